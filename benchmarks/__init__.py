@@ -1,0 +1,1 @@
+"""refold beside the fastest peers: `python -m benchmarks [NAME ...]`."""

@@ -1,0 +1,1 @@
+"""What users hand in: containers, labels, the design, and errors about them."""

@@ -1,0 +1,100 @@
+"""The features, target and design that every verb about a model starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refold.data.containers import (
+    accept,
+    as_array,
+    column_names,
+    is_table,
+    n_rows,
+    same_rows,
+    take,
+    without,
+)
+from refold.data.design import Design, named_columns, resolve_design, role_column
+from refold.data.errors import InputError, shown
+from refold.data.types import Array, ColumnLike, Container, Ints
+from refold.data.values import is_numeric, missing_rows, numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`X` is a frame, a 2-D array, a sparse matrix or a list of texts, with features only."""
+
+    X: Container
+    y: Array
+    design: Design
+    n_given: int
+    kept: Ints | None = None  # the input's rows that nan_policy left; None for all
+    notes: tuple[str, ...] = ()
+
+    def take(self, rows: Ints) -> "Dataset":
+        return replace(self, X=take(self.X, rows), y=self.y[rows], design=self.design.take(rows))
+
+
+def resolve_dataset(
+    X: Container,
+    y: ColumnLike,
+    *,
+    nan_policy: str = "raise",
+    allow_missing_features: bool = False,
+    **roles: ColumnLike,
+) -> Dataset:
+    """Check the inputs once. `roles` are any of groups, strata, time and weights."""
+    X = accept("X", X)
+    if y is None:
+        raise InputError("y is missing. Give the target's values, or the name of its column.")
+    what, target = role_column(X, "y", y)
+    if is_table(target) and len(column_names(target)) == 1:
+        target = target[column_names(target)[0]]
+    arrays = {
+        role: role_column(X, role, value) for role, value in roles.items() if value is not None
+    }
+    same_rows({"X": X, what: target, **dict(arrays.values())})
+
+    features = _features(without(X, set(named_columns(X, {"y": y, **roles}).values())))
+    used = _feature_columns(features)
+    if allow_missing_features:
+        for name, values in used.items():
+            missing_rows(name, values)  # infinities are still refused
+        used = {}
+    design, kept, notes = resolve_design(X, {what: target, **used}, roles, nan_policy)
+    if kept is not None:
+        features, target = take(features, kept), take(target, kept)
+    return Dataset(features, _target(what, target), design, n_rows(X), kept, notes)
+
+
+def _features(X: Container) -> Container:
+    if isinstance(X, Mapping):
+        import pandas
+
+        X = pandas.DataFrame(X)
+    if is_table(X):
+        if not column_names(X):
+            raise InputError("X has no columns left to use as features. Add at least one.")
+        return X
+    if isinstance(X, list) and isinstance(X[0], str | dict):
+        return X
+    if isinstance(X, list):
+        X = as_array("X", X)
+    if len(X.shape) == 1 and is_numeric(X):
+        return X.to_frame() if getattr(X, "name", None) else numbers("X", X)[:, np.newaxis]
+    return X
+
+
+def _feature_columns(X: Container) -> dict[str, Container]:
+    if not is_table(X):
+        return {"X": X}
+    return {f"X (column {shown(name)})": X[name] for name in column_names(X)}
+
+
+def _target(what: str, target: Container) -> Array:
+    y = as_array(what, target)
+    if y.shape[1:] not in ((), (1,)):
+        raise InputError(f"{what} has the shape {y.shape}. Give one target at a time.")
+    y = y.reshape(len(y))
+    return numbers(what, y) if is_numeric(y) else y

@@ -1,0 +1,15 @@
+"""Sizes past which input is refused at once. Each is far above real use."""
+
+from refold.data.errors import InputError
+
+ROWS = 1_000_000_000  # in memory; row numbers are 32-bit
+RESAMPLES = 100_000_000
+STORED_VALUES = 500_000_000  # replicates × outputs, or candidates × held-out predictions: 4 GB
+CANDIDATES = 100_000
+EXPRESSION_LENGTH = 10_000
+EXPRESSION_DEPTH = 100
+
+
+def within_limit(what: str, size: int, limit: int, remedy: str) -> None:
+    if size > limit:
+        raise InputError(f"{what} is {size:,}, past the limit of {limit:,}. {remedy}")

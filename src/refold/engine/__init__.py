@@ -1,0 +1,1 @@
+"""Chunks, workers, random streams and compilation. It knows no statistics."""

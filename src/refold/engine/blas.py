@@ -1,0 +1,47 @@
+"""Holding BLAS to one thread while the engine's own threads do the sharing out."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+_lock = threading.Lock()
+_restore = ExitStack()
+_holders = 0
+
+
+@cache
+def _libraries(scipy_loaded: bool) -> Any:
+    """Finding them takes milliseconds, so look again only once SciPy has brought its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is process-wide, so the last of several overlapping calls lifts it."""
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _restore.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _restore.close()
+
+
+def _unlock_in_child() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

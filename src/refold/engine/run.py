@@ -1,0 +1,140 @@
+"""The one loop: an ordered map over chunks of replicates, splits or candidates."""
+
+import math
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from itertools import islice
+from typing import TypeVar
+
+from refold.data.errors import InputError, shown
+from refold.engine.blas import one_blas_thread
+from refold.engine.progress import progress
+
+T = TypeVar("T")
+Task = Callable[[range], T]
+
+CHUNK_BYTES = 16 * 2**20  # working memory of one chunk; it bounds the wait after Ctrl-C too
+_THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if an item is that large
+_WORTH_THREADS = 0.002  # seconds of work; starting a pool takes a tenth of that
+_PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
+
+_this_thread = threading.local()
+
+
+def run(
+    task: Task[T],
+    count: int,
+    *,
+    compiled: bool,
+    n_jobs: int | None,
+    item_bytes: int = 0,
+    label: str = "Resampling",
+) -> Generator[T, None, None]:
+    """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
+
+    A `compiled` task releases the GIL and runs on threads; any other goes to joblib. `item_bytes`
+    is the working memory of one item. Chunks never depend on the number of workers, so neither do
+    results. Close the generator to stop early. A run inside a task stays on its thread.
+    """
+    check_n_jobs(n_jobs)
+    size = max(1, CHUNK_BYTES // max(item_bytes, 1))
+    if not compiled:
+        size = min(size, math.ceil(count / _PYTHON_CHUNKS) or 1)
+    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    with one_blas_thread() if compiled else nullcontext():
+        if getattr(_this_thread, "in_task", False):
+            yield from map(task, chunks)
+            return
+        if _user_backend() or not (compiled or _joblib_is_serial(n_jobs)):
+            results = _on_joblib(task, chunks, compiled, n_jobs)
+        else:
+            most = max(2, _THREADS_BYTES // max(item_bytes, 1)) if compiled else 1
+            results = _on_threads(task, chunks, n_jobs, most)
+        with closing(results), progress(label, count) as report:
+            for chunk, result in zip(chunks, results, strict=True):
+                report(chunk.stop)
+                yield result
+
+
+def check_n_jobs(n_jobs: object) -> None:
+    is_whole = hasattr(n_jobs, "__index__") and not isinstance(n_jobs, bool)
+    if n_jobs is not None and (not is_whole or n_jobs == 0):
+        raise InputError(
+            f"n_jobs={shown(n_jobs)} is not allowed. Give a number of workers, or -1 for all cores."
+        )
+
+
+def _call(task: Task[T], chunk: range, limit_blas: bool = False) -> T:
+    outer = getattr(_this_thread, "in_task", False)
+    _this_thread.in_task = True
+    try:
+        with one_blas_thread() if limit_blas else nullcontext():
+            return task(chunk)
+    finally:
+        _this_thread.in_task = outer
+
+
+def _joblib_setting(name: str) -> object:
+    """What the user set with `joblib.parallel_config`, which has no public way to ask."""
+    joblib = sys.modules.get("joblib.parallel")
+    if joblib is None:
+        return None
+    value = getattr(joblib._backend, "config", {}).get(name)
+    return None if value is joblib.default_parallel_config[name] else value
+
+
+def _user_backend() -> bool:
+    return _joblib_setting("backend") is not None
+
+
+def _joblib_is_serial(n_jobs: int | None) -> bool:
+    return (n_jobs or _joblib_setting("n_jobs")) in (None, 1)
+
+
+def _on_threads(
+    task: Task[T], chunks: Sequence[range], n_jobs: int | None, most: int
+) -> Generator[T, None, None]:
+    """Start on this thread, and bring in a pool once the job proves long enough for one."""
+    waiting: Iterator[range] = iter(chunks)
+    workers, started = 1, time.perf_counter()
+    for done, chunk in enumerate(waiting, start=1):
+        yield _call(task, chunk)
+        left = (time.perf_counter() - started) / done * (len(chunks) - done)
+        if left > _WORTH_THREADS and (workers := min(most, _n_threads(n_jobs, most))) > 1:
+            break
+    if workers == 1:
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        ahead = deque(pool.submit(_call, task, chunk) for chunk in islice(waiting, 2 * workers))
+        while ahead:
+            result = ahead.popleft().result()
+            ahead.extend(pool.submit(_call, task, chunk) for chunk in islice(waiting, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _n_threads(n_jobs: int | None, most: int) -> int:
+    asked = n_jobs or _joblib_setting("n_jobs") or -1
+    assert hasattr(asked, "__index__")
+    if most == 1 or asked.__index__() > 0:
+        return min(most, asked.__index__())
+    from joblib import effective_n_jobs
+
+    return effective_n_jobs(asked)
+
+
+def _on_joblib(
+    task: Task[T], chunks: Sequence[range], compiled: bool, n_jobs: int | None
+) -> Generator[T, None, None]:
+    from joblib import Parallel, delayed
+
+    streams = getattr(_joblib_setting("backend"), "supports_return_generator", True)
+    parallel = Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")
+    yield from parallel(delayed(_call)(task, chunk, compiled) for chunk in chunks)

@@ -1,0 +1,118 @@
+"""Random numbers keyed by (seed, purpose, replicate), so that chunks and workers cannot matter.
+
+Word i of a replicate is SplitMix64's output i (Steele, Lea and Flood, 2014) from that replicate's
+key. Being a function of i alone, it vectorises.
+"""
+
+import secrets
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError, shown
+from refold.data.types import Array, Floats
+from refold.engine.compile import kernel
+
+Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_BUFFER = 1024  # draws between checks for a rejection; fits the first-level cache
+
+
+def resolve_seed(rng: Any, argument: str = "rng") -> int:
+    """The integer that a result records, and that repeats it. It survives a trip through JSON."""
+    if rng is None:
+        return secrets.randbits(32)
+    if isinstance(rng, int | np.integer) and not isinstance(rng, bool) and rng >= 0:
+        return int(rng)
+    try:
+        return int(np.random.default_rng(rng).integers(2**53))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{argument}={shown(rng)} is not a seed. "
+            "Give a whole number from 0 up, or a numpy.random.Generator."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The draws for one purpose. Streams with different purposes are independent."""
+
+    seed: int
+    purpose: str
+
+    @cached_property
+    def _key(self) -> np.uint64:
+        return self._sequence().generate_state(1, np.uint64)[0]
+
+    def _sequence(self, *number: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(
+            self.seed, spawn_key=(zlib.crc32(self.purpose.encode()), *number)
+        )
+
+    def generator(self, number: int = 0) -> np.random.Generator:
+        """A NumPy generator of its own for each `number`, for draws that are not a hot loop."""
+        return np.random.default_rng(self._sequence(number))
+
+    def integers(self, replicates: range, lows: Array, sizes: Array) -> Array:
+        """A row for each replicate, with entry j uniform on `sizes[j]` integers from `lows[j]`.
+
+        `lows`, `sizes` and the result are uint32.
+        """
+        out = np.empty((len(replicates), len(sizes)), dtype=np.uint32)
+        _fill_integers(self._key, replicates.start, lows, sizes, out)
+        return out
+
+    def uniforms(self, replicates: range, width: int) -> Floats:
+        """A row for each replicate, uniform strictly between 0 and 1."""
+        out = np.empty((len(replicates), width))
+        _fill_uniforms(self._key, replicates.start, out)
+        return out
+
+
+@kernel
+def _word(key: np.uint64, index: int) -> np.uint64:
+    z = key + (np.uint64(index) + np.uint64(1)) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@kernel
+def _fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: Array) -> None:
+    words = np.empty(_BUFFER // 2, dtype=np.uint64)
+    halves = words.view(np.uint32)
+    for replicate in range(out.shape[0]):
+        own_key = _word(key, first + replicate)
+        for start in range(0, out.shape[1], _BUFFER):
+            drawn = out[replicate, start : start + _BUFFER]
+            low, size = lows[start:], sizes[start:]
+            for j in range((len(drawn) + 1) // 2):
+                words[j] = _word(own_key, start // 2 + j)
+            doubtful = False
+            for j in range(len(drawn)):
+                product = np.uint64(halves[j]) * np.uint64(size[j])
+                drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
+                doubtful |= bool(np.uint32(product) < size[j])
+            if not doubtful:
+                continue
+            # Lemire (2019): redraw the few products that would make the range uneven.
+            for j in range(len(drawn)):
+                width = np.uint64(size[j])
+                product = np.uint64(halves[j]) * width
+                retry = _word(~own_key, start + j) if np.uint32(product) < width else own_key
+                while np.uint32(product) < width and np.uint32(product) < np.uint64(2**32) % width:
+                    retry = _word(retry, 0)
+                    product = (retry >> np.uint64(32)) * width
+                    drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
+
+
+@kernel
+def _fill_uniforms(key: np.uint64, first: int, out: Floats) -> None:
+    for replicate in range(out.shape[0]):
+        own_key = _word(key, first + replicate)
+        for j in range(out.shape[1]):
+            out[replicate, j] = (np.int64(_word(own_key, j) >> np.uint64(12)) + 0.5) * 2.0**-52

@@ -1,0 +1,1 @@
+"""Intervals, p-values and selection rules: pure functions of replicates and scores."""

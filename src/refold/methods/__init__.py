@@ -1,0 +1,1 @@
+"""The verbs, each with its result, and the estimators built on them."""

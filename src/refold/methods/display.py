@@ -1,0 +1,92 @@
+"""A result as a short table, in text and in HTML. Users' names stay text in both."""
+
+import html
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_MOST_ROWS = 40
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    table: Mapping[str, Sequence[Any] | np.ndarray]  # numbers are formatted, text is kept
+    sentence: str  # what the numbers mean, in plain words
+
+
+def number(value: float, precision: float | None = None) -> str:
+    """Six significant digits or, given an uncertainty, enough to show three of its digits."""
+    if not math.isfinite(value):
+        return "undefined" if math.isnan(value) else str(value)
+    digits = 6
+    if value and precision and math.isfinite(precision):
+        spare = math.floor(math.log10(abs(value))) - math.floor(math.log10(abs(precision)))
+        digits = min(max(spare + 3, 4), 17)
+    if 1e3 <= abs(value) < 1e15:  # plain digits read better than an exponent
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    return f"{value + 0.0:.{digits}g}"
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:.10g}%"
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return number(float(value))
+    return "" if value is None else printable(str(value))
+
+
+def _rows(report: Report) -> list[list[str]]:
+    columns = list(report.table.values())
+    count = len(columns[0])
+    rows = [[printable(heading) for heading in report.table]]
+    rows += [[_cell(column[row]) for column in columns] for row in range(min(count, _MOST_ROWS))]
+    if count > _MOST_ROWS:
+        rows.append([f"... {count - _MOST_ROWS:,} more"] + [""] * (len(columns) - 1))
+    return rows
+
+
+def _is_words(cells: Sequence[str]) -> bool:
+    return any(cell and cell[0] not in "-0123456789" and cell != "inf" for cell in cells)
+
+
+def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
+    padded = []
+    for cells in zip(*_rows(report), strict=True):
+        pad, width = str.ljust if _is_words(cells[1:]) else str.rjust, max(map(len, cells))
+        padded.append([pad(cell, width) for cell in cells])
+    table = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    after = [footer, *(f"note: {note}" for note in notes), report.sentence]
+    return "\n".join([_fill(report.title), "", *table, "", *map(_fill, after)])
+
+
+def _fill(text: str) -> str:
+    return textwrap.fill(printable(text), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
+    def element(tag: str, text: str) -> str:
+        return f"<{tag}>{html.escape(text)}</{tag}>"
+
+    table = "".join(
+        "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
+        for position, row in enumerate(_rows(report))
+    )
+    small = "<br>".join(element("small", line) for line in (footer, *notes))
+    # The classes keep MathJax from reading dollar signs in names.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{element("b", report.title)}'
+        f"<table>{table}</table>{small}{element('p', report.sentence)}</div>"
+    )

@@ -1,0 +1,1 @@
+"""Pictures, drawn from plain arrays and labels."""

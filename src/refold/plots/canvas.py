@@ -1,0 +1,27 @@
+"""What all pictures share: the axes, the colours, and labels that stay text."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+DATA, CHOSEN, MUTED = "#3b6ea5", "#d1495b", "#9aa5b1"
+
+
+def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(7.2, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def label(text: object, width: int = 60, lines: int = 2) -> str:
+    """Users' text, wrapped to fit, with nothing that Matplotlib would read as mathematics."""
+    words = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    whole = textwrap.wrap(words, width)
+    if len(whole) > lines:
+        whole[lines - 1 :] = [whole[lines - 1][: width - 1] + "…"]
+    return "\n".join(whole).replace("$", r"\$")

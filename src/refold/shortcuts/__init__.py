@@ -1,0 +1,1 @@
+"""Held-out predictions without refitting, for the models whose algebra allows it."""

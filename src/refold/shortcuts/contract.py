@@ -1,0 +1,39 @@
+"""What a shortcut is given, and what it must return."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from refold.data.dataset import Dataset
+from refold.data.types import Array, Floats
+from refold.schemes.splits import Splits
+
+
+class Declined(Exception):
+    """The shortcut cannot promise the answer of refitting. The message says why, for `path`."""
+
+
+@dataclass(frozen=True)
+class Job:
+    candidates: Sequence[Any]  # unfitted models or pipelines that end in the same type
+    data: Dataset
+    splits: Splits
+    n_jobs: int | None = None
+
+
+class Evaluator(Protocol):
+    """Holds the work that is free of y, so that shuffled targets share it."""
+
+    name: str  # for `path`
+    notes: tuple[str, ...]  # read after `predict`
+
+    def predict(self, targets: Array) -> Floats:
+        """Held-out predictions for each row of `targets`, which is (targets, rows).
+
+        The result is (targets, candidates, len(splits.test_rows)). A classifier's targets are
+        class codes, and its result has a last axis of probabilities over all the classes.
+        """
+
+
+# Raises Declined, as `predict` may too.
+Recogniser = Callable[[Job], Evaluator]

@@ -1,0 +1,1 @@
+"""Data and draws in, one row of values per replicate out."""
