@@ -1,0 +1,208 @@
+"""Fitting any model so that seeds and the design reach every loop inside it.
+
+An estimator asks for the design by naming it in its signature:
+`fit(X, y, sample_weight=None, groups=None, time=None, strata=None)`. One that has a `cv`
+parameter instead is given splits that respect the design.
+"""
+
+import inspect
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from refold.data.dataset import Dataset, resolve_dataset
+from refold.data.design import Design
+from refold.data.errors import InputError, shown
+from refold.data.labels import encode
+from refold.data.types import ColumnLike, Container, Ints
+from refold.data.values import numbers
+from refold.schemes.resolve import resolve_splits, seeded_splitter
+
+# These fit their parts on all the rows they get, so splits of those rows suit the parts too.
+_KEEP_ROWS = {
+    *("Pipeline", "ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
+    *("VotingClassifier", "VotingRegressor", "SelectFromModel", "RFE", "OneVsRestClassifier"),
+}
+# Whether these can take missing values depends on what they are told to do.
+_MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
+
+
+def check_model(model: Any, argument: str = "model") -> None:
+    if isinstance(model, type):
+        raise InputError(f"{argument} is a class. Give an instance, such as {model.__name__}().")
+    if not all(hasattr(model, method) for method in ("fit", "predict", "get_params")):
+        raise InputError(
+            f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
+            "that can fit and predict, such as refold.Linear()."
+        )
+
+
+def is_classifier(model: Any) -> bool:
+    if hasattr(model, "__sklearn_tags__"):
+        return get_tags(model).estimator_type == "classifier"
+    return getattr(model, "_estimator_type", None) == "classifier"
+
+
+def dataset_for(
+    models: Sequence[Any], X: Container, y: ColumnLike, *, nan_policy: str, **roles: ColumnLike
+) -> Dataset:
+    """The checked data. Missing features stay if all the models can take them."""
+    for model in models:
+        check_model(model)
+    if len({is_classifier(model) for model in models}) > 1:
+        raise InputError("The models mix classifiers and regressors. Give models of one kind.")
+    allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
+    data = resolve_dataset(X, y, nan_policy=nan_policy, allow_missing_features=allow, **roles)
+    if not is_classifier(models[0]):
+        return replace(data, y=numbers("y, the target of a regressor,", data.y))
+    if data.y.dtype.kind == "f" and (fractional := data.y[data.y != data.y.round()]).size:
+        raise InputError(
+            f"y has continuous values such as {shown(fractional[0])}, but the model is a "
+            "classifier. Give classes, or a regressor."
+        )
+    return data
+
+
+def takes_missing(model: Any, if_unsure: bool = False) -> bool:
+    kind = type(model).__name__
+    if isinstance(model, Pipeline):
+        for step in active_steps(model):
+            kinds = {type(part).__name__ for part in parts(step)}
+            if any("Imputer" in kind for kind in kinds) or (if_unsure and kinds & _MAY_FILL):
+                return True
+            if not takes_missing(step, if_unsure):
+                return False
+        return True
+    if not hasattr(model, "__sklearn_tags__"):
+        return if_unsure
+    if get_tags(model).input_tags.allow_nan:
+        return True
+    inside = _children(model)
+    if inside and kind != "BestSubset":
+        return all(takes_missing(child, if_unsure) for child in inside)
+    return if_unsure and not type(model).__module__.startswith(("sklearn.", "refold."))
+
+
+def active_steps(pipeline: Pipeline) -> list[Any]:
+    return [step for _, step in pipeline.steps if step not in (None, "passthrough")]
+
+
+def parts(model: Any) -> Iterator[Any]:
+    """The model and every estimator inside it."""
+    yield model
+    for child in _children(model):
+        yield from parts(child)
+
+
+def _children(model: Any) -> list[Any]:
+    """The estimators among an unfitted model's parameters, alone or in (name, estimator) lists."""
+    found = []
+    for value in getattr(model, "__dict__", {}).values():
+        named = value if isinstance(value, list) and value and isinstance(value[0], tuple) else ()
+        found += [item for entry in named for item in entry[1:2]] if named else [value]
+    return [item for item in found if hasattr(item, "get_params") and not isinstance(item, type)]
+
+
+def seeded(model: Any, seed: int) -> Any:
+    """An unfitted copy with every unset `random_state` set, that leaves its input as it is."""
+    model = clone(model)
+    for number, part in enumerate(parts(model)):
+        own_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
+        settings = getattr(part, "__dict__", {})
+        if settings.get("random_state", 0) is None:
+            part.random_state = own_seed
+        elif hasattr(part, "kwargs") and part.get_params().get("random_state", 0) is None:
+            part.set_params(random_state=own_seed)
+        if "cv" in settings:
+            part.cv = seeded_splitter(part.cv, own_seed)
+        for name in ("copy", "copy_X"):
+            if settings.get(name) is False:
+                setattr(part, name, True)
+    return model
+
+
+def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
+    """A seeded copy of the model, fitted to these rows of the data (by default all)."""
+    return fit(seeded(model, seed), data, seed, rows)
+
+
+def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
+    """Fit this very model, which must be an unfitted copy."""
+    data = data if rows is None else training_set(data, rows)
+    arguments = hand_on(model, data, seed)
+    if arguments:
+        with sklearn.config_context(enable_metadata_routing=False):
+            model.fit(data.X, data.y, **arguments)
+    else:
+        model.fit(data.X, data.y)
+    return model
+
+
+def training_set(data: Dataset, rows: Ints) -> Dataset:
+    """These rows. Copies of one row form a group, so that no inner loop tests on a twin."""
+    taken = data.take(rows)
+    design = taken.design
+    if design.groups is None and design.time is None and np.bincount(rows).max() > 1:
+        return replace(taken, design=replace(design, groups=encode("rows", rows)))
+    return taken
+
+
+def hand_on(model: Any, data: Dataset, seed: int, weighted: bool = True) -> dict[str, Any]:
+    """Give the model's inner loops their splits, and return the arguments for its `fit`."""
+    design = data.design
+    if design.groups is not None or design.time is not None:
+        _bind_splits(model, data, seed, passed=True)
+    return _arguments(model, design if weighted else replace(design, weights=None))
+
+
+@cache
+def _fit_parameters(kind: Any) -> frozenset[str]:
+    found = inspect.signature(kind.fit).parameters.values()
+    return frozenset("**" if each.kind is each.VAR_KEYWORD else each.name for each in found)
+
+
+def _arguments(model: Any, design: Design) -> dict[str, Any]:
+    if isinstance(model, Pipeline):
+        last, unweighted = model.steps[-1][1], replace(design, weights=None)
+        return {
+            f"{name}__{key}": value
+            for name, step in model.steps
+            if step not in (None, "passthrough")
+            for key, value in _arguments(step, design if step is last else unweighted).items()
+        }
+    asked = _fit_parameters(type(model))
+    roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
+    arguments = {k: labels.codes for k, labels in roles.items() if labels and k in asked}
+    if design.weights is None:
+        return arguments
+    inside = _children(model)
+    if "sample_weight" not in asked and "**" in asked and len(inside) == 1:
+        return arguments | _arguments(inside[0], Design(design.n_rows, weights=design.weights))
+    if not asked & {"sample_weight", "**"}:
+        raise InputError(
+            f"weights are given, but {type(model).__name__} cannot be fitted with weights. "
+            "Leave them out, or use a model whose fit takes sample_weight."
+        )
+    return arguments | {"sample_weight": design.weights}
+
+
+def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
+    """`passed` says whether arguments of `fit` reach this model."""
+    if passed and {"groups", "time"} <= _fit_parameters(type(model)):
+        return
+    cv = getattr(model, "cv", "prefit")
+    if not (isinstance(cv, str) and cv == "prefit"):
+        stratify = any(map(is_classifier, parts(model)))
+        splits = resolve_splits(5 if cv is None else cv, data, seed, stratify=stratify, inner=True)
+        model.cv = [(splits.train(split), splits.test(split)) for split in range(len(splits))]
+    elif type(model).__name__ in _KEEP_ROWS or isinstance(model, Pipeline):
+        for child in _children(model):
+            _bind_splits(child, data, seed, passed and isinstance(model, Pipeline))

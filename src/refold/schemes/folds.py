@@ -1,0 +1,179 @@
+"""Dealing a design's units (its groups, or else its rows) into splits that ignore time."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from refold.data.design import Design
+from refold.data.errors import InputError
+from refold.data.labels import Labels
+from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.types import Array, Ints
+from refold.engine.streams import Stream
+from refold.schemes.splits import Splits
+
+_MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
+
+
+def n_units(design: Design) -> int:
+    return design.n_rows if design.groups is None else design.groups.n_levels
+
+
+def of_rows(design: Design, of_units: Array) -> Array:
+    """Each row's value, given each unit's."""
+    return of_units if design.groups is None else of_units[design.groups.codes]
+
+
+def too_few(design: Design, purpose: str) -> InputError:
+    count = n_units(design)
+    has = "X has {:,} rows" if design.groups is None else "groups has {:,} distinct values"
+    remedy = f'Use cv={count} or cv="loo".' if count > 1 else "At least 2 are needed."
+    return InputError(f"{has.format(count)}, too few for {purpose}. {remedy}")
+
+
+def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
+    count = n_units(design)
+    if count < n_splits:
+        raise too_few(design, f"{n_splits:,} folds")
+    _check_size(design.n_rows, repeats)
+    tests, sizes = [], []
+    for repeat in range(repeats):
+        generator = Stream(seed, "folds").generator(repeat)
+        fold = np.empty(count, dtype=np.intp)
+        turns = np.tile(np.arange(n_splits), count // n_splits + 1)[:count]
+        fold[_dealing_order(design, n_splits, generator)] = turns
+        folds = Labels(of_rows(design, fold), np.arange(n_splits))
+        tests.append(folds.order)
+        sizes.append(folds.sizes)
+    bounds = np.cumsum(np.concatenate([[0], *sizes]))
+    name = _repeated(f"{n_splits}-fold cross-validation", repeats)
+    return Splits(design.n_rows, np.concatenate(tests), bounds, name=name)
+
+
+def leave_one_out(design: Design) -> Splits:
+    if n_units(design) < 2:
+        raise too_few(design, "cross-validation")
+    if design.groups is None:
+        bounds = np.arange(design.n_rows + 1)
+        return Splits(design.n_rows, bounds[:-1], bounds, name="leave-one-out")
+    groups = design.groups
+    return Splits(design.n_rows, groups.order, groups.bounds, name="leave-one-group-out")
+
+
+def holdout_sizes(count: int, test_size: float, train_size: float | None) -> tuple[int, int]:
+    """How many of `count` units are tested and trained on."""
+    n_test = test_size if test_size >= 1 else np.ceil(round(test_size * count, 6))
+    n_train = count - n_test if train_size is None else train_size
+    if train_size is not None and train_size < 1:
+        n_train = min(np.floor(round(train_size * count, 6)), count - n_test)
+    if n_train < 1 or n_test + n_train > count:
+        raise InputError(
+            f"Holding out {n_test:,.0f} of {count:,} rows, groups or times leaves too few to "
+            "train on. Give a smaller test_size or train_size."
+        )
+    return int(n_test), int(n_train)
+
+
+def holdout(
+    design: Design, test_size: float, train_size: float | None, repeats: int, seed: int
+) -> Splits:
+    count = n_units(design)
+    n_test, n_train = holdout_sizes(count, test_size, train_size)
+    _check_size(design.n_rows, repeats)
+
+    def rows(units: Ints) -> Ints:
+        return np.flatnonzero(of_rows(design, np.bincount(units, minlength=count) > 0))
+
+    tests, trains = [], []
+    for repeat in range(repeats):
+        generator = Stream(seed, "holdout").generator(repeat)
+        order = _dealing_order(design, max(2, count // n_test), generator)
+        tested = _evenly(count, n_test, generator)
+        tests.append(rows(order[tested]))
+        if n_test + n_train < count:
+            trains.append(
+                rows(np.delete(order, tested)[_evenly(count - n_test, n_train, generator)])
+            )
+    name = _repeated("a validation set", repeats)
+    return Splits.of(design.n_rows, tests, trains.__getitem__ if trains else None, name)
+
+
+def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
+    """Train on each bootstrap sample, and test on the rows that it left out."""
+    if n_units(design) < 2:
+        raise too_few(design, "out-of-bag error")
+    _check_size(design.n_rows, n_bags)
+    classes = _balance(design)[0]
+    if classes.n_levels == n_units(design):  # nothing could ever be left out
+        classes = _one_class(n_units(design))
+    counts = partial(_bag_counts, design, classes, Stream(seed, "bags"))
+    tests = {bag: np.flatnonzero(counts(bag) == 0) for bag in range(n_bags)}
+    bags = [bag for bag, test in tests.items() if len(test)]
+    if not bags:
+        raise InputError("No bootstrap sample left a row out. Give a larger n_resamples.")
+    splits = Splits.of(
+        design.n_rows,
+        [tests[bag] for bag in bags],
+        lambda split: np.repeat(np.arange(design.n_rows), counts(bags[split])),
+        f"{n_bags:,} bootstrap samples, out of bag",
+    )
+    note = f"Skipped {n_bags - len(bags):,} bootstrap samples that left no row out."
+    return replace(splits, notes=(note,) * (len(bags) < n_bags))
+
+
+def _bag_counts(design: Design, classes: Labels, stream: Stream, bag: int) -> Ints:
+    places = stream.generator(bag).integers(classes.sizes[classes.codes])
+    drawn = classes.order[classes.bounds[classes.codes] + places]
+    return of_rows(design, np.bincount(drawn, minlength=n_units(design)))
+
+
+def _check_size(n_rows: int, repeats: int) -> None:
+    within_limit("Rows × repeats", n_rows * repeats, STORED_VALUES, "Use fewer repeats.")
+
+
+def _repeated(name: str, repeats: int) -> str:
+    return name if repeats == 1 else f"{name}, repeated {repeats:,} times"
+
+
+def _evenly(count: int, chosen: int, generator: np.random.Generator) -> Ints:
+    """Evenly spaced positions in `range(count)`, from a random start."""
+    return (np.arange(chosen) * count + generator.integers(count)) // chosen
+
+
+def _dealing_order(design: Design, run: int, generator: np.random.Generator) -> Ints:
+    """The units in a random order in which like follows like, so that dealing balances them."""
+    order = generator.permutation(n_units(design))
+    if design.strata is None and design.groups is None:
+        return order
+    classes, amount = _balance(design)
+    if amount is not None:
+        # Sorting alone would give the same folds every time, so shuffle each run of neighbours.
+        order = order[np.lexsort((amount[order], classes.codes[order]))]
+        order = order[np.argsort(np.arange(len(order)) // run + generator.random(len(order)))]
+    return order[Labels(classes.codes[order], classes.levels).order]
+
+
+def _balance(design: Design) -> tuple[Labels, Array | None]:
+    """What to balance: a class of each unit, and within classes an amount."""
+    strata, groups = design.strata, design.groups
+    everyone = _one_class(n_units(design))
+    if strata is None:
+        return everyone, None if groups is None else groups.sizes
+    many = strata.n_levels > min(_MOST_CLASSES, design.n_rows // 2)
+    if many and strata.levels.dtype.kind in "iuf":
+        if groups is None:
+            return everyone, strata.codes
+        return everyone, np.bincount(groups.codes, strata.codes) / groups.sizes
+    if groups is None:
+        return strata, None
+    # A group counts for its rarest class, by how many rows of it it holds.
+    rarity = np.argsort(np.argsort(strata.sizes, kind="stable"))[strata.codes]
+    rarest = np.minimum.reduceat(rarity[groups.order], groups.bounds[:-1])
+    held = np.bincount(groups.codes, rarity == rarest[groups.codes])
+    levels, codes = np.unique(rarest, return_inverse=True)
+    return Labels(codes, levels), held
+
+
+def _one_class(count: int) -> Labels:
+    return Labels(np.zeros(count, dtype=np.intp), np.zeros(1))

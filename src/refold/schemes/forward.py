@@ -1,0 +1,88 @@
+"""Splits in which training precedes testing, and equal times stay together."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from refold.data.design import Design
+from refold.data.errors import InputError
+from refold.data.labels import Labels
+from refold.data.types import Ints
+from refold.schemes.folds import holdout_sizes, k_fold
+from refold.schemes.splits import Splits
+
+
+def times_of(design: Design) -> Labels:
+    """The rows' times, which without `time` are their positions."""
+    positions = np.arange(design.n_rows)
+    return design.time or Labels(positions, positions)
+
+
+def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: int) -> Splits:
+    """Test on each of the last `n_splits` equal stretches of time."""
+    count = times_of(design).n_levels
+    if count - gap <= n_splits:
+        most = count - gap - 1
+        raise InputError(
+            f"There are {count:,} distinct times, too few for {n_splits:,} splits"
+            + (f" with a gap of {gap:,}. " if gap else ". ")
+            + (f"Use at most {most:,} splits." if most > 0 else "More times are needed.")
+        )
+    length = count // (n_splits + 1)
+    if count - n_splits * length <= gap:
+        length = (count - gap) // (n_splits + 1)
+    starts = count - length * np.arange(n_splits, 0, -1)
+    name = f"{n_splits:,} forward splits, {'sliding' if window else 'expanding'} window"
+    return _forward(design, starts, length, window or count, gap, seed, name)
+
+
+def last_stretch(design: Design, test_size: float, train_size: float | None, seed: int) -> Splits:
+    count = times_of(design).n_levels
+    n_test, n_train = holdout_sizes(count, test_size, train_size)
+    starts = np.array([count - n_test])
+    return _forward(
+        design, starts, n_test, n_train, 0, seed, "a validation set of the latest times"
+    )
+
+
+def _forward(
+    design: Design, starts: Ints, length: int, window: int, gap: int, seed: int, name: str
+) -> Splits:
+    times = times_of(design)
+
+    def between(first: int, stop: int) -> Ints:
+        return times.order[times.bounds[max(first, 0)] : times.bounds[stop]]
+
+    splits = Splits.of(
+        design.n_rows,
+        [np.sort(between(start, start + length)) for start in starts],
+        lambda split: between(starts[split] - gap - window, starts[split] - gap),
+        name,
+    )
+    return splits if design.groups is None else _without_shared_groups(splits, design, seed)
+
+
+def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
+    """Train only on groups that the split does not test."""
+    assert design.groups is not None
+    group = design.groups.codes
+    tests = [splits.test(split) for split in range(len(splits))]
+
+    def training(split: int) -> Ints:
+        rows = splits.train(split)
+        return rows[~np.isin(group[rows], group[tests[split]])]
+
+    note = "Each split trains on earlier rows of groups other than those it tests."
+    if any(2 * len(training(j)) < len(splits.train(j)) for j in range(len(splits))):
+        # The groups run through time, as in a panel, so they take turns at being tested.
+        for split, test in enumerate(tests):
+            present = Design(len(test), groups=design.groups.take(test))
+            assert present.groups is not None
+            if (n_turns := min(5, present.groups.n_levels)) > 1:
+                tests[split] = test[k_fold(present, n_turns, 1, seed).test(split % n_turns)]
+    if not all(len(training(split)) for split in range(len(splits))):
+        raise InputError(
+            "With groups and time, a split has no earlier rows of other groups to train on. "
+            "Leave out groups to forecast the same groups, or time to predict new ones."
+        )
+    return replace(Splits.of(splits.n_rows, tests, training, splits.name), notes=(note,))

@@ -1,0 +1,159 @@
+"""Any value of `cv` as splits that respect the design."""
+
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.design import Design
+from refold.data.errors import InputError, fraction, one_of, shown, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.types import Ints
+from refold.schemes import folds
+from refold.schemes.splits import Splits
+from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Splitter, refuse_time
+
+OUT_OF_BAG = ("oob", ".632", ".632+")
+N_BAGS = 200
+
+Pair = tuple[Ints, Ints]
+
+# scikit-learn's splitters that know only rows. Given the design's units instead, they keep them whole.
+_OF_ROWS = {
+    *("KFold", "StratifiedKFold", "RepeatedKFold", "RepeatedStratifiedKFold"),
+    *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeavePOut", "TimeSeriesSplit"),
+}
+
+
+def resolve_splits(
+    cv: Any,
+    data: Dataset,
+    seed: int,
+    *,
+    stratify: bool = False,
+    inner: bool = False,
+    n_bags: int | None = None,
+) -> Splits:
+    """`stratify` makes the target the strata, unless the design has some.
+
+    An `inner` loop cannot know how many units it will get, so it takes as many folds as they allow.
+    """
+    design = data.design
+    if stratify and design.strata is None:
+        design = replace(design, strata=encode("y", data.y))
+    if isinstance(cv, str) and one_of("cv", cv, ("loo", "gcv", *OUT_OF_BAG)) in OUT_OF_BAG:
+        refuse_time(design, f"cv={shown(cv)}")
+        return folds.out_of_bag(design, n_bags or N_BAGS, seed)
+    if isinstance(cv, str):
+        if cv == "gcv" and design.groups is not None:
+            raise InputError('cv="gcv" cannot keep groups whole. Use cv="loo" or a number.')
+        cv = LeaveOneOut()
+    elif isinstance(cv, Integral):
+        most = folds.n_units(design) if design.time is None else design.time.n_levels - 1
+        count = whole_number("cv", cv, 2)
+        cv = KFold(min(count, max(most, 2)) if inner else count)
+    elif isinstance(cv, Real):
+        cv = Holdout(fraction("cv", cv, example=0.2))
+    if isinstance(cv, Splitter):
+        return cv.splits(design, seed)
+    if hasattr(cv, "split") and not isinstance(cv, type):
+        pairs = _foreign_pairs(seeded_splitter(cv, seed), data, design)
+        return _checked(pairs, data, type(cv).__name__)
+    if isinstance(cv, Iterable):
+        return _checked(_given_pairs(cv, data), data, "given splits")
+    raise InputError(
+        f"cv={shown(cv)} is not allowed. Give a number of folds, a fraction to hold out, "
+        '"loo", "gcv", "oob", a splitter such as KFold(5), or a list of (train, test) rows.'
+    )
+
+
+def seeded_splitter(splitter: Any, seed: int) -> Any:
+    """The splitter, or a copy with this seed if it shuffles and has none."""
+    if isinstance(splitter, KFold | Holdout) and splitter.rng is None:
+        return replace(splitter, rng=seed)
+    if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
+        splitter = copy(splitter)
+        splitter.random_state = seed % 2**32
+    return splitter
+
+
+def _foreign_pairs(splitter: Any, data: Dataset, design: Design) -> Iterable[Pair]:
+    units = design.time or design.groups
+    y = data.y if data.design.strata is None else data.design.strata.codes
+    try:
+        if type(splitter).__name__ == "PredefinedSplit":
+            yield from _given_pairs(splitter.split(), data)
+        elif units is not None and type(splitter).__name__ in _OF_ROWS:
+            firsts = units.order[units.bounds[:-1]]
+            for train, test in splitter.split(firsts, y[firsts]):
+                yield _rows_of(units, train), _rows_of(units, test)
+        else:
+            groups = None if design.groups is None else design.groups.codes
+            yield from splitter.split(data.X, y, groups)
+    except ValueError as error:
+        raise InputError(f"cv={shown(splitter)} cannot split this data: {error}") from error
+
+
+def _rows_of(units: Labels, chosen: Ints) -> Ints:
+    return units.order[np.isin(units.codes, chosen)[units.order]]
+
+
+def _given_pairs(pairs: Iterable[Any], data: Dataset) -> Iterable[Pair]:
+    """Users count the rows as they gave them, before any were dropped."""
+    position = np.full(data.n_given, -1)
+    position[slice(None) if data.kept is None else data.kept] = np.arange(len(data.y))
+    for number, pair in enumerate(pairs):
+        try:
+            train, test = (position[np.asarray(rows)] for rows in pair)
+            if train.ndim != 1 or test.ndim != 1:
+                raise ValueError
+        except (IndexError, TypeError, ValueError):
+            raise InputError(
+                f"Split {number} of cv is {shown(pair)}. Give a (train, test) pair of lists of "
+                f"row numbers from 0 to {data.n_given - 1:,}."
+            ) from None
+        yield train[train >= 0], test[test >= 0]
+
+
+def _checked(pairs: Iterable[Pair], data: Dataset, name: str) -> Splits:
+    n_rows, stored = data.design.n_rows, 0
+    tests: list[Ints] = []
+    trains: dict[int, Ints] = {}  # only those that are not simply the other rows
+    for train, test in pairs:
+        uses = np.bincount(train, minlength=n_rows)
+        if problem := _fault(train, test, uses, data.design):
+            raise InputError(
+                f"Split {len(tests)} of cv ({name}) {problem}. "
+                "Give a number of folds instead, and refold makes valid splits."
+            )
+        uses[test] = 1
+        if (uses != 1).any():
+            trains[len(tests)] = train
+        stored += len(test) + len(trains.get(len(tests), ()))
+        within_limit("The size of cv's splits", stored, STORED_VALUES, "Use fewer splits.")
+        tests.append(np.sort(test))
+    if not tests:
+        raise InputError("cv has no splits. If it is a generator, it was used up: give a list.")
+    whole = Splits.of(n_rows, tests, name=name)
+    if not trains:
+        return whole
+    return replace(whole, training=lambda j: trains[j] if j in trains else whole.train(j))
+
+
+def _fault(train: Ints, test: Ints, uses: Ints, design: Design) -> str | None:
+    if not (len(train) and len(test)):
+        return f"has no {'test' if len(train) else 'training'} rows"
+    if uses[test].any():
+        return f"trains and tests on row {test[uses[test] > 0][0]}"
+    if (groups := design.groups) is not None:
+        shared = groups.codes[test][np.isin(groups.codes[test], groups.codes[train])]
+        if len(shared):
+            return f"trains and tests on the group {shown(groups.levels[shared[0]])}"
+    if (time := design.time) is not None and time.codes[train].max() >= time.codes[test].min():
+        return "trains on times that are not before those it tests"
+    return None
