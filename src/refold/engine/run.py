@@ -19,6 +19,7 @@ T = TypeVar("T")
 Task = Callable[[range], T]
 
 CHUNK_BYTES = 16 * 2**20  # working memory of one chunk; it bounds the wait after Ctrl-C too
+_CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if an item is that large
 _WORTH_THREADS = 0.002  # seconds of work; starting a pool takes a tenth of that
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
@@ -59,6 +60,12 @@ def run(
             for chunk, result in zip(chunks, results, strict=True):
                 report(chunk.stop)
                 yield result
+
+
+def batches(chunk: range, item_bytes: int) -> Iterator[range]:
+    """Parts of a chunk whose draws stay in the processor's cache until they are used."""
+    size = max(1, _CACHE_BYTES // item_bytes)
+    return (chunk[start : start + size] for start in range(0, len(chunk), size))
 
 
 def check_n_jobs(n_jobs: object) -> None:

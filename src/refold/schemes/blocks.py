@@ -1,0 +1,157 @@
+"""Drawing runs of consecutive units, for series whose neighbours depend on each other."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.errors import InputError, one_of, whole_number
+from refold.data.types import Array, Floats, Ints
+from refold.engine.compile import kernel
+from refold.engine.streams import Stream
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """How to draw blocks from a series.
+
+    Circular blocks wrap around its end and moving blocks do not. Stationary blocks wrap, and have
+    random lengths whose mean is `length`.
+    """
+
+    length: int | str = "auto"
+    kind: str = "circular"
+
+    def __post_init__(self) -> None:
+        one_of("kind", self.kind, ("circular", "moving", "stationary"))
+        if isinstance(self.length, str):
+            one_of("block", self.length, ("auto",))
+        else:
+            whole_number("block", self.length, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockScheme(Scheme):
+    """Each cell is a series of its own."""
+
+    stream: Stream
+    length: int
+    kind: str
+
+    @cached_property
+    def slots(self) -> Ints:
+        """Cell c has the blocks from `slots[c]` up to `slots[c + 1]`."""
+        needed = self.units.cell_sizes / self.length
+        if self.kind == "stationary":  # the chance that these run out is below 1e-14
+            needed = np.minimum(needed + 8 * np.sqrt(needed) + 16, self.units.cell_sizes)
+        return np.concatenate([[0], np.cumsum(np.ceil(needed).astype(np.int64))])
+
+    @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        starts = self.units.cell_sizes - (self.length - 1) * (self.kind == "moving")
+        per_cell = np.diff(self.slots)
+        lows, sizes = (part.astype(np.uint32) for part in (self.units.cells[:-1], starts))
+        return np.repeat(lows, per_cell), np.repeat(sizes, per_cell)
+
+    def blocks(self, replicates: range) -> tuple[Array, Array]:
+        """Each replicate's block starts and lengths. Lengths are cut to fill each cell exactly."""
+        starts = self.stream.integers(replicates, *self._ranges)
+        if self.kind != "stationary" or self.length == 1:
+            return starts, np.tile(self._fixed_lengths, (len(replicates), 1))
+        lengths = Stream(self.stream.seed, "block lengths").uniforms(replicates, starts.shape[1])
+        np.log(lengths, out=lengths)
+        lengths *= 1 / math.log1p(-1 / self.length)
+        return starts, _cut(lengths, self.slots, self.units.cell_sizes)
+
+    @cached_property
+    def _fixed_lengths(self) -> Array:
+        lengths = np.full(self.slots[-1], self.length, np.uint32)
+        lengths[self.slots[1:] - 1] = (self.units.cell_sizes - 1) % self.length + 1
+        return lengths
+
+    def picks(self, replicates: range) -> Array:
+        return _unroll(*self.blocks(replicates), self.slots, self.units.cells)
+
+
+def block_scheme(
+    units: Units, stream: Stream, blocks: Blocks, series: Callable[[], Floats]
+) -> BlockScheme:
+    shortest = int(units.cell_sizes.min())
+    if blocks.length == "auto":
+        columns = series().T
+        best = max(optimal_length(column, blocks.kind) for column in columns)
+        length = min(math.ceil(best * units.count / columns.shape[1]), shortest // 3)
+        return BlockScheme(units, stream, max(length, 1), blocks.kind)
+    if int(blocks.length) >= shortest:
+        raise InputError(
+            f"block={blocks.length} is too long for a series of {shortest:,} {units.noun}: every "
+            f'draw would be the same. Use block="auto", or at most {max(shortest // 3, 1):,}.'
+        )
+    return BlockScheme(units, stream, int(blocks.length), blocks.kind)
+
+
+def autocovariances(centred: Floats, lags: int) -> Floats:
+    """At lags 0 to `lags`, each divided by the length of the series."""
+    size = 1 << (len(centred) + lags).bit_length()
+    power = np.abs(np.fft.rfft(centred, size)) ** 2
+    return np.fft.irfft(power, size)[: lags + 1] / len(centred)
+
+
+def optimal_length(series: Floats, kind: str) -> float:
+    """Politis and White (2004), with the constants of Patton, Politis and White (2009)."""
+    n = len(series)
+    if n < 4 or not np.ptp(series) > 0:
+        return 1.0
+    centred = (series - series.mean()) / np.ptp(series)
+    run = max(5, int(math.log10(n)))
+    most = min(math.ceil(math.sqrt(n)) + run, n - 2)
+    covariance = autocovariances(centred, most)
+
+    # The window ends at twice the first lag that starts a run of negligible correlations.
+    squares, lags = np.cumsum(centred**2), np.arange(most + 1)
+    scale = np.sqrt((squares[-1] - squares[lags]) * squares[n - 2 - lags])
+    negligible = n * np.abs(covariance) < 2 * math.sqrt(math.log10(n) / n) * scale
+    quiet = (lag for lag in range(most + 1 - run) if negligible[lag : lag + run].all())
+    window = min(2 * max(next(quiet, most), 1), most)
+
+    lags = lags[1 : window + 1]
+    tapered = np.minimum(1, 2 * (1 - lags / window)) * covariance[lags]
+    bias, long_run = 2 * lags @ tapered, covariance[0] + 2 * tapered.sum()
+    spread = (2 if kind == "stationary" else 4 / 3) * long_run**2
+    longest = math.ceil(min(3 * math.sqrt(n), n / 3))
+    return float(min((2 * bias**2 / spread * n) ** (1 / 3), longest)) if spread else 1.0
+
+
+@kernel
+def _cut(exponentials: Floats, slots: Ints, sizes: Ints) -> Array:
+    """Geometric lengths from exponential ones, until each cell is full."""
+    lengths = np.zeros(exponentials.shape, np.uint32)
+    for replicate in range(len(lengths)):
+        for cell in range(len(sizes)):
+            left, slot = sizes[cell], slots[cell]
+            while slot < slots[cell + 1] - 1 and exponentials[replicate, slot] + 1 < left:
+                lengths[replicate, slot] = np.int64(exponentials[replicate, slot]) + 1
+                left -= np.int64(exponentials[replicate, slot]) + 1
+                slot += 1
+            lengths[replicate, slot] = left
+    return lengths
+
+
+@kernel
+def _unroll(starts: Array, lengths: Array, slots: Ints, cells: Ints) -> Array:
+    picks = np.empty((len(starts), cells[-1]), np.uint32)
+    for replicate in range(len(starts)):
+        place = 0
+        for cell in range(len(cells) - 1):
+            size = cells[cell + 1] - cells[cell]
+            for slot in range(slots[cell], slots[cell + 1]):
+                run = picks[replicate, place : place + lengths[replicate, slot]]
+                for step in range(len(run)):
+                    unit = starts[replicate, slot] + step
+                    run[step] = unit - size if unit >= cells[cell + 1] else unit
+                place += len(run)
+    return picks

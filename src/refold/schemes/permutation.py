@@ -1,0 +1,205 @@
+"""The arrangements that a null hypothesis makes equally likely: all of them, or a random few."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.design import Design
+from refold.data.labels import Labels
+from refold.data.types import Array, Ints
+from refold.engine.compile import kernel
+from refold.engine.streams import Stream
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units, design_units, inverse, spans, strata_of_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Arrangements(Scheme):
+    """If `exact`, replicate 0 is the observed arrangement and the others are all the rest."""
+
+    stream: Stream
+    n_resamples: int
+
+    @property
+    def n_arrangements(self) -> float:
+        """Infinite once past any number that could be enumerated."""
+        raise NotImplementedError
+
+    @property
+    def exact(self) -> bool:
+        return self.n_arrangements <= self.n_resamples
+
+    @property
+    def count(self) -> int:
+        return int(min(self.n_arrangements, self.n_resamples))
+
+    @property
+    def observed(self) -> "Arrangements":
+        """The scheme whose replicate 0 is the data as it is."""
+        return replace(self, n_resamples=0)
+
+
+@dataclass(frozen=True, eq=False)
+class SignFlips(Arrangements):
+    """Of 2n sources, unit i is source i and its mirror image is source n + i."""
+
+    @property
+    def n_arrangements(self) -> float:
+        return 2.0**self.units.count if self.units.count < 50 else math.inf
+
+    @property
+    def n_sources(self) -> int:
+        return 2 * self.units.count
+
+    @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        return np.zeros(self.units.count, np.uint32), np.full(self.units.count, 2, np.uint32)
+
+    def flips(self, replicates: range) -> Array:
+        """1 where a unit changes sign, as uint32."""
+        if self.n_resamples == 0:
+            return np.zeros((len(replicates), self.units.count), np.uint32)
+        if self.exact:
+            numbers = np.array(replicates, np.uint32)[:, np.newaxis]
+            return (numbers >> np.arange(self.units.count, dtype=np.uint32)) & 1
+        return self.stream.integers(replicates, *self._ranges)
+
+    def picks(self, replicates: range) -> Array:
+        picks = self.flips(replicates)
+        picks *= self.units.count
+        picks += np.arange(self.units.count, dtype=np.uint32)
+        return picks
+
+
+@dataclass(frozen=True, eq=False)
+class Relabelling(Arrangements):
+    """Units change places within their stratum, and take on the label of their new cell.
+
+    `units.sample_of_cell` holds the labels. Stratum s has the cells from `strata[s]` up to
+    `strata[s + 1]`, its largest last.
+    """
+
+    strata: Ints
+
+    @cached_property
+    def n_arrangements(self) -> float:
+        sizes, places = self.units.cell_sizes, self._places
+        if len(places) > 64:  # each has two choices or more
+            return math.inf
+        left = np.repeat(self.units.cells[self.strata[1:]], np.diff(self.strata))
+        left = left - self.units.cells[:-1]
+        moving = left > sizes
+        return float(min(math.prod(map(math.comb, left[moving].tolist(), sizes[moving])), 1e300))
+
+    @cached_property
+    def _places(self) -> Array:
+        """Once these are filled, each stratum's last cell takes what is left."""
+        firsts, lasts = self.units.cells[self.strata[:-1]], self.units.cells[self.strata[1:] - 1]
+        return spans(firsts, lasts - firsts).astype(np.uint32)
+
+    @cached_property
+    def _choices(self) -> Array:
+        ends = self.units.cells[self.strata[1:]]
+        return (ends[np.searchsorted(ends, self._places, "right")] - self._places).astype(np.uint32)
+
+    def picks(self, replicates: range) -> Array:
+        if self.n_resamples == 0:
+            return super().picks(replicates)
+        if self.exact:
+            return _unrank(replicates.start, len(replicates), self.units.cells, self.strata)
+        partners = self.stream.integers(replicates, self._places, self._choices)
+        return _swap(self._places, partners, self.units.count)
+
+    def sources(self, replicates: range) -> Array:
+        """For each replicate and row, a row whose label it takes: shuffled y is `y[sources]`."""
+        sources = _scatter(self.picks(replicates), self._row_of_unit)
+        return sources if self.units.of_row is None else sources.take(self.units.of_row, axis=1)
+
+    @cached_property
+    def _row_of_unit(self) -> Array:
+        assert self.units.of_row is not None
+        rows = np.empty(self.units.count, np.uint32)
+        rows[self.units.of_row] = np.arange(len(self.units.of_row))
+        return rows
+
+
+def sign_flips(design: Design, seed: int, n_resamples: int) -> SignFlips:
+    """Rows, or whole groups, flip one by one, so strata change nothing."""
+    units = design_units(Design(design.n_rows, design.groups))
+    return SignFlips(units, Stream(seed, "sign flips"), n_resamples)
+
+
+def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:
+    """Labels that are constant within groups move as whole groups; others move inside each."""
+    strata, of_row = design.strata, None
+    of_groups = design.groups and labels.of_each(design.groups)
+    if design.groups and of_groups:
+        labels, of_row = of_groups, design.groups.codes
+        strata = strata and strata_of_groups(design)
+    elif design.groups:
+        strata = design.groups.crossed(strata)
+    cell = strata.crossed(labels) if strata else labels
+    member = cell.order[cell.bounds[:-1]]
+    stratum = strata.codes[member] if strata else np.zeros(cell.n_levels, int)
+    order = np.lexsort([cell.sizes, stratum])
+    number = inverse(cell.order[spans(cell.bounds[order], cell.sizes[order])])
+    units = Units(
+        "rows" if of_row is None else "groups",
+        number if of_row is None else number[of_row],
+        np.concatenate([[0], np.cumsum(cell.sizes[order])]),
+        labels.codes[member][order],
+    )
+    bounds = np.concatenate([[0], np.cumsum(np.bincount(stratum))])
+    return Relabelling(units, Stream(seed, "relabelling"), n_resamples, bounds)
+
+
+@kernel
+def _swap(places: Array, partners: Array, n_units: int) -> Array:
+    """A partial Fisher-Yates shuffle."""
+    picks = np.empty((len(partners), n_units), np.uint32)
+    for replicate in range(len(partners)):
+        own, partner = picks[replicate], partners[replicate]
+        for unit in range(n_units):
+            own[unit] = unit
+        for j in range(len(places)):
+            here, there = places[j], partner[j]
+            own[here], own[there] = own[there], own[here]
+    return picks
+
+
+@kernel
+def _unrank(first: int, count: int, cells: Ints, strata: Ints) -> Array:
+    """The arrangements with these numbers, counting each stratum as one digit."""
+    picks = np.empty((count, cells[-1]), np.uint32)
+    free = np.empty(len(cells) - 1, np.int64)
+    for replicate in range(count):
+        number = first + replicate
+        for stratum in range(len(strata) - 1):
+            start, stop = cells[strata[stratum]], cells[strata[stratum + 1]]
+            ways, placed = 1, 0
+            for cell in range(strata[stratum], strata[stratum + 1]):
+                free[cell] = cells[cell + 1] - cells[cell]
+                for member in range(1, free[cell] + 1):
+                    placed += 1
+                    ways = ways * placed // member
+            number, rank = divmod(number, ways)
+            for unit in range(start, stop):
+                cell = strata[stratum]
+                while rank >= ways * free[cell] // (stop - unit):
+                    rank -= ways * free[cell] // (stop - unit)
+                    cell += 1
+                ways = ways * free[cell] // (stop - unit)
+                picks[replicate, cells[cell + 1] - free[cell]] = unit
+                free[cell] -= 1
+    return picks
+
+
+@kernel
+def _scatter(picks: Array, values: Array) -> Array:
+    out = np.empty(picks.shape, np.uint32)
+    for replicate in range(len(picks)):
+        for place in range(len(values)):
+            out[replicate, picks[replicate, place]] = values[place]
+    return out

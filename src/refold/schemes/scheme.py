@@ -1,0 +1,53 @@
+"""What every scheme that draws units can tell a statistic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from refold.data.types import Array, Ints
+from refold.engine.compile import kernel
+from refold.schemes.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """The base scheme leaves the data as it is: its one replicate gives the estimate."""
+
+    units: Units
+
+    def picks(self, replicates: range) -> Array:
+        """The unit at each place of each replicate, as uint32. Places keep their cell."""
+        return np.tile(np.arange(self.units.count, dtype=np.uint32), (len(replicates), 1))
+
+    def kept(self, replicates: range) -> Array | None:
+        """Which places of each replicate count, if not all."""
+        return None
+
+    @property
+    def n_sources(self) -> int:
+        """How many units there are to pick from."""
+        return self.units.count
+
+    def counts(
+        self, replicates: range, places: Ints | None = None, dtype: type = np.int32
+    ) -> Array:
+        """How often each unit is picked in each replicate, at these places or at all."""
+        picks, kept = self.picks(replicates), self.kept(replicates)
+        if kept is not None:
+            picks = np.where(kept, picks, np.uint32(self.n_sources))
+        counts = np.zeros((len(replicates), self.n_sources + 1), dtype)
+        _count(picks if places is None else picks.take(places, axis=1), counts)
+        return counts[:, :-1]
+
+    def rows(self, replicate: int) -> Ints:
+        one = range(replicate, replicate + 1)
+        picks, kept = self.picks(one)[0], self.kept(one)
+        return self.units.rows(picks if kept is None else picks[kept[0]])
+
+
+@kernel
+def _count(picks: Array, counts: Array) -> None:
+    for replicate in range(len(picks)):
+        own = counts[replicate]
+        for unit in picks[replicate]:
+            own[unit] += 1
