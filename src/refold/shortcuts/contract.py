@@ -10,7 +10,14 @@ from refold.schemes.splits import Splits
 
 
 class Declined(Exception):
-    """The shortcut cannot promise the answer of refitting. The message says why, for `path`."""
+    """The shortcut cannot promise the answer of refitting. The message says why, for `path`.
+
+    `notes` holds what the user should know about the answer that refitting will give.
+    """
+
+    def __init__(self, reason: str, notes: tuple[str, ...] = ()) -> None:
+        super().__init__(reason)
+        self.notes = notes
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Evaluator(Protocol):
     """Holds the work that is free of y, so that shuffled targets share it."""
 
     name: str  # for `path`
-    notes: tuple[str, ...]  # read after `predict`
+    notes: tuple[str, ...] = ()  # read after `predict`
 
     def predict(self, targets: Array) -> Floats:
         """Held-out predictions for each row of `targets`, which is (targets, rows).
@@ -33,6 +40,10 @@ class Evaluator(Protocol):
         The result is (targets, candidates, len(splits.test_rows)). A classifier's targets are
         class codes, and its result has a last axis of probabilities over all the classes.
         """
+
+    def fitted(self, candidate: int) -> Any:
+        """The candidate fitted on all rows, where the work already done gives it."""
+        raise Declined("fitting on all rows shares no work with the splits")
 
 
 # Raises Declined, as `predict` may too.

@@ -1,0 +1,183 @@
+"""The terms of a linear model: powers of numeric columns, and indicators of text columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import column_names, is_pandas, is_table, n_rows, wrapped
+from refold.data.errors import InputError, shown, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.types import Array, Container, Floats, Ints
+from refold.data.values import is_numeric, missing_rows, numbers
+
+MAX_DEGREE = 30  # higher powers cannot be told apart in double precision
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A table as its numeric columns, side by side, and its text columns by position."""
+
+    names: list[str]
+    numeric: Floats
+    text: dict[int, Labels]
+
+    def take(self, rows: Ints) -> "Columns":
+        text = {position: labels.take(rows) for position, labels in self.text.items()}
+        return Columns(self.names, self.numeric[rows], text)
+
+
+def read_columns(X: Container, check: bool = True) -> Columns:
+    """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
+    keys = column_names(X) if is_table(X) else range(X.shape[1])
+    names = [key if isinstance(key, str) else f"x{key}" for key in keys]
+    numeric, text = X, {}
+    if not _all_numeric(X):
+        cells = [X[key] if is_table(X) else X[:, key] for key in keys]
+        numeric = np.empty((len(cells), n_rows(X))).T
+        for position, values in enumerate(cells):
+            what = f"X (column {shown(names[position])})"
+            if is_numeric(values) or _is_date(values):
+                numeric[:, position - len(text)] = numbers(what, values)
+            else:
+                _refuse_missing(what, values)
+                text[position] = encode(what, values)
+        numeric = numeric[:, : len(cells) - len(text)]
+    numeric = np.asarray(numeric, dtype=np.float64)
+    if check and missing_rows("X", numeric) is not None:
+        for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
+            _refuse_missing(f"X (column {shown(name)})", values)
+    return Columns(names, numeric, text)
+
+
+def _all_numeric(X: Container) -> bool:
+    if not is_table(X):
+        return X.dtype.kind in "biuf"
+    if is_pandas(X):
+        return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
+    return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
+
+
+def _is_date(values: Container) -> bool:
+    """Dates would be a level each, which nobody means, so `numbers` refuses them."""
+    return str(values.dtype).lower().startswith(("date", "timedelta", "duration"))
+
+
+def _refuse_missing(what: str, values: Container) -> None:
+    missing = missing_rows(what, values)
+    if missing is not None:
+        raise InputError(
+            f"{what} has a missing value (NaN) in row {missing.argmax()}. "
+            "Fill it in, or drop the row."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working terms that stay well conditioned whatever the offsets and units of the columns.
+
+    A numeric column x gives the powers of (x - centre) / spread. A text column gives an indicator
+    for each level but the first; a level that was not seen counts as the average row's.
+    """
+
+    columns: list[str]
+    degree: int
+    centres: Floats  # of the numeric columns
+    spreads: Floats
+    levels: dict[int, Array]  # of the text columns, by position
+    shares: dict[int, Floats]
+
+    @classmethod
+    def of(cls, columns: Columns, degree: int = 1, weights: Floats | None = None) -> "Basis":
+        degree = whole_number("degree", degree, 0, MAX_DEGREE)
+        x = columns.numeric
+        weights = np.ones(len(x)) if weights is None else weights
+        shares = weights / weights.sum()
+        origin = x[shares.argmax()]  # so that a constant column centres to exactly 0
+        centred = x - origin
+        means = shares @ centred
+        centred -= means
+        spreads = shares @ np.abs(centred, out=centred)
+        levels, level_shares = {}, {}
+        for position, labels in columns.text.items():
+            totals = np.bincount(labels.codes, shares)
+            levels[position], level_shares[position] = labels.levels[totals > 0], totals[totals > 0]
+        spreads[spreads == 0] = 1
+        return cls(columns.names, degree, origin + means, spreads, levels, level_shares)
+
+    @cached_property
+    def sources(self) -> Ints:
+        """The position of the column that each term came from."""
+        widths = np.full(len(self.columns), self.degree)
+        widths[list(self.levels)] = [len(levels) - 1 for levels in self.levels.values()]
+        return np.repeat(np.arange(len(self.columns)), widths)
+
+    @cached_property
+    def powers(self) -> Ints:
+        """The terms of the numeric columns: a row for each column, from its first power up."""
+        numeric = np.flatnonzero(~np.isin(self.sources, list(self.levels)))
+        return numeric.reshape(len(self.centres), self.degree)
+
+    @cached_property
+    def units(self) -> Floats:
+        """What each working term was divided by."""
+        units = np.ones(len(self.sources))
+        units[self.powers] = self.spreads[:, np.newaxis] ** np.arange(1, self.degree + 1)
+        return units
+
+    @property
+    def names(self) -> list[str]:
+        endings = ["", *(f"^{power}" for power in range(2, self.degree + 1))][: self.degree]
+        return [
+            name + ending
+            for position, name in enumerate(self.columns)
+            for ending in (
+                [f"[{level}]" for level in self.levels[position][1:]]
+                if position in self.levels
+                else endings
+            )
+        ]
+
+    def expand(self, columns: Columns) -> Floats:
+        """The working terms of each row, without a column for the intercept."""
+        if columns.text.keys() != self.levels.keys():
+            name = self.columns[min(columns.text.keys() ^ self.levels.keys())]
+            raise InputError(
+                f"X (column {shown(name)}) held text in the fit and numbers now, or the reverse. "
+                "Give it the same type in both."
+            )
+        x = columns.numeric - self.centres
+        x /= self.spreads
+        if self.degree == 1 and not self.levels:
+            return x
+        remedy = "Lower the degree, or leave out text columns that name each row."
+        within_limit("Rows × terms", len(x) * len(self.sources), STORED_VALUES, remedy)
+        terms = np.empty((len(self.sources), len(x)))
+        power: Any = 1.0
+        for positions in self.powers.T:
+            terms[positions] = power = power * x.T
+        for position, labels in columns.text.items():
+            code_of = {level: code for code, level in enumerate(self.levels[position].tolist())}
+            known = np.array([code_of.get(level, -1) for level in labels.levels.tolist()])
+            codes, rows = known[labels.codes], np.flatnonzero(self.sources == position)
+            terms[rows] = codes == np.arange(1, len(code_of))[:, np.newaxis]
+            terms[np.ix_(rows, codes < 0)] = self.shares[position][1:, np.newaxis]
+        return terms.T
+
+    def reported(self, working: Floats) -> Floats:
+        """Coefficients of raw powers in the columns' own units, from those of the working terms.
+
+        The map is linear, and acts on the last axis, which has the intercept first.
+        """
+        raw = working / np.append(1.0, self.units)
+        powers = raw[..., 1 + self.powers]
+        for lowest in range(self.degree):  # Horner's scheme moves the origin back to 0
+            for power in range(self.degree - 1, lowest - 1, -1):
+                if power:
+                    powers[..., power - 1] -= self.centres * powers[..., power]
+                else:
+                    raw[..., 0] -= powers[..., 0] @ self.centres
+        raw[..., 1 + self.powers] = powers
+        return raw

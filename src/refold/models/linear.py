@@ -1,0 +1,98 @@
+"""Least squares, ridge and polynomials as one estimator."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_is_fitted,
+    validate_data,
+)
+
+from refold.data.containers import as_array, same_rows
+from refold.data.errors import InputError, flag, shown
+from refold.data.types import Container, Floats
+from refold.data.values import numbers
+from refold.models.basis import Basis, read_columns
+from refold.models.least_squares import solve
+
+
+class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Least squares on each numeric column's powers up to `degree`, and on text columns' levels.
+
+    `alpha` penalises the squared coefficients of the powers of the centred columns and of the
+    levels' indicators, which `scale` first divides by their standard deviations. The intercept is
+    free. Where least squares has many solutions, the one with the least penalty is taken.
+
+    `intercept_` and `coef_` are for raw powers in the columns' own units; `terms_` names them.
+    """
+
+    def __init__(self, alpha: float = 0.0, degree: int = 1, scale: bool = False) -> None:
+        self.alpha = alpha
+        self.degree = degree
+        self.scale = scale
+
+    def fit(self, X: Container, y: Container, sample_weight: Container = None) -> Self:
+        alpha, scale = checked_alpha(self.alpha), flag("scale", self.scale)
+        X = _as_table(X)
+        validate_data(self, X, y, skip_check_array=True)
+        targets = _as_targets(y)
+        same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
+        weights = np.ones(len(targets))
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, targets, ensure_non_negative=True)
+        columns = read_columns(X)
+        basis = Basis.of(columns, self.degree, weights)
+        units = None if scale else basis.units
+        working = solve(basis.expand(columns), np.c_[targets], weights, alpha, units)
+        return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
+
+    def adopt(self, basis: Basis, working: Floats) -> Self:
+        """Become the fit with these coefficients of the working terms, intercept first."""
+        self.basis_, self.working_coef_ = basis, working
+        self.n_features_in_ = len(basis.columns)
+        reported = basis.reported(working)
+        self.intercept_, self.coef_ = reported.T[0], reported[..., 1:]
+        return self
+
+    @property
+    def terms_(self) -> list[str]:
+        return self.basis_.names
+
+    def predict(self, X: Container) -> Floats:
+        check_is_fitted(self)
+        X = _as_table(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        working = self.working_coef_.T
+        return self.basis_.expand(read_columns(X)) @ working[1:] + working[0]
+
+
+def checked_alpha(alpha: Any) -> float:
+    if isinstance(alpha, Real) and 0 <= float(alpha) < np.inf:
+        return float(alpha)
+    raise InputError(f"alpha={shown(alpha)} is not allowed. Give a number from 0 up.")
+
+
+def _as_table(X: Container) -> Container:
+    """A frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
+    if isinstance(X, list) and X:
+        X = as_array("X", X)
+    if hasattr(X, "columns") and all(X.shape):
+        return X
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
+        kind = X.dtype.kind
+        if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):
+            return np.asarray(X)
+    return check_array(X, dtype=np.float64, input_name="X")
+
+
+def _as_targets(y: Container) -> Floats:
+    targets = np.asarray(y)
+    if targets.dtype.kind != "c":
+        targets = numbers("y", targets)
+        if targets.ndim in (1, 2) and targets.size and np.isfinite(targets).all():
+            return targets.astype(np.float64, copy=False)
+    return check_array(targets, ensure_2d=False, input_name="y")
