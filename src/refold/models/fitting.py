@@ -1,8 +1,8 @@
 """Fitting any model so that seeds and the design reach every loop inside it.
 
 An estimator asks for the design by naming it in its signature:
-`fit(X, y, sample_weight=None, groups=None, time=None, strata=None)`. One that has a `cv`
-parameter instead is given splits that respect the design.
+`fit(X, y, sample_weight=None, groups=None, time=None, strata=None)`, where `weights` may stand for
+`sample_weight`. One that has a `cv` parameter instead is given splits that respect the design.
 """
 
 import inspect
@@ -183,6 +183,8 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
     arguments = {k: labels.codes for k, labels in roles.items() if labels and k in asked}
     if design.weights is None:
         return arguments
+    if "weights" in asked:
+        return arguments | {"weights": design.weights}
     inside = _children(model)
     if "sample_weight" not in asked and "**" in asked and len(inside) == 1:
         return arguments | _arguments(inside[0], Design(design.n_rows, weights=design.weights))

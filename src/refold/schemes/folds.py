@@ -1,7 +1,6 @@
 """Dealing a design's units (its groups, or else its rows) into splits that ignore time."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from refold.data.labels import Labels
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
+from refold.schemes.bootstrap import Independent
 from refold.schemes.splits import Splits
+from refold.schemes.units import design_units
 
 _MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
 
@@ -107,7 +108,15 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     classes = _balance(design)[0]
     if classes.n_levels == n_units(design):  # nothing could ever be left out
         classes = _one_class(n_units(design))
-    counts = partial(_bag_counts, design, classes, Stream(seed, "bags"))
+    units = design_units(Design(n_units(design), strata=classes))
+    scheme, unit = (
+        Independent(units, Stream(seed, "bags")),
+        of_rows(design, units.of_rows(np.arange(units.count))),
+    )
+
+    def counts(bag: int) -> Ints:
+        return scheme.counts(range(bag, bag + 1))[0, unit]
+
     tests = {bag: np.flatnonzero(counts(bag) == 0) for bag in range(n_bags)}
     bags = [bag for bag, test in tests.items() if len(test)]
     if not bags:
@@ -120,12 +129,6 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     )
     note = f"Skipped {n_bags - len(bags):,} bootstrap samples that left no row out."
     return replace(splits, notes=(note,) * (len(bags) < n_bags))
-
-
-def _bag_counts(design: Design, classes: Labels, stream: Stream, bag: int) -> Ints:
-    places = stream.generator(bag).integers(classes.sizes[classes.codes])
-    drawn = classes.order[classes.bounds[classes.codes] + places]
-    return of_rows(design, np.bincount(drawn, minlength=n_units(design)))
 
 
 def _check_size(n_rows: int, repeats: int) -> None:

@@ -1,0 +1,182 @@
+"""A cross-validated score and its uncertainty."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from refold.data.types import Floats
+from refold.inference.heldout import Clusters, Prediction, Truth
+from refold.inference.interval import Interval
+from refold.inference.metrics import Metric
+
+_OUT_OF_BAG_SHARE = 0.632
+_MOST_SHIFTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One model's loss by one metric. The `terms` are NaN in splits where it is undefined."""
+
+    metric: Metric
+    truth: Truth
+    prediction: Prediction
+    terms: Floats
+    loss: float
+
+    @classmethod
+    def of(cls, metric: Metric, truth: Truth, prediction: Prediction) -> "Score":
+        with np.errstate(all="ignore"):
+            terms = metric.terms(truth, prediction)
+            return cls(metric, truth, prediction, terms, metric.average(truth, terms))
+
+    @property
+    def value(self) -> float:
+        return float(self.metric.shown(self.loss))
+
+    @property
+    def undefined_share(self) -> float:
+        return 0.0 if self.metric.pooled else float(np.isnan(self.terms).mean())
+
+    @cached_property
+    def fold_values(self) -> Floats:
+        with np.errstate(all="ignore"):
+            losses = self.metric.fold_losses(self.truth, self.prediction, self.terms)
+            return self.metric.shown(losses)
+
+    def influence(self, clusters: Clusters) -> Floats:
+        """What each cluster adds to the loss, beyond what an average one would."""
+        deviations = self.terms - self.metric.average(self.truth, self.terms)
+        if not self.metric.pooled:
+            deviations = np.nan_to_num(deviations) / self.truth.mean(~np.isnan(deviations))
+        deviations *= self.truth.shares
+        return clusters.sum(deviations)
+
+    @cached_property
+    def _influence(self) -> Floats:
+        return self.influence(self.metric.clusters(self.truth))
+
+    @property
+    def naive_variance(self) -> float:
+        """The variance of the loss, if the clusters' errors were independent."""
+        return _variance(self._influence)
+
+    @property
+    def inflation(self) -> float:
+        """How much the variance grows because tested rows also train the other splits' fits.
+
+        It is Nadeau and Bengio's (2003) factor, counted in rows: 2 when every row is tested.
+        """
+        truth = self.truth
+        if len(truth.bounds) == 2:
+            return 1.0
+        tested = len(truth.y) if self.metric.needs == "model" else truth.n_tested
+        return 1 + tested / truth.design.n_rows
+
+    @property
+    def standard_error(self) -> float:
+        return abs(self.metric.slope(self.loss)) * math.sqrt(self.inflation * self.naive_variance)
+
+    @property
+    def fold_error(self) -> float:
+        """The textbook's sd / √K of the folds' scores, where there are such."""
+        truth, n_splits = self.truth, len(self.truth.bounds) - 1
+        if 1 < n_splits < len(truth.y) and np.isfinite(self.fold_values).all():
+            repeats = len(truth.y) / truth.n_tested
+            return float(self.fold_values.std(ddof=1) / math.sqrt(n_splits / repeats))
+        return self.standard_error / math.sqrt(self.inflation)
+
+    def interval(self, level: float, variance: float | None = None) -> Interval:
+        """Limits that follow the loss's skew: Wilson's for a rate, and on the log scale if positive."""
+        loss, influence, support = self.loss, self._influence, self.metric.support
+        variance = self.inflation * self.naive_variance if variance is None else variance
+        if len(influence) < 2:
+            low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
+        elif support == "rate":
+            low, high = _wilson(loss, self._n_trials(variance), _t(len(influence) - 1, level))
+        else:
+            reach = _t(_degrees_of_freedom(influence), level) * math.sqrt(variance)
+            low, high = loss - reach, loss + reach
+            if support == "positive" and loss > 0:
+                low, high = loss * np.exp([-reach / loss, reach / loss])
+        return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
+
+    def _n_trials(self, variance: float) -> float:
+        """How many independent trials would give a rate this variance."""
+        if variance > 1e-20 and 0 < self.loss < 1:
+            matching = self.loss * (1 - self.loss) / variance
+            if not self.metric.per_row:
+                return matching
+            return min(matching, self.truth.n_tested / self.inflation)
+        return min(self.metric.n_trials(self.truth), self.truth.clusters.count) / self.inflation
+
+
+def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
+    """The difference of two scores on the same splits, its limits and its p-value."""
+    influence = np.subtract(*(s.metric.slope(s.loss) * s._influence for s in (score, baseline)))
+    gap = score.value - baseline.value
+    if len(influence) < 2:
+        return gap, -math.inf, math.inf, 1.0
+    error = math.sqrt(score.inflation * _variance(influence))
+    rounding = 1e-10 * max(abs(score.value), abs(baseline.value))
+    if abs(gap) <= rounding and error <= rounding:
+        return 0.0, 0.0, 0.0, 1.0
+    freedom = len(influence) - 1
+    reach = _t(freedom, level) * error
+    pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
+    # Not even clusters that all agree are rarer than that many heads in a row.
+    pvalue = max(pvalue, 2.0**-freedom) if error <= rounding else pvalue
+    return gap, gap - reach, gap + reach, float(pvalue)
+
+
+def point_632(score: Score, everyone: Truth, plus: bool) -> Score:
+    """An out-of-bag score drawn towards the apparent one (Efron and Tibshirani, 1997)."""
+    fitted = score.prediction.apparent
+    assert fitted is not None
+    apparent, out_of_bag, share = score.metric.loss(everyone, fitted), score.loss, _OUT_OF_BAG_SHARE
+    loss = (1 - share) * apparent + share * out_of_bag
+    if plus:
+        chance = _no_information(score.metric, everyone, fitted)
+        capped = min(out_of_bag, chance)
+        rate = (capped - apparent) / (chance - apparent) if capped > apparent else 0.0
+        loss += (capped - apparent) * share * (1 - share) * rate / (1 - (1 - share) * rate)
+    return replace(score, loss=loss)
+
+
+def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:
+    """The mean loss when targets are paired with other rows' predictions: all pairs, if few."""
+    count = len(truth.y)
+    order = np.random.default_rng(truth.seed).permutation(count)
+    losses = []
+    for shift in np.unique(np.arange(_MOST_SHIFTS) * count // _MOST_SHIFTS):
+        other = np.empty_like(order)
+        other[order] = np.roll(order, shift)
+        weights = None if truth.weights is None else truth.weights * truth.weights[other]
+        losses.append(metric.loss(replace(truth, y=truth.y[other], weights=weights), prediction))
+    return float(np.mean(losses))
+
+
+def _variance(influence: Floats) -> float:
+    count = len(influence)
+    return float(influence @ influence) * count / (count - 1) if count > 1 else math.nan
+
+
+def _degrees_of_freedom(influence: Floats) -> float:
+    """Satterthwaite's: few when a few clusters decide the variance."""
+    count, largest = len(influence), abs(influence).max()
+    squares = (influence / (largest or 1)) ** 2
+    excess = squares @ squares - squares.sum() ** 2 / count
+    return min(count - 1, 2 * squares.sum() ** 2 / excess) if excess > 0 else count - 1
+
+
+def _t(freedom: float, level: float) -> float:
+    return float(stdtrit(freedom, (1 + level) / 2))
+
+
+def _wilson(rate: float, trials: float, t: float) -> tuple[float, float]:
+    pull = t * t / trials
+    reach = math.sqrt(max(pull * rate * (1 - rate), 0) + pull * pull / 4)
+    low, high = ((rate + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
+    return max(min(low, rate), 0.0), min(max(high, rate), 1.0)

@@ -1,0 +1,82 @@
+"""What the results of `cross_validate`, `compare` and `tune` have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refold.inference.interval import Interval
+from refold.inference.scores import Score
+from refold.methods.display import number, percent
+from refold.methods.result import Result, one_or_many
+from refold.methods.trial import Trial
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Assessment(Result):
+    """With several metrics, values gain a last axis that follows `names`."""
+
+    names: tuple[str, ...]
+    estimate: Any
+    standard_error: Any
+    confidence_interval: Interval | None
+    confidence_level: float
+    scheme: str
+    _title: str
+
+    def _flat(self) -> dict[str, np.ndarray]:
+        """The estimates, and their uncertainty if they have one, as columns."""
+        columns = {"estimate": self.estimate}
+        if self.confidence_interval is not None:
+            columns |= {"standard_error": self.standard_error, **self.confidence_interval._asdict()}
+        return {name: np.ravel(values) for name, values in columns.items()}
+
+    def _printed(self) -> dict[str, Sequence[Any]]:
+        flat = self._flat()
+        if self.confidence_interval is None:
+            return {"estimate": list(flat["estimate"])}
+        errors = flat["standard_error"]
+        return {
+            "estimate": list(map(number, flat["estimate"], errors)),
+            "std. error": list(map(number, errors, errors)),
+            f"{percent(self.confidence_level)} interval": list(
+                map(span, flat["low"], flat["high"], errors)
+            ),
+        }
+
+
+def span(low: float, high: float, precision: float) -> str:
+    return f"{number(low, precision)} to {number(high, precision)}"
+
+
+def estimates(score: Score, level: float) -> tuple[float, ...]:
+    """The estimate, its standard error and its limits."""
+    return score.value, score.standard_error, *score.interval(level)
+
+
+def assessed(trial: Trial, table: Any, level: float, subject: str) -> dict[str, Any]:
+    """The shared fields, from a table of `estimates` whose last axes are (metrics, 4)."""
+    estimate, error, low, high = map(one_or_many, np.moveaxis(np.array(table, dtype=float), -1, 0))
+    gcv = trial.variant == "gcv"
+    return {
+        "names": trial.names,
+        "estimate": estimate,
+        "standard_error": None if gcv else error,
+        "confidence_interval": None if gcv else Interval(low, high),
+        "confidence_level": level,
+        "scheme": trial.scheme,
+        "_title": f"{subject}: {trial.title}",
+        "seed": trial.seed,
+    }
+
+
+def model_name(model: Any) -> str:
+    steps = getattr(model, "steps", None)
+    return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
+
+
+def new_data(trial: Trial) -> str:
+    """What the score is about."""
+    design = trial.data.design
+    return "later times" if design.time else "new groups" if design.groups else "new rows"

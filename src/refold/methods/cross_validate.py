@@ -1,0 +1,173 @@
+"""How good is this model?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.errors import fraction, one_of
+from refold.data.types import Array, ColumnLike, Container, Floats
+from refold.engine.streams import Seed
+from refold.inference.heldout import Prediction
+from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data, span
+from refold.methods.display import Report, number, percent
+from refold.methods.nested import REPEATS, nested_estimates, nested_folds
+from refold.methods.refit import Failure
+from refold.methods.result import one_or_many
+from refold.methods.trial import Trial
+from refold.models.fitting import seeded
+from refold.plots.scores import plot_folds
+from refold.schemes.resolve import OUT_OF_BAG
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CrossValidation(Assessment):
+    """`predictions` and `probabilities` have an entry for each row of the input.
+
+    A row held out several times has the mean, or the commonest class; one never held out has NaN,
+    or None. `probabilities` follow `classes`, and are kept if a metric needs them.
+    """
+
+    interval_for: str | None
+    fold_scores: Floats | None
+    classes: Array | None
+    predictions: Array | None
+    probabilities: Floats | None
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"metric": self.names, **self._flat()}
+
+    def _report(self) -> Report:
+        first = {name: column[0] for name, column in self._flat().items()}
+        error = first.get("standard_error")
+        sentence = f"Expect {self.names[0]} of about {number(first['estimate'], error)}"
+        if error is None:
+            sentence += " on new rows; GCV has no interval."
+        else:
+            sentence += (
+                f": with {percent(self.confidence_level)} confidence, {self.interval_for} is "
+                f"{span(first['low'], first['high'], error)}."
+            )
+        return Report(self._title, {"metric": self.names, **self._printed()}, sentence)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each split's score by the first metric, with the estimate and its interval."""
+        first = {name: column[0] for name, column in self._flat().items()}
+        scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
+        limits = (first["low"], first["high"]) if "low" in first else None
+        level = percent(self.confidence_level)
+        return plot_folds(scores, first["estimate"], limits, level, self.names[0], self._title, ax)
+
+
+def cross_validate(
+    model: Any,
+    X: Container,
+    y: ColumnLike,
+    *,
+    cv: Any = 10,
+    metric: Any = None,
+    groups: ColumnLike = None,
+    strata: ColumnLike = "auto",
+    time: ColumnLike = None,
+    weights: ColumnLike = None,
+    interval: str = "auto",
+    confidence_level: float = 0.95,
+    positive: Any = None,
+    greater_is_better: bool | None = None,
+    n_resamples: int | None = None,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    nan_policy: str = "raise",
+) -> CrossValidation:
+    """Estimate how well a model or pipeline predicts rows that it has not seen.
+
+    `cv` is a number of folds, a fraction to hold out, "loo", "gcv", "oob", ".632", ".632+", a
+    splitter, or a list of (train, test) rows. `metric` is a name, a scikit-learn scorer,
+    `f(y_true, y_pred)`, or a list of them. The default interval costs no extra fits;
+    `interval="nested"` costs many. `n_resamples` counts its repeats (25), or the bags (200).
+    """
+    level = fraction("confidence_level", confidence_level)
+    nested = one_of("interval", interval, ("auto", "nested")) == "nested"
+    trial = Trial.of(
+        [model],
+        X,
+        y,
+        cv=cv,
+        metric=metric,
+        groups=groups,
+        strata=strata,
+        time=time,
+        weights=weights,
+        positive=positive,
+        greater_is_better=greater_is_better,
+        n_resamples=n_resamples,
+        rng=rng,
+        n_jobs=n_jobs,
+        nan_policy=nan_policy,
+    )
+    n_folds = nested_folds(cv, trial) if nested else 0
+    model = seeded(model, trial.seed)
+    outcome = trial.run([model])
+    scores = trial.scores(outcome.predictions[0])
+    if isinstance(scores, Failure):
+        raise scores.of(model_name(model))
+    if nested:
+        table = nested_estimates(model, trial, scores, n_folds, n_resamples or REPEATS, level)
+    else:
+        table = [estimates(score, level) for score in scores]
+    held_out = trial.variant != "gcv"
+    fold_scores = one_or_many(np.column_stack([score.fold_values for score in scores]))
+    predictions, probabilities = _by_row(trial, scores[0].prediction) if held_out else (None, None)
+    return CrossValidation(
+        **assessed(trial, table, level, model_name(model)),
+        interval_for=_interval_for(trial) if held_out else None,
+        fold_scores=fold_scores if held_out else None,
+        classes=trial.classes,
+        predictions=predictions,
+        probabilities=probabilities,
+        path=outcome.path,
+        notes=trial.notes(scores) + outcome.notes,
+    )
+
+
+def _interval_for(trial: Trial) -> str:
+    fitted = "all the data"
+    if trial.variant == OUT_OF_BAG[0]:
+        fitted = "a bootstrap sample"
+    elif trial.data.design.time and len(trial.splits) > 1:
+        fitted = "what came before"
+    elif trial.truth.n_tested < len(trial.data.y) and trial.variant is None:
+        fitted = "the training rows"
+    return f"the score on {new_data(trial)} of the model fitted to {fitted}"
+
+
+def _by_row(trial: Trial, prediction: Prediction) -> tuple[Array, Floats | None]:
+    """The predictions and probabilities, in the order of the input."""
+    data, rows, classes = trial.data, trial.splits.test_rows, trial.classes
+    rows = rows if data.kept is None else data.kept[rows]
+    repeated = trial.truth.n_tested < len(rows)
+
+    def averaged(values: Array) -> Floats:
+        if not repeated:
+            placed = np.full((data.n_given, *values.shape[1:]), np.nan)
+            placed[rows] = values
+            return placed
+        totals = np.zeros((data.n_given, *values.shape[1:]))
+        np.add.at(totals, rows, values)
+        with np.errstate(invalid="ignore"):
+            return (totals.T / np.bincount(rows, minlength=data.n_given)).T
+
+    if classes is None:
+        return averaged(prediction.values), None
+    codes = averaged(np.eye(len(classes))[prediction.values] if repeated else prediction.values)
+    untested = np.isnan(np.c_[codes][:, 0])
+    labels = classes[codes.argmax(axis=1) if repeated else np.nan_to_num(codes).astype(int)]
+    if untested.any():
+        labels = np.where(untested, np.array(None), labels.astype(object))
+    wanted = any(metric.needs == "probabilities" for metric in trial.metrics)
+    chances = prediction.probabilities
+    return labels, averaged(chances) if wanted and chances is not None else None

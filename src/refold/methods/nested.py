@@ -1,0 +1,87 @@
+"""The nested cross-validation interval of Bates, Hastie and Tibshirani (2023)."""
+
+import math
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.types import Floats, Ints
+from refold.engine.streams import Stream
+from refold.inference.scores import Score
+from refold.methods.assessment import model_name
+from refold.methods.refit import Failure
+from refold.methods.trial import Trial
+from refold.schemes.resolve import resolve_splits
+from refold.schemes.splits import Splits
+from refold.schemes.splitters import KFold
+
+REPEATS = 25
+
+
+def nested_folds(cv: Any, trial: Trial) -> int:
+    n_folds = cv.n_splits if isinstance(cv, KFold) else cv
+    if not isinstance(n_folds, int | np.integer) or n_folds < 3 or trial.data.design.time:
+        raise InputError('interval="nested" needs 3 or more folds, such as cv=5, and no time.')
+    for metric in trial.metrics:
+        if metric.support == "any":
+            raise InputError(f'interval="nested" needs a built-in metric, not {metric.name}.')
+    return int(n_folds)
+
+
+def nested_estimates(
+    model: Any, trial: Trial, scores: list[Score], n_folds: int, repeats: int, level: float
+) -> list[tuple[float, ...]]:
+    """For each metric: the estimate, its standard error and its limits."""
+    seeds = Stream(trial.seed, "nested").generator().integers(2**32, size=repeats).tolist()
+    draws = np.array([_one_repeat(model, trial, n_folds, seed) for seed in seeds])
+    rows = []
+    for score, draw in zip(scores, draws.swapaxes(0, 1), strict=True):
+        inner, outer, excess = np.nanmean(draw, axis=(0, 1))
+        naive = score.naive_variance
+        variance = float(np.clip(excess * (n_folds - 1) / n_folds, naive, n_folds * naive))
+        # Each fold that is withheld costs about as much as the one before: extrapolate to none.
+        loss = inner - (2 - 2 / n_folds) * (inner - outer)
+        loss = np.clip(loss, outer / 2, 1 if score.metric.support == "rate" else np.inf)
+        low, high = replace(score, loss=float(loss)).interval(level, variance)
+        error = abs(score.metric.slope(score.loss)) * math.sqrt(variance)
+        rows.append((score.value, error, min(low, score.value), max(high, score.value)))
+    return rows
+
+
+def _one_repeat(model: Any, trial: Trial, n_folds: int, seed: int) -> list[Floats]:
+    """For each metric and fold: the inner estimate, the fold's own loss, and their squared gap
+    less the part that is the fold's own noise."""
+    folds = resolve_splits(n_folds, trial.data, seed, stratify=trial.labels is not None)
+    pairs = list(combinations(range(n_folds), 2))
+    # One fit without folds i and j serves both: i inside the loop that holds out j, and j in i's.
+    tests = [np.concatenate([folds.test(i), folds.test(j)]) for i, j in pairs]
+    inner = _scores(model, replace(trial, splits=Splits.of(folds.n_rows, tests)))
+    outer = _scores(model, replace(trial, splits=folds))
+    held_out = np.repeat(np.fliplr(pairs).ravel(), folds.sizes[np.ravel(pairs)])
+    return [_by_fold(*both, held_out) for both in zip(inner, outer, strict=True)]
+
+
+def _by_fold(inner: Score, outer: Score, held_out: Ints) -> Floats:
+    shares = inner.truth.shares * ~np.isnan(inner.terms)
+    estimate = np.bincount(held_out, np.nan_to_num(inner.terms) * shares) / np.bincount(
+        held_out, shares
+    )
+    truth = outer.truth
+    own = truth.fold_means(outer.terms)
+    influence = truth.clusters.sum((outer.terms - truth.spread(own)) * truth.shares)
+    fold = np.empty(len(influence), dtype=int)
+    fold[slice(None) if truth.clusters.codes is None else truth.clusters.codes] = truth.folds.codes
+    count = np.bincount(fold)
+    noise = np.bincount(fold, influence**2) * count / np.maximum(count - 1, 1)
+    noise /= truth.folds.sum(truth.shares) ** 2
+    return np.column_stack([estimate, own, (estimate - own) ** 2 - noise])
+
+
+def _scores(model: Any, trial: Trial) -> list[Score]:
+    scores = trial.scores(trial.run([model]).predictions[0])
+    if isinstance(scores, Failure):
+        raise scores.of(model_name(model))
+    return scores

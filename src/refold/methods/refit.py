@@ -1,0 +1,181 @@
+"""The general path: fit every candidate on every split."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.pipeline import Pipeline
+
+from refold.data.containers import column_names, is_table, take
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError
+from refold.data.types import Array, Container, Floats
+from refold.data.values import is_numeric
+from refold.engine.run import run
+from refold.inference.heldout import Prediction
+from refold.inference.metrics import Metric
+from refold.inference.scorers import Custom
+from refold.models.fitting import active_steps, fit, hand_on, parts, training_set
+from refold.schemes.splits import Splits
+
+_ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
+_READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    split: int | None  # None when the fits went well, but cannot be scored
+    error: Exception
+
+    def of(self, name: str) -> InputError:
+        """The error to raise when nothing can be done without this model."""
+        place = "" if self.split is None else f"{name} failed in split {self.split}. "
+        error = InputError(f"{place}{self}")
+        error.__cause__ = None if isinstance(self.error, InputError) else self.error
+        return error
+
+    def __str__(self) -> str:
+        text = " ".join(str(self.error).split())[:400]
+        return (
+            text if isinstance(self.error, InputError) else f"{type(self.error).__name__}: {text}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """Candidates that share a pipeline's leading steps, as the same objects, share their fits."""
+
+    candidates: Sequence[Any]
+    data: Dataset
+    splits: Splits
+    metrics: Sequence[Metric]
+    classes: Array | None
+    seed: int
+
+    def predict(self, n_jobs: int | None) -> list[Prediction | Failure]:
+        count, n_splits = len(self.candidates), len(self.splits)
+        seen: dict[int, int] = {}
+        chains = [[seen.setdefault(id(s), len(seen)) for s in self._steps(c)] for c in range(count)]
+        order = sorted(range(count), key=chains.__getitem__)
+        # Splitting the candidates repeats the shared steps, so only workers justify it.
+        shares = len(seen) < sum(map(len, chains)) and n_jobs in (None, 1)
+        blocks = np.array_split(order, 1 if shares else min(count, -(-_ENOUGH_ITEMS // n_splits)))
+        lean = replace(self, data=self._plain_data())
+
+        def task(items: range) -> list[tuple[int, Prediction | Failure]]:
+            places = (divmod(item, len(blocks)) for item in items)
+            return [fit for split, block in places for fit in lean._fits(split, blocks[block])]
+
+        fits: list[list[Any]] = [[] for _ in range(count)]
+        failures: dict[int, Failure] = {}
+        for chunk in run(
+            task, n_splits * len(blocks), compiled=False, n_jobs=n_jobs, label="Fitting"
+        ):
+            for candidate, outputs in chunk:
+                if isinstance(outputs, Failure):
+                    failures.setdefault(candidate, outputs)
+                fits[candidate].append(outputs)
+            if len(failures) == count:
+                break
+        return [
+            failures.get(candidate) or Prediction.joined(fits[candidate])
+            for candidate in range(count)
+        ]
+
+    def _steps(self, candidate: int) -> list[Any]:
+        model = self.candidates[candidate]
+        whole = type(model) is not Pipeline or any(m.needs == "model" for m in self.metrics)
+        return [model] if whole else active_steps(model)
+
+    def _plain_data(self) -> Dataset:
+        """A frame of numbers as an array, if no one will miss its names: checking frames is slow."""
+        X = self.data.X
+        kinds = {type(part) for model in self.candidates for part in parts(model)}
+        if (
+            is_table(X)
+            and all(kind.__module__.startswith("sklearn.") for kind in kinds)
+            and not any(word in kind.__name__ for kind in kinds for word in _READ_NAMES)
+            and not any(metric.needs == "model" for metric in self.metrics)
+            and all(is_numeric(X[name]) for name in column_names(X))
+            and (array := np.asarray(X)).dtype.kind in "iuf"
+        ):
+            return replace(self.data, X=np.ascontiguousarray(array))
+        return self.data
+
+    def _fits(self, split: int, block: Array) -> Iterator[tuple[int, Prediction | Failure]]:
+        rows = self.splits.train(split)
+        train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
+        # Each entry is a leading step, and the training and test data as it leaves them.
+        done = [(None, train, take(self.data.X, self.splits.test(split)))]
+        for candidate in block.tolist():
+            *leading, last = self._steps(candidate)
+            try:
+                # The first split has checked the parameters.
+                with sklearn.config_context(skip_parameter_validation=split > 0 or None):
+                    for depth, step in enumerate(leading, start=1):
+                        if depth >= len(done) or done[depth][0] is not step:
+                            done[depth:] = [(step, *self._transform(step, *done[depth - 1][1:]))]
+                    _, features, test = done[len(leading)]
+                    outputs = self._outputs(fit(deepcopy(last), features, self.seed), test, split)
+            except MemoryError:
+                raise
+            except Exception as error:
+                yield candidate, Failure(split, error)
+            else:
+                yield candidate, outputs
+
+    def _transform(self, step: Any, train: Dataset, test: Container) -> tuple[Dataset, Container]:
+        step = deepcopy(step)
+        arguments = hand_on(step, train, self.seed, weighted=False)
+        with sklearn.config_context(enable_metadata_routing=False if arguments else None):
+            if hasattr(step, "fit_transform"):
+                features = step.fit_transform(train.X, train.y, **arguments)
+            else:
+                features = step.fit(train.X, train.y, **arguments).transform(train.X)
+        return replace(train, X=features), step.transform(test)
+
+    def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
+        rows, needs = self.splits.test(split), {metric.needs for metric in self.metrics}
+        values = np.asarray(model.predict(X)).reshape(len(rows))
+        values = values.astype(float) if self.classes is None else self._codes(values)
+        probabilities = self._probabilities(model, X) if "probabilities" in needs else None
+        margins = self._margins(model, X) if "margins" in needs else None
+        if not np.isfinite(values).all():
+            raise InputError("It predicted missing or infinite values.")
+        weights = None if self.data.design.weights is None else self.data.design.weights[rows]
+        scored = {
+            metric.name: np.array([metric.call(model, X, self.data.y[rows], weights=weights)])
+            for metric in self.metrics
+            if isinstance(metric, Custom) and metric.needs == "model"
+        }
+        return Prediction(values, probabilities, margins, scored)
+
+    def _codes(self, labels: Array) -> Array:
+        assert self.classes is not None
+        codes = np.searchsorted(self.classes, labels).clip(max=len(self.classes) - 1)
+        if (self.classes[codes] != labels).any():
+            raise InputError("It predicted labels that are not in y.")
+        return codes
+
+    def _all_classes(self, model: Any, columns: Floats, absent: float) -> Floats:
+        """The columns for the classes that the model saw, among those for all of them."""
+        assert self.classes is not None
+        full = np.full((len(columns), len(self.classes)), absent, dtype=float)
+        full[:, self._codes(np.asarray(model.classes_))] = columns
+        return full
+
+    def _margins(self, model: Any, X: Container) -> Floats:
+        binary = len(model.classes_) == 2
+        if hasattr(model, "decision_function") and (binary or not hasattr(model, "predict_proba")):
+            margins = model.decision_function(X)
+            columns = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+            return self._all_classes(model, columns, -np.inf)
+        return self._probabilities(model, X)
+
+    def _probabilities(self, model: Any, X: Container) -> Floats:
+        if not hasattr(model, "predict_proba"):
+            raise InputError('The metric needs predict_proba, which it lacks. Use metric="error".')
+        return self._all_classes(model, model.predict_proba(X), 0)

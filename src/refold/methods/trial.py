@@ -1,0 +1,306 @@
+"""What the verbs about models share: data, splits and metrics, and scoring candidates on them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import n_rows
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError, listed, shown, suggestion, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.engine.run import check_n_jobs
+from refold.engine.streams import Seed, resolve_seed
+from refold.inference.heldout import Prediction, Truth
+from refold.inference.metrics import METRICS, Metric
+from refold.inference.scorers import resolve_metrics
+from refold.inference.scores import Score, point_632
+from refold.methods.refit import Failure, Refit
+from refold.models.fitting import dataset_for, fit_clone, is_classifier
+from refold.schemes.resolve import OUT_OF_BAG, resolve_splits
+from refold.schemes.splits import Splits
+from refold.schemes.splitters import date_index, is_auto
+from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.shortcuts.table import find_shortcut, gcv_residuals
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Each candidate's held-out predictions, and how they were had."""
+
+    predictions: Sequence[Prediction | Failure]
+    path: str
+    notes: tuple[str, ...] = ()
+    evaluator: Evaluator | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    data: Dataset
+    splits: Splits
+    metrics: tuple[Metric, ...]
+    labels: Labels | None  # a classifier's target
+    positive: int
+    variant: str | None  # `cv`, if it is a word such as "gcv"
+    seed: int
+    n_jobs: int | None
+
+    @classmethod
+    def of(
+        cls,
+        models: Sequence[Any],
+        X: Container,
+        y: ColumnLike,
+        *,
+        cv: Any,
+        metric: Any = None,
+        groups: ColumnLike = None,
+        strata: ColumnLike = "auto",
+        time: ColumnLike = None,
+        weights: ColumnLike = None,
+        positive: Any = None,
+        greater_is_better: bool | None = None,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        nan_policy: str = "raise",
+        inner: bool = False,
+    ) -> "Trial":
+        check_n_jobs(n_jobs)
+        seed, auto = resolve_seed(rng), is_auto(strata)
+        if n_resamples is not None:
+            whole_number("n_resamples", n_resamples, 1, RESAMPLES)
+        if time is None and type(cv).__name__ in ("Rolling", "TimeSeriesSplit"):
+            # Naming the order that these go by hands it on to inner loops and to the interval.
+            time = np.arange(n_rows(X)) if (dates := date_index(X)) is None else dates
+        if time is not None and not auto and strata is not None:
+            raise InputError("strata cannot be kept when time fixes the splits. Leave out one.")
+        roles = {"groups": groups, "strata": None if auto else strata, "time": time}
+        data = dataset_for(models, X, y, nan_policy=nan_policy, weights=weights, **roles)
+        labels = encode("y", data.y) if is_classifier(models[0]) else None
+        variant = cv if isinstance(cv, str) else None
+        weighted = weights is not None
+        metrics = resolve_metrics(metric, labels is not None, greater_is_better, weighted)
+        stratify = auto and labels is not None
+        splits = resolve_splits(cv, data, seed, stratify=stratify, inner=inner, n_bags=n_resamples)
+        _check_suits(metrics, variant, splits)
+        position = _positive(labels, positive)
+        return cls(data, splits, metrics, labels, position, variant, seed, n_jobs)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(metric.name for metric in self.metrics)
+
+    @property
+    def classes(self) -> Array | None:
+        return None if self.labels is None else self.labels.levels
+
+    @property
+    def scheme(self) -> str:
+        if self.variant in (".632", ".632+"):
+            return f"the {self.variant} rule on {self.splits.name.removesuffix(', out of bag')}"
+        return "generalised cross-validation" if self.variant == "gcv" else self.splits.name
+
+    @cached_property
+    def target(self) -> Array:
+        return np.asarray(self.data.y, dtype=float) if self.labels is None else self.labels.codes
+
+    @cached_property
+    def truth(self) -> Truth:
+        design, rows = self.data.design, self.splits.test_rows
+        weights = None if design.weights is None else design.weights[rows]
+        y, bounds = self.target[rows], self.splits.bounds
+        return Truth(y, rows, bounds, weights, design, self.seed, self.classes, self.positive)
+
+    @cached_property
+    def _once_each(self) -> Truth:
+        """Out of bag, each row counts once, however often it was left out."""
+        rows, weights = self.truth.rows, self.truth.weights
+        return replace(
+            self.truth, weights=(1 if weights is None else weights) / np.bincount(rows)[rows]
+        )
+
+    @cached_property
+    def _everyone(self) -> "Trial":
+        """Training and testing on all the rows, for the apparent error."""
+        rows = np.arange(len(self.data.y))
+        return replace(self, splits=Splits.of(len(rows), [rows], lambda _: rows), variant=None)
+
+    def run(self, candidates: Sequence[Any]) -> Outcome:
+        """Held-out predictions of candidates that are already seeded copies."""
+        size = len(candidates) * len(self.splits.test_rows)
+        remedy = "Use fewer candidates, repeats or rows."
+        within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
+        job = Job(candidates, self.data, self.splits, self.n_jobs)
+        if self.variant == "gcv":
+            return self._gcv(job)
+        try:
+            evaluator = self.shortcut(candidates)
+            predictions = self.read(evaluator.predict(self.target[np.newaxis])[0])
+            outcome = Outcome(predictions, evaluator.name, evaluator.notes, evaluator)
+        except Declined as reason:
+            outcome = Outcome(self.refit(candidates), f"refitting ({reason})", reason.notes)
+        if self.variant not in (".632", ".632+"):
+            return outcome
+        both = zip(outcome.predictions, self._everyone.refit(candidates), strict=True)
+        return replace(outcome, predictions=[_with_apparent(*pair) for pair in both])
+
+    def shortcut(self, candidates: Sequence[Any]) -> Evaluator:
+        if any(metric.needs == "model" for metric in self.metrics):
+            raise Declined("the scorer needs each fitted model")
+        return find_shortcut(Job(candidates, self.data, self.splits, self.n_jobs))
+
+    def refit(self, candidates: Sequence[Any]) -> list[Prediction | Failure]:
+        general = Refit(candidates, self.data, self.splits, self.metrics, self.classes, self.seed)
+        return general.predict(self.n_jobs)
+
+    def read(self, outputs: Floats) -> list[Prediction]:
+        """A shortcut's outputs for several candidates or targets, as predictions."""
+        if self.labels is None:
+            return [Prediction(values) for values in outputs]
+        binary, margins = outputs.shape[-1] == 2, outputs
+        codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8) if binary else outputs.argmax(-1)
+        if binary and any(metric.needs == "margins" for metric in self.metrics):
+            with np.errstate(divide="ignore"):  # odds still rank where probabilities round to 1
+                margins = outputs / outputs[..., ::-1]
+        return list(map(Prediction, codes, outputs, margins))
+
+    def _gcv(self, job: Job) -> Outcome:
+        try:
+            residuals = gcv_residuals(job)
+        except Declined as reason:
+            raise InputError(
+                f'cv="gcv" needs a linear smoother such as Linear or SmoothingSpline, but {reason}. '
+                'Use cv="loo" or a number of folds.'
+            ) from None
+        return Outcome(self.read(self.target - residuals), "GCV from one fit")
+
+    def score(self, prediction: Prediction | Floats, metric: int = 0) -> Score:
+        if not isinstance(prediction, Prediction):
+            prediction = Prediction(prediction)
+        evened = self.variant in OUT_OF_BAG and self.metrics[metric].per_row
+        score = Score.of(
+            self.metrics[metric], self._once_each if evened else self.truth, prediction
+        )
+        if prediction.apparent is not None:
+            return point_632(score, self._everyone.truth, plus=self.variant == ".632+")
+        return score
+
+    def scores(self, prediction: Prediction | Failure) -> list[Score] | Failure:
+        """A score by each metric, or why there is none."""
+        if isinstance(prediction, Failure):
+            return prediction
+        scores = [self.score(prediction, metric) for metric in range(len(self.metrics))]
+        for score in scores:
+            if not np.isfinite(score.loss) or score.undefined_share > 0.5:
+                return Failure(None, InputError(self._why_undefined(score)))
+        return scores
+
+    def _why_undefined(self, score: Score) -> str:
+        name, smallest = score.metric.name, int(self.splits.sizes.min())
+        if score.metric.pooled:
+            return f"{name} is undefined on the held-out rows. Check y, or use another metric."
+        needs = " (it needs both classes)" if score.metric.needs == "margins" else ""
+        return (
+            f"{name} is taken in each split, and is undefined in most{needs}; the smallest tests "
+            f"{smallest:,} row{'s' * (smallest > 1)}. Use fewer, larger folds, such as cv=3."
+        )
+
+    def check_directed(self) -> None:
+        if not self.metrics[0].directed:
+            raise InputError(
+                f"Models cannot be ranked by the function {self.metrics[0].name} until you say "
+                "which way is better. Give greater_is_better=True or False."
+            )
+
+    def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
+        if outcome.evaluator is not None:
+            with suppress(Declined):
+                return outcome.evaluator.fitted(chosen)
+        return fit_clone(candidates[chosen], self.data, self.seed)
+
+    def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
+        notes = [*self.data.notes, *self.splits.notes]
+        for score in scores:
+            if score.undefined_share:
+                count = np.isnan(score.fold_values).sum()
+                notes.append(
+                    f"{score.metric.name} is undefined in {count:,} of {len(self.splits):,} "
+                    "splits, and is averaged over the others."
+                )
+        if self.labels is not None:
+            notes += [
+                f"Split {split} never trained on the class {shown(self.labels.levels[code])}, "
+                "and so gave it a probability of 0."
+                for code, split in _unseen_classes(self.labels, self.splits).items()
+            ][:5]
+        return tuple(notes)
+
+    @property
+    def title(self) -> str:
+        """The scheme, the data and, where a metric depends on it, the positive class."""
+        design = self.data.design
+        groups = f" in {design.groups.n_levels:,} groups" if design.groups else ""
+        text = f"{self.scheme}; {design.n_rows:,} rows{groups}"
+        sided = any(
+            m.function in (METRICS["f1"].function, METRICS["auc"].function) for m in self.metrics
+        )
+        if self.classes is not None and len(self.classes) == 2 and sided:
+            text += f"; positive class {shown(self.classes[self.positive])}"
+        return text
+
+
+def _positive(labels: Labels | None, positive: Any) -> int:
+    if labels is not None and labels.n_levels < 2:
+        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
+    if positive is None:
+        return 1
+    if labels is None or labels.n_levels > 2:
+        raise InputError(f"positive={shown(positive)} needs a classifier of two classes.")
+    classes = labels.levels.tolist()
+    if positive not in classes:
+        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
+    return classes.index(positive)
+
+
+def _check_suits(metrics: Sequence[Metric], variant: str | None, splits: Splits) -> None:
+    for metric in metrics:
+        if variant == "gcv" and metric.function not in (METRICS[m].function for m in ("mse", "r2")):
+            raise InputError(f'cv="gcv" gives mse, rmse or r2, not {metric.name}. Use cv="loo".')
+        if variant == ".632+" and metric.needs == "model":
+            raise InputError(f'cv=".632+" cannot use the scorer {metric.name}. Use cv=".632".')
+        if metric.needs == "margins" and splits.sizes.max() == 1:
+            raise InputError(
+                f"{metric.name} needs both classes in a fold, and leave-one-out has one row. "
+                "Pooling the folds would bias it. Use a number of folds, such as cv=5."
+            )
+
+
+def _with_apparent(held: Prediction | Failure, whole: Prediction | Failure) -> Prediction | Failure:
+    if isinstance(held, Failure):
+        return held
+    return whole if isinstance(whole, Failure) else replace(held, apparent=whole)
+
+
+def _unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
+    """For each class that some split tests but never trains on, the first such split."""
+    unseen: dict[int, int] = {}
+    if splits.training is not None:
+        for split in range(len(splits)):
+            tested, trained = (
+                np.bincount(labels.codes[rows], minlength=labels.n_levels) > 0
+                for rows in (splits.test(split), splits.train(split))
+            )
+            unseen = dict.fromkeys(np.flatnonzero(tested & ~trained).tolist(), split) | unseen
+    elif labels.sizes.min() <= splits.sizes.max():
+        split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)
+        pairs = split_of * labels.n_levels + labels.codes[splits.test_rows]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        for pair in pairs[counts == labels.sizes[pairs % labels.n_levels]].tolist():
+            unseen.setdefault(pair % labels.n_levels, pair // labels.n_levels)
+    return unseen

@@ -1,0 +1,168 @@
+"""Which parameters should this model have? As a verb, and as a model."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from refold.data.errors import fraction
+from refold.data.types import Array, ColumnLike, Container
+from refold.engine.streams import Seed, resolve_seed
+from refold.methods.grid import expand
+from refold.methods.search import Tuning, search
+from refold.methods.trial import Trial
+
+
+def tune(
+    model: Any,
+    grid: Any,
+    X: Container,
+    y: ColumnLike,
+    *,
+    rule: str = "best",
+    n_candidates: int | None = None,
+    simpler: Mapping[str, str] | None = None,
+    cv: Any = 10,
+    metric: Any = None,
+    groups: ColumnLike = None,
+    strata: ColumnLike = "auto",
+    time: ColumnLike = None,
+    weights: ColumnLike = None,
+    confidence_level: float = 0.95,
+    positive: Any = None,
+    greater_is_better: bool | None = None,
+    n_resamples: int | None = None,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    nan_policy: str = "raise",
+) -> Tuning:
+    """Cross-validate each combination in `grid` on the same splits, and refit the winner.
+
+    `grid` maps parameters to lists of values (or is a list of such dicts); with `n_candidates` it
+    is sampled, and may hold SciPy distributions. `rule="1se"` takes the simplest candidate within
+    a standard error of the best; `simpler={"name": "low"}` says which way that is. The other
+    options are those of `cross_validate`.
+    """
+    level = fraction("confidence_level", confidence_level)
+    trial = Trial.of(
+        [model],
+        X,
+        y,
+        cv=cv,
+        metric=metric,
+        groups=groups,
+        strata=strata,
+        time=time,
+        weights=weights,
+        positive=positive,
+        greater_is_better=greater_is_better,
+        n_resamples=n_resamples,
+        rng=rng,
+        n_jobs=n_jobs,
+        nan_policy=nan_policy,
+    )
+    return search(model, expand(grid, n_candidates, trial.seed), trial, rule, simpler, level)
+
+
+def _model_has(method: str) -> Callable[["Tuned"], bool]:
+    return lambda tuned: hasattr(getattr(tuned, "model_", tuned.model), method)
+
+
+class Tuned(MetaEstimatorMixin, BaseEstimator):
+    """Runs `tune` on the rows it is fitted to, and predicts with the winner.
+
+    Cross-validating it is nested cross-validation. After fitting, `model_` is the winner, `best_params_` its parameters and `result_` the search.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        grid: Any,
+        *,
+        cv: Any = 10,
+        metric: Any = None,
+        rule: str = "best",
+        n_candidates: int | None = None,
+        simpler: Mapping[str, str] | None = None,
+        positive: Any = None,
+        greater_is_better: bool | None = None,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.model = model
+        self.grid = grid
+        self.cv = cv
+        self.metric = metric
+        self.rule = rule
+        self.n_candidates = n_candidates
+        self.simpler = simpler
+        self.positive = positive
+        self.greater_is_better = greater_is_better
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Container,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        groups: ColumnLike = None,
+        time: ColumnLike = None,
+        strata: ColumnLike = "auto",
+    ) -> Self:
+        trial = Trial.of(
+            [self.model],
+            X,
+            y,
+            cv=self.cv,
+            metric=self.metric,
+            groups=groups,
+            strata=strata,
+            time=time,
+            weights=sample_weight,
+            positive=self.positive,
+            greater_is_better=self.greater_is_better,
+            rng=resolve_seed(self.random_state, "random_state"),
+            n_jobs=self.n_jobs,
+            inner=True,
+        )
+        combinations = expand(self.grid, self.n_candidates, trial.seed)
+        self.result_ = search(self.model, combinations, trial, self.rule, self.simpler, 0.95)
+        self.model_, self.best_params_ = self.result_.model, self.result_.best_params
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+            if hasattr(self.model_, name):
+                setattr(self, name, getattr(self.model_, name))
+        return self
+
+    def predict(self, X: Container) -> Array:
+        return self._winner().predict(X)
+
+    @available_if(_model_has("predict_proba"))
+    def predict_proba(self, X: Container) -> Array:
+        return self._winner().predict_proba(X)
+
+    @available_if(_model_has("decision_function"))
+    def decision_function(self, X: Container) -> Array:
+        return self._winner().decision_function(X)
+
+    @available_if(_model_has("score"))
+    def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
+        return self._winner().score(X, y, sample_weight=sample_weight)
+
+    def _winner(self) -> Any:
+        check_is_fitted(self)
+        return self.model_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.model))
+        for name in ("estimator_type", "classifier_tags", "regressor_tags", "input_tags"):
+            setattr(tags, name, getattr(inner, name))
+        tags.target_tags.required = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = False
+        return tags

@@ -1,0 +1,137 @@
+"""Pictures of cross-validated scores: by split, by model and by parameter."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS, _MOST_LINES, _MOST_ROWS = 5000, 8, 25
+
+
+def plot_folds(
+    scores: Floats,
+    estimate: float,
+    limits: tuple[float, float] | None,
+    level: str,
+    metric: str,
+    title: str,
+    ax: "Axes | None",
+) -> "Axes":
+    from matplotlib.ticker import MaxNLocator
+
+    ax = axes(ax)
+    splits = np.arange(len(scores))[:: len(scores) // _MOST_POINTS + 1]
+    if np.isfinite(scores).any():
+        size = 6 if len(splits) <= 50 else 2.5
+        ax.plot(splits + 1, scores[splits], "o", color=DATA, markersize=size, label="each split")
+    ax.axhline(estimate, color=CHOSEN, label="estimate")
+    if limits is not None and np.isfinite(limits).all():
+        ax.axhspan(*limits, color=CHOSEN, alpha=0.15, linewidth=0, label=f"{level} interval")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_visible(bool(np.isfinite(scores).any()))
+    return _finished(ax, "split", metric, title)
+
+
+def plot_differences(
+    names: Sequence[str],
+    differences: Floats,
+    lows: Floats,
+    highs: Floats,
+    what: str,
+    title: str,
+    ax: "Axes | None",
+) -> "Axes":
+    ax = _rows(names, differences, (differences - lows, highs - differences), ax)
+    ax.axvline(0, color=MUTED, linestyle="--", zorder=0)
+    return _finished(ax, what, "", title)
+
+
+def plot_tuning(
+    parameters: Mapping[str, Sequence[Any]],
+    scores: Floats,
+    errors: Floats,
+    best_and_chosen: tuple[int, int],
+    metric: str,
+    title: str,
+    ax: "Axes | None",
+) -> "Axes":
+    """Curves along the numeric parameter with most values; failing that, a ranked list."""
+    best, chosen = best_and_chosen
+    texts = {name: [_text(value) for value in values] for name, values in parameters.items()}
+    varying = [name for name in texts if len(set(texts[name])) > 1] or list(texts)
+    numeric = [
+        n
+        for n in varying
+        if all(type(v) is not bool and isinstance(v, Real) for v in parameters[n])
+    ]
+    across = max(numeric, key=lambda name: len(set(texts[name])), default=None)
+
+    def settings(names: Sequence[str]) -> list[str]:
+        short = [(name.rpartition("__")[2], texts[name]) for name in names]
+        return [", ".join(f"{n}={t[i]}" for n, t in short if t[i]) for i in range(len(scores))]
+
+    lines = np.array(settings([name for name in varying if name != across]))
+    mark = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
+    band = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 standard error"}
+    edges = scores[best] - errors[best], scores[best] + errors[best]
+    if across is None or len(set(lines)) > _MOST_LINES:
+        nearest = np.argsort(abs(scores - scores[best]), kind="stable")[:_MOST_ROWS].tolist()
+        rows = nearest + [chosen] * (chosen not in nearest)
+        ax = _rows(np.array(settings(varying))[rows].tolist(), scores[rows], errors[rows], ax)
+        ax.axvspan(*edges, **band)
+        ax.plot(scores[chosen], rows.index(chosen), "o", label="chosen", **mark)
+        part = f" (the best {len(rows)} of {len(scores):,})" * (len(rows) < len(scores))
+        return _finished(ax, metric + part, "", title)
+
+    ax, x = axes(ax), np.array(parameters[across], dtype=float)
+    for line in dict.fromkeys(lines):
+        on = np.flatnonzero(lines == line)[np.argsort(x[lines == line])]
+        style = {"label": label(line, 28)} if line else {"color": DATA}
+        ax.errorbar(x[on], scores[on], errors[on], fmt="o-", markersize=4, elinewidth=0.7, **style)
+    ax.axhspan(*edges, **band)
+    ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
+    _scale(ax, x)
+    return _finished(ax, across, metric, title)
+
+
+def _text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _scale(ax: "Axes", x: Floats) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    positive = np.unique(x[(x > 0) & np.isfinite(x)])
+    if len(positive) > 2 and positive[-1] > 5 * np.median(positive):
+        if x.min() > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=positive[0])
+    elif (x == x.round()).all():
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _rows(names: Sequence[str], values: Floats, reach: Any, ax: "Axes | None") -> "Axes":
+    ax = axes(ax, height=1.7 + 0.36 * len(names))
+    reach = np.nan_to_num(reach, posinf=0)
+    ax.errorbar(values, range(len(names)), xerr=reach, fmt="o", color=DATA, capsize=3)
+    failed = [" (failed)" * bool(np.isnan(value)) for value in values]
+    ax.set_yticks(range(len(names)), [label(n + f, 34) for n, f in zip(names, failed, strict=True)])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return ax
+
+
+def _finished(ax: "Axes", across: str, up: str, title: str) -> "Axes":
+    ax.set_xlabel(label(across, 55))
+    ax.set_ylabel(label(up, 40))
+    ax.set_title(label(title, 55, 3), loc="left", fontsize=11)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize=9, framealpha=0.85, edgecolor="none")
+    return ax
