@@ -1,0 +1,3 @@
+from refold.cli.app import main
+
+main()

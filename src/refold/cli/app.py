@@ -1,0 +1,94 @@
+"""The `refold` program: its commands, and the options that all of them take."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from refold import __version__
+from refold.cli import model_commands, statistic_commands
+from refold.cli.options import File, Reading, Running, Structure
+
+# Plain help starts at once, and cannot take a user's brackets for markup.
+app = typer.Typer(
+    rich_markup_mode=None,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"refold {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Resampling for a table in a file: how sure is this number, could it be chance, how good is
+    my model, and which should I pick?
+
+    \b
+    Examples:
+      refold bootstrap example:auto --stat "median(mpg)"
+      refold tune example:auto --target mpg --features horsepower --grid degree=1:10
+      refold cv --help
+    """
+
+
+def _register(command: Callable[..., Any]) -> None:
+    """Add `command(job, ...)`. A parameter that is a dataclass stands for a group of options."""
+    own = list(inspect.signature(command).parameters.values())[1:]
+    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    shared = {"structure": Structure, "running": Running, "reading": Reading}
+
+    def run(context: typer.Context, file: str, **values: Any) -> None:
+        from refold.cli.job import Job
+
+        options = {parameter.name: parameter.opts[0] for parameter in context.command.params}
+        for name, group in (groups | shared).items():
+            values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
+        job = Job(file, options, **{name: values.pop(name) for name in shared})
+        raise typer.Exit(job.run(lambda: command(job, **values)))
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        inspect.Parameter("file", keyword, annotation=File),
+    ]
+    for parameter in own:
+        parameters += _options(groups[parameter.name]) if parameter.name in groups else [parameter]
+    parameters += [parameter for group in shared.values() for parameter in _options(group)]
+    signature = inspect.Signature([parameter.replace(kind=keyword) for parameter in parameters])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(command.__name__, help=command.__doc__, no_args_is_help=True)(run)
+
+
+def _options(group: type) -> list[inspect.Parameter]:
+    return list(inspect.signature(group).parameters.values())
+
+
+for _command in (
+    statistic_commands.bootstrap,
+    statistic_commands.permute,
+    model_commands.cv,
+    model_commands.tune,
+    model_commands.compare,
+    model_commands.subset,
+    model_commands.bag,
+):
+    _register(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # Typer would expand * and ? in an expression on Windows.
+    app(arguments, prog_name="refold", windows_expand_args=False)

@@ -1,0 +1,192 @@
+"""`refold cv`, `tune`, `compare`, `subset` and `bag`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import refold
+from refold.cli.options import (
+    Block,
+    BlockKind,
+    Grid,
+    Level,
+    Modelling,
+    Names,
+    Time,
+    Validation,
+    Variables,
+    option,
+    shown_option,
+)
+
+if TYPE_CHECKING:
+    from refold.cli.job import Job
+
+
+def cv(
+    job: "Job",
+    variables: Variables,
+    modelling: Modelling,
+    validation: Validation,
+    grid: Grid = None,
+    interval: Annotated[
+        Literal["auto", "nested"] | None, option("nested is slower, and for this very fit.")
+    ] = None,
+    permutations: Annotated[
+        int | None, option("Test the score against this many shuffles of the target.", "N")
+    ] = None,
+    predictions: Annotated[
+        Path | None, option("Save each row's held-out prediction.", "FILE")
+    ] = None,
+) -> Any:
+    """How good is my model? Its cross-validated score, with an interval.
+
+    With --grid, the parameters are tuned inside each fold.
+
+    \b
+    Examples:
+      refold cv example:auto --target mpg --features horsepower --set degree=2 --cv loo
+      refold cv example:default --target default --model lda --metric auc --permutations 99
+    """
+    from refold.cli import inputs, predicting
+    from refold.cli.problem import pose
+
+    job.check_outputs({"--predictions": predictions})
+    if validation.cv == "gcv" or job.folder():
+        job.refuse("with --cv gcv or a folder, which keep none", predictions=predictions)
+    if permutations is not None:
+        job.refuse("with --permutations", interval=interval, predictions=predictions)
+        job.refuse("with --permutations", n_resamples=validation.n_resamples)
+        job.options["n_resamples"] = "--permutations"
+    problem = pose(job, variables, modelling, validation, grid)
+    model = problem.candidate.tuned(problem.keywords)
+    if permutations is not None:
+        return refold.permutation_test_model(model, **problem.keywords, n_resamples=permutations)
+    result = refold.cross_validate(model, **problem.keywords, **inputs.given(interval=interval))
+    if predictions:
+        predicting.save_held_out(result, problem.keywords["X"][variables.target], predictions)
+    return result
+
+
+def tune(
+    job: "Job",
+    variables: Variables,
+    grid: Grid,
+    modelling: Modelling,
+    validation: Validation,
+    rule: Annotated[
+        Literal["best", "1se"], shown_option("1se picks the simplest within a standard error.")
+    ] = "best",
+    simpler: Annotated[
+        Names, option("For 1se, which way a parameter is simpler.", "NAME=low|high")
+    ] = None,
+    n_candidates: Annotated[int | None, option("Try only this many, at random.", "N")] = None,
+) -> Any:
+    """Which parameters should I pick? A search, and the winner's honest score.
+
+    \b
+    Examples:
+      refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --rule 1se
+      refold tune example:hitters --target Salary --scale --grid alpha=log:0.01:1000:11
+    """
+    from refold.cli.problem import pose
+
+    problem = pose(job, variables, modelling, validation, grid)
+    return refold.tune(
+        problem.model,
+        problem.candidate.grid,
+        **problem.keywords,
+        rule=rule,
+        simpler=problem.candidate.simpler(simpler or ()),
+        n_candidates=n_candidates,
+    )
+
+
+def compare(
+    job: "Job",
+    variables: Variables,
+    modelling: Modelling,
+    validation: Validation,
+    grid: Grid = None,
+    baseline: Annotated[
+        str | None, option("The model that the others are compared with.", "NAME")
+    ] = None,
+) -> Any:
+    """Which model should I pick? Their differences on the same splits.
+
+    --set and --grid go to each model that has the parameter. A grid is tuned inside each fold.
+
+    \b
+    Examples:
+      refold compare example:default --target default --model logistic --model knn --scale
+      refold compare example:auto --target mpg --model linear --model linear:degree=2
+    """
+    from refold.cli import models
+    from refold.cli.problem import pose
+
+    if len(models.descriptions(modelling)) < 2:
+        raise refold.InputError("Give --model at least twice, as in --model linear --model knn.")
+    problem = pose(job, variables, modelling, validation, grid)
+    named = {name: each.tuned(problem.keywords) for name, each in problem.candidates.items()}
+    return refold.compare(named, **problem.keywords, baseline=baseline)
+
+
+def subset(
+    job: "Job",
+    variables: Variables,
+    criterion: Annotated[
+        Literal["cp", "aic", "bic", "adj_r2", "cv"],
+        shown_option("What picks the size.", case_sensitive=False),
+    ] = "bic",
+    search: Annotated[
+        Literal["exhaustive", "forward", "backward"], shown_option("Only exhaustive is exact.")
+    ] = "exhaustive",
+    max_size: Annotated[int | None, option("Keep at most this many features.", "N")] = None,
+    cv: Annotated[str | None, option("With --criterion cv: folds, or loo.", "SPLITS")] = None,
+    time: Time = None,
+    weights: Annotated[str | None, option("Column of row weights.", "COL")] = None,
+) -> Any:
+    """Which features should I keep? The best linear model of each size.
+
+    \b
+    Examples:
+      refold subset example:hitters --target Salary
+      refold subset example:hitters --target Salary --criterion cv --search forward
+    """
+    from refold.cli import grid, inputs
+    from refold.cli.problem import pose
+
+    if criterion != "cv":
+        job.refuse("without --criterion cv", cv=cv)
+    problem = pose(job, variables, Modelling(["linear"]), time=time, weights=weights)
+    return refold.best_subset(
+        **problem.keywords,
+        **inputs.given(cv=cv and grid.value(cv)),
+        criterion=criterion,
+        search=search,
+        max_size=max_size,
+    )
+
+
+def bag(
+    job: "Job",
+    variables: Variables,
+    modelling: Modelling,
+    n_estimators: Annotated[int, shown_option("Number of models to average.", "N")] = 200,
+    time: Time = None,
+    block: Block = None,
+    block_kind: BlockKind = None,
+    weights: Annotated[str | None, option("Column of row weights.", "COL")] = None,
+    predict: Annotated[
+        str | None, option("Predict this file's rows; --output then saves them.", "NEW_FILE")
+    ] = None,
+    confidence_level: Level = 0.95,
+) -> Any:
+    """Average a model over bootstrap samples, and score it on the rows left out.
+
+    The model is a tree unless --model says otherwise.
+
+    \b
+    Examples:
+      refold bag example:hitters --target Salary --model tree
+      refold bag example:auto --target mpg --predict example:auto --output predicted.csv
+    """

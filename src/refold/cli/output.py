@@ -1,0 +1,111 @@
+"""Saving results: whole or not at all, never over the input, and with text that stays text."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from refold.data.errors import InputError, shown
+from refold.methods.result import Result, plain
+
+if TYPE_CHECKING:
+    import pandas
+
+_TABLES = (".csv", ".json", ".parquet")
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?[\d.]+")
+
+
+def check(
+    tables: Mapping[str, Path | None], picture: Path | None, inputs: Sequence[Path | None]
+) -> None:
+    """An input of None is standard input."""
+    seen: dict[Path, str] = {}
+    for option, path in {**tables, "--plot": picture}.items():
+        if path is None:
+            continue
+        named, endings = f"{option} {shown(str(path))}", _TABLES if option in tables else _PICTURES
+        target = Path(os.path.realpath(path))
+        if any(_overwrites(target, source) for source in inputs):
+            raise InputError(f"{named} would change the input. Choose another file.")
+        if path.suffix.lower() not in endings:
+            raise InputError(f"{named} must end in one of {', '.join(endings)}.")
+        if seen.setdefault(target, option) != option:
+            raise InputError(f"{named} is also given to {seen[target]}. Choose another file.")
+        if not target.parent.is_dir():
+            raise InputError(f"{named} is in a folder that does not exist. Make it first.")
+        is_locked = target.exists() and not (target.is_file() and os.access(target, os.W_OK))
+        if is_locked or not os.access(target.parent, os.W_OK):
+            raise InputError(f"{named} cannot be written. Choose another file.")
+
+
+def _overwrites(target: Path, source: Path | None) -> bool:
+    if source is not None and source.is_dir():
+        return target.suffix.lower() == ".parquet" and target.is_relative_to(source.resolve())
+    with suppress(OSError):
+        return os.path.samestat(
+            target.stat(), source.stat() if source else os.fstat(sys.stdin.fileno())
+        )
+    return False
+
+
+def save(result: Result, table: Path | None, picture: Path | None) -> None:
+    if table and table.suffix.lower() == ".json":
+        _write_json(result.to_dict(), table)
+    elif table:
+        save_frame(result.to_frame(), table)
+    if picture:
+        import matplotlib
+
+        matplotlib.use("Agg")
+        from matplotlib import pyplot
+
+        figure: Any = result.plot().figure
+        _write(picture, lambda draft: figure.savefig(draft, dpi=150))
+        pyplot.close(figure)
+
+
+def save_frame(frame: "pandas.DataFrame", path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        _write_json(plain(frame.to_dict("records")), path)
+    elif path.suffix.lower() == ".parquet":
+        from refold.cli.database import connect
+
+        # DuckDB wants one type in a column, where a grid may mix numbers and words.
+        mixed = [name for name in frame if frame[name].dropna().map(type).nunique() > 1]
+        frame = frame.astype(dict.fromkeys(mixed, str))
+        with connect() as database:
+            _write(path, lambda draft: database.from_df(frame).write_parquet(str(draft)))
+    else:
+        frame = frame.rename(columns=_inert)
+        for name in frame.select_dtypes(exclude=["number", "bool"]):
+            frame[name] = frame[name].map(_inert)
+        _write(path, lambda draft: frame.to_csv(draft, index=False))
+
+
+def _inert(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, list | tuple):
+        cell = ", ".join(map(str, cell))
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _write_json(value: Any, path: Path) -> None:
+    _write(path, lambda draft: draft.write_text(json.dumps(value) + "\n"))
+
+
+def _write(path: Path, write: Callable[[Path], object]) -> None:
+    target = path.resolve()
+    with TemporaryDirectory(prefix=".refold-", dir=target.parent) as folder:
+        draft = Path(folder, f"draft{path.suffix.lower()}")
+        write(draft)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
