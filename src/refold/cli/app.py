@@ -47,7 +47,9 @@ def overview(
 def _register(command: Callable[..., Any]) -> None:
     """Add `command(job, ...)`. A parameter that is a dataclass stands for a group of options."""
     own = list(inspect.signature(command).parameters.values())[1:]
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
     shared = {"structure": Structure, "running": Running, "reading": Reading}
 
     def run(context: typer.Context, file: str, **values: Any) -> None:

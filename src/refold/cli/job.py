@@ -11,7 +11,7 @@ from typing import Any
 
 from refold.cli import output
 from refold.cli.files.request import Kind, Request
-from refold.cli.files.table import Table, located, read
+from refold.cli.files.table import FileError, Table, located, read
 from refold.cli.messages import as_options, say, with_lines
 from refold.cli.options import Reading, Running, Structure
 from refold.data.errors import InputError, shown, whole_number
@@ -85,6 +85,9 @@ class Job:
                 self._prepare()
                 result = work()
                 output.save(result, self.running.output, self.running.plot)
+            except FileError as error:
+                say(f"error: {error}")
+                return 2
             except ValueError as error:  # an InputError, or a model's complaint about a setting
                 say(f"error: {self._translated(str(error))}")
                 return 2

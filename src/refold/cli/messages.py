@@ -15,7 +15,7 @@ _KEYWORD = re.compile(
     r"""(?:=(?P<value>"[^"]*"|'[^']*'|[\w.+-]*[\w+]|)|(?= \(column |\ names\ '))"""
 )
 _ROWS = re.compile(
-    rf"{_QUOTED}|\brow(?P<plural>s?) (?P<rows>\d+(?:, \d+)*)(?P<zero> \(counting from 0\))?"
+    rf"{_QUOTED}|\b[Rr]ow(?P<plural>s?) (?P<rows>\d+(?:, \d+)*)(?: \(counting from 0\))?"
 )
 
 
@@ -45,7 +45,7 @@ def with_lines(message: str, table: Table) -> str:
 
     def translate(match: re.Match[str]) -> str:
         rows = [int(row) for row in (match["rows"] or "").split(", ") if row]
-        if not rows or max(rows) >= table.n_rows or (table.sheet.unit == "row" and not match["zero"]):
+        if not rows or max(rows) >= table.n_rows:
             return match[0]
         lines = ", ".join(str(table.sheet.line_of(row)) for row in rows)
         return f"{table.sheet.unit}{match['plural']} {lines}"

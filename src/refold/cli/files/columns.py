@@ -42,10 +42,12 @@ class Column:
         cells, kind = self.sheet.columns[self.name]
         if isinstance(cells, Spelled):
             values = self._from_text(cells, kind)
-        elif cells.dtype.kind == "M" and kind not in (Kind.TIME, Kind.LABEL):
-            values = self._no_dates(kind)
-        else:
+        elif cells.dtype.kind != "M" or kind in (Kind.TIME, Kind.LABEL):
             values = cells
+        elif kind is Kind.NUMBER_OR_NOTHING:
+            values = None
+        else:
+            raise self._holds_dates()
         if values is None or values.dtype.kind not in "iuf":
             return values
         if sentinels := [float(n) for n in map(self._sentinel, self.options.missing or ()) if n]:
@@ -77,17 +79,18 @@ class Column:
             return _spread(cells, present, self._numbers(present))
         if kind is Kind.TIME:
             return _spread(cells, present, self._times(present))
-        if all(map(dates.looks_like_date, present)) or kind is Kind.NUMBER_OR_NOTHING:
-            return self._no_dates(kind)
+        if kind is Kind.NUMBER_OR_NOTHING:
+            return None
+        if all(map(dates.looks_like_date, present)):
+            raise self._holds_dates()
         return self._words(cells, texts)
 
-    def _no_dates(self, kind: Kind) -> None:
-        if kind is not Kind.NUMBER_OR_NOTHING:
-            raise InputError(
-                f"Column {shown(self.name)} holds dates. Order the rows by it with "
-                f"{self._option('--time')}, leave it out with {self._option('--drop')}, or "
-                f"read it as categories with {self._option('--text')}."
-            )
+    def _holds_dates(self) -> InputError:
+        return InputError(
+            f"Column {shown(self.name)} holds dates. Order the rows by it with "
+            f"{self._option('--time')}, leave it out with {self._option('--drop')}, or "
+            f"read it as categories with {self._option('--text')}."
+        )
 
     def _labels(self, cells: Spelled, texts: Sequence[str], present: Sequence[str]) -> Array:
         """Numbers sort better than their spellings, but must not merge two labels."""

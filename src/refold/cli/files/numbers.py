@@ -19,7 +19,8 @@ _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _PLAIN_SIGNS = _FULL_WIDTH | str.maketrans("−–\u2019\u202f\u2009\xa0", "--'   ")
 _WRITTEN = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)(?P<currency>(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF)?) ?"
-    r"(?P<inner>[-(]?)(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>(?:[eE][-+]?[0-9]+)?)"
+    r"(?P<inner>[-(]?)(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)"
+    r"(?P<exponent>(?:[eE][-+]?[0-9]+)?)"
     r"(?P<minus>-?) ?(?P<unit>(?:[^\W\d_]|[%°‰$€£¥₹₩₽℃])[^\d\s()]{0,7})?(?P<close>\))?"
 )
 _DIGITS = {

@@ -28,6 +28,10 @@ LARGE = 2**21  # bytes; a smaller file is read before DuckDB has started
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
+class FileError(InputError):
+    """A message that is already in terms of the file and the command's options."""
+
+
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, Array]
@@ -45,7 +49,7 @@ class Table:
             row, (cells, _) = int(missing.argmax()), self.sheet.columns[name]
             cell = cells.texts[cells.codes[row]] if isinstance(cells, Spelled) else ""
             others = f", and {missing.sum() - 1:,} more below" * int(missing.sum() > 1)
-            raise InputError(
+            raise FileError(
                 f"A value is missing in {self.sheet.place(row, name)}"
                 f"{f' ({shown(cell)})' if cell else ''}{others}. {remedy}"
             )
@@ -66,7 +70,11 @@ def located(file: str) -> Path:
 def read(file: str, request: Request) -> Iterator[Table]:
     """The table can name its lines until the block ends."""
     with TemporaryDirectory(prefix="refold-") as folder:
-        yield _table(_sheet(_plain_file(file, Path(folder)), request), request)
+        try:
+            table = _table(_sheet(_plain_file(file, Path(folder)), request), request)
+        except InputError as error:
+            raise FileError(error) from None
+        yield table
 
 
 def _plain_file(file: str, folder: Path) -> Path:
