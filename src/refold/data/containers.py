@@ -111,6 +111,53 @@ def take(data: Container, rows: Ints) -> Container:
     return data[rows] if is_sparse(data) else wrapped(data)[rows].to_native()
 
 
+def joined(parts: Sequence[Container]) -> Container:
+    """The rows of several containers, end to end, in their type if they share one."""
+    first = parts[0]
+    if len({type(part) for part in parts}) > 1 or isinstance(first, np.ndarray):
+        arrays = [as_array("a sample", part) for part in parts]
+        if len({array.shape[1:] for array in arrays}) > 1:
+            shapes = listed(array.shape for array in arrays)
+            raise InputError(f"The samples have the shapes {shapes}. Give them the same columns.")
+        return np.concatenate(arrays)
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
+    if is_table(first) and any(
+        set(column_names(part)) != set(column_names(first)) for part in parts
+    ):
+        raise InputError("The samples have different column names. Give them the same columns.")
+    if isinstance(first, Mapping):
+        return {name: joined([part[name] for part in parts]) for name in first}
+    if is_pandas(first):
+        return sys.modules["pandas"].concat(parts, ignore_index=True)
+    if is_table(first):
+        return like(first, {name: joined([part[name] for part in parts]) for name in first.columns})
+    return like(first, np.concatenate(parts))
+
+
+def like(data: Container, values: Any) -> Container:
+    """An array, or for a table a dict of columns, in the type of `data`."""
+    if is_plain(data):
+        return values.tolist() if isinstance(data, list) else values
+    import narwhals
+
+    library = narwhals.get_native_namespace(wrapped(data))
+    if is_table(data):
+        return narwhals.from_dict(values, backend=library).to_native()
+    return narwhals.new_series(data.name, values, backend=library).to_native()
+
+
+def with_column(table: Container, name: Any, values: Array) -> Container:
+    """A copy of the table with one column replaced."""
+    if isinstance(table, Mapping):
+        return {**table, name: values}
+    if is_pandas(table):
+        table = table.copy(deep=False)
+        table[name] = values
+        return table
+    return wrapped(table).with_columns(wrapped(like(table[name], values))).to_native()
+
+
 def column_names(table: Container) -> list[Any]:
     if isinstance(table, Mapping):
         return list(table)

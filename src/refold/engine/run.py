@@ -4,12 +4,13 @@ import math
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from refold.data.errors import InputError, shown
 from refold.engine.blas import one_blas_thread
@@ -86,7 +87,7 @@ def _call(task: Task[T], chunk: range, limit_blas: bool = False) -> T:
         _this_thread.in_task = outer
 
 
-def _joblib_setting(name: str) -> object:
+def _joblib_setting(name: str) -> Any:
     """What the user set with `joblib.parallel_config`, which has no public way to ask."""
     joblib = sys.modules.get("joblib.parallel")
     if joblib is None:
@@ -112,7 +113,7 @@ def _on_threads(
     for done, chunk in enumerate(waiting, start=1):
         yield _call(task, chunk)
         left = (time.perf_counter() - started) / done * (len(chunks) - done)
-        if left > _WORTH_THREADS and (workers := min(most, _n_threads(n_jobs, most))) > 1:
+        if most > 1 and left > _WORTH_THREADS and (workers := min(most, _n_threads(n_jobs))) > 1:
             break
     if workers == 1:
         return
@@ -127,14 +128,13 @@ def _on_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _n_threads(n_jobs: int | None, most: int) -> int:
+def _n_threads(n_jobs: int | None) -> int:
     asked = n_jobs or _joblib_setting("n_jobs") or -1
-    assert hasattr(asked, "__index__")
-    if most == 1 or asked.__index__() > 0:
-        return min(most, asked.__index__())
-    from joblib import effective_n_jobs
+    if asked > 0:
+        return int(asked)
+    from joblib import cpu_count  # it knows of container limits
 
-    return effective_n_jobs(asked)
+    return max(1, cpu_count() + 1 + asked)
 
 
 def _on_joblib(
@@ -144,4 +144,9 @@ def _on_joblib(
 
     streams = getattr(_joblib_setting("backend"), "supports_return_generator", True)
     parallel = Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")
-    yield from parallel(delayed(_call)(task, chunk, compiled) for chunk in chunks)
+    results = parallel(delayed(_call)(task, chunk, compiled) for chunk in chunks)
+    try:
+        yield from islice(results, None)
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of any early stop
+            del results

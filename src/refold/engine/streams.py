@@ -6,6 +6,7 @@ key. Being a function of i alone, it vectorises.
 
 import secrets
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from refold.engine.compile import kernel
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_RUN = 512  # replicates that share a NumPy generator
 _BUFFER = 1024  # draws between checks for a rejection; fits the first-level cache
 
 
@@ -56,6 +58,17 @@ class Stream:
     def generator(self, number: int = 0) -> np.random.Generator:
         """A NumPy generator of its own for each `number`, for draws that are not a hot loop."""
         return np.random.default_rng(self._sequence(number))
+
+    def by_generator(
+        self, replicates: range, draw: Callable[[np.random.Generator, int], Array]
+    ) -> Array:
+        """A row for each replicate, from `draw(generator, rows)`, for laws that NumPy has."""
+        rows = []
+        for number in range(replicates.start // _RUN, (replicates.stop - 1) // _RUN + 1):
+            first = number * _RUN
+            drawn = draw(self.generator(number), min(_RUN, replicates.stop - first))
+            rows.append(drawn[max(replicates.start - first, 0) :])
+        return np.concatenate(rows)
 
     def integers(self, replicates: range, lows: Array, sizes: Array) -> Array:
         """A row for each replicate, with entry j uniform on `sizes[j]` integers from `lows[j]`.

@@ -43,15 +43,17 @@ class Arrangements(Scheme):
 
 @dataclass(frozen=True, eq=False)
 class SignFlips(Arrangements):
-    """Of 2n sources, unit i is source i and its mirror image is source n + i."""
+    """Picks from the data followed by its mirror image: unit i is either i or n + i."""
 
     @property
     def n_arrangements(self) -> float:
         return 2.0**self.units.count if self.units.count < 50 else math.inf
 
-    @property
-    def n_sources(self) -> int:
-        return 2 * self.units.count
+    @cached_property
+    def population(self) -> Units:
+        of_row, count = self.units.of_row, self.units.count
+        of_row = None if of_row is None else np.concatenate([of_row, of_row + count])
+        return replace(self.units, of_row=of_row, cells=2 * self.units.cells)
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:

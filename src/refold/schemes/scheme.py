@@ -24,9 +24,9 @@ class Scheme:
         return None
 
     @property
-    def n_sources(self) -> int:
-        """How many units there are to pick from."""
-        return self.units.count
+    def population(self) -> Units:
+        """The units that picks refer to."""
+        return self.units
 
     def counts(
         self, replicates: range, places: Ints | None = None, dtype: type = np.int32
@@ -34,15 +34,15 @@ class Scheme:
         """How often each unit is picked in each replicate, at these places or at all."""
         picks, kept = self.picks(replicates), self.kept(replicates)
         if kept is not None:
-            picks = np.where(kept, picks, np.uint32(self.n_sources))
-        counts = np.zeros((len(replicates), self.n_sources + 1), dtype)
+            picks = np.where(kept, picks, np.uint32(self.population.count))
+        counts = np.zeros((len(replicates), self.population.count + 1), dtype)
         _count(picks if places is None else picks.take(places, axis=1), counts)
         return counts[:, :-1]
 
     def rows(self, replicate: int) -> Ints:
         one = range(replicate, replicate + 1)
         picks, kept = self.picks(one)[0], self.kept(one)
-        return self.units.rows(picks if kept is None else picks[kept[0]])
+        return self.population.rows(picks if kept is None else picks[kept[0]])
 
 
 @kernel

@@ -37,6 +37,13 @@ class Units:
     def sample_sizes(self) -> Ints:
         return np.bincount(self.sample_of_cell, self.cell_sizes).astype(np.int64)
 
+    @cached_property
+    def sample_places(self) -> list[Ints]:
+        """The units of each sample."""
+        samples = Labels(self.sample_of_cell, self.sample_sizes)
+        cells = map(samples.rows, range(samples.n_levels))
+        return [spans(self.cells[own], self.cell_sizes[own]) for own in cells]
+
     def each(self, per_cell: Ints) -> Ints:
         """For each unit, its cell's value."""
         return np.repeat(per_cell.astype(np.uint32), self.cell_sizes)
