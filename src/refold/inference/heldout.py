@@ -48,7 +48,7 @@ class Clusters:
         present = np.bincount(labels) > 0
         return cls((np.cumsum(present) - 1)[labels], int(present.sum()))
 
-    def sum(self, values: Floats) -> Floats:
+    def sum(self, values: Floats) -> Array:
         return values if self.codes is None else np.bincount(self.codes, values, self.count)
 
     def binned(self, most: int, seed: int) -> "Clusters":

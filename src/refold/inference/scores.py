@@ -89,7 +89,7 @@ class Score:
         return self.standard_error / math.sqrt(self.inflation)
 
     def interval(self, level: float, variance: float | None = None) -> Interval:
-        """Limits that follow the loss's skew: Wilson's for a rate, and on the log scale if positive."""
+        """Limits that follow the skew: Wilson's for a rate, on the log scale if positive."""
         loss, influence, support = self.loss, self._influence, self.metric.support
         variance = self.inflation * self.naive_variance if variance is None else variance
         if len(influence) < 2:
@@ -97,10 +97,16 @@ class Score:
         elif support == "rate":
             low, high = _wilson(loss, self._n_trials(variance), _t(len(influence) - 1, level))
         else:
-            reach = _t(_degrees_of_freedom(influence), level) * math.sqrt(variance)
+            # Overlapping fits and a few dominant clusters each call for width: the greater decides.
+            reach = max(
+                _t(len(influence) - 1, level) * math.sqrt(variance),
+                _t(_degrees_of_freedom(influence), level) * math.sqrt(self.naive_variance),
+            )
             low, high = loss - reach, loss + reach
             if support == "positive" and loss > 0:
-                low, high = loss * np.exp([-reach / loss, reach / loss])
+                # Past a factor of e the upper limit follows its tangent, so that it stays usable.
+                high = loss * math.exp(reach / loss) if reach < loss else math.e * reach
+                low = loss * math.exp(-reach / loss)
         return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
 
     def _n_trials(self, variance: float) -> float:

@@ -24,6 +24,7 @@ class Assessment(Result):
     confidence_level: float
     scheme: str
     _title: str
+    _new_data: str
 
     def _flat(self) -> dict[str, np.ndarray]:
         """The estimates, and their uncertainty if they have one, as columns."""
@@ -31,6 +32,19 @@ class Assessment(Result):
         if self.confidence_interval is not None:
             columns |= {"standard_error": self.standard_error, **self.confidence_interval._asdict()}
         return {name: np.ravel(values) for name, values in columns.items()}
+
+    def _first(self) -> dict[str, float]:
+        return {name: column[0] for name, column in self._flat().items()}
+
+    def _expectation(self) -> str:
+        first = self._first()
+        error = first.get("standard_error")
+        value = number(first["estimate"], error)
+        text = f"expect {self.names[0]} of about {value} on {self._new_data}"
+        if error is None:
+            return text
+        limits = span(first["low"], first["high"], error)
+        return f"{text}, and with {percent(self.confidence_level)} confidence {limits}"
 
     def _printed(self) -> dict[str, Sequence[Any]]:
         flat = self._flat()
@@ -67,6 +81,7 @@ def assessed(trial: Trial, table: Any, level: float, subject: str) -> dict[str, 
         "confidence_level": level,
         "scheme": trial.scheme,
         "_title": f"{subject}: {trial.title}",
+        "_new_data": new_data(trial),
         "seed": trial.seed,
     }
 

@@ -10,15 +10,14 @@ from refold.data.errors import fraction, one_of
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
-from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data, span
-from refold.methods.display import Report, number, percent
+from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data
+from refold.methods.display import Report, percent
 from refold.methods.nested import REPEATS, nested_estimates, nested_folds
 from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
 from refold.methods.trial import Trial
 from refold.models.fitting import seeded
 from refold.plots.scores import plot_folds
-from refold.schemes.resolve import OUT_OF_BAG
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,26 +36,18 @@ class CrossValidation(Assessment):
     classes: Array | None
     predictions: Array | None
     probabilities: Floats | None
+    _fitted_to: str
 
     def _columns(self) -> Mapping[str, Any]:
         return {"metric": self.names, **self._flat()}
 
     def _report(self) -> Report:
-        first = {name: column[0] for name, column in self._flat().items()}
-        error = first.get("standard_error")
-        sentence = f"Expect {self.names[0]} of about {number(first['estimate'], error)}"
-        if error is None:
-            sentence += " on new rows; GCV has no interval."
-        else:
-            sentence += (
-                f": with {percent(self.confidence_level)} confidence, {self.interval_for} is "
-                f"{span(first['low'], first['high'], error)}."
-            )
+        sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
         return Report(self._title, {"metric": self.names, **self._printed()}, sentence)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each split's score by the first metric, with the estimate and its interval."""
-        first = {name: column[0] for name, column in self._flat().items()}
+        first = self._first()
         scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
         limits = (first["low"], first["high"]) if "low" in first else None
         level = percent(self.confidence_level)
@@ -122,9 +113,11 @@ def cross_validate(
     held_out = trial.variant != "gcv"
     fold_scores = one_or_many(np.column_stack([score.fold_values for score in scores]))
     predictions, probabilities = _by_row(trial, scores[0].prediction) if held_out else (None, None)
+    target = f"the score on {new_data(trial)} of the model fitted to {_fitted_to(trial)}"
     return CrossValidation(
         **assessed(trial, table, level, model_name(model)),
-        interval_for=_interval_for(trial) if held_out else None,
+        interval_for=target if held_out else None,
+        _fitted_to=_fitted_to(trial),
         fold_scores=fold_scores if held_out else None,
         classes=trial.classes,
         predictions=predictions,
@@ -134,15 +127,15 @@ def cross_validate(
     )
 
 
-def _interval_for(trial: Trial) -> str:
-    fitted = "all the data"
-    if trial.variant == OUT_OF_BAG[0]:
-        fitted = "a bootstrap sample"
-    elif trial.data.design.time and len(trial.splits) > 1:
-        fitted = "what came before"
-    elif trial.truth.n_tested < len(trial.data.y) and trial.variant is None:
-        fitted = "the training rows"
-    return f"the score on {new_data(trial)} of the model fitted to {fitted}"
+def _fitted_to(trial: Trial) -> str:
+    """The training data of the model whose score the interval is for."""
+    if trial.variant == "oob":
+        return "a bootstrap sample"
+    if len(trial.splits) == 1:
+        return "the training rows"
+    if trial.data.design.time:
+        return "the past"
+    return "a training set" if trial.splits.training and not trial.variant else "all the data"
 
 
 def _by_row(trial: Trial, prediction: Prediction) -> tuple[Array, Floats | None]:

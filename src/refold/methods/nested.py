@@ -37,7 +37,7 @@ def nested_estimates(
     """For each metric: the estimate, its standard error and its limits."""
     seeds = Stream(trial.seed, "nested").generator().integers(2**32, size=repeats).tolist()
     draws = np.array([_one_repeat(model, trial, n_folds, seed) for seed in seeds])
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for score, draw in zip(scores, draws.swapaxes(0, 1), strict=True):
         inner, outer, excess = np.nanmean(draw, axis=(0, 1))
         naive = score.naive_variance

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sklearn
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from refold.data.containers import column_names, is_table, take
 from refold.data.dataset import Dataset
@@ -90,8 +92,14 @@ class Refit:
         whole = type(model) is not Pipeline or any(m.needs == "model" for m in self.metrics)
         return [model] if whole else active_steps(model)
 
+    @cached_property
+    def _pairwise(self) -> bool:
+        """Whether X is a kernel or distance matrix, whose columns are rows too."""
+        first = self._steps(0)[0]
+        return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
+
     def _plain_data(self) -> Dataset:
-        """A frame of numbers as an array, if no one will miss its names: checking frames is slow."""
+        """A frame of numbers as an array, if no one needs its names: checking frames is slow."""
         X = self.data.X
         kinds = {type(part) for model in self.candidates for part in parts(model)}
         if (
@@ -108,8 +116,11 @@ class Refit:
     def _fits(self, split: int, block: Array) -> Iterator[tuple[int, Prediction | Failure]]:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
+        test = take(self.data.X, self.splits.test(split))
+        if self._pairwise:
+            train, test = replace(train, X=train.X[:, rows]), test[:, rows]
         # Each entry is a leading step, and the training and test data as it leaves them.
-        done = [(None, train, take(self.data.X, self.splits.test(split)))]
+        done = [(None, train, test)]
         for candidate in block.tolist():
             *leading, last = self._steps(candidate)
             try:

@@ -10,8 +10,8 @@ from refold.data.errors import one_of, shown
 from refold.data.types import Floats
 from refold.inference.scores import Score
 from refold.inference.selection import BINS, optimism, pick
-from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data, span
-from refold.methods.display import Report, number, percent
+from refold.methods.assessment import Assessment, assessed, estimates, model_name
+from refold.methods.display import Report, number
 from refold.methods.grid import Params, candidates_for, complexity
 from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PRINTED = 30
+_REASONS = {
+    "best": "has the best score",
+    "1se": "is the simplest within a standard error of the best",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,7 +45,6 @@ class Tuning(Assessment):
     score_errors: Floats
     failures: Mapping[int, str]
     _ranking: tuple[int, ...]
-    _new_data: str
 
     def _parameters(self) -> dict[str, list[Any]]:
         names = dict.fromkeys(name for params in self.candidates for name in params)
@@ -72,21 +75,9 @@ class Tuning(Assessment):
         return Report(f"{self._title}; {part}{count:,} candidates", table, self._sentence())
 
     def _sentence(self) -> str:
-        first = {name: column[0] for name, column in self._flat().items()}
-        error = first.get("standard_error")
         chosen = ", ".join(f"{name}={_setting(value)}" for name, value in self.best_params.items())
-        why = (
-            "has the best score"
-            if self.rule == "best"
-            else "is the simplest within a standard error of the best"
-        )
-        limits = ""
-        if error is not None:
-            limits = f" ({percent(self.confidence_level)} interval {span(first['low'], first['high'], error)})"
-        return (
-            f"{chosen} {why}; allowing for its having been picked, expect {self.names[0]} of "
-            f"about {number(first['estimate'], error)} on {self._new_data}{limits}."
-        )
+        why = _REASONS[self.rule]
+        return f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The first metric against the parameters, with error bars and the choice."""
@@ -113,7 +104,7 @@ def search(
     simpler: Mapping[str, str] | None,
     level: float,
 ) -> Tuning:
-    one_se = one_of("rule", rule, ("best", "1se")) == "1se"
+    one_se = one_of("rule", rule, _REASONS) == "1se"
     trial.check_directed()
     candidates = candidates_for(model, combinations, trial.seed)
     simplicity = complexity(combinations, simpler) if one_se else []
@@ -153,7 +144,6 @@ def search(
         score_errors=errors,
         failures={candidate: str(failure) for candidate, failure in failures.items()},
         _ranking=tuple(np.argsort(losses, kind="stable").tolist()),
-        _new_data=new_data(trial),
         path=outcome.path,
         notes=trial.notes(scores) + outcome.notes + _failure_notes(failures, combinations),
     )

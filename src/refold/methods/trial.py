@@ -1,9 +1,9 @@
 """What the verbs about models share: data, splits and metrics, and scoring candidates on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,7 @@ class Trial:
     variant: str | None  # `cv`, if it is a word such as "gcv"
     seed: int
     n_jobs: int | None
+    split: Callable[[Dataset], Splits]  # gave `splits`, and serves for other targets
 
     @classmethod
     def of(
@@ -87,10 +88,14 @@ class Trial:
         weighted = weights is not None
         metrics = resolve_metrics(metric, labels is not None, greater_is_better, weighted)
         stratify = auto and labels is not None
-        splits = resolve_splits(cv, data, seed, stratify=stratify, inner=inner, n_bags=n_resamples)
+        cv = list(cv) if isinstance(cv, Iterator) else cv
+        split = partial(
+            resolve_splits, cv, seed=seed, stratify=stratify, inner=inner, n_bags=n_resamples
+        )
+        splits = split(data)
         _check_suits(metrics, variant, splits)
         position = _positive(labels, positive)
-        return cls(data, splits, metrics, labels, position, variant, seed, n_jobs)
+        return cls(data, splits, metrics, labels, position, variant, seed, n_jobs, split)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -175,8 +180,8 @@ class Trial:
             residuals = gcv_residuals(job)
         except Declined as reason:
             raise InputError(
-                f'cv="gcv" needs a linear smoother such as Linear or SmoothingSpline, but {reason}. '
-                'Use cv="loo" or a number of folds.'
+                f'cv="gcv" needs a linear smoother such as Linear or SmoothingSpline, but '
+                f'{reason}. Use cv="loo" or a number of folds.'
             ) from None
         return Outcome(self.read(self.target - residuals), "GCV from one fit")
 

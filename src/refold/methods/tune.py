@@ -4,17 +4,27 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_is_fitted,
+    column_or_1d,
+)
 
+from refold.data.containers import is_sparse, without
+from refold.data.design import named_columns
 from refold.data.errors import fraction
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.methods.grid import expand
 from refold.methods.search import Tuning, search
 from refold.methods.trial import Trial
+from refold.models.fitting import takes_missing
+from refold.schemes.splitters import is_auto
 
 
 def tune(
@@ -68,6 +78,18 @@ def tune(
     return search(model, expand(grid, n_candidates, trial.seed), trial, rule, simpler, level)
 
 
+def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Container, Any]:
+    """Faults in arrays of numbers get the errors that scikit-learn expects of an estimator."""
+    if is_sparse(X) or (
+        isinstance(X, np.ndarray) and not any(isinstance(c, str) for c in X[:1].flat)
+    ):
+        finite = "allow-nan" if takes_missing(model, if_unsure=True) else True
+        X = check_array(X, "csr", ensure_all_finite=finite, allow_nd=True, ensure_min_samples=2)
+        y = column_or_1d(y, warn=True)
+        _check_sample_weight(weights, X)
+    return X, y
+
+
 def _model_has(method: str) -> Callable[["Tuned"], bool]:
     return lambda tuned: hasattr(getattr(tuned, "model_", tuned.model), method)
 
@@ -75,7 +97,8 @@ def _model_has(method: str) -> Callable[["Tuned"], bool]:
 class Tuned(MetaEstimatorMixin, BaseEstimator):
     """Runs `tune` on the rows it is fitted to, and predicts with the winner.
 
-    Cross-validating it is nested cross-validation. After fitting, `model_` is the winner, `best_params_` its parameters and `result_` the search.
+    Cross-validating it is nested cross-validation. After fitting, `model_` is the winner,
+    `best_params_` its parameters and `result_` the search.
     """
 
     def __init__(
@@ -114,6 +137,10 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         time: ColumnLike = None,
         strata: ColumnLike = "auto",
     ) -> Self:
+        X, y = _by_convention(self.model, X, y, sample_weight)
+        roles = {"y": y, "groups": groups, "time": time, "weights": sample_weight}
+        roles["strata"] = None if is_auto(strata) else strata
+        self._not_features = set(named_columns(X, roles).values())
         trial = Trial.of(
             [self.model],
             X,
@@ -134,29 +161,32 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         self.result_ = search(self.model, combinations, trial, self.rule, self.simpler, 0.95)
         self.model_, self.best_params_ = self.result_.model, self.result_.best_params
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
             if hasattr(self.model_, name):
                 setattr(self, name, getattr(self.model_, name))
+            elif hasattr(self, name):
+                delattr(self, name)
         return self
 
     def predict(self, X: Container) -> Array:
-        return self._winner().predict(X)
+        return self._ask("predict", X)
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Container) -> Array:
-        return self._winner().predict_proba(X)
+        return self._ask("predict_proba", X)
 
     @available_if(_model_has("decision_function"))
     def decision_function(self, X: Container) -> Array:
-        return self._winner().decision_function(X)
+        return self._ask("decision_function", X)
 
     @available_if(_model_has("score"))
     def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
-        return self._winner().score(X, y, sample_weight=sample_weight)
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._ask("score", X, y, **options)
 
-    def _winner(self) -> Any:
+    def _ask(self, method: str, X: Container, *arguments: Any, **options: Any) -> Any:
         check_is_fitted(self)
-        return self.model_
+        X = without(X, [name for name in self._not_features if name in X])
+        return getattr(self.model_, method)(X, *arguments, **options)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.model))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -31,6 +32,8 @@ _KEEP_ROWS = {
     *("Pipeline", "ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
     *("VotingClassifier", "VotingRegressor", "SelectFromModel", "RFE", "OneVsRestClassifier"),
 }
+# These need a held-out prediction for every training row, which forward splits cannot give.
+_PREDICT_EVERY_ROW = {"StackingClassifier", "StackingRegressor", "TargetEncoder"}
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
 
@@ -104,6 +107,8 @@ def parts(model: Any) -> Iterator[Any]:
 
 def _children(model: Any) -> list[Any]:
     """The estimators among an unfitted model's parameters, alone or in (name, estimator) lists."""
+    if isinstance(model, FrozenEstimator):  # its clones share the user's own fitted model
+        return []
     found = []
     for value in getattr(model, "__dict__", {}).values():
         named = value if isinstance(value, list) and value and isinstance(value[0], tuple) else ()
@@ -119,8 +124,6 @@ def seeded(model: Any, seed: int) -> Any:
         settings = getattr(part, "__dict__", {})
         if settings.get("random_state", 0) is None:
             part.random_state = own_seed
-        elif hasattr(part, "kwargs") and part.get_params().get("random_state", 0) is None:
-            part.set_params(random_state=own_seed)
         if "cv" in settings:
             part.cv = seeded_splitter(part.cv, own_seed)
         for name in ("copy", "copy_X"):
@@ -164,8 +167,8 @@ def hand_on(model: Any, data: Dataset, seed: int, weighted: bool = True) -> dict
 
 
 @cache
-def _fit_parameters(kind: Any) -> frozenset[str]:
-    found = inspect.signature(kind.fit).parameters.values()
+def _fit_parameters(method: Any) -> frozenset[str]:
+    found = inspect.signature(method).parameters.values()
     return frozenset("**" if each.kind is each.VAR_KEYWORD else each.name for each in found)
 
 
@@ -178,7 +181,7 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             if step not in (None, "passthrough")
             for key, value in _arguments(step, design if step is last else unweighted).items()
         }
-    asked = _fit_parameters(type(model))
+    asked = _fit_parameters(type(model).fit)
     roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
     arguments = {k: labels.codes for k, labels in roles.items() if labels and k in asked}
     if design.weights is None:
@@ -196,14 +199,23 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
     return arguments | {"sample_weight": design.weights}
 
 
+def _takes_splits(model: Any) -> bool:
+    """Whether it has a `cv` that is open to choice, and may be a list of splits."""
+    allowed = getattr(model, "_parameter_constraints", {}).get("cv", ["cv_object"])
+    cv = vars(model).get("cv", "prefit")
+    return "cv_object" in allowed and not isinstance(cv, list | tuple) and cv != "prefit"
+
+
 def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
     """`passed` says whether arguments of `fit` reach this model."""
-    if passed and {"groups", "time"} <= _fit_parameters(type(model)):
+    if passed and {"groups", "time"} <= _fit_parameters(type(model).fit):
         return
-    cv = getattr(model, "cv", "prefit")
-    if not (isinstance(cv, str) and cv == "prefit"):
+    if _takes_splits(model):
+        if type(model).__name__ in _PREDICT_EVERY_ROW:
+            data = replace(data, design=replace(data.design, time=None))
+        cv = 5 if model.cv is None else model.cv
         stratify = any(map(is_classifier, parts(model)))
-        splits = resolve_splits(5 if cv is None else cv, data, seed, stratify=stratify, inner=True)
+        splits = resolve_splits(cv, data, seed, stratify=stratify, inner=True)
         model.cv = [(splits.train(split), splits.test(split)) for split in range(len(splits))]
     elif type(model).__name__ in _KEEP_ROWS or isinstance(model, Pipeline):
         for child in _children(model):

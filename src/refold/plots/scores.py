@@ -12,7 +12,7 @@ from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_POINTS, _MOST_LINES, _MOST_ROWS = 5000, 8, 25
+_MOST_POINTS, _MOST_LINES, _MOST_ROWS = 5000, 8, 15
 
 
 def plot_folds(
@@ -78,8 +78,8 @@ def plot_tuning(
         return [", ".join(f"{n}={t[i]}" for n, t in short if t[i]) for i in range(len(scores))]
 
     lines = np.array(settings([name for name in varying if name != across]))
-    mark = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
-    band = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 standard error"}
+    mark: Any = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
+    band: Any = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 standard error"}
     edges = scores[best] - errors[best], scores[best] + errors[best]
     if across is None or len(set(lines)) > _MOST_LINES:
         nearest = np.argsort(abs(scores - scores[best]), kind="stable")[:_MOST_ROWS].tolist()
@@ -93,7 +93,7 @@ def plot_tuning(
     ax, x = axes(ax), np.array(parameters[across], dtype=float)
     for line in dict.fromkeys(lines):
         on = np.flatnonzero(lines == line)[np.argsort(x[lines == line])]
-        style = {"label": label(line, 28)} if line else {"color": DATA}
+        style: Any = {"label": label(line, 28)} if line else {"color": DATA}
         ax.errorbar(x[on], scores[on], errors[on], fmt="o-", markersize=4, elinewidth=0.7, **style)
     ax.axhspan(*edges, **band)
     ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
@@ -123,7 +123,8 @@ def _rows(names: Sequence[str], values: Floats, reach: Any, ax: "Axes | None") -
     reach = np.nan_to_num(reach, posinf=0)
     ax.errorbar(values, range(len(names)), xerr=reach, fmt="o", color=DATA, capsize=3)
     failed = [" (failed)" * bool(np.isnan(value)) for value in values]
-    ax.set_yticks(range(len(names)), [label(n + f, 34) for n, f in zip(names, failed, strict=True)])
+    ticks = [label(name + mark, 42) for name, mark in zip(names, failed, strict=True)]
+    ax.set_yticks(range(len(names)), ticks, fontsize=8.5)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return ax
 
@@ -131,7 +132,7 @@ def _rows(names: Sequence[str], values: Floats, reach: Any, ax: "Axes | None") -
 def _finished(ax: "Axes", across: str, up: str, title: str) -> "Axes":
     ax.set_xlabel(label(across, 55))
     ax.set_ylabel(label(up, 40))
-    ax.set_title(label(title, 55, 3), loc="left", fontsize=11)
+    ax.set_title(label(title, 60, 3), loc="left", fontsize=10)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize=9, framealpha=0.85, edgecolor="none")
     return ax

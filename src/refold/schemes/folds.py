@@ -28,9 +28,9 @@ def of_rows(design: Design, of_units: Array) -> Array:
 
 def too_few(design: Design, purpose: str) -> InputError:
     count = n_units(design)
-    has = "X has {:,} rows" if design.groups is None else "groups has {:,} distinct values"
+    has = "X has {:,} row" if design.groups is None else "groups has {:,} distinct value"
     remedy = f'Use cv={count} or cv="loo".' if count > 1 else "At least 2 are needed."
-    return InputError(f"{has.format(count)}, too few for {purpose}. {remedy}")
+    return InputError(f"{has.format(count)}{'s' * (count > 1)}, too few for {purpose}. {remedy}")
 
 
 def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:

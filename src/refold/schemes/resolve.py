@@ -23,7 +23,7 @@ N_BAGS = 200
 
 Pair = tuple[Ints, Ints]
 
-# scikit-learn's splitters that know only rows. Given the design's units instead, they keep them whole.
+# scikit-learn's splitters that know only rows. Handed groups or times as rows, they suit those.
 _OF_ROWS = {
     *("KFold", "StratifiedKFold", "RepeatedKFold", "RepeatedStratifiedKFold"),
     *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeavePOut", "TimeSeriesSplit"),
