@@ -107,3 +107,10 @@ def test_text_is_coded_against_its_first_level_and_a_new_level_is_average(frame)
 def test_bad_input_is_named(model, column, message):
     with pytest.raises(InputError, match=message):
         model.fit(pd.DataFrame({"x": column}), [1, 2, 4])
+
+
+def test_a_column_with_two_values_gets_no_higher_powers():
+    X = pd.DataFrame({"on": [3, 5, 3, 5, 5, 3], "x": [1.0, 2, 4, 3, 9, 5]})
+    model = Linear(degree=2).fit(X, 7 + 4 * X["on"] + 2 * X["x"] - X["x"] ** 2)
+    assert model.terms_ == ["on", "x", "x^2"]
+    np.testing.assert_allclose([model.intercept_, *model.coef_], [7, 4, 2, -1])

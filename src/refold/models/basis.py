@@ -10,7 +10,7 @@ from refold.data.containers import column_names, is_pandas, is_table, n_rows, wr
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
-from refold.data.types import Array, Container, Floats, Ints
+from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.data.values import is_numeric, missing_rows, numbers
 
 MAX_DEGREE = 30  # higher powers cannot be told apart in double precision
@@ -33,7 +33,8 @@ def read_columns(X: Container, check: bool = True) -> Columns:
     """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
     keys = column_names(X) if is_table(X) else range(X.shape[1])
     names = [key if isinstance(key, str) else f"x{key}" for key in keys]
-    numeric, text = X, {}
+    numeric = X
+    text: dict[int, Labels] = {}
     if not _all_numeric(X):
         cells = [X[key] if is_table(X) else X[:, key] for key in keys]
         numeric = np.empty((len(cells), n_rows(X))).T
@@ -78,16 +79,18 @@ def _refuse_missing(what: str, values: Container) -> None:
 class Basis:
     """Working terms that stay well conditioned whatever the offsets and units of the columns.
 
-    A numeric column x gives the powers of (x - centre) / spread. A text column gives an indicator
-    for each level but the first; a level that was not seen counts as the average row's.
+    A numeric column x gives the powers of (x - centre) / spread, or only the first if it has just
+    two values. A text column gives an indicator for each level but the first; a level that was not
+    seen counts as the average row's.
     """
 
     columns: list[str]
     degree: int
     centres: Floats  # of the numeric columns
     spreads: Floats
+    curved: Mask  # has more than two values
     levels: dict[int, Array]  # of the text columns, by position
-    shares: dict[int, Floats]
+    shares: dict[int, Array]
 
     @classmethod
     def of(cls, columns: Columns, degree: int = 1, weights: Floats | None = None) -> "Basis":
@@ -103,41 +106,55 @@ class Basis:
         levels, level_shares = {}, {}
         for position, labels in columns.text.items():
             totals = np.bincount(labels.codes, shares)
-            levels[position], level_shares[position] = labels.levels[totals > 0], totals[totals > 0]
+            seen = np.flatnonzero(totals)[: None if degree else 1]  # degree 0 is the mean alone
+            levels[position], level_shares[position] = labels.levels[seen], totals[seen]
         spreads[spreads == 0] = 1
-        return cls(columns.names, degree, origin + means, spreads, levels, level_shares)
+        curved = np.ones(len(means), dtype=bool)
+        if degree > 1:
+            x = x if weights.all() else x[weights > 0]
+            curved = ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)
+        return cls(columns.names, degree, origin + means, spreads, curved, levels, level_shares)
 
     @cached_property
     def sources(self) -> Ints:
         """The position of the column that each term came from."""
-        widths = np.full(len(self.columns), self.degree)
+        widths = np.empty(len(self.columns), dtype=int)
+        widths[self._numeric] = np.where(self.curved, self.degree, min(self.degree, 1))
         widths[list(self.levels)] = [len(levels) - 1 for levels in self.levels.values()]
         return np.repeat(np.arange(len(self.columns)), widths)
 
     @cached_property
-    def powers(self) -> Ints:
-        """The terms of the numeric columns: a row for each column, from its first power up."""
-        numeric = np.flatnonzero(~np.isin(self.sources, list(self.levels)))
-        return numeric.reshape(len(self.centres), self.degree)
+    def _numeric(self) -> Ints:
+        return np.delete(np.arange(len(self.columns)), list(self.levels))
+
+    @cached_property
+    def _powers(self) -> Ints:
+        """The terms of each numeric column, by power. -1 marks a power that it does not have."""
+        powers = np.searchsorted(self.sources, self._numeric)[:, None] + np.arange(self.degree)
+        powers[~self.curved, 1:] = -1
+        return powers
+
+    @cached_property
+    def exponents(self) -> Ints:
+        """The power in each term; 1 for an indicator."""
+        exponents = np.ones(len(self.sources) + 1, dtype=int)
+        exponents[self._powers] = np.arange(1, self.degree + 1)
+        return exponents[:-1]
 
     @cached_property
     def units(self) -> Floats:
         """What each working term was divided by."""
-        units = np.ones(len(self.sources))
-        units[self.powers] = self.spreads[:, np.newaxis] ** np.arange(1, self.degree + 1)
-        return units
+        spreads = np.ones(len(self.columns))
+        spreads[self._numeric] = self.spreads
+        return spreads[self.sources] ** self.exponents
 
     @property
     def names(self) -> list[str]:
-        endings = ["", *(f"^{power}" for power in range(2, self.degree + 1))][: self.degree]
+        levels = {position: iter(levels[1:]) for position, levels in self.levels.items()}
         return [
-            name + ending
-            for position, name in enumerate(self.columns)
-            for ending in (
-                [f"[{level}]" for level in self.levels[position][1:]]
-                if position in self.levels
-                else endings
-            )
+            self.columns[source]
+            + (f"[{next(levels[source])}]" if source in levels else f"^{power}" * (power > 1))
+            for source, power in zip(self.sources.tolist(), self.exponents.tolist(), strict=True)
         ]
 
     def expand(self, columns: Columns) -> Floats:
@@ -154,9 +171,9 @@ class Basis:
             return x
         remedy = "Lower the degree, or leave out text columns that name each row."
         within_limit("Rows × terms", len(x) * len(self.sources), STORED_VALUES, remedy)
-        terms = np.empty((len(self.sources), len(x)))
+        terms = np.empty((len(self.sources) + 1, len(x)))  # the last takes the absent powers
         power: Any = 1.0
-        for positions in self.powers.T:
+        for positions in self._powers.T:
             terms[positions] = power = power * x.T
         for position, labels in columns.text.items():
             code_of = {level: code for code, level in enumerate(self.levels[position].tolist())}
@@ -164,20 +181,25 @@ class Basis:
             codes, rows = known[labels.codes], np.flatnonzero(self.sources == position)
             terms[rows] = codes == np.arange(1, len(code_of))[:, np.newaxis]
             terms[np.ix_(rows, codes < 0)] = self.shares[position][1:, np.newaxis]
-        return terms.T
+        return terms[:-1].T
 
     def reported(self, working: Floats) -> Floats:
         """Coefficients of raw powers in the columns' own units, from those of the working terms.
 
         The map is linear, and acts on the last axis, which has the intercept first.
         """
-        raw = working / np.append(1.0, self.units)
-        powers = raw[..., 1 + self.powers]
-        for lowest in range(self.degree):  # Horner's scheme moves the origin back to 0
+        return self.moved(working / np.append(1.0, self.units), -self.centres)
+
+    def moved(self, coefficients: Floats, steps: Floats) -> Floats:
+        """Coefficients of the powers of u - step, from those of u, by Horner's scheme."""
+        moved = np.concatenate([coefficients, np.zeros_like(coefficients[..., :1])], axis=-1)
+        intercept, slopes = moved[..., :1], moved[..., 1:]
+        powers = slopes[..., self._powers]
+        for lowest in range(self.degree):
             for power in range(self.degree - 1, lowest - 1, -1):
                 if power:
-                    powers[..., power - 1] -= self.centres * powers[..., power]
+                    powers[..., power - 1] += steps * powers[..., power]
                 else:
-                    raw[..., 0] -= powers[..., 0] @ self.centres
-        raw[..., 1 + self.powers] = powers
-        return raw
+                    intercept += powers[..., 0] @ steps[:, np.newaxis]
+        slopes[..., self._powers] = powers
+        return moved[..., :-1]

@@ -43,6 +43,15 @@ def centre(terms: Floats, shares: Floats) -> Floats:
     return origin + means
 
 
+def triangle(rows: Floats) -> Floats:
+    """The R of QR, which has the cross-products of `rows`. Blocks keep the work in the cache."""
+    size = max(2048, 8 * rows.shape[1])
+    if len(rows) > size:
+        blocks = [triangle(rows[start : start + size]) for start in range(0, len(rows), size)]
+        return triangle(np.vstack(blocks))
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def inverse_root(matrix: Floats) -> Floats:
     """The triangular V with V' matrix V = I, or NaNs if the matrix is not positive definite."""
     factor, failed = lapack.dpotrf(matrix.T, lower=False)
@@ -71,7 +80,7 @@ def _by_cross_products(
 def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> Floats:
     width = terms.shape[1]
     if len(terms) > width:
-        reduced = np.linalg.qr(np.hstack([terms, targets]), mode="r")[:width]
+        reduced = triangle(np.hstack([terms, targets]))[:width]
         terms, targets = reduced[:, :width], reduced[:, width:]
     lengths = np.linalg.norm(terms, axis=0)
     left, values, right = np.linalg.svd(terms / lengths, full_matrices=False)
@@ -81,7 +90,7 @@ def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> Float
         space, penalty = np.eye(width), np.diag(costs)
     else:
         space = _cheapest_space(right[:rank], costs)
-        penalty = np.linalg.qr(costs[:, np.newaxis] * space, mode="r")
+        penalty = triangle(costs[:, np.newaxis] * space)
     q, r = np.linalg.qr(np.vstack([design @ space, np.sqrt(alpha) * penalty]))
     solution = solve_triangular(r, q[:rank].T @ (left[:, :rank].T @ targets))
     return space @ solution / lengths[:, np.newaxis]

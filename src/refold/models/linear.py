@@ -37,9 +37,9 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Container, y: Container, sample_weight: Container = None) -> Self:
         alpha, scale = checked_alpha(self.alpha), flag("scale", self.scale)
-        X = _as_table(X)
+        X = as_table(X)
         validate_data(self, X, y, skip_check_array=True)
-        targets = _as_targets(y)
+        targets = as_targets(y)
         same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
         weights = np.ones(len(targets))
         if sample_weight is not None:
@@ -64,7 +64,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Container) -> Floats:
         check_is_fitted(self)
-        X = _as_table(X)
+        X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
         working = self.working_coef_.T
         return self.basis_.expand(read_columns(X)) @ working[1:] + working[0]
@@ -76,7 +76,7 @@ def checked_alpha(alpha: Any) -> float:
     raise InputError(f"alpha={shown(alpha)} is not allowed. Give a number from 0 up.")
 
 
-def _as_table(X: Container) -> Container:
+def as_table(X: Container) -> Container:
     """A frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
     if isinstance(X, list) and X:
         X = as_array("X", X)
@@ -89,7 +89,7 @@ def _as_table(X: Container) -> Container:
     return check_array(X, dtype=np.float64, input_name="X")
 
 
-def _as_targets(y: Container) -> Floats:
+def as_targets(y: Container) -> Floats:
     targets = np.asarray(y)
     if targets.dtype.kind != "c":
         targets = numbers("y", targets)

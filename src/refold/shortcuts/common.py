@@ -1,0 +1,66 @@
+"""What several shortcuts need: a candidate's steps, its numbers, and a memory for y-free work."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from refold.data.containers import is_sparse
+from refold.data.errors import InputError
+from refold.data.types import Container
+from refold.models.basis import Columns, read_columns
+from refold.shortcuts.contract import Declined
+
+T = TypeVar("T")
+
+KEPT_BYTES = 64 * 2**20
+
+
+def steps_of(candidate: Any) -> list[Any]:
+    """The steps that do something, of which the last is the model."""
+    if type(candidate) is not Pipeline:
+        return [candidate]
+    steps = [step for _, step in candidate.steps if step is not None and step != "passthrough"]
+    return [inner for step in steps for inner in steps_of(step)]
+
+
+def name_of(step: Any) -> str:
+    return type(step).__name__
+
+
+def columns_of(X: Container, text: bool = False) -> Columns:
+    """The features. Whatever a model would refuse is left for the model to refuse."""
+    if is_sparse(X) or len(getattr(X, "shape", ())) != 2:
+        raise Declined("the features are not a dense table")
+    try:
+        columns = read_columns(X, check=False)
+    except InputError as error:
+        raise Declined("the features are not all numbers") from error
+    if columns.text and not text:
+        raise Declined("the features are not all numbers")
+    return columns
+
+
+def is_single_precision(X: Container) -> bool:
+    """Whether scikit-learn would compute in float32."""
+    return np.asarray(X[:1]).dtype == np.float32
+
+
+class Memo:
+    """Keeps results for the next batch of targets, if all of them together take `size` bytes."""
+
+    def __init__(self, size: float) -> None:
+        self._keeps = size <= KEPT_BYTES
+        self._values: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
+        if key in self._values:
+            return self._values[key]
+        value = make(*arguments)
+        if self._keeps:
+            self._values[key] = value
+        return value

@@ -1,0 +1,215 @@
+"""Nearest neighbours: one query at the largest k serves every k and every target."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import preprocessing
+from sklearn.base import clone, is_classifier
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import NearestNeighbors
+
+from refold.data.containers import take
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.run import CHUNK_BYTES, run
+from refold.shortcuts.common import columns_of, name_of, steps_of
+from refold.shortcuts.contract import Declined, Evaluator, Job
+
+_FREE_OF_Y = {
+    preprocessing.StandardScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.MaxAbsScaler,
+    preprocessing.RobustScaler,
+    preprocessing.Normalizer,
+    SimpleImputer,
+}
+_METRICS = ("minkowski", "euclidean", "manhattan", "chebyshev", "l1", "l2")
+_SEARCH = ("algorithm", "leaf_size", "metric", "p")
+_SMALL_TEST = 16  # rows; up to here one query on all rows is cheaper than one for each split
+_BRUTE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The nearest training rows, in order, of the held-out predictions at `places`."""
+
+    candidates: dict[int, int]  # each one's k
+    places: Ints | slice
+    rows: Ints
+    distances: Floats | None  # only if they weigh the votes
+
+
+class NeighboursEvaluator(Evaluator):
+    name = "neighbours shortcut (one query for every k)"
+
+    def __init__(self, job: Job) -> None:
+        if job.data.design.weights is not None:
+            raise Declined("nearest neighbours take no row weights")
+        self.job, self._classifies = job, is_classifier(steps_of(job.candidates[0])[-1])
+        columns_of(job.data.X)
+        alike: dict[str, dict[int, int]] = defaultdict(dict)
+        for index, candidate in enumerate(job.candidates):
+            alike[_search_key(candidate)][index] = int(steps_of(candidate)[-1].n_neighbors)
+        try:
+            self._found = [found for ks in alike.values() for found in _Search(job, ks).run()]
+        except ValueError as error:
+            raise Declined("a split cannot be fitted") from error
+
+    def predict(self, targets: Array) -> Floats:
+        values = targets.T[..., np.newaxis]
+        if self._classifies:
+            values = values == np.arange(targets.max() + 1)
+        values = np.ascontiguousarray(values, dtype=np.float64)
+        shape = (len(self.job.candidates), len(self.job.splits.test_rows), *values.shape[1:])
+        out = np.empty(shape)
+        for found in self._found:
+            _vote(found, values, out)
+        out = out.transpose(2, 0, 1, 3)
+        return out if self._classifies else out[..., 0]
+
+
+def _vote(found: Found, values: Floats, out: Floats) -> None:
+    sums, totals = np.zeros((len(found.rows), *values.shape[1:])), np.zeros((len(found.rows), 1, 1))
+    weights = None
+    if found.distances is not None:
+        with np.errstate(divide="ignore"):  # rows at distance 0 take all the weight
+            weights = np.where(
+                found.distances[:, :1] == 0, found.distances == 0, 1 / found.distances
+            )
+    for k in range(1, max(found.candidates.values()) + 1):
+        votes = values.take(found.rows[:, k - 1], axis=0)
+        weight = 1.0 if weights is None else weights[:, k - 1, np.newaxis, np.newaxis]
+        sums += votes if weights is None else votes * weight
+        totals += weight
+        for candidate in (each for each, its_k in found.candidates.items() if its_k == k):
+            out[candidate, found.places] = sums / totals
+
+
+def _search_key(candidate: Any) -> str:
+    """Equal for candidates that differ only in k."""
+    *leading, model = steps_of(candidate)
+    for step in leading:
+        if type(step) not in _FREE_OF_Y:
+            raise Declined(f"the pipeline has the step {name_of(step)}")
+    if model.metric not in _METRICS or model.metric_params:
+        raise Declined("the metric is not a plain Minkowski distance")
+    if model.weights not in ("uniform", "distance"):
+        raise Declined("the neighbours' weights are not uniform or by distance")
+    if not isinstance(model.n_neighbors, Integral) or model.n_neighbors < 1:
+        raise Declined("n_neighbors is not a whole number from 1 up")
+    settings = [getattr(model, name) for name in ("weights", *_SEARCH)]
+    return repr(([(type(step), vars(step)) for step in leading], settings))
+
+
+class _Search:
+    """Finds the neighbours for candidates that differ only in k."""
+
+    def __init__(self, job: Job, ks: dict[int, int]) -> None:
+        self.job, self.ks, self.most = job, ks, max(ks.values())
+        *self.leading, self.model = steps_of(job.candidates[next(iter(ks))])
+        self.options = {name: getattr(self.model, name) for name in _SEARCH}
+        self.weighs = self.model.weights == "distance"
+        self.X = np.asarray(job.data.X)
+        self.X = self.X if self.X.dtype.kind == "f" else self.X.astype(np.float64)
+        self.X = np.ascontiguousarray(self.X)
+
+    def run(self) -> list[Found]:
+        """Later entries, which are the model's own choices among ties, overrule earlier ones."""
+        splits, n_jobs = self.job.splits, self.job.n_jobs
+        largest = int(splits.sizes.max())
+        is_small = largest <= _SMALL_TEST and self.most + largest < splits.n_rows
+        if is_small and splits.training is None and not self.leading:
+            return self._on_all_rows(largest)
+        work = min(CHUNK_BYTES, 2**14 * largest)  # a query takes as long as moving that many bytes
+        chunks = run(self._on_splits, len(splits), compiled=True, n_jobs=n_jobs, item_bytes=work)
+        firsts, ties = [], []
+        for first, *others in (each for chunk in chunks for each in chunk):
+            firsts.append(first)
+            ties += others
+        rows = np.concatenate([first.rows for first in firsts])
+        distances = np.concatenate([first.distances for first in firsts]) if self.weighs else None
+        return [Found(self.ks, slice(None), rows, distances), *ties]
+
+    def _on_splits(self, chunk: range) -> list[list[Found]]:
+        found = []
+        for split in chunk:
+            train, known, asked = self._features(split)
+            if self.most > len(train):
+                raise Declined("n_neighbors is more than the training rows")
+            distances, nearest, noise = self._query(known, asked, min(self.most + 1, len(train)))
+            first = self._first(train[nearest], distances)
+            found.append([first, *self._ties(split, self._tied(distances, noise), known, asked)])
+        return found
+
+    def _on_all_rows(self, largest: int) -> list[Found]:
+        splits = self.job.splits
+        distances, rows, noise = self._query(self.X, self.X, self.most + largest + 1)
+        distances, rows = distances[splits.test_rows], rows[splits.test_rows]
+        starts, stops = (
+            np.repeat(ends, splits.sizes) for ends in (splits.bounds[:-1], splits.bounds[1:])
+        )
+        held_out = np.zeros(rows.shape, dtype=bool)
+        for offset in range(largest):
+            held_out |= rows == splits.test_rows[np.minimum(starts + offset, stops - 1), np.newaxis]
+        kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= self.most + 1)
+        distances, rows = distances[kept].reshape(len(kept), -1), rows[kept].reshape(len(kept), -1)
+        tied, found = self._tied(distances, noise), [self._first(rows, distances)]
+        for split in np.flatnonzero(np.logical_or.reduceat(tied.any(axis=1), splits.bounds[:-1])):
+            found += self._ties(split, tied[splits.span(split)], *self._features(split)[1:])
+        return found
+
+    def _first(self, rows: Ints, distances: Floats) -> Found:
+        kept = distances[:, : self.most] if self.weighs else None
+        return Found(self.ks, slice(None), rows[:, : self.most].astype(np.int32), kept)
+
+    def _features(self, split: int) -> tuple[Ints, Floats, Floats]:
+        train = self.job.splits.train(split)
+        source = self.job.data.X if self.leading else self.X
+        known, asked = take(source, train), take(source, self.job.splits.test(split))
+        for step in map(clone, self.leading):
+            known, asked = step.fit_transform(known), step.transform(asked)
+        return train, np.asarray(known), np.asarray(asked)
+
+    def _query(self, known: Floats, asked: Floats, k: int) -> tuple[Floats, Ints, float]:
+        """Distances, neighbours, and how far rounding may move a squared distance."""
+        size, width = known.shape
+        length = max(float(np.einsum("ij,ij->i", x, x, dtype=float).max()) for x in (known, asked))
+        options = dict(self.options)
+        # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
+        if size <= min(_BRUTE_ROWS, 2 ** (width + 4)) and length < 1e4 * known.var(axis=0).sum():
+            options["algorithm"] = "brute"
+        distances, nearest = NearestNeighbors(n_neighbors=k, **options).fit(known).kneighbors(asked)
+        may_be_brute = "brute" in options.values() or width > 15 or 2 * self.most + 1 >= size
+        return distances, nearest, 1e-15 * (width + 4) * length * may_be_brute
+
+    def _tied(self, distances: Floats, noise: float) -> Mask:
+        """For each row and candidate, whether rounding or row order could change the answer."""
+        squares = np.c_[np.square(distances, dtype=float), np.full(len(distances), np.inf)]
+        ks = np.array(list(self.ks.values()))
+        precision = 1e-6 if self.X.dtype == np.float32 else 1e-12
+        tied = squares[:, ks] * (1 - precision) - squares[:, ks - 1] <= noise
+        return tied | (self.weighs & (squares[:, :1] < 1e7 * noise))
+
+    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[Found]:
+        """Ask the model's own search, at each k, about the rows that are tied there."""
+        found, searches = [], {}
+        for (candidate, k), is_tied in zip(self.ks.items(), tied.T, strict=True):
+            if not is_tied.any():
+                continue
+            is_large = k >= len(known) // 2  # where algorithm="auto" gives up its tree
+            if is_large not in searches:
+                search = NearestNeighbors(n_neighbors=k, **self.options).fit(known)
+                searches[is_large] = search, self.job.splits.train(split)
+            search, train = searches[is_large]
+            if search._fit_method == "brute":
+                if search.effective_metric_ != "euclidean" and is_classifier(self.model):
+                    raise Declined("neighbours are tied, and the model's choice cannot be followed")
+                is_tied = np.ones_like(is_tied)  # rounding may depend on the other rows asked
+            distances, nearest = search.kneighbors(asked[is_tied], k)
+            places = self.job.splits.bounds[split] + np.flatnonzero(is_tied)
+            rows = train[nearest].astype(np.int32)
+            found.append(Found({candidate: k}, places, rows, distances if self.weighs else None))
+        return found
