@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import sklearn
+from sklearn.metrics import get_scorer, get_scorer_names
 
 from refold.data.errors import InputError, flag, one_of, shown
 from refold.data.types import Floats
@@ -53,7 +55,10 @@ class Custom(Metric):
         bins, whole = self.clusters(truth), self.loss(truth, prediction)
         if bins.count == 1:
             return np.full(len(truth.y), whole)
-        without = np.array([self.on(truth, prediction, bins.codes != b) for b in range(bins.count)])
+        with sklearn.config_context(skip_parameter_validation=True):
+            without = np.array(
+                [self.on(truth, prediction, bins.codes != b) for b in range(bins.count)]
+            )
         changes = (whole - without) * (1 / bins.sum(truth.shares) - 1)
         changes = np.where(np.isfinite(changes), changes, 0)[bins.codes]
         return whole + changes - truth.mean(changes)
@@ -104,8 +109,6 @@ def _resolve(metric: Any, task: str, greater_is_better: bool | None) -> Metric:
         return METRICS[metric]
     name = getattr(metric, "__name__", type(metric).__name__).replace("<lambda>", "metric")
     if not callable(metric):
-        from sklearn.metrics import get_scorer, get_scorer_names
-
         name = one_of("metric", metric, [*METRICS, *get_scorer_names()]).removeprefix("neg_")
         metric = get_scorer(metric)
     elif hasattr(metric, "_score_func"):

@@ -76,8 +76,12 @@ class Score:
         return 1 + tested / truth.design.n_rows
 
     @property
+    def naive_error(self) -> float:
+        return abs(self.metric.slope(self.loss)) * math.sqrt(self.naive_variance)
+
+    @property
     def standard_error(self) -> float:
-        return abs(self.metric.slope(self.loss)) * math.sqrt(self.inflation * self.naive_variance)
+        return self.naive_error * math.sqrt(self.inflation)
 
     @property
     def fold_error(self) -> float:
@@ -86,7 +90,7 @@ class Score:
         if 1 < n_splits < len(truth.y) and np.isfinite(self.fold_values).all():
             repeats = len(truth.y) / truth.n_tested
             return float(self.fold_values.std(ddof=1) / math.sqrt(n_splits / repeats))
-        return self.standard_error / math.sqrt(self.inflation)
+        return self.naive_error
 
     def interval(self, level: float, variance: float | None = None) -> Interval:
         """Limits that follow the skew: Wilson's for a rate, on the log scale if positive."""

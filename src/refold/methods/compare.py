@@ -63,20 +63,23 @@ class Comparison(Assessment):
         }
 
     def _report(self) -> Report:
-        c, printed = self._columns(), self._printed()
-        printed.pop("std. error")
-        reach = (c["difference_high"] - c["difference_low"]) / 4
-        adjusted = "adjusted p" if len(self.pairs) > 1 else "p"
+        c, several = self._columns(), len(self.names) > 1
+        estimate, _, interval = (
+            (heading, np.where(np.isnan(c["estimate"]), "failed", cells))
+            for heading, cells in self._printed().items()
+        )
+        lows, highs = c["difference_low"], c["difference_high"]
         of_pairs = {
-            "difference": map(number, c["difference"], reach),
-            "its interval": map(span, c["difference_low"], c["difference_high"], reach),
-            adjusted: (f"{p:.2g}" for p in c["pvalue_adjusted"]),
+            "difference": map(number, c["difference"], (highs - lows) / 4),
+            "its interval": map(span, lows, highs, (highs - lows) / 4),
+            "adjusted p" if len(self.pairs) > 1 else "p": map(
+                "{:.2g}".format, c["pvalue_adjusted"]
+            ),
         }
-        table = {"model": c["model"], "metric": c["metric"], **printed}
-        for name, cells in of_pairs.items():
-            table[name] = np.where(np.isnan(c["difference"]), "", list(cells))
-        for name in printed:
-            table[name] = np.where(np.isnan(c["estimate"]), "failed", table[name])
+        table = {"model": c["model"]} | ({"metric": c["metric"]} if several else {})
+        table |= dict([estimate if several else (self.names[0], estimate[1]), interval])
+        for heading, cells in of_pairs.items():
+            table[heading] = np.where(np.isnan(c["difference"]), "", list(cells))
         return Report(self._title, table, self._sentence())
 
     def _sentence(self) -> str:
@@ -84,9 +87,10 @@ class Comparison(Assessment):
         others = [model for model in self.models if model != self.baseline]
         clear = [m for m, p in zip(others, pvalues, strict=True) if p < 1 - self.confidence_level]
         verdict = f"{', '.join(clear) or 'no model'} differ{'s' * (len(clear) < 2)}"
+        caveat = f", allowing for {len(others)} comparisons (each interval is for its own alone)"
         return (
             f"{self.best} has the best {self.names[0]}; {verdict} from {self.baseline} by more "
-            "than chance would explain."
+            f"than chance would explain{caveat * (len(others) > 1)}."
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

@@ -2,29 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sklearn
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from refold.data.containers import column_names, is_table, take
+from refold.data.containers import take
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
 from refold.data.types import Array, Container, Floats
-from refold.data.values import is_numeric
 from refold.engine.run import run
 from refold.inference.heldout import Prediction
 from refold.inference.metrics import Metric
 from refold.inference.scorers import Custom
-from refold.models.fitting import active_steps, fit, hand_on, parts, training_set
+from refold.models.fitting import active_steps, fit, hand_on, plain_features, training_set
 from refold.schemes.splits import Splits
 
+Stage = tuple[Any, Dataset, Container]  # a step, and the training and test data that leave it
+
 _ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
-_READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,8 @@ class Refit:
     metrics: Sequence[Metric]
     classes: Array | None
     seed: int
+    # For each candidate tried so far: its failure, or None if its parameters proved valid.
+    _verdicts: dict[int, Failure | None] = field(default_factory=dict)
 
     def predict(self, n_jobs: int | None) -> list[Prediction | Failure]:
         count, n_splits = len(self.candidates), len(self.splits)
@@ -65,7 +68,10 @@ class Refit:
         # Splitting the candidates repeats the shared steps, so only workers justify it.
         shares = len(seen) < sum(map(len, chains)) and n_jobs in (None, 1)
         blocks = np.array_split(order, 1 if shares else min(count, -(-_ENOUGH_ITEMS // n_splits)))
-        lean = replace(self, data=self._plain_data())
+        lean = self
+        if not any(metric.needs == "model" for metric in self.metrics):
+            X = plain_features(self.candidates, self.data.X)
+            lean = replace(self, data=replace(self.data, X=X))
 
         def task(items: range) -> list[tuple[int, Prediction | Failure]]:
             places = (divmod(item, len(blocks)) for item in items)
@@ -98,45 +104,34 @@ class Refit:
         first = self._steps(0)[0]
         return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
 
-    def _plain_data(self) -> Dataset:
-        """A frame of numbers as an array, if no one needs its names: checking frames is slow."""
-        X = self.data.X
-        kinds = {type(part) for model in self.candidates for part in parts(model)}
-        if (
-            is_table(X)
-            and all(kind.__module__.startswith("sklearn.") for kind in kinds)
-            and not any(word in kind.__name__ for kind in kinds for word in _READ_NAMES)
-            and not any(metric.needs == "model" for metric in self.metrics)
-            and all(is_numeric(X[name]) for name in column_names(X))
-            and (array := np.asarray(X)).dtype.kind in "iuf"
-        ):
-            return replace(self.data, X=np.ascontiguousarray(array))
-        return self.data
-
     def _fits(self, split: int, block: Array) -> Iterator[tuple[int, Prediction | Failure]]:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
         test = take(self.data.X, self.splits.test(split))
         if self._pairwise:
             train, test = replace(train, X=train.X[:, rows]), test[:, rows]
-        # Each entry is a leading step, and the training and test data as it leaves them.
-        done = [(None, train, test)]
+        stages: list[Stage] = [(None, train, test)]
         for candidate in block.tolist():
-            *leading, last = self._steps(candidate)
-            try:
-                # The first split has checked the parameters.
-                with sklearn.config_context(skip_parameter_validation=split > 0 or None):
-                    for depth, step in enumerate(leading, start=1):
-                        if depth >= len(done) or done[depth][0] is not step:
-                            done[depth:] = [(step, *self._transform(step, *done[depth - 1][1:]))]
-                    _, features, test = done[len(leading)]
-                    outputs = self._outputs(fit(deepcopy(last), features, self.seed), test, split)
-            except MemoryError:
-                raise
-            except Exception as error:
-                yield candidate, Failure(split, error)
-            else:
-                yield candidate, outputs
+            known = self._verdicts.get(candidate)
+            yield candidate, known or self._attempt(candidate, split, stages)
+
+    def _attempt(self, candidate: int, split: int, stages: list[Stage]) -> Prediction | Failure:
+        *leading, last = self._steps(candidate)
+        checked = candidate in self._verdicts
+        try:
+            with sklearn.config_context(skip_parameter_validation=checked or None):
+                for depth, step in enumerate(leading, start=1):
+                    if depth >= len(stages) or stages[depth][0] is not step:
+                        stages[depth:] = [(step, *self._transform(step, *stages[depth - 1][1:]))]
+                _, train, test = stages[len(leading)]
+                prediction = self._outputs(fit(_fresh(last), train, self.seed), test, split)
+        except MemoryError:
+            raise
+        except Exception as error:
+            self._verdicts[candidate] = failure = Failure(split, error)
+            return failure
+        self._verdicts[candidate] = None
+        return prediction
 
     def _transform(self, step: Any, train: Dataset, test: Container) -> tuple[Dataset, Container]:
         step = deepcopy(step)
@@ -150,7 +145,7 @@ class Refit:
 
     def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
         rows, needs = self.splits.test(split), {metric.needs for metric in self.metrics}
-        values = np.asarray(model.predict(X)).reshape(len(rows))
+        values = np.asarray(_predict(model, X)).reshape(len(rows))
         values = values.astype(float) if self.classes is None else self._codes(values)
         probabilities = self._probabilities(model, X) if "probabilities" in needs else None
         margins = self._margins(model, X) if "margins" in needs else None
@@ -190,3 +185,20 @@ class Refit:
         if not hasattr(model, "predict_proba"):
             raise InputError('The metric needs predict_proba, which it lacks. Use metric="error".')
         return self._all_classes(model, model.predict_proba(X), 0)
+
+
+def _fresh(model: Any) -> Any:
+    model = deepcopy(model)
+    if type(model) is LogisticRegression and model.solver == "lbfgs":
+        model.random_state = None  # it draws nothing, yet seeding is a tenth of a small fit
+    return model
+
+
+def _predict(model: Any, X: Container) -> Array:
+    """Logistic regression is so quick that checking X again would take longer than predicting."""
+    if type(model) is LogisticRegression and type(X) is np.ndarray and X.dtype == float:
+        margins = X @ model.coef_.T + model.intercept_
+        if np.isfinite(margins).all():
+            binary = margins.shape[1] == 1
+            return model.classes_[(margins[:, 0] > 0).astype(int) if binary else margins.argmax(1)]
+    return model.predict(X)

@@ -114,12 +114,14 @@ def search(
     bins = metric.clusters(trial.truth).binned(BINS, trial.seed)
     values, errors = np.full((count, len(trial.metrics)), np.nan), np.full(count, np.nan)
     influence, failures = np.zeros((count, bins.count)), {}
+    by_fold = one_se or metric.support != "any"  # calling a user's function on each fold is slow
     for candidate, prediction in enumerate(outcome.predictions):
         scores = trial.scores(prediction)
         if isinstance(scores, Failure):
             failures[candidate] = scores
             continue
-        values[candidate], errors[candidate] = [s.value for s in scores], scores[0].fold_error
+        values[candidate] = [score.value for score in scores]
+        errors[candidate] = scores[0].fold_error if by_fold else scores[0].naive_error
         influence[candidate] = abs(metric.slope(scores[0].loss)) * scores[0].influence(bins)
     if len(failures) == count:
         raise failures[0].of(f"Every candidate failed. {shown(combinations[0])}")

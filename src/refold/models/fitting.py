@@ -19,12 +19,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from refold.data.containers import column_names, is_table
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.labels import encode
 from refold.data.types import ColumnLike, Container, Ints
-from refold.data.values import numbers
+from refold.data.values import is_numeric, numbers
 from refold.schemes.resolve import resolve_splits, seeded_splitter
 
 # These fit their parts on all the rows they get, so splits of those rows suit the parts too.
@@ -34,6 +35,7 @@ _KEEP_ROWS = {
 }
 # These need a held-out prediction for every training row, which forward splits cannot give.
 _PREDICT_EVERY_ROW = {"StackingClassifier", "StackingRegressor", "TargetEncoder"}
+_READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
 
@@ -92,6 +94,20 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
     if inside and kind != "BestSubset":
         return all(takes_missing(child, if_unsure) for child in inside)
     return if_unsure and not type(model).__module__.startswith(("sklearn.", "refold."))
+
+
+def plain_features(models: Sequence[Any], X: Container) -> Container:
+    """A frame of numbers as an array, if no model needs its names: checking frames is slow."""
+    kinds = {type(part) for model in models for part in parts(model)}
+    if (
+        is_table(X)
+        and all(kind.__module__.startswith("sklearn.") for kind in kinds)
+        and not any(word in kind.__name__ for kind in kinds for word in _READ_NAMES)
+        and all(is_numeric(X[name]) for name in column_names(X))
+        and (array := np.asarray(X)).dtype.kind in "iuf"
+    ):
+        return np.ascontiguousarray(array)
+    return X
 
 
 def active_steps(pipeline: Pipeline) -> list[Any]:

@@ -79,7 +79,7 @@ def plot_tuning(
 
     lines = np.array(settings([name for name in varying if name != across]))
     mark: Any = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
-    band: Any = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 standard error"}
+    band: Any = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 s.e."}
     edges = scores[best] - errors[best], scores[best] + errors[best]
     if across is None or len(set(lines)) > _MOST_LINES:
         nearest = np.argsort(abs(scores - scores[best]), kind="stable")[:_MOST_ROWS].tolist()
@@ -109,11 +109,13 @@ def _scale(ax: "Axes", x: Floats) -> None:
     from matplotlib.ticker import MaxNLocator
 
     positive = np.unique(x[(x > 0) & np.isfinite(x)])
-    if len(positive) > 2 and positive[-1] > 5 * np.median(positive):
+    if len(positive) > 2 and positive[-1] > max(5 * np.median(positive), 50 * positive[0]):
         if x.min() > 0:
             ax.set_xscale("log")
         else:
             ax.set_xscale("symlog", linthresh=positive[0])
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
     elif (x == x.round()).all():
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -132,7 +134,7 @@ def _rows(names: Sequence[str], values: Floats, reach: Any, ax: "Axes | None") -
 def _finished(ax: "Axes", across: str, up: str, title: str) -> "Axes":
     ax.set_xlabel(label(across, 55))
     ax.set_ylabel(label(up, 40))
-    ax.set_title(label(title, 60, 3), loc="left", fontsize=10)
+    ax.set_title(label(title, 75 if up else 58, 3), loc="left", fontsize=10)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize=9, framealpha=0.85, edgecolor="none")
+        ax.legend(fontsize=9, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -1,6 +1,6 @@
 """Splits in which training precedes testing, and equal times stay together."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +8,10 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Ints
+from refold.engine.streams import Stream
 from refold.schemes.folds import holdout_sizes, k_fold
 from refold.schemes.splits import Splits
+from refold.schemes.units import inverse
 
 
 def times_of(design: Design) -> Labels:
@@ -86,3 +88,32 @@ def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
             "Leave out groups to forecast the same groups, or time to predict new ones."
         )
     return replace(Splits.of(splits.n_rows, tests, training, splits.name), notes=(note,))
+
+
+@dataclass(frozen=True, eq=False)
+class Rotations:
+    """Shuffles that keep a series' own dependence: it moves along time, and wraps around."""
+
+    time: Labels
+    seed: int
+    n_resamples: int
+
+    @property
+    def n_arrangements(self) -> float:
+        return self.time.n_levels
+
+    @property
+    def exact(self) -> bool:
+        return self.n_arrangements <= self.n_resamples
+
+    @property
+    def count(self) -> int:
+        return min(self.time.n_levels, self.n_resamples)
+
+    def sources(self, replicates: range) -> Ints:
+        """For each replicate and row, the row whose value it takes."""
+        steps, order = np.array(replicates), self.time.order
+        if not self.exact:
+            uniforms = Stream(self.seed, "rotations").uniforms(replicates, 1)[:, 0]
+            steps = (uniforms * self.time.n_levels).astype(int)
+        return order[(inverse(order) + self.time.bounds[steps, np.newaxis]) % len(order)]

@@ -1,0 +1,128 @@
+"""A model's cross-validated loss on shuffled targets."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.labels import Labels, encode
+from refold.data.types import Floats, Ints
+from refold.engine.run import run
+from refold.methods.refit import Failure
+from refold.methods.trial import Trial
+from refold.schemes.forward import Rotations
+from refold.schemes.permutation import Relabelling, relabelling
+from refold.shortcuts.contract import Evaluator
+
+_BATCH_BYTES = 32 * 2**20  # of predictions
+_PLENTY = 1e9  # arrangements
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffles:
+    trial: Trial
+    scheme: Relabelling | Rotations
+    how: str
+    resplit: bool = False  # whether each shuffle needs splits of its own
+
+    @classmethod
+    def of(cls, trial: Trial, n_resamples: int) -> "Shuffles":
+        """Splits that were balanced for y must suit each shuffle as well as they suit y."""
+        design = trial.data.design
+        if design.time is not None:
+            if design.groups is not None:
+                raise InputError("y cannot be shuffled with both groups and time. Leave out one.")
+            return cls(trial, Rotations(design.time, trial.seed, n_resamples), "rotated in time")
+        labels = trial.labels or encode("y", trial.data.y)
+        if (folds := _folds_to_keep(trial)) is not None:
+            scheme = relabelling(replace(design, strata=folds), labels, trial.seed, n_resamples)
+            if scheme.n_arrangements > _PLENTY:
+                return cls(trial, scheme, "shuffled within each fold")
+        scheme = relabelling(design, labels, trial.seed, n_resamples)
+        how = "shuffled"
+        if design.groups is not None:
+            how += " as whole groups" if scheme.units.noun == "groups" else " within groups"
+        if design.strata is not None:
+            how += " within strata"
+        some = scheme.sources(range(min(scheme.count, 4)))
+        tests = (trial.split(replace(trial.data, y=trial.data.y[rows])).test_rows for rows in some)
+        return cls(
+            trial, scheme, how, any(not np.array_equal(t, trial.splits.test_rows) for t in tests)
+        )
+
+    @property
+    def _weights_move(self) -> bool:
+        """Weights that follow from the class belong to the label, not to the row."""
+        weights, labels = self.trial.data.design.weights, self.trial.labels
+        if weights is None or labels is None or weights.min() == weights.max():
+            return False
+        return encode("weights", weights).of_each(labels) is not None
+
+    @property
+    def share_work(self) -> bool:
+        """Whether only the target changes, so that one shortcut can serve every shuffle."""
+        blended = self.trial.variant in (".632", ".632+", "oob")
+        return not (self.resplit or self._weights_move or blended)
+
+    def batched(self, evaluator: Evaluator) -> Floats:
+        trial, truth, metric = self.trial, self.trial.truth, self.trial.metrics[0]
+        width = 1 if trial.labels is None else trial.labels.n_levels
+        size = max(1, _BATCH_BYTES // (8 * width * max(len(truth.y), len(trial.target))))
+        losses = []
+        for start in range(0, self.scheme.count, size):
+            sources = self.scheme.sources(range(start, min(start + size, self.scheme.count)))
+            targets = trial.target.take(sources)
+            predictions = trial.read(evaluator.predict(targets)[:, 0])
+            with np.errstate(all="ignore"):
+                losses += [
+                    metric.loss(replace(truth, y=y), prediction)
+                    for y, prediction in zip(
+                        targets.take(truth.rows, axis=1), predictions, strict=True
+                    )
+                ]
+        return np.array(losses)
+
+    def one_by_one(self, model: Any) -> Generator[float, None, None]:
+        def task(replicates: range) -> list[float]:
+            return [self._loss(model, rows) for rows in self.scheme.sources(replicates)]
+
+        # Claiming a large item keeps the chunks small, so that stopping early wastes little.
+        item_bytes = max(4 * len(self.trial.target), 2**22)
+        chunks = run(
+            task,
+            self.scheme.count,
+            compiled=False,
+            n_jobs=self.trial.n_jobs,
+            item_bytes=item_bytes,
+            label="Shuffling",
+        )
+        with closing(chunks):
+            for chunk in chunks:
+                yield from chunk
+
+    def _loss(self, model: Any, sources: Ints) -> float:
+        """Undefined if the model cannot be fitted or scored on this shuffle."""
+        trial, design = self.trial, self.trial.data.design
+        if self._weights_move and design.weights is not None:
+            design = replace(design, weights=design.weights[sources])
+        data = replace(trial.data, y=trial.data.y[sources], design=design)
+        labels = trial.labels and Labels(trial.labels.codes[sources], trial.labels.levels)
+        splits = trial.split(data) if self.resplit else trial.splits
+        trial = replace(trial, data=data, labels=labels, splits=splits)
+        scores = trial.scores(trial.run([model]).predictions[0])
+        return np.nan if isinstance(scores, Failure) else scores[0].loss
+
+
+def _folds_to_keep(trial: Trial) -> Labels | None:
+    """Each row's fold, where shuffling inside the folds keeps a classifier's splits as they are."""
+    design, splits = trial.data.design, trial.splits
+    if trial.labels is None or design.groups or design.strata or splits.training:
+        return None
+    if trial.truth.n_tested < len(splits.test_rows) or splits.sizes.min() < 5:
+        return None
+    fold = np.full(design.n_rows, -1)
+    fold[splits.test_rows] = trial.truth.spread(np.arange(len(splits)))
+    return encode("folds", fold)
