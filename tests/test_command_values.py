@@ -58,9 +58,11 @@ def test_any_text_gives_plain_values_or_an_input_error(text):
         ("groups (column 'a cv=4') has one value.", "--groups (column 'a cv=4') has one value."),
         ("Give paired=True, or studentize=False.", "Give --paired, or --no-studentize."),
         ("The model's rng=-1 isn't a seed.", "The model's --seed -1 isn't a seed."),
+        ("groups has 4 values. The cv has none.", "--groups has 4 values. The cv has none."),
+        ('Say simpler={"k": "low"}.', "Say --simpler k=low."),
         ("KFold(cv=3) has alpha=2.", "KFold(cv=3) has alpha=2."),
     ],
 )
 def test_keywords_read_as_options(message, expected):
-    names = ("cv", "nan_policy", "groups", "paired", "studentize", "seed")
+    names = ("cv", "nan_policy", "groups", "paired", "studentize", "seed", "simpler")
     assert as_options(message, {name: "--" + name.replace("_", "-") for name in names}) == expected

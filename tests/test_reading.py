@@ -120,6 +120,11 @@ def test_encodings(read, encoding):
     assert read(content, encoding=encoding)["city"] == [word, "Oslo", word]
 
 
+@pytest.mark.parametrize("word", ["👨\u200d🔧 ✅", "\x1b[31mé", "25 ℃ µm"])
+def test_utf_8_is_never_taken_for_another_encoding(read, word):
+    assert read(CLEAN.replace("Oslo", word))["city"] == ["Zürich", word, "Zürich"]
+
+
 def test_parquet_keeps_its_types_and_odd_names(read, tmp_path):
     duckdb.execute(
         f"""COPY (SELECT * FROM (VALUES ('007', DATE '2024-01-15', 1.234, 9007199254740993),

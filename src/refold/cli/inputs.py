@@ -46,10 +46,9 @@ def for_statistic(job: Job, options: Statistic, **roles: str | None) -> dict[str
     wanted |= {name: kind for name, kind in role_kinds(named).items() if name not in wanted}
     statistic = expressions if len(expressions) > 1 else expressions[0]
     keywords = {"statistic": statistic, **named, **job.keywords}
-    if folder := job.folder():
-        job.refuse("on a folder", columns=options.columns)
-        baseline = options.baseline and grid.value(options.baseline)
-        return {"data": folder, **keywords, **given(baseline=baseline)}
+    if job.is_folder:
+        data = job.partitioned(wanted if options.columns else ())
+        return {"data": data, **keywords, **given(baseline=options.baseline)}
     table = job.read(wanted, Kind.NUMBER_OR_NOTHING if is_bare and not options.columns else None)
     if job.structure.nan_policy == "raise":
         table.refuse_missing(table.columns, f"Fill it in, or {OMIT}.")

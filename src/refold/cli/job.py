@@ -3,14 +3,14 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from refold.cli import output
-from refold.cli.files.request import Kind, Request
+from refold.cli.files.request import Kind, Request, find
 from refold.cli.files.table import FileError, Table, located, read
 from refold.cli.messages import as_options, say, with_lines
 from refold.cli.options import Reading, Running, Structure
@@ -48,20 +48,26 @@ class Job:
             if value is not None and value is not False:
                 raise InputError(f"{self.options[name]} has no meaning {circumstance}. Remove it.")
 
-    def folder(self) -> Path | None:
-        """FILE, if it is a folder of Parquet files, which the verbs read a part at a time."""
-        if self.file == "-" or not (path := located(self.file)).is_dir():
-            return None
-        if replace(self.reading, drop=None) != Reading():
-            raise InputError("A folder of Parquet files takes none of the options for text files.")
-        return path
+    @property
+    def is_folder(self) -> bool:
+        return self.file != "-" and located(self.file).is_dir()
+
+    def partitioned(self, columns: Collection[str]) -> Any:
+        """A folder of Parquet files, with these columns or all. Verbs read it a part at a time."""
+        self.refuse("for a folder", **vars(self.reading))
+        if not columns:
+            return Path(self.file)
+        from refold.data.partitioned import open_partitioned
+
+        frame = open_partitioned(Path(self.file))
+        names = {frame.columns[find(name, list(frame.columns))]: name for name in columns}
+        return frame[list(names)].rename(columns=names)
 
     def read(self, wanted: Mapping[str, Kind], rest: Kind | None, file: str | None = None) -> Table:
         """Read FILE, or another file that is saved in the same way."""
         reading = self.reading
-        if file is not None:
-            text = [name for name, kind in wanted.items() if kind is Kind.TEXT]
-            reading = Reading(missing=reading.missing, decimal=reading.decimal, text=text or None)
+        if file is not None:  # its lines and columns are its own
+            reading = replace(reading, drop=None, text=None, sheet=None, header=None, skip=None)
         name = file or self.file
         table = self._stack.enter_context(read(name, Request(wanted, rest, reading)))
         remarks = f" ({'; '.join(table.remarks)})" * bool(table.remarks)
@@ -126,4 +132,4 @@ class Job:
     def _translated(self, message: str) -> str:
         if self.table is None:
             return as_options(message, self.options)
-        return with_lines(as_options(message, self.options), self.table)
+        return with_lines(as_options(message, self.options), self.table.sheet, self.table.n_rows)

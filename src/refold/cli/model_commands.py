@@ -1,5 +1,6 @@
 """`refold cv`, `tune`, `compare`, `subset` and `bag`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -51,7 +52,7 @@ def cv(
     from refold.cli.problem import pose
 
     job.check_outputs({"--predictions": predictions})
-    if validation.cv == "gcv" or job.folder():
+    if validation.cv == "gcv" or job.is_folder:
         job.refuse("with --cv gcv or a folder, which keep none", predictions=predictions)
     if permutations is not None:
         job.refuse("with --permutations", interval=interval, predictions=predictions)
@@ -141,6 +142,7 @@ def subset(
         Literal["exhaustive", "forward", "backward"], shown_option("Only exhaustive is exact.")
     ] = "exhaustive",
     max_size: Annotated[int | None, option("Keep at most this many features.", "N")] = None,
+    max_seconds: Annotated[float | None, option("Give up an exact search after this.", "N")] = None,
     cv: Annotated[str | None, option("With --criterion cv: folds, or loo.", "SPLITS")] = None,
     time: Time = None,
     weights: Annotated[str | None, option("Column of row weights.", "COL")] = None,
@@ -160,7 +162,7 @@ def subset(
     problem = pose(job, variables, Modelling(["linear"]), time=time, weights=weights)
     return refold.best_subset(
         **problem.keywords,
-        **inputs.given(cv=cv and grid.value(cv)),
+        **inputs.given(cv=cv and grid.value(cv), max_seconds=max_seconds),
         criterion=criterion,
         search=search,
         max_size=max_size,
@@ -190,3 +192,20 @@ def bag(
       refold bag example:hitters --target Salary --model tree
       refold bag example:auto --target mpg --predict example:auto --output predicted.csv
     """
+    from refold.cli import inputs, predicting
+    from refold.cli.problem import pose
+
+    job.check_outputs({}, predict)
+    modelling = replace(modelling, model=modelling.model or ["tree"])
+    problem = pose(job, variables, modelling, time=time, weights=weights)
+    new = None if predict is None else predicting.NewRows.read(job, predict, problem)
+    data = dict(problem.keywords)
+    bagging = refold.Bagging(
+        problem.model,
+        n_estimators,
+        block=inputs.blocks(block, block_kind),
+        random_state=data.pop("rng"),
+        n_jobs=data.pop("n_jobs"),
+        nan_policy=data.pop("nan_policy"),
+    ).fit(**data)
+    return bagging.result_ if new is None else new.predicted(bagging, confidence_level)

@@ -1,19 +1,102 @@
-"""Predictions for each row, as tables."""
+"""Predictions for each row: held out by `cv --predictions`, or new to `bag --predict`."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas
 
+from refold.cli.encoding import is_text
+from refold.cli.files.numbers import MISSING
+from refold.cli.files.request import Kind
+from refold.cli.files.table import FileError
+from refold.cli.job import Job
 from refold.cli.output import save_frame
+from refold.cli.problem import Problem
+from refold.data.errors import InputError, fraction, listed, shown
+from refold.data.types import Array
+from refold.methods.display import Report, percent
+from refold.methods.result import Result, plain
+from refold.models.fitting import takes_missing
 
 
-def save_held_out(result: Any, observed: Any, path: Path) -> None:
+def save_held_out(result: Any, observed: Array, path: Path) -> None:
     columns = {"observed": observed, "prediction": result.predictions}
     if result.probabilities is not None:
         columns |= _by_class(result.classes, result.probabilities)
     save_frame(pandas.DataFrame(columns), path)
 
 
-def _by_class(classes: Any, probabilities: Any) -> dict[str, Any]:
+def _by_class(classes: Array, probabilities: Array) -> dict[str, Array]:
     return {f"probability of {c}": p for c, p in zip(classes, probabilities.T, strict=True)}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Predicted(Result):
+    """A bagged model's result, followed by its predictions."""
+
+    _fit: Result
+    _table: Mapping[str, Array]
+    _meaning: str
+
+    def _columns(self) -> Mapping[str, Array]:
+        return self._table
+
+    def _report(self) -> Report:
+        fit, rows = self._fit._report(), np.arange(len(self._table["prediction"])) + 1
+        return Report(fit.title, {"row": rows, **self._table}, f"{fit.sentence} {self._meaning}")
+
+    def to_dict(self) -> dict[str, Any]:
+        table = dict(self._table)
+        ours = {"notes": self.notes, "predictions": table.pop("prediction"), **table}
+        return self._fit.to_dict() | plain(ours)
+
+    def plot(self, ax: Any = None) -> Any:
+        return self._fit.plot(ax)
+
+
+@dataclass(frozen=True)
+class NewRows:
+    X: pandas.DataFrame
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(cls, job: Job, file: str, problem: Problem) -> "NewRows":
+        """The file's features, each read as the kind that it was in training."""
+        known = {name: set(v.tolist()) for name, v in problem.features.items() if is_text(v)}
+        wanted = {name: Kind.TEXT if name in known else Kind.NUMBER for name in problem.features}
+        try:
+            table, notes = job.read(wanted, None, file), []
+            for name, levels in known.items():
+                values = table.columns[name]
+                values[[v not in levels and str(v).lower() in MISSING for v in values]] = None
+                if unseen := sorted(set(values.tolist()) - levels - {None}):
+                    notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
+            if not takes_missing(problem.model):
+                table.refuse_missing(wanted, "Fill it in, or use --impute.")
+        except FileError as error:
+            raise FileError(f"--predict {shown(file)}: {error}") from None
+        columns = problem.encoding(table.columns) if problem.encoding else table.columns
+        return cls(pandas.DataFrame(columns), tuple(notes))
+
+    def predicted(self, bagging: Any, level: float) -> Predicted:
+        fit, level = bagging.result_, fraction("confidence_level", level)
+        table, notes, meaning = {"prediction": bagging.predict(self.X)}, self.notes, ""
+        if hasattr(bagging, "classes_"):
+            table |= _by_class(bagging.classes_, bagging.predict_proba(self.X))
+        else:
+            try:
+                table["low"], table["high"] = bagging.predict_interval(self.X, level)
+                meaning = f"About {percent(level)} of new values lie from low to high."
+            except InputError as error:
+                notes += (f"There are no prediction intervals. {error}",)
+        return Predicted(
+            _fit=fit,
+            _table=table,
+            _meaning=meaning,
+            seed=fit.seed,
+            path=fit.path,
+            notes=fit.notes + notes,
+        )

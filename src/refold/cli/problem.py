@@ -57,8 +57,9 @@ def pose(
     named = given(**job.roles, **roles)
     if named.get("strata") == "none":
         keywords["strata"] = named.pop("strata") and None
-    if folder := job.folder():
-        job.refuse("on a folder, whose columns are all used", features=variables.features)
+    if job.is_folder:
+        names = items(variables.features)
+        folder = job.partitioned(names and [*names, variables.target, *named.values()])
         candidates = models.build(described or ["linear"], modelling, False, grid or ())
         return Problem(candidates, {"X": folder, **keywords, **named}, {})
 
@@ -85,6 +86,10 @@ def pose(
     has_intercept = not {"linear", "logistic", "lda"}.isdisjoint(map(models.family_of, described))
     encoding = None if is_own else Encoding.of(features, has_intercept, modelling.impute)
     columns = features if encoding is None else encoding(features)
+    if (modelling.select or 0) > len(columns):
+        raise InputError(
+            f"--select {modelling.select} is too many. There are {len(columns):,} features."
+        )
     # A verb takes a column that is named for a role out of the features, so those go as values.
     keywords |= {role: table.columns[n] if n in features else n for role, n in named.items()}
     others = {name: table.columns[name] for name in table.columns if name not in features}

@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -19,6 +19,7 @@ from refold.cli.files.columns import Column
 from refold.cli.files.layout import totals_refusal
 from refold.cli.files.request import Request
 from refold.cli.files.sheet import Sheet, Spelled
+from refold.cli.messages import say
 from refold.data.errors import InputError, listed, shown, suggestion
 from refold.data.types import Array
 from refold.data.values import missing_rows
@@ -123,9 +124,9 @@ def _sheet(path: Path, request: Request) -> Sheet:
         if "\ufffd" not in head and (sheet := scan(path, head, request)):
             return sheet
     content, encoding = text.decoded(path.read_bytes(), request.options.encoding)
-    sheet = (text.read_json if text.is_json(content) else text.read_csv)(content, request)
-    guessed = [f"encoding {encoding}"] * (not encoding.startswith(("ascii", "utf")))
-    return replace(sheet, remarks=[*guessed, *sheet.remarks])
+    if not encoding.startswith(("ascii", "utf")) and not request.options.encoding:
+        say(f"The encoding seems to be {encoding}. If letters look wrong, name it with --encoding.")
+    return (text.read_json if text.is_json(content) else text.read_csv)(content, request)
 
 
 def _table(sheet: Sheet, request: Request) -> Table:

@@ -10,7 +10,7 @@ from itertools import islice
 from statistics import median_high
 from typing import Any
 
-from charset_normalizer import from_bytes
+from chardet import detect
 
 from refold.cli.files.layout import HEAD_ROWS, Row, filled, find_layout, lacks_names, sheet_of
 from refold.cli.files.numbers import decimal_marks, spelled
@@ -19,18 +19,28 @@ from refold.cli.files.sheet import Sheet, Spelled
 from refold.data.errors import InputError
 
 _DELIMITERS = "\t;|, "  # of those that fit equally well, the least likely to be there by chance
+# A table has too few words to tell rarer encodings from these.
+_USUAL = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
+)
 csv.field_size_limit(2**31 - 1)
 
 
 def decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text and its encoding."""
-    best = from_bytes(data, cp_isolation=[encoding] if encoding else None, threshold=1).best()
-    if best is None:
+    encoding = (
+        encoding or detect(data, max_bytes=len(data) + 1, include_encodings=_USUAL)["encoding"]
+    )
+    try:
+        return data.decode(encoding or "utf-8").removeprefix("\ufeff"), (
+            encoding or "utf-8"
+        ).lower()
+    except (LookupError, UnicodeError):
         raise InputError(
-            f"The file is not text in {encoding or 'a known encoding'}. "
+            f"The file is not text in {encoding or 'a usual encoding'}. "
             "Name its encoding with --encoding, or save it as CSV, Excel or Parquet."
-        )
-    return str(best), best.encoding
+        ) from None
 
 
 def lines_of(text: str) -> Iterator[str]:
