@@ -1,0 +1,47 @@
+"""The inputs of an estimator's `fit` and `predict`, checked as scikit-learn's conventions ask."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from refold.data.containers import column_names, is_pandas, is_table, without
+from refold.data.dataset import Dataset, resolve_dataset
+from refold.data.design import named_columns
+from refold.data.types import ColumnLike, Container
+from refold.models.linear import as_table
+
+Reader = Callable[[Container], Container]
+
+
+def fit_inputs(
+    estimator: Any,
+    X: Container,
+    y: ColumnLike,
+    read: Reader = as_table,
+    nan_policy: str = "raise",
+    allow_missing_features: bool = True,
+    **roles: ColumnLike,
+) -> Dataset:
+    """As in the verbs, `y` and the roles may name columns of X."""
+    X = read(X)
+    if y is None:
+        validate_data(estimator, X, y, skip_check_array=True)  # raises the usual error
+    if not (isinstance(y, str | list) or is_pandas(y) or hasattr(y, "dtype")) or np.ndim(y) == 2:
+        y = y if is_table(y) else column_or_1d(y, warn=True)
+    data = resolve_dataset(
+        X, y, nan_policy=nan_policy, allow_missing_features=allow_missing_features, **roles
+    )
+    validate_data(estimator, data.X, skip_check_array=True)
+    estimator._not_features = set(named_columns(X, {"y": y, **roles}).values())
+    return data
+
+
+def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
+    """X without the columns that `fit` took as the target or the design."""
+    check_is_fitted(estimator)
+    X = read(X)
+    if estimator._not_features and is_table(X):
+        X = without(X, estimator._not_features.intersection(column_names(X)))
+    return validate_data(estimator, X, reset=False, skip_check_array=True)

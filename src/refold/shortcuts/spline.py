@@ -1,0 +1,70 @@
+"""Leave-one-out and GCV of a smoothing spline, from one pass over the knots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Ints
+from refold.models.basis import read_columns
+from refold.models.knots import Knots
+from refold.models.spline import SmoothingSpline, checked_lam
+from refold.shortcuts.contract import Declined, Evaluator, Job
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut(Evaluator):
+    knots: Knots
+    lams: list[float]
+    rows: Ints
+    name = "spline leave-one-out"
+
+    def predict(self, targets: Array) -> Floats:
+        at = self.knots.of_row[self.rows]
+        predictions = np.empty((len(targets), len(self.lams), len(at)))
+        for y, out in zip(targets, predictions, strict=True):
+            weight, total = (each[self.rows] for each in self.knots.others_at_knot(y))
+            for candidate, lam in enumerate(self.lams):
+                fit = self.knots.fit(y, lam)
+                out[candidate] = (fit.votes[at] + total) / (fit.precisions[at] + weight)
+        return predictions
+
+
+def recognise(job: Job) -> LeftOut:
+    if job.splits.training is not None or len(job.splits) != len(job.splits.test_rows):
+        raise Declined("a spline has a closed form for leave-one-out only")
+    knots, lams = _read(job)
+    fixed = [lam for lam in lams if isinstance(lam, float)]
+    if len(fixed) < len(lams):
+        raise Declined("lam is chosen again without each row")
+    others = knots.others_at_knot(job.data.y)[0]
+    if ((others < 1e-6 * knots.row_weights) & (np.diff(knots.bounds)[knots.of_row] > 1)).any():
+        raise Declined("one row has nearly all the weight at its x")
+    return LeftOut(knots, fixed, job.splits.test_rows)
+
+
+def gcv_residuals(job: Job) -> Floats:
+    """Each candidate's residuals, over one minus the mean leverage."""
+    (knots, lams), y = _read(job), job.data.y.astype(np.float64)
+    if not (knots.weights > 0).all() and not all(isinstance(lam, float) for lam in lams):
+        raise Declined("lam is chosen, and some rows have no weight")
+    weight, total = knots.others_at_knot(y)
+    residuals = []
+    for lam in lams:
+        fit = knots.fit(y, lam if isinstance(lam, float) else knots.best_lam(y, lam))
+        # Written without the row's own y in the fit, so that it holds as lam nears 0.
+        precision = fit.precisions[knots.of_row] + weight
+        misses = precision * y - fit.votes[knots.of_row] - total
+        residuals.append(misses / (precision + knots.row_weights) * knots.n_rows / fit.spare)
+    return np.array(residuals)
+
+
+def _read(job: Job) -> tuple[Knots, list[float | str]]:
+    if any(type(model) is not SmoothingSpline for model in job.candidates):
+        raise Declined("the spline is inside a pipeline")
+    columns, weights = read_columns(job.data.X), job.data.design.weights
+    if columns.text or len(columns.names) > 1:
+        raise Declined("a spline has a closed form for one numeric column only")
+    knots = Knots(columns.numeric[:, 0], np.ones(len(job.data.y)) if weights is None else weights)
+    if np.count_nonzero(knots.weights) < 3:
+        raise Declined("x has fewer than three distinct values")
+    return knots, [checked_lam(model.lam) for model in job.candidates]
