@@ -135,10 +135,12 @@ def test_a_function_gets_the_labels_and_a_scorer_gets_the_model():
     np.testing.assert_allclose(result.estimate, np.mean(result.predictions == y))
 
 
-def test_positive_picks_the_class_and_is_printed():
+@pytest.mark.parametrize("metric", ["f1", "recall", metrics.precision_score])
+def test_positive_picks_the_class_and_is_printed(metric):
     X, y = classification(2)
-    result = cross_validate(GaussianNB(), X, y, metric="f1", positive="a")
-    assert result.estimate == pytest.approx(metrics.f1_score(y, result.predictions, pos_label="a"))
+    result = cross_validate(GaussianNB(), X, y, metric=metric, positive="a", rng=0)
+    function = metric if callable(metric) else getattr(metrics, f"{metric}_score")
+    assert result.estimate == pytest.approx(function(y, result.predictions, pos_label="a"))
     assert "positive class 'a'" in repr(result)
 
 
@@ -286,10 +288,10 @@ def test_shifting_scaling_and_reordering_change_only_the_units():
     order = R(1).permutation(len(y))
     plain, moved = (
         cross_validate(Linear(), *data, cv="loo", metric=["rmse", "mae", "r2"])
-        for data in [(X, y), (X[order], 1e-6 * (y[order] + 1e4))]
+        for data in [(X, y), (X[order], 1e-90 * (y[order] + 1e4))]
     )
     for name in ("estimate", "standard_error", "confidence_interval"):
-        expected = np.multiply(getattr(plain, name), [1e-6, 1e-6, 1])
+        expected = np.multiply(getattr(plain, name), [1e-90, 1e-90, 1])
         np.testing.assert_allclose(getattr(moved, name), expected, rtol=1e-7)
 
 

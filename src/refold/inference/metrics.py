@@ -23,13 +23,14 @@ class Metric:
 
     name: str
     function: Callable[..., Any]  # of the truth, a prediction and a `Mean`; gives the terms
-    task: Literal["regression", "classification", "any"]
+    task: Literal["regression", "classification"] = "regression"
     needs: Literal["values", "probabilities", "margins", "model"] = "values"
     form: Literal["loss", "root", "complement", "negative"] = "loss"
     support: Literal["positive", "rate", "any"] = "positive"
     pooled: bool = True  # or else taken in each split, and averaged by size
     per_row: bool = True  # whether each term depends on its own row alone
     directed: bool = True  # whether it is known which way is better
+    sided: bool = False  # whether it depends on which of two classes is positive
 
     @property
     def greater_is_better(self) -> bool:
@@ -168,22 +169,21 @@ def _misranked(margins: Floats, actual: Mask, weights: Floats) -> Floats | float
     return share + deviations * (n_positive + n_negative)
 
 
+_RATE: Any = {"task": "classification", "form": "complement", "support": "rate"}
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("mse", _squared, "regression"),
-        Metric("rmse", _squared, "regression", form="root"),
-        Metric("mae", _absolute, "regression"),
-        Metric("r2", _unexplained, "regression", form="complement", per_row=False),
+        Metric("mse", _squared),
+        Metric("rmse", _squared, form="root"),
+        Metric("mae", _absolute),
+        Metric("r2", _unexplained, form="complement", per_row=False),
         Metric("error", _wrong, "classification", support="rate"),
-        Metric("accuracy", _wrong, "classification", form="complement", support="rate"),
-        Metric("log_loss", _log_loss, "classification", "probabilities"),
-        Metric("brier", _brier, "classification", "probabilities"),
+        Metric("accuracy", _wrong, **_RATE),
+        Metric("log_loss", _log_loss, "classification", needs="probabilities"),
+        Metric("brier", _brier, "classification", needs="probabilities"),
+        Metric("f1", _f1_shortfall, **_RATE, per_row=False, sided=True),
         Metric(
-            "f1", _f1_shortfall, "classification", "values", "complement", "rate", per_row=False
-        ),
-        Metric(
-            "auc", _auc_shortfall, "classification", "margins", "complement", "rate", False, False
+            "auc", _auc_shortfall, **_RATE, needs="margins", pooled=False, per_row=False, sided=True
         ),
     )
 }

@@ -2,16 +2,17 @@
 
 import inspect
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 
 from refold.data.errors import InputError, flag, one_of, shown
-from refold.data.types import Floats
+from refold.data.types import Array, Floats
 from refold.inference.heldout import Clusters, Prediction, Truth
 from refold.inference.metrics import METRICS, Metric
 
@@ -27,20 +28,29 @@ _SAME_AS = {  # scikit-learn's functions, with their default settings
     "brier_score_loss": "brier",
     "roc_auc_score": "auc",
 }
+_RATES = {  # and those that lie between 0 and 1
+    *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
+    *(
+        "average_precision_score",
+        "roc_auc_score",
+        "top_k_accuracy_score",
+        "balanced_accuracy_score",
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Metric):
     """A function of the pooled predictions or, if it needs the model, of each split's fit."""
 
-    sign: int  # makes the function's value a loss
+    sign: int  # -1 if the function's higher values are better
 
     def call(self, *arguments: Any, weights: Floats | None) -> float:
         options = {} if weights is None else {"sample_weight": weights}
         value = self.function(*arguments, **options)
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
-        return self.sign * float(value)
+        return (self.form == "complement") + self.sign * float(value)
 
     def on(self, truth: Truth, prediction: Prediction, places: Any) -> float:
         pair = [truth.y[places].copy(), prediction.values[places].copy()]
@@ -81,86 +91,105 @@ class Custom(Metric):
 
 
 def resolve_metrics(
-    metric: Any, classifies: bool, greater_is_better: bool | None, weighted: bool
+    metric: Any,
+    classes: Array | None,
+    positive: int,
+    greater_is_better: bool | None,
+    weighted: bool,
 ) -> tuple[Metric, ...]:
-    task = "classification" if classifies else "regression"
+    """`classes` are a classifier's, and `positive` is a position among them."""
+    task = "regression" if classes is None else "classification"
     if metric is None:
-        metric = "error" if classifies else "mse"
-    given = metric if isinstance(metric, list | tuple) else [metric]
-    named = metric.items() if isinstance(metric, Mapping) else [(None, each) for each in given]
+        metric = "mse" if classes is None else "error"
     if greater_is_better is not None:
         flag("greater_is_better", greater_is_better)
+    side = {"pos_label": classes[positive]} if classes is not None and len(classes) == 2 else {}
+    given = metric if isinstance(metric, list | tuple) else [metric]
+    named = metric.items() if isinstance(metric, Mapping) else [(None, each) for each in given]
     metrics: dict[str, Metric] = {}
     for name, each in named:
-        found = _resolve(each, task, greater_is_better)
+        found = _resolve(each, task, side, greater_is_better)
         name = found.name if name is None else str(name)
         name += f" {len(metrics) + 1}" * (name in metrics)
-        metrics[name] = _finish(found, name, weighted)
+        if weighted and isinstance(found, Custom) and not _takes(found.function, "sample_weight"):
+            raise InputError(
+                f"weights are given, but the metric {name} cannot take them. "
+                "Give it a sample_weight parameter."
+            )
+        metrics[name] = replace(found, name=name)
     if not metrics:
         raise InputError("metric is empty. Name at least one.")
     return tuple(metrics.values())
 
 
-def _resolve(metric: Any, task: str, greater_is_better: bool | None) -> Metric:
-    if isinstance(metric, str) and metric in METRICS:
-        if METRICS[metric].task != task:
+def _resolve(metric: Any, task: str, side: dict[str, Any], higher: bool | None) -> Metric:
+    if not callable(metric):
+        name = one_of("metric", metric, [*METRICS, *get_scorer_names()])
+        if name not in METRICS:
+            return _from_scorer(get_scorer(name), task, side, name.removeprefix("neg_"))
+        if METRICS[name].task != task:
             suitable = ", ".join(name for name, each in METRICS.items() if each.task == task)
             raise InputError(f"metric={metric!r} does not suit {task}. Choose from {suitable}.")
-        return METRICS[metric]
-    name = getattr(metric, "__name__", type(metric).__name__).replace("<lambda>", "metric")
-    if not callable(metric):
-        name = one_of("metric", metric, [*METRICS, *get_scorer_names()]).removeprefix("neg_")
-        metric = get_scorer(metric)
-    elif hasattr(metric, "_score_func"):
-        name = getattr(metric._score_func, "__name__", "metric")
+        return METRICS[name]
     if hasattr(metric, "_score_func"):
-        return _from_scorer(metric, name, task)
+        return _from_scorer(metric, task, side, _name(metric._score_func))
     if same := _same_as(metric, task):
         return same
-    needs_model = sum(p.default is p.empty for p in _parameters(metric)) == 3
-    higher = needs_model if greater_is_better is None else greater_is_better
-    known = needs_model or greater_is_better is not None
-    return _custom(name, metric, -1 if higher else 1, higher, not needs_model, known)
+    if _sklearn_name(metric) in _RATES:
+        return _from_scorer(make_scorer(metric), task, side, _name(metric))
+    required = [p for p in inspect.signature(metric).parameters.values() if p.default is p.empty]
+    is_scorer = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required) == 3
+    custom = _custom(_name(metric), metric, is_scorer if higher is None else higher, not is_scorer)
+    return replace(custom, directed=is_scorer or higher is not None)
 
 
-def _from_scorer(scorer: Any, name: str, task: str) -> Metric:
+def _from_scorer(scorer: Any, task: str, side: dict[str, Any], name: str) -> Metric:
     """A scorer has no public way to tell its function, sign or settings."""
-    function, higher = scorer._score_func, scorer._sign > 0
+    function, settings, higher = scorer._score_func, scorer._kwargs, scorer._sign > 0
     pooled = scorer._response_method == "predict"
-    same = None if scorer._kwargs else _same_as(function, task)
+    same = None if settings else _same_as(function, task)
     if same and same.greater_is_better == higher and pooled == (same.needs == "values"):
         return same
-    if pooled:
-        return _custom(name, partial(function, **scorer._kwargs), -scorer._sign, higher, True)
-    return _custom(name, scorer, -1, higher, False)
+    sided = "pos_label" in inspect.signature(function).parameters and "pos_label" not in settings
+    if sided := bool(sided and side and settings.get("average", "binary") == "binary"):
+        scorer = copy(scorer)
+        scorer._kwargs = settings | side
+    custom = _custom(name, partial(function, **scorer._kwargs), higher, pooled)
+    if not pooled:  # called whole, a scorer negates its losses
+        custom = replace(custom, function=scorer, sign=-1)
+    if higher and _sklearn_name(function) in _RATES and not settings.get("adjusted"):
+        custom = replace(custom, form="complement", support="rate")
+    return replace(custom, sided=sided)
+
+
+def _custom(name: str, function: Any, higher: bool, pooled: bool) -> Custom:
+    return Custom(
+        name,
+        function,
+        needs="values" if pooled else "model",
+        form="negative" if higher else "loss",
+        support="any",
+        pooled=pooled,
+        per_row=False,
+        sign=-1 if higher else 1,
+    )
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", "<lambda>").replace("<lambda>", "metric")
+
+
+def _sklearn_name(function: Any) -> str:
+    return (
+        _name(function) if str(getattr(function, "__module__", "")).startswith("sklearn.") else ""
+    )
 
 
 def _same_as(function: Any, task: str) -> Metric | None:
-    from_sklearn = getattr(function, "__module__", "").startswith("sklearn.")
-    same = METRICS.get(_SAME_AS.get(getattr(function, "__name__", ""), ""))
-    return same if from_sklearn and same and same.task == task else None
+    same = METRICS.get(_SAME_AS.get(_sklearn_name(function), ""))
+    return same if same and same.task == task else None
 
 
-def _custom(
-    name: str, function: Any, sign: int, higher: bool, pooled: bool, known: bool = True
-) -> Custom:
-    needs: Any = "values" if pooled else "model"
-    form: Any = "negative" if higher else "loss"
-    return Custom(name, function, "any", needs, form, "any", pooled, False, known, sign=sign)
-
-
-def _parameters(function: Any) -> list[inspect.Parameter]:
-    found = inspect.signature(function).parameters.values()
-    return [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
-def _finish(metric: Metric, name: str, weighted: bool) -> Metric:
-    if isinstance(metric, Custom) and weighted:
-        try:
-            inspect.signature(metric.function).bind_partial(sample_weight=None)
-        except TypeError:
-            raise InputError(
-                f"The rows carry weights, but the metric {name} cannot take them. "
-                "Give it a sample_weight parameter."
-            ) from None
-    return replace(metric, name=name)
+def _takes(function: Any, keyword: str) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)

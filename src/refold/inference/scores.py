@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 from scipy.special import stdtr, stdtrit
 
 from refold.data.types import Floats
@@ -59,9 +60,9 @@ class Score:
         return self.influence(self.metric.clusters(self.truth))
 
     @property
-    def naive_variance(self) -> float:
-        """The variance of the loss, if the clusters' errors were independent."""
-        return _variance(self._influence)
+    def naive_spread(self) -> float:
+        """The standard deviation of the loss, if the clusters' errors were independent."""
+        return _spread(self._influence)
 
     @property
     def inflation(self) -> float:
@@ -77,7 +78,7 @@ class Score:
 
     @property
     def naive_error(self) -> float:
-        return abs(self.metric.slope(self.loss)) * math.sqrt(self.naive_variance)
+        return abs(self.metric.slope(self.loss)) * self.naive_spread
 
     @property
     def standard_error(self) -> float:
@@ -92,19 +93,19 @@ class Score:
             return float(self.fold_values.std(ddof=1) / math.sqrt(n_splits / repeats))
         return self.naive_error
 
-    def interval(self, level: float, variance: float | None = None) -> Interval:
+    def interval(self, level: float, spread: float | None = None) -> Interval:
         """Limits that follow the skew: Wilson's for a rate, on the log scale if positive."""
         loss, influence, support = self.loss, self._influence, self.metric.support
-        variance = self.inflation * self.naive_variance if variance is None else variance
+        spread = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
         if len(influence) < 2:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
-            low, high = _wilson(loss, self._n_trials(variance), _t(len(influence) - 1, level))
+            low, high = _wilson(loss, self._n_trials(spread**2), _t(len(influence) - 1, level))
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
             reach = max(
-                _t(len(influence) - 1, level) * math.sqrt(variance),
-                _t(_degrees_of_freedom(influence), level) * math.sqrt(self.naive_variance),
+                _t(len(influence) - 1, level) * spread,
+                _t(_degrees_of_freedom(influence), level) * self.naive_spread,
             )
             low, high = loss - reach, loss + reach
             if support == "positive" and loss > 0:
@@ -129,7 +130,7 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
     gap = score.value - baseline.value
     if len(influence) < 2:
         return gap, -math.inf, math.inf, 1.0
-    error = math.sqrt(score.inflation * _variance(influence))
+    error = math.sqrt(score.inflation) * _spread(influence)
     rounding = 1e-10 * max(abs(score.value), abs(baseline.value))
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
@@ -168,9 +169,10 @@ def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> flo
     return float(np.mean(losses))
 
 
-def _variance(influence: Floats) -> float:
+def _spread(influence: Floats) -> float:
     count = len(influence)
-    return float(influence @ influence) * count / (count - 1) if count > 1 else math.nan
+    # BLAS's norm does not overflow where the squares would.
+    return float(dnrm2(influence)) * math.sqrt(count / (count - 1)) if count > 1 else math.nan
 
 
 def _degrees_of_freedom(influence: Floats) -> float:

@@ -86,6 +86,8 @@ class Comparison(Assessment):
         pvalues = np.reshape(self.pvalue_adjusted, (len(self.pairs), -1))[:, 0]
         others = [model for model in self.models if model != self.baseline]
         clear = [m for m, p in zip(others, pvalues, strict=True) if p < 1 - self.confidence_level]
+        if np.isnan(pvalues).all():
+            return f"Only {self.best} could be fitted, so there is nothing to compare."
         verdict = f"{', '.join(clear) or 'no model'} differ{'s' * (len(clear) < 2)}"
         caveat = f", allowing for {len(others)} comparisons (each interval is for its own alone)"
         return (

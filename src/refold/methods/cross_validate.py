@@ -12,7 +12,7 @@ from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
 from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data
 from refold.methods.display import Report, percent
-from refold.methods.nested import REPEATS, nested_estimates, nested_folds
+from refold.methods.nested import nested_estimates, nested_folds
 from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
 from refold.methods.trial import Trial
@@ -95,7 +95,7 @@ def cross_validate(
         weights=weights,
         positive=positive,
         greater_is_better=greater_is_better,
-        n_resamples=n_resamples,
+        n_resamples=None if nested else n_resamples,
         rng=rng,
         n_jobs=n_jobs,
         nan_policy=nan_policy,
@@ -107,7 +107,7 @@ def cross_validate(
     if isinstance(scores, Failure):
         raise scores.of(model_name(model))
     if nested:
-        table = nested_estimates(model, trial, scores, n_folds, n_resamples or REPEATS, level)
+        table = nested_estimates(model, trial, scores, n_folds, n_resamples, level)
     else:
         table = [estimates(score, level) for score in scores]
     held_out = trial.variant != "gcv"

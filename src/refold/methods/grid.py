@@ -54,10 +54,10 @@ def _checked(grid: Any) -> dict[str, Any]:
         )
     checked = {}
     for name, values in grid.items():
-        if hasattr(values, "rvs") or (isinstance(values, range) and values):
+        if hasattr(values, "rvs") or (isinstance(values, range) and values and not values[2**62 :]):
             checked[name] = values
             continue
-        listing = isinstance(values, Sized) and not isinstance(values, str | Mapping | Set)
+        listing = isinstance(values, Sized) and not isinstance(values, str | Mapping | Set | range)
         if (
             not listing
             or hasattr(values, "fit")

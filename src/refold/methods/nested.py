@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError
+from refold.data.errors import InputError, whole_number
 from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
+from refold.inference.scorers import Custom
 from refold.inference.scores import Score
 from refold.methods.assessment import model_name
 from refold.methods.refit import Failure
@@ -18,7 +19,7 @@ from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
 from refold.schemes.splitters import KFold
 
-REPEATS = 25
+_REPEATS, _MOST_REPEATS = 25, 100_000
 
 
 def nested_folds(cv: Any, trial: Trial) -> int:
@@ -26,27 +27,30 @@ def nested_folds(cv: Any, trial: Trial) -> int:
     if not isinstance(n_folds, int | np.integer) or n_folds < 3 or trial.data.design.time:
         raise InputError('interval="nested" needs 3 or more folds, such as cv=5, and no time.')
     for metric in trial.metrics:
-        if metric.support == "any":
+        if isinstance(metric, Custom):
             raise InputError(f'interval="nested" needs a built-in metric, not {metric.name}.')
     return int(n_folds)
 
 
 def nested_estimates(
-    model: Any, trial: Trial, scores: list[Score], n_folds: int, repeats: int, level: float
+    model: Any, trial: Trial, scores: list[Score], n_folds: int, repeats: int | None, level: float
 ) -> list[tuple[float, ...]]:
     """For each metric: the estimate, its standard error and its limits."""
+    repeats = whole_number(
+        "n_resamples", _REPEATS if repeats is None else repeats, 1, _MOST_REPEATS
+    )
     seeds = Stream(trial.seed, "nested").generator().integers(2**32, size=repeats).tolist()
     draws = np.array([_one_repeat(model, trial, n_folds, seed) for seed in seeds])
     rows: list[tuple[float, ...]] = []
     for score, draw in zip(scores, draws.swapaxes(0, 1), strict=True):
         inner, outer, excess = np.nanmean(draw, axis=(0, 1))
-        naive = score.naive_variance
-        variance = float(np.clip(excess * (n_folds - 1) / n_folds, naive, n_folds * naive))
+        spread = math.sqrt(max(excess, 0) * (n_folds - 1) / n_folds)
+        spread = min(max(spread, score.naive_spread), math.sqrt(n_folds) * score.naive_spread)
         # Each fold that is withheld costs about as much as the one before: extrapolate to none.
         loss = inner - (2 - 2 / n_folds) * (inner - outer)
         loss = np.clip(loss, outer / 2, 1 if score.metric.support == "rate" else np.inf)
-        low, high = replace(score, loss=float(loss)).interval(level, variance)
-        error = abs(score.metric.slope(score.loss)) * math.sqrt(variance)
+        low, high = replace(score, loss=float(loss)).interval(level, spread)
+        error = abs(score.metric.slope(score.loss)) * spread
         rows.append((score.value, error, min(low, score.value), max(high, score.value)))
     return rows
 

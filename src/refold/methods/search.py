@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.errors import one_of, shown
 from refold.data.types import Floats
+from refold.inference.scorers import Custom
 from refold.inference.scores import Score
 from refold.inference.selection import BINS, optimism, pick
 from refold.methods.assessment import Assessment, assessed, estimates, model_name
@@ -114,7 +115,7 @@ def search(
     bins = metric.clusters(trial.truth).binned(BINS, trial.seed)
     values, errors = np.full((count, len(trial.metrics)), np.nan), np.full(count, np.nan)
     influence, failures = np.zeros((count, bins.count)), {}
-    by_fold = one_se or metric.support != "any"  # calling a user's function on each fold is slow
+    by_fold = one_se or not isinstance(metric, Custom)  # calling one on each fold is slow
     for candidate, prediction in enumerate(outcome.predictions):
         scores = trial.scores(prediction)
         if isinstance(scores, Failure):

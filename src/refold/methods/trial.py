@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import n_rows
+from refold.data.containers import accept, n_rows
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed, shown, suggestion, whole_number
 from refold.data.labels import Labels, encode
@@ -76,17 +76,22 @@ class Trial:
         seed, auto = resolve_seed(rng), is_auto(strata)
         if n_resamples is not None:
             whole_number("n_resamples", n_resamples, 1, RESAMPLES)
+            if not (isinstance(cv, str) and cv in OUT_OF_BAG):
+                raise InputError(
+                    'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
+                    "To repeat folds, give cv=KFold(10, repeats=3)."
+                )
         if time is None and type(cv).__name__ in ("Rolling", "TimeSeriesSplit"):
             # Naming the order that these go by hands it on to inner loops and to the interval.
-            time = np.arange(n_rows(X)) if (dates := date_index(X)) is None else dates
+            time = np.arange(n_rows(accept("X", X))) if (dates := date_index(X)) is None else dates
         if time is not None and not auto and strata is not None:
             raise InputError("strata cannot be kept when time fixes the splits. Leave out one.")
         roles = {"groups": groups, "strata": None if auto else strata, "time": time}
         data = dataset_for(models, X, y, nan_policy=nan_policy, weights=weights, **roles)
         labels = encode("y", data.y) if is_classifier(models[0]) else None
         variant = cv if isinstance(cv, str) else None
-        weighted = weights is not None
-        metrics = resolve_metrics(metric, labels is not None, greater_is_better, weighted)
+        classes, position = None if labels is None else labels.levels, _positive(labels, positive)
+        metrics = resolve_metrics(metric, classes, position, greater_is_better, weights is not None)
         stratify = auto and labels is not None
         cv = list(cv) if isinstance(cv, Iterator) else cv
         split = partial(
@@ -94,7 +99,6 @@ class Trial:
         )
         splits = split(data)
         _check_suits(metrics, variant, splits)
-        position = _positive(labels, positive)
         return cls(data, splits, metrics, labels, position, variant, seed, n_jobs, split)
 
     @property
@@ -252,9 +256,7 @@ class Trial:
         design = self.data.design
         groups = f" in {design.groups.n_levels:,} groups" if design.groups else ""
         text = f"{self.scheme}; {design.n_rows:,} rows{groups}"
-        sided = any(
-            m.function in (METRICS["f1"].function, METRICS["auc"].function) for m in self.metrics
-        )
+        sided = any(metric.sided for metric in self.metrics)
         if self.classes is not None and len(self.classes) == 2 and sided:
             text += f"; positive class {shown(self.classes[self.positive])}"
         return text

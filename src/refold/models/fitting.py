@@ -43,7 +43,11 @@ _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "Targe
 def check_model(model: Any, argument: str = "model") -> None:
     if isinstance(model, type):
         raise InputError(f"{argument} is a class. Give an instance, such as {model.__name__}().")
-    if not all(hasattr(model, method) for method in ("fit", "predict", "get_params")):
+    # Some ensembles hide `predict` until they are fitted, so the class is asked too.
+    if not all(
+        hasattr(type(model), name) or hasattr(model, name)
+        for name in ("fit", "predict", "get_params")
+    ):
         raise InputError(
             f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
             "that can fit and predict, such as refold.Linear()."
