@@ -309,6 +309,11 @@ def test_unlabelled_total_is_noticed(column):
     assert column(cells, no_totals=True) == cells
 
 
+def test_average_as_a_category_is_no_total(read):
+    content = "rating,x\nAverage,1\nGood,5\nAverage,2\n"
+    assert read(content, {"x": Kind.NUMBER}) == {"x": [1, 5, 2]}
+
+
 def test_missing_header_is_asked_about(read):
     with pytest.raises(InputError, match="--header 0"):
         read("1.5,2\n3,4\n", {}, Kind.NUMBER_OR_NOTHING)

@@ -19,19 +19,23 @@ class Family:
     regressor: str | None
     classifier: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    has_intercept: bool = False
 
 
 FAMILIES = {
-    "linear": Family("refold", "Linear", None),
-    "spline": Family("refold", "SmoothingSpline", None),
+    "linear": Family("refold", "Linear", None, has_intercept=True),
+    "spline": Family("refold", "SmoothingSpline", None, has_intercept=True),
     # No penalty unless asked for, and a solver that is indifferent to the features' units.
     "logistic": Family(
         "sklearn.linear_model",
         None,
         "LogisticRegression",
         {"C": math.inf, "solver": "newton-cholesky"},
+        has_intercept=True,
     ),
-    "lda": Family("sklearn.discriminant_analysis", None, "LinearDiscriminantAnalysis"),
+    "lda": Family(
+        "sklearn.discriminant_analysis", None, "LinearDiscriminantAnalysis", has_intercept=True
+    ),
     "knn": Family("sklearn.neighbors", "KNeighborsRegressor", "KNeighborsClassifier"),
     "tree": Family("sklearn.tree", "DecisionTreeRegressor", "DecisionTreeClassifier"),
     "forest": Family("sklearn.ensemble", "RandomForestRegressor", "RandomForestClassifier"),
@@ -46,7 +50,7 @@ FAMILIES = {
 _SELECT = "select__k"
 
 
-def family_of(description: str) -> str:
+def _family_name(description: str) -> str:
     """`knn` of `knn:n_neighbors=3`."""
     return one_of("model", description.partition(":")[0].strip().lower(), FAMILIES)
 
@@ -56,6 +60,10 @@ def descriptions(options: Modelling) -> list[str]:
     return [
         one for text in options.model or () for one in ([text] if ":" in text else items([text]))
     ]
+
+
+def families(options: Modelling) -> list[Family]:
+    return [FAMILIES[_family_name(description)] for description in descriptions(options)]
 
 
 @dataclass(frozen=True)
@@ -77,18 +85,16 @@ class Candidate:
         return fewer | grid.settings(texts, "--simpler") or None
 
 
-def build(
-    described: Iterable[str], options: Modelling, is_classes: bool, grid_texts: Iterable[str]
-) -> dict[str, Candidate]:
+def build(options: Modelling, is_classes: bool, grid_texts: Iterable[str]) -> dict[str, Candidate]:
     """Each setting and each grid goes to the models that have such a parameter."""
     settings, values = grid.settings(options.settings or ()), grid.grid(grid_texts)
     counts = values.pop("select", [] if options.select is None else [options.select])
     counts = [whole_number("select", count, 1) for count in counts]
     candidates, known = {}, set()
-    for description in described:
+    for description in descriptions(options) or ["logistic" if is_classes else "linear"]:
         if description in candidates:
             raise InputError(f"--model {shown(description)} is given twice. Give it once.")
-        model = _estimator(family_of(description), is_classes)
+        model = _estimator(_family_name(description), is_classes)
         names = model.get_params().keys()
         known |= names
         own = grid.settings(items([description.partition(":")[2]]), "--model")

@@ -46,7 +46,8 @@ class Predicted(Result):
 
     def _report(self) -> Report:
         fit, rows = self._fit._report(), np.arange(len(self._table["prediction"])) + 1
-        return Report(fit.title, {"row": rows, **self._table}, f"{fit.sentence} {self._meaning}")
+        sentence = f"{fit.sentence} {self._meaning}--output saves every row."
+        return Report(fit.title, {"row": rows, **self._table}, sentence)
 
     def to_dict(self) -> dict[str, Any]:
         table = dict(self._table)
@@ -89,7 +90,7 @@ class NewRows:
         else:
             try:
                 table["low"], table["high"] = bagging.predict_interval(self.X, level)
-                meaning = f"About {percent(level)} of new values lie from low to high."
+                meaning = f"About {percent(level)} of new values lie from low to high. "
             except InputError as error:
                 notes += (f"There are no prediction intervals. {error}",)
         return Predicted(

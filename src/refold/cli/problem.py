@@ -48,53 +48,47 @@ def pose(
     grid: Iterable[str] | None = None,
     **roles: str | None,
 ) -> Problem:
-    described = models.descriptions(modelling)
-    families = [models.family_of(description) for description in described]
+    """Read the file, and build the models that suit its target."""
     keywords = {"y": variables.target, **job.keywords}
     if validation is not None:
         roles |= {"time": validation.time, "weights": validation.weights}
         keywords |= _scoring(job, validation)
     named = given(**job.roles, **roles)
     if named.get("strata") == "none":
-        keywords["strata"] = named.pop("strata") and None
+        del named["strata"]
+        keywords["strata"] = None
+    required = [variables.target, *named.values()]
     if job.is_folder:
         names = items(variables.features)
-        folder = job.partitioned(names and [*names, variables.target, *named.values()])
-        candidates = models.build(described or ["linear"], modelling, False, grid or ())
+        folder = job.partitioned([*names, *required] if names else ())
+        candidates = models.build(modelling, False, grid or ())
         return Problem(candidates, {"X": folder, **keywords, **named}, {})
 
+    families = models.families(modelling)
     table, features = _read(job, variables, named)
     target = table.columns[variables.target]
-    is_classes = _is_classes(target, families, modelling, validation)
-    if not is_classes and is_text(target):
-        raise InputError(
-            f"--target {shown(variables.target)} holds classes such as {shown(target[0])}, not "
-            "amounts. Use a model and a metric for classes, such as --model logistic."
-        )
-    described = described or ["logistic" if is_classes else "linear"]
-    candidates = models.build(described, modelling, is_classes, grid or ())
-    _say_problem(variables.target, is_classes, features)
+    is_classes = _is_classes(target, families, modelling.task, validation)
+    _say_problem(variables.target, target, is_classes, features)
+    candidates = models.build(modelling, is_classes, grid or ())
+    estimators = [candidate.model for candidate in candidates.values()]
     if job.structure.nan_policy == "raise":
-        table.refuse_missing([variables.target, *named.values()], f"Fill it in, or {OMIT}.")
-        if not all(takes_missing(candidate.model) for candidate in candidates.values()):
-            remedy = "Fill it in, use --impute," if "impute" in job.options else "Fill it in,"
-            table.refuse_missing(features, f"{remedy} or {OMIT}.")
+        table.refuse_missing(required, f"Fill it in, or {OMIT}.")
+        if not all(map(takes_missing, estimators)):
+            impute = " use --impute," * ("impute" in job.options)
+            table.refuse_missing(features, f"Fill it in,{impute} or {OMIT}.")
     if validation is not None and validation.positive is not None:
         keywords["positive"] = label("--positive", validation.positive, target)
 
-    is_own = all(type(c.model).__module__.startswith("refold") for c in candidates.values())
-    has_intercept = not {"linear", "logistic", "lda"}.isdisjoint(map(models.family_of, described))
-    encoding = None if is_own else Encoding.of(features, has_intercept, modelling.impute)
-    columns = features if encoding is None else encoding(features)
-    if (modelling.select or 0) > len(columns):
-        raise InputError(
-            f"--select {modelling.select} is too many. There are {len(columns):,} features."
-        )
+    has_intercept = not families or any(family.has_intercept for family in families)
+    reads_text = all(type(model).__module__.startswith("refold") for model in estimators)
+    encoding = None if reads_text else Encoding.of(features, has_intercept, modelling.impute)
+    X = features if encoding is None else encoding(features)
+    if (modelling.select or 0) > len(X):
+        raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
     # A verb takes a column that is named for a role out of the features, so those go as values.
     keywords |= {role: table.columns[n] if n in features else n for role, n in named.items()}
-    others = {name: table.columns[name] for name in table.columns if name not in features}
-    others = {n: v for n, v in others.items() if n in (variables.target, *named.values())}
-    return Problem(candidates, {"X": columns | others, **keywords}, features, encoding)
+    X = X | {name: table.columns[name] for name in required if name not in features}
+    return Problem(candidates, {"X": X, **keywords}, features, encoding)
 
 
 def _scoring(job: Job, options: Validation) -> dict[str, Any]:
@@ -131,12 +125,15 @@ def _read(
 
 
 def _is_classes(
-    target: Array, families: Sequence[str], modelling: Modelling, validation: Validation | None
+    target: Array,
+    families: Sequence[models.Family],
+    task: str | None,
+    validation: Validation | None,
 ) -> bool:
     """What the options say or imply and, failing that, what the target looks like."""
-    if modelling.task:
-        return modelling.task == "classification"
-    for family in map(models.FAMILIES.__getitem__, families):
+    if task:
+        return task == "classification"
+    for family in families:
         if not (family.regressor and family.classifier):
             return family.regressor is None
     if validation is not None and (validation.metric or validation.positive):
@@ -151,7 +148,14 @@ def _is_classes(
     return len(present) == 2 and bool((present == present.round()).all())
 
 
-def _say_problem(target: str, is_classes: bool, features: Mapping[str, Array]) -> None:
+def _say_problem(
+    target: str, values: Array, is_classes: bool, features: Mapping[str, Array]
+) -> None:
+    if is_text(values) and not is_classes:
+        raise InputError(
+            f"--target {shown(target)} holds classes such as {shown(next(filter(None, values)))}, "
+            "not amounts. Use a model and a metric for classes, such as --model logistic."
+        )
     texts = {name: len(set(v.tolist()) - {None}) for name, v in features.items() if is_text(v)}
     names = [f"{name} ({texts[name]:,} categories)" if name in texts else name for name in features]
     if len(names) > _MOST_NAMED:

@@ -48,19 +48,22 @@ class Column:
             values = None
         else:
             raise self._holds_dates()
-        if values is None or values.dtype.kind not in "iuf":
+        return (
+            self._checked(values) if values is not None and values.dtype.kind in "iuf" else values
+        )
+
+    def _checked(self, values: Array) -> Array:
+        markers = (plain_numbers([text]) for text in self.options.missing or ())
+        if sentinels := [marker for marker in markers if marker is not None]:
+            values = with_missing(values, np.isin(values, sentinels))
+        if values.dtype.kind != "f":
             return values
-        if sentinels := [float(n) for n in map(self._sentinel, self.options.missing or ()) if n]:
-            values = np.where(np.isin(values, sentinels), np.nan, values)
         if np.isinf(values).any():
             place = self.sheet.place(int(np.isinf(values).argmax()), self.name)
             raise InputError(f"The value in {place} is infinite. Correct it.")
         # 12.0 is 12, however the file was saved.
-        is_whole = values.dtype.kind == "f" and _are_whole(values[:100]) and _are_whole(values)
+        is_whole = _are_whole(values[:100]) and _are_whole(values)
         return values.astype(np.int64) if is_whole else values
-
-    def _sentinel(self, text: str) -> str | None:
-        return (number := written(text)) and number.plain(".")
 
     def _from_text(self, cells: Spelled, kind: Kind) -> Array | None:
         given = {"", *(self.options.missing or ())}
@@ -190,8 +193,6 @@ class Column:
 def _mostly_numbers(cells: Spelled, present: Sequence[str]) -> bool:
     """Whether half of the spellings, or half of the rows, are numbers."""
     sample = present[:: len(present) // 200 + 1]
-    if are_plain(sample) and not any("-" in text[1:].lower().replace("e-", "") for text in sample):
-        return any(map(written, sample))
     if 2 * sum(map(bool, map(written, sample))) >= len(sample):
         return True
     rows = [cells.texts[code] for code in cells.codes[:: len(cells.codes) // 200 + 1]]

@@ -1,6 +1,7 @@
 """Finding the table among rows of cells: its header, and the rows that are not data."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -16,10 +17,8 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 HEAD_ROWS = 200
 _SAMPLE_COLUMNS = 50
-TOTAL = (
-    r"(?i)\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean)\s*:?\s*"
-    r"|\s*[^,;]+ total\s*"
-)
+_SURE_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|summe|gesamt)"
+TOTAL = rf"(?i) *({_SURE_TOTAL}|sum|average|mean|.{{1,50}} total) ?:? *"
 
 
 @dataclass(frozen=True)
@@ -118,9 +117,8 @@ def sheet_of(rows: Iterable[Row], request: Request, delimiter: str | None, unit:
             _check_width(line, cells, layout.header)
         lines.append(line)
         kept += [cells[at] for at in positions]
-    if totals and not request.options.no_totals:
-        line, label = next(iter(totals.items()))
-        raise totals_refusal(f"{unit} {line} starts with {shown(label)}", list(totals), request)
+    if not request.options.no_totals:
+        _refuse_totals(totals, request, unit)
     marks = layout.marks(delimiter)
     point_is_safe = (request.options.decimal or marks.get(".")) == "."
     columns = {
@@ -134,6 +132,19 @@ def _cells(texts: list[str], kind: Kind, point_is_safe: bool) -> Spelled | Array
     is_quick = point_is_safe and kind not in (Kind.LABEL, Kind.TEXT, Kind.TIME)
     numbers = plain_numbers(texts) if is_quick else None
     return Spelled.of(texts) if numbers is None else numbers
+
+
+def _refuse_totals(labels: dict[int, str], request: Request, unit: str) -> None:
+    """A word such as "average" that starts several rows is a category."""
+    counts = Counter(labels.values())
+    lines = [
+        line
+        for line, label in labels.items()
+        if counts[label] == 1 or re.match(f"{_SURE_TOTAL}\\W*$", label.lower())
+    ]
+    if lines:
+        evidence = f"{unit} {lines[0]} starts with {shown(labels[lines[0]])}"
+        raise totals_refusal(evidence, lines, request)
 
 
 def totals_refusal(evidence: str, lines: Sequence[int], request: Request) -> InputError:

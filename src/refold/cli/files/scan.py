@@ -110,17 +110,18 @@ def _scan_json(path: Path, head: str, request: Request) -> Sheet | None:
         compression = 'uncompressed', hive_partitioning = false"""
     if request.rest:  # a key may first appear in the last record
         header = list(_types(f"{source}, sample_size = -1, maximum_depth = 1)"))
-    chosen = {}
+    chosen, marks = {}, text.json_marks(records)
+    mark = request.options.decimal or marks.get(".")
     for name, (at, kind) in request.select(header).items():
         sample = [spelled(record.get(header[at])) for record in records]
-        chosen[name] = _text_column(identifier(header[at]), sample, kind, "."), kind
+        chosen[name] = _text_column(identifier(header[at]), sample, kind, mark), kind
     names = ", ".join(f"{literal(key)}: 'VARCHAR'" for key in header)
     source += f", columns = {{{names}}})"
 
     def lines(file: Iterator[str]) -> Iterator[int]:
         return (number for number, line in enumerate(file, start=1) if line.strip())
 
-    return Sheet(_fetch(source, chosen), _line_finder(path, lines))
+    return Sheet(_fetch(source, chosen), _line_finder(path, lines), "line", marks)
 
 
 def _line_finder(

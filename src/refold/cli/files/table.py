@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import shlex
 import shutil
 import sys
 import zlib
@@ -17,7 +18,7 @@ import numpy as np
 from refold.cli.files import text
 from refold.cli.files.columns import Column
 from refold.cli.files.layout import totals_refusal
-from refold.cli.files.request import Request
+from refold.cli.files.request import Kind, Request
 from refold.cli.files.sheet import Sheet, Spelled
 from refold.cli.messages import say
 from refold.data.errors import InputError, listed, shown, suggestion
@@ -47,8 +48,10 @@ class Table:
         for name in names:
             if (missing := missing_rows(name, self.columns[name])) is None:
                 continue
-            row, (cells, _) = int(missing.argmax()), self.sheet.columns[name]
+            row, (cells, kind) = int(missing.argmax()), self.sheet.columns[name]
             cell = cells.texts[cells.codes[row]] if isinstance(cells, Spelled) else ""
+            if cell and kind in (Kind.LABEL, Kind.VALUE) and self.columns[name].dtype == object:
+                remedy += f" If it is a label, say --text {shlex.quote(name)}."
             others = f", and {missing.sum() - 1:,} more below" * int(missing.sum() > 1)
             raise FileError(
                 f"A value is missing in {self.sheet.place(row, name)}"

@@ -117,6 +117,10 @@ def _json(text: str, first_line: int) -> Any:
         ) from None
 
 
+def json_marks(head: Iterable[dict[str, Any]]) -> dict[str, str]:
+    return decimal_marks((spelled(cell) for record in head for cell in record.values()), None)
+
+
 def read_json(text: str, request: Request) -> Sheet:
     is_array = text.lstrip().startswith("[")
     lines = map(json.dumps, _json(text, 1)) if is_array else lines_of(text)
@@ -126,6 +130,5 @@ def read_json(text: str, request: Request) -> Sheet:
         name: (Spelled.of([spelled(record.get(header[at])) for record in records.values()]), kind)
         for name, (at, kind) in request.select(header).items()
     }
-    head = islice(records.values(), HEAD_ROWS)
-    marks = decimal_marks((spelled(cell) for record in head for cell in record.values()), None)
+    marks = json_marks(islice(records.values(), HEAD_ROWS))
     return Sheet(columns, list(records).__getitem__, "record" if is_array else "line", marks)
