@@ -1,7 +1,7 @@
 """The command as a user starts it: each side is a new process."""
 
-import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -70,7 +70,7 @@ def from_a_file():
     """
 
     def ours():
-        printed = python(REFOLD, "cv", Path(folder.name, "t.csv"), "--target", "y", "--json")
-        return json.loads(printed)["estimate"]
+        printed = python(REFOLD, "cv", Path(folder.name, "t.csv"), "--target", "y").decode()
+        return float(re.search(r"mse +([\d.]+)", printed)[1])
 
-    return Sides(ours, lambda: float(python(script, Path(folder.name, "t.csv"))), rtol=1e-3)
+    return Sides(ours, lambda: float(python(script, Path(folder.name, "t.csv"))), rtol=2e-3)

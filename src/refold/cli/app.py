@@ -1,6 +1,8 @@
 """The `refold` program: its commands, and the options that all of them take."""
 
+import atexit
 import dataclasses
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -92,5 +94,8 @@ for _command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Sweeping the libraries' objects, as they load and at exit, would take a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Typer would expand * and ? in an expression on Windows.
     app(arguments, prog_name="refold", windows_expand_args=False)

@@ -52,6 +52,8 @@ class Table:
             cell = cells.texts[cells.codes[row]] if isinstance(cells, Spelled) else ""
             if cell and kind in (Kind.LABEL, Kind.VALUE) and self.columns[name].dtype == object:
                 remedy += f" If it is a label, say --text {shlex.quote(name)}."
+            if row == 0 and missing.sum() == 1:
+                remedy += f" If it is a row of units, say --skip {self.sheet.line_of(0)}."
             others = f", and {missing.sum() - 1:,} more below" * int(missing.sum() > 1)
             raise FileError(
                 f"A value is missing in {self.sheet.place(row, name)}"
