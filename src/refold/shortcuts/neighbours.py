@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from sklearn import preprocessing
 from sklearn.base import clone, is_classifier
 from sklearn.impute import SimpleImputer
@@ -26,7 +26,7 @@ _FREE_OF_Y = {
     preprocessing.Normalizer,
     SimpleImputer,
 }
-_METRICS = ("minkowski", "euclidean", "manhattan", "chebyshev", "l1", "l2")
+_POWERS = {"minkowski": None, "euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "chebyshev": np.inf}
 _SEARCH = ("algorithm", "leaf_size", "metric", "p")
 _SMALL_TEST = 16  # rows; up to here one query on all rows is cheaper than one for each split
 _BRUTE_ROWS = 20_000
@@ -94,7 +94,7 @@ def _search_key(candidate: Any) -> str:
     for step in leading:
         if type(step) not in _FREE_OF_Y:
             raise Declined(f"the pipeline has the step {name_of(step)}")
-    if model.metric not in _METRICS or model.metric_params:
+    if model.metric not in list(_POWERS) or model.metric_params:
         raise Declined("the metric is not a plain Minkowski distance")
     if model.weights not in ("uniform", "distance"):
         raise Declined("the neighbours' weights are not uniform or by distance")
@@ -110,6 +110,7 @@ class _Search:
     def __init__(self, job: Job, ks: dict[int, int]) -> None:
         self.job, self.ks, self.most = job, ks, max(ks.values())
         *self.leading, self.model = steps_of(job.candidates[next(iter(ks))])
+        self.model._validate_params()
         self.options = {name: getattr(self.model, name) for name in _SEARCH}
         self.weighs = self.model.weights == "distance"
         self.X = np.asarray(job.data.X)
@@ -157,7 +158,8 @@ class _Search:
         kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= self.most + 1)
         distances, rows = distances[kept].reshape(len(kept), -1), rows[kept].reshape(len(kept), -1)
         tied, found = self._tied(distances, noise), [self._first(rows, distances)]
-        for split in np.flatnonzero(np.logical_or.reduceat(tied.any(axis=1), splits.bounds[:-1])):
+        has_ties = np.logical_or.reduceat(tied.any(axis=1), splits.bounds[:-1])
+        for split in np.flatnonzero(has_ties).tolist():
             found += self._ties(split, tied[splits.span(split)], *self._features(split)[1:])
         return found
 
@@ -177,13 +179,18 @@ class _Search:
         """Distances, neighbours, and how far rounding may move a squared distance."""
         size, width = known.shape
         length = max(float(np.einsum("ij,ij->i", x, x, dtype=float).max()) for x in (known, asked))
-        options = dict(self.options)
+        is_brute = self.model.algorithm == "brute" or width > 15 or 2 * self.most + 1 >= size
         # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
-        if size <= min(_BRUTE_ROWS, 2 ** (width + 4)) and length < 1e4 * known.var(axis=0).sum():
-            options["algorithm"] = "brute"
-        distances, nearest = NearestNeighbors(n_neighbors=k, **options).fit(known).kneighbors(asked)
-        may_be_brute = "brute" in options.values() or width > 15 or 2 * self.most + 1 >= size
-        return distances, nearest, 1e-15 * (width + 4) * length * may_be_brute
+        if size <= min(_BRUTE_ROWS, 2 ** (width + 3)) and not is_brute:
+            is_brute = length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum()
+        if is_brute:
+            search = NearestNeighbors(n_neighbors=k, **self.options | {"algorithm": "brute"})
+            distances, nearest = search.fit(known).kneighbors(asked)
+            return distances, nearest, 1e-15 * (width + 4) * length
+        tree = KDTree(known, leafsize=16, balanced_tree=False, compact_nodes=False)
+        power = _POWERS[self.model.metric] or self.model.p
+        distances, nearest = tree.query(asked, range(1, k + 1), p=power)
+        return distances, nearest, 0.0
 
     def _tied(self, distances: Floats, noise: float) -> Mask:
         """For each row and candidate, whether rounding or row order could change the answer."""

@@ -50,49 +50,48 @@ class LinearEvaluator(Evaluator):
         route = Wide if terms.width >= job.splits.n_rows else Tall
         self._route = route(job, sort_into_families(terms, read))
         self.name = f"linear shortcut ({self._route.name})"
-        self._fit: Floats | None = None
 
     def predict(self, targets: Array) -> Floats:
-        splits = self.job.splits
-        offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
-        out = np.empty((len(targets), len(self._recipes), len(splits.test_rows)))
+        centred, offsets = self._centred(targets)
+        out = np.empty((len(targets), len(self._recipes), len(self.job.splits.test_rows)))
         with np.errstate(all="ignore"):
-            self._route.fill(np.ascontiguousarray(targets.T - offsets), out)
+            self._route.fill(centred, out)
         self._check_own_accuracy()
         out += offsets[:, np.newaxis, np.newaxis]
-        if isinstance(self._route, Tall) and np.array_equal(targets[0], self.job.data.y):
-            self._fit = self._route.coefficients[0].copy()
-            self._fit[:, 0] += offsets[0]
         self._refit(self._doubts(out[0]), targets, out)
         return out
 
     def gcv_residuals(self) -> Floats:
-        y = self.job.data.y
         with np.errstate(all="ignore"):
-            residuals = self._route.gcv_residuals(
-                y - np.average(y, weights=self.job.data.design.weights)
-            )
+            residuals = self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
         self._check_own_accuracy()
         if not np.isfinite(residuals).all():
             raise Declined("the fit leaves no degrees of freedom that can be counted")
         return residuals
 
     def fitted(self, candidate: int) -> Any:
-        model, route, X = clone(self.job.candidates[candidate]), self._route, self.job.data.X
-        terms, degree = route.terms, self._recipes[candidate].degree
-        is_direct = terms.mixing is None and type(model) in (Linear, Ridge)
-        if self._fit is None or terms.basis is None or not is_direct:
+        model, terms = clone(self.job.candidates[candidate]), self._route.terms
+        degree = self._recipes[candidate].degree
+        is_plain = type(model) in (Linear, Ridge) and terms.mixing is None and degree > 0
+        target, offset = self._centred(self.job.data.y[np.newaxis])
+        fits = self._route.fit(target) if is_plain else None
+        if fits is None or terms.basis is None or not np.isfinite(fits[candidate]).all():
             return super().fitted(candidate)
-        working = self._fit[candidate, terms.degrees <= degree]
-        if not np.isfinite(working).all() or (degree == 0 and self._columns.text):
-            return super().fitted(candidate)
-        validate_data(model, X, skip_check_array=True)
+        working = fits[candidate, terms.degrees <= degree]
+        working[0] += offset[0]
+        validate_data(model, self.job.data.X, skip_check_array=True)
         if type(model) is Linear:
             return model.adopt(replace(terms.basis, degree=degree), working)
         reported = terms.basis.reported(working)
         model.intercept_, model.coef_, model.n_iter_ = reported[0], reported[1:], None
         model.solver_ = "cholesky" if model.solver == "auto" else model.solver
         return model
+
+    def _centred(self, targets: Array) -> tuple[Floats, Floats]:
+        """The targets as columns less their means, and those means."""
+        targets = np.asarray(targets, dtype=np.float64)
+        offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
+        return np.subtract(targets.T, offsets, order="C"), offsets
 
     def _check_own_accuracy(self) -> None:
         """Where a scikit-learn model strays from the exact answer, only it can say how."""
@@ -136,9 +135,9 @@ class LinearEvaluator(Evaluator):
             what, which = "row", np.unique(splits.test_rows[splits.bounds[singular]])
             which = which if kept is None else kept[which]
         return (
-            f"Least squares is not estimable, or barely, for held-out {what}"
-            f"{'s' * (len(which) > 1)} {listed(which, most=5)} (counting from 0): the training "
-            "rows leave a coefficient undetermined. The fit with the smallest coefficients was used."
+            f"The prediction for held-out {what}{'s' * (len(which) > 1)} {listed(which, most=5)} "
+            "(counting from 0) is not estimable, or barely: the training rows leave a coefficient "
+            "undetermined. The fit with the smallest coefficients was used."
         )
 
     def _refit(self, doubts: Mask, targets: Array, out: Floats) -> None:
@@ -180,10 +179,10 @@ def _untrained_levels(labels: Labels, splits: Splits, weights: Floats | None) ->
     if splits.training is None:  # a test set can take all of a level only if it is large enough
         rarest = np.minimum.reduceat(totals[labels.codes[splits.test_rows]], splits.bounds[:-1])
         suspects = suspects[rarest <= splits.sizes]
-    for split in suspects:
+    for split in suspects.tolist():
         train = splits.train(split)
         absent = np.bincount(labels.codes[train], counted[train], labels.n_levels) == 0
         codes = labels.codes[splits.test(split)]
-        lacking[split] = absent[totals > 0].any()
+        lacking[split] = absent.any()
         tested[codes[absent[codes]]] = True
     return lacking, labels.levels[tested]

@@ -1,6 +1,6 @@
 """More rows than terms: subtract a large fold's cross-products, or use a small one's leverages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from refold.shortcuts.common import KEPT_BYTES, Memo
 from refold.shortcuts.contract import Job
 from refold.shortcuts.linear.families import Family
 from refold.shortcuts.linear.inverse import Inverse
-from refold.shortcuts.linear.leverages import Leverages
+from refold.shortcuts.linear.leverages import Leverages, inverses_of
 from refold.shortcuts.linear.terms import Products
 
 _ENOUGH_SLACK = 1e3  # on all rows, for the folds to draw on; with less, QR is worth its cost
@@ -32,7 +32,7 @@ class Tall:
         self.leverages = Leverages(job, np.flatnonzero(small))
         self.name = "leverages" if small.all() else "cross-products"
         self.whole: list[Inverse] = []  # for each family, on all rows
-        self._totals = np.empty(0)
+        self._totals = self._target = self.coefficients = np.empty(0)
         self._inverses = Memo(8 * len(self.large) * len(families) * self.terms.width**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
@@ -61,22 +61,29 @@ class Tall:
                 for split, predictions in chunk:
                     out[..., splits.span(split)] = predictions
         assert total is not None
+        self._target = targets[:, :1]
         self.coefficients = self._solve(self.whole, total[0, :, -targets.shape[1] :])
-        self.leverages.fill(self.families, self.whole, self.coefficients, targets, out)
+        self.leverages.fill(partial(self._system, targets), self.terms.width, targets, out)
         return None
 
     def gcv_residuals(self, target: Floats) -> Floats:
         rows, weights = np.arange(len(target)), self.weightings[0]
-        products = Products(self.terms, target[:, np.newaxis], self.weightings, squares=True)
+        products = Products(self.terms, target, self.weightings, squares=True)
         total = products.over([rows], self.job.n_jobs)[0]
         if self._settle(total):
             return self.gcv_residuals(target)
-        residuals = target - self.terms.predict(self._solve(self.whole, total[0, :, -1:])[0], rows)
+        residuals = target.T - self.terms.predict(
+            self._solve(self.whole, total[0, :, -1:])[0], rows
+        )
         size = len(rows) if weights is None else np.count_nonzero(weights)
         for family, inverse in zip(self.families, self.whole, strict=True):
             df = inverse.gains @ ((total[0, :, :-1] @ inverse.axes) * inverse.axes).sum(axis=0)
             residuals[family.members] /= np.where(df < size - 1e-6, 1 - df / size, np.nan)[:, None]
         return residuals
+
+    def fit(self, target: Floats) -> Floats | None:
+        """Each candidate's coefficients on all rows, if `target` was the last one predicted."""
+        return self.coefficients[0].copy() if np.array_equal(target, self._target) else None
 
     def _batches(self, products: Products) -> Iterator[Ints]:
         """The large splits, as many at a time as memory allows; once even if there are none."""
@@ -122,6 +129,27 @@ class Tall:
             found.append((split, self.terms.predict(coefficients, self.job.splits.test(split))))
         return found
 
+    def _system(self, targets: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
+        block = self.terms.block(sets.ravel())
+        fitted = self.coefficients.reshape(-1, self.terms.width) @ block.T
+        fitted = fitted.reshape(*self.coefficients.shape[:2], -1)
+        residuals = targets.take(sets.ravel(), axis=0).T[:, np.newaxis] - fitted
+        return residuals, partial(self._invert_blocks, block, sets)
+
+    def _invert_blocks(self, block: Floats, sets: Ints) -> Floats:
+        """(I - H_SS)⁻¹ for each candidate and set; NaN where it would magnify errors too much."""
+        weights, size = self.weightings[0], sets.shape[1]
+        out = np.empty((len(self.job.candidates), *sets.shape, size))
+        for family, inverse in zip(self.families, self.whole, strict=True):
+            hat = inverse.blocks((block @ inverse.axes).reshape(*sets.shape, -1))
+            if weights is not None:
+                hat *= weights[sets][:, np.newaxis]
+            inverses = inverses_of(np.eye(size) - hat)
+            growth = np.abs(np.einsum("csii->cs", inverses) - (size - 1))
+            inverses[~(growth < inverse.slack[:, np.newaxis])] = np.nan
+            out[family.members] = inverses
+        return out
+
     def _invert(self, grams: Floats) -> list[Inverse]:
         with np.errstate(all="ignore"):
             return [family.invert(grams, self._totals) for family in self.families]
@@ -139,10 +167,11 @@ def _row_sets(splits: Splits, batch: Ints) -> tuple[list[Ints], Mask]:
     adds = np.zeros(len(batch), dtype=bool)
     if splits.training is None:
         return [splits.test(split) for split in batch], adds
-    row_sets, last = [], None
+    row_sets: list[Ints] = []
+    last = np.full(splits.n_rows, splits.n_rows**2)  # no first split can add to this
     for index, split in enumerate(batch):
         counts = np.bincount(splits.train(split), minlength=splits.n_rows)
-        adds[index] = last is not None and bool((counts >= last).all())
+        adds[index] = (counts >= last).all()
         new, last = counts - last if adds[index] else counts, counts
         rows = np.flatnonzero(new)
         row_sets.append(np.repeat(rows, new[rows]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Floats, Ints
+from refold.engine.compile import kernel
 from refold.engine.run import CHUNK_BYTES, run
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
@@ -17,6 +18,7 @@ from refold.shortcuts.contract import Declined
 from refold.shortcuts.linear.recipes import Recipe
 
 Monomial = tuple[int, ...]  # the columns multiplied together; () is the intercept
+_WORTH_COMPILING = 2**20  # values; a small job ends before a kernel has loaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,10 @@ class Terms:
 
     def block(self, rows: Ints) -> Floats:
         block = np.empty((len(rows), self.width))
-        block[:, 0] = 1
-        np.subtract(self.values.take(rows, axis=0), self.shift, out=block[:, 1:])
+        if self.values.size > _WORTH_COMPILING:
+            _gather(self.values, self.shift, rows, block)
+        else:
+            block[:, 0], block[:, 1:] = 1, self.values.take(rows, axis=0) - self.shift
         return block
 
     def blocks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
@@ -67,17 +71,30 @@ class Terms:
 
     def orthonormal(self, weights: Floats | None) -> "Terms":
         """The same terms, from working columns whose cross-products lose no accuracy."""
-        weights = np.ones(len(self.values)) if weights is None else weights
-        centred = self.values - self.shift
-        means = centre(centred, weights / weights.sum())
-        factor = triangle(centred * np.sqrt(weights / weights.sum())[:, np.newaxis])
-        _, values, right, lengths = independent(factor)
-        if len(values) < len(means) and not weights.all():
+        rows = np.arange(len(self.values))
+        shares = np.full(len(rows), 1 / len(rows)) if weights is None else weights / weights.sum()
+        parts = [triangle(block * np.sqrt(shares[span, None])) for span, block in self.blocks(rows)]
+        factor = triangle(np.vstack(parts))
+        means, centred = factor[0] / factor[0, 0], factor[1:, 1:]
+        centred[:, np.linalg.norm(centred, axis=0) < 1e-13 * np.abs(means[1:])] = 0
+        _, values, right, lengths = independent(centred)
+        if len(values) < len(lengths) and not shares.all():
             raise Declined("the terms are collinear, and some weights are 0")
         mixing = np.zeros((1 + len(values), self.width))
-        mixing[0], mixing[1:, 1:] = np.append(1.0, means), values[:, np.newaxis] * right * lengths
-        columns = centred @ (right / lengths / values[:, np.newaxis]).T
+        mixing[0], mixing[1:, 1:] = means, values[:, np.newaxis] * right * lengths
+        unmixing = (right / lengths).T / values
+        columns = np.empty((len(rows), len(values)))
+        for span, block in self.blocks(rows):
+            columns[span] = (block - means)[:, 1:] @ unmixing
         return replace(self, values=columns, shift=np.zeros(len(values)), mixing=mixing)
+
+
+@kernel
+def _gather(values: Floats, shift: Floats, rows: Ints, out: Floats) -> None:
+    for index in range(len(rows)):
+        row, out[index, 0] = rows[index], 1
+        for column in range(len(shift)):
+            out[index, 1 + column] = values[row, column] - shift[column]
 
 
 def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -1,5 +1,6 @@
 """As many terms as rows, or more: work with the rows' inner products."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from refold.shortcuts.common import Memo
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.linear.families import Family
 from refold.shortcuts.linear.inverse import Inverse, invert
+from refold.shortcuts.linear.leverages import Leverages, inverses_of
 
 
 class Wide:
@@ -18,12 +20,15 @@ class Wide:
 
     def __init__(self, job: Job, families: list[Family]) -> None:
         self.job, self.families, self.terms = job, families, families[0].terms
+        if any(family.recipe.scaling == "columns" for family in families):
+            raise Declined("there are more polynomial terms than rows, scaled in each fold")
         size, weights = job.splits.n_rows, job.data.design.weights
         self.weights = np.ones(size) if weights is None else weights
         # Then the inverse on all rows serves every split.
         self._is_fixed = job.splits.training is None and bool(self.weights.all())
         self._is_fixed &= not any(family.recipe.adapts for family in families)
         self.whole: list[Inverse] = []  # for each family, on all rows
+        self._leverages = Leverages(job, np.arange(len(job.splits)))
         self._folds = Memo(8 * len(job.splits) * len(families) * size**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
@@ -32,13 +37,10 @@ class Wide:
             raise Declined("there are more polynomial terms than rows, centred in each fold")
         splits = self.job.splits
         if self._is_fixed:
-            self._settle()
-            sides = targets * np.sqrt(self.weights)[:, np.newaxis]
-            duals = [inverse.solve(sides) for inverse in self.whole]
-            task = partial(self._from_whole, targets, duals)
-            work = 16 * int(splits.sizes.max()) * (splits.n_rows + out[..., 0].size)
-        else:
-            task, work = partial(self._from_folds, targets), 24 * self.terms.values.size
+            system = partial(self._system, self._duals(targets))
+            self._leverages.fill(system, splits.n_rows, targets, out)
+            return
+        task, work = partial(self._from_folds, targets), 24 * self.terms.values.size
         for chunk in run(task, len(splits), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work):
             for split, members, predictions in chunk:
                 out[:, members, splits.span(split)] = predictions
@@ -47,31 +49,39 @@ class Wide:
         """Alpha cancels between residuals and n - df, so 0 gives the limit of ridge."""
         if not self.weights.all():
             raise Declined("some weights are 0, and there are more terms than rows")
-        self._settle()
-        out, roots = np.empty((len(self.job.candidates), len(target))), np.sqrt(self.weights)
+        residuals = self._duals(target)[0] / np.sqrt(self.weights) * len(target)
         for family, inverse in zip(self.families, self.whole, strict=True):
             trace = inverse.gains @ np.square(inverse.axes).sum(axis=0)
-            duals = inverse.solve((target * roots)[:, np.newaxis])[0]
-            out[family.members] = duals / roots * len(target) / trace[:, np.newaxis]
-        return out
+            residuals[family.members] /= trace[:, np.newaxis]
+        return residuals
 
-    def _settle(self) -> None:
+    def fit(self, target: Floats) -> Floats | None:
+        """Each candidate's coefficients on all rows, if the splits needed that fit anyway."""
+        if not self._is_fixed:
+            return None
+        duals = self._duals(target)[0] * np.sqrt(self.weights)
+        centred = self.terms.values - self.terms.shift
+        slopes = duals @ centred * self.terms.units[1:] ** 2
+        return np.c_[-slopes @ (self.weights @ centred) / self.weights.sum(), slopes]
+
+    def _duals(self, targets: Floats) -> Floats:
+        """The weighted residuals on all rows, over alpha: (targets, candidates, rows)."""
         rows = np.arange(len(self.weights))
         self.whole = self.whole or [inverse for inverse, _ in self._invert(rows, rows[:0])]
+        out = np.empty((targets.shape[1], len(self.job.candidates), len(rows)))
+        for family, inverse in zip(self.families, self.whole, strict=True):
+            out[:, family.members] = inverse.solve(targets * np.sqrt(self.weights)[:, np.newaxis])
+        return out
 
-    def _from_whole(
-        self, targets: Floats, duals: list[Floats], chunk: range
-    ) -> list[tuple[int, Ints, Floats]]:
-        """With M the inverse on all rows, the held-out residuals of S are M_SS⁻¹ (M y)_S."""
-        found = []
-        for split in chunk:
-            rows = self.job.splits.test(split)
-            for family, inverse, dual in zip(self.families, self.whole, duals, strict=True):
-                blocks = inverse.blocks(inverse.axes[np.newaxis, rows])[:, 0]
-                solved = np.linalg.solve(blocks, dual[..., rows].transpose(1, 2, 0))
-                residuals = solved.transpose(2, 0, 1) / np.sqrt(self.weights[rows])
-                found.append((split, family.members, targets[rows].T[:, np.newaxis] - residuals))
-        return found
+    def _system(self, duals: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
+        return duals.take(sets.ravel(), axis=2), partial(self._invert_blocks, sets)
+
+    def _invert_blocks(self, sets: Ints) -> Floats:
+        """I - H is alpha times the inverse on all rows, so alpha cancels here too."""
+        out = np.empty((len(self.job.candidates), *sets.shape, sets.shape[1]))
+        for family, inverse in zip(self.families, self.whole, strict=True):
+            out[family.members] = inverses_of(inverse.blocks(inverse.axes[sets]))
+        return out / np.sqrt(self.weights[sets])[..., np.newaxis]
 
     def _from_folds(self, targets: Floats, chunk: range) -> list[tuple[int, Ints, Floats]]:
         found = []
@@ -108,22 +118,24 @@ class Wide:
         return found
 
     def _kernels(self, family: Family, train: Ints, test: Ints) -> tuple[Floats, Floats]:
-        recipe, weights = family.recipe, self.weights[train]
-        values, factors = self.terms.values, self.terms.units[family.used[1:]]
-        if len(family.used) < self.terms.width:
-            values = values.take(family.used[1:] - 1, axis=1)
-        rows, shares = values[train], weights / weights.sum()
-        held_out = values[test] - centre(rows, shares)
-        if recipe.scaling != "none":
-            spread = rows
-            if recipe.products != "own" and self.job.data.design.weights is not None:
-                spread, shares = rows - rows.mean(axis=0), np.full(len(rows), 1 / len(rows))
-            deviations = np.sqrt(np.einsum("i,ij,ij->j", shares, spread, spread))
-            factors = 1 / np.where(deviations > 0, deviations, 1)
-            if recipe.scaling == "columns":
-                monomials = self.terms.monomials[1 : len(family.used)]
-                factors = np.array([factors[list(monomial)].prod() for monomial in monomials])
-        if (factors != 1).any():
-            rows *= factors
-        roots = np.sqrt(weights)[:, np.newaxis]
-        return roots * (rows @ rows.T) * roots.T, roots * (rows @ (held_out * factors).T)
+        """Inner products of the weighted training rows with themselves and with the test rows."""
+        shares = self.weights[train] / self.weights[train].sum()
+        own = family.recipe.products == "own"  # a pipeline's scaler is fitted without weights
+        scaler_shares = shares if own else np.full(len(train), 1 / len(train))
+        rows, size = np.concatenate([train, test]), max(512, 2**16 // len(self.weights))
+        kernel, used = np.zeros((len(rows), len(rows))), family.used[1:]
+        for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
+            is_run = len(columns) and columns[-1] - columns[0] == len(columns) - 1
+            block = self.terms.values[:, slice(columns[0], columns[-1] + 1) if is_run else columns]
+            block = block[rows]
+            block[len(train) :] -= centre(block[: len(train)], shares)
+            if family.recipe.scaling != "none":
+                means = scaler_shares @ block[: len(train)]
+                variances = scaler_shares @ np.square(block[: len(train)]) - means**2
+                block *= 1 / np.sqrt(np.where(variances > 0, variances, 1))
+            else:
+                block *= self.terms.units[1 + columns]
+            kernel += block @ block.T
+        roots = np.sqrt(self.weights[train])[:, np.newaxis]
+        square, cross = np.hsplit(roots * kernel[: len(train)], [len(train)])
+        return square * roots.T, cross

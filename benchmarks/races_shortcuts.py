@@ -1,0 +1,123 @@
+"""Cross-validation of the models that have shortcuts. The peer is given refold's own folds."""
+
+import numpy as np
+import pandas as pd
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import refold
+from benchmarks.harness import Sides, race
+
+ALPHAS = np.logspace(-3, 3, 20)
+MSE = "neg_mean_squared_error"
+
+
+def regression(n, p):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, p))
+    return X, X @ rng.normal(size=p) + rng.normal(size=n)
+
+
+def classes(n, p):
+    X, y = regression(n, p)
+    return X, (y > 0).astype(int)
+
+
+def folds(X):
+    return refold.KFold(10, rng=0), list(refold.KFold(10, rng=0).split(X))
+
+
+def one_model(model, X, y, scoring=MSE, metric="mse"):
+    cv, splits = folds(X)
+    return Sides(
+        lambda: refold.cross_validate(model, X, y, cv=cv, strata=None, metric=metric).estimate,
+        lambda: abs(cross_val_score(model, X, y, cv=splits, scoring=scoring).mean()),
+    )
+
+
+def search(model, grid, X, y, scoring=MSE, metric="mse"):
+    cv, splits = folds(X)
+    peer = GridSearchCV(model, grid, cv=splits, scoring=scoring)
+    return Sides(
+        lambda: refold.tune(model, grid, X, y, cv=cv, strata=None, metric=metric).scores,
+        lambda: abs(peer.fit(X, y).cv_results_["mean_test_score"]),
+    )
+
+
+def leave_one_out(X, y):
+    peer = RidgeCV(ALPHAS, store_cv_results=True)
+    return Sides(
+        lambda: refold.tune(Ridge(), {"alpha": ALPHAS}, X, y, cv="loo").scores,
+        lambda: peer.fit(X, y).cv_results_.mean(axis=0),
+    )
+
+
+@race(9, "10-fold Ridge, 100,000 × 100", "scikit-learn", 10)
+def ridge():
+    return one_model(Ridge(), *regression(100_000, 100))
+
+
+@race(10, "the same over 20 penalties", "GridSearchCV", 100)
+def penalties():
+    return search(Ridge(), {"alpha": ALPHAS}, *regression(100_000, 100))
+
+
+@race(11, "leave-one-out over those 20", "RidgeCV", 8)
+def penalties_left_out():
+    return leave_one_out(*regression(100_000, 100))
+
+
+@race(12, "nearest neighbours, k = 1..30, 10-fold, 5,000 × 10", "GridSearchCV", 20)
+def neighbours():
+    grid = {"n_neighbors": range(1, 31)}
+    return search(KNeighborsClassifier(), grid, *classes(5_000, 10), "accuracy", "accuracy")
+
+
+@race("linear-tiny", "10-fold Ridge, 20 × 3", "scikit-learn", 2)
+def tiny():
+    return one_model(Ridge(), *regression(20, 3))
+
+
+@race("linear-long", "10-fold LinearRegression, 1,000,000 × 5", "scikit-learn", 2)
+def long():
+    return one_model(LinearRegression(), *regression(1_000_000, 5))
+
+
+@race("linear-frame", "10-fold scaler and Ridge, pandas, 50,000 × 40", "scikit-learn", 2)
+def frame():
+    X, y = regression(50_000, 40)
+    return one_model(make_pipeline(StandardScaler(), Ridge()), pd.DataFrame(X), y)
+
+
+@race("linear-square", "10-fold Ridge, 2,000 × 1,000", "scikit-learn", 2)
+def square():
+    return one_model(Ridge(), *regression(2_000, 1_000))
+
+
+@race("linear-wide", "10-fold scaler and Ridge, 200 × 20,000", "scikit-learn", 2)
+def wide():
+    return one_model(make_pipeline(StandardScaler(), Ridge()), *regression(200, 20_000))
+
+
+@race("linear-wide-loo", "leave-one-out over 20 penalties, 300 × 5,000", "RidgeCV", 2)
+def wide_left_out():
+    return leave_one_out(*regression(300, 5_000))
+
+
+@race("linear-small-loo", "leave-one-out over 20 penalties, 300 × 10", "RidgeCV", 2)
+def small_left_out():
+    return leave_one_out(*regression(300, 10))
+
+
+@race("neighbours-one", "10-fold, 5 neighbours, 20,000 × 3", "scikit-learn", 2)
+def one_k():
+    return one_model(KNeighborsClassifier(), *classes(20_000, 3), "accuracy", "accuracy")
+
+
+@race("lda", "10-fold LDA, 100,000 × 20", "scikit-learn", 2)
+def discriminant():
+    return one_model(LinearDiscriminantAnalysis(), *classes(100_000, 20), "accuracy", "accuracy")
