@@ -11,7 +11,8 @@ import numpy as np
 import sklearn
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 
-from refold.data.errors import InputError, flag, one_of, shown
+from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
+from refold.data.labels import Labels
 from refold.data.types import Array, Floats
 from refold.inference.heldout import Clusters, Prediction, Truth
 from refold.inference.metrics import METRICS, Metric
@@ -88,6 +89,20 @@ class Custom(Metric):
 
     def clusters(self, truth: Truth) -> Clusters:
         return truth.clusters.binned(_JACKKNIFE_BINS, truth.seed) if self.pooled else truth.folds
+
+
+def positive_class(labels: Labels | None, positive: Any) -> int:
+    """Its position among a classifier's classes."""
+    if labels is not None and labels.n_levels < 2:
+        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
+    if positive is None:
+        return 1
+    if labels is None or labels.n_levels > 2:
+        raise InputError(f"positive={shown(positive)} needs a classifier of two classes.")
+    classes = labels.levels.tolist()
+    if positive not in classes:
+        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
+    return classes.index(positive)
 
 
 def resolve_metrics(

@@ -56,13 +56,26 @@ class Score:
         return clusters.sum(deviations)
 
     @cached_property
+    def _shares(self) -> Floats:
+        return self.metric.clusters(self.truth).sum(self.truth.shares)
+
+    @cached_property
     def _influence(self) -> Floats:
-        return self.influence(self.metric.clusters(self.truth))
+        """Enlarged for each cluster's pull on the mean, so that its squares sum to the variance."""
+        if not self._freedom:
+            return np.full(1, np.nan)
+        return self.influence(self.metric.clusters(self.truth)) / np.sqrt(1 - self._shares)
+
+    @cached_property
+    def _freedom(self) -> float:
+        """Clusters of unequal weight count as fewer. One alone gives none."""
+        concentration = np.square(self._shares).sum()
+        return max(1 / concentration - 1, 1) if concentration < 1 - 1e-9 else 0
 
     @property
     def naive_spread(self) -> float:
         """The standard deviation of the loss, if the clusters' errors were independent."""
-        return _spread(self._influence)
+        return dnrm2(self._influence)  # which does not overflow where the squares would
 
     @property
     def inflation(self) -> float:
@@ -97,14 +110,14 @@ class Score:
         """Limits that follow the skew: Wilson's for a rate, on the log scale if positive."""
         loss, influence, support = self.loss, self._influence, self.metric.support
         spread = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
-        if len(influence) < 2:
+        if not self._freedom:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
-            low, high = _wilson(loss, self._n_trials(spread**2), _t(len(influence) - 1, level))
+            low, high = _wilson(loss, self._n_trials(spread**2), _t(self._freedom, level))
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
             reach = max(
-                _t(len(influence) - 1, level) * spread,
+                _t(self._freedom, level) * spread,
                 _t(_degrees_of_freedom(influence), level) * self.naive_spread,
             )
             low, high = loss - reach, loss + reach
@@ -128,13 +141,12 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
     """The difference of two scores on the same splits, its limits and its p-value."""
     influence = np.subtract(*(s.metric.slope(s.loss) * s._influence for s in (score, baseline)))
     gap = score.value - baseline.value
-    if len(influence) < 2:
+    if not (freedom := score._freedom):
         return gap, -math.inf, math.inf, 1.0
-    error = math.sqrt(score.inflation) * _spread(influence)
+    error = math.sqrt(score.inflation) * dnrm2(influence)
     rounding = 1e-10 * max(abs(score.value), abs(baseline.value))
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
-    freedom = len(influence) - 1
     reach = _t(freedom, level) * error
     pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
     # Not even clusters that all agree are rarer than that many heads in a row.
@@ -167,12 +179,6 @@ def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> flo
         weights = None if truth.weights is None else truth.weights * truth.weights[other]
         losses.append(metric.loss(replace(truth, y=truth.y[other], weights=weights), prediction))
     return float(np.mean(losses))
-
-
-def _spread(influence: Floats) -> float:
-    count = len(influence)
-    # BLAS's norm does not overflow where the squares would.
-    return float(dnrm2(influence)) * math.sqrt(count / (count - 1)) if count > 1 else math.nan
 
 
 def _degrees_of_freedom(influence: Floats) -> float:

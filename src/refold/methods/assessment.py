@@ -86,11 +86,6 @@ def assessed(trial: Trial, table: Any, level: float, subject: str) -> dict[str, 
     }
 
 
-def model_name(model: Any) -> str:
-    steps = getattr(model, "steps", None)
-    return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
-
-
 def new_data(trial: Trial) -> str:
     """What the score is about."""
     design = trial.data.design

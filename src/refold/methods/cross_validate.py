@@ -10,13 +10,12 @@ from refold.data.errors import fraction, one_of
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
-from refold.methods.assessment import Assessment, assessed, estimates, model_name, new_data
+from refold.methods.assessment import Assessment, assessed, estimates, new_data
 from refold.methods.display import Report, percent
 from refold.methods.nested import nested_estimates, nested_folds
-from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
 from refold.methods.trial import Trial
-from refold.models.fitting import seeded
+from refold.models.fitting import model_name, seeded
 from refold.plots.scores import plot_folds
 
 if TYPE_CHECKING:
@@ -102,10 +101,7 @@ def cross_validate(
     )
     n_folds = nested_folds(cv, trial) if nested else 0
     model = seeded(model, trial.seed)
-    outcome = trial.run([model])
-    scores = trial.scores(outcome.predictions[0])
-    if isinstance(scores, Failure):
-        raise scores.of(model_name(model))
+    outcome, scores = trial.assess(model)
     if nested:
         table = nested_estimates(model, trial, scores, n_folds, n_resamples, level)
     else:

@@ -25,7 +25,7 @@ _PLENTY = 1e9  # arrangements
 class Shuffles:
     trial: Trial
     scheme: Relabelling | Rotations
-    how: str
+    described: str
     resplit: bool = False  # whether each shuffle needs splits of its own
 
     @classmethod
@@ -35,16 +35,18 @@ class Shuffles:
         if design.time is not None:
             if design.groups is not None:
                 raise InputError("y cannot be shuffled with both groups and time. Leave out one.")
-            return cls(trial, Rotations(design.time, trial.seed, n_resamples), "rotated in time")
+            return cls(
+                trial, Rotations(design.time, trial.seed, n_resamples), "rotations of y in time"
+            )
         labels = trial.labels or encode("y", trial.data.y)
         if (folds := _folds_to_keep(trial)) is not None:
             scheme = relabelling(replace(design, strata=folds), labels, trial.seed, n_resamples)
             if scheme.n_arrangements > _PLENTY:
-                return cls(trial, scheme, "shuffled within each fold")
+                return cls(trial, scheme, "shuffles of y within folds")
         scheme = relabelling(design, labels, trial.seed, n_resamples)
-        how = "shuffled"
+        how = "shuffles of y"
         if design.groups is not None:
-            how += " as whole groups" if scheme.units.noun == "groups" else " within groups"
+            how += " among whole groups" if scheme.units.noun == "groups" else " within groups"
         if design.strata is not None:
             how += " within strata"
         some = scheme.sources(range(min(scheme.count, 4)))

@@ -12,8 +12,6 @@ from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.scorers import Custom
 from refold.inference.scores import Score
-from refold.methods.assessment import model_name
-from refold.methods.refit import Failure
 from refold.methods.trial import Trial
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
@@ -62,8 +60,8 @@ def _one_repeat(model: Any, trial: Trial, n_folds: int, seed: int) -> list[Float
     pairs = list(combinations(range(n_folds), 2))
     # One fit without folds i and j serves both: i inside the loop that holds out j, and j in i's.
     tests = [np.concatenate([folds.test(i), folds.test(j)]) for i, j in pairs]
-    inner = _scores(model, replace(trial, splits=Splits.of(folds.n_rows, tests)))
-    outer = _scores(model, replace(trial, splits=folds))
+    _, inner = replace(trial, splits=Splits.of(folds.n_rows, tests)).assess(model)
+    _, outer = replace(trial, splits=folds).assess(model)
     held_out = np.repeat(np.fliplr(pairs).ravel(), folds.sizes[np.ravel(pairs)])
     return [_by_fold(*both, held_out) for both in zip(inner, outer, strict=True)]
 
@@ -82,10 +80,3 @@ def _by_fold(inner: Score, outer: Score, held_out: Ints) -> Floats:
     noise = np.bincount(fold, influence**2) * count / np.maximum(count - 1, 1)
     noise /= truth.folds.sum(truth.shares) ** 2
     return np.column_stack([estimate, own, (estimate - own) ** 2 - noise])
-
-
-def _scores(model: Any, trial: Trial) -> list[Score]:
-    scores = trial.scores(trial.run([model]).predictions[0])
-    if isinstance(scores, Failure):
-        raise scores.of(model_name(model))
-    return scores

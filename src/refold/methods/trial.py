@@ -10,20 +10,20 @@ import numpy as np
 
 from refold.data.containers import accept, n_rows
 from refold.data.dataset import Dataset
-from refold.data.errors import InputError, listed, shown, suggestion, whole_number
+from refold.data.errors import InputError, shown, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
-from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.heldout import Prediction, Truth
 from refold.inference.metrics import METRICS, Metric
-from refold.inference.scorers import resolve_metrics
+from refold.inference.scorers import positive_class, resolve_metrics
 from refold.inference.scores import Score, point_632
 from refold.methods.refit import Failure, Refit
-from refold.models.fitting import dataset_for, fit_clone, is_classifier
+from refold.models.fitting import dataset_for, fit_clone, is_classifier, model_name
 from refold.schemes.resolve import OUT_OF_BAG, resolve_splits
-from refold.schemes.splits import Splits
+from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
 from refold.shortcuts.contract import Declined, Evaluator, Job
 from refold.shortcuts.table import find_shortcut, gcv_residuals
@@ -90,7 +90,10 @@ class Trial:
         data = dataset_for(models, X, y, nan_policy=nan_policy, weights=weights, **roles)
         labels = encode("y", data.y) if is_classifier(models[0]) else None
         variant = cv if isinstance(cv, str) else None
-        classes, position = None if labels is None else labels.levels, _positive(labels, positive)
+        classes, position = (
+            None if labels is None else labels.levels,
+            positive_class(labels, positive),
+        )
         metrics = resolve_metrics(metric, classes, position, greater_is_better, weights is not None)
         stratify = auto and labels is not None
         cv = list(cv) if isinstance(cv, Iterator) else cv
@@ -158,6 +161,14 @@ class Trial:
             return outcome
         both = zip(outcome.predictions, self._everyone.refit(candidates), strict=True)
         return replace(outcome, predictions=[_with_apparent(*pair) for pair in both])
+
+    def assess(self, model: Any) -> tuple[Outcome, list[Score]]:
+        """One seeded model's score by each metric. Its failure is an error."""
+        outcome = self.run([model])
+        scores = self.scores(outcome.predictions[0])
+        if isinstance(scores, Failure):
+            raise scores.of(model_name(model))
+        return outcome, scores
 
     def shortcut(self, candidates: Sequence[Any]) -> Evaluator:
         if any(metric.needs == "model" for metric in self.metrics):
@@ -246,7 +257,7 @@ class Trial:
             notes += [
                 f"Split {split} never trained on the class {shown(self.labels.levels[code])}, "
                 "and so gave it a probability of 0."
-                for code, split in _unseen_classes(self.labels, self.splits).items()
+                for code, split in unseen_classes(self.labels, self.splits).items()
             ][:5]
         return tuple(notes)
 
@@ -260,19 +271,6 @@ class Trial:
         if self.classes is not None and len(self.classes) == 2 and sided:
             text += f"; positive class {shown(self.classes[self.positive])}"
         return text
-
-
-def _positive(labels: Labels | None, positive: Any) -> int:
-    if labels is not None and labels.n_levels < 2:
-        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
-    if positive is None:
-        return 1
-    if labels is None or labels.n_levels > 2:
-        raise InputError(f"positive={shown(positive)} needs a classifier of two classes.")
-    classes = labels.levels.tolist()
-    if positive not in classes:
-        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
-    return classes.index(positive)
 
 
 def _check_suits(metrics: Sequence[Metric], variant: str | None, splits: Splits) -> None:
@@ -292,22 +290,3 @@ def _with_apparent(held: Prediction | Failure, whole: Prediction | Failure) -> P
     if isinstance(held, Failure):
         return held
     return whole if isinstance(whole, Failure) else replace(held, apparent=whole)
-
-
-def _unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
-    """For each class that some split tests but never trains on, the first such split."""
-    unseen: dict[int, int] = {}
-    if splits.training is not None:
-        for split in range(len(splits)):
-            tested, trained = (
-                np.bincount(labels.codes[rows], minlength=labels.n_levels) > 0
-                for rows in (splits.test(split), splits.train(split))
-            )
-            unseen = dict.fromkeys(np.flatnonzero(tested & ~trained).tolist(), split) | unseen
-    elif labels.sizes.min() <= splits.sizes.max():
-        split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)
-        pairs = split_of * labels.n_levels + labels.codes[splits.test_rows]
-        pairs, counts = np.unique(pairs, return_counts=True)
-        for pair in pairs[counts == labels.sizes[pairs % labels.n_levels]].tolist():
-            unseen.setdefault(pair % labels.n_levels, pair // labels.n_levels)
-    return unseen

@@ -54,6 +54,11 @@ def check_model(model: Any, argument: str = "model") -> None:
         )
 
 
+def model_name(model: Any) -> str:
+    steps = getattr(model, "steps", None)
+    return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
+
+
 def is_classifier(model: Any) -> bool:
     if hasattr(model, "__sklearn_tags__"):
         return get_tags(model).estimator_type == "classifier"

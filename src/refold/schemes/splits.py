@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from refold.data.labels import Labels
 from refold.data.types import Ints
 
 
@@ -55,3 +56,22 @@ class Splits:
         trains = np.ones(self.n_rows, dtype=bool)
         trains[self.test(split)] = False
         return np.flatnonzero(trains)
+
+
+def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
+    """For each class that some split tests but never trains on, the first such split."""
+    unseen: dict[int, int] = {}
+    if splits.training is not None:
+        for split in range(len(splits)):
+            tested, trained = (
+                np.bincount(labels.codes[rows], minlength=labels.n_levels) > 0
+                for rows in (splits.test(split), splits.train(split))
+            )
+            unseen = dict.fromkeys(np.flatnonzero(tested & ~trained).tolist(), split) | unseen
+    elif labels.sizes.min() <= splits.sizes.max():
+        split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)
+        pairs = split_of * labels.n_levels + labels.codes[splits.test_rows]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        for pair in pairs[counts == labels.sizes[pairs % labels.n_levels]].tolist():
+            unseen.setdefault(pair % labels.n_levels, pair // labels.n_levels)
+    return unseen
