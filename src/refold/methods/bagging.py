@@ -1,0 +1,220 @@
+"""Averaging a model over bootstrap draws, and judging it on the rows that each draw left out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from refold.data.containers import accept, is_sparse, is_table, n_rows, take
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError, fraction, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.limits import CANDIDATES
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.data.values import numbers
+from refold.engine.run import CHUNK_BYTES, run
+from refold.engine.streams import Seed, Stream, resolve_seed
+from refold.inference.interval import Interval
+from refold.inference.jackknife_plus import MOST_ROWS, Calibration
+from refold.methods.bagging_result import BaggingResult, OutOfBag
+from refold.models.bags import Member, features_for, fit_member, is_tree
+from refold.models.fitting import check_model, is_classifier, takes_missing
+from refold.models.inputs import as_table, fit_inputs, predict_inputs
+from refold.schemes.blocks import Blocks
+from refold.schemes.bootstrap import bootstrap_scheme
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import design_units
+
+_WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
+
+
+class Bagging(BaseEstimator):
+    """The average of `model` over bootstrap draws of rows, or of groups, strata or time's blocks.
+
+    The fit has `oob_error_` (mean squared error, or error rate) and `oob_predictions_`, which is
+    missing for rows that were in every bag. `result_` prints them, and plots the error against
+    the number of models.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        n_estimators: int = 200,
+        block: int | str | Blocks | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        nan_policy: str = "raise",
+    ) -> None:
+        self.model = model
+        self.n_estimators = n_estimators
+        self.block = block
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.nan_policy = nan_policy
+
+    def fit(
+        self,
+        X: Container,
+        y: ColumnLike,
+        groups: ColumnLike = None,
+        strata: ColumnLike = None,
+        time: ColumnLike = None,
+        weights: ColumnLike = None,
+    ) -> Self:
+        check_model(self.model)
+        count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
+        seed = resolve_seed(self.random_state, "random_state")
+        roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
+        drops = self.nan_policy == "omit" and not takes_missing(self.model)
+        data = fit_inputs(self, X, y, _as_features, self.nan_policy, not drops, **roles)
+        labels = None
+        if is_classifier(self.model):
+            labels = encode("y", data.y)
+            check_classification_targets(data.y)
+            self.classes_ = labels.levels
+        else:
+            data = replace(data, y=numbers("y", data.y).astype(np.float64))
+        data = replace(data, X=features_for(self.model, data.X))
+        tally = OutOfBag(data, labels)
+        bags = _Bags(self.model, data, labels, _scheme(data, tally.target, seed, self.block), seed)
+
+        self._members = []
+        sample = Stream(seed, "calibration").generator().permutation(len(data.y))[:MOST_ROWS]
+        left_out = []
+        for member, rows, outputs in bags.fits(count, self.n_jobs):
+            self._members.append(member)
+            tally.add(rows, outputs)
+            left_out.append(np.bincount(rows, minlength=len(data.y))[sample] > 0)
+        self.estimators_ = [member.model for member in self._members]
+        self.result_: BaggingResult = tally.result(bags.scheme, seed)
+        self.oob_error_, self.oob_predictions_ = (
+            self.result_.oob_error,
+            self.result_.oob_predictions,
+        )
+        if labels is None:
+            covered = tally.counts[sample] > 0
+            rows, groups = sample[covered], data.design.groups
+            misses = np.abs(data.y[rows] - tally.sums[rows, 0] / tally.counts[rows])
+            codes = None if groups is None else groups.codes[rows]
+            self._calibration = Calibration(np.array(left_out)[:, covered], misses, codes)
+        return self
+
+    def predict(self, X: Container) -> Array:
+        means = self._average(X)
+        return self.classes_[means.argmax(axis=1)] if is_classifier(self.model) else means[:, 0]
+
+    @available_if(lambda self: is_classifier(self.model))
+    def predict_proba(self, X: Container) -> Floats:
+        """The mean of the models' probabilities or, if they give none, their shares of the vote."""
+        return self._average(X)
+
+    def predict_interval(self, X: Container, confidence_level: float = 0.95) -> Interval:
+        """Limits for the y of each new row, from a new group if there were groups."""
+        level = fraction("confidence_level", confidence_level)
+        if is_classifier(self.model):
+            raise InputError("predict_interval is for regressors. Use predict_proba.")
+        X = features_for(self.model, predict_inputs(self, X, _as_features))
+        pieces = np.array_split(np.arange(n_rows(X)), 1 + n_rows(X) * len(self._members) // 2**23)
+        return Interval(*np.hstack([self._limits(take(X, rows), level) for rows in pieces]))
+
+    def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
+        """Accuracy or R², as for any scikit-learn model."""
+        metric = accuracy_score if is_classifier(self.model) else r2_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)
+
+    def _limits(self, X: Container, level: float) -> Floats:
+        predictions, calibration = np.hstack(list(self._outputs(X))), self._calibration
+
+        def task(rows: range) -> Floats:
+            return calibration.limits(predictions[rows], level)
+
+        size, count = 16 * len(calibration.misses), len(predictions)
+        return np.hstack(list(run(task, count, compiled=True, n_jobs=self.n_jobs, item_bytes=size)))
+
+    def _average(self, X: Container) -> Floats:
+        X = features_for(self.model, predict_inputs(self, X, _as_features))
+        return sum(self._outputs(X), np.zeros(1)) / len(self._members)
+
+    def _outputs(self, X: Container) -> Iterator[Floats]:
+        members = self._members
+
+        def task(chunk: range) -> list[Floats]:
+            return [members[bag].predict(X) for bag in chunk]
+
+        for chunk in _run(task, len(members), self.model, X, self.n_jobs, "Predicting"):
+            yield from chunk
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if is_classifier(self.model):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        if hasattr(self.model, "__sklearn_tags__"):
+            tags.input_tags.sparse = get_tags(self.model).input_tags.sparse
+            tags.input_tags.allow_nan = takes_missing(self.model)
+        return tags
+
+
+@dataclass(frozen=True, eq=False)
+class _Bags:
+    model: Any
+    data: Dataset
+    labels: Labels | None
+    scheme: Scheme
+    seed: int
+
+    def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Member, Ints, Floats]]:
+        """Each bag's model, the rows that it left out, and its outputs for them."""
+
+        def task(chunk: range) -> list[tuple[Member, Ints, Floats]]:
+            return [self._fit(bag) for bag in chunk]
+
+        for chunk in _run(task, count, self.model, self.data.X, n_jobs, "Bagging"):
+            yield from chunk
+
+    def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
+        rows = self.scheme.rows(bag)
+        out = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
+        # The first bag has checked the parameters.
+        with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
+            member = fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
+        return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
+
+
+def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, label: str) -> Any:
+    threaded = is_tree(model) and X.size >= _WORTH_THREADS
+    size = CHUNK_BYTES if threaded else 8 * n_rows(X)
+    return run(task, count, compiled=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
+
+
+def _scheme(data: Dataset, target: Array, seed: int, block: int | str | Blocks | None) -> Scheme:
+    units = design_units(data.design)
+    if units.cell_sizes.max() < 2:
+        raise InputError(
+            f"There is only 1 sample to draw from (counting {units.noun}, within strata), so "
+            "every bag would be the same. Give more data, or fewer strata."
+        )
+
+    def series() -> Floats:
+        return (np.bincount(units.of_rows(np.arange(len(target))), target) / units.sizes)[:, None]
+
+    return bootstrap_scheme(data.design, units, seed, block, series)
+
+
+def _as_features(X: Container) -> Container:
+    """A table, or what else a model may take: a sparse matrix, or texts."""
+    if is_sparse(X):
+        return X.tocsr()
+    if is_table(X):
+        return accept("X", X)
+    is_flat = isinstance(X, list) or len(getattr(X, "shape", ())) == 1
+    return X if is_flat and isinstance(next(iter(X), None), str | dict) else as_table(X)

@@ -1,0 +1,123 @@
+"""Out-of-bag predictions and error, tallied bag by bag."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.labels import Labels
+from refold.data.types import Array, Floats, Ints
+from refold.methods.display import Report, number
+from refold.methods.result import Result
+from refold.schemes.blocks import BlockScheme
+from refold.schemes.scheme import Scheme
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_METRICS = {"mse": "mean squared error", "error": "error rate"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BaggingResult(Result):
+    """`oob_curve[b]` is the error of the first b + 1 models, on the rows that one of them left out.
+
+    `oob_predictions` follows the input's rows, and is missing where no model left the row out.
+    """
+
+    metric: str
+    oob_error: float
+    n_estimators: int
+    n_rows: int
+    n_covered: int
+    oob_curve: Floats
+    oob_predictions: Array
+    _y: Array
+    _noun: str
+
+    def _columns(self) -> dict[str, Any]:
+        return {"y": self._y, "oob_prediction": self.oob_predictions}
+
+    def _report(self) -> Report:
+        name, error = _METRICS[self.metric], number(self.oob_error)
+        counts = np.unique(np.ceil(self.n_estimators * np.array([0.1, 0.25, 0.5, 1])).astype(int))
+        return Report(
+            f"Bagging of {self.n_estimators:,} models; {self.n_rows:,} rows",
+            {"models": counts, f"out-of-bag {name}": self.oob_curve[counts - 1]},
+            f"On {self._noun} that it was not fitted to, the bagged model's {name} is {error}.",
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The out-of-bag error against the number of models."""
+        from refold.plots.bagging import plot_curve
+
+        return plot_curve(self.oob_curve, _METRICS[self.metric], ax)
+
+
+class OutOfBag:
+    """For each row, the sum of the outputs of the models that left it out."""
+
+    def __init__(self, data: Dataset, labels: Labels | None) -> None:
+        n, weights = len(data.y), data.design.weights
+        self._data, self._labels = data, labels
+        self._weights = np.ones(n) if weights is None else weights
+        self._losses, self._curve = np.zeros(n), list[float]()
+        self.target = data.y if labels is None else labels.codes
+        self.sums = np.zeros((n, 1 if labels is None else labels.n_levels))
+        self.counts = np.zeros(n, int)
+
+    def add(self, rows: Ints, outputs: Floats) -> None:
+        self.sums[rows] += outputs
+        self.counts[rows] += 1
+        misses = self._predictions(rows) - self.target[rows]
+        self._losses[rows] = misses**2 if self._labels is None else misses != 0
+        weight = np.sum(self._weights, where=self.counts > 0)
+        self._curve.append((self._weights * self._losses).sum() / weight if weight else np.nan)
+
+    def result(self, scheme: Scheme, seed: int) -> BaggingResult:
+        data, covered = self._data, np.flatnonzero(self.counts)
+        kept = np.arange(data.n_given) if data.kept is None else data.kept
+        predictions = self._predictions(covered)
+        if self._labels is not None:
+            predictions = self._labels.levels[predictions]
+        notes, drawn = list(data.notes), scheme.units.noun
+        if len(covered) < len(kept):
+            notes.append(
+                f"The error is over the {len(covered):,} of {len(kept):,} rows that were ever out "
+                "of bag. More estimators would cover the rest."
+            )
+        if isinstance(scheme, BlockScheme):
+            drawn = f"blocks of {scheme.length:,} {drawn}"
+            notes.append(
+                "Out-of-bag rows lie between blocks of training rows. For the error of a forecast, "
+                "cross-validate with time."
+            )
+        return BaggingResult(
+            metric="mse" if self._labels is None else "error",
+            oob_error=float(self._curve[-1]),
+            n_estimators=len(self._curve),
+            n_rows=len(kept),
+            n_covered=len(covered),
+            oob_curve=np.array(self._curve),
+            oob_predictions=_spread(predictions, kept[covered], data.n_given),
+            seed=seed,
+            path=f"refitting on draws of {drawn}" + " within strata" * bool(data.design.strata),
+            notes=tuple(notes),
+            _y=_spread(data.y, kept, data.n_given),
+            _noun=scheme.units.noun,
+        )
+
+    def _predictions(self, rows: Ints) -> Array:
+        if self._labels is None:
+            return self.sums[rows, 0] / self.counts[rows]
+        return self.sums[rows].argmax(axis=1)
+
+
+def _spread(values: Array, rows: Ints, count: int) -> Array:
+    """The values at these rows, and NaN at the others."""
+    if len(rows) == count:
+        return values.copy()
+    full = np.full(count, np.nan, float if values.dtype.kind in "iuf" else object)
+    full[rows] = values
+    return full
