@@ -1,6 +1,6 @@
 import json
 import pickle
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -106,7 +106,7 @@ def test_each_step_is_the_best_available(search, kind, seed):
     table, y, w = awkward(kind, seed)
     path = best_subset(table, y, search=search, weights=w).variables
     path = path if search == "forward" else path[::-1]
-    for before, after in zip(path, path[1:], strict=False):
+    for before, after in pairwise(path):
         steps = [s for s in combinations(table, len(after)) if len(set(s) ^ set(before)) == 1]
         assert fit_each(table, y, w, steps).sort_values("bic").subset.iloc[0] == after
 

@@ -52,7 +52,7 @@ class SubsetResult(Result):
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def _report(self) -> Report:
-        columns = {"": np.where(np.arange(len(self.size)) == self._chosen, "*", "")}
+        columns: dict[str, Any] = {"": np.where(np.arange(len(self.size)) == self._chosen, "*", "")}
         columns |= self._columns()
         del columns["variables"]
         columns["change"] = list(map(_change, ((), *self.variables), self.variables))

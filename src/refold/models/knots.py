@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.models.spline_kernels import LANES, probe, smooth
 from refold.schemes.splits import Splits
 
@@ -63,7 +63,7 @@ class Knots:
         self.n_rows = np.count_nonzero(weights)
         self._unit = weights.mean() * self.span**3
 
-    def totals(self, values: Floats | float) -> Floats:
+    def totals(self, values: Array | float) -> Array:
         """Each knot's weighted sum."""
         return np.bincount(self.of_row, self.row_weights * values)
 
@@ -93,7 +93,7 @@ class Knots:
             return np.inf
         y = (y - y[0]) / (np.ptp(y) or 1.0)
         if isinstance(rule, Splits):
-            score = partial(self._split_errors, y, rule)
+            score: Scorer = partial(self._split_errors, y, rule)
         else:
             score = self._gcv(y, spent) if rule == "gcv" else self._loo(y)
         # From a straight line to all but interpolating knots that are the usual gap apart.
@@ -121,7 +121,7 @@ class Knots:
         return lambda slacks: probe(self.gaps, self.weights, means, slacks, self.bounds, probes)[0]
 
     def _split_errors(self, y: Floats, splits: Splits, slacks: Floats) -> Floats:
-        """Rows outside a training set stay as knots of no weight, which predicts them in passing."""
+        """Rows outside a training set stay as knots of no weight, and are predicted in passing."""
         errors = np.zeros(LANES)
         for split in range(len(splits)):
             uses = np.bincount(splits.train(split), minlength=len(y))

@@ -59,7 +59,7 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         knots = [Knots(x, weights) for x in columns.numeric.T]
         self.linear_ = None
         if len(knots) == len(columns.names) == 1:
-            self.lam_ = rule if isinstance(rule, float) else knots[0].best_lam(target, rule)
+            self.lam_: Any = rule if isinstance(rule, float) else knots[0].best_lam(target, rule)
             fits = [knots[0].fit(target, self.lam_)]
             self.df_ = fits[0].df
         else:
@@ -145,7 +145,7 @@ class _Additive:
     def _sweep(
         self, y: Floats, parts: Floats, fits: list[Fit], lams: Floats, rule: Rule = 0.0
     ) -> None:
-        """Refit each curve to what the others leave, first choosing its penalty if there is a rule."""
+        """Refit each curve to what the others leave. Given a rule, choose its penalty first."""
         residuals = self._bent(y - parts.sum(axis=0))
         for j, knots in enumerate(self.knots):
             residuals += parts[j]

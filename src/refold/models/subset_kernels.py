@@ -67,26 +67,27 @@ class Best(NamedTuple):
 
 
 @summing_kernel
-def _project(side: Side, source: int, target: int, pivot: int, live: Ints) -> float:
+def _project(side: Side, source: int, target: int, pivot: int, live: Ints, count: int) -> float:
     """Project the pivot's row out of the live rows, y first. Returns the change in the RSS."""
-    rows, squares, products = side
+    rows, squares, products = side  # indexed in full, since slices would cost more than the sums
     inverse = 1 / squares[source, pivot] if squares[source, pivot] > SPANNED else 0.0
-    change = products[source, pivot] ** 2 * inverse
-    direction, y = rows[source, pivot], rows[target, -1]
-    for row in live:
-        old, new = rows[source, row], rows[target, row]
-        overlap = square = product = 0.0
-        for k in range(len(y)):
-            overlap += old[k] * direction[k]
+    change, y = products[source, pivot] ** 2 * inverse, live[0]
+    for position in range(count):
+        row, overlap = live[position], 0.0
+        for k in range(rows.shape[2]):
+            overlap += rows[source, row, k] * rows[source, pivot, k]
+        products[target, row] = overlap * inverse
+    for position in range(count):
+        row = live[position]
+        share, square, product = products[target, row], 0.0, 0.0
         if source == target:  # apart, or the vectoriser's test for overlap would fail
-            for k in range(len(y)):
-                new[k] -= overlap * inverse * direction[k]
+            for k in range(rows.shape[2]):
+                rows[target, row, k] = new = rows[target, row, k] - share * rows[target, pivot, k]
+                square, product = square + new * new, product + new * rows[target, y, k]
         else:
-            for k in range(len(y)):
-                new[k] = old[k] - overlap * inverse * direction[k]
-        for k in range(len(y)):
-            square += new[k] * new[k]
-            product += new[k] * y[k]
+            for k in range(rows.shape[2]):
+                rows[target, row, k] = new = rows[source, row, k] - share * rows[source, pivot, k]
+                square, product = square + new * new, product + new * rows[target, y, k]
         squares[target, row], products[target, row] = square, product
     return change
 
@@ -96,7 +97,7 @@ def decide(
     side: Side, source: int, target: int, variable: int, states: Ints, starts: Ints
 ) -> tuple[float, int]:
     """Project a variable out of y and the free ones. Returns the changes in RSS and rank."""
-    live, count = np.empty(starts[-1] + 1, np.int64), 1
+    live, count = np.empty(starts[-1] + 1, np.uint64), np.int64(1)
     live[0] = starts[-1]
     for other in range(len(states)):
         for column in range(starts[other], starts[other + 1] if states[other] == FREE else 0):
@@ -109,82 +110,84 @@ def decide(
     for _ in range(starts[variable], starts[variable + 1]):
         count -= 1
         rank += side.squares[source, live[count]] > SPANNED
-        change += _project(side, source, target, live[count], live[:count])
+        change += _project(side, source, target, live[count], live, count)
         source = target
     return change, rank
 
 
 @kernel
-def _insert(values: Floats, row: int, count: int, value: float) -> None:
-    while count > 0 and values[row, count - 1] > value:
-        values[row, count] = values[row, count - 1]
-        count -= 1
-    values[row, count] = value
+def _insert(ranked: Floats, count: int, a: float, b: float, c: float, d: float) -> None:
+    """Add a value to each of four sorted rows, with no branch to mispredict."""
+    for k in range(count):
+        ranked[0, k], a = min(ranked[0, k], a), max(ranked[0, k], a)
+        ranked[1, k], b = min(ranked[1, k], b), max(ranked[1, k], b)
+        ranked[2, k], c = min(ranked[2, k], c), max(ranked[2, k], c)
+        ranked[3, k], d = min(ranked[3, k], d), max(ranked[3, k], d)
+    ranked[0, count], ranked[1, count], ranked[2, count], ranked[3, count] = a, b, c, d
 
 
 @kernel
-def _survey(problem: Problem, stack: Stack, level: int, ranked: Floats) -> tuple[int, float]:
-    """Sort what the free variables could do, and choose the weightiest to branch on.
+def _survey(
+    problem: Problem,
+    forward: Side,
+    backward: Side,
+    states: Ints,
+    level: int,
+    copy: int,
+    ranked: Floats,
+) -> tuple[int, int, float]:
+    """Sort what the free variables could do into the rows of `ranked`.
 
-    The rows of `ranked` rise: minus the bound on gain, the cost alone, the additive bound on cost,
-    and the rank. Returns the number of free variables and the most that any one can gain.
+    They are: minus the bound on gain, the cost alone, the additive bound on cost, and the rank.
+    Returns how many are free, the weightiest of them, and the most that any one can gain.
     """
-    starts, diagonal, copy = problem.starts, problem.diagonal, stack.copies[level]
-    free, top, best_gain = 0, -1.0, 0.0
+    starts, least_rank, diagonal = problem.starts, problem.least_rank, problem.diagonal
+    free, weightiest, top, best_gain = np.int64(0), 0, -1.0, 0.0
     for variable in range(len(starts) - 1):
-        if stack.states[level, variable] != FREE:
+        if states[level, variable] != FREE:
             continue
         gain = cost = most_gain = least_cost = 0.0
         for j in range(starts[variable], starts[variable + 1]):
-            ahead = stack.forward.products[level, j] ** 2
-            behind = stack.backward.products[copy, j] ** 2
-            gain += ahead / max(stack.forward.squares[level, j], SPANNED)
-            cost = max(cost, behind / max(stack.backward.squares[copy, j], SPANNED))
+            ahead, behind = forward.products[level, j] ** 2, backward.products[copy, j] ** 2
+            gain += ahead / max(forward.squares[level, j], SPANNED)
+            cost = max(cost, behind / max(backward.squares[copy, j], SPANNED))
             most_gain += ahead / diagonal[j]
             least_cost += behind * diagonal[j]
         cost = max(cost, least_cost)
         is_single = starts[variable + 1] == starts[variable] + 1
         best_gain = max(best_gain, gain if is_single else most_gain)
-        _insert(ranked, 0, free, -most_gain)
-        _insert(ranked, 1, free, cost)
-        _insert(ranked, 2, free, least_cost)
-        _insert(ranked, 3, free, problem.least_rank[variable])
+        _insert(ranked, free, -most_gain, cost, least_cost, float(least_rank[variable]))
         free += 1
         if gain + cost > top:  # the margin gives a tie to the earlier variable
-            top, stack.branches[level] = (gain + cost) * (1 + 1e-6), variable
-    return free, best_gain
+            top, weightiest = (gain + cost) * (1 + 1e-6), variable
+    return int(free), weightiest, best_gain
 
 
 @kernel
-def _is_promising(
-    problem: Problem, stack: Stack, level: int, to_beat: Floats, ranked: Floats
-) -> bool:
-    """Whether taking in some number of the free variables might beat the score for that size."""
-    free, best_gain = _survey(problem, stack, level, ranked)
+def _bound(
+    ranked: Floats, free: int, rss: float, best_gain: float, least: float, rounding: float
+) -> None:
+    """Turn the first row of `ranked` into the least RSS with 1, 2, ... more variables in."""
     for position in range(1, free):
         ranked[2, position] += ranked[2, position - 1]
-    (scale, shift, floor), rank = problem.scoring, stack.ranks[level]
-    ahead = rss = stack.forward.squares[level, -1] * (1 - 1e-14)  # allows for cancellation
-    for added in range(1, min(free + 1, len(to_beat) - level)):
-        rank += int(ranked[3, added - 1])
-        if rank >= len(scale):
-            break
-        behind, dropped = stack.floors[level], free - added
-        if dropped:
-            behind += max(ranked[1, dropped - 1], ranked[2, dropped - 1])
-        bound = max(behind - 2 * problem.rounding * np.sqrt(behind), floor)
-        ahead += ranked[0, added - 1]
-        bound = max(bound, ahead, rss - best_gain if added == 1 else 0.0)
-        if scale[rank] * bound + shift[rank] < to_beat[level + added] * (1 - TIE):
-            return True
-    return False
+    ahead = rss = rss * (1 - 1e-14)  # allows for cancellation
+    for position in range(free):
+        ahead += ranked[0, position]
+        last_dropped = free - position - 2
+        behind = least
+        if last_dropped >= 0:
+            behind += max(ranked[1, last_dropped], ranked[2, last_dropped])
+        ranked[0, position] = max(ahead, behind - 2 * rounding * np.sqrt(behind))
+    ranked[0, 0] = max(ranked[0, 0], rss - best_gain)
 
 
 @kernel
 def _score(scoring: Scoring, rss: float, rank: int) -> float:
-    if rank >= len(scoring.scale):
-        return np.inf
-    return scoring.scale[rank] * max(rss, scoring.floor) + scoring.shift[rank]
+    last = len(scoring.scale) - 1
+    score = (
+        scoring.scale[min(rank, last)] * max(rss, scoring.floor) + scoring.shift[min(rank, last)]
+    )
+    return score if rank <= last else np.inf
 
 
 @kernel
@@ -201,11 +204,11 @@ def next_step(
     scoring: Scoring, side: Side, states: Ints, starts: Ints, rss: float, rank: int, sign: int
 ) -> int:
     """The free variable that is best to take in (`sign` 1) or to drop (-1), or -1 if none is."""
-    chosen, lowest = -1, np.inf
+    chosen, lowest, current = -1, np.inf, np.int64(0)  # a literal 0 would compile anew
     for position in range(len(states)):
         variable = position if sign > 0 else len(states) - 1 - position  # ties keep the earlier
         if states[variable] == FREE:
-            change, moved = decide(side, 0, 1, variable, states[:0], starts)
+            change, moved = decide(side, current, current + 1, variable, states[:0], starts)
             after = side.squares[1, -1] if sign > 0 else rss + change
             score = _score(scoring, after, rank + sign * moved)
             if moved and score < lowest * (1 - TIE):
@@ -219,28 +222,38 @@ def explore(
 ) -> int:
     """Visit up to `nodes` nodes. Returns the level to go on from, or -1 once all is proved."""
     forward, backward, states, branches, ranks, copies, floors = stack
-    ranked = np.empty((4, states.shape[1]))
-    to_beat = best.scores if every_size else np.empty(len(best.scores))
+    starts, scoring, scores = problem.starts, problem.scoring, best.scores
+    ranked, optimum = np.empty((4, states.shape[1])), np.inf
+    for score in scores:
+        optimum = min(optimum, score)
     for _ in range(nodes):
-        if not every_size:
-            to_beat.fill(best.scores.min())
-        if _is_promising(problem, stack, level, to_beat, ranked):
-            branch = branches[level]
+        copy, rss, rank = copies[level], forward.squares[level, -1], ranks[level]
+        free, branch, gain = _survey(problem, forward, backward, states, level, copy, ranked)
+        _bound(ranked, free, rss, gain, floors[level], problem.rounding)
+        is_promising = False
+        for position in range(min(free, len(scores) - level - 1)):
+            rank += int(ranked[3, position])
+            to_beat = scores[level + position + 1] if every_size else optimum
+            is_promising |= _score(scoring, ranked[0, position], rank) < to_beat * (1 - TIE)
+        if is_promising:
             for variable in range(states.shape[1]):
                 states[level + 1, variable] = states[level, variable]
-            states[level, branch], states[level + 1, branch] = OUT, IN
-            rank = decide(forward, level, level + 1, branch, states[level], problem.starts)[1]
+            states[level, branch], states[level + 1, branch], branches[level] = OUT, IN, branch
+            added = decide(forward, level, level + 1, branch, states[level], starts)[1]
+            ranks[level + 1] = ranks[level] + added
+            copies[level + 1], floors[level + 1] = copy, floors[level]
             level += 1
-            ranks[level] = ranks[level - 1] + rank
-            copies[level], floors[level] = copies[level - 1], floors[level - 1]
-            if rank:  # a variable that adds nothing belongs in no subset
-                rss = forward.squares[level, -1]
-                record(problem.scoring, best, level, rss, ranks[level], states[level])
+            if added:  # a variable that adds nothing belongs in no subset
+                record(
+                    scoring, best, level, forward.squares[level, -1], ranks[level], states[level]
+                )
+                optimum = min(optimum, scores[level])
                 continue
         level -= 1
         if level < 0:
             break
-        branch, source = branches[level], copies[level]
-        floors[level] += decide(backward, source, level, branch, states[level], problem.starts)[0]
+        floors[level] += decide(
+            backward, copies[level], level, branches[level], states[level], starts
+        )[0]
         copies[level] = level
     return level

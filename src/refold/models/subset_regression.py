@@ -8,7 +8,7 @@ from scipy.linalg import lapack, lstsq, solve_triangular
 
 from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import Basis, Columns
-from refold.models.least_squares import RANK_TOLERANCE, centre
+from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 from refold.models.subset_kernels import Scoring
 
 _EPSILON = float(np.finfo(float).eps)
@@ -37,7 +37,8 @@ class Regression:
             live = np.flatnonzero(weights)
             columns, y, weights = columns.take(live), y[live], weights[live]
         basis = Basis.of(columns, weights=weights)
-        matrix = np.column_stack([basis.expand(columns), y])
+        matrix = np.empty((len(y), len(basis.sources) + 1), order="F")
+        matrix[:, :-1], matrix[:, -1] = basis.expand(columns), y
         scales = np.ones(len(y)) if weights is None else weights
         means = centre(matrix, scales / scales.sum())
         if weights is not None:
@@ -48,9 +49,8 @@ class Regression:
         # An offset leaves fewer digits for the variation, which then cannot show so fine a fit.
         coarseness = np.abs(basis.centres / basis.spreads).max(initial=0)
         tolerance = float(np.clip(4 * _EPSILON * coarseness, RANK_TOLERANCE, 1e-7))
-        exact = max(
-            _EXACT, min(_EPSILON * abs(means[-1]) * scales.sum() ** 0.5 / lengths[-1], 1e-5)
-        )
+        blur = _EPSILON * abs(means[-1]) * np.sqrt(scales.sum()) / lengths[-1]
+        exact = float(np.clip(blur, _EXACT, 1e-5))
         rows = _reduce(matrix if varies.all() else matrix[:, varies], lengths[varies], tolerance)
         variables, starts = np.unique(basis.sources[varies[:-1]], return_index=True)
         starts = np.append(starts, len(rows) - 1)
@@ -120,33 +120,29 @@ class Regression:
             least = np.linalg.svd(stacked[:, :-1], compute_uv=False)[-1]
             ridge = np.sqrt(_EPSILON * least) * np.eye(self.n_columns, self.n_columns + 1)
             stacked = np.vstack([stacked, ridge])
-        triangle = np.linalg.qr(stacked, mode="r")[: self.n_columns]
-        inverse = solve_triangular(triangle[:, :-1], np.eye(self.n_columns), check_finite=False)
-        return np.vstack([inverse, triangle[:, -1]]), 8 * _EPSILON * float(np.linalg.norm(inverse))
+        root = triangle(stacked)[: self.n_columns]
+        inverse = solve_triangular(root[:, :-1], np.eye(self.n_columns), check_finite=False)
+        return np.vstack([inverse, root[:, -1]]), 8 * _EPSILON * float(np.linalg.norm(inverse))
 
-    def predict(self, members: Mask, columns: Columns) -> Floats:
-        """A row of predictions for each subset, given as a mask over the variables."""
-        varies = self.lengths[:-1] > 0
-        terms = (self.basis.expand(columns) - self.means[:-1])[:, varies] / self.lengths[:-1][
-            varies
-        ]
-        slopes = np.zeros((len(members), self.n_columns))
+    def coefficients(self, members: Mask) -> Floats:
+        """Of the intercept and the basis's terms: a row for each mask over the variables."""
+        slopes = np.zeros((len(members), len(self.lengths) - 1))
+        terms = np.flatnonzero(self.lengths[:-1])
         for out, used in zip(slopes, members.repeat(np.diff(self.starts), axis=1), strict=True):
             if used.any():
                 design, y = self.rows[:-1][used].T, self.rows[-1]
-                out[used] = lstsq(design, y, RANK_TOLERANCE, lapack_driver="gelsy")[0]
-        return slopes @ terms.T * self.lengths[-1] + self.means[-1]
+                found = lstsq(design, y, RANK_TOLERANCE, lapack_driver="gelsy")[0]
+                out[terms[used]] = found * self.lengths[-1] / self.lengths[terms[used]]
+        return np.column_stack([self.means[-1] - slopes @ self.means[:-1], slopes])
 
 
 def _reduce(matrix: Floats, lengths: Floats, tolerance: float) -> Floats:
     """The columns over their lengths, as rows in the fewest coordinates that keep their angles."""
     if len(matrix) > len(lengths):
-        triangle, failed = lapack.dpotrf(matrix.T @ matrix / np.outer(lengths, lengths))
-        if not failed and (lapack.dtrtri(triangle)[0] ** 2).sum(axis=1).max() < _INFLATION:
-            return np.ascontiguousarray(triangle.T)
-        block = max(2**18 // len(lengths), 8 * len(lengths))  # in cache, where QR is quick
-        blocks = [np.linalg.qr(matrix[i : i + block], "r") for i in range(0, len(matrix), block)]
-        matrix = np.linalg.qr(np.vstack(blocks), "r")
+        root, failed = lapack.dpotrf(matrix.T @ matrix / np.outer(lengths, lengths))
+        if not failed and (lapack.dtrtri(root)[0] ** 2).sum(axis=1).max() < _INFLATION:
+            return np.ascontiguousarray(root.T)
+        matrix = triangle(matrix)
     x, y = matrix[:, :-1] / lengths[:-1], matrix[:, -1] / lengths[-1]
     left, values, right = np.linalg.svd(x, full_matrices=False)
     rank = np.count_nonzero(values > tolerance * values.max(initial=0))

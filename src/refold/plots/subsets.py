@@ -34,8 +34,8 @@ def plot_subsets(
     ax.plot(sizes, values, "o-", color=DATA, markersize=4)
     ax.plot(sizes[chosen], values[chosen], "o", color=CHOSEN, markersize=8)
     if unproved.any():
-        hollow = {"color": DATA, "markerfacecolor": "white", "markersize": 4}
-        ax.plot(sizes[unproved], values[unproved], "o", label="best found, not proved", **hollow)
+        hollow = sizes[unproved], values[unproved]
+        ax.plot(*hollow, "o", color=DATA, mfc="white", markersize=4, label="best found, not proved")
         ax.legend(frameon=False, loc="upper right")
 
     # The curve takes the top of the axes, and a twin with a row for each variable the bottom.

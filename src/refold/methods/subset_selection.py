@@ -1,0 +1,163 @@
+"""Searching for the subset of each size, and choosing among the sizes."""
+
+import time
+from dataclasses import dataclass, field
+from itertools import compress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError, listed, one_of, shown, whole_number
+from refold.data.types import ColumnLike, Container, Floats, Ints
+from refold.engine.blas import one_blas_thread
+from refold.engine.run import check_n_jobs, run
+from refold.methods.subset_result import CRITERIA, SubsetResult
+from refold.methods.trial import Trial
+from refold.models.basis import Columns, read_columns
+from refold.models.fitting import dataset_for
+from refold.models.linear import Linear, as_table
+from refold.models.selected import SelectedLinear
+from refold.models.subset_kernels import TIE, Best
+from refold.models.subset_regression import Regression
+from refold.models.subset_search import Search
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The settings of one call, checked. Its time runs from when it is made."""
+
+    criterion: str
+    search: str
+    max_size: int | None
+    max_seconds: float
+    cv: Any
+    seed: int
+    n_jobs: int | None
+    inner: bool = False  # only the choice is wanted, and the folds may be fewer than asked
+    started: float = field(default_factory=time.time)
+
+    def __post_init__(self) -> None:
+        one_of("criterion", self.criterion, CRITERIA)
+        one_of("search", self.search, ("exhaustive", "forward", "backward"))
+        check_n_jobs(self.n_jobs)
+        if self.max_size is not None:
+            whole_number("max_size", self.max_size, 0)
+        if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
+            raise InputError(
+                f"max_seconds={shown(self.max_seconds)} is not allowed. Give a number above 0."
+            )
+        if isinstance(self.cv, str):
+            one_of("cv", self.cv, ("loo", "oob"))
+
+    def run(
+        self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
+    ) -> SubsetResult:
+        if self.criterion != "cv":
+            return self._select(dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles), None)
+        options = {"cv": self.cv, "rng": self.seed, "inner": self.inner, "nan_policy": nan_policy}
+        trial = Trial.of([Linear()], X, y, **options, **roles)
+        return self._select(trial.data, trial)
+
+    def _select(self, data: Dataset, trial: Trial | None) -> SubsetResult:
+        columns = read_columns(as_table(data.X), check=False)
+        regression = Regression.of(columns, data.y, data.design.weights)
+        self._check_enough_rows(regression)
+        best, every_size = self._search(regression)
+
+        sizes = np.flatnonzero(np.isfinite(best.scores))
+        table, scores = regression.criteria(best.rss[sizes], best.ranks[sizes]), best.scores[sizes]
+        if trial:
+            table["cv"] = self._cross_validate(trial, columns, sizes)
+            scores = np.maximum(table["cv"], regression.floor * table["cv"][0])
+        chosen = int((scores <= scores.min() * (1 + TIE)).argmax())  # a tie goes to the smallest
+
+        members = np.zeros((len(sizes), len(columns.names)), bool)
+        members[:, regression.variables] = best.members[sizes]
+        variables = tuple(tuple(compress(columns.names, row)) for row in members.tolist())
+        working = regression.coefficients(best.members[sizes[[chosen]]])[0]
+        model = SelectedLinear.of(data.X, members[chosen], regression.basis, working)
+        exhaustive = self.search == "exhaustive"
+        return SubsetResult(
+            selected=variables[chosen],
+            criterion=self.criterion,
+            search=self.search,
+            intercept=float(model.intercept_),
+            coefficients=dict(zip(model.terms_, model.coef_.tolist(), strict=True)),
+            model=model,
+            size=sizes,
+            **table,
+            variables=variables,
+            exact=every_size | (sizes == 0) | ((sizes == sizes[chosen]) & exhaustive),
+            seed=self.seed,
+            path="branch and bound" if exhaustive else f"{self.search} stepwise",
+            notes=self._notes(data, regression, every_size) + (trial.splits.notes if trial else ()),
+            _scope=trial.title if trial else f"{regression.n_rows:,} rows",
+        )
+
+    def _search(self, regression: Regression) -> tuple[Best, bool]:
+        """The subsets, and whether that of every size is proved the best."""
+        by_cv, deadline = self.criterion == "cv", self.started + self.max_seconds
+        search = Search(regression, "aic" if by_cv else self.criterion, self.max_size, deadline)
+        with one_blas_thread():
+            best = search.stepwise(backward=self.search == "backward")
+            if self.search != "exhaustive":
+                return best, False
+            search.prove(best, every_size=by_cv)
+            return best, by_cv or (not self.inner and search.try_every_size(best))
+
+    def _cross_validate(self, trial: Trial, columns: Columns, sizes: Ints) -> Floats:
+        """The error of each size. A split that cannot reach a size uses the nearest below."""
+        splits, y, weights = trial.splits, trial.target, trial.data.design.weights
+
+        def held_out(split: int) -> Floats:
+            rows = splits.train(split)
+            own_weights = None if weights is None else weights[rows]
+            regression = Regression.of(columns.take(rows), y[rows], own_weights)
+            best = self._search(regression)[0]
+            reached = np.flatnonzero(np.isfinite(best.scores))
+            nearest = reached[np.searchsorted(reached, sizes, side="right") - 1]
+            working = regression.coefficients(best.members[nearest])
+            terms = regression.basis.expand(columns.take(splits.test(split)))
+            return working[:, 1:] @ terms.T + working[:, :1]
+
+        def task(chunk: range) -> list[Floats]:
+            return [held_out(split) for split in chunk]
+
+        # Not on the engine's threads, which Ctrl-C would have to wait for.
+        chunks = run(task, len(splits), compiled=False, n_jobs=self.n_jobs, label="Searching")
+        predictions = np.hstack([each for chunk in chunks for each in chunk])
+        return np.array([trial.score(row).value for row in predictions])
+
+    def _check_enough_rows(self, regression: Regression) -> None:
+        n, p = regression.n_rows, regression.n_columns
+        if n < 3:
+            raise InputError(f"X has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more.")
+        limited = self.max_size is not None and self.max_size < regression.rank
+        if not regression.is_saturated or self.criterion == "cv":
+            return
+        if self.criterion == "cp" or not limited:
+            other = "a max_size with AIC or BIC" if self.criterion == "cp" else "a small max_size"
+            raise InputError(
+                f"{p:,} columns fit any {n:,} rows exactly, so {CRITERIA[self.criterion]} cannot "
+                f'tell signal from noise. Use criterion="cv" with search="forward", or {other}.'
+            )
+
+    def _notes(self, data: Dataset, regression: Regression, every_size: bool) -> tuple[str, ...]:
+        notes = list(data.notes)
+        if constant := np.delete(regression.basis.columns, regression.variables).tolist():
+            notes.append(f"Left out as constant: {listed(constant)}.")
+        if regression.rank < regression.n_columns and not regression.is_saturated:
+            notes.append(
+                f"The {regression.n_columns:,} columns have rank {regression.rank:,}, "
+                "so other subsets may fit just as well as those shown."
+            )
+        if self.search == "exhaustive" and not every_size:
+            notes.append("The selected subset is proved the best; other sizes show the best found.")
+        if self.criterion != "cv" and (data.design.groups or data.design.time):
+            notes.append(
+                f"{CRITERIA[self.criterion]} is defined for independent rows. "
+                'criterion="cv" keeps groups whole and time in order.'
+            )
+        return tuple(notes)
