@@ -22,7 +22,7 @@ class Entry(SimpleNamespace):
     def frame(self):
         path = self.folder / self.data
         path = path if path.exists() else example_path(path.stem)
-        return pd.read_csv(path, float_precision="round_trip")
+        return pd.read_csv(path)
 
     def check(self, key, actual, expected=None):
         """Assert that `actual` is `values[key]` (or `expected`) within the entry's tolerance."""

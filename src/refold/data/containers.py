@@ -3,6 +3,7 @@
 pandas, polars and SciPy are never imported here: their objects exist only if they are loaded.
 """
 
+import os
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -25,7 +26,9 @@ def is_sparse(data: Container) -> bool:
 
 
 def is_partitioned(data: Container) -> bool:
-    """Whether the data is a Dask collection, which may be larger than memory."""
+    """Whether the data is a Dask collection or a folder, which may be larger than memory."""
+    if isinstance(data, str | os.PathLike):
+        return os.path.isdir(data)  # noqa: PTH112 (Path.is_dir raises on text too long for a name)
     return hasattr(data, "__dask_graph__")
 
 
@@ -50,7 +53,7 @@ def accept(argument: str, data: Any) -> Container:
     if is_partitioned(data):
         raise InputError(
             f"{argument} is partitioned, which only the bootstrap of sums and K-fold "
-            "cross-validation of Linear can take. Load it first with .compute()."
+            "cross-validation of Linear can take. Load it into memory first."
         )
     if isinstance(data, Mapping):
         data = {name: accept(f"column {shown(name)}", values) for name, values in data.items()}
@@ -147,15 +150,16 @@ def like(data: Container, values: Any) -> Container:
     return narwhals.new_series(data.name, values, backend=library).to_native()
 
 
-def with_column(table: Container, name: Any, values: Array) -> Container:
+def with_column(table: Container, name: Any, values: Container) -> Container:
     """A copy of the table with one column replaced."""
     if isinstance(table, Mapping):
         return {**table, name: values}
     if is_pandas(table):
         table = table.copy(deep=False)
-        table[name] = values
+        table[name] = getattr(values, "array", values)  # by position, not by index
         return table
-    return wrapped(table).with_columns(wrapped(like(table[name], values))).to_native()
+    values = like(table[name], values) if is_plain(values) else values
+    return wrapped(table).with_columns(wrapped(values)).to_native()
 
 
 def column_names(table: Container) -> list[Any]:

@@ -62,7 +62,7 @@ def resolve_design(
     kept, notes = complete_rows({**used, **dict(given.values())}, nan_policy)
     if kept is not None:
         given = {role: (what, take(values, kept)) for role, (what, values) in given.items()}
-    weights = _weights(*given.pop("weights")) if "weights" in given else None
+    weights = _weights(*given.pop("weights"), kept) if "weights" in given else None
     labels = {role: encode(what, values) for role, (what, values) in given.items()}
     if "time" in labels:
         _check_time(given["time"][0], labels["time"], given["time"][1])
@@ -70,14 +70,14 @@ def resolve_design(
     return Design(size, weights=weights, **labels), kept, notes
 
 
-def _weights(what: str, values: Container) -> Floats:
+def _weights(what: str, values: Container, kept: Ints | None) -> Floats:
     weights = numbers(what, values).astype(np.float64)
     if weights.ndim != 1:
         raise InputError(f"{what} has the shape {weights.shape}. Give one column.")
     if weights.min() < 0 or weights.max() == 0:
         row = int(weights.argmin())
         raise InputError(
-            f"{what} has {shown(weights[row])} in row {row}. "
+            f"{what} has {shown(weights[row])} in row {row if kept is None else kept[row]}. "
             "Weights cannot be negative, and some must be positive."
         )
     return weights

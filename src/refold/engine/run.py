@@ -9,11 +9,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from refold.data.errors import InputError, shown
 from refold.engine.blas import one_blas_thread
+from refold.engine.cluster import on_cluster
 from refold.engine.progress import progress
 
 T = TypeVar("T")
@@ -52,7 +54,9 @@ def run(
         if getattr(_this_thread, "in_task", False):
             yield from map(task, chunks)
             return
-        if _user_backend() or not (compiled or _joblib_is_serial(n_jobs)):
+        if client := getattr(_joblib_setting("backend"), "client", None):
+            results = on_cluster(client, partial(_call, task, limit_blas=compiled), chunks)
+        elif _joblib_setting("backend") or not (compiled or _joblib_is_serial(n_jobs)):
             results = _on_joblib(task, chunks, compiled, n_jobs)
         else:
             most = max(2, _THREADS_BYTES // max(item_bytes, 1)) if compiled else 1
@@ -94,10 +98,6 @@ def _joblib_setting(name: str) -> Any:
         return None
     value = getattr(joblib._backend, "config", {}).get(name)
     return None if value is joblib.default_parallel_config[name] else value
-
-
-def _user_backend() -> bool:
-    return _joblib_setting("backend") is not None
 
 
 def _joblib_is_serial(n_jobs: int | None) -> bool:

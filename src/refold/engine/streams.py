@@ -20,6 +20,8 @@ from refold.engine.compile import kernel
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# 2³² times the chances that a Poisson(1) count is at most 0, 1, ..., 11. Beyond lies under 1e-10.
+_POISSON = (np.cumsum(np.cumprod([1, *1 / np.arange(1, 12)])) / np.e * 2**32).astype(np.uint32)
 _RUN = 512  # replicates that share a NumPy generator
 _BUFFER = 1024  # draws between checks for a rejection; fits the first-level cache
 
@@ -85,6 +87,13 @@ class Stream:
         _fill_uniforms(self._key, replicates.start, out)
         return out
 
+    def poisson(self, replicates: range, keys: Array) -> Floats:
+        """Poisson(1) counts as (keys, replicates), set by each uint64 key and not by its place."""
+        first = replicates.start - replicates.start % 2
+        out = np.empty((len(keys), replicates.stop - first))
+        _fill_poisson(self._key, first // 2, keys, out)
+        return out[:, replicates.start - first :]
+
 
 @kernel
 def _word(key: np.uint64, index: int) -> np.uint64:
@@ -129,3 +138,18 @@ def _fill_uniforms(key: np.uint64, first: int, out: Floats) -> None:
         own_key = _word(key, first + replicate)
         for j in range(out.shape[1]):
             out[replicate, j] = (np.int64(_word(own_key, j) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def _fill_poisson(key: np.uint64, first_word: int, keys: Array, out: Floats) -> None:
+    words = np.empty((out.shape[1] + 1) // 2, dtype=np.uint64)
+    halves = words.view(np.uint32)
+    for unit in range(len(keys)):
+        own_key, own = _word(key, keys[unit]), out[unit]
+        for j in range(len(words)):
+            words[j] = _word(own_key, first_word + j)
+        for j in range(len(own)):
+            count = np.int32(0)
+            for k in range(12):
+                count = np.int32(count + np.int32(halves[j] > _POISSON[k]))
+            own[j] = count

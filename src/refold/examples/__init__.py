@@ -18,4 +18,4 @@ def load_example(name: str) -> "pandas.DataFrame":
     """One of the textbook's data sets: "auto", "default", "hitters", "portfolio" or "wage"."""
     import pandas
 
-    return pandas.read_csv(example_path(name), float_precision="round_trip")
+    return pandas.read_csv(example_path(name))

@@ -52,8 +52,7 @@ class Tail:
 
     @classmethod
     def beyond(cls, side: str, observed: Floats, tolerance: Floats) -> "Tail":
-        turned = {"greater": observed, "less": -observed, "absolute": np.abs(observed)}[side]
-        turned = np.where(np.isnan(turned), -np.inf, turned)  # undefined is never significant
+        turned = _turned(side, observed)
         return cls(side, turned - tolerance, np.argsort(turned, kind="stable"))
 
     def count(self, null: Floats) -> tuple[Ints, Floats]:
@@ -64,11 +63,22 @@ class Tail:
         _count(np.ascontiguousarray(null), sign, other, self.thresholds, self.order, counts, maxima)
         return counts, maxima
 
+    def rarest(self, null: Floats, tolerance: float, are_maxima: bool) -> float:
+        """The share of a whole null distribution that lies at its far end."""
+        turned = null if are_maxima else _turned(self.side, null)
+        return float(np.mean(turned >= turned.max() - tolerance))
+
     def step_down(self, pvalues: Floats) -> Floats:
         """Westfall and Young's last step: no output does better than a more extreme one."""
         adjusted = np.empty_like(pvalues)
         adjusted[self.order[::-1]] = np.maximum.accumulate(pvalues[self.order[::-1]])
         return adjusted
+
+
+def _turned(side: str, values: Floats) -> Floats:
+    """Large where extreme. An undefined value is never significant."""
+    turned = np.abs(values) if side == "absolute" else -values if side == "less" else values
+    return np.where(np.isnan(turned), -np.inf, turned)
 
 
 @kernel

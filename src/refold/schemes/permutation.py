@@ -28,6 +28,10 @@ class Arrangements(Scheme):
         raise NotImplementedError
 
     @property
+    def described(self) -> str:
+        raise NotImplementedError
+
+    @property
     def exact(self) -> bool:
         return self.n_arrangements <= self.n_resamples
 
@@ -48,6 +52,10 @@ class SignFlips(Arrangements):
     @property
     def n_arrangements(self) -> float:
         return 2.0**self.units.count if self.units.count < 50 else math.inf
+
+    @property
+    def described(self) -> str:
+        return f"sign flips of {self.units.count:,} {self.units.noun}"
 
     @cached_property
     def population(self) -> Units:
@@ -114,10 +122,37 @@ class Relabelling(Arrangements):
         partners = self.stream.integers(replicates, self._places, self._choices)
         return _swap(self._places, partners, self.units.count)
 
+    def moved(self, picks: Array, values: Array) -> Array:
+        """For each replicate and unit, the value that belongs to its new place."""
+        return _scatter(picks, values, np.empty(picks.shape, values.dtype))
+
     def sources(self, replicates: range) -> Array:
         """For each replicate and row, a row whose label it takes: shuffled y is `y[sources]`."""
-        sources = _scatter(self.picks(replicates), self._row_of_unit)
-        return sources if self.units.of_row is None else sources.take(self.units.of_row, axis=1)
+        return self.sources_of(self.picks(replicates))
+
+    def sources_of(self, picks: Array) -> Array:
+        return self.moved(picks, self._row_of_unit).take(self.units.of_row, axis=1)
+
+    @property
+    def described(self) -> str:
+        within = f" within {len(self.strata) - 1:,} sets" * (len(self.strata) > 2)
+        return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
+
+    @property
+    def anchors(self) -> Ints:
+        """For each row, the first row of its stratum."""
+        firsts = np.repeat(
+            self.units.cells[self.strata[:-1]], np.diff(self.units.cells[self.strata])
+        )
+        return self._row_of_unit[firsts][self.units.of_row]
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether every stratum has the labels in the same proportions."""
+        units = self.units
+        totals = np.repeat(np.diff(units.cells[self.strata]), np.diff(self.strata))
+        expected = totals * units.sample_sizes[units.sample_of_cell]
+        return bool((units.cell_sizes * units.count == expected).all())
 
     @cached_property
     def _row_of_unit(self) -> Array:
@@ -199,8 +234,7 @@ def _unrank(first: int, count: int, cells: Ints, strata: Ints) -> Array:
 
 
 @kernel
-def _scatter(picks: Array, values: Array) -> Array:
-    out = np.empty(picks.shape, np.uint32)
+def _scatter(picks: Array, values: Array, out: Array) -> Array:
     for replicate in range(len(picks)):
         for place in range(len(values)):
             out[replicate, picks[replicate, place]] = values[place]

@@ -28,16 +28,23 @@ class Scheme:
         """The units that picks refer to."""
         return self.units
 
-    def counts(
-        self, replicates: range, places: Ints | None = None, dtype: type = np.int32
-    ) -> Array:
-        """How often each unit is picked in each replicate, at these places or at all."""
-        picks, kept = self.picks(replicates), self.kept(replicates)
-        if kept is not None:
-            picks = np.where(kept, picks, np.uint32(self.population.count))
-        counts = np.zeros((len(replicates), self.population.count + 1), dtype)
-        _count(picks if places is None else picks.take(places, axis=1), counts)
-        return counts[:, :-1]
+    def counts(self, replicates: range, dtype: type = np.int32) -> Array:
+        """How often each unit is picked in each replicate."""
+        return self._counted(self.picks(replicates), self.kept(replicates), dtype)
+
+    def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> list[Array]:
+        picks = self.picks(replicates)
+        return [
+            self._counted(picks.take(own, axis=1), None, dtype) for own in self.units.sample_places
+        ]
+
+    def _counted(self, picks: Array, kept: Array | None, dtype: type) -> Array:
+        counts: Array = np.zeros((len(picks), self.population.count), dtype)
+        if kept is None:
+            _count(picks, counts)
+        else:
+            _count_kept(picks, kept, counts)
+        return counts
 
     def rows(self, replicate: int) -> Ints:
         one = range(replicate, replicate + 1)
@@ -51,3 +58,10 @@ def _count(picks: Array, counts: Array) -> None:
         own = counts[replicate]
         for unit in picks[replicate]:
             own[unit] += 1
+
+
+@kernel
+def _count_kept(picks: Array, kept: Array, counts: Array) -> None:
+    for replicate in range(len(picks)):
+        for place, unit in enumerate(picks[replicate]):
+            counts[replicate, unit] += kept[replicate, place]

@@ -64,6 +64,10 @@ class Units:
         return np.ones(self.count, int) if self.of_row is None else np.bincount(self.of_row)
 
     @cached_property
+    def first_rows(self) -> Ints:
+        return self._order[self._starts]
+
+    @cached_property
     def _starts(self) -> Ints:
         return np.cumsum(self.sizes) - self.sizes
 

@@ -1,0 +1,99 @@
+"""All that an interval may draw on for one output, and the named intervals in its terms."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.types import Floats, Ints
+from refold.inference import textbook
+from refold.inference.direct import Limits, Nature
+from refold.inference.influence import Influence, spread
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Values are given less `offset`. The functions do their work only if an interval asks."""
+
+    estimate: float
+    replicates: Floats
+    offset: float
+    nature: Nature
+    cell_sizes: Ints
+    block: int | None  # the length of the blocks, if the draws are of blocks
+    errors: Callable[[], tuple[float, Floats]]  # of the estimate, and within each replicate
+    influence: Callable[[], Influence]
+
+    @cached_property
+    def ordered(self) -> Floats:
+        ordered = np.sort(self.replicates)
+        return ordered[: np.searchsorted(ordered, np.nan)]
+
+    @cached_property
+    def finite(self) -> Floats:
+        return self.replicates[np.isfinite(self.replicates)]
+
+    @cached_property
+    def standard_error(self) -> float:
+        if len(self.finite) < 2:
+            return math.nan
+        # Equal data can give replicates that differ in their last digits.
+        error = spread(self.finite)
+        return error if error > 1e-15 * abs(self.estimate) else 0.0
+
+    @property
+    def bias(self) -> float:
+        return float(np.mean(self.finite - self.estimate)) if len(self.finite) else math.nan
+
+    @property
+    def block_in_bins(self) -> int:
+        assert self.block is not None
+        return max(1, round(self.block * len(self.influence().left_out) / self.cell_sizes.sum()))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    limits: Limits  # less the offset
+    method: str
+    notes: tuple[str, ...] = ()
+
+
+def _percentile(evidence: Evidence, tail: float) -> Verdict:
+    return Verdict(textbook.percentile(evidence.ordered, tail), "percentile")
+
+
+def _basic(evidence: Evidence, tail: float) -> Verdict:
+    return Verdict(textbook.basic(evidence.estimate, evidence.ordered, tail), "basic")
+
+
+def _normal(evidence: Evidence, tail: float) -> Verdict:
+    return Verdict(textbook.normal(evidence.estimate, evidence.standard_error, tail), "normal")
+
+
+def _bca(evidence: Evidence, tail: float) -> Verdict:
+    influence = evidence.influence()
+    limits = textbook.bca(evidence.estimate, evidence.ordered, influence.acceleration, tail)
+    note = "Leaving a row out never changes it, so BCa's acceleration is undefined and taken as 0."
+    return Verdict(limits, "bca", (note,) * (influence.is_flat and evidence.standard_error > 0))
+
+
+def _studentized(evidence: Evidence, tail: float) -> Verdict:
+    error, errors = evidence.errors()
+    if evidence.block:
+        error = evidence.influence().block_error(evidence.block_in_bins)
+    pivots = textbook.pivots(evidence.estimate, evidence.replicates, errors)
+    infinite = int(np.isinf(pivots).sum())
+    note = f"{infinite:,} resamples have a standard error of 0, and count as an infinite t."
+    limits = textbook.studentized(evidence.estimate, error, pivots, tail)
+    return Verdict(limits, "studentized", (note,) * (infinite > 0))
+
+
+NAMED: dict[str, Callable[[Evidence, float], Verdict]] = {
+    "percentile": _percentile,
+    "basic": _basic,
+    "normal": _normal,
+    "bca": _bca,
+    "studentized": _studentized,
+}

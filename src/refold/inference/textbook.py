@@ -1,0 +1,79 @@
+"""The textbook bootstrap intervals, for one output. `tail` is each side's miss rate.
+
+Replicates come sorted and without NaN. They may hold infinities, which keep their rank.
+"""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.inference.direct import Limits
+
+NORMAL = NormalDist()
+
+
+def quantile(ordered: Floats, level: float) -> float:
+    """Order statistic (B + 1) × level, interpolated on the normal scale (Davison and Hinkley)."""
+    count = len(ordered)
+    rank = math.floor((count + 1) * level + 1e-9)
+    if not 1 <= rank < count:
+        return float(ordered[0 if rank < 1 else -1])
+    low, high = float(ordered[rank - 1]), float(ordered[rank])
+    if (count + 1) * level - rank < 1e-9 or low == high or math.isinf(low):
+        return low
+    start, stop = (NORMAL.inv_cdf(own / (count + 1)) for own in (rank, rank + 1))
+    return low + (NORMAL.inv_cdf(level) - start) / (stop - start) * (high - low)
+
+
+def percentile(ordered: Floats, tail: float) -> Limits:
+    return quantile(ordered, tail), quantile(ordered, 1 - tail)
+
+
+def basic(estimate: float, ordered: Floats, tail: float) -> Limits:
+    low, high = percentile(ordered, tail)
+    return 2 * estimate - high, 2 * estimate - low
+
+
+def normal(estimate: float, standard_error: float, tail: float) -> Limits:
+    arm = -NORMAL.inv_cdf(tail) * standard_error
+    return estimate - arm, estimate + arm
+
+
+def shares_around(estimate: float, ordered: Floats) -> tuple[float, float]:
+    """The shares of replicates below and above the estimate by more than rounding."""
+    finite = ordered[np.isfinite(ordered)]
+    slack = 1e-10 * (finite[-len(finite) // 50] - finite[len(finite) // 50]) + 1e-15 * abs(estimate)
+    below = np.searchsorted(ordered, estimate - slack)
+    not_above = np.searchsorted(ordered, estimate + slack, "right")
+    return below / len(ordered), 1 - not_above / len(ordered)
+
+
+def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> Limits:
+    """Efron (1987). Replicates that tie with the estimate count as half below it."""
+    below, above = shares_around(estimate, ordered)
+    edge = 0.5 / len(ordered)
+    shift = NORMAL.inv_cdf(min(max((1 + below - above) / 2, edge), 1 - edge))
+
+    def limit(z: float) -> float:
+        stretch = 1 - acceleration * (shift + z)
+        return quantile(
+            ordered, NORMAL.cdf(shift + (shift + z) / stretch) if stretch > 0 else z > 0
+        )
+
+    return limit(NORMAL.inv_cdf(tail)), limit(-NORMAL.inv_cdf(tail))
+
+
+def pivots(estimate: float, replicates: Floats, errors: Floats) -> Floats:
+    """Each replicate's t, sorted. It is infinite where the replicate has no spread."""
+    with np.errstate(all="ignore"):
+        ratios = np.where(replicates == estimate, 0.0, (replicates - estimate) / errors)
+    return np.sort(ratios[~np.isnan(ratios)])
+
+
+def studentized(estimate: float, error: float, ordered_pivots: Floats, tail: float) -> Limits:
+    if not error > 0:
+        return estimate, estimate
+    low, high = percentile(ordered_pivots, tail)
+    return estimate - error * high, estimate - error * low

@@ -1,0 +1,256 @@
+"""The result of the bootstrap: estimates, their spread, and intervals from the replicates."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from refold.data.errors import InputError, fraction, listed, one_of, shown, whole_number
+from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
+from refold.data.types import Floats
+from refold.inference.automatic import automatic
+from refold.inference.direct import UNBOUNDED
+from refold.inference.evidence import NAMED, Evidence, Verdict
+from refold.inference.interval import Interval
+from refold.methods.display import Report, number, percent
+from refold.methods.result import Result, one_or_many
+from refold.plots.estimates import distribution, intervals
+from refold.statistics.statistic import Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+METHODS = {"auto": automatic, **NAMED}
+_INVALID = {
+    ("bca", "blocks"): "it leaves out single rows, and those of a series depend on each other",
+    ("bca", "partitions"): "it leaves out each row in turn, which needs the data in memory",
+    **{
+        (method, scheme): "it leaves out rows, and this scheme keeps them all"
+        for method in ("bca", "studentized")
+        for scheme in ("residual", "wild")
+    },
+}
+_MOST_UNDEFINED = 0.2  # past this share, the other replicates no longer stand for the whole
+
+
+class Source(Protocol):
+    names: tuple[str, ...]
+    block: int | None
+    off_centre: bool  # moving blocks draw the ends of a series less often than its middle
+    drawn: Evaluation
+    path: str
+
+    def evidence(self, output: int) -> Evidence: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimates(Result):
+    """Values are floats for one output, and arrays in the order of `names` for several."""
+
+    names: tuple[str, ...]
+    estimate: Any
+    standard_error: Any
+    bias: Any
+    confidence_interval: Interval
+    confidence_level: float
+    n_undefined: Any
+    replicates: Floats
+    _title: str
+
+    def _columns(self) -> dict[str, Any]:
+        low, high = self.confidence_interval
+        values = {
+            "estimate": self.estimate,
+            "standard_error": self.standard_error,
+            "bias": self.bias,
+        }
+        values |= {"low": low, "high": high}
+        return {"name": self.names} | {key: np.atleast_1d(own) for key, own in values.items()}
+
+    def _report(self) -> Report:
+        columns, level = self._columns(), percent(self.confidence_level)
+        errors = columns["standard_error"][:50]
+
+        def formatted(key: str) -> list[str]:
+            return [number(*pair) for pair in zip(columns[key], errors, strict=False)]
+
+        estimates, lows, highs = map(formatted, ("estimate", "low", "high"))
+        table = {
+            "statistic": self.names,
+            "estimate": estimates,
+            "standard error": [number(error, error) for error in errors],
+            f"{level} low": lows,
+            f"{level} high": highs,
+        }
+        if len(self.names) > 1:
+            sentence = f"Each interval holds its own true value with {level} confidence."
+        else:
+            low, high = self.confidence_interval
+            claim = {
+                (True, True): f"is between {lows[0]} and {highs[0]}",
+                (True, False): f"is at least {lows[0]}",
+                (False, True): f"is at most {highs[0]}",
+                (False, False): "cannot be bounded from this data",
+            }[math.isfinite(low), math.isfinite(high)]
+            sentence = (
+                f"The estimate is {estimates[0]}; with {level} confidence, the true value {claim}."
+            )
+        return Report(self._title, table, sentence)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        caption = f"{percent(self.confidence_level)} interval"
+        if len(self.names) > 1:
+            return intervals(ax, self.names, self.estimate, *self.confidence_interval, caption)
+        return distribution(
+            ax, self.names[0], self.replicates, self.estimate, self.confidence_interval, caption
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BootstrapResult(Estimates):
+    """`method` names the interval that was used, which for "auto" depends on the statistic."""
+
+    method: str
+    n_resamples: int
+    block_length: int | None
+    _source: Source
+    _asked: str
+    _scheme: str
+
+    def interval(
+        self, confidence_level: float | None = None, method: str | None = None
+    ) -> Interval:
+        """The interval at another level or by another method, as if asked for at the start."""
+        level = self.confidence_level if confidence_level is None else confidence_level
+        method = self._asked if method is None else method
+        check_interval(level, method, self._scheme)
+        evidence = map(self._source.evidence, range(len(self.names)))
+        return as_interval([_judge(own, self._source, level, method).limits for own in evidence])
+
+
+def check_interval(confidence_level: float, method: str, scheme: str) -> None:
+    fraction("confidence_level", confidence_level)
+    if why := _INVALID.get((one_of("method", method, METHODS), scheme)):
+        raise InputError(f'method="{method}" is not valid here: {why}. Use method="auto".')
+
+
+def check_size(n_resamples: int, n_outputs: int) -> None:
+    whole_number("n_resamples", n_resamples, 2, RESAMPLES)
+    remedy = "Use fewer resamples, or take the outputs in several calls."
+    within_limit("n_resamples × outputs", int(n_resamples) * n_outputs, STORED_VALUES, remedy)
+
+
+def check_defined(names: Sequence[str], observed: Evaluation) -> None:
+    undefined = np.flatnonzero(~np.isfinite(observed.values[:, 0] + observed.offsets))
+    if len(undefined):
+        raise InputError(
+            f"The statistic {listed(names[output] for output in undefined)} has no finite value on "
+            "the data itself. Look for a constant column, a missing class or a division by 0."
+        )
+
+
+def as_interval(limits: Sequence[tuple[float, float]]) -> Interval:
+    return Interval(*map(one_or_many, np.array(limits).T))
+
+
+def grouped_notes(names: Sequence[str], notes: Mapping[str, list[int]]) -> tuple[str, ...]:
+    """Each note once, naming the outputs that it concerns unless that is all of them."""
+    grouped = [
+        note if len(outputs) == len(names) else f"{listed((names[j] for j in outputs), 5)}: {note}"
+        for note, outputs in notes.items()
+    ]
+    return tuple(
+        grouped if len(grouped) <= 12 else [*grouped[:11], f"{len(grouped) - 11} more notes."]
+    )
+
+
+def bootstrap_result(
+    source: Source,
+    *,
+    confidence_level: float,
+    method: str,
+    scheme: str,
+    seed: int,
+    drawn_from: str,
+    notes: Sequence[str],
+    tolerant: bool = False,
+) -> BootstrapResult:
+    """If `tolerant`, an output that is too often undefined gets open limits and spares the rest."""
+    rows, verdicts, by_note = [], [], dict[str, list[int]]()
+    count = source.drawn.values.shape[1]
+    for output in range(len(source.names)):
+        own = source.evidence(output)
+        undefined = count - len(own.finite)
+        rows.append((own.estimate + own.offset, own.standard_error, own.bias, undefined))
+        if undefined > _MOST_UNDEFINED * count and not tolerant:
+            _refuse_undefined(source, output, undefined)
+        verdicts.append(_judge(own, source, confidence_level, method))
+        for note in verdicts[-1].notes:
+            by_note.setdefault(note, []).append(output)
+    estimate, error, bias, undefined_counts = np.array(rows).T
+    if undefined_counts.min() > _MOST_UNDEFINED * count:
+        _refuse_undefined(source, 0, int(undefined_counts[0]))
+    used = ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method))
+    offsets = source.drawn.offsets[:, np.newaxis]
+    return BootstrapResult(
+        names=source.names,
+        estimate=one_or_many(estimate),
+        standard_error=one_or_many(error),
+        bias=one_or_many(bias),
+        confidence_interval=as_interval([verdict.limits for verdict in verdicts]),
+        confidence_level=float(confidence_level),
+        n_undefined=one_or_many(undefined_counts.astype(int)),
+        replicates=one_or_many(
+            (source.drawn.values + offsets if offsets.any() else source.drawn.values).T
+        ),
+        method=used,
+        n_resamples=count,
+        block_length=source.block,
+        seed=seed,
+        path=source.path,
+        notes=(*notes, *grouped_notes(source.names, by_note)),
+        _title=f"Bootstrap: {count:,} resamples of {drawn_from}; {used} interval",
+        _source=source,
+        _asked=method,
+        _scheme=scheme,
+    )
+
+
+def _refuse_undefined(source: Source, output: int, undefined: int) -> None:
+    cause = f" (it raised {shown(source.drawn.failure)})" if source.drawn.failure else ""
+    raise InputError(
+        f"The statistic {shown(source.names[output])} is undefined in {undefined:,} of "
+        f"{source.drawn.values.shape[1]:,} resamples{cause}, too many for an honest interval. It "
+        "rests on very few rows: get more data, or keep a rare class in every resample with strata."
+    )
+
+
+def _judge(evidence: Evidence, source: Source, level: float, method: str) -> Verdict:
+    """The interval with its offset put back, and all that the user should know about it."""
+    count, tail = len(evidence.replicates), (1 - level) / 2
+    undefined = count - len(evidence.finite)
+    if undefined > _MOST_UNDEFINED * count:
+        note = f"Undefined in {undefined / count:.0%} of resamples, too many for an interval."
+        return Verdict(UNBOUNDED, "", (note,))
+    if source.off_centre:
+        evidence = replace(evidence, replicates=evidence.replicates - evidence.bias)
+    verdict = METHODS[method](evidence, tail)
+    (low, high), needed = verdict.limits, math.ceil(1 / tail - 1 - 1e-9)
+    remarks = {
+        f"Undefined in {undefined:,} of {count:,} resamples.": undefined > 0,
+        f"{count:,} resamples are too few for a {percent(level)} interval, which needs at least "
+        f"{needed:,}. Use {max(100 * (needed + 1) - 1, 9999):,} for steady limits.": count < needed,
+        "Every resample gives the same value, as constant data does, so the interval has no "
+        "width: the data shows no variation to measure.": evidence.standard_error == 0
+        and not high > low,
+        "Moving blocks are off-centre, so the interval allows for their bias.": source.off_centre,
+        'Resampling cannot bound a minimum or maximum; method="auto" leaves that limit open.': (
+            method != "auto" and any(own in (0, 1) for own, _ in evidence.nature.quantiles)
+        ),
+    }
+    limits = low + evidence.offset, high + evidence.offset
+    if 0 < high - low < 1e-13 * abs(evidence.offset):  # too narrow for a float: round outwards
+        limits = math.nextafter(limits[0], -math.inf), math.nextafter(limits[1], math.inf)
+    return Verdict(limits, verdict.method, (*verdict.notes, *filter(remarks.get, remarks)))

@@ -1,0 +1,1 @@
+"""One module for each null hypothesis. Each turns data and a statistic into a `Test`."""

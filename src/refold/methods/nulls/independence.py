@@ -1,0 +1,152 @@
+"""The null that one column is independent of the rest, so that it can be shuffled against them."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import as_array, column, column_names, is_table
+from refold.data.errors import InputError, shown, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.types import Array, Container
+from refold.methods.nulls.test import (
+    Test,
+    coarseness_of_data,
+    coarseness_of_expressions,
+    finished,
+    observed,
+    plain,
+)
+from refold.schemes.permutation import Relabelling, relabelling
+from refold.statistics.callables import Called, Shuffled
+from refold.statistics.observations import Observations, is_samples
+from refold.statistics.pairing import LINEAR, Pairing, reshuffled
+from refold.statistics.request import Request, as_table, columns_used, evaluate_rows, trees_in
+from refold.statistics.statistic import Comparison
+from refold.statistics.syntax import Call, Column, Node, Unnamed, aggregates_in, names_in
+
+
+def with_named_columns(
+    data: Any, shuffle: Any, requests: list[Request], reserved: set[Hashable]
+) -> tuple[Any, Hashable, list[Request]]:
+    """For expressions: the data as a table, with bare names such as "corr" spelled out."""
+    if not is_table(data):
+        parts = data if is_samples(data) else as_array("data", data).T
+        position = _position(shuffle, len(parts) if is_samples(data) or parts.ndim == 2 else 1)
+        data = as_table(tuple(parts), requests)
+        if not is_table(data):
+            data = {f"x{number}": part for number, part in enumerate(parts)}
+        shuffle = list(data)[position]
+    column(data, shuffle, "shuffle")
+    free = [name for name in column_names(data) if name not in reserved]
+    names: dict[Hashable, Hashable] = {Unnamed.FIRST: shuffle, Unnamed.SECOND: Unnamed.EACH}
+    if len(free) == 2:
+        names = dict(zip((Unnamed.FIRST, Unnamed.SECOND), free, strict=True))
+    trees = [_renamed(tree, names) for tree in trees_in(requests)]
+    for request, tree in zip(requests, trees, strict=True):
+        if not any(
+            shuffle in (own := names_in(call)) and len(own) > 1 for call in aggregates_in(tree)
+        ):
+            raise InputError(
+                f"Shuffling {shown(shuffle)} cannot change {shown(request.label)}. Use a statistic "
+                f"that pairs it with another column, such as corr, or compare samples with by."
+            )
+    return (
+        data,
+        shuffle,
+        [replace(own, what=tree) for own, tree in zip(requests, trees, strict=True)],
+    )
+
+
+def _position(shuffle: Any, n_columns: int) -> int:
+    if n_columns < 2:
+        raise InputError("shuffle needs two columns or more. Give a table, or a tuple of columns.")
+    known = {"x": 0, "y": 1} | {f"x{number}": number for number in range(n_columns)}
+    position = known.get(shuffle, shuffle) if isinstance(shuffle, str) else shuffle
+    return whole_number("shuffle", position, 0, n_columns - 1)
+
+
+def _renamed(node: Node, names: dict[Hashable, Hashable]) -> Node:
+    if isinstance(node, Call):
+        return replace(node, arguments=tuple(_renamed(own, names) for own in node.arguments))
+    return Column(names.get(node.name, node.name)) if isinstance(node, Column) else node
+
+
+def independent(
+    requests: list[Request],
+    observations: Observations,
+    shuffle: Any,
+    studentize: bool,
+    seed: int,
+    n_resamples: int,
+) -> Test:
+    parts = [observations.complete(part) for part in observations.parts]
+    if len(parts) > 1:
+        shuffle = _position(shuffle, len(parts))
+        values = parts[shuffle]
+    elif is_table(parts[0]):
+        values = column(parts[0], shuffle, "shuffle")
+    else:
+        parts = [as_array("data", parts[0])]
+        shuffle = _position(shuffle, parts[0].shape[1] if parts[0].ndim == 2 else 1)
+        values = parts[0][:, shuffle]
+    scheme = relabelling(observations.design, _labels(values), seed, n_resamples)
+    hypothesis = f"column {shown(shuffle)} is independent of the rest"
+    test = partial(Test, scheme=scheme, hypothesis=hypothesis, centred=len(scheme.strata) == 2)
+    if columns_used(requests) is None:
+        called = _of_function(requests, parts, shuffle, scheme)
+        return test(
+            bind=lambda own: finished(called.bind(own), plain),
+            names=called.names,
+            estimate=observed(called.bind(scheme.observed)),
+            coarse=coarseness_of_data(observations, scheme.anchors),
+            form="plain",
+        )
+
+    others = replace(observations, named={**(observations.named or {}), "shuffle": shuffle})
+    evaluated = evaluate_rows(requests, observations.parts[0], others, len(requests) > 1)
+    trees, coarse = (
+        trees_in(requests),
+        coarseness_of_expressions(requests, evaluated, scheme.anchors),
+    )
+    test = partial(test, names=evaluated.names, coarse=coarse, notes=evaluated.notes)
+    if scheme.units.are_rows and all(_is_linear(tree, shuffle) for tree in trees):
+        pairing = Pairing(trees, evaluated.arguments, shuffle, scheme)
+        estimate = observed(pairing.bind(scheme.observed, studentize=False))
+        bind = partial(pairing.bind, studentize=studentize)
+        return test(bind=bind, estimate=estimate, form="t" if studentize else "plain")
+    if len(evaluated.names) > len(trees):
+        raise InputError(
+            f"Only {', '.join(LINEAR)} can be taken of every column at once, and only if single "
+            "rows are shuffled. Name the columns in a list of statistics."
+        )
+    general = partial(reshuffled, trees, evaluated.rowwise, shuffle)
+    return test(bind=general, estimate=observed(general(scheme.observed)), form="plain")
+
+
+def _labels(values: Container) -> Labels:
+    cells: Array = as_array("shuffle", values)
+    if cells.ndim == 2:  # whole rows of one part move together
+        values = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    return encode("shuffle", values)
+
+
+def _is_linear(tree: Node, shuffle: Hashable) -> bool:
+    if not isinstance(tree, Call) or tree.name not in LINEAR:
+        return False
+    sides = [names_in(argument) for argument in tree.arguments]
+    return [shuffle] in sides and any(shuffle not in side for side in sides)
+
+
+def _of_function(
+    requests: list[Request], parts: list[Container], shuffle: Any, scheme: Relabelling
+) -> Called:
+    function = requests[0].what
+    if len(requests) > 1 or not callable(function):
+        raise InputError("shuffle takes one function. Return all the statistics from it.")
+    arguments = [Shuffled(part, moves=number == shuffle) for number, part in enumerate(parts)]
+    if len(parts) == 1:
+        arguments = [Shuffled(parts[0], column=shuffle)]
+    return Called(function, requests[0].label, [arguments], Comparison(), scheme.observed)

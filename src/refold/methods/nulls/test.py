@@ -1,0 +1,93 @@
+"""What a null hypothesis hands to the permutation test."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import as_array, column_names, is_table
+from refold.data.types import Floats, Ints
+from refold.data.values import is_numeric, numbers
+from refold.inference.ties import coarseness, rounding
+from refold.schemes.permutation import Arrangements
+from refold.statistics.observations import Observations
+from refold.statistics.request import Evaluated, Request, trees_in
+from refold.statistics.statistic import Evaluation, Evaluator
+from refold.statistics.syntax import Call, aggregates_in
+
+MANY_COLUMNS = 8  # from here, means go through one matrix product
+
+
+@dataclass(frozen=True, kw_only=True)
+class Test:
+    """`bind(scheme)` evaluates the test statistic, or something that `shown` turns into it."""
+
+    scheme: Arrangements
+    bind: Callable[[Any], Evaluator]
+    names: tuple[str, ...]
+    estimate: Floats
+    coarse: Floats  # the data's rounding beside its spread, for each output or for all
+    form: str  # "t", "F" or "plain"
+    hypothesis: str
+    centred: bool = True  # whether a t is about 0 under the null
+    shown: Callable[[Floats], Floats] = np.asarray
+    notes: tuple[str, ...] = ()
+
+
+def finished(evaluator: Evaluator, finish: Callable[[Evaluation], Floats]) -> Evaluator:
+    def evaluate(chunk: range) -> Evaluation:
+        evaluation = evaluator.evaluate(chunk)
+        with np.errstate(all="ignore"):
+            values = finish(evaluation)
+        return Evaluation(values, np.zeros(len(values)), failure=evaluation.failure)
+
+    return replace(evaluator, evaluate=evaluate)
+
+
+def plain(evaluation: Evaluation) -> Floats:
+    return evaluation.values + evaluation.offsets[:, np.newaxis]
+
+
+def t_ratio(evaluation: Evaluation) -> Floats:
+    values = plain(evaluation)
+    return np.where(values == 0, 0.0, values / evaluation.errors)
+
+
+def observed(evaluator: Evaluator) -> Floats:
+    return plain(evaluator.evaluate(range(1)))[:, 0]
+
+
+def are_many_means(requests: list[Request], evaluated: Evaluated, scheme: Arrangements) -> bool:
+    tree = requests[0].what
+    is_mean = len(requests) == 1 and isinstance(tree, Call) and tree.name == "mean"
+    return is_mean and len(evaluated.names) >= MANY_COLUMNS and scheme.units.are_rows
+
+
+def coarseness_of_expressions(
+    requests: list[Request], evaluated: Evaluated, anchors: Ints | None
+) -> Floats:
+    of_node = {
+        node: coarseness(values, evaluated.rounding(node), anchors)
+        for node, values in evaluated.arguments.items()
+    }
+    trees = (
+        [of_node[node] for call in aggregates_in(tree) for node in call.arguments]
+        for tree in trees_in(requests)
+    )
+    return np.concatenate([np.max(np.broadcast_arrays(*own), axis=0) for own in trees])
+
+
+def coarseness_of_data(observations: Observations, anchors: Ints | None) -> Floats:
+    """For a function, which may use any numeric column."""
+    worst = [0.0]
+    for part in map(observations.complete, observations.parts):
+        columns = (
+            [part[name] for name in column_names(part) if name not in observations.reserved]
+            if is_table(part)
+            else [as_array("data", part)]
+        )
+        for values in filter(is_numeric, columns):
+            values = numbers("data", values).reshape(observations.design.n_rows, -1).T
+            worst.append(coarseness(values, rounding(values), anchors).max())
+    return np.array([max(worst)])

@@ -1,0 +1,104 @@
+"""The result of a permutation test, of data or of a model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.inference.interval import Interval
+from refold.methods.display import Report
+from refold.methods.result import Result
+from refold.plots.null import null_distribution
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ALTERNATIVES = {
+    "absolute": "two-sided, by absolute value",
+    "doubled": "two-sided, twice the smaller tail",
+    "greater": "upper tail",
+    "less": "lower tail",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PermutationResult(Result):
+    """`statistic` is what was compared with `null_distribution`: the estimate, or its t or F.
+
+    For several outputs the null distribution holds each arrangement's most extreme statistic.
+    `pvalue_interval` is the doubt left by not enumerating, and `min_pvalue` the smallest p-value
+    that these arrangements could have given.
+    """
+
+    names: tuple[str, ...]
+    estimate: Any
+    statistic: Any
+    pvalue: Any
+    pvalue_adjusted: Any = None
+    pvalue_interval: Interval
+    min_pvalue: float
+    exact: bool
+    n_resamples: int
+    alternative: str
+    adjust: str | None = None
+    hypothesis: str
+    null_distribution: Floats
+    _moved: str  # what was rearranged
+    _form: str = "plain"  # or "t" or "F"
+
+    def _columns(self) -> dict[str, Any]:
+        low, high = self.pvalue_interval
+        values = {"estimate": self.estimate, "statistic": self.statistic, "pvalue": self.pvalue}
+        values |= {"pvalue_low": low, "pvalue_high": high, "pvalue_adjusted": self.pvalue_adjusted}
+        kept = {key: np.atleast_1d(own) for key, own in values.items() if own is not None}
+        return {"name": np.array(self.names, object), **kept}
+
+    def _report(self) -> Report:
+        columns = self._columns()
+        if len(self.names) > 12:
+            order = np.lexsort([-np.abs(columns["statistic"]), columns["pvalue"]])
+            columns = {key: own[order] for key, own in columns.items()}
+
+        def rounded(key: str) -> list[str]:
+            return [f"{value:.4g}" for value in columns[key][:50]]
+
+        table = {"statistic": columns["name"]}
+        if self._form != "F":
+            table["estimate"] = columns["estimate"]
+        if self._form != "plain":
+            table[self._form] = rounded("statistic")
+        table["p-value"] = rounded("pvalue")
+        if self.adjust:
+            table[f"adjusted ({self.adjust})"] = rounded("pvalue_adjusted")
+        elif not self.exact:
+            limits = zip(columns["pvalue_low"][:50], columns["pvalue_high"], strict=False)
+            table["p could be"] = [f"{low:.3g} to {high:.3g}" for low, high in limits]
+        how = f"all {self.n_resamples:,}" if self.exact else f"{self.n_resamples:,} random"
+        title = (
+            f"Permutation test that {self.hypothesis}: {how} {self._moved}; "
+            f"{_ALTERNATIVES[self.alternative]}; smallest possible p {self.min_pvalue:.3g}"
+        )
+        return Report(title, table, self._sentence())
+
+    def _sentence(self) -> str:
+        if self.min_pvalue > 0.05:
+            return "With so few rows, groups or distinct values, no result could have reached p = 0.05."
+        if len(self.names) == 1:
+            verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
+            return f"Chance alone gives a result this extreme {100 * self.pvalue:.3g}% of the time, so it {verdict}."
+        found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
+        sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
+        if self.adjust:
+            return f"{sentence} after allowing for their number."
+        return f"{sentence}; with no adjustment, chance alone would give {len(self.names) / 20:g}."
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        name, marked = self.names[0], np.atleast_1d(self.statistic)
+        if self._form != "plain":
+            name = f"{self._form} of {name}"
+        if len(self.names) > 1:
+            name = f"the most extreme {self._form.replace('plain', 'value')} of {len(self.names):,} outputs"
+            marked = {"less": -marked, "greater": marked}.get(self.alternative, np.abs(marked))
+        caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
+        return null_distribution(ax, name, self.null_distribution, marked, caption)

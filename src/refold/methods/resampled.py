@@ -1,0 +1,106 @@
+"""A statistic's bootstrap replicates, and whatever more an interval turns out to need."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.types import Floats
+from refold.inference.evidence import Evidence
+from refold.inference.influence import Influence
+from refold.schemes.blocks import BlockScheme
+from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units
+from refold.statistics.statistic import Evaluation, Statistic
+
+_SUMS_BINS = 2**21  # in all outputs together
+_OTHER_BINS = 1000  # each costs a pass over the data
+_INNER_BINS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A statistic on the data as it is, and with each unit or bin of units left out."""
+
+    statistic: Statistic
+    units: Units
+    names: tuple[str, ...]
+    seed: int
+    n_jobs: int | None
+    in_order: bool = False  # bins are runs of a series, not random
+
+    @cached_property
+    def observed(self) -> Evaluation:
+        return self.statistic.bind(Scheme(self.units), errors=True).evaluate(range(1))
+
+    def leave_out(self, most_bins: int) -> tuple[Floats, list[Influence], str]:
+        scheme = jackknife_scheme(self.units, most_bins, None if self.in_order else self.seed)
+        evaluator = self.statistic.bind(scheme)
+        values = evaluator.collect(scheme.count, self.n_jobs).values
+        return values, [Influence(own, scheme.bins) for own in values], evaluator.path
+
+    @cached_property
+    def influences(self) -> list[Influence]:
+        bins = _OTHER_BINS if self.in_order or self.units.count <= _OTHER_BINS else _OTHER_BINS // 5
+        return self.leave_out(
+            max(_SUMS_BINS // len(self.names), bins) if self.statistic.smooth else bins
+        )[1]
+
+    def series(self) -> Floats:
+        return np.array([influence.series for influence in self.influences]).T
+
+
+class Resampled:
+    """With `errors`, each replicate's standard error is taken in the same pass."""
+
+    def __init__(self, measured: Measured, scheme: Scheme, count: int, errors: bool) -> None:
+        self.measured, self.scheme, self.count = measured, scheme, count
+        self.names, self.cell_sizes = measured.names, scheme.units.cell_sizes
+        self.block = scheme.length if isinstance(scheme, BlockScheme) else None
+        self.off_centre = isinstance(scheme, BlockScheme) and scheme.kind == "moving"
+        evaluator = measured.statistic.bind(scheme, errors=errors)
+        self.drawn, self.path = evaluator.collect(count, measured.n_jobs), evaluator.path
+
+    def evidence(self, output: int) -> Evidence:
+        measured = self.measured
+        return Evidence(
+            float(measured.observed.values[output, 0]),
+            self.drawn.values[output],
+            float(measured.observed.offsets[output]),
+            measured.statistic.nature(output),
+            self.cell_sizes,
+            self.block,
+            partial(self._errors, output),
+            lambda: measured.influences[output],
+        )
+
+    def _errors(self, output: int) -> tuple[float, Floats]:
+        nature, observed = self.measured.statistic.nature(output), self.measured.observed
+        if nature.family in ("smooth", "spread", "correlation"):
+            if self.drawn.errors is None:
+                evaluator = self.measured.statistic.bind(self.scheme, errors=True)
+                errors = evaluator.collect(self.count, self.measured.n_jobs).errors
+                self.drawn = replace(self.drawn, errors=errors)
+            assert observed.errors is not None and self.drawn.errors is not None
+            return float(observed.errors[output, 0]), self.drawn.errors[output]
+        if nature.quantiles or self.block:
+            raise InputError(
+                f'method="studentized" needs a standard error within each resample, which '
+                f"{'a quantile' if nature.quantiles else 'this statistic on blocks'} does not "
+                'have. Use method="auto".'
+            )
+        return self.measured.influences[output].standard_error, self._jackknifed_errors[output]
+
+    @cached_property
+    def _jackknifed_errors(self) -> Floats:
+        """For a statistic with no formula: a small jackknife inside each replicate."""
+        measured = self.measured
+        inner = jackknife_scheme(measured.units, _INNER_BINS, measured.seed)
+        evaluator = measured.statistic.bind(JackknifeOfDraws(measured.units, self.scheme, inner))
+        values = evaluator.collect(self.count * inner.count, measured.n_jobs).values
+        draws = values.reshape(len(values), self.count, inner.count)
+        return np.array(
+            [[Influence(own, inner.bins).standard_error for own in output] for output in draws]
+        )

@@ -1,0 +1,83 @@
+"""Pictures of estimates: one with its replicates, or several with their intervals."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.plots.canvas import CHOSEN, DATA, axes, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_OUTPUTS = 40
+
+
+def histogram(ax: "Axes", values: Floats, caption: str) -> None:
+    """Of all but the farthest outliers. Few distinct values get a line each, not uneven bars."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return
+    low, high = np.quantile(values, [0.001, 0.999])
+    values = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
+    steps = np.round((values - low) / ((high - low) or 1), 9)
+    _, first, counts = np.unique(steps, return_index=True, return_counts=True)
+    if len(counts) <= 60:
+        ax.vlines(values[first], 0, counts, color=DATA, linewidth=4, label=caption)
+        ax.set_ylim(bottom=0)
+    else:
+        ax.hist(values, bins=min(50, 5 + len(values) // 10), color=DATA, label=caption)
+
+
+def legend(ax: "Axes") -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)
+
+
+def distribution(
+    ax: "Axes | None",
+    name: str,
+    replicates: Floats,
+    estimate: float,
+    limits: tuple[float, float],
+    caption: str,
+) -> "Axes":
+    ax = axes(ax)
+    histogram(ax, replicates, "resamples")
+    ax.axvline(estimate, color=CHOSEN, linewidth=2, label="estimate")
+    ax.update_datalim([(limit, 0) for limit in limits if np.isfinite(limit)])
+    ax.autoscale_view()
+    edges = ax.get_xlim()
+    caption += "" if np.isfinite(limits).all() else " (open)"
+    ax.axvspan(*np.clip(limits, *edges), color=CHOSEN, alpha=0.13, zorder=0, label=caption)
+    ax.set(xlim=edges, xlabel=label(name), ylabel="resamples")
+    legend(ax)
+    return ax
+
+
+def intervals(
+    ax: "Axes | None",
+    names: Sequence[str],
+    estimates: Floats,
+    lows: Floats,
+    highs: Floats,
+    caption: str,
+) -> "Axes":
+    count = min(len(names), MOST_OUTPUTS)
+    ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
+    limits = np.array([lows[:count], highs[:count]])
+    ax.plot(estimates[:count], rows, "o", color=CHOSEN, zorder=3, label="estimate")
+    ax.update_datalim([(limit, 0) for limit in limits[np.isfinite(limits)]])
+    ax.autoscale_view()
+    edges = ax.get_xlim()
+    ax.hlines(rows, *np.clip(limits, *edges), color=DATA, linewidth=2.5, label=caption)
+    for side, edge, marker in zip(limits, edges, "<>", strict=True):
+        open_rows = rows[np.isinf(side)]
+        ax.plot([edge] * len(open_rows), open_rows, marker, color=DATA, clip_on=False)
+    if edges[0] < 0 < edges[1]:
+        ax.axvline(0, color="black", linewidth=0.6)
+    ax.set_yticks(rows, [label(name, 36, lines=1 + (count < 12)) for name in names[:count]])
+    ax.set(xlim=edges, ylim=(count - 0.4, -0.6))
+    ax.set_xlabel(f"the first {count} of {len(names):,} outputs" if len(names) > count else "value")
+    legend(ax)
+    return ax

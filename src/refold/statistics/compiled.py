@@ -1,0 +1,138 @@
+"""Expressions on data in memory, as a statistic that never goes back to Python for a replicate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from refold.data.types import Floats, Ints
+from refold.engine.run import batches
+from refold.engine.streams import Stream
+from refold.inference.direct import Nature
+from refold.schemes.bootstrap import Independent
+from refold.schemes.permutation import Relabelling
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units
+from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
+from refold.statistics.natures import Natures, tallies
+from refold.statistics.ranks import OF_RANKS, Ordered, Window, draw_ranks
+from refold.statistics.statistic import Comparison, Evaluation, Evaluator
+from refold.statistics.sums import summer
+from refold.statistics.syntax import Call, Node, aggregates_in
+from refold.statistics.value import Value
+
+
+@dataclass(frozen=True)
+class Sample:
+    arguments: Arguments
+    units: Ints | None  # the unit of each row; None where row i is unit i
+
+
+class Compiled:
+    """`samples` has one entry for each sample, or one that a relabelling divides anew each time."""
+
+    def __init__(
+        self,
+        trees: Sequence[Node],
+        names: tuple[str, ...],
+        samples: Sequence[Sample],
+        units: Units,
+        comparison: Comparison,
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        self.names, self.notes, self.smooth = names, notes, all(map(is_smooth, trees))
+        self.formula = Formula(
+            trees,
+            [sample.arguments for sample in samples],
+            comparison,
+            side_by_side=len(samples) > len(units.sample_sizes),
+            units_are_rows=units.are_rows,
+        )
+        self.features = self._features(samples, units)
+        calls = {call for tree in trees for call in aggregates_in(tree) if call.name in OF_RANKS}
+        self.terms = [_rank_terms(calls, sample, units) for sample in samples]
+        counted = np.array([tallies(trees, sample.arguments) for sample in samples])
+        self._natures = Natures(self.formula, counted, self.terms, units)
+
+    def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
+        slots = len(samples) if self.formula.side_by_side else 1
+        features = np.zeros((self.formula.width * slots, units.count))
+        for number, sample in enumerate(samples):
+            self.formula.add_features(features, number, sample.arguments, sample.units)
+        return features
+
+    def nature(self, output: int) -> Nature:
+        return self._natures.of(output)
+
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+        errors = errors and self.formula.pairs.size > 0
+        routes, item_bytes = [], 64 * len(self.names) * len(self.formula.comparison.samples)
+        sums, ranked = None, None
+        if len(self.features):
+            any_draws = alone and not self.terms[0]
+            sums = summer(
+                scheme, self.features, self.formula.pairs, errors=errors, any_draws=any_draws
+            )
+            routes, item_bytes = [sums.route], item_bytes + sums.item_bytes
+        if self.terms[0] and alone and sums is None and self._only_order_statistics(scheme):
+            ranked, routes = partial(self._drawn_ranks, scheme), ["order statistics"]
+        elif self.terms[0]:
+            ranked, routes = (
+                partial(self._counted_ranks, scheme),
+                [*routes, "counts in sorted order"],
+            )
+            item_bytes += 4 * scheme.units.count * len(self.names)
+
+        def evaluate(chunk: range) -> Evaluation:
+            values = ranked(chunk) if ranked else {}
+            totals = sums.totals(chunk) if sums else None
+            return self.formula.evaluate(totals, values, errors)
+
+        return Evaluator(evaluate, item_bytes, f"compiled ({', '.join(routes)})")
+
+    def _only_order_statistics(self, scheme: Scheme) -> bool:
+        """Whether all that is asked is quantiles of one column of independent rows."""
+        calls, units = self.terms[0], scheme.units
+        return (
+            isinstance(scheme, Independent)
+            and units.are_rows
+            and len(units.cell_sizes) == len(self.terms)
+            and not self.formula.side_by_side
+            and {call.name for call in calls} == {"quantile"}
+            and len({call.arguments for call in calls}) == 1
+            and all(len(term.values.values) == 1 for term in calls.values())
+        )
+
+    def _drawn_ranks(self, scheme: Independent, chunk: range) -> Ranked:
+        values = {}
+        for sample, terms in enumerate(self.terms):
+            ranks = sorted({rank for term in terms.values() for rank in term.ranks[:2]})
+            draw = partial(draw_ranks, ranks=ranks, n=int(scheme.units.cell_sizes[sample]))
+            drawn = Stream(scheme.stream.seed, f"ranks {sample}").by_generator(chunk, draw)
+            positions = dict(zip(ranks, drawn.T, strict=True))
+            values |= {(sample, call): term.at_ranks(positions) for call, term in terms.items()}
+        return values
+
+    def _counted_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
+        parts: dict[tuple[int, Call], list[Value]] = {}
+        for batch in batches(chunk, 8 * scheme.units.count):
+            if isinstance(scheme, Relabelling):
+                samples = [(self.terms[0], own) for own in scheme.counts_by_sample(batch)]
+            else:
+                counts = scheme.counts(batch)
+                samples = [(terms, counts) for terms in self.terms]
+            for sample, (terms, counts) in enumerate(samples):
+                for call, term in terms.items():
+                    parts.setdefault((sample, call), []).append(term(counts))
+        return {
+            key: Value(np.hstack([part.rest for part in own]), own[0].offset)
+            for key, own in parts.items()
+        }
+
+
+def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Window]:
+    nodes = {node for call in calls for node in call.arguments}
+    of_row = np.arange(units.count) if sample.units is None and nodes else sample.units
+    ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
+    return {call: OF_RANKS[call.name](call, *map(ordered.get, call.arguments)) for call in calls}

@@ -1,0 +1,97 @@
+"""Recognising, in an expression, the statistics for which better intervals are known."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Array, Floats
+from refold.inference.direct import UNBOUNDED, Area, Direct, Nature, Proportion, Quantile
+from refold.schemes.units import Units
+from refold.statistics.formula import Arguments, Formula, is_smooth
+from refold.statistics.syntax import Call, Node, aggregates_in
+
+_FAMILIES = {"var": "spread", "std": "spread", "corr": "correlation", "quantile": "quantile"}
+_BOUNDS = {
+    **dict.fromkeys(("var", "std"), (0.0, math.inf)),
+    **dict.fromkeys(("corr", "spearman"), (-1.0, 1.0)),
+    "auc": (0.0, 1.0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Natures:
+    formula: Formula
+    tallies: Floats  # each sample's, as `tallies` gives them
+    terms: Sequence[Mapping[Call, Any]]  # each sample's aggregates of ranks
+    units: Units
+
+    def of(self, output: int) -> Nature:
+        comparison, starts = self.formula.comparison, self.formula.first_outputs
+        output, which = divmod(output, len(comparison.members))
+        number = int(np.searchsorted(starts, output, "right")) - 1
+        tree, members = self.formula.trees[number], comparison.members[which]
+        assert isinstance(tree, Call)
+        found = [self._direct(tree, sample, output, output - starts[number]) for sample in members]
+        direct = tuple(own for own in found if own) if all(found) else ()
+        family, bounds = "smooth" if is_smooth(tree) else "other", UNBOUNDED
+        if len(members) == 1:
+            family = _FAMILIES.get(tree.name, family)
+            is_share = any(isinstance(own, Proportion) for own in direct)
+            bounds = _BOUNDS.get(tree.name, (0.0, 1.0) if is_share else bounds)
+        elif tree.name == "quantile":
+            family = "quantile"
+        levels = {call.setting for call in aggregates_in(tree) if call.name == "quantile"}
+        smallest = min(map(self.formula.original_size, members))
+        quantiles = tuple((level, smallest) for level in levels if level is not None)
+        # Strata only narrow the spread of a proportion or quantile, but by an amount unknown here.
+        independent = self.units.noun == "rows" and len(self.units.cell_sizes) == len(self.terms)
+        return Nature(family, bounds, direct, comparison.contrast or "", independent, quantiles)
+
+    def _direct(self, tree: Call, sample: int, output: int, column: int) -> Direct | None:
+        term = self.terms[sample].get(tree)
+        if term and tree.name == "quantile":
+            ordered, offset = term.values.sorted[column], term.values.offset[column, 0]
+            below, above, fraction = term.ranks
+            estimate = ordered[below] + fraction * (ordered[above] - ordered[below]) + offset
+            return Quantile(estimate, term.level, ordered, offset)
+        if term and tree.name == "auc":
+            ones = np.ones((1, self.units.count), np.int32)
+            return Area(float(term(ones).rest[0, 0]), term.class_sizes)
+        hits, trials = self.tallies[sample, :, output]
+        if not hits >= 0:
+            return None
+        units = self.units.sample_sizes[min(sample, len(self.units.sample_sizes) - 1)]
+        return Proportion(hits / trials, min(trials, int(units)))
+
+
+def tallies(trees: Sequence[Node], arguments: Arguments) -> Floats:
+    """The hits and the trials, as (2, outputs), where an output is a share of rows; else NaN."""
+    return np.hstack([_tally(tree, arguments) for tree in trees])
+
+
+def _tally(tree: Node, arguments: Arguments) -> Floats:
+    calls = aggregates_in(tree)
+    hits = arguments[calls[0].arguments[0]]
+    is_share, trials = np.zeros(max(len(arguments[own]) for own in calls[0].arguments), bool), 0.0
+    is_ratio = isinstance(tree, Call) and tree.name == "/" and list(tree.arguments) == calls
+    if calls == [tree] and calls[0].name == "mean":
+        is_share, trials = _is_binary(hits), hits.shape[1]
+    elif (
+        is_ratio and {call.name for call in calls} in ({"sum"}, {"mean"}) and _is_binary(hits).all()
+    ):
+        tried = arguments[calls[1].arguments[0]]
+        # F1 counts each error as half a trial. Fewer trials than rows err on the wide side.
+        is_share[:], trials = (
+            np.isin(tried, (0, 0.5, 1)).all() and (hits <= tried).all(),
+            tried.sum(),
+        )
+    counts = np.count_nonzero(hits, axis=1) if is_share.any() else 0
+    return np.array([np.where(is_share, own, np.nan) for own in (counts, trials)])
+
+
+def _is_binary(values: Array) -> Array:
+    binary = ((values[:, :16] == 0) | (values[:, :16] == 1)).all(axis=1)
+    return ((values == 0) | (values == 1)).all(axis=1) if binary.any() else binary

@@ -1,0 +1,79 @@
+"""Reading what a user's function returns: a number, an array, or values with labels."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import is_pandas
+from refold.data.errors import InputError, shown
+from refold.data.types import Floats
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The outputs that the function has on the data itself. Replicates are matched to these."""
+
+    size: int
+    labels: Sequence[Hashable] | None = None
+    shown_as: Sequence[Hashable] | None = None
+
+    @classmethod
+    def of(cls, returned: Sequence[Any]) -> "Outputs":
+        """From what it returned for each sample."""
+        if _labelled(returned[0]) is not None:
+            labels = list(dict.fromkeys(key for own in returned for key in _labelled(own) or ()))
+            outputs = cls(len(labels), labels, labels)
+        else:
+            outputs = cls(_floats(returned[0]).size)
+        if outputs.size == 0:
+            raise InputError("statistic returned no values. Return at least one number.")
+        return outputs
+
+    def names(self, function: str) -> tuple[str, ...]:
+        if self.shown_as is not None:
+            return tuple(map(str, self.shown_as))
+        return (
+            (function,) if self.size == 1 else tuple(f"{function}[{j}]" for j in range(self.size))
+        )
+
+    def of_one(self, returned: Any) -> Floats | float:
+        if self.size == 1 and isinstance(returned, float):
+            return returned
+        if self.labels is not None and (by_label := _labelled(returned)) is not None:
+            returned = [by_label.get(label, np.nan) for label in self.labels]
+        values = _floats(returned).ravel()
+        if len(values) != self.size:
+            raise InputError(
+                f"statistic returned {self.size} values for the data but {len(values)} for a "
+                "resample. Return the same number each time, or label them in a dict or series."
+            )
+        return values
+
+    def of_batch(self, returned: Any) -> Floats:
+        if self.labels is not None and (by_label := _labelled(returned)) is not None:
+            returned = [by_label[label] for label in self.labels]
+        return _floats(returned).reshape(self.size, -1)
+
+
+def _labelled(returned: Any) -> Mapping[Hashable, Any] | None:
+    if isinstance(returned, Mapping):
+        return returned
+    if hasattr(returned, "_asdict"):
+        return returned._asdict()
+    if is_pandas(returned):
+        series = returned.stack() if returned.ndim == 2 else returned
+        return series.to_dict() if series.index.is_unique else None
+    if hasattr(returned, "to_dicts") and len(returned) == 1:  # a polars frame of one row
+        return returned.to_dicts()[0]
+    return None
+
+
+def _floats(returned: Any) -> Floats:
+    try:
+        if isinstance(returned, str | complex):
+            raise TypeError
+        return np.asarray(returned, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"statistic returned {shown(returned)}. Return real numbers.") from None

@@ -1,0 +1,158 @@
+"""What expressions, callables and fitted models all become: draws in, values out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.engine.run import run
+from refold.inference.direct import Nature
+from refold.schemes.scheme import Scheme
+from refold.statistics.value import Value, apply
+
+CONTRASTS = {"difference": "{} - {}", "ratio": "{} / {}", "relative": "{} / {} - 1"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Output j of replicate b is `offsets[j] + values[j, b]`."""
+
+    values: Floats
+    offsets: Floats
+    errors: Floats | None = None  # standard errors by the delta method; NaN where there is none
+    failure: str | None = None  # what a callable raised, where it did
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """A statistic bound to a scheme."""
+
+    evaluate: Callable[[range], Evaluation]
+    item_bytes: int
+    path: str
+    compiled: bool = True
+
+    def collect(self, count: int, n_jobs: int | None) -> Evaluation:
+        options = {"compiled": self.compiled, "n_jobs": n_jobs, "item_bytes": self.item_bytes}
+        done, whole = 0, None
+        for part in run(self.evaluate, count, **options):  # type: ignore[arg-type]
+            if whole is None:
+                values = np.empty((len(part.values), count))
+                errors = None if part.errors is None else np.empty_like(values)
+                whole = Evaluation(values, part.offsets, errors)
+            own = slice(done, done := done + part.values.shape[1])
+            whole.values[:, own] = part.values
+            if whole.errors is not None:
+                whole.errors[:, own] = part.errors
+            whole = replace(whole, failure=whole.failure or part.failure)
+        assert whole is not None
+        return whole
+
+
+class Statistic(Protocol):
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each output of one sample; each has a value for every comparison."""
+
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+
+    @property
+    def smooth(self) -> bool:
+        """Whether every output is a smooth function of sums, and so has a standard error."""
+
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+        """`alone` means that no other statistic needs to see the same rows."""
+
+    def nature(self, output: int) -> Nature:
+        """`output` counts through names, then through comparisons."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the statistics of several samples become outputs. With no contrast, each stands alone."""
+
+    samples: tuple[str, ...] = ("",)
+    contrast: str | None = None
+    baseline: int = 0
+
+    @property
+    def members(self) -> list[tuple[int, ...]]:
+        """The samples behind each output."""
+        samples = range(len(self.samples))
+        if self.contrast is None:
+            return [(sample,) for sample in samples]
+        return [(sample, self.baseline) for sample in samples if sample != self.baseline]
+
+    def labels(self, names: Sequence[str]) -> tuple[str, ...]:
+        if self.contrast is None:
+            return tuple(names)
+        form = CONTRASTS[self.contrast]
+        pairs = [form.format(*(self.samples[own] for own in members)) for members in self.members]
+        if len(names) == 1:
+            return tuple(pairs)
+        return tuple(f"{name}: {pair}" for name in names for pair in pairs)
+
+    def combine(self, values: Sequence[Value]) -> list[Value]:
+        if self.contrast is None:
+            return list(values)
+        operation = "-" if self.contrast == "difference" else "/"
+        combined = [apply(operation, values[own], values[base]) for own, base in self.members]
+        if self.contrast == "relative":
+            return [Value(value.rest - 1, 0.0, value.slopes) for value in combined]
+        return combined
+
+
+def interleaved(parts: Sequence[Floats]) -> Floats:
+    """Each comparison's (outputs, ...) as one array, output by output."""
+    return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
+
+
+def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
+    if len(parts) == 1:
+        return parts[0]
+    values = np.concatenate([part.values for part in parts])
+    errors = None
+    if any(part.errors is not None for part in parts):
+        missing = [np.full_like(p.values, np.nan) if p.errors is None else p.errors for p in parts]
+        errors = np.concatenate(missing)
+    failure = next((part.failure for part in parts if part.failure), None)
+    return Evaluation(values, np.concatenate([part.offsets for part in parts]), errors, failure)
+
+
+@dataclass(frozen=True)
+class Several:
+    """Statistics of different kinds, on the same draws."""
+
+    parts: Sequence[Statistic]
+    n_comparisons: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.names)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note for part in self.parts for note in part.notes)
+
+    @property
+    def smooth(self) -> bool:
+        return all(part.smooth for part in self.parts)
+
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+        bound = [part.bind(scheme, errors=errors, alone=False) for part in self.parts]
+        return Evaluator(
+            lambda chunk: concatenated([own.evaluate(chunk) for own in bound]),
+            sum(own.item_bytes for own in bound),
+            " and ".join(dict.fromkeys(own.path for own in bound)),
+            all(own.compiled for own in bound),
+        )
+
+    def nature(self, output: int) -> Nature:
+        for part in self.parts:
+            if output < (size := len(part.names) * self.n_comparisons):
+                break
+            output -= size
+        return part.nature(output)

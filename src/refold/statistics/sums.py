@@ -1,0 +1,235 @@
+"""Each replicate's column sums, by whichever route suits the scheme and the data.
+
+Features are (features, units). `pairs` is (2, pairs): the features whose sums' covariance the
+delta method needs. Asking for covariances never changes the sums.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Ints
+from refold.engine.run import batches
+from refold.engine.streams import Stream
+from refold.schemes.blocks import BlockScheme
+from refold.schemes.bootstrap import Independent
+from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
+from refold.schemes.permutation import Relabelling, SignFlips
+from refold.schemes.scheme import Scheme
+from refold.statistics import sum_kernels
+from refold.statistics.aggregates import ROUNDING
+
+_MANY_FEATURES = 4  # from here a matrix product beats gathering
+_PRODUCTS_BYTES = 2**27
+_ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
+
+
+@dataclass(frozen=True)
+class Totals:
+    """For each sample that has units of its own; the last axis runs over replicates."""
+
+    sizes: Array  # (samples, 1 or replicates): units
+    sums: Floats  # (samples, features, replicates)
+    covariances: Floats  # (samples, pairs, replicates)
+
+
+@dataclass(frozen=True)
+class Summer:
+    totals: Callable[[range], Totals]
+    item_bytes: int
+    route: str
+
+
+def summer(
+    scheme: Scheme, features: Floats, pairs: Ints, *, errors: bool, any_draws: bool = False
+) -> Summer:
+    """With `any_draws`, the sums need follow only the law of the scheme, not its very rows."""
+    units, wanted = scheme.units, pairs if errors else pairs[:, :0].copy()
+    width = len(features) + pairs.shape[1]
+    results_bytes = 32 * width * len(units.cell_sizes)
+    if isinstance(scheme, Jackknife):
+        return _leaving_out(scheme, features)
+    if isinstance(scheme, BlockScheme):
+        prefixes = sum_kernels.doubled_prefixes(features, units.cells)
+        totals = partial(_of_blocks, scheme, prefixes, wanted)
+        return Summer(totals, results_bytes + 8 * int(scheme.slots[-1]), "prefix sums")
+    if any_draws and isinstance(scheme, Independent) and (few := _distinct(scheme, features)):
+        moments = partial(_multinomial, scheme, few, wanted)
+        item_bytes = results_bytes + 16 * max(len(shares) for _, shares in few)
+        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "multinomial counts")
+    fits = pairs.shape[1] <= len(features) or 8 * width * units.count <= _PRODUCTS_BYTES
+    few_cells = len(units.cell_sizes) <= max(8, units.count // 200) and type(scheme) is not Scheme
+    if isinstance(scheme, JackknifeOfDraws) or (
+        len(features) >= _MANY_FEATURES and fits and few_cells
+    ):
+        moments = partial(_multiplied, scheme, features, products(features, wanted))
+        item_bytes = results_bytes + 12 * scheme.population.count
+        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
+    totals = partial(_pooled, scheme, _Gatherer(scheme, features, wanted), wanted)
+    return Summer(totals, results_bytes + 2 * units.count, "gathered sums")
+
+
+def products(features: Floats, pairs: Ints) -> Floats:
+    return features[pairs[0]] * features[pairs[1]]
+
+
+def covariances(sizes: Array, sums: Floats, products: Floats, pairs: Ints) -> Floats:
+    """The covariance of each cell's sums, from its sums of products. One unit alone shows none."""
+    sizes = sizes[:, np.newaxis]
+    scatter = products - sums[:, pairs[0]] * (sums[:, pairs[1]] / sizes)
+    scatter[np.abs(scatter) <= ROUNDING * np.abs(products)] = 0.0
+    scatter *= sizes / np.maximum(sizes - 1, 1)
+    return scatter
+
+
+def _by_sample(scheme: Scheme, per_cell: Array) -> Array:
+    samples = scheme.units.sample_of_cell
+    if len(per_cell) == samples[-1] + 1:
+        return per_cell
+    return np.add.reduceat(per_cell, np.searchsorted(samples, np.arange(samples[-1] + 1)))
+
+
+def _pooled(
+    scheme: Scheme, moments: Callable[[range], tuple[Floats, Floats]], pairs: Ints, chunk: range
+) -> Totals:
+    """`moments` gives sums and products by cell or, for a relabelling, already by sample."""
+    sums, multiplied = moments(chunk)
+    units = scheme.units
+    if isinstance(scheme, Relabelling):
+        sizes = units.sample_sizes[:, np.newaxis]
+        return Totals(sizes, sums, covariances(sizes, sums, multiplied, pairs))
+    kept, sizes = scheme.kept(chunk), units.cell_sizes[:, np.newaxis]
+    if kept is not None:
+        sizes = np.add.reduceat(kept.T, units.cells[:-1], dtype=np.int64)
+    parts = sizes, sums, covariances(sizes, sums, multiplied, pairs)
+    return Totals(*(_by_sample(scheme, part) for part in parts))
+
+
+class _Gatherer:
+    def __init__(self, scheme: Scheme, features: Floats, pairs: Ints) -> None:
+        self.scheme, self.features, self.pairs = scheme, features, pairs
+        units = scheme.units
+        self.starts, self.stops = units.cells[:-1], units.cells[1:]
+        self.into = np.arange(len(self.starts))
+        self.largest = self.grand = None
+        if not isinstance(scheme, Relabelling):
+            return
+        self.into = units.sample_of_cell
+        if units.count > 2000:  # small samples are added directly, which keeps their ties sharp
+            self.largest = int(units.sample_sizes.argmax())
+            self.grand = np.concatenate(
+                [features.sum(axis=1), products(features, pairs).sum(axis=1)]
+            )
+            others = self.into != self.largest
+            self.starts, self.stops = self.starts[others], self.stops[others]
+            self.into = self.into[others]
+
+    def __call__(self, chunk: range) -> tuple[Floats, Floats]:
+        cells = max(self.into.max(initial=0), self.largest or 0) + 1
+        out = np.zeros((cells, len(self.features) + self.pairs.shape[1], len(chunk)))
+        layout = self.starts, self.stops, self.into
+        for batch in batches(chunk, 4 * self.scheme.units.count):
+            picks, first = self.scheme.picks(batch), batch.start - chunk.start
+            sum_kernels.gather(picks, *layout, self.features, self.pairs, out, first)
+        if self.grand is not None:
+            out[self.largest] = self.grand[:, np.newaxis] - out.sum(axis=0)
+        return out[:, : len(self.features)], out[:, len(self.features) :]
+
+
+def _multiplied(
+    scheme: Scheme, features: Floats, multiplied: Floats, chunk: range
+) -> tuple[Floats, Floats]:
+    units = scheme.units
+    if isinstance(scheme, Relabelling | SignFlips):
+        parts = [(counts, slice(None)) for counts in scheme.counts_by_sample(chunk, float)]
+    else:
+        counts, cells = scheme.counts(chunk, dtype=float), map(slice, units.cells, units.cells[1:])
+        parts = [(counts[:, cell], cell) for cell in cells]
+    out = np.empty((len(parts), len(features) + len(multiplied), len(chunk)))
+    sums, of_products = out[:, : len(features)], out[:, len(features) :]
+    for part, (counts, cell) in enumerate(parts):
+        np.matmul(features[:, cell], counts.T, out=sums[part])
+        np.matmul(multiplied[:, cell], counts.T, out=of_products[part])
+    return sums, of_products
+
+
+def _distinct(scheme: Scheme, features: Floats) -> list[tuple[Floats, Floats]]:
+    """Each cell's distinct units with their shares, if they are few enough to pay."""
+    units, few = scheme.units, []
+    most = units.count // _ROWS_PER_CATEGORY
+    mixture = np.sqrt(np.arange(2, len(features) + 2) * np.pi)
+    if most < 5 or len(np.unique(mixture @ features[:, : 2 * most])) > most:
+        return []
+    for cell in map(slice, units.cells, units.cells[1:]):
+        fingerprints = mixture @ features[:, cell]
+        distinct, counts = np.unique(fingerprints, return_counts=True)
+        if (most := most - len(distinct)) < 0:
+            return []
+        codes, examples = (
+            distinct.searchsorted(fingerprints),
+            np.empty((len(features), len(counts))),
+        )
+        examples[:, codes] = features[:, cell]
+        if any(
+            (own[codes] != all_).any()
+            for own, all_ in zip(examples, features[:, cell], strict=True)
+        ):
+            return []
+        few.append((examples, counts / counts.sum()))
+    return few
+
+
+def _multinomial(
+    scheme: Independent, few: list[tuple[Floats, Floats]], pairs: Ints, chunk: range
+) -> tuple[Floats, Floats]:
+    sums, multiplied = [], []
+    for cell, (examples, shares) in enumerate(few):
+        draw = partial(_draw_counts, int(scheme.units.cell_sizes[cell]), shares)
+        counts = Stream(scheme.stream.seed, f"counts {cell}").by_generator(chunk, draw).T
+        sums.append(examples @ counts)
+        multiplied.append(products(examples, pairs) @ counts)
+    return np.array(sums), np.array(multiplied)
+
+
+def _draw_counts(size: int, shares: Floats, generator: np.random.Generator, rows: int) -> Floats:
+    return generator.multinomial(size, shares, rows).astype(np.float64)
+
+
+def _of_blocks(scheme: BlockScheme, prefixes: Floats, pairs: Ints, chunk: range) -> Totals:
+    units = scheme.units
+    out = np.zeros((len(units.cell_sizes), len(prefixes) + pairs.shape[1], len(chunk)))
+    for batch in batches(chunk, 8 * int(scheme.slots[-1])):
+        layout, first = (scheme.slots, units.cells), batch.start - chunk.start
+        sum_kernels.add_blocks(*scheme.blocks(batch), *layout, prefixes, pairs, out, first)
+    out = _by_sample(scheme, out)
+    return Totals(
+        units.sample_sizes[:, np.newaxis], out[:, : len(prefixes)], out[:, len(prefixes) :]
+    )
+
+
+def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
+    units, bins = scheme.units, features
+    if scheme.count < units.count:
+        bins = np.array([np.bincount(scheme.bin_of_unit, own) for own in features])
+    samples = np.repeat(units.sample_of_cell, np.diff(scheme.bins))
+    sizes, rest = np.bincount(scheme.bin_of_unit), np.empty_like(bins)
+    grand = np.empty((len(units.sample_sizes), len(bins)))
+    edges = np.searchsorted(samples, np.arange(len(grand) + 1))
+    for sample, own in enumerate(map(slice, edges, edges[1:])):
+        grand[sample] = bins[:, own].sum(axis=1)
+        np.subtract(grand[sample, :, np.newaxis], bins[:, own], out=rest[:, own])
+        # Taking an outlier back out of a total loses the other rows: add those up instead.
+        largest = np.abs(bins[:, own]).argmax(axis=1)
+        others = np.arange(own.stop - own.start) != largest[:, np.newaxis]
+        rest[np.arange(len(bins)), own.start + largest] = bins[:, own].sum(axis=1, where=others)
+
+    def totals(chunk: range) -> Totals:
+        own = slice(chunk.start, chunk.stop)
+        affected = samples[own] == np.arange(len(grand))[:, np.newaxis]
+        sums = np.where(affected[:, np.newaxis], rest[:, own], grand[:, :, np.newaxis])
+        left = units.sample_sizes[:, np.newaxis] - affected * sizes[own]
+        return Totals(left, sums, sums[:, :0])
+
+    return Summer(totals, 64 * grand.size, "totals less each part")
