@@ -1,6 +1,7 @@
 """Every shortcut against refitting, written here as a plain loop."""
 
 from contextlib import suppress
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -79,9 +80,9 @@ def splits_of(scheme, rng):
     if scheme == "leave one out":
         return Splits.of(N, np.arange(N)[:, None])
     if scheme == "groups":
-        return Splits.of(N, [np.sort(rows) for rows in np.split(order, [1, 3, 5, 9, 22])])
+        return Splits.of(N, [np.sort(rows) for rows in np.split(order, [1, 3, 5, 14])])
     if scheme == "repeats":
-        return Splits.of(N, [np.sort(rng.permutation(N)[:17]) for _ in range(3)])
+        return Splits.of(N, [np.sort(rng.permutation(N)[:25]) for _ in range(3)])
     if scheme == "time":
         trains = [order[:24], order[:30], order[8:35]]
         return Splits.of(N, [order[24:30], order[30:35], order[35:]], trains.__getitem__)
@@ -127,7 +128,8 @@ SCHEMES = ["leave one out", "groups", "repeats", "time", "bags"]
 
 
 def test_every_entry_of_the_table_has_candidates_here():
-    assert {type(steps_of(group[0])[-1]) for group in CANDIDATES.values()} == set(SHORTCUTS)
+    tested = {type(steps_of(group[0])[-1]) for group in CANDIDATES.values()}
+    assert tested == set(map(resolve_name, SHORTCUTS))
 
 
 @pytest.mark.parametrize("name", CANDIDATES)
@@ -167,7 +169,7 @@ def test_tied_neighbours_are_those_the_model_picks(name, scheme):
 def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):
     monkeypatch.setattr("refold.engine.run.CHUNK_BYTES", 1)
     monkeypatch.setattr("refold.shortcuts.common.KEPT_BYTES", 0)
-    monkeypatch.setattr("refold.shortcuts.linear.tall.KEPT_BYTES", 0)
+    monkeypatch.setattr("refold.shortcuts.linear.sums.KEPT_BYTES", 0)
     monkeypatch.setattr("refold.shortcuts.linear.terms._WORTH_COMPILING", 0)
     monkeypatch.setattr("refold.shortcuts.linear.terms.Terms.block_rows", 2)
     check(name, "plain", scheme, weighted=False)

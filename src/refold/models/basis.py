@@ -24,7 +24,7 @@ class Columns:
     numeric: Floats
     text: dict[int, Labels]
 
-    def take(self, rows: Ints) -> "Columns":
+    def take(self, rows: Any) -> "Columns":
         text = {position: labels.take(rows) for position, labels in self.text.items()}
         return Columns(self.names, self.numeric[rows], text)
 

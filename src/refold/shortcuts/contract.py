@@ -1,6 +1,6 @@
 """What a shortcut is given, and what it must return."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,7 +29,10 @@ class Job:
 
 
 class Evaluator(Protocol):
-    """Holds the work that is free of y, so that shuffled targets share it."""
+    """Holds the work that is free of y, so that shuffled targets share it.
+
+    Making one from a `Job` may raise Declined, and so may its methods.
+    """
 
     name: str  # for `path`
     notes: tuple[str, ...] = ()  # read after `predict`
@@ -44,7 +47,3 @@ class Evaluator(Protocol):
     def fitted(self, candidate: int) -> Any:
         """The candidate fitted on all rows, where the work already done gives it."""
         raise Declined("fitting on all rows shares no work with the splits")
-
-
-# Raises Declined, as `predict` may too.
-Recogniser = Callable[[Job], Evaluator]

@@ -1,55 +1,51 @@
-"""Which shortcut serves which model. Types must match exactly: a subclass may fit otherwise."""
+"""Which shortcut serves which model. Types must match exactly: a subclass may fit otherwise.
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+Both sides are given by name, so that a job imports only its own shortcut.
+"""
 
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+import sys
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
 
 from refold.data.types import Floats
-from refold.models.linear import Linear
-from refold.models.spline import SmoothingSpline
-from refold.shortcuts import spline
 from refold.shortcuts.common import steps_of
-from refold.shortcuts.contract import Declined, Evaluator, Job, Recogniser
-from refold.shortcuts.discriminant import DiscriminantEvaluator
-from refold.shortcuts.linear import evaluator as linear
-from refold.shortcuts.neighbours import NeighboursEvaluator
+from refold.shortcuts.contract import Declined, Evaluator, Job
 
-T = TypeVar("T")
-
-SHORTCUTS: dict[type, Recogniser] = {
-    Linear: linear.LinearEvaluator,
-    LinearRegression: linear.LinearEvaluator,
-    Ridge: linear.LinearEvaluator,
-    SmoothingSpline: spline.recognise,
-    KNeighborsClassifier: NeighboursEvaluator,
-    KNeighborsRegressor: NeighboursEvaluator,
-    LinearDiscriminantAnalysis: DiscriminantEvaluator,
+_LINEAR = (
+    "refold.models.linear:Linear",
+    "sklearn.linear_model:LinearRegression",
+    "sklearn.linear_model:Ridge",
+)
+SHORTCUTS = {
+    **dict.fromkeys(_LINEAR, "linear.evaluator:LinearEvaluator"),
+    "refold.models.spline:SmoothingSpline": "spline:recognise",
+    "sklearn.neighbors:KNeighborsClassifier": "neighbours:NeighboursEvaluator",
+    "sklearn.neighbors:KNeighborsRegressor": "neighbours:NeighboursEvaluator",
+    "sklearn.discriminant_analysis:LinearDiscriminantAnalysis": "lda:LdaEvaluator",
 }
-SMOOTHERS: dict[type, Callable[[Job], Floats]] = {
-    Linear: linear.gcv_residuals,
-    LinearRegression: linear.gcv_residuals,
-    Ridge: linear.gcv_residuals,
-    SmoothingSpline: spline.gcv_residuals,
+SMOOTHERS = {
+    **dict.fromkeys(_LINEAR, "linear.evaluator:gcv_residuals"),
+    "refold.models.spline:SmoothingSpline": "spline:gcv_residuals",
 }
 
 
 def find_shortcut(job: Job) -> Evaluator:
-    return _entry(job, SHORTCUTS, "has no shortcut")(job)
+    return _call_entry(job, SHORTCUTS, "has no shortcut")
 
 
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals on all rows, divided by 1 - df / n: (candidates, rows)."""
-    return _entry(job, SMOOTHERS, "is not a linear smoother")(job)
+    return _call_entry(job, SMOOTHERS, "is not a linear smoother")
 
 
-def _entry(job: Job, table: Mapping[type, T], otherwise: str) -> T:
+def _call_entry(job: Job, table: Mapping[str, str], otherwise: str) -> Any:
     kinds = {type(model) for candidate in job.candidates for model in steps_of(candidate)[-1:]}
     if len(kinds) != 1:
         raise Declined("the candidates are different kinds of model")
     kind = kinds.pop()
-    if kind not in table:
-        raise Declined(f"{kind.__name__} {otherwise}")
-    return table[kind]
+    for model, entry in table.items():
+        module, name = model.split(":")
+        if getattr(sys.modules.get(module), name, None) is kind:
+            return resolve_name(f"refold.shortcuts.{entry}")(job)
+    raise Declined(f"{kind.__name__} {otherwise}")

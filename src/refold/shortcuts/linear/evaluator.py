@@ -11,9 +11,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
-from refold.data.errors import InputError, listed, shown
+from refold.data.errors import listed, shown
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
 from refold.models.linear import Linear
 from refold.schemes.splits import Splits
@@ -36,17 +37,15 @@ _OWN_LIMITS = {
 
 class LinearEvaluator(Evaluator):
     def __init__(self, job: Job) -> None:
-        self.job, weights = job, job.data.design.weights
+        self.job = job
         if job.data.y.dtype.kind not in "biuf":
             raise Declined("the target is not numeric")
         read = [read_recipe(candidate) for candidate in job.candidates]
         self._recipes = [recipe for recipe, _ in read]
         self._unpenalised = np.array([alpha == 0 for _, alpha in read])
         self._columns = columns_of(job.data.X, text=self._recipes[0].products == "own")
-        try:
-            terms = build_terms(self._columns, self._recipes, weights)
-        except InputError as error:
-            raise Declined("there are too many terms") from error
+        with one_blas_thread():  # once woken, BLAS's own threads spin and take a core
+            terms = build_terms(self._columns, self._recipes, job)
         route = Wide if terms.width >= job.splits.n_rows else Tall
         self._route = route(job, sort_into_families(terms, read))
         self.name = f"linear shortcut ({self._route.name})"

@@ -1,21 +1,20 @@
 """More rows than terms: subtract a large fold's cross-products, or use a small one's leverages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from refold.data.types import Floats, Ints, Mask
-from refold.engine.run import CHUNK_BYTES, run
-from refold.schemes.splits import Splits
-from refold.shortcuts.common import KEPT_BYTES, Memo
+from refold.data.types import Floats, Ints
+from refold.shortcuts.common import Memo
 from refold.shortcuts.contract import Job
 from refold.shortcuts.linear.families import Family
 from refold.shortcuts.linear.inverse import Inverse
 from refold.shortcuts.linear.leverages import Leverages, inverses_of
-from refold.shortcuts.linear.terms import Products
+from refold.shortcuts.linear.sums import TrainingSums
 
+_SMALL_TEST = 24  # rows; a test set up to here, or a quarter of the terms, goes by leverages
 _ENOUGH_SLACK = 1e3  # on all rows, for the folds to draw on; with less, QR is worth its cost
 
 
@@ -26,7 +25,7 @@ class Tall:
         adapting = [family for family in families if family.recipe.adapts]
         if adapting and adapting[0].recipe.products != "own" and self.weightings[0] is not None:
             self.weightings.append(None)  # a pipeline's scaler is fitted without weights
-        small = job.splits.sizes <= max(16, self.terms.width // 4)
+        small = job.splits.sizes <= max(_SMALL_TEST, self.terms.width // 4)
         small &= job.splits.training is None and not any(each.is_penalised for each in adapting)
         self.large = np.flatnonzero(~small)
         self.leverages = Leverages(job, np.flatnonzero(small))
@@ -37,41 +36,16 @@ class Tall:
 
     def fill(self, targets: Floats, out: Floats) -> None:
         """Write held-out predictions for `targets`, which is (rows, targets)."""
-        splits, n_jobs = self.job.splits, self.job.n_jobs
         squares = not self.whole or len(self._inverses) < len(self.large)
-        products = Products(self.terms, targets, self.weightings, squares)
-        total = None
-        for batch in self._batches(products):
-            row_sets, adds = _row_sets(splits, batch)
-            sums = products.over(row_sets, n_jobs)
-            if total is None:
-                total = self._total(products, row_sets, sums)
-                if self._settle(total):
-                    return self.fill(targets, out)
-            for index in range(len(batch)):
-                if splits.training is None:
-                    np.subtract(total, sums[index], out=sums[index])
-                elif adds[index]:
-                    sums[index] += sums[index - 1]
-            per_row = self.terms.width + out[..., 0].size
-            work = 8 * int(splits.sizes[batch].max(initial=0)) * per_row + 16 * total.nbytes
-            task = partial(self._predict, batch, sums, targets.shape[1])
-            work = min(work, max(CHUNK_BYTES, 4 * total.nbytes))
-            for chunk in run(task, len(batch), compiled=True, n_jobs=n_jobs, item_bytes=work):
-                for split, predictions in chunk:
-                    out[..., splits.span(split)] = predictions
-        assert total is not None
+        sums = self._sums(self.large, targets, squares)
+        sums.predict(partial(self._solve_split, targets.shape[1]), out)
         self._target = targets[:, :1]
-        self.coefficients = self._solve(self.whole, total[0, :, -targets.shape[1] :])
+        self.coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
         self.leverages.fill(partial(self._system, targets), self.terms.width, targets, out)
-        return None
 
     def gcv_residuals(self, target: Floats) -> Floats:
         rows, weights = np.arange(len(target)), self.weightings[0]
-        products = Products(self.terms, target, self.weightings, squares=True)
-        total = products.over([rows], self.job.n_jobs)[0]
-        if self._settle(total):
-            return self.gcv_residuals(target)
+        total = self._sums(rows[:0], target, squares=True).total
         residuals = target.T - self.terms.predict(
             self._solve(self.whole, total[0, :, -1:])[0], rows
         )
@@ -85,27 +59,14 @@ class Tall:
         """Each candidate's coefficients on all rows, if `target` was the last one predicted."""
         return self.coefficients[0].copy() if np.array_equal(target, self._target) else None
 
-    def _batches(self, products: Products) -> Iterator[Ints]:
-        """The large splits, as many at a time as memory allows; once even if there are none."""
-        splits = self.job.splits
-        each = 8 * (int(np.prod(products.shape)) + (splits.training is not None) * splits.n_rows)
-        size = max(1, max(KEPT_BYTES, self.terms.values.nbytes) // each)
-        for start in range(0, max(1, len(self.large)), size):
-            yield self.large[start : start + size]
-
-    def _total(self, products: Products, row_sets: Sequence[Ints], sums: Floats) -> Floats:
-        """The sums over all rows, reusing those of the leading sets that share no row."""
-        left, reused = np.ones(self.job.splits.n_rows, dtype=bool), 0
-        for rows in row_sets[:100]:
-            if not (left[rows].all() and (np.diff(rows) > 0).all()):
-                break
-            left[rows], reused = False, reused + 1
-        return sums[:reused].sum(axis=0) + products.over([np.flatnonzero(left)], self.job.n_jobs)[0]
+    def _sums(self, chosen: Ints, targets: Floats, squares: bool) -> TrainingSums:
+        while True:
+            sums = TrainingSums(self.job, chosen, self.terms, targets, self.weightings, squares)
+            if self.whole or self._settle(sums.total):
+                return sums
 
     def _settle(self, total: Floats) -> bool:
-        """Factorise on all rows. True if that called for better working columns, and new sums."""
-        if self.whole:
-            return False
+        """Factorise on all rows; or else change to better working columns, and return False."""
         self._totals = totals = total[..., : self.terms.width]
         if self.terms.mixing is not None:
             self.families = [family.mixed(self.terms, totals) for family in self.families]
@@ -114,20 +75,13 @@ class Tall:
         # Ridge itself solves by cross-products, so more accuracy would not be its answer.
         if is_accurate or self.terms.mixing is not None or self.families[0].recipe.model is Ridge:
             self.whole = whole
-            return False
-        self.terms = self.terms.orthonormal(self.weightings[0])
-        return True
+            return True
+        self.terms = self.terms.orthonormal(self.weightings[0], self.job.n_jobs)
+        return False
 
-    def _predict(
-        self, batch: Ints, sums: Floats, n_targets: int, chunk: range
-    ) -> list[tuple[int, Floats]]:
-        found = []
-        for index in chunk:
-            split = int(batch[index])
-            inverses = self._inverses.get(split, self._invert, sums[index, ..., :-n_targets])
-            coefficients = self._solve(inverses, sums[index, 0, :, -n_targets:])
-            found.append((split, self.terms.predict(coefficients, self.job.splits.test(split))))
-        return found
+    def _solve_split(self, n_targets: int, split: int, sums: Floats) -> Floats:
+        inverses = self._inverses.get(split, self._invert, sums[..., :-n_targets])
+        return self._solve(inverses, sums[0, :, -n_targets:])
 
     def _system(self, targets: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
         block = self.terms.block(sets.ravel())
@@ -151,8 +105,7 @@ class Tall:
         return out
 
     def _invert(self, grams: Floats) -> list[Inverse]:
-        with np.errstate(all="ignore"):
-            return [family.invert(grams, self._totals) for family in self.families]
+        return [family.invert(grams, self._totals) for family in self.families]
 
     def _solve(self, inverses: Sequence[Inverse], sides: Floats) -> Floats:
         """Coefficients of the working columns, (targets, candidates, columns)."""
@@ -160,19 +113,3 @@ class Tall:
         for family, inverse in zip(self.families, inverses, strict=True):
             out[:, family.members] = inverse.solve(sides)
         return out
-
-
-def _row_sets(splits: Splits, batch: Ints) -> tuple[list[Ints], Mask]:
-    """The rows to sum for each split, and whether they add to the training rows of the last."""
-    adds = np.zeros(len(batch), dtype=bool)
-    if splits.training is None:
-        return [splits.test(split) for split in batch], adds
-    row_sets: list[Ints] = []
-    last = np.full(splits.n_rows, splits.n_rows**2)  # no first split can add to this
-    for index, split in enumerate(batch):
-        counts = np.bincount(splits.train(split), minlength=splits.n_rows)
-        adds[index] = (counts >= last).all()
-        new, last = counts - last if adds[index] else counts, counts
-        rows = np.flatnonzero(new)
-        row_sets.append(np.repeat(rows, new[rows]))
-    return row_sets, adds

@@ -1,8 +1,8 @@
-"""One matrix of terms that holds every candidate's, and its cross-products over sets of rows."""
+"""One matrix of terms that holds every candidate's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations, combinations_with_replacement
 from math import comb
 
@@ -10,15 +10,14 @@ import numpy as np
 
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Floats, Ints
-from refold.engine.compile import kernel
 from refold.engine.run import CHUNK_BYTES, run
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
-from refold.shortcuts.contract import Declined
+from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.linear.recipes import Recipe
 
 Monomial = tuple[int, ...]  # the columns multiplied together; () is the intercept
-_WORTH_COMPILING = 2**20  # values; a small job ends before a kernel has loaded
+_WORTH_COMPILING = 2**23  # values; a small job ends before a kernel has loaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +47,23 @@ class Terms:
     def degrees(self) -> Ints:
         return np.fromiter(map(len, self.monomials), int)
 
-    def block(self, rows: Ints) -> Floats:
-        block = np.empty((len(rows), self.width))
+    def block(self, rows: Ints, buffer: Floats | None = None) -> Floats:
+        block = np.empty((len(rows), self.width)) if buffer is None else buffer[: len(rows)]
         if self.values.size > _WORTH_COMPILING:
-            _gather(self.values, self.shift, rows, block)
+            from refold.shortcuts.linear.gather import gather
+
+            gather(self.values, self.shift, rows, block)
         else:
-            block[:, 0], block[:, 1:] = 1, self.values.take(rows, axis=0) - self.shift
+            block[:, 0] = 1
+            np.subtract(self.values.take(rows, axis=0), self.shift, out=block[:, 1:])
         return block
 
     def blocks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Each block overwrites the last: fresh memory would cost more than the copying."""
+        buffer = np.empty((min(len(rows), self.block_rows), self.width))
         for start in range(0, len(rows), self.block_rows):
             span = slice(start, start + self.block_rows)
-            yield span, self.block(rows[span])
+            yield span, self.block(rows[span], buffer)
 
     def predict(self, coefficients: Floats, rows: Ints) -> Floats:
         """The last axis changes from working columns to rows."""
@@ -69,12 +73,15 @@ class Terms:
             np.matmul(flat, block.T, out=out[:, span])
         return out.reshape(*coefficients.shape[:-1], len(rows))
 
-    def orthonormal(self, weights: Floats | None) -> "Terms":
+    def orthonormal(self, weights: Floats | None, n_jobs: int | None) -> "Terms":
         """The same terms, from working columns whose cross-products lose no accuracy."""
         rows = np.arange(len(self.values))
         shares = np.full(len(rows), 1 / len(rows)) if weights is None else weights / weights.sum()
-        parts = [triangle(block * np.sqrt(shares[span, None])) for span, block in self.blocks(rows)]
-        factor = triangle(np.vstack(parts))
+
+        def reduced(span: slice) -> Floats:
+            return triangle(self.block(rows[span]) * np.sqrt(shares[span, np.newaxis]))
+
+        factor = triangle(np.vstack(list(_in_blocks(reduced, len(rows), self.width, n_jobs))))
         means, centred = factor[0] / factor[0, 0], factor[1:, 1:]
         centred[:, np.linalg.norm(centred, axis=0) < 1e-13 * np.abs(means[1:])] = 0
         _, values, right, lengths = independent(centred)
@@ -83,18 +90,12 @@ class Terms:
         mixing = np.zeros((1 + len(values), self.width))
         mixing[0], mixing[1:, 1:] = means, values[:, np.newaxis] * right * lengths
         unmixing = (right / lengths).T / values
-        columns = np.empty((len(rows), len(values)))
-        for span, block in self.blocks(rows):
-            columns[span] = (block - means)[:, 1:] @ unmixing
+
+        def unmixed(span: slice) -> Floats:
+            return (self.values[span] - self.shift - means[1:]) @ unmixing
+
+        columns = _stacked(unmixed, len(rows), len(values), n_jobs)
         return replace(self, values=columns, shift=np.zeros(len(values)), mixing=mixing)
-
-
-@kernel
-def _gather(values: Floats, shift: Floats, rows: Ints, out: Floats) -> None:
-    for index in range(len(rows)):
-        row, out[index, 0] = rows[index], 1
-        for column in range(len(shift)):
-            out[index, 1 + column] = values[row, column] - shift[column]
 
 
 def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -110,32 +111,41 @@ def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return left[:, kept], values[kept], right[kept], lengths
 
 
-def build_terms(columns: Columns, recipes: Sequence[Recipe], weights: Floats | None) -> Terms:
+def build_terms(columns: Columns, recipes: Sequence[Recipe], job: Job) -> Terms:
     if len({(recipe.model, recipe.products, recipe.centred) for recipe in recipes}) > 1:
         raise Declined("the candidates build their terms in different ways")
-    recipe, x = max(recipes, key=lambda recipe: recipe.degree), columns.numeric
+    recipe = max(recipes, key=lambda recipe: recipe.degree)
     if recipe.degree <= 1 and not columns.text:
-        ones, centres = np.ones(x.shape[1]), _middle(x, weights)
-        monomials = [(), *((column,) for column in range(len(ones)))]
-        basis = Basis(columns.names, 1, centres, ones, ones > 0, {}, {})
-        return Terms(_by_rows(x), centres, monomials, np.ones(len(monomials)), basis)
+        return plain_terms(columns, job)
     if recipe.products == "own":
-        return _own_powers(columns, recipe.degree, weights)
-    return _products(columns, recipe, weights)
+        return _own_powers(columns, recipe.degree, job)
+    return _products(columns, recipe, job)
 
 
-def _own_powers(columns: Columns, degree: int, weights: Floats | None) -> Terms:
-    basis = Basis.of(columns, degree, weights)
-    values = _by_rows(basis.expand(columns))
+def plain_terms(columns: Columns, job: Job) -> Terms:
+    """Numeric columns as they are, with no copy if their rows are contiguous."""
+    ones, centres = np.ones(len(columns.names)), _middle(columns.numeric, job)
+    monomials = [(), *zip(range(len(ones)))]
+    basis = Basis(columns.names, 1, centres, ones, ones > 0, {}, {})
+    values = _by_rows(columns.numeric, job.n_jobs)
+    return Terms(values, centres, monomials, np.ones(len(monomials)), basis)
+
+
+def _own_powers(columns: Columns, degree: int, job: Job) -> Terms:
+    basis = Basis.of(columns, degree, job.data.design.weights)
+    size, width = len(columns.numeric), len(basis.sources)
+    if size * width > STORED_VALUES:
+        raise Declined("there are too many terms")
+    values = _stacked(lambda span: basis.expand(columns.take(span)), size, width, job.n_jobs)
     powers = enumerate(basis.exponents.tolist())
     monomials = [(), *((term - power + 1,) * power for term, power in powers)]
-    return Terms(values, np.zeros(values.shape[1]), monomials, np.append(1.0, basis.units), basis)
+    return Terms(values, np.zeros(width), monomials, np.append(1.0, basis.units), basis)
 
 
-def _products(columns: Columns, recipe: Recipe, weights: Floats | None) -> Terms:
+def _products(columns: Columns, recipe: Recipe, job: Job) -> Terms:
     x, spreads = columns.numeric, np.ones(len(columns.names))
     if len(x) * comb(len(spreads) + recipe.degree, recipe.degree) > STORED_VALUES:
-        raise Declined("the polynomial has too many terms")
+        raise Declined("there are too many terms")
     if recipe.centred:
         basis = Basis.of(columns)
         x, spreads = basis.expand(columns), basis.spreads
@@ -148,74 +158,39 @@ def _products(columns: Columns, recipe: Recipe, weights: Floats | None) -> Terms
     for term, monomial in enumerate(monomials[1:], start=1):
         parent, last = position[monomial[:-1]], monomial[-1]
         terms[term], units[term] = terms[parent] * x[:, last], units[parent] * spreads[last]
-    values = _by_rows(terms[1:].T)
-    shift = np.zeros(values.shape[1]) if recipe.centred else _middle(values, weights)
+    values = _by_rows(terms[1:].T, job.n_jobs)
+    shift = np.zeros(values.shape[1]) if recipe.centred else _middle(values, job)
     return Terms(values, shift, monomials, units)
 
 
-def _middle(values: Floats, weights: Floats | None) -> Floats:
+def _middle(values: Floats, job: Job) -> Floats:
     """Near the means, which is all that the intercept's column needs, and exact for constants."""
-    rows = np.arange(len(values)) if weights is None else np.flatnonzero(weights)
-    sample = values[rows[:: max(1, len(rows) // 256)]]
+    weights = job.data.design.weights
+    rows = range(len(values)) if weights is None else np.flatnonzero(weights)
+    sample = values[np.asarray(rows[:: 1 + len(rows) // 64])]
     return centre(sample, np.full(len(sample), 1 / len(sample)))
 
 
-def _by_rows(values: Floats) -> Floats:
-    """The matrix with its rows contiguous. Copying in blocks is faster for a frame's columns."""
+def _by_rows(values: Floats, n_jobs: int | None) -> Floats:
+    """The matrix with its rows contiguous, which a frame's are not."""
     if values.flags.c_contiguous:
         return values
-    copy, size = np.empty(values.shape), max(64, 2**15 // values.shape[1])
-    for start in range(0, len(values), size):
-        copy[start : start + size] = values[start : start + size]
-    return copy
+    return _stacked(lambda span: values[span], len(values), values.shape[1], n_jobs)
 
 
-@dataclass(frozen=True, eq=False)
-class Products:
-    """Sums over rows of the working columns times themselves (if `squares`) and the targets.
+def _stacked(make: Callable[[slice], Floats], size: int, width: int, n_jobs: int | None) -> Floats:
+    """A matrix made a block of rows at a time, within the cache and with no large temporaries."""
+    out, start = np.empty((size, width)), 0
+    for block in _in_blocks(make, size, width, n_jobs):
+        out[start : (start := start + len(block))] = block
+    return out
 
-    A set of rows gives (weightings, columns, [columns +] targets).
-    """
 
-    terms: Terms
-    targets: Floats  # (rows, targets)
-    weightings: Sequence[Floats | None]
-    squares: bool
+def _in_blocks(
+    make: Callable[[slice], Floats], size: int, width: int, n_jobs: int | None
+) -> Iterator[Floats]:
+    def task(rows: range) -> Floats:
+        return np.ascontiguousarray(make(slice(rows.start, rows.stop)))
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        width = self.terms.width
-        return len(self.weightings), width, width * self.squares + self.targets.shape[1]
-
-    def over(self, row_sets: Sequence[Ints], n_jobs: int | None) -> Floats:
-        size = 8 * self.terms.block_rows
-        owners, pieces = [], []
-        for owner, rows in enumerate(row_sets):
-            for start in range(0, len(rows), size):
-                owners.append(owner)
-                pieces.append(rows[start : start + size])
-        out = np.zeros((len(row_sets), *self.shape))
-        work = 8 * self.terms.width * max(map(len, pieces), default=0) + out[:1].nbytes
-        task = partial(self._of_pieces, pieces)
-        work = min(2 * work, max(CHUNK_BYTES, out[:1].nbytes))
-        chunks = run(task, len(pieces), compiled=True, n_jobs=n_jobs, item_bytes=work)
-        for owner, sums in zip(owners, (each for chunk in chunks for each in chunk), strict=True):
-            out[owner] += sums
-        return out
-
-    def _of_pieces(self, pieces: Sequence[Ints], chunk: range) -> list[Floats]:
-        return [self._of(pieces[index]) for index in chunk]
-
-    def _of(self, rows: Ints) -> Floats:
-        out, n_targets = np.zeros(self.shape), self.targets.shape[1]
-        for span, block in self.terms.blocks(rows):
-            y = self.targets.take(rows[span], axis=0)
-            for sums, weights in zip(out, self.weightings, strict=True):
-                left, right = block, y
-                if weights is not None:
-                    roots = np.sqrt(weights[rows[span], np.newaxis])
-                    left, right = block * roots, y * roots
-                sums[:, -n_targets:] += left.T @ right
-                if self.squares:
-                    sums[:, :-n_targets] += left.T @ left
-        return out
+    work = min(64 * (width + 1), CHUNK_BYTES // 256)
+    return run(task, size, compiled=True, n_jobs=n_jobs, item_bytes=work)

@@ -11,79 +11,67 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.preprocessing import StandardScaler
 
 from refold.data.types import Array, Floats
-from refold.engine.run import run
-from refold.models.least_squares import centre, inverse_root
+from refold.models.least_squares import inverse_root
 from refold.shortcuts.common import Memo, columns_of, is_single_precision, name_of, steps_of
 from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.shortcuts.linear.inverse import MOST_INFLATION
+from refold.shortcuts.linear.sums import TrainingSums
+from refold.shortcuts.linear.terms import plain_terms
 
-_MOST_INFLATION = 1e8
+_NEVER = -1e300  # the log of a prior of 0, kept finite for matrix products
 _MOST_SINGLE_INFLATION = 1e4
 _NEAR_SINGULAR = "the pooled covariance is singular, or nearly, in some split"
 
 
-class DiscriminantEvaluator(Evaluator):
+class LdaEvaluator(Evaluator):
     name = "LDA shortcut (class sums)"
 
     def __init__(self, job: Job) -> None:
         self.job, self._tol = job, _common_tolerance(job)
-        x = columns_of(job.data.X).numeric
-        if x.shape[1] >= len(x):
+        self._terms = plain_terms(columns_of(job.data.X), job)
+        if self._terms.width > job.splits.n_rows:
             raise Declined(_NEAR_SINGULAR)
-        self._rows = np.empty((len(x), 1 + x.shape[1]))  # a 1 to count with, then the features
-        self._rows[:, 0], self._rows[:, 1:] = 1, x
-        centre(self._rows[:, 1:], np.full(len(x), 1 / len(x)))
-        self._total = self._rows.T @ self._rows
-        most = _MOST_SINGLE_INFLATION if is_single_precision(job.data.X) else _MOST_INFLATION
+        most = _MOST_SINGLE_INFLATION if is_single_precision(job.data.X) else MOST_INFLATION
         self._most = min(most, 1 / max(self._tol, 1e-8) ** 2)
-        self._whitenings = Memo(len(job.splits) * self._total.nbytes)
+        self._whitenings = Memo(8 * len(job.splits) * self._terms.width**2)
 
     def predict(self, targets: Array) -> Floats:
-        splits, classes = self.job.splits, np.arange(targets.max() + 1)
-        members = targets[:, np.newaxis] == classes[:, np.newaxis]  # (targets, classes, rows)
-        out = np.empty((*members.shape[:2], len(splits.test_rows)))
-        task = partial(self._predict, members, _class_sums(members, self._rows))
-        work = 32 * int(splits.sizes.max()) * (out[..., 0].size + len(self._total))
-        for chunk in run(task, len(splits), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work):
-            for split, probabilities in chunk:
-                out[..., splits.span(split)] = probabilities
-        shape = (len(targets), len(self.job.candidates), len(splits.test_rows), len(classes))
+        splits, n_classes = self.job.splits, int(targets.max()) + 1
+        members = np.eye(n_classes).take(targets.T, axis=0).reshape(splits.n_rows, -1)
+        squares = len(self._whitenings) < len(splits)
+        sums = TrainingSums(self.job, np.arange(len(splits)), self._terms, members, [None], squares)
+        out = np.empty((len(targets), n_classes, len(splits.test_rows)))
+        sums.predict(partial(self._solve, sums.total[0], *out.shape[:2]), out)
+        out -= out.max(axis=1, keepdims=True)
+        np.exp(out, out=out)
+        out /= out.sum(axis=1, keepdims=True)
+        shape = (len(targets), len(self.job.candidates), len(splits.test_rows), n_classes)
         return np.broadcast_to(out.swapaxes(1, 2)[:, np.newaxis], shape)
 
-    def _predict(self, members: Array, totals: Floats, chunk: range) -> list[tuple[int, Floats]]:
-        found, splits = [], self.job.splits
-        for split in chunk:
-            test = self._rows[splits.test(split)]
-            if splits.training is None:
-                sums = totals - _class_sums(members.take(splits.test(split), axis=2), test)
-            else:
-                train = splits.train(split)
-                sums = _class_sums(members.take(train, axis=2), self._rows[train])
-            whitening, inflation = self._whitenings.get(split, self._whiten, split, test)
-            scores = self._discriminants(
-                sums[..., 0], sums @ whitening, inflation, test @ whitening
-            )
-            scores -= scores.max(axis=1, keepdims=True)
-            np.exp(scores, out=scores)
-            scores /= scores.sum(axis=1, keepdims=True)
-            found.append((split, scores))
-        return found
+    def _solve(
+        self, total: Floats, n_targets: int, n_classes: int, split: int, sums: Floats
+    ) -> Floats:
+        """The coefficients of each class's discriminant: (targets, classes, working columns)."""
+        gram, by_class = np.hsplit(sums[0], [-n_targets * n_classes])
+        whitening, inflation = self._whitenings.get(split, self._whiten, gram, total)
+        counts = by_class[0].reshape(n_targets, n_classes)
+        whitened = (by_class.T @ whitening).reshape(n_targets, n_classes, -1)
+        intercepts, slopes = self._discriminants(counts, whitened, inflation)
+        coefficients = slopes.reshape(counts.size, -1) @ whitening.T
+        coefficients[:, 0] += intercepts.ravel()
+        return coefficients.reshape(n_targets, n_classes, -1)
 
-    def _whiten(self, split: int, test: Floats) -> tuple[Floats, float]:
+    def _whiten(self, gram: Floats, total: Floats) -> tuple[Floats, float]:
         """The map that centres and whitens the training rows, and how it magnifies errors."""
-        if self.job.splits.training is None:
-            gram = self._total - test.T @ test
-        else:
-            train = self._rows[self.job.splits.train(split)]
-            gram = train.T @ train
         whitening = inverse_root(gram)[:, 1:]
-        inflation = float((np.maximum(self._total, gram).diagonal() @ whitening**2).sum())
+        inflation = float((total.diagonal() @ whitening**2).sum())
         if not inflation < self._most:
             raise Declined(_NEAR_SINGULAR)
         return whitening, inflation
 
     def _discriminants(
-        self, counts: Floats, sums: Floats, inflation: float, test: Floats
-    ) -> Floats:
+        self, counts: Floats, sums: Floats, inflation: float
+    ) -> tuple[Floats, Floats]:
         size, present = counts.sum(axis=1)[:, None, None], np.count_nonzero(counts, axis=1)
         if present.min() < 2:
             raise Declined("some split trains on a single class")
@@ -96,16 +84,8 @@ class DiscriminantEvaluator(Evaluator):
         kept = ratios > self._tol**2 * ratios[:, -1:]  # as the model drops weak directions
         within = (axes * (kept / (1 - between))[:, np.newaxis]) @ axes.swapaxes(1, 2)
         slopes = (size - _lost_per_class() * present[:, None, None]) * (within @ sums) / roots
-        with np.errstate(divide="ignore"):
-            intercepts = np.log(counts) - (slopes * sums / roots).sum(axis=2) / 2
-        scores = (slopes.reshape(-1, test.shape[1]) @ test.T).reshape(*counts.shape, len(test))
-        scores += intercepts[..., np.newaxis]
-        return scores
-
-
-def _class_sums(members: Array, rows: Floats) -> Floats:
-    flat = members.reshape(-1, len(rows)).astype(np.float64)
-    return (flat @ rows).reshape(*members.shape[:2], -1)
+        priors = np.where(counts > 0, np.log(counts), _NEVER)
+        return priors - (slopes * sums / roots).sum(axis=2) / 2, slopes
 
 
 def _common_tolerance(job: Job) -> float:
