@@ -86,6 +86,9 @@ SAME = {
     "permute --stat 'corr(z, y)' --shuffle y --no-studentize": lambda: refold.permutation_test(
         DATA, "corr(z, y)", shuffle="y", studentize=False, rng=1
     ),
+    "permute --columns x,y --paired": lambda: refold.permutation_test(
+        (DATA.x, DATA.y), paired=True, rng=1
+    ),
     "cv --target y --features x,shop --groups user --cv 4 --repeats 2 --metric mae": lambda: (
         refold.cross_validate(
             Linear(),
@@ -117,7 +120,7 @@ SAME = {
         )
     ),
     "cv --target y --features x,z --permutations 99": lambda: refold.permutation_test_model(
-        Linear(), XZ, DATA.y, cv=10, n_resamples=99, rng=1
+        Linear(), XZ, DATA.y, n_resamples=99, rng=1
     ),
     "tune --target y --features x,z --grid degree=1:3 --grid alpha=0,1 --rule 1se": lambda: (
         refold.tune(Linear(), {"degree": [1, 2, 3], "alpha": [0, 1]}, XZ, DATA.y, rule="1se", rng=1)
@@ -209,6 +212,7 @@ BAD = {
     "cv data.csv --target y --features x --window 3": "--window has no meaning without --time",
     "cv data.csv --target y --features x --select 2": "--select 2",
     "cv data.csv --target arm --features x --model linear": "--model logistic",
+    "bag . --target y": "is a folder",
     "compare data.csv --target y --model knn": "at least twice",
     "tune data.csv --target y": "--grid",
     "subset data.csv --target y --criterion big": "'bic'",
@@ -301,6 +305,16 @@ def test_failed_save_leaves_the_old_file(run, monkeypatch):
     assert "No space" in run("bootstrap data.csv --columns y --output out.csv", status=2).err
     assert {path.name for path in Path().iterdir()} == {"data.csv", "out.csv"}
     assert Path("out.csv").read_text() == "old"
+
+
+def test_folder_of_parquet_files_gives_the_single_file_result(run):
+    pytest.importorskip("dask.dataframe", exc_type=ImportError)
+    Path("parts").mkdir()
+    for number, part in enumerate([DATA[:25], DATA[25:]]):
+        duckdb.from_df(part).write_parquet(f"parts/{number}.parquet")
+    result = json.loads(run("bootstrap parts --columns X,y -B 99 --seed 0 --json").out)
+    np.testing.assert_allclose(result["estimate"], DATA[["x", "y"]].mean())
+    assert "change the input" in run("bootstrap parts --output parts/new.parquet", status=2).err
 
 
 def test_cluster_gives_the_local_result(run):

@@ -60,6 +60,7 @@ def test_any_text_gives_plain_values_or_an_input_error(text):
         ("The model's rng=-1 isn't a seed.", "The model's --seed -1 isn't a seed."),
         ("groups has 4 values. The cv has none.", "--groups has 4 values. The cv has none."),
         ('Say simpler={"k": "low"}.', "Say --simpler k=low."),
+        ("Name the pairs with groups.", "Name the pairs with --groups."),
         ("KFold(cv=3) has alpha=2.", "KFold(cv=3) has alpha=2."),
     ],
 )

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refold import InputError
+from refold.cli.database import connect
 from refold.cli.files import scan, table
 from refold.cli.files.request import Kind, Request
 from refold.cli.options import Reading
@@ -104,6 +105,11 @@ def test_every_form_gives_the_same_columns(read, content):
 
 def test_columns_aligned_with_spaces(read):
     assert read(CLEAN.replace(",", "   ")) == COLUMNS
+
+
+def test_ctrl_c_during_a_query_is_not_taken_for_a_bad_file():
+    with pytest.raises(KeyboardInterrupt), connect():
+        raise RuntimeError("Query interrupted")
 
 
 def test_standard_input(monkeypatch):

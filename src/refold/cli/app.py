@@ -60,7 +60,7 @@ def _register(command: Callable[..., Any]) -> None:
         options = {parameter.name: parameter.opts[0] for parameter in context.command.params}
         for name, group in (groups | shared).items():
             values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
-        job = Job(file, options, **{name: values.pop(name) for name in shared})
+        job = Job(command.__name__, file, options, **{name: values.pop(name) for name in shared})
         raise typer.Exit(job.run(lambda: command(job, **values)))
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -74,7 +74,9 @@ def _register(command: Callable[..., Any]) -> None:
     signature = inspect.Signature([parameter.replace(kind=keyword) for parameter in parameters])
     run.__signature__ = signature  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(command.__name__, help=command.__doc__, no_args_is_help=True)(run)
+    help = inspect.getdoc(command) or ""
+    summary = help.partition("\n")[0]
+    app.command(command.__name__, help=help, short_help=summary, no_args_is_help=True)(run)
 
 
 def _options(group: type) -> list[inspect.Parameter]:

@@ -1,16 +1,24 @@
 """DuckDB, kept off the network and away from its own reading of paths and names."""
 
 import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**settings, "temp_directory": ""})
-    database.execute("SET enable_progress_bar = false")
-    return database
+    try:
+        with duckdb.connect(config={**settings, "temp_directory": ""}) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield database
+    except RuntimeError as error:
+        if "interrupted" in str(error):  # how DuckDB reports Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
 
 
 def literal(text: str) -> str:

@@ -46,10 +46,11 @@ def for_statistic(job: Job, options: Statistic, **roles: str | None) -> dict[str
     wanted |= {name: kind for name, kind in role_kinds(named).items() if name not in wanted}
     statistic = expressions if len(expressions) > 1 else expressions[0]
     keywords = {"statistic": statistic, **named, **job.keywords}
+    needs_all = is_bare and not options.columns
     if job.is_folder:
-        data = job.partitioned(wanted if options.columns else ())
+        data = job.partitioned(() if needs_all else wanted)
         return {"data": data, **keywords, **given(baseline=options.baseline)}
-    table = job.read(wanted, Kind.NUMBER_OR_NOTHING if is_bare and not options.columns else None)
+    table = job.read(wanted, Kind.NUMBER_OR_NOTHING if needs_all else None)
     if job.structure.nan_policy == "raise":
         table.refuse_missing(table.columns, f"Fill it in, or {OMIT}.")
     if options.baseline is not None:
@@ -77,8 +78,9 @@ def blocks(length: str | None, kind: str | None) -> Any:
 
 
 def splitter(job: Job, options: Validation) -> Any:
-    """The `cv` that --cv and the options beside it describe."""
-    cv = options.cv if options.cv == ".632" else grid.value(options.cv.lower())
+    """The `cv` that --cv and the options beside it describe, or None for the verb's own."""
+    text = "10" if options.cv is None else options.cv.lower()
+    cv = text if text == ".632" else grid.value(text)
     rolling = given(window=options.window, gap=options.gap)
     sizes = given(repeats=options.repeats, train_size=options.train_size)
     if options.time is None:
@@ -89,8 +91,10 @@ def splitter(job: Job, options: Validation) -> Any:
     job.refuse("unless --cv is a fraction", train_size=options.train_size)
     if not isinstance(cv, int):
         job.refuse(f"with --cv {options.cv}", **rolling, **sizes)
-        return options.cv.lower()
+        return text
     if rolling:
         job.refuse("with --time", **sizes)
         return refold.Rolling(cv, **rolling)
-    return refold.KFold(cv, **sizes) if sizes else cv
+    if sizes:
+        return refold.KFold(cv, **sizes)
+    return None if options.cv is None else cv

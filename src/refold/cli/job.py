@@ -4,6 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,6 +25,7 @@ OMIT = "drop such rows with --nan-policy omit"
 class Job:
     """`options` maps the library's keywords to this command's options."""
 
+    command: str
     file: str
     options: dict[str, str]
     structure: Structure
@@ -54,6 +56,11 @@ class Job:
 
     def partitioned(self, columns: Collection[str]) -> Any:
         """A folder of Parquet files, with these columns or all. Verbs read it a part at a time."""
+        if self.command not in ("bootstrap", "cv", "tune"):
+            raise InputError(
+                f"{shown(self.file)} is a folder, which only bootstrap, cv and tune can read. "
+                "Give one file."
+            )
         self.refuse("for a folder", **vars(self.reading))
         if not columns:
             return Path(self.file)
@@ -76,11 +83,13 @@ class Job:
         self.table = self.table or table
         return table
 
-    def check_outputs(self, tables: Mapping[str, Path | None], *inputs: str | None) -> None:
+    def check_outputs(self, others: Mapping[str, Path | None], *inputs: str | None) -> None:
         """Refuse now what could not be saved later. Commands name any files of their own."""
         files = [self.file, *filter(None, inputs)]
         sources = [None if file == "-" else located(file) for file in files]
-        output.check({"--output": self.running.output, **tables}, self.running.plot, sources)
+        output.check(
+            {"--output": self.running.output, "--plot": self.running.plot, **others}, sources
+        )
 
     def run(self, work: Callable[[], Result]) -> int:
         """The exit status."""
@@ -97,9 +106,14 @@ class Job:
             except ValueError as error:  # an InputError, or a model's complaint about a setting
                 say(f"error: {self._translated(str(error))}")
                 return 2
-            except (OSError, MemoryError) as error:
-                say(f"error: {error or 'There is not enough memory. Use fewer rows or columns.'}")
+            except OSError as error:
+                say(f"error: {error}")
                 return 2
+            except (MemoryError, BrokenExecutor):
+                say(
+                    "error: Memory ran out or a worker was killed. Use less data or fewer --n-jobs."
+                )
+                return 1
             # Many fits repeat one warning, with figures of their own after its first sentence.
             for warning in dict.fromkeys(str(w.message).split(". ")[0].strip() for w in warned):
                 say(f"warning: {warning.splitlines()[0]}")

@@ -13,7 +13,9 @@ _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # a user's name or value, which stays as i
 _NAME = r"(?<![\w(-])(?<!--set )(?<!--grid )(?P<name>\w+)"
 _VALUE = r"""(?P<value>"[^"]*"|'[^']*'|\{[^}]*\}|[\w.+-]*[\w+]|)"""
 _KEYWORD = re.compile(rf"{_QUOTED}|{_NAME}(?:={_VALUE}|(?= \(column | names '))")
-_SUBJECT = re.compile(r"^(?P<name>\w+)(?P<value>)(?= (has|is|are|holds|must|needs) )")
+_ALONE = re.compile(  # as a message's subject, or as its remedy
+    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs) )|(?<= with )(?=\w+\.))(?P<name>\w+)(?P<value>)"
+)
 _ROWS = re.compile(rf"{_QUOTED}|\b[Rr]ow(s?) (\d+(?:, \d+)*)(?: \(counting from 0\))?")
 
 
@@ -28,7 +30,7 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
     def translate(match: re.Match[str]) -> str:
         option, value = options.get(_RENAMED.get(match["name"], match["name"])), match["value"]
         if option is None:
-            return "The data" if match[0] == "X" else match[0]
+            return "The data" if match[0] in ("X", "data") else match[0]
         if value in (None, "", "True"):
             return option
         if value == "False":
@@ -36,7 +38,7 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
         bare = re.sub("[\"'{}]", "", value).replace(": ", "=")
         return f"{option} {shlex.quote(bare)}"
 
-    return _SUBJECT.sub(translate, _KEYWORD.sub(translate, message))
+    return _ALONE.sub(translate, _KEYWORD.sub(translate, message))
 
 
 def with_lines(message: str, sheet: Sheet, n_rows: int) -> str:

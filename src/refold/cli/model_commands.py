@@ -35,6 +35,15 @@ def cv(
     permutations: Annotated[
         int | None, option("Test the score against this many shuffles of the target.", "N")
     ] = None,
+    stop_early: Annotated[
+        bool,
+        shown_option(
+            "Stop shuffling once there is plainly no effect.", None, "--stop-early/--no-stop-early"
+        ),
+    ] = True,
+    plot_splits: Annotated[
+        Path | None, option("Save a picture of each split's rows.", "FILE")
+    ] = None,
     predictions: Annotated[
         Path | None, option("Save each row's held-out prediction.", "FILE")
     ] = None,
@@ -51,20 +60,34 @@ def cv(
     from refold.cli import inputs, predicting
     from refold.cli.problem import pose
 
-    job.check_outputs({"--predictions": predictions})
+    job.check_outputs({"--predictions": predictions, "--plot-splits": plot_splits})
     if validation.cv == "gcv" or job.is_folder:
-        job.refuse("with --cv gcv or a folder, which keep none", predictions=predictions)
+        job.refuse(
+            "with --cv gcv or a folder, which keep none",
+            predictions=predictions,
+            plot_splits=plot_splits,
+        )
     if permutations is not None:
-        job.refuse("with --permutations", interval=interval, predictions=predictions)
-        job.refuse("with --permutations", n_resamples=validation.n_resamples)
+        job.refuse(
+            "with --permutations",
+            interval=interval,
+            predictions=predictions,
+            plot_splits=plot_splits,
+            n_resamples=validation.n_resamples,
+            confidence_level=validation.confidence_level,
+        )
         job.options["n_resamples"] = "--permutations"
     problem = pose(job, variables, modelling, validation, grid)
     model = problem.candidate.tuned(problem.keywords)
     if permutations is not None:
-        return refold.permutation_test_model(model, **problem.keywords, n_resamples=permutations)
+        return refold.permutation_test_model(
+            model, **problem.keywords, n_resamples=permutations, stop_early=stop_early
+        )
     result = refold.cross_validate(model, **problem.keywords, **inputs.given(interval=interval))
     if predictions:
         predicting.save_held_out(result, problem.keywords["X"][variables.target], predictions)
+    if plot_splits:
+        predicting.save_splits(model, problem.keywords, result.seed, plot_splits)
     return result
 
 
@@ -181,7 +204,7 @@ def bag(
     predict: Annotated[
         str | None, option("Predict this file's rows; --output then saves them.", "NEW_FILE")
     ] = None,
-    confidence_level: Level = 0.95,
+    confidence_level: Level = None,
 ) -> Any:
     """Average a model over bootstrap samples, and score it on the rows left out.
 
@@ -196,6 +219,9 @@ def bag(
     from refold.cli.problem import pose
 
     job.check_outputs({}, predict)
+    if predict is None:
+        job.refuse("without --predict", confidence_level=confidence_level)
+    level = 0.95 if confidence_level is None else confidence_level
     modelling = replace(modelling, model=modelling.model or ["tree"])
     problem = pose(job, variables, modelling, time=time, weights=weights)
     new = None if predict is None else predicting.NewRows.read(job, predict, problem)
@@ -208,4 +234,4 @@ def bag(
         n_jobs=data.pop("n_jobs"),
         nan_policy=data.pop("nan_policy"),
     ).fit(**data)
-    return bagging.result_ if new is None else new.predicted(bagging, confidence_level)
+    return bagging.result_ if new is None else new.predicted(bagging, level)

@@ -38,9 +38,12 @@ File = Annotated[
 ]
 Names = list[str] | None
 Level = Annotated[
-    float, shown_option("Level of the intervals.", "LEVEL", "--confidence-level", "--level")
+    float | None,
+    option("Level of the intervals; 0.95 if unsaid.", "LEVEL", "--confidence-level", "--level"),
 ]
-Resamples = Annotated[int, shown_option("Number of resamples.", "N", "--n-resamples", "-B")]
+Resamples = Annotated[
+    int | None, option("Number of resamples; 9,999 if unsaid.", "N", "--n-resamples", "-B")
+]
 Time = Annotated[str | None, option("Column that puts the rows in order of time.", "COL")]
 Block = Annotated[
     str | None, option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
@@ -135,8 +138,11 @@ class Modelling:
 @dataclass(frozen=True)
 class Validation:
     cv: Annotated[
-        str, shown_option("Folds, a fraction to hold out, loo, gcv, oob, .632 or .632+.", "SPLITS")
-    ] = "10"
+        str | None,
+        option(
+            "Folds (10 if unsaid), a fraction to hold out, loo, gcv, oob, .632 or .632+.", "SPLITS"
+        ),
+    ] = None
     repeats: Annotated[int | None, option("Split afresh this many times.", "N")] = None
     train_size: Annotated[
         float | None, option("Fraction to train on, when holding one out.", "FRACTION")
@@ -152,7 +158,7 @@ class Validation:
     n_resamples: Annotated[
         int | None, option("Bags for oob and .632, or repeats of a nested interval.", "N")
     ] = None
-    confidence_level: Level = 0.95
+    confidence_level: Level = None
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,14 @@ _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
-def check(
-    tables: Mapping[str, Path | None], picture: Path | None, inputs: Sequence[Path | None]
-) -> None:
-    """An input of None is standard input."""
+def check(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
+    """`outputs` maps options to their files. An input of None is standard input."""
     seen: dict[Path, str] = {}
-    for option, path in {**tables, "--plot": picture}.items():
+    for option, path in outputs.items():
         if path is None:
             continue
-        named, endings = f"{option} {shown(str(path))}", _TABLES if option in tables else _PICTURES
+        named = f"{option} {shown(str(path))}"
+        endings = _PICTURES if option.startswith("--plot") else _TABLES
         target = Path(os.path.realpath(path))
         if any(_overwrites(target, source) for source in inputs):
             raise InputError(f"{named} would change the input. Choose another file.")
@@ -61,14 +60,19 @@ def save(result: Result, table: Path | None, picture: Path | None) -> None:
     elif table:
         save_frame(result.to_frame(), table)
     if picture:
-        import matplotlib
+        save_picture(result.plot, picture)
 
-        matplotlib.use("Agg")
-        from matplotlib import pyplot
 
-        figure: Any = result.plot().figure
-        _write(picture, lambda draft: figure.savefig(draft, dpi=150))
-        pyplot.close(figure)
+def save_picture(draw: Callable[[], Any], path: Path) -> None:
+    """`draw` returns the axes."""
+    import matplotlib
+
+    matplotlib.use("Agg")
+    from matplotlib import pyplot
+
+    figure = draw().figure
+    _write(path, lambda draft: figure.savefig(draft, dpi=150))
+    pyplot.close(figure)
 
 
 def save_frame(frame: "pandas.DataFrame", path: Path) -> None:

@@ -1,7 +1,8 @@
-"""Predictions for each row: held out by `cv --predictions`, or new to `bag --predict`."""
+"""What `cv` and `bag` can tell of each row: its splits, and its prediction."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,15 @@ from refold.cli.files.numbers import MISSING
 from refold.cli.files.request import Kind
 from refold.cli.files.table import FileError
 from refold.cli.job import Job
-from refold.cli.output import save_frame
+from refold.cli.output import save_frame, save_picture
 from refold.cli.problem import Problem
 from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.types import Array
 from refold.methods.display import Report, percent
 from refold.methods.result import Result, plain
+from refold.methods.trial import Trial
 from refold.models.fitting import takes_missing
+from refold.plots.splits import plot_splits
 
 
 def save_held_out(result: Any, observed: Array, path: Path) -> None:
@@ -27,6 +30,20 @@ def save_held_out(result: Any, observed: Array, path: Path) -> None:
     if result.probabilities is not None:
         columns |= _by_class(result.classes, result.probabilities)
     save_frame(pandas.DataFrame(columns), path)
+
+
+def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) -> None:
+    """The seed of a result makes its splits again."""
+    settings = {"cv": 10, **keywords, "rng": seed}
+    settings.pop("confidence_level", None)
+    trial = Trial.of([model], **settings)
+    splits, design = trial.splits, trial.data.design
+    by, labels = ("time", design.time) if design.time else ("group", design.groups)
+    by, order = (by, labels.order) if labels else ("", np.arange(design.n_rows))
+    picture = partial(
+        plot_splits, splits.train, splits.test, len(splits), order, by, trial.title, None
+    )
+    save_picture(picture, path)
 
 
 def _by_class(classes: Array, probabilities: Array) -> dict[str, Array]:

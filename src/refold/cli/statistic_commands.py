@@ -1,5 +1,6 @@
 """`refold bootstrap` and `refold permute`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import refold
@@ -14,6 +15,7 @@ from refold.cli.options import (
     Time,
     Variables,
     flag,
+    items,
     option,
     shown_option,
 )
@@ -33,11 +35,13 @@ def bootstrap(
     block: Block = None,
     block_kind: BlockKind = None,
     method: Annotated[
-        Literal["auto", "percentile", "basic", "normal", "bca", "studentized"],
-        shown_option("Kind of interval."),
-    ] = "auto",
-    confidence_level: Level = 0.95,
-    n_resamples: Resamples = 9999,
+        Literal["auto", "percentile", "basic", "normal", "bca", "studentized"] | None,
+        option(
+            "Kind of interval; by default the one that suits the statistic.", case_sensitive=False
+        ),
+    ] = None,
+    confidence_level: Level = None,
+    n_resamples: Resamples = None,
     jackknife: Annotated[
         bool, flag("--jackknife", "Leave out each row or group in turn, and draw nothing.")
     ] = False,
@@ -49,6 +53,7 @@ def bootstrap(
     settings: Annotated[
         Names, option("With --target: a parameter of the model.", "NAME=VALUE", "--set")
     ] = None,
+    weights: Annotated[str | None, option("With --target: column of row weights.", "COL")] = None,
     resample: Annotated[
         Literal["pairs", "residual", "wild"] | None,
         option("With --target: what to draw; pairs if unsaid."),
@@ -64,24 +69,29 @@ def bootstrap(
     """
     from refold.cli import inputs
 
-    draws = {"n_resamples": n_resamples, "method": method, "confidence_level": confidence_level}
-    draws |= inputs.given(block=inputs.blocks(block, block_kind))
+    level = inputs.given(confidence_level=confidence_level)
+    blocks = inputs.blocks(block, block_kind)
+    draws = inputs.given(n_resamples=n_resamples, method=method, block=blocks, **level)
     if target is not None:
         job.refuse("with --target", **vars(statistic), contrast=contrast, jackknife=jackknife)
         from refold.cli.problem import pose
 
-        problem = pose(job, Variables(target, features), Modelling(model, settings), time=time)
+        if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
+            raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
+        problem = pose(
+            job, Variables(target, features), Modelling(model, settings), time=time, weights=weights
+        )
         draws |= inputs.given(resample=resample)
         return refold.bootstrap_model(problem.model, **problem.keywords, **draws)
     job.refuse("without --target", features=features, model=model, settings=settings)
-    job.refuse("without --target", resample=resample)
+    job.refuse("without --target", resample=resample, weights=weights)
     if statistic.by is None:
         job.refuse("without --by", contrast=contrast)
     keywords = inputs.for_statistic(job, statistic, time=time) | inputs.given(contrast=contrast)
     if not jackknife:
         return refold.bootstrap(**keywords, **draws)
-    job.refuse("with --jackknife", time=time, block=block, block_kind=block_kind)
-    return refold.jackknife(**keywords, confidence_level=confidence_level)
+    job.refuse("with --jackknife", time=time, block=blocks, method=method, n_resamples=n_resamples)
+    return refold.jackknife(**keywords, **level)
 
 
 def permute(
@@ -91,7 +101,10 @@ def permute(
         str | None, option("Test whether this column is independent of the others.", "COL")
     ] = None,
     paired: Annotated[
-        bool, flag("--paired", "Test the difference of two columns, row by row.")
+        bool,
+        flag(
+            "--paired", "Test the difference of two --columns; or with --by, of pairs in --groups."
+        ),
     ] = False,
     alternative: Annotated[
         Literal["two-sided", "absolute", "doubled", "less", "greater"],
@@ -105,7 +118,7 @@ def permute(
         Literal["maxT", "holm", "bh"] | None,
         option("Adjust the p-values for testing many columns.", case_sensitive=False),
     ] = None,
-    n_resamples: Resamples = 9999,
+    n_resamples: Resamples = None,
 ) -> Any:
     """Could it be chance? A permutation test.
 
@@ -120,11 +133,16 @@ def permute(
     """
     from refold.cli import inputs
 
+    pair = items(statistic.columns)
+    if paired and len(pair) == 2 and statistic.by is None:
+        names = statistic.stat or ["mean"]
+        stats = [f'{n}("{pair[0]}" - "{pair[1]}")' if n.isidentifier() else n for n in names]
+        statistic = replace(statistic, stat=stats, columns=None)
     return refold.permutation_test(
         **inputs.for_statistic(job, statistic, shuffle=shuffle),
         paired=paired or None,
         alternative=alternative,
         studentize=studentize,
         adjust=adjust,
-        n_resamples=n_resamples,
+        **inputs.given(n_resamples=n_resamples),
     )

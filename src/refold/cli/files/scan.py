@@ -171,7 +171,6 @@ def _fetch(source: str, chosen: Mapping[str, tuple[str, Kind]]) -> Columns:
     """Run the query. Text comes back as codes, with each spelling made a Python string once."""
     selected = ", ".join(f"{sql} AS v{at}" for at, (sql, _) in enumerate(chosen.values()))
     with connect() as database:
-        database.execute("SET TimeZone = 'UTC'")
         query = f"SELECT {selected} FROM {source}"
         types = {row[0]: row[1] for row in database.execute(f"DESCRIBE {query}").fetchall()}
         texts = {}
