@@ -218,6 +218,13 @@ def test_bad_settings_are_refused(bagging, roles, message):
         bagging.fit(*numbered(), **roles)
 
 
+def test_a_missing_feature_is_named_by_its_row_in_the_input():
+    X, y = numbered()
+    X[7, 1] = np.nan
+    with pytest.raises(InputError, match="row 7"):
+        Bagging(Linear(), 5, random_state=0).fit(X, y)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("model", [TREE, DecisionTreeClassifier(), LogisticRegression(), Linear()])
 def test_estimator_checks(model):

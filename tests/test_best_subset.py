@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from references import for_each
+from scipy import sparse
 from sklearn.utils.estimator_checks import check_estimator
 
 import refold
@@ -248,6 +249,33 @@ def test_the_result_prints_converts_and_plots():
 def test_bad_settings_are_refused(option):
     with pytest.raises(InputError, match=f"{next(iter(option))}="):
         best_subset(X8, Y8, **option)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        ({"x": X8, "id": list("abcdefgh")}, Y8, "'id' has a level for each row"),
+        (X8, Y8 * 1e200, "Rescale y"),
+        (X8, Y8 * 1e-200, "Rescale y"),
+        (sparse.csr_array(np.c_[X8]), Y8, "toarray"),
+        (X8[:2], Y8[:2], "too few"),
+    ],
+)
+def test_unusable_data_is_refused(X, y, message):
+    with pytest.raises(InputError, match=message):
+        best_subset(X, y)
+
+
+@pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame])
+def test_the_estimator_predicts_as_least_squares_on_its_selection(frame):
+    table, y, _ = awkward("text", 0)
+    y += 20 * (table.e == "1").to_numpy()
+    given = frame({**table.to_dict("list"), "y": y})
+    model = BestSubset().fit(given, "y")
+    chosen = table[list(model.selected_)]
+    assert "e" in model.selected_
+    assert "b" not in model.selected_
+    np.testing.assert_allclose(model.predict(given), refold.Linear().fit(chosen, y).predict(chosen))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")

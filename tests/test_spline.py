@@ -218,6 +218,13 @@ def test_a_bad_penalty_is_refused(lam):
         SmoothingSpline(lam).fit(*wave())
 
 
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_units_that_put_the_penalty_out_of_range_are_refused(unit):
+    X, y = wave()
+    with pytest.raises(InputError, match="Rescale x"):
+        SmoothingSpline().fit(X * unit, y)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_estimator_checks():
     check_estimator(SmoothingSpline())

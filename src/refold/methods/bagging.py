@@ -20,11 +20,11 @@ from refold.data.limits import CANDIDATES
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import numbers
 from refold.engine.run import CHUNK_BYTES, run
-from refold.engine.streams import Seed, Stream, resolve_seed
+from refold.engine.streams import Seed, resolve_seed
 from refold.inference.interval import Interval
-from refold.inference.jackknife_plus import MOST_ROWS, Calibration
-from refold.methods.bagging_result import BaggingResult, OutOfBag
+from refold.methods.bagging_result import OutOfBag
 from refold.models.bags import Member, features_for, fit_member, is_tree
+from refold.models.basis import read_columns
 from refold.models.fitting import check_model, is_classifier, takes_missing
 from refold.models.inputs import as_table, fit_inputs, predict_inputs
 from refold.schemes.blocks import Blocks
@@ -71,39 +71,23 @@ class Bagging(BaseEstimator):
         check_model(self.model)
         count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
         seed = resolve_seed(self.random_state, "random_state")
-        roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
-        drops = self.nan_policy == "omit" and not takes_missing(self.model)
-        data = fit_inputs(self, X, y, _as_features, self.nan_policy, not drops, **roles)
-        labels = None
-        if is_classifier(self.model):
-            labels = encode("y", data.y)
-            check_classification_targets(data.y)
-            self.classes_ = labels.levels
-        else:
-            data = replace(data, y=numbers("y", data.y).astype(np.float64))
-        data = replace(data, X=features_for(self.model, data.X))
-        tally = OutOfBag(data, labels)
+        data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
+        labels = encode("y", data.y) if is_classifier(self.model) else None
+        tally = OutOfBag(data, labels, seed)
         bags = _Bags(self.model, data, labels, _scheme(data, tally.target, seed, self.block), seed)
-
         self._members = []
-        sample = Stream(seed, "calibration").generator().permutation(len(data.y))[:MOST_ROWS]
-        left_out = []
         for member, rows, outputs in bags.fits(count, self.n_jobs):
             self._members.append(member)
             tally.add(rows, outputs)
-            left_out.append(np.bincount(rows, minlength=len(data.y))[sample] > 0)
+
         self.estimators_ = [member.model for member in self._members]
-        self.result_: BaggingResult = tally.result(bags.scheme, seed)
-        self.oob_error_, self.oob_predictions_ = (
-            self.result_.oob_error,
-            self.result_.oob_predictions,
-        )
+        self.result_ = tally.result(bags.scheme)
+        self.oob_error_ = self.result_.oob_error
+        self.oob_predictions_ = self.result_.oob_predictions
         if labels is None:
-            covered = tally.counts[sample] > 0
-            rows, groups = sample[covered], data.design.groups
-            misses = np.abs(data.y[rows] - tally.sums[rows, 0] / tally.counts[rows])
-            codes = None if groups is None else groups.codes[rows]
-            self._calibration = Calibration(np.array(left_out)[:, covered], misses, codes)
+            self._calibration = tally.calibration()
+        else:
+            self.classes_ = labels.levels
         return self
 
     def predict(self, X: Container) -> Array:
@@ -128,6 +112,17 @@ class Bagging(BaseEstimator):
         """Accuracy or R², as for any scikit-learn model."""
         metric = accuracy_score if is_classifier(self.model) else r2_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
+
+    def _read(self, X: Container, y: ColumnLike, **roles: ColumnLike) -> Dataset:
+        keeps_missing = self.nan_policy != "omit" or takes_missing(self.model)
+        data = fit_inputs(self, X, y, _as_features, self.nan_policy, keeps_missing, **roles)
+        is_dense = len(getattr(data.X, "shape", ())) == 2 and not is_sparse(data.X)
+        if is_dense and not takes_missing(self.model, if_unsure=True):
+            read_columns(data.X)  # names a missing value by its row here, not by its row in a bag
+        if is_classifier(self.model):
+            check_classification_targets(data.y)
+        target = data.y if is_classifier(self.model) else numbers("y", data.y).astype(np.float64)
+        return replace(data, X=features_for(self.model, data.X), y=target)
 
     def _limits(self, X: Container, level: float) -> Floats:
         predictions, calibration = np.hstack(list(self._outputs(X))), self._calibration

@@ -7,7 +7,9 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.labels import Labels
-from refold.data.types import Array, Floats, Ints
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.streams import Stream
+from refold.inference.jackknife_plus import MOST_ROWS, Calibration
 from refold.methods.display import Report, number
 from refold.methods.result import Result
 from refold.schemes.blocks import BlockScheme
@@ -58,25 +60,35 @@ class BaggingResult(Result):
 class OutOfBag:
     """For each row, the sum of the outputs of the models that left it out."""
 
-    def __init__(self, data: Dataset, labels: Labels | None) -> None:
+    def __init__(self, data: Dataset, labels: Labels | None, seed: int) -> None:
         n, weights = len(data.y), data.design.weights
-        self._data, self._labels = data, labels
+        self._data, self._labels, self._seed = data, labels, seed
         self._weights = np.ones(n) if weights is None else weights
         self._losses, self._curve = np.zeros(n), list[float]()
         self.target = data.y if labels is None else labels.codes
-        self.sums = np.zeros((n, 1 if labels is None else labels.n_levels))
-        self.counts = np.zeros(n, int)
+        self._sums = np.zeros((n, 1 if labels is None else labels.n_levels))
+        self._counts = np.zeros(n, int)
+        self._sample = Stream(seed, "calibration").generator().permutation(n)[:MOST_ROWS].copy()
+        self._sample_out: list[Mask] = []  # for each bag, which of the sample it left out
 
     def add(self, rows: Ints, outputs: Floats) -> None:
-        self.sums[rows] += outputs
-        self.counts[rows] += 1
+        before = self._counts[self._sample]
+        self._sums[rows] += outputs
+        self._counts[rows] += 1
+        self._sample_out.append(self._counts[self._sample] > before)
         misses = self._predictions(rows) - self.target[rows]
         self._losses[rows] = misses**2 if self._labels is None else misses != 0
-        weight = np.sum(self._weights, where=self.counts > 0)
+        weight = np.sum(self._weights, where=self._counts > 0)
         self._curve.append((self._weights * self._losses).sum() / weight if weight else np.nan)
 
-    def result(self, scheme: Scheme, seed: int) -> BaggingResult:
-        data, covered = self._data, np.flatnonzero(self.counts)
+    def calibration(self) -> Calibration:
+        covered, groups = self._counts[self._sample] > 0, self._data.design.groups
+        rows = self._sample[covered]
+        codes = None if groups is None else groups.codes[rows]
+        return Calibration(np.array(self._sample_out)[:, covered], self._losses[rows] ** 0.5, codes)
+
+    def result(self, scheme: Scheme) -> BaggingResult:
+        data, covered = self._data, np.flatnonzero(self._counts)
         kept = np.arange(data.n_given) if data.kept is None else data.kept
         predictions = self._predictions(covered)
         if self._labels is not None:
@@ -101,7 +113,7 @@ class OutOfBag:
             n_covered=len(covered),
             oob_curve=np.array(self._curve),
             oob_predictions=_spread(predictions, kept[covered], data.n_given),
-            seed=seed,
+            seed=self._seed,
             path=f"refitting on draws of {drawn}" + " within strata" * bool(data.design.strata),
             notes=tuple(notes),
             _y=_spread(data.y, kept, data.n_given),
@@ -110,8 +122,8 @@ class OutOfBag:
 
     def _predictions(self, rows: Ints) -> Array:
         if self._labels is None:
-            return self.sums[rows, 0] / self.counts[rows]
-        return self.sums[rows].argmax(axis=1)
+            return self._sums[rows, 0] / self._counts[rows]
+        return self._sums[rows].argmax(axis=1)
 
 
 def _spread(values: Array, rows: Ints, count: int) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed, one_of, shown, whole_number
 from refold.data.types import ColumnLike, Container, Floats, Ints
@@ -61,6 +62,8 @@ class Selection:
         return self._select(trial.data, trial)
 
     def _select(self, data: Dataset, trial: Trial | None) -> SubsetResult:
+        if is_sparse(data.X):
+            raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
         columns = read_columns(as_table(data.X), check=False)
         regression = Regression.of(columns, data.y, data.design.weights)
         self._check_enough_rows(regression)
@@ -137,6 +140,10 @@ class Selection:
         limited = self.max_size is not None and self.max_size < regression.rank
         if not regression.is_saturated or self.criterion == "cv":
             return
+        for position, levels in regression.basis.levels.items():
+            if len(levels) == n:
+                name = shown(regression.basis.columns[position])
+                raise InputError(f"The column {name} has a level for each row. Leave it out.")
         if self.criterion == "cp" or not limited:
             other = "a max_size with AIC or BIC" if self.criterion == "cp" else "a small max_size"
             raise InputError(

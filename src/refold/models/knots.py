@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints
 from refold.models.spline_kernels import LANES, probe, smooth
 from refold.schemes.splits import Splits
 
 _INTERPOLATES = 1e60  # the slack that stands for lam = 0
+_WIDEST = 1e70
 
 Scorer = Callable[[Floats], Floats]  # from `LANES` slacks to their errors
 
@@ -57,6 +59,11 @@ class Knots:
         self.of_row: Ints = np.empty_like(self.order)
         self.of_row[self.order] = np.cumsum(is_first) - 1
         self.span = self.x[-1] - self.x[0] or 1.0
+        if not 1 / _WIDEST < self.span < _WIDEST:
+            raise InputError(
+                f"x spans {self.span:.3g}, and lam, which goes as its cube, would be out of "
+                "floating-point range. Rescale x."
+            )
         self.gaps = np.concatenate([[0.0], np.diff(self.x) / self.span, [0.0]])
         self.row_weights = weights / weights.mean()
         self.weights = self.totals(1.0)

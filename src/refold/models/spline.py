@@ -65,7 +65,7 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         else:
             additive = _Additive(columns, knots, weights)
             self.lam_, fits = additive.fit(target, rule)
-            self.df_ = additive.df(fits)
+            self.df_ = float(min(additive.df(fits), len(target)))
             self.linear_ = Linear().fit(data.X, target - additive.at_rows(fits), weights)
         self.curves_ = [fit.curve for fit in fits]
         return self

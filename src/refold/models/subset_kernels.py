@@ -183,11 +183,9 @@ def _bound(
 
 @kernel
 def _score(scoring: Scoring, rss: float, rank: int) -> float:
-    last = len(scoring.scale) - 1
-    score = (
-        scoring.scale[min(rank, last)] * max(rss, scoring.floor) + scoring.shift[min(rank, last)]
-    )
-    return score if rank <= last else np.inf
+    k = min(rank, len(scoring.scale) - 1)
+    score = scoring.scale[k] * max(rss, scoring.floor) + scoring.shift[k]
+    return score if k == rank else np.inf
 
 
 @kernel
@@ -235,7 +233,7 @@ def explore(
             rank += int(ranked[3, position])
             to_beat = scores[level + position + 1] if every_size else optimum
             is_promising |= _score(scoring, ranked[0, position], rank) < to_beat * (1 - TIE)
-        if is_promising:
+        if is_promising:  # take the variable in; its drop waits at this level
             for variable in range(states.shape[1]):
                 states[level + 1, variable] = states[level, variable]
             states[level, branch], states[level + 1, branch], branches[level] = OUT, IN, branch
@@ -244,16 +242,13 @@ def explore(
             copies[level + 1], floors[level + 1] = copy, floors[level]
             level += 1
             if added:  # a variable that adds nothing belongs in no subset
-                record(
-                    scoring, best, level, forward.squares[level, -1], ranks[level], states[level]
-                )
+                rss = forward.squares[level, -1]
+                record(scoring, best, level, rss, ranks[level], states[level])
                 optimum = min(optimum, scores[level])
                 continue
-        level -= 1
+        level -= 1  # back to the last variable taken in, to drop it instead
         if level < 0:
             break
-        floors[level] += decide(
-            backward, copies[level], level, branches[level], states[level], starts
-        )[0]
-        copies[level] = level
+        copy, copies[level] = copies[level], level
+        floors[level] += decide(backward, copy, level, branches[level], states[level], starts)[0]
     return level

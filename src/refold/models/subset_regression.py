@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, lstsq, solve_triangular
 
+from refold.data.errors import InputError
 from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
@@ -13,6 +14,7 @@ from refold.models.subset_kernels import Scoring
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
+_WIDEST = 1e130
 _EXACT = 1e-12  # residuals this small beside the spread of y are rounding
 
 
@@ -36,6 +38,10 @@ class Regression:
         if weights is not None and not weights.all():
             live = np.flatnonzero(weights)
             columns, y, weights = columns.take(live), y[live], weights[live]
+        if (spread := float(y.max()) - float(y.min())) and not 1 / _WIDEST < spread < _WIDEST:
+            raise InputError(
+                f"y spans {spread:.3g}, so its squares are out of floating-point range. Rescale y."
+            )
         basis = Basis.of(columns, weights=weights)
         matrix = np.empty((len(y), len(basis.sources) + 1), order="F")
         matrix[:, :-1], matrix[:, -1] = basis.expand(columns), y

@@ -47,7 +47,7 @@ def plot_subsets(
     grid.spines[:].set_visible(False)
     grid.yaxis.tick_left()
     grid.tick_params(length=0, labelsize=8)
-    grid.set_yticks(range(len(names)), [label(each, 32, 1) for each in names])
+    grid.set_yticks(range(len(names)), [label(_both_ends(each)) for each in names])
     grid.set_ylim(len(names), -1 - _CURVE / _ROW)
     rows, columns = np.nonzero(np.array([np.isin(names, subset) for subset in variables]).T)
     colours = np.where(columns == chosen, CHOSEN, MUTED)
@@ -57,5 +57,12 @@ def plot_subsets(
     ax.set_xlabel("number of variables")
     ax.set_ylabel(name, y=1 - _CURVE / (_CURVE + below) / 2)
     cut = f" (the first {len(names)} of {len(in_order)} are named)" * (len(names) < len(in_order))
-    ax.set_title(f"{name} chooses {sizes[chosen]} variable{'s' * int(sizes[chosen] != 1)}{cut}")
+    count = f"{sizes[chosen]} variable{'s' * int(sizes[chosen] != 1)}"
+    exact = ", an exact fit" * bool(np.isneginf(values[chosen]))
+    ax.set_title(f"{name} chooses {count}{exact}{cut}")
     return ax
+
+
+def _both_ends(name: str) -> str:
+    """Long names often differ only in their endings."""
+    return name if len(name) <= 32 else f"{name[:19]}…{name[-12:]}"
