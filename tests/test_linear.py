@@ -114,3 +114,11 @@ def test_a_column_with_two_values_gets_no_higher_powers():
     model = Linear(degree=2).fit(X, 7 + 4 * X["on"] + 2 * X["x"] - X["x"] ** 2)
     assert model.terms_ == ["on", "x", "x^2"]
     np.testing.assert_allclose([model.intercept_, *model.coef_], [7, 4, 2, -1])
+
+
+def test_powers_lost_to_rounding_are_refused_but_few_values_are_not():
+    auto = load_example("auto")
+    with pytest.raises(InputError, match=r"degree=30 is too high for X \(column 'horsepower'"):
+        Linear(degree=30).fit(auto[["horsepower"]], auto["mpg"])
+    fitted = Linear(degree=8).fit(auto[["cylinders"]], auto["mpg"]).predict(auto[["cylinders"]])
+    np.testing.assert_allclose(fitted, auto.groupby("cylinders")["mpg"].transform("mean"))

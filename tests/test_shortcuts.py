@@ -64,6 +64,8 @@ def features(design, rng):
         X[7, 0] = 300
     elif design == "tied":
         X = np.round(X)
+    elif design == "bits":
+        X = rng.integers(2, size=(N, 20))
     elif design == "rare":
         X[:, 1], X[:, 2] = np.arange(N) == 30, 0.1
     elif design == "few values":
@@ -159,9 +161,10 @@ def test_linear_is_served_on_hard_designs(name, design):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("design", ["tied", "bits"])
 @pytest.mark.parametrize("name", ["neighbours", "neighbours-by-distance", "votes"])
-def test_tied_neighbours_are_those_the_model_picks(name, scheme):
-    check(name, "tied", scheme, weighted=False)
+def test_tied_neighbours_are_those_the_model_picks(name, design, scheme):
+    check(name, design, scheme, weighted=False)
 
 
 @pytest.mark.parametrize("name", ["linear-all", "linear", "ridge-scaled", "votes", "discriminant"])

@@ -1,5 +1,6 @@
 """The terms of a linear model: powers of numeric columns, and indicators of text columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,9 @@ from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.data.values import is_numeric, missing_rows, numbers
+from refold.models.least_squares import RANK_TOLERANCE, triangle
 
-MAX_DEGREE = 30  # higher powers cannot be told apart in double precision
+MAX_DEGREE = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,7 @@ class Columns:
 def read_columns(X: Container, check: bool = True) -> Columns:
     """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
     keys = column_names(X) if is_table(X) else range(X.shape[1])
-    names = [key if isinstance(key, str) else f"x{key}" for key in keys]
-    numeric = X
+    names, numeric = names_of(keys), X
     text: dict[int, Labels] = {}
     if not _all_numeric(X):
         cells = [X[key] if is_table(X) else X[:, key] for key in keys]
@@ -51,6 +52,10 @@ def read_columns(X: Container, check: bool = True) -> Columns:
         for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
             _refuse_missing(f"X (column {shown(name)})", values)
     return Columns(names, numeric, text)
+
+
+def names_of(keys: Iterable[Any]) -> list[str]:
+    return [key if isinstance(key, str) else f"x{key}" for key in keys]
 
 
 def _all_numeric(X: Container) -> bool:
@@ -182,6 +187,24 @@ class Basis:
             terms[rows] = codes == np.arange(1, len(code_of))[:, np.newaxis]
             terms[np.ix_(rows, codes < 0)] = self.shares[position][1:, np.newaxis]
         return terms[:-1].T
+
+    def check_powers(self, columns: Columns, weights: Floats) -> None:
+        """Refuse a degree whose powers differ in the data, but not beyond rounding."""
+        names = np.delete(self.columns, list(self.levels))
+        for name, x, centre, spread in zip(
+            names, columns.numeric[weights > 0].T, self.centres, self.spreads, strict=True
+        ):
+            degree = min(self.degree, len(np.unique(x)) - 1)
+            powers = np.vander((x - centre) / spread, degree + 1, increasing=True)
+            factor = triangle(powers)[1:, 1:]
+            if (
+                degree > 2
+                and np.linalg.cond(factor / np.linalg.norm(factor, axis=0)) * RANK_TOLERANCE > 1
+            ):
+                raise InputError(
+                    f"degree={self.degree} is too high for X (column {shown(name)}), whose powers "
+                    "cannot be told apart in double precision. Lower it, or transform the column."
+                )
 
     def reported(self, working: Floats) -> Floats:
         """Coefficients of raw powers in the columns' own units, from those of the working terms.

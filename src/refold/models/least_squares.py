@@ -12,8 +12,8 @@ _PENALTY_RANGE = 1e10  # past it, rounding in a cheap column would stand in for 
 
 def solve(
     terms: Floats, targets: Floats, weights: Floats, alpha: float, units: Floats | None
-) -> Floats:
-    """Coefficients, a column for each target, with a free intercept in the first row.
+) -> tuple[Floats, bool]:
+    """Coefficients (intercept first; a column for each target), and whether terms are collinear.
 
     The penalty is alpha × the sum of (coefficient / unit)²; without `units`, a term's unit is one
     over its standard deviation. At alpha = 0 the answer is the limit of ridge. `terms` is spoilt.
@@ -25,13 +25,15 @@ def solve(
     targets = (targets - offsets) * roots
     lengths = np.sqrt(np.einsum("ij,ij->j", terms, terms))
     live = lengths > 0
-    slopes = np.zeros((len(live), targets.shape[1]))
+    slopes, is_collinear = np.zeros((len(live), targets.shape[1])), False
     if live.any():
         terms = terms if live.all() else terms[:, live]
         costs = lengths[live] / np.sqrt(weights.sum()) if units is None else 1 / units[live]
         found = _by_cross_products(terms, targets, alpha, costs, np.sqrt(shares))
-        slopes[live] = _by_qr(terms, targets, alpha, costs) if found is None else found
-    return np.vstack([offsets - means @ slopes, slopes])
+        if found is None:
+            found, is_collinear = _by_qr(terms, targets, alpha, costs)
+        slopes[live] = found
+    return np.vstack([offsets - means @ slopes, slopes]), is_collinear
 
 
 def centre(terms: Floats, shares: Floats) -> Floats:
@@ -77,7 +79,7 @@ def _by_cross_products(
     return root @ (root.T @ (terms.T @ targets))
 
 
-def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> Floats:
+def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> tuple[Floats, bool]:
     width = terms.shape[1]
     if len(terms) > width:
         reduced = triangle(np.hstack([terms, targets]))[:width]
@@ -93,7 +95,7 @@ def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> Float
         penalty = triangle(costs[:, np.newaxis] * space)
     q, r = np.linalg.qr(np.vstack([design @ space, np.sqrt(alpha) * penalty]))
     solution = solve_triangular(r, q[:rank].T @ (left[:, :rank].T @ targets))
-    return space @ solution / lengths[:, np.newaxis]
+    return space @ solution / lengths[:, np.newaxis], bool(rank < width)
 
 
 def _cheapest_space(row_space: Floats, costs: Floats) -> Floats:

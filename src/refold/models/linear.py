@@ -13,8 +13,8 @@ from sklearn.utils.validation import (
 )
 
 from refold.data.containers import as_array, same_rows
-from refold.data.errors import InputError, flag, shown
-from refold.data.types import Container, Floats
+from refold.data.errors import InputError, flag, listed, shown
+from refold.data.types import Array, Container, Floats
 from refold.data.values import numbers
 from refold.models.basis import Basis, read_columns
 from refold.models.least_squares import solve
@@ -47,7 +47,9 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
         units = None if scale else basis.units
-        working = solve(basis.expand(columns), np.c_[targets], weights, alpha, units)
+        working, is_collinear = solve(basis.expand(columns), np.c_[targets], weights, alpha, units)
+        if is_collinear and basis.degree > 2 and not (scale and alpha):
+            basis.check_powers(columns, weights)
         return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
 
     def adopt(self, basis: Basis, working: Floats) -> Self:
@@ -74,6 +76,13 @@ def checked_alpha(alpha: Any) -> float:
     if isinstance(alpha, Real) and 0 <= float(alpha) < np.inf:
         return float(alpha)
     raise InputError(f"alpha={shown(alpha)} is not allowed. Give a number from 0 up.")
+
+
+def unseen_note(column: str, levels: Array) -> str:
+    return (
+        f"Some splits never trained on {listed(levels, most=5)} in column {shown(column)}, so "
+        "held-out rows with such a level were predicted as an average level."
+    )
 
 
 def as_table(X: Container) -> Container:

@@ -11,6 +11,7 @@ from sklearn import preprocessing
 from sklearn.base import clone, is_classifier
 from sklearn.impute import SimpleImputer
 from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import check_array
 
 from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
@@ -113,9 +114,8 @@ class _Search:
         self.model._validate_params()
         self.options = {name: getattr(self.model, name) for name in _SEARCH}
         self.weighs = self.model.weights == "distance"
-        self.X = np.asarray(job.data.X)
-        self.X = self.X if self.X.dtype.kind == "f" else self.X.astype(np.float64)
-        self.X = np.ascontiguousarray(self.X)
+        # In the type that the model would hold, on which its choice among ties depends.
+        self.X = check_array(job.data.X, order="C", ensure_all_finite=False)
 
     def run(self) -> list[Found]:
         """Later entries, which are the model's own choices among ties, overrule earlier ones."""
@@ -178,7 +178,8 @@ class _Search:
     def _query(self, known: Floats, asked: Floats, k: int) -> tuple[Floats, Ints, float]:
         """Distances, neighbours, and how far rounding may move a squared distance."""
         size, width = known.shape
-        length = max(float(np.einsum("ij,ij->i", x, x, dtype=float).max()) for x in (known, asked))
+        known, asked = known.astype(np.float64, copy=False), asked.astype(np.float64, copy=False)
+        length = max(np.einsum("ij,ij->i", x, x).max() for x in (known, asked))
         is_brute = self.model.algorithm == "brute" or width > 15 or 2 * self.most + 1 >= size
         # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
         if size <= min(_BRUTE_ROWS, 2 ** (width + 3)) and not is_brute:

@@ -11,12 +11,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
-from refold.data.errors import listed, shown
+from refold.data.errors import listed
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
-from refold.models.linear import Linear
+from refold.models.linear import Linear, unseen_note
 from refold.schemes.splits import Splits
 from refold.shortcuts.common import columns_of, is_single_precision, steps_of
 from refold.shortcuts.contract import Declined, Evaluator, Job
@@ -113,11 +113,7 @@ class LinearEvaluator(Evaluator):
             lacking, levels = _untrained_levels(labels, splits, weights)
             unseen |= lacking
             if len(levels):
-                notes.append(
-                    f"Some splits never trained on {listed(levels, most=5)} in column "
-                    f"{shown(self._columns.names[position])}, so held-out rows with such a level "
-                    "were predicted as an average level."
-                )
+                notes.append(unseen_note(self._columns.names[position], levels))
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
