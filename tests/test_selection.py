@@ -199,9 +199,10 @@ def test_inner_loops_inherit_the_groups(model, routing):
 @pytest.mark.parametrize(
     "search", [Tuned, lambda *a, **k: GridSearchCV(*a, error_score="raise", **k)]
 )
-def test_inner_loops_inherit_the_time(search):
+@pytest.mark.parametrize("inner", [3, RowFolds(3)])
+def test_inner_loops_inherit_the_time(search, inner):
     X, y = regression()
-    model = make_pipeline(search(Forecaster(), {"which": [1, 2]}, cv=3))
+    model = make_pipeline(search(Forecaster(), {"which": [1, 2]}, cv=inner))
     assert np.isfinite(cross_validate(model, X, y, cv=3, time=X[:, 0]).estimate)
     with pytest.raises(InputError, match="AssertionError"):
         cross_validate(model, X, y, cv=3)
@@ -217,6 +218,17 @@ def test_inner_loops_never_test_on_a_copy_of_a_training_row():
     data = dataset_for([LassoCV()], X, y, nan_policy="raise")
     for train, test in fit_clone(LassoCV(), data, 0, rows).cv:
         assert not set(rows[train]) & set(rows[test])
+
+
+def test_an_inner_loop_yields_to_a_design_that_its_cv_cannot_serve():
+    X, y, groups = clustered()
+
+    def scheme(cv, **design):
+        return Tuned(Ridge(), {"alpha": [1]}, cv=cv).fit(X, y, **design).result_.scheme
+
+    assert scheme("gcv", groups=groups) == "leave-one-group-out"
+    assert scheme(10, groups=groups % 3) == "3-fold cross-validation"
+    assert scheme("loo", time=groups).startswith("5 forward splits")
 
 
 def test_inner_loops_inherit_the_weights():

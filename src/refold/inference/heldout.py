@@ -74,8 +74,8 @@ class Truth:
 
     def mean(self, values: Array) -> float:
         if self.weights is None:
-            return float(values.mean())
-        return float(values @ self.shares)
+            return float(values.sum()) / len(values)
+        return float(np.einsum("i,i", values, self.shares))  # BLAS would wake its threads
 
     def fold_means(self, values: Array) -> Floats:
         weighted = values if self.weights is None else values * self.weights

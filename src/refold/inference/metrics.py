@@ -162,7 +162,7 @@ def _misranked(margins: Floats, actual: Mask, weights: Floats) -> Floats | float
         return np.nan
     above = (np.cumsum(negatives[::-1])[::-1] - negatives / 2) / n_negative
     below = (np.cumsum(positives) - positives / 2) / n_positive
-    share = above @ positives / n_positive
+    share = (above * positives).sum() / n_positive
     deviations = np.where(
         actual, (above[rank] - share) / n_positive, (below[rank] - share) / n_negative
     )

@@ -185,7 +185,7 @@ def _degrees_of_freedom(influence: Floats) -> float:
     """Satterthwaite's: few when a few clusters decide the variance."""
     count, largest = len(influence), abs(influence).max()
     squares = (influence / (largest or 1)) ** 2
-    excess = squares @ squares - squares.sum() ** 2 / count
+    excess = np.square(squares).sum() - squares.sum() ** 2 / count
     return min(count - 1, 2 * squares.sum() ** 2 / excess) if excess > 0 else count - 1
 
 

@@ -1,11 +1,13 @@
 """Picking a candidate by its score, and what the picking does to that score."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.streams import Stream
+from refold.engine.blas import one_blas_thread
 
-BINS = 250  # the held-out rows are summed into this many, which are resampled
+BINS = 128  # the held-out rows are summed into this many, which are resampled
 _DRAWS = 400
 _ROUNDING = 1e-12
 
@@ -18,23 +20,26 @@ def pick(losses: Floats, slack: Floats, preference: Ints) -> Ints:
 
 
 def optimism(
-    losses: Floats, influence: Floats, shares: Floats, slack: Floats, preference: Ints, seed: int
+    losses: Floats, influence: Floats, shares: Floats, slack: Floats, preference: Ints
 ) -> float:
     """How much worse than its loss the winner is likely to be, for having been picked.
 
     Bins are resampled; the pick is made in the bag and scored out of it (Tsamardinos and others,
     2018). `influence` is (bins, candidates), and `shares` are the bins' parts of the weight.
     """
-    n_bins = len(shares)
-    drawn = Stream(seed, "selection").generator().integers(n_bins, size=(_DRAWS, n_bins))
-    drawn += n_bins * np.arange(_DRAWS)[:, np.newaxis]
-    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
-    counts = counts[(counts @ shares > 0) & ((counts == 0) @ shares > 0)]
-    if not len(counts):
+    with one_blas_thread():
+        sums = _bags(len(shares)) @ np.column_stack([shares, influence])
+    sums = sums[:, (sums[..., 0] > 0).all(axis=0)]
+    if not sums.size:
         return 0.0
-    inside, outside = (
-        losses + bag @ influence / (bag @ shares)[:, np.newaxis] for bag in (counts, counts == 0)
-    )
+    inside, outside = losses + sums[..., 1:] / sums[..., :1]
     picked = outside[np.arange(len(outside)), pick(inside, slack, preference)]
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
     return max(float(np.mean(picked - outside[:, pick(losses, slack, preference)])), 0.0)
+
+
+@lru_cache(maxsize=8)
+def _bags(n_bins: int) -> Floats:
+    """How often each draw takes each bin, and whether it leaves it out. Any fixed draws serve."""
+    counts = np.random.default_rng(0).multinomial(n_bins, np.full(n_bins, 1 / n_bins), _DRAWS)
+    return np.array([counts, counts == 0], dtype=float)

@@ -81,12 +81,6 @@ def assessed(trial: Trial, table: Any, level: float, subject: str) -> dict[str, 
         "confidence_level": level,
         "scheme": trial.scheme,
         "_title": f"{subject}: {trial.title}",
-        "_new_data": new_data(trial),
+        "_new_data": trial.new_data,
         "seed": trial.seed,
     }
-
-
-def new_data(trial: Trial) -> str:
-    """What the score is about."""
-    design = trial.data.design
-    return "later times" if design.time else "new groups" if design.groups else "new rows"

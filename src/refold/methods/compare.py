@@ -14,9 +14,9 @@ from refold.inference.pvalues import holm
 from refold.inference.scores import difference
 from refold.methods.assessment import Assessment, assessed, estimates, span
 from refold.methods.display import Report, number, percent
+from refold.methods.partitioned_trial import trial_for
 from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
-from refold.methods.trial import Trial
 from refold.models.fitting import seeded
 from refold.plots.scores import plot_differences
 
@@ -138,7 +138,7 @@ def compare(
         raise InputError(f"baseline={shown(baseline)} is unknown. {suggestion(baseline, models)}")
     if isinstance(cv, str) and cv == "gcv":
         raise InputError('cv="gcv" gives no intervals to compare by. Use cv="loo".')
-    trial = Trial.of(
+    trial = trial_for(
         list(models.values()),
         X,
         y,

@@ -10,9 +10,10 @@ from refold.data.errors import fraction, one_of
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
-from refold.methods.assessment import Assessment, assessed, estimates, new_data
+from refold.methods.assessment import Assessment, assessed, estimates
 from refold.methods.display import Report, percent
 from refold.methods.nested import nested_estimates, nested_folds
+from refold.methods.partitioned_trial import trial_for
 from refold.methods.result import one_or_many
 from refold.methods.trial import Trial
 from refold.models.fitting import model_name, seeded
@@ -82,7 +83,7 @@ def cross_validate(
     """
     level = fraction("confidence_level", confidence_level)
     nested = one_of("interval", interval, ("auto", "nested")) == "nested"
-    trial = Trial.of(
+    trial = trial_for(
         [model],
         X,
         y,
@@ -108,8 +109,9 @@ def cross_validate(
         table = [estimates(score, level) for score in scores]
     held_out = trial.variant != "gcv"
     fold_scores = one_or_many(np.column_stack([score.fold_values for score in scores]))
-    predictions, probabilities = _by_row(trial, scores[0].prediction) if held_out else (None, None)
-    target = f"the score on {new_data(trial)} of the model fitted to {_fitted_to(trial)}"
+    has_rows = held_out and trial.in_memory
+    predictions, probabilities = _by_row(trial, scores[0].prediction) if has_rows else (None, None)
+    target = f"the score on {trial.new_data} of the model fitted to {_fitted_to(trial)}"
     return CrossValidation(
         **assessed(trial, table, level, model_name(model)),
         interval_for=target if held_out else None,

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from refold.data.errors import InputError, listed, one_of, shown, suggestion, whole_number
@@ -97,19 +98,29 @@ def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> lis
     candidates = []
     for given in combinations:
         params = {_full_name(name, known, given): value for name, value in given.items()}
-        candidate = deepcopy(template)
-        try:
-            candidate.set_params(**deepcopy(params))
-        except ValueError as error:
-            raise InputError(f"grid cannot set {shown(given)}: {error}") from None
-        if not all(isinstance(value, Real | str) for value in params.values()):
-            candidate = seeded(candidate, seed)
+        candidate = _with_params(template, params, seed)
         if type(candidate) is Pipeline and "steps" not in params:
             for place, (name, step) in enumerate(candidate.steps):
                 own = [(k, id(v)) for k, v in params.items() if k.partition("__")[0] == name]
                 candidate.steps[place] = name, steps.setdefault((name, *own), step)
         candidates.append(candidate)
     return candidates
+
+
+def _with_params(template: Any, params: Params, seed: int) -> Any:
+    scalars = all(isinstance(value, int | float | str) for value in params.values())
+    own = scalars and params.keys() <= vars(template).keys()
+    if own and type(template).set_params is BaseEstimator.set_params:
+        # The same as `set_params`, whose look at the signature would outlast a small shortcut.
+        candidate = object.__new__(type(template))
+        vars(candidate).update(vars(template), **params)
+        return candidate
+    candidate = deepcopy(template)
+    try:
+        candidate.set_params(**deepcopy(params))
+    except ValueError as error:
+        raise InputError(f"grid cannot set {shown(params)}: {error}") from None
+    return candidate if scalars else seeded(candidate, seed)
 
 
 def _full_name(name: Any, known: Params, given: Params) -> str:

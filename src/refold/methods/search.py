@@ -135,7 +135,7 @@ def search(
     scores = trial.scores(outcome.predictions[winner])
     assert not isinstance(scores, Failure)
     shares = bins.sum(scores[0].truth.shares)
-    gain = optimism(losses, influence.T, shares, slack, preference, trial.seed)
+    gain = optimism(losses, influence.T, shares, slack, preference)
     table = [estimates(s, level) for s in (_worsened(scores[0], gain), *scores[1:])]
     return Tuning(
         **assessed(trial, table, level, model_name(model)),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from refold.inference.scorers import positive_class, resolve_metrics
 from refold.inference.scores import Score, point_632
 from refold.methods.refit import Failure, Refit
 from refold.models.fitting import dataset_for, fit_clone, is_classifier, model_name
-from refold.schemes.resolve import OUT_OF_BAG, resolve_splits
+from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
 from refold.shortcuts.contract import Declined, Evaluator, Job
@@ -50,6 +50,7 @@ class Trial:
     seed: int
     n_jobs: int | None
     split: Callable[[Dataset], Splits]  # gave `splits`, and serves for other targets
+    in_memory: ClassVar[bool] = True  # or else the rows only stand in for the user's
 
     @classmethod
     def of(
@@ -89,17 +90,13 @@ class Trial:
         roles = {"groups": groups, "strata": None if auto else strata, "time": time}
         data = dataset_for(models, X, y, nan_policy=nan_policy, weights=weights, **roles)
         labels = encode("y", data.y) if is_classifier(models[0]) else None
+        cv = list(cv) if isinstance(cv, Iterator) else adapted(cv, data.design) if inner else cv
         variant = cv if isinstance(cv, str) else None
-        classes, position = (
-            None if labels is None else labels.levels,
-            positive_class(labels, positive),
-        )
+        classes = None if labels is None else labels.levels
+        position = positive_class(labels, positive)
         metrics = resolve_metrics(metric, classes, position, greater_is_better, weights is not None)
         stratify = auto and labels is not None
-        cv = list(cv) if isinstance(cv, Iterator) else cv
-        split = partial(
-            resolve_splits, cv, seed=seed, stratify=stratify, inner=inner, n_bags=n_resamples
-        )
+        split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=n_resamples)
         splits = split(data)
         _check_suits(metrics, variant, splits)
         return cls(data, splits, metrics, labels, position, variant, seed, n_jobs, split)
@@ -242,7 +239,8 @@ class Trial:
         if outcome.evaluator is not None:
             with suppress(Declined):
                 return outcome.evaluator.fitted(chosen)
-        return fit_clone(candidates[chosen], self.data, self.seed)
+        time = self.data.design.time
+        return fit_clone(candidates[chosen], self.data, self.seed, time.order if time else None)
 
     def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
         notes = [*self.data.notes, *self.splits.notes]
@@ -260,6 +258,12 @@ class Trial:
                 for code, split in unseen_classes(self.labels, self.splits).items()
             ][:5]
         return tuple(notes)
+
+    @property
+    def new_data(self) -> str:
+        """What the score is about."""
+        design = self.data.design
+        return "later times" if design.time else "new groups" if design.groups else "new rows"
 
     @property
     def title(self) -> str:

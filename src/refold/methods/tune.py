@@ -21,6 +21,7 @@ from refold.data.errors import fraction
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.methods.grid import expand
+from refold.methods.partitioned_trial import trial_for
 from refold.methods.search import Tuning, search
 from refold.methods.trial import Trial
 from refold.models.fitting import takes_missing
@@ -58,7 +59,7 @@ def tune(
     options are those of `cross_validate`.
     """
     level = fraction("confidence_level", confidence_level)
-    trial = Trial.of(
+    trial = trial_for(
         [model],
         X,
         y,

@@ -23,6 +23,7 @@ N_BAGS = 200
 
 Pair = tuple[Ints, Ints]
 
+_FORWARD = {"Rolling", "Holdout", "TimeSeriesSplit", "PredefinedSplit"}
 # scikit-learn's splitters that know only rows. Handed groups or times as rows, they suit those.
 _OF_ROWS = {
     *("KFold", "StratifiedKFold", "RepeatedKFold", "RepeatedStratifiedKFold"),
@@ -41,9 +42,10 @@ def resolve_splits(
 ) -> Splits:
     """`stratify` makes the target the strata, unless the design has some.
 
-    An `inner` loop cannot know how many units it will get, so it takes as many folds as they allow.
+    An `inner` loop's `cv` is first adapted to the design.
     """
     design = data.design
+    cv = adapted(cv, design) if inner else cv
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
     if isinstance(cv, str) and one_of("cv", cv, ("loo", "gcv", *OUT_OF_BAG)) in OUT_OF_BAG:
@@ -54,9 +56,7 @@ def resolve_splits(
             raise InputError('cv="gcv" cannot keep groups whole. Use cv="loo" or a number.')
         cv = LeaveOneOut()
     elif isinstance(cv, Integral):
-        most = folds.n_units(design) if design.time is None else design.time.n_levels - 1
-        count = whole_number("cv", cv, 2)
-        cv = KFold(min(count, max(most, 2)) if inner else count)
+        cv = KFold(whole_number("cv", cv, 2))
     elif isinstance(cv, Real):
         cv = Holdout(fraction("cv", cv, example=0.2))
     if isinstance(cv, Splitter):
@@ -70,6 +70,21 @@ def resolve_splits(
         f"cv={shown(cv)} is not allowed. Give a number of folds, a fraction to hold out, "
         '"loo", "gcv", "oob", a splitter such as KFold(5), or a list of (train, test) rows.'
     )
+
+
+def adapted(cv: Any, design: Design) -> Any:
+    """An inner loop's `cv` was chosen without knowing its rows, so it yields to their design."""
+    word = cv if isinstance(cv, str) and cv in ("loo", "gcv", *OUT_OF_BAG) else None
+    if design.time and (
+        word or (hasattr(cv, "get_n_splits") and type(cv).__name__ not in _FORWARD)
+    ):
+        cv = max(getattr(cv, "n_splits", 5), 2)
+    elif design.groups and word == "gcv":
+        return "loo"
+    if isinstance(cv, Integral) and int(cv) > 2:
+        most = folds.n_units(design) if design.time is None else design.time.n_levels - 1
+        return min(int(cv), max(most, 2))
+    return cv
 
 
 def seeded_splitter(splitter: Any, seed: int) -> Any:
