@@ -307,13 +307,16 @@ def test_failed_save_leaves_the_old_file(run, monkeypatch):
     assert Path("out.csv").read_text() == "old"
 
 
-def test_folder_of_parquet_files_gives_the_single_file_result(run):
+def test_folder_of_parquet_files_is_read_a_part_at_a_time(run):
     pytest.importorskip("dask.dataframe", exc_type=ImportError)
     Path("parts").mkdir()
     for number, part in enumerate([DATA[:25], DATA[25:]]):
         duckdb.from_df(part).write_parquet(f"parts/{number}.parquet")
     result = json.loads(run("bootstrap parts --columns X,y -B 99 --seed 0 --json").out)
     np.testing.assert_allclose(result["estimate"], DATA[["x", "y"]].mean())
+    line = "cv parts --target y --features x,z --seed 0"
+    assert 0.5 < json.loads(run(f"{line} --json").out)["estimate"] < 1.5  # the noise has variance 1
+    assert "one file" in run(f"{line} --model knn", status=2).err
     assert "change the input" in run("bootstrap parts --output parts/new.parquet", status=2).err
 
 

@@ -56,11 +56,8 @@ class Job:
 
     def partitioned(self, columns: Collection[str]) -> Any:
         """A folder of Parquet files, with these columns or all. Verbs read it a part at a time."""
-        if self.command not in ("bootstrap", "cv", "tune"):
-            raise InputError(
-                f"{shown(self.file)} is a folder, which only bootstrap, cv and tune can read. "
-                "Give one file."
-            )
+        if self.command in ("permute", "subset", "bag"):
+            raise InputError(f"{shown(self.file)} is a folder. Give {self.command} one file.")
         self.refuse("for a folder", **vars(self.reading))
         if not columns:
             return Path(self.file)

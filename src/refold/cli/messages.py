@@ -38,6 +38,7 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
         bare = re.sub("[\"'{}]", "", value).replace(": ", "=")
         return f"{option} {shlex.quote(bare)}"
 
+    message = re.sub(r"Load it [^.]*(\.compute\(\))?\.$", "Give one file, not a folder.", message)
     return _ALONE.sub(translate, _KEYWORD.sub(translate, message))
 
 
