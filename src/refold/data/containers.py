@@ -55,13 +55,13 @@ def accept(argument: str, data: Any) -> Container:
             f"{argument} is partitioned, which only the bootstrap of sums and K-fold "
             "cross-validation of Linear can take. Load it into memory first."
         )
-    if isinstance(data, Mapping):
+    if is_sparse(data):
+        data = data.tocsr()
+    elif isinstance(data, Mapping):
         data = {name: accept(f"column {shown(name)}", values) for name, values in data.items()}
         same_rows({f"column {shown(name)}": values for name, values in data.items()})
     elif isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
-    elif is_sparse(data):
-        data = data.tocsr()
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
         within_limit(f"The length of {argument}", len(data), ROWS, "Use a sample of the rows.")
         data = data if isinstance(data, list) else list(data)

@@ -10,7 +10,7 @@ import numpy as np
 from refold.data.types import Floats, Ints
 from refold.inference import textbook
 from refold.inference.direct import Limits, Nature
-from refold.inference.influence import Influence, spread
+from refold.inference.influence import Influence
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +29,34 @@ class Evidence:
     @cached_property
     def ordered(self) -> Floats:
         ordered = np.sort(self.replicates)
-        return ordered[: np.searchsorted(ordered, np.nan)]
+        return ordered[: ordered.searchsorted(np.nan)] if math.isnan(ordered[-1]) else ordered
 
     @cached_property
     def finite(self) -> Floats:
-        return self.replicates[np.isfinite(self.replicates)]
+        ordered = self.ordered
+        return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
 
     @cached_property
+    def _moments(self) -> tuple[float, float]:
+        """The mean and standard deviation, safe from overflow and exact for equal values."""
+        finite, count = self.finite, len(self.finite)
+        if count < 2:
+            return math.nan, math.nan
+        middle, size = float(finite[count // 2]), float(finite[-1] - finite[0])
+        if size <= 1e-15 * abs(middle):  # equal data can give sums that differ in the last digit
+            return middle, 0.0
+        scaled = (finite - middle) / size
+        mean = float(scaled.sum()) / count
+        variance = (float(np.einsum("i,i", scaled, scaled)) - count * mean**2) / (count - 1)
+        return middle + size * mean, size * math.sqrt(variance)
+
+    @property
     def standard_error(self) -> float:
-        if len(self.finite) < 2:
-            return math.nan
-        # Equal data can give replicates that differ in their last digits.
-        error = spread(self.finite)
-        return error if error > 1e-15 * abs(self.estimate) else 0.0
+        return self._moments[1]
 
     @property
     def bias(self) -> float:
-        return float(np.mean(self.finite - self.estimate)) if len(self.finite) else math.nan
+        return self._moments[0] - self.estimate
 
     @property
     def block_in_bins(self) -> int:

@@ -9,12 +9,6 @@ import numpy as np
 from refold.data.types import Floats, Ints
 
 
-def spread(values: Floats, ddof: int = 1) -> float:
-    """The standard deviation, safe from overflow and exactly 0 for equal values."""
-    size = np.ptp(values)
-    return float(size * np.std((values - values[0]) / size, ddof=ddof)) if size else 0.0
-
-
 @dataclass(frozen=True, eq=False)
 class Influence:
     """`left_out[j]` is the statistic without bin j. Cell c has the bins from `bins[c]` on."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from refold.data.types import Array, Ints
 from refold.engine.compile import kernel
+from refold.engine.run import batches
 from refold.schemes.units import Units
 
 
@@ -30,20 +31,24 @@ class Scheme:
 
     def counts(self, replicates: range, dtype: type = np.int32) -> Array:
         """How often each unit is picked in each replicate."""
-        return self._counted(self.picks(replicates), self.kept(replicates), dtype)
+        counts: Array = np.empty((len(replicates), self.population.count), dtype)
+        for batch in batches(replicates, 4 * self.units.count):
+            picks, kept = self.picks(batch), self.kept(batch)
+            own = counts[batch.start - replicates.start :]
+            if kept is None:
+                _count(picks, own)
+            else:
+                _count_kept(picks, kept, own)
+        return counts
 
-    def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> list[Array]:
-        picks = self.picks(replicates)
-        return [
-            self._counted(picks.take(own, axis=1), None, dtype) for own in self.units.sample_places
-        ]
-
-    def _counted(self, picks: Array, kept: Array | None, dtype: type) -> Array:
-        counts: Array = np.zeros((len(picks), self.population.count), dtype)
-        if kept is None:
-            _count(picks, counts)
-        else:
-            _count_kept(picks, kept, counts)
+    def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> Array:
+        """The same for each sample, as (samples, replicates, units)."""
+        cells, samples = self.units.cells, self.units.sample_of_cell
+        counts: Array = np.empty((samples.max() + 1, len(replicates), self.population.count), dtype)
+        for batch in batches(replicates, 4 * self.units.count):
+            _count_by_sample(
+                self.picks(batch), cells, samples, counts, batch.start - replicates.start
+            )
         return counts
 
     def rows(self, replicate: int) -> Ints:
@@ -55,13 +60,28 @@ class Scheme:
 @kernel
 def _count(picks: Array, counts: Array) -> None:
     for replicate in range(len(picks)):
-        own = counts[replicate]
-        for unit in picks[replicate]:
-            own[unit] += 1
+        for unit in range(counts.shape[1]):
+            counts[replicate, unit] = 0
+        for place in range(picks.shape[1]):
+            counts[replicate, picks[replicate, place]] += 1
 
 
 @kernel
 def _count_kept(picks: Array, kept: Array, counts: Array) -> None:
     for replicate in range(len(picks)):
-        for place, unit in enumerate(picks[replicate]):
-            counts[replicate, unit] += kept[replicate, place]
+        for unit in range(counts.shape[1]):
+            counts[replicate, unit] = 0
+        for place in range(picks.shape[1]):
+            counts[replicate, picks[replicate, place]] += kept[replicate, place]
+
+
+@kernel
+def _count_by_sample(picks: Array, cells: Ints, samples: Ints, counts: Array, first: int) -> None:
+    for replicate in range(len(picks)):
+        row = np.uint64(first + replicate)
+        for sample in range(len(counts)):
+            for unit in range(counts.shape[2]):
+                counts[sample, row, unit] = 0
+        for cell in range(len(samples)):
+            for place in range(cells[cell], cells[cell + 1]):
+                counts[np.uint64(samples[cell]), row, picks[replicate, np.uint64(place)]] += 1

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,14 @@ class Argument:
         return rows if self.member is None else rows[self.member[rows]]
 
     def taken(self, rows: Ints, rows_last: bool) -> Container:
+        if self._is_plain_column:
+            return _gather(self.data, rows)
+        return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
+
+    @cached_property
+    def _is_plain_column(self) -> bool:
         data = self.data
-        if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype in (np.float64, np.int64):
-            return _gather(data, rows.ravel(), np.empty(rows.size, data.dtype)).reshape(rows.shape)
-        return data.take(rows, axis=-1) if rows_last else take(data, rows)
+        return isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype in (float, int)
 
 
 @dataclass(frozen=True)
@@ -191,16 +195,16 @@ class Called:
         failure = None
         with np.errstate(all="ignore"):
             for columns, picks, kept in self._draws(scheme, chunk):
-                for own, call in zip(values, self.calls, strict=True):
+                read = self.outputs.of_batch if picks.ndim == 2 else self.outputs.of_one
+                for number, call in enumerate(self.calls):
                     try:
                         returned = self._call(call, scheme, picks, kept)
                     except UNDEFINED as error:
                         if picks.ndim == 2:
                             raise
                         failure = f"{type(error).__name__}: {error}"
-                        continue
-                    read = self.outputs.of_batch if picks.ndim == 2 else self.outputs.of_one
-                    own[:, columns] = read(returned)
+                    else:
+                        values[number, :, columns] = read(returned)
             combined = [own.rest for own in self.comparison.combine(list(map(Value, values)))]
         whole = interleaved(combined)
         return Evaluation(whole, np.zeros(len(whole)), None, failure)
@@ -242,7 +246,8 @@ def _rows_last(reserved: Collection[Hashable], data: Container) -> Array:
 
 
 @kernel
-def _gather(values: Array, rows: Ints, out: Array) -> Array:
-    for place in range(len(rows)):
-        out[place] = values[rows[place]]
+def _gather(values: Array, rows: Ints) -> Array:
+    out = np.empty(rows.shape, values.dtype)
+    for place in range(rows.size):
+        out.flat[place] = values[rows.flat[place]]
     return out

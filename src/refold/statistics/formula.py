@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Formula:
         self._rows = dict(zip(features, _slices(widths), strict=True))
         calls = (aggregates_in(tree)[0] for tree in trees)
         outputs = [max(len(samples[0][node]) for node in call.arguments) for call in calls]
-        self.first_outputs = np.cumsum([0, *outputs])  # of each tree
+        self.first_outputs = list(accumulate(outputs, initial=0))  # of each tree
         self._pair_rows: dict[frozenset[Hashable], slice] = {}
         self.pairs = self._pair_up()
 
@@ -181,5 +181,5 @@ class _Sums:
 
 
 def _slices(widths: Sequence[int]) -> list[slice]:
-    stops = np.cumsum(widths).tolist()
+    stops = accumulate(widths)
     return [slice(stop - width, stop) for stop, width in zip(stops, widths, strict=True)]

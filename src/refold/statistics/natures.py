@@ -1,6 +1,7 @@
 """Recognising, in an expression, the statistics for which better intervals are known."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +32,7 @@ class Natures:
     def of(self, output: int) -> Nature:
         comparison, starts = self.formula.comparison, self.formula.first_outputs
         output, which = divmod(output, len(comparison.members))
-        number = int(np.searchsorted(starts, output, "right")) - 1
+        number = bisect_right(starts, output) - 1
         tree, members = self.formula.trees[number], comparison.members[which]
         assert isinstance(tree, Call)
         found = [self._direct(tree, sample, output, output - starts[number]) for sample in members]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -78,7 +79,7 @@ class Comparison:
     contrast: str | None = None
     baseline: int = 0
 
-    @property
+    @cached_property
     def members(self) -> list[tuple[int, ...]]:
         """The samples behind each output."""
         samples = range(len(self.samples))

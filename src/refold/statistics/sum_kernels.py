@@ -1,30 +1,27 @@
-"""The loops behind sums.py. `out` is (cells, features + pairs, replicates), from column `first`."""
+"""The loops behind sums.py. `out` is (cells, features + pairs, replicates), from column `first`.
+
+Indices are unsigned, which spares the check for a negative one and lets the loops vectorise.
+"""
+
+from itertools import pairwise
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import kernel, summing_kernel
+from refold.engine.compile import summing_kernel
 
 _BUFFER = 512
 
 
 @summing_kernel
-def _total(values: Floats) -> float:
+def _dot(buffer: Floats, left: int, right: int, count: int) -> float:
     total = 0.0
-    for j in range(len(values)):
-        total += values[j]
+    for j in range(count):
+        total += buffer[np.uint64(left), j] * buffer[np.uint64(right), j]
     return total
 
 
 @summing_kernel
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for j in range(len(left)):
-        total += left[j] * right[j]
-    return total
-
-
-@kernel
 def gather(
     picks: Array,
     starts: Ints,
@@ -41,27 +38,29 @@ def gather(
         for stretch in range(len(starts)):
             cell, column = into[stretch], first + replicate
             for start in range(starts[stretch], stops[stretch], _BUFFER):
-                own = picks[replicate, start : min(start + _BUFFER, stops[stretch])]
+                count = min(_BUFFER, stops[stretch] - start)
                 for feature in range(len(features)):
-                    values, gathered = features[feature], buffer[feature, : len(own)]
-                    for j in range(len(own)):
-                        gathered[j] = values[own[j]]
-                    out[cell, feature, column] += _total(gathered)
+                    total = 0.0
+                    for j in range(count):
+                        value = features[feature, picks[replicate, np.uint64(start + j)]]
+                        buffer[feature, j] = value
+                        total += value
+                    out[cell, feature, column] += total
                 for pair in range(pairs.shape[1]):
-                    left, right = buffer[pairs[0, pair], : len(own)], buffer[pairs[1, pair]]
-                    out[cell, len(features) + pair, column] += _dot(left, right)
+                    product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
+                    out[cell, len(features) + pair, column] += product
 
 
 def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
     """Running sums over each cell twice in a row, so that a block can wrap without a test."""
     prefixes = np.zeros((len(features), 2 * cells[-1]))
-    for low, high in zip(cells, cells[1:], strict=False):
+    for low, high in pairwise(cells):
         own = features[:, low:high]
         np.cumsum(np.hstack([own, own[:, :-1]]), axis=1, out=prefixes[:, 2 * low + 1 : 2 * high])
     return prefixes
 
 
-@kernel
+@summing_kernel
 def add_blocks(
     starts: Array,
     lengths: Array,
@@ -76,17 +75,18 @@ def add_blocks(
     buffer = np.empty((len(prefixes), starts.shape[1]))
     for replicate in range(len(starts)):
         for cell in range(len(cells) - 1):
-            start = starts[replicate, slots[cell] : slots[cell + 1]]
-            length, column = lengths[replicate, slots[cell] :], first + replicate
+            count, column = slots[cell + 1] - slots[cell], first + replicate
+            start, length = starts[replicate, slots[cell] :], lengths[replicate, slots[cell] :]
             for feature in range(len(prefixes)):
-                running, sums = prefixes[feature, cells[cell] :], buffer[feature, : len(start)]
-                for j in range(len(start)):
-                    sums[j] = running[start[j] + length[j]] - running[start[j]]
-                out[cell, feature, column] = _total(sums)
-                if pairs.shape[1]:
-                    mean = out[cell, feature, column] / (cells[cell + 1] - cells[cell])
-                    for j in range(len(start)):
-                        sums[j] -= length[j] * mean
+                running, total = prefixes[feature, cells[cell] :], 0.0
+                for j in range(count):
+                    block = running[start[j] + length[j]] - running[start[j]]
+                    buffer[feature, j] = block
+                    total += block
+                out[cell, feature, column] = total
+                mean = total / (cells[cell + 1] - cells[cell])
+                for j in range(count if pairs.shape[1] else 0):
+                    buffer[feature, j] -= length[j] * mean
             for pair in range(pairs.shape[1]):
-                left, right = buffer[pairs[0, pair], : len(start)], buffer[pairs[1, pair]]
-                out[cell, len(prefixes) + pair, column] = _dot(left, right)
+                product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
+                out[cell, len(prefixes) + pair, column] = product
