@@ -315,7 +315,9 @@ def test_folder_of_parquet_files_is_read_a_part_at_a_time(run):
     result = json.loads(run("bootstrap parts --columns X,y -B 99 --seed 0 --json").out)
     np.testing.assert_allclose(result["estimate"], DATA[["x", "y"]].mean())
     line = "cv parts --target y --features x,z --seed 0"
-    assert 0.5 < json.loads(run(f"{line} --json").out)["estimate"] < 1.5  # the noise has variance 1
+    in_memory = refold.cross_validate(Linear(), XZ, DATA.y, cv="loo").estimate
+    # The folds differ, so the scores agree only as two draws of folds do.
+    assert json.loads(run(f"{line} --json").out)["estimate"] == pytest.approx(in_memory, rel=0.1)
     assert "one file" in run(f"{line} --model knn", status=2).err
     assert "change the input" in run("bootstrap parts --output parts/new.parquet", status=2).err
 
