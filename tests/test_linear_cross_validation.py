@@ -118,6 +118,11 @@ def test_linear_regression_keeps_its_own_answer_where_it_drops_singular_values()
     assert "singular values" in result.path
     assert "refold.Linear" in result.notes[-1]
 
+    grid = {"polynomialfeatures__degree": [2, 5]}
+    search = fast(tune(model, grid, X, y, cv=[(rows[::2], rows[1::2])]))
+    assert search.scores[1] == pytest.approx(np.mean((y[1::2] - expected) ** 2))
+    assert search.notes[-1].startswith("Refitted 1 of 2 candidates.")
+
 
 @pytest.mark.parametrize("width", [4, 60])
 @pytest.mark.parametrize("model", [Linear(), Linear(scale=True), Linear(degree=2), Ridge()])

@@ -1,5 +1,6 @@
 """The linear shortcut: algebra wherever it is sure of the answer, and refits for the rest."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -55,15 +56,15 @@ class LinearEvaluator(Evaluator):
         out = np.empty((len(targets), len(self._recipes), len(self.job.splits.test_rows)))
         with np.errstate(all="ignore"):
             self._route.fill(centred, out)
-        self._check_own_accuracy()
+        strays = self._straying(too_many=np.all)
         out += offsets[:, np.newaxis, np.newaxis]
-        self._refit(self._doubts(out[0]), targets, out)
+        self._refit(self._doubts(out[0], strays), targets, out)
         return out
 
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
             residuals = self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
-        self._check_own_accuracy()
+        self._straying(too_many=np.any)
         if not np.isfinite(residuals).all():
             raise Declined("the fit leaves no degrees of freedom that can be counted")
         return residuals
@@ -92,20 +93,24 @@ class LinearEvaluator(Evaluator):
         offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
         return np.subtract(targets.T, offsets, order="C"), offsets
 
-    def _check_own_accuracy(self) -> None:
-        """Where a scikit-learn model strays from the exact answer, only it can say how."""
+    def _straying(self, too_many: Callable[[Mask], Any]) -> Mask:
+        """The candidates that scikit-learn fits inexactly, so that only it can say how."""
         model, route = self._recipes[0].model, self._route
+        strays = np.zeros(len(self._recipes), dtype=bool)
         if model is Linear or not route.whole:
-            return
-        slack = np.concatenate([inverse.slack for inverse in route.whole])
-        if not (slack >= 1).all():
-            note = f"{_OWN_LIMITS[model]}. refold.Linear gives the exact fit."
-            raise Declined(_OWN_LIMITS[model], (note,))
+            return strays
+        slack = np.empty(len(strays))
+        for family, inverse in zip(route.families, route.whole, strict=True):
+            slack[family.members] = inverse.slack
+        strays = ~(slack >= 1)
+        if too_many(strays):
+            raise Declined(_OWN_LIMITS[model], (_stray_note(model),))
         most = _SINGLE_PRECISION_INFLATION * route.terms.width
-        if slack.min() < MOST_INFLATION / most and is_single_precision(self.job.data.X):
+        if not slack.min() > MOST_INFLATION / most and is_single_precision(self.job.data.X):
             raise Declined("the features are float32 and ill-conditioned")
+        return strays
 
-    def _doubts(self, predictions: Floats) -> Mask:
+    def _doubts(self, predictions: Floats, strays: Mask) -> Mask:
         """Which (candidate, split) to refit. It writes the notes, since it knows why."""
         splits, weights = self.job.splits, self.job.data.design.weights
         unseen, notes = np.zeros(len(splits), dtype=bool), []
@@ -117,9 +122,12 @@ class LinearEvaluator(Evaluator):
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
-        singular = np.flatnonzero(doubts[self._unpenalised].any(axis=0) & ~unseen)
+        singular = np.flatnonzero(doubts[self._unpenalised & ~strays].any(axis=0) & ~unseen)
         if isinstance(self._route, Tall) and len(singular):
             notes.append(self._not_estimable(singular))
+        if strays.any():
+            note = _stray_note(self._recipes[0].model)
+            notes.append(f"Refitted {strays.sum():,} of {len(strays):,} candidates. {note}")
         self.notes = tuple(notes)
         return doubts | unseen
 
@@ -147,6 +155,10 @@ class LinearEvaluator(Evaluator):
 
 def gcv_residuals(job: Job) -> Floats:
     return LinearEvaluator(job).gcv_residuals()
+
+
+def _stray_note(model: type) -> str:
+    return f"{_OWN_LIMITS[model]}. refold.Linear gives the exact fit."
 
 
 def _refit_pairs(job: Job, targets: Array, pairs: Ints, chunk: range) -> list[Floats]:

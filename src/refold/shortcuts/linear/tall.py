@@ -19,6 +19,8 @@ _ENOUGH_SLACK = 1e3  # on all rows, for the folds to draw on; with less, QR is w
 
 
 class Tall:
+    """Test sets go by `TrainingSums`, or if small by `Leverages` where the penalty is fixed."""
+
     def __init__(self, job: Job, families: list[Family]) -> None:
         self.job, self.families, self.terms = job, families, families[0].terms
         self.weightings = [job.data.design.weights]
@@ -46,9 +48,8 @@ class Tall:
     def gcv_residuals(self, target: Floats) -> Floats:
         rows, weights = np.arange(len(target)), self.weightings[0]
         total = self._sums(rows[:0], target, squares=True).total
-        residuals = target.T - self.terms.predict(
-            self._solve(self.whole, total[0, :, -1:])[0], rows
-        )
+        coefficients = self._solve(self.whole, total[0, :, -1:])[0]
+        residuals = target.T - self.terms.predict(coefficients, rows)
         size = len(rows) if weights is None else np.count_nonzero(weights)
         for family, inverse in zip(self.families, self.whole, strict=True):
             df = inverse.gains @ ((total[0, :, :-1] @ inverse.axes) * inverse.axes).sum(axis=0)

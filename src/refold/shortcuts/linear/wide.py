@@ -16,6 +16,8 @@ from refold.shortcuts.linear.leverages import Leverages, inverses_of
 
 
 class Wide:
+    """One inverse on all rows where the penalty is fixed, and otherwise one for each split."""
+
     name = "inner products of rows"
 
     def __init__(self, job: Job, families: list[Family]) -> None:
