@@ -19,6 +19,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 from refold import InputError, KFold, Linear, cross_validate, tune
@@ -250,6 +251,8 @@ def real_pipelines():
         (make_pipeline(columns, "passthrough", Ridge()), frame, y),
         (make_pipeline(CountVectorizer(), MultinomialNB()), texts, y > 0),
         (HistGradientBoostingRegressor(max_iter=3, min_samples_leaf=3), frame[["x"]], y),
+        (LogisticRegression(), X, np.digitize(y, [-0.5, 0.5])),
+        (SVR(kernel="precomputed"), X @ X.T, y),
         (DecisionTreeRegressor(random_state=0), sparse.coo_array(X), y),
     ]
 

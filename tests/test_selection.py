@@ -92,6 +92,16 @@ def test_unchanged_leading_steps_are_fitted_once_a_fold():
     assert Counted.fits == [48] * 10 + [60]
 
 
+def test_a_step_that_writes_to_its_input_harms_neither_other_candidates_nor_the_data():
+    X, y = regression()
+    grid = {"kw_args": [{"by": 2}, {"by": 3}]}
+    in_place, pure = (
+        tune(make_pipeline(FunctionTransformer(times), Lasso()), grid, X, y, rng=0).scores
+        for times in (lambda X, by: np.multiply(X, by, out=X), lambda X, by: X * by)
+    )
+    np.testing.assert_equal((in_place, X), (pure, regression()[0]))
+
+
 @pytest.mark.parametrize("degrees", [range(1, 11), range(10, 0, -1)])
 def test_one_standard_error_rule_takes_the_simplest_in_any_order(degrees):
     picks = [
@@ -265,6 +275,8 @@ def test_a_difference_is_a_paired_t_test_with_twice_the_variance():
 def test_models_that_differ_only_by_rounding_do_not_differ():
     result = compare({"a": Linear(), "b": Linear(scale=True), "c": Ridge(0)}, AUTO, "mpg")
     assert result.pvalue.tolist() == [1, 1]
+    exact = compare({"a": Linear(), "b": Linear(degree=3)}, AUTO.mpg, 0.3 * AUTO.mpg, metric="rmse")
+    assert exact.pvalue == 1
 
 
 def test_a_failing_model_is_reported_and_the_rest_are_compared():

@@ -38,6 +38,14 @@ class Score:
         return float(self.metric.shown(self.loss))
 
     @property
+    def rounding(self) -> float:
+        """Losses this close are tied. Near 0, rounding follows the size of a poor model's loss."""
+        shuffled = replace(self.truth, y=np.random.default_rng(0).permutation(self.truth.y))
+        with np.errstate(all="ignore"):
+            poor = self.metric.loss(shuffled, self.prediction)
+        return 1e-10 * abs(self.loss) + 1e-13 * abs(np.nan_to_num(poor, posinf=0, neginf=0))
+
+    @property
     def undefined_share(self) -> float:
         return 0.0 if self.metric.pooled else float(np.isnan(self.terms).mean())
 
@@ -144,7 +152,7 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
     if not (freedom := score._freedom):
         return gap, -math.inf, math.inf, 1.0
     error = math.sqrt(score.inflation) * dnrm2(influence)
-    rounding = 1e-10 * max(abs(score.value), abs(baseline.value))
+    rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
     reach = _t(freedom, level) * error

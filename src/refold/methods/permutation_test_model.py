@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import closing, suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from refold.data.limits import RESAMPLES
 from refold.data.types import ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.pvalues import pvalue, pvalue_interval
-from refold.inference.scores import Score
 from refold.methods.model_null import Shuffles
 from refold.methods.permutation_result import PermutationResult
 from refold.methods.trial import Trial
@@ -69,7 +67,7 @@ def permutation_test_model(
     trial.check_directed()
     shuffles, model = Shuffles.of(trial, n_resamples), seeded(model, trial.seed)
     outcome, (observed,) = trial.assess(model)
-    scheme, slack = shuffles.scheme, _tolerance(observed)
+    scheme, slack = shuffles.scheme, observed.rounding
 
     null = None
     if outcome.evaluator is not None and shuffles.share_work:
@@ -106,14 +104,6 @@ def permutation_test_model(
         path=outcome.path,
         notes=tuple(notes),
     )
-
-
-def _tolerance(observed: Score) -> float:
-    """Losses this close are tied. Near 0, rounding follows the size of a poor model's loss."""
-    truth = replace(observed.truth, y=np.random.default_rng(0).permutation(observed.truth.y))
-    with np.errstate(all="ignore"):
-        poor = observed.metric.loss(truth, observed.prediction)
-    return 1e-10 * abs(observed.loss) + 1e-13 * abs(np.nan_to_num(poor, posinf=0, neginf=0))
 
 
 def _until(losses: Generator[float, None, None], threshold: float, enough: int | None) -> Floats:

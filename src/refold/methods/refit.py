@@ -20,7 +20,7 @@ from refold.engine.run import run
 from refold.inference.heldout import Prediction
 from refold.inference.metrics import Metric
 from refold.inference.scorers import Custom
-from refold.models.fitting import active_steps, fit, hand_on, plain_features, training_set
+from refold.models.fitting import active_steps, fit, hand_on, plain_features, shielded, training_set
 from refold.schemes.splits import Splits
 
 Stage = tuple[Any, Dataset, Container]  # a step, and the training and test data that leave it
@@ -61,13 +61,7 @@ class Refit:
     _verdicts: dict[int, Failure | None] = field(default_factory=dict)
 
     def predict(self, n_jobs: int | None) -> list[Prediction | Failure]:
-        count, n_splits = len(self.candidates), len(self.splits)
-        seen: dict[int, int] = {}
-        chains = [[seen.setdefault(id(s), len(seen)) for s in self._steps(c)] for c in range(count)]
-        order = sorted(range(count), key=chains.__getitem__)
-        # Splitting the candidates repeats the shared steps, so only workers justify it.
-        shares = len(seen) < sum(map(len, chains)) and n_jobs in (None, 1)
-        blocks = np.array_split(order, 1 if shares else min(count, -(-_ENOUGH_ITEMS // n_splits)))
+        count, blocks = len(self.candidates), self._blocks(n_jobs)
         lean = self
         if not any(metric.needs == "model" for metric in self.metrics):
             X = plain_features(self.candidates, self.data.X)
@@ -79,9 +73,8 @@ class Refit:
 
         fits: list[list[Any]] = [[] for _ in range(count)]
         failures: dict[int, Failure] = {}
-        for chunk in run(
-            task, n_splits * len(blocks), compiled=False, n_jobs=n_jobs, label="Fitting"
-        ):
+        n_items = len(self.splits) * len(blocks)
+        for chunk in run(task, n_items, compiled=False, n_jobs=n_jobs, label="Fitting"):
             for candidate, outputs in chunk:
                 if isinstance(outputs, Failure):
                     failures.setdefault(candidate, outputs)
@@ -92,6 +85,16 @@ class Refit:
             failures.get(candidate) or Prediction.joined(fits[candidate])
             for candidate in range(count)
         ]
+
+    def _blocks(self, n_jobs: int | None) -> list[Array]:
+        """Sets of candidates for one worker, with those that share steps side by side."""
+        count, n_splits = len(self.candidates), len(self.splits)
+        seen: dict[int, int] = {}
+        chains = [[seen.setdefault(id(s), len(seen)) for s in self._steps(c)] for c in range(count)]
+        order = sorted(range(count), key=chains.__getitem__)
+        # Splitting the candidates repeats the shared steps, so only workers justify it.
+        shares = len(seen) < sum(map(len, chains)) and n_jobs in (None, 1)
+        return np.array_split(order, 1 if shares else min(count, -(-_ENOUGH_ITEMS // n_splits)))
 
     def _steps(self, candidate: int) -> list[Any]:
         model = self.candidates[candidate]
@@ -124,7 +127,8 @@ class Refit:
                     if depth >= len(stages) or stages[depth][0] is not step:
                         stages[depth:] = [(step, *self._transform(step, *stages[depth - 1][1:]))]
                 _, train, test = stages[len(leading)]
-                prediction = self._outputs(fit(_fresh(last), train, self.seed), test, split)
+                fitted = fit(_fresh(last), train, self.seed)
+                prediction = self._outputs(fitted, shielded(last, test), split)
         except MemoryError:
             raise
         except Exception as error:
@@ -134,7 +138,11 @@ class Refit:
         return prediction
 
     def _transform(self, step: Any, train: Dataset, test: Container) -> tuple[Dataset, Container]:
-        step = deepcopy(step)
+        step, train, test = (
+            deepcopy(step),
+            replace(train, X=shielded(step, train.X)),
+            shielded(step, test),
+        )
         arguments = hand_on(step, train, self.seed, weighted=False)
         with sklearn.config_context(enable_metadata_routing=False if arguments else None):
             if hasattr(step, "fit_transform"):

@@ -8,6 +8,7 @@ An estimator asks for the design by naming it in its signature:
 import inspect
 import zlib
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -28,6 +29,7 @@ from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import is_numeric, numbers
 from refold.schemes.resolve import resolve_splits, seeded_splitter
 
+_KNOWN = ("sklearn.", "refold.")
 # These fit their parts on all the rows they get, so splits of those rows suit the parts too.
 _KEEP_ROWS = {
     *("Pipeline", "ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
@@ -102,7 +104,7 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
     inside = _children(model)
     if inside and kind != "BestSubset":
         return all(takes_missing(child, if_unsure) for child in inside)
-    return if_unsure and not type(model).__module__.startswith(("sklearn.", "refold."))
+    return if_unsure and not type(model).__module__.startswith(_KNOWN)
 
 
 def plain_features(models: Sequence[Any], X: Container) -> Container:
@@ -164,7 +166,7 @@ def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) ->
 
 def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     """Fit this very model, which must be an unfitted copy."""
-    data = data if rows is None else training_set(data, rows)
+    data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
     arguments = hand_on(model, data, seed)
     if arguments:
         with sklearn.config_context(enable_metadata_routing=False):
@@ -172,6 +174,14 @@ def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     else:
         model.fit(data.X, data.y)
     return model
+
+
+def shielded(model: Any, X: Container) -> Container:
+    """X, or a copy of it if the model runs users' code, which may write to its input."""
+    for kind in map(type, parts(model)):
+        if not kind.__module__.startswith(_KNOWN) or kind.__name__ == "FunctionTransformer":
+            return deepcopy(X)
+    return X
 
 
 def training_set(data: Dataset, rows: Ints) -> Dataset:
