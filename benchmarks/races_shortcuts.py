@@ -13,6 +13,7 @@ import refold
 from benchmarks.harness import Sides, race
 
 ALPHAS = np.logspace(-3, 3, 20)
+PLAIN = {"strata": None, "n_jobs": 1}  # the folds that the peer is given, on one thread
 MSE = "neg_mean_squared_error"
 
 
@@ -34,7 +35,7 @@ def folds(X):
 def one_model(model, X, y, scoring=MSE, metric="mse"):
     cv, splits = folds(X)
     return Sides(
-        lambda: refold.cross_validate(model, X, y, cv=cv, strata=None, metric=metric).estimate,
+        lambda: refold.cross_validate(model, X, y, cv=cv, metric=metric, **PLAIN).estimate,
         lambda: abs(cross_val_score(model, X, y, cv=splits, scoring=scoring).mean()),
     )
 
@@ -43,7 +44,7 @@ def search(model, grid, X, y, scoring=MSE, metric="mse"):
     cv, splits = folds(X)
     peer = GridSearchCV(model, grid, cv=splits, scoring=scoring)
     return Sides(
-        lambda: refold.tune(model, grid, X, y, cv=cv, strata=None, metric=metric).scores,
+        lambda: refold.tune(model, grid, X, y, cv=cv, metric=metric, **PLAIN).scores,
         lambda: abs(peer.fit(X, y).cv_results_["mean_test_score"]),
     )
 
@@ -51,7 +52,7 @@ def search(model, grid, X, y, scoring=MSE, metric="mse"):
 def leave_one_out(X, y):
     peer = RidgeCV(ALPHAS, store_cv_results=True)
     return Sides(
-        lambda: refold.tune(Ridge(), {"alpha": ALPHAS}, X, y, cv="loo").scores,
+        lambda: refold.tune(Ridge(), {"alpha": ALPHAS}, X, y, cv="loo", n_jobs=1).scores,
         lambda: peer.fit(X, y).cv_results_.mean(axis=0),
     )
 

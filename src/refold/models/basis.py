@@ -13,7 +13,7 @@ from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.data.values import is_numeric, missing_rows, numbers
-from refold.models.least_squares import RANK_TOLERANCE, triangle
+from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 
 MAX_DEGREE = 50
 
@@ -103,22 +103,17 @@ class Basis:
         x = columns.numeric
         weights = np.ones(len(x)) if weights is None else weights
         shares = weights / weights.sum()
-        origin = x[shares.argmax()]  # so that a constant column centres to exactly 0
-        centred = x - origin
-        means = shares @ centred
-        centred -= means
-        spreads = shares @ np.abs(centred, out=centred)
+        centres, spreads = _centres_and_spreads(x, shares)
         levels, level_shares = {}, {}
         for position, labels in columns.text.items():
             totals = np.bincount(labels.codes, shares)
             seen = np.flatnonzero(totals)[: None if degree else 1]  # degree 0 is the mean alone
             levels[position], level_shares[position] = labels.levels[seen], totals[seen]
-        spreads[spreads == 0] = 1
-        curved = np.ones(len(means), dtype=bool)
+        curved = np.ones(len(centres), dtype=bool)
         if degree > 1:
             x = x if weights.all() else x[weights > 0]
             curved = ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)
-        return cls(columns.names, degree, origin + means, spreads, curved, levels, level_shares)
+        return cls(columns.names, degree, centres, spreads, curved, levels, level_shares)
 
     @cached_property
     def sources(self) -> Ints:
@@ -191,16 +186,13 @@ class Basis:
     def check_powers(self, columns: Columns, weights: Floats) -> None:
         """Refuse a degree whose powers differ in the data, but not beyond rounding."""
         names = np.delete(self.columns, list(self.levels))
-        for name, x, centre, spread in zip(
-            names, columns.numeric[weights > 0].T, self.centres, self.spreads, strict=True
-        ):
+        standardised = (columns.numeric[weights > 0] - self.centres) / self.spreads
+        for name, x in zip(names, standardised.T, strict=True):
             degree = min(self.degree, len(np.unique(x)) - 1)
-            powers = np.vander((x - centre) / spread, degree + 1, increasing=True)
-            factor = triangle(powers)[1:, 1:]
-            if (
-                degree > 2
-                and np.linalg.cond(factor / np.linalg.norm(factor, axis=0)) * RANK_TOLERANCE > 1
-            ):
+            if degree < 3:
+                continue
+            factor = triangle(np.vander(x, degree + 1, increasing=True))[1:, 1:]
+            if np.linalg.cond(factor / np.linalg.norm(factor, axis=0)) * RANK_TOLERANCE > 1:
                 raise InputError(
                     f"degree={self.degree} is too high for X (column {shown(name)}), whose powers "
                     "cannot be told apart in double precision. Lower it, or transform the column."
@@ -226,3 +218,15 @@ class Basis:
                     intercept += powers[..., 0] @ steps[:, np.newaxis]
         slopes[..., self._powers] = powers
         return moved[..., :-1]
+
+
+def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Means, exact for constants, and rough spreads: a sample's, where it shows any."""
+    counted = np.flatnonzero(shares)
+    centres, sample = shares @ x, x[counted[:: 1 + len(counted) // 1024]]
+    spreads = np.abs(sample - centres).mean(axis=0)
+    if (flat := (sample == sample[0]).all(axis=0)).any():
+        deviations = x[:, flat]
+        centres[flat] = centre(deviations, shares)
+        spreads[flat] = shares @ np.abs(deviations)
+    return centres, np.where(spreads > 0, spreads, 1)
