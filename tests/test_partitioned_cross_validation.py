@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 from refold import InputError, KFold, Linear, compare, cross_validate, tune
 from refold.data.partitioned import unit_keys
-from refold.methods.partitioned_trial import trial_for
+from refold.methods.validation.partitioned import trial_for
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.types import Array
 from refold.methods.display import Report, percent
 from refold.methods.result import Result, plain
-from refold.methods.trial import Trial
+from refold.methods.validation.trial import Trial
 from refold.models.fitting import takes_missing
 from refold.plots.splits import plot_splits
 

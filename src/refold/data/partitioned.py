@@ -1,4 +1,4 @@
-"""Data larger than memory: a Dask data frame or a folder of Parquet files, a partition at a time."""
+"""Data larger than memory, a partition at a time: a Dask data frame or a Parquet folder."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from refold.inference import textbook
-from refold.inference.direct import UNBOUNDED, Limits, direct_limits, rows_needed
+from refold.inference.direct import UNBOUNDED, Limits, Nature, direct_limits, rows_needed
 from refold.inference.evidence import Evidence, Verdict
 from refold.inference.textbook import NORMAL
 
 _LONGEST_ARM = 3.0  # of a studentized interval, in arms of Student's
+_WIDEST_SPREAD = 1.7  # an interval for a variance, in widths of the percentile interval
+_FEW_GROUPS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,21 @@ _SCALES = {
 def automatic(evidence: Evidence, tail: float) -> Verdict:
     nature = evidence.nature
     with np.errstate(all="ignore"):
-        verdict = _direct(evidence, tail) or _resampled(evidence, tail)
-    verdict = _opened(evidence, verdict, tail)
-    low, high = np.clip(verdict.limits, *(bound - evidence.offset for bound in nature.bounds))
-    return replace(verdict, limits=(float(low), float(high)))
+        verdict = _direct(evidence, tail)
+        if verdict is None:
+            verdict = _resampled(evidence, tail)
+        elif not nature.direct[0].sufficient:
+            resampled = textbook.percentile(evidence.ordered, tail)
+            if evidence.block or nature.uneven:
+                resampled = _resampled(evidence, tail).limits
+            verdict = replace(verdict, limits=_hull(verdict.limits, resampled))
+    if nature.quantiles:
+        verdict = _past_the_data(nature, verdict, tail)
+    elif nature.family == "other" and nature.bounds == UNBOUNDED:
+        verdict = _at_an_edge(evidence, verdict, tail)
+    least, most = (bound - evidence.offset for bound in nature.bounds)
+    low, high = (float(min(max(limit, least), most)) for limit in verdict.limits)
+    return replace(verdict, limits=(low, high))
 
 
 def student(degrees_of_freedom: float, tail: float) -> float:
@@ -49,14 +62,16 @@ def student(degrees_of_freedom: float, tail: float) -> float:
 
 def _hull(*intervals: Limits) -> Limits:
     lows, highs = zip(*intervals, strict=True)
-    return float(np.nanmin(lows)), float(np.nanmax(highs))
+    return min(lows), max(highs)
 
 
 def _direct(evidence: Evidence, tail: float) -> Verdict | None:
     """It is also the last resort where every group agrees, so that resampling sees no spread."""
     nature = evidence.nature
-    applies = nature.independent and not evidence.block
-    if not nature.direct or not (applies or evidence.standard_error == 0):
+    if not nature.direct:
+        return None
+    dependent = evidence.block or not nature.independent
+    if dependent and nature.direct[0].sufficient and evidence.standard_error > 0:
         return None
     limits = direct_limits(nature, tail)
     if limits is None:
@@ -68,7 +83,7 @@ def _direct(evidence: Evidence, tail: float) -> Verdict | None:
 
 def _resampled(evidence: Evidence, tail: float) -> Verdict:
     if evidence.standard_error == 0:
-        return Verdict(_hull(textbook.percentile(evidence.ordered, tail)), "percentile")
+        return Verdict(textbook.percentile(evidence.ordered, tail), "percentile")
     if evidence.block:
         return _of_series(evidence, tail)
     if evidence.nature.family in _SCALES and (verdict := _studentized(evidence, tail)):
@@ -78,32 +93,42 @@ def _resampled(evidence: Evidence, tail: float) -> Verdict:
 
 def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     """Each arm is kept at least as long as Student's, and finite where discrete data gives none."""
-    scale, (error, errors) = _SCALES[evidence.nature.family], evidence.errors()
-    estimate, replicates = np.float64(evidence.estimate), evidence.replicates
+    family, (error, errors) = evidence.nature.family, evidence.errors()
+    scale, estimate, replicates = (
+        _SCALES[family],
+        np.float64(evidence.estimate),
+        evidence.replicates,
+    )
+    if evidence.nature.uneven and evidence.cell_sizes.sum() <= _FEW_GROUPS:
+        error = max(error, evidence.influence().standard_error)  # large groups hide their own error
     centre, error = scale.forward(estimate), error * scale.slope(estimate)
     if not (np.isfinite(centre) and 0 < error < math.inf):
         return None
     pivots = textbook.pivots(centre, scale.forward(replicates), errors * scale.slope(replicates))
-    least = student((evidence.cell_sizes - 1).sum(), tail)
-    low, high = textbook.percentile(pivots, tail)
-    down, up = np.clip([high, -low], least, _LONGEST_ARM * least)
+    least = student(evidence.cell_sizes.sum() - len(evidence.cell_sizes), tail)
+    lowest, highest = textbook.percentile(pivots, tail)
+    down, up = (min(max(arm, least), _LONGEST_ARM * least) for arm in (highest, -lowest))
+    low, high = scale.back(centre - down * error), scale.back(centre + up * error)
+    plain = textbook.percentile(evidence.ordered, tail)
+    if family == "spread":  # its pivots run wild in small samples
+        widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
+        high = min(high, max(widest, scale.back(centre + least * error)))
     return Verdict(
-        (scale.back(centre - down * error), scale.back(centre + up * error)), "studentized"
+        _hull((low, high), plain) if family == "correlation" else (low, high), "studentized"
     )
 
 
 def _expanded(evidence: Evidence, tail: float) -> Verdict:
-    """BCa and percentile limits at Hesterberg's level, which allows for the size of the sample."""
-    influence, sizes = evidence.influence(), evidence.cell_sizes
-    reach = student(influence.degrees_of_freedom(sizes), tail) * influence.narrowness(sizes)
-    level_tail, tail = tail, max(NORMAL.cdf(-reach), 1e-12)
+    """Percentile limits at Hesterberg's level, which allows for the size of the sample, widened
+    to BCa's or, for a coefficient, to those of the jackknife's standard error."""
+    influence, sizes, estimate = evidence.influence(), evidence.cell_sizes, evidence.estimate
+    reach = student(min(influence.degrees_of_freedom(sizes), evidence.nature.most_freedom), tail)
+    tail = max(NORMAL.cdf(-reach * influence.narrowness(sizes)), 1e-12)
     plain = textbook.percentile(evidence.ordered, tail)
-    adjusted = textbook.bca(evidence.estimate, evidence.ordered, influence.acceleration, tail)
     if evidence.nature.family == "coefficient":
-        arm = student(influence.degrees_of_freedom(sizes), level_tail) * influence.standard_error
-        return Verdict(
-            _hull(plain, (evidence.estimate - arm, evidence.estimate + arm)), "jackknife t"
-        )
+        arm = reach * influence.standard_error
+        return Verdict(_hull(plain, (estimate - arm, estimate + arm)), "jackknife t")
+    adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, tail)
     return Verdict(_hull(plain, adjusted), "expanded bca")
 
 
@@ -111,10 +136,11 @@ def _of_series(evidence: Evidence, tail: float) -> Verdict:
     """Percentile limits, stretched by the dependence that blocks cut and by their small number."""
     assert evidence.block is not None
     influence, length = evidence.influence(), evidence.block_in_bins
-    stretch = 1.0
-    if influence.block_error(length) > 0:
-        stretch = max(1.0, influence.prewhitened_error(length) / influence.block_error(length))
-    stretch *= student(evidence.cell_sizes.sum() / evidence.block - 1, tail) / -NORMAL.inv_cdf(tail)
+    # The length that best estimates a variance is too short for an interval, where bias matters.
+    bins = len(influence.left_out)
+    window, own_error = max(length, min(3 * length, bins // 10)), influence.block_error(length)
+    stretch = max(1.0, influence.prewhitened_error(window) / own_error) if own_error else 1.0
+    stretch *= student(bins / window - 1, tail) / -NORMAL.inv_cdf(tail)
     centre = textbook.quantile(evidence.ordered, 0.5)
     low, high = textbook.percentile(evidence.ordered, tail)
     around = [
@@ -124,34 +150,42 @@ def _of_series(evidence: Evidence, tail: float) -> Verdict:
     return Verdict(_hull(*around), "prewhitened percentile")
 
 
-def _opened(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
-    """Leave open any limit that lies beyond the data, where no resample can go."""
-    nature, (low, high) = evidence.nature, verdict.limits
+def _past_the_data(nature: Nature, verdict: Verdict, tail: float) -> Verdict:
+    """Leave open any limit on a quantile that lies beyond the data, where no resample can go."""
     short = [(level, n) for level, n in nature.quantiles if n < rows_needed(level, tail)]
-    if short:
-        level, n = max(short, key=lambda own: abs(own[0] - 0.5))
-        needed = rows_needed(level, tail)
-        note = f"{n:,} rows cannot bound the {level:g} quantile at this level; {needed:,} would."
-        if math.isinf(needed):
-            note = (
-                "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
-            )
-        if nature.family == "quantile" and len(nature.direct) == 1:
-            low = -math.inf if (1 - level) ** n > tail else low
-            high = math.inf if level**n > tail else high
-        elif math.isfinite(high - low):
-            low, high = UNBOUNDED
-        return Verdict((low, high), verdict.method, (note,))
-    if nature.family != "other" or nature.bounds != UNBOUNDED or nature.quantiles:
+    if not short:
         return verdict
-    below, above = textbook.shares_around(evidence.estimate, evidence.ordered)
-    if min(below, above) == 0 < max(below, above) and evidence.standard_error > 0:
-        side = "above" if above == 0 else "below"
-        note = (
-            f"No resample falls {side} the estimate, as with a maximum or a minimum, so the data "
-            "cannot bound it on that side. A quantile or a mean can be bounded."
-        )
-        return Verdict(
-            (low, math.inf) if above == 0 else (-math.inf, high), verdict.method, (note,)
-        )
-    return verdict
+    level, n = max(short, key=lambda own: abs(own[0] - 0.5))
+    (low, high), needed = verdict.limits, rows_needed(level, tail)
+    note = f"{n:,} rows cannot bound the {level:g} quantile at this level; {needed:,} would."
+    if math.isinf(needed):
+        note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
+    if nature.family == "quantile" and len(nature.direct) == 1:
+        low = -math.inf if (1 - level) ** n > tail else low
+        high = math.inf if level**n > tail else high
+    elif math.isfinite(high - low):
+        low, high = UNBOUNDED
+    return Verdict((low, high), verdict.method, (note,))
+
+
+def _at_an_edge(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
+    """A function's replicates pile up against the end of the data if it is an extreme quantile.
+
+    Piles are no such sign among few distinct values, or at the natural bounds 0 and ±1.
+    """
+    finite = evidence.finite
+    distinct = 1 + np.count_nonzero(finite[1:] != finite[:-1])
+    piled = [
+        np.count_nonzero(finite == edge) > max(tail * len(finite), 5)
+        and distinct >= (4 if edge == evidence.estimate else 10)
+        and round(abs(edge + evidence.offset), 9) not in (0, 1)
+        for edge in (finite[0], finite[-1])
+    ]
+    if not any(piled):
+        return verdict
+    note = (
+        "Resamples pile up at the end of the data, as with a maximum or an extreme quantile, so "
+        "that limit is open. A quantile nearer the middle, or more rows, would close it."
+    )
+    low, high = np.where(np.array(piled), UNBOUNDED, verdict.limits)
+    return Verdict((low, high), verdict.method, (note,))

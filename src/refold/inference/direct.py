@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -14,10 +14,10 @@ UNBOUNDED = (-math.inf, math.inf)
 
 
 class Direct(Protocol):
-    """A statistic of one sample that has an interval of its own. `tail` is each side's miss rate."""
+    """A statistic of one sample with an interval of its own. `tail` is each side's miss rate."""
 
-    @property
-    def method(self) -> str: ...
+    method: ClassVar[str]
+    sufficient: ClassVar[bool]  # if not, it only backs up the bootstrap's interval
 
     @property
     def estimate(self) -> float: ...
@@ -29,19 +29,22 @@ class Direct(Protocol):
 class Nature:
     """What the automatic interval may assume of one output."""
 
-    family: str = "other"  # or "smooth", "spread", "correlation", "quantile"
+    family: str = "other"  # or "smooth", "spread", "correlation", "quantile", "coefficient"
     bounds: Limits = UNBOUNDED
     direct: tuple[Direct, ...] = ()  # one sample's, or a sample's and its baseline's
     contrast: str = "difference"
     independent: bool = False  # rows and samples are, so `direct` holds as it stands
     quantiles: tuple[tuple[float, int], ...] = ()  # the level of each inside, and its sample's size
+    uneven: bool = False  # units hold differing numbers of rows
+    most_freedom: float = math.inf  # degrees of it, where the output rests on few units
 
 
 @dataclass(frozen=True)
 class Proportion:
     estimate: float
     trials: float
-    method: str = "Wilson"
+    method: ClassVar[str] = "Wilson"
+    sufficient: ClassVar[bool] = True
 
     def limits(self, tail: float) -> Limits:
         share, pull = self.estimate, NormalDist().inv_cdf(tail) ** 2 / self.trials
@@ -56,7 +59,8 @@ class Area:
 
     estimate: float
     class_sizes: tuple[int, int]
-    method: str = "score"
+    method: ClassVar[str] = "score and percentile"
+    sufficient: ClassVar[bool] = False
 
     def limits(self, tail: float) -> Limits:
         return 1 - self._upper(1 - self.estimate, tail), self._upper(self.estimate, tail)
@@ -76,7 +80,8 @@ class Quantile:
     level: float
     ordered: Floats  # the sorted values, less the offset
     offset: float
-    method: str = "order statistics"
+    method: ClassVar[str] = "order statistics"
+    sufficient: ClassVar[bool] = True
 
     def limits(self, tail: float) -> Limits:
         low = _lower_limit(self.ordered, self.level, tail) + self.offset

@@ -88,10 +88,12 @@ class Influence:
             if len(own) < 4 or not own.any():
                 variance += _block_variance(own, length)
                 continue
-            slope = own[1:] @ own[:-1] / (own @ own)
+            slope = float(own[1:] @ own[:-1] / (own @ own))
             whitened = own[1:] - slope * own[:-1]
             slope = min(slope + (1 + 3 * slope) / len(own), 1 - 1 / len(own) ** 0.75)
-            variance += _block_variance(whitened - whitened.mean(), length) / (1 - slope) ** 2
+            lost_to_mean = min(length / len(own), 0.5)
+            long_run = _block_variance(whitened - whitened.mean(), length) / (1 - lost_to_mean)
+            variance += long_run / (1 - slope) ** 2
         return self._scale * math.sqrt(variance)
 
 

@@ -6,9 +6,14 @@ from typing import Any
 from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike
 from refold.engine.streams import Seed, resolve_seed
-from refold.methods.estimates import BootstrapResult, bootstrap_result, check_interval, check_size
-from refold.methods.resampled import Resampled
-from refold.methods.sampled import described, sampled
+from refold.methods.estimation.estimates import (
+    BootstrapResult,
+    bootstrap_result,
+    check_interval,
+    check_size,
+)
+from refold.methods.estimation.resampled import Resampled
+from refold.methods.estimation.sampled import described, sampled
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.scheme import Scheme
@@ -65,7 +70,7 @@ def bootstrap(
         bootstrap_result, confidence_level=confidence_level, method=method, scheme=kind, seed=seed
     )
     if kind == "partitions":
-        from refold.methods.partitioned_bootstrap import Partitioned, refuse
+        from refold.methods.estimation.partitioned import Partitioned, refuse
 
         for name, value in {"strata": strata, "time": time, "block": block}.items():
             if value is not None:
@@ -81,7 +86,12 @@ def bootstrap(
             nan_policy=nan_policy,
             seed=seed,
         )
-        return result(source, drawn_from=described(Scheme(source.units)), notes=source.notes)
+        return result(
+            source,
+            drawn_from=described(Scheme(source.units)),
+            notes=source.notes,
+            subject=source.subject,
+        )
     start = sampled(
         data,
         statistic,
@@ -102,4 +112,4 @@ def bootstrap(
     scheme = bootstrap_scheme(start.design, measured.units, seed, block, measured.series)
     studentizes = method == "studentized" or (method == "auto" and not measured.in_order)
     resampled = Resampled(measured, scheme, int(n_resamples), errors=studentizes)
-    return result(resampled, drawn_from=described(scheme), notes=start.notes)
+    return result(resampled, drawn_from=described(scheme), notes=start.notes, subject=start.subject)

@@ -14,17 +14,18 @@ from refold.data.types import ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, Stream, resolve_seed
 from refold.inference.direct import Nature
-from refold.methods.estimates import (
+from refold.methods.estimation.estimates import (
     BootstrapResult,
     bootstrap_result,
     check_defined,
     check_interval,
     check_size,
 )
-from refold.methods.resampled import Measured, Resampled
-from refold.methods.sampled import check_units, described
+from refold.methods.estimation.resampled import Measured, Resampled
+from refold.methods.estimation.sampled import check_units, described
 from refold.models.coefficients import (
     coefficients,
+    degrees_of_freedom,
     keep_categories,
     lost_coefficients,
     whitened_terms,
@@ -147,13 +148,17 @@ class _Refitted:
         self.estimate = np.reshape(self.outputs.of_one(returned), (-1, 1))
         self.names = self.outputs.names("statistic")
         self.terms = None if statistic else whitened_terms(fitted, data.X)
+        groups = data.design.groups
+        self.freedom = np.full(1, np.inf)
+        if self.terms is not None:
+            self.freedom = degrees_of_freedom(*self.terms, groups.codes if groups else None)
         self.family = "other" if statistic else "coefficient"
         self.n_classes = len(getattr(fitted, "classes_", ()))
         if resample != "pairs":
             self.fitted_values = np.ravel(fitted.predict(data.X))
 
     def nature(self, output: int) -> Nature:
-        return Nature(self.family)
+        return Nature(self.family, most_freedom=self.freedom[output % len(self.freedom)])
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
         return Evaluator(partial(self._evaluate, scheme), 16 * len(self.names), self.path, False)

@@ -12,11 +12,11 @@ from refold.engine.streams import Seed
 from refold.inference.interval import Interval
 from refold.inference.pvalues import holm
 from refold.inference.scores import difference
-from refold.methods.assessment import Assessment, assessed, estimates, span
 from refold.methods.display import Report, number, percent
-from refold.methods.partitioned_trial import trial_for
-from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
+from refold.methods.validation.assessment import Assessment, assessed, estimates, span
+from refold.methods.validation.partitioned import trial_for
+from refold.methods.validation.refit import Failure
 from refold.models.fitting import seeded
 from refold.plots.scores import plot_differences
 

@@ -10,12 +10,12 @@ from refold.data.errors import fraction, one_of
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
-from refold.methods.assessment import Assessment, assessed, estimates
 from refold.methods.display import Report, percent
-from refold.methods.nested import nested_estimates, nested_folds
-from refold.methods.partitioned_trial import trial_for
 from refold.methods.result import one_or_many
-from refold.methods.trial import Trial
+from refold.methods.validation.assessment import Assessment, assessed, estimates
+from refold.methods.validation.nested import nested_estimates, nested_folds
+from refold.methods.validation.partitioned import trial_for
+from refold.methods.validation.trial import Trial
 from refold.models.fitting import model_name, seeded
 from refold.plots.scores import plot_folds
 

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,13 +54,16 @@ def _rows(report: Report) -> list[list[str]]:
     count = len(columns[0])
     rows = [[printable(heading) for heading in report.table]]
     rows += [[_cell(column[row]) for column in columns] for row in range(min(count, _MOST_ROWS))]
-    if count > _MOST_ROWS:
-        rows.append([f"... {count - _MOST_ROWS:,} more"] + [""] * (len(columns) - 1))
     return rows
 
 
+def _rest(report: Report) -> list[str]:
+    hidden = len(next(iter(report.table.values()))) - _MOST_ROWS
+    return [f"... and {hidden:,} more rows"] * (hidden > 0)
+
+
 def _is_words(cells: Sequence[str]) -> bool:
-    return any(cell and cell[0] not in "-0123456789" and cell != "inf" for cell in cells)
+    return not all(re.fullmatch(r"[-+.,%e0-9]*(inf)?|undefined", cell) for cell in cells)
 
 
 def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
@@ -69,7 +73,7 @@ def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
         padded.append([pad(cell, width) for cell in cells])
     table = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
     after = [footer, *(f"note: {note}" for note in notes), report.sentence]
-    return "\n".join([_fill(report.title), "", *table, "", *map(_fill, after)])
+    return "\n".join([_fill(report.title), "", *table, *_rest(report), "", *map(_fill, after)])
 
 
 def _fill(text: str) -> str:
@@ -84,7 +88,7 @@ def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
         "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
         for position, row in enumerate(_rows(report))
     )
-    small = "<br>".join(element("small", line) for line in (footer, *notes))
+    small = "<br>".join(element("small", line) for line in (*_rest(report), footer, *notes))
     # The classes keep MathJax from reading dollar signs in names.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore">{element("b", report.title)}'

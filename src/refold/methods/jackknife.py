@@ -11,9 +11,9 @@ from refold.data.types import ColumnLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.automatic import student
 from refold.inference.direct import UNBOUNDED, direct_limits
-from refold.methods.estimates import Estimates, as_interval, grouped_notes
+from refold.methods.estimation.estimates import Estimates, as_interval, grouped_notes
+from refold.methods.estimation.sampled import described, sampled
 from refold.methods.result import one_or_many
-from refold.methods.sampled import described, sampled
 from refold.schemes.scheme import Scheme
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
@@ -67,7 +67,7 @@ def jackknife(
     if not np.isfinite(values).all():
         raise InputError(
             f"The statistic {shown(measured.names[np.isfinite(values).all(axis=1).argmin()])} is "
-            f"undefined once one of the {units.noun} is left out: it rests on that one. Get more data."
+            f"undefined once one of the {units.noun} is left out. Get more data."
         )
     rows, limits = [], []
     for output, own in enumerate(influences):
@@ -103,5 +103,6 @@ def jackknife(
         seed=seed,
         path=path,
         notes=(*start.notes, *grouped_notes(measured.names, notes)),
+        _subject=start.subject,
         _title=f"Jackknife of {described(Scheme(units))}",
     )

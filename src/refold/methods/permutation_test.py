@@ -17,10 +17,10 @@ from refold.inference.interval import Interval
 from refold.inference.pvalues import Tail, benjamini_hochberg, holm, pvalue, pvalue_interval
 from refold.inference.ties import tie_tolerance
 from refold.methods.nulls.independence import independent, with_named_columns
+from refold.methods.nulls.result import PermutationResult
 from refold.methods.nulls.samples import same_distribution
 from refold.methods.nulls.signs import symmetric
 from refold.methods.nulls.test import Test, observed
-from refold.methods.permutation_result import PermutationResult
 from refold.methods.result import one_or_many
 from refold.statistics.observations import is_samples, observe
 from refold.statistics.request import Request, as_table, columns_used, requests_in
@@ -226,6 +226,7 @@ def _tested(
         path=evaluator.path,
         notes=tuple(notes),
         _form=test.form,
+        _subject=test.subject,
         _moved=scheme.described,
     )
 

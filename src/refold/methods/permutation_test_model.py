@@ -11,9 +11,9 @@ from refold.data.limits import RESAMPLES
 from refold.data.types import ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.pvalues import pvalue, pvalue_interval
-from refold.methods.model_null import Shuffles
-from refold.methods.permutation_result import PermutationResult
-from refold.methods.trial import Trial
+from refold.methods.nulls.model import Shuffles
+from refold.methods.nulls.result import PermutationResult
+from refold.methods.validation.trial import Trial
 from refold.models.fitting import model_name, seeded
 from refold.shortcuts.contract import Declined
 

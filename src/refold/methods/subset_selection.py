@@ -15,7 +15,7 @@ from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs, run
 from refold.methods.subset_result import CRITERIA, SubsetResult
-from refold.methods.trial import Trial
+from refold.methods.validation.trial import Trial
 from refold.models.basis import Columns, read_columns
 from refold.models.fitting import dataset_for
 from refold.models.linear import Linear, as_table

@@ -20,10 +20,10 @@ from refold.data.design import named_columns
 from refold.data.errors import fraction
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
-from refold.methods.grid import expand
-from refold.methods.partitioned_trial import trial_for
-from refold.methods.search import Tuning, search
-from refold.methods.trial import Trial
+from refold.methods.validation.grid import expand
+from refold.methods.validation.partitioned import trial_for
+from refold.methods.validation.search import Tuning, search
+from refold.methods.validation.trial import Trial
 from refold.models.fitting import takes_missing
 from refold.schemes.splitters import is_auto
 

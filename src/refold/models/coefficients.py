@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.errors import InputError
-from refold.data.types import Container, Floats, Mask
+from refold.data.types import Container, Floats, Ints, Mask
 from refold.models.basis import read_columns
 from refold.models.least_squares import triangle
 from refold.models.linear import Linear
@@ -108,3 +108,14 @@ def whitened_terms(fitted: Any, X: Container) -> tuple[Floats, Floats] | None:
     rows, to_reported, _ = whitened(terms - means)
     to_reported[0] -= means @ to_reported[1:]
     return rows, to_reported if getattr(fitted, "fit_intercept", True) else to_reported[1:]
+
+
+def degrees_of_freedom(rows: Floats, to_reported: Floats, unit_of_row: Ints | None) -> Floats:
+    """For each coefficient, from how many units share its variance: few, for a rare level."""
+    sizes = np.abs(to_reported).max(axis=1, keepdims=True)
+    shares = (to_reported / np.where(sizes > 0, sizes, np.nan) @ rows) ** 2
+    if unit_of_row is not None:
+        shares = np.array([np.bincount(unit_of_row, own) for own in shares])
+    sharing = shares.sum(axis=1) ** 2 / (shares**2).sum(axis=1)
+    # About n - 4 for a normal column, where a third of the rows count, and 2 for a level of two.
+    return np.nan_to_num(3 * sharing - 4, nan=np.inf)

@@ -23,7 +23,7 @@ def histogram(ax: "Axes", values: Floats, caption: str) -> None:
     values = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
     steps = np.round((values - low) / ((high - low) or 1), 9)
     _, first, counts = np.unique(steps, return_index=True, return_counts=True)
-    if len(counts) <= 60:
+    if len(counts) <= min(60, len(values) / 2):
         ax.vlines(values[first], 0, counts, color=DATA, linewidth=4, label=caption)
         ax.set_ylim(bottom=0)
     else:
@@ -43,14 +43,15 @@ def distribution(
     caption: str,
 ) -> "Axes":
     ax = axes(ax)
-    histogram(ax, replicates, "resamples")
+    ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    histogram(ax, replicates, "replicates")
     ax.axvline(estimate, color=CHOSEN, linewidth=2, label="estimate")
     ax.update_datalim([(limit, 0) for limit in limits if np.isfinite(limit)])
     ax.autoscale_view()
     edges = ax.get_xlim()
     caption += "" if np.isfinite(limits).all() else " (open)"
     ax.axvspan(*np.clip(limits, *edges), color=CHOSEN, alpha=0.13, zorder=0, label=caption)
-    ax.set(xlim=edges, xlabel=label(name), ylabel="resamples")
+    ax.set(xlim=edges, xlabel=label(name), ylabel="count")
     legend(ax)
     return ax
 
@@ -59,25 +60,37 @@ def intervals(
     ax: "Axes | None",
     names: Sequence[str],
     estimates: Floats,
-    lows: Floats,
-    highs: Floats,
+    limits: Floats,
+    figures: Sequence[str],
     caption: str,
 ) -> "Axes":
+    """`limits` is (2, outputs). Outputs too unlike to share an axis each get a scale of their own."""
     count = min(len(names), MOST_OUTPUTS)
     ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
-    limits = np.array([lows[:count], highs[:count]])
-    ax.plot(estimates[:count], rows, "o", color=CHOSEN, zorder=3, label="estimate")
-    ax.update_datalim([(limit, 0) for limit in limits[np.isfinite(limits)]])
+    points = np.array([estimates[:count], *limits[:, :count]])
+    finite = np.where(np.isfinite(points), points, np.nan)
+    widths, xlabel = np.nanmax(finite, axis=0) - np.nanmin(finite, axis=0), "value"
+    unlike = np.nanmax(finite) - np.nanmin(finite) > 100 * widths[widths > 0].min(initial=np.inf)
+    if unlike:
+        sizes = np.nanmax(np.abs(finite), axis=0)
+        points, xlabel = points / np.where(sizes > 0, sizes, 1), "each output on a scale of its own"
+        ax.set_xticks([0])
+    ax.plot(points[0], rows, "o", color=CHOSEN, zorder=3, label="estimate")
+    ax.update_datalim([(own, 0) for own in points[np.isfinite(points)]] + [(0, 0)] * bool(unlike))
     ax.autoscale_view()
     edges = ax.get_xlim()
-    ax.hlines(rows, *np.clip(limits, *edges), color=DATA, linewidth=2.5, label=caption)
-    for side, edge, marker in zip(limits, edges, "<>", strict=True):
+    ax.hlines(rows, *np.clip(points[1:], *edges), color=DATA, linewidth=2.5, label=caption)
+    for side, edge, marker in zip(points[1:], edges, "<>", strict=True):
         open_rows = rows[np.isinf(side)]
         ax.plot([edge] * len(open_rows), open_rows, marker, color=DATA, clip_on=False)
     if edges[0] < 0 < edges[1]:
         ax.axvline(0, color="black", linewidth=0.6)
-    ax.set_yticks(rows, [label(name, 36, lines=1 + (count < 12)) for name in names[:count]])
-    ax.set(xlim=edges, ylim=(count - 0.4, -0.6))
-    ax.set_xlabel(f"the first {count} of {len(names):,} outputs" if len(names) > count else "value")
+    ax.set_yticks(rows, [label(name, 28, lines=1 + (count < 12)) for name in names[:count]])
+    beside = ax.secondary_yaxis("right")
+    beside.set_yticks(rows, figures[:count], fontsize="small")
+    beside.tick_params(length=0)
+    beside.spines["right"].set_visible(False)
+    more = f" (the first {count} of {len(names):,})" * (len(names) > count)
+    ax.set(xlim=edges, ylim=(count - 0.4, -0.6), xlabel=xlabel + more)
     legend(ax)
     return ax

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Arrangements(Scheme):
         return int(min(self.n_arrangements, self.n_resamples))
 
     @property
-    def observed(self) -> "Arrangements":
+    def observed(self) -> Self:
         """The scheme whose replicate 0 is the data as it is."""
         return replace(self, n_resamples=0)
 
@@ -131,6 +132,7 @@ class Relabelling(Arrangements):
         return self.sources_of(self.picks(replicates))
 
     def sources_of(self, picks: Array) -> Array:
+        assert self.units.of_row is not None
         return self.moved(picks, self._row_of_unit).take(self.units.of_row, axis=1)
 
     @property

@@ -15,7 +15,7 @@ from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
 from refold.inference.direct import Nature
 from refold.models.basis import read_columns
-from refold.models.coefficients import SINGULAR, lost_coefficients, whitened
+from refold.models.coefficients import SINGULAR, degrees_of_freedom, lost_coefficients, whitened
 from refold.models.linear import Linear
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.scheme import Scheme
@@ -52,16 +52,17 @@ class Coefficients:
             tangled = np.abs(null).max(axis=0) > 1e-6
             raise InputError(
                 f"The coefficients of {listed(np.array(self.names)[tangled])} cannot be told apart: "
-                "the columns are constant or collinear. Drop one, or give alpha a positive value."
+                "the columns are constant or collinear. Drop one, or make alpha positive."
             )
         self.to_reported = basis.reported(to_working.T).T
         self.penalty = np.eye(len(self.rows)) - self.rows @ self.rows.T if fitted.alpha else 0.0
         self.pull = self.rows @ self.residuals  # of the penalty; 0 for least squares
+        self.freedom = degrees_of_freedom(self.rows, self.to_reported, units.of_row)
         self.upper = np.triu_indices(len(self.rows))
         self.smooth = 8 * units.count * (len(self.upper[0]) + len(self.rows)) <= _FEATURES_BYTES
 
     def nature(self, output: int) -> Nature:
-        return Nature("coefficient")
+        return Nature("coefficient", most_freedom=self.freedom[output])
 
     def _by_unit(self, values: Floats) -> Floats:
         if self.units.of_row is None:

@@ -141,7 +141,8 @@ class Called:
         return self._outputs(original, picks)
 
     def _outputs(self, original: Scheme, picks: Array) -> Outputs:
-        return Outputs.of([self._call(call, original, picks, None) for call in self.calls])
+        with np.errstate(all="ignore"):
+            return Outputs.of([self._call(call, original, picks, None) for call in self.calls])
 
     def _takes_batches(self, original: Scheme, outputs: Outputs) -> bool:
         if not original.population.are_rows:

@@ -46,7 +46,7 @@ def _lone_column(data: Container, names: Collection[Hashable]) -> dict[Hashable,
     for name in names:
         if name not in (Unnamed.EACH, own, "x") and (own or len(set(names) - {Unnamed.EACH}) > 1):
             raise InputError(
-                f"statistic names {shown(name)}, but data is one column. Call it {shown(own or 'x')}."
+                f"statistic names {shown(name)}, but data is one column: use {shown(own or 'x')}."
             )
     return dict.fromkeys(names, Found("data", data, (str(own or "x"),)))
 

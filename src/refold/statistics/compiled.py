@@ -104,8 +104,9 @@ class Compiled:
             and all(len(term.values.values) == 1 for term in calls.values())
         )
 
-    def _drawn_ranks(self, scheme: Independent, chunk: range) -> Ranked:
-        values = {}
+    def _drawn_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
+        assert isinstance(scheme, Independent)
+        values: dict[tuple[int, Call], Value] = {}
         for sample, terms in enumerate(self.terms):
             ranks = sorted({rank for term in terms.values() for rank in term.ranks[:2]})
             draw = partial(draw_ranks, ranks=ranks, n=int(scheme.units.cell_sizes[sample]))
@@ -133,6 +134,6 @@ class Compiled:
 
 def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Window]:
     nodes = {node for call in calls for node in call.arguments}
-    of_row = np.arange(units.count) if sample.units is None and nodes else sample.units
+    of_row = np.arange(units.count if nodes else 0) if sample.units is None else sample.units
     ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
     return {call: OF_RANKS[call.name](call, *map(ordered.get, call.arguments)) for call in calls}

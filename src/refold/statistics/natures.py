@@ -49,7 +49,8 @@ class Natures:
         quantiles = tuple((level, smallest) for level in levels if level is not None)
         # Strata only narrow the spread of a proportion or quantile, but by an amount unknown here.
         independent = self.units.noun == "rows" and len(self.units.cell_sizes) == len(self.terms)
-        return Nature(family, bounds, direct, comparison.contrast or "", independent, quantiles)
+        contrast, uneven = comparison.contrast or "", not self.units.are_rows
+        return Nature(family, bounds, direct, contrast, independent, quantiles, uneven)
 
     def _direct(self, tree: Call, sample: int, output: int, column: int) -> Direct | None:
         term = self.terms[sample].get(tree)
@@ -59,38 +60,45 @@ class Natures:
             estimate = ordered[below] + fraction * (ordered[above] - ordered[below]) + offset
             return Quantile(estimate, term.level, ordered, offset)
         if term and tree.name == "auc":
-            ones = np.ones((1, self.units.count), np.int32)
-            return Area(float(term(ones).rest[0, 0]), term.class_sizes)
-        hits, trials = self.tallies[sample, :, output]
+            area = float(term(np.ones((1, self.units.count), np.int32)).rest[0, 0])
+            # With few pairs in the wrong order, resamples understate how many there could be.
+            few = min(term.class_sizes) * min(area, 1 - area) < 5
+            return Area(area, term.class_sizes) if few else None
+        hits, trials, squares = self.tallies[sample, :, output].tolist()
         if not hits >= 0:
             return None
+        share = hits / trials
+        if squares != trials and hits:  # F1: as many plain trials as have the same variance
+            trials = hits * (trials - hits) / (hits * (1 - 2 * share) + share**2 * squares)
         units = self.units.sample_sizes[min(sample, len(self.units.sample_sizes) - 1)]
-        return Proportion(hits / trials, min(trials, int(units)))
+        return Proportion(share, trials if self.units.are_rows else min(trials, int(units)))
 
 
 def tallies(trees: Sequence[Node], arguments: Arguments) -> Floats:
-    """The hits and the trials, as (2, outputs), where an output is a share of rows; else NaN."""
+    """Sums of hits, trials and squared trials for each output that is a share of rows; else NaN."""
     return np.hstack([_tally(tree, arguments) for tree in trees])
 
 
 def _tally(tree: Node, arguments: Arguments) -> Floats:
     calls = aggregates_in(tree)
     hits = arguments[calls[0].arguments[0]]
-    is_share, trials = np.zeros(max(len(arguments[own]) for own in calls[0].arguments), bool), 0.0
+    is_share = np.zeros(max(len(arguments[own]) for own in calls[0].arguments), bool)
+    trials = squares = float(hits.shape[1])
     is_ratio = isinstance(tree, Call) and tree.name == "/" and list(tree.arguments) == calls
     if calls == [tree] and calls[0].name == "mean":
-        is_share, trials = _is_binary(hits), hits.shape[1]
+        is_share = _is_binary(hits)
     elif (
         is_ratio and {call.name for call in calls} in ({"sum"}, {"mean"}) and _is_binary(hits).all()
     ):
         tried = arguments[calls[1].arguments[0]]
-        # F1 counts each error as half a trial. Fewer trials than rows err on the wide side.
-        is_share[:], trials = (
-            np.isin(tried, (0, 0.5, 1)).all() and (hits <= tried).all(),
-            tried.sum(),
-        )
+        if (
+            tried.max(initial=0) <= 1
+            and np.isin(tried, (0, 0.5, 1)).all()
+            and (hits <= tried).all()
+        ):
+            is_share[:], trials, squares = True, tried.sum(), np.square(tried).sum()
     counts = np.count_nonzero(hits, axis=1) if is_share.any() else 0
-    return np.array([np.where(is_share, own, np.nan) for own in (counts, trials)])
+    return np.array([np.where(is_share, own, np.nan) for own in (counts, trials, squares)])
 
 
 def _is_binary(values: Array) -> Array:

@@ -114,7 +114,7 @@ def _aligned(
     nan_policy: str,
     roles: Mapping[str, ColumnLike],
 ) -> Observations:
-    first, used = next(iter(parts.values())), {}
+    first, used = next(iter(parts.values())), dict[str, Container]()
     for what, part in parts.items():
         used |= _used(what, part, columns, roles)
     design, kept, notes = resolve_design(first, used, roles, nan_policy)

@@ -19,7 +19,7 @@ from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.observations import Observations
 from refold.statistics.rowwise import Rowwise, arithmetic
 from refold.statistics.statistic import Comparison, Several, Statistic
-from refold.statistics.syntax import Call, Column, Node, Unnamed, names_in, parse
+from refold.statistics.syntax import AGGREGATES, Call, Column, Node, Unnamed, names_in, parse
 
 # Functions with an aggregate of the same meaning, and its ddof where that is not 1.
 _KNOWN: dict[Any, tuple[str, float | None]] = {
@@ -135,7 +135,12 @@ def evaluate_rows(
         if len(each) > 1 and len(named) > 1:
             raise InputError(f"{shown(request.label)} leaves out a column's name. Name every one.")
         spelled = [f"{request.label}({name})" if several else name for name in each]
-        names += spelled if len(each) > 1 else [request.label]
+        is_named = each not in ((), ("x",)) and request.label in AGGREGATES and not several
+        names += (
+            spelled
+            if len(each) > 1
+            else [f"{request.label}({each[0]})" if is_named else request.label]
+        )
     return Evaluated(rowwise.arguments(trees_in(requests)), tuple(names), rowwise)
 
 

@@ -160,7 +160,7 @@ class Rowwise:
             raise InputError(
                 f"This statistic needs two classes (0 and 1, if the data is partitioned), but "
                 f"{listed(names_in(node))} gives {listed(sorted(classes, key=str), most=5)}. Put "
-                "the true class first, and make classes by comparing, as in f1(y == 'yes', p > 0.5)."
+                "the true class first, and compare to make classes: f1(y == 'yes', p > 0.5)."
             )
         positive = max(classes)
         if classes != {0, 1}:

@@ -96,6 +96,10 @@ class Comparison:
             return tuple(pairs)
         return tuple(f"{name}: {pair}" for name in names for pair in pairs)
 
+    def subject(self, names: Sequence[str]) -> str:
+        """The name that `labels` leaves out."""
+        return names[0] if self.contrast and len(names) == 1 else ""
+
     def combine(self, values: Sequence[Value]) -> list[Value]:
         if self.contrast is None:
             return list(values)

@@ -112,7 +112,7 @@ class _Gatherer:
         self.scheme, self.features, self.pairs = scheme, features, pairs
         units = scheme.units
         self.starts, self.stops = units.cells[:-1], units.cells[1:]
-        self.into = np.arange(len(self.starts))
+        self.into: Ints = np.arange(len(self.starts))
         self.largest = self.grand = None
         if not isinstance(scheme, Relabelling):
             return

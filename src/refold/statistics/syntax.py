@@ -173,7 +173,8 @@ class _Parser:
     def call(self, spelled: str, arguments: list[Node]) -> Call:
         name, known = spelled.lower(), AGGREGATES + FUNCTIONS
         if name not in known:
-            self.refuse(f"{shown(spelled)} is not a function. {suggestion(name, known)}")
+            hint = "" if arguments else f" If it is a column, write mean({spelled})."
+            self.refuse(f"{shown(spelled)} is not a function.{hint} {suggestion(name, known)}")
         setting = None
         if name in ("quantile", "trimmed_mean"):
             given = arguments and isinstance(arguments[-1], Constant)

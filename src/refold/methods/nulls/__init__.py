@@ -1,1 +1,1 @@
-"""One module for each null hypothesis. Each turns data and a statistic into a `Test`."""
+"""What the permutation tests share: a module for each null hypothesis, and their result."""

@@ -75,6 +75,7 @@ def same_distribution(
         estimate=observed(finished(estimate, finish) if several else estimate),
         coarse=coarse,
         form="F" if len(samples) > 2 else "t" if studentize else "plain",
+        subject=comparison.subject(statistic.names),
         notes=statistic.notes + notes,
     )
 

@@ -30,6 +30,7 @@ class Test:
     coarse: Floats  # the data's rounding beside its spread, for each output or for all
     form: str  # "t", "F" or "plain"
     hypothesis: str
+    subject: str = ""
     centred: bool = True  # whether a t is about 0 under the null
     shown: Callable[[Floats], Floats] = np.asarray
     notes: tuple[str, ...] = ()
@@ -50,6 +51,7 @@ def plain(evaluation: Evaluation) -> Floats:
 
 
 def t_ratio(evaluation: Evaluation) -> Floats:
+    assert evaluation.errors is not None
     values = plain(evaluation)
     return np.where(values == 0, 0.0, values / evaluation.errors)
 

@@ -57,7 +57,7 @@ class Resampled:
 
     def __init__(self, measured: Measured, scheme: Scheme, count: int, errors: bool) -> None:
         self.measured, self.scheme, self.count = measured, scheme, count
-        self.names, self.cell_sizes = measured.names, scheme.units.cell_sizes
+        self.names, self.cell_sizes = measured.names, measured.units.cell_sizes
         self.block = scheme.length if isinstance(scheme, BlockScheme) else None
         self.off_centre = isinstance(scheme, BlockScheme) and scheme.kind == "moving"
         evaluator = measured.statistic.bind(scheme, errors=errors)

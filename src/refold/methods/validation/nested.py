@@ -12,7 +12,7 @@ from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.scorers import Custom
 from refold.inference.scores import Score
-from refold.methods.trial import Trial
+from refold.methods.validation.trial import Trial
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
 from refold.schemes.splitters import KFold

@@ -45,6 +45,7 @@ class PermutationResult(Result):
     hypothesis: str
     null_distribution: Floats
     _moved: str  # what was rearranged
+    _subject: str = ""  # the one statistic, where the name says only which samples are compared
     _form: str = "plain"  # or "t" or "F"
 
     def _columns(self) -> dict[str, Any]:
@@ -63,7 +64,7 @@ class PermutationResult(Result):
         def rounded(key: str) -> list[str]:
             return [f"{value:.4g}" for value in columns[key][:50]]
 
-        table = {"statistic": columns["name"]}
+        table = {self._subject or "statistic": columns["name"]}
         if self._form != "F":
             table["estimate"] = columns["estimate"]
         if self._form != "plain":
@@ -83,10 +84,11 @@ class PermutationResult(Result):
 
     def _sentence(self) -> str:
         if self.min_pvalue > 0.05:
-            return "With so few rows, groups or distinct values, no result could have reached p = 0.05."
+            return "With so few rows, groups or distinct values, nothing could reach p = 0.05."
         if len(self.names) == 1:
             verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
-            return f"Chance alone gives a result this extreme {100 * self.pvalue:.3g}% of the time, so it {verdict}."
+            often = f"{100 * self.pvalue:.3g}% of the time"
+            return f"Chance alone gives a result this extreme {often}, so it {verdict}."
         found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
         sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
         if self.adjust:
@@ -94,11 +96,13 @@ class PermutationResult(Result):
         return f"{sentence}; with no adjustment, chance alone would give {len(self.names) / 20:g}."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        name, marked = self.names[0], np.atleast_1d(self.statistic)
+        name = ": ".join(filter(None, (self._subject, self.names[0])))
+        marked = np.atleast_1d(self.statistic)
         if self._form != "plain":
             name = f"{self._form} of {name}"
         if len(self.names) > 1:
-            name = f"the most extreme {self._form.replace('plain', 'value')} of {len(self.names):,} outputs"
+            what = self._form.replace("plain", "value")
+            name = f"the most extreme {what} of {len(self.names):,} outputs"
             marked = {"less": -marked, "greater": marked}.get(self.alternative, np.abs(marked))
         caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
         return null_distribution(ax, name, self.null_distribution, marked, caption)

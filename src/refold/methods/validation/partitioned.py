@@ -14,7 +14,7 @@ from refold.data.containers import is_partitioned
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.types import Container
 from refold.engine.streams import Stream, resolve_seed
-from refold.methods.trial import Outcome, Trial
+from refold.methods.validation.trial import Outcome, Trial
 from refold.models.fitting import model_name
 from refold.models.linear import Linear
 from refold.schemes.splitters import KFold, is_auto

@@ -11,8 +11,8 @@ from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.types import Floats, Ints
 from refold.engine.run import run
-from refold.methods.refit import Failure
-from refold.methods.trial import Trial
+from refold.methods.validation.refit import Failure
+from refold.methods.validation.trial import Trial
 from refold.schemes.forward import Rotations
 from refold.schemes.permutation import Relabelling, relabelling
 from refold.shortcuts.contract import Evaluator

@@ -26,7 +26,7 @@ from refold.data.types import Array, Floats
 from refold.engine.streams import Stream
 from refold.inference.evidence import Evidence
 from refold.inference.influence import Influence
-from refold.methods.estimates import check_defined, check_size
+from refold.methods.estimation.estimates import check_defined, check_size
 from refold.schemes.units import Units
 from refold.statistics.columns import find_columns
 from refold.statistics.formula import Formula, is_smooth
@@ -95,6 +95,7 @@ class Partitioned:
             contrast, baseline
         )
         self.names = comparison.labels(evaluated.names)
+        self.subject = comparison.subject(evaluated.names)
         check_size(n_resamples, len(self.names))
         formula = Formula(
             trees, [evaluated.arguments], comparison, side_by_side=True, units_are_rows=False
@@ -141,7 +142,7 @@ class Partitioned:
 def refuse(what: str) -> None:
     raise InputError(
         f"{what} needs the data in memory: on partitioned data, the bootstrap takes expressions of "
-        "sums (means, variances, correlations, ratios), with by and groups. Load it with .compute()."
+        "sums (means, variances, correlations, ratios), with by and groups. Load it first."
     )
 
 
@@ -209,7 +210,7 @@ def _moments(
         ]
     moments, counted = added(terms, lambda one, other: (one[0] + other[0], one[1] + other[1]))
     return moments, counted if groups is None else np.full(
-        (len(counts), 2, formula.first_outputs[-1]), np.nan
+        (len(counts), 3, formula.first_outputs[-1]), np.nan
     )
 
 

@@ -10,7 +10,7 @@ from refold.inference.interval import Interval
 from refold.inference.scores import Score
 from refold.methods.display import number, percent
 from refold.methods.result import Result, one_or_many
-from refold.methods.trial import Trial
+from refold.methods.validation.trial import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -20,7 +20,7 @@ from refold.inference.heldout import Prediction, Truth
 from refold.inference.metrics import METRICS, Metric
 from refold.inference.scorers import positive_class, resolve_metrics
 from refold.inference.scores import Score, point_632
-from refold.methods.refit import Failure, Refit
+from refold.methods.validation.refit import Failure, Refit
 from refold.models.fitting import dataset_for, fit_clone, is_classifier, model_name
 from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes

@@ -11,12 +11,12 @@ from refold.data.types import Floats
 from refold.inference.scorers import Custom
 from refold.inference.scores import Score
 from refold.inference.selection import BINS, optimism, pick
-from refold.methods.assessment import Assessment, assessed, estimates
 from refold.methods.display import Report, number
-from refold.methods.grid import Params, candidates_for, complexity
-from refold.methods.refit import Failure
 from refold.methods.result import one_or_many
-from refold.methods.trial import Trial
+from refold.methods.validation.assessment import Assessment, assessed, estimates
+from refold.methods.validation.grid import Params, candidates_for, complexity
+from refold.methods.validation.refit import Failure
+from refold.methods.validation.trial import Trial
 from refold.models.fitting import model_name
 from refold.plots.scores import plot_tuning
 

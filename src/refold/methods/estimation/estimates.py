@@ -58,6 +58,7 @@ class Estimates(Result):
     n_undefined: Any
     replicates: Floats
     _title: str
+    _subject: str = ""  # the one statistic, where the names say only which samples are compared
 
     def _columns(self) -> dict[str, Any]:
         low, high = self.confidence_interval
@@ -69,18 +70,19 @@ class Estimates(Result):
         values |= {"low": low, "high": high}
         return {"name": self.names} | {key: np.atleast_1d(own) for key, own in values.items()}
 
-    def _report(self) -> Report:
-        columns, level = self._columns(), percent(self.confidence_level)
+    def _figures(self, *keys: str) -> list[list[str]]:
+        """The first outputs' values, each to the precision that its standard error allows."""
+        columns = self._columns()
         errors = columns["standard_error"][:50]
+        return [[number(*pair) for pair in zip(columns[key], errors, strict=False)] for key in keys]
 
-        def formatted(key: str) -> list[str]:
-            return [number(*pair) for pair in zip(columns[key], errors, strict=False)]
-
-        estimates, lows, highs = map(formatted, ("estimate", "low", "high"))
+    def _report(self) -> Report:
+        level = percent(self.confidence_level)
+        estimates, errors, lows, highs = self._figures("estimate", "standard_error", "low", "high")
         table = {
-            "statistic": self.names,
+            self._subject or "statistic": self.names,
             "estimate": estimates,
-            "standard error": [number(error, error) for error in errors],
+            "standard error": errors,
             f"{level} low": lows,
             f"{level} high": highs,
         }
@@ -100,12 +102,12 @@ class Estimates(Result):
         return Report(self._title, table, sentence)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        caption = f"{percent(self.confidence_level)} interval"
-        if len(self.names) > 1:
-            return intervals(ax, self.names, self.estimate, *self.confidence_interval, caption)
-        return distribution(
-            ax, self.names[0], self.replicates, self.estimate, self.confidence_interval, caption
-        )
+        caption, limits = f"{percent(self.confidence_level)} interval", self.confidence_interval
+        if len(self.names) == 1:
+            name = ": ".join(filter(None, (self._subject, self.names[0])))
+            return distribution(ax, name, self.replicates, self.estimate, limits, caption)
+        figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
+        return intervals(ax, self.names, self.estimate, np.array(limits), figures, caption)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -146,7 +148,7 @@ def check_defined(names: Sequence[str], observed: Evaluation) -> None:
     undefined = np.flatnonzero(~np.isfinite(observed.values[:, 0] + observed.offsets))
     if len(undefined):
         raise InputError(
-            f"The statistic {listed(names[output] for output in undefined)} has no finite value on "
+            f"The statistic {listed(names[output] for output in undefined.tolist())} has no finite value on "
             "the data itself. Look for a constant column, a missing class or a division by 0."
         )
 
@@ -175,6 +177,7 @@ def bootstrap_result(
     seed: int,
     drawn_from: str,
     notes: Sequence[str],
+    subject: str = "",
     tolerant: bool = False,
 ) -> BootstrapResult:
     """If `tolerant`, an output that is too often undefined gets open limits and spares the rest."""
@@ -212,6 +215,7 @@ def bootstrap_result(
         path=source.path,
         notes=(*notes, *grouped_notes(source.names, by_note)),
         _title=f"Bootstrap: {count:,} resamples of {drawn_from}; {used} interval",
+        _subject=subject,
         _source=source,
         _asked=method,
         _scheme=scheme,

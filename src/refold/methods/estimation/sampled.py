@@ -9,8 +9,8 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.types import ColumnLike
 from refold.engine.run import check_n_jobs
-from refold.methods.estimates import check_defined
-from refold.methods.resampled import Measured
+from refold.methods.estimation.estimates import check_defined
+from refold.methods.estimation.resampled import Measured
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, design_units
@@ -25,6 +25,7 @@ class Sampled:
     measured: Measured
     design: Design
     notes: tuple[str, ...]
+    subject: str
 
 
 def sampled(
@@ -59,7 +60,12 @@ def sampled(
     in_order = blocks or units.noun == "times"
     measured = Measured(built, units, comparison.labels(built.names), seed, n_jobs, in_order)
     check_defined(measured.names, measured.observed)
-    return Sampled(measured, design, (*observations.notes, *built.notes, *notes))
+    return Sampled(
+        measured,
+        design,
+        (*observations.notes, *built.notes, *notes),
+        comparison.subject(built.names),
+    )
 
 
 def _check_pairing(data: tuple[Any, ...], paired: bool | None) -> None:

@@ -1,0 +1,1 @@
+"""What cross-validation, comparing and tuning share."""

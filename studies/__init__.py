@@ -1,0 +1,1 @@
+"""How often the defaults are right, by simulation: `python -m studies [PATTERN ...]`."""
