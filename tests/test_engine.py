@@ -194,7 +194,7 @@ def test_input_past_the_limits_is_refused_within_little_memory():
             lambda: refold.bootstrap(x, "(" * 4000 + "mean(x)" + ")" * 4000),
             lambda: refold.bootstrap(x, "mean(x" + "+x" * 4000 + ")"),
             lambda: refold.tune(refold.Linear(), huge, x, x),
-            lambda: refold.cross_validate(refold.Linear(), x, x, cv=refold.KFold(5, repeats=10**10)),
+            lambda: refold.cross_validate(refold.Linear(), x, x, cv=refold.KFold(5, 10**10)),
         ]:
             try:
                 call()

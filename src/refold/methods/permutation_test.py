@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import column_names, is_table
+from refold.data.containers import accept, column_names, is_table
 from refold.data.design import named_columns
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
@@ -88,6 +88,7 @@ def permutation_test(
     _check_null(data, requests, roles, baseline, shuffle, paired)
     if shuffle is not None and columns_used(requests) is not None:
         reserved = set(named_columns(data, roles).values())
+        data = data if is_samples(data) else accept("data", data)
         data, shuffle, requests = with_named_columns(data, shuffle, requests, reserved)
     aligned = paired or shuffle is not None
     observations = observe(

@@ -64,7 +64,7 @@ def intervals(
     figures: Sequence[str],
     caption: str,
 ) -> "Axes":
-    """`limits` is (2, outputs). Outputs too unlike to share an axis each get a scale of their own."""
+    """`limits` is (2, outputs). Outputs too unlike to share an axis each get their own scale."""
     count = min(len(names), MOST_OUTPUTS)
     ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
     points = np.array([estimates[:count], *limits[:, :count]])

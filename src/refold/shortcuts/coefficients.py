@@ -49,9 +49,9 @@ class Coefficients:
         penalty = np.sqrt(fitted.alpha) / basis.units
         self.rows, to_working, null = whitened(terms, roots, penalty)
         if len(null):
-            tangled = np.abs(null).max(axis=0) > 1e-6
+            tangled = np.array(self.names)[np.abs(null).max(axis=0) > 1e-6]
             raise InputError(
-                f"The coefficients of {listed(np.array(self.names)[tangled])} cannot be told apart: "
+                f"The coefficients of {listed(tangled)} cannot be told apart: "
                 "the columns are constant or collinear. Drop one, or make alpha positive."
             )
         self.to_reported = basis.reported(to_working.T).T

@@ -145,10 +145,10 @@ def check_size(n_resamples: int, n_outputs: int) -> None:
 
 
 def check_defined(names: Sequence[str], observed: Evaluation) -> None:
-    undefined = np.flatnonzero(~np.isfinite(observed.values[:, 0] + observed.offsets))
+    undefined = np.array(names)[~np.isfinite(observed.values[:, 0] + observed.offsets)]
     if len(undefined):
         raise InputError(
-            f"The statistic {listed(names[output] for output in undefined.tolist())} has no finite value on "
+            f"The statistic {listed(undefined)} has no finite value on "
             "the data itself. Look for a constant column, a missing class or a division by 0."
         )
 
