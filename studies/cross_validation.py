@@ -1,8 +1,8 @@
 """How often the default interval of `cross_validate` and `compare` holds the true error.
 
-The truth is the error of the model fitted to the whole sample, taken on many fresh rows. The peer
-is the naive interval: 1.96 standard errors of the held-out losses, as if the rows (or the groups,
-where there are groups) were independent.
+The truth is the error of the model fitted to the whole sample (for a validation set, to the
+training rows), taken on many fresh rows. The peer is the naive interval: 1.96 standard errors of
+the held-out losses, as if the rows (or the groups, where there are groups) were independent.
 The interval was shaped on other populations: independent normal features with a linear signal.
 """
 
@@ -76,13 +76,16 @@ def naive(losses, groups=None):
     return losses.mean() - reach, losses.mean() + reach
 
 
-def one_model(model, population, n, p, run):
+def one_model(model, population, n, p, run, cv=10):
     """Squared error is also the error rate of classes 0 and 1."""
     r = np.random.default_rng([n, p, run])
     (X, y, groups), (fresh_X, fresh_y, _) = population(r, n, p), population(r, FRESH_ROWS, p)
-    result = cross_validate(model, X, y, groups=groups, rng=run)
-    truth = np.mean((clone(model).fit(X, y).predict(fresh_X) - fresh_y) ** 2)
-    return truth, *result.confidence_interval, *naive((result.predictions - y) ** 2, groups)
+    result = cross_validate(model, X, y, cv=cv, groups=groups, rng=run)
+    tested = ~np.isnan(result.predictions)
+    fitted = slice(None) if tested.all() else ~tested
+    truth = np.mean((clone(model).fit(X[fitted], y[fitted]).predict(fresh_X) - fresh_y) ** 2)
+    losses = (result.predictions - y)[tested] ** 2
+    return truth, *result.confidence_interval, *naive(losses, groups)
 
 
 def equal_models(n, p, run):
@@ -108,7 +111,9 @@ def summary(simulate, runs):
 
 
 _MODELS = {
-    "least squares": [(Linear(), curved, 40, 6), (Linear(), curved, 200, 30)],
+    "least squares": [
+        (Linear(), curved, *size) for size in [(24, 3), (40, 6), (200, 30), (200, 100)]
+    ],
     "least squares, uneven noise": [(Linear(), uneven_noise, 100, 8)],
     "least squares, 40 groups": [(Linear(), clustered, 400, 4)],
     "logistic regression": [(LogisticRegression(), classes, 80, 8)],
@@ -121,4 +126,7 @@ CELLS = {
     for name, cases in _MODELS.items()
     for case in cases
 }
+CELLS["least squares, uneven noise, 20 of 100 rows held out"] = partial(
+    summary, partial(one_model, Linear(), uneven_noise, 100, 3, cv=0.2)
+)
 CELLS["compare, equal models, 80 × 8"] = partial(summary, partial(equal_models, 80, 8))

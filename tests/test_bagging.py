@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -229,3 +230,20 @@ def test_a_missing_feature_is_named_by_its_row_in_the_input():
 @pytest.mark.parametrize("model", [TREE, DecisionTreeClassifier(), LogisticRegression(), Linear()])
 def test_estimator_checks(model):
     check_estimator(Bagging(model, 5))
+
+
+def test_with_time_the_error_is_that_of_forecasts():
+    time = np.random.default_rng(0).permutation(120)
+    X, y = np.c_[time], time.astype(float)
+    bagging = Bagging(TREE, 20, random_state=0).fit(X, y, time=time)
+    # A tree predicts a value that it has seen, and y is the time.
+    stretch_start = time // 20 * 20
+    assert np.isnan(bagging.oob_predictions_[time < 20]).all()
+    assert (bagging.oob_predictions_ < stretch_start)[time >= 20].all()
+    assert bagging.predict([[119]])[0] > 110
+    assert bagging.predict_interval([[130]]).high[0] > 130
+
+
+def test_a_precomputed_kernel_is_refused():
+    with pytest.raises(InputError, match="precomputed kernel"):
+        Bagging(KernelRidge(kernel="precomputed")).fit(np.eye(9), np.arange(9))

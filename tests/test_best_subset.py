@@ -281,3 +281,32 @@ def test_the_estimator_predicts_as_least_squares_on_its_selection(frame):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_estimator_checks():
     check_estimator(BestSubset())
+
+
+def test_the_default_criterion_does_not_take_group_effects_for_signal():
+    sizes = []
+    for seed in range(8):
+        r, groups = np.random.default_rng(seed), np.repeat(range(15), 20)
+        X, y = r.normal(size=(15, 6))[groups], r.normal(size=15)[groups] + r.normal(size=300) / 4
+        default, textbook = (
+            best_subset(X, y, groups=groups, rng=0, **named) for named in ({}, {"criterion": "bic"})
+        )
+        assert textbook.selected == best_subset(X, y).selected
+        assert BestSubset(random_state=0).fit(X, y, groups=groups).selected_ == default.selected
+        sizes.append([len(default.selected), len(textbook.selected)])
+    assert np.all(np.mean(sizes, axis=0) * [1, -1] < [1.5, -3.5])
+
+
+@pytest.mark.parametrize(
+    ("design", "criterion"),
+    [
+        ({"time": np.arange(80)}, "cv"),
+        ({"groups": np.arange(80) % 3}, "cv"),
+        ({"groups": np.arange(80)}, "bic"),
+    ],
+)
+def test_the_default_criterion_finds_a_large_clear_model_in_any_design(design, criterion):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(80, 12))
+    result = best_subset(X, X.sum(axis=1) + r.normal(size=80) / 2, rng=0, **design)
+    assert (result.criterion, len(result.selected)) == (criterion, 12)

@@ -382,3 +382,41 @@ def test_the_result_prints_converts_pickles_and_plots(cv):
 def test_bad_input_is_refused_with_its_cause(changes, message):
     with pytest.raises(InputError, match=message):
         cross_validate(**{"model": Linear(), "X": X8, "y": Y8, "cv": 4, **changes})
+
+
+def test_a_split_that_trains_on_one_class_predicts_it():
+    X, y = R(0).normal(size=(40, 2)), np.r_[[0] * 10, [1, 0] * 15]
+    result = cross_validate(LogisticRegression(), X, y, time=np.arange(40), cv=3)
+    assert list(result.predictions[10:20]) == [0] * 10
+    assert "Split 0 never trained on the class 1" in result.notes[0]
+
+
+def test_a_ranking_function_is_given_scores_rather_than_classes():
+    X, y = regression()
+    named, function = (
+        cross_validate(GaussianNB(), X, y > 0, metric=metric, cv=3, rng=0).estimate
+        for metric in ("average_precision", metrics.average_precision_score)
+    )
+    assert function == named
+
+
+def test_a_metric_that_does_not_suit_the_target_is_named():
+    with pytest.raises(InputError, match="f1_macro failed"):
+        cross_validate(Linear(), *regression(), metric="f1_macro")
+
+
+def test_a_winner_on_a_precomputed_kernel_keeps_its_rows_in_order():
+    (X, y), options = regression(), {"time": -np.arange(60), "cv": 3}
+    kernel = tune(SVR(kernel="precomputed", tol=1e-9), {"C": [1]}, X @ X.T, y, **options).model
+    plain = SVR(kernel="linear", tol=1e-9).fit(X, y)
+    assert kernel.predict(X @ X.T) == pytest.approx(plain.predict(X), abs=1e-4)
+
+
+def test_crowded_least_squares_has_one_interval_on_either_path():
+    r = R(0)
+    X, y = r.normal(size=(80, 40)), r.normal(size=80)
+    refitted = type("Refitted", (LinearRegression,), {})()
+    fast, slow = (cross_validate(model, X, y, rng=0) for model in (Linear(), refitted))
+    assert fast.confidence_interval == pytest.approx(slow.confidence_interval)
+    naive = ((fast.predictions - y) ** 2).std(ddof=1) / np.sqrt(80)
+    assert fast.standard_error == pytest.approx(naive * np.sqrt(72 / (72 - 41) + 41 / (80 - 41)))

@@ -9,6 +9,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 from refold import InputError, KFold, Linear, Tuned, cross_validate, permutation_test_model
+from refold.data.design import resolve_design
+from refold.schemes.forward import Rotations
 
 R = np.random.default_rng
 
@@ -139,3 +141,23 @@ def test_true_nulls_are_rejected_at_the_stated_rate(kind):
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         permutation_test_model(GaussianNB(), *classes(1), **options)
+
+
+def test_each_group_is_rotated_along_its_own_times():
+    groups, time = np.tile(range(4), 9), np.repeat(R(0).permutation(9), 4)
+    design = resolve_design(groups, {}, {"groups": groups, "time": time}, "raise")[0]
+    sources = Rotations(design.time, design.groups, 0, 200).sources(range(200))
+    assert (groups[sources] == groups).all()
+    steps = (time[sources] - time) % 9
+    assert (steps == steps[:, groups]).all()
+    assert set(steps[:, 0]) == set((steps[:, 0] - steps[:, 1]) % 9) == set(range(9))
+
+
+@pytest.mark.parametrize("moved", ["rotations", "whole groups"])
+def test_a_panel_can_be_tested(moved):
+    groups, time = np.tile(range(20), 12), np.repeat(range(12), 20)
+    y = R(0).normal(size=240)[groups if moved == "whole groups" else slice(None)]
+    X = y + R(1).normal(size=240) / 4
+    result = permutation_test_model(Linear(), X, y, groups=groups, time=time, n_resamples=99, rng=0)
+    assert result.pvalue == 0.01
+    assert moved in repr(result)

@@ -23,6 +23,7 @@ class Prediction:
     margins: Floats | None = None  # likewise; any number that ranks the rows
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
+    n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
@@ -33,7 +34,8 @@ class Prediction:
         scored = {
             k: np.concatenate([split.scored[k] for split in splits]) for k in splits[0].scored
         }
-        return cls(join("values"), join("probabilities"), join("margins"), scored)
+        size = max(split.n_coefficients for split in splits)
+        return cls(join("values"), join("probabilities"), join("margins"), scored, None, size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,7 @@ class Truth:
     seed: int
     classes: Array | None = None
     positive: int = 1
+    complementary: bool = False  # whether several splits each train on all that they do not test
 
     def mean(self, values: Array) -> float:
         if self.weights is None:

@@ -31,6 +31,7 @@ class Metric:
     per_row: bool = True  # whether each term depends on its own row alone
     directed: bool = True  # whether it is known which way is better
     sided: bool = False  # whether it depends on which of two classes is positive
+    squared: bool = False  # whether it grows with the square of the errors
 
     @property
     def greater_is_better(self) -> bool:
@@ -173,10 +174,10 @@ _RATE: Any = {"task": "classification", "form": "complement", "support": "rate"}
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("mse", _squared),
-        Metric("rmse", _squared, form="root"),
+        Metric("mse", _squared, squared=True),
+        Metric("rmse", _squared, form="root", squared=True),
         Metric("mae", _absolute),
-        Metric("r2", _unexplained, form="complement", per_row=False),
+        Metric("r2", _unexplained, form="complement", per_row=False, squared=True),
         Metric("error", _wrong, "classification", support="rate"),
         Metric("accuracy", _wrong, **_RATE),
         Metric("log_loss", _log_loss, "classification", needs="probabilities"),

@@ -48,7 +48,10 @@ class Custom(Metric):
 
     def call(self, *arguments: Any, weights: Floats | None) -> float:
         options = {} if weights is None else {"sample_weight": weights}
-        value = self.function(*arguments, **options)
+        try:
+            value = self.function(*arguments, **options)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The metric {self.name} failed on this y: {error}") from error
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
         return (self.form == "complement") + self.sign * float(value)
@@ -151,7 +154,10 @@ def _resolve(metric: Any, task: str, side: dict[str, Any], higher: bool | None) 
     if same := _same_as(metric, task):
         return same
     if _sklearn_name(metric) in _RATES:
-        return _from_scorer(make_scorer(metric), task, side, _name(metric))
+        ranks = "y_score" in inspect.signature(metric).parameters
+        response = ("decision_function", "predict_proba") if ranks else "predict"
+        scorer = make_scorer(metric, response_method=response)
+        return _from_scorer(scorer, task, side, _name(metric))
     required = [p for p in inspect.signature(metric).parameters.values() if p.default is p.empty]
     is_scorer = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required) == 3
     custom = _custom(_name(metric), metric, is_scorer if higher is None else higher, not is_scorer)

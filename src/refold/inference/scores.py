@@ -15,6 +15,8 @@ from refold.inference.metrics import Metric
 
 _OUT_OF_BAG_SHARE = 0.632
 _MOST_SHIFTS = 200
+_MOST_CROWDING = 0.95
+_PRIOR_ROWS, _PRIOR_VARIANCE = 40, 3  # of squared errors over their mean; normal errors have 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +87,29 @@ class Score:
         """The standard deviation of the loss, if the clusters' errors were independent."""
         return dnrm2(self._influence)  # which does not overflow where the squares would
 
+    @cached_property
+    def _crowding(self) -> tuple[float, float]:
+        """A least-squares fit's coefficients for each row: in a split, and on all the data."""
+        truth = self.truth
+        if not (truth.complementary and self.prediction.n_coefficients):
+            return 0.0, 0.0
+        n_train = truth.design.n_rows - len(truth.y) / (len(truth.bounds) - 1)
+        share = min(self.prediction.n_coefficients / n_train, _MOST_CROWDING)
+        return share, share * n_train / truth.design.n_rows
+
     @property
     def inflation(self) -> float:
         """How much the variance grows because tested rows also train the other splits' fits.
 
-        It is Nadeau and Bengio's (2003) factor, counted in rows: 2 when every row is tested.
+        It is Nadeau and Bengio's (2003) factor, counted in rows: 2 when every row is tested. Least
+        squares with g coefficients a row may need more: 1 / (1 - g) for the noise in the held-out
+        errors, and g / (1 - g) for that in the true error of the fit to all the data.
         """
-        truth = self.truth
+        truth, (in_split, in_all) = self.truth, self._crowding
         if len(truth.bounds) == 2:
             return 1.0
         tested = len(truth.y) if self.metric.needs == "model" else truth.n_tested
-        return 1 + tested / truth.design.n_rows
+        return max(1 + tested / truth.design.n_rows, 1 / (1 - in_split) + in_all / (1 - in_all))
 
     @property
     def naive_error(self) -> float:
@@ -115,25 +129,42 @@ class Score:
         return self.naive_error
 
     def interval(self, level: float, spread: float | None = None) -> Interval:
-        """Limits that follow the skew: Wilson's for a rate, on the log scale if positive."""
-        loss, influence, support = self.loss, self._influence, self.metric.support
-        spread = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
+        """Limits that follow the skew: Wilson's for a rate, on the log scale if positive.
+
+        A `spread` that is given is taken to be about a loss that has no bias.
+        """
+        loss, support = self.loss, self.metric.support
+        error = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
         if not self._freedom:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
-            low, high = _wilson(loss, self._n_trials(spread**2), _t(self._freedom, level))
+            low, high = _wilson(loss, self._n_trials(error**2), _t(self._freedom, level))
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
-            reach = max(
-                _t(self._freedom, level) * spread,
-                _t(_degrees_of_freedom(influence), level) * self.naive_spread,
-            )
+            t, few = _t(self._freedom, level), _degrees_of_freedom(self._influence)
+            reach = max(t * error, _t(few, level) * self.naive_spread)
             low, high = loss - reach, loss + reach
             if support == "positive" and loss > 0:
+                down, up = reach / loss, max(reach / loss, t * self._wary_spread())
+                # The width already allows for a bias of a tenth of its reach.
+                gain = min(self._gain() * (1 + down / 10), 1) if spread is None else 1
                 # Past a factor of e the upper limit follows its tangent, so that it stays usable.
-                high = loss * math.exp(reach / loss) if reach < loss else math.e * reach
-                low = loss * math.exp(-reach / loss)
+                high = loss * max(gain * (math.exp(up) if up < 1 else math.e * up), 1)
+                low = loss * gain * math.exp(-down)
         return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
+
+    def _gain(self) -> float:
+        """The loss of the fit to all the data over a split's. Squared error goes as 1 / (1 - g)."""
+        in_split, in_all = self._crowding
+        return ((1 - in_split) / (1 - in_all)) ** (1 if self.metric.squared else 0.5)
+
+    def _wary_spread(self) -> float:
+        """Relative to the loss. A small validation set often lacks the rare, large errors."""
+        count, metric = self.truth.n_tested, self.metric
+        if count == self.truth.design.n_rows or not (metric.squared and metric.per_row):
+            return 0.0
+        seen = count * (self.naive_spread / self.loss) ** 2
+        return math.sqrt((seen + _PRIOR_ROWS * _PRIOR_VARIANCE / count) / (count + _PRIOR_ROWS))
 
     def _n_trials(self, variance: float) -> float:
         """How many independent trials would give a rate this variance."""
@@ -151,7 +182,7 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
     gap = score.value - baseline.value
     if not (freedom := score._freedom):
         return gap, -math.inf, math.inf, 1.0
-    error = math.sqrt(score.inflation) * dnrm2(influence)
+    error = math.sqrt(max(score.inflation, baseline.inflation)) * dnrm2(influence)
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0

@@ -1,6 +1,7 @@
 """Averaging a model over bootstrap draws, and judging it on the rows that each draw left out."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,14 +26,17 @@ from refold.inference.interval import Interval
 from refold.methods.bagging_result import OutOfBag
 from refold.models.bags import Member, features_for, fit_member, is_tree
 from refold.models.basis import read_columns
-from refold.models.fitting import check_model, is_classifier, takes_missing
+from refold.models.fitting import check_model, is_classifier, is_pairwise, takes_missing
 from refold.models.inputs import as_table, fit_inputs, predict_inputs
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
+from refold.schemes.resolve import resolve_splits
 from refold.schemes.scheme import Scheme
+from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 
 _WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
+_STRETCHES = 5  # of time, which the bags take turns to forecast
 
 
 class Bagging(BaseEstimator):
@@ -40,7 +44,7 @@ class Bagging(BaseEstimator):
 
     The fit has `oob_error_` (mean squared error, or error rate) and `oob_predictions_`, which is
     missing for rows that were in every bag. `result_` prints them, and plots the error against
-    the number of models.
+    the number of models. With `time`, they come from fits to the bags' earlier rows alone.
     """
 
     def __init__(
@@ -69,19 +73,24 @@ class Bagging(BaseEstimator):
         weights: ColumnLike = None,
     ) -> Self:
         check_model(self.model)
+        if is_pairwise(self.model):
+            raise InputError("A precomputed kernel cannot be bagged. Give the model the features.")
         count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
         seed = resolve_seed(self.random_state, "random_state")
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
         labels = encode("y", data.y) if is_classifier(self.model) else None
         tally = OutOfBag(data, labels, seed)
-        bags = _Bags(self.model, data, labels, _scheme(data, tally.target, seed, self.block), seed)
+        scheme, forward = _scheme(data, tally.target, seed, self.block), None
+        if data.design.time and not data.design.groups:
+            forward = resolve_splits(_STRETCHES, data, seed, inner=True)
+        bags = _Bags(self.model, data, labels, scheme, seed, forward)
         self._members = []
         for member, rows, outputs in bags.fits(count, self.n_jobs):
             self._members.append(member)
             tally.add(rows, outputs)
 
         self.estimators_ = [member.model for member in self._members]
-        self.result_ = tally.result(bags.scheme)
+        self.result_ = tally.result(scheme, forward is not None)
         self.oob_error_ = self.result_.oob_error
         self.oob_predictions_ = self.result_.oob_predictions
         if labels is None:
@@ -166,6 +175,7 @@ class _Bags:
     labels: Labels | None
     scheme: Scheme
     seed: int
+    forward: Splits | None  # with time, since the rows that a bag left out lie amid its own
 
     def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Member, Ints, Floats]]:
         """Each bag's model, the rows that it left out, and its outputs for them."""
@@ -178,11 +188,28 @@ class _Bags:
 
     def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
         rows = self.scheme.rows(bag)
-        out = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
+        out: Ints = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
         # The first bag has checked the parameters.
         with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
-            member = fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
-        return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
+            member = self._member(bag, rows)
+            judged: Member | None = member
+            if self.forward is not None:
+                judged, out = self._forecaster(bag, rows, self.forward)
+        if judged is None or not len(out):
+            return member, out[:0], np.zeros((0, 1))
+        return member, out, judged.predict(take(self.data.X, out))
+
+    def _forecaster(self, bag: int, rows: Ints, forward: Splits) -> tuple[Member | None, Ints]:
+        """The bag's model on its rows before a stretch of time, and that stretch."""
+        split = ~bag % len(forward)
+        past = rows[np.isin(rows, forward.train(split))]
+        with suppress(ValueError):  # too few rows so early, for a model that fitted the whole bag
+            if len(past):
+                return self._member(bag, past), forward.test(split)
+        return None, past
+
+    def _member(self, bag: int, rows: Ints) -> Member:
+        return fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
 
 
 def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, label: str) -> Any:

@@ -87,7 +87,7 @@ class OutOfBag:
         codes = None if groups is None else groups.codes[rows]
         return Calibration(np.array(self._sample_out)[:, covered], self._losses[rows] ** 0.5, codes)
 
-    def result(self, scheme: Scheme) -> BaggingResult:
+    def result(self, scheme: Scheme, forward: bool) -> BaggingResult:
         data, covered = self._data, np.flatnonzero(self._counts)
         kept = np.arange(data.n_given) if data.kept is None else data.kept
         predictions = self._predictions(covered)
@@ -95,16 +95,12 @@ class OutOfBag:
             predictions = self._labels.levels[predictions]
         notes, drawn = list(data.notes), scheme.units.noun
         if len(covered) < len(kept):
+            which = "were forecast from earlier times" if forward else "were ever out of bag"
             notes.append(
-                f"The error is over the {len(covered):,} of {len(kept):,} rows that were ever out "
-                "of bag. More estimators would cover the rest."
+                f"The error is over the {len(covered):,} of {len(kept):,} rows that {which}."
             )
         if isinstance(scheme, BlockScheme):
             drawn = f"blocks of {scheme.length:,} {drawn}"
-            notes.append(
-                "Out-of-bag rows lie between blocks of training rows. For the error of a forecast, "
-                "cross-validate with time."
-            )
         return BaggingResult(
             metric="mse" if self._labels is None else "error",
             oob_error=float(self._curve[-1]),
@@ -117,7 +113,7 @@ class OutOfBag:
             path=f"refitting on draws of {drawn}" + " within strata" * bool(data.design.strata),
             notes=tuple(notes),
             _y=_spread(data.y, kept, data.n_given),
-            _noun=scheme.units.noun,
+            _noun="later times" if forward else scheme.units.noun,
         )
 
     def _predictions(self, rows: Ints) -> Array:

@@ -18,7 +18,7 @@ def best_subset(
     X: Container,
     y: ColumnLike,
     *,
-    criterion: str = "bic",
+    criterion: str = "auto",
     search: str = "exhaustive",
     max_size: int | None = None,
     max_seconds: float = MAX_SECONDS,
@@ -34,8 +34,9 @@ def best_subset(
     """The least-squares model of each size, and the best of them by `criterion`.
 
     `criterion` is "cp", "aic", "bic", "adj_r2", or "cv", which repeats the search inside each split
-    of `cv`. `search` is "exhaustive", which is exact or stops with an error after `max_seconds`,
-    "forward" or "backward". Size counts variables: a text column enters whole, as one.
+    of `cv`. By default it is "bic" for independent rows, and "cv" with `groups` or `time`. `search`
+    is "exhaustive", which is exact or stops with an error after `max_seconds`, "forward" or
+    "backward". Size counts variables: a text column enters whole, as one.
     """
     selection = Selection(criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs)
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
@@ -50,7 +51,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        criterion: str = "bic",
+        criterion: str = "auto",
         search: str = "exhaustive",
         max_size: int | None = None,
         max_seconds: float = MAX_SECONDS,

@@ -132,7 +132,7 @@ def compare(
     The baseline is by default the first. The other options are those of `cross_validate`.
     """
     level = fraction("confidence_level", confidence_level)
-    if not isinstance(models, Mapping) or len(models) < 2:
+    if not isinstance(models, Mapping) or not 2 <= len(models) == len(set(map(str, models))):
         raise InputError('models must name two or more, as in {"a": Linear(), "b": Ridge()}.')
     if baseline is not None and baseline not in list(models):
         raise InputError(f"baseline={shown(baseline)} is unknown. {suggestion(baseline, models)}")

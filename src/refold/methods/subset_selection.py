@@ -1,7 +1,7 @@
 """Searching for the subset of each size, and choosing among the sizes."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -23,6 +23,8 @@ from refold.models.selected import SelectedLinear
 from refold.models.subset_kernels import TIE, Best
 from refold.models.subset_regression import Regression
 from refold.models.subset_search import Search
+from refold.schemes.folds import n_units
+from refold.schemes.forward import later_half
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Selection:
     started: float = field(default_factory=time.time)
 
     def __post_init__(self) -> None:
-        one_of("criterion", self.criterion, CRITERIA)
+        one_of("criterion", self.criterion, ("auto", *CRITERIA))
         one_of("search", self.search, ("exhaustive", "forward", "backward"))
         check_n_jobs(self.n_jobs)
         if self.max_size is not None:
@@ -55,11 +57,17 @@ class Selection:
     def run(
         self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
     ) -> SubsetResult:
-        if self.criterion != "cv":
-            return self._select(dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles), None)
-        options = {"cv": self.cv, "rng": self.seed, "inner": self.inner, "nan_policy": nan_policy}
-        trial = Trial.of([Linear()], X, y, **options, **roles)
-        return self._select(trial.data, trial)
+        data = dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles)
+        design, auto = data.design, self.criterion == "auto"
+        dependent = design.time is not None or n_units(design) < design.n_rows
+        criterion = ("cv" if dependent else "bic") if auto else self.criterion
+        trial = None
+        if criterion == "cv":
+            options = {"cv": self.cv, "rng": self.seed, "nan_policy": nan_policy}
+            trial = Trial.of([Linear()], X, y, inner=self.inner or auto, **options, **roles)
+            if design.time and auto:  # the first splits have too few rows to judge a large model
+                trial = replace(trial, splits=later_half(trial.splits))
+        return replace(self, criterion=criterion)._select(data, trial)
 
     def _select(self, data: Dataset, trial: Trial | None) -> SubsetResult:
         if is_sparse(data.X):

@@ -137,9 +137,12 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         groups: ColumnLike = None,
         time: ColumnLike = None,
         strata: ColumnLike = "auto",
+        weights: ColumnLike = None,
     ) -> Self:
-        X, y = _by_convention(self.model, X, y, sample_weight)
-        roles = {"y": y, "groups": groups, "time": time, "weights": sample_weight}
+        """`sample_weight` is scikit-learn's name for `weights`."""
+        weights = sample_weight if weights is None else weights
+        X, y = _by_convention(self.model, X, y, weights)
+        roles = {"y": y, "groups": groups, "time": time, "weights": weights}
         roles["strata"] = None if is_auto(strata) else strata
         self._not_features = set(named_columns(X, roles).values())
         trial = Trial.of(
@@ -151,7 +154,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             groups=groups,
             strata=strata,
             time=time,
-            weights=sample_weight,
+            weights=weights,
             positive=self.positive,
             greater_is_better=self.greater_is_better,
             rng=resolve_seed(self.random_state, "random_state"),

@@ -67,6 +67,12 @@ def is_classifier(model: Any) -> bool:
     return getattr(model, "_estimator_type", None) == "classifier"
 
 
+def is_pairwise(model: Any) -> bool:
+    """Whether X is a kernel or distance matrix, whose columns are rows too."""
+    first = active_steps(model)[0] if isinstance(model, Pipeline) else model
+    return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
+
+
 def dataset_for(
     models: Sequence[Any], X: Container, y: ColumnLike, *, nan_policy: str, **roles: ColumnLike
 ) -> Dataset:
@@ -246,7 +252,7 @@ def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
     if passed and {"groups", "time"} <= _fit_parameters(type(model).fit):
         return
     if _takes_splits(model):
-        if type(model).__name__ in _PREDICT_EVERY_ROW:
+        if type(model).__name__ in _PREDICT_EVERY_ROW or vars(model).get("ensemble") is False:
             data = replace(data, design=replace(data.design, time=None))
         cv = 5 if model.cv is None else model.cv
         stratify = any(map(is_classifier, parts(model)))

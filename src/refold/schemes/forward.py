@@ -47,6 +47,14 @@ def last_stretch(design: Design, test_size: float, train_size: float | None, see
     )
 
 
+def later_half(splits: Splits) -> Splits:
+    first = len(splits) // 2
+    tests = [splits.test(split) for split in range(first, len(splits))]
+    name = f"the last {len(tests):,} of {splits.name}" if first else splits.name
+    later = Splits.of(splits.n_rows, tests, lambda split: splits.train(first + split), name)
+    return replace(later, notes=splits.notes)
+
+
 def _forward(
     design: Design, starts: Ints, length: int, window: int, gap: int, seed: int, name: str
 ) -> Splits:
@@ -92,28 +100,34 @@ def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
 
 @dataclass(frozen=True, eq=False)
 class Rotations:
-    """Shuffles that keep a series' own dependence: it moves along time, and wraps around."""
+    """Shuffles that keep a series' own dependence: it moves along time, and wraps around.
+
+    Each of the `groups` is a series, which moves by its own step.
+    """
 
     time: Labels
+    groups: Labels | None
     seed: int
     n_resamples: int
 
     @property
-    def n_arrangements(self) -> float:
-        return self.time.n_levels
-
-    @property
     def exact(self) -> bool:
-        return self.n_arrangements <= self.n_resamples
+        return self.groups is None and self.time.n_levels <= self.n_resamples
 
     @property
     def count(self) -> int:
-        return min(self.time.n_levels, self.n_resamples)
+        return self.time.n_levels if self.exact else self.n_resamples
 
     def sources(self, replicates: range) -> Ints:
         """For each replicate and row, the row whose value it takes."""
-        steps, order = np.array(replicates), self.time.order
+        stream, groups = Stream(self.seed, "rotations"), self.groups
+        order = self.time.order
+        if groups is not None:
+            order = order[np.argsort(groups.codes[order], kind="stable")]
+            first, size = groups.bounds[groups.codes], groups.sizes[groups.codes]
+            steps = (stream.uniforms(replicates, groups.n_levels) * groups.sizes).astype(int)
+            return order[first + (inverse(order) - first + steps[:, groups.codes]) % size]
+        steps = np.array(replicates)
         if not self.exact:
-            uniforms = Stream(self.seed, "rotations").uniforms(replicates, 1)[:, 0]
-            steps = (uniforms * self.time.n_levels).astype(int)
+            steps = (stream.uniforms(replicates, 1)[:, 0] * self.time.n_levels).astype(int)
         return order[(inverse(order) + self.time.bounds[steps, np.newaxis]) % len(order)]

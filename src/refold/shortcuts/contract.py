@@ -44,6 +44,10 @@ class Evaluator(Protocol):
         class codes, and its result has a last axis of probabilities over all the classes.
         """
 
+    def n_coefficients(self) -> Floats | None:
+        """For least squares, each candidate's degrees of freedom. Ask after `predict`."""
+        return None
+
     def fitted(self, candidate: int) -> Any:
         """The candidate fitted on all rows, where the work already done gives it."""
         raise Declined("fitting on all rows shares no work with the splits")

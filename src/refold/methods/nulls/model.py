@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.types import Floats, Ints
 from refold.engine.run import run
@@ -32,13 +31,11 @@ class Shuffles:
     def of(cls, trial: Trial, n_resamples: int) -> "Shuffles":
         """Splits that were balanced for y must suit each shuffle as well as they suit y."""
         design = trial.data.design
-        if design.time is not None:
-            if design.groups is not None:
-                raise InputError("y cannot be shuffled with both groups and time. Leave out one.")
-            return cls(
-                trial, Rotations(design.time, trial.seed, n_resamples), "rotations of y in time"
-            )
         labels = trial.labels or encode("y", trial.data.y)
+        if design.time and (design.groups is None or labels.of_each(design.groups) is None):
+            rotations = Rotations(design.time, design.groups, trial.seed, n_resamples)
+            within = " within groups" * bool(design.groups)
+            return cls(trial, rotations, f"rotations of y in time{within}")
         if (folds := _folds_to_keep(trial)) is not None:
             scheme = relabelling(replace(design, strata=folds), labels, trial.seed, n_resamples)
             if scheme.n_arrangements > _PLENTY:

@@ -15,7 +15,6 @@ from refold.inference.scores import Score
 from refold.methods.validation.trial import Trial
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import KFold
 
 _REPEATS, _MOST_REPEATS = 25, 100_000
 
@@ -23,7 +22,7 @@ _REPEATS, _MOST_REPEATS = 25, 100_000
 def nested_folds(cv: Any, trial: Trial) -> int:
     if not trial.in_memory:
         raise InputError('interval="nested" needs the data in memory. Load it with .compute().')
-    n_folds = cv.n_splits if isinstance(cv, KFold) else cv
+    n_folds = getattr(cv, "n_splits", None) if "KFold" in type(cv).__name__ else cv
     if not isinstance(n_folds, int | np.integer) or n_folds < 3 or trial.data.design.time:
         raise InputError('interval="nested" needs 3 or more folds, such as cv=5, and no time.')
     for metric in trial.metrics:

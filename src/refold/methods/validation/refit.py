@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.linear_model import LogisticRegression
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
 from refold.data.containers import take
 from refold.data.dataset import Dataset
@@ -20,7 +20,16 @@ from refold.engine.run import run
 from refold.inference.heldout import Prediction
 from refold.inference.metrics import Metric
 from refold.inference.scorers import Custom
-from refold.models.fitting import active_steps, fit, hand_on, plain_features, shielded, training_set
+from refold.models.fitting import (
+    active_steps,
+    fit,
+    hand_on,
+    is_pairwise,
+    plain_features,
+    shielded,
+    training_set,
+)
+from refold.models.linear import Linear
 from refold.schemes.splits import Splits
 
 Stage = tuple[Any, Dataset, Container]  # a step, and the training and test data that leave it
@@ -63,7 +72,7 @@ class Refit:
     def predict(self, n_jobs: int | None) -> list[Prediction | Failure]:
         count, blocks = len(self.candidates), self._blocks(n_jobs)
         lean = self
-        if not any(metric.needs == "model" for metric in self.metrics):
+        if not self._scores_models:
             X = plain_features(self.candidates, self.data.X)
             lean = replace(self, data=replace(self.data, X=X))
 
@@ -98,14 +107,16 @@ class Refit:
 
     def _steps(self, candidate: int) -> list[Any]:
         model = self.candidates[candidate]
-        whole = type(model) is not Pipeline or any(m.needs == "model" for m in self.metrics)
+        whole = type(model) is not Pipeline or self._scores_models
         return [model] if whole else active_steps(model)
 
     @cached_property
+    def _scores_models(self) -> bool:
+        return any(metric.needs == "model" for metric in self.metrics)
+
+    @cached_property
     def _pairwise(self) -> bool:
-        """Whether X is a kernel or distance matrix, whose columns are rows too."""
-        first = self._steps(0)[0]
-        return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
+        return is_pairwise(self.candidates[0])
 
     def _fits(self, split: int, block: Array) -> Iterator[tuple[int, Prediction | Failure]]:
         rows = self.splits.train(split)
@@ -113,6 +124,11 @@ class Refit:
         test = take(self.data.X, self.splits.test(split))
         if self._pairwise:
             train, test = replace(train, X=train.X[:, rows]), test[:, rows]
+        if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
+            # Most classifiers refuse one class, though there is only one thing to predict.
+            constant = self._outputs(DummyClassifier().fit(train.X, train.y), test, split)
+            yield from ((candidate, constant) for candidate in block.tolist())
+            return
         stages: list[Stage] = [(None, train, test)]
         for candidate in block.tolist():
             known = self._verdicts.get(candidate)
@@ -165,7 +181,9 @@ class Refit:
             for metric in self.metrics
             if isinstance(metric, Custom) and metric.needs == "model"
         }
-        return Prediction(values, probabilities, margins, scored)
+        size = _n_coefficients(model)
+        size *= size < self.splits.n_rows  # an exact fit's error does not follow its coefficients
+        return Prediction(values, probabilities, margins, scored, n_coefficients=size)
 
     def _codes(self, labels: Array) -> Array:
         assert self.classes is not None
@@ -193,6 +211,16 @@ class Refit:
         if not hasattr(model, "predict_proba"):
             raise InputError('The metric needs predict_proba, which it lacks. Use metric="error".')
         return self._all_classes(model, model.predict_proba(X), 0)
+
+
+def _n_coefficients(model: Any) -> int:
+    """Those of a least-squares fit with no penalty, and otherwise 0."""
+    model = model[-1] if isinstance(model, Pipeline) else model
+    if isinstance(model, Linear):
+        return 0 if model.alpha else model.coef_.size + 1
+    if isinstance(model, LinearRegression) and not model.positive:
+        return model.coef_.size + model.fit_intercept
+    return 0
 
 
 def _fresh(model: Any) -> Any:

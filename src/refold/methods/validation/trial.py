@@ -21,7 +21,7 @@ from refold.inference.metrics import METRICS, Metric
 from refold.inference.scorers import positive_class, resolve_metrics
 from refold.inference.scores import Score, point_632
 from refold.methods.validation.refit import Failure, Refit
-from refold.models.fitting import dataset_for, fit_clone, is_classifier, model_name
+from refold.models.fitting import dataset_for, fit_clone, is_classifier, is_pairwise, model_name
 from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
@@ -123,8 +123,9 @@ class Trial:
     def truth(self) -> Truth:
         design, rows = self.data.design, self.splits.test_rows
         weights = None if design.weights is None else design.weights[rows]
-        y, bounds = self.target[rows], self.splits.bounds
-        return Truth(y, rows, bounds, weights, design, self.seed, self.classes, self.positive)
+        held_out = self.target[rows], rows, self.splits.bounds, weights
+        complementary = self.splits.training is None and len(self.splits) > 1
+        return Truth(*held_out, design, self.seed, self.classes, self.positive, complementary)
 
     @cached_property
     def _once_each(self) -> Truth:
@@ -150,7 +151,8 @@ class Trial:
             return self._gcv(job)
         try:
             evaluator = self.shortcut(candidates)
-            predictions = self.read(evaluator.predict(self.target[np.newaxis])[0])
+            outputs = evaluator.predict(self.target[np.newaxis])[0]
+            predictions = self.read(outputs, evaluator.n_coefficients())
             outcome = Outcome(predictions, evaluator.name, evaluator.notes, evaluator)
         except Declined as reason:
             outcome = Outcome(self.refit(candidates), f"refitting ({reason})", reason.notes)
@@ -176,10 +178,11 @@ class Trial:
         general = Refit(candidates, self.data, self.splits, self.metrics, self.classes, self.seed)
         return general.predict(self.n_jobs)
 
-    def read(self, outputs: Floats) -> list[Prediction]:
+    def read(self, outputs: Floats, sizes: Floats | None = None) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions."""
         if self.labels is None:
-            return [Prediction(values) for values in outputs]
+            pairs = zip(outputs, np.zeros(len(outputs)) if sizes is None else sizes, strict=True)
+            return [Prediction(values, n_coefficients=size) for values, size in pairs]
         binary, margins = outputs.shape[-1] == 2, outputs
         codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8) if binary else outputs.argmax(-1)
         if binary and any(metric.needs == "margins" for metric in self.metrics):
@@ -240,7 +243,8 @@ class Trial:
             with suppress(Declined):
                 return outcome.evaluator.fitted(chosen)
         time = self.data.design.time
-        return fit_clone(candidates[chosen], self.data, self.seed, time.order if time else None)
+        rows = time.order if time and not is_pairwise(candidates[chosen]) else None
+        return fit_clone(candidates[chosen], self.data, self.seed, rows)
 
     def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
         notes = [*self.data.notes, *self.splits.notes]

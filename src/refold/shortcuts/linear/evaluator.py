@@ -61,6 +61,9 @@ class LinearEvaluator(Evaluator):
         self._refit(self._doubts(out[0], strays), targets, out)
         return out
 
+    def n_coefficients(self) -> Floats | None:
+        return np.nan_to_num(self._route.traces()) if isinstance(self._route, Tall) else None
+
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
             residuals = self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])

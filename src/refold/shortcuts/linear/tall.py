@@ -51,10 +51,16 @@ class Tall:
         coefficients = self._solve(self.whole, total[0, :, -1:])[0]
         residuals = target.T - self.terms.predict(coefficients, rows)
         size = len(rows) if weights is None else np.count_nonzero(weights)
+        df = self.traces()[:, np.newaxis]
+        return residuals / np.where(df < size - 1e-6, 1 - df / size, np.nan)
+
+    def traces(self) -> Floats:
+        """Each candidate's degrees of freedom on all rows."""
+        out = np.empty(len(self.job.candidates))
         for family, inverse in zip(self.families, self.whole, strict=True):
-            df = inverse.gains @ ((total[0, :, :-1] @ inverse.axes) * inverse.axes).sum(axis=0)
-            residuals[family.members] /= np.where(df < size - 1e-6, 1 - df / size, np.nan)[:, None]
-        return residuals
+            along = ((self._totals[0] @ inverse.axes) * inverse.axes).sum(axis=0)
+            out[family.members] = inverse.gains @ along
+        return out
 
     def fit(self, target: Floats) -> Floats | None:
         """Each candidate's coefficients on all rows, if `target` was the last one predicted."""
