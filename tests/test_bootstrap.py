@@ -121,6 +121,43 @@ def test_a_share_gets_wilsons_interval(hits):
     assert bootstrap(np.arange(20) < hits).confidence_interval == pytest.approx(expected)
 
 
+def test_a_share_in_other_units_keeps_wilsons_interval():
+    low, high = stats.binomtest(0, 20).proportion_ci(method="wilson")
+    found = bootstrap(np.zeros(20), ["100 * mean(x)", "1 - mean(x)", "sum", "-mean(x) / 2 - 3"])
+    expected = [(0, 100 * high), (1 - high, 1), (0, 20 * high), (-high / 2 - 3, -3)]
+    np.testing.assert_allclose(np.transpose(found.confidence_interval), expected, atol=1e-12)
+    assert jackknife(np.zeros(20)).confidence_interval == pytest.approx((low, high))
+
+
+def test_a_ratio_has_no_limits_if_its_divisor_could_be_zero():
+    x = R(0).normal(size=40)
+    for found in (
+        bootstrap(x - x.mean() + 0.1, "1 / mean(x)"),
+        bootstrap(
+            x, lambda v: v.mean(), by=np.arange(40) % 2, contrast="relative", n_resamples=199
+        ),
+    ):
+        assert found.confidence_interval == (-np.inf, np.inf) and "could be 0" in found.notes[0]
+    assert np.isfinite(bootstrap(x - 1, "1 / mean(x)").confidence_interval).all()
+
+
+def test_few_units_are_not_taken_for_many_rows():
+    groups = np.repeat(range(20), 10)
+    x = R(0).normal(size=20)[groups] + 0.1 * R(1).normal(size=200)
+    assert bootstrap(x, "quantile(0.95)", groups=groups).confidence_interval.high == np.inf
+    assert bootstrap(x, "median", groups=groups // 10).confidence_interval == (-np.inf, np.inf)
+    three = bootstrap([1.0, 2, 4], lambda v: v.mean(), rng=0).confidence_interval
+    assert three == pytest.approx(stats.ttest_1samp([1, 2, 4], 0).confidence_interval(), rel=0.05)
+
+
+def test_the_jackknife_refuses_a_quantile_however_it_is_written():
+    x = R(0).exponential(size=40)
+    for statistic in ("median", "mean(x) / max(x)", lambda v: np.median(v)):
+        with pytest.raises(InputError, match="Use the bootstrap"):
+            jackknife(x, statistic)
+    assert jackknife(x, lambda v: np.mean(v > 1)).standard_error == pytest.approx(stats.sem(x > 1))
+
+
 def test_a_difference_of_shares_gets_newcombes_interval():
     # Newcombe (1998), table II: 56/70 against 48/80, and 0/10 against 0/20.
     found = bootstrap((np.arange(70) < 56, np.arange(80) < 48)).confidence_interval
@@ -449,6 +486,9 @@ def test_the_jackknife_survives_an_outlier():
         (S6, {"contrast": "ratio"}, "Name them with by"),
         (S6, {"time": ["1/2/24", "2/1/24"] * 3}, "order in time is not clear"),
         (pd.Series(S6), {"by": pd.Series([0, 1] * 3, index=range(5, -1, -1))}, "indexes"),
+        (S6, {"time": ["01022020", "02012020"] * 3}, "order in time is not clear"),
+        ([{"x": 1}, {"x": 2}], {}, "Give a data frame"),
+        (pd.Series(S6).groupby([0, 1] * 3), {}, "is grouped"),
         (S6, {"block": 6}, "block=6 is too long for a series of 6"),
         (S6, {"block": 2, "method": "bca"}, "not valid here"),
         (S6, {"statistic": "median", "method": "studentized"}, "a quantile"),

@@ -98,6 +98,11 @@ def test_coefficients_keep_their_meaning_when_a_rare_level_is_missing(rare, lost
         np.testing.assert_allclose(compiled.replicates, other.replicates, rtol=1e-8)
 
 
+def test_flipping_signs_cannot_bound_a_coefficient_of_one_row():
+    found = bootstrap_model(Linear(), np.c_[X, np.arange(60) == 0], Y, resample="wild", rng=0)
+    assert np.isinf(found.confidence_interval.high).tolist() == [False] * 4 + [True]
+
+
 def test_a_statistic_reads_anything_off_a_seeded_fit():
     def found(n_jobs):
         model, read = DecisionTreeRegressor(max_features=1), lambda fit: fit.feature_importances_
@@ -115,6 +120,7 @@ def test_a_statistic_reads_anything_off_a_seeded_fit():
         (Linear(), X, {"resample": "residual", "groups": GROUPS}, '"pairs" or "wild"'),
         (Linear(), X, {"resample": "wild", "time": range(60)}, "series"),
         (Linear(), X, {"resample": "wild", "method": "bca"}, "not valid here"),
+        (Linear(), r.normal(size=(60, 59)), {"resample": "wild"}, "fits all 60 rows exactly"),
         (LogisticRegression(), X, {"resample": "wild"}, "no residuals"),
     ],
 )

@@ -143,7 +143,7 @@ def test_partitions_change_nothing_and_agree_with_the_bootstrap_in_memory(design
 def test_missing_values_and_empty_partitions_are_handled():
     table = TABLE.assign(spend=TABLE["spend"].mask(TABLE.index // 300 == 4))
     frame = dataframe.from_pandas(table, npartitions=10)
-    with pytest.raises(InputError, match="after 1,200 rows.*'spend'"):
+    with pytest.raises(InputError, match=r"after 1,200 rows.*'spend'"):
         bootstrap(frame, "mean(spend)")
     frame = frame.map_partitions(lambda part: part[part.index >= 300])
     found = bootstrap(frame, "mean(spend)", nan_policy="omit", n_resamples=99)

@@ -90,9 +90,10 @@ def test_compiled_expressions_equal_plain_functions_on_the_same_draws(design):
 
 @pytest.mark.parametrize("design", list(DESIGNS.values())[:8], ids=list(DESIGNS)[:8])
 def test_compiled_jackknife_equals_leaving_out_and_recomputing(design):
-    compiled, general = (
-        jackknife(TABLE, list(own), **design) for own in (MEANINGS, MEANINGS.values())
-    )
+    smooth = {
+        key: own for key, own in MEANINGS.items() if not key.startswith(("median", "max", "("))
+    }
+    compiled, general = (jackknife(TABLE, list(own), **design) for own in (smooth, smooth.values()))
     np.testing.assert_allclose(compiled.replicates, general.replicates, rtol=1e-10, atol=1e-11)
 
 

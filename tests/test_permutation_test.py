@@ -185,6 +185,8 @@ def test_pairs_agree_with_exact_arithmetic_on_tied_decimals(pairs, offset, scale
         ({"statistic": "cov", "shuffle": 1, "studentize": False}, covariances),
     ]:
         for side, expected in exact_pvalues(list(null)).items():
+            if "shuffle" in options and len(set(b)) == 1:
+                continue
             found = permutation_test((x, y), alternative=side, **options)
             assert found.pvalue == pytest.approx(expected), (options, side)
 
@@ -222,9 +224,49 @@ def test_constant_or_undefined_statistics_are_never_significant():
     )
 
 
-def test_labels_that_cannot_move_give_p_of_one():
-    result = permutation_test(np.arange(12.0), by=np.arange(12) // 6, strata=np.arange(12) // 6)
-    assert (result.pvalue, result.min_pvalue, result.exact) == (1, 1, True)
+def test_labels_that_cannot_move_are_refused_and_those_that_mostly_cannot_are_noted():
+    halves, groups = np.arange(24) // 12, np.arange(24) // 3
+    with pytest.raises(InputError, match="No label can move"):
+        permutation_test(np.arange(24.0), by=halves, strata=halves)
+    halves[0] = 1
+    assert (
+        "21 of 24 rows never move"
+        in permutation_test(np.arange(24.0), by=halves, groups=groups).notes[0]
+    )
+
+
+INTERLEAVED = np.arange(20.0), np.arange(20.0) + 0.001
+ARCH = {"x": np.arange(12.0), "y": np.array([1, 2, 3, 4, 5, 6, 6, 5, 4, 3, 2, 1.001])}
+
+
+@pytest.mark.parametrize(
+    ("data", "statistic", "options"),
+    [
+        (INTERLEAVED, lambda a, b: (a.mean() - b.mean()) ** 2, {}),
+        (INTERLEAVED, lambda a, b: stats.ks_2samp(a, b, method="asymp"), {}),
+        (INTERLEAVED, lambda a, b, axis: stats.ttest_ind(a, b, axis=axis).pvalue, {}),
+        (np.arange(-10.0, 11) + 0.001, lambda v: abs(v.mean()), {}),
+        (np.arange(-10.0, 11) + 0.001, stats.wilcoxon, {}),
+        (ARCH, "abs(corr(x, y))", {"shuffle": "y"}),
+        (ARCH, "100 * corr(x, y) ^ 2", {"shuffle": "y"}),
+        (ARCH, lambda d: np.corrcoef(d["x"], d["y"])[0, 1] ** 2, {"shuffle": "y"}),
+    ],
+)
+def test_a_distance_near_its_best_fit_is_not_significant(data, statistic, options):
+    assert permutation_test(data, statistic, n_resamples=199, rng=0, **options).pvalue > 0.8
+
+
+def test_a_count_of_positive_values_is_the_sign_test():
+    found = permutation_test([-1, 2, 3, 4, -5, 6, 7, 8, 9], lambda v: np.sum(v > 0))
+    assert found.pvalue == pytest.approx(stats.binomtest(7, 9).pvalue)
+
+
+def test_units_do_not_change_max_t_of_plain_statistics():
+    X, options = R(0).normal(size=(30, 3)), {"by": np.arange(30) % 2, "adjust": "maxT", "rng": 0}
+    X[::2, 0] += 2
+    one, other = (permutation_test(X * [1, 1, own], "median", **options) for own in (1e3, 1e6))
+    np.testing.assert_array_equal(one.pvalue_adjusted, other.pvalue_adjusted)
+    assert one.pvalue_adjusted[0] < 0.05
 
 
 def test_a_sampled_p_value_is_never_zero_and_shows_its_doubt():
@@ -379,6 +421,9 @@ def test_twenty_thousand_columns_stay_in_bounded_memory():
         (TABLE, {"statistic": "mean(x) / mean(y)"}, "shuffle"),
         (TABLE, {"statistic": "median(x) - median(y)"}, "shuffle"),
         (TABLE["x"], {"statistic": lambda v: v.std()}, "shuffle"),
+        (TABLE["x"], {"statistic": lambda v: v.mean() - 1}, "shuffle"),
+        (TABLE["x"], {"statistic": lambda v: np.mean(v > 1)}, "shuffle"),
+        (TABLE["x"], {"statistic": lambda v: np.quantile(v, 0.9)}, "shuffle"),
         ((TABLE["x"], TABLE["y"]), {"statistic": "corr", "paired": True}, "shuffle"),
         (
             (TABLE["x"], TABLE["y"]),

@@ -67,6 +67,8 @@ def accept(argument: str, data: Any) -> Container:
         data = data if isinstance(data, list) else list(data)
     elif isinstance(data, np.ndarray):
         data = np.asarray(data)
+    elif hasattr(data, "ngroups"):
+        raise InputError(f"{argument} is grouped. Give the whole table, with by= or groups=.")
     elif not (is_pandas(data) or hasattr(wrapped(data), "to_native")):
         # pandas's bare categoricals know their order of levels, which an array would lose.
         data = sys.modules["pandas"].Series(data) if hasattr(data, "codes") else np.asarray(data)
@@ -154,6 +156,10 @@ def with_column(table: Container, name: Any, values: Container) -> Container:
     """A copy of the table with one column replaced."""
     if isinstance(table, Mapping):
         return {**table, name: values}
+    if isinstance(table, np.ndarray):
+        table = table.copy()
+        table[:, name] = values
+        return table
     if is_pandas(table):
         table = table.copy(deep=False)
         table[name] = getattr(values, "array", values)  # by position, not by index

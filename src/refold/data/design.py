@@ -1,5 +1,6 @@
 """The structure of the rows, resolved once for every scheme to read."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
+
+_YEAR_FIRST = re.compile(r"(1[5-9]|2[01])\d\d($|[-/. ]?([QW]\d|0[1-9]|1[0-2]))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,7 @@ def _check_time(what: str, time: Labels, values: Container) -> None:
         return
     width = len(time.levels[0])
     for level in time.levels:
-        if not (len(level) == width and level[:4].isdigit() and level[4:5] in "-/Q0123456789"):
+        if len(level) != width or not _YEAR_FIRST.match(level):
             raise InputError(
                 f"{what} has the text {shown(level)}, whose order in time is not clear. "
                 "Convert the column to dates or numbers, or write dates as 2024-01-31."

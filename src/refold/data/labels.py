@@ -1,12 +1,13 @@
 """Labels of any type as small integers, in sorted or categorical order."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from refold.data.containers import as_array, is_pandas, is_plain, wrapped
-from refold.data.errors import InputError, listed
+from refold.data.errors import InputError, listed, shown
 from refold.data.types import Array, Container, Ints
 
 
@@ -75,6 +76,10 @@ def encode(what: str, data: Container) -> Labels:
     if cells.dtype.kind not in "OUT":
         return _encode_array(cells)
     items = cells.tolist()
+    if not isinstance(items[0], Hashable):
+        raise InputError(
+            f"{what} holds {shown(items[0])} as one cell. Give a data frame or columns."
+        )
     code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
     return _sorted(what, codes, np.fromiter(code_of, object, len(code_of)))

@@ -6,26 +6,45 @@ passed as an argument. So a kernel calls only kernels of its own file, by name.
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property, update_wrapper
 from typing import Any
 
-import numba
 
-Kernel = Callable[..., Any]
+class Kernel:
+    """A loop that Numba compiles, and is imported for, only once it is called."""
+
+    def __init__(self, function: Callable[..., Any], fastmath: set[str]) -> None:
+        self._function, self._fastmath = function, fastmath
+        update_wrapper(self, function)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
+        jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
+        compiled = jit(self._function)
+        with suppress(RuntimeError):  # no folder is writable: compile in each process
+            compiled.enable_caching()
+        return compiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks for when another kernel calls this one."""
+        return self._compiled._numba_type_
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
 
 
-def _compile(function: Kernel, fastmath: set[str]) -> Kernel:
-    # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
-    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
-    with suppress(RuntimeError):  # no folder is writable: compile in each process
-        compiled.enable_caching()
-    return compiled
-
-
-def kernel(function: Kernel) -> Kernel:
+def kernel(function: Callable[..., Any]) -> Kernel:
     """Compile a plain loop, with arithmetic in the order written."""
-    return _compile(function, set())
+    return Kernel(function, set())
 
 
-def summing_kernel(function: Kernel) -> Kernel:
+def summing_kernel(function: Callable[..., Any]) -> Kernel:
     """Compile a loop whose sums may be reordered so that they vectorise. NaN still propagates."""
-    return _compile(function, {"reassoc", "contract", "nsz"})
+    return Kernel(function, {"reassoc", "contract", "nsz"})

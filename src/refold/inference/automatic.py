@@ -15,6 +15,7 @@ from refold.inference.textbook import NORMAL
 _LONGEST_ARM = 3.0  # of a studentized interval, in arms of Student's
 _WIDEST_SPREAD = 1.7  # an interval for a variance, in widths of the percentile interval
 _FEW_GROUPS = 1000
+_FEW_UNITS = 7
 
 
 @dataclass(frozen=True)
@@ -122,14 +123,20 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
     """Percentile limits at Hesterberg's level, which allows for the size of the sample, widened
     to BCa's or, for a coefficient, to those of the jackknife's standard error."""
     influence, sizes, estimate = evidence.influence(), evidence.cell_sizes, evidence.estimate
-    reach = student(min(influence.degrees_of_freedom(sizes), evidence.nature.most_freedom), tail)
+    freedom = min(influence.degrees_of_freedom(sizes), evidence.nature.most_freedom)
+    reach = student(freedom, tail)
     tail = max(NORMAL.cdf(-reach * influence.narrowness(sizes)), 1e-12)
     plain = textbook.percentile(evidence.ordered, tail)
     if evidence.nature.family == "coefficient":
+        if not np.isfinite(influence.left_out).all():
+            note = "It rests on one row or group, whose error cannot be measured."
+            return Verdict(UNBOUNDED, "", (note,))
         arm = reach * influence.standard_error
         return Verdict(_hull(plain, (estimate - arm, estimate + arm)), "jackknife t")
     adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, tail)
-    return Verdict(_hull(plain, adjusted), "expanded bca")
+    # With very few units that level lies beyond the last replicate, so go by their spread.
+    arm = reach * influence.narrowness(sizes) * evidence.standard_error * (freedom < _FEW_UNITS)
+    return Verdict(_hull(plain, adjusted, (estimate - arm, estimate + arm)), "expanded bca")
 
 
 def _of_series(evidence: Evidence, tail: float) -> Verdict:
@@ -157,10 +164,13 @@ def _past_the_data(nature: Nature, verdict: Verdict, tail: float) -> Verdict:
         return verdict
     level, n = max(short, key=lambda own: abs(own[0] - 0.5))
     (low, high), needed = verdict.limits, rows_needed(level, tail)
-    note = f"{n:,} rows cannot bound the {level:g} quantile at this level; {needed:,} would."
+    rows = (
+        f"These groups count as {n:,} independent rows, which" if nature.uneven else f"{n:,} rows"
+    )
+    note = f"{rows} cannot bound the {level:g} quantile at this level; {needed:,} would."
     if math.isinf(needed):
         note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
-    if nature.family == "quantile" and len(nature.direct) == 1:
+    if nature.family == "quantile" and len(nature.direct) == 1:  # one quantile of one sample
         low = -math.inf if (1 - level) ** n > tail else low
         high = math.inf if level**n > tail else high
     elif math.isfinite(high - low):
@@ -175,8 +185,9 @@ def _at_an_edge(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
     """
     finite = evidence.finite
     distinct = 1 + np.count_nonzero(finite[1:] != finite[:-1])
+    expected = tail * len(finite)
     piled = [
-        np.count_nonzero(finite == edge) > max(tail * len(finite), 5)
+        np.count_nonzero(finite == edge) > expected + 3 * math.sqrt(expected) + 2
         and distinct >= (4 if edge == evidence.estimate else 10)
         and round(abs(edge + evidence.offset), 9) not in (0, 1)
         for edge in (finite[0], finite[-1])

@@ -16,8 +16,12 @@ UNBOUNDED = (-math.inf, math.inf)
 class Direct(Protocol):
     """A statistic of one sample with an interval of its own. `tail` is each side's miss rate."""
 
-    method: ClassVar[str]
-    sufficient: ClassVar[bool]  # if not, it only backs up the bootstrap's interval
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def sufficient(self) -> bool:
+        """If not, it only backs up the bootstrap's interval."""
 
     @property
     def estimate(self) -> float: ...
@@ -109,6 +113,35 @@ def _lower_limit(ordered: Floats, level: float, tail: float) -> float:
     )
     step = ordered[min(rank, n - 1)] - ordered[rank - 1]
     return float(ordered[rank - 1] + step * spare / (spare + short))
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """A statistic in other units, such as a share as a percentage."""
+
+    inner: Direct
+    factor: float
+    shift: float
+
+    @property
+    def method(self) -> str:
+        return self.inner.method
+
+    @property
+    def sufficient(self) -> bool:
+        return self.inner.sufficient
+
+    @property
+    def estimate(self) -> float:
+        return self.factor * self.inner.estimate + self.shift
+
+    def limits(self, tail: float) -> Limits:
+        return rescaled(self.inner.limits(tail), self.factor, self.shift)
+
+
+def rescaled(limits: Limits, factor: float, shift: float) -> Limits:
+    low, high = sorted(factor * limit + shift for limit in limits)
+    return low, high
 
 
 def rows_needed(level: float, tail: float) -> float:

@@ -84,6 +84,13 @@ def bootstrap_model(
     _check_resample(resample, model, data, units, in_blocks)
 
     fitted = fit_clone(model, data, seed)
+    if resample != "pairs" and np.ptp(data.y - np.ravel(fitted.predict(data.X))) <= 1e-9 * np.ptp(
+        data.y
+    ):
+        raise InputError(
+            f'resample="{resample}" needs residuals, but the model fits all {len(data.y):,} rows '
+            'exactly. Use "pairs", a simpler model or more rows.'
+        )
     reason = "statistic needs each fit" if statistic else why_not_compiled(fitted)
     built: Statistic
     if reason is None:

@@ -1,19 +1,22 @@
 """Standard error and bias from leaving out one unit at a time."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from refold.data.errors import InputError, fraction, shown
 from refold.data.limits import STORED_VALUES
 from refold.data.types import ColumnLike
-from refold.engine.streams import Seed, resolve_seed
+from refold.engine.streams import Seed, Stream, resolve_seed
 from refold.inference.automatic import student
-from refold.inference.direct import UNBOUNDED, direct_limits
-from refold.methods.estimation.estimates import Estimates, as_interval, grouped_notes
+from refold.inference.direct import direct_limits
+from refold.inference.influence import Influence
+from refold.methods.estimation.estimates import Estimates, as_interval
+from refold.methods.estimation.resampled import Measured
 from refold.methods.estimation.sampled import described, sampled
 from refold.methods.result import one_or_many
+from refold.schemes.bootstrap import Independent
 from refold.schemes.scheme import Scheme
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
@@ -22,7 +25,9 @@ _BINS = 1000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class JackknifeResult(Estimates):
-    """`replicates[j]` is the statistic without row, or group, j. The interval is Student's."""
+    """`replicates[j]` is the statistic without row, or group, j. The interval is Student's, or
+    for a share Wilson's.
+    """
 
     acceleration: Any
 
@@ -61,7 +66,11 @@ def jackknife(
         groups=groups,
         strata=strata,
     )
-    measured, units, notes = start.measured, start.measured.units, dict[str, list[int]]()
+    measured, units, notes = start.measured, start.measured.units, start.notes
+    natures = [measured.statistic.nature(output) for output in range(len(measured.names))]
+    for name, nature in zip(measured.names, natures, strict=True):
+        if nature.quantiles:
+            _refuse_rough(name)
     most = STORED_VALUES // len(measured.names) if measured.statistic.smooth else _MOST_PASSES
     values, influences, path = measured.leave_out(most if units.count <= most else _BINS)
     if not np.isfinite(values).all():
@@ -69,26 +78,23 @@ def jackknife(
             f"The statistic {shown(measured.names[np.isfinite(values).all(axis=1).argmin()])} is "
             f"undefined once one of the {units.noun} is left out. Get more data."
         )
+    _check_smooth(measured, influences)
     rows, limits = [], []
-    for output, own in enumerate(influences):
+    for output, (own, nature) in enumerate(zip(influences, natures, strict=True)):
         estimate, offset = measured.observed.values[output, 0], measured.observed.offsets[output]
         rows.append((estimate + offset, own.standard_error, own.bias(estimate), own.acceleration))
         arm = student(own.degrees_of_freedom(units.cell_sizes), tail) * own.standard_error
-        nature = measured.statistic.nature(output)
-        if nature.quantiles:
-            note = "The jackknife's standard error is not valid for quantiles. Use the bootstrap."
-            notes.setdefault(note, []).append(output)
-            limits.append(
-                (nature.independent and nature.direct and direct_limits(nature, tail)) or UNBOUNDED
-            )
-        else:
-            limits.append((estimate - arm + offset, estimate + arm + offset))
+        found = None
+        if nature.direct and nature.direct[0].sufficient and (nature.independent or own.is_flat):
+            found = direct_limits(nature, tail)
+        limits.append(
+            np.clip(found or (estimate - arm + offset, estimate + arm + offset), *nature.bounds)
+        )
     binned = values.shape[1] < units.count
     if not binned and units.noun == "rows" and units.of_row is not None:
         values = values[:, units.of_row]
     if binned:
-        note = f"Left out {values.shape[1]:,} random bins of {units.noun}, to bound the time."
-        notes[note] = list(range(len(values)))
+        notes += (f"Left out {values.shape[1]:,} random bins of {units.noun}, to bound the time.",)
     estimate, error, bias, acceleration = map(one_or_many, np.array(rows).T)
     return JackknifeResult(
         names=measured.names,
@@ -102,7 +108,28 @@ def jackknife(
         replicates=one_or_many(values.T + measured.observed.offsets),
         seed=seed,
         path=path,
-        notes=(*start.notes, *grouped_notes(measured.names, notes)),
+        notes=notes,
         _subject=start.subject,
         _title=f"Jackknife of {described(Scheme(units))}",
     )
+
+
+def _refuse_rough(name: str) -> NoReturn:
+    raise InputError(
+        f"The jackknife cannot measure the error of {shown(name)}: like any median or quantile, it "
+        "hardly moves when one row is left out. Use the bootstrap."
+    )
+
+
+def _check_smooth(measured: Measured, influences: list[Influence]) -> None:
+    """A function that takes few values may be a share or a quantile. A small bootstrap tells."""
+    if measured.statistic.smooth or measured.units.count < 10:
+        return
+    few = [output for output, own in enumerate(influences) if len(np.unique(own.left_out)) <= 4]
+    if few:
+        scheme = Independent(measured.units, Stream(0, "check"))
+        drawn = measured.statistic.bind(scheme).collect(400, measured.n_jobs).values
+        for output in few:
+            spread, error = np.nanstd(drawn[output]), influences[output].standard_error
+            if abs(error - spread) > 0.25 * spread + 1e-12 * abs(drawn[output, 0]):
+                _refuse_rough(measured.names[output])

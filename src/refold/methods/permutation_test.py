@@ -1,34 +1,25 @@
 """Could it be chance?"""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from refold.data.containers import accept, column_names, is_table
 from refold.data.design import named_columns
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
-from refold.data.types import ColumnLike, Floats, Ints
-from refold.engine.run import check_n_jobs, run
+from refold.data.types import ColumnLike
+from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.inference.interval import Interval
-from refold.inference.pvalues import Tail, benjamini_hochberg, holm, pvalue, pvalue_interval
-from refold.inference.ties import tie_tolerance
+from refold.methods.nulls.counting import chosen_side, on_one_scale, tested
 from refold.methods.nulls.independence import independent, with_named_columns
 from refold.methods.nulls.result import PermutationResult
 from refold.methods.nulls.samples import same_distribution
 from refold.methods.nulls.signs import symmetric
-from refold.methods.nulls.test import Test, observed
-from refold.methods.result import one_or_many
 from refold.statistics.observations import is_samples, observe
 from refold.statistics.request import Request, as_table, columns_used, requests_in
-from refold.statistics.statistic import Evaluator
 from refold.statistics.syntax import Unnamed
 
 ALTERNATIVES = ("two-sided", "absolute", "doubled", "less", "greater")
-_PILOT = 16  # arrangements that show the scale of the statistic
 
 
 def permutation_test(
@@ -100,18 +91,16 @@ def permutation_test(
         test = same_distribution(requests, observations, baseline, *settings)
     else:
         test = symmetric(requests, observations, *settings)
-    if (
-        alternative in ("less", "greater")
-        and by is not None
-        and baseline is None
-        and test.form != "F"
-    ):
+    is_one_sided = alternative in ("less", "greater") and test.form != "F"
+    if is_one_sided and by is not None and baseline is None:
         raise InputError(
             f'alternative="{alternative}" needs to know what is compared with what. Name the '
             "sample to compare against with baseline."
         )
     test = replace(test, notes=observations.notes + test.notes)
-    return _tested(test, _side(test, alternative, adjust), adjust, seed, n_jobs)
+    if adjust == "maxT" and studentize and test.form == "plain":
+        test = on_one_scale(test)
+    return tested(test, chosen_side(test, alternative, adjust), adjust, seed, n_jobs)
 
 
 def _check_null(
@@ -147,106 +136,3 @@ def _check_null(
                 f"A bare statistic tests {listed(free)} each on its own. To compare them, write "
                 f'mean("{free[0]}" - "{free[1]}"); to test each, leave out paired.'
             )
-
-
-def _side(test: Test, alternative: str, adjust: str | None) -> str:
-    if test.form == "F":
-        if alternative == "less":
-            raise InputError('Only a large F speaks against the null. Use alternative="greater".')
-        return "greater"
-    if adjust == "maxT" and alternative == "doubled":
-        raise InputError('adjust="maxT" compares absolute values. Use alternative="absolute".')
-    if alternative != "two-sided":
-        return alternative
-    return "absolute" if adjust == "maxT" or (test.form == "t" and test.centred) else "doubled"
-
-
-def _tested(
-    test: Test, side: str, adjust: str | None, seed: int, n_jobs: int | None
-) -> PermutationResult:
-    scheme, notes = test.scheme, list(test.notes)
-    statistic = observed(test.bind(scheme.observed))
-    undefined = np.isnan(statistic)
-    if undefined.all():
-        raise InputError(
-            "The statistic is undefined on the data itself, so there is nothing to test. Look for "
-            "constant data, a missing class or a division by 0."
-        )
-    if undefined.any():
-        notes.append(
-            f"Undefined on the data, so given p = 1: {listed(np.array(test.names)[undefined])}."
-        )
-    pilot = (
-        test.bind(replace(scheme, n_resamples=1)).evaluate(range(min(_PILOT, scheme.count))).values
-    )
-    tolerance = tie_tolerance(
-        statistic, pilot, test.coarse, scheme.units.count, test.form != "plain"
-    )
-    sides = ("greater", "less") if side == "doubled" else (side,)
-    tails = [Tail.beyond(own, statistic, tolerance) for own in sides]
-    evaluator = test.bind(scheme)
-    counts, null = _count(evaluator, tails, scheme.count, n_jobs)
-
-    extreme, times = counts[:, 0].min(axis=0), len(tails)
-    pvalues, low, high = (
-        np.minimum(times * own, 1.0)
-        for own in (
-            pvalue(extreme, scheme.count, scheme.exact),
-            *pvalue_interval(extreme, scheme.count, scheme.exact),
-        )
-    )
-    adjusted = None
-    if adjust == "maxT":
-        adjusted = tails[0].step_down(
-            np.maximum(pvalue(counts[0, 1], scheme.count, scheme.exact), pvalues)
-        )
-    elif adjust is not None:
-        adjusted = (holm if adjust == "holm" else benjamini_hochberg)(pvalues)
-    smallest = times * max(1 / (scheme.count + 1), 1 / scheme.n_arrangements)
-    if scheme.exact:
-        smallest = times * min(
-            tail.rarest(null, tolerance.max(), len(statistic) > 1) for tail in tails
-        )
-    if missing := int(np.isnan(null).sum()):
-        notes.append(f"Undefined in {missing:,} arrangements, which count as extreme.")
-    return PermutationResult(
-        names=test.names,
-        estimate=one_or_many(test.estimate),
-        statistic=one_or_many(test.shown(statistic)),
-        pvalue=one_or_many(pvalues),
-        pvalue_adjusted=None if adjusted is None else one_or_many(adjusted),
-        pvalue_interval=Interval(one_or_many(low), one_or_many(high)),
-        min_pvalue=min(smallest, 1.0),
-        null_distribution=test.shown(null),
-        exact=scheme.exact,
-        n_resamples=scheme.count,
-        alternative=side,
-        adjust=adjust,
-        hypothesis=test.hypothesis,
-        seed=seed,
-        path=evaluator.path,
-        notes=tuple(notes),
-        _form=test.form,
-        _subject=test.subject,
-        _moved=scheme.described,
-    )
-
-
-def _count(
-    evaluator: Evaluator, tails: list[Tail], count: int, n_jobs: int | None
-) -> tuple[Ints, Floats]:
-    """Each tail's counts, and the null distribution: for several outputs, only its maxima."""
-    task = partial(_count_chunk, evaluator, tails)
-    total, kept = 0, []
-    for counts, null in run(
-        task, count, compiled=evaluator.compiled, n_jobs=n_jobs, item_bytes=evaluator.item_bytes
-    ):
-        total = total + counts
-        kept.append(null)
-    return np.asarray(total), np.concatenate(kept)
-
-
-def _count_chunk(evaluator: Evaluator, tails: list[Tail], chunk: range) -> tuple[Any, Floats]:
-    null = evaluator.evaluate(chunk).values
-    counts, maxima = zip(*(tail.count(null) for tail in tails), strict=True)
-    return np.array(counts), null[0] if len(null) == 1 else np.max(maxima, axis=0)

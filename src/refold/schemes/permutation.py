@@ -141,6 +141,16 @@ class Relabelling(Arrangements):
         return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        firsts = self.strata[:-1][np.diff(self.strata) == 1]
+        fixed = self.units.cell_sizes[firsts].sum()
+        note = (
+            f"{fixed:,} of {self.units.count:,} {self.units.noun} never move, because their group "
+            "or stratum has only one label. If labels belong to whole groups, correct the others."
+        )
+        return (note,) * bool(2 * fixed > self.units.count)
+
+    @property
     def anchors(self) -> Ints:
         """For each row, the first row of its stratum."""
         firsts = np.repeat(

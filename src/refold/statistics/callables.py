@@ -24,7 +24,7 @@ from refold.inference.direct import Nature
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Scheme
 from refold.statistics.outputs import Outputs
-from refold.statistics.statistic import Comparison, Evaluation, Evaluator, interleaved
+from refold.statistics.statistic import Comparison, Evaluation, Evaluator, as_evaluation
 from refold.statistics.value import Value
 
 # These mean "no value on these rows". Anything else is a fault in the function, and is raised.
@@ -80,11 +80,8 @@ class Shuffled(Argument):
     def taken(self, rows: Ints, rows_last: bool) -> Container:
         if self.column is None:
             return super().taken(rows, rows_last)
-        if is_table(self.data):
-            return with_column(self.data, self.column, take(self.data[self.column], rows))
-        data = self.data.copy()
-        data[:, self.column] = data[rows, self.column]
-        return data
+        values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
+        return with_column(self.data, self.column, take(values, rows))
 
 
 class Called:
@@ -206,9 +203,8 @@ class Called:
                         failure = f"{type(error).__name__}: {error}"
                     else:
                         values[number, :, columns] = read(returned)
-            combined = [own.rest for own in self.comparison.combine(list(map(Value, values)))]
-        whole = interleaved(combined)
-        return Evaluation(whole, np.zeros(len(whole)), None, failure)
+            combined = self.comparison.combine(list(map(Value, values)))
+        return replace(as_evaluation(combined), failure=failure)
 
     def _draws(self, scheme: Scheme, chunk: range) -> Iterator[tuple[Any, Array, Array | None]]:
         """Each call's replicates, with their picks: one replicate's, or a batch's."""

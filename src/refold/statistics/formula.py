@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.statistics.aggregates import OF_SUMS, ROUNDING, Feature, Scale
-from refold.statistics.statistic import Comparison, Evaluation, concatenated, interleaved
+from refold.statistics.statistic import Comparison, Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import AGGREGATES, COMPARISONS, Call, Constant, Node, aggregates_in
 from refold.statistics.value import Value, apply
@@ -131,14 +131,9 @@ class Formula:
         outputs = self.comparison.combine(
             [of_sample(s) for s in range(len(self.comparison.samples))]
         )
-        offsets = [np.broadcast_to(own.offset, (len(own.rest), 1))[:, 0] for own in outputs]
-        return Evaluation(
-            interleaved([own.rest for own in outputs]),
-            interleaved(offsets),
-            interleaved([self._error(own, totals) for own in outputs])
-            if errors and totals
-            else None,
-        )
+        if errors and totals:
+            return as_evaluation(outputs, [self._error(own, totals) for own in outputs])
+        return as_evaluation(outputs)
 
     def _error(self, value: Value, totals: Totals) -> Floats:
         """The delta method. Slopes are rescaled first, so that their squares cannot overflow."""

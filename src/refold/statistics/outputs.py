@@ -22,6 +22,7 @@ class Outputs:
     @classmethod
     def of(cls, returned: Sequence[Any]) -> "Outputs":
         """From what it returned for each sample."""
+        returned = list(map(_unwrapped, returned))
         if _labelled(returned[0]) is not None:
             labels = list(dict.fromkeys(key for own in returned for key in _labelled(own) or ()))
             outputs = cls(len(labels), labels, labels)
@@ -41,6 +42,7 @@ class Outputs:
     def of_one(self, returned: Any) -> Floats | float:
         if self.size == 1 and isinstance(returned, float):
             return returned
+        returned = _unwrapped(returned)
         if self.labels is not None and (by_label := _labelled(returned)) is not None:
             returned = [by_label.get(label, np.nan) for label in self.labels]
         values = _floats(returned).ravel()
@@ -52,9 +54,16 @@ class Outputs:
         return values
 
     def of_batch(self, returned: Any) -> Floats:
+        returned = _unwrapped(returned)
         if self.labels is not None and (by_label := _labelled(returned)) is not None:
             returned = [by_label[label] for label in self.labels]
         return _floats(returned).reshape(self.size, -1)
+
+
+def _unwrapped(returned: Any) -> Any:
+    """Of one of SciPy's test results, the statistic."""
+    is_test = hasattr(returned, "pvalue") and not is_pandas(returned)
+    return getattr(returned, "statistic", returned) if is_test else returned
 
 
 def _labelled(returned: Any) -> Mapping[Hashable, Any] | None:

@@ -107,8 +107,7 @@ class Evaluated:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        classes = dict.fromkeys(self.rowwise.positive.values())
-        return tuple(f"The positive class is {shown(label)}." for label in classes)
+        return tuple(self.rowwise.notes)
 
 
 def check_widths(samples: list[Evaluated]) -> None:

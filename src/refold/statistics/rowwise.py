@@ -56,7 +56,7 @@ class Rowwise:
     ) -> None:
         self.columns, self.n_rows, self.kept, self.whole = columns, n_rows, kept, whole
         self.cells = {name: _read(found) for name, found in columns.items()}
-        self.positive: dict[Node, Any] = {}  # the class that each metric counted as positive
+        self.notes: dict[str, None] = {}  # each once, in order
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
         nodes = (node for tree in trees for call in aggregates_in(tree) for node in call.arguments)
@@ -130,8 +130,10 @@ class Rowwise:
         else:
             levels = [own.astype(str) for own in levels]
             for side, others in zip(sides, levels[::-1], strict=True):
-                if self.whole and isinstance(side, str) and comparison in ("==", "!="):
-                    _refuse_near_miss(side, others)
+                is_sought = self.whole and isinstance(side, str) and comparison in ("==", "!=")
+                if is_sought and side not in others:
+                    _refuse_near_miss(str(side), others)
+                    self.notes[f"No row has the text {shown(side)}."] = None
         known = np.unique(np.concatenate(levels))
         ranks = [
             np.searchsorted(known, own)[side.codes if isinstance(side, Labels) else slice(None)]
@@ -164,7 +166,7 @@ class Rowwise:
             )
         positive = max(classes)
         if classes != {0, 1}:
-            self.positive[node] = positive
+            self.notes[f"The positive class is {shown(positive)}."] = None
         if isinstance(own, Labels):
             return np.atleast_2d((own.levels == positive)[own.codes])
         return own == positive
@@ -215,5 +217,5 @@ def _as_dates(levels: Array) -> Array:
 
 def _refuse_near_miss(text: str, levels: Array) -> None:
     alike = levels[np.strings.strip(np.char.lower(levels)) == text.strip().lower()]
-    if len(alike) and text not in alike:
+    if len(alike):
         raise InputError(f"No row has the text {shown(text)}. Did you mean {shown(alike[0])}?")

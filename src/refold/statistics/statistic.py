@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Evaluation:
     offsets: Floats
     errors: Floats | None = None  # standard errors by the delta method; NaN where there is none
     failure: str | None = None  # what a callable raised, where it did
+    n_inverted: Any = 0  # for each output, the replicates in which a divisor is negative
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Evaluator:
             whole.values[:, own] = part.values
             if whole.errors is not None:
                 whole.errors[:, own] = part.errors
-            whole = replace(whole, failure=whole.failure or part.failure)
+            failure, inverted = whole.failure or part.failure, whole.n_inverted + part.n_inverted
+            whole = replace(whole, failure=failure, n_inverted=inverted)
         assert whole is not None
         return whole
 
@@ -106,13 +108,23 @@ class Comparison:
         operation = "-" if self.contrast == "difference" else "/"
         combined = [apply(operation, values[own], values[base]) for own, base in self.members]
         if self.contrast == "relative":
-            return [Value(value.rest - 1, 0.0, value.slopes) for value in combined]
+            return [replace(value, rest=value.rest - 1) for value in combined]
         return combined
 
 
 def interleaved(parts: Sequence[Floats]) -> Floats:
     """Each comparison's (outputs, ...) as one array, output by output."""
     return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
+
+
+def as_evaluation(outputs: Sequence[Value], errors: Sequence[Floats] | None = None) -> Evaluation:
+    """From the value of each comparison."""
+    return Evaluation(
+        interleaved([own.rest for own in outputs]),
+        interleaved([np.zeros(len(own.rest)) + np.ravel(own.offset) for own in outputs]),
+        None if errors is None else interleaved(errors),
+        n_inverted=interleaved([own.n_inverted for own in outputs]),
+    )
 
 
 def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
@@ -124,7 +136,11 @@ def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
         missing = [np.full_like(p.values, np.nan) if p.errors is None else p.errors for p in parts]
         errors = np.concatenate(missing)
     failure = next((part.failure for part in parts if part.failure), None)
-    return Evaluation(values, np.concatenate([part.offsets for part in parts]), errors, failure)
+    offsets = np.concatenate([part.offsets for part in parts])
+    inverted = np.concatenate(
+        [np.broadcast_to(part.n_inverted, len(part.values)) for part in parts]
+    )
+    return Evaluation(values, offsets, errors, failure, inverted)
 
 
 @dataclass(frozen=True)

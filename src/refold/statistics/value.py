@@ -1,7 +1,8 @@
 """Arithmetic on aggregates, for all replicates at once, carrying derivatives along."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,18 @@ class Value:
     rest: Any
     offset: Any = 0.0
     slopes: dict[tuple[int, int], Any] = field(default_factory=dict)
+    inverted: Any = False  # where it has been divided by a negative number
 
     @property
     def whole(self) -> Any:
         return self.rest + self.offset if np.any(self.offset) else self.rest
+
+    @property
+    def n_inverted(self) -> Any:
+        """For each output."""
+        if self.inverted is False:
+            return np.zeros(len(self.rest), int)
+        return np.broadcast_to(self.inverted, self.rest.shape).sum(axis=1)
 
     @property
     def is_constant(self) -> bool:
@@ -53,6 +62,14 @@ _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
 
 
 def apply(name: str, *values: Value) -> Value:
+    inverted = [value.inverted for value in values if value.inverted is not False]
+    if name == "/" and not values[1].is_constant:
+        inverted.append(values[1].whole < 0)
+    result = _apply(name, *values)
+    return replace(result, inverted=reduce(np.logical_xor, inverted)) if inverted else result
+
+
+def _apply(name: str, *values: Value) -> Value:
     operation, first, last = OPERATIONS[name], values[0], values[-1]
     if name == "negative":
         return chained(-first.rest, -first.offset, (first, lambda: -1.0))

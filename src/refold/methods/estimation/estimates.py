@@ -128,8 +128,8 @@ class BootstrapResult(Estimates):
         level = self.confidence_level if confidence_level is None else confidence_level
         method = self._asked if method is None else method
         check_interval(level, method, self._scheme)
-        evidence = map(self._source.evidence, range(len(self.names)))
-        return as_interval([_judge(own, self._source, level, method).limits for own in evidence])
+        evidence = enumerate(map(self._source.evidence, range(len(self.names))))
+        return as_interval([_judge(self._source, *own, level, method).limits for own in evidence])
 
 
 def check_interval(confidence_level: float, method: str, scheme: str) -> None:
@@ -157,7 +157,7 @@ def as_interval(limits: Sequence[tuple[float, float]]) -> Interval:
     return Interval(*map(one_or_many, np.array(limits).T))
 
 
-def grouped_notes(names: Sequence[str], notes: Mapping[str, list[int]]) -> tuple[str, ...]:
+def _grouped_notes(names: Sequence[str], notes: Mapping[str, list[int]]) -> tuple[str, ...]:
     """Each note once, naming the outputs that it concerns unless that is all of them."""
     grouped = [
         note if len(outputs) == len(names) else f"{listed((names[j] for j in outputs), 5)}: {note}"
@@ -189,13 +189,15 @@ def bootstrap_result(
         rows.append((own.estimate + own.offset, own.standard_error, own.bias, undefined))
         if undefined > _MOST_UNDEFINED * count and not tolerant:
             _refuse_undefined(source, output, undefined)
-        verdicts.append(_judge(own, source, confidence_level, method))
+        verdicts.append(_judge(source, output, own, confidence_level, method))
         for note in verdicts[-1].notes:
             by_note.setdefault(note, []).append(output)
     estimate, error, bias, undefined_counts = np.array(rows).T
     if undefined_counts.min() > _MOST_UNDEFINED * count:
         _refuse_undefined(source, 0, int(undefined_counts[0]))
-    used = ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method))
+    used = (
+        ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method)) or "open"
+    )
     offsets = source.drawn.offsets[:, np.newaxis]
     return BootstrapResult(
         names=source.names,
@@ -213,7 +215,7 @@ def bootstrap_result(
         block_length=source.block,
         seed=seed,
         path=source.path,
-        notes=(*notes, *grouped_notes(source.names, by_note)),
+        notes=(*notes, *_grouped_notes(source.names, by_note)),
         _title=f"Bootstrap: {count:,} resamples of {drawn_from}; {used} interval",
         _subject=subject,
         _source=source,
@@ -231,12 +233,16 @@ def _refuse_undefined(source: Source, output: int, undefined: int) -> None:
     )
 
 
-def _judge(evidence: Evidence, source: Source, level: float, method: str) -> Verdict:
+def _judge(source: Source, output: int, evidence: Evidence, level: float, method: str) -> Verdict:
     """The interval with its offset put back, and all that the user should know about it."""
     count, tail = len(evidence.replicates), (1 - level) / 2
     undefined = count - len(evidence.finite)
     if undefined > _MOST_UNDEFINED * count:
         note = f"Undefined in {undefined / count:.0%} of resamples, too many for an interval."
+        return Verdict(UNBOUNDED, "", (note,))
+    inverted = np.broadcast_to(source.drawn.n_inverted, len(source.names))[output] / count
+    if method == "auto" and tail < inverted < 1 - tail:  # Fieller's case
+        note = "What it is divided by could be 0, so no limits can hold. Take a difference instead."
         return Verdict(UNBOUNDED, "", (note,))
     if source.off_centre:
         evidence = replace(evidence, replicates=evidence.replicates - evidence.bias)
@@ -245,7 +251,7 @@ def _judge(evidence: Evidence, source: Source, level: float, method: str) -> Ver
     remarks = {
         f"Undefined in {undefined:,} of {count:,} resamples.": undefined > 0,
         f"{count:,} resamples are too few for a {percent(level)} interval, which needs at least "
-        f"{needed:,}. Use {max(100 * (needed + 1) - 1, 9999):,} for steady limits.": count < needed,
+        f"{needed:,}. Use several times that for steady limits.": count < needed,
         "Every resample gives the same value, as constant data does, so the interval has no "
         "width: the data shows no variation to measure.": evidence.standard_error == 0
         and not high > low,

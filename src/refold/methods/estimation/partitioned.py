@@ -115,7 +115,7 @@ class Partitioned:
         found = formula.evaluate(totals, {}, errors=True)
         assert found.errors is not None
         self._observed = Evaluation(found.values[:, :1], found.offsets, found.errors[:, :1])
-        self.drawn = Evaluation(found.values[:, 1:], found.offsets, found.errors[:, 1:])
+        self.drawn = replace(found, values=found.values[:, 1:], errors=found.errors[:, 1:])
         check_defined(self.names, self._observed)
         cells = np.concatenate([[0], np.cumsum(sizes)])
         self.units = Units("groups" if groups else "rows", None, cells, np.arange(len(sizes)))

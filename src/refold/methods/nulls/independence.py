@@ -1,16 +1,19 @@
 """The null that one column is independent of the rest, so that it can be shuffled against them."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import as_array, column, column_names, is_table
+from refold.data.containers import as_array, column, column_names, is_table, like, with_column
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Container
+from refold.data.values import is_numeric
+from refold.methods.nulls.probes import agree, tried
 from refold.methods.nulls.test import (
     Test,
     coarseness_of_data,
@@ -25,7 +28,7 @@ from refold.statistics.observations import Observations, is_samples
 from refold.statistics.pairing import LINEAR, Pairing, reshuffled
 from refold.statistics.request import Request, as_table, columns_used, evaluate_rows, trees_in
 from refold.statistics.statistic import Comparison
-from refold.statistics.syntax import Call, Column, Node, Unnamed, aggregates_in, names_in
+from refold.statistics.syntax import Call, Column, Constant, Node, Unnamed, aggregates_in, names_in
 
 
 def with_named_columns(
@@ -103,6 +106,8 @@ def independent(
             estimate=observed(called.bind(scheme.observed)),
             coarse=coarseness_of_data(observations, scheme.anchors),
             form="plain",
+            own_tail=partial(_own_tail, requests, parts, shuffle, values, scheme),
+            notes=scheme.notes,
         )
 
     others = replace(observations, named={**(observations.named or {}), "shuffle": shuffle})
@@ -111,7 +116,7 @@ def independent(
         trees_in(requests),
         coarseness_of_expressions(requests, evaluated, scheme.anchors),
     )
-    test = partial(test, names=evaluated.names, coarse=coarse, notes=evaluated.notes)
+    test = partial(test, names=evaluated.names, coarse=coarse, notes=evaluated.notes + scheme.notes)
     if scheme.units.are_rows and all(_is_linear(tree, shuffle) for tree in trees):
         pairing = Pairing(trees, evaluated.arguments, shuffle, scheme)
         estimate = observed(pairing.bind(scheme.observed, studentize=False))
@@ -123,7 +128,50 @@ def independent(
             "rows are shuffled. Name the columns in a list of statistics."
         )
     general = partial(reshuffled, trees, evaluated.rowwise, shuffle)
-    return test(bind=general, estimate=observed(general(scheme.observed)), form="plain")
+    tail = "greater" if all(map(_is_a_size, trees)) else None
+    estimate = observed(general(scheme.observed))
+    return test(bind=general, estimate=estimate, form="plain", own_tail=lambda: tail)
+
+
+def _is_a_size(node: Node) -> bool:
+    """Whether it is an absolute value or a square, or is made of such."""
+    if not isinstance(node, Call):
+        return True
+    if node.name == "**":
+        return node.arguments[1] in (Constant(2), Constant(4)) or _is_a_size(node.arguments[0])
+    if node.name == "abs" or (node.name == "*" and len(set(node.arguments)) == 1):
+        return True
+    return node.name in ("+", "*", "sqrt") and all(map(_is_a_size, node.arguments))
+
+
+def _own_tail(
+    requests: list[Request],
+    parts: list[Container],
+    shuffle: Any,
+    values: Container,
+    scheme: Relabelling,
+) -> str | None:
+    """A function measures only the strength of a relation if turning the column round leaves it."""
+    with suppress(Exception):  # on data that it was never meant for, it may fail in any way
+        labels = encode("shuffle", values)
+        turned = labels.levels[::-1][labels.codes]
+        if is_numeric(values):
+            turned = (
+                labels.levels[-1] - labels.levels[labels.codes].astype(float) + labels.levels[0]
+            )
+        others = list(parts)
+        if len(parts) == 1:
+            others[0] = with_column(parts[0], shuffle, turned)
+        else:
+            others[shuffle] = like(values, turned)
+        if agree(
+            *(
+                tried(_of_function(requests, own, shuffle, scheme), scheme)
+                for own in (parts, others)
+            )
+        ):
+            return "greater"
+    return None
 
 
 def _labels(values: Container) -> Labels:

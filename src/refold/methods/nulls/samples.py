@@ -1,12 +1,14 @@
 """The null that samples have one distribution, so that their labels can be exchanged."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Container, Floats, Ints
+from refold.methods.nulls.probes import agree, changed, shifted, tail_of_distance, tried
 from refold.methods.nulls.test import (
     Test,
     are_many_means,
@@ -17,11 +19,12 @@ from refold.methods.nulls.test import (
     plain,
     t_ratio,
 )
-from refold.schemes.permutation import relabelling
+from refold.schemes.permutation import Relabelling, relabelling
+from refold.statistics.callables import Argument, Called
 from refold.statistics.many_means import welch
 from refold.statistics.observations import Observations
 from refold.statistics.request import Request, build, columns_used, evaluate_rows
-from refold.statistics.statistic import Evaluation
+from refold.statistics.statistic import Comparison, Evaluation
 
 
 def same_distribution(
@@ -39,15 +42,19 @@ def same_distribution(
     hypothesis = f"{', '.join(samples[:-1])} and {samples[-1]} have the same distribution"
     if len(samples) > 6:
         hypothesis = f"all {len(samples):,} samples have the same distribution"
+    if design.strata or (design.groups and scheme.units.noun == "rows"):
+        hypothesis += " within every " + ("stratum" if design.strata else "group")
     test = partial(Test, scheme=scheme, hypothesis=hypothesis, centred=scheme.is_balanced)
-    notes: tuple[str, ...] = ()
+    notes = scheme.notes
     if studentize and sizes.min() < 2:
-        studentize, notes = False, ("A sample of one has no standard error, so the test is plain.",)
+        studentize = False
+        notes += ("A sample of one has no standard error, so the test is plain.",)
 
     if columns_used(requests) is None:
         coarse = coarseness_of_data(observations, scheme.anchors)
         if observations.from_tuple:
             comparison = observations.for_function(comparison, len(requests))
+            test = partial(test, own_tail=partial(_own_tail, requests, observations, scheme))
     else:
         evaluated = evaluate_rows(requests, observations.parts[0], observations, len(requests) > 1)
         coarse = coarseness_of_expressions(requests, evaluated, scheme.anchors)
@@ -59,7 +66,12 @@ def same_distribution(
             ]
             bind, estimate = partial(welch, values, later=later), means[0] - means[1]
             return test(
-                bind=bind, names=evaluated.names, estimate=estimate, coarse=coarse, form="t"
+                bind=bind,
+                names=evaluated.names,
+                estimate=estimate,
+                coarse=coarse,
+                form="t",
+                notes=notes,
             )
 
     several = len(comparison.samples) > 2
@@ -78,6 +90,29 @@ def same_distribution(
         subject=comparison.subject(statistic.names),
         notes=statistic.notes + notes,
     )
+
+
+def _own_tail(
+    requests: list[Request], observations: Observations, scheme: Relabelling
+) -> str | None:
+    """A function of two samples is a distance if it does not care which comes first."""
+    by, pooled = observations.design.by, observations.complete(observations.parts[0])
+    function = requests[0].what
+    assert by is not None and callable(function)
+
+    def values(data: Container, order: tuple[int, int]) -> Floats:
+        call = [Argument(data, sample) for sample in order]
+        return tried(Called(function, "", [call], Comparison(), scheme.observed), scheme)
+
+    def apart(cells: Array) -> Array:
+        return np.where(by.codes == 0, shifted(1, cells).T, cells.T).T
+
+    plain_values, tail = values(pooled, (0, 1)), None
+    with suppress(Exception):  # on data that it was never meant for, it may fail in any way
+        if agree(plain_values, values(pooled, (1, 0))):
+            tail = "greater"
+            tail = tail_of_distance(plain_values, values(changed(pooled, apart, ()), (0, 1)))
+    return tail
 
 
 def _f_type(sizes: Ints, studentize: bool, evaluation: Evaluation) -> Floats:

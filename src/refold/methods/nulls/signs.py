@@ -1,17 +1,17 @@
 """The null that values, or paired differences, are symmetric about 0, so that signs can flip."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from refold.data.containers import column_names, is_table, joined, like
+from refold.data.containers import is_table, joined
 from refold.data.errors import InputError, shown
-from refold.data.types import Array, Container, Floats
+from refold.data.types import Container, Floats
 from refold.data.values import numbers
 from refold.inference.ties import coarseness, rounding
+from refold.methods.nulls.probes import agree, changed, shifted, tail_of_distance, tried
 from refold.methods.nulls.test import (
     Test,
     are_many_means,
@@ -50,7 +50,8 @@ def symmetric(
     studentize = studentize and scheme.units.count > 1
     statistic: Statistic
     if any(callable(request.what) for request in requests):
-        statistic, coarse = _of_function(requests, observations, scheme)
+        statistic, tail = _of_function(requests, observations, scheme)
+        test, coarse = partial(test, own_tail=lambda: tail), _coarseness_of_function(observations)
     else:
         evaluated = _differences(requests, observations)
         coarse = coarseness_of_expressions(requests, evaluated, None)
@@ -125,50 +126,44 @@ def _parity(node: Node) -> int:
 
 def _of_function(
     requests: list[Request], observations: Observations, scheme: SignFlips
-) -> tuple[Called, Floats]:
-    label, function = requests[0].label, requests[0].what
+) -> tuple[Called, str | None]:
+    """The function, if it proves to be a statistic of location, and its tail if it has but one."""
+    label, function, reserved = requests[0].label, requests[0].what, observations.reserved
     if len(requests) > 1 or not callable(function):
         raise InputError("Sign flips take one function. Return all the statistics from it.")
+
+    def called(parts: list[Container], flipped: bool = False) -> Called:
+        mirrors = parts[::-1] if len(parts) == 2 else [changed(parts[0], np.negative, reserved)]
+        pairs = zip(mirrors, parts, strict=True) if flipped else zip(parts, mirrors, strict=True)
+        arguments = [Argument(joined(pair)) for pair in pairs]
+        return Called(function, label, [arguments], Comparison(), scheme.observed, reserved)
+
     parts = [observations.complete(part) for part in observations.parts]
-    changed = partial(_changed, reserved=observations.reserved)
-
-    def called(first: Container) -> Called:
-        mirrors = [parts[1], first] if len(parts) == 2 else [changed(first, np.negative)]
-        arguments = [
-            Argument(joined(pair)) for pair in zip([first, *parts[1:]], mirrors, strict=False)
-        ]
-        return Called(
-            function, label, [arguments], Comparison(), scheme.observed, observations.reserved
-        )
-
-    # A statistic of location moves with the data.
-    statistic = called(parts[0])
-    moved = [called(changed(parts[0], partial(_shifted, sign))) for sign in (-1, 1)]
-    here, *there = (observed(own.bind(scheme.observed)) for own in (statistic, *moved))
-    if all(np.allclose(here, own, rtol=1e-7, atol=0) for own in there) and here.any():
-        _refuse(label)
-    coarse = coarseness_of_data(observations, None)
-    if len(parts) == 2 and not is_table(parts[0]):
-        one, other = (numbers("data", part).reshape(len(part), -1).T for part in parts)
-        coarse = coarseness(
-            np.subtract(one, other, dtype=float), rounding(one) + rounding(other), None
-        ).max(keepdims=True)
-    return statistic, coarse
-
-
-def _shifted(sign: int, values: Array) -> Array:
-    return values + sign * 2 * (np.abs(values).max() or 1)
-
-
-def _changed(data: Container, change: Callable[[Array], Array], reserved: set[Any]) -> Container:
-    if not is_table(data):
-        return like(data, change(numbers("data", data).astype(np.float64)))
-    return like(
-        data,
-        {
-            name: np.asarray(data[name])
-            if name in reserved
-            else change(numbers(f"Column {shown(name)}", data[name]).astype(np.float64))
-            for name in column_names(data)
-        },
+    values, mirrored = (tried(called(parts, flipped), scheme) for flipped in (False, True))
+    up, down = (
+        tried(called([changed(parts[0], partial(shifted, sign), reserved), *parts[1:]]), scheme)
+        for sign in (1, -1)
     )
+    if agree(values[:, 0], up[:, 0]) and agree(values[:, 0], down[:, 0]) and values[:, 0].any():
+        _refuse(label)
+    if agree(values, -mirrored):
+        return called(parts), None
+    if agree(values, mirrored):
+        return called(parts), tail_of_distance(values, up)
+    # Counts and ranks of positive values flip about a centre of their own, and have no units.
+    doubled = tried(
+        called([changed(own, partial(np.multiply, 2), reserved) for own in parts]), scheme
+    )
+    centres = values + mirrored
+    if not (agree(values, doubled) and agree(centres, centres[:, :1])):
+        _refuse(label)
+    return called(parts), None
+
+
+def _coarseness_of_function(observations: Observations) -> Floats:
+    parts = [observations.complete(part) for part in observations.parts]
+    if len(parts) == 1 or is_table(parts[0]):
+        return coarseness_of_data(observations, None)
+    one, other = (numbers("data", part).reshape(len(part), -1).T for part in parts)
+    differences = np.subtract(one, other, dtype=float)
+    return coarseness(differences, rounding(one) + rounding(other), None).max(keepdims=True)

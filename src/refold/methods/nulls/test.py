@@ -32,6 +32,7 @@ class Test:
     hypothesis: str
     subject: str = ""
     centred: bool = True  # whether a t is about 0 under the null
+    own_tail: Callable[[], str | None] = lambda: None  # of a statistic that has only one
     shown: Callable[[Floats], Floats] = np.asarray
     notes: tuple[str, ...] = ()
 

@@ -1,0 +1,140 @@
+"""From a test to its p-values: choosing the tail, and counting the arrangements that reach it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError, listed
+from refold.data.types import Floats, Ints
+from refold.engine.run import run
+from refold.inference.interval import Interval
+from refold.inference.pvalues import Tail, benjamini_hochberg, holm, pvalue, pvalue_interval
+from refold.inference.ties import tie_tolerance
+from refold.methods.nulls.probes import random_few
+from refold.methods.nulls.result import PermutationResult
+from refold.methods.nulls.test import Test, finished, observed
+from refold.methods.result import one_or_many
+from refold.statistics.statistic import Evaluator
+
+_PILOT = 16  # arrangements that show the size of the statistic
+_SCALE_PILOT = 200  # that show its spread
+
+
+def chosen_side(test: Test, alternative: str, adjust: str | None) -> str:
+    if test.form == "F":
+        if alternative == "less":
+            raise InputError('Only a large F speaks against the null. Use alternative="greater".')
+        return "greater"
+    if adjust == "maxT" and alternative == "doubled":
+        raise InputError('adjust="maxT" compares absolute values. Use alternative="absolute".')
+    if alternative != "two-sided":
+        return alternative
+    is_absolute = adjust == "maxT" or (test.form == "t" and test.centred)
+    return test.own_tail() or ("absolute" if is_absolute else "doubled")
+
+
+def on_one_scale(test: Test) -> Test:
+    """Outputs in unlike units are standardised, or the largest would be every maximum."""
+    pilot = test.bind(random_few(test.scheme)).collect(_SCALE_PILOT, n_jobs=1).values
+    pilot = np.ma.masked_invalid(pilot)
+    centre, spread = pilot.mean(axis=1).filled(0)[:, np.newaxis], pilot.std(axis=1).filled(0)
+    if spread.max() <= 1.5 * spread[spread > 0].min(initial=np.inf):
+        return test
+    spread = np.where(spread > 0, spread, 1)[:, np.newaxis]
+    return replace(
+        test,
+        bind=lambda own: finished(test.bind(own), lambda found: (found.values - centre) / spread),
+        notes=(*test.notes, "Each output is measured in its own spread under the null."),
+    )
+
+
+def tested(
+    test: Test, side: str, adjust: str | None, seed: int, n_jobs: int | None
+) -> PermutationResult:
+    scheme = test.scheme
+    if scheme.n_arrangements == 1:
+        raise InputError(
+            "No label can move: there is only one in every stratum or group, or in all the data. "
+            "Leave out strata, or test a column that varies within them."
+        )
+    statistic = observed(test.bind(scheme.observed))
+    if np.isnan(statistic).all():
+        raise InputError(
+            "The statistic is undefined on the data itself, so there is nothing to test. Look for "
+            "constant data, a missing class or a division by 0."
+        )
+    pilot = test.bind(random_few(scheme)).collect(_PILOT, n_jobs=1).values
+    tolerance = tie_tolerance(
+        statistic, pilot, test.coarse, scheme.units.count, test.form != "plain"
+    )
+    sides = ("greater", "less") if side == "doubled" else (side,)
+    tails = [Tail.beyond(own, statistic, tolerance) for own in sides]
+    evaluator = test.bind(scheme)
+    counts, null = _count(evaluator, tails, scheme.count, n_jobs)
+
+    out_of, extreme = (scheme.count, scheme.exact), counts[:, 0].min(axis=0)
+    found = pvalue(extreme, *out_of), *pvalue_interval(extreme, *out_of)
+    pvalues, low, high = np.minimum(len(tails) * np.array(found), 1.0)
+    adjusted = None
+    if adjust == "maxT":
+        adjusted = tails[0].step_down(np.maximum(pvalue(counts[0, 1], *out_of), pvalues))
+    elif adjust is not None:
+        adjusted = (holm if adjust == "holm" else benjamini_hochberg)(pvalues)
+    rarest = max(1 / (scheme.count + 1), 1 / scheme.n_arrangements)
+    if scheme.exact:
+        rarest = min(tail.rarest(null, tolerance.max(), len(statistic) > 1) for tail in tails)
+    return PermutationResult(
+        names=test.names,
+        estimate=one_or_many(test.estimate),
+        statistic=one_or_many(test.shown(statistic)),
+        pvalue=one_or_many(pvalues),
+        pvalue_adjusted=None if adjusted is None else one_or_many(adjusted),
+        pvalue_interval=Interval(one_or_many(low), one_or_many(high)),
+        min_pvalue=min(len(tails) * rarest, 1.0),
+        null_distribution=test.shown(null),
+        exact=scheme.exact,
+        n_resamples=scheme.count,
+        alternative=side,
+        adjust=adjust,
+        hypothesis=test.hypothesis,
+        seed=seed,
+        path=evaluator.path,
+        notes=test.notes + _on_undefined(test.names, statistic, null),
+        _form=test.form,
+        _subject=test.subject,
+        _moved=scheme.described,
+    )
+
+
+def _on_undefined(names: tuple[str, ...], statistic: Floats, null: Floats) -> tuple[str, ...]:
+    outputs, count = (
+        [names[own] for own in np.flatnonzero(np.isnan(statistic)).tolist()],
+        np.isnan(null).sum(),
+    )
+    notes = {
+        f"Undefined on the data, so given p = 1: {listed(outputs)}.": bool(outputs),
+        f"Undefined in {count:,} arrangements, which count as extreme.": count > 0,
+    }
+    return tuple(filter(notes.get, notes))
+
+
+def _count(
+    evaluator: Evaluator, tails: list[Tail], count: int, n_jobs: int | None
+) -> tuple[Ints, Floats]:
+    """Each tail's counts, and the null distribution: for several outputs, only its maxima."""
+    task = partial(_count_chunk, evaluator, tails)
+    total, kept = 0, []
+    for counts, null in run(
+        task, count, compiled=evaluator.compiled, n_jobs=n_jobs, item_bytes=evaluator.item_bytes
+    ):
+        total = total + counts
+        kept.append(null)
+    return np.asarray(total), np.concatenate(kept)
+
+
+def _count_chunk(evaluator: Evaluator, tails: list[Tail], chunk: range) -> tuple[Any, Floats]:
+    null = evaluator.evaluate(chunk).values
+    counts, maxima = zip(*(tail.count(null) for tail in tails), strict=True)
+    return np.array(counts), null[0] if len(null) == 1 else np.max(maxima, axis=0)
