@@ -105,7 +105,7 @@ SAME = {
             Linear(alpha=3), XZ, DATA.y, time=DATA.day, cv=refold.Rolling(3, gap=2), rng=1
         )
     ),
-    "cv --target y --features x,z --cv .632": lambda: refold.cross_validate(
+    "cv --target y --features x,z --cv 0.632": lambda: refold.cross_validate(
         Linear(), XZ, DATA.y, cv=".632", rng=1
     ),
     "cv --target y --features x,gappy --model knn --impute --scale --cv 0.3": lambda: (
@@ -175,6 +175,15 @@ def test_classifiers_take_text_features_and_classes(run, model):
     assert json.loads(run(line).out)["estimate"] == 0
 
 
+@pytest.mark.parametrize(
+    ("condition", "days"), [("day < '2024-01-11'", 10), ("'2024-02-03' == day", 1)]
+)
+def test_dates_are_compared_as_dates_however_they_are_spelled(run, condition, days):
+    DATA.to_csv("data.csv", index=False, date_format="%d.%m.%Y")
+    printed = run(f'bootstrap data.csv --stat "sum({condition})" --json')
+    assert json.loads(printed.out)["estimate"] == pytest.approx(days)
+
+
 def test_selection_happens_inside_the_folds(run):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 1000))).add_prefix("g")
     noise.assign(y=["a", "b"] * 20).to_csv("noise.csv", index=False)
@@ -212,6 +221,12 @@ BAD = {
     "cv data.csv --target y --features x --window 3": "--window has no meaning without --time",
     "cv data.csv --target y --features x --select 2": "--select 2",
     "cv data.csv --target arm --features x --model linear": "--model logistic",
+    "cv data.csv --target y --features x --n-resamples 9": "give --repeats 3.",
+    "cv data.csv --target y --features x --no-stop-early": "no meaning without --permutations",
+    "tune data.csv --target y --features x --grid degree=1:2 --set degree=2": "--set and --grid",
+    "permute data.csv --columns x --paired": "two --columns",
+    "permute data.csv --columns x,y --paired --stat 'quantile(0.5)'": "a bare --stat",
+    "bootstrap data.csv --sheet one": "--sheet is for workbooks",
     "bag . --target y": "is a folder",
     "compare data.csv --target y --model knn": "at least twice",
     "tune data.csv --target y": "--grid",

@@ -80,6 +80,8 @@ FORMS = {
     "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "western": CLEAN.encode("cp1252"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
     "header case and spaces": CLEAN.replace("city,day,amount", " City ,DAY,Amount "),
     "title": "Sales, by city\n\n" + CLEAN,
@@ -91,6 +93,8 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json array": json.dumps(RECORDS, indent=2),
+    "json in a code fence": f"```json\n{json.dumps(RECORDS, indent=2)}\n```\n",
+    "json lines under comments": "# Sales\n// by city\n" + "\n".join(map(json.dumps, RECORDS)),
     "excel": workbook(data=[list(COLUMNS), *ROWS]),
     "excel after notes": workbook(notes=[["Read me"]], data=[["Sales"], [], list(COLUMNS), *ROWS]),
 }
@@ -124,6 +128,13 @@ def test_encodings(read, encoding):
     content = CLEAN.replace("Zürich", word).encode(encoding)
     assert read(content)["amount"] == COLUMNS["amount"]
     assert read(content, encoding=encoding)["city"] == [word, "Oslo", word]
+
+
+@pytest.mark.parametrize("word", ["Muñoz", "Århus", "Größe", "Crème", "João", "Città", "5 °C"])
+@pytest.mark.parametrize("n_rows", [3, 3000])
+def test_one_western_name_among_numbers(read, word, n_rows):
+    content = "x,name\n" + "1.5,Oslo\n" * n_rows + f"2.5,{word}\n"
+    assert read(content.encode("cp1252"), {"name": Kind.TEXT})["name"][-1] == word
 
 
 @pytest.mark.parametrize("word", ["👨\u200d🔧 ✅", "\x1b[31mé", "25 ℃ µm"])
@@ -237,6 +248,18 @@ def test_numeric_labels_sort_as_numbers_and_stay_exact(column):
     assert column([2**62 + 1, 2**62, ""], Kind.LABEL) == [2**62 + 1, 2**62, None]
 
 
+def test_categories_that_differ_only_in_case_are_asked_about(column):
+    cells = ["Male", "Female", "male"]
+    with pytest.raises(InputError, match=r"'male' in line 4.*'Male'.*--text x"):
+        column(cells, Kind.VALUE)
+    assert column(cells, Kind.VALUE, text=["x"]) == cells
+
+
+@pytest.mark.parametrize("cells", [["AA", "Aa", "aa"], ["1st", "2nd", "3rd"]])
+def test_codes_and_ordinals_are_categories(column, cells):
+    assert column(cells, Kind.VALUE) == cells
+
+
 def test_na_among_codes_is_asked_about(column):
     with pytest.raises(InputError, match=r"'NA' in line 3.*--text x or --missing NA"):
         column(["US", "NA"], Kind.LABEL)
@@ -251,6 +274,21 @@ def test_na_among_codes_is_asked_about(column):
 def test_spellings_of_dates(column, form):
     times = [datetime(2024, 2, 3, 14, 5), datetime(2023, 1, 15, 9, 30)]
     assert column([time.strftime(f"{form} %I:%M %p") for time in times], Kind.TIME) == times
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["10.2023", "1.2024"],
+        ["Q4 2023", "Q1 2024"],
+        ["2023Q4", "2024-Q1"],
+        ["2023年10月1日", "2024年1月1日"],
+        ["01102023", "1012024"],
+        ["01 10 2023", "01 01 2024"],
+    ],
+)
+def test_short_forms_of_dates(column, cells):
+    assert column(cells, Kind.TIME, dates="dmy") == [datetime(2023, 10, 1), datetime(2024, 1, 1)]
 
 
 def test_day_and_month_are_asked_about(column):
@@ -269,10 +307,8 @@ def test_date_that_does_not_fit_is_refused(column, cells):
         column(cells, Kind.TIME)
 
 
-def test_zones_and_months_keep_the_order_of_time(column):
+def test_zones_keep_the_order_of_time(column):
     early, late = column(["2024-10-27T02:30+02:00", "2024-10-27T02:15+01:00"], Kind.TIME)
-    assert early < late
-    early, late = column(["12.2023", "01.2024"], Kind.TIME)
     assert early < late
 
 
@@ -280,6 +316,8 @@ def test_zones_and_months_keep_the_order_of_time(column):
     ("content", "message", "remedy"),
     [
         (CLEAN + "Total,,1221.25\n", "line 5 starts with 'Total'.*--skip 5", {"skip": ["5"]}),
+        (CLEAN + "Median,,7\n", "line 5 starts with 'Median'", {"skip": ["5"]}),
+        ("net amount,x\n1,2\n3,4\n", "no column 'city'.*'net amount', 'x'", None),
         (CLEAN.replace("t\n", "t\n,,EUR\n"), "'EUR' in line 2.*--skip 2", {"skip": ["2"]}),
         (CLEAN + "Oslo,2024-04-01,1,5\n", "3 cells, but line 5 has 4", {"skip": ["5"]}),
         (CLEAN + "Source: us\n", "3 cells, but line 5 has 1", {"skip": ["5"]}),
@@ -308,9 +346,9 @@ def test_faulty_file_names_the_place_and_the_remedy(read, content, message, reme
         assert read(content, **remedy) == COLUMNS
 
 
-def test_unlabelled_total_is_noticed(column):
-    cells = [3, 1, 4, 1, 5, 9, 2, 25]
-    with pytest.raises(InputError, match="line 9, column 'x', is the sum"):
+@pytest.mark.parametrize("cells", [[3, 1, 4, 1, 5, 9, 2, 25], [1.5, 2.25, 4.5, 8.25]])
+def test_unlabelled_total_is_noticed(column, cells):
+    with pytest.raises(InputError, match=f"line {len(cells) + 1}, column 'x', is the sum"):
         column(cells)
     assert column(cells, no_totals=True) == cells
 
@@ -357,7 +395,10 @@ LARGE_FILES = {  # the content, and whether DuckDB can be trusted with it
     "ids": (MANY.replace("\nu", "\n") + "9,2024-02-01,1\n", True),
     "late code": (MANY.replace("\nu", "\n") + "007,2024-02-01,1\n", False),
     "json": (MANY_RECORDS + '\n{"day": "2024-01-03", "user": "12"}', True),
-    "blank row": (MANY + ",,\nu1,2024-02-01,1\n", False),
+    "blank rows": (MANY + ",,\n,,\nu1,2024-02-01,1\n,,", True),
+    "blank row of spaces": (MANY + " , ,\nu1,2024-02-01,1\n", False),
+    "utf-16": (MANY.replace("\n", "\r\n").encode("utf-16-le"), True),
+    "months": (MANY.replace("2024-01-", "1.20"), True),
     "thousands": (MANY + 'u1,2024-02-01,"1,234.5"\n', False),
     "long integer": (MANY.replace(".", "") + "u1,2024-02-01,1700000000000000001\n", False),
     "stray": (MANY + "u1,2024-02-01,oops\n", False),
@@ -365,7 +406,7 @@ LARGE_FILES = {  # the content, and whether DuckDB can be trusted with it
     "subtotal": (MANY + "Subtotal,,5\nu1,2024-02-01,1\n", False),
     "short": (MANY + "u1,2024-02-01\n", False),
     "long": (MANY + "u1,2024-02-01,1,5\n", False),
-    "latin": ((MANY + "é,2024-02-01,1\n").encode("cp1252"), False),
+    "latin": ((MANY + "é,2024-02-01,1\n").encode("cp1252"), True),
     "late key": (MANY_RECORDS + '{"user": 1, "day": "2024-01-03", "amount": 1, "x": 2}', True),
 }
 
@@ -389,6 +430,6 @@ def test_shortcut_for_large_files_equals_reading_row_by_row(
 
     expected, sheets, original = outcome(), [], scan.scan
     monkeypatch.setattr(table, "LARGE", 4000)
-    monkeypatch.setattr(scan, "scan", lambda *a: sheets.append(original(*a)) or sheets[0])
+    monkeypatch.setattr(scan, "scan", lambda *a: sheets.append(original(*a)) or sheets[-1])
     assert outcome() == expected
-    assert (sheets[0] is not None) == is_scanned
+    assert (sheets[-1] is not None) == is_scanned

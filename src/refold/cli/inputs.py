@@ -1,5 +1,6 @@
 """Options and a file's columns as the arguments of a verb."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from refold.cli.options import Statistic, Validation, items
 from refold.data.errors import InputError, shown, suggestion
 from refold.data.types import Array
 
+_DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
 _ROLE_KINDS = {"time": Kind.TIME, "weights": Kind.NUMBER, "shuffle": Kind.VALUE}
 
 
@@ -25,6 +27,13 @@ def role_kinds(roles: Mapping[str, str]) -> dict[str, Kind]:
     return {roles[role]: _ROLE_KINDS.get(role, Kind.LABEL) for role in by_need}
 
 
+def _is_dated(name: str, expression: str) -> bool:
+    """Whether the column is compared with a date, and so must be read as dates."""
+    column, sign = rf'"?{re.escape(name)}"?', r"\s*[<>=!]=?\s*"
+    either_way = rf"(?<!\w){column}{sign}{_DATE}|{_DATE}{sign}{column}(?!\w)"
+    return re.search(either_way, expression) is not None
+
+
 def for_statistic(job: Job, options: Statistic, **roles: str | None) -> dict[str, Any]:
     from refold.statistics.syntax import columns_in
 
@@ -36,7 +45,8 @@ def for_statistic(job: Job, options: Statistic, **roles: str | None) -> dict[str
     for expression in expressions:
         for name, is_number in columns_in(expression).items():
             kind = Kind.LABEL if "'" in expression else Kind.VALUE
-            wanted[name] = Kind.NUMBER if is_number else wanted.get(name, kind)
+            kind = Kind.TIME if _is_dated(name, expression) else wanted.get(name, kind)
+            wanted[name] = Kind.NUMBER if is_number else kind
     is_bare = not all(map(columns_in, expressions))
     if not is_bare:
         job.refuse("when --stat names its columns", columns=options.columns)
@@ -80,6 +90,7 @@ def blocks(length: str | None, kind: str | None) -> Any:
 def splitter(job: Job, options: Validation) -> Any:
     """The `cv` that --cv and the options beside it describe, or None for the verb's own."""
     text = "10" if options.cv is None else options.cv.lower()
+    text = re.sub(r"^0(?=\.632\+?$)", "", text)  # the rule, and not a fraction
     cv = text if text == ".632" else grid.value(text)
     rolling = given(window=options.window, gap=options.gap)
     sizes = given(repeats=options.repeats, train_size=options.train_size)

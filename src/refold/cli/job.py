@@ -97,14 +97,11 @@ class Job:
                 self._prepare()
                 result = work()
                 output.save(result, self.running.output, self.running.plot)
-            except FileError as error:
+            except (FileError, OSError) as error:
                 say(f"error: {error}")
                 return 2
             except ValueError as error:  # an InputError, or a model's complaint about a setting
                 say(f"error: {self._translated(str(error))}")
-                return 2
-            except OSError as error:
-                say(f"error: {error}")
                 return 2
             except (MemoryError, BrokenExecutor):
                 say(

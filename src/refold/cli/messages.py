@@ -14,7 +14,8 @@ _NAME = r"(?<![\w(-])(?<!--set )(?<!--grid )(?P<name>\w+)"
 _VALUE = r"""(?P<value>"[^"]*"|'[^']*'|\{[^}]*\}|[\w.+-]*[\w+]|)"""
 _KEYWORD = re.compile(rf"{_QUOTED}|{_NAME}(?:={_VALUE}|(?= \(column | names '))")
 _ALONE = re.compile(  # as a message's subject, or as its remedy
-    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs) )|(?<= with )(?=\w+\.))(?P<name>\w+)(?P<value>)"
+    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs|serves) )|(?<= with )(?=\w+\.))"
+    r"(?P<name>\w+)(?P<value>)"
 )
 _ROWS = re.compile(rf"{_QUOTED}|\b[Rr]ow(s?) (\d+(?:, \d+)*)(?: \(counting from 0\))?")
 
@@ -39,6 +40,7 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
         return f"{option} {shlex.quote(bare)}"
 
     message = re.sub(r"Load it [^.]*(\.compute\(\))?\.$", "Give one file, not a folder.", message)
+    message = re.sub(r"cv=\w+\([\d.]+, (repeats=\d+)\)", r"\1", message)
     return _ALONE.sub(translate, _KEYWORD.sub(translate, message))
 
 

@@ -15,6 +15,8 @@ from refold.cli.options import (
     Time,
     Validation,
     Variables,
+    Weights,
+    flag,
     option,
     shown_option,
 )
@@ -35,12 +37,9 @@ def cv(
     permutations: Annotated[
         int | None, option("Test the score against this many shuffles of the target.", "N")
     ] = None,
-    stop_early: Annotated[
-        bool,
-        shown_option(
-            "Stop shuffling once there is plainly no effect.", None, "--stop-early/--no-stop-early"
-        ),
-    ] = True,
+    no_stop_early: Annotated[
+        bool, flag("--no-stop-early", "Go on shuffling when there is plainly no effect.")
+    ] = False,
     plot_splits: Annotated[
         Path | None, option("Save a picture of each split's rows.", "FILE")
     ] = None,
@@ -61,13 +60,15 @@ def cv(
     from refold.cli.problem import pose
 
     job.check_outputs({"--predictions": predictions, "--plot-splits": plot_splits})
-    if validation.cv == "gcv" or job.is_folder:
+    if str(validation.cv).lower() == "gcv" or job.is_folder:
         job.refuse(
             "with --cv gcv or a folder, which keep none",
             predictions=predictions,
             plot_splits=plot_splits,
         )
-    if permutations is not None:
+    if permutations is None:
+        job.refuse("without --permutations", no_stop_early=no_stop_early)
+    else:
         job.refuse(
             "with --permutations",
             interval=interval,
@@ -81,7 +82,7 @@ def cv(
     model = problem.candidate.tuned(problem.keywords)
     if permutations is not None:
         return refold.permutation_test_model(
-            model, **problem.keywords, n_resamples=permutations, stop_early=stop_early
+            model, **problem.keywords, n_resamples=permutations, stop_early=not no_stop_early
         )
     result = refold.cross_validate(model, **problem.keywords, **inputs.given(interval=interval))
     if predictions:
@@ -168,7 +169,7 @@ def subset(
     max_seconds: Annotated[float | None, option("Give up an exact search after this.", "N")] = None,
     cv: Annotated[str | None, option("With --criterion cv: folds, or loo.", "SPLITS")] = None,
     time: Time = None,
-    weights: Annotated[str | None, option("Column of row weights.", "COL")] = None,
+    weights: Weights = None,
 ) -> Any:
     """Which features should I keep? The best linear model of each size.
 
@@ -200,7 +201,7 @@ def bag(
     time: Time = None,
     block: Block = None,
     block_kind: BlockKind = None,
-    weights: Annotated[str | None, option("Column of row weights.", "COL")] = None,
+    weights: Weights = None,
     predict: Annotated[
         str | None, option("Predict this file's rows; --output then saves them.", "NEW_FILE")
     ] = None,

@@ -88,6 +88,8 @@ class Candidate:
 def build(options: Modelling, is_classes: bool, grid_texts: Iterable[str]) -> dict[str, Candidate]:
     """Each setting and each grid goes to the models that have such a parameter."""
     settings, values = grid.settings(options.settings or ()), grid.grid(grid_texts)
+    for name in settings.keys() & values.keys():
+        raise InputError(f"{shown(name)} is in both --set and --grid. Give it once.")
     counts = values.pop("select", [] if options.select is None else [options.select])
     counts = [whole_number("select", count, 1) for count in counts]
     candidates, known = {}, set()

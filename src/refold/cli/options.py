@@ -45,6 +45,7 @@ Resamples = Annotated[
     int | None, option("Number of resamples; 9,999 if unsaid.", "N", "--n-resamples", "-B")
 ]
 Time = Annotated[str | None, option("Column that puts the rows in order of time.", "COL")]
+Weights = Annotated[str | None, option("Column of row weights.", "COL")]
 Block = Annotated[
     str | None, option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
 ]
@@ -154,7 +155,7 @@ class Validation:
     gap: Annotated[int | None, option("With --time, skip N times before each test.", "N")] = None
     metric: Metrics = None
     positive: Annotated[str | None, option("The positive class.", "LABEL")] = None
-    weights: Annotated[str | None, option("Column of row weights.", "COL")] = None
+    weights: Weights = None
     n_resamples: Annotated[
         int | None, option("Bags for oob and .632, or repeats of a nested interval.", "N")
     ] = None

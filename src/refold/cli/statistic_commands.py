@@ -133,10 +133,14 @@ def permute(
     """
     from refold.cli import inputs
 
-    pair = items(statistic.columns)
-    if paired and len(pair) == 2 and statistic.by is None:
-        names = statistic.stat or ["mean"]
-        stats = [f'{n}("{pair[0]}" - "{pair[1]}")' if n.isidentifier() else n for n in names]
+    pair, names = items(statistic.columns), statistic.stat or ["mean"]
+    if paired and pair and statistic.by is None:
+        if len(pair) != 2 or not all(map(str.isidentifier, names)):
+            raise refold.InputError(
+                "--paired takes two --columns and a bare --stat, such as median. "
+                'Or leave out --columns, and write --stat "mean(after - before)".'
+            )
+        stats = [f'{name}("{pair[0]}" - "{pair[1]}")' for name in names]
         statistic = replace(statistic, stat=stats, columns=None)
     return refold.permutation_test(
         **inputs.for_statistic(job, statistic, shuffle=shuffle),

@@ -27,6 +27,7 @@ from refold.data.types import Array
 
 _TRUTH = {"false": 0, "true": 1}
 _YES_NO = {"no": 0, "yes": 1}
+_MOST_CATEGORIES = 50  # more are identifiers
 _CODE = re.compile(r"0\d+|\d+[eE]\d+|\+\d+")  # digits that a number would not keep
 
 
@@ -76,12 +77,12 @@ class Column:
             return _spread(cells, present, np.array([truths[t.lower()] for t in present], int))
         if kind is Kind.LABEL:
             return self._labels(cells, texts, present)
-        if kind is Kind.TIME and all(map(dates.MONTH.fullmatch, present)):
-            return _spread(cells, present, self._times([f"01.{text}" for text in present]))
+        if kind is Kind.TIME and (
+            (usual := dates.written_out(present)) or not _mostly_numbers(cells, present)
+        ):
+            return _spread(cells, present, self._times(present, usual or present))
         if kind is Kind.NUMBER or _mostly_numbers(cells, present):
             return _spread(cells, present, self._numbers(present))
-        if kind is Kind.TIME:
-            return _spread(cells, present, self._times(present))
         if kind is Kind.NUMBER_OR_NOTHING:
             return None
         if all(map(dates.looks_like_date, present)):
@@ -114,7 +115,16 @@ class Column:
             )
         if all(word.lower() in _TRUTH for word in words):
             return _spread(cells, words, np.array([word.lower() == "true" for word in words]))
+        self._check_case(words)
         return _spread(cells, words, np.array(words, dtype=object))
+
+    def _check_case(self, words: Sequence[str]) -> None:
+        """Male and male must not silently be two categories. Codes, such as Aa and AA, may be."""
+        spelling: dict[str, str] = {}
+        for word in sorted(words) if len(words) <= _MOST_CATEGORIES else ():
+            if len(word) > 2 and (other := spelling.setdefault(word.casefold(), word)) != word:
+                remedy = f"Spell them alike, or keep them apart with {self._option('--text')}."
+                raise self._refusal([word], f"differs from {shown(other)} only in case", remedy)
 
     def _numbers(self, texts: Sequence[str]) -> Array:
         point_is_safe = (self.options.decimal or self.sheet.marks.get(".")) == "."
@@ -165,14 +175,13 @@ class Column:
         fault = "is not written like the other numbers" if written(text) else "is not a number"
         return self._refusal([text], fault, remedy)
 
-    def _times(self, texts: Sequence[str]) -> Array:
-        if all(map(dates.PERIOD.fullmatch, texts)):
-            return np.array(texts, dtype=object)
-        orders, unclear = ([self.options.dates], "") if self.options.dates else dates.orders(texts)
+    def _times(self, texts: Sequence[str], usual: Sequence[str]) -> Array:
+        orders, unclear = ([self.options.dates], "") if self.options.dates else dates.orders(usual)
         if unclear:
             options = " or ".join(f"--dates {order}" for order in orders)
-            raise self._refusal([unclear], "could be more than one day", f"Say {options}.")
-        times = [dates.moment(text, orders[0]) for text in texts]
+            text = texts[usual.index(unclear)]
+            raise self._refusal([text], "could be more than one day", f"Say {options}.")
+        times = [dates.moment(text, orders[0]) for text in usual]
         if None in times:
             wrong = [text for text, time in zip(texts, times, strict=True) if time is None]
             remedy = "Write it as 2024-01-31, or give the order of its parts with --dates."

@@ -1,7 +1,7 @@
 """Dates as people write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,8 +11,24 @@ _DATE = re.compile(
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4}"
 )
 _NO_YEAR = datetime(4, 1, 1)
-MONTH = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")  # 03.2024, which is no decimal
-PERIOD = re.compile(r"\d{4}-?Q[1-4]")  # sorts as it is spelled
+_YEAR = r"((?:19|20)\d\d)"
+_SHORT_FORMS: dict[
+    str, str | Callable[[re.Match[str]], str]
+] = {  # dates only if the whole column is written so
+    rf"(0?[1-9]|1[0-2])\.{_YEAR}": r"\2-\1-01",
+    rf"([0-3]?\d) ?([0-3]\d) ?{_YEAR}": r"\1/\2/\3",
+    rf"{_YEAR}[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
+    rf"{_YEAR}[- ]?Q([1-4])": lambda part: f"{part[1]}-{3 * int(part[2]) - 2}-01",
+    rf"Q([1-4])[- /]?{_YEAR}": lambda part: f"{part[2]}-{3 * int(part[1]) - 2}-01",
+}
+
+
+def written_out(texts: Sequence[str]) -> list[str]:
+    """The usual spelling of dates such as 3.2024 and 31012024, which are not numbers, or []."""
+    for form, usual in _SHORT_FORMS.items():
+        if all(re.fullmatch(form, text) for text in texts):
+            return [re.sub(form, usual, text) for text in texts]
+    return []
 
 
 def looks_like_date(text: str) -> bool:

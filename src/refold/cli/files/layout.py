@@ -17,8 +17,9 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 HEAD_ROWS = 200
 _SAMPLE_COLUMNS = 50
-_SURE_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|summe|gesamt)"
-TOTAL = rf"(?i) *({_SURE_TOTAL}|sum|average|mean|.{{1,50}} total) ?:? *"
+_SURE_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
+_SUMMARY = r"sum|average|mean|median|overall|st(an)?d(ard)?\.? ?dev(iation|\.)?|.{1,50} total"
+TOTAL = rf"(?i) *({_SURE_TOTAL}( \(.*\))?|{_SUMMARY}) ?:? *"
 
 
 @dataclass(frozen=True)

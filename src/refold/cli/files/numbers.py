@@ -21,7 +21,8 @@ _WRITTEN = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)(?P<currency>(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF)?) ?"
     r"(?P<inner>[-(]?)(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)"
     r"(?P<exponent>(?:[eE][-+]?[0-9]+)?)"
-    r"(?P<minus>-?) ?(?P<unit>(?:[^\W\d_]|[%°‰$€£¥₹₩₽℃])[^\d\s()]{0,7})?(?P<close>\))?"
+    r"(?P<minus>-?) ?(?P<unit>(?!(?:st|nd|rd|th)$)(?:[^\W\d_]|[%°‰$€£¥₹₩₽℃])[^\d\s()]{0,7})?"
+    r"(?P<close>\))?"
 )
 _DIGITS = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d\d\d?\1)*\d{{3}})(?:[{mark}]\d*)?")

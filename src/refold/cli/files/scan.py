@@ -15,7 +15,7 @@ import numpy as np
 from refold.cli.database import connect, identifier, literal, one_file
 from refold.cli.files import text
 from refold.cli.files.columns import with_missing
-from refold.cli.files.dates import MONTH
+from refold.cli.files.dates import written_out
 from refold.cli.files.layout import HEAD_ROWS, TOTAL, check_layout, find_layout
 from refold.cli.files.numbers import MISSING_NUMBER, are_plain, is_number, spelled, written
 from refold.cli.files.request import Kind, Request
@@ -139,7 +139,7 @@ def _line_finder(
 def _text_column(column: str, sample: Sequence[str], kind: Kind, mark: str | None) -> str:
     """SQL that converts the column if its first cells are plain, and fails on any that is not."""
     sample = [cell for cell in map(str.strip, sample) if cell.lower() not in MISSING_NUMBER]
-    if kind is Kind.TEXT or not sample:
+    if kind is Kind.TEXT or not sample or (kind is Kind.TIME and written_out(sample)):
         return column
     if kind is Kind.NUMBER_OR_NOTHING and len(set(sample)) > 4 and not any(map(written, sample)):
         return literal(sample[0])  # enough to have it left out
@@ -153,8 +153,6 @@ def _text_column(column: str, sample: Sequence[str], kind: Kind, mark: str | Non
     elif (
         kind is not Kind.LABEL and mark and are_plain(sample, mark) and all(map(is_number, sample))
     ):
-        if kind is Kind.TIME and MONTH.fullmatch(sample[0]):
-            return column
         plain = column if mark == "." else f"replace(replace({column}, '.', '!'), ',', '.')"
         # DuckDB would read 1_0 as 10, and round a long integer.
         is_odd = f"contains({column}, '_')"

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 import shlex
 import shutil
 import sys
@@ -27,6 +28,7 @@ from refold.data.values import missing_rows
 from refold.examples import example_path
 
 LARGE = 2**21  # bytes; a smaller file is read before DuckDB has started
+_EMPTY_ROW = re.compile(r"\n[,;\t]+(?=\r?\n|\Z)")  # as spreadsheets save it
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -77,7 +79,7 @@ def read(file: str, request: Request) -> Iterator[Table]:
     """The table can name its lines until the block ends."""
     with TemporaryDirectory(prefix="refold-") as folder:
         try:
-            table = _table(_sheet(_plain_file(file, Path(folder)), request), request)
+            table = _table(_sheet(file, Path(folder), request), request)
         except InputError as error:
             raise FileError(error) from None
         yield table
@@ -110,28 +112,40 @@ def _start(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
-def _sheet(path: Path, request: Request) -> Sheet:
+def _sheet(file: str, folder: Path, request: Request) -> Sheet:
     """The format is told by the content, since standard input has no name."""
-    start = _start(path, LARGE)
+    path = _plain_file(file, folder)
+    start = _start(path, 5)
     if start.startswith(_WORKBOOKS):
         from refold.cli.files.workbook import read_workbook
 
         return read_workbook(path, request)
+    if request.options.sheet:
+        raise InputError("--sheet is for workbooks, and this file is not one. Leave it out.")
     if start.startswith(b"PAR1\x15"):
         from refold.cli.files.scan import read_parquet
 
         return read_parquet(path, request)
-    if len(start) == LARGE and not request.options.encoding:
-        from refold.cli.files.scan import scan
-
-        # DuckDB takes only UTF-8, and declines anything else.
-        head = start.rpartition(b"\n")[0].decode("utf-8-sig", errors="replace")
-        if "\ufffd" not in head and (sheet := scan(path, head, request)):
-            return sheet
-    content, encoding = text.decoded(path.read_bytes(), request.options.encoding)
-    if not encoding.startswith(("ascii", "utf")) and not request.options.encoding:
+    given, is_large = request.options.encoding, path.stat().st_size >= LARGE
+    if is_large and not given and (sheet := _scanned(path, request)):
+        return sheet
+    data = path.read_bytes()
+    content, encoding = text.decoded(data, given)
+    if not given and not encoding.startswith(("ascii", "utf")):
         say(f"The encoding seems to be {encoding}. If letters look wrong, name it with --encoding.")
+    if is_large and ((tidy := _EMPTY_ROW.sub("\n", content).encode()) != data or given):
+        (folder / "tidy").write_bytes(tidy)
+        if sheet := _scanned(folder / "tidy", request):
+            return sheet
     return (text.read_json if text.is_json(content) else text.read_csv)(content, request)
+
+
+def _scanned(path: Path, request: Request) -> Sheet | None:
+    """DuckDB takes only UTF-8, and declines anything else."""
+    from refold.cli.files.scan import scan
+
+    head = _start(path, LARGE).rpartition(b"\n")[0].decode("utf-8-sig", errors="replace")
+    return None if "\ufffd" in head or "\0" in head else scan(path, head, request)
 
 
 def _table(sheet: Sheet, request: Request) -> Table:
@@ -161,12 +175,12 @@ def _is_empty(values: Array) -> bool:
 
 
 def _refuse_sums(table: Table, request: Request) -> None:
-    """A last row that adds up the others is no coincidence, if there are enough of them."""
+    """A last row that adds up the others is no coincidence, unless it is a small count."""
     sums = [
         name
         for name, values in table.columns.items()
         if values.dtype.kind in "if"
-        and np.count_nonzero(values) > 6
+        and np.count_nonzero(values) > (6 if values.dtype.kind == "i" and values[-1] < 100 else 3)
         and not (values[:-1] >= values[-1]).any()
         and math.isclose(values[-1], np.nansum(values[:-1], dtype=float))
     ]

@@ -19,23 +19,21 @@ from refold.cli.files.sheet import Sheet, Spelled
 from refold.data.errors import InputError
 
 _DELIMITERS = "\t;|, "  # of those that fit equally well, the least likely to be there by chance
-# A table has too few words to tell rarer encodings from these.
+# A table has few words. With any more to choose from, Western names are often taken for others.
 _USUAL = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932"),
 )
+_NOT_JSON = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # comments and code fences
 csv.field_size_limit(2**31 - 1)
 
 
 def decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text and its encoding."""
-    encoding = (
-        encoding or detect(data, max_bytes=len(data) + 1, include_encodings=_USUAL)["encoding"]
-    )
+    name = encoding or detect(data, max_bytes=len(data) + 1, include_encodings=_USUAL)["encoding"]
+    name = (name or "utf-8").lower()
     try:
-        return data.decode(encoding or "utf-8").removeprefix("\ufeff"), (
-            encoding or "utf-8"
-        ).lower()
+        return data.decode(name).removeprefix("\ufeff"), name
     except (LookupError, UnicodeError):
         raise InputError(
             f"The file is not text in {encoding or 'a usual encoding'}. "
@@ -48,7 +46,7 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def is_json(text: str) -> bool:
-    return re.match(r'(?:.*\n)??\s*\[?\s*\{\s*"', text[:1000]) is not None
+    return re.match(r'\s*(\[\s*)?\{\s*"', _NOT_JSON.sub("", text[:10_000])) is not None
 
 
 def csv_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -83,6 +81,8 @@ def find_delimiter(text: str, request: Request) -> str:
             return (-1,)
         layout = find_layout(head, request)
         widths = [len(cells) for _, cells in layout.body] or [len(layout.header)]
+        if delimiter == " " and median_high(widths) != len(layout.header):
+            return (-1,)  # it has only split a name, such as "unit price"
         is_table = len(layout.header) > 1 and abs(median_high(widths) - len(layout.header)) < 2
         is_table &= not lacks_names(layout) or layout.line == head[0][0]
         is_table &= delimiter != " " or layout.n_found > 1
@@ -122,6 +122,7 @@ def json_marks(head: Iterable[dict[str, Any]]) -> dict[str, str]:
 
 
 def read_json(text: str, request: Request) -> Sheet:
+    text = _NOT_JSON.sub("", text)
     is_array = text.lstrip().startswith("[")
     lines = map(json.dumps, _json(text, 1)) if is_array else lines_of(text)
     records = dict(json_records(lines, request))
