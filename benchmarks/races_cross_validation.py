@@ -15,6 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 import refold
 from benchmarks.harness import Sides, race
 
+SERIAL = {"rng": 0, "n_jobs": 1}  # the folds that the peer is given, on one thread
+
 
 def classes(n, p):
     r = np.random.default_rng(0)
@@ -31,7 +33,9 @@ def accuracy(model, n, p, n_splits, container=np.asarray):
     X, y = classes(n, p)
     X, folds = container(X), same_folds(n_splits, X, y)
     return Sides(
-        lambda: refold.cross_validate(model, X, y, cv=n_splits, metric="accuracy", rng=0).estimate,
+        lambda: (
+            refold.cross_validate(model, X, y, cv=n_splits, metric="accuracy", **SERIAL).estimate
+        ),
         lambda: model_selection.cross_val_score(model, X, y, cv=folds).mean(),
     )
 
@@ -47,7 +51,7 @@ def shuffled_lda():
     folds = same_folds(5, X, y)
 
     def ours():
-        result = refold.permutation_test_model(model, X, y, metric="accuracy", rng=0)
+        result = refold.permutation_test_model(model, X, y, metric="accuracy", **SERIAL)
         return result.estimate, result.pvalue
 
     return Sides(
@@ -82,7 +86,7 @@ def polars_frame():
 def search(model, grid, X, y, scoring):
     peer = model_selection.GridSearchCV(model, grid, cv=same_folds(10, X, y), scoring=scoring)
     return (
-        lambda: refold.tune(model, grid, X, y, metric=scoring, rng=0).scores,
+        lambda: refold.tune(model, grid, X, y, metric=scoring, **SERIAL).scores,
         lambda: abs(peer.fit(X, y).cv_results_["mean_test_score"]),
     )
 

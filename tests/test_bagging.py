@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
@@ -247,3 +248,11 @@ def test_with_time_the_error_is_that_of_forecasts():
 def test_a_precomputed_kernel_is_refused():
     with pytest.raises(InputError, match="precomputed kernel"):
         Bagging(KernelRidge(kernel="precomputed")).fit(np.eye(9), np.arange(9))
+
+
+@pytest.mark.parametrize("n_times", [2, 60])
+def test_forecasts_start_where_the_model_has_enough_rows(n_times):
+    (X, y), time = numbered(60), np.arange(60) * n_times // 60
+    bagging = Bagging(KNeighborsRegressor(20), 30, random_state=0).fit(X, y, time=time)
+    assert np.isnan(bagging.oob_predictions_[:10]).all()
+    assert np.isfinite(bagging.oob_predictions_[40:]).all()

@@ -310,3 +310,11 @@ def test_the_default_criterion_finds_a_large_clear_model_in_any_design(design, c
     X = r.normal(size=(80, 12))
     result = best_subset(X, X.sum(axis=1) + r.normal(size=80) / 2, rng=0, **design)
     assert (result.criterion, len(result.selected)) == (criterion, 12)
+
+
+def test_copies_of_a_row_count_once_by_default():
+    X, y = regression(40, 6, 2)
+    rows = np.repeat(range(40), 5)
+    copied, plain = best_subset(X[rows], y[rows], groups=rows), best_subset(X, y)
+    assert (copied.criterion, copied.selected) == ("bic", plain.selected)
+    assert copied.bic == pytest.approx(plain.bic)

@@ -7,11 +7,12 @@ import sklearn
 from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
 from sklearn.ensemble import VotingRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.model_selection import KFold as RowFolds
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -308,3 +309,18 @@ def test_a_search_converts_and_its_picture_marks_the_choice(grid, scale):
     ax = result.plot()
     (mark,) = [line for line in ax.lines if line.get_label() == "chosen"]
     assert result.scores[result.best_index] in mark.get_xydata() and ax.get_xscale() == scale
+
+
+def test_a_candidate_that_the_metric_cannot_score_does_not_end_the_search():
+    x = np.linspace(-3, 3, 40)
+    result = tune(Linear(), {"degree": [1, 0]}, x, np.exp(x), metric="neg_mean_poisson_deviance")
+    assert list(result.failures) == [0]
+    assert result.best_params == {"degree": 0}
+
+
+def test_steps_in_the_grid_decide_whether_missing_features_pass():
+    x = np.arange(30.0)
+    model = Pipeline([("fill", "passthrough"), ("fit", Linear())])
+    grid = {"fill": [SimpleImputer(strategy=strategy) for strategy in ("constant", "mean")]}
+    result = tune(model, grid, np.where(x == 15, np.nan, x), x, rng=0)
+    assert result.best_index == 1

@@ -47,6 +47,8 @@ CANDIDATES = {
     "votes-scaled": [make_pipeline(Scaler(), KNeighborsClassifier(k)) for k in (1, 4)],
     "discriminant": [LDA()],
     "discriminant-scaled": [make_pipeline(Scaler(), LDA(tol=0.05))],
+    "least-squares-through-0": [LinearRegression(fit_intercept=False)],
+    "ridge-through-0": [Ridge(alpha, fit_intercept=False) for alpha in (0.01, 30)],
 }
 
 

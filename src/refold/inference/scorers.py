@@ -50,8 +50,8 @@ class Custom(Metric):
         options = {} if weights is None else {"sample_weight": weights}
         try:
             value = self.function(*arguments, **options)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The metric {self.name} failed on this y: {error}") from error
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise InputError(f"The metric {self.name} failed: {error}") from error
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
         return (self.form == "complement") + self.sign * float(value)
@@ -62,6 +62,13 @@ class Custom(Metric):
             pair = [truth.classes[codes] for codes in pair]
         return self.call(*pair, weights=None if truth.weights is None else truth.weights[places])
 
+    def on_part(self, truth: Truth, prediction: Prediction, places: Any) -> float:
+        """A function that takes all the rows may still be undefined on some of them."""
+        try:
+            return self.on(truth, prediction, places)
+        except InputError:
+            return np.nan
+
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         """Each split's score or, when pooled, the jackknife's pseudo-values for a few bins."""
         if not self.pooled:
@@ -71,7 +78,7 @@ class Custom(Metric):
             return np.full(len(truth.y), whole)
         with sklearn.config_context(skip_parameter_validation=True):
             without = np.array(
-                [self.on(truth, prediction, bins.codes != b) for b in range(bins.count)]
+                [self.on_part(truth, prediction, bins.codes != b) for b in range(bins.count)]
             )
         changes = (whole - without) * (1 / bins.sum(truth.shares) - 1)
         changes = np.where(np.isfinite(changes), changes, 0)[bins.codes]
@@ -88,7 +95,7 @@ class Custom(Metric):
         if len(truth.bounds) > len(truth.y):  # most functions mean nothing on one row
             return np.full(len(truth.y), np.nan)
         spans = map(slice, truth.bounds, truth.bounds[1:])
-        return np.array([self.on(truth, prediction, span) for span in spans])
+        return np.array([self.on_part(truth, prediction, span) for span in spans])
 
     def clusters(self, truth: Truth) -> Clusters:
         return truth.clusters.binned(_JACKKNIFE_BINS, truth.seed) if self.pooled else truth.folds

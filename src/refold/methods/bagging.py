@@ -188,25 +188,22 @@ class _Bags:
 
     def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
         rows = self.scheme.rows(bag)
-        out: Ints = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
         # The first bag has checked the parameters.
         with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
             member = self._member(bag, rows)
-            judged: Member | None = member
             if self.forward is not None:
-                judged, out = self._forecaster(bag, rows, self.forward)
-        if judged is None or not len(out):
-            return member, out[:0], np.zeros((0, 1))
-        return member, out, judged.predict(take(self.data.X, out))
+                return member, *self._forecast(bag, rows, self.forward)
+        out = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
+        return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
 
-    def _forecaster(self, bag: int, rows: Ints, forward: Splits) -> tuple[Member | None, Ints]:
-        """The bag's model on its rows before a stretch of time, and that stretch."""
-        split = ~bag % len(forward)
-        past = rows[np.isin(rows, forward.train(split))]
-        with suppress(ValueError):  # too few rows so early, for a model that fitted the whole bag
+    def _forecast(self, bag: int, rows: Ints, forward: Splits) -> tuple[Ints, Floats]:
+        """A stretch of time, and its outputs from a fit to the bag's earlier rows."""
+        split = ~bag % len(forward)  # in turn, from the latest
+        past, later = rows[np.isin(rows, forward.train(split))], forward.test(split)
+        with suppress(ValueError):  # the model fitted the whole bag, but may need more rows
             if len(past):
-                return self._member(bag, past), forward.test(split)
-        return None, past
+                return later, self._member(bag, past).predict(take(self.data.X, later))
+        return later[:0], np.zeros((0, 1))
 
     def _member(self, bag: int, rows: Ints) -> Member:
         return fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)

@@ -71,7 +71,7 @@ def permutation_test_model(
 
     null = None
     if outcome.evaluator is not None and shuffles.share_work:
-        with suppress(Declined):
+        with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
             null = shuffles.batched(outcome.evaluator)
     if null is None:
         stops = stop_early and not scheme.exact and outcome.evaluator is None

@@ -10,6 +10,7 @@ import numpy as np
 
 from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
+from refold.data.design import Design
 from refold.data.errors import InputError, listed, one_of, shown, whole_number
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
@@ -23,7 +24,6 @@ from refold.models.selected import SelectedLinear
 from refold.models.subset_kernels import TIE, Best
 from refold.models.subset_regression import Regression
 from refold.models.subset_search import Search
-from refold.schemes.folds import n_units
 from refold.schemes.forward import later_half
 
 
@@ -58,20 +58,23 @@ class Selection:
         self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
     ) -> SubsetResult:
         data = dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles)
-        design, auto = data.design, self.criterion == "auto"
-        dependent = design.time is not None or n_units(design) < design.n_rows
-        criterion = ("cv" if dependent else "bic") if auto else self.criterion
+        if is_sparse(data.X):
+            raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
+        criterion, auto = self.criterion, self.criterion == "auto"
+        if auto:
+            data = _without_copies(data)
+            criterion = "cv" if data.design.groups or data.design.time else "bic"
         trial = None
         if criterion == "cv":
             options = {"cv": self.cv, "rng": self.seed, "nan_policy": nan_policy}
             trial = Trial.of([Linear()], X, y, inner=self.inner or auto, **options, **roles)
-            if design.time and auto:  # the first splits have too few rows to judge a large model
+            if (
+                data.design.time and auto
+            ):  # the first splits have too few rows to judge a large model
                 trial = replace(trial, splits=later_half(trial.splits))
         return replace(self, criterion=criterion)._select(data, trial)
 
     def _select(self, data: Dataset, trial: Trial | None) -> SubsetResult:
-        if is_sparse(data.X):
-            raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
         columns = read_columns(as_table(data.X), check=False)
         regression = Regression.of(columns, data.y, data.design.weights)
         self._check_enough_rows(regression)
@@ -176,3 +179,16 @@ class Selection:
                 'criterion="cv" keeps groups whole and time in order.'
             )
         return tuple(notes)
+
+
+def _without_copies(data: Dataset) -> Dataset:
+    """Groups that are copies of one row, as in a bootstrap sample, become weighted rows."""
+    groups = data.design.groups
+    if groups is None or data.design.time is not None:
+        return data
+    columns, firsts = read_columns(as_table(data.X), check=False), groups.order[groups.bounds[:-1]]
+    cells = [data.y, columns.numeric, *(labels.codes for labels in columns.text.values())]
+    if any((values != values[firsts[groups.codes]]).any() for values in cells):
+        return data
+    weights = np.bincount(groups.codes, data.design.weights).astype(float)
+    return replace(data.take(firsts), design=Design(len(firsts), weights=weights))

@@ -15,16 +15,16 @@ from sklearn.utils.validation import (
     column_or_1d,
 )
 
-from refold.data.containers import is_sparse, without
+from refold.data.containers import is_partitioned, is_sparse, without
 from refold.data.design import named_columns
 from refold.data.errors import fraction
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
-from refold.methods.validation.grid import expand
+from refold.methods.validation.grid import candidates_for, expand
 from refold.methods.validation.partitioned import trial_for
 from refold.methods.validation.search import Tuning, search
 from refold.methods.validation.trial import Trial
-from refold.models.fitting import takes_missing
+from refold.models.fitting import check_model, takes_missing
 from refold.schemes.splitters import is_auto
 
 
@@ -59,8 +59,13 @@ def tune(
     options are those of `cross_validate`.
     """
     level = fraction("confidence_level", confidence_level)
+    seed = resolve_seed(rng)
+    combinations = expand(grid, n_candidates, seed)
+    check_model(model)
+    # Models in the grid decide what data will do, and degrees what to sum over partitions.
+    swaps = any(hasattr(value, "fit") for params in combinations for value in params.values())
     trial = trial_for(
-        [model],
+        candidates_for(model, combinations, seed) if swaps or is_partitioned(X) else [model],
         X,
         y,
         cv=cv,
@@ -72,11 +77,11 @@ def tune(
         positive=positive,
         greater_is_better=greater_is_better,
         n_resamples=n_resamples,
-        rng=rng,
+        rng=seed,
         n_jobs=n_jobs,
         nan_policy=nan_policy,
     )
-    return search(model, expand(grid, n_candidates, trial.seed), trial, rule, simpler, level)
+    return search(model, combinations, trial, rule, simpler, level)
 
 
 def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Container, Any]:

@@ -222,8 +222,8 @@ class Basis:
 
 def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """Means, exact for constants, and rough spreads: a sample's, where it shows any."""
-    counted = np.flatnonzero(shares)
-    centres, sample = shares @ x, x[counted[:: 1 + len(counted) // 1024]]
+    counted, size = np.flatnonzero(shares > 0), 1024 if x.shape[1] < 100 else 64
+    centres, sample = shares @ x, x[counted[:: 1 + len(counted) // size]]
     spreads = np.abs(sample - centres).mean(axis=0)
     if (flat := (sample == sample[0]).all(axis=0)).any():
         deviations = x[:, flat]

@@ -6,6 +6,7 @@ from scipy.linalg import lapack, qr, solve_triangular
 from refold.data.types import Floats
 
 RANK_TOLERANCE = 1e-11  # of singular values, once columns are centred and of equal length
+_CENTRED = 1e-14  # a mean of working terms, whose size is near 1
 _INFLATION = 1e6  # cross-products lose this factor of accuracy at most
 _PENALTY_RANGE = 1e10  # past it, rounding in a cheap column would stand in for a costly one
 
@@ -19,7 +20,9 @@ def solve(
     over its standard deviation. At alpha = 0 the answer is the limit of ridge. `terms` is spoilt.
     """
     shares, roots = weights / weights.sum(), np.sqrt(weights)[:, np.newaxis]
-    means, offsets = centre(terms, shares), shares @ targets
+    means, offsets = shares @ terms, shares @ targets
+    if not (np.abs(means) < _CENTRED).all():
+        means = centre(terms, shares)
     if (weights != 1).any():
         terms *= roots
     targets = (targets - offsets) * roots

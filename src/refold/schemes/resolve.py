@@ -16,7 +16,7 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Ints
 from refold.schemes import folds
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Splitter, refuse_time
+from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling, Splitter, refuse_time
 
 OUT_OF_BAG = ("oob", ".632", ".632+")
 N_BAGS = 200
@@ -81,10 +81,11 @@ def adapted(cv: Any, design: Design) -> Any:
         cv = max(getattr(cv, "n_splits", 5), 2)
     elif design.groups and word == "gcv":
         return "loo"
-    if isinstance(cv, Integral) and int(cv) > 2:
-        most = folds.n_units(design) if design.time is None else design.time.n_levels - 1
-        return min(int(cv), max(most, 2))
-    return cv
+    if not isinstance(cv, Integral) or int(cv) < 2:
+        return cv
+    if design.time:
+        return Rolling(min(int(cv), max(design.time.n_levels - 1, 1)))
+    return min(int(cv), max(folds.n_units(design), 2))
 
 
 def seeded_splitter(splitter: Any, seed: int) -> Any:

@@ -16,7 +16,6 @@ from refold.schemes.forward import Rotations
 from refold.schemes.permutation import Relabelling, relabelling
 from refold.shortcuts.contract import Evaluator
 
-_BATCH_BYTES = 32 * 2**20  # of predictions
 _PLENTY = 1e9  # arrangements
 
 
@@ -69,20 +68,19 @@ class Shuffles:
     def batched(self, evaluator: Evaluator) -> Floats:
         trial, truth, metric = self.trial, self.trial.truth, self.trial.metrics[0]
         width = 1 if trial.labels is None else trial.labels.n_levels
-        size = max(1, _BATCH_BYTES // (8 * width * max(len(truth.y), len(trial.target))))
-        losses = []
-        for start in range(0, self.scheme.count, size):
-            sources = self.scheme.sources(range(start, min(start + size, self.scheme.count)))
-            targets = trial.target.take(sources)
+
+        def task(replicates: range) -> list[float]:
+            targets = trial.target.take(self.scheme.sources(replicates))
             predictions = trial.read(evaluator.predict(targets)[:, 0])
+            pairs = zip(targets.take(truth.rows, axis=1), predictions, strict=True)
             with np.errstate(all="ignore"):
-                losses += [
-                    metric.loss(replace(truth, y=y), prediction)
-                    for y, prediction in zip(
-                        targets.take(truth.rows, axis=1), predictions, strict=True
-                    )
-                ]
-        return np.array(losses)
+                return [metric.loss(replace(truth, y=y), prediction) for y, prediction in pairs]
+
+        size, count = 16 * width * max(len(truth.y), len(trial.target)), self.scheme.count
+        chunks = run(
+            task, count, compiled=True, n_jobs=trial.n_jobs, item_bytes=size, label="Shuffling"
+        )
+        return np.concatenate(list(chunks))
 
     def one_by_one(self, model: Any) -> Generator[float, None, None]:
         def task(replicates: range) -> list[float]:

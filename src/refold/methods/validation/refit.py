@@ -216,10 +216,9 @@ class Refit:
 def _n_coefficients(model: Any) -> int:
     """Those of a least-squares fit with no penalty, and otherwise 0."""
     model = model[-1] if isinstance(model, Pipeline) else model
-    if isinstance(model, Linear):
-        return 0 if model.alpha else model.coef_.size + 1
-    if isinstance(model, LinearRegression) and not model.positive:
-        return model.coef_.size + model.fit_intercept
+    if isinstance(model, Linear | LinearRegression) and not vars(model).get("alpha"):
+        slopes = np.count_nonzero(getattr(model, "coef_", ()))
+        return int(slopes + getattr(model, "fit_intercept", True))
     return 0
 
 

@@ -215,7 +215,10 @@ class Trial:
         """A score by each metric, or why there is none."""
         if isinstance(prediction, Failure):
             return prediction
-        scores = [self.score(prediction, metric) for metric in range(len(self.metrics))]
+        try:
+            scores = [self.score(prediction, metric) for metric in range(len(self.metrics))]
+        except InputError as error:
+            return Failure(None, error)
         for score in scores:
             if not np.isfinite(score.loss) or score.undefined_share > 0.5:
                 return Failure(None, InputError(self._why_undefined(score)))

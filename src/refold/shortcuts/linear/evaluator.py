@@ -77,10 +77,10 @@ class LinearEvaluator(Evaluator):
         degree = self._recipes[candidate].degree
         is_plain = type(model) in (Linear, Ridge) and terms.mixing is None and degree > 0
         target, offset = self._centred(self.job.data.y[np.newaxis])
-        fits = self._route.fit(target) if is_plain else None
-        if fits is None or terms.basis is None or not np.isfinite(fits[candidate]).all():
+        fit = self._route.fit(target, candidate) if is_plain else None
+        if fit is None or terms.basis is None or not np.isfinite(fit).all():
             return super().fitted(candidate)
-        working = fits[candidate, terms.degrees <= degree]
+        working = fit[terms.degrees <= degree]
         working[0] += offset[0]
         validate_data(model, self.job.data.X, skip_check_array=True)
         if type(model) is Linear:
@@ -94,6 +94,7 @@ class LinearEvaluator(Evaluator):
         """The targets as columns less their means, and those means."""
         targets = np.asarray(targets, dtype=np.float64)
         offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
+        offsets *= self._recipes[0].intercept
         return np.subtract(targets.T, offsets, order="C"), offsets
 
     def _straying(self, too_many: Callable[[Mask], Any]) -> Mask:

@@ -33,7 +33,8 @@ class Family:
 
     @cached_property
     def used(self) -> Ints:
-        return np.flatnonzero(self.terms.degrees <= self.recipe.degree)
+        used = np.flatnonzero(self.terms.degrees <= self.recipe.degree)
+        return used if self.recipe.intercept else used[1:]
 
     @cached_property
     def is_penalised(self) -> bool:
@@ -64,8 +65,11 @@ class Family:
         if self.recipe.tolerance:
             # Two traces bound the squared condition number of what LinearRegression is given.
             costs = penalty if penalty.ndim == 1 else penalty.diagonal()
-            spread = grams[0, 0, 0] * _moments(self._own(grams[0]))[1].diagonal()
-            bound = (spread[1:] / costs[1:] ** 2).sum() * (times(penalty, on_terms) ** 2).sum()
+            own = self._own(grams[0])
+            spread = own.diagonal()
+            if self.recipe.intercept:
+                spread, costs = grams[0, 0, 0] * _moments(own)[1].diagonal()[1:], costs[1:]
+            bound = (spread / costs**2).sum() * (times(penalty, on_terms) ** 2).sum()
             inverse = inverse.limited(0.5 / self.recipe.tolerance**2 / bound)
         return replace(inverse, axes=axes)
 
@@ -94,7 +98,7 @@ class Family:
     def _penalty(self, gram: Floats, total: Floats) -> Floats:
         """The map from the terms' coefficients to the penalised ones. NaN if it is in doubt."""
         costs = 1 / self.terms.units[self.used]
-        costs[0] = 0
+        costs[self.used == 0] = 0
         if not self.recipe.adapts:
             return costs
         means, covariance = _moments(self._own(gram))

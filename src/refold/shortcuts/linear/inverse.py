@@ -1,6 +1,6 @@
 """The inverse of a penalised matrix for many penalties, from one factorisation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,11 +16,13 @@ class Inverse:
     """For the a-th alpha, the inverse is `axes @ diag(gains[a]) @ axes.T`.
 
     `slack[a]` is the factor by which errors could still grow. Below 1, the gains are NaN.
+    `traces[a]` is the fit's degrees of freedom.
     """
 
     axes: Floats
     gains: Floats
     slack: Floats
+    traces: Floats
 
     def solve(self, sides: Floats) -> Floats:
         """From (size, targets) to (targets, alphas, size)."""
@@ -35,7 +37,8 @@ class Inverse:
 
     def limited(self, slack: Floats | float) -> "Inverse":
         slack = np.minimum(self.slack, slack)
-        return Inverse(self.axes, np.where(slack[:, np.newaxis] >= 1, self.gains, np.nan), slack)
+        gains = np.where(slack[:, np.newaxis] >= 1, self.gains, np.nan)
+        return replace(self, gains=gains, slack=slack)
 
 
 def times(penalty: Floats, matrix: Floats) -> Floats:
@@ -57,9 +60,11 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
         added = middle * (np.diag(penalty**2) if penalty.ndim == 1 else penalty.T @ penalty)
         matrix, magnitudes = gram + added, magnitudes + added.diagonal()
     axes, gains = inverse_root(matrix), np.ones((len(alphas), len(gram)))
-    if alphas.min() < alphas.max() and np.isfinite(axes).all():
-        whitened = times(penalty, axes)
-        values, vectors = np.linalg.eigh(whitened.T @ whitened)
-        axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, values))
+    whitened = times(penalty, axes)
+    costs = np.einsum("ij,ij->j", whitened, whitened)
+    if alphas.min() < alphas.max() and np.isfinite(costs).all():
+        costs, vectors = np.linalg.eigh(whitened.T @ whitened)
+        axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))
     inflation = np.abs(gains) @ np.einsum("i,ij,ij->j", magnitudes, axes, axes)
-    return Inverse(axes, gains, MOST_INFLATION / inflation).limited(np.inf)
+    traces = len(gram) - alphas * (gains @ costs)
+    return Inverse(axes, gains, MOST_INFLATION / inflation, traces).limited(np.inf)

@@ -25,6 +25,7 @@ class Recipe:
     centred: bool = False  # the columns, before their products are taken
     scaling: Literal["none", "columns", "terms"] = "none"
     tolerance: float = 0.0  # LinearRegression drops relative singular values below it
+    intercept: bool = True
 
     @property
     def recentres(self) -> bool:
@@ -52,12 +53,13 @@ def read_recipe(candidate: Any) -> tuple[Recipe, float]:
             return Recipe(Linear, degree, "own", True, scaling), float(alpha)
         if model.degree != 1 or model.scale:
             raise Declined("Linear expands or scales what a pipeline has transformed already")
-    elif model.positive or not model.fit_intercept:
-        raise Declined(f"{name_of(model)} has positive=True or fit_intercept=False")
+    elif model.positive or (leading and not model.fit_intercept):
+        raise Declined(f"{name_of(model)} has positive=True, or no intercept in a pipeline")
     elif type(model) is Ridge and model.solver not in ("auto", "cholesky", "svd"):
         raise Declined(f"Ridge's solver {model.solver!r} stops short of the exact answer")
     tolerance = getattr(model, "tol", 1e-6) if type(model) is LinearRegression else 0.0
-    recipe = Recipe(type(model), tolerance=tolerance)
+    intercept = type(model) is Linear or bool(model.fit_intercept)
+    recipe = Recipe(type(model), tolerance=tolerance, intercept=intercept)
     expanded = False
     for step in leading:
         if type(step) is StandardScaler:

@@ -123,7 +123,7 @@ class TrainingSums:
 
     def _pieces(self, rows: Ints) -> list[Ints]:
         """Parts small enough for the threads to share evenly."""
-        size = 8 * self.terms.block_rows
+        size = self.terms.block_rows * (8 if self.terms.width < 256 else 1)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def _map(

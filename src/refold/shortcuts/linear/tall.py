@@ -33,7 +33,8 @@ class Tall:
         self.leverages = Leverages(job, np.flatnonzero(small))
         self.name = "leverages" if small.all() else "cross-products"
         self.whole: list[Inverse] = []  # for each family, on all rows
-        self._totals = self._target = self.coefficients = np.empty(0)
+        self._totals = np.empty(0)
+        self._last = np.empty(0), np.empty(0)  # a target, and its coefficients on all rows
         self._inverses = Memo(8 * len(self.large) * len(families) * self.terms.width**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
@@ -41,9 +42,10 @@ class Tall:
         squares = not self.whole or len(self._inverses) < len(self.large)
         sums = self._sums(self.large, targets, squares)
         sums.predict(partial(self._solve_split, targets.shape[1]), out)
-        self._target = targets[:, :1]
-        self.coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
-        self.leverages.fill(partial(self._system, targets), self.terms.width, targets, out)
+        coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
+        self._last = targets[:, :1], coefficients[0]
+        system = partial(self._system, targets, coefficients)
+        self.leverages.fill(system, self.terms.width, targets, out)
 
     def gcv_residuals(self, target: Floats) -> Floats:
         rows, weights = np.arange(len(target)), self.weightings[0]
@@ -58,13 +60,12 @@ class Tall:
         """Each candidate's degrees of freedom on all rows."""
         out = np.empty(len(self.job.candidates))
         for family, inverse in zip(self.families, self.whole, strict=True):
-            along = ((self._totals[0] @ inverse.axes) * inverse.axes).sum(axis=0)
-            out[family.members] = inverse.gains @ along
+            out[family.members] = inverse.traces
         return out
 
-    def fit(self, target: Floats) -> Floats | None:
-        """Each candidate's coefficients on all rows, if `target` was the last one predicted."""
-        return self.coefficients[0].copy() if np.array_equal(target, self._target) else None
+    def fit(self, target: Floats, candidate: int) -> Floats | None:
+        """The coefficients on all rows, if `target` was the last one predicted."""
+        return self._last[1][candidate] if np.array_equal(target, self._last[0]) else None
 
     def _sums(self, chosen: Ints, targets: Floats, squares: bool) -> TrainingSums:
         while True:
@@ -80,7 +81,9 @@ class Tall:
         whole = [family.invert(totals, totals) for family in self.families]
         is_accurate = all((inverse.slack > _ENOUGH_SLACK).all() for inverse in whole)
         # Ridge itself solves by cross-products, so more accuracy would not be its answer.
-        if is_accurate or self.terms.mixing is not None or self.families[0].recipe.model is Ridge:
+        recipe = self.families[0].recipe
+        can_improve = self.terms.mixing is None and recipe.intercept and recipe.model is not Ridge
+        if is_accurate or not can_improve:
             self.whole = whole
             return True
         self.terms = self.terms.orthonormal(self.weightings[0], self.job.n_jobs)
@@ -90,10 +93,12 @@ class Tall:
         inverses = self._inverses.get(split, self._invert, sums[..., :-n_targets])
         return self._solve(inverses, sums[0, :, -n_targets:])
 
-    def _system(self, targets: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
+    def _system(
+        self, targets: Floats, coefficients: Floats, sets: Ints
+    ) -> tuple[Floats, Callable[[], Floats]]:
         block = self.terms.block(sets.ravel())
-        fitted = self.coefficients.reshape(-1, self.terms.width) @ block.T
-        fitted = fitted.reshape(*self.coefficients.shape[:2], -1)
+        fitted = coefficients.reshape(-1, self.terms.width) @ block.T
+        fitted = fitted.reshape(*coefficients.shape[:2], -1)
         residuals = targets.take(sets.ravel(), axis=0).T[:, np.newaxis] - fitted
         return residuals, partial(self._invert_blocks, block, sets)
 

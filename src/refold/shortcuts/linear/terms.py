@@ -112,11 +112,12 @@ def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def build_terms(columns: Columns, recipes: Sequence[Recipe], job: Job) -> Terms:
-    if len({(recipe.model, recipe.products, recipe.centred) for recipe in recipes}) > 1:
+    if len({(each.model, each.products, each.centred, each.intercept) for each in recipes}) > 1:
         raise Declined("the candidates build their terms in different ways")
     recipe = max(recipes, key=lambda recipe: recipe.degree)
     if recipe.degree <= 1 and not columns.text:
-        return plain_terms(columns, job)
+        terms = plain_terms(columns, job)
+        return terms if recipe.intercept else replace(terms, shift=0 * terms.shift, basis=None)
     if recipe.products == "own":
         return _own_powers(columns, recipe.degree, job)
     return _products(columns, recipe, job)

@@ -1,6 +1,7 @@
 """As many terms as rows, or more: work with the rows' inner products."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,8 @@ class Wide:
         self.job, self.families, self.terms = job, families, families[0].terms
         if any(family.recipe.scaling == "columns" for family in families):
             raise Declined("there are more polynomial terms than rows, scaled in each fold")
+        if not families[0].recipe.intercept:
+            raise Declined("there are more terms than rows, and no intercept")
         size, weights = job.splits.n_rows, job.data.design.weights
         self.weights = np.ones(size) if weights is None else weights
         # Then the inverse on all rows serves every split.
@@ -57,14 +60,14 @@ class Wide:
             residuals[family.members] /= trace[:, np.newaxis]
         return residuals
 
-    def fit(self, target: Floats) -> Floats | None:
-        """Each candidate's coefficients on all rows, if the splits needed that fit anyway."""
+    def fit(self, target: Floats, candidate: int) -> Floats | None:
+        """The coefficients on all rows, if the splits needed that fit anyway."""
         if not self._is_fixed:
             return None
-        duals = self._duals(target)[0] * np.sqrt(self.weights)
-        centred = self.terms.values - self.terms.shift
-        slopes = duals @ centred * self.terms.units[1:] ** 2
-        return np.c_[-slopes @ (self.weights @ centred) / self.weights.sum(), slopes]
+        duals = self._duals(target)[0, candidate] * np.sqrt(self.weights)
+        sums, totals = np.array([duals, self.weights]) @ (self.terms.values - self.terms.shift)
+        slopes = sums * self.terms.units[1:] ** 2
+        return np.append(-slopes @ totals / self.weights.sum(), slopes)
 
     def _duals(self, targets: Floats) -> Floats:
         """The weighted residuals on all rows, over alpha: (targets, candidates, rows)."""
@@ -112,7 +115,7 @@ class Wide:
             filled[np.diag_indices_from(filled)] += level * (constant == 0)
             inverse = invert(filled, np.ones(len(train)), family.alphas, filled.diagonal())
             axes = inverse.axes - np.outer(constant, constant @ inverse.axes)
-            inverse = Inverse(axes, inverse.gains, inverse.slack)
+            inverse = replace(inverse, axes=axes)
             if family.recipe.tolerance:
                 bound = kernel.trace() * np.square(axes).sum()
                 inverse = inverse.limited(0.5 / max(family.recipe.tolerance, 1e-10) ** 2 / bound)

@@ -29,10 +29,8 @@ class Folds:
     def __init__(self, source: Source, n_folds: int, models: Sequence[Linear]) -> None:
         self.source, self.fold_of_bin = source, source.folds_of_bins(n_folds)
         self.n_folds = n_folds
-        self._reduce(_highest_degree(models))
-
-    def _reduce(self, degree: int) -> None:
-        self.basis = replace(self.source.basis, degree=degree)
+        degrees = (whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models)
+        self.basis = replace(source.basis, degree=max(1, *degrees))
         size = self.n_folds * len(self.basis.sources) ** 2
         within_limit("Folds × terms²", size, STORED_VALUES // 10, "Use fewer columns or levels.")
         self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
@@ -43,8 +41,6 @@ class Folds:
 
     def errors(self, models: Sequence[Linear]) -> tuple[Floats, tuple[str, ...]]:
         """Each model's sum of weighted squared held-out errors in each bin, and notes."""
-        if _highest_degree(models) > self.basis.degree:
-            self._reduce(_highest_degree(models))
         coefficients, notes = [], []
         for fold in range(self.n_folds):
             others = [factor for index, factor in enumerate(self.factors) if index != fold]
@@ -127,10 +123,6 @@ def _by_fold(
             table[:, 1:-1] = basis.expand(rows.columns.take(own))
             table *= np.sqrt(rows.weights[own, np.newaxis])
         yield own, table
-
-
-def _highest_degree(models: Sequence[Linear]) -> int:
-    return max(1, *(whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models))
 
 
 def _reduce(tables: Tables, rows: Rows) -> tuple[list[Floats], Floats]:
