@@ -182,7 +182,7 @@ def beside_scipy(name, n, count, container):
 
 
 for number, name in enumerate(STATISTICS):
-    for size, (n, count) in enumerate([(20, B), (3000, 999), (2_000_000, 20)]):
+    for size, (n, count) in enumerate([(20, B), (3000, 999), (1_000_000, 40)]):
         container = list(CONTAINERS)[(number + size) % 3]
         work = f"{name}, n = {n:,}, {count:,} resamples, {container}"
         race(f"boot-{name}-{n}", work, "SciPy", 2)(partial(beside_scipy, name, n, count, container))
@@ -278,7 +278,7 @@ def permuted(name, n, count):
 
 
 for name in NULLS:
-    for n, count in [(20, B), (2000, 1999), (500_000, 19)]:
+    for n, count in [(20, B), (2000, 1999), (50_000, 399)]:
         work = f"permutation test, {name}, n = {n:,}, {count:,} resamples"
         race(f"permute-{name}-{n}", work, "SciPy", 2)(partial(permuted, name, n, count))
 

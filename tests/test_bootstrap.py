@@ -228,6 +228,20 @@ def test_memory_does_not_grow_with_rows_times_resamples(statistic):
     )
 
 
+@pytest.mark.parametrize(("shape", "count"), [((20,), 6_000_000), ((20, 2000), 9999)])
+def test_memory_beyond_the_replicates_is_bounded(shape, count):
+    x = R(0).normal(size=shape) + 9
+    tracemalloc.start()
+    result = bootstrap(x, n_resamples=count, rng=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - result.replicates.nbytes < 200 * 2**20
+    first = bootstrap(x.reshape(20, -1)[:, 0], rng=0)
+    np.testing.assert_allclose(result.replicates.reshape(count, -1)[:9999, 0], first.replicates)
+    limits = np.reshape(result.confidence_interval, (2, -1))[:, 0]
+    assert limits == pytest.approx(first.confidence_interval, abs=0.1 * first.standard_error)
+
+
 def test_bca_of_unequal_samples_matches_scipy():
     data, difference = (
         (np.arange(9.0) ** 2 + 0.1 * R(0).normal(size=9), R(1).normal(size=5)),

@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn import metrics
 
 from refold import Blocks, InputError, bootstrap, jackknife
+from refold.statistics import sums
 from refold.statistics.syntax import AGGREGATES, FUNCTIONS, columns_in
 
 r = np.random.default_rng(0)
@@ -109,6 +110,20 @@ def test_delta_method_errors_match_the_jackknife_in_large_samples(statistic, des
     design |= {"groups": design["groups"] + 24 * copies} if "groups" in design else {}
     found = bootstrap(table, statistic, n_resamples=9, **design)._source.evidence(0).errors()[0]
     assert found == pytest.approx(jackknife(table, statistic, **design).standard_error, rel=0.005)
+
+
+@pytest.mark.parametrize("design", list(DESIGNS.values())[:8], ids=list(DESIGNS)[:8])
+def test_every_route_to_the_sums_gives_the_same_studentized_interval(design, monkeypatch):
+    def found():
+        options = {"method": "studentized", "n_resamples": 99, "rng": 0, **design}
+        result = bootstrap(TABLE, "corr(x, y) * mean(y)", **options)
+        return np.append(result.replicates, result.confidence_interval)
+
+    multiplied = found()
+    monkeypatch.setattr(sums, "_MANY_FEATURES", 1000)
+    np.testing.assert_allclose(found(), multiplied, rtol=1e-9)
+    monkeypatch.setattr(sums, "_CACHE_BYTES", 0)
+    np.testing.assert_allclose(found(), multiplied, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["precision", "recall", "f1"])

@@ -33,6 +33,28 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from refold.data.errors import InputError as InputError
+    from refold.examples import load_example as load_example
+    from refold.methods.bagging import Bagging as Bagging
+    from refold.methods.best_subset import BestSubset as BestSubset
+    from refold.methods.best_subset import best_subset as best_subset
+    from refold.methods.bootstrap import bootstrap as bootstrap
+    from refold.methods.bootstrap_model import bootstrap_model as bootstrap_model
+    from refold.methods.compare import compare as compare
+    from refold.methods.cross_validate import cross_validate as cross_validate
+    from refold.methods.jackknife import jackknife as jackknife
+    from refold.methods.permutation_test import permutation_test as permutation_test
+    from refold.methods.permutation_test_model import (
+        permutation_test_model as permutation_test_model,
+    )
+    from refold.methods.tune import Tuned as Tuned
+    from refold.methods.tune import tune as tune
+    from refold.models.linear import Linear as Linear
+    from refold.models.spline import SmoothingSpline as SmoothingSpline
+    from refold.schemes.blocks import Blocks as Blocks
+    from refold.schemes.splitters import Holdout as Holdout
+    from refold.schemes.splitters import KFold as KFold
+    from refold.schemes.splitters import LeaveOneOut as LeaveOneOut
+    from refold.schemes.splitters import Rolling as Rolling
 
 
 def __getattr__(name: str) -> Any:

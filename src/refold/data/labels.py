@@ -38,6 +38,8 @@ class Labels:
         return np.argsort(small, kind="stable")
 
     def rows(self, level: int) -> Ints:
+        if self.n_levels <= 4:  # a few scans beat a sort
+            return np.flatnonzero(self.codes == level)
         return self.order[self.bounds[level] : self.bounds[level + 1]]
 
     def take(self, rows: Ints) -> "Labels":

@@ -45,7 +45,8 @@ class Evidence:
         middle, size = float(finite[count // 2]), float(finite[-1] - finite[0])
         if size <= 1e-15 * abs(middle):  # equal data can give sums that differ in the last digit
             return middle, 0.0
-        scaled = (finite - middle) / size
+        scaled = finite - middle
+        scaled /= size
         mean = float(scaled.sum()) / count
         variance = (float(np.einsum("i,i", scaled, scaled)) - count * mean**2) / (count - 1)
         return middle + size * mean, size * math.sqrt(variance)

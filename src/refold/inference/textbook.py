@@ -67,9 +67,11 @@ def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> L
 
 def pivots(estimate: float, replicates: Floats, errors: Floats) -> Floats:
     """Each replicate's t, sorted. It is infinite where the replicate has no spread."""
+    ratios = replicates - estimate
     with np.errstate(all="ignore"):
-        ratios = np.where(replicates == estimate, 0.0, (replicates - estimate) / errors)
-    return np.sort(ratios[~np.isnan(ratios)])
+        np.divide(ratios, errors, out=ratios, where=ratios != 0)
+    ratios.sort()
+    return ratios[: ratios.searchsorted(np.nan)]
 
 
 def studentized(estimate: float, error: float, ordered_pivots: Floats, tail: float) -> Limits:

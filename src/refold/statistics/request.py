@@ -174,7 +174,8 @@ def _compiled(
     if by is not None and type(original) is Scheme:
         samples = [
             Sample(
-                {node: own[:, rows] for node, own in first.arguments.items()}, units.of_rows(rows)
+                {node: own.take(rows, axis=1) for node, own in first.arguments.items()},
+                units.of_rows(rows),
             )
             for rows in map(by.rows, range(by.n_levels))
         ]

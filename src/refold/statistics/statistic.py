@@ -1,5 +1,6 @@
 """What expressions, callables and fitted models all become: draws in, values out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from refold.inference.direct import Nature
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value, apply
 
+MANY_VALUES = 2**22  # from here, a copy of the replicates is worth avoiding
 CONTRASTS = {"difference": "{} - {}", "ratio": "{} / {}", "relative": "{} / {} - 1"}
 
 
@@ -42,7 +44,7 @@ class Evaluator:
         for part in run(self.evaluate, count, **options):  # type: ignore[arg-type]
             if whole is None:
                 values = np.empty((len(part.values), count))
-                errors = None if part.errors is None else np.empty_like(values)
+                errors = None if part.errors is None else _room_for(part.errors, values.shape)
                 whole = Evaluation(values, part.offsets, errors)
             own = slice(done, done := done + part.values.shape[1])
             whole.values[:, own] = part.values
@@ -52,6 +54,13 @@ class Evaluator:
             whole = replace(whole, failure=failure, n_inverted=inverted)
         assert whole is not None
         return whole
+
+
+def _room_for(errors: Floats, shape: tuple[int, ...]) -> Floats:
+    """Very many standard errors are held in single precision, if they are well inside its range."""
+    sizes = errors[errors > 0]
+    halve = math.prod(shape) > MANY_VALUES and len(sizes) and np.abs(np.log10(sizes)).max() < 25
+    return np.empty(shape, np.float32 if halve else np.float64)
 
 
 class Statistic(Protocol):

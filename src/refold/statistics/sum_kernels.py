@@ -51,6 +51,28 @@ def gather(
                     out[cell, len(features) + pair, column] += product
 
 
+@summing_kernel
+def weigh(counts: Array, cells: Ints, features: Floats, pairs: Ints, out: Floats) -> None:
+    """The same from each unit's count, reading the features once and in order."""
+    buffer = np.empty((len(features), _BUFFER))
+    for replicate in range(len(counts)):
+        for cell in range(len(cells) - 1):
+            for start in range(cells[cell], cells[cell + 1], _BUFFER):
+                count = min(_BUFFER, cells[cell + 1] - start)
+                for feature in range(len(features)):
+                    total = 0.0
+                    for j in range(count):
+                        unit = np.uint64(start + j)
+                        buffer[feature, j] = counts[replicate, unit] * features[feature, unit]
+                        total += buffer[feature, j]
+                    out[cell, feature, replicate] += total
+                for pair in range(pairs.shape[1]):
+                    left, right, total = np.uint64(pairs[0, pair]), np.uint64(pairs[1, pair]), 0.0
+                    for j in range(count):
+                        total += buffer[left, j] * features[right, np.uint64(start + j)]
+                    out[cell, len(features) + pair, replicate] += total
+
+
 def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
     """Running sums over each cell twice in a row, so that a block can wrap without a test."""
     prefixes = np.zeros((len(features), 2 * cells[-1]))

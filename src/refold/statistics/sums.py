@@ -22,6 +22,7 @@ from refold.statistics import sum_kernels
 from refold.statistics.aggregates import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
+_CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
 _PRODUCTS_BYTES = 2**27
 _ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
 
@@ -59,6 +60,11 @@ def summer(
         moments = partial(_multinomial, scheme, few, wanted)
         item_bytes = results_bytes + 16 * max(len(shares) for _, shares in few)
         return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "multinomial counts")
+    is_tall = features.nbytes > _CACHE_BYTES and 1 < len(features) <= max(16, units.count // 20_000)
+    if isinstance(scheme, Independent) and is_tall:
+        moments = partial(_weighed, scheme, features, wanted)
+        item_bytes = results_bytes + 8 * units.count
+        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
     fits = pairs.shape[1] <= len(features) or 8 * width * units.count <= _PRODUCTS_BYTES
     few_cells = len(units.cell_sizes) <= max(8, units.count // 200) and type(scheme) is not Scheme
     if isinstance(scheme, JackknifeOfDraws) or (
@@ -153,6 +159,12 @@ def _multiplied(
         np.matmul(features[:, cell], counts.T, out=sums[part])
         np.matmul(multiplied[:, cell], counts.T, out=of_products[part])
     return sums, of_products
+
+
+def _weighed(scheme: Scheme, features: Floats, pairs: Ints, chunk: range) -> tuple[Floats, Floats]:
+    out = np.zeros((len(scheme.units.cell_sizes), len(features) + pairs.shape[1], len(chunk)))
+    sum_kernels.weigh(scheme.counts(chunk), scheme.units.cells, features, pairs, out)
+    return out[:, : len(features)], out[:, len(features) :]
 
 
 def _distinct(scheme: Scheme, features: Floats) -> list[tuple[Floats, Floats]]:

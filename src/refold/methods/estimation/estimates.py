@@ -153,7 +153,7 @@ def check_defined(names: Sequence[str], observed: Evaluation) -> None:
         )
 
 
-def as_interval(limits: Sequence[tuple[float, float]]) -> Interval:
+def as_interval(limits: Sequence[Any]) -> Interval:
     return Interval(*map(one_or_many, np.array(limits).T))
 
 

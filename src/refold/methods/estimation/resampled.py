@@ -13,7 +13,7 @@ from refold.schemes.blocks import BlockScheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
-from refold.statistics.statistic import Evaluation, Statistic
+from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 
 _SUMS_BINS = 2**21  # in all outputs together
 _OTHER_BINS = 1000  # each costs a pass over the data
@@ -61,14 +61,15 @@ class Resampled:
         self.block = scheme.length if isinstance(scheme, BlockScheme) else None
         self.off_centre = isinstance(scheme, BlockScheme) and scheme.kind == "moving"
         evaluator = measured.statistic.bind(scheme, errors=errors)
-        self.drawn, self.path = evaluator.collect(count, measured.n_jobs), evaluator.path
+        self.drawn, self.path = _compact(evaluator.collect(count, measured.n_jobs)), evaluator.path
 
     def evidence(self, output: int) -> Evidence:
-        measured = self.measured
+        measured, offset = self.measured, float(self.drawn.offsets[output])
+        observed = measured.observed
         return Evidence(
-            float(measured.observed.values[output, 0]),
+            float(observed.values[output, 0] + (observed.offsets[output] - offset)),
             self.drawn.values[output],
-            float(measured.observed.offsets[output]),
+            offset,
             measured.statistic.nature(output),
             self.cell_sizes,
             self.block,
@@ -104,3 +105,13 @@ class Resampled:
         return np.array(
             [[Influence(own, inner.bins).standard_error for own in output] for output in draws]
         )
+
+
+def _compact(drawn: Evaluation) -> Evaluation:
+    """Add in the offsets that cost no precision, so that the result can share a large array."""
+    if drawn.values.size <= MANY_VALUES:
+        return drawn
+    spreads = np.ptp(drawn.values[:, :100], axis=1)
+    kept = np.where(np.abs(drawn.offsets) > 1e6 * spreads, drawn.offsets * (spreads > 0), 0.0)
+    np.add(drawn.values, (drawn.offsets - kept)[:, np.newaxis], out=drawn.values)
+    return replace(drawn, offsets=kept)
