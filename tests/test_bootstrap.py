@@ -408,6 +408,25 @@ def test_a_function_receives_the_type_that_was_given(data):
     assert seen == {type(data)}
 
 
+def test_a_function_with_axis_gets_batches_only_if_it_can_take_them():
+    X, options = (
+        R(0).normal(size=(12, 2)),
+        {"groups": np.arange(12) // 3, "n_resamples": 30, "rng": 0},
+    )
+    found = bootstrap(X, lambda d, axis=0: d[:, 0].mean(), **options)
+    np.testing.assert_allclose(found.replicates, bootstrap(X, "mean(x0)", **options).replicates)
+
+    def fussy(v, axis):
+        if (v.mean(axis) > 9.5).any():
+            raise ValueError("too large")
+        return v.mean(axis)
+
+    means = bootstrap(S6, n_resamples=99, rng=0).replicates
+    found = bootstrap(S6, fussy, n_resamples=99, rng=0)
+    np.testing.assert_allclose(found.replicates, np.where(means > 9.5, np.nan, means))
+    assert found.n_undefined > 0
+
+
 def test_labelled_outputs_are_matched_by_label():
     colours = pd.Series(["red"] * 30 + ["blue"] * 29)
     result = bootstrap(colours, lambda v: v.value_counts(), n_resamples=99, rng=0)

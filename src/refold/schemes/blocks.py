@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from refold.data.errors import InputError, one_of, whole_number
+from refold.data.errors import InputError, one_of, shown, whole_number
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
@@ -28,9 +28,11 @@ class Blocks:
 
     def __post_init__(self) -> None:
         one_of("kind", self.kind, ("circular", "moving", "stationary"))
-        if isinstance(self.length, str):
-            one_of("block", self.length, ("auto",))
-        else:
+        if isinstance(self.length, str) and self.length != "auto":
+            raise InputError(
+                f'block={shown(self.length)} is not allowed. Give a length, or "auto".'
+            )
+        if self.length != "auto":
             whole_number("block", self.length, 1)
 
 

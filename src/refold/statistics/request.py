@@ -13,7 +13,8 @@ from refold.data.errors import InputError, shown
 from refold.data.types import Array, Container, Floats
 from refold.schemes.scheme import Scheme
 from refold.statistics.aggregates import simplified
-from refold.statistics.callables import Argument, Called
+from refold.statistics.arguments import Argument
+from refold.statistics.callables import Called
 from refold.statistics.columns import find_columns
 from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.observations import Observations

@@ -23,7 +23,8 @@ from refold.methods.nulls.test import (
     plain,
 )
 from refold.schemes.permutation import Relabelling, relabelling
-from refold.statistics.callables import Called, Shuffled
+from refold.statistics.arguments import Shuffled
+from refold.statistics.callables import Called
 from refold.statistics.observations import Observations, is_samples
 from refold.statistics.pairing import LINEAR, Pairing, reshuffled
 from refold.statistics.request import Request, as_table, columns_used, evaluate_rows, trees_in

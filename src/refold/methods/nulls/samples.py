@@ -20,7 +20,8 @@ from refold.methods.nulls.test import (
     t_ratio,
 )
 from refold.schemes.permutation import Relabelling, relabelling
-from refold.statistics.callables import Argument, Called
+from refold.statistics.arguments import Argument
+from refold.statistics.callables import Called
 from refold.statistics.many_means import welch
 from refold.statistics.observations import Observations
 from refold.statistics.request import Request, build, columns_used, evaluate_rows

@@ -23,7 +23,8 @@ from refold.methods.nulls.test import (
     t_ratio,
 )
 from refold.schemes.permutation import SignFlips, sign_flips
-from refold.statistics.callables import Argument, Called
+from refold.statistics.arguments import Argument
+from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.many_means import cosines, t_of_cosine
 from refold.statistics.observations import Observations

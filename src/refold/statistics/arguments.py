@@ -1,0 +1,100 @@
+"""What a user's function is given: the rows of each draw, in their own type or as a batch."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import (
+    as_array,
+    column_names,
+    is_table,
+    take,
+    with_column,
+)
+from refold.data.types import Array, Container, Ints
+from refold.engine.compile import kernel
+from refold.schemes.permutation import Relabelling
+from refold.schemes.scheme import Scheme
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One sample's rows of one part, as a function is given them."""
+
+    data: Container
+    sample: int | None = None  # None: all the rows of the draw
+    member: Array | None = None  # where units span samples, the rows that belong to this one
+
+    @property
+    def batches(self) -> bool:
+        return True
+
+    def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
+        if self.sample is not None and self.member is None:
+            places = scheme.units.sample_places[self.sample]
+            picks, kept = picks.take(places, axis=-1), None if kept is None else kept[places]
+        rows = scheme.population.rows(picks if kept is None else picks[kept])
+        return rows if self.member is None else rows[self.member[rows]]
+
+    def taken(self, rows: Ints, rows_last: bool) -> Container:
+        if self._is_plain_column:
+            return _gather(self.data, rows)
+        return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
+
+    @cached_property
+    def _is_plain_column(self) -> bool:
+        data = self.data
+        return isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype in (float, int)
+
+
+@dataclass(frozen=True)
+class Shuffled(Argument):
+    """A part whose rows, or just one of whose columns, are shuffled against the other parts."""
+
+    moves: bool = True
+    column: Any = None
+
+    @property
+    def batches(self) -> bool:
+        return self.column is None
+
+    def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
+        assert isinstance(scheme, Relabelling) and scheme.units.of_row is not None
+        shape = *picks.shape[:-1], len(scheme.units.of_row)
+        if self.moves:
+            return scheme.sources_of(np.atleast_2d(picks)).reshape(shape)
+        return np.broadcast_to(np.arange(shape[-1], dtype=np.uint32), shape).copy()
+
+    def taken(self, rows: Ints, rows_last: bool) -> Container:
+        if self.column is None:
+            return super().taken(rows, rows_last)
+        values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
+        return with_column(self.data, self.column, take(values, rows))
+
+
+def converted(
+    calls: Sequence[Sequence[Argument]], convert: Callable[[Container], Container]
+) -> list[list[Argument]]:
+    distinct = {id(argument.data): argument.data for call in calls for argument in call}
+    changed = {key: convert(data) for key, data in distinct.items()}
+    return [[replace(own, data=changed[id(own.data)]) for own in call] for call in calls]
+
+
+def with_rows_last(reserved: Collection[Hashable], data: Container) -> Array:
+    if is_table(data):
+        data = np.array(
+            [np.asarray(data[name]) for name in column_names(data) if name not in reserved]
+        )
+        return data[0] if len(data) == 1 else data
+    return np.ascontiguousarray(np.moveaxis(as_array("data", data), 0, -1))
+
+
+@kernel
+def _gather(values: Array, rows: Ints) -> Array:
+    out = np.empty(rows.shape, values.dtype)
+    for place in range(rows.size):
+        out.flat[place] = values[rows.flat[place]]
+    return out
