@@ -155,3 +155,12 @@ def test_workers_and_containers_change_nothing(cv):
     for features in (X, pd.DataFrame(X), pl.DataFrame(X)):
         result = cross_validate(Linear(1), features, y, cv=cv, rng=0, n_jobs=2)
         np.testing.assert_allclose(result.predictions, expected, rtol=0, atol=1e-13)
+
+
+def test_columns_whose_squares_underflow_still_count():
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    tiny, plain = (
+        cross_validate(Linear(), X[:, :2] * unit, X.sum(axis=1), rng=0).estimate
+        for unit in (1e-170, 1)
+    )
+    assert tiny == pytest.approx(plain)

@@ -10,6 +10,7 @@ from refold.data.containers import is_sparse
 from refold.data.errors import InputError
 from refold.data.types import Container
 from refold.models.basis import Columns, read_columns
+from refold.models.fitting import active_steps
 from refold.shortcuts.contract import Declined
 
 T = TypeVar("T")
@@ -21,8 +22,7 @@ def steps_of(candidate: Any) -> list[Any]:
     """The steps that do something, of which the last is the model."""
     if type(candidate) is not Pipeline:
         return [candidate]
-    steps = [step for _, step in candidate.steps if step is not None and step != "passthrough"]
-    return [inner for step in steps for inner in steps_of(step)]
+    return [inner for step in active_steps(candidate) for inner in steps_of(step)]
 
 
 def name_of(step: Any) -> str:

@@ -16,6 +16,7 @@ from refold.schemes.forward import Rotations
 from refold.schemes.permutation import Relabelling, relabelling
 from refold.shortcuts.contract import Evaluator
 
+_MANY_ROWS = 30_000
 _PLENTY = 1e9  # arrangements
 
 
@@ -76,7 +77,9 @@ class Shuffles:
             with np.errstate(all="ignore"):
                 return [metric.loss(replace(truth, y=y), prediction) for y, prediction in pairs]
 
-        size, count = 16 * width * max(len(truth.y), len(trial.target)), self.scheme.count
+        # Small batches share out more evenly, but each costs a pass over the rows.
+        rows, count = max(len(truth.y), len(trial.target)), self.scheme.count
+        size = (16 if rows < _MANY_ROWS else 8) * width * rows
         chunks = run(
             task, count, compiled=True, n_jobs=trial.n_jobs, item_bytes=size, label="Shuffling"
         )

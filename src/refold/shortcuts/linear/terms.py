@@ -17,6 +17,7 @@ from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.linear.recipes import Recipe
 
 Monomial = tuple[int, ...]  # the columns multiplied together; () is the intercept
+_UNDERFLOW = 1e-140
 _WORTH_COMPILING = 2**23  # values; a small job ends before a kernel has loaded
 
 
@@ -169,7 +170,10 @@ def _middle(values: Floats, job: Job) -> Floats:
     weights = job.data.design.weights
     rows = range(len(values)) if weights is None else np.flatnonzero(weights)
     sample = values[np.asarray(rows[:: 1 + len(rows) // 64])]
-    return centre(sample, np.full(len(sample), 1 / len(sample)))
+    middle = centre(sample, np.full(len(sample), 1 / len(sample)))
+    if (spreads := np.abs(sample).max(axis=0)).min(where=spreads > 0, initial=1) < _UNDERFLOW:
+        raise Declined("a column is too small to be squared")
+    return middle
 
 
 def _by_rows(values: Floats, n_jobs: int | None) -> Floats:
