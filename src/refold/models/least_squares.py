@@ -73,7 +73,7 @@ def _by_cross_products(
         gram += np.outer(constant, constant * gram.diagonal().mean())  # centring emptied this axis
     else:
         gram = terms.T @ terms
-    gram[np.diag_indices_from(gram)] += alpha if wide else alpha * costs**2
+    gram[np.diag_indices_from(gram)] += alpha if wide else alpha * costs * costs
     root = inverse_root(gram)
     if not (gram.diagonal() @ root**2).sum() < _INFLATION:
         return None
