@@ -84,7 +84,8 @@ def label(option: str, text: str, values: Array) -> Any:
 def blocks(length: str | None, kind: str | None) -> Any:
     if kind is None:
         return length and grid.value(length)
-    return refold.Blocks(grid.value(length or "auto"), kind=kind)
+    given: Any = grid.value(length or "auto")  # Blocks checks it
+    return refold.Blocks(given, kind=kind)
 
 
 def splitter(job: Job, options: Validation) -> Any:

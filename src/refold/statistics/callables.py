@@ -16,7 +16,7 @@ from refold.data.containers import (
     with_column,
     without,
 )
-from refold.data.types import Array
+from refold.data.types import Array, Floats
 from refold.engine.run import batches
 from refold.inference.direct import Nature
 from refold.schemes.scheme import Scheme
