@@ -17,6 +17,7 @@ COLUMNS = {
     "open": "{:.0%}",
     "peer_coverage": "{:.1%}",
     "peer_width": "{:.3g}",
+    "peer_fails": "{:.0%}",
 }
 
 
@@ -48,9 +49,17 @@ def report(names, results):
             print(f"| cell | {' | '.join(keys).replace('_', ' ')} |\n|---{'|--:' * len(keys)}|")
         shown = ["" if np.isnan(found[key]) else COLUMNS[key].format(found[key]) for key in keys]
         print(f"| {name} | {' | '.join(shown)} |", flush=True)
-        coverage.append([found["coverage"], found["peer_coverage"]])
-    ours, peer = 100 * np.maximum(0.95 - np.array(coverage), 0).mean(axis=0)
-    print(f"\nMean shortfall from 95%: {ours:.1f} points, against the peer's {peer:.1f}.")
+        coverage.append([found["coverage"], found["peer_coverage"], found.get("peer_fails", 0)])
+    table = np.array(coverage)
+    sound = table[table[:, 2] < 0.01]
+    subsets = {
+        f"over all {len(table)} cells": table,
+        f"over the {len(sound)} where the peer does not fail": sound,
+    }
+    for what, cells in subsets.items():
+        if len(cells) and (cells is table or len(sound) < len(table)):
+            ours, peer = 100 * np.maximum(0.95 - cells[:, :2], 0).mean(axis=0)
+            print(f"\nShortfall from 95%, {what}: {ours:.1f} points; the peer's is {peer:.1f}.")
 
 
 if __name__ == "__main__":

@@ -226,6 +226,7 @@ def summary(simulate, runs, peer=True):
         "open": np.mean(np.isinf(high - low)),
         "peer_coverage": np.mean((peer_low - slack <= truth) & (truth <= peer_high + slack)),
         "peer_width": peer_width,
+        "peer_fails": np.mean(np.isnan(peer_high - peer_low)),
     }
 
 

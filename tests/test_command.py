@@ -128,6 +128,9 @@ SAME = {
     "compare --target y --features x,z --model linear --model knn --set n_neighbors=3": lambda: (
         refold.compare({"linear": Linear(), "knn": KNeighborsRegressor(3)}, XZ, DATA.y, rng=1)
     ),
+    "subset --target y --features x,z --groups user": lambda: refold.best_subset(
+        XZ, DATA.y, groups=DATA.user, criterion="cv", rng=1
+    ),
     "subset --target y --drop day,gappy,user,arm --criterion AIC": lambda: refold.best_subset(
         DATA[["shop", "x", "z"]], DATA.y, criterion="aic", rng=1
     ),

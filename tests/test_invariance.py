@@ -102,11 +102,11 @@ def test_containers_agree_and_are_left_as_they_were(name, container):
 @each_verb
 def test_workers_and_chunks_do_not_matter(name, monkeypatch):
     expected = answer(name, table(0), n_jobs=1)
-    monkeypatch.setattr(run, "_WORTH_THREADS", -1)
-    np.testing.assert_array_equal(answer(name, table(0), n_jobs=2), expected)
     monkeypatch.setattr(run, "CHUNK_BYTES", 50_000)
     monkeypatch.setattr(run, "_CACHE_BYTES", 700)
-    np.testing.assert_allclose(answer(name, table(0), n_jobs=2), expected, rtol=1e-10)
+    chunked = answer(name, table(0), n_jobs=1)
+    np.testing.assert_allclose(chunked, expected, rtol=1e-10)
+    np.testing.assert_array_equal(answer(name, table(0), n_jobs=2), chunked)
 
 
 @pytest.mark.parametrize("statistic", ["mean", "median", "var", lambda v: v.mean()])

@@ -159,9 +159,11 @@ def subset(
     job: "Job",
     variables: Variables,
     criterion: Annotated[
-        Literal["cp", "aic", "bic", "adj_r2", "cv"],
-        shown_option("What picks the size.", case_sensitive=False),
-    ] = "bic",
+        Literal["auto", "cp", "aic", "bic", "adj_r2", "cv"],
+        shown_option(
+            "What picks the size; auto is bic, or cv with groups or time.", case_sensitive=False
+        ),
+    ] = "auto",
     search: Annotated[
         Literal["exhaustive", "forward", "backward"], shown_option("Only exhaustive is exact.")
     ] = "exhaustive",

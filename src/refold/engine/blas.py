@@ -1,4 +1,7 @@
-"""Holding BLAS to one thread while the engine's own threads do the sharing out."""
+"""Holding BLAS to one thread while the engine's own threads do the sharing out.
+
+Work just before a run is held too: once woken, BLAS's threads spin for a while and take a core.
+"""
 
 import os
 import sys

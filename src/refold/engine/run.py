@@ -3,7 +3,6 @@
 import math
 import sys
 import threading
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -24,7 +23,6 @@ Task = Callable[[range], T]
 CHUNK_BYTES = 16 * 2**20  # working memory of one chunk; it bounds the wait after Ctrl-C too
 _CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if an item is that large
-_WORTH_THREADS = 0.002  # seconds of work; starting a pool takes a tenth of that
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
 
 _this_thread = threading.local()
@@ -107,15 +105,10 @@ def _joblib_is_serial(n_jobs: int | None) -> bool:
 def _on_threads(
     task: Task[T], chunks: Sequence[range], n_jobs: int | None, most: int
 ) -> Generator[T, None, None]:
-    """Start on this thread, and bring in a pool once the job proves long enough for one."""
-    waiting: Iterator[range] = iter(chunks)
-    workers, started = 1, time.perf_counter()
-    for done, chunk in enumerate(waiting, start=1):
-        yield _call(task, chunk)
-        left = (time.perf_counter() - started) / done * (len(chunks) - done)
-        if most > 1 and left > _WORTH_THREADS and (workers := min(most, _n_threads(n_jobs))) > 1:
-            break
-    if workers == 1:
+    """A job of one chunk stays on this thread, since a pool would cost more than it saves."""
+    waiting, workers = iter(chunks), min(most, len(chunks))
+    if workers <= 1 or (workers := min(workers, _n_threads(n_jobs))) == 1:
+        yield from (_call(task, chunk) for chunk in waiting)
         return
     pool = ThreadPoolExecutor(workers)
     try:

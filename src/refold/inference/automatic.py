@@ -13,6 +13,7 @@ from refold.inference.evidence import Evidence, Verdict
 from refold.inference.textbook import NORMAL
 
 _LONGEST_ARM = 3.0  # of a studentized interval, in arms of Student's
+_EASING = 0.2  # for rows; unequal groups need both arms in full
 _WIDEST_SPREAD = 1.7  # an interval for a variance, in widths of the percentile interval
 _FEW_GROUPS = 1000
 _FEW_UNITS = 7
@@ -93,7 +94,6 @@ def _resampled(evidence: Evidence, tail: float) -> Verdict:
 
 
 def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
-    """Each arm is kept at least as long as Student's, and finite where discrete data gives none."""
     family, (error, errors) = evidence.nature.family, evidence.errors()
     scale, estimate, replicates = (
         _SCALES[family],
@@ -108,7 +108,8 @@ def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     pivots = textbook.pivots(centre, scale.forward(replicates), errors * scale.slope(replicates))
     least = student(evidence.cell_sizes.sum() - len(evidence.cell_sizes), tail)
     lowest, highest = textbook.percentile(pivots, tail)
-    down, up = (min(max(arm, least), _LONGEST_ARM * least) for arm in (highest, -lowest))
+    easing = 0.0 if evidence.nature.uneven else _EASING
+    down, up = _arm(highest, -lowest, least, easing), _arm(-lowest, highest, least, easing)
     low, high = scale.back(centre - down * error), scale.back(centre + up * error)
     plain = textbook.percentile(evidence.ordered, tail)
     if family == "spread":  # its pivots run wild in small samples
@@ -117,6 +118,13 @@ def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     return Verdict(
         _hull((low, high), plain) if family == "correlation" else (low, high), "studentized"
     )
+
+
+def _arm(own: float, other: float, least: float, easing: float) -> float:
+    """At least Student's, less a part of what skew adds to the other arm; finite if discrete."""
+    longest = _LONGEST_ARM * least
+    eased = least - easing * (min(max(other, least), longest) - least)
+    return min(max(own, eased), longest)
 
 
 def _expanded(evidence: Evidence, tail: float) -> Verdict:

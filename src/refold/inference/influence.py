@@ -101,4 +101,4 @@ def _block_variance(centred: Floats, length: int) -> float:
     length = max(1, min(length, len(centred) // 2))
     running = np.cumsum(np.concatenate([[0], centred, centred[: length - 1]]))
     sums = running[length:] - running[:-length]
-    return float(sums @ sums / length)
+    return float(np.square(sums).sum() / length)

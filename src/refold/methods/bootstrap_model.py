@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, one_of, shown
 from refold.data.types import ColumnLike, Container, Floats
+from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, Stream, resolve_seed
 from refold.inference.direct import Nature
@@ -31,6 +33,7 @@ from refold.models.coefficients import (
     whitened_terms,
 )
 from refold.models.fitting import dataset_for, fit, fit_clone, is_classifier, seeded
+from refold.models.linear import Linear
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import Jackknife
@@ -83,7 +86,8 @@ def bootstrap_model(
     notes = (*data.notes, *check_units(units, data.design))
     _check_resample(resample, model, data, units, in_blocks)
 
-    fitted = fit_clone(model, data, seed)
+    with one_blas_thread() if type(model) is Linear else nullcontext():
+        fitted = fit_clone(model, data, seed)
     if resample != "pairs" and np.ptp(data.y - np.ravel(fitted.predict(data.X))) <= 1e-9 * np.ptp(
         data.y
     ):
@@ -94,7 +98,8 @@ def bootstrap_model(
     reason = "statistic needs each fit" if statistic else why_not_compiled(fitted)
     built: Statistic
     if reason is None:
-        built = Coefficients(fitted, data, units, resample)
+        with one_blas_thread():
+            built = Coefficients(fitted, data, units, resample)
     else:
         built = _Refitted(model, fitted, data, statistic, resample, seed, reason)
     check_size(n_resamples, len(built.names))

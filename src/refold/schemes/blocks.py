@@ -60,10 +60,13 @@ class BlockScheme(Scheme):
         return np.repeat(lows, per_cell), np.repeat(sizes, per_cell)
 
     def blocks(self, replicates: range) -> tuple[Array, Array]:
-        """Each replicate's block starts and lengths. Lengths are cut to fill each cell exactly."""
+        """Each replicate's block starts, and the lengths, in one row if all share them.
+
+        Lengths are cut to fill each cell exactly.
+        """
         starts = self.stream.integers(replicates, *self._ranges)
         if self.kind != "stationary" or self.length == 1:
-            return starts, np.tile(self._fixed_lengths, (len(replicates), 1))
+            return starts, self._fixed_lengths[np.newaxis]
         lengths = Stream(self.stream.seed, "block lengths").uniforms(replicates, starts.shape[1])
         np.log(lengths, out=lengths)
         lengths *= 1 / math.log1p(-1 / self.length)
@@ -151,7 +154,7 @@ def _unroll(starts: Array, lengths: Array, slots: Ints, cells: Ints) -> Array:
         for cell in range(len(cells) - 1):
             size = cells[cell + 1] - cells[cell]
             for slot in range(slots[cell], slots[cell + 1]):
-                run = picks[replicate, place : place + lengths[replicate, slot]]
+                run = picks[replicate, place : place + lengths[replicate % len(lengths), slot]]
                 for step in range(len(run)):
                     unit = starts[replicate, slot] + step
                     run[step] = unit - size if unit >= cells[cell + 1] else unit

@@ -123,7 +123,7 @@ class Coefficients:
         for counts in scheme.counts(chunk, float):
             roots = np.sqrt(counts if self.units.of_row is None else counts[self.units.of_row])
             drawn = self.rows * roots
-            grams.append(drawn @ drawn.T)
+            grams.append(np.dot(drawn, drawn.T))
             scores.append(drawn @ (self.residuals * roots))
         return self._solved(np.array(grams), np.array(scores))
 

@@ -50,10 +50,10 @@ class Pairing:
             picks, parts = scheme.picks(chunk), []
             for fixed, fixed_squares, moving, factor, centre in self.terms:
                 shuffled = scheme.moved(picks, moving).T
-                sums = fixed @ shuffled
+                sums = np.dot(fixed, shuffled)
                 with np.errstate(all="ignore"):
                     if studentize:
-                        spread = np.sqrt(fixed_squares @ np.square(shuffled, out=shuffled))
+                        spread = np.sqrt(np.dot(fixed_squares, np.square(shuffled, out=shuffled)))
                         parts.append(np.divide(sums, spread, out=sums, where=spread > 0))
                     else:
                         parts.append(sums * factor + centre)

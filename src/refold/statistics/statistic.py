@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from refold.data.types import Floats
+from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
 from refold.inference.direct import Nature
 from refold.schemes.scheme import Scheme
@@ -37,6 +39,11 @@ class Evaluator:
     item_bytes: int
     path: str
     compiled: bool = True
+
+    def here(self, count: int = 1) -> Evaluation:
+        """A few replicates, on this thread."""
+        with one_blas_thread() if self.compiled else nullcontext():
+            return self.evaluate(range(count))
 
     def collect(self, count: int, n_jobs: int | None) -> Evaluation:
         options = {"compiled": self.compiled, "n_jobs": n_jobs, "item_bytes": self.item_bytes}

@@ -98,7 +98,8 @@ def add_blocks(
     for replicate in range(len(starts)):
         for cell in range(len(cells) - 1):
             count, column = slots[cell + 1] - slots[cell], first + replicate
-            start, length = starts[replicate, slots[cell] :], lengths[replicate, slots[cell] :]
+            start = starts[replicate, slots[cell] :]
+            length = lengths[replicate % len(lengths), slots[cell] :]
             for feature in range(len(prefixes)):
                 running, total = prefixes[feature, cells[cell] :], 0.0
                 for j in range(count):

@@ -156,8 +156,9 @@ def _multiplied(
     out = np.empty((len(parts), len(features) + len(multiplied), len(chunk)))
     sums, of_products = out[:, : len(features)], out[:, len(features) :]
     for part, (counts, cell) in enumerate(parts):
-        np.matmul(features[:, cell], counts.T, out=sums[part])
-        np.matmul(multiplied[:, cell], counts.T, out=of_products[part])
+        # np.dot frees the GIL, where @ holds it if the result is small.
+        sums[part] = np.dot(features[:, cell], counts.T)
+        of_products[part] = np.dot(multiplied[:, cell], counts.T)
     return sums, of_products
 
 

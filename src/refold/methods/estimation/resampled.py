@@ -33,7 +33,7 @@ class Measured:
 
     @cached_property
     def observed(self) -> Evaluation:
-        return self.statistic.bind(Scheme(self.units), errors=True).evaluate(range(1))
+        return self.statistic.bind(Scheme(self.units), errors=True).here()
 
     def leave_out(self, most_bins: int) -> tuple[Floats, list[Influence], str]:
         scheme = jackknife_scheme(self.units, most_bins, None if self.in_order else self.seed)

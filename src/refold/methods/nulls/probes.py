@@ -27,8 +27,8 @@ def random_few(scheme: Arrangements) -> Arrangements:
 
 def tried(statistic: Statistic, scheme: Arrangements) -> Floats:
     """The statistic on the data as it is, and then in a few arrangements."""
-    parts = (scheme.observed, range(1)), (random_few(scheme), range(_TRIALS))
-    return np.hstack([statistic.bind(own).evaluate(chunk).values for own, chunk in parts])
+    parts = (scheme.observed, 1), (random_few(scheme), _TRIALS)
+    return np.hstack([statistic.bind(own).here(count).values for own, count in parts])
 
 
 def agree(one: Floats, other: Floats) -> bool:

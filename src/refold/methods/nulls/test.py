@@ -58,7 +58,7 @@ def t_ratio(evaluation: Evaluation) -> Floats:
 
 
 def observed(evaluator: Evaluator) -> Floats:
-    return plain(evaluator.evaluate(range(1)))[:, 0]
+    return plain(evaluator.here())[:, 0]
 
 
 def are_many_means(requests: list[Request], evaluated: Evaluated, scheme: Arrangements) -> bool:

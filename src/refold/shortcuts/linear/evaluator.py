@@ -45,7 +45,7 @@ class LinearEvaluator(Evaluator):
         self._recipes = [recipe for recipe, _ in read]
         self._unpenalised = np.array([alpha == 0 for _, alpha in read])
         self._columns = columns_of(job.data.X, text=self._recipes[0].products == "own")
-        with one_blas_thread():  # once woken, BLAS's own threads spin and take a core
+        with one_blas_thread():
             terms = build_terms(self._columns, self._recipes, job)
         route = Wide if terms.width >= job.splits.n_rows else Tall
         self._route = route(job, sort_into_families(terms, read))
@@ -54,7 +54,7 @@ class LinearEvaluator(Evaluator):
     def predict(self, targets: Array) -> Floats:
         centred, offsets = self._centred(targets)
         out = np.empty((len(targets), len(self._recipes), len(self.job.splits.test_rows)))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             self._route.fill(centred, out)
         strays = self._straying(too_many=np.all)
         out += offsets[:, np.newaxis, np.newaxis]
