@@ -389,6 +389,36 @@ def test_random_arrangements_are_uniform():
     assert len(counts) == 60 and stats.chisquare(counts).pvalue > 0.001
 
 
+def test_step_down_over_many_columns_follows_its_definition():
+    X = R(0).normal(size=(7, 700)) + np.linspace(0, 4, 700)
+    null = abs(
+        stats.ttest_1samp(np.array(list(product([1, -1], repeat=7)))[..., None] * X, 0, axis=1)[0]
+    )
+    order = np.argsort(null[0])
+    reached = np.maximum.accumulate(null[:, order], axis=1) >= null[0, order] * (1 - 1e-12)
+    expected = np.maximum.accumulate(reached.mean(axis=0)[::-1])[::-1]
+    np.testing.assert_allclose(permutation_test(X, adjust="maxT").pvalue_adjusted[order], expected)
+
+
+@pytest.mark.parametrize("studentize", [True, False])
+@pytest.mark.parametrize("n_samples", [2, 3])
+def test_many_means_at_once_equal_the_general_route(n_samples, studentize, monkeypatch):
+    X = (R(0).normal(size=(19, 12)) * np.arange(1, 13) + 500).round(1)
+    options = {
+        "by": np.arange(19) % n_samples,
+        "strata": np.arange(19) // 12,
+        "studentize": studentize,
+    }
+    quick = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
+    monkeypatch.setattr(nulls, "MANY_COLUMNS", 100)
+    general = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
+    assert quick.path != general.path
+    for key in ("estimate", "statistic", "pvalue", "pvalue_adjusted", "null_distribution"):
+        np.testing.assert_allclose(
+            getattr(quick, key), getattr(general, key), rtol=1e-9, err_msg=key
+        )
+
+
 def test_holm_and_bh_follow_their_definitions():
     X = R(0).normal(size=(12, 9)) + np.linspace(0, 1.5, 9)
     bh, holm = (permutation_test(X, adjust=own) for own in ("bh", "holm"))

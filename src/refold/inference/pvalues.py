@@ -55,13 +55,14 @@ class Tail:
         turned = _turned(side, observed)
         return cls(side, turned - tolerance, np.argsort(turned, kind="stable"))
 
-    def count(self, null: Floats) -> tuple[Ints, Floats]:
-        """For `null` as (outputs, replicates): plain and step-down counts, and the maxima."""
+    def count(self, null: Floats, outputs: Ints, counts: Ints, maxima: Floats) -> None:
+        """Take in `null`, as (outputs, replicates), for the next `outputs` in `order`.
+
+        `counts` is (2, all outputs), plain and step-down; `maxima` has an entry for each replicate.
+        """
         sign = -1.0 if self.side == "less" else 1.0
         other = -1.0 if self.side == "absolute" else sign
-        counts, maxima = np.zeros((2, len(null)), np.int64), np.full(null.shape[1], -np.inf)
-        _count(np.ascontiguousarray(null), sign, other, self.thresholds, self.order, counts, maxima)
-        return counts, maxima
+        _count(np.ascontiguousarray(null), sign, other, self.thresholds, outputs, counts, maxima)
 
     def rarest(self, null: Floats, tolerance: float, are_maxima: bool) -> float:
         """The share of a whole null distribution that lies at its far end."""
@@ -87,12 +88,12 @@ def _count(
     sign: float,
     other_sign: float,
     thresholds: Floats,
-    order: Ints,
+    outputs: Ints,
     counts: Ints,
     maxima: Floats,
 ) -> None:
-    for output in order:
-        values, threshold = null[output], thresholds[output]
+    for row, output in enumerate(outputs):
+        values, threshold = null[row], thresholds[output]
         alone = together = 0
         for replicate in range(len(values)):
             one, other = sign * values[replicate], other_sign * values[replicate]

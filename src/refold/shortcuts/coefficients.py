@@ -13,6 +13,7 @@ from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
+from refold.engine.run import batches
 from refold.inference.direct import Nature
 from refold.models.basis import read_columns
 from refold.models.coefficients import SINGULAR, degrees_of_freedom, lost_coefficients, whitened
@@ -103,7 +104,7 @@ class Coefficients:
 
     def _of_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Floats], int]:
         if not self.smooth:
-            return partial(self._row_by_row, scheme), 16 * self.rows.size
+            return partial(self._row_by_row, scheme), 16 * len(self.residuals)
         products = [self._by_unit(own * self.rows[first:]) for first, own in enumerate(self.rows)]
         features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
         sums = summer(scheme, features, _NO_PAIRS, errors=False)
@@ -119,13 +120,17 @@ class Coefficients:
 
     def _row_by_row(self, scheme: Scheme, chunk: range) -> Floats:
         """Where every row's products would not fit in memory."""
-        grams, scores = [], []
-        for counts in scheme.counts(chunk, float):
-            roots = np.sqrt(counts if self.units.of_row is None else counts[self.units.of_row])
-            drawn = self.rows * roots
-            grams.append(np.dot(drawn, drawn.T))
-            scores.append(drawn @ (self.residuals * roots))
-        return self._solved(np.array(grams), np.array(scores))
+        size, counts = len(self.rows), scheme.counts(chunk)
+        counts = counts if self.units.of_row is None else counts.take(self.units.of_row, axis=1)
+        products = np.zeros((len(chunk), size + 1, size + 1))
+        for batch in batches(range(len(self.residuals)), 8 * size):
+            span = slice(batch.start, batch.stop)
+            block = np.column_stack([self.rows[:, span].T, self.residuals[span]]).copy()
+            for own, times in zip(products, counts[:, span], strict=True):
+                drawn = block.take(present := np.flatnonzero(times), axis=0)
+                drawn *= np.sqrt(times[present])[:, np.newaxis]
+                own += np.dot(drawn.T, drawn)
+        return self._solved(products[:, :size, :size].copy(), products[:, :size, size])
 
     def _solved(self, grams: Floats, scores: Floats) -> Floats:
         grams += self.penalty

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,12 @@ from refold.methods.nulls.probes import random_few
 from refold.methods.nulls.result import PermutationResult
 from refold.methods.nulls.test import Test, finished, observed
 from refold.methods.result import one_or_many
+from refold.statistics.many_means import InParts
 from refold.statistics.statistic import Evaluator
 
 _PILOT = 16  # arrangements that show the size of the statistic
 _SCALE_PILOT = 200  # that show its spread
+_PART = 256  # outputs that are counted while they are still in the cache
 
 
 def chosen_side(test: Test, alternative: str, adjust: str | None) -> str:
@@ -125,16 +126,26 @@ def _count(
 ) -> tuple[Ints, Floats]:
     """Each tail's counts, and the null distribution: for several outputs, only its maxima."""
     task = partial(_count_chunk, evaluator, tails)
-    total, kept = 0, []
+    total, kept = np.zeros((len(tails), 2, len(tails[0].order)), np.int64), []
     for counts, null in run(
         task, count, compiled=evaluator.compiled, n_jobs=n_jobs, item_bytes=evaluator.item_bytes
     ):
-        total = total + counts
+        total += counts
         kept.append(null)
-    return np.asarray(total), np.concatenate(kept)
+    return total, np.concatenate(kept)
 
 
-def _count_chunk(evaluator: Evaluator, tails: list[Tail], chunk: range) -> tuple[Any, Floats]:
-    null = evaluator.evaluate(chunk).values
-    counts, maxima = zip(*(tail.count(null) for tail in tails), strict=True)
-    return np.array(counts), null[0] if len(null) == 1 else np.max(maxima, axis=0)
+def _count_chunk(evaluator: Evaluator, tails: list[Tail], chunk: range) -> tuple[Ints, Floats]:
+    """Only a lone tail's step-down counts are used, so its order serves for all."""
+    order = tails[0].order
+    if isinstance(evaluator, InParts):
+        values_of = evaluator.prepare(chunk)
+    else:
+        values_of = evaluator.evaluate(chunk).values.__getitem__
+    counts = np.zeros((len(tails), 2, len(order)), np.int64)
+    maxima = np.full((len(tails), len(chunk)), -np.inf)
+    for outputs in np.split(order, range(_PART, len(order), _PART)):
+        null = values_of(outputs)
+        for tail, own_counts, own_maxima in zip(tails, counts, maxima, strict=True):
+            tail.count(null, outputs, own_counts, own_maxima)
+    return counts, null[0] if len(order) == 1 else maxima.max(axis=0)

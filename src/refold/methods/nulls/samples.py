@@ -22,7 +22,7 @@ from refold.methods.nulls.test import (
 from refold.schemes.permutation import Relabelling, relabelling
 from refold.statistics.arguments import Argument
 from refold.statistics.callables import Called
-from refold.statistics.many_means import welch
+from refold.statistics.many_means import of_samples, welch
 from refold.statistics.observations import Observations
 from refold.statistics.request import Request, build, columns_used, evaluate_rows
 from refold.statistics.statistic import Comparison, Evaluation
@@ -59,21 +59,10 @@ def same_distribution(
     else:
         evaluated = evaluate_rows(requests, observations.parts[0], observations, len(requests) > 1)
         coarse = coarseness_of_expressions(requests, evaluated, scheme.anchors)
-        if studentize and len(samples) == 2 and are_many_means(requests, evaluated, scheme):
-            (values,), later = evaluated.arguments.values(), 1 - comparison.baseline
-            means = [
-                values[:, design.by.rows(own)].mean(axis=1, dtype=float)
-                for own in (later, 1 - later)
-            ]
-            bind, estimate = partial(welch, values, later=later), means[0] - means[1]
-            return test(
-                bind=bind,
-                names=evaluated.names,
-                estimate=estimate,
-                coarse=coarse,
-                form="t",
-                notes=notes,
-            )
+        if are_many_means(requests, evaluated, scheme):
+            (values,) = evaluated.arguments.values()
+            test = partial(test, names=evaluated.names, coarse=coarse, notes=notes)
+            return test(**_of_many_means(values, scheme, 1 - comparison.baseline, studentize))
 
     several = len(comparison.samples) > 2
     comparison = replace(comparison, contrast=None) if several else comparison
@@ -91,6 +80,22 @@ def same_distribution(
         subject=comparison.subject(statistic.names),
         notes=statistic.notes + notes,
     )
+
+
+def _of_many_means(
+    values: Array, scheme: Relabelling, later: int, studentize: bool
+) -> dict[str, Any]:
+    sizes = scheme.units.sample_sizes
+
+    def difference(means: Evaluation) -> Floats:
+        return means.values[later::2] - means.values[1 - later :: 2]
+
+    finish = difference if len(sizes) == 2 else partial(_f_type, sizes, studentize)
+    bind = partial(of_samples, values, finish=finish)
+    estimate, form = observed(bind(scheme.observed)), "plain" if len(sizes) == 2 else "F"
+    if studentize and form == "plain":
+        bind, form = partial(welch, values, later=later), "t"
+    return {"bind": bind, "estimate": estimate, "form": form}
 
 
 def _own_tail(
