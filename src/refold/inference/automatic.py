@@ -10,6 +10,7 @@ import numpy as np
 from refold.inference import textbook
 from refold.inference.direct import UNBOUNDED, Limits, Nature, direct_limits, rows_needed
 from refold.inference.evidence import Evidence, Verdict
+from refold.inference.interval import student
 from refold.inference.textbook import NORMAL
 
 _LONGEST_ARM = 3.0  # of a studentized interval, in arms of Student's
@@ -54,12 +55,6 @@ def automatic(evidence: Evidence, tail: float) -> Verdict:
     least, most = (bound - evidence.offset for bound in nature.bounds)
     low, high = (float(min(max(limit, least), most)) for limit in verdict.limits)
     return replace(verdict, limits=(low, high))
-
-
-def student(degrees_of_freedom: float, tail: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(-stdtrit(max(degrees_of_freedom, 1), tail))
 
 
 def _hull(*intervals: Limits) -> Limits:

@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from refold.data.types import Floats
+from refold.inference.interval import wilson
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -51,10 +52,7 @@ class Proportion:
     sufficient: ClassVar[bool] = True
 
     def limits(self, tail: float) -> Limits:
-        share, pull = self.estimate, NormalDist().inv_cdf(tail) ** 2 / self.trials
-        arm = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        low, high = ((share + pull / 2 + sign * arm) / (1 + pull) for sign in (-1, 1))
-        return (low if share > 0 else 0.0), (high if share < 1 else 1.0)
+        return wilson(self.estimate, self.trials, -NormalDist().inv_cdf(tail))
 
 
 @dataclass(frozen=True)

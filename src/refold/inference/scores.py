@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg.blas import dnrm2
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
 from refold.data.types import Floats
 from refold.inference.heldout import Clusters, Prediction, Truth
-from refold.inference.interval import Interval
+from refold.inference.interval import Interval, student, wilson
 from refold.inference.metrics import Metric
 
 _OUT_OF_BAG_SHARE = 0.632
@@ -133,16 +133,16 @@ class Score:
 
         A `spread` that is given is taken to be about a loss that has no bias.
         """
-        loss, support = self.loss, self.metric.support
+        loss, support, tail = self.loss, self.metric.support, (1 - level) / 2
         error = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
         if not self._freedom:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
-            low, high = _wilson(loss, self._n_trials(error**2), _t(self._freedom, level))
+            low, high = wilson(loss, self._n_trials(error**2), student(self._freedom, tail))
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
-            t, few = _t(self._freedom, level), _degrees_of_freedom(self._influence)
-            reach = max(t * error, _t(few, level) * self.naive_spread)
+            t, few = student(self._freedom, tail), _degrees_of_freedom(self._influence)
+            reach = max(t * error, student(few, tail) * self.naive_spread)
             low, high = loss - reach, loss + reach
             if support == "positive" and loss > 0:
                 down, up = reach / loss, max(reach / loss, t * self._wary_spread())
@@ -186,7 +186,7 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
-    reach = _t(freedom, level) * error
+    reach = student(freedom, (1 - level) / 2) * error
     pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
     # Not even clusters that all agree are rarer than that many heads in a row.
     pvalue = max(pvalue, 2.0**-freedom) if error <= rounding else pvalue
@@ -226,14 +226,3 @@ def _degrees_of_freedom(influence: Floats) -> float:
     squares = (influence / (largest or 1)) ** 2
     excess = np.square(squares).sum() - squares.sum() ** 2 / count
     return min(count - 1, 2 * squares.sum() ** 2 / excess) if excess > 0 else count - 1
-
-
-def _t(freedom: float, level: float) -> float:
-    return float(stdtrit(freedom, (1 + level) / 2))
-
-
-def _wilson(rate: float, trials: float, t: float) -> tuple[float, float]:
-    pull = t * t / trials
-    reach = math.sqrt(max(pull * rate * (1 - rate), 0) + pull * pull / 4)
-    low, high = ((rate + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
-    return max(min(low, rate), 0.0), min(max(high, rate), 1.0)

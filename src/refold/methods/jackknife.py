@@ -9,9 +9,9 @@ from refold.data.errors import InputError, fraction, shown
 from refold.data.limits import STORED_VALUES
 from refold.data.types import ColumnLike
 from refold.engine.streams import Seed, Stream, resolve_seed
-from refold.inference.automatic import student
 from refold.inference.direct import direct_limits
 from refold.inference.influence import Influence
+from refold.inference.interval import student
 from refold.methods.estimation.estimates import Estimates, as_interval
 from refold.methods.estimation.resampled import Measured
 from refold.methods.estimation.sampled import described, sampled
