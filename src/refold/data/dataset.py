@@ -1,5 +1,6 @@
 """The features, target and design that every verb about a model starts from."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -15,8 +16,9 @@ from refold.data.containers import (
     take,
     without,
 )
-from refold.data.design import Design, named_columns, resolve_design, role_column
+from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, shown
+from refold.data.roles import reserved_columns, role_column, role_columns
 from refold.data.types import Array, ColumnLike, Container, Ints
 from refold.data.values import is_numeric, missing_rows, numbers
 
@@ -51,12 +53,10 @@ def resolve_dataset(
     what, target = role_column(X, "y", y)
     if is_table(target) and len(column_names(target)) == 1:
         target = target[column_names(target)[0]]
-    arrays = {
-        role: role_column(X, role, value) for role, value in roles.items() if value is not None
-    }
-    same_rows({"X": X, what: target, **dict(arrays.values())})
+    given = (role_columns(X, role, value) for role, value in roles.items() if value is not None)
+    same_rows({"X": X, what: target, **ChainMap(*given)})
 
-    features = _features(without(X, set(named_columns(X, {"y": y, **roles}).values())))
+    features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
     used = _feature_columns(features)
     if allow_missing_features:
         for name, values in used.items():

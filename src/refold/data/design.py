@@ -1,14 +1,16 @@
 """The structure of the rows, resolved once for every scheme to read."""
 
 import re
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from refold.data.containers import accept, column, is_table, n_rows, same_rows, take
+from refold.data.containers import n_rows, same_rows, take
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode
+from refold.data.roles import part_columns, role_column
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
 
@@ -25,27 +27,46 @@ class Design:
     time: Labels | None = None
     by: Labels | None = None
     weights: Floats | None = None
+    crossed: Labels | None = None  # a second grouping that crosses `groups`, as years cross firms
 
     def take(self, rows: Ints) -> "Design":
-        groups, strata, time, by = (
+        groups, strata, time, by, crossed = (
             None if labels is None else labels.take(rows)
-            for labels in (self.groups, self.strata, self.time, self.by)
+            for labels in (self.groups, self.strata, self.time, self.by, self.crossed)
         )
         weights = None if self.weights is None else self.weights[rows]
-        return Design(len(rows), groups, strata, time, by, weights)
+        return Design(len(rows), groups, strata, time, by, weights, crossed)
+
+    def one_way(self) -> list["Design"]:
+        """Crossed groups as three plain designs: by the first, the second, and their combination.
+
+        A variance under crossed groups is the first design's, plus the second's, less the third's
+        (Cameron, Gelbach and Miller, 2011). Strata stay with the groupings that lie inside them.
+        """
+        assert self.groups is not None and self.crossed is not None
+        groupings = [self.groups, self.crossed, self.groups.crossed(self.crossed)]
+        strata = [
+            self.strata if self.strata and self.strata.of_each(own) else None for own in groupings
+        ]
+        if self.strata and not (strata[0] or strata[1]):
+            raise InputError(
+                "Both kinds of groups have rows in several strata, so neither can be drawn within "
+                "them. Use strata that are constant within one kind of group, or leave strata out."
+            )
+        return [
+            replace(self, groups=groups, strata=own, crossed=None)
+            for groups, own in zip(groupings, strata, strict=True)
+        ]
 
 
-def named_columns(data: Container, roles: Mapping[str, ColumnLike]) -> dict[str, Hashable]:
-    """The roles that were given as the name of a column, with that name."""
-    scalar = (str, int) if is_table(data) else str
-    return {role: value for role, value in roles.items() if isinstance(value, scalar)}
-
-
-def role_column(data: Container, role: str, value: ColumnLike) -> tuple[str, Container]:
-    """What messages call a role such as `groups`, and its values."""
-    if named_columns(data, {role: value}):
-        return f"{role} (column {shown(value)})", column(data, value, role)
-    return role, accept(role, value)
+def refuse_time_with_groups(design: Design) -> None:
+    """For the verbs that keep groups whole, where the order of a group's rows changes nothing."""
+    if design.groups is not None and design.time is not None:
+        raise InputError(
+            "time has no effect beside groups: a group stays whole, whatever the order of its "
+            "rows. If the groups share shocks in time, as firms share years, give both as "
+            'groups=["firm", "year"]. Otherwise leave out time.'
+        )
 
 
 def resolve_design(
@@ -58,19 +79,56 @@ def resolve_design(
 
     `used` holds the other columns that must be complete, under the names that messages use.
     """
-    given = {
-        role: role_column(data, role, value) for role, value in roles.items() if value is not None
-    }
-    same_rows({"the data": data, **dict(given.values())})
-    kept, notes = complete_rows({**used, **dict(given.values())}, nan_policy)
+    given = {role: value for role, value in roles.items() if value is not None}
+    parts = {role: part_columns(data, role, value) for role, value in given.items()}
+    columns = {what: own for role in parts for part in parts[role] for what, own in part.items()}
+    same_rows({"the data": data, **columns})
+    kept, notes = complete_rows({**used, **columns}, nan_policy)
     if kept is not None:
-        given = {role: (what, take(values, kept)) for role, (what, values) in given.items()}
-    weights = _weights(*given.pop("weights"), kept) if "weights" in given else None
-    labels = {role: encode(what, values) for role, (what, values) in given.items()}
-    if "time" in labels:
-        _check_time(given["time"][0], labels["time"], given["time"][1])
-    size = n_rows(data) if kept is None else len(kept)
-    return Design(size, weights=weights, **labels), kept, notes
+        columns = {what: take(values, kept) for what, values in columns.items()}
+
+    def labels_of(role: str, part: Mapping[str, Container]) -> Labels:
+        found = [encode(what, columns[what]) for what in part]
+        if role == "time":
+            for what, own in zip(part, found, strict=True):
+                _check_time(what, own, columns[what])
+        return reduce(_combination, found)
+
+    design = Design(n_rows(data) if kept is None else len(kept))
+    for role in given:
+        if role == "weights":
+            what, _ = role_column(data, role, given[role])
+            design = replace(design, weights=_weights(what, columns[what], kept))
+            continue
+        found = [labels_of(role, part) for part in parts[role]]
+        if role == "groups":
+            groups, crossed = _outermost(found)
+            design = replace(design, groups=groups, crossed=crossed)
+        else:
+            design = replace(design, **{role: reduce(_combination, found)})  # type: ignore[arg-type]
+    return design, kept, notes
+
+
+def _combination(first: Labels, second: Labels) -> Labels:
+    """One label for each pair that occurs, spelled "first:second"."""
+    pairs = first.crossed(second)
+    left, right = np.divmod(pairs.levels, second.n_levels)
+    names = map("{}:{}".format, first.levels[left], second.levels[right])
+    return Labels(pairs.codes, np.fromiter(names, object, pairs.n_levels))
+
+
+def _outermost(groupings: Sequence[Labels]) -> tuple[Labels, Labels | None]:
+    """The one or two groupings that lie inside no other. The one with more groups comes first."""
+    outer: list[Labels] = []
+    for own in sorted(groupings, key=lambda labels: labels.n_levels):
+        if not any(other.of_each(own) for other in outer):
+            outer.append(own)
+    if len(outer) > 2:
+        raise InputError(
+            f"groups names {len(outer)} columns that all cross each other, and the most is two. "
+            'Keep the two that matter most. If an ID restarts inside another, write "region:site".'
+        )
+    return outer[-1], outer[0] if len(outer) == 2 else None
 
 
 def _weights(what: str, values: Container, kept: Ints | None) -> Floats:

@@ -40,6 +40,8 @@ _SCALES = {
 def automatic(evidence: Evidence, tail: float) -> Verdict:
     nature = evidence.nature
     with np.errstate(all="ignore"):
+        if nature.interval is not None:
+            return nature.interval(evidence, tail)
         verdict = _direct(evidence, tail)
         if verdict is None:
             verdict = _resampled(evidence, tail)

@@ -1,14 +1,18 @@
 """Limits that follow from the data itself, and what else is known of a statistic's nature."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
 from refold.data.types import Floats
 from refold.inference.interval import wilson
+
+if TYPE_CHECKING:
+    from refold.inference.evidence import Evidence, Verdict
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -42,6 +46,7 @@ class Nature:
     quantiles: tuple[tuple[float, int], ...] = ()  # the level of each inside, and its sample's size
     uneven: bool = False  # units hold differing numbers of rows
     most_freedom: float = math.inf  # degrees of it, where the output rests on few units
+    interval: "Callable[[Evidence, float], Verdict] | None" = None  # replaces the automatic choice
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from refold.data.containers import accept, column_names, is_table
-from refold.data.design import named_columns
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
+from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
@@ -78,7 +78,7 @@ def permutation_test(
     roles = {"by": by, "groups": groups, "strata": strata}
     _check_null(data, requests, roles, baseline, shuffle, paired)
     if shuffle is not None and columns_used(requests) is not None:
-        reserved = set(named_columns(data, roles).values())
+        reserved = reserved_columns(data, roles)
         data = data if is_samples(data) else accept("data", data)
         data, shuffle, requests = with_named_columns(data, shuffle, requests, reserved)
     aligned = paired or shuffle is not None
@@ -128,9 +128,7 @@ def _check_null(
             "shuffle=1, which shuffles the second against the first."
         )
     if paired and by is None and shuffle is None and is_table(data) and Unnamed.EACH in names:
-        free = [
-            name for name in column_names(data) if name not in named_columns(data, roles).values()
-        ]
+        free = [name for name in column_names(data) if name not in reserved_columns(data, roles)]
         if len(free) == 2:
             raise InputError(
                 f"A bare statistic tests {listed(free)} each on its own. To compare them, write "

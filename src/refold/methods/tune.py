@@ -16,8 +16,8 @@ from sklearn.utils.validation import (
 )
 
 from refold.data.containers import is_partitioned, is_sparse, without
-from refold.data.design import named_columns
 from refold.data.errors import fraction
+from refold.data.roles import reserved_columns
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.methods.validation.grid import candidates_for, expand
@@ -149,7 +149,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         X, y = _by_convention(self.model, X, y, weights)
         roles = {"y": y, "groups": groups, "time": time, "weights": weights}
         roles["strata"] = None if is_auto(strata) else strata
-        self._not_features = set(named_columns(X, roles).values())
+        self._not_features = reserved_columns(X, roles)
         trial = Trial.of(
             [self.model],
             X,

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from refold.data.containers import accept, column_names, is_sparse, is_table, without
 from refold.data.dataset import Dataset, resolve_dataset
-from refold.data.design import named_columns
+from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.models.linear import as_table
 
@@ -34,7 +34,7 @@ def fit_inputs(
         X, y, nan_policy=nan_policy, allow_missing_features=allow_missing_features, **roles
     )
     validate_data(estimator, data.X, skip_check_array=True)
-    estimator._not_features = set(named_columns(X, {"y": y, **roles}).values())
+    estimator._not_features = reserved_columns(X, {"y": y, **roles})
     return data
 
 

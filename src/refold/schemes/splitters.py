@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.data.containers import accept, as_array, is_pandas
-from refold.data.design import Design, resolve_design, role_column
+from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, fraction, whole_number
+from refold.data.roles import role_column
 from refold.data.types import ColumnLike, Container, Ints
 from refold.engine.streams import Seed, resolve_seed
 from refold.plots.splits import plot_splits

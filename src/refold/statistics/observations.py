@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from refold.data.containers import accept, column_names, is_table, joined, n_rows, same_rows, take
-from refold.data.design import Design, named_columns, resolve_design
+from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
+from refold.data.roles import named_columns, reserved_columns
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import complete_rows
 from refold.statistics.columns import find_columns
@@ -25,13 +26,13 @@ class Observations:
     parts: tuple[Container, ...]
     design: Design
     from_tuple: bool = False
-    named: Mapping[str, Hashable] | None = None  # the columns that hold the groups and the like
+    named: Mapping[str, tuple[Hashable, ...]] | None = None  # the columns that have a role
     kept: Ints | None = None  # rows of `parts` that nan_policy left; None for all
     notes: tuple[str, ...] = ()
 
     @property
     def reserved(self) -> set[Hashable]:
-        return set((self.named or {}).values())
+        return {name for names in (self.named or {}).values() for name in names}
 
     def complete(self, values: Container) -> Container:
         """A part, or one of its columns, without the rows that were dropped."""
@@ -132,7 +133,7 @@ def _used(
     elif columns is None:
         return {f"{what} (column {shown(name)})": part[name] for name in column_names(part)}
     used = {}
-    for found in find_columns(part, columns, set(named_columns(part, roles).values())).values():
+    for found in find_columns(part, columns, reserved_columns(part, roles)).values():
         if len(found.names) == 1:
             used[f"{what} (column {shown(found.names[0])})"] = found.values
         elif not np.isfinite(found.values if found.values.dtype.kind == "f" else np.nan).all():

@@ -201,7 +201,8 @@ def _called(
         ]
     calls = [arguments] if observations.from_tuple else [[own] for own in arguments]
     # Only drawing with replacement can bring a group in twice.
-    groups = (observations.named or {}).get("groups") if type(original) is Scheme else None
+    named = (observations.named or {}).get("groups", ()) if type(original) is Scheme else ()
+    groups = named[0] if len(named) == 1 else None
     return Called(
         request.what, request.label, calls, comparison, original, observations.reserved, groups
     )

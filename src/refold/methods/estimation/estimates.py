@@ -178,9 +178,13 @@ def bootstrap_result(
     drawn_from: str,
     notes: Sequence[str],
     subject: str = "",
+    remarks: Sequence[str] = (),
     tolerant: bool = False,
 ) -> BootstrapResult:
-    """If `tolerant`, an output that is too often undefined gets open limits and spares the rest."""
+    """If `tolerant`, an output that is too often undefined gets open limits and spares the rest.
+
+    `remarks` are added to the heading.
+    """
     rows, verdicts, by_note = [], [], dict[str, list[int]]()
     count = source.drawn.values.shape[1]
     for output in range(len(source.names)):
@@ -216,7 +220,9 @@ def bootstrap_result(
         seed=seed,
         path=source.path,
         notes=(*notes, *_grouped_notes(source.names, by_note)),
-        _title=f"Bootstrap: {count:,} resamples of {drawn_from}; {used} interval",
+        _title="; ".join(
+            [f"Bootstrap: {count:,} resamples of {drawn_from}", f"{used} interval", *remarks]
+        ),
         _subject=subject,
         _source=source,
         _asked=method,

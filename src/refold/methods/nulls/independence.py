@@ -111,7 +111,7 @@ def independent(
             notes=scheme.notes,
         )
 
-    others = replace(observations, named={**(observations.named or {}), "shuffle": shuffle})
+    others = replace(observations, named={**(observations.named or {}), "shuffle": (shuffle,)})
     evaluated = evaluate_rows(requests, observations.parts[0], others, len(requests) > 1)
     trees, coarse = (
         trees_in(requests),

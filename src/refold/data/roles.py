@@ -1,0 +1,73 @@
+"""Finding the columns that an argument such as `groups` or `by` stands for."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from refold.data.containers import accept, column, column_names, is_table, n_rows
+from refold.data.errors import InputError, shown
+from refold.data.types import ColumnLike, Container
+
+_MOST_LISTED = 16  # a longer list is taken for one value in each row
+
+
+def listed_parts(data: Container, value: ColumnLike) -> list[ColumnLike]:
+    """The items of a list of columns, given by name or by value; or else the value alone."""
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_LISTED:
+        return [value]
+    if is_table(data) and all(isinstance(item, str) for item in value):
+        known = set(column_names(data))
+        are_columns = all(known.issuperset(_names(data, item)) for item in value)
+        are_names = are_columns and len(set(value)) == len(value)
+        return list(value) if are_names or len(value) != n_rows(data) else [value]
+    are_arrays = all(isinstance(item, str) or np.ndim(item) == 1 for item in value)
+    return list(value) if are_arrays and not all(map(np.isscalar, value)) else [value]
+
+
+def _names(data: Container, part: ColumnLike) -> tuple[Hashable, ...]:
+    """The columns that one item names: none for values, and several for "region:site"."""
+    if not isinstance(part, (str, int) if is_table(data) else str):
+        return ()
+    if isinstance(part, str) and ":" in part and is_table(data) and part not in column_names(data):
+        return tuple(name.strip() for name in part.split(":"))
+    return (part,)
+
+
+def named_columns(
+    data: Container, roles: Mapping[str, ColumnLike]
+) -> dict[str, tuple[Hashable, ...]]:
+    """The roles that were given by name, each with the columns that it names."""
+    found = {
+        role: tuple(name for part in listed_parts(data, value) for name in _names(data, part))
+        for role, value in roles.items()
+    }
+    return {role: names for role, names in found.items() if names}
+
+
+def reserved_columns(data: Container, roles: Mapping[str, ColumnLike]) -> set[Hashable]:
+    """The columns that have a role, and so are neither features nor measurements."""
+    return {name for names in named_columns(data, roles).values() for name in names}
+
+
+def part_columns(data: Container, role: str, value: ColumnLike) -> list[dict[str, Container]]:
+    """For each item of a role's list, its columns, under the names that messages use."""
+    parts, found = listed_parts(data, value), []
+    for number, part in enumerate(parts):
+        names = _names(data, part)
+        own = {f"{role} (column {shown(name)})": column(data, name, role) for name in names}
+        what = role if len(parts) == 1 else f"{role}[{number}]"
+        found.append(own or {what: accept(what, part)})
+    return found
+
+
+def role_columns(data: Container, role: str, value: ColumnLike) -> dict[str, Container]:
+    """All of a role's columns, under the names that messages use."""
+    return {what: own for part in part_columns(data, role, value) for what, own in part.items()}
+
+
+def role_column(data: Container, role: str, value: ColumnLike) -> tuple[str, Container]:
+    """What messages call a role that takes a single column, such as `y`, and its values."""
+    (what, values), *others = role_columns(data, role, value).items()
+    if others:
+        raise InputError(f"{role} names {1 + len(others)} columns, but takes one. Give just one.")
+    return what, values
