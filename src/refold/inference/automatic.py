@@ -83,11 +83,33 @@ def _direct(evidence: Evidence, tail: float) -> Verdict | None:
 def _resampled(evidence: Evidence, tail: float) -> Verdict:
     if evidence.standard_error == 0:
         return Verdict(textbook.percentile(evidence.ordered, tail), "percentile")
+    if _is_a_rank(evidence):
+        return _of_ranks(evidence, tail)
     if evidence.block:
         return _of_series(evidence, tail)
     if evidence.nature.family in _SCALES and (verdict := _studentized(evidence, tail)):
         return verdict
     return _expanded(evidence, tail)
+
+
+def _is_a_rank(evidence: Evidence) -> bool:
+    """Whether it takes whole values and has no units, as a rank or a count does."""
+    finite = evidence.finite
+    is_whole = evidence.nature.family == "other" and not np.any((finite + evidence.offset) % 1)
+    return is_whole and finite.min() + evidence.offset >= 0 and evidence.nature.is_discrete()
+
+
+def _of_ranks(evidence: Evidence, tail: float) -> Verdict:
+    low, high = textbook.percentile(evidence.ordered, _expanded_tail(evidence, tail))
+    whole = math.floor(low + evidence.offset), math.ceil(high + evidence.offset)
+    limits = whole[0] - evidence.offset, whole[1] - evidence.offset
+    return Verdict(_hull(limits, (evidence.estimate, evidence.estimate)), "expanded percentile")
+
+
+def _expanded_tail(evidence: Evidence, tail: float) -> float:
+    """The level at which a normal bootstrap distribution gives Student's limits (Hesterberg)."""
+    reach = student(evidence.influence().degrees_of_freedom(), tail)
+    return max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
 
 
 def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
@@ -127,10 +149,10 @@ def _arm(own: float, other: float, least: float, easing: float) -> float:
 def _expanded(evidence: Evidence, tail: float) -> Verdict:
     """Percentile limits at Hesterberg's level, which allows for the size of the sample, widened
     to BCa's or, for a coefficient, to those of the jackknife's standard error."""
-    influence, sizes, estimate = evidence.influence(), evidence.cell_sizes, evidence.estimate
-    freedom = min(influence.degrees_of_freedom(sizes), evidence.nature.most_freedom)
+    influence, estimate = evidence.influence(), evidence.estimate
+    freedom = min(influence.degrees_of_freedom(), evidence.nature.most_freedom)
     reach = student(freedom, tail)
-    tail = max(NORMAL.cdf(-reach * influence.narrowness(sizes)), 1e-12)
+    tail = max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
     plain = textbook.percentile(evidence.ordered, tail)
     if evidence.nature.family == "coefficient":
         if not np.isfinite(influence.left_out).all():
@@ -140,8 +162,15 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
         return Verdict(_hull(plain, (estimate - arm, estimate + arm)), "jackknife t")
     adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, tail)
     # With very few units that level lies beyond the last replicate, so go by their spread.
-    arm = reach * influence.narrowness(sizes) * evidence.standard_error * (freedom < _FEW_UNITS)
-    return Verdict(_hull(plain, adjusted, (estimate - arm, estimate + arm)), "expanded bca")
+    arm = reach * evidence.narrowness * evidence.standard_error * (freedom < _FEW_UNITS)
+    limits = _hull(plain, adjusted, (estimate - arm, estimate + arm))
+    if evidence.is_biased and not evidence.nature.quantiles:
+        # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
+        return Verdict(
+            _hull(limits, textbook.basic(estimate, evidence.ordered, tail)),
+            "expanded bca and basic",
+        )
+    return Verdict(limits, "expanded bca")
 
 
 def _of_series(evidence: Evidence, tail: float) -> Verdict:
@@ -197,7 +226,7 @@ def _at_an_edge(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
         and round(abs(edge + evidence.offset), 9) not in (0, 1)
         for edge in (finite[0], finite[-1])
     ]
-    if not any(piled):
+    if not any(piled) or evidence.nature.is_discrete():
         return verdict
     note = (
         "Resamples pile up at the end of the data, as with a maximum or an extreme quantile, so "

@@ -46,6 +46,7 @@ class Nature:
     quantiles: tuple[tuple[float, int], ...] = ()  # the level of each inside, and its sample's size
     uneven: bool = False  # units hold differing numbers of rows
     most_freedom: float = math.inf  # degrees of it, where the output rests on few units
+    is_discrete: Callable[[], bool] = bool  # whether it moves only in steps, and has no units
     interval: "Callable[[Evidence, float], Verdict] | None" = None  # replaces the automatic choice
 
 

@@ -12,6 +12,8 @@ from refold.inference import textbook
 from refold.inference.direct import Limits, Nature
 from refold.inference.influence import Influence
 
+NOTABLE_BIAS = 0.25  # in standard errors
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -25,6 +27,8 @@ class Evidence:
     block: int | None  # the length of the blocks, if the draws are of blocks
     errors: Callable[[], tuple[float, Floats]]  # of the estimate, and within each replicate
     influence: Callable[[], Influence]
+    bootknife: bool = False  # whether the draws already have the variance that small cells lose
+    one_way: tuple["Evidence", ...] = ()  # for crossed groups, under each of `Design.one_way()`
 
     @cached_property
     def ordered(self) -> Floats:
@@ -58,6 +62,16 @@ class Evidence:
     @property
     def bias(self) -> float:
         return self._moments[0] - self.estimate
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether the bias is large enough to matter (Efron and Tibshirani, 1993, section 10.2)."""
+        return abs(self.bias) > NOTABLE_BIAS * self.standard_error > 0
+
+    @property
+    def narrowness(self) -> float:
+        """The true standard error over that of the replicates."""
+        return 1.0 if self.bootknife else self.influence().narrowness()
 
     @property
     def block_in_bins(self) -> int:

@@ -15,6 +15,7 @@ class Influence:
 
     left_out: Floats
     bins: Ints
+    freedom: Ints  # each cell's degrees of freedom
 
     @cached_property
     def _counts(self) -> Ints:
@@ -61,15 +62,24 @@ class Influence:
         squares = self.series**2
         return 0.0 if self.is_flat else float(squares @ self.series / (6 * squares.sum() ** 1.5))
 
-    def degrees_of_freedom(self, cell_sizes: Ints) -> float:
-        """Satterthwaite's, so that a small cell with much of the variance counts as small."""
-        variances = cell_sizes - 1.0 if self.is_flat else self._variances
-        return float(variances.sum() ** 2 / (variances**2 / np.maximum(cell_sizes - 1, 1)).sum())
+    @property
+    def _shares(self) -> Floats:
+        """In proportion to each cell's part of the variance."""
+        return 1.0 * self.freedom if self.is_flat else self._variances
 
-    def narrowness(self, cell_sizes: Ints) -> float:
-        """The true standard error over the bootstrap's, which divides by n and not n - 1."""
-        variances = cell_sizes - 1.0 if self.is_flat else self._variances
-        return math.sqrt(variances.sum() / (variances @ (1 - 1 / cell_sizes)))
+    def degrees_of_freedom(self) -> float:
+        """Satterthwaite's, so that a small cell with much of the variance counts as small."""
+        shares = self._shares
+        return float(shares.sum() ** 2 / (shares**2 / np.maximum(self.freedom, 1)).sum())
+
+    def narrowness(self) -> float:
+        """The true standard error over that of plain draws, which divide by n and not n - 1."""
+        return math.sqrt(self._shares.sum() / (self._shares @ (1 - 1 / (self.freedom + 1))))
+
+    @property
+    def lost_to_bootknife(self) -> float:
+        """The variance that a draw cannot show of itself, if each cell has lost a unit."""
+        return float(self._scale**2 * (self._variances / np.maximum(self.freedom, 1)).sum())
 
     def _cells(self) -> list[Floats]:
         return np.split(self.series, self.bins[1:-1])

@@ -6,14 +6,16 @@ from typing import Any
 from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike
 from refold.engine.streams import Seed, resolve_seed
+from refold.methods.estimation.combined import Joined, TwoWay
 from refold.methods.estimation.estimates import (
     BootstrapResult,
+    Source,
     bootstrap_result,
     check_interval,
     check_size,
 )
 from refold.methods.estimation.resampled import Resampled
-from refold.methods.estimation.sampled import described, sampled
+from refold.methods.estimation.sampled import Sampled, described, described_runs, notes_of, sampled
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.scheme import Scheme
@@ -92,7 +94,7 @@ def bootstrap(
             notes=source.notes,
             subject=source.subject,
         )
-    start = sampled(
+    runs = sampled(
         data,
         statistic,
         contrast=contrast,
@@ -107,9 +109,19 @@ def bootstrap(
         strata=strata,
         time=time,
     )
-    measured = start.measured
-    check_size(n_resamples, len(measured.names))
-    scheme = bootstrap_scheme(start.design, measured.units, seed, block, measured.series)
-    studentizes = method == "studentized" or (method == "auto" and not measured.in_order)
-    resampled = Resampled(measured, scheme, int(n_resamples), errors=studentizes)
-    return result(resampled, drawn_from=described(scheme), notes=start.notes, subject=start.subject)
+    check_size(n_resamples, sum(len(run[0].measured.names) for run in runs))
+
+    def resampled(start: Sampled) -> Resampled:
+        measured = start.measured
+        scheme = bootstrap_scheme(start.design, measured.units, seed, block, measured.series)
+        studentizes = method == "studentized" or (method == "auto" and not measured.in_order)
+        return Resampled(measured, scheme, int(n_resamples), errors=studentizes)
+
+    drawn = [list(map(resampled, run)) for run in runs]
+    sources: list[Source] = [TwoWay(*own) if len(own) > 1 else own[0] for own in drawn]
+    return result(
+        Joined(sources) if len(sources) > 1 else sources[0],
+        drawn_from=described_runs([[own.scheme for own in run] for run in drawn]),
+        notes=notes_of(runs),
+        subject=runs[0][0].subject,
+    )

@@ -1,22 +1,23 @@
 """Standard error and bias from leaving out one unit at a time."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from refold.data.errors import InputError, fraction, shown
 from refold.data.limits import STORED_VALUES
-from refold.data.types import ColumnLike
+from refold.data.types import ColumnLike, Floats
 from refold.engine.streams import Seed, Stream, resolve_seed
-from refold.inference.direct import direct_limits
+from refold.inference.direct import Limits, Nature, direct_limits
 from refold.inference.influence import Influence
 from refold.inference.interval import student
+from refold.inference.two_way import two_way, two_way_limits
 from refold.methods.estimation.estimates import Estimates, as_interval
 from refold.methods.estimation.resampled import Measured
-from refold.methods.estimation.sampled import described, sampled
+from refold.methods.estimation.sampled import described_runs, notes_of, sampled
 from refold.methods.result import one_or_many
-from refold.schemes.bootstrap import Independent
+from refold.schemes.bootstrap import Bootknife
 from refold.schemes.scheme import Scheme
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
@@ -42,6 +43,7 @@ def jackknife(
     paired: bool | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
+    time: ColumnLike = None,
     confidence_level: float = 0.95,
     nan_policy: str = "raise",
     rng: Seed = None,
@@ -50,10 +52,17 @@ def jackknife(
     """The jackknife's standard error and bias. The arguments are those of `bootstrap`.
 
     Statistics of sums take time linear in the rows. Any other, on more than 10,000 rows or groups,
-    leaves out each of 1,000 random bins instead.
+    leaves out each of 1,000 random bins instead. With `strata`, the rest of a unit's stratum
+    stands in for it. The rows of a series cannot be left out one by one, so `time` is taken only
+    beside `groups`, to order their rows for a function.
     """
     tail, seed = (1 - fraction("confidence_level", confidence_level)) / 2, resolve_seed(rng)
-    start = sampled(
+    if time is not None and groups is None:
+        raise InputError(
+            "The jackknife leaves out single rows, so it cannot see how those of a series depend "
+            "on each other. Use the bootstrap, with the same time."
+        )
+    runs = sampled(
         data,
         statistic,
         contrast=contrast,
@@ -65,8 +74,51 @@ def jackknife(
         by=by,
         groups=groups,
         strata=strata,
+        time=time,
     )
-    measured, units, notes = start.measured, start.measured.units, start.notes
+    found = [_combined([_left_out(start.measured, tail) for start in run]) for run in runs]
+    outputs = [output for own in found for output in own.outputs]
+    replicates = np.full((max(len(own.replicates) for own in outputs), len(outputs)), np.nan)
+    for column, own in zip(replicates.T, outputs, strict=True):
+        column[: len(own.replicates)] = own.replicates
+    estimate, error, bias, acceleration = map(one_or_many, np.array([own[:4] for own in outputs]).T)
+    schemes = [[Scheme(start.measured.units) for start in run] for run in runs]
+    return JackknifeResult(
+        names=tuple(name for run in runs for name in run[0].measured.names),
+        estimate=estimate,
+        standard_error=error,
+        bias=bias,
+        acceleration=acceleration,
+        confidence_interval=as_interval([np.clip(own.limits, *own.bounds) for own in outputs]),
+        confidence_level=float(confidence_level),
+        n_undefined=one_or_many(np.zeros(len(outputs), int)),
+        replicates=one_or_many(replicates),
+        seed=seed,
+        path=" and ".join(dict.fromkeys(own.path for own in found)),
+        notes=(*notes_of(runs), *dict.fromkeys(note for own in found for note in own.notes)),
+        _subject=runs[0][0].subject,
+        _title=f"Jackknife of {described_runs(schemes)}",
+    )
+
+
+class _Output(NamedTuple):
+    estimate: float
+    standard_error: float
+    bias: float
+    acceleration: float
+    limits: Limits
+    bounds: Limits
+    replicates: Floats
+
+
+class _Analysis(NamedTuple):
+    outputs: list[_Output]
+    path: str
+    notes: tuple[str, ...]
+
+
+def _left_out(measured: Measured, tail: float) -> _Analysis:
+    units = measured.units
     natures = [measured.statistic.nature(output) for output in range(len(measured.names))]
     for name, nature in zip(measured.names, natures, strict=True):
         if nature.quantiles:
@@ -79,39 +131,47 @@ def jackknife(
             f"undefined once one of the {units.noun} is left out. Get more data."
         )
     _check_smooth(measured, influences)
-    rows, limits = [], []
-    for output, (own, nature) in enumerate(zip(influences, natures, strict=True)):
-        estimate, offset = measured.observed.values[output, 0], measured.observed.offsets[output]
-        rows.append((estimate + offset, own.standard_error, own.bias(estimate), own.acceleration))
-        arm = student(own.degrees_of_freedom(units.cell_sizes), tail) * own.standard_error
-        found = None
-        if nature.direct and nature.direct[0].sufficient and (nature.independent or own.is_flat):
-            found = direct_limits(nature, tail)
-        limits.append(
-            np.clip(found or (estimate - arm + offset, estimate + arm + offset), *nature.bounds)
-        )
     binned = values.shape[1] < units.count
     if not binned and units.noun == "rows" and units.of_row is not None:
         values = values[:, units.of_row]
-    if binned:
-        notes += (f"Left out {values.shape[1]:,} random bins of {units.noun}, to bound the time.",)
-    estimate, error, bias, acceleration = map(one_or_many, np.array(rows).T)
-    return JackknifeResult(
-        names=measured.names,
-        estimate=estimate,
-        standard_error=error,
-        bias=bias,
-        acceleration=acceleration,
-        confidence_interval=as_interval(limits),
-        confidence_level=float(confidence_level),
-        n_undefined=one_or_many(np.zeros(len(values), int)),
-        replicates=one_or_many(values.T + measured.observed.offsets),
-        seed=seed,
-        path=path,
-        notes=notes,
-        _subject=start.subject,
-        _title=f"Jackknife of {described(Scheme(units))}",
-    )
+    outputs = []
+    for output, (own, nature) in enumerate(zip(influences, natures, strict=True)):
+        rest, offset = measured.observed.values[output, 0], measured.observed.offsets[output]
+        limits = _limits(rest + offset, own, nature, tail)
+        figures = rest + offset, own.standard_error, own.bias(rest), own.acceleration
+        outputs.append(_Output(*figures, limits, nature.bounds, values[output] + offset))
+    note = f"Left out {values.shape[1]:,} random bins of {units.noun}, to bound the time."
+    return _Analysis(outputs, path, (note,) * binned)
+
+
+def _limits(estimate: float, influence: Influence, nature: Nature, tail: float) -> Limits:
+    """Wilson's for a share of independent rows, and otherwise Student's on the best scale."""
+    has_own = nature.direct and nature.direct[0].sufficient
+    if has_own and (nature.independent or influence.is_flat):
+        limits = direct_limits(nature, tail)
+        if limits is not None:
+            return limits
+    arm = student(influence.degrees_of_freedom(), tail) * influence.standard_error
+    return estimate - arm, estimate + arm
+
+
+def _combined(one_way: list[_Analysis]) -> _Analysis:
+    """For crossed groups, the replicates leave out each group of one kind, then of the other."""
+    if len(one_way) == 1:
+        return one_way[0]
+    outputs = []
+    for parts in zip(*(own.outputs for own in one_way), strict=True):
+        first, second, combination = parts
+        leading = max(first, second, key=lambda own: own.standard_error)
+        outputs.append(
+            leading._replace(
+                standard_error=two_way(*(own.standard_error for own in parts)),
+                bias=first.bias + second.bias - combination.bias,
+                limits=two_way_limits(first.estimate, [own.limits for own in parts]),
+                replicates=np.concatenate([first.replicates, second.replicates]),
+            )
+        )
+    return one_way[0]._replace(outputs=outputs)
 
 
 def _refuse_rough(name: str) -> NoReturn:
@@ -127,7 +187,7 @@ def _check_smooth(measured: Measured, influences: list[Influence]) -> None:
         return
     few = [output for output, own in enumerate(influences) if len(np.unique(own.left_out)) <= 4]
     if few:
-        scheme = Independent(measured.units, Stream(0, "check"))
+        scheme = Bootknife(measured.units, Stream(0, "check"))
         drawn = measured.statistic.bind(scheme).collect(400, measured.n_jobs).values
         for output in few:
             spread, error = np.nanstd(drawn[output]), influences[output].standard_error

@@ -1,21 +1,32 @@
 """Leaving out one unit at a time or, where that would take too long, one bin of units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from refold.data.types import Array, Ints
+from refold.data.labels import encode
+from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
-from refold.schemes.units import Units
+from refold.schemes.units import Units, inverse
+
+_MERGED_BINS = 12  # the most bins that a set of merged strata is cut into
 
 
 @dataclass(frozen=True, eq=False)
 class Jackknife(Scheme):
-    """Replicate j leaves out bin j. Cell c has the bins from `bins[c]` up to `bins[c + 1]`."""
+    """Replicate j leaves out bin j. Cell c has the bins from `bins[c]` up to `bins[c + 1]`.
+
+    The cells are those of `units`, unless many small ones were merged. If `reweighted`, sums give
+    the rest of the bin's cell the weight that keeps the cell's share of the sample.
+    """
 
     bin_of_unit: Ints
     bins: Ints
+    sample_of_cell: Ints
+    freedom: Ints  # each cell's degrees of freedom: its units less its strata
+    reweighted: bool = False
 
     @property
     def count(self) -> int:
@@ -23,6 +34,53 @@ class Jackknife(Scheme):
 
     def kept(self, replicates: range) -> Array:
         return self.bin_of_unit != np.array(replicates)[:, np.newaxis]
+
+    def each(self, per_cell: Array) -> Array:
+        """For each bin, its cell's value. Cells lie along the last axis."""
+        return np.repeat(per_cell, np.diff(self.bins), axis=-1)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.bincount(self.bin_of_unit)
+
+    @cached_property
+    def rest_of_cell(self) -> Floats:
+        """For each bin, the share of its cell that is left without it."""
+        return 1 - self.sizes / self.each(np.add.reduceat(self.sizes, self.bins[:-1]))
+
+    @cached_property
+    def rest_of_sample(self) -> Floats:
+        return 1 - self.sizes / self.each(self.units.sample_sizes[self.sample_of_cell])
+
+    @property
+    def is_stratified(self) -> bool:
+        return len(self.units.cell_sizes) > len(self.units.sample_sizes)
+
+    def as_if_reweighted(self, left_out: Floats, estimate: Floats, offset: Floats) -> Floats:
+        """What reweighting would have given, for a statistic that cannot take weights.
+
+        `left_out` is (outputs, bins), and the others are (outputs, 1). The result is exact for
+        means and totals, and right to first order for any other smooth statistic.
+        """
+        change = left_out - estimate
+        # The parts that are left out of a total add up to the total.
+        missed = np.abs(change.sum(axis=1, keepdims=True) + estimate + offset)
+        is_total = missed < 1e-9 * np.abs(change).sum(axis=1, keepdims=True)
+        if not (self.is_stratified or is_total.any()):
+            return left_out
+        counts = np.diff(self.bins)
+        with np.errstate(all="ignore"):
+            defined = np.isfinite(change)
+            change = np.where(defined, change, 0.0)
+            sums = (np.add.reduceat(own, self.bins[:-1], axis=1) for own in (change, 1.0 * defined))
+            within = change - self.each(np.divide(*sums))
+            within *= np.where(is_total, 1.0, self.rest_of_sample)
+            within = np.where(defined & (self.rest_of_cell > 0), within / self.rest_of_cell, 0.0)
+            # Bias grows with variance, so strata take the same share out of both.
+            kept = (within**2 @ self.rest_of_cell) / (change**2 @ self.rest_of_sample)
+            bias = np.nan_to_num(change @ self.rest_of_sample * kept)[:, np.newaxis]
+            adjusted = estimate + within + np.where(is_total, 0, bias) / (counts - 1).sum()
+        return np.where(defined & (is_total | self.is_stratified), adjusted, left_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,20 +99,38 @@ class JackknifeOfDraws(Scheme):
         return self.jackknife.bin_of_unit != bins[:, np.newaxis]
 
 
-def jackknife_scheme(units: Units, most: int, seed: int | None) -> Jackknife:
+def jackknife_scheme(
+    units: Units, most: int, seed: int | None, reweighted: bool = False
+) -> Jackknife:
     """About `most` bins at most: random ones or, with no seed, runs of consecutive units."""
+    sizes, samples = units.cell_sizes, units.sample_of_cell
     if units.count <= most:
-        return Jackknife(units, np.arange(units.count), units.cells)
-    sizes = units.cell_sizes
-    # A small cell can carry most of the variance, so it keeps enough bins to show that.
-    share = np.maximum(sizes * most // units.count, max(2, most // (4 * len(sizes))))
-    per_cell = np.minimum(sizes, share)
-    bins = np.concatenate([[0], np.cumsum(per_cell)])
+        return Jackknife(units, np.arange(units.count), units.cells, samples, sizes - 1, reweighted)
     cell = units.each(np.arange(len(sizes)))
     place = np.arange(units.count)
     if seed is not None:
         place = Stream(seed, "jackknife bins").generator().permutation(place)
         place = place[np.argsort(cell[place], kind="stable")]
-    return Jackknife(
-        units, bins[cell] + (place - units.cells[cell]) * per_cell[cell] // sizes[cell], bins
-    )
+    if 2 * len(sizes) > most and seed is not None and not reweighted:
+        merged, per_cell = _merged_cells(units, most), np.minimum(sizes, _MERGED_BINS)
+    else:
+        # A small cell can carry most of the variance, so it keeps enough bins to show that.
+        share = np.maximum(sizes * most // units.count, max(2, most // (4 * len(sizes))))
+        merged, per_cell = np.arange(len(sizes)), np.minimum(sizes, share)
+    member = np.unique(merged, return_index=True)[1]
+    bins = np.concatenate([[0], np.cumsum(per_cell[member])])
+    bin_of_unit = bins[merged[cell]] + (place - units.cells[cell]) * per_cell[cell] // sizes[cell]
+    freedom = np.bincount(merged, sizes - 1).astype(np.int64)
+    return Jackknife(units, bin_of_unit, bins, samples[member], freedom, reweighted)
+
+
+def _merged_cells(units: Units, most: int) -> Ints:
+    """A number for each cell, shared by strata of one sample and size, so that bins are few.
+
+    A bin takes an equal part of each such stratum, so differences between the strata cancel.
+    """
+    sizes = units.cell_sizes
+    alike = encode("samples", units.sample_of_cell).crossed(encode("sizes", sizes))
+    at_once = -(-np.minimum(sizes, _MERGED_BINS).sum() // most)
+    turn = (inverse(alike.order) - alike.bounds[alike.codes]) // at_once
+    return alike.crossed(encode("turns", turn)).codes

@@ -58,6 +58,10 @@ class Sums(Protocol):
 
     def scale(self, argument: Node) -> Scale: ...
 
+    @property
+    def expansion(self) -> Floats | None:
+        """What a total is multiplied by, to stand for a sample of a set size."""
+
 
 def _mean(sums: Sums, call: Call) -> Value:
     scale = sums.scale(call.arguments[0])
@@ -72,7 +76,11 @@ def _sum(sums: Sums, call: Call) -> Value:
     scale = sums.scale(call.arguments[0])
     total, count, centre = sums.of(*call.arguments), sums.of(), scale.centre.astype(np.float64)
     links = (total, lambda: scale.unit), (count, lambda: centre)
-    return chained(total.rest * scale.unit + count.rest * centre, count.offset * centre, *links)
+    value = chained(total.rest * scale.unit + count.rest * centre, count.offset * centre, *links)
+    if (expansion := sums.expansion) is None:
+        return value
+    rest = value.rest * expansion + value.offset * (expansion - 1)
+    return chained(rest, value.offset, (value, lambda: expansion))
 
 
 def _scatter(sums: Sums, x: Node, y: Node) -> Value:

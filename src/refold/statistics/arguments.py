@@ -11,10 +11,12 @@ from refold.data.containers import (
     as_array,
     column_names,
     is_table,
+    like,
     take,
     with_column,
 )
 from refold.data.types import Array, Container, Ints
+from refold.data.values import is_numeric, numbers
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Scheme
@@ -81,6 +83,22 @@ def converted(
     distinct = {id(argument.data): argument.data for call in calls for argument in call}
     changed = {key: convert(data) for key, data in distinct.items()}
     return [[replace(own, data=changed[id(own.data)]) for own in call] for call in calls]
+
+
+def changed(
+    data: Container, change: Callable[[Array], Array], reserved: Collection[Hashable]
+) -> Container:
+    """The data in its own type, with every column of numbers changed but those of the design."""
+
+    def of(values: Container) -> Array:
+        return change(numbers("data", values).astype(np.float64))
+
+    if not is_table(data):
+        return like(data, of(data))
+    for name in column_names(data):
+        if name not in reserved and is_numeric(data[name]):
+            data = with_column(data, name, of(data[name]))
+    return data
 
 
 def with_rows_last(reserved: Collection[Hashable], data: Container) -> Array:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from refold.data.containers import (
     with_column,
     without,
 )
-from refold.data.types import Array, Floats
+from refold.data.types import Array, Floats, Mask
 from refold.engine.run import batches
 from refold.inference.direct import Nature
 from refold.schemes.scheme import Scheme
-from refold.statistics.arguments import Argument, converted, with_rows_last
+from refold.statistics.arguments import Argument, changed, converted, with_rows_last
 from refold.statistics.outputs import Outputs
 from refold.statistics.statistic import Comparison, Evaluation, Evaluator, as_evaluation
 from refold.statistics.value import Value
@@ -45,6 +45,7 @@ class Called:
         groups: Hashable = None,
     ) -> None:
         self.function, self.comparison, self.calls = function, comparison, calls
+        self._original, self._reserved = original, reserved
         self.batched, self.axis = False, dict[str, int]()
         self.group_column: Hashable = None
         self.outputs = self._first_call(original, reserved)
@@ -129,7 +130,28 @@ class Called:
         return self.function(*arguments, **self.axis)
 
     def nature(self, output: int) -> Nature:
-        return Nature()
+        return Nature(is_discrete=partial(self._is_discrete, output))
+
+    def _is_discrete(self, output: int) -> bool:
+        return bool(self._discrete_outputs[output // len(self.comparison.members)])
+
+    @cached_property
+    def _discrete_outputs(self) -> Mask:
+        """A rank or a count stays as it is when the data is nudged, and does not grow with it."""
+
+        def value(change: Callable[[Array], Array]) -> Floats:
+            move = partial(changed, change=change, reserved=self._reserved)
+            call = converted(self.calls, move)[0]
+            picks = self._original.picks(range(1))[0]
+            return np.atleast_1d(self.outputs.of_one(self._call(call, self._original, picks, None)))
+
+        discrete = np.zeros(self.outputs.size, bool)
+        # On data that it was never meant for, a function may fail in any way.
+        with suppress(Exception), np.errstate(all="ignore"):
+            plain = value(np.positive)
+            discrete = value(_nudged) == plain
+            discrete &= ~(np.abs(value(partial(np.multiply, 16))) >= 8 * np.abs(plain) + 1e-300)
+        return discrete
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
         path = f"general (a Python function{', in batches' * self.batched})"
@@ -172,6 +194,13 @@ class Called:
                 continue
             for number, own in enumerate(picks):
                 yield first + number, own, None if kept is None else kept[number]
+
+
+def _nudged(values: Array) -> Array:
+    """Values moved by under a billionth, in the same order and with the same ties and 0/1 flags."""
+    if np.isin(values, (0, 1)).all():
+        return values
+    return values * (1 + 1e-9 * np.tanh(np.abs(values) / np.abs(values).max()))
 
 
 def _axis_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:

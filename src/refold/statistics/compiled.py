@@ -95,7 +95,7 @@ class Compiled:
         """Whether all that is asked is quantiles of one column of independent rows."""
         calls, units = self.terms[0], scheme.units
         return (
-            isinstance(scheme, Independent)
+            type(scheme) is Independent
             and units.are_rows
             and len(units.cell_sizes) == len(self.terms)
             and not self.formula.side_by_side

@@ -159,8 +159,17 @@ class _Sums:
     sample: int
     with_slopes: bool
 
+    @property
+    def _pool(self) -> int:
+        return 0 if self.formula.side_by_side else self.sample
+
+    @property
+    def expansion(self) -> Floats | None:
+        expansion = self.totals.expansion
+        return None if expansion is None else expansion[self._pool]
+
     def of(self, *feature: Node) -> Value:
-        formula, pool = self.formula, 0 if self.formula.side_by_side else self.sample
+        formula, pool = self.formula, self._pool
         # Counting from the original size keeps it, times the centre, in the offset of a sum.
         offset = 0.0 if feature else float(formula.original_size(self.sample))
         if not (feature or formula._counted):

@@ -62,18 +62,40 @@ class Observations:
         shown_as = [f"data[{name}]" for name in names] if self.from_tuple else names
         return Comparison(tuple(shown_as), contrast, base)
 
-    def for_function(self, comparison: Comparison, n_statistics: int) -> Comparison:
+    def for_function(self, comparison: Comparison, n_statistics: int, baseline: Any) -> Comparison:
         """A function of a tuple gets all the samples at once, and compares them itself."""
-        if n_statistics > 1 or comparison.contrast != "difference":
+        if n_statistics > 1 or comparison.contrast != "difference" or baseline is not None:
             raise InputError(
                 "A function of a tuple is given every sample, so it cannot be combined with "
-                "contrast or other statistics. Compute and return them all inside it."
+                "contrast, baseline or other statistics. Compute and return them all inside it."
             )
         return Comparison()
 
 
 def is_samples(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) > 1 and not np.isscalar(data[0])
+
+
+def check_paired(paired: bool | None, observations: Observations) -> None:
+    """Outside a tuple, `paired` changes nothing, so it must at least be true of the data."""
+    design = observations.design
+    if paired is None or observations.from_tuple:
+        return
+    if design.by is None:
+        if paired and (is_table(observations.parts[0]) or np.ndim(observations.parts[0]) == 2):
+            return
+        raise InputError(
+            f"paired={paired} has no effect on this data, whose rows always stay together. Leave "
+            "it out, or give the samples as a tuple."
+        )
+    shared = design.groups is not None and design.by.of_each(design.groups) is None
+    if paired and not (shared or design.strata):
+        raise InputError("paired=True with by needs to know the pairs. Name them with groups.")
+    if shared and not paired:
+        raise InputError(
+            "paired=False has no effect: groups that are in several samples stay together. Leave "
+            "out paired, or give each sample's groups their own labels."
+        )
 
 
 def observe(
@@ -99,7 +121,7 @@ def observe(
         same_rows(parts)
         return replace(_aligned(parts, columns, nan_policy, roles), from_tuple=True)
     for what, part in parts.items():  # checked apart, so that messages count each sample's rows
-        complete_rows(_used(what, part, columns, roles), nan_policy)
+        complete_rows(columns_to_check(what, part, columns, roles), nan_policy)
     roles = {
         role: joined([accept(role, part) for part in value]) if is_samples(value) else value
         for role, value in roles.items()
@@ -117,16 +139,17 @@ def _aligned(
 ) -> Observations:
     first, used = next(iter(parts.values())), dict[str, Container]()
     for what, part in parts.items():
-        used |= _used(what, part, columns, roles)
+        used |= columns_to_check(what, part, columns, roles)
     design, kept, notes = resolve_design(first, used, roles, nan_policy)
     return Observations(
         tuple(parts.values()), design, False, named_columns(first, roles), kept, notes
     )
 
 
-def _used(
+def columns_to_check(
     what: str, part: Container, columns: list[Hashable] | None, roles: Mapping[str, ColumnLike]
 ) -> dict[str, Container]:
+    """The columns that must be complete, under the names that messages use."""
     if not is_table(part):
         if columns is None or len(getattr(part, "shape", ())) != 2:
             return {what: part}

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import is_table, n_rows, take
+from refold.data.containers import column, is_table, n_rows, take
 from refold.data.errors import InputError, shown
+from refold.data.labels import encode
 from refold.data.types import Array, Container, Floats
 from refold.schemes.scheme import Scheme
 from refold.statistics.aggregates import simplified
@@ -201,8 +202,17 @@ def _called(
         ]
     calls = [arguments] if observations.from_tuple else [[own] for own in arguments]
     # Only drawing with replacement can bring a group in twice.
-    named = (observations.named or {}).get("groups", ()) if type(original) is Scheme else ()
-    groups = named[0] if len(named) == 1 else None
+    groups = _group_column(observations) if type(original) is Scheme else None
     return Called(
         request.what, request.label, calls, comparison, original, observations.reserved, groups
     )
+
+
+def _group_column(observations: Observations) -> Hashable:
+    """The column, if there is one, whose labels are the groups that are drawn."""
+    groups, table = observations.design.groups, observations.parts[0]
+    for name in (observations.named or {}).get("groups", ()):
+        own = encode("groups", observations.complete(column(table, name, "groups")))
+        if groups and own.n_levels == groups.n_levels and own.of_each(groups):
+            return name
+    return None

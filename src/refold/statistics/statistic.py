@@ -14,7 +14,7 @@ from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
 from refold.inference.direct import Nature
 from refold.schemes.scheme import Scheme
-from refold.statistics.value import Value, apply
+from refold.statistics.value import Value, apply, chained
 
 MANY_VALUES = 2**22  # from here, a copy of the replicates is worth avoiding
 CONTRASTS = {"difference": "{} - {}", "ratio": "{} / {}", "relative": "{} / {} - 1"}
@@ -96,6 +96,7 @@ class Comparison:
     samples: tuple[str, ...] = ("",)
     contrast: str | None = None
     baseline: int = 0
+    among_others: bool = False  # whether the result has more statistics than those given here
 
     @cached_property
     def members(self) -> list[tuple[int, ...]]:
@@ -105,18 +106,27 @@ class Comparison:
             return [(sample,) for sample in samples]
         return [(sample, self.baseline) for sample in samples if sample != self.baseline]
 
-    def labels(self, names: Sequence[str]) -> tuple[str, ...]:
+    def labels(self, names: Sequence[str], form: str | None = None) -> tuple[str, ...]:
         if self.contrast is None:
             return tuple(names)
-        form = CONTRASTS[self.contrast]
+        form = form or CONTRASTS[self.contrast]
         pairs = [form.format(*(self.samples[own] for own in members)) for members in self.members]
-        if len(names) == 1:
+        if self.subject(names):
             return tuple(pairs)
         return tuple(f"{name}: {pair}" for name in names for pair in pairs)
 
     def subject(self, names: Sequence[str]) -> str:
         """The name that `labels` leaves out."""
-        return names[0] if self.contrast and len(names) == 1 else ""
+        return names[0] if self.contrast and len(names) == 1 and not self.among_others else ""
+
+    def spelled_out(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Labels that name the statistic of each sample, as in "median of a - median of b"."""
+        assert self.contrast is not None
+        return tuple(
+            CONTRASTS[self.contrast].format(*(f"{name} of {self.samples[own]}" for own in members))
+            for name in names
+            for members in self.members
+        )
 
     def combine(self, values: Sequence[Value]) -> list[Value]:
         if self.contrast is None:
@@ -124,8 +134,15 @@ class Comparison:
         operation = "-" if self.contrast == "difference" else "/"
         combined = [apply(operation, values[own], values[base]) for own, base in self.members]
         if self.contrast == "relative":
-            return [replace(value, rest=value.rest - 1) for value in combined]
+            return [_relative(ratio, values[self.baseline]) for ratio in combined]
         return combined
+
+
+def _relative(ratio: Value, baseline: Value) -> Value:
+    """The change over the baseline's absolute value, so that a rise is always positive."""
+    sign = np.where(baseline.whole < 0, -1.0, 1.0)
+    change = chained((ratio.rest - 1) * sign, 0.0, (ratio, lambda: sign))
+    return replace(change, inverted=ratio.inverted)
 
 
 def interleaved(parts: Sequence[Floats]) -> Floats:

@@ -5,7 +5,7 @@ delta method needs. Asking for covariances never changes the sums.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.schemes.blocks import BlockScheme
-from refold.schemes.bootstrap import Independent
+from refold.schemes.bootstrap import Bootknife, Independent
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.schemes.scheme import Scheme
@@ -34,6 +34,7 @@ class Totals:
     sizes: Array  # (samples, 1 or replicates): units
     sums: Floats  # (samples, features, replicates)
     covariances: Floats  # (samples, pairs, replicates)
+    expansion: Floats | None = None  # (samples, 1 or replicates): scales a `sum` to a set size
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,29 @@ def summer(
     scheme: Scheme, features: Floats, pairs: Ints, *, errors: bool, any_draws: bool = False
 ) -> Summer:
     """With `any_draws`, the sums need follow only the law of the scheme, not its very rows."""
+    found = _summer(scheme, features, pairs, errors, any_draws)
+    if not (errors and isinstance(scheme, Bootknife)):
+        return found
+    unseen = _lost_covariances(scheme, features, pairs)
+
+    def totals(chunk: range) -> Totals:
+        drawn = found.totals(chunk)
+        return replace(drawn, covariances=drawn.covariances + unseen)
+
+    return replace(found, totals=totals)
+
+
+def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Floats:
+    """A draw from n - 1 of a cell's units shows 1 / (n - 1) too little of the cell's covariance."""
+    starts, sizes = scheme.units.cells[:-1], scheme.units.cell_sizes[:, np.newaxis]
+    sums = np.add.reduceat(features, starts, axis=1)
+    multiplied = np.array([np.add.reduceat(features[a] * features[b], starts) for a, b in pairs.T])
+    whole = covariances(sizes, sums.T[..., np.newaxis], multiplied.T[..., np.newaxis], pairs)
+    share = scheme.is_small[:, np.newaxis] / np.maximum(sizes - 1, 1)
+    return _by_sample(scheme, whole * share[..., np.newaxis])
+
+
+def _summer(scheme: Scheme, features: Floats, pairs: Ints, errors: bool, any_draws: bool) -> Summer:
     units, wanted = scheme.units, pairs if errors else pairs[:, :0].copy()
     width = len(features) + pairs.shape[1]
     results_bytes = 32 * width * len(units.cell_sizes)
@@ -56,7 +80,7 @@ def summer(
         prefixes = sum_kernels.doubled_prefixes(features, units.cells)
         totals = partial(_of_blocks, scheme, prefixes, wanted)
         return Summer(totals, results_bytes + 8 * int(scheme.slots[-1]), "prefix sums")
-    if any_draws and isinstance(scheme, Independent) and (few := _distinct(scheme, features)):
+    if any_draws and type(scheme) is Independent and (few := _distinct(scheme, features)):
         moments = partial(_multinomial, scheme, few, wanted)
         item_bytes = results_bytes + 16 * max(len(shares) for _, shares in few)
         return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "multinomial counts")
@@ -226,8 +250,7 @@ def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
     units, bins = scheme.units, features
     if scheme.count < units.count:
         bins = np.array([np.bincount(scheme.bin_of_unit, own) for own in features])
-    samples = np.repeat(units.sample_of_cell, np.diff(scheme.bins))
-    sizes, rest = np.bincount(scheme.bin_of_unit), np.empty_like(bins)
+    samples, sizes, rest = scheme.each(scheme.sample_of_cell), scheme.sizes, np.empty_like(bins)
     grand = np.empty((len(units.sample_sizes), len(bins)))
     edges = np.searchsorted(samples, np.arange(len(grand) + 1))
     for sample, own in enumerate(map(slice, edges, edges[1:])):
@@ -237,12 +260,19 @@ def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
         largest = np.abs(bins[:, own]).argmax(axis=1)
         others = np.arange(own.stop - own.start) != largest[:, np.newaxis]
         rest[np.arange(len(bins)), own.start + largest] = bins[:, own].sum(axis=1, where=others)
+    if scheme.reweighted and scheme.is_stratified:
+        # The rest of the cell stands in for the bin, and a cell's only unit stands in for itself.
+        in_cell = scheme.each(np.add.reduceat(bins, scheme.bins[:-1], axis=1)) - bins
+        share, alone = scheme.rest_of_cell, scheme.rest_of_cell == 0
+        rest += np.where(alone, bins, in_cell * (1 / np.where(alone, 1, share) - 1))
+        rest *= scheme.rest_of_sample
 
     def totals(chunk: range) -> Totals:
         own = slice(chunk.start, chunk.stop)
         affected = samples[own] == np.arange(len(grand))[:, np.newaxis]
         sums = np.where(affected[:, np.newaxis], rest[:, own], grand[:, :, np.newaxis])
         left = units.sample_sizes[:, np.newaxis] - affected * sizes[own]
-        return Totals(left, sums, sums[:, :0])
+        expansion = units.sample_sizes[:, np.newaxis] / left if scheme.reweighted else None
+        return Totals(left, sums, sums[:, :0], expansion)
 
     return Summer(totals, 64 * grand.size, "totals less each part")

@@ -1,8 +1,8 @@
 """The statistic language: text in, a tree out. Nothing is ever run as Python."""
 
 import re
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NoReturn
 
@@ -68,6 +68,12 @@ def aggregates_in(node: Node) -> list[Call]:
 
 def names_in(node: Node) -> list[Hashable]:
     return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+
+
+def renamed(node: Node, names: Mapping[Hashable, Hashable]) -> Node:
+    if isinstance(node, Call):
+        return replace(node, arguments=tuple(renamed(own, names) for own in node.arguments))
+    return Column(names.get(node.name, node.name)) if isinstance(node, Column) else node
 
 
 def columns_in(expression: str) -> dict[str, bool]:

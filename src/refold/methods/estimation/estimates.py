@@ -1,7 +1,8 @@
 """The result of the bootstrap: estimates, their spread, and intervals from the replicates."""
 
 import math
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,11 +13,13 @@ from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
 from refold.data.types import Floats
 from refold.inference.automatic import automatic
 from refold.inference.direct import UNBOUNDED
-from refold.inference.evidence import NAMED, Evidence, Verdict
+from refold.inference.evidence import NAMED, NOTABLE_BIAS, Evidence, Verdict
 from refold.inference.interval import Interval
+from refold.inference.two_way import two_way_limits
 from refold.methods.display import Report, number, percent
 from refold.methods.result import Result, one_or_many
 from refold.plots.estimates import distribution, intervals
+from refold.statistics.missing import notes_by_name
 from refold.statistics.statistic import Evaluation
 
 if TYPE_CHECKING:
@@ -76,13 +79,20 @@ class Estimates(Result):
         errors = columns["standard_error"][:50]
         return [[number(*pair) for pair in zip(columns[key], errors, strict=False)] for key in keys]
 
+    @property
+    def _has_notable_bias(self) -> bool:
+        errors = np.atleast_1d(self.standard_error)
+        return bool(((np.abs(self.bias) > NOTABLE_BIAS * errors) & (errors > 0)).any())
+
     def _report(self) -> Report:
         level = percent(self.confidence_level)
-        estimates, errors, lows, highs = self._figures("estimate", "standard_error", "low", "high")
+        keys = "estimate", "standard_error", "bias", "low", "high"
+        estimates, errors, biases, lows, highs = self._figures(*keys)
         table = {
             self._subject or "statistic": self.names,
             "estimate": estimates,
             "standard error": errors,
+            **({"bias": biases} if self._has_notable_bias else {}),
             f"{level} low": lows,
             f"{level} high": highs,
         }
@@ -121,6 +131,15 @@ class BootstrapResult(Estimates):
     _asked: str
     _scheme: str
 
+    def __getstate__(self) -> dict[str, Any]:
+        """`interval` may call the statistic again, and plain pickle cannot store a lambda."""
+        import cloudpickle
+
+        return vars(self) | {"_source": cloudpickle.dumps(self._source)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _source=pickle.loads(state["_source"]))
+
     def interval(
         self, confidence_level: float | None = None, method: str | None = None
     ) -> Interval:
@@ -157,17 +176,6 @@ def as_interval(limits: Sequence[Any]) -> Interval:
     return Interval(*map(one_or_many, np.array(limits).T))
 
 
-def _grouped_notes(names: Sequence[str], notes: Mapping[str, list[int]]) -> tuple[str, ...]:
-    """Each note once, naming the outputs that it concerns unless that is all of them."""
-    grouped = [
-        note if len(outputs) == len(names) else f"{listed((names[j] for j in outputs), 5)}: {note}"
-        for note, outputs in notes.items()
-    ]
-    return tuple(
-        grouped if len(grouped) <= 12 else [*grouped[:11], f"{len(grouped) - 11} more notes."]
-    )
-
-
 def bootstrap_result(
     source: Source,
     *,
@@ -185,7 +193,7 @@ def bootstrap_result(
 
     `remarks` are added to the heading.
     """
-    rows, verdicts, by_note = [], [], dict[str, list[int]]()
+    rows, verdicts = [], []
     count = source.drawn.values.shape[1]
     for output in range(len(source.names)):
         own = source.evidence(output)
@@ -194,8 +202,6 @@ def bootstrap_result(
         if undefined > _MOST_UNDEFINED * count and not tolerant:
             _refuse_undefined(source, output, undefined)
         verdicts.append(_judge(source, output, own, confidence_level, method))
-        for note in verdicts[-1].notes:
-            by_note.setdefault(note, []).append(output)
     estimate, error, bias, undefined_counts = np.array(rows).T
     if undefined_counts.min() > _MOST_UNDEFINED * count:
         _refuse_undefined(source, 0, int(undefined_counts[0]))
@@ -219,7 +225,10 @@ def bootstrap_result(
         block_length=source.block,
         seed=seed,
         path=source.path,
-        notes=(*notes, *_grouped_notes(source.names, by_note)),
+        notes=(
+            *notes,
+            *notes_by_name([[name] for name in source.names], [own.notes for own in verdicts]),
+        ),
         _title="; ".join(
             [f"Bootstrap: {count:,} resamples of {drawn_from}", f"{used} interval", *remarks]
         ),
@@ -239,6 +248,20 @@ def _refuse_undefined(source: Source, output: int, undefined: int) -> None:
     )
 
 
+def _verdict(evidence: Evidence, method: str, tail: float) -> Verdict:
+    if not evidence.one_way:
+        return METHODS[method](evidence, tail)
+    verdicts = [METHODS[method](own, tail) for own in evidence.one_way]
+    limits = [
+        (verdict.limits[0] - own.estimate, verdict.limits[1] - own.estimate)
+        for verdict, own in zip(verdicts, evidence.one_way, strict=True)
+    ]
+    bounds = np.subtract(evidence.nature.bounds, evidence.offset) if method == "auto" else UNBOUNDED
+    low, high = np.clip(np.add(two_way_limits(0.0, limits), evidence.estimate), *bounds).tolist()
+    notes = tuple(dict.fromkeys(verdicts[0].notes + verdicts[1].notes))
+    return Verdict((low, high), verdicts[0].method and f"two-way {verdicts[0].method}", notes)
+
+
 def _judge(source: Source, output: int, evidence: Evidence, level: float, method: str) -> Verdict:
     """The interval with its offset put back, and all that the user should know about it."""
     count, tail = len(evidence.replicates), (1 - level) / 2
@@ -252,7 +275,7 @@ def _judge(source: Source, output: int, evidence: Evidence, level: float, method
         return Verdict(UNBOUNDED, "", (note,))
     if source.off_centre:
         evidence = replace(evidence, replicates=evidence.replicates - evidence.bias)
-    verdict = METHODS[method](evidence, tail)
+    verdict = _verdict(evidence, method, tail)
     (low, high), needed = verdict.limits, math.ceil(1 / tail - 1 - 1e-9)
     remarks = {
         f"Undefined in {undefined:,} of {count:,} resamples.": undefined > 0,

@@ -135,7 +135,9 @@ class Partitioned:
             cells,
             None,
             lambda: errors,
-            lambda: Influence(np.zeros(len(cells)), np.arange(len(cells) + 1)),  # none is known
+            lambda: Influence(
+                np.zeros(len(cells)), np.arange(len(cells) + 1), cells - 1
+            ),  # none is known
         )
 
 

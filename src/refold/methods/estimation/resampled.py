@@ -10,6 +10,7 @@ from refold.data.types import Floats
 from refold.inference.evidence import Evidence
 from refold.inference.influence import Influence
 from refold.schemes.blocks import BlockScheme
+from refold.schemes.bootstrap import Bootknife
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
@@ -36,10 +37,17 @@ class Measured:
         return self.statistic.bind(Scheme(self.units), errors=True).here()
 
     def leave_out(self, most_bins: int) -> tuple[Floats, list[Influence], str]:
-        scheme = jackknife_scheme(self.units, most_bins, None if self.in_order else self.seed)
+        """The jackknife's values, each output's influences, and the path that was taken."""
+        seed, smooth = None if self.in_order else self.seed, self.statistic.smooth
+        scheme = jackknife_scheme(self.units, most_bins, seed, smooth and not self.in_order)
         evaluator = self.statistic.bind(scheme)
-        values = evaluator.collect(scheme.count, self.n_jobs).values
-        return values, [Influence(own, scheme.bins) for own in values], evaluator.path
+        found = evaluator.collect(scheme.count, self.n_jobs)
+        values, offsets = found.values, found.offsets[:, np.newaxis]
+        if not (smooth or self.in_order):
+            estimate = self.observed.values + (self.observed.offsets[:, np.newaxis] - offsets)
+            values = scheme.as_if_reweighted(values, estimate, offsets)
+        influences = [Influence(own, scheme.bins, scheme.freedom) for own in values]
+        return values, influences, evaluator.path
 
     @cached_property
     def influences(self) -> list[Influence]:
@@ -75,6 +83,7 @@ class Resampled:
             self.block,
             partial(self._errors, output),
             lambda: measured.influences[output],
+            isinstance(self.scheme, Bootknife),
         )
 
     def _errors(self, output: int) -> tuple[float, Floats]:
@@ -102,9 +111,17 @@ class Resampled:
         evaluator = measured.statistic.bind(JackknifeOfDraws(measured.units, self.scheme, inner))
         values = evaluator.collect(self.count * inner.count, measured.n_jobs).values
         draws = values.reshape(len(values), self.count, inner.count)
-        return np.array(
-            [[Influence(own, inner.bins).standard_error for own in output] for output in draws]
-        )
+        errors = np.empty(draws.shape[:2])
+        for output, own in enumerate(draws):
+            estimates, offset = self.drawn.values[output, :, np.newaxis], self.drawn.offsets[output]
+            own = inner.as_if_reweighted(own, estimates, offset)
+            errors[output] = [
+                Influence(one, inner.bins, inner.freedom).standard_error for one in own
+            ]
+        if isinstance(self.scheme, Bootknife):
+            lost = [[influence.lost_to_bootknife] for influence in measured.influences]
+            errors = np.sqrt(errors**2 + lost)
+        return errors
 
 
 def _compact(drawn: Evaluation) -> Evaluation:

@@ -29,7 +29,15 @@ from refold.statistics.observations import Observations, is_samples
 from refold.statistics.pairing import LINEAR, Pairing, reshuffled
 from refold.statistics.request import Request, as_table, columns_used, evaluate_rows, trees_in
 from refold.statistics.statistic import Comparison
-from refold.statistics.syntax import Call, Column, Constant, Node, Unnamed, aggregates_in, names_in
+from refold.statistics.syntax import (
+    Call,
+    Constant,
+    Node,
+    Unnamed,
+    aggregates_in,
+    names_in,
+    renamed,
+)
 
 
 def with_named_columns(
@@ -48,7 +56,7 @@ def with_named_columns(
     names: dict[Hashable, Hashable] = {Unnamed.FIRST: shuffle, Unnamed.SECOND: Unnamed.EACH}
     if len(free) == 2:
         names = dict(zip((Unnamed.FIRST, Unnamed.SECOND), free, strict=True))
-    trees = [_renamed(tree, names) for tree in trees_in(requests)]
+    trees = [renamed(tree, names) for tree in trees_in(requests)]
     for request, tree in zip(requests, trees, strict=True):
         if not any(
             shuffle in (own := names_in(call)) and len(own) > 1 for call in aggregates_in(tree)
@@ -70,12 +78,6 @@ def _position(shuffle: Any, n_columns: int) -> int:
     known = {"x": 0, "y": 1} | {f"x{number}": number for number in range(n_columns)}
     position = known.get(shuffle, shuffle) if isinstance(shuffle, str) else shuffle
     return whole_number("shuffle", position, 0, n_columns - 1)
-
-
-def _renamed(node: Node, names: dict[Hashable, Hashable]) -> Node:
-    if isinstance(node, Call):
-        return replace(node, arguments=tuple(_renamed(own, names) for own in node.arguments))
-    return Column(names.get(node.name, node.name)) if isinstance(node, Column) else node
 
 
 def independent(

@@ -54,7 +54,7 @@ def same_distribution(
     if columns_used(requests) is None:
         coarse = coarseness_of_data(observations, scheme.anchors)
         if observations.from_tuple:
-            comparison = observations.for_function(comparison, len(requests))
+            comparison = observations.for_function(comparison, len(requests), baseline)
             test = partial(test, own_tail=partial(_own_tail, requests, observations, scheme))
     else:
         evaluated = evaluate_rows(requests, observations.parts[0], observations, len(requests) > 1)
