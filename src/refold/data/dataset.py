@@ -1,7 +1,7 @@
 """The features, target and design that every verb about a model starts from."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +17,8 @@ from refold.data.containers import (
     without,
 )
 from refold.data.design import Design, resolve_design
-from refold.data.errors import InputError, shown
-from refold.data.roles import reserved_columns, role_column, role_columns
+from refold.data.errors import InputError, listed, shown
+from refold.data.roles import named_columns, reserved_columns, role_column, role_columns
 from refold.data.types import Array, ColumnLike, Container, Ints
 from refold.data.values import is_numeric, missing_rows, numbers
 
@@ -33,6 +33,20 @@ class Dataset:
     n_given: int
     kept: Ints | None = None  # the input's rows that nan_policy left; None for all
     notes: tuple[str, ...] = ()
+    reserved: tuple[Hashable, ...] = ()  # the columns of X that were named for the design
+
+    @property
+    def left_out(self) -> str:
+        """The end of a heading, which names the columns that are not features; or nothing."""
+        return f"; left out of the features: {listed(self.reserved)}" * bool(self.reserved)
+
+    @property
+    def extent(self) -> str:
+        """The data in a heading: its rows and groups, and the columns that are not features."""
+        design = self.design
+        counts = [f"{own.n_levels:,}" for own in (design.groups, design.crossed) if own]
+        groups = f" in {' × '.join(counts)} {'crossed ' * bool(design.crossed)}groups"
+        return f"{design.n_rows:,} rows{groups * bool(counts)}{self.left_out}"
 
     def take(self, rows: Ints) -> "Dataset":
         return replace(self, X=take(self.X, rows), y=self.y[rows], design=self.design.take(rows))
@@ -65,7 +79,8 @@ def resolve_dataset(
     design, kept, notes = resolve_design(X, {what: target, **used}, roles, nan_policy)
     if kept is not None:
         features, target = take(features, kept), take(target, kept)
-    return Dataset(features, _target(what, target), design, n_rows(X), kept, notes)
+    reserved = dict.fromkeys(name for names in named_columns(X, roles).values() for name in names)
+    return Dataset(features, _target(what, target), design, n_rows(X), kept, notes, tuple(reserved))
 
 
 def _features(X: Container) -> Container:

@@ -24,6 +24,7 @@ class Prediction:
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
     n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
+    decisions: Floats | None = None  # the decision function, with a column for each class
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
@@ -35,7 +36,8 @@ class Prediction:
             k: np.concatenate([split.scored[k] for split in splits]) for k in splits[0].scored
         }
         size = max(split.n_coefficients for split in splits)
-        return cls(join("values"), join("probabilities"), join("margins"), scored, None, size)
+        outputs = join("values"), join("probabilities"), join("margins")
+        return cls(*outputs, scored, None, size, decisions=join("decisions"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,8 @@ from refold.data.types import Array, Floats, Mask
 from refold.inference.heldout import Clusters, Prediction, Truth
 
 Mean = Callable[[Array], Any]  # over all the rows, or over each row's own split
+# What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
+Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Metric:
     name: str
     function: Callable[..., Any]  # of the truth, a prediction and a `Mean`; gives the terms
     task: Literal["regression", "classification"] = "regression"
-    needs: Literal["values", "probabilities", "margins", "model"] = "values"
+    needs: Needs = "values"
     form: Literal["loss", "root", "complement", "negative"] = "loss"
     support: Literal["positive", "rate", "any"] = "positive"
     pooled: bool = True  # or else taken in each split, and averaged by size

@@ -275,9 +275,7 @@ class Trial:
     @property
     def title(self) -> str:
         """The scheme, the data and, where a metric depends on it, the positive class."""
-        design = self.data.design
-        groups = f" in {design.groups.n_levels:,} groups" if design.groups else ""
-        text = f"{self.scheme}; {design.n_rows:,} rows{groups}"
+        text = f"{self.scheme}; {self.data.extent}"
         sided = any(metric.sided for metric in self.metrics)
         if self.classes is not None and len(self.classes) == 2 and sided:
             text += f"; positive class {shown(self.classes[self.positive])}"
