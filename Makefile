@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
 
-.PHONY: demo test lint bench coverage-study
+.PHONY: demo test test-lowest lint bench coverage-study
 
 demo: .venv/installed
 	$(BIN)/refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --cv loo --seed 0
@@ -10,6 +11,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,4 +36,11 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+# pip cannot be asked for the lowest version of each requirement; uv can.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install -q uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --upgrade --resolution lowest-direct -e ".[test]"
 	touch $@
