@@ -5,29 +5,33 @@ An estimator asks for the design by naming it in its signature:
 `sample_weight`. One that has a `cv` parameter instead is given splits that respect the design.
 """
 
-import inspect
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from refold.data.containers import column_names, is_table
+from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.labels import encode
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import is_numeric, numbers
-from refold.schemes.resolve import resolve_splits, seeded_splitter
+from refold.models.copies import seeded
+from refold.models.parts import (
+    active_steps,
+    children,
+    is_classifier,
+    is_pairwise,
+    parameters_of,
+    parts,
+)
+from refold.schemes.resolve import resolve_splits
 
 _KNOWN = ("sklearn.", "refold.")
 # These fit their parts on all the rows they get, so splits of those rows suit the parts too.
@@ -61,18 +65,6 @@ def model_name(model: Any) -> str:
     return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
 
 
-def is_classifier(model: Any) -> bool:
-    if hasattr(model, "__sklearn_tags__"):
-        return get_tags(model).estimator_type == "classifier"
-    return getattr(model, "_estimator_type", None) == "classifier"
-
-
-def is_pairwise(model: Any) -> bool:
-    """Whether X is a kernel or distance matrix, whose columns are rows too."""
-    first = active_steps(model)[0] if isinstance(model, Pipeline) else model
-    return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
-
-
 def dataset_for(
     models: Sequence[Any], X: Container, y: ColumnLike, *, nan_policy: str, **roles: ColumnLike
 ) -> Dataset:
@@ -83,6 +75,8 @@ def dataset_for(
         raise InputError("The models mix classifiers and regressors. Give models of one kind.")
     allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
     data = resolve_dataset(X, y, nan_policy=nan_policy, allow_missing_features=allow, **roles)
+    if any(map(is_pairwise, models)):
+        data = replace(data, X=_square(data))
     if not is_classifier(models[0]):
         return replace(data, y=numbers("y, the target of a regressor,", data.y))
     if data.y.dtype.kind == "f" and (fractional := data.y[data.y != data.y.round()]).size:
@@ -91,6 +85,17 @@ def dataset_for(
             "classifier. Give classes, or a regressor."
         )
     return data
+
+
+def _square(data: Dataset) -> Container:
+    """A precomputed kernel as a matrix, without the columns of the rows that were left out."""
+    kernel = data.X if is_sparse(data.X) else np.asarray(data.X)
+    if kernel.shape[1:] != (data.n_given,):
+        raise InputError(
+            f"The model takes a precomputed kernel or distances, so X needs a column for each of "
+            f"its {data.n_given:,} rows, but has {np.prod(kernel.shape[1:], dtype=int):,}."
+        )
+    return kernel if data.kept is None else kernel[:, data.kept]
 
 
 def takes_missing(model: Any, if_unsure: bool = False) -> bool:
@@ -107,7 +112,7 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
         return if_unsure
     if get_tags(model).input_tags.allow_nan:
         return True
-    inside = _children(model)
+    inside = children(model)
     if inside and kind != "BestSubset":
         return all(takes_missing(child, if_unsure) for child in inside)
     return if_unsure and not type(model).__module__.startswith(_KNOWN)
@@ -125,44 +130,6 @@ def plain_features(models: Sequence[Any], X: Container) -> Container:
     ):
         return np.ascontiguousarray(array)
     return X
-
-
-def active_steps(pipeline: Pipeline) -> list[Any]:
-    return [step for _, step in pipeline.steps if step not in (None, "passthrough")]
-
-
-def parts(model: Any) -> Iterator[Any]:
-    """The model and every estimator inside it."""
-    yield model
-    for child in _children(model):
-        yield from parts(child)
-
-
-def _children(model: Any) -> list[Any]:
-    """The estimators among an unfitted model's parameters, alone or in (name, estimator) lists."""
-    if isinstance(model, FrozenEstimator):  # its clones share the user's own fitted model
-        return []
-    found = []
-    for value in getattr(model, "__dict__", {}).values():
-        named = value if isinstance(value, list) and value and isinstance(value[0], tuple) else ()
-        found += [item for entry in named for item in entry[1:2]] if named else [value]
-    return [item for item in found if hasattr(item, "get_params") and not isinstance(item, type)]
-
-
-def seeded(model: Any, seed: int) -> Any:
-    """An unfitted copy with every unset `random_state` set, that leaves its input as it is."""
-    model = clone(model)
-    for number, part in enumerate(parts(model)):
-        own_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
-        settings = getattr(part, "__dict__", {})
-        if settings.get("random_state", 0) is None:
-            part.random_state = own_seed
-        if "cv" in settings:
-            part.cv = seeded_splitter(part.cv, own_seed)
-        for name in ("copy", "copy_X"):
-            if settings.get(name) is False:
-                setattr(part, name, True)
-    return model
 
 
 def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
@@ -207,12 +174,6 @@ def hand_on(model: Any, data: Dataset, seed: int, weighted: bool = True) -> dict
     return _arguments(model, design if weighted else replace(design, weights=None))
 
 
-@cache
-def _fit_parameters(method: Any) -> frozenset[str]:
-    found = inspect.signature(method).parameters.values()
-    return frozenset("**" if each.kind is each.VAR_KEYWORD else each.name for each in found)
-
-
 def _arguments(model: Any, design: Design) -> dict[str, Any]:
     if isinstance(model, Pipeline):
         last, unweighted = model.steps[-1][1], replace(design, weights=None)
@@ -222,14 +183,16 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             if step not in (None, "passthrough")
             for key, value in _arguments(step, design if step is last else unweighted).items()
         }
-    asked = _fit_parameters(type(model).fit)
+    asked = parameters_of(type(model).fit)
     roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
     arguments = {k: labels.codes for k, labels in roles.items() if labels and k in asked}
+    if "groups" in arguments and design.crossed and type(model).__module__.startswith("refold."):
+        arguments["groups"] = [arguments["groups"], design.crossed.codes]
     if design.weights is None:
         return arguments
     if "weights" in asked:
         return arguments | {"weights": design.weights}
-    inside = _children(model)
+    inside = children(model)
     if "sample_weight" not in asked and "**" in asked and len(inside) == 1:
         return arguments | _arguments(inside[0], Design(design.n_rows, weights=design.weights))
     if not asked & {"sample_weight", "**"}:
@@ -249,7 +212,7 @@ def _takes_splits(model: Any) -> bool:
 
 def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
     """`passed` says whether arguments of `fit` reach this model."""
-    if passed and {"groups", "time"} <= _fit_parameters(type(model).fit):
+    if passed and {"groups", "time"} <= parameters_of(type(model).fit):
         return
     if _takes_splits(model):
         if type(model).__name__ in _PREDICT_EVERY_ROW or vars(model).get("ensemble") is False:
@@ -259,5 +222,5 @@ def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
         splits = resolve_splits(cv, data, seed, stratify=stratify, inner=True)
         model.cv = [(splits.train(split), splits.test(split)) for split in range(len(splits))]
     elif type(model).__name__ in _KEEP_ROWS or isinstance(model, Pipeline):
-        for child in _children(model):
+        for child in children(model):
             _bind_splits(child, data, seed, passed and isinstance(model, Pipeline))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
 from refold.data.containers import take
@@ -29,7 +29,6 @@ from refold.models.fitting import (
     shielded,
     training_set,
 )
-from refold.models.linear import Linear
 from refold.schemes.splits import Splits
 
 Stage = tuple[Any, Dataset, Container]  # a step, and the training and test data that leave it
@@ -169,10 +168,13 @@ class Refit:
 
     def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
         rows, needs = self.splits.test(split), {metric.needs for metric in self.metrics}
+        if "scores" in needs:
+            needs.add("probabilities" if hasattr(model, "predict_proba") else "decisions")
         values = np.asarray(_predict(model, X)).reshape(len(rows))
         values = values.astype(float) if self.classes is None else self._codes(values)
         probabilities = self._probabilities(model, X) if "probabilities" in needs else None
         margins = self._margins(model, X) if "margins" in needs else None
+        decisions = self._decisions(model, X) if "decisions" in needs else None
         if not np.isfinite(values).all():
             raise InputError("It predicted missing or infinite values.")
         weights = None if self.data.design.weights is None else self.data.design.weights[rows]
@@ -181,9 +183,7 @@ class Refit:
             for metric in self.metrics
             if isinstance(metric, Custom) and metric.needs == "model"
         }
-        size = _n_coefficients(model)
-        size *= size < self.splits.n_rows  # an exact fit's error does not follow its coefficients
-        return Prediction(values, probabilities, margins, scored, n_coefficients=size)
+        return Prediction(values, probabilities, margins, scored, decisions=decisions)
 
     def _codes(self, labels: Array) -> Array:
         assert self.classes is not None
@@ -202,24 +202,22 @@ class Refit:
     def _margins(self, model: Any, X: Container) -> Floats:
         binary = len(model.classes_) == 2
         if hasattr(model, "decision_function") and (binary or not hasattr(model, "predict_proba")):
-            margins = model.decision_function(X)
-            columns = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
-            return self._all_classes(model, columns, -np.inf)
+            return self._decisions(model, X)
         return self._probabilities(model, X)
+
+    def _decisions(self, model: Any, X: Container) -> Floats:
+        if not hasattr(model, "decision_function"):
+            raise InputError(
+                'The metric needs decision_function, which it lacks. Use metric="error".'
+            )
+        margins = model.decision_function(X)
+        columns = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+        return self._all_classes(model, columns, -np.inf)
 
     def _probabilities(self, model: Any, X: Container) -> Floats:
         if not hasattr(model, "predict_proba"):
             raise InputError('The metric needs predict_proba, which it lacks. Use metric="error".')
         return self._all_classes(model, model.predict_proba(X), 0)
-
-
-def _n_coefficients(model: Any) -> int:
-    """Those of a least-squares fit with no penalty, and otherwise 0."""
-    model = model[-1] if isinstance(model, Pipeline) else model
-    if isinstance(model, Linear | LinearRegression) and not vars(model).get("alpha"):
-        slopes = np.count_nonzero(getattr(model, "coef_", ()))
-        return int(slopes + getattr(model, "fit_intercept", True))
-    return 0
 
 
 def _fresh(model: Any) -> Any:
