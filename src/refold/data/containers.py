@@ -1,10 +1,12 @@
 """Counting, selecting and naming the rows and columns of whatever type the user gave.
 
-pandas, polars and SciPy are never imported here: their objects exist only if they are loaded.
+A library is imported only when its objects are met, and so is loaded already.
 """
 
 import os
+import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +14,19 @@ import numpy as np
 
 from refold.data.errors import InputError, listed, shown, suggestion
 from refold.data.limits import ROWS, within_limit
+from refold.data.storage import (
+    categories,
+    cells_of,
+    is_arrow,
+    is_ordered,
+    is_pandas,
+    type_name,
+    with_common_type,
+    wrapped,
+)
 from refold.data.types import Array, Container, Ints
 
-
-def is_pandas(data: Container) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+_BY_POSITION = "<position>"  # names the index of a series made from values that had none
 
 
 def is_sparse(data: Container) -> bool:
@@ -34,18 +43,13 @@ def is_partitioned(data: Container) -> bool:
 
 def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
-    return isinstance(data, Mapping) or (hasattr(data, "columns") and len(data.shape) == 2)
+    if isinstance(data, Mapping):
+        return not is_sparse(data)  # one sparse format is a dict
+    return len(getattr(data, "shape", ())) == 2 and hasattr(data, "columns")
 
 
 def is_plain(data: Container) -> bool:
     return isinstance(data, np.ndarray | list | Mapping)
-
-
-def wrapped(data: Container) -> Any:
-    """A frame or series of any library, behind the narwhals interface."""
-    import narwhals
-
-    return narwhals.from_native(data, allow_series=True, pass_through=True)
 
 
 def accept(argument: str, data: Any) -> Container:
@@ -60,20 +64,18 @@ def accept(argument: str, data: Any) -> Container:
     elif isinstance(data, Mapping):
         data = {name: accept(f"column {shown(name)}", values) for name, values in data.items()}
         same_rows({f"column {shown(name)}": values for name, values in data.items()})
-    elif isinstance(data, np.ma.MaskedArray):
-        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
         within_limit(f"The length of {argument}", len(data), ROWS, "Use a sample of the rows.")
         data = data if isinstance(data, list) else list(data)
     elif isinstance(data, np.ndarray):
-        data = np.asarray(data)
+        data = as_array(argument, data)
     elif hasattr(data, "ngroups"):
         raise InputError(f"{argument} is grouped. Give the whole table, with by= or groups=.")
-    elif not (is_pandas(data) or hasattr(wrapped(data), "to_native")):
-        # pandas's bare categoricals know their order of levels, which an array would lose.
-        data = sys.modules["pandas"].Series(data) if hasattr(data, "codes") else np.asarray(data)
+    else:
+        data = _frame_or_series(data)
     if not isinstance(data, list | Mapping) and not getattr(data, "shape", ()):
-        remedy = "Call .collect() first." if hasattr(data, "collect") else "Give rows of data."
+        is_lazy = hasattr(data, "collect")
+        remedy = "Call .collect() first." if is_lazy else "Load its rows into one of these."
         raise InputError(f"{argument} is not a list, array, series or frame. {remedy}")
     if n_rows(data) == 0:
         raise InputError(f"{argument} is empty. Give at least one row.")
@@ -81,10 +83,62 @@ def accept(argument: str, data: Any) -> Container:
     return data
 
 
+def _frame_or_series(data: Any) -> Container:
+    """What belongs to a library of data frames, with common types; and the rest as an array."""
+    if is_arrow(data) and hasattr(data, "column_names"):
+        data = sys.modules["pyarrow"].table(data)
+        column_names(data)  # refuses repeated names
+    elif is_arrow(data) and hasattr(data, "null_count"):
+        import pandas
+
+        data = pandas.arrays.ArrowExtensionArray(data)
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+        if isinstance(data.dtype, np.dtype):
+            return np.asarray(data)
+        # An array would lose the order of categories, and the zone of times.
+        data = pandas.Series(data).rename_axis(_BY_POSITION)
+    if not is_pandas(data):
+        interface = type(wrapped(data)).__name__ if hasattr(wrapped(data), "to_native") else None
+        if interface not in ("DataFrame", "Series"):
+            return np.asarray(data) if interface is None else wrapped(data)
+        data = wrapped(data).to_native()
+    if not is_table(data):
+        return with_common_type(data) if type_name(data) else data
+    types = list(data.dtypes if hasattr(data, "dtypes") else data.schema.types)
+    rare = {own for own in set(types) if re.search("ecimal|Int128|_view", str(own))}
+    for name, own in zip(column_names(data), types, strict=True) if rare else ():
+        data = with_column(data, name, with_common_type(data[name])) if own in rare else data
+    return data
+
+
+def framed(argument: str, data: Container) -> Container:
+    """A dict of columns as a pandas frame, for models. Anything else stays as it is."""
+    if not (isinstance(data, Mapping) and is_table(data)):
+        return data
+    import pandas
+
+    columns = accept(argument, data)
+    for name, values in columns.items():
+        if is_pandas(values):
+            columns[name] = values.array if values.index.name == _BY_POSITION else values
+        elif type_name(values) in ("Categorical", "Enum"):
+            codes, levels, _ = categories(values)
+            order = levels if is_ordered(values) else np.sort(levels)
+            own = pandas.Categorical.from_codes(codes, levels, is_ordered(values))
+            columns[name] = own.reorder_categories(order)
+        else:
+            columns[name] = as_array(f"{argument} (column {shown(name)})", values)
+        if columns[name].ndim != 1:
+            shape = columns[name].shape
+            raise InputError(f"Column {shown(name)} has the shape {shape}. Give one column.")
+    return pandas.DataFrame(columns)
+
+
 def n_rows(data: Container) -> int:
     if isinstance(data, Mapping):
         return n_rows(next(iter(data.values()), []))
-    return len(data) if isinstance(data, list) else int(data.shape[0])
+    return int(data.shape[0]) if hasattr(data, "shape") else len(data)
 
 
 def same_rows(inputs: Mapping[str, Container]) -> None:
@@ -96,7 +150,11 @@ def same_rows(inputs: Mapping[str, Container]) -> None:
                 f"{lengths[0][0]} has {lengths[0][1]:,} rows but {name} has {length:,}. "
                 "Give one value for each row."
             )
-    indexes = [(name, data.index) for name, data in inputs.items() if is_pandas(data)]
+    indexes = [
+        (name, data.index)
+        for name, data in inputs.items()
+        if is_pandas(data) and data.index.name != _BY_POSITION
+    ]
     for name, index in indexes[1:]:
         if not index.equals(indexes[0][1]):
             raise InputError(
@@ -118,26 +176,41 @@ def take(data: Container, rows: Ints) -> Container:
 
 def joined(parts: Sequence[Container]) -> Container:
     """The rows of several containers, end to end, in their type if they share one."""
-    first = parts[0]
-    if len({type(part) for part in parts}) > 1 or isinstance(first, np.ndarray):
-        arrays = [as_array("a sample", part) for part in parts]
-        if len({array.shape[1:] for array in arrays}) > 1:
-            shapes = listed(array.shape for array in arrays)
-            raise InputError(f"The samples have the shapes {shapes}. Give them the same columns.")
-        return np.concatenate(arrays)
+    first, are_alike = parts[0], len({type(part) for part in parts}) == 1
+    if all(map(is_table, parts)):
+        names = column_names(first)
+        if any(set(column_names(part)) != set(names) for part in parts):
+            raise InputError("The samples have different column names. Give them the same columns.")
+        if not (are_alike and is_pandas(first)):
+            columns = {name: joined([part[name] for part in parts]) for name in names}
+            return like(first, columns) if are_alike else columns
+    if not are_alike or isinstance(first, np.ndarray) or is_sparse(first):
+        return _joined_arrays(parts)
     if isinstance(first, list):
         return [item for part in parts for item in part]
-    if is_table(first) and any(
-        set(column_names(part)) != set(column_names(first)) for part in parts
-    ):
-        raise InputError("The samples have different column names. Give them the same columns.")
-    if isinstance(first, Mapping):
-        return {name: joined([part[name] for part in parts]) for name in first}
     if is_pandas(first):
-        return sys.modules["pandas"].concat(parts, ignore_index=True)
-    if is_table(first):
-        return like(first, {name: joined([part[name] for part in parts]) for name in first.columns})
-    return like(first, np.concatenate(parts))
+        return sys.modules["pandas"].concat(parts, ignore_index=True).rename_axis(_BY_POSITION)
+    if any(wrapped(part).dtype != wrapped(first).dtype for part in parts):
+        cells = _joined_arrays(parts)
+        return cells if cells.dtype == object else like(first, cells)
+    import narwhals
+
+    return (
+        narwhals.concat([wrapped(part).alias("").to_frame() for part in parts])[""]
+        .alias(getattr(first, "name", ""))
+        .to_native()
+    )
+
+
+def _joined_arrays(parts: Sequence[Container]) -> Array:
+    arrays = [as_array("a sample", part) for part in parts]
+    if len({array.shape[1:] for array in arrays}) > 1:
+        shapes = listed(array.shape for array in arrays)
+        raise InputError(f"The samples have the shapes {shapes}. Give them the same columns.")
+    kinds = {array.dtype.kind for array in arrays}
+    if len(kinds) > 1 and not kinds <= set("biuf"):  # NumPy would turn the numbers into text
+        arrays = [np.fromiter(array.flat, object).reshape(array.shape) for array in arrays]
+    return np.concatenate(arrays)
 
 
 def like(data: Container, values: Any) -> Container:
@@ -149,7 +222,7 @@ def like(data: Container, values: Any) -> Container:
     library = narwhals.get_native_namespace(wrapped(data))
     if is_table(data):
         return narwhals.from_dict(values, backend=library).to_native()
-    return narwhals.new_series(data.name, values, backend=library).to_native()
+    return narwhals.new_series(wrapped(data).name, values, backend=library).to_native()
 
 
 def with_column(table: Container, name: Any, values: Container) -> Container:
@@ -165,17 +238,21 @@ def with_column(table: Container, name: Any, values: Container) -> Container:
         table[name] = getattr(values, "array", values)  # by position, not by index
         return table
     values = like(table[name], values) if is_plain(values) else values
-    return wrapped(table).with_columns(wrapped(values)).to_native()
+    return wrapped(table).with_columns(wrapped(values).alias(name)).to_native()
 
 
 def column_names(table: Container) -> list[Any]:
-    if isinstance(table, Mapping):
-        return list(table)
-    names = list(table.columns if is_pandas(table) else wrapped(table).columns)
+    names = list(_names(table))
     if len(set(names)) < len(names):
-        repeated = {name for name in names if names.count(name) > 1}
+        repeated = [name for name, count in Counter(names).items() if count > 1]
         raise InputError(f"Several columns are named {listed(repeated)}. Rename or drop them.")
     return names
+
+
+def _names(table: Container) -> Collection[Any]:
+    if isinstance(table, Mapping):
+        return table
+    return table.column_names if is_arrow(table) else table.columns
 
 
 def column(table: Container, name: Hashable, argument: str) -> Container:
@@ -185,12 +262,15 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
             f"{argument} names the column {shown(name)}, but the data has no column names. "
             "Give a data frame, or the values themselves."
         )
-    if name not in (table if isinstance(table, Mapping) else table.columns):
+    if name not in _names(table):
         raise InputError(
             f"{argument} names {shown(name)}, which is not a column. "
             + suggestion(name, column_names(table))
         )
-    return table[name]
+    values = table[name]
+    if is_table(values):
+        raise InputError(f"Several columns are named {shown(name)}. Rename or drop them.")
+    return values
 
 
 def without(table: Container, names: Collection[Hashable]) -> Container:
@@ -198,19 +278,39 @@ def without(table: Container, names: Collection[Hashable]) -> Container:
         return table
     if isinstance(table, Mapping):
         return {name: values for name, values in table.items() if name not in names}
+    if is_pandas(table):
+        return table.drop(columns=list(names))
     return wrapped(table).drop(list(names)).to_native()
 
 
 def as_array(argument: str, data: Container) -> Array:
     """The data as an array. Lists that hold text keep their items as they are."""
+    if isinstance(data, np.ma.MaskedArray):
+        return _unmasked(data)
     if isinstance(data, np.ndarray):
-        return data
+        return data.astype(object) if data.dtype.kind == "T" else np.asarray(data)
+    if is_sparse(data):
+        raise InputError(f"{argument} is a sparse matrix, which only models take. Use .toarray().")
     if not isinstance(data, list):
-        return np.asarray(data)
-    if isinstance(data[0], str):
-        return np.array(data, dtype=object)
+        return cells_of(data) if type_name(data) else np.asarray(data)
+    if data and isinstance(data[0], str):
+        return np.fromiter(data, object, len(data))
     try:
         array = np.asarray(data)
     except ValueError:
         raise InputError(f"The rows of {argument} differ in length. Make them equal.") from None
-    return np.array(data, dtype=object) if array.dtype.kind in "US" else array
+    # NumPy would turn numbers among text into text, and round large integers beside a NaN.
+    is_rounded = array.dtype == float and np.isnan(array).any() and (abs(array) >= 2**53).any()
+    return np.array(data, dtype=object) if array.dtype.kind in "US" or is_rounded else array
+
+
+def _unmasked(data: np.ma.MaskedArray) -> Array:
+    """Masked cells become missing ones."""
+    cells, mask = np.asarray(data.data), np.ma.getmaskarray(data)
+    if cells.dtype.names or not mask.any():
+        return cells
+    if cells.dtype.kind in "mM":
+        return np.where(mask, np.array("NaT", cells.dtype), cells)
+    if cells.dtype.kind in "bf" or (cells.dtype.kind in "iu" and (np.abs(cells) < 2**53).all()):
+        return np.where(mask, np.nan, cells)
+    return np.where(mask, np.array(None), cells.astype(object))

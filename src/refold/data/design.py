@@ -1,6 +1,5 @@
 """The structure of the rows, resolved once for every scheme to read."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,12 +8,10 @@ import numpy as np
 
 from refold.data.containers import n_rows, same_rows, take
 from refold.data.errors import InputError, shown
-from refold.data.labels import Labels, encode
+from refold.data.labels import Labels, encode, encode_time
 from refold.data.roles import part_columns, role_column
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
-
-_YEAR_FIRST = re.compile(r"(1[5-9]|2[01])\d\d($|[-/. ]?([QW]\d|0[1-9]|1[0-2]))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +85,8 @@ def resolve_design(
         columns = {what: take(values, kept) for what, values in columns.items()}
 
     def labels_of(role: str, part: Mapping[str, Container]) -> Labels:
-        found = [encode(what, columns[what]) for what in part]
-        if role == "time":
-            for what, own in zip(part, found, strict=True):
-                _check_time(what, own, columns[what])
-        return reduce(_combination, found)
+        read = encode_time if role == "time" else encode
+        return reduce(_combination, [read(what, columns[what]) for what in part])
 
     design = Design(n_rows(data) if kept is None else len(kept))
     for role in given:
@@ -142,17 +136,3 @@ def _weights(what: str, values: Container, kept: Ints | None) -> Floats:
             "Weights cannot be negative, and some must be positive."
         )
     return weights
-
-
-def _check_time(what: str, time: Labels, values: Container) -> None:
-    """Text sorts by spelling, which is the order of time only for year-first fixed widths."""
-    ordered = str(getattr(values, "dtype", "")).startswith(("category", "Enum"))
-    if ordered or not isinstance(time.levels[0], str):
-        return
-    width = len(time.levels[0])
-    for level in time.levels:
-        if len(level) != width or not _YEAR_FIRST.match(level):
-            raise InputError(
-                f"{what} has the text {shown(level)}, whose order in time is not clear. "
-                "Convert the column to dates or numbers, or write dates as 2024-01-31."
-            )

@@ -1,13 +1,16 @@
 """Labels of any type as small integers, in sorted or categorical order."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
+from datetime import time
 from functools import cached_property
 
 import numpy as np
 
-from refold.data.containers import as_array, is_pandas, is_plain, wrapped
+from refold.data.containers import as_array
 from refold.data.errors import InputError, listed, shown
+from refold.data.kinds import Kind, kind_of
+from refold.data.storage import categories, is_pandas, type_name, wrapped
+from refold.data.times import in_coarsest_unit, read_times, sorts_by_spelling
 from refold.data.types import Array, Container, Ints
 
 
@@ -37,6 +40,13 @@ class Labels:
         small = self.codes.astype(np.uint16) if self.n_levels <= 2**16 else self.codes
         return np.argsort(small, kind="stable")
 
+    @property
+    def examples(self) -> Ints:
+        """One row of each level."""
+        rows = np.empty(self.n_levels, np.intp)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows
+
     def rows(self, level: int) -> Ints:
         if self.n_levels <= 4:  # a few scans beat a sort
             return np.flatnonzero(self.codes == level)
@@ -61,39 +71,71 @@ class Labels:
 
 def encode(what: str, data: Container) -> Labels:
     """The labels in one column, which has no missing values."""
+    data = as_array(what, data) if isinstance(data, list) else data
     if len(getattr(data, "shape", (0,))) != 1:
         raise InputError(f"{what} has the shape {data.shape}. Give one column.")
-    if is_pandas(data) and data.dtype.kind not in "biuf":
+    kind, name = kind_of(what, data), type_name(data)
+    if name in ("Categorical", "Enum"):
+        codes, levels, are_listed = categories(data)
+        used = _encode_array(codes)
+        labels = Labels(used.codes, levels[used.levels])
+        return labels if are_listed else _sorted(what, labels.codes, labels.levels)
+    if name == "String" and is_pandas(data):
         codes, levels = data.factorize()
-        if data.dtype == "category":
-            return _sorted(what, codes, np.asarray(levels), key=levels.codes)
-        return _sorted(what, codes, np.asarray(levels))
-    if not (is_plain(data) or is_pandas(data)) and data.dtype.to_python() is str:
-        levels = wrapped(data).unique().sort().to_list()
-        codes = wrapped(data).replace_strict(levels, list(range(len(levels)))).to_numpy()
-        return Labels(codes, np.array(levels, dtype=object))
+        return _sorted(what, codes, np.asarray(levels, dtype=object))
+    if name == "String":
+        texts = wrapped(data).unique().sort().to_list()
+        codes = wrapped(data).replace_strict(texts, list(range(len(texts)))).to_numpy()
+        return Labels(codes, np.array(texts, dtype=object))
     cells = as_array(what, data)
-    if cells.ndim != 1:
-        raise InputError(f"{what} has the shape {cells.shape}. Give one column.")
-    if cells.dtype.kind not in "OUT":
+    # Periods and times of day keep their own spelling.
+    if (
+        kind in (Kind.TIME, Kind.DURATION)
+        and not isinstance(cells[0], time)
+        and not hasattr(cells[0], "freqstr")
+    ):
+        return _encode_times(what, data)
+    if cells.dtype.kind not in "OU":
         return _encode_array(cells)
     items = cells.tolist()
-    if not isinstance(items[0], Hashable):
-        raise InputError(
-            f"{what} holds {shown(items[0])} as one cell. Give a data frame or columns."
-        )
     code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
     return _sorted(what, codes, np.fromiter(code_of, object, len(code_of)))
 
 
-def _sorted(what: str, codes: Ints, levels: Array, key: Ints | None = None) -> Labels:
-    try:
-        order = np.argsort(levels if key is None else key)
-    except TypeError:
-        examples = {type(level): level for level in levels}
+def encode_time(what: str, data: Container) -> Labels:
+    """Labels whose codes rise with time. A column with no order in time is refused."""
+    labels = encode(what, data)
+    if kind_of(what, data) not in (Kind.CATEGORY, Kind.TEXT):
+        return labels
+    # The order in which plain categories are listed means nothing, so their values decide.
+    kind = kind_of(what, labels.levels)
+    if kind is Kind.CATEGORY:
         raise InputError(
-            f"{what} has labels of mixed types ({listed(examples.values())}). "
+            f"{what} has the label {shown(labels.levels[0])}, whose order in time is not clear. "
+            "Convert it to dates, numbers or ordered categories."
+        )
+    if kind is not Kind.TEXT or sorts_by_spelling(labels.levels):
+        ranks = encode(what, labels.levels)
+    else:
+        ranks = _encode_times(what, labels.levels)
+    return Labels(ranks.codes[labels.codes], ranks.levels)
+
+
+def _encode_times(what: str, data: Container) -> Labels:
+    """The levels are what the clock showed, in the column's own zone."""
+    times = read_times(what, data)
+    labels = _encode_array(times.instants)
+    levels = labels.levels if times.utc is None else times.clock[labels.examples]
+    return Labels(labels.codes, in_coarsest_unit(levels))
+
+
+def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
+    try:
+        order = np.argsort(levels)
+    except TypeError:
+        raise InputError(
+            f"{what} has labels that cannot be sorted ({listed(levels, most=3)}). "
             "Convert them all to text or all to numbers."
         ) from None
     return Labels(np.argsort(order)[codes], levels[order])

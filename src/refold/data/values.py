@@ -1,21 +1,15 @@
-"""Reading a column's cells: which are missing, and whether they are numbers."""
+"""Reading a column's cells: which are missing, and what numbers they hold."""
 
+import sys
 from collections.abc import Mapping
-from decimal import Decimal
-from numbers import Integral, Real
 
 import numpy as np
 
-from refold.data.containers import as_array, is_pandas, is_plain, is_sparse, wrapped
+from refold.data.containers import as_array, is_sparse
 from refold.data.errors import InputError, listed, one_of, shown
+from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
+from refold.data.storage import is_pandas, type_name, wrapped
 from refold.data.types import Array, Container, Ints, Mask
-
-_NUMBER = (Real, Decimal, np.bool_)
-
-
-def _is_missing(cell: object) -> bool:
-    # pandas's NA is neither equal nor unequal to itself.
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 def missing_rows(what: str, data: Container) -> Mask | None:
@@ -24,22 +18,24 @@ def missing_rows(what: str, data: Container) -> Mask | None:
         if np.isfinite(data.data).all():
             return None
         return missing_rows(what, np.asarray(abs(data).sum(axis=1)))
-    if is_pandas(data) and getattr(data, "dtype", np.dtype(float)).kind == "O":
-        missing = data.isna().to_numpy()
-    elif not (is_plain(data) or is_pandas(data) or wrapped(data).dtype.is_float()):
-        missing = wrapped(data).is_null().to_numpy()
-    else:
+    name = type_name(data)
+    if name in (None, "Object", "Unknown") or str(name).startswith("Float"):
         missing = _missing_cells(what, as_array(what, data))
+    else:
+        missing = (data.isna() if is_pandas(data) else wrapped(data).is_null()).to_numpy()
     if missing is None or not missing.any():
         return None
-    return missing.reshape(len(missing), -1).any(axis=1)
+    return np.asarray(missing.reshape(len(missing), -1).any(axis=1))
 
 
 def _missing_cells(what: str, cells: Array) -> Mask | None:
     if cells.dtype.kind == "O":
-        if set(map(type, cells.flat)) <= {str, int, bool}:
+        classes = set(map(type, cells.flat))
+        if classes <= {str, int, bool}:
             return None
-        return np.vectorize(_is_missing, otypes=[bool])(cells)
+        if "pandas" in sys.modules and np.ma.core.MaskedConstant not in classes:
+            return np.asarray(sys.modules["pandas"].isna(cells))  # the same, but compiled
+        return np.vectorize(is_missing, otypes=[bool])(cells)
     if cells.dtype.kind in "mM":
         return np.isnat(cells)
     if cells.dtype.kind != "f":
@@ -92,44 +88,37 @@ def complete_rows(
     return np.flatnonzero(~dropped), (note,)
 
 
-def is_numeric(data: Container) -> bool:
-    """Whether a column holds numbers or booleans, rather than text, categories or dates."""
-    if is_pandas(data) and data.dtype != object:
-        return data.dtype.kind in "biuf"
-    if not (is_plain(data) or is_pandas(data)):
-        dtype = wrapped(data).dtype
-        return dtype.is_numeric() or dtype.is_boolean()
-    cells = as_array("the data", data)
-    if cells.dtype.kind == "O":
-        return all(isinstance(cell, _NUMBER) or _is_missing(cell) for cell in cells.flat)
-    return cells.dtype.kind in "biuf"
-
-
 def numbers(what: str, data: Container) -> Array:
     """The cells as a numeric array. Integers stay integers, so that large ones stay exact."""
     cells = as_array(what, data)
     if cells.dtype.kind in "biuf":
         return cells
-    if cells.dtype.kind in "mMc":
+    if cells.dtype.kind in "mMcV":
         raise InputError(f"{what} holds {cells.dtype} values. Convert them to real numbers.")
-    wrong = [
-        position
-        for position, cell in enumerate(cells.flat)
-        if not (isinstance(cell, _NUMBER) or _is_missing(cell))
-    ]
-    if wrong:
+    if not is_numeric(cells):
+        wrong = [
+            position
+            for position, cell in enumerate(cells.flat)
+            if not (kind_of_class(type(cell)) is Kind.NUMBER or is_missing(cell))
+        ]
         # Among numbers stored as text, the stray word is the cell to show.
         worst = next((at for at in wrong if not _spells_number(cells.flat[at])), wrong[0])
         raise InputError(
             f"{what} must hold numbers, but has {shown(cells.flat[worst])} in "
             f"{_place(np.array(np.unravel_index(worst, cells.shape)))}. Convert it to numbers."
         )
-    if all(isinstance(cell, Integral) and abs(int(cell)) < 2**63 for cell in cells.flat):
-        return cells.astype(np.int64)
-    floats = np.where(np.vectorize(_is_missing, otypes=[bool])(cells), np.nan, cells).astype(
-        np.float64
-    )
+    classes, missing = set(map(type, cells.flat)), _missing_cells(what, cells)
+    if missing is not None and missing.any():
+        cells = np.where(missing, np.nan, cells)
+    elif len(classes) == 1 and (only := np.dtype(next(iter(classes)))).kind in "bf":
+        cells = cells.astype(only)  # booleans and float32 stay what they are
+    try:
+        floats = cells.astype(np.float64) if cells.dtype == object else cells
+    except OverflowError:
+        raise InputError(f"{what} has a number past 1e308. Divide it by a constant.") from None
     _refuse_infinite(what, floats)
+    if cells.dtype == object and (np.abs(floats) < 2**63).all() and not (floats % 1).any():
+        return cells.astype(np.int64)
     return floats
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import column_names, is_pandas, is_table, n_rows, wrapped
+from refold.data.containers import column_names, is_table, n_rows
 from refold.data.errors import InputError, shown, whole_number
+from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.storage import is_pandas, wrapped
 from refold.data.types import Array, Container, Floats, Ints, Mask
-from refold.data.values import is_numeric, missing_rows, numbers
+from refold.data.values import missing_rows, numbers
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 
 MAX_DEGREE = 50
@@ -41,7 +43,8 @@ def read_columns(X: Container, check: bool = True) -> Columns:
         numeric = np.empty((len(cells), n_rows(X))).T
         for position, values in enumerate(cells):
             what = f"X (column {shown(names[position])})"
-            if is_numeric(values) or _is_date(values):
+            # Dates would be a level each, which nobody means, so `numbers` refuses them.
+            if kind_of(what, values) not in (Kind.TEXT, Kind.CATEGORY, Kind.ORDERED):
                 numeric[:, position - len(text)] = numbers(what, values)
             else:
                 _refuse_missing(what, values)
@@ -64,11 +67,6 @@ def _all_numeric(X: Container) -> bool:
     if is_pandas(X):
         return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
     return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
-
-
-def _is_date(values: Container) -> bool:
-    """Dates would be a level each, which nobody means, so `numbers` refuses them."""
-    return str(values.dtype).lower().startswith(("date", "timedelta", "duration"))
 
 
 def _refuse_missing(what: str, values: Container) -> None:

@@ -1,12 +1,12 @@
 """The inputs of an estimator's `fit` and `predict`, checked as scikit-learn's conventions ask."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from refold.data.containers import accept, column_names, is_sparse, is_table, without
+from refold.data.containers import column_names, framed, is_table, without
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
@@ -25,7 +25,7 @@ def fit_inputs(
     **roles: ColumnLike,
 ) -> Dataset:
     """As in the verbs, `y` and the roles may name columns of X."""
-    X = read(_framed(X))
+    X = read(framed("X", X))
     if y is None:
         validate_data(estimator, X, y, skip_check_array=True)  # raises the usual error
     if isinstance(y, np.ndarray) and y.ndim == 2:
@@ -41,15 +41,7 @@ def fit_inputs(
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
     """X without the columns that `fit` took as the target or the design."""
     check_is_fitted(estimator)
-    X = read(_framed(X))
+    X = read(framed("X", X))
     if estimator._not_features and is_table(X):
         X = without(X, estimator._not_features.intersection(column_names(X)))
     return validate_data(estimator, X, reset=False, skip_check_array=True)
-
-
-def _framed(X: Container) -> Container:
-    if not isinstance(X, Mapping) or is_sparse(X):
-        return X
-    import pandas
-
-    return pandas.DataFrame(accept("X", X))

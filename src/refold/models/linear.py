@@ -12,7 +12,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from refold.data.containers import as_array, same_rows
+from refold.data.containers import accept, as_array, column_names, framed, is_table, same_rows
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.types import Array, Container, Floats
 from refold.data.values import numbers
@@ -43,7 +43,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
         weights = np.ones(len(targets))
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, targets, ensure_non_negative=True)
+            weights = numbers("sample_weight", sample_weight)
+            weights = _check_sample_weight(weights, targets, ensure_non_negative=True)
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
         units = None if scale else basis.units
@@ -87,10 +88,11 @@ def unseen_note(column: str, levels: Array) -> str:
 
 def as_table(X: Container) -> Container:
     """A frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
-    if isinstance(X, list) and X:
+    if isinstance(X, list | np.ma.MaskedArray):
         X = as_array("X", X)
-    if hasattr(X, "columns") and all(X.shape):
-        return X
+    X = framed("X", X)
+    if is_table(X) and all(X.shape) and column_names(X):
+        return accept("X", X)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
         kind = X.dtype.kind
         if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):
@@ -99,7 +101,7 @@ def as_table(X: Container) -> Container:
 
 
 def as_targets(y: Container) -> Floats:
-    targets = np.asarray(y)
+    targets = as_array("y", y)
     if targets.dtype.kind != "c":
         targets = numbers("y", targets)
         if targets.ndim in (1, 2) and targets.size and np.isfinite(targets).all():

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refold.data.containers import as_array, column, column_names, is_table, without
+from refold.data.containers import as_array, column, column_names, is_sparse, is_table, without
 from refold.data.errors import InputError, listed, shown
+from refold.data.kinds import is_numeric
 from refold.data.types import Container
-from refold.data.values import is_numeric, numbers
+from refold.data.values import numbers
 from refold.statistics.syntax import Unnamed
 
 
@@ -27,7 +28,7 @@ def find_columns(
     A lone column answers to x, and an array's columns to x0, x1 and so on.
     """
     if not is_table(data):
-        data = as_array("data", data) if isinstance(data, list) else data
+        data = as_array("data", data) if isinstance(data, list) or is_sparse(data) else data
         if len(data.shape) > 2:
             raise InputError(f"data has the shape {data.shape}. Give a table, or use a function.")
         if len(data.shape) == 1:
@@ -69,7 +70,7 @@ def _in_table(table: Container, name: Hashable, reserved: Collection[Hashable]) 
 
 def _stacked(table: Container, names: list[Hashable]) -> Container:
     if not isinstance(table, Mapping) and len(names) > 100:  # one conversion beats thousands
-        cells = table.to_numpy()
+        cells = np.asarray(table)
         if cells.dtype.kind in "biuf":
             return cells
     for name in names:

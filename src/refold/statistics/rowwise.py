@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from refold.data.errors import InputError, listed, shown
+from refold.data.kinds import Kind, holds, is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Floats, Ints
-from refold.data.values import is_numeric, numbers
+from refold.data.values import numbers
 from refold.inference.ties import rounding
 from refold.statistics.columns import Found
+from refold.statistics.comparisons import Operand, compared_ranks
 from refold.statistics.syntax import (
     COMPARISONS,
     Call,
@@ -56,6 +58,11 @@ class Rowwise:
     ) -> None:
         self.columns, self.n_rows, self.kept, self.whole = columns, n_rows, kept, whole
         self.cells = {name: _read(found) for name, found in columns.items()}
+        self.operands = {
+            name: Operand(columns[name].what, columns[name].values, own)
+            for name, own in self.cells.items()
+            if isinstance(own, Labels)
+        }
         self.notes: dict[str, None] = {}  # each once, in order
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
@@ -117,29 +124,42 @@ class Rowwise:
         if node.name in ("is positive", "agree"):
             return self._classes(node)
         if node.name in COMPARISONS:
-            left, right = map(self._evaluate, node.arguments)
-            if isinstance(left, Labels | str) and isinstance(right, Labels | str):
-                return self._compare_text(node.name, left, right)
-            return OPERATIONS[node.name](*map(self._numeric, node.arguments))
+            return self._compare(node)
         return arithmetic(node.name, *map(self._numeric, node.arguments))
 
-    def _compare_text(self, comparison: str, *sides: Labels | str) -> Array:
-        levels = [side.levels if isinstance(side, Labels) else np.array([side]) for side in sides]
-        if any(own.dtype.kind == "M" for own in levels):
-            levels = [_as_dates(own) for own in levels]
-        else:
-            levels = [own.astype(str) for own in levels]
-            for side, others in zip(sides, levels[::-1], strict=True):
-                is_sought = self.whole and isinstance(side, str) and comparison in ("==", "!=")
-                if is_sought and side not in others:
-                    _refuse_near_miss(str(side), others)
-                    self.notes[f"No row has the text {shown(side)}."] = None
-        known = np.unique(np.concatenate(levels))
+    def _compare(self, node: Call) -> Array:
+        sides = [self._evaluate(argument) for argument in node.arguments]
+        if any(isinstance(side, np.ndarray) for side in sides):
+            return OPERATIONS[node.name](*self._numbers_to_compare(node, sides))
+        left, right = (
+            self.operands[own.name] if isinstance(own, Column) else Operand.of_text(str(side))
+            for own, side in zip(node.arguments, sides, strict=True)
+        )
+        is_equality = node.name in ("==", "!=")
+        for text, other in zip(sides, (right, left), strict=True):
+            if self.whole and is_equality and isinstance(text, str) and other.lacks(text):
+                self.notes[f"No row has the text {shown(text)}."] = None
         ranks = [
-            np.searchsorted(known, own)[side.codes if isinstance(side, Labels) else slice(None)]
-            for side, own in zip(sides, levels, strict=True)
+            own[side.codes] if isinstance(side, Labels) else own
+            for side, own in zip(sides, compared_ranks(left, right, is_equality), strict=True)
         ]
-        return np.atleast_2d(OPERATIONS[comparison](*ranks))
+        return np.atleast_2d(OPERATIONS[node.name](*ranks))
+
+    def _numbers_to_compare(self, node: Call, sides: list[Cells]) -> list[Array]:
+        """Both sides in the precision of the coarser: 0.1 as a float32 is 0.1, and not above it."""
+        precisions = [own for own in map(self._precision, node.arguments) if own is not None]
+        if not precisions:
+            pairs = zip(node.arguments, sides, strict=True)
+            return [own if isinstance(own, np.ndarray) else self._numeric(at) for at, own in pairs]
+        coarsest = min(precisions, key=lambda dtype: dtype.itemsize)
+        rounded = (_with_rounded_constants(own, coarsest) for own in node.arguments)
+        return [_rounded(self._numeric(own), coarsest) for own in rounded]
+
+    def _precision(self, node: Node) -> np.dtype | None:
+        """The type of a side's columns, if they are all floats of fewer than 64 bits."""
+        types = [getattr(self.cells[name], "dtype", np.dtype(object)) for name in names_in(node)]
+        is_coarse = types and all(own.kind == "f" and own.itemsize < 8 for own in types)
+        return np.result_type(*types) if is_coarse else None
 
     def _classes(self, node: Call) -> Array:
         """Whether two labels agree, or whether the first is the later of the two classes."""
@@ -164,7 +184,9 @@ class Rowwise:
                 f"{listed(names_in(node))} gives {listed(sorted(classes, key=str), most=5)}. Put "
                 "the true class first, and compare to make classes: f1(y == 'yes', p > 0.5)."
             )
-        positive = max(classes)
+        operands = [self.operands.get(name) for name in names_in(node)]
+        orders = [own.order for own in operands if own and own.order and classes <= set(own.order)]
+        positive = max(classes, key=orders[0].index) if orders else max(classes)
         if classes != {0, 1}:
             self.notes[f"The positive class is {shown(positive)}."] = None
         if isinstance(own, Labels):
@@ -194,10 +216,29 @@ def _read(found: Found) -> Array | Labels:
         return numbers(found.what, found.values).T
     if is_numeric(found.values):
         return numbers(found.what, found.values)[np.newaxis]
-    if {isinstance(cell, str) for cell in np.asarray(found.values[:1000], object)} == {True, False}:
+    if holds(found.values, Kind.NUMBER):
         numbers(found.what, found.values)  # names the stray word
     labels = encode(found.what, found.values)
-    return labels.levels[labels.codes][np.newaxis] if labels.levels.dtype.kind in "biuf" else labels
+    if is_numeric(labels.levels):  # numbers that are kept as categories
+        return numbers(found.what, labels.levels)[labels.codes][np.newaxis]
+    return labels
+
+
+def _rounded(values: Array, dtype: np.dtype) -> Array:
+    """Floats rounded to this type, but for those that are outside its range."""
+    if values.dtype.kind != "f" or values.dtype == dtype:
+        return values
+    rounded = values.astype(dtype)
+    return np.where(np.isfinite(rounded) & (rounded != 0), rounded, values)
+
+
+def _with_rounded_constants(node: Node, dtype: np.dtype) -> Node:
+    """Only those that are added or subtracted, where a difference could cancel to rounding."""
+    if isinstance(node, Constant) and isinstance(node.value, float):
+        return Constant(float(_rounded(np.array(node.value), dtype)))
+    if isinstance(node, Call) and node.name in ("+", "-", "negative", "abs"):
+        return Call(node.name, tuple(_with_rounded_constants(own, dtype) for own in node.arguments))
+    return node
 
 
 def _is_boolean(cells: Cells) -> bool:
@@ -206,16 +247,3 @@ def _is_boolean(cells: Cells) -> bool:
 
 def _levels(cells: Cells) -> list[Any]:
     return (cells.levels if isinstance(cells, Labels) else np.unique(cells)).tolist()
-
-
-def _as_dates(levels: Array) -> Array:
-    try:
-        return levels.astype("datetime64[ns]")
-    except ValueError:
-        raise InputError(f"{shown(levels[0])} is not a date. Write it as '2024-01-31'.") from None
-
-
-def _refuse_near_miss(text: str, levels: Array) -> None:
-    alike = levels[np.strings.strip(np.char.lower(levels)) == text.strip().lower()]
-    if len(alike):
-        raise InputError(f"No row has the text {shown(text)}. Did you mean {shown(alike[0])}?")

@@ -1,0 +1,125 @@
+"""The columns of pandas, polars and PyArrow, whatever their storage, as NumPy arrays.
+
+NumPy's own types never need narwhals, which is slow to import.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Array, Container, Ints
+
+
+def is_pandas(data: Container) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+
+
+def is_arrow(data: Container) -> bool:
+    return type(data).__module__.startswith("pyarrow")
+
+
+def wrapped(data: Container) -> Any:
+    """A frame or series of any library, behind the narwhals interface."""
+    import narwhals
+
+    return narwhals.from_native(data, allow_series=True, pass_through=True)
+
+
+def type_name(column: Container) -> str | None:
+    """The name of a series' type in narwhals, or None where NumPy holds the cells."""
+    if isinstance(column, list | np.ndarray) or len(getattr(column, "shape", (0,))) != 1:
+        return None
+    if isinstance(getattr(column, "dtype", None), np.dtype):
+        return None
+    dtype = getattr(wrapped(column), "dtype", None)
+    return None if dtype is None else type(dtype).__name__
+
+
+def with_common_type(column: Container) -> Container:
+    """The series, cast if it has a type that NumPy and most models cannot take."""
+    import narwhals
+
+    name, series = type_name(column), wrapped(column)
+    if name == "String" and str(getattr(_arrow(column), "type", "")) == "string_view":
+        texts = _arrow(column).cast("large_string")  # Arrow cannot select rows of views
+        return texts if is_arrow(column) else _as_pandas(texts, column)
+    if name not in ("Decimal", "Int128", "UInt128"):
+        return column
+    if getattr(series.dtype, "scale", 0) > 0:
+        # Through text, 0.3 becomes the float that is written 0.3. A direct cast can miss it.
+        return series.cast(narwhals.String).cast(narwhals.Float64).to_native()
+    fits = series.is_null().all() or -(2**63) <= series.min() <= series.max() < 2**63
+    return series.cast(narwhals.Int64).to_native() if fits else column
+
+
+def cells_of(column: Container) -> Array:
+    """A series as an array. Zoned times are in UTC, and missing cells are NaN, NaT or None."""
+    import narwhals
+
+    column = with_common_type(column)
+    name, series = type_name(column), wrapped(column)
+    if name in ("Categorical", "Enum"):
+        codes, levels, _ = categories(column)
+        if (codes >= 0).all():
+            return levels[codes]
+        return np.fromiter([*levels, None], object)[codes]
+    if name == "Date" and is_pandas(column):
+        return _arrow(column).to_numpy()
+    if name in ("Decimal", "Int128", "UInt128", "Object") or series.dtype.is_nested():
+        return np.fromiter(series.to_list(), object)
+    if name == "String":
+        cells = series.cast(narwhals.String) if not is_pandas(column) else column
+        return np.asarray(cells.to_numpy(), dtype=object)
+    return series.to_numpy()
+
+
+def clock_times(column: Container) -> Array | None:
+    """What the clocks of a series' own time zone showed; None if it has no zone."""
+    if type_name(column) != "Datetime" or wrapped(column).dtype.time_zone is None:
+        return None
+    if _arrow(column) is not None:
+        import pyarrow.compute
+
+        return pyarrow.compute.local_timestamp(_arrow(column)).to_numpy()
+    return wrapped(column).dt.replace_time_zone(None).to_numpy()
+
+
+def is_ordered(column: Container) -> bool:
+    """Whether a categorical series says that its categories have an order."""
+    return type_name(column) == "Enum" or (
+        _arrow(column) is not None and _arrow(column).type.ordered
+    )
+
+
+def categories(column: Container) -> tuple[Ints, Array, bool]:
+    """A categorical series' codes (-1 if missing), all its categories, and whether the user
+    listed them. polars and Arrow otherwise list them as they happened to occur."""
+    listed = is_ordered(column)
+    if _arrow(column) is not None:
+        column = _arrow(column).to_pandas()
+    elif is_pandas(column):
+        listed = True
+    else:
+        import narwhals
+
+        series = wrapped(column)
+        texts = series.cast(narwhals.String)
+        levels = list(series.dtype.categories) if listed else texts.drop_nulls().unique().to_list()
+        codes = texts.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int64)
+        return codes.fill_null(-1).to_numpy(), np.array(levels, dtype=object), listed
+    return column.cat.codes.to_numpy(np.intp), np.asarray(column.cat.categories), listed
+
+
+def _arrow(column: Container) -> Any:
+    """The Arrow array that holds a series of PyArrow or pandas, if one does."""
+    if is_arrow(column):
+        return column
+    is_backed = hasattr(getattr(column, "dtype", None), "pyarrow_dtype")
+    return column.array.__arrow_array__() if is_backed else None
+
+
+def _as_pandas(array: Any, series: Any) -> Any:
+    pandas = sys.modules["pandas"]
+    return pandas.Series(pandas.arrays.ArrowExtensionArray(array), series.index, name=series.name)
