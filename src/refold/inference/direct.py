@@ -48,6 +48,7 @@ class Nature:
     most_freedom: float = math.inf  # degrees of it, where the output rests on few units
     is_discrete: Callable[[], bool] = bool  # whether it moves only in steps, and has no units
     interval: "Callable[[Evidence, float], Verdict] | None" = None  # replaces the automatic choice
+    separated: bool = False  # the data's own fit diverges in it, so only `interval` can bound it
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Evaluation:
     errors: Floats | None = None  # standard errors by the delta method; NaN where there is none
     failure: str | None = None  # what a callable raised, where it did
     n_inverted: Any = 0  # for each output, the replicates in which a divisor is negative
+    n_separated: int = 0  # the replicates in which a model's fit has no finite solution
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Evaluator:
             if whole.errors is not None:
                 whole.errors[:, own] = part.errors
             failure, inverted = whole.failure or part.failure, whole.n_inverted + part.n_inverted
-            whole = replace(whole, failure=failure, n_inverted=inverted)
+            separated = whole.n_separated + part.n_separated
+            whole = replace(whole, failure=failure, n_inverted=inverted, n_separated=separated)
         assert whole is not None
         return whole
 

@@ -36,6 +36,8 @@ class TwoWay:
 
     def _replicates(self, output: int) -> np.ndarray:
         first, second, _ = parts = [source.evidence(output) for source in self.sources]
+        if not np.isfinite(first.estimate):
+            return first.replicates
         with np.errstate(all="ignore"):
             # The two bootstraps share a seed, so one is reversed to pair unrelated draws.
             errors = first.replicates - first.estimate + second.replicates[::-1] - second.estimate

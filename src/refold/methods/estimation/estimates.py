@@ -193,17 +193,18 @@ def bootstrap_result(
 
     `remarks` are added to the heading.
     """
-    rows, verdicts = [], []
+    rows, verdicts, lost = [], [], []
     count = source.drawn.values.shape[1]
     for output in range(len(source.names)):
         own = source.evidence(output)
         undefined = count - len(own.finite)
         rows.append((own.estimate + own.offset, own.standard_error, own.bias, undefined))
+        lost.append(_n_lost(own))
         if undefined > _MOST_UNDEFINED * count and not tolerant:
             _refuse_undefined(source, output, undefined)
         verdicts.append(_judge(source, output, own, confidence_level, method))
     estimate, error, bias, undefined_counts = np.array(rows).T
-    if undefined_counts.min() > _MOST_UNDEFINED * count:
+    if min(lost) > _MOST_UNDEFINED * count:
         _refuse_undefined(source, 0, int(undefined_counts[0]))
     used = (
         ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method)) or "open"
@@ -248,7 +249,18 @@ def _refuse_undefined(source: Source, output: int, undefined: int) -> None:
     )
 
 
+def _n_lost(evidence: Evidence) -> int:
+    """The replicates that an interval cannot use. A model's own interval ranks infinite ones."""
+    if evidence.nature.separated:
+        return 0
+    usable = evidence.finite if evidence.nature.interval is None else evidence.ordered
+    return len(evidence.replicates) - len(usable)
+
+
 def _verdict(evidence: Evidence, method: str, tail: float) -> Verdict:
+    nature = evidence.nature
+    if nature.interval is not None and (method == "auto" or nature.separated):
+        return automatic(evidence, tail)  # it allows for crossed groups itself
     if not evidence.one_way:
         return METHODS[method](evidence, tail)
     verdicts = [METHODS[method](own, tail) for own in evidence.one_way]
@@ -265,7 +277,7 @@ def _verdict(evidence: Evidence, method: str, tail: float) -> Verdict:
 def _judge(source: Source, output: int, evidence: Evidence, level: float, method: str) -> Verdict:
     """The interval with its offset put back, and all that the user should know about it."""
     count, tail = len(evidence.replicates), (1 - level) / 2
-    undefined = count - len(evidence.finite)
+    undefined = _n_lost(evidence)
     if undefined > _MOST_UNDEFINED * count:
         note = f"Undefined in {undefined / count:.0%} of resamples, too many for an interval."
         return Verdict(UNBOUNDED, "", (note,))
@@ -273,7 +285,7 @@ def _judge(source: Source, output: int, evidence: Evidence, level: float, method
     if method == "auto" and tail < inverted < 1 - tail:  # Fieller's case
         note = "What it is divided by could be 0, so no limits can hold. Take a difference instead."
         return Verdict(UNBOUNDED, "", (note,))
-    if source.off_centre:
+    if source.off_centre and math.isfinite(evidence.bias):
         evidence = replace(evidence, replicates=evidence.replicates - evidence.bias)
     verdict = _verdict(evidence, method, tail)
     (low, high), needed = verdict.limits, math.ceil(1 / tail - 1 - 1e-9)
