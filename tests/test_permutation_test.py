@@ -341,7 +341,7 @@ USER = np.repeat(range(12), 2)
         (
             "spearman(x, y)",
             lambda d: stats.spearmanr(d["x"], d["y"])[0],
-            {"shuffle": "x", "strata": "c"},
+            {"shuffle": "x"},
         ),
         (
             "auc(c, x)",
@@ -404,11 +404,7 @@ def test_step_down_over_many_columns_follows_its_definition():
 @pytest.mark.parametrize("n_samples", [2, 3])
 def test_many_means_at_once_equal_the_general_route(n_samples, studentize, monkeypatch):
     X = (R(0).normal(size=(19, 12)) * np.arange(1, 13) + 500).round(1)
-    options = {
-        "by": np.arange(19) % n_samples,
-        "strata": np.arange(19) // 12,
-        "studentize": studentize,
-    }
+    options = {"by": np.arange(19) % n_samples, "studentize": studentize}
     quick = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
     monkeypatch.setattr(nulls, "MANY_COLUMNS", 100)
     general = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)

@@ -10,7 +10,8 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 from refold import InputError, KFold, Linear, Tuned, cross_validate, permutation_test_model
 from refold.data.design import resolve_design
-from refold.schemes.forward import Rotations
+from refold.data.labels import encode
+from refold.schemes.rotation import rotations
 
 R = np.random.default_rng
 
@@ -146,7 +147,7 @@ def test_bad_settings_are_refused(options, message):
 def test_each_group_is_rotated_along_its_own_times():
     groups, time = np.tile(range(4), 9), np.repeat(R(0).permutation(9), 4)
     design = resolve_design(groups, {}, {"groups": groups, "time": time}, "raise")[0]
-    sources = Rotations(design.time, design.groups, 0, 200).sources(range(200))
+    sources = rotations(design, encode("y", np.arange(design.n_rows)), 0, 200).sources(range(200))
     assert (groups[sources] == groups).all()
     steps = (time[sources] - time) % 9
     assert (steps == steps[:, groups]).all()

@@ -65,7 +65,7 @@ class Influence:
     @property
     def _shares(self) -> Floats:
         """In proportion to each cell's part of the variance."""
-        return 1.0 * self.freedom if self.is_flat else self._variances
+        return self.freedom.astype(np.float64) if self.is_flat else self._variances
 
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""

@@ -1,21 +1,31 @@
 """Could it be chance?"""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from refold.data.containers import accept, column_names, is_table
+from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.methods.nulls.counting import chosen_side, on_one_scale, tested
+from refold.inference.pvalues import benjamini_hochberg, holm
+from refold.methods.nulls.counting import chosen_side, for_maximum, tested
 from refold.methods.nulls.independence import independent, with_named_columns
 from refold.methods.nulls.result import PermutationResult
-from refold.methods.nulls.samples import same_distribution
+from refold.methods.nulls.samples import exchanged
 from refold.methods.nulls.signs import symmetric
-from refold.statistics.observations import is_samples, observe
+from refold.methods.nulls.test import Test
+from refold.methods.nulls.together import as_one_result, as_one_test, in_order
+from refold.statistics.formula import has_influences
+from refold.statistics.missing import on_same_rows
+from refold.statistics.observations import Observations, check_paired, is_samples, observe
 from refold.statistics.request import Request, as_table, columns_used, requests_in
 from refold.statistics.syntax import Unnamed
 
@@ -32,6 +42,7 @@ def permutation_test(
     paired: bool | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
+    time: ColumnLike = None,
     alternative: str = "two-sided",
     studentize: bool = True,
     adjust: str | None = None,
@@ -47,7 +58,8 @@ def permutation_test(
     data, statistic
         As for `bootstrap`.
     by, baseline
-        Test that these samples (or those of a tuple) have one distribution.
+        Test that these samples (or those of a tuple) have the same statistic. More than two give
+        one F or, with `baseline`, a row for each against that one.
     shuffle
         Test that this column is independent of the rest.
     paired
@@ -55,6 +67,8 @@ def permutation_test(
     groups, strata
         Labels constant within groups move as whole groups; others move inside each group.
         Nothing moves between strata.
+    time
+        The order of a series. Labels, or the shuffled column, are rotated along it.
     alternative
         "absolute", "doubled", "less", "greater", or "two-sided" to choose between the first two.
     studentize
@@ -70,37 +84,141 @@ def permutation_test(
         one_of("adjust", adjust, ("maxT", "holm", "bh"))
     check_n_jobs(n_jobs)
     seed, requests = resolve_seed(rng), requests_in(statistic)
-    settings = (
-        flag("studentize", studentize),
-        seed,
-        whole_number("n_resamples", n_resamples, 1, RESAMPLES),
-    )
-    roles = {"by": by, "groups": groups, "strata": strata}
+    settings: dict[str, Any] = {
+        "studentize": flag("studentize", studentize),
+        "n_resamples": whole_number("n_resamples", n_resamples, 1, RESAMPLES),
+        "seed": seed,
+    }
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     _check_null(data, requests, roles, baseline, shuffle, paired)
     if shuffle is not None and columns_used(requests) is not None:
         reserved = reserved_columns(data, roles)
         data = data if is_samples(data) else accept("data", data)
         data, shuffle, requests = with_named_columns(data, shuffle, requests, reserved)
-    aligned = paired or shuffle is not None
-    observations = observe(
-        data, columns_used(requests), paired=aligned, nan_policy=nan_policy, **roles
+    runs = on_same_rows(
+        data, requests, roles | {"shuffle": shuffle if is_table(data) else None}, nan_policy
     )
-    if shuffle is not None:
-        test = independent(requests, observations, shuffle, *settings)
-    elif observations.design.by is not None:
-        test = same_distribution(requests, observations, baseline, *settings)
-    else:
-        test = symmetric(requests, observations, *settings)
-    is_one_sided = alternative in ("less", "greater") and test.form != "F"
-    if is_one_sided and by is not None and baseline is None:
+    settings["several"] = len(requests) > 1 or len(runs) > 1
+    aligned, parts = paired or shuffle is not None, list[_Part]()
+    for number, run in enumerate(runs):
+        seen = observe(data, columns_used(run), paired=aligned, nan_policy=nan_policy, **roles)
+        _check_design(seen.design)
+        if by is not None or paired is False:
+            check_paired(paired, seen)
+        for kind in _of_one_kind(run):
+            for contrast, test in enumerate(_tests(kind, seen, shuffle, baseline, settings)):
+                test = replace(test, notes=seen.notes + test.notes)
+                parts.append(_Part(test, (number, contrast)))
+
+    first = parts[0].test
+    if (
+        alternative in ("less", "greater")
+        and first.form in ("t", "plain")
+        and by is not None
+        and baseline is None
+    ):
         raise InputError(
             f'alternative="{alternative}" needs to know what is compared with what. Name the '
             "sample to compare against with baseline."
         )
-    test = replace(test, notes=observations.notes + test.notes)
-    if adjust == "maxT" and studentize and test.form == "plain":
-        test = on_one_scale(test)
-    return tested(test, chosen_side(test, alternative, adjust), adjust, seed, n_jobs)
+    if adjust is not None and len(parts) == len(first.names) == 1:
+        raise InputError(f'adjust="{adjust}" has no effect on a single test. Leave it out.')
+    return _result(parts, alternative, adjust, studentize, seed, n_jobs)
+
+
+class _Part(NamedTuple):
+    test: Test
+    rows: tuple[int, int]  # which statistics' complete rows it is on, and which contrast's
+
+
+def _check_design(design: Design) -> None:
+    refuse_time_with_groups(design)
+    if design.crossed is not None:
+        raise InputError(
+            "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
+            "same groups, and see whether its interval holds 0."
+        )
+
+
+def _of_one_kind(requests: list[Request]) -> Iterator[list[Request]]:
+    """Each function alone, and runs of expressions that all have, or all lack, an error."""
+
+    def kind(request: Request) -> object:
+        return id(request) if callable(request.what) else has_influences(request.what)
+
+    return (list(run) for _, run in groupby(requests, kind))
+
+
+def _tests(
+    requests: list[Request],
+    seen: Observations,
+    shuffle: Any,
+    baseline: Any,
+    settings: dict[str, Any],
+) -> list[Test]:
+    """One test or, for several samples and a baseline, one on the rows of each pair."""
+    by = seen.design.by
+    if shuffle is not None:
+        return [independent(requests, seen, shuffle, **settings)]
+    if by is None:
+        return [symmetric(requests, seen, **settings)]
+    if baseline is None or by.n_levels <= 2:
+        return [exchanged(requests, seen, baseline, is_contrast=False, **settings)]
+    pairs = seen.comparison("difference", baseline).members
+    return [
+        exchanged(requests, seen.of_samples(pair), baseline, is_contrast=True, **settings)
+        for pair in pairs
+    ]
+
+
+def _result(
+    parts: list[_Part],
+    alternative: str,
+    adjust: str | None,
+    studentize: bool,
+    seed: int,
+    n_jobs: int | None,
+) -> PermutationResult:
+    tests = [part.test for part in parts]
+    sides = [chosen_side(test, alternative, adjust) for test in tests]
+    if adjust == "maxT":
+        if len(set(sides)) > 1:
+            raise InputError(
+                'adjust="maxT" needs outputs that are extreme in the same tail, but these mix '
+                'effects with distances. Use adjust="holm".'
+            )
+        is_mixed = len(tests) > 1 and not all(test.studentized for test in tests)
+        centre = alternative == "two-sided" and sides[0] == "absolute"
+        tests = [for_maximum(test, centre, studentize, is_mixed) for test in tests]
+        test = tests[0] if len(tests) == 1 else as_one_test(tests, [part.rows for part in parts])
+        result = tested(test, sides[0], True, seed, n_jobs)
+    else:
+        found = [
+            tested(test, side, False, seed, n_jobs) for test, side in zip(tests, sides, strict=True)
+        ]
+        result = found[0] if len(found) == 1 else as_one_result(found)
+    if adjust in ("holm", "bh"):
+        adjusted = (holm if adjust == "holm" else benjamini_hochberg)(result.pvalue)
+        result = replace(result, pvalue_adjusted=adjusted)
+    result = replace(result, adjust=adjust, hypothesis=_hypothesis(parts))
+    if len(parts) == 1:
+        return result
+    # Each statistic is followed by all its contrasts, as in the bootstrap.
+    kinds = np.cumsum([part.rows[1] == 0 for part in parts])
+    keys = [
+        (kind, output)
+        for kind, test in zip(kinds, tests, strict=True)
+        for output in range(len(test.names))
+    ]
+    return in_order(result, np.lexsort(np.transpose(keys)[::-1]))
+
+
+def _hypothesis(parts: list[_Part]) -> str:
+    """The strongest claim that any of the tests needs."""
+    weakest = min((part.test for part in parts), key=lambda test: test.studentized)
+    if any(part.rows[1] for part in parts):
+        return f"each sample and the baseline have {weakest.hypothesis.rpartition(' have ')[2]}"
+    return weakest.hypothesis
 
 
 def _check_null(
@@ -120,8 +238,8 @@ def _check_null(
         and (paired or shuffle is not None or not is_samples(data))
     ):
         raise InputError("baseline compares samples. Name them with by.")
-    if paired and by is not None and roles["groups"] is None and roles["strata"] is None:
-        raise InputError("paired=True with by needs to know the pairs. Name them with groups.")
+    if paired is False and shuffle is not None:
+        raise InputError("paired=False has no effect: shuffle needs paired columns. Leave it out.")
     if shuffle is None and is_samples(data) and as_table(data, requests) is not data:
         raise InputError(
             "This statistic relates two columns. To test whether they are related, give "

@@ -1,6 +1,6 @@
 """Splits in which training precedes testing, and equal times stay together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +8,8 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Ints
-from refold.engine.streams import Stream
 from refold.schemes.folds import holdout_sizes, k_fold
 from refold.schemes.splits import Splits
-from refold.schemes.units import inverse
 
 
 def times_of(design: Design) -> Labels:
@@ -96,38 +94,3 @@ def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
             "Leave out groups to forecast the same groups, or time to predict new ones."
         )
     return replace(Splits.of(splits.n_rows, tests, training, splits.name), notes=(note,))
-
-
-@dataclass(frozen=True, eq=False)
-class Rotations:
-    """Shuffles that keep a series' own dependence: it moves along time, and wraps around.
-
-    Each of the `groups` is a series, which moves by its own step.
-    """
-
-    time: Labels
-    groups: Labels | None
-    seed: int
-    n_resamples: int
-
-    @property
-    def exact(self) -> bool:
-        return self.groups is None and self.time.n_levels <= self.n_resamples
-
-    @property
-    def count(self) -> int:
-        return self.time.n_levels if self.exact else self.n_resamples
-
-    def sources(self, replicates: range) -> Ints:
-        """For each replicate and row, the row whose value it takes."""
-        stream, groups = Stream(self.seed, "rotations"), self.groups
-        order = self.time.order
-        if groups is not None:
-            order = order[np.argsort(groups.codes[order], kind="stable")]
-            first, size = groups.bounds[groups.codes], groups.sizes[groups.codes]
-            steps = (stream.uniforms(replicates, groups.n_levels) * groups.sizes).astype(int)
-            return order[first + (inverse(order) - first + steps[:, groups.codes]) % size]
-        steps = np.array(replicates)
-        if not self.exact:
-            steps = (stream.uniforms(replicates, 1)[:, 0] * self.time.n_levels).astype(int)
-        return order[(inverse(order) + self.time.bounds[steps, np.newaxis]) % len(order)]

@@ -86,40 +86,57 @@ class SignFlips(Arrangements):
 
 @dataclass(frozen=True, eq=False)
 class Relabelling(Arrangements):
-    """Units change places within their stratum, and take on the label of their new cell.
+    """Units change places within their block, and take on the label of their new cell.
 
-    `units.sample_of_cell` holds the labels. Stratum s has the cells from `strata[s]` up to
-    `strata[s + 1]`, its largest last.
+    A block is a stratum, or a group whose labels vary. `units.sample_of_cell` holds the labels.
+    Block b has the cells from `blocks[b]` up to `blocks[b + 1]`, its largest last.
     """
 
-    strata: Ints
+    blocks: Ints
+    clusters: Labels | None = None  # of rows that share an effect, if larger than the units
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.blocks) - 1
+
+    @cached_property
+    def block_of_cell(self) -> Ints:
+        return np.repeat(np.arange(self.n_blocks), np.diff(self.blocks))
+
+    @cached_property
+    def block_of_unit(self) -> Ints:
+        return np.repeat(self.block_of_cell, self.units.cell_sizes)
+
+    def of_cells(self, labels: Labels) -> Ints:
+        """Each cell's label, for labels of rows that are constant within cells."""
+        return labels.codes[self._row_of_unit[self.units.cells[:-1]]]
 
     @cached_property
     def n_arrangements(self) -> float:
         sizes, places = self.units.cell_sizes, self._places
         if len(places) > 64:  # each has two choices or more
             return math.inf
-        left = np.repeat(self.units.cells[self.strata[1:]], np.diff(self.strata))
+        left = np.repeat(self.units.cells[self.blocks[1:]], np.diff(self.blocks))
         left = left - self.units.cells[:-1]
         moving = left > sizes
         return float(min(math.prod(map(math.comb, left[moving].tolist(), sizes[moving])), 1e300))
 
     @cached_property
     def _places(self) -> Array:
-        """Once these are filled, each stratum's last cell takes what is left."""
-        firsts, lasts = self.units.cells[self.strata[:-1]], self.units.cells[self.strata[1:] - 1]
+        """Once these are filled, each block's last cell takes what is left."""
+        firsts, lasts = self.units.cells[self.blocks[:-1]], self.units.cells[self.blocks[1:] - 1]
         return spans(firsts, lasts - firsts).astype(np.uint32)
 
     @cached_property
     def _choices(self) -> Array:
-        ends = self.units.cells[self.strata[1:]]
+        ends = self.units.cells[self.blocks[1:]]
         return (ends[np.searchsorted(ends, self._places, "right")] - self._places).astype(np.uint32)
 
     def picks(self, replicates: range) -> Array:
         if self.n_resamples == 0:
             return super().picks(replicates)
         if self.exact:
-            return _unrank(replicates.start, len(replicates), self.units.cells, self.strata)
+            return _unrank(replicates.start, len(replicates), self.units.cells, self.blocks)
         partners = self.stream.integers(replicates, self._places, self._choices)
         return _swap(self._places, partners, self.units.count)
 
@@ -137,12 +154,12 @@ class Relabelling(Arrangements):
 
     @property
     def described(self) -> str:
-        within = f" within {len(self.strata) - 1:,} sets" * (len(self.strata) > 2)
+        within = f" within {self.n_blocks:,} sets" * (self.n_blocks > 1)
         return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
 
     @property
     def notes(self) -> tuple[str, ...]:
-        firsts = self.strata[:-1][np.diff(self.strata) == 1]
+        firsts = self.blocks[:-1][np.diff(self.blocks) == 1]
         fixed = self.units.cell_sizes[firsts].sum()
         note = (
             f"{fixed:,} of {self.units.count:,} {self.units.noun} never move, because their group "
@@ -152,19 +169,11 @@ class Relabelling(Arrangements):
 
     @property
     def anchors(self) -> Ints:
-        """For each row, the first row of its stratum."""
+        """For each row, the first row of its block."""
         firsts = np.repeat(
-            self.units.cells[self.strata[:-1]], np.diff(self.units.cells[self.strata])
+            self.units.cells[self.blocks[:-1]], np.diff(self.units.cells[self.blocks])
         )
         return self._row_of_unit[firsts][self.units.of_row]
-
-    @property
-    def is_balanced(self) -> bool:
-        """Whether every stratum has the labels in the same proportions."""
-        units = self.units
-        totals = np.repeat(np.diff(units.cells[self.strata]), np.diff(self.strata))
-        expected = totals * units.sample_sizes[units.sample_of_cell]
-        return bool((units.cell_sizes * units.count == expected).all())
 
     @cached_property
     def _row_of_unit(self) -> Array:
@@ -175,20 +184,20 @@ class Relabelling(Arrangements):
 
 
 def sign_flips(design: Design, seed: int, n_resamples: int) -> SignFlips:
-    """Rows, or whole groups, flip one by one, so strata change nothing."""
+    """Rows, or whole groups, flip one by one."""
     units = design_units(Design(design.n_rows, design.groups))
     return SignFlips(units, Stream(seed, "sign flips"), n_resamples)
 
 
 def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:
     """Labels that are constant within groups move as whole groups; others move inside each."""
-    strata, of_row = design.strata, None
+    strata, of_row, clusters = design.strata, None, None
     of_groups = design.groups and labels.of_each(design.groups)
     if design.groups and of_groups:
         labels, of_row = of_groups, design.groups.codes
         strata = strata and strata_of_groups(design)
     elif design.groups:
-        strata = design.groups.crossed(strata)
+        strata, clusters = design.groups.crossed(strata), design.groups
     cell = strata.crossed(labels) if strata else labels
     member = cell.order[cell.bounds[:-1]]
     stratum = strata.codes[member] if strata else np.zeros(cell.n_levels, int)
@@ -201,7 +210,7 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
         labels.codes[member][order],
     )
     bounds = np.concatenate([[0], np.cumsum(np.bincount(stratum))])
-    return Relabelling(units, Stream(seed, "relabelling"), n_resamples, bounds)
+    return Relabelling(units, Stream(seed, "relabelling"), n_resamples, bounds, clusters)
 
 
 @kernel
@@ -219,23 +228,23 @@ def _swap(places: Array, partners: Array, n_units: int) -> Array:
 
 
 @kernel
-def _unrank(first: int, count: int, cells: Ints, strata: Ints) -> Array:
-    """The arrangements with these numbers, counting each stratum as one digit."""
+def _unrank(first: int, count: int, cells: Ints, blocks: Ints) -> Array:
+    """The arrangements with these numbers, counting each block as one digit."""
     picks = np.empty((count, cells[-1]), np.uint32)
     free = np.empty(len(cells) - 1, np.int64)
     for replicate in range(count):
         number = first + replicate
-        for stratum in range(len(strata) - 1):
-            start, stop = cells[strata[stratum]], cells[strata[stratum + 1]]
+        for block in range(len(blocks) - 1):
+            start, stop = cells[blocks[block]], cells[blocks[block + 1]]
             ways, placed = 1, 0
-            for cell in range(strata[stratum], strata[stratum + 1]):
+            for cell in range(blocks[block], blocks[block + 1]):
                 free[cell] = cells[cell + 1] - cells[cell]
                 for member in range(1, free[cell] + 1):
                     placed += 1
                     ways = ways * placed // member
             number, rank = divmod(number, ways)
             for unit in range(start, stop):
-                cell = strata[stratum]
+                cell = blocks[block]
                 while rank >= ways * free[cell] // (stop - unit):
                     rank -= ways * free[cell] // (stop - unit)
                     cell += 1

@@ -29,6 +29,7 @@ class Argument:
     data: Container
     sample: int | None = None  # None: all the rows of the draw
     member: Array | None = None  # where units span samples, the rows that belong to this one
+    places: Ints | None = None  # if it takes only some of the sample's places in the draw
 
     @property
     def batches(self) -> bool:
@@ -36,7 +37,7 @@ class Argument:
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
         if self.sample is not None and self.member is None:
-            places = scheme.units.sample_places[self.sample]
+            places = scheme.units.sample_places[self.sample] if self.places is None else self.places
             picks, kept = picks.take(places, axis=-1), None if kept is None else kept[places]
         rows = scheme.population.rows(picks if kept is None else picks[kept])
         return rows if self.member is None else rows[self.member[rows]]

@@ -23,6 +23,15 @@ def is_smooth(node: Node) -> bool:
     return node.name not in AGGREGATES + COMPARISONS and all(map(is_smooth, node.arguments))
 
 
+def has_influences(node: Node) -> bool:
+    """Whether it has a standard error: it is no extreme, and compares no aggregates."""
+    if not isinstance(node, Call):
+        return True
+    if node.name in AGGREGATES:
+        return not (node.name == "quantile" and node.setting in (0, 1))
+    return node.name not in COMPARISONS and all(map(has_influences, node.arguments))
+
+
 def finish(node: Node, aggregate: Callable[[Call], Value]) -> Value:
     if isinstance(node, Constant):
         return Value(np.float64(node.value))
@@ -119,21 +128,30 @@ class Formula:
         self, tree: Node, totals: Totals | None, ranked: Ranked, errors: bool
     ) -> Evaluation:
         errors = errors and is_smooth(tree)
-
-        def of_sample(sample: int) -> Value:
-            def aggregate(call: Call) -> Value:
-                if call.name not in OF_SUMS or totals is None:
-                    return ranked[sample, call]
-                return OF_SUMS[call.name].finish(_Sums(self, totals, sample, errors), call)
-
-            return finish(tree, aggregate)
-
+        samples = range(len(self.comparison.samples))
         outputs = self.comparison.combine(
-            [of_sample(s) for s in range(len(self.comparison.samples))]
+            [self.value(tree, totals, ranked, own, errors) for own in samples]
         )
         if errors and totals:
             return as_evaluation(outputs, [self._error(own, totals) for own in outputs])
         return as_evaluation(outputs)
+
+    def value(
+        self, tree: Node, totals: Totals | None, ranked: Ranked, sample: int, with_slopes: bool
+    ) -> Value:
+        """One sample's value of one expression."""
+
+        def aggregate(call: Call) -> Value:
+            if call.name not in OF_SUMS or totals is None:
+                return ranked[sample, call]
+            return OF_SUMS[call.name].finish(_Sums(self, totals, sample, with_slopes), call)
+
+        return finish(tree, aggregate)
+
+    def rows_from(self, start: int) -> Ints:
+        """The rows of the feature that starts at this one, which is how slopes name it."""
+        own = next(rows for rows in self._rows.values() if rows.start == start)
+        return np.arange(own.start, own.stop)
 
     def _error(self, value: Value, totals: Totals) -> Floats:
         """The delta method. Slopes are rescaled first, so that their squares cannot overflow."""

@@ -38,6 +38,13 @@ class Observations:
         """A part, or one of its columns, without the rows that were dropped."""
         return values if self.kept is None else take(values, self.kept)
 
+    def of_samples(self, samples: tuple[int, ...]) -> "Observations":
+        """Only the rows of these levels of `by`."""
+        assert self.design.by is not None
+        rows = np.sort(np.concatenate([self.design.by.rows(own) for own in samples]))
+        kept = rows if self.kept is None else self.kept[rows]
+        return replace(self, design=self.design.take(rows), kept=kept)
+
     def comparison(self, contrast: str, baseline: Any) -> Comparison:
         one_of("contrast", contrast, CONTRASTS)
         by = self.design.by

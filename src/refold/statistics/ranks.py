@@ -1,12 +1,15 @@
 """The aggregates that depend on order. Each sorts once, then walks every replicate's counts."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import kernel, summing_kernel
+from refold.statistics import rank_kernels
 from refold.statistics.aggregates import Scale
 from refold.statistics.syntax import Call
 from refold.statistics.value import Value
@@ -47,6 +50,53 @@ class Ordered:
         return (self.ties.sum(axis=1) + 1) / 2
 
 
+@dataclass(frozen=True, eq=False)
+class Division:
+    """How each replicate divides the units among samples. Both arrays are (replicates, units).
+
+    Units that are in no sample have the number `n_samples`.
+    """
+
+    samples: Array
+    weights: Floats
+    n_samples: int
+
+    def of_rows(self, units: Array) -> "Division":
+        samples, weights = (own.take(units, axis=1) for own in (self.samples, self.weights))
+        return Division(samples, weights, self.n_samples)
+
+    def totals(self, amounts: Any) -> Floats:
+        """Each sample's weighted total, as (replicates, samples and then the rest)."""
+        return rank_kernels.add_by(self.samples, self.weights * amounts, self.n_samples + 1)
+
+    def spread(self, of_samples: Floats) -> Floats:
+        """For each replicate and unit, its sample's value."""
+        return np.take_along_axis(of_samples, self.samples, axis=1)
+
+    def below(self, amounts: Any, values: Ordered, output: int) -> Floats:
+        """The weighted amount that lies below each row in its own sample. Ties count as half."""
+        layout = values.order[output], values.ties[output], self.n_samples
+        return rank_kernels.below(self.samples, self.weights * amounts, *layout)
+
+
+def _by_unit(
+    division: Division,
+    units: Array,
+    of_output: Callable[[Division, int], tuple[Floats, Floats]],
+    n_outputs: int,
+) -> tuple[Floats, Floats]:
+    """Gather each output's values, and add up its rows' centred influences by unit."""
+    rows, values, influences = division.of_rows(units), [], []
+    for output in range(n_outputs):
+        value, influence = of_output(rows, output)
+        influence -= rows.spread(rows.totals(influence) / rows.totals(1.0))
+        values.append(value[:, :-1])
+        influences.append(
+            rank_kernels.add_by(units[np.newaxis], influence, division.samples.shape[1])
+        )
+    return np.array(values), np.array(influences)
+
+
 class Window:
     """A quantile or trimmed mean: the average over a stretch of the sorted values."""
 
@@ -55,8 +105,20 @@ class Window:
 
     def __call__(self, counts: Array) -> Value:
         values = self.values
-        means = _windows(counts, values.sorted_units, values.sorted, self.trimmed, self.level)
+        means = rank_kernels.windows(
+            counts, values.sorted_units, values.sorted, self.trimmed, self.level
+        )
         return Value(means, values.offset)
+
+    def with_influences(self, division: Division) -> tuple[Floats, Floats]:
+        """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
+        its sample's value, as (outputs, replicates, units)."""
+        values, shape = self.values, division.samples.shape
+        means = np.empty((len(values.values), shape[0], division.n_samples))
+        influences = np.zeros((len(values.values), *shape))
+        data = division.samples, division.weights, values.sorted_units, values.sorted
+        rank_kernels.window_influences(*data, self.trimmed, self.level, means, influences)
+        return means, influences
 
     @property
     def ranks(self) -> tuple[int, int, float]:
@@ -84,7 +146,7 @@ def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: 
 
 class Auc:
     def __init__(self, call: Call, actual: Ordered, score: Ordered) -> None:
-        self.arrays = []
+        self.actual, self.score, self.arrays = actual, score, []
         for classes, order, ordered in zip(actual.values, score.order, score.sorted, strict=True):
             is_positive, units = classes[order] > 0, score.units[order]
             negatives, positives = ordered[~is_positive], ordered[is_positive]
@@ -96,101 +158,50 @@ class Auc:
         return len(self.arrays[0][0]), len(self.arrays[0][1])
 
     def __call__(self, counts: Array) -> Value:
-        return Value(np.array([_auc(counts, *own) for own in self.arrays]))
+        return Value(np.array([rank_kernels.auc(counts, *own) for own in self.arrays]))
+
+    def with_influences(self, division: Division) -> tuple[Floats, Floats]:
+        return _by_unit(division, self.score.units, self._placements, len(self.arrays))
+
+    def _placements(self, rows: Division, output: int) -> tuple[Floats, Floats]:
+        """A row's influence is the share of the other class that it is rightly ordered with
+        (DeLong, DeLong and Clarke-Pearson, 1988)."""
+        positive = self.actual.values[output] > 0
+        n_positive, n_negative = rows.totals(positive), rows.totals(~positive)
+        beaten = rows.below(~positive, self.score, output)
+        beating = rows.spread(n_positive) - rows.below(positive, self.score, output)
+        pairs = n_positive * n_negative
+        area = rows.totals(beaten * positive) / pairs
+        expected = np.where(
+            positive, rows.spread(area * n_negative), rows.spread(area * n_positive)
+        )
+        return area, (np.where(positive, beaten, beating) - expected) / rows.spread(pairs)
 
 
 class Spearman:
     def __init__(self, call: Call, x: Ordered, y: Ordered) -> None:
-        self.units = x.units
+        self.units, self.x, self.y = x.units, x, y
         self.arrays = list(zip(x.sorted_units, y.sorted_units, x.ties, y.ties, strict=True))
 
     def __call__(self, counts: Array) -> Value:
-        return Value(np.array([_spearman(counts, self.units, *own) for own in self.arrays]))
+        return Value(
+            np.array([rank_kernels.spearman(counts, self.units, *own) for own in self.arrays])
+        )
+
+    def with_influences(self, division: Division) -> tuple[Floats, Floats]:
+        return _by_unit(division, self.units, self._of_output, len(self.arrays))
+
+    def _of_output(self, rows: Division, output: int) -> tuple[Floats, Floats]:
+        """A row adds its own product of ranks, and also raises the ranks of those above it."""
+        middle = rows.spread(rows.totals(1.0)) / 2
+        u, v = (rows.below(1.0, own, output) - middle for own in (self.x, self.y))
+        uu, vv, uv = rows.totals(u * u), rows.totals(v * v), rows.totals(u * v)
+        correlation = uv / np.sqrt(uu * vv)
+        product = u * v - rows.below(v, self.x, output) - rows.below(u, self.y, output)
+        u_square = (u * u - 2 * rows.below(u, self.x, output)) / rows.spread(uu)
+        v_square = (v * v - 2 * rows.below(v, self.y, output)) / rows.spread(vv)
+        influence = product / rows.spread(np.sqrt(uu * vv))
+        return correlation, influence - rows.spread(correlation / 2) * (u_square + v_square)
 
 
 OF_RANKS = {"quantile": Window, "trimmed_mean": Window, "auc": Auc, "spearman": Spearman}
-
-
-@kernel
-def _accumulate(counts: Array, units: Array, running: Array) -> int:
-    """`running[j]` is how many of the first j sorted rows the replicate holds."""
-    total, after = 0, running[1:]
-    for j in range(len(units)):
-        total += counts[units[j]]
-        after[j] = total
-    return total
-
-
-@kernel
-def _first_past(running: Array, rank: float) -> int:
-    low, high = 0, len(running) - 2
-    while low < high:
-        middle = (low + high) // 2
-        if running[middle + 1] > rank:
-            high = middle
-        else:
-            low = middle + 1
-    return low
-
-
-@summing_kernel
-def _weighted_excess(running: Array, values: Floats, anchor: float) -> float:
-    total = 0.0
-    for j in range(len(values)):
-        total += (running[j + 1] - running[j]) * (values[j] - anchor)
-    return total
-
-
-@kernel
-def _windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: float) -> Floats:
-    means = np.empty((len(values), len(counts)))
-    running = np.zeros(values.shape[1] + 1, np.int64)
-    for output in range(len(values)):
-        own = values[output]
-        for replicate in range(len(counts)):
-            n = _accumulate(counts[replicate], units[output], running)
-            start = float(int(n * level)) if trimmed else (n - 1) * level
-            width = n - 2 * start if trimmed else 1.0
-            first = _first_past(running, start)
-            last = _first_past(running, math.ceil(start + width) - 1.0)
-            # Measured from the first value, so that equal values average to exactly themselves.
-            excess = _weighted_excess(running[first:], own[first:last], own[first])
-            excess += (start - (running[last] - width)) * (own[last] - own[first])
-            means[output, replicate] = own[first] + excess / width if n else np.nan
-    return means
-
-
-@kernel
-def _auc(counts: Array, negatives: Array, positives: Array, ties: Array) -> Floats:
-    aucs, running = np.empty(len(counts)), np.zeros(len(negatives) + 1, np.int64)
-    below, not_above = ties[0], ties[1]
-    for replicate in range(len(counts)):
-        own = counts[replicate]
-        n_negative = _accumulate(own, negatives, running)
-        n_positive = twice_wins = 0
-        for j in range(len(positives)):
-            count = own[positives[j]]
-            n_positive += count
-            twice_wins += count * (running[below[j]] + running[not_above[j]])
-        aucs[replicate] = twice_wins / (2.0 * n_positive * n_negative)
-    return aucs
-
-
-@summing_kernel
-def _spearman(
-    counts: Array, units: Array, x_units: Array, y_units: Array, x_ties: Array, y_ties: Array
-) -> Floats:
-    correlations = np.empty(len(counts))
-    x_running, y_running = np.zeros(len(units) + 1, np.int64), np.zeros(len(units) + 1, np.int64)
-    for replicate in range(len(counts)):
-        own = counts[replicate]
-        n = _accumulate(own, x_units, x_running)
-        _accumulate(own, y_units, y_running)
-        xx = yy = xy = 0.0
-        for row in range(len(units)):
-            x = float(x_running[x_ties[0, row]] + x_running[x_ties[1, row]] - n)
-            y = float(y_running[y_ties[0, row]] + y_running[y_ties[1, row]] - n)
-            count = own[units[row]]
-            xx, yy, xy = xx + count * x * x, yy + count * y * y, xy + count * x * y
-        correlations[replicate] = xy / math.sqrt(xx * yy)
-    return correlations

@@ -154,9 +154,8 @@ def build(
         if is_function:
             parts += [_called(own, observations, original, comparison) for own in run]
         else:
-            parts.append(
-                _compiled(list(run), observations, original, comparison, len(requests) > 1)
-            )
+            several = len(requests) > 1 or comparison.among_others
+            parts.append(_compiled(list(run), observations, original, comparison, several))
     return parts[0] if len(parts) == 1 else Several(parts, len(comparison.members))
 
 

@@ -178,6 +178,16 @@ def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
     return Evaluation(values, offsets, errors, failure, inverted)
 
 
+def side_by_side(evaluators: Sequence[Evaluator]) -> Evaluator:
+    """One evaluator with the outputs of them all."""
+    return Evaluator(
+        lambda chunk: concatenated([own.evaluate(chunk) for own in evaluators]),
+        sum(own.item_bytes for own in evaluators),
+        " and ".join(dict.fromkeys(own.path for own in evaluators)),
+        all(own.compiled for own in evaluators),
+    )
+
+
 @dataclass(frozen=True)
 class Several:
     """Statistics of different kinds, on the same draws."""
@@ -198,13 +208,7 @@ class Several:
         return all(part.smooth for part in self.parts)
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
-        bound = [part.bind(scheme, errors=errors, alone=False) for part in self.parts]
-        return Evaluator(
-            lambda chunk: concatenated([own.evaluate(chunk) for own in bound]),
-            sum(own.item_bytes for own in bound),
-            " and ".join(dict.fromkeys(own.path for own in bound)),
-            all(own.compiled for own in bound),
-        )
+        return side_by_side([part.bind(scheme, errors=errors, alone=False) for part in self.parts])
 
     def nature(self, output: int) -> Nature:
         for part in self.parts:

@@ -114,11 +114,11 @@ def _check_order_matters(requests: list[Request], design: Design, statistic: Sta
     """Beside groups, time only orders each group's rows, which only a function can notice."""
     if columns_used(requests) is None:
         jumbled = np.random.default_rng(0).permutation(design.n_rows)
-        values = [
+        ordered, disordered = [
             statistic.bind(Scheme(design_units(replace(design, time=own)))).here().values
             for own in (design.time, Labels(jumbled, jumbled))
         ]
-        if not np.allclose(*values, rtol=1e-9, atol=1e-12 * np.nanmax(np.abs(values[0]))):
+        if not np.allclose(ordered, disordered, rtol=1e-9, atol=1e-12 * np.abs(ordered).max()):
             return
     refuse_time_with_groups(design)
 

@@ -9,9 +9,9 @@ from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Ints
 from refold.engine.run import run
 from refold.inference.interval import Interval
-from refold.inference.pvalues import Tail, benjamini_hochberg, holm, pvalue, pvalue_interval
+from refold.inference.pvalues import Tail, pvalue, pvalue_interval
 from refold.inference.ties import tie_tolerance
-from refold.methods.nulls.probes import random_few
+from refold.methods.nulls.probes import NULL_PILOT, random_few
 from refold.methods.nulls.result import PermutationResult
 from refold.methods.nulls.test import Test, finished, observed
 from refold.methods.result import one_or_many
@@ -19,14 +19,16 @@ from refold.statistics.many_means import InParts
 from refold.statistics.statistic import Evaluator
 
 _PILOT = 16  # arrangements that show the size of the statistic
-_SCALE_PILOT = 200  # that show its spread
 _PART = 256  # outputs that are counted while they are still in the cache
 
 
 def chosen_side(test: Test, alternative: str, adjust: str | None) -> str:
-    if test.form == "F":
-        if alternative == "less":
-            raise InputError('Only a large F speaks against the null. Use alternative="greater".')
+    if test.form in ("F", "mean square"):
+        if alternative not in ("two-sided", "greater"):
+            raise InputError(
+                f'alternative="{alternative}" does not apply to more than two samples: only a '
+                "large F speaks against the null. Leave it out, or name a baseline."
+            )
         return "greater"
     if adjust == "maxT" and alternative == "doubled":
         raise InputError('adjust="maxT" compares absolute values. Use alternative="absolute".')
@@ -36,39 +38,52 @@ def chosen_side(test: Test, alternative: str, adjust: str | None) -> str:
     return test.own_tail() or ("absolute" if is_absolute else "doubled")
 
 
-def on_one_scale(test: Test) -> Test:
-    """Outputs in unlike units are standardised, or the largest would be every maximum."""
-    pilot = test.bind(random_few(test.scheme)).collect(_SCALE_PILOT, n_jobs=1).values
-    pilot = np.ma.masked_invalid(pilot)
-    centre, spread = pilot.mean(axis=1).filled(0)[:, np.newaxis], pilot.std(axis=1).filled(0)
-    if spread.max() <= 1.5 * spread[spread > 0].min(initial=np.inf):
+def for_maximum(test: Test, centre: bool, rescale: bool, among_others: bool) -> Test:
+    """Max-T compares outputs with each other, so their nulls must have one centre and spread."""
+    centre, rescale = (
+        centre and not test.centred,
+        rescale and (among_others or not test.studentized),
+    )
+    if not (centre or rescale):
         return test
-    spread = np.where(spread > 0, spread, 1)[:, np.newaxis]
+    pilot = np.ma.masked_invalid(_pilot(test, NULL_PILOT))
+    centres, spreads = pilot.mean(axis=1).filled(0), pilot.std(axis=1).filled(0)
+    rescale = rescale and (
+        among_others or spreads.max() > 1.5 * spreads[spreads > 0].min(initial=np.inf)
+    )
+    # Three standard errors of the pilot's mean: a null that does lie about 0 is left exact.
+    is_off = rescale | (centre & (np.abs(centres) > 3 * spreads / NULL_PILOT**0.5))
+    if not is_off.any():
+        return test
+    centres = np.where(is_off, centres, 0)[:, np.newaxis]
+    spreads = np.where(rescale & (spreads > 0), spreads, 1)[:, np.newaxis]
     return replace(
         test,
-        bind=lambda own: finished(test.bind(own), lambda found: (found.values - centre) / spread),
-        notes=(*test.notes, "Each output is measured in its own spread under the null."),
+        bind=lambda own: finished(test.bind(own), lambda found: (found.values - centres) / spreads),
+        shown=np.asarray,
+        reported=test.statistic(observed(test.bind(test.scheme.observed))),
+        notes=(*test.notes, "Max-T measures each output from the centre of its own null."),
     )
 
 
+def _pilot(test: Test, count: int) -> Floats:
+    return test.bind(random_few(test.scheme)).collect(count, n_jobs=1).values
+
+
 def tested(
-    test: Test, side: str, adjust: str | None, seed: int, n_jobs: int | None
+    test: Test, side: str, step_down: bool, seed: int, n_jobs: int | None
 ) -> PermutationResult:
+    """With `step_down`, the result has p-values adjusted by max-T."""
     scheme = test.scheme
-    if scheme.n_arrangements == 1:
-        raise InputError(
-            "No label can move: there is only one in every stratum or group, or in all the data. "
-            "Leave out strata, or test a column that varies within them."
-        )
     statistic = observed(test.bind(scheme.observed))
     if np.isnan(statistic).all():
         raise InputError(
             "The statistic is undefined on the data itself, so there is nothing to test. Look for "
             "constant data, a missing class or a division by 0."
         )
-    pilot = test.bind(random_few(scheme)).collect(_PILOT, n_jobs=1).values
+    is_ratio = test.form != "plain"
     tolerance = tie_tolerance(
-        statistic, pilot, test.coarse, scheme.units.count, test.form != "plain"
+        statistic, _pilot(test, _PILOT), test.coarse, scheme.units.count, is_ratio
     )
     sides = ("greater", "less") if side == "doubled" else (side,)
     tails = [Tail.beyond(own, statistic, tolerance) for own in sides]
@@ -79,17 +94,15 @@ def tested(
     found = pvalue(extreme, *out_of), *pvalue_interval(extreme, *out_of)
     pvalues, low, high = np.minimum(len(tails) * np.array(found), 1.0)
     adjusted = None
-    if adjust == "maxT":
+    if step_down:
         adjusted = tails[0].step_down(np.maximum(pvalue(counts[0, 1], *out_of), pvalues))
-    elif adjust is not None:
-        adjusted = (holm if adjust == "holm" else benjamini_hochberg)(pvalues)
     rarest = max(1 / (scheme.count + 1), 1 / scheme.n_arrangements)
     if scheme.exact:
         rarest = min(tail.rarest(null, tolerance.max(), len(statistic) > 1) for tail in tails)
     return PermutationResult(
         names=test.names,
         estimate=one_or_many(test.estimate),
-        statistic=one_or_many(test.shown(statistic)),
+        statistic=one_or_many(test.statistic(statistic)),
         pvalue=one_or_many(pvalues),
         pvalue_adjusted=None if adjusted is None else one_or_many(adjusted),
         pvalue_interval=Interval(one_or_many(low), one_or_many(high)),
@@ -98,15 +111,22 @@ def tested(
         exact=scheme.exact,
         n_resamples=scheme.count,
         alternative=side,
-        adjust=adjust,
         hypothesis=test.hypothesis,
         seed=seed,
         path=evaluator.path,
-        notes=test.notes + _on_undefined(test.names, statistic, null),
+        notes=test.notes + _on_confounding(test) + _on_undefined(test.names, statistic, null),
         _form=test.form,
+        _studentized=test.studentized,
         _subject=test.subject,
         _moved=scheme.described,
     )
+
+
+def _on_confounding(test: Test) -> tuple[str, ...]:
+    if not test.is_confounded or test.form != "plain":
+        return ()
+    centres = listed(float(f"{own:.4g}") for own in np.nanmean(_pilot(test, NULL_PILOT), axis=1))
+    return (f"The strata or groups alone give about {centres}; the test measures from there.",)
 
 
 def _on_undefined(names: tuple[str, ...], statistic: Floats, null: Floats) -> tuple[str, ...]:

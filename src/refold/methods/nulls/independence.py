@@ -13,7 +13,8 @@ from refold.data.errors import InputError, shown, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Container
 from refold.data.values import is_numeric
-from refold.methods.nulls.probes import agree, tried
+from refold.methods.nulls.blocking import arrangements, blocks_named
+from refold.methods.nulls.probes import NULL_PILOT, agree, random_few, tried
 from refold.methods.nulls.test import (
     Test,
     coarseness_of_data,
@@ -22,12 +23,22 @@ from refold.methods.nulls.test import (
     observed,
     plain,
 )
-from refold.schemes.permutation import Relabelling, relabelling
+from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Shuffled
 from refold.statistics.callables import Called
+from refold.statistics.formula import has_influences
+from refold.statistics.many_means import t_of_cosine
 from refold.statistics.observations import Observations, is_samples
-from refold.statistics.pairing import LINEAR, Pairing, reshuffled
-from refold.statistics.request import Request, as_table, columns_used, evaluate_rows, trees_in
+from refold.statistics.pairing import LINEAR, Pairing
+from refold.statistics.request import (
+    Evaluated,
+    Request,
+    as_table,
+    columns_used,
+    evaluate_rows,
+    trees_in,
+)
+from refold.statistics.reshuffled import Reshuffled
 from refold.statistics.statistic import Comparison
 from refold.statistics.syntax import (
     Call,
@@ -84,9 +95,11 @@ def independent(
     requests: list[Request],
     observations: Observations,
     shuffle: Any,
+    *,
     studentize: bool,
     seed: int,
     n_resamples: int,
+    several: bool,
 ) -> Test:
     parts = [observations.complete(part) for part in observations.parts]
     if len(parts) > 1:
@@ -98,9 +111,11 @@ def independent(
         parts = [as_array("data", parts[0])]
         shuffle = _position(shuffle, parts[0].shape[1] if parts[0].ndim == 2 else 1)
         values = parts[0][:, shuffle]
-    scheme = relabelling(observations.design, _labels(values), seed, n_resamples)
-    hypothesis = f"column {shown(shuffle)} is independent of the rest"
-    test = partial(Test, scheme=scheme, hypothesis=hypothesis, centred=len(scheme.strata) == 2)
+    design = observations.design
+    scheme = arrangements(design, _labels(values), seed, n_resamples)
+    within = f" within {blocks_named(design, scheme)}" * (scheme.n_blocks > 1)
+    hypothesis = f"column {shown(shuffle)} is independent of the rest{within}"
+    test = partial(Test, scheme=scheme, hypothesis=hypothesis, notes=scheme.notes)
     if columns_used(requests) is None:
         called = _of_function(requests, parts, shuffle, scheme)
         return test(
@@ -109,31 +124,70 @@ def independent(
             estimate=observed(called.bind(scheme.observed)),
             coarse=coarseness_of_data(observations, scheme.anchors),
             form="plain",
+            studentized=False,
+            is_confounded=bool(within),
             own_tail=partial(_own_tail, requests, parts, shuffle, values, scheme),
-            notes=scheme.notes,
         )
 
     others = replace(observations, named={**(observations.named or {}), "shuffle": (shuffle,)})
-    evaluated = evaluate_rows(requests, observations.parts[0], others, len(requests) > 1)
-    trees, coarse = (
+    evaluated, trees = (
+        evaluate_rows(requests, observations.parts[0], others, several),
         trees_in(requests),
-        coarseness_of_expressions(requests, evaluated, scheme.anchors),
     )
-    test = partial(test, names=evaluated.names, coarse=coarse, notes=evaluated.notes + scheme.notes)
-    if scheme.units.are_rows and all(_is_linear(tree, shuffle) for tree in trees):
+    _check_varies(evaluated, shuffle, scheme, within)
+    studentize = studentize and all(map(has_influences, trees))
+    if studentize:
+        hypothesis = f"column {shown(shuffle)} is unrelated to the rest{within}, by this measure"
+    test = partial(
+        test,
+        hypothesis=hypothesis,
+        coarse=coarseness_of_expressions(requests, evaluated, scheme.anchors),
+        form="t" if studentize else "plain",
+        studentized=studentize,
+        notes=evaluated.notes + scheme.notes,
+    )
+    if (scheme.units.are_rows or studentize) and all(_is_linear(tree, shuffle) for tree in trees):
         pairing = Pairing(trees, evaluated.arguments, shuffle, scheme)
-        estimate = observed(pairing.bind(scheme.observed, studentize=False))
-        bind = partial(pairing.bind, studentize=studentize)
-        return test(bind=bind, estimate=estimate, form="t" if studentize else "plain")
+        count = scheme.clusters.n_levels if scheme.clusters and studentize else 0
+        return test(
+            bind=partial(pairing.bind, studentize=studentize),
+            names=tuple(name + within for name in evaluated.names),
+            estimate=observed(pairing.bind(scheme.observed, studentize=False)),
+            centred=studentize or all(aggregates_in(tree)[0].name != "auc" for tree in trees),
+            shown=(lambda values: t_of_cosine(values / count**0.5, count)) if count else np.asarray,
+        )
     if len(evaluated.names) > len(trees):
         raise InputError(
-            f"Only {', '.join(LINEAR)} can be taken of every column at once, and only if single "
-            "rows are shuffled. Name the columns in a list of statistics."
+            f"Only {', '.join(LINEAR)} can be taken of every column at once. Name the columns in "
+            "a list of statistics."
         )
-    general = partial(reshuffled, trees, evaluated.rowwise, shuffle)
-    tail = "greater" if all(map(_is_a_size, trees)) else None
-    estimate = observed(general(scheme.observed))
-    return test(bind=general, estimate=estimate, form="plain", own_tail=lambda: tail)
+    general, is_size = (
+        Reshuffled(trees, evaluated.rowwise, shuffle, scheme),
+        all(map(_is_a_size, trees)),
+    )
+    bind = general.bind
+    if studentize:
+        bind = general.studentized(None if is_size else random_few(scheme), NULL_PILOT)
+    return test(
+        bind=bind,
+        names=tuple(name + within * general.is_within for name in evaluated.names),
+        estimate=observed(general.bind(scheme.observed)),
+        is_confounded=bool(within) and not general.is_within,
+        own_tail=lambda: "greater" if is_size else None,
+    )
+
+
+def _check_varies(
+    evaluated: Evaluated, shuffle: Hashable, scheme: Relabelling, within: str
+) -> None:
+    """A shuffle within blocks cannot show a relation with what is constant in each."""
+    others = {name: own for name, own in evaluated.rowwise.cells.items() if name != shuffle}
+    columns = (own.codes[np.newaxis] if isinstance(own, Labels) else own for own in others.values())
+    if within and all((own == own[:, scheme.anchors]).all() for own in columns):
+        raise InputError(
+            f"{shown(shuffle)} is shuffled{within}, where the other columns do not vary. Shuffle "
+            "a column that is constant within groups, which then move whole, and leave out strata."
+        )
 
 
 def _is_a_size(node: Node) -> bool:
@@ -195,8 +249,7 @@ def _of_function(
     requests: list[Request], parts: list[Container], shuffle: Any, scheme: Relabelling
 ) -> Called:
     function = requests[0].what
-    if len(requests) > 1 or not callable(function):
-        raise InputError("shuffle takes one function. Return all the statistics from it.")
+    assert callable(function)
     arguments = [Shuffled(part, moves=number == shuffle) for number, part in enumerate(parts)]
     if len(parts) == 1:
         arguments = [Shuffled(parts[0], column=shuffle)]

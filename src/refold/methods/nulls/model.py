@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.types import Floats, Ints
 from refold.engine.run import run
 from refold.methods.validation.refit import Failure
 from refold.methods.validation.trial import Trial
-from refold.schemes.forward import Rotations
 from refold.schemes.permutation import Relabelling, relabelling
+from refold.schemes.rotation import rotations
 from refold.shortcuts.contract import Evaluator
 
 _MANY_ROWS = 30_000
@@ -23,7 +24,7 @@ _PLENTY = 1e9  # arrangements
 @dataclass(frozen=True, eq=False)
 class Shuffles:
     trial: Trial
-    scheme: Relabelling | Rotations
+    scheme: Relabelling
     described: str
     resplit: bool = False  # whether each shuffle needs splits of its own
 
@@ -31,11 +32,16 @@ class Shuffles:
     def of(cls, trial: Trial, n_resamples: int) -> "Shuffles":
         """Splits that were balanced for y must suit each shuffle as well as they suit y."""
         design = trial.data.design
+        if design.crossed is not None:
+            raise InputError(
+                "No shuffle keeps both of two crossed groupings whole. Use compare, with the same "
+                "groups, to set the model against scikit-learn's DummyRegressor or DummyClassifier."
+            )
         labels = trial.labels or encode("y", trial.data.y)
         if design.time and (design.groups is None or labels.of_each(design.groups) is None):
-            rotations = Rotations(design.time, design.groups, trial.seed, n_resamples)
-            within = " within groups" * bool(design.groups)
-            return cls(trial, rotations, f"rotations of y in time{within}")
+            within = " within groups" if design.groups else " within strata" * bool(design.strata)
+            rotated = rotations(design, labels, trial.seed, n_resamples)
+            return cls(trial, rotated, f"rotations of y in time{within}")
         if (folds := _folds_to_keep(trial)) is not None:
             scheme = relabelling(replace(design, strata=folds), labels, trial.seed, n_resamples)
             if scheme.n_arrangements > _PLENTY:

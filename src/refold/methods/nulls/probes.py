@@ -4,20 +4,22 @@ A distance such as chi-squared grows with an effect in either direction. Its low
 data that fits the null best, and a test that doubled it would call that significant.
 """
 
-from collections.abc import Callable, Collection, Hashable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from refold.data.containers import column_names, is_table, like
-from refold.data.errors import shown
 from refold.data.types import Array, Container, Floats
-from refold.data.values import numbers
 from refold.engine.streams import Stream
-from refold.schemes.permutation import Arrangements
-from refold.statistics.statistic import Statistic
+from refold.schemes.permutation import Arrangements, Relabelling
+from refold.statistics.arguments import Argument, changed
+from refold.statistics.callables import Called
+from refold.statistics.observations import Observations
+from refold.statistics.request import Request
+from refold.statistics.statistic import Comparison, Statistic
 
 _TRIALS = 8
+NULL_PILOT = 200  # arrangements; they place the centre of the null within 0.07 of its spread
 
 
 def random_few(scheme: Arrangements) -> Arrangements:
@@ -50,18 +52,24 @@ def shifted(sign: int, values: Array) -> Array:
     return values + sign * 3 * (np.abs(values).max() or 1)
 
 
-def changed(
-    data: Container, change: Callable[[Array], Array], reserved: Collection[Hashable]
-) -> Container:
-    """The data in its own type, with every column changed but those that hold the design."""
+def tail_of_samples(
+    request: Request, observations: Observations, scheme: Relabelling
+) -> str | None:
+    """A function of two samples is a distance if it does not care which comes first."""
+    by, pooled = observations.design.by, observations.complete(observations.parts[0])
+    function = request.what
+    assert by is not None and callable(function)
 
-    def of(what: str, values: Container) -> Array:
-        return change(numbers(what, values).astype(np.float64))
+    def values(data: Container, order: tuple[int, int]) -> Floats:
+        call = [Argument(data, sample) for sample in order]
+        return tried(Called(function, "", [call], Comparison(), scheme.observed), scheme)
 
-    if not is_table(data):
-        return like(data, of("data", data))
-    columns = {name: np.asarray(data[name]) for name in column_names(data)}
-    free = {name: own for name, own in columns.items() if name not in reserved}
-    return like(
-        data, columns | {name: of(f"Column {shown(name)}", own) for name, own in free.items()}
-    )
+    def apart(cells: Array) -> Array:
+        return np.where(by.codes == 0, shifted(1, cells).T, cells.T).T
+
+    plain_values, tail = values(pooled, (0, 1)), None
+    with suppress(Exception):  # on data that it was never meant for, it may fail in any way
+        if agree(plain_values, values(pooled, (1, 0))):
+            tail = "greater"
+            tail = tail_of_distance(plain_values, values(changed(pooled, apart, ()), (0, 1)))
+    return tail

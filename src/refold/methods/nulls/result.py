@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _ALTERNATIVES = {
     "absolute": "two-sided, by absolute value",
     "doubled": "two-sided, twice the smaller tail",
+    "two-sided": "two-sided",
     "greater": "upper tail",
     "less": "lower tail",
 }
@@ -46,7 +47,8 @@ class PermutationResult(Result):
     null_distribution: Floats
     _moved: str  # what was rearranged
     _subject: str = ""  # the one statistic, where the name says only which samples are compared
-    _form: str = "plain"  # or "t" or "F"
+    _form: str = "plain"  # or "t", "F", "mean square" or "mixed"
+    _studentized: bool = True  # if not, a small p refutes the hypothesis, whatever the estimate
 
     def _columns(self) -> dict[str, Any]:
         low, high = self.pvalue_interval
@@ -65,10 +67,10 @@ class PermutationResult(Result):
             return [f"{value:.4g}" for value in columns[key][:50]]
 
         table = {self._subject or "statistic": columns["name"]}
-        if self._form != "F":
+        if self._form not in ("F", "mean square"):
             table["estimate"] = columns["estimate"]
         if self._form != "plain":
-            table[self._form] = rounded("statistic")
+            table[self._form.replace("mixed", "tested")] = rounded("statistic")
         table["p-value"] = rounded("pvalue")
         if self.adjust:
             table[f"adjusted ({self.adjust})"] = rounded("pvalue_adjusted")
@@ -88,12 +90,24 @@ class PermutationResult(Result):
         if len(self.names) == 1:
             verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
             often = f"{100 * self.pvalue:.3g}% of the time"
-            return f"Chance alone gives a result this extreme {often}, so it {verdict}."
+            sentence = f"Chance alone gives a result this extreme {often}, so it {verdict}."
+            return sentence + self._caution * (self.pvalue <= 0.05)
         found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
         sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
         if self.adjust:
-            return f"{sentence} after allowing for their number."
-        return f"{sentence}; with no adjustment, chance alone would give {len(self.names) / 20:g}."
+            sentence += " after allowing for their number."
+        else:
+            sentence += f"; with no adjustment, chance alone would give {len(self.names) / 20:g}."
+        return sentence + self._caution * bool(found)
+
+    @property
+    def _caution(self) -> str:
+        if self._studentized:
+            return ""
+        shown = "the distributions differ"
+        if "distribution" not in self.hypothesis:
+            shown = "this hypothesis is false"
+        return f" With no standard error, that shows only that {shown}, perhaps in another way."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         name = ": ".join(filter(None, (self._subject, self.names[0])))
@@ -101,7 +115,7 @@ class PermutationResult(Result):
         if self._form != "plain":
             name = f"{self._form} of {name}"
         if len(self.names) > 1:
-            what = self._form.replace("plain", "value")
+            what = "value" if self._form in ("plain", "mixed") else self._form
             name = f"the most extreme {what} of {len(self.names):,} outputs"
             marked = {"less": -marked, "greater": marked}.get(self.alternative, np.abs(marked))
         caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"

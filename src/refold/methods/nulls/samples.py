@@ -1,146 +1,214 @@
-"""The null that samples have one distribution, so that their labels can be exchanged."""
+"""The null that samples do not differ, so that their labels can be exchanged."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.types import Array, Container, Floats, Ints
-from refold.methods.nulls.probes import agree, changed, shifted, tail_of_distance, tried
+from refold.data.errors import InputError
+from refold.data.types import Array, Floats
+from refold.inference.studentized import mean_square, one_way_f
+from refold.methods.nulls.blocking import Blocking, arrangements, blocks_named
+from refold.methods.nulls.by_influence import by_influence
+from refold.methods.nulls.by_pieces import by_pieces
+from refold.methods.nulls.probes import tail_of_samples
 from refold.methods.nulls.test import (
     Test,
     are_many_means,
     coarseness_of_data,
     coarseness_of_expressions,
     finished,
+    is_linear,
     observed,
     plain,
     t_ratio,
 )
-from refold.schemes.permutation import Relabelling, relabelling
-from refold.statistics.arguments import Argument
+from refold.schemes.permutation import Relabelling
 from refold.statistics.callables import Called
+from refold.statistics.compiled import Compiled
+from refold.statistics.formula import has_influences
 from refold.statistics.many_means import of_samples, welch
 from refold.statistics.observations import Observations
-from refold.statistics.request import Request, build, columns_used, evaluate_rows
+from refold.statistics.request import Request, build, columns_used, evaluate_rows, trees_in
 from refold.statistics.statistic import Comparison, Evaluation
+from refold.statistics.syntax import aggregates_in
 
 
-def same_distribution(
+def exchanged(
     requests: list[Request],
     observations: Observations,
     baseline: Any,
+    *,
     studentize: bool,
     seed: int,
     n_resamples: int,
+    several: bool,
+    is_contrast: bool,
 ) -> Test:
-    design, comparison = observations.design, observations.comparison("difference", baseline)
+    """`requests` is one function, or expressions that all have a standard error or all lack one.
+
+    `several` says that the result has other statistics too, and `is_contrast` that it has other
+    pairs of samples.
+    """
+    design = observations.design
     assert design.by is not None
-    scheme = relabelling(design, design.by, seed, n_resamples)
-    sizes, samples = scheme.units.sample_sizes, comparison.samples
-    hypothesis = f"{', '.join(samples[:-1])} and {samples[-1]} have the same distribution"
-    if len(samples) > 6:
-        hypothesis = f"all {len(samples):,} samples have the same distribution"
-    if design.strata or (design.groups and scheme.units.noun == "rows"):
-        hypothesis += " within every " + ("stratum" if design.strata else "group")
-    test = partial(Test, scheme=scheme, hypothesis=hypothesis, centred=scheme.is_balanced)
-    notes = scheme.notes
-    if studentize and sizes.min() < 2:
+    comparison = replace(observations.comparison("difference", baseline), among_others=several)
+    if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
+        raise InputError(
+            "Some times have rows of several samples, so the labels are no series that could be "
+            "rotated. Use the bootstrap, with the same by and time."
+        )
+    scheme = arrangements(design, design.by, seed, n_resamples)
+    blocking, notes = Blocking(scheme, design), scheme.notes
+    if studentize and scheme.clusters and design.groups and blocking.clusters.n_levels < 2:
+        studentize = False
+        notes += ("Only one group has several samples, so the test speaks of that group alone.",)
+    if studentize and scheme.units.sample_sizes.min() < 2:
         studentize = False
         notes += ("A sample of one has no standard error, so the test is plain.",)
-
+    samples = comparison.samples
     if columns_used(requests) is None:
-        coarse = coarseness_of_data(observations, scheme.anchors)
         if observations.from_tuple:
-            comparison = observations.for_function(comparison, len(requests), baseline)
-            test = partial(test, own_tail=partial(_own_tail, requests, observations, scheme))
+            comparison = observations.for_function(comparison, 1 + several, baseline)
+        test = _of_function(requests, observations, blocking, comparison, studentize)
     else:
-        evaluated = evaluate_rows(requests, observations.parts[0], observations, len(requests) > 1)
-        coarse = coarseness_of_expressions(requests, evaluated, scheme.anchors)
-        if are_many_means(requests, evaluated, scheme):
-            (values,) = evaluated.arguments.values()
-            test = partial(test, names=evaluated.names, coarse=coarse, notes=notes)
-            return test(**_of_many_means(values, scheme, 1 - comparison.baseline, studentize))
+        test = _of_expressions(requests, observations, blocking, comparison, studentize)
+    return _labelled(
+        replace(test, notes=test.notes + notes), samples, comparison, blocking, is_contrast
+    )
 
-    several = len(comparison.samples) > 2
-    comparison = replace(comparison, contrast=None) if several else comparison
-    statistic = build(requests, observations, scheme.observed, comparison)
-    studentize = studentize and statistic.smooth
-    finish = partial(_f_type, sizes, studentize) if several else t_ratio if studentize else plain
-    errors = studentize or (several and statistic.smooth)
+
+def _labelled(
+    test: Test,
+    samples: tuple[str, ...],
+    comparison: Comparison,
+    blocking: Blocking,
+    is_contrast: bool,
+) -> Test:
+    who = f"{', '.join(samples[:-1])} and {samples[-1]}"
+    who = who if len(samples) <= 6 else f"all {len(samples):,} samples"
+    what = test.names[0] if len(test.names) == 1 and not comparison.among_others else "statistics"
+    hypothesis = f"{who} have the same {what if test.studentized else 'distribution'}"
+    blocks = blocks_named(blocking.design, blocking.scheme)
+    if blocking.scheme.n_blocks > 1:
+        hypothesis += f" within {blocks}" + ", on average" * test.studentized
+    if len(samples) == 2 and (is_contrast or comparison.subject(test.names)):
+        test = replace(
+            test, names=comparison.labels(test.names), subject=comparison.subject(test.names)
+        )
+    elif len(samples) == 2 and comparison.contrast:
+        test = replace(test, subject=" - ".join(samples[own] for own in comparison.members[0]))
+    if not (
+        blocking.is_balanced or test.is_confounded
+    ):  # so it differs from the comparison of all the rows
+        test = replace(test, names=tuple(f"{name} within {blocks}" for name in test.names))
+    return replace(test, hypothesis=hypothesis)
+
+
+def _of_function(
+    requests: list[Request],
+    observations: Observations,
+    blocking: Blocking,
+    comparison: Comparison,
+    studentize: bool,
+) -> Test:
+    scheme = blocking.scheme
+    apart = replace(comparison, contrast=None) if len(comparison.samples) > 2 else comparison
+    called = build(requests, observations, scheme.observed, apart)
+    assert isinstance(called, Called)
+    test = _pooled(called, scheme, studentize=False)
+    test = replace(test, coarse=coarseness_of_data(observations, scheme.anchors))
+    if observations.from_tuple:
+        test = replace(test, own_tail=partial(tail_of_samples, requests[0], observations, scheme))
+    return by_pieces(test, called, blocking, studentize and not observations.from_tuple)
+
+
+def _of_expressions(
+    requests: list[Request],
+    observations: Observations,
+    blocking: Blocking,
+    comparison: Comparison,
+    studentize: bool,
+) -> Test:
+    scheme, trees, sizes = blocking.scheme, trees_in(requests), blocking.scheme.units.sample_sizes
+    several = len(requests) > 1 or comparison.among_others
+    evaluated = evaluate_rows(requests, observations.parts[0], observations, several)
+    studentize = studentize and all(map(has_influences, trees))
+    has_sum = any(call.name == "sum" for tree in trees for call in aggregates_in(tree))
+    is_one_block = scheme.n_blocks == 1 and scheme.clusters is None
+    # Without errors or weights, blocks change only the arrangements.
+    is_pooled = is_one_block or (blocking.is_balanced and not studentize and len(sizes) == 2)
+    if is_pooled and are_many_means(requests, evaluated, scheme):
+        (values,) = evaluated.arguments.values()
+        test = _of_many_means(values, evaluated.names, scheme, 1 - comparison.baseline, studentize)
+    else:
+        apart = replace(comparison, contrast=None) if len(sizes) > 2 else comparison
+        statistic = build(requests, observations, scheme.observed, apart)
+        assert isinstance(statistic, Compiled)
+        # Totals of samples of different sizes differ under the null, so they must be scaled.
+        is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)
+        if is_pooled and (statistic.smooth or not studentize) and not is_unequal:
+            test = _pooled(statistic, scheme, studentize)
+        else:
+            test = by_influence(statistic, blocking, comparison.baseline, studentize)
+    are_linear = all(map(is_linear, trees)) and (studentize or not has_sum)
+    return replace(
+        test,
+        coarse=coarseness_of_expressions(requests, evaluated, scheme.anchors),
+        centred=blocking.is_symmetric or are_linear,
+        notes=evaluated.notes + test.notes,
+    )
+
+
+def _pooled(statistic: Called | Compiled, scheme: Relabelling, studentize: bool) -> Test:
+    """Each sample's statistic is taken of all its rows, and its error comes from its own sums."""
+    sizes, test = scheme.units.sample_sizes, partial(Test, scheme=scheme, names=statistic.names)
+    errors = studentize or (len(sizes) > 2 and statistic.smooth)
+    finish: Callable[[Evaluation], Floats] = t_ratio if studentize else plain
     estimate = statistic.bind(scheme.observed, errors=errors)
+    form = "t" if studentize else "plain"
+    if isinstance(statistic, Called) and len(statistic.calls) == 1 and len(sizes) > 2:
+        form = "F"  # a function of the whole tuple, which is taken to grow with any difference
+    elif len(sizes) > 2:
+        form, finish = (
+            "F" if errors else "mean square",
+            partial(_between_samples, sizes, studentize),
+        )
+        estimate = finished(estimate, finish)
     return test(
         bind=lambda own: finished(statistic.bind(own, errors=errors), finish),
-        names=comparison.labels(statistic.names) if len(statistic.names) == 1 else statistic.names,
-        estimate=observed(finished(estimate, finish) if several else estimate),
-        coarse=coarse,
-        form="F" if len(samples) > 2 else "t" if studentize else "plain",
-        subject=comparison.subject(statistic.names),
-        notes=statistic.notes + notes,
+        estimate=observed(estimate),
+        form=form,
+        studentized=studentize,
     )
 
 
 def _of_many_means(
-    values: Array, scheme: Relabelling, later: int, studentize: bool
-) -> dict[str, Any]:
+    values: Array, names: tuple[str, ...], scheme: Relabelling, later: int, studentize: bool
+) -> Test:
     sizes = scheme.units.sample_sizes
 
     def difference(means: Evaluation) -> Floats:
         return means.values[later::2] - means.values[1 - later :: 2]
 
-    finish = difference if len(sizes) == 2 else partial(_f_type, sizes, studentize)
+    finish = difference if len(sizes) == 2 else partial(_between_samples, sizes, studentize)
     bind = partial(of_samples, values, finish=finish)
     estimate, form = observed(bind(scheme.observed)), "plain" if len(sizes) == 2 else "F"
     if studentize and form == "plain":
         bind, form = partial(welch, values, later=later), "t"
-    return {"bind": bind, "estimate": estimate, "form": form}
+    return Test(
+        scheme=scheme, bind=bind, names=names, estimate=estimate, form=form, studentized=studentize
+    )
 
 
-def _own_tail(
-    requests: list[Request], observations: Observations, scheme: Relabelling
-) -> str | None:
-    """A function of two samples is a distance if it does not care which comes first."""
-    by, pooled = observations.design.by, observations.complete(observations.parts[0])
-    function = requests[0].what
-    assert by is not None and callable(function)
-
-    def values(data: Container, order: tuple[int, int]) -> Floats:
-        call = [Argument(data, sample) for sample in order]
-        return tried(Called(function, "", [call], Comparison(), scheme.observed), scheme)
-
-    def apart(cells: Array) -> Array:
-        return np.where(by.codes == 0, shifted(1, cells).T, cells.T).T
-
-    plain_values, tail = values(pooled, (0, 1)), None
-    with suppress(Exception):  # on data that it was never meant for, it may fail in any way
-        if agree(plain_values, values(pooled, (1, 0))):
-            tail = "greater"
-            tail = tail_of_distance(plain_values, values(changed(pooled, apart, ()), (0, 1)))
-    return tail
-
-
-def _f_type(sizes: Ints, studentize: bool, evaluation: Evaluation) -> Floats:
+def _between_samples(sizes: Any, studentize: bool, evaluation: Evaluation) -> Floats:
     """Welch's F, the usual one or, with no standard errors, the mean square between samples."""
-    k, n = len(sizes), sizes[:, np.newaxis]
-    values = evaluation.values.reshape(-1, k, evaluation.values.shape[1])
-    between = _mean_square(values, n)
+
+    def by_sample(flat: Floats) -> Floats:
+        return flat.reshape(-1, len(sizes), flat.shape[1]).swapaxes(1, 2)
+
     if evaluation.errors is None:
-        return between
-    errors = evaluation.errors.reshape(values.shape)
-    largest = errors.max(axis=1, keepdims=True)
-    values, variances = values / largest, (errors / largest) ** 2
-    if studentize:
-        weights = 1 / np.maximum(variances, 1e-12)  # a constant sample all but fixes the centre
-        spare = ((1 - weights / weights.sum(axis=1, keepdims=True)) ** 2 / (n - 1)).sum(axis=1)
-        ratio = _mean_square(values, weights) / (1 + 2 * (k - 2) / (k**2 - 1) * spare)
-    else:
-        ratio = _mean_square(values, n) * (n.sum() - k) / (variances * n * (n - 1)).sum(axis=1)
-    return np.where(largest[:, 0] == 0, np.where(between > 0, np.inf, 0.0), ratio)
-
-
-def _mean_square(values: Floats, weights: Any) -> Floats:
-    values = values - values[:, :1]
-    centre = (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=-2, keepdims=True)
-    return (weights * (values - centre) ** 2).sum(axis=1) / (values.shape[1] - 1)
+        return mean_square(by_sample(evaluation.values), sizes)
+    return one_way_f(by_sample(evaluation.values), by_sample(evaluation.errors), sizes, studentize)

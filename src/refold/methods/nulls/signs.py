@@ -7,54 +7,75 @@ from typing import NoReturn
 import numpy as np
 
 from refold.data.containers import is_table, joined
+from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.types import Container, Floats
 from refold.data.values import numbers
+from refold.inference.studentized import Estimated
 from refold.inference.ties import coarseness, rounding
-from refold.methods.nulls.probes import agree, changed, shifted, tail_of_distance, tried
+from refold.methods.nulls.by_influence import influence_evaluator
+from refold.methods.nulls.probes import agree, shifted, tail_of_distance, tried
 from refold.methods.nulls.test import (
     Test,
     are_many_means,
     coarseness_of_data,
     coarseness_of_expressions,
     finished,
+    is_linear,
     observed,
     plain,
     t_ratio,
 )
 from refold.schemes.permutation import SignFlips, sign_flips
-from refold.statistics.arguments import Argument
+from refold.statistics.arguments import Argument, changed
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.linearised import Cells, Influences, Linearised
 from refold.statistics.many_means import cosines, t_of_cosine
 from refold.statistics.observations import Observations
 from refold.statistics.request import Evaluated, Request, evaluate_rows, trees_in
-from refold.statistics.statistic import Comparison, Statistic
+from refold.statistics.statistic import Comparison, Evaluator, Statistic
 from refold.statistics.syntax import AGGREGATES, COMPARISONS, Call, Node, aggregates_in
 
 
 def symmetric(
     requests: list[Request],
     observations: Observations,
+    *,
     studentize: bool,
     seed: int,
     n_resamples: int,
+    several: bool,
 ) -> Test:
     if len(observations.parts) > 2:
         raise InputError(
             "paired=True takes two samples. For more, put them in one column, and name the "
             "samples with by and the subjects with groups."
         )
+    _check_design(observations.design)
     scheme = sign_flips(observations.design, seed, n_resamples)
     what = "paired differences" if observations.from_tuple else "values"
-    test = partial(Test, scheme=scheme, hypothesis=f"the {what} are symmetric about 0")
+    test = partial(
+        Test, scheme=scheme, hypothesis=f"the {what} are symmetric about 0", centred=True
+    )
     studentize = studentize and scheme.units.count > 1
     statistic: Statistic
     if any(callable(request.what) for request in requests):
         statistic, tail = _of_function(requests, observations, scheme)
-        test, coarse = partial(test, own_tail=lambda: tail), _coarseness_of_function(observations)
+        test, studentize = partial(test, own_tail=lambda: tail, centred=False), False
+        coarse, names = _coarseness_of_function(observations), statistic.names
     else:
-        evaluated = _differences(requests, observations)
+        evaluated = _differences(requests, observations, several)
+        names = evaluated.names
+        if observations.from_tuple and not all(map(is_linear, trees_in(requests))):
+            names = tuple(f"{name} of the differences" for name in names)
+        if studentize:
+            centre = (
+                names[0].removesuffix(" of the differences")
+                if len(names) == 1 and not several
+                else "centre"
+            )
+            test = partial(test, hypothesis=f"the {centre} of the {what} is 0")
         coarse = coarseness_of_expressions(requests, evaluated, None)
         if studentize and are_many_means(requests, evaluated, scheme):
             (values,) = evaluated.arguments.values()
@@ -65,22 +86,52 @@ def symmetric(
                 estimate=values.mean(axis=1),
                 coarse=coarse,
                 form="t",
+                studentized=True,
             )
         mirrored = {node: np.hstack([own, -own]) for node, own in evaluated.arguments.items()}
         sample = Sample(mirrored, scheme.population.of_row)
         statistic = Compiled(
             trees_in(requests), evaluated.names, [sample], scheme.population, Comparison()
         )
-    studentize = studentize and statistic.smooth
+
+    def bind(own: SignFlips) -> Evaluator:
+        if statistic.smooth or not studentize:
+            return finished(
+                statistic.bind(own, errors=studentize), t_ratio if studentize else plain
+            )
+        assert isinstance(statistic, Compiled)
+        cells = Cells(scheme.units.cells, np.zeros(1, int), np.ones(1))
+        return influence_evaluator(
+            Linearised(statistic, cells), partial(_t, scheme.units.count), own
+        )
+
     return test(
-        bind=lambda own: finished(
-            statistic.bind(own, errors=studentize), t_ratio if studentize else plain
-        ),
-        names=statistic.names,
+        bind=bind,
+        names=names,
+        studentized=studentize,
         estimate=observed(statistic.bind(scheme.observed)),
         coarse=coarse,
         form="t" if studentize else "plain",
     )
+
+
+def _t(n_units: int, found: Influences) -> Floats:
+    values = (found.values + found.offsets[:, np.newaxis, np.newaxis]) / found.unit
+    variances = found.scatters * n_units / (n_units - 1)
+    return Estimated(values, variances, np.zeros((*values.shape[:2], 0, 1))).t(np.ones(1))
+
+
+def _check_design(design: Design) -> None:
+    if design.time is not None:
+        raise InputError(
+            "Flipping signs would break the dependence in a series, and rotating it leaves its "
+            "centre as it is. Use the bootstrap, with the same time."
+        )
+    if design.strata is not None:
+        raise InputError(
+            "strata has no effect here: each row or group flips its sign alone, and none moves "
+            "between strata. Leave it out."
+        )
 
 
 def _refuse(label: str) -> NoReturn:
@@ -91,14 +142,14 @@ def _refuse(label: str) -> NoReturn:
     )
 
 
-def _differences(requests: list[Request], observations: Observations) -> Evaluated:
+def _differences(requests: list[Request], observations: Observations, several: bool) -> Evaluated:
     for request, tree in zip(requests, trees_in(requests), strict=True):
         calls = aggregates_in(tree)
-        is_linear = {call.name for call in calls} <= {"mean", "sum"}
-        if _parity(tree) != -1 or not (is_linear or len({call.arguments for call in calls}) == 1):
+        is_additive = {call.name for call in calls} <= {"mean", "sum"}
+        if _parity(tree) != -1 or not (is_additive or len({call.arguments for call in calls}) == 1):
             _refuse(request.label)
     first, *others = (
-        evaluate_rows(requests, own, observations, len(requests) > 1) for own in observations.parts
+        evaluate_rows(requests, own, observations, several) for own in observations.parts
     )
     if others:
         return first.minus(others[0])
@@ -130,8 +181,7 @@ def _of_function(
 ) -> tuple[Called, str | None]:
     """The function, if it proves to be a statistic of location, and its tail if it has but one."""
     label, function, reserved = requests[0].label, requests[0].what, observations.reserved
-    if len(requests) > 1 or not callable(function):
-        raise InputError("Sign flips take one function. Return all the statistics from it.")
+    assert callable(function)
 
     def called(parts: list[Container], flipped: bool = False) -> Called:
         mirrors = parts[::-1] if len(parts) == 2 else [changed(parts[0], np.negative, reserved)]

@@ -1,7 +1,7 @@
 """What a null hypothesis hands to the permutation test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from refold.schemes.permutation import Arrangements
 from refold.statistics.observations import Observations
 from refold.statistics.request import Evaluated, Request, trees_in
 from refold.statistics.statistic import Evaluation, Evaluator
-from refold.statistics.syntax import Call, aggregates_in
+from refold.statistics.syntax import Call, Node, aggregates_in
 
 MANY_COLUMNS = 8  # from here, means go through one matrix product
 
@@ -27,14 +27,23 @@ class Test:
     bind: Callable[[Any], Evaluator]
     names: tuple[str, ...]
     estimate: Floats
-    coarse: Floats  # the data's rounding beside its spread, for each output or for all
-    form: str  # "t", "F" or "plain"
-    hypothesis: str
+    form: str  # "t", "F", "mean square", or "plain" for the estimate itself
+    studentized: bool  # whether the level holds when only the statistic is equal
+    coarse: Floats = field(
+        default_factory=lambda: np.zeros(1)
+    )  # the data's rounding over its spread
+    hypothesis: str = ""
     subject: str = ""
-    centred: bool = True  # whether a t is about 0 under the null
+    centred: bool = False  # whether the null is known to lie about 0
+    is_confounded: bool = False  # whether the blocks alone move the estimate away from 0
     own_tail: Callable[[], str | None] = lambda: None  # of a statistic that has only one
     shown: Callable[[Floats], Floats] = np.asarray
+    reported: Floats | None = None  # the observed statistic, if `shown` cannot give it
     notes: tuple[str, ...] = ()
+
+    def statistic(self, values: Floats) -> Floats:
+        """As it is reported, from the observed value of what `bind` evaluates."""
+        return self.shown(values) if self.reported is None else self.reported
 
 
 def finished(evaluator: Evaluator, finish: Callable[[Evaluation], Floats]) -> Evaluator:
@@ -59,6 +68,15 @@ def t_ratio(evaluation: Evaluation) -> Floats:
 
 def observed(evaluator: Evaluator) -> Floats:
     return plain(evaluator.here())[:, 0]
+
+
+def is_linear(node: Node) -> bool:
+    """Whether it is a mean or a sum, or adds up multiples of those."""
+    if not isinstance(node, Call) or node.name in ("mean", "sum"):
+        return True
+    varying = [bool(aggregates_in(own)) for own in node.arguments]
+    scales = (node.name == "*" and not all(varying)) or (node.name == "/" and not varying[1])
+    return (scales or node.name in ("+", "-", "negative")) and all(map(is_linear, node.arguments))
 
 
 def are_many_means(requests: list[Request], evaluated: Evaluated, scheme: Arrangements) -> bool:

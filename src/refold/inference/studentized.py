@@ -1,0 +1,86 @@
+"""The t and F of a comparison between samples, from their values and errors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Floats, Ints
+
+_ROUNDING = 1e-13  # a result this small beside its terms is what is left of an exact 0
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """Each sample's value with its error, in two parts that are independent of each other."""
+
+    values: Floats  # (outputs, replicates, samples)
+    variances: Floats  # the same shape: the part that the samples do not share
+    errors: Floats  # (outputs, replicates, clusters, samples): squares add up to the other part
+
+    @property
+    def _size(self) -> Floats:
+        return np.sqrt(self.variances.sum(axis=-1) + np.square(self.errors).sum(axis=(-2, -1)))
+
+    def t(self, signs: Floats) -> Floats:
+        """The combination of the samples' values, over its standard error."""
+        effect, negligible = self.values @ signs, _ROUNDING * self._size
+        error = np.sqrt(self.variances @ signs**2 + np.square(self.errors @ signs).sum(axis=-1))
+        error = np.where(error <= negligible, 0.0, error)
+        return np.where(np.abs(effect) <= negligible, 0.0, effect / error)
+
+    def anova_type(self) -> tuple[Floats, Floats]:
+        """The F of Brunner, Dette and Munk (1997), and Box's degrees of freedom for it.
+
+        With one row for each sample in each cluster, it is the F of a two-way analysis of variance.
+        """
+        k, negligible = self.values.shape[-1], (_ROUNDING * self._size) ** 2
+        between = np.square(self.values - self.values.mean(axis=-1, keepdims=True)).sum(axis=-1)
+        errors = self.errors - self.errors.mean(axis=-1, keepdims=True)
+        shared, own = np.square(errors).sum(axis=-2), self.variances
+        trace = shared.sum(axis=-1) + (1 - 1 / k) * own.sum(axis=-1)
+        wide = errors if errors.shape[-2] < k else errors.swapaxes(-2, -1)
+        squared = np.square(wide @ wide.swapaxes(-2, -1)).sum(axis=(-2, -1))
+        squared += (own * (2 * shared + (1 - 2 / k) * own)).sum(axis=-1) + own.mean(axis=-1) ** 2
+        is_flat = trace <= negligible
+        ratio = np.where(between <= negligible, 0.0, between / np.where(is_flat, 0.0, trace))
+        return ratio, np.where(is_flat, k - 1, trace**2 / squared)
+
+
+def f_surprise(ratio: Floats, freedom: Floats, per_freedom: float) -> Floats:
+    """Minus the log of an F's upper tail. It puts Fs with different degrees of freedom on one
+    scale, which keeps a test's level when the samples' errors are unequal or correlated."""
+    from scipy.special import betainc
+
+    return -np.log(betainc(freedom * per_freedom / 2, freedom / 2, 1 / (1 + ratio / per_freedom)))
+
+
+def f_of_surprise(surprise: Floats, freedom: float, per_freedom: float) -> Floats:
+    from scipy.special import betaincinv
+
+    share = betaincinv(freedom * per_freedom / 2, freedom / 2, np.exp(-surprise))
+    with np.errstate(divide="ignore"):
+        return per_freedom * (1 / share - 1)
+
+
+def one_way_f(values: Floats, errors: Floats, sizes: Ints, welch: bool) -> Floats:
+    """Welch's F or the usual one, for independent samples, which lie along the last axis."""
+    k, largest = len(sizes), errors.max(axis=-1, keepdims=True)
+    between = mean_square(values, sizes)
+    values, variances = values / largest, (errors / largest) ** 2
+    if welch:
+        weights = 1 / np.maximum(variances, 1e-12)  # a constant sample all but fixes the centre
+        spare = ((1 - weights / weights.sum(axis=-1, keepdims=True)) ** 2 / (sizes - 1)).sum(
+            axis=-1
+        )
+        ratio = mean_square(values, weights) / (1 + 2 * (k - 2) / (k**2 - 1) * spare)
+    else:
+        ratio = mean_square(values, sizes) * (sizes.sum() - k) / (variances @ (sizes * (sizes - 1)))
+    return np.where(largest[..., 0] == 0, np.where(between > 0, np.inf, 0.0), ratio)
+
+
+def mean_square(values: Floats, weights: Any) -> Floats:
+    """Between the samples, which lie along the last axis."""
+    values = values - values[..., :1]
+    centre = (values * weights).sum(axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
+    return (weights * (values - centre) ** 2).sum(axis=-1) / (values.shape[-1] - 1)

@@ -1,0 +1,120 @@
+"""Tests of expressions whose errors come from each unit's influence: ranks, blocks and groups."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.inference.studentized import (
+    Estimated,
+    f_of_surprise,
+    f_surprise,
+    mean_square,
+    one_way_f,
+)
+from refold.methods.nulls.blocking import Blocking
+from refold.methods.nulls.probes import NULL_PILOT, random_few
+from refold.methods.nulls.test import Test, observed
+from refold.schemes.permutation import Arrangements
+from refold.statistics.compiled import Compiled
+from refold.statistics.linearised import Influences, Linearised
+from refold.statistics.statistic import Evaluation, Evaluator
+from refold.statistics.syntax import aggregates_in
+
+
+def influence_evaluator(
+    linearised: Linearised, finish: Callable[[Influences], Floats], scheme: Arrangements
+) -> Evaluator:
+    def evaluate(chunk: range) -> Evaluation:
+        with np.errstate(all="ignore"):
+            values = finish(linearised(scheme.picks(chunk)))
+        return Evaluation(values, np.zeros(len(values)))
+
+    return Evaluator(evaluate, 4 * linearised.item_bytes, "compiled (each unit's influence)")
+
+
+def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studentize: bool) -> Test:
+    scheme, sizes = blocking.scheme, blocking.cells.sample_sizes
+    linearised = Linearised(compiled, blocking.cells)
+    bind = partial(partial, influence_evaluator, linearised)
+    test = partial(Test, scheme=scheme, names=compiled.names, studentized=studentize)
+    if len(sizes) == 2:
+        signs = np.array([1.0, -1.0] if baseline else [-1.0, 1.0])
+        difference = bind(lambda found: found.values @ signs)
+        estimate, notes = observed(difference(scheme.observed)), tuple[str, ...]()
+        if blocking.is_balanced:
+            scaled, estimate = estimate, observed(compiled.bind(scheme.observed))
+            if not np.allclose(scaled, estimate, rtol=1e-6, atol=0) and np.ptp(sizes):
+                notes = (_UNEQUAL_TOTALS,) * _has_totals(compiled)
+        if not studentize:
+            return test(bind=difference, estimate=estimate, form="plain")
+        t = bind(lambda found: blocking.estimated(found).t(signs))
+        return test(bind=t, estimate=estimate, form="t", notes=notes)
+
+    centred = _centring(linearised, blocking)
+    has_single_cells = blocking.cells.sizes.max() == 1
+    if not (studentize or (has_single_cells and compiled.smooth)):
+        spread = bind(lambda found: mean_square(centred(found).values, sizes))
+        return test(bind=spread, estimate=observed(spread(scheme.observed)), form="mean square")
+
+    def estimated(finish: Callable[[Estimated], Floats], own: Arrangements) -> Evaluator:
+        return bind(lambda found: finish(blocking.estimated(centred(found))))(own)
+
+    if blocking.clusters.n_levels:
+        return with_anova_type(test, estimated, scheme, blocking.freedom, studentize)
+    welch = partial(
+        estimated, lambda own: one_way_f(own.values, np.sqrt(own.variances), sizes, True)
+    )
+    return test(bind=welch, estimate=observed(welch(scheme.observed)), form="F")
+
+
+_UNEQUAL_TOTALS = (
+    "The samples differ in size, so their totals differ by chance too. The t measures how far the "
+    "estimate lies from what the sizes alone would give."
+)
+
+
+def _has_totals(compiled: Compiled) -> bool:
+    return any(
+        call.name == "sum" for tree in compiled.formula.trees for call in aggregates_in(tree)
+    )
+
+
+def with_anova_type(
+    test: Callable[..., Test],
+    bind: Callable[[Callable[[Estimated], Floats], Arrangements], Evaluator],
+    scheme: Arrangements,
+    per_freedom: float,
+    studentize: bool,
+) -> Test:
+    """The test of several samples that share clusters. `bind` takes a finish and a scheme."""
+    ratio = partial(bind, lambda own: own.anova_type()[0])
+    estimate = observed(ratio(scheme.observed))
+    if not studentize:
+        return test(bind=ratio, estimate=estimate, form="F")
+    freedom = observed(bind(lambda own: own.anova_type()[1], scheme.observed))
+    per_freedom = max(per_freedom, 1)
+    return test(
+        bind=partial(bind, lambda own: f_surprise(*own.anova_type(), per_freedom)),
+        shown=partial(f_of_surprise, freedom=freedom[0], per_freedom=per_freedom),
+        reported=estimate,
+        estimate=estimate,
+        form="F",
+    )
+
+
+def _centring(linearised: Linearised, blocking: Blocking) -> Callable[[Influences], Influences]:
+    """Where blocks lack some samples, each is measured from what its own blocks would give."""
+    if blocking.is_complete:
+        return lambda found: found
+    pilot = random_few(blocking.scheme)
+    found = (linearised(pilot.picks(range(own, own + 1))) for own in range(NULL_PILOT))
+    values, totals = np.zeros(()), np.zeros(())
+    for own in found:
+        values = values + np.nan_to_num(own.values) / NULL_PILOT
+        totals = totals + np.nan_to_num(own.totals * own.unit) / NULL_PILOT
+    return lambda own: replace(
+        own, values=own.values - values, totals=own.totals - totals / own.unit
+    )

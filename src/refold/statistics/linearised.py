@@ -1,0 +1,204 @@
+"""Any expression in each sample of an arrangement, with each unit's influence on it.
+
+To first order, a statistic's error is the sum of its units' influences. Adding those up by cell
+gives its standard error under any design: within strata, or between groups.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Ints
+from refold.engine.compile import kernel, summing_kernel
+from refold.statistics.compiled import Compiled
+from refold.statistics.ranks import Division, Window
+from refold.statistics.sums import Totals
+from refold.statistics.value import Value
+
+_OF_RANKS = -1  # in a slope's key, in place of the sample whose sums it refers to
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cell c has the places from `bounds[c]` up to `bounds[c + 1]`, of one sample and weight."""
+
+    bounds: Ints
+    samples: Ints
+    weights: Floats
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def sample_sizes(self) -> Floats:
+        return np.bincount(self.samples, self.weights * self.sizes).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Influences:
+    """Influences are measured from their sample's mean, in multiples of `unit`."""
+
+    values: Floats  # (outputs, replicates, samples), less the offsets
+    offsets: Floats  # (outputs,)
+    unit: Floats  # (outputs, 1, 1): about the largest influence, so that squares cannot overflow
+    totals: Floats  # (outputs, replicates, cells)
+    scatters: Floats  # (outputs, replicates, cells): sums of squares about each cell's own mean
+
+
+class Linearised:
+    """A `sum` is scaled to the mean size of the samples, so that those of any size compare."""
+
+    def __init__(self, compiled: Compiled, cells: Cells) -> None:
+        self.compiled, self.cells = compiled, cells
+        self.n_units = compiled.features.shape[1]
+        arrays = 3 + len(compiled.terms[0]) * 4
+        self.item_bytes = (
+            8
+            * compiled.formula.first_outputs[-1]
+            * (self.n_units * len(compiled.terms[0]) + arrays * len(cells.samples))
+            + 4 * arrays * self.n_units
+        )
+
+    def __call__(self, picks: Array) -> Influences:
+        formula, cells = self.compiled.formula, self.cells
+        n_samples, sizes = len(cells.sample_sizes), np.tile(cells.sample_sizes, len(picks))
+        # The finish sees each sample of each replicate as one more replicate of a single sample.
+        sums = np.zeros((len(self.compiled.features), len(picks), n_samples))
+        _add_up(picks, cells.bounds, cells.samples, cells.weights, self.compiled.features, sums)
+        sums = sums.reshape(1, len(sums), len(sizes))
+        totals = Totals(sizes[np.newaxis], sums, sums[:, :0], (sizes.mean() / sizes)[np.newaxis])
+        with np.errstate(all="ignore"):
+            ranked, of_ranks = self._ranked(picks)
+            parts = [
+                self._of_value(formula.value(tree, totals, ranked, 0, True), of_ranks, picks)
+                for tree in formula.trees
+            ]
+        return Influences(*(np.concatenate(own) for own in zip(*parts, strict=True)))
+
+    def _ranked(self, picks: Array) -> tuple[dict, list[Floats]]:
+        """The aggregates of ranks, and each unit's influence on each."""
+        terms, cells, ranked, influences = self.compiled.terms[0], self.cells, {}, []
+        if terms:
+            n_samples = len(cells.sample_sizes)
+            samples = np.where(cells.weights > 0, cells.samples, n_samples)
+            shape = len(picks), self.n_units
+            division = Division(np.full(shape, n_samples), np.zeros(shape), n_samples)
+            _divide(picks, cells.bounds, samples, cells.weights, division.samples, division.weights)
+        for number, (call, term) in enumerate(terms.items()):
+            values, influence = term.with_influences(division)
+            offset, unit = np.zeros(()), np.ones(())
+            if isinstance(term, Window):
+                ordered, offset = term.values.sorted, term.values.offset
+                unit = np.maximum(ordered[:, -1:] / 2 - ordered[:, :1] / 2, np.finfo(float).tiny)
+                influence /= unit[..., np.newaxis]
+            slopes = {(_OF_RANKS, number): unit}
+            ranked[0, call] = Value(values.reshape(len(values), -1), offset, slopes)
+            influences.append(influence)
+        return ranked, influences
+
+    def _of_value(self, value: Value, of_ranks: list[Floats], picks: Array) -> tuple[Floats, ...]:
+        cells, n_outputs = self.cells, len(value.rest)
+        shape = n_outputs, len(picks), len(cells.sample_sizes)
+        keys = sorted(value.slopes, key=lambda key: key[0] == _OF_RANKS)
+        slopes = np.array([np.broadcast_to(value.slopes[key], value.rest.shape) for key in keys])
+        unit = (
+            np.abs(slopes).max(axis=(0, 2), initial=np.finfo(float).tiny, where=np.isfinite(slopes))
+            if keys
+            else np.ones(n_outputs)
+        )
+        slopes = slopes.reshape(len(keys), *shape) / unit[:, np.newaxis, np.newaxis]
+        starts = [start for pool, start in keys if pool != _OF_RANKS]
+        rows = np.array(
+            [np.resize(self.compiled.formula.rows_from(own), n_outputs) for own in starts], np.int64
+        )
+        ranks = [of_ranks[number] for pool, number in keys if pool == _OF_RANKS]
+        totals, scatters = np.empty((2, n_outputs, len(picks), len(cells.samples)))
+        _cell_moments(
+            picks,
+            (cells.bounds, cells.samples, cells.weights),
+            self.compiled.features,
+            rows.reshape(len(starts), n_outputs),
+            ranks[0][np.newaxis]
+            if len(ranks) == 1
+            else np.reshape(ranks, (len(ranks), *shape[:2], self.n_units)),
+            slopes,
+            totals,
+            scatters,
+        )
+        offsets = np.zeros(n_outputs) + np.ravel(value.offset)
+        return value.rest.reshape(shape), offsets, unit.reshape(-1, 1, 1), totals, scatters
+
+
+@summing_kernel
+def _add_up(
+    picks: Array, bounds: Ints, samples: Ints, weights: Floats, features: Floats, sums: Floats
+) -> None:
+    for feature in range(len(features)):
+        for replicate in range(len(picks)):
+            for cell in range(len(samples)):
+                total = 0.0
+                for place in range(bounds[cell], bounds[cell + 1]):
+                    total += features[feature, picks[replicate, np.uint64(place)]]
+                sums[feature, replicate, samples[cell]] += weights[cell] * total
+
+
+@kernel
+def _divide(
+    picks: Array, bounds: Ints, samples: Ints, weights: Floats, sample_of: Ints, weight_of: Floats
+) -> None:
+    for replicate in range(len(picks)):
+        for cell in range(len(samples)):
+            for place in range(bounds[cell], bounds[cell + 1]):
+                unit = picks[replicate, np.uint64(place)]
+                sample_of[replicate, unit], weight_of[replicate, unit] = (
+                    samples[cell],
+                    weights[cell],
+                )
+
+
+@summing_kernel
+def _cell_moments(
+    picks: Array,
+    cells: tuple[Ints, Ints, Floats],
+    features: Floats,
+    rows: Ints,
+    of_ranks: Floats,
+    slopes: Floats,
+    totals: Floats,
+    scatters: Floats,
+) -> None:
+    """A unit's influence is its features, then its influences on ranks, each times its slope."""
+    bounds, samples, weights = cells
+    buffer = np.empty(picks.shape[1])
+    means, sizes = np.empty(slopes.shape[3]), np.zeros(slopes.shape[3])
+    for cell in range(len(samples)):
+        sizes[samples[cell]] += weights[cell] * (bounds[cell + 1] - bounds[cell])
+    for output in range(len(totals)):
+        for replicate in range(len(picks)):
+            buffer[:], means[:] = 0.0, 0.0
+            for term in range(len(slopes)):
+                if term < len(rows):
+                    source = features[rows[term, output]]
+                else:
+                    source = of_ranks[term - len(rows), output, replicate]
+                for cell in range(len(samples)):
+                    slope = slopes[term, output, replicate, samples[cell]]
+                    for place in range(np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])):
+                        buffer[place] += slope * source[picks[replicate, place]]
+            for cell in range(len(samples)):
+                first, stop = np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])
+                total = scatter = 0.0
+                if weights[cell] > 0:
+                    for place in range(first, stop):
+                        total += buffer[place]
+                    mean = total / (stop - first)
+                    for place in range(first, stop):
+                        scatter += (buffer[place] - mean) ** 2
+                totals[output, replicate, cell] = weights[cell] * total
+                scatters[output, replicate, cell] = weights[cell] ** 2 * scatter
+                means[samples[cell]] += weights[cell] * total / sizes[samples[cell]]
+            for cell in range(len(samples)):
+                size = weights[cell] * (bounds[cell + 1] - bounds[cell])
+                totals[output, replicate, cell] -= size * means[samples[cell]]

@@ -1,0 +1,211 @@
+"""The loops behind ranks.py."""
+
+import math
+
+import numpy as np
+
+from refold.data.types import Array, Floats
+from refold.engine.compile import kernel, summing_kernel
+
+# A quantile's error is read from the values within this many standard errors of its rank. It is
+# the width of the usual interval (McKean and Schrader, 1984).
+_REACH = 1.96
+
+
+@kernel
+def _accumulate(counts: Array, units: Array, running: Array) -> int:
+    """`running[j]` is how many of the first j sorted rows the replicate holds."""
+    total, after = 0, running[1:]
+    for j in range(len(units)):
+        total += counts[units[j]]
+        after[j] = total
+    return total
+
+
+@kernel
+def _first_past(running: Array, rank: float) -> int:
+    low, high = 0, len(running) - 2
+    while low < high:
+        middle = (low + high) // 2
+        if running[middle + 1] > rank:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@summing_kernel
+def _weighted_excess(running: Array, values: Floats, anchor: float) -> float:
+    total = 0.0
+    for j in range(len(values)):
+        total += (running[j + 1] - running[j]) * (values[j] - anchor)
+    return total
+
+
+@kernel
+def _window_mean(running: Array, values: Floats, start: float, width: float) -> float:
+    """The mean of the sorted values from rank `start` on, over `width` ranks."""
+    first, last = _first_past(running, start), _first_past(running, start + width - 1e-6)
+    # Measured from the first value, so that equal values average to exactly themselves.
+    excess = _weighted_excess(running[first:], values[first:last], values[first])
+    excess += (start - (running[last] - width)) * (values[last] - values[first])
+    return values[first] + excess / width
+
+
+@kernel
+def _window(n: float, trimmed: bool, level: float) -> tuple[float, float]:
+    start = float(int(n * level)) if trimmed else (n - 1) * level
+    return start, n - 2 * start if trimmed else 1.0
+
+
+@kernel
+def windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: float) -> Floats:
+    means = np.empty((len(values), len(counts)))
+    running = np.zeros(values.shape[1] + 1, np.int64)
+    for output in range(len(values)):
+        for replicate in range(len(counts)):
+            n = _accumulate(counts[replicate], units[output], running)
+            start, width = _window(n, trimmed, level)
+            mean = _window_mean(running, values[output], start, width)
+            means[output, replicate] = mean if n else np.nan
+    return means
+
+
+@kernel
+def _window_scores(
+    running: Floats, values: Floats, trimmed: bool, level: float, scores: Floats
+) -> float:
+    """One sample's window mean. `scores` gets each row's influence on it, up to a constant."""
+    n = round(running[-1], 9)
+    start, width = _window(n, trimmed, level)
+    mean = _window_mean(running, values, start, width)
+    if trimmed:  # the influence is the winsorized value, as in Yuen's test
+        low = values[_first_past(running, start + 0.5)]
+        high = values[_first_past(running, n - start - 0.5)]
+        for j in range(len(values)):
+            scores[j] = (min(max(values[j], low), high) - mean) / width
+        return mean
+    squares = 0.0
+    for j in range(len(values)):
+        squares += (running[j + 1] - running[j]) ** 2
+    reach = _REACH * math.sqrt(level * (1 - level) * squares)
+    low, high = max(start - reach, 0.0), min(start + reach, n - 1)
+    rise = _window_mean(running, values, high, 1.0) - _window_mean(running, values, low, 1.0)
+    per_rank = rise / (high - low) if high > low else 0.0
+    for j in range(len(values)):
+        scores[j] = per_rank * (0.5 * (values[j] > mean) - 0.5 * (values[j] < mean))
+    return mean
+
+
+@kernel
+def window_influences(
+    samples: Array,
+    weights: Floats,
+    units: Array,
+    values: Floats,
+    trimmed: bool,
+    level: float,
+    means: Floats,
+    influences: Floats,
+) -> None:
+    """Fill `means` (outputs, replicates, samples) and `influences` (outputs, replicates, units).
+
+    One pass deals the sorted rows out to their samples, so the time does not grow with those.
+    """
+    n_rows, n_samples = values.shape[1], means.shape[2]
+    dealt, dealt_units = np.empty(n_rows), np.empty(n_rows, np.uint32)
+    running, scores = np.zeros(n_rows + 1), np.empty(n_rows)
+    starts, filled = np.zeros(n_samples + 2, np.int64), np.zeros(n_samples + 1, np.int64)
+    for replicate in range(len(samples)):
+        sample_of, weight_of = samples[replicate], weights[replicate]
+        starts[:] = 0
+        for unit in units[0]:
+            starts[sample_of[unit] + 1] += 1
+        starts = np.cumsum(starts)
+        for output in range(len(values)):
+            filled[:] = starts[:-1]
+            for j in range(n_rows):
+                unit = units[output, j]
+                place = filled[sample_of[unit]]
+                filled[sample_of[unit]] = place + 1
+                dealt[place], dealt_units[place] = values[output, j], unit
+            for sample in range(n_samples):
+                own = dealt_units[starts[sample] : starts[sample + 1]]
+                n, sorted_values = len(own), dealt[starts[sample] : starts[sample + 1]]
+                total = weighted = 0.0
+                for j in range(n):
+                    total += weight_of[own[j]]
+                    running[j + 1] = total
+                mean = _window_scores(running[: n + 1], sorted_values, trimmed, level, scores)
+                means[output, replicate, sample] = mean
+                for j in range(n):
+                    weighted += weight_of[own[j]] * scores[j]
+                for j in range(n):
+                    influences[output, replicate, own[j]] += scores[j] - weighted / total
+
+
+@kernel
+def below(samples: Array, amounts: Floats, order: Array, ties: Array, n_samples: int) -> Floats:
+    """For each replicate and row, the amount in its sample's rows of lower value, plus half of
+    that in those of equal value."""
+    found, running = np.empty(amounts.shape), np.empty(n_samples + 1)
+    for replicate in range(len(amounts)):
+        sample_of, amount, own = samples[replicate], amounts[replicate], found[replicate]
+        running[:], first = 0.0, 0
+        while first < len(order):
+            last = np.int64(ties[1, order[first]])
+            for j in range(first, last):
+                own[order[j]] = running[sample_of[order[j]]] / 2
+            for j in range(first, last):
+                running[sample_of[order[j]]] += amount[order[j]]
+            for j in range(first, last):
+                own[order[j]] += running[sample_of[order[j]]] / 2
+            first = last
+    return found
+
+
+@kernel
+def add_by(keys: Array, amounts: Floats, count: int) -> Floats:
+    """Each replicate's amounts, added up by key. `keys` has a row for each, or one for all."""
+    totals = np.zeros((len(amounts), count))
+    for replicate in range(len(amounts)):
+        own = keys[replicate % len(keys)]
+        for row in range(amounts.shape[1]):
+            totals[replicate, own[row]] += amounts[replicate, row]
+    return totals
+
+
+@kernel
+def auc(counts: Array, negatives: Array, positives: Array, ties: Array) -> Floats:
+    aucs, running = np.empty(len(counts)), np.zeros(len(negatives) + 1, np.int64)
+    below, not_above = ties[0], ties[1]
+    for replicate in range(len(counts)):
+        own = counts[replicate]
+        n_negative = _accumulate(own, negatives, running)
+        n_positive = twice_wins = 0
+        for j in range(len(positives)):
+            count = own[positives[j]]
+            n_positive += count
+            twice_wins += count * (running[below[j]] + running[not_above[j]])
+        aucs[replicate] = twice_wins / (2.0 * n_positive * n_negative)
+    return aucs
+
+
+@summing_kernel
+def spearman(
+    counts: Array, units: Array, x_units: Array, y_units: Array, x_ties: Array, y_ties: Array
+) -> Floats:
+    correlations = np.empty(len(counts))
+    x_running, y_running = np.zeros(len(units) + 1, np.int64), np.zeros(len(units) + 1, np.int64)
+    for replicate in range(len(counts)):
+        own = counts[replicate]
+        n = _accumulate(own, x_units, x_running)
+        _accumulate(own, y_units, y_running)
+        xx = yy = xy = 0.0
+        for row in range(len(units)):
+            x = float(x_running[x_ties[0, row]] + x_running[x_ties[1, row]] - n)
+            y = float(y_running[y_ties[0, row]] + y_running[y_ties[1, row]] - n)
+            count = own[units[row]]
+            xx, yy, xy = xx + count * x * x, yy + count * y * y, xy + count * x * y
+        correlations[replicate] = xy / math.sqrt(xx * yy)
+    return correlations
