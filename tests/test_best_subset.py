@@ -145,7 +145,12 @@ def test_aic_is_as_in_r_and_on_the_same_rows_for_every_subset():
 @pytest.mark.parametrize("search", ["exhaustive", "forward", "backward"])
 @pytest.mark.parametrize("offset", [1, 1e9])
 def test_a_perfect_fit_takes_the_smallest_exact_model(criterion, search, offset):
-    options = {"criterion": criterion, "search": search, "cv": 4, "rng": 0}
+    options = {
+        "criterion": criterion,
+        "search": search,
+        "cv": 4 if criterion == "cv" else None,
+        "rng": 0,
+    }
     result = best_subset({"z": Z8, "x": X8, "w": Y8}, 0.3 * X8 + offset, **options)
     assert result.selected == ("x",)
     assert not result.rss[1:].any()
@@ -288,10 +293,7 @@ def test_the_default_criterion_does_not_take_group_effects_for_signal():
     for seed in range(8):
         r, groups = np.random.default_rng(seed), np.repeat(range(15), 20)
         X, y = r.normal(size=(15, 6))[groups], r.normal(size=15)[groups] + r.normal(size=300) / 4
-        default, textbook = (
-            best_subset(X, y, groups=groups, rng=0, **named) for named in ({}, {"criterion": "bic"})
-        )
-        assert textbook.selected == best_subset(X, y).selected
+        default, textbook = best_subset(X, y, groups=groups, rng=0), best_subset(X, y)
         assert BestSubset(random_state=0).fit(X, y, groups=groups).selected_ == default.selected
         sizes.append([len(default.selected), len(textbook.selected)])
     assert np.all(np.mean(sizes, axis=0) * [1, -1] < [1.5, -3.5])

@@ -131,7 +131,7 @@ def test_metrics_match_scikit_learn_pooled_and_by_fold(
 
 def test_a_function_gets_the_labels_and_a_scorer_gets_the_model():
     X, y = classification(2)
-    metric = ["accuracy", lambda a, b: np.mean(a == b), lambda m, X, y: m.score(X, y)]
+    metric = ["accuracy", lambda y, y_pred: np.mean(y == y_pred), lambda m, X, y: m.score(X, y)]
     result = cross_validate(RidgeClassifier(), X, y, metric=metric, rng=0)
     np.testing.assert_allclose(result.estimate, np.mean(result.predictions == y))
 

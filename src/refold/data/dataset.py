@@ -1,7 +1,7 @@
 """The features, target and design that every verb about a model starts from."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from refold.data.containers import (
     accept,
     as_array,
     column_names,
+    framed,
     is_table,
     n_rows,
     same_rows,
@@ -18,9 +19,12 @@ from refold.data.containers import (
 )
 from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, listed, shown
+from refold.data.kinds import is_numeric
+from refold.data.labels import encode
 from refold.data.roles import named_columns, reserved_columns, role_column, role_columns
+from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
-from refold.data.values import is_numeric, missing_rows, numbers
+from refold.data.values import missing_rows, numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Dataset:
     kept: Ints | None = None  # the input's rows that nan_policy left; None for all
     notes: tuple[str, ...] = ()
     reserved: tuple[Hashable, ...] = ()  # the columns of X that were named for the design
+    highest: Hashable = None  # the last class of a target that has ordered categories
 
     @property
     def left_out(self) -> str:
@@ -80,14 +85,12 @@ def resolve_dataset(
     if kept is not None:
         features, target = take(features, kept), take(target, kept)
     reserved = dict.fromkeys(name for names in named_columns(X, roles).values() for name in names)
-    return Dataset(features, _target(what, target), design, n_rows(X), kept, notes, tuple(reserved))
+    data = Dataset(features, _target(what, target), design, n_rows(X), kept, notes, tuple(reserved))
+    return replace(data, highest=encode(what, target).levels[-1]) if is_ordered(target) else data
 
 
 def _features(X: Container) -> Container:
-    if isinstance(X, Mapping):
-        import pandas
-
-        X = pandas.DataFrame(X)
+    X = framed("X", X)
     if is_table(X):
         if not column_names(X):
             raise InputError("X has no columns left to use as features. Add at least one.")

@@ -3,15 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from refold.data.design import Design
+from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 
 _STRETCHES = 10  # of time; each must be long enough to be nearly independent of the next
+
+# What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
+Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,21 +27,30 @@ class Prediction:
     margins: Floats | None = None  # likewise; any number that ranks the rows
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
-    n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
     decisions: Floats | None = None  # the decision function, with a column for each class
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
         def join(name: str) -> Any:
             arrays = [getattr(split, name) for split in splits]
-            return None if arrays[0] is None else np.concatenate(arrays)
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
 
         scored = {
             k: np.concatenate([split.scored[k] for split in splits]) for k in splits[0].scored
         }
-        size = max(split.n_coefficients for split in splits)
         outputs = join("values"), join("probabilities"), join("margins")
-        return cls(*outputs, scored, None, size, decisions=join("decisions"))
+        return cls(*outputs, scored, decisions=join("decisions"))
+
+    def read(self, needs: Needs) -> Array:
+        """The outputs that a metric needs."""
+        if needs == "scores":
+            needs = "decisions" if self.probabilities is None else "probabilities"
+        if (outputs := getattr(self, needs)) is None:
+            raise InputError(
+                "A split trained on one class, and so has no decision function to pool with the "
+                "others. Use fewer splits, or a model with predict_proba."
+            )
+        return outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +64,12 @@ class Clusters:
     def of(cls, labels: Ints) -> "Clusters":
         present = np.bincount(labels) > 0
         return cls((np.cumsum(present) - 1)[labels], int(present.sum()))
+
+    def crossed(self, other: "Clusters") -> "Clusters":
+        """A cluster for each pair that occurs."""
+        assert self.codes is not None and other.codes is not None
+        pairs, codes = np.unique(self.codes * other.count + other.codes, return_inverse=True)
+        return Clusters(codes, len(pairs))
 
     def sum(self, values: Floats) -> Array:
         return values if self.codes is None else np.bincount(self.codes, values, self.count)
@@ -113,16 +132,22 @@ class Truth:
         return int(np.count_nonzero(tested))
 
     @cached_property
-    def clusters(self) -> Clusters:
-        if self.design.time is not None:
-            times = Clusters.of(self.design.time.codes[self.rows])
+    def clusterings(self) -> tuple[Clusters, ...]:
+        """One way to cluster the predictions; or two that cross, and their combination."""
+        design = self.design
+        ways = [Clusters.of(own.codes[self.rows]) for own in (design.groups, design.crossed) if own]
+        if design.time is not None:
+            times = Clusters.of(design.time.codes[self.rows])
             assert times.codes is not None
-            return Clusters.of(times.codes * _STRETCHES // times.count)
-        if self.design.groups is not None:
-            return Clusters.of(self.design.groups.codes[self.rows])
-        return (
-            Clusters(None, len(self.y)) if self.n_tested == len(self.y) else Clusters.of(self.rows)
-        )
+            ways.append(Clusters.of(times.codes * _STRETCHES // times.count))
+        if not ways:
+            once_each = self.n_tested == len(self.y)
+            return (Clusters(None, len(self.y)) if once_each else Clusters.of(self.rows),)
+        return (*ways, ways[0].crossed(ways[1])) if len(ways) == 2 else (ways[0],)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return list(map(slice, self.bounds, self.bounds[1:]))
 
     @cached_property
     def folds(self) -> Clusters:

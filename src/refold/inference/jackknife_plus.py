@@ -1,10 +1,12 @@
 """Prediction intervals from out-of-bag fits: jackknife+-after-bootstrap (Kim, Xu, Barber, 2020).
 
 With groups, each group counts once and shares its mass among its rows (Lee, Barber and Willett).
+Sampling weights make the masses unequal, and the rows or groups then count as fewer.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +23,7 @@ class Calibration:
     out_of_bag: Mask  # (bags, rows)
     misses: Floats  # absolute out-of-bag residuals
     groups: Ints | None
+    weights: Floats | None
 
     def limits(self, predictions: Floats, level: float) -> Floats:
         """The low and the high limits, given each bag's predictions as (new rows, bags)."""
@@ -30,20 +33,29 @@ class Calibration:
             [-self._upper(self.misses - means, level), self._upper(self.misses + means, level)]
         )
 
+    @cached_property
+    def _masses(self) -> Floats | None:
+        """Each row's part of Kish's effective number of rows or groups. None if each has 1."""
+        if (self.groups is None and self.weights is None) or not len(self.misses):
+            return None
+        units = np.arange(len(self.misses)) if self.groups is None else self.groups
+        masses = (1.0 if self.weights is None else self.weights) / np.bincount(units)[units]
+        return masses * masses.sum() / (np.square(np.bincount(units, masses)).sum() or 1)
+
     def _upper(self, values: Floats, level: float) -> Floats:
-        sizes = None if self.groups is None else np.bincount(self.groups)
-        count = len(self.misses) if sizes is None else np.count_nonzero(sizes)
+        count = len(self.misses) if self._masses is None else self._masses.sum()
         needed = level * (count + 1) - 1e-9
         if needed > count:
-            noun = "rows" if sizes is None else "groups"
+            noun = "rows" if self.groups is None else "groups"
             raise InputError(
                 f"A prediction interval at confidence_level={level} needs "
-                f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} "
-                f"out of bag, and there are {count:,}. Lower the level, or add data or estimators."
+                f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} out of bag, and there are "
+                f"{int(count + 1e-9):,}{', given their weights' * (self.weights is not None)}. "
+                "Lower the level, or add data or estimators."
             )
-        if sizes is None or self.groups is None:
+        if self._masses is None:
             values.partition(math.ceil(needed) - 1, axis=1)
             return values[:, math.ceil(needed) - 1]
         order, each = values.argsort(axis=1), np.arange(len(values))
-        short = (1 / sizes[self.groups])[order].cumsum(axis=1)[:, :-1] < needed
+        short = self._masses[order].cumsum(axis=1)[:, :-1] < needed
         return values[each, order[each, short.sum(axis=1)]]

@@ -12,11 +12,10 @@ from typing import Any, Literal
 import numpy as np
 
 from refold.data.types import Array, Floats, Mask
-from refold.inference.heldout import Clusters, Prediction, Truth
+from refold.inference.heldout import Clusters, Needs, Prediction, Truth
+from refold.inference.selection import BINS
 
 Mean = Callable[[Array], Any]  # over all the rows, or over each row's own split
-# What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
-Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,21 @@ class Metric:
             terms = self.function(truth, prediction, lambda x: truth.spread(truth.fold_means(x)))
         return truth.fold_means(terms)
 
-    def clusters(self, truth: Truth) -> Clusters:
-        """The clusters within which the terms may depend on each other."""
-        return truth.clusters
+    def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
+        """The clusters whose influence is measured. Few will do for `ranking` candidates."""
+        if not ranking:
+            return truth.clusterings
+        return tuple(own.binned(BINS, truth.seed) for own in truth.clusterings)
+
+    def influence(
+        self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters
+    ) -> Floats:
+        """What each cluster adds to the loss, beyond what an average one would."""
+        deviations = terms - self.average(truth, terms)
+        if not self.pooled:
+            deviations = np.nan_to_num(deviations) / truth.mean(~np.isnan(deviations))
+        deviations *= truth.shares
+        return clusters.sum(deviations)
 
     def n_trials(self, truth: Truth) -> float:
         """For a rate, the number of chances to err, which bounds it when no errors are seen."""

@@ -1,223 +1,237 @@
-"""Any value of `metric` as metrics: names, functions and scikit-learn's scorers."""
+"""Metrics that users bring: functions of the predictions, and scorers that need the model."""
 
-import inspect
-from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, replace
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 
-from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
-from refold.data.labels import Labels
-from refold.data.types import Array, Floats
+from refold.data.errors import InputError, shown
+from refold.data.labels import Labels, encode
+from refold.data.types import Array, Floats, Ints
+from refold.inference.half_samples import half_sample_influence
 from refold.inference.heldout import Clusters, Prediction, Truth
-from refold.inference.metrics import METRICS, Metric
+from refold.inference.metrics import Metric
 
-_JACKKNIFE_BINS = 10
-_SAME_AS = {  # scikit-learn's functions, with their default settings
-    "mean_squared_error": "mse",
-    "root_mean_squared_error": "rmse",
-    "mean_absolute_error": "mae",
-    "r2_score": "r2",
-    "accuracy_score": "accuracy",
-    "zero_one_loss": "error",
-    "log_loss": "log_loss",
-    "brier_score_loss": "brier",
-    "roc_auc_score": "auc",
-}
-_RATES = {  # and those that lie between 0 and 1
-    *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
-    *(
-        "average_precision_score",
-        "roc_auc_score",
-        "top_k_accuracy_score",
-        "balanced_accuracy_score",
-    ),
-}
+# A standard error from B random bins is off by about 1 / √(2B) of itself, which is 3% here.
+_BINS = 511
+_RANKING_BINS = 31  # for each of a search's candidates, where only their order is at stake
+_FEWEST_BINS = 15
+_MOST_PAIRS = 128  # of a true and a predicted class; with more, half-samples take fewer calls
+# A function is all but linear on this many rows, if they hold this many of the rarest class.
+_AMPLE_ROWS, _AMPLE_OF_CLASS = 4000, 200
+
+Places = Ints | slice
+LossOn = Callable[[Places], float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Metric):
-    """A function of the pooled predictions or, if it needs the model, of each split's fit."""
+    """A scorer that is called with each split's model. Its variance comes from the splits."""
 
     sign: int  # -1 if the function's higher values are better
 
-    def call(self, *arguments: Any, weights: Floats | None) -> float:
-        options = {} if weights is None else {"sample_weight": weights}
+    def call(self, *arguments: Any, weights: Floats | None, **options: Any) -> float:
+        options |= {} if weights is None else {"sample_weight": weights}
         try:
             value = self.function(*arguments, **options)
-        except (ArithmeticError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"The metric {self.name} failed: {error}") from error
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
         return (self.form == "complement") + self.sign * float(value)
 
-    def on(self, truth: Truth, prediction: Prediction, places: Any) -> float:
-        pair = [truth.y[places].copy(), prediction.values[places].copy()]
-        if truth.classes is not None:
-            pair = [truth.classes[codes] for codes in pair]
-        return self.call(*pair, weights=None if truth.weights is None else truth.weights[places])
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        return truth.spread(prediction.scored[self.name])
 
-    def on_part(self, truth: Truth, prediction: Prediction, places: Any) -> float:
-        """A function that takes all the rows may still be undefined on some of them."""
-        try:
-            return self.on(truth, prediction, places)
-        except InputError:
-            return np.nan
+    def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
+        return (truth.folds,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Function(Custom):
+    """A function of the truth and the predictions, pooled or taken in each split.
+
+    It gives each cluster's influence, as a named metric does, so the rest is the same for both.
+    """
+
+    positive: int = 1  # of two classes, the one whose score it gets
+    indicates: bool = False  # whether it gets two classes as 0 and 1, with 1 for the positive one
+    takes_labels: bool = False  # whether it must be told the classes, since a part may lack one
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        """Each split's score or, when pooled, the jackknife's pseudo-values for a few bins."""
+        """Each row's pseudo-value if the rows are of few kinds, or else the value that it is in."""
+        loss_on = self._bound(truth, prediction)
         if not self.pooled:
-            return truth.spread(prediction.scored[self.name])
-        bins, whole = self.clusters(truth), self.loss(truth, prediction)
-        if bins.count == 1:
+            losses = np.array([_or_nan(loss_on, span) for span in truth.spans])
+            if np.isnan(losses).all():
+                loss_on(truth.spans[0])  # its own error says more than "undefined"
+            return truth.spread(losses)
+        whole = loss_on(slice(None))
+        if not (self._has_few_kinds(truth) and math.isfinite(whole)):
             return np.full(len(truth.y), whole)
-        with sklearn.config_context(skip_parameter_validation=True):
-            without = np.array(
-                [self.on_part(truth, prediction, bins.codes != b) for b in range(bins.count)]
-            )
-        changes = (whole - without) * (1 / bins.sum(truth.shares) - 1)
-        changes = np.where(np.isfinite(changes), changes, 0)[bins.codes]
-        return whole + changes - truth.mean(changes)
+        assert truth.classes is not None
+        kinds = encode("pairs", truth.y * len(truth.classes) + prediction.values)
+        with _quietly():
+            return _pseudo_values(_at_full_size(loss_on, whole, truth), whole, kinds, truth)
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
         if self.pooled:
-            return self.on(truth, prediction, slice(None))
+            return self._bound(truth, prediction)(slice(None))
         return super().loss(truth, prediction)
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
         if not self.pooled:
-            return prediction.scored[self.name]
+            return terms[truth.bounds[:-1]]
         if len(truth.bounds) > len(truth.y):  # most functions mean nothing on one row
             return np.full(len(truth.y), np.nan)
-        spans = map(slice, truth.bounds, truth.bounds[1:])
-        return np.array([self.on_part(truth, prediction, span) for span in spans])
+        loss_on = self._bound(truth, prediction)
+        with _quietly():
+            return np.array([_or_nan(loss_on, span) for span in truth.spans])
 
-    def clusters(self, truth: Truth) -> Clusters:
-        return truth.clusters.binned(_JACKKNIFE_BINS, truth.seed) if self.pooled else truth.folds
+    def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
+        if self._has_few_kinds(truth):
+            return Metric.clusterings(self, truth, ranking)
+        most = _RANKING_BINS if ranking else _BINS
+        if self.pooled:
+            return tuple(own.binned(most, truth.seed) for own in truth.clusterings)
+        return tuple(_binned_by_split(own, truth, most) for own in truth.clusterings)
 
+    def influence(
+        self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters
+    ) -> Floats:
+        between = super().influence(truth, prediction, terms, clusters)
+        if self._has_few_kinds(truth):
+            return between
+        assert clusters.codes is not None
+        loss_on, within = self._bound(truth, prediction), np.zeros(clusters.count)
+        with _quietly():
+            if self.pooled:
+                loss_on = _at_full_size(loss_on, terms[0], truth)
+            parts = _ample_parts(truth, clusters) if self.pooled else truth.folds
+            assert parts.codes is not None
+            for rows in map(Labels(parts.codes, np.arange(parts.count)).rows, range(parts.count)):
+                present, bins = np.unique(clusters.codes[rows], return_inverse=True)
+                shares: Array = np.bincount(bins, truth.shares[rows])
+                own = _or_nan(loss_on, rows) if self.pooled else terms[rows[0]]
+                if math.isfinite(own) and shares.any():
+                    on_half = partial(_or_nan, loss_on)
+                    within[present] += half_sample_influence(on_half, own, rows, bins, shares)
+                    within[present] += shares * (own - terms[rows[0]])
+        within -= clusters.sum(truth.shares) * within.sum()
+        return between + within / truth.mean(~np.isnan(terms))
 
-def positive_class(labels: Labels | None, positive: Any) -> int:
-    """Its position among a classifier's classes."""
-    if labels is not None and labels.n_levels < 2:
-        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
-    if positive is None:
-        return 1
-    if labels is None or labels.n_levels > 2:
-        raise InputError(f"positive={shown(positive)} needs a classifier of two classes.")
-    classes = labels.levels.tolist()
-    if positive not in classes:
-        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
-    return classes.index(positive)
+    def _has_few_kinds(self, truth: Truth) -> bool:
+        reads_classes = self.pooled and self.needs == "values"
+        return reads_classes and truth.classes is not None and truth.classes.size**2 <= _MOST_PAIRS
 
+    def _bound(self, truth: Truth, prediction: Prediction) -> LossOn:
+        """The loss on any places among the held-out predictions."""
+        classes, outputs = truth.classes, prediction.read(self.needs)
+        if classes is None:
+            return self._on(truth.y, outputs, truth.weights, None)
+        if self.needs == "values":
+            return self._on(classes[truth.y], classes[outputs], truth.weights, None)
+        outputs = np.nan_to_num(outputs[:, self.positive] if len(classes) == 2 else outputs)
+        if self.indicates and len(classes) == 2:
+            is_usual = classes.tolist() in ([0, 1], [-1, 1])
+            coding = classes if is_usual else np.arange(2)
+            y = coding[(truth.y == self.positive).astype(int)]
+            if is_usual or not self._seeks_labels(y, classes[truth.y], outputs, truth.weights):
+                return self._on(y, outputs, truth.weights, coding)
+        return self._on(classes[truth.y], outputs, truth.weights, classes)
 
-def resolve_metrics(
-    metric: Any,
-    classes: Array | None,
-    positive: int,
-    greater_is_better: bool | None,
-    weighted: bool,
-) -> tuple[Metric, ...]:
-    """`classes` are a classifier's, and `positive` is a position among them."""
-    task = "regression" if classes is None else "classification"
-    if metric is None:
-        metric = "mse" if classes is None else "error"
-    if greater_is_better is not None:
-        flag("greater_is_better", greater_is_better)
-    side = {"pos_label": classes[positive]} if classes is not None and len(classes) == 2 else {}
-    given = metric if isinstance(metric, list | tuple) else [metric]
-    named = metric.items() if isinstance(metric, Mapping) else [(None, each) for each in given]
-    metrics: dict[str, Metric] = {}
-    for name, each in named:
-        found = _resolve(each, task, side, greater_is_better)
-        name = found.name if name is None else str(name)
-        name += f" {len(metrics) + 1}" * (name in metrics)
-        if weighted and isinstance(found, Custom) and not _takes(found.function, "sample_weight"):
-            raise InputError(
-                f"weights are given, but the metric {name} cannot take them. "
-                "Give it a sample_weight parameter."
-            )
-        metrics[name] = replace(found, name=name)
-    if not metrics:
-        raise InputError("metric is empty. Name at least one.")
-    return tuple(metrics.values())
+    def _on(self, y: Array, outputs: Array, weights: Floats | None, labels: Array | None) -> LossOn:
+        options = {"labels": labels} if self.takes_labels and labels is not None else {}
 
+        def loss_on(places: Places) -> float:
+            # The copies keep a function that works in place from harming the next call.
+            own = None if weights is None else weights[places].copy()
+            return self.call(y[places].copy(), outputs[places].copy(), weights=own, **options)
 
-def _resolve(metric: Any, task: str, side: dict[str, Any], higher: bool | None) -> Metric:
-    if not callable(metric):
-        name = one_of("metric", metric, [*METRICS, *get_scorer_names()])
-        if name not in METRICS:
-            return _from_scorer(get_scorer(name), task, side, name.removeprefix("neg_"))
-        if METRICS[name].task != task:
-            suitable = ", ".join(name for name, each in METRICS.items() if each.task == task)
-            raise InputError(f"metric={metric!r} does not suit {task}. Choose from {suitable}.")
-        return METRICS[name]
-    if hasattr(metric, "_score_func"):
-        return _from_scorer(metric, task, side, _name(metric._score_func))
-    if same := _same_as(metric, task):
-        return same
-    if _sklearn_name(metric) in _RATES:
-        ranks = "y_score" in inspect.signature(metric).parameters
-        response = ("decision_function", "predict_proba") if ranks else "predict"
-        scorer = make_scorer(metric, response_method=response)
-        return _from_scorer(scorer, task, side, _name(metric))
-    required = [p for p in inspect.signature(metric).parameters.values() if p.default is p.empty]
-    is_scorer = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required) == 3
-    custom = _custom(_name(metric), metric, is_scorer if higher is None else higher, not is_scorer)
-    return replace(custom, directed=is_scorer or higher is not None)
+        return loss_on
 
+    def _seeks_labels(
+        self, indicators: Ints, labels: Array, scores: Floats, weights: Floats | None
+    ) -> bool:
+        """Whether it looks for a label, as in `y == "Yes"`, and so is blind to 0 and 1."""
+        if self.takes_labels:
+            return False
+        if scores.min() == scores.max():  # which could hide the truth from any function
+            scores = np.linspace(0.1, 0.9, len(scores))
 
-def _from_scorer(scorer: Any, task: str, side: dict[str, Any], name: str) -> Metric:
-    """A scorer has no public way to tell its function, sign or settings."""
-    function, settings, higher = scorer._score_func, scorer._kwargs, scorer._sign > 0
-    pooled = scorer._response_method == "predict"
-    same = None if settings else _same_as(function, task)
-    if same and same.greater_is_better == higher and pooled == (same.needs == "values"):
-        return same
-    sided = "pos_label" in inspect.signature(function).parameters and "pos_label" not in settings
-    if sided := bool(sided and side and settings.get("average", "binary") == "binary"):
-        scorer = copy(scorer)
-        scorer._kwargs = settings | side
-    custom = _custom(name, partial(function, **scorer._kwargs), higher, pooled)
-    if not pooled:  # called whole, a scorer negates its losses
-        custom = replace(custom, function=scorer, sign=-1)
-    if higher and _sklearn_name(function) in _RATES and not settings.get("adjusted"):
-        custom = replace(custom, form="complement", support="rate")
-    return replace(custom, sided=sided)
+        def value(y: Array) -> float:
+            return _or_nan(self._on(y, scores, weights, None), slice(None))
+
+        seen = value(indicators)
+        if math.isfinite(seen):
+            with _quietly():
+                if seen != value(np.zeros_like(indicators)):
+                    return False
+        return math.isfinite(value(labels))
 
 
-def _custom(name: str, function: Any, higher: bool, pooled: bool) -> Custom:
-    return Custom(
-        name,
-        function,
-        needs="values" if pooled else "model",
-        form="negative" if higher else "loss",
-        support="any",
-        pooled=pooled,
-        per_row=False,
-        sign=-1 if higher else 1,
-    )
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """For calls on parts of the rows, whose warnings would not be about the user's data."""
+    checked = sklearn.config_context(skip_parameter_validation=True)
+    with checked, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
 
 
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", "<lambda>").replace("<lambda>", "metric")
+def _or_nan(loss_on: LossOn, places: Places) -> float:
+    """A function that takes all the rows may still be undefined on some of them."""
+    try:
+        return loss_on(places)
+    except InputError:
+        return math.nan
 
 
-def _sklearn_name(function: Any) -> str:
-    return (
-        _name(function) if str(getattr(function, "__module__", "")).startswith("sklearn.") else ""
-    )
+def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
+    """A total, such as a cost, doubles with the rows. On fewer of them it is scaled up."""
+    twice = _or_nan(loss_on, np.tile(np.arange(len(truth.y)), 2))
+    if not (whole and math.isclose(twice, 2 * whole, rel_tol=1e-6)):
+        return loss_on
+    return lambda places: loss_on(places) / truth.shares[places].sum()
 
 
-def _same_as(function: Any, task: str) -> Metric | None:
-    same = METRICS.get(_SAME_AS.get(_sklearn_name(function), ""))
-    return same if same and same.task == task else None
+def _pseudo_values(loss_on: LossOn, whole: float, kinds: Labels, truth: Truth) -> Floats:
+    """The jackknife's. Rows of one kind are alike, so leaving out one of them speaks for all."""
+    changes, places = np.zeros(kinds.n_levels), np.arange(len(truth.y))
+    for kind in range(kinds.n_levels):
+        rows = kinds.rows(kind)
+        row = rows[truth.shares[rows].argmax()]
+        if share := truth.shares[row]:
+            changes[kind] = (whole - _or_nan(loss_on, np.delete(places, row))) * (1 / share - 1)
+    of_rows = np.where(np.isfinite(changes), changes, 0)[kinds.codes]
+    return whole + of_rows - truth.mean(of_rows)
 
 
-def _takes(function: Any, keyword: str) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+def _ample_parts(truth: Truth, bins: Clusters) -> Clusters:
+    """Sets of bins that are each large enough to measure influence in, which saves time."""
+    assert bins.codes is not None
+    most = len(truth.y) // _AMPLE_ROWS
+    if truth.classes is not None:
+        counts = np.bincount(truth.y) * truth.n_tested // len(truth.y)
+        most = min(most, counts.min() // _AMPLE_OF_CLASS)
+    return Clusters.of(bins.codes % max(min(most, bins.count // _FEWEST_BINS), 1))
+
+
+def _binned_by_split(clusters: Clusters, truth: Truth, most: int) -> Clusters:
+    """Bins of which each split holds few, since it calls the function for each that it holds."""
+    splits = truth.folds
+    assert splits.codes is not None
+    each = (1 << max((most // splits.count + 1).bit_length() - 1, 2)) - 1
+    codes = np.arange(len(truth.y)) if clusters.codes is None else clusters.codes
+    of_rows = Labels(codes, np.arange(clusters.count))
+    home = Labels(splits.codes, np.arange(splits.count)).of_each(of_rows)
+    if home is None:  # a cluster is tested in several splits, and needs the same bin in all
+        return clusters.binned(max(each, min(most, _RANKING_BINS)), truth.seed)
+    order = np.random.default_rng(truth.seed).permutation(clusters.count)
+    order = order[np.argsort(home.codes[order], kind="stable")]
+    return Clusters.of((home.codes * each + np.argsort(order) % each)[codes])

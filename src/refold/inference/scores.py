@@ -1,6 +1,7 @@
 """A cross-validated score and its uncertainty."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,9 +13,10 @@ from refold.data.types import Floats
 from refold.inference.heldout import Clusters, Prediction, Truth
 from refold.inference.interval import Interval, student, wilson
 from refold.inference.metrics import Metric
+from refold.inference.two_way import two_way
 
 _OUT_OF_BAG_SHARE = 0.632
-_MOST_SHIFTS = 200
+_MOST_SHIFTS, _AMPLE_PAIRS = 200, 2**22  # that many pairs give the loss of chance within 0.1%
 _MOST_CROWDING = 0.95
 _PRIOR_ROWS, _PRIOR_VARIANCE = 40, 3  # of squared errors over their mean; normal errors have 2
 
@@ -28,6 +30,7 @@ class Score:
     prediction: Prediction
     terms: Floats
     loss: float
+    n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
 
     @classmethod
     def of(cls, metric: Metric, truth: Truth, prediction: Prediction) -> "Score":
@@ -58,52 +61,53 @@ class Score:
             return self.metric.shown(losses)
 
     def influence(self, clusters: Clusters) -> Floats:
-        """What each cluster adds to the loss, beyond what an average one would."""
-        deviations = self.terms - self.metric.average(self.truth, self.terms)
-        if not self.metric.pooled:
-            deviations = np.nan_to_num(deviations) / self.truth.mean(~np.isnan(deviations))
-        deviations *= self.truth.shares
-        return clusters.sum(deviations)
+        return self.metric.influence(self.truth, self.prediction, self.terms, clusters)
 
     @cached_property
-    def _shares(self) -> Floats:
-        return self.metric.clusters(self.truth).sum(self.truth.shares)
+    def _clusterings(self) -> tuple[Clusters, ...]:
+        return self.metric.clusterings(self.truth)
 
     @cached_property
-    def _influence(self) -> Floats:
+    def _shares(self) -> list[Floats]:
+        return [clusters.sum(self.truth.shares) for clusters in self._clusterings]
+
+    @cached_property
+    def _influences(self) -> list[Floats]:
         """Enlarged for each cluster's pull on the mean, so that its squares sum to the variance."""
         if not self._freedom:
-            return np.full(1, np.nan)
-        return self.influence(self.metric.clusters(self.truth)) / np.sqrt(1 - self._shares)
+            return [np.full(1, np.nan)]
+        pairs = zip(self._clusterings, self._shares, strict=True)
+        return [self.influence(clusters) / np.sqrt(1 - shares) for clusters, shares in pairs]
 
     @cached_property
     def _freedom(self) -> float:
         """Clusters of unequal weight count as fewer. One alone gives none."""
-        concentration = np.square(self._shares).sum()
+        concentration = max(np.square(shares).sum() for shares in self._shares)
         return max(1 / concentration - 1, 1) if concentration < 1 - 1e-9 else 0
 
     @property
     def naive_spread(self) -> float:
         """The standard deviation of the loss, if the clusters' errors were independent."""
-        return dnrm2(self._influence)  # which does not overflow where the squares would
+        return spread_of(self._influences)
 
     @cached_property
     def _crowding(self) -> tuple[float, float]:
         """A least-squares fit's coefficients for each row: in a split, and on all the data."""
         truth = self.truth
-        if not (truth.complementary and self.prediction.n_coefficients):
+        if not (truth.complementary and self.n_coefficients):
             return 0.0, 0.0
         n_train = truth.design.n_rows - len(truth.y) / (len(truth.bounds) - 1)
-        share = min(self.prediction.n_coefficients / n_train, _MOST_CROWDING)
+        share = min(self.n_coefficients / n_train, _MOST_CROWDING)
         return share, share * n_train / truth.design.n_rows
 
     @property
     def inflation(self) -> float:
         """How much the variance grows because tested rows also train the other splits' fits.
 
-        It is Nadeau and Bengio's (2003) factor, counted in rows: 2 when every row is tested. Least
-        squares with g coefficients a row may need more: 1 / (1 - g) for the noise in the held-out
-        errors, and g / (1 - g) for that in the true error of the fit to all the data.
+        It is 1 plus the share of the rows that are tested, so 2 for K folds. Nadeau and Bengio's
+        (2003) factor, 1 + K / (K - 1), falls to that as K grows. Least squares with g coefficients
+        a row may need more: 1 / (1 - g) for the noise in the held-out errors, and g / (1 - g) for
+        that in the true error of the fit to all the data.
         """
         truth, (in_split, in_all) = self.truth, self._crowding
         if len(truth.bounds) == 2:
@@ -139,9 +143,12 @@ class Score:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
             low, high = wilson(loss, self._n_trials(error**2), student(self._freedom, tail))
+        elif self._counts_rows:
+            limits = wilson(abs(loss), self._n_trials(error**2), student(self._freedom, tail))
+            low, high = np.multiply(limits, -1 if self.metric.greater_is_better else 1)
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
-            t, few = student(self._freedom, tail), _degrees_of_freedom(self._influence)
+            t, few = student(self._freedom, tail), min(map(_degrees_of_freedom, self._influences))
             reach = max(t * error, student(few, tail) * self.naive_spread)
             low, high = loss - reach, loss + reach
             if support == "positive" and loss > 0:
@@ -152,6 +159,14 @@ class Score:
                 high = loss * max(gain * (math.exp(up) if up < 1 else math.e * up), 1)
                 low = loss * gain * math.exp(-down)
         return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
+
+    @property
+    def _counts_rows(self) -> bool:
+        """Whether a user's function is a share of the rows, as an error rate is."""
+        if self.metric.support != "any" or self.truth.classes is None:
+            return False
+        shown = self.metric.shown(self.terms)
+        return bool((np.minimum(abs(shown), abs(shown - 1)) < 1e-6).all())
 
     def _gain(self) -> float:
         """The loss of the fit to all the data over a split's. Squared error goes as 1 / (1 - g)."""
@@ -168,28 +183,41 @@ class Score:
 
     def _n_trials(self, variance: float) -> float:
         """How many independent trials would give a rate this variance."""
-        if variance > 1e-20 and 0 < self.loss < 1:
-            matching = self.loss * (1 - self.loss) / variance
+        rate = abs(self.loss)
+        if variance > 1e-20 and 0 < rate < 1:
+            matching = rate * (1 - rate) / variance
             if not self.metric.per_row:
                 return matching
             return min(matching, self.truth.n_tested / self.inflation)
-        return min(self.metric.n_trials(self.truth), self.truth.clusters.count) / self.inflation
+        n_clusters = min(clusters.count for clusters in self.truth.clusterings)
+        return min(self.metric.n_trials(self.truth), n_clusters) / self.inflation
+
+
+def spread_of(influences: Sequence[Floats]) -> float:
+    """The standard deviation, from the influences by one clustering or by three that cross."""
+    spreads = [dnrm2(np.ravel(own)) for own in influences]  # squares could overflow
+    return two_way(*spreads) if len(spreads) > 1 else spreads[0]
 
 
 def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
     """The difference of two scores on the same splits, its limits and its p-value."""
-    influence = np.subtract(*(s.metric.slope(s.loss) * s._influence for s in (score, baseline)))
     gap = score.value - baseline.value
     if not (freedom := score._freedom):
         return gap, -math.inf, math.inf, 1.0
-    error = math.sqrt(max(score.inflation, baseline.inflation)) * dnrm2(influence)
+    own, base = (
+        [s.metric.slope(s.loss) * each for each in s._influences] for s in (score, baseline)
+    )
+    spread = spread_of(list(map(np.subtract, own, base)))
+    error = math.sqrt(max(score.inflation, baseline.inflation)) * spread
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
     reach = student(freedom, (1 - level) / 2) * error
     pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
-    # Not even clusters that all agree are rarer than that many heads in a row.
-    pvalue = max(pvalue, 2.0**-freedom) if error <= rounding else pvalue
+    if error <= rounding:
+        # Not even clusters that all agree are rarer than that many heads in a row.
+        pvalue = max(pvalue, 2.0**-freedom)
+        reach = reach if pvalue < 1 - level else math.inf
     return gap, gap - reach, gap + reach, float(pvalue)
 
 
@@ -211,8 +239,9 @@ def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> flo
     """The mean loss when targets are paired with other rows' predictions: all pairs, if few."""
     count = len(truth.y)
     order = np.random.default_rng(truth.seed).permutation(count)
-    losses = []
-    for shift in np.unique(np.arange(_MOST_SHIFTS) * count // _MOST_SHIFTS):
+    losses, n_shifts = [], min(count, _MOST_SHIFTS, _AMPLE_PAIRS // count + 1)
+    # A shift of 0 pairs each row with its own prediction, which is rare among all the pairs.
+    for shift in (2 * np.arange(n_shifts) + 1) * count // (2 * n_shifts):
         other = np.empty_like(order)
         other[order] = np.roll(order, shift)
         weights = None if truth.weights is None else truth.weights * truth.weights[other]

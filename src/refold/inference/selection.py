@@ -21,21 +21,23 @@ def pick(losses: Floats, slack: Floats, preference: Ints) -> Ints:
 
 def optimism(
     losses: Floats, influence: Floats, shares: Floats, slack: Floats, preference: Ints
-) -> float:
-    """How much worse than its loss the winner is likely to be, for having been picked.
+) -> Floats:
+    """By each metric, how much worse than its loss the winner is likely to be for being picked.
 
-    Bins are resampled; the pick is made in the bag and scored out of it (Tsamardinos and others,
-    2018). `influence` is (bins, candidates), and `shares` are the bins' parts of the weight.
+    Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
+    (Tsamardinos and others, 2018). `losses` is (metrics, candidates), `influence` is (bins,
+    metrics, candidates), and `shares` are the bins' parts of the weight.
     """
     with one_blas_thread():
-        sums = _bags(len(shares)) @ np.column_stack([shares, influence])
+        sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
     sums = sums[:, (sums[..., 0] > 0).all(axis=0)]
     if not sums.size:
-        return 0.0
-    inside, outside = losses + sums[..., 1:] / sums[..., :1]
-    picked = outside[np.arange(len(outside)), pick(inside, slack, preference)]
+        return np.zeros(len(losses))
+    inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
+    picked = outside[np.arange(len(outside)), :, pick(inside[:, 0], slack, preference)]
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    return max(float(np.mean(picked - outside[:, pick(losses, slack, preference)])), 0.0)
+    gains = np.mean(picked - outside[..., pick(losses[0], slack, preference)], axis=0)
+    return gains if gains[0] > 0 else np.zeros(len(losses))
 
 
 @lru_cache(maxsize=8)

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from refold.data.containers import accept, is_sparse, is_table, n_rows, take
 from refold.data.dataset import Dataset
+from refold.data.design import Design
 from refold.data.errors import InputError, fraction, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.limits import CANDIDATES
@@ -80,17 +81,18 @@ class Bagging(BaseEstimator):
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
         labels = encode("y", data.y) if is_classifier(self.model) else None
         tally = OutOfBag(data, labels, seed)
-        scheme, forward = _scheme(data, tally.target, seed, self.block), None
-        if data.design.time and not data.design.groups:
+        schemes, forward = _schemes(data, tally.target, seed, self.block), None
+        design = data.design
+        if design.time and (design.time.n_levels > 1 or not design.groups):
             forward = resolve_splits(_STRETCHES, data, seed, inner=True)
-        bags = _Bags(self.model, data, labels, scheme, seed, forward)
+        bags = _Bags(self.model, data, labels, schemes, seed, forward)
         self._members = []
         for member, rows, outputs in bags.fits(count, self.n_jobs):
             self._members.append(member)
             tally.add(rows, outputs)
 
         self.estimators_ = [member.model for member in self._members]
-        self.result_ = tally.result(scheme, forward is not None)
+        self.result_ = tally.result(schemes[0], forward is not None)
         self.oob_error_ = self.result_.oob_error
         self.oob_predictions_ = self.result_.oob_predictions
         if labels is None:
@@ -173,7 +175,7 @@ class _Bags:
     model: Any
     data: Dataset
     labels: Labels | None
-    scheme: Scheme
+    schemes: list[Scheme]  # one, or one for each kind of crossed groups
     seed: int
     forward: Splits | None  # with time, since the rows that a bag left out lie amid its own
 
@@ -187,13 +189,18 @@ class _Bags:
             yield from chunk
 
     def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
-        rows = self.scheme.rows(bag)
+        draws = [scheme.rows(bag) for scheme in self.schemes]
+        counts = np.array([np.bincount(own, minlength=len(self.data.y)) for own in draws])
+        # With crossed groups, a row comes once for each pair of draws of its two groups.
+        rows = (
+            draws[0] if len(draws) == 1 else np.repeat(np.arange(len(self.data.y)), counts.prod(0))
+        )
         # The first bag has checked the parameters.
         with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
             member = self._member(bag, rows)
             if self.forward is not None:
                 return member, *self._forecast(bag, rows, self.forward)
-        out = np.flatnonzero(np.bincount(rows, minlength=len(self.data.y)) == 0)
+        out = np.flatnonzero(~counts.any(axis=0))
         return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
 
     def _forecast(self, bag: int, rows: Ints, forward: Splits) -> tuple[Ints, Floats]:
@@ -215,8 +222,15 @@ def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, la
     return run(task, count, compiled=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
 
 
-def _scheme(data: Dataset, target: Array, seed: int, block: int | str | Blocks | None) -> Scheme:
-    units = design_units(data.design)
+def _schemes(
+    data: Dataset, target: Array, seed: int, block: int | str | Blocks | None
+) -> list[Scheme]:
+    designs = data.design.one_way()[:2] if data.design.crossed else [data.design]
+    return [_scheme(design, target, seed + at, block) for at, design in enumerate(designs)]
+
+
+def _scheme(design: Design, target: Array, seed: int, block: int | str | Blocks | None) -> Scheme:
+    units = design_units(design)
     if units.cell_sizes.max() < 2:
         raise InputError(
             f"There is only 1 sample to draw from (counting {units.noun}, within strata), so "
@@ -226,7 +240,7 @@ def _scheme(data: Dataset, target: Array, seed: int, block: int | str | Blocks |
     def series() -> Floats:
         return (np.bincount(units.of_rows(np.arange(len(target))), target) / units.sizes)[:, None]
 
-    return bootstrap_scheme(data.design, units, seed, block, series)
+    return bootstrap_scheme(design, units, seed, block, series, bootknife=False)
 
 
 def _as_features(X: Container) -> Container:

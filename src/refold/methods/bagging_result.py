@@ -37,6 +37,7 @@ class BaggingResult(Result):
     oob_predictions: Array
     _y: Array
     _noun: str
+    _extent: str
 
     def _columns(self) -> dict[str, Any]:
         return {"y": self._y, "oob_prediction": self.oob_predictions}
@@ -45,7 +46,7 @@ class BaggingResult(Result):
         name, error = _METRICS[self.metric], number(self.oob_error)
         counts = np.unique(np.ceil(self.n_estimators * np.array([0.1, 0.25, 0.5, 1])).astype(int))
         return Report(
-            f"Bagging of {self.n_estimators:,} models; {self.n_rows:,} rows",
+            f"Bagging of {self.n_estimators:,} models; {self._extent}",
             {"models": counts, f"out-of-bag {name}": self.oob_curve[counts - 1]},
             f"On {self._noun} that it was not fitted to, the bagged model's {name} is {error}.",
         )
@@ -82,10 +83,15 @@ class OutOfBag:
         self._curve.append((self._weights * self._losses).sum() / weight if weight else np.nan)
 
     def calibration(self) -> Calibration:
-        covered, groups = self._counts[self._sample] > 0, self._data.design.groups
+        covered, design = self._counts[self._sample] > 0, self._data.design
         rows = self._sample[covered]
-        codes = None if groups is None else groups.codes[rows]
-        return Calibration(np.array(self._sample_out)[:, covered], self._losses[rows] ** 0.5, codes)
+        groups = design.crossed or design.groups  # of two kinds, the fewer limit what is known
+        return Calibration(
+            np.array(self._sample_out)[:, covered],
+            self._losses[rows] ** 0.5,
+            None if groups is None else groups.codes[rows],
+            None if design.weights is None else design.weights[rows],
+        )
 
     def result(self, scheme: Scheme, forward: bool) -> BaggingResult:
         data, covered = self._data, np.flatnonzero(self._counts)
@@ -101,6 +107,8 @@ class OutOfBag:
             )
         if isinstance(scheme, BlockScheme):
             drawn = f"blocks of {scheme.length:,} {drawn}"
+        if data.design.crossed:
+            drawn = "both kinds of groups"
         return BaggingResult(
             metric="mse" if self._labels is None else "error",
             oob_error=float(self._curve[-1]),
@@ -114,6 +122,7 @@ class OutOfBag:
             notes=tuple(notes),
             _y=_spread(data.y, kept, data.n_given),
             _noun="later times" if forward else scheme.units.noun,
+            _extent=data.extent,
         )
 
     def _predictions(self, rows: Ints) -> Array:

@@ -7,11 +7,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from refold.data.types import ColumnLike, Container, Floats
 from refold.engine.streams import Seed, resolve_seed
 from refold.methods.subset_result import SubsetResult
-from refold.methods.subset_selection import Selection
+from refold.methods.subset_selection import MAX_SECONDS, Selection
 from refold.models.basis import read_columns
 from refold.models.inputs import fit_inputs, predict_inputs
-
-MAX_SECONDS = 30.0
 
 
 def best_subset(
@@ -22,7 +20,7 @@ def best_subset(
     search: str = "exhaustive",
     max_size: int | None = None,
     max_seconds: float = MAX_SECONDS,
-    cv: Any = 10,
+    cv: Any = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
@@ -34,9 +32,10 @@ def best_subset(
     """The least-squares model of each size, and the best of them by `criterion`.
 
     `criterion` is "cp", "aic", "bic", "adj_r2", or "cv", which repeats the search inside each split
-    of `cv`. By default it is "bic" for independent rows, and "cv" with `groups` or `time`. `search`
-    is "exhaustive", which is exact or stops with an error after `max_seconds`, "forward" or
-    "backward". Size counts variables: a text column enters whole, as one.
+    of `cv` (10 folds). By default it is "bic" for independent rows, and "cv" with `groups` or
+    `time`. Only "cv" reads `cv`, `groups`, `strata` and `time`. `search` is "exhaustive", which is
+    exact or stops with an error after `max_seconds`, "forward" or "backward". Size counts
+    variables: a text column enters whole, as one.
     """
     selection = Selection(criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs)
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
@@ -55,7 +54,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
         search: str = "exhaustive",
         max_size: int | None = None,
         max_seconds: float = MAX_SECONDS,
-        cv: Any = 10,
+        cv: Any = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -82,7 +81,9 @@ class BestSubset(RegressorMixin, BaseEstimator):
         data = fit_inputs(self, X, y, groups=groups, strata=strata, time=time, weights=weights)
         read_columns(data.X)  # refuses missing values in scikit-learn's words
         labelled = {role: getattr(data.design, role) for role in ("groups", "strata", "time")}
-        roles = {role: labels and labels.codes for role, labels in labelled.items()}
+        roles: dict[str, Any] = {role: own and own.codes for role, own in labelled.items()}
+        if data.design.crossed:
+            roles["groups"] = [roles["groups"], data.design.crossed.codes]
         result = selection.run(data.X, data.y, weights=data.design.weights, **roles)
         self.selected_, self.model_ = result.selected, result.model
         self.support_ = result.model.support_

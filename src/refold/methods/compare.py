@@ -15,6 +15,8 @@ from refold.inference.scores import difference
 from refold.methods.display import Report, number, percent
 from refold.methods.result import one_or_many
 from refold.methods.validation.assessment import Assessment, assessed, estimates, span
+from refold.methods.validation.cautions import constant_note
+from refold.methods.validation.checks import check_strata
 from refold.methods.validation.partitioned import trial_for
 from refold.methods.validation.refit import Failure
 from refold.models.fitting import seeded
@@ -138,6 +140,7 @@ def compare(
         raise InputError(f"baseline={shown(baseline)} is unknown. {suggestion(baseline, models)}")
     if isinstance(cv, str) and cv == "gcv":
         raise InputError('cv="gcv" gives no intervals to compare by. Use cv="loo".')
+    check_strata(strata, cv, list(models.values()))
     trial = trial_for(
         list(models.values()),
         X,
@@ -156,10 +159,15 @@ def compare(
         nan_policy=nan_policy,
     )
     trial.check_directed()
-    outcomes = {str(name): trial.run([seeded(m, trial.seed)]) for name, m in models.items()}
+    copies = {str(name): seeded(model, trial.seed) for name, model in models.items()}
+    outcomes = {name: trial.run([model]) for name, model in copies.items()}
     results = {name: trial.scores(outcome.predictions[0]) for name, outcome in outcomes.items()}
     failures = {name: found for name, found in results.items() if isinstance(found, Failure)}
-    scores = {name: found for name, found in results.items() if not isinstance(found, Failure)}
+    scores = {
+        name: trial.with_freedom(found, copies[name], outcomes[name])
+        for name, found in results.items()
+        if not isinstance(found, Failure)
+    }
     base = next(iter(scores or failures)) if baseline is None else str(baseline)
     if base in failures:
         raise failures[base].of(shown(base))
@@ -179,10 +187,12 @@ def compare(
         adjusted[tested] = np.apply_along_axis(holm, 0, pvalue[tested])
     notes = [f"{name}: {note}" for name, outcome in outcomes.items() for note in outcome.notes]
     notes += [f"{name} failed, and cannot win. {why}" for name, why in failures.items()]
+    best = min(scores, key=lambda name: scores[name][0].loss)
+    notes += () if trial.labels is None else constant_note(scores[best][0], best)
     return Comparison(
         **assessed(trial, table, level, f"{len(models)} models"),
         models=tuple(results),
-        best=min(scores, key=lambda name: scores[name][0].loss),
+        best=best,
         baseline=base,
         pairs=tuple(f"{name} - {base}" for name in others),
         difference=_of_pairs(gap),

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.errors import fraction, one_of
+from refold.data.errors import one_of
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import Seed
 from refold.inference.heldout import Prediction
 from refold.methods.display import Report, percent
 from refold.methods.result import one_or_many
 from refold.methods.validation.assessment import Assessment, assessed, estimates
+from refold.methods.validation.cautions import constant_note
+from refold.methods.validation.checks import check_strata, checked_level
 from refold.methods.validation.nested import nested_estimates, nested_folds
 from refold.methods.validation.partitioned import trial_for
 from refold.methods.validation.trial import Trial
@@ -81,7 +83,8 @@ def cross_validate(
     `f(y_true, y_pred)`, or a list of them. The default interval costs no extra fits;
     `interval="nested"` costs many. `n_resamples` counts its repeats (25), or the bags (200).
     """
-    level = fraction("confidence_level", confidence_level)
+    level = checked_level(confidence_level, cv)
+    check_strata(strata, cv, [model])
     nested = one_of("interval", interval, ("auto", "nested")) == "nested"
     trial = trial_for(
         [model],
@@ -112,6 +115,7 @@ def cross_validate(
     has_rows = held_out and trial.in_memory
     predictions, probabilities = _by_row(trial, scores[0].prediction) if has_rows else (None, None)
     target = f"the score on {trial.new_data} of the model fitted to {_fitted_to(trial)}"
+    caution = () if trial.labels is None else constant_note(scores[0], "The model")
     return CrossValidation(
         **assessed(trial, table, level, model_name(model)),
         interval_for=target if held_out else None,
@@ -121,7 +125,7 @@ def cross_validate(
         predictions=predictions,
         probabilities=probabilities,
         path=outcome.path,
-        notes=trial.notes(scores) + outcome.notes,
+        notes=trial.notes(scores) + outcome.notes + caution,
     )
 
 
@@ -133,6 +137,8 @@ def _fitted_to(trial: Trial) -> str:
         return "the training rows"
     if trial.data.design.time:
         return "the past"
+    if trial.data.design.crossed:
+        return "all the data"
     return "a training set" if trial.splits.training and not trial.variant else "all the data"
 
 
@@ -159,6 +165,6 @@ def _by_row(trial: Trial, prediction: Prediction) -> tuple[Array, Floats | None]
     labels = classes[codes.argmax(axis=1) if repeated else np.nan_to_num(codes).astype(int)]
     if untested.any():
         labels = np.where(untested, np.array(None), labels.astype(object))
-    wanted = any(metric.needs == "probabilities" for metric in trial.metrics)
+    wanted = any(metric.needs in ("probabilities", "scores") for metric in trial.metrics)
     chances = prediction.probabilities
     return labels, averaged(chances) if wanted and chances is not None else None

@@ -16,6 +16,7 @@ from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs, run
 from refold.methods.subset_result import CRITERIA, SubsetResult
+from refold.methods.validation.checks import check_strata
 from refold.methods.validation.trial import Trial
 from refold.models.basis import Columns, read_columns
 from refold.models.fitting import dataset_for
@@ -25,6 +26,9 @@ from refold.models.subset_kernels import TIE, Best
 from refold.models.subset_regression import Regression
 from refold.models.subset_search import Search
 from refold.schemes.forward import later_half
+
+MAX_SECONDS = 30.0
+_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,20 @@ class Selection:
             )
         if isinstance(self.cv, str):
             one_of("cv", self.cv, ("loo", "oob"))
+        if self.max_seconds != MAX_SECONDS and self.search != "exhaustive":
+            raise InputError(
+                f"max_seconds has no effect on a {self.search} search, which always ends. "
+                "Leave it out, or limit the search with max_size."
+            )
+        if self.cv is not None and self.criterion not in ("auto", "cv"):
+            raise self._unused("cv")
+
+    def _unused(self, argument: str) -> InputError:
+        name = CRITERIA["bic" if self.criterion == "auto" else self.criterion]
+        return InputError(
+            f"{argument} has no effect on {name}, which is a formula for independent rows. "
+            f'Use criterion="cv", or leave out {argument}.'
+        )
 
     def run(
         self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
@@ -61,12 +79,22 @@ class Selection:
         if is_sparse(data.X):
             raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
         criterion, auto = self.criterion, self.criterion == "auto"
+        by_formula = criterion != "cv" and not (auto and (data.design.groups or data.design.time))
+        if by_formula and not self.inner:  # an inner loop is handed the design unasked
+            given = {"cv": self.cv} | {
+                role: roles.get(role) for role in ("groups", "time", "strata")
+            }
+            if unused := [name for name, value in given.items() if value is not None]:
+                raise self._unused(unused[0])
         if auto:
             data = _without_copies(data)
             criterion = "cv" if data.design.groups or data.design.time else "bic"
         trial = None
         if criterion == "cv":
-            options = {"cv": self.cv, "rng": self.seed, "nan_policy": nan_policy}
+            if not self.inner:
+                check_strata(roles.get("strata"), self.cv)
+            cv = _FOLDS if self.cv is None else self.cv
+            options: dict[str, Any] = {"cv": cv, "rng": self.seed, "nan_policy": nan_policy}
             trial = Trial.of([Linear()], X, y, inner=self.inner or auto, **options, **roles)
             if (
                 data.design.time and auto
@@ -107,7 +135,7 @@ class Selection:
             seed=self.seed,
             path="branch and bound" if exhaustive else f"{self.search} stepwise",
             notes=self._notes(data, regression, every_size) + (trial.splits.notes if trial else ()),
-            _scope=trial.title if trial else f"{regression.n_rows:,} rows",
+            _scope=trial.title if trial else f"{regression.n_rows:,} rows{data.left_out}",
         )
 
     def _search(self, regression: Regression) -> tuple[Best, bool]:
@@ -173,18 +201,13 @@ class Selection:
             )
         if self.search == "exhaustive" and not every_size:
             notes.append("The selected subset is proved the best; other sizes show the best found.")
-        if self.criterion != "cv" and (data.design.groups or data.design.time):
-            notes.append(
-                f"{CRITERIA[self.criterion]} is defined for independent rows. "
-                'criterion="cv" keeps groups whole and time in order.'
-            )
         return tuple(notes)
 
 
 def _without_copies(data: Dataset) -> Dataset:
     """Groups that are copies of one row, as in a bootstrap sample, become weighted rows."""
     groups = data.design.groups
-    if groups is None or data.design.time is not None:
+    if groups is None or data.design.time or data.design.crossed:
         return data
     columns, firsts = read_columns(as_table(data.X), check=False), groups.order[groups.bounds[:-1]]
     cells = [data.y, columns.numeric, *(labels.codes for labels in columns.text.values())]

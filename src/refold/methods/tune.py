@@ -16,10 +16,11 @@ from sklearn.utils.validation import (
 )
 
 from refold.data.containers import is_partitioned, is_sparse, without
-from refold.data.errors import fraction
+from refold.data.errors import InputError
 from refold.data.roles import reserved_columns
 from refold.data.types import Array, ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
+from refold.methods.validation.checks import DEFAULT_LEVEL, check_strata, checked_level
 from refold.methods.validation.grid import candidates_for, expand
 from refold.methods.validation.partitioned import trial_for
 from refold.methods.validation.search import Tuning, search
@@ -58,10 +59,11 @@ def tune(
     a standard error of the best; `simpler={"name": "low"}` says which way that is. The other
     options are those of `cross_validate`.
     """
-    level = fraction("confidence_level", confidence_level)
+    level = checked_level(confidence_level, cv)
     seed = resolve_seed(rng)
     combinations = expand(grid, n_candidates, seed)
     check_model(model)
+    check_strata(strata, cv, [model])
     # Models in the grid decide what data will do, and degrees what to sum over partitions.
     swaps = any(hasattr(value, "fit") for params in combinations for value in params.values())
     trial = trial_for(
@@ -145,6 +147,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         weights: ColumnLike = None,
     ) -> Self:
         """`sample_weight` is scikit-learn's name for `weights`."""
+        if weights is not None and sample_weight is not None:
+            raise InputError("weights and sample_weight mean the same. Give only one of them.")
         weights = sample_weight if weights is None else weights
         X, y = _by_convention(self.model, X, y, weights)
         roles = {"y": y, "groups": groups, "time": time, "weights": weights}
@@ -167,7 +171,9 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             inner=True,
         )
         combinations = expand(self.grid, self.n_candidates, trial.seed)
-        self.result_ = search(self.model, combinations, trial, self.rule, self.simpler, 0.95)
+        self.result_ = search(
+            self.model, combinations, trial, self.rule, self.simpler, DEFAULT_LEVEL
+        )
         self.model_, self.best_params_ = self.result_.model, self.result_.best_params
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             if hasattr(self.model_, name):

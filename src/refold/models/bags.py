@@ -12,7 +12,8 @@ from refold.data.dataset import Dataset
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Container, Floats, Ints
-from refold.models.fitting import fit, plain_features, seeded
+from refold.models.copies import seeded
+from refold.models.fitting import fit, plain_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ def _is_clean(X: Container) -> bool:
 
 
 def fit_member(model: Any, data: Dataset, labels: Labels | None, rows: Ints, seed: int) -> Member:
-    model, seen = seeded(model, seed), None
+    model, seen = seeded(model, seed, overwrite=True), None
     if labels is not None:
         seen = np.flatnonzero(np.bincount(labels.codes[rows]))
         if len(seen) == 1:  # which most classifiers refuse

@@ -1,5 +1,6 @@
 """Dealing a design's units (its groups, or else its rows) into splits that ignore time."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
-from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.limits import CANDIDATES, STORED_VALUES, within_limit
 from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import Independent
@@ -15,6 +16,9 @@ from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 
 _MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
+# Out of bag, this many predictions take about 250 MB to score. Past it, rows take turns.
+_AMPLE_PREDICTIONS = 2**22
+_LEFT_OUT = 0.368  # the share of rows that a bootstrap sample leaves out
 
 
 def n_units(design: Design) -> int:
@@ -38,13 +42,11 @@ def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
     if count < n_splits:
         raise too_few(design, f"{n_splits:,} folds")
     _check_size(design.n_rows, repeats)
+    if design.crossed is not None:
+        return _two_way_folds(design, n_splits, repeats, seed)
     tests, sizes = [], []
     for repeat in range(repeats):
-        generator = Stream(seed, "folds").generator(repeat)
-        fold = np.empty(count, dtype=np.intp)
-        turns = np.tile(np.arange(n_splits), count // n_splits + 1)[:count]
-        fold[_dealing_order(design, n_splits, generator)] = turns
-        folds = Labels(of_rows(design, fold), np.arange(n_splits))
+        folds = _dealt(design, n_splits, Stream(seed, "folds").generator(repeat))
         tests.append(folds.order)
         sizes.append(folds.sizes)
     bounds = np.cumsum(np.concatenate([[0], *sizes]))
@@ -52,7 +54,56 @@ def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
     return Splits(design.n_rows, np.concatenate(tests), bounds, name=name)
 
 
+def _dealt(design: Design, n_splits: int, generator: np.random.Generator) -> Labels:
+    """Each row's fold."""
+    count = n_units(design)
+    fold = np.empty(count, dtype=np.intp)
+    turns = np.tile(np.arange(n_splits), count // n_splits + 1)[:count]
+    fold[_dealing_order(design, n_splits, generator)] = turns
+    return Labels(of_rows(design, fold), np.arange(n_splits))
+
+
+def _two_way_folds(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
+    """Multiway cross-fitting (Chiang, Kato, Ma and Sasaki, 2022).
+
+    Each kind of group is dealt into folds. A split tests the rows that lie in one fold of each
+    kind, and trains on the rows that lie in neither.
+    """
+    ways = [replace(design, groups=own, crossed=None) for own in (design.groups, design.crossed)]
+    counts = [min(n_splits, n_units(way)) for way in ways]
+    tests: list[Ints] = []
+    folds_of_split: list[list[Ints]] = []
+    for repeat in range(repeats):
+        generator = Stream(seed, "folds").generator(repeat)
+        first, second = (_dealt(*own, generator) for own in zip(ways, counts, strict=True))
+        blocks = first.crossed(second)
+        tests += np.split(blocks.order, blocks.bounds[1:-1])
+        folds_of_split += [[first.codes, second.codes]] * blocks.n_levels
+        in_first, in_second = np.divmod(blocks.levels, second.n_levels)
+        if (first.sizes[in_first] + second.sizes[in_second] - blocks.sizes == design.n_rows).any():
+            raise InputError(
+                "With crossed groups, a split has no rows left to train on that share neither "
+                "group with those it tests. Use more folds, or only one kind of group."
+            )
+
+    def training(split: int) -> Ints:
+        (first, second), row = folds_of_split[split], tests[split][0]
+        return np.flatnonzero((first != first[row]) & (second != second[row]))
+
+    name = _repeated(f"{counts[0]} × {counts[1]} folds of crossed groups", repeats)
+    return Splits.of(design.n_rows, tests, training, name)
+
+
+def refuse_crossed(design: Design, scheme: str) -> None:
+    if design.crossed is not None:
+        raise InputError(
+            f"{scheme} cannot keep two crossed kinds of groups apart. Give a number of folds, "
+            "such as cv=5, which deals each kind into that many."
+        )
+
+
 def leave_one_out(design: Design) -> Splits:
+    refuse_crossed(design, "Leave-one-out")
     if n_units(design) < 2:
         raise too_few(design, "cross-validation")
     if design.groups is None:
@@ -79,6 +130,7 @@ def holdout_sizes(count: int, test_size: float, train_size: float | None) -> tup
 def holdout(
     design: Design, test_size: float, train_size: float | None, repeats: int, seed: int
 ) -> Splits:
+    refuse_crossed(design, "A validation set")
     count = n_units(design)
     n_test, n_train = holdout_sizes(count, test_size, train_size)
     _check_size(design.n_rows, repeats)
@@ -102,9 +154,14 @@ def holdout(
 
 def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     """Train on each bootstrap sample, and test on the rows that it left out."""
+    refuse_crossed(design, "Out-of-bag error")
     if n_units(design) < 2:
         raise too_few(design, "out-of-bag error")
-    _check_size(design.n_rows, n_bags)
+    # Every row gets two turns at least, so that one which comes too late does not leave it out.
+    crowding = _LEFT_OUT * design.n_rows * n_bags / _AMPLE_PREDICTIONS
+    period = 1 if crowding <= 1 else max(min(math.ceil(crowding / _LEFT_OUT), n_bags // 2), 1)
+    within_limit("n_resamples", n_bags, CANDIDATES, "Use fewer bootstrap samples.")
+    _check_size(design.n_rows, n_bags // period)
     classes = _balance(design)[0]
     if classes.n_levels == n_units(design):  # nothing could ever be left out
         classes = _one_class(n_units(design))
@@ -117,7 +174,12 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     def counts(bag: int) -> Ints:
         return scheme.counts(range(bag, bag + 1))[0, unit]
 
-    tests = {bag: np.flatnonzero(counts(bag) == 0) for bag in range(n_bags)}
+    turn = of_rows(design, Stream(seed, "turns").generator().integers(period, size=n_units(design)))
+    tests, waiting = {}, np.zeros(design.n_rows, dtype=bool)
+    for bag in range(n_bags):
+        waiting |= turn == bag % period
+        tests[bag] = np.flatnonzero(waiting & (counts(bag) == 0))
+        waiting[tests[bag]] = False
     bags = [bag for bag, test in tests.items() if len(test)]
     if not bags:
         raise InputError("No bootstrap sample left a row out. Give a larger n_resamples.")

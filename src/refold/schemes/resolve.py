@@ -45,6 +45,14 @@ def resolve_splits(
     An `inner` loop's `cv` is first adapted to the design.
     """
     design = data.design
+    if design.crossed is not None and design.time is not None:
+        raise InputError(
+            "time cannot be combined with crossed groups. To forecast, give the years as time "
+            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
+        )
+    if design.crossed is not None and design.crossed.n_levels == 1:  # as a training set may have
+        design = replace(design, crossed=None)
+        data = replace(data, design=design)
     cv = adapted(cv, design) if inner else cv
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
@@ -52,6 +60,7 @@ def resolve_splits(
         refuse_time(design, f"cv={shown(cv)}")
         return folds.out_of_bag(design, n_bags or N_BAGS, seed)
     if isinstance(cv, str):
+        folds.refuse_crossed(design, f"cv={shown(cv)}")
         if cv == "gcv" and design.groups is not None:
             raise InputError('cv="gcv" cannot keep groups whole. Use cv="loo" or a number.')
         cv = LeaveOneOut()
@@ -75,9 +84,10 @@ def resolve_splits(
 def adapted(cv: Any, design: Design) -> Any:
     """An inner loop's `cv` was chosen without knowing its rows, so it yields to their design."""
     word = cv if isinstance(cv, str) and cv in ("loo", "gcv", *OUT_OF_BAG) else None
-    if design.time and (
-        word or (hasattr(cv, "get_n_splits") and type(cv).__name__ not in _FORWARD)
-    ):
+    is_splitter = hasattr(cv, "get_n_splits")
+    leaks_time = design.time and (word or (is_splitter and type(cv).__name__ not in _FORWARD))
+    leaks_crossed = design.crossed and not isinstance(cv, Integral | KFold | list | tuple)
+    if leaks_time or leaks_crossed:
         cv = max(getattr(cv, "n_splits", 5), 2)
     elif design.groups and word == "gcv":
         return "loo"
@@ -166,7 +176,7 @@ def _fault(train: Ints, test: Ints, uses: Ints, design: Design) -> str | None:
         return f"has no {'test' if len(train) else 'training'} rows"
     if uses[test].any():
         return f"trains and tests on row {test[uses[test] > 0][0]}"
-    if (groups := design.groups) is not None:
+    for groups in filter(None, (design.groups, design.crossed)):
         shared = groups.codes[test][np.isin(groups.codes[test], groups.codes[train])]
         if len(shared):
             return f"trains and tests on the group {shown(groups.levels[shared[0]])}"

@@ -45,7 +45,7 @@ class Evaluator(Protocol):
         """
 
     def n_coefficients(self) -> Floats | None:
-        """For least squares, each candidate's degrees of freedom. Ask after `predict`."""
+        """For least squares, each candidate's degrees of freedom."""
         return None
 
     def fitted(self, candidate: int) -> Any:

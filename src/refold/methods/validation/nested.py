@@ -25,6 +25,8 @@ def nested_folds(cv: Any, trial: Trial) -> int:
     n_folds = getattr(cv, "n_splits", None) if "KFold" in type(cv).__name__ else cv
     if not isinstance(n_folds, int | np.integer) or n_folds < 3 or trial.data.design.time:
         raise InputError('interval="nested" needs 3 or more folds, such as cv=5, and no time.')
+    if trial.data.design.crossed:
+        raise InputError('interval="nested" cannot keep crossed groups apart. Leave it out.')
     for metric in trial.metrics:
         if isinstance(metric, Custom):
             raise InputError(f'interval="nested" needs a built-in metric, not {metric.name}.')
@@ -74,9 +76,10 @@ def _by_fold(inner: Score, outer: Score, held_out: Ints) -> Floats:
     )
     truth = outer.truth
     own = truth.fold_means(outer.terms)
-    influence = truth.clusters.sum((outer.terms - truth.spread(own)) * truth.shares)
+    (clusters,) = truth.clusterings
+    influence = clusters.sum((outer.terms - truth.spread(own)) * truth.shares)
     fold = np.empty(len(influence), dtype=int)
-    fold[slice(None) if truth.clusters.codes is None else truth.clusters.codes] = truth.folds.codes
+    fold[slice(None) if clusters.codes is None else clusters.codes] = truth.folds.codes
     count = np.bincount(fold)
     noise = np.bincount(fold, influence**2) * count / np.maximum(count - 1, 1)
     noise /= truth.folds.sum(truth.shares) ** 2

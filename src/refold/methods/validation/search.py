@@ -1,19 +1,19 @@
 """Scoring a grid's candidates on shared splits, and picking one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.errors import one_of, shown
+from refold.data.errors import InputError, one_of, shown
 from refold.data.types import Floats
-from refold.inference.scorers import Custom
-from refold.inference.scores import Score
-from refold.inference.selection import BINS, optimism, pick
+from refold.inference.selection import pick
 from refold.methods.display import Report, number
 from refold.methods.result import one_or_many
 from refold.methods.validation.assessment import Assessment, assessed, estimates
+from refold.methods.validation.cautions import constant_note, edge_notes
+from refold.methods.validation.correction import Correction
 from refold.methods.validation.grid import Params, candidates_for, complexity
 from refold.methods.validation.refit import Failure
 from refold.methods.validation.trial import Trial
@@ -34,8 +34,8 @@ _REASONS = {
 class Tuning(Assessment):
     """`estimate` is the winner's score, corrected for its having been picked.
 
-    `scores` and `score_errors` (sd / √K) follow `candidates`, and are NaN for one that failed. The
-    first metric decides.
+    `scores` and `score_errors` (sd / √K) follow `candidates`, with a column for each of several
+    metrics, and are NaN for one that failed. The first metric decides.
     """
 
     best_params: Params
@@ -53,12 +53,14 @@ class Tuning(Assessment):
         return {name: [params.get(name, "") for params in self.candidates] for name in names}
 
     def _columns(self) -> Mapping[str, Any]:
-        return {
-            **self._parameters(),
-            **dict(zip(self.names, np.c_[self.scores].T, strict=True)),
-            "standard_error": self.score_errors,
-            "chosen": np.arange(len(self.candidates)) == self.best_index,
-        }
+        columns: dict[str, Any] = self._parameters()
+        for name, scores, errors in self._by_metric():
+            error = "standard_error" if name == self.names[0] else f"{name}_standard_error"
+            columns |= {name: scores, error: errors}
+        return columns | {"chosen": np.arange(len(self.candidates)) == self.best_index}
+
+    def _by_metric(self) -> list[tuple[str, Floats, Floats]]:
+        return list(zip(self.names, np.c_[self.scores].T, np.c_[self.score_errors].T, strict=True))
 
     def _report(self) -> Report:
         rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
@@ -67,10 +69,10 @@ class Tuning(Assessment):
         table = {
             name: [_setting(values[i]) for i in rows] for name, values in self._parameters().items()
         }
-        for name, column in zip(self.names, np.c_[self.scores].T, strict=True):
-            table[name] = ["" if i in self.failures else number(column[i]) for i in rows]
-        errors = self.score_errors[rows]
-        table["std. error"] = ["" if np.isnan(error) else number(error, error) for error in errors]
+        for name, scores, errors in self._by_metric():
+            table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
+            heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
+            table[heading] = ["" if np.isnan(own) else number(own, own) for own in errors[rows]]
         table[""] = [marks.get(i, "") for i in rows]
         count = len(self.candidates)
         part = f"the best {len(rows)} of " * (len(rows) < count)
@@ -85,8 +87,7 @@ class Tuning(Assessment):
         """The first metric against the parameters, with error bars and the choice."""
         return plot_tuning(
             self._parameters(),
-            np.c_[self.scores][:, 0],
-            self.score_errors,
+            *self._by_metric()[0][1:],
             (self._ranking[0], self.best_index),
             self.names[0],
             self._title,
@@ -107,36 +108,44 @@ def search(
     level: float,
 ) -> Tuning:
     one_se = one_of("rule", rule, _REASONS) == "1se"
+    if simpler is not None and not one_se:
+        raise InputError('simpler has no effect without rule="1se". Add that, or leave it out.')
     trial.check_directed()
     candidates = candidates_for(model, combinations, trial.seed)
     simplicity = complexity(combinations, simpler) if one_se else []
     outcome = trial.run(candidates)
 
-    count, metric = len(candidates), trial.metrics[0]
-    bins = metric.clusters(trial.truth).binned(BINS, trial.seed)
-    values, errors = np.full((count, len(trial.metrics)), np.nan), np.full(count, np.nan)
-    influence, failures = np.zeros((count, bins.count)), {}
-    by_fold = one_se or not isinstance(metric, Custom)  # calling one on each fold is slow
+    count, metrics = len(candidates), trial.metrics
+    corrections = [Correction(metrics, at, trial.truth, count) for at in range(len(metrics))]
+    values, errors = np.full((2, count, len(metrics)), np.nan)
+    failures = {}
     for candidate, prediction in enumerate(outcome.predictions):
         scores = trial.scores(prediction)
         if isinstance(scores, Failure):
             failures[candidate] = scores
             continue
         values[candidate] = [score.value for score in scores]
-        errors[candidate] = scores[0].fold_error if by_fold else scores[0].naive_error
-        influence[candidate] = abs(metric.slope(scores[0].loss)) * scores[0].influence(bins)
+        errors[candidate] = [score.fold_error for score in scores]
+        for correction in corrections:
+            correction.add(candidate, scores)
     if len(failures) == count:
         raise failures[0].of(f"Every candidate failed. {shown(combinations[0])}")
 
-    losses = np.nan_to_num(-values[:, 0] if metric.greater_is_better else values[:, 0], nan=np.inf)
-    slack = np.nan_to_num(errors) * one_se
-    preference = np.lexsort([losses, *reversed(simplicity)]) if one_se else np.arange(count)
-    winner = int(pick(losses, slack, preference))
+    signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
+    losses = np.nan_to_num(signs * values, nan=np.inf).T
+    slack = np.nan_to_num(errors[:, 0]) * one_se
+    preference = np.lexsort([losses[0], *reversed(simplicity)]) if one_se else np.arange(count)
+    winner = int(pick(losses[0], slack, preference))
     scores = trial.scores(outcome.predictions[winner])
     assert not isinstance(scores, Failure)
-    shares = bins.sum(scores[0].truth.shares)
-    gain = optimism(losses, influence.T, shares, slack, preference)
-    table = [estimates(s, level) for s in (_worsened(scores[0], gain), *scores[1:])]
+    scores = trial.with_freedom(scores, candidates[winner], outcome, winner)
+    scores = [
+        correction.applied(score, losses, slack, preference)
+        for correction, score in zip(corrections, scores, strict=True)
+    ]
+    table = [estimates(score, level) for score in scores]
+    trivial = constant_note(scores[0], "The winner")
+    cautions = edge_notes(combinations, combinations[winner], floors=bool(trivial)) + trivial
     return Tuning(
         **assessed(trial, table, level, model_name(model)),
         best_params=combinations[winner],
@@ -145,17 +154,15 @@ def search(
         model=trial.fit_all(candidates, outcome, winner),
         candidates=tuple(combinations),
         scores=one_or_many(values),
-        score_errors=errors,
+        score_errors=one_or_many(errors),
         failures={candidate: str(failure) for candidate, failure in failures.items()},
-        _ranking=tuple(np.argsort(losses, kind="stable").tolist()),
+        _ranking=tuple(np.argsort(losses[0], kind="stable").tolist()),
         path=outcome.path,
-        notes=trial.notes(scores) + outcome.notes + _failure_notes(failures, combinations),
+        notes=trial.notes(scores)
+        + outcome.notes
+        + _failure_notes(failures, combinations)
+        + cautions,
     )
-
-
-def _worsened(score: Score, gain: float) -> Score:
-    loss = score.loss + gain / (abs(score.metric.slope(score.loss)) or 1)
-    return replace(score, loss=min(loss, 1) if score.metric.support == "rate" else loss)
 
 
 def _failure_notes(

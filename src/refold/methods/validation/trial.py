@@ -10,22 +10,24 @@ import numpy as np
 
 from refold.data.containers import accept, n_rows
 from refold.data.dataset import Dataset
-from refold.data.errors import InputError, shown, whole_number
+from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode
-from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
+from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.heldout import Prediction, Truth
-from refold.inference.metrics import METRICS, Metric
-from refold.inference.scorers import positive_class, resolve_metrics
+from refold.inference.metric_lookup import positive_class, resolve_metrics
+from refold.inference.metrics import Metric
 from refold.inference.scores import Score, point_632
+from refold.methods.validation import checks
 from refold.methods.validation.refit import Failure, Refit
 from refold.models.fitting import dataset_for, fit_clone, is_classifier, is_pairwise, model_name
 from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
 from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.shortcuts.linear.freedom import degrees_of_freedom
 from refold.shortcuts.table import find_shortcut, gcv_residuals
 
 
@@ -75,13 +77,7 @@ class Trial:
     ) -> "Trial":
         check_n_jobs(n_jobs)
         seed, auto = resolve_seed(rng), is_auto(strata)
-        if n_resamples is not None:
-            whole_number("n_resamples", n_resamples, 1, RESAMPLES)
-            if not (isinstance(cv, str) and cv in OUT_OF_BAG):
-                raise InputError(
-                    'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
-                    "To repeat folds, give cv=KFold(10, repeats=3)."
-                )
+        checks.check_n_bags(n_resamples, cv)
         if time is None and type(cv).__name__ in ("Rolling", "TimeSeriesSplit"):
             # Naming the order that these go by hands it on to inner loops and to the interval.
             time = np.arange(n_rows(accept("X", X))) if (dates := date_index(X)) is None else dates
@@ -92,13 +88,14 @@ class Trial:
         labels = encode("y", data.y) if is_classifier(models[0]) else None
         cv = list(cv) if isinstance(cv, Iterator) else adapted(cv, data.design) if inner else cv
         variant = cv if isinstance(cv, str) else None
-        classes = None if labels is None else labels.levels
-        position = positive_class(labels, positive)
-        metrics = resolve_metrics(metric, classes, position, greater_is_better, weights is not None)
+        position = positive_class(labels, positive, data.highest)
+        metrics = resolve_metrics(metric, labels, position, greater_is_better, weights is not None)
+        checks.check_positive(positive, metrics)
         stratify = auto and labels is not None
         split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=n_resamples)
         splits = split(data)
-        _check_suits(metrics, variant, splits)
+        for each in metrics:
+            checks.check_metric(each, variant, splits, data.design.crossed is not None)
         return cls(data, splits, metrics, labels, position, variant, seed, n_jobs, split)
 
     @property
@@ -151,8 +148,7 @@ class Trial:
             return self._gcv(job)
         try:
             evaluator = self.shortcut(candidates)
-            outputs = evaluator.predict(self.target[np.newaxis])[0]
-            predictions = self.read(outputs, evaluator.n_coefficients())
+            predictions = self.read(evaluator.predict(self.target[np.newaxis])[0])
             outcome = Outcome(predictions, evaluator.name, evaluator.notes, evaluator)
         except Declined as reason:
             outcome = Outcome(self.refit(candidates), f"refitting ({reason})", reason.notes)
@@ -167,22 +163,34 @@ class Trial:
         scores = self.scores(outcome.predictions[0])
         if isinstance(scores, Failure):
             raise scores.of(model_name(model))
-        return outcome, scores
+        return outcome, self.with_freedom(scores, model, outcome)
+
+    def with_freedom(
+        self, scores: Sequence[Score], model: Any, outcome: Outcome, candidate: int = 0
+    ) -> list[Score]:
+        """The scores, told a least-squares fit's degrees of freedom, which their intervals need."""
+        if not (self.in_memory and self.truth.complementary and self.labels is None):
+            return list(scores)
+        known = None if outcome.evaluator is None else outcome.evaluator.n_coefficients()
+        job = Job([model], self.data, self.splits, self.n_jobs)
+        freedom = degrees_of_freedom(job) if known is None else known[candidate]
+        return [replace(score, n_coefficients=freedom) for score in scores]
 
     def shortcut(self, candidates: Sequence[Any]) -> Evaluator:
         if any(metric.needs == "model" for metric in self.metrics):
             raise Declined("the scorer needs each fitted model")
+        if any(metric.needs == "decisions" for metric in self.metrics):
+            raise Declined("the metric needs each fitted model's decision function")
         return find_shortcut(Job(candidates, self.data, self.splits, self.n_jobs))
 
     def refit(self, candidates: Sequence[Any]) -> list[Prediction | Failure]:
         general = Refit(candidates, self.data, self.splits, self.metrics, self.classes, self.seed)
         return general.predict(self.n_jobs)
 
-    def read(self, outputs: Floats, sizes: Floats | None = None) -> list[Prediction]:
+    def read(self, outputs: Floats) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions."""
         if self.labels is None:
-            pairs = zip(outputs, np.zeros(len(outputs)) if sizes is None else sizes, strict=True)
-            return [Prediction(values, n_coefficients=size) for values, size in pairs]
+            return list(map(Prediction, outputs))
         binary, margins = outputs.shape[-1] == 2, outputs
         codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8) if binary else outputs.argmax(-1)
         if binary and any(metric.needs == "margins" for metric in self.metrics):
@@ -235,11 +243,7 @@ class Trial:
         )
 
     def check_directed(self) -> None:
-        if not self.metrics[0].directed:
-            raise InputError(
-                f"Models cannot be ranked by the function {self.metrics[0].name} until you say "
-                "which way is better. Give greater_is_better=True or False."
-            )
+        checks.check_directed(self.metrics[0], "Models cannot be ranked by")
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
         if outcome.evaluator is not None:
@@ -257,6 +261,11 @@ class Trial:
                 notes.append(
                     f"{score.metric.name} is undefined in {count:,} of {len(self.splits):,} "
                     "splits, and is averaged over the others."
+                )
+            if score.metric.needs == "model" and len(self.splits) == 1:
+                notes.append(
+                    f"The scorer {score.metric.name} gives one number for one split, and so no "
+                    "interval. For one, use a named metric or a function of the predictions."
                 )
         if self.labels is not None:
             notes += [
@@ -280,19 +289,6 @@ class Trial:
         if self.classes is not None and len(self.classes) == 2 and sided:
             text += f"; positive class {shown(self.classes[self.positive])}"
         return text
-
-
-def _check_suits(metrics: Sequence[Metric], variant: str | None, splits: Splits) -> None:
-    for metric in metrics:
-        if variant == "gcv" and metric.function not in (METRICS[m].function for m in ("mse", "r2")):
-            raise InputError(f'cv="gcv" gives mse, rmse or r2, not {metric.name}. Use cv="loo".')
-        if variant == ".632+" and metric.needs == "model":
-            raise InputError(f'cv=".632+" cannot use the scorer {metric.name}. Use cv=".632".')
-        if metric.needs == "margins" and splits.sizes.max() == 1:
-            raise InputError(
-                f"{metric.name} needs both classes in a fold, and leave-one-out has one row. "
-                "Pooling the folds would bias it. Use a number of folds, such as cv=5."
-            )
 
 
 def _with_apparent(held: Prediction | Failure, whole: Prediction | Failure) -> Prediction | Failure:

@@ -62,7 +62,12 @@ class LinearEvaluator(Evaluator):
         return out
 
     def n_coefficients(self) -> Floats | None:
-        return np.nan_to_num(self._route.traces()) if isinstance(self._route, Tall) else None
+        if not isinstance(self._route, Tall):
+            return None
+        if not self._route.whole:  # nothing has been predicted, so the fit to all rows is due
+            with np.errstate(all="ignore"), one_blas_thread():
+                self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
+        return np.nan_to_num(self._route.traces())
 
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
