@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from refold import InputError, KFold, Linear, compare, cross_validate, tune
-from refold.data.partitioned import unit_keys
+from refold.data.fingerprints import copy_keys, row_keys
 from refold.methods.validation.partitioned import trial_for
 
 
@@ -35,7 +35,9 @@ def folds_of(frame, **roles):
     defaults = dict.fromkeys(["metric", "groups", "strata", "time", "weights"])
     options = defaults | roles | {"cv": 4, "rng": 0, "nan_policy": "raise"}
     folds = trial_for([Linear()], dd.from_pandas(frame, 1), "y", **options).folds
-    keys = unit_keys(frame, 0, roles.get("groups"))
+    keys = row_keys(frame, folds.source.reader.groups or folds.source.reader.columns)
+    if not roles.get("groups"):
+        keys = copy_keys(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy())
     fold = folds.fold_of_bin[folds.source.reader.bins(keys)]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(4)]
 
@@ -50,7 +52,7 @@ def test_scores_and_the_winner_equal_those_in_memory(frame, roles):
     assert result.model.terms_ == expected.model.terms_
     X = frame.drop(columns=["y", *roles.values()])
     np.testing.assert_allclose(result.model.predict(X), expected.model.predict(X), rtol=1e-12)
-    assert any("'a' in column 'kind'" in note for note in result.notes)
+    assert any("'a'" in note and "in column 'kind'" in note for note in result.notes)
 
 
 def test_groups_stay_whole_and_folds_even(frame):
@@ -79,7 +81,7 @@ def test_partitioning_changes_nothing_and_the_interval_is_that_of_the_rows(frame
 def test_the_target_may_be_a_dask_series_and_models_can_be_compared(frame):
     data, models = dd.from_pandas(frame, 3), {"line": Linear(), "curve": Linear(degree=2)}
     result = compare(models, data[["x"]], data["y"], cv=KFold(4, rng=0))
-    expected = compare(models, frame[["x"]], frame["y"], cv=folds_of(frame))
+    expected = compare(models, frame[["x"]], frame["y"], cv=folds_of(frame[["x", "y"]]))
     np.testing.assert_allclose(result.estimate, expected.estimate, rtol=1e-8)
 
 

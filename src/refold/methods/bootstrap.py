@@ -15,10 +15,11 @@ from refold.methods.estimation.estimates import (
     check_size,
 )
 from refold.methods.estimation.resampled import Resampled
-from refold.methods.estimation.sampled import Sampled, described, described_runs, notes_of, sampled
+from refold.methods.estimation.sampled import Sampled, described_runs, notes_of, sampled
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.scheme import Scheme
+from refold.statistics.missing import notes_by_name
 from refold.statistics.request import requests_in
 
 
@@ -72,12 +73,13 @@ def bootstrap(
         bootstrap_result, confidence_level=confidence_level, method=method, scheme=kind, seed=seed
     )
     if kind == "partitions":
-        from refold.methods.estimation.partitioned import Partitioned, refuse
+        from refold.methods.estimation.partitioned import partitioned, refuse
 
-        for name, value in {"strata": strata, "time": time, "block": block}.items():
+        in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
+        for name, value in in_memory_only.items():
             if value is not None:
                 refuse(name)
-        source = Partitioned(
+        parts = partitioned(
             data,
             requests_in(statistic),
             by=by,
@@ -89,10 +91,10 @@ def bootstrap(
             seed=seed,
         )
         return result(
-            source,
-            drawn_from=described(Scheme(source.units)),
-            notes=source.notes,
-            subject=source.subject,
+            Joined(parts) if len(parts) > 1 else parts[0],
+            drawn_from=described_runs([[Scheme(own.units)] for own in parts]),
+            notes=notes_by_name([own.names for own in parts], [own.notes for own in parts]),
+            subject=parts[0].subject,
         )
     runs = sampled(
         data,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refold.data.fingerprints import every_copy
 from refold.data.types import Array, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import batches
@@ -11,6 +12,7 @@ from refold.engine.streams import Stream
 from refold.statistics.sums import Totals, covariances, products
 
 _UNITS_AT_ONCE = 256
+_MANY_COPIES = 32  # past this, one draw for all the copies costs less than one for each
 
 
 def weighted_moments(
@@ -20,22 +22,31 @@ def weighted_moments(
     counts: Sequence[int],
     keys: Array,
     features: Floats,
+    copies: Ints | None = None,
 ) -> Floats:
     """Weighted sums of 1, the features and their products: (cells, moments, 1 + replicates).
 
     The first column is of the data itself. There is a cell for each sample, whose rows are counted
     by the features `counts`, and a last one for the units that are in several.
+    With `copies`, each unit stands for that many identical ones.
     """
     present = features[list(counts)] > 0
     cells = np.where(present.sum(axis=0) > 1, len(counts), present.argmax(axis=0))
     out = np.zeros((len(counts) + 1, 1 + len(features) + pairs.shape[1], 1 + n_resamples))
     with one_blas_thread():
+        if copies is not None:
+            for unit in np.flatnonzero(copies > _MANY_COPIES):  # a sum of Poissons is Poisson
+                drawn = stream.generator(int(keys[unit])).poisson(copies[unit], n_resamples)
+                own = _moments(features[:, [unit]], pairs)
+                out[cells[unit]] += own * np.append(copies[unit], drawn)
+            few = np.where(copies > _MANY_COPIES, 0, copies)
+            keys, cells = every_copy(keys, few), np.repeat(cells, few)
+            features = np.repeat(features, few, axis=1)
         for cell in np.unique(cells):
             members = np.flatnonzero(cells == cell)
             for start in range(0, len(members), _UNITS_AT_ONCE):
                 units = members[start : start + _UNITS_AT_ONCE]
-                own = features[:, units]
-                own = np.vstack([np.ones(len(units)), own, products(own, pairs)])
+                own = _moments(features[:, units], pairs)
                 used = np.flatnonzero(own.any(axis=1))
                 sums = np.empty((len(used), 1 + n_resamples))
                 own, own_keys = own[used], keys[units]
@@ -46,6 +57,10 @@ def weighted_moments(
                     )
                 out[cell, used] += sums
     return out
+
+
+def _moments(features: Floats, pairs: Ints) -> Floats:
+    return np.vstack([np.ones(features.shape[1]), features, products(features, pairs)])
 
 
 def as_totals(moments: Floats, pairs: Ints) -> tuple[Totals, Ints]:

@@ -1,4 +1,4 @@
-"""A trial on data larger than memory, which stands each bin of rows in by two rows.
+"""A trial on data larger than memory, which represents each bin of rows by two pseudo-rows.
 
 The pair has the bin's weight, its mean and variance of y, and its mean squared error. So the
 metrics of squared errors are exact, and intervals and selection treat the bins as groups.
@@ -42,11 +42,12 @@ class PartitionedTrial(Trial):
 
     @property
     def title(self) -> str:
-        return f"{self.scheme}; {self.folds.source.n_rows:,} rows"
+        left_out = replace(self.data, reserved=tuple(self.folds.source.reserved)).left_out
+        return f"{self.scheme}; {self.folds.source.n_rows:,} rows{left_out}"
 
     @property
     def new_data(self) -> str:
-        return "new rows" if self.folds.source.reader.groups is None else "new groups"
+        return "new groups" if self.folds.source.reader.groups else "new rows"
 
 
 def trial_for(models: Sequence[Any], X: Container, y: Any, **options: Any) -> Trial:
@@ -69,8 +70,9 @@ def _partitioned(
     nan_policy: str,
     **options: Any,
 ) -> Trial:
+    from refold.shortcuts.partitioned.duplicates import BINS
     from refold.shortcuts.partitioned.folds import Folds
-    from refold.shortcuts.partitioned.source import BINS, Source
+    from refold.shortcuts.partitioned.source import Source
 
     for model in models:
         if type(model) is not Linear:

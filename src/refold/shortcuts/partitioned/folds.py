@@ -11,12 +11,12 @@ from sklearn.utils.validation import validate_data
 
 from refold.data.errors import flag, whole_number
 from refold.data.limits import STORED_VALUES, within_limit
-from refold.data.partitioned import added
 from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import MAX_DEGREE, Basis
 from refold.models.least_squares import solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
-from refold.shortcuts.partitioned.source import BINS, Rows, Source
+from refold.shortcuts.partitioned.duplicates import BINS
+from refold.shortcuts.partitioned.source import Rows, Source
 
 Tables = Callable[[Rows], Iterator[tuple[Ints, Floats]]]
 
@@ -35,7 +35,7 @@ class Folds:
         within_limit("Folds × terms²", size, STORED_VALUES // 10, "Use fewer columns or levels.")
         self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
         task = partial(_reduce, self._tables)
-        self.factors, (self.weights, *sums) = added(list(self.source.each(task)), _merged)
+        self.factors, (self.weights, *sums) = self.source.total(task, _merged)
         self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
         self.variances = np.maximum(squares - self.means**2, 0)
 
@@ -48,7 +48,7 @@ class Folds:
             coefficients.append(np.array([training.fit(model) for model in models]))
             notes += training.notes
         task = partial(_errors, self._tables, coefficients)
-        return added(list(self.source.each(task)), _sum), tuple(dict.fromkeys(notes))
+        return self.source.total(task, np.add), tuple(dict.fromkeys(notes))
 
     def fitted(self, model: Linear) -> Linear:
         training = _Training(self.basis, triangle(np.vstack(self.factors)))
@@ -136,8 +136,6 @@ def _reduce(tables: Tables, rows: Rows) -> tuple[list[Floats], Floats]:
 
 
 def _merged(first: Any, second: Any) -> Any:
-    if first is None or second is None:
-        return first or second
     pairs = zip(first[0], second[0], strict=True)
     return [triangle(np.vstack(pair)) for pair in pairs], first[1] + second[1]
 
@@ -148,7 +146,3 @@ def _errors(tables: Tables, coefficients: list[Floats], rows: Rows) -> Floats:
         for sums, fit in zip(errors, fits, strict=True):
             sums += np.bincount(rows.bins[own], np.square(table @ np.append(fit, -1)), BINS)
     return errors
-
-
-def _sum(first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else first + second

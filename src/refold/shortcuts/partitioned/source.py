@@ -1,27 +1,35 @@
 """Partitions as features, target, weights and bins, with one basis for them all."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas
 
 from refold.data.errors import InputError, one_of, shown
+from refold.data.fingerprints import row_keys
 from refold.data.labels import encode
 from refold.data.partitioned import (
-    column_role,
+    Look,
+    added,
+    complete,
+    gathered,
+    looked,
     open_partitioned,
     partitions,
     placed,
-    survey,
-    unit_keys,
+    refuse_changed_rows,
+    role_names,
 )
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.data.values import complete_rows, numbers
 from refold.models.basis import Basis, Columns, names_of, read_columns
+from refold.shortcuts.partitioned import duplicates
+from refold.shortcuts.partitioned.duplicates import BINS, Earlier, checksum
 
-BINS = 4096  # enough to judge the spread of the errors, and to fill the folds evenly
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,7 @@ class Rows:
     columns: Columns
     y: Floats
     weights: Floats
+    keys: Array  # of the rows' values, sorted; or of their groups
     bins: Ints
 
 
@@ -43,108 +52,141 @@ class Summary:
     highest: Floats
     levels: dict[int, Any]  # a series of the weight of each level
     bins: Ints
+    checksum: int
 
 
 @dataclass(frozen=True)
 class Reader:
     features: list[Hashable]
     y: Hashable
-    groups: Hashable
+    groups: tuple[Hashable, ...]
     weights: Hashable
     nan_policy: str
     salt: np.uint64
 
-    def read(self, part: Any, first_row: int) -> tuple[Any, Rows] | None:
-        keys = unit_keys(part, first_row, self.groups)
-        kept = part.notna().all(axis=1).to_numpy()
-        with placed(first_row):
-            if self.nan_policy == "raise" and not kept.all():
-                complete_rows({f"Column {shown(name)}": part[name] for name in part}, "raise")
-            weights = np.ones(len(part))
-            if self.weights is not None:
-                weights = self._numbers("weights", part[self.weights].where(kept, 0))
-                if (weights < 0).any():
-                    raise InputError(f"weights is negative in row {weights.argmin()}. Correct it.")
-            kept = kept & (weights > 0)
-            if not kept.any():
-                return None
-            part = part if kept.all() else part[kept]
-            columns, y = read_columns(part[self.features]), self._numbers("y", part[self.y])
-        return part, Rows(columns, y, weights[kept], self.bins(keys[kept]))
+    @property
+    def columns(self) -> list[Hashable]:
+        """Those whose values name a row, in an order that no file can change."""
+        weights = [] if self.weights is None else [self.weights]
+        return [*sorted(self.features, key=str), self.y, *weights]
 
-    def bins(self, keys: Any) -> Ints:
+    def read(self, part: Any) -> tuple[Any, Rows | None, int]:
+        """The rows that count, as a frame and as arrays, and how many have missing values."""
+        kept = complete(part)
+        n_dropped = len(part) - int(kept.sum())
+        if self.nan_policy == "raise" and n_dropped:
+            complete_rows({f"Column {shown(name)}": part[name] for name in part}, "raise")
+        weights = np.ones(len(part))
+        if self.weights is not None and kept.any():
+            weights[kept] = self._numbers("weights", part[self.weights][kept])
+            if (weights < 0).any():
+                raise InputError(f"weights is negative in row {weights.argmin()}. Correct it.")
+        rows = np.flatnonzero(kept & (weights > 0))
+        if not len(rows):
+            return part, None, n_dropped
+        part, weights = part if len(rows) == len(part) else part.take(rows), weights[rows]
+        y = self._numbers("y", part[self.y])
+        keys = row_keys(part, self.groups or self.columns)
+        if not self.groups:
+            order = np.argsort(keys)
+            part, y, weights, keys = part.take(order), y[order], weights[order], keys[order]
+        columns = read_columns(part[self.features], check=False)
+        return part, Rows(columns, y, weights, keys, self.bins(keys)), n_dropped
+
+    def bins(self, keys: Array) -> Ints:
         return (pandas.util.hash_array(keys + self.salt) % np.uint64(BINS)).astype(np.intp)
 
-    def summarise(self, part: Any) -> tuple[int, Summary | None]:
-        """How many rows have missing values, and what the others hold."""
-        dropped = int(part.isna().any(axis=1).sum())
+    def summarise(self, part: Any) -> tuple[int, Summary | None, Array]:
+        """How many rows have missing values, what the others hold, and their keys."""
         # A missing value is reported later, once it is known where the partition starts.
-        try:
-            found = replace(self, nan_policy="omit").read(part, 0)
-        except InputError as error:
-            raise InputError(f"In one of the partitions: {error}") from None
-        if found is None:
-            return dropped, None
-        part, rows = found
+        part, rows, dropped = replace(self, nan_policy="omit").read(part)
+        if rows is None:
+            return dropped, None, np.zeros(0, np.uint64)
         values, weights = np.c_[rows.columns.numeric, rows.y], pandas.Series(rows.weights)
         levels = {
-            position: weights.groupby(part[self.features[position]].array, observed=True).sum()
-            for position in rows.columns.text
+            position: pandas.Series(
+                np.bincount(labels.codes, rows.weights),
+                part[self.features[position]].array.take(labels.examples),
+            )
+            for position, labels in rows.columns.text.items()
         }
         totals = len(values), weights.sum(), rows.weights @ values
-        ends = values.min(axis=0), values.max(axis=0)
-        return dropped, Summary(*totals, *ends, levels, np.unique(rows.bins))
+        ends, bins = (
+            (values.min(axis=0), values.max(axis=0)),
+            np.flatnonzero(np.bincount(rows.bins)),
+        )
+        return dropped, Summary(*totals, *ends, levels, bins, checksum(rows.keys)), rows.keys
 
     @staticmethod
     def _numbers(role: str, values: Any) -> Floats:
-        floats = numbers(f"{role} (column {shown(values.name)})", values).astype(np.float64)
-        complete_rows({role: floats}, "raise")  # which refuses infinities
-        return floats
+        return numbers(f"{role} (column {shown(values.name)})", values).astype(np.float64)
 
 
 class Source:
     """What one read of the partitions tells."""
 
     def __init__(self, X: Any, roles: dict[str, Any], nan_policy: str, salt: np.uint64) -> None:
-        frame = open_partitioned(X)
+        frame, names, self.reserved = open_partitioned(X), {}, list[Hashable]()
         for role, value in roles.items():
             if hasattr(value, "__dask_graph__"):
-                frame, value = frame.assign(**{f"<{role}>": value}), f"<{role}>"
-            roles = roles | {role: column_role(frame, role, value)}
-        features = [name for name in frame.columns if name not in roles.values()]
+                frame, names[role] = frame.assign(**{f"<{role}>": value}), (f"<{role}>",)
+            else:
+                names[role] = role_names(frame, role, value)
+                self.reserved += names[role] if role != "y" else ()
+        taken = [name for own in names.values() for name in own]
+        features = [name for name in frame.columns if name not in taken]
         if not features or roles["y"] is None:
             raise InputError("Give y, and leave at least one other column in X as a feature.")
         one_of("nan_policy", nan_policy, ("raise", "omit"))
-        self.reader = Reader(features, **roles, nan_policy=nan_policy, salt=salt)
+        weights = next(iter(names["weights"]), None)
+        self.reader = Reader(features, names["y"][0], names["groups"], weights, nan_policy, salt)
         self.example = frame._meta[features]
-        self._parts = partitions(frame, [*features, *filter(None, roles.values())])
-        self._starts, looks = survey(self._parts, self.reader.summarise)
-        self._summaries = [summary for _, summary in looks if summary is not None]
-        if not self._summaries:
-            raise InputError("Every row has a missing value or no weight. Leave out empty columns.")
-        self.n_dropped = sum(dropped for dropped, _ in looks)
+        self._parts = partitions(frame, [*features, *taken])
+        self._survey()
         self.n_rows = sum(summary.n_rows for summary in self._summaries)
         self.basis, self.y_mean = self._basis()
 
+    def _survey(self) -> None:
+        import dask
+
+        reader, look = self.reader, dask.delayed(_look, nout=2)
+        looks, counts = zip(*(look(reader, *own) for own in enumerate(self._parts)), strict=True)
+        compared = [] if reader.groups else duplicates.compared(counts, reader.bins)
+        looks, compared = dask.compute(looks, compared)
+        self._starts, found = gathered(looks)
+        self._summaries = [summary for _, summary in found if summary is not None]
+        if not self._summaries:
+            raise InputError("Every row has a missing value or no weight. Leave out empty columns.")
+        self.n_dropped = sum(dropped for dropped, _ in found)
+        checksums = [summary.checksum if summary else 0 for _, summary in found]
+        self._checksum = sum(checksums) % 2**64
+        self._earlier: Sequence[Earlier | None] = [None] * len(found)
+        if reader.groups:
+            self._filled = np.isin(range(BINS), np.hstack([own.bins for own in self._summaries]))
+        else:
+            self._earlier, self._filled = duplicates.earlier_rows(compared, checksums)
+
     def folds_of_bins(self, n_folds: int) -> Ints:
         """Bins that hold rows are dealt in turn, so that the folds are even and none is empty."""
-        if self.reader.groups is None:
-            bins = self.reader.bins(np.arange(min(self.n_rows, 100 * BINS), dtype=np.uint64))
-        else:
-            bins = np.concatenate([summary.bins for summary in self._summaries])
-        return np.cumsum(np.bincount(bins, minlength=BINS) > 0) % n_folds
+        return np.cumsum(self._filled) % n_folds
 
-    def each(self, function: Callable[..., Any]) -> Iterator[Any]:
-        """`function(rows)` for each partition, delayed; None where no rows are left."""
+    def total(self, function: Callable[[Rows], T], add: Callable[[T, T], T]) -> T:
+        """One more read: the sum of `function(rows)` over the partitions that have rows."""
         from dask import delayed
 
-        for part, start in zip(self._parts, self._starts, strict=True):
-            yield delayed(_on_rows)(self.reader.read, function, part, start)
+        terms = [
+            delayed(_on_rows)(partial(_binned, self.reader, earlier), function, part, start)
+            for part, start, earlier in zip(self._parts, self._starts, self._earlier, strict=True)
+        ]
+        found, keys = added(terms, partial(_add, add)).compute()
+        if keys % 2**64 != self._checksum:
+            refuse_changed_rows()
+        return found
 
     def _basis(self) -> tuple[Basis, float]:
         summaries = self._summaries
         if any(summary.levels.keys() != summaries[0].levels.keys() for summary in summaries):
-            raise InputError("A column holds text in some partitions only. Give it one type.")
+            raise InputError("A column holds categories in some partitions only. Give it one type.")
         weight = sum(summary.weight for summary in summaries)
         lowest = np.min([summary.lowest for summary in summaries], axis=0)
         highest = np.max([summary.highest for summary in summaries], axis=0)
@@ -161,6 +203,27 @@ class Source:
         return Basis(names, 1, means[:-1], spreads, spreads > 0, levels, shares), means[-1]
 
 
+def _look(reader: Reader, number: int, part: Any) -> tuple[Look[Any], Any]:
+    look = looked(reader.summarise, part)
+    dropped, summary, keys = look.found
+    counts = None if reader.groups else duplicates.counted(keys, number)
+    return Look(look.n_rows, look.kinds, (dropped, summary)), counts
+
+
+def _binned(reader: Reader, earlier: Earlier | None, part: Any) -> Rows | None:
+    """A partition's rows, with identical ones in independent bins unless they have groups."""
+    rows = reader.read(part)[1]
+    if rows is None or earlier is None:
+        return rows
+    return replace(rows, bins=reader.bins(earlier.numbered(rows.keys)))
+
+
 def _on_rows(read: Callable[..., Any], function: Callable[..., Any], part: Any, start: int) -> Any:
-    found = read(part, start)
-    return None if found is None else function(found[1])
+    with placed(start):
+        rows = read(part)
+    return (None, 0) if rows is None else (function(rows), checksum(rows.keys))
+
+
+def _add(add: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    sums = [own for own, _ in (first, second) if own is not None]
+    return add(*sums) if len(sums) == 2 else next(iter(sums), None), first[1] + second[1]
