@@ -5,6 +5,8 @@ from refold.data.errors import InputError
 ROWS = 1_000_000_000  # in memory; row numbers are 32-bit
 RESAMPLES = 100_000_000
 STORED_VALUES = 500_000_000  # replicates × outputs, or candidates × held-out predictions: 4 GB
+INDICATORS = 125_000_000  # rows × levels, where each level needs a column of its own: 1 GB
+FOLD_PRODUCTS = 50_000_000  # folds × terms², on partitioned data: 400 MB
 CANDIDATES = 100_000
 EXPRESSION_LENGTH = 10_000
 EXPRESSION_DEPTH = 100

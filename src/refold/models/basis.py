@@ -1,7 +1,7 @@
 """The terms of a linear model: powers of numeric columns, and indicators of text columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,15 @@ from refold.data.containers import column_names, is_table, n_rows
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
-from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
 from refold.data.storage import is_pandas, wrapped
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.data.values import missing_rows, numbers
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 
 MAX_DEGREE = 50
+# A text column with more levels than this, and nearly one for each row, is an ID.
+_ID_LEVELS, _ID_SHARE = 1000, 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,15 @@ def _refuse_missing(what: str, values: Container) -> None:
         )
 
 
+def refuse_id(name: str, labels: Labels) -> None:
+    if labels.n_levels > max(_ID_LEVELS, _ID_SHARE * len(labels.codes)):
+        raise InputError(
+            f"X (column {shown(name)}) has {labels.n_levels:,} different texts in "
+            f"{len(labels.codes):,} rows, so it names the rows and cannot predict new ones. "
+            "Leave it out, or convert it to numbers if it holds them."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Working terms that stay well conditioned whatever the offsets and units of the columns.
@@ -104,6 +115,8 @@ class Basis:
         centres, spreads = _centres_and_spreads(x, shares)
         levels, level_shares = {}, {}
         for position, labels in columns.text.items():
+            if degree:
+                refuse_id(columns.names[position], labels)
             totals = np.bincount(labels.codes, shares)
             seen = np.flatnonzero(totals)[: None if degree else 1]  # degree 0 is the mean alone
             levels[position], level_shares[position] = labels.levels[seen], totals[seen]
@@ -155,29 +168,64 @@ class Basis:
             for source, power in zip(self.sources.tolist(), self.exponents.tolist(), strict=True)
         ]
 
-    def expand(self, columns: Columns) -> Floats:
-        """The working terms of each row, without a column for the intercept."""
+    @cached_property
+    def is_indicator(self) -> Mask:
+        return np.isin(self.sources, list(self.levels))
+
+    def codes(self, columns: Columns) -> list[Ints]:
+        """For each text column, each row's place among the levels, or -1 for one not seen."""
+        self._check_kinds(columns)
+        found = []
+        for position, labels in columns.text.items():
+            code_of = {level: code for code, level in enumerate(self.levels[position].tolist())}
+            known = np.array([code_of.get(level, -1) for level in labels.levels.tolist()])
+            found.append(known[labels.codes])
+        return found
+
+    def _check_kinds(self, columns: Columns) -> None:
         if columns.text.keys() != self.levels.keys():
             name = self.columns[min(columns.text.keys() ^ self.levels.keys())]
             raise InputError(
                 f"X (column {shown(name)}) held text in the fit and numbers now, or the reverse. "
                 "Give it the same type in both."
             )
+
+    def powers(self, columns: Columns) -> Floats:
+        """The working terms of the numeric columns alone."""
+        names = [self.columns[position] for position in self._numeric]
+        numeric = replace(self, columns=names, levels={}, shares={})
+        return numeric.expand(Columns(names, columns.numeric, {}))
+
+    def predict(self, columns: Columns, working: Floats) -> Floats:
+        """The fitted values for coefficients of the working terms, intercept first."""
+        if not self.levels:
+            return self.expand(columns) @ working[1:] + working[0]
+        codes, slopes = self.codes(columns), working[1:]
+        fitted = self.powers(columns) @ slopes[~self.is_indicator] + working[0]
+        for position, own in zip(columns.text, codes, strict=True):
+            effects = np.insert(slopes[self.sources == position], 0, 0.0, axis=0)
+            average = self.shares[position] @ effects  # for the code -1
+            fitted += np.concatenate([effects, average[np.newaxis]])[own]
+        return fitted
+
+    def expand(self, columns: Columns) -> Floats:
+        """The working terms of each row, without a column for the intercept."""
+        self._check_kinds(columns)
         x = columns.numeric - self.centres
         x /= self.spreads
         if self.degree == 1 and not self.levels:
             return x
-        remedy = "Lower the degree, or leave out text columns that name each row."
-        within_limit("Rows × terms", len(x) * len(self.sources), STORED_VALUES, remedy)
+        if self.levels:
+            remedy = "Merge rare levels, or leave out the text column that has the most."
+            within_limit("Rows × levels", len(x) * int(self.is_indicator.sum()), INDICATORS, remedy)
+        within_limit("Rows × terms", len(x) * len(self.sources), STORED_VALUES, "Lower the degree.")
         terms = np.empty((len(self.sources) + 1, len(x)))  # the last takes the absent powers
         power: Any = 1.0
         for positions in self._powers.T:
             terms[positions] = power = power * x.T
-        for position, labels in columns.text.items():
-            code_of = {level: code for code, level in enumerate(self.levels[position].tolist())}
-            known = np.array([code_of.get(level, -1) for level in labels.levels.tolist()])
-            codes, rows = known[labels.codes], np.flatnonzero(self.sources == position)
-            terms[rows] = codes == np.arange(1, len(code_of))[:, np.newaxis]
+        for position, codes in zip(columns.text, self.codes(columns), strict=True):
+            rows = np.flatnonzero(self.sources == position)
+            terms[rows] = codes == np.arange(1, len(rows) + 1)[:, np.newaxis]
             terms[np.ix_(rows, codes < 0)] = self.shares[position][1:, np.newaxis]
         return terms[:-1].T
 

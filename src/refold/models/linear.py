@@ -1,5 +1,6 @@
 """Least squares, ridge and polynomials as one estimator."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -16,8 +17,11 @@ from refold.data.containers import accept, as_array, column_names, framed, is_ta
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.types import Array, Container, Floats
 from refold.data.values import numbers
-from refold.models.basis import Basis, read_columns
+from refold.models.basis import Basis, Columns, read_columns
 from refold.models.least_squares import solve
+
+_FEW_LEVELS, _FEW_INDICATORS = 16, 2**22  # up to either, a column for each level is cheap: 32 MB
+_MOST_OTHER_LEVELS = 4000  # beside the largest column's; their cross-products take 128 MB
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -47,8 +51,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
             weights = _check_sample_weight(weights, targets, ensure_non_negative=True)
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
-        units = None if scale else basis.units
-        working, is_collinear = solve(basis.expand(columns), np.c_[targets], weights, alpha, units)
+        working, is_collinear = _solved(basis, columns, np.c_[targets], weights, alpha, scale)
         if is_collinear and basis.degree > 2 and not (scale and alpha):
             basis.check_powers(columns, weights)
         return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
@@ -69,8 +72,32 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
-        working = self.working_coef_.T
-        return self.basis_.expand(read_columns(X)) @ working[1:] + working[0]
+        return self.basis_.predict(read_columns(X), self.working_coef_.T)
+
+
+def has_many_levels(n_rows: int, n_levels: Sequence[int]) -> bool:
+    """Whether these text columns are better fitted without a column for each level."""
+    total = sum(n_levels)
+    others = total - max(n_levels, default=0)
+    is_large = total > _FEW_LEVELS and n_rows * total > _FEW_INDICATORS
+    return is_large and others < min(n_rows, _MOST_OTHER_LEVELS)
+
+
+def _solved(
+    basis: Basis, columns: Columns, targets: Floats, weights: Floats, alpha: float, scale: bool
+) -> tuple[Floats, bool]:
+    if not has_many_levels(len(targets), [len(own) for own in basis.levels.values()]):
+        return solve(basis.expand(columns), targets, weights, alpha, None if scale else basis.units)
+    from refold.models.indicators import solve_with_levels
+
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        columns, targets, weights = columns.take(rows), targets[rows], weights[rows]
+    units = None if scale else basis.units[~basis.is_indicator]
+    terms, codes = basis.powers(columns), basis.codes(columns)
+    found, is_collinear = solve_with_levels(terms, codes, targets, weights, alpha, units)
+    found[1 + np.argsort(basis.is_indicator, kind="stable")] = found[1:].copy()
+    return found, is_collinear
 
 
 def checked_alpha(alpha: Any) -> float:

@@ -10,17 +10,17 @@ from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from refold.data.errors import flag, whole_number
-from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import MAX_DEGREE, Basis
 from refold.models.least_squares import solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
 from refold.shortcuts.partitioned.duplicates import BINS
-from refold.shortcuts.partitioned.source import Rows, Source
+from refold.shortcuts.partitioned.source import Rows, Source, check_terms
 
-Tables = Callable[[Rows], Iterator[tuple[Ints, Floats]]]
+Tables = Callable[[Rows], Iterator[tuple[int, Ints, Floats]]]
 
 _NEGLIGIBLE = 1e-12  # of a column's length: what is left of a constant after centring
+_BLOCK_VALUES = 2**21  # 16 MB of terms at a time
 
 
 class Folds:
@@ -31,10 +31,9 @@ class Folds:
         self.n_folds = n_folds
         degrees = (whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models)
         self.basis = replace(source.basis, degree=max(1, *degrees))
-        size = self.n_folds * len(self.basis.sources) ** 2
-        within_limit("Folds × terms²", size, STORED_VALUES // 10, "Use fewer columns or levels.")
+        check_terms(n_folds, len(self.basis.sources))
         self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
-        task = partial(_reduce, self._tables)
+        task = partial(_reduce, self._tables, n_folds, len(self.basis.sources) + 2)
         self.factors, (self.weights, *sums) = self.source.total(task, _merged)
         self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
         self.variances = np.maximum(squares - self.means**2, 0)
@@ -112,24 +111,25 @@ class _Training:
 
 def _by_fold(
     basis: Basis, y_mean: float, fold_of_bin: Ints, rows: Rows
-) -> Iterator[tuple[Ints, Floats]]:
-    """Each fold's rows, and their 1, terms and y times the root of their weight."""
-    folds = fold_of_bin[rows.bins]
+) -> Iterator[tuple[int, Ints, Floats]]:
+    """Blocks of one fold's rows, with their 1, terms and y times the root of their weight."""
+    folds, width = fold_of_bin[rows.bins], len(basis.sources) + 2
+    size = max(width, _BLOCK_VALUES // width)
     for fold in range(fold_of_bin.max() + 1):
-        own = np.flatnonzero(folds == fold)
-        table = np.empty((len(own), len(basis.sources) + 2))
-        if len(own):
+        members = np.flatnonzero(folds == fold)
+        for start in range(0, len(members), size):
+            own = members[start : start + size]
+            table = np.empty((len(own), width))
             table[:, 0], table[:, -1] = 1, rows.y[own] - y_mean
             table[:, 1:-1] = basis.expand(rows.columns.take(own))
             table *= np.sqrt(rows.weights[own, np.newaxis])
-        yield own, table
+            yield fold, own, table
 
 
-def _reduce(tables: Tables, rows: Rows) -> tuple[list[Floats], Floats]:
-    factors, sums = [], np.zeros((3, BINS))
-    for own, table in tables(rows):
-        square = np.zeros((table.shape[1],) * 2)  # so that few rows give a square factor too
-        factors.append(triangle(np.vstack([triangle(table), square])))
+def _reduce(tables: Tables, n_folds: int, width: int, rows: Rows) -> tuple[list[Floats], Floats]:
+    factors, sums = [np.zeros((width, width))] * n_folds, np.zeros((3, BINS))
+    for fold, own, table in tables(rows):
+        factors[fold] = triangle(np.vstack([triangle(table), factors[fold]]))
         for power, (left, right) in enumerate([(0, 0), (0, -1), (-1, -1)]):
             sums[power] += np.bincount(rows.bins[own], table[:, left] * table[:, right], BINS)
     return factors, sums
@@ -142,7 +142,7 @@ def _merged(first: Any, second: Any) -> Any:
 
 def _errors(tables: Tables, coefficients: list[Floats], rows: Rows) -> Floats:
     errors = np.zeros((len(coefficients[0]), BINS))
-    for (own, table), fits in zip(tables(rows), coefficients, strict=True):
-        for sums, fit in zip(errors, fits, strict=True):
+    for fold, own, table in tables(rows):
+        for sums, fit in zip(errors, coefficients[fold], strict=True):
             sums += np.bincount(rows.bins[own], np.square(table @ np.append(fit, -1)), BINS)
     return errors

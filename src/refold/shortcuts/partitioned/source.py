@@ -11,6 +11,7 @@ import pandas
 from refold.data.errors import InputError, one_of, shown
 from refold.data.fingerprints import row_keys
 from refold.data.labels import encode
+from refold.data.limits import FOLD_PRODUCTS, within_limit
 from refold.data.partitioned import (
     Look,
     added,
@@ -102,7 +103,8 @@ class Reader:
         part, rows, dropped = replace(self, nan_policy="omit").read(part)
         if rows is None:
             return dropped, None, np.zeros(0, np.uint64)
-        values, weights = np.c_[rows.columns.numeric, rows.y], pandas.Series(rows.weights)
+        check_terms(2, sum(labels.n_levels for labels in rows.columns.text.values()))
+        values = np.c_[rows.columns.numeric, rows.y]
         levels = {
             position: pandas.Series(
                 np.bincount(labels.codes, rows.weights),
@@ -110,7 +112,7 @@ class Reader:
             )
             for position, labels in rows.columns.text.items()
         }
-        totals = len(values), weights.sum(), rows.weights @ values
+        totals = len(values), rows.weights.sum(), rows.weights @ values
         ends, bins = (
             (values.min(axis=0), values.max(axis=0)),
             np.flatnonzero(np.bincount(rows.bins)),
@@ -126,7 +128,8 @@ class Source:
     """What one read of the partitions tells."""
 
     def __init__(self, X: Any, roles: dict[str, Any], nan_policy: str, salt: np.uint64) -> None:
-        frame, names, self.reserved = open_partitioned(X), {}, list[Hashable]()
+        frame, self.reserved = open_partitioned(X), list[Hashable]()
+        names: dict[str, tuple[Hashable, ...]] = {}
         for role, value in roles.items():
             if hasattr(value, "__dask_graph__"):
                 frame, names[role] = frame.assign(**{f"<{role}>": value}), (f"<{role}>",)
@@ -201,6 +204,11 @@ class Source:
             shares[position] = np.bincount(labels.codes, totals.to_numpy()) / weight
         names = names_of(self.reader.features)
         return Basis(names, 1, means[:-1], spreads, spreads > 0, levels, shares), means[-1]
+
+
+def check_terms(n_folds: int, n_terms: int) -> None:
+    remedy = "Use fewer columns or levels, and leave out text columns that name each row."
+    within_limit("Folds × terms²", n_folds * n_terms**2, FOLD_PRODUCTS, remedy)
 
 
 def _look(reader: Reader, number: int, part: Any) -> tuple[Look[Any], Any]:

@@ -1,0 +1,50 @@
+"""Keeping the linear shortcut's memory in proportion to the data where text has many levels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from refold.data.types import Floats
+from refold.models.basis import Basis, Columns
+from refold.models.linear import has_many_levels
+from refold.shortcuts.contract import Job
+
+_WORTH_STORING = 2**24  # values: 128 MB
+# For each row, cross-products take about levels² / 15 ns, and a refit of Linear about 300 ns.
+_SQUARED_LEVELS_PER_FIT = 4500
+
+
+def refits_are_faster(columns: Columns, job: Job) -> bool:
+    """Linear's own fit never forms the indicators, so its cost does not grow with their number."""
+    n_levels = [labels.n_levels for labels in columns.text.values()]
+    n_fits = len(job.splits) * len(job.candidates)
+    is_wide = sum(n_levels) ** 2 > _SQUARED_LEVELS_PER_FIT * n_fits
+    return is_wide and has_many_levels(len(columns.numeric), n_levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Unstored:
+    """The matrix of a basis's terms, whose rows are made only when they are asked for."""
+
+    basis: Basis
+    columns: Columns
+    size = nbytes = 0  # of what is stored
+
+    @classmethod
+    def if_large(cls, basis: Basis, columns: Columns) -> Any:
+        """None if the indicators are few enough to store, or the terms outnumber the rows."""
+        n_rows, n_indicators = len(columns.numeric), int(basis.is_indicator.sum())
+        is_large = n_rows * n_indicators > _WORTH_STORING and n_indicators > 3 * len(basis.columns)
+        return cls(basis, columns) if is_large and n_rows > len(basis.sources) + 1 else None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.basis.sources)
+
+    def __len__(self) -> int:
+        return len(self.columns.numeric)
+
+    def __getitem__(self, rows: Any) -> Floats:
+        return self.basis.expand(self.columns.take(rows))
+
+    def take(self, rows: Any, axis: int) -> Floats:
+        return self[rows]
