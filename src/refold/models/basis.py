@@ -80,13 +80,8 @@ def _refuse_missing(what: str, values: Container) -> None:
         )
 
 
-def refuse_id(name: str, labels: Labels) -> None:
-    if labels.n_levels > max(_ID_LEVELS, _ID_SHARE * len(labels.codes)):
-        raise InputError(
-            f"X (column {shown(name)}) has {labels.n_levels:,} different texts in "
-            f"{len(labels.codes):,} rows, so it names the rows and cannot predict new ones. "
-            "Leave it out, or convert it to numbers if it holds them."
-        )
+def is_id(labels: Labels) -> bool:
+    return labels.n_levels > max(_ID_LEVELS, _ID_SHARE * len(labels.codes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +110,12 @@ class Basis:
         centres, spreads = _centres_and_spreads(x, shares)
         levels, level_shares = {}, {}
         for position, labels in columns.text.items():
-            if degree:
-                refuse_id(columns.names[position], labels)
+            if degree and is_id(labels):
+                raise InputError(
+                    f"X (column {shown(columns.names[position])}) has {labels.n_levels:,} "
+                    f"different texts in {len(x):,} rows, so it names the rows and cannot predict "
+                    "new ones. Leave it out, or convert it to numbers if it holds them."
+                )
             totals = np.bincount(labels.codes, shares)
             seen = np.flatnonzero(totals)[: None if degree else 1]  # degree 0 is the mean alone
             levels[position], level_shares[position] = labels.levels[seen], totals[seen]

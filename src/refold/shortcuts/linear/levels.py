@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refold.data.types import Floats
-from refold.models.basis import Basis, Columns
+from refold.models.basis import Basis, Columns, is_id
 from refold.models.linear import has_many_levels
 from refold.shortcuts.contract import Job
 
@@ -15,6 +15,8 @@ _SQUARED_LEVELS_PER_FIT = 4500
 
 def refits_are_faster(columns: Columns, job: Job) -> bool:
     """Linear's own fit never forms the indicators, so its cost does not grow with their number."""
+    if any(map(is_id, columns.text.values())):
+        return False  # so that it is refused for all the rows, and not in the first split
     n_levels = [labels.n_levels for labels in columns.text.values()]
     n_fits = len(job.splits) * len(job.candidates)
     is_wide = sum(n_levels) ** 2 > _SQUARED_LEVELS_PER_FIT * n_fits
