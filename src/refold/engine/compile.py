@@ -7,7 +7,9 @@ passed as an argument. So a kernel calls only kernels of its own file, by name.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, update_wrapper
-from typing import Any
+from typing import Any, get_origin
+
+from refold.engine.interrupts import interruptible
 
 
 class Kernel:
@@ -15,21 +17,38 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], fastmath: set[str]) -> None:
         self._function, self._fastmath = function, fastmath
+        self._returns_tuple = get_origin(function.__annotations__.get("return")) is tuple
         update_wrapper(self, function)
 
     @cached_property
     def _compiled(self) -> Any:
-        import numba
+        with interruptible(wait=True):  # a Numba that is half imported stays broken
+            import numba
+
+            from refold.engine.cache import ForgivingCache
 
         # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
         compiled = jit(self._function)
         with suppress(RuntimeError):  # no folder is writable: compile in each process
-            compiled.enable_caching()
+            compiled._cache = ForgivingCache(self._function)
+        # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
+        compiled.compile = interruptible(wait=True)(compiled.compile)
         return compiled
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+        if not self._returns_tuple:
+            return self._compiled(*arguments)
+        # A signal that comes during the loop is handled while Numba builds the result. If that is
+        # a tuple of arrays, what the handler raises is lost or wrapped in SystemErrors.
+        try:
+            with interruptible(wait=True):
+                return self._compiled(*arguments)
+        except SystemError as error:  # from the handler of another signal, such as a timeout
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
     @property
     def _numba_type_(self) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from refold.data.errors import InputError, shown
 from refold.engine.blas import one_blas_thread
 from refold.engine.cluster import on_cluster
+from refold.engine.interrupts import interruptible
 from refold.engine.progress import progress
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ def run(
         if getattr(_this_thread, "in_task", False):
             yield from map(task, chunks)
             return
+        task = _with_sklearn_settings(task if compiled else partial(_call_interruptibly, task))
         if client := getattr(_joblib_setting("backend"), "client", None):
             results = on_cluster(client, partial(_call, task, limit_blas=compiled), chunks)
         elif _joblib_setting("backend") or not (compiled or _joblib_is_serial(n_jobs)):
@@ -87,6 +89,24 @@ def _call(task: Task[T], chunk: range, limit_blas: bool = False) -> T:
             return task(chunk)
     finally:
         _this_thread.in_task = outer
+
+
+def _with_sklearn_settings(task: Task[T]) -> Task[T]:
+    """scikit-learn keeps its configuration for each thread, so workers would start without it."""
+    get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
+    return task if get_config is None else partial(_call_configured, task, get_config())
+
+
+def _call_configured(task: Task[T], settings: dict[str, Any], chunk: range) -> T:
+    import sklearn
+
+    with nullcontext() if sklearn.get_config() == settings else sklearn.config_context(**settings):
+        return task(chunk)
+
+
+def _call_interruptibly(task: Task[T], chunk: range) -> T:
+    with interruptible():
+        return task(chunk)
 
 
 def _joblib_setting(name: str) -> Any:

@@ -1,0 +1,42 @@
+"""Numba's disk cache, made so that a fault in it costs a compilation and nothing else."""
+
+import pickle
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.serialize import dumps
+
+
+class _Checked(CompileResultCacheImpl):
+    """Damaged machine code would crash the process, so zlib's checksum guards it."""
+
+    def reduce(self, compiled: Any) -> bytes:
+        return zlib.compress(dumps(super().reduce(compiled)), level=0)
+
+    def rebuild(self, context: Any, stored: bytes) -> Any:
+        return super().rebuild(context, pickle.loads(zlib.decompress(stored)))
+
+
+class ForgivingCache(FunctionCache):
+    """After a fault the kernel's index is emptied, so that it points to no bad or stale file."""
+
+    _impl_class = _Checked
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling damaged bytes can raise anything
+            self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            self.flush()
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            super().flush()
