@@ -1,7 +1,10 @@
 """Nearest neighbours: one query at the largest k serves every k and every target."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +22,8 @@ from refold.engine.run import CHUNK_BYTES, run
 from refold.shortcuts.common import columns_of, name_of, steps_of
 from refold.shortcuts.contract import Declined, Evaluator, Job
 
+Query = Callable[[Floats], tuple[Floats, Ints]]  # from points to their distances and neighbours
+
 _FREE_OF_Y = {
     preprocessing.StandardScaler,
     preprocessing.MinMaxScaler,
@@ -31,6 +36,14 @@ _POWERS = {"minkowski": None, "euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, 
 _SEARCH = ("algorithm", "leaf_size", "metric", "p")
 _SMALL_TEST = 16  # rows; up to here one query on all rows is cheaper than one for each split
 _BRUTE_ROWS = 20_000
+_MOST_BLOCKS = 32  # of queries; each may ask again about a point that many rows share
+# Among ties the model's choice depends on its whole tree, so only a new tree for each split can
+# follow it. That is quadratic for leave-one-out, and is given up once both of these are passed.
+_FOLLOWED_ROWS, _FOLLOWED_SPLITS = 1_000, 100
+_SHARED_TIES = (
+    "Many rows have neighbours that tie. The model's own search on all the rows picked among "
+    "them, and a refit without the held-out rows might pick others that are equally near."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +54,7 @@ class Found:
     places: Ints | slice
     rows: Ints
     distances: Floats | None  # only if they weigh the votes
+    as_refitted: bool = True  # or else ties were broken once for all the splits
 
 
 class NeighboursEvaluator(Evaluator):
@@ -58,6 +72,7 @@ class NeighboursEvaluator(Evaluator):
             self._found = [found for ks in alike.values() for found in _Search(job, ks).run()]
         except ValueError as error:
             raise Declined("a split cannot be fitted") from error
+        self.notes = () if all(found.as_refitted for found in self._found) else (_SHARED_TIES,)
 
     def predict(self, targets: Array) -> Floats:
         values = targets.T[..., np.newaxis]
@@ -87,6 +102,18 @@ def _vote(found: Found, values: Floats, out: Floats) -> None:
         totals += weight
         for candidate in (each for each, its_k in found.candidates.items() if its_k == k):
             out[candidate, found.places] = sums / totals
+
+
+def _once_each(query: Query, points: Floats) -> tuple[Floats, Ints]:
+    """Ask about each distinct point once, since a search visits all the rows that tie with it."""
+    if len(np.unique(points[:, 0])) == len(points):
+        return query(points)
+    order = np.lexsort(points.T)
+    is_new = np.r_[True, (points[order[1:]] != points[order[:-1]]).any(axis=1)]
+    distinct = np.empty(len(points), dtype=np.intp)
+    distinct[order] = np.cumsum(is_new) - 1
+    distances, rows = query(points[order[is_new]])
+    return distances[distinct], rows[distinct]
 
 
 def _search_key(candidate: Any) -> str:
@@ -140,32 +167,57 @@ class _Search:
             train, known, asked = self._features(split)
             if self.most > len(train):
                 raise Declined("n_neighbors is more than the training rows")
-            distances, nearest, noise = self._query(known, asked, min(self.most + 1, len(train)))
-            first = self._first(train[nearest], distances)
+            query, noise = self._query(known, asked, min(self.most + 1, len(train)))
+            distances, nearest = query(asked)
+            first = self._found(self.ks, slice(None), train[nearest], distances)
             found.append([first, *self._ties(split, self._tied(distances, noise), known, asked)])
         return found
 
     def _on_all_rows(self, largest: int) -> list[Found]:
-        splits = self.job.splits
-        distances, rows, noise = self._query(self.X, self.X, self.most + largest + 1)
-        distances, rows = distances[splits.test_rows], rows[splits.test_rows]
-        starts, stops = (
-            np.repeat(ends, splits.sizes) for ends in (splits.bounds[:-1], splits.bounds[1:])
-        )
-        held_out = np.zeros(rows.shape, dtype=bool)
-        for offset in range(largest):
-            held_out |= rows == splits.test_rows[np.minimum(starts + offset, stops - 1), np.newaxis]
-        kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= self.most + 1)
-        distances, rows = distances[kept].reshape(len(kept), -1), rows[kept].reshape(len(kept), -1)
-        tied, found = self._tied(distances, noise), [self._first(rows, distances)]
-        has_ties = np.logical_or.reduceat(tied.any(axis=1), splits.bounds[:-1])
-        for split in np.flatnonzero(has_ties).tolist():
-            found += self._ties(split, tied[splits.span(split)], *self._features(split)[1:])
+        splits, found, marks = self.job.splits, [], []
+        query, noise = self._query(self.X, self.X, self.most + largest + 1)
+        for places, distances, rows in self._in_training(query, self.most + 1):
+            found.append(self._found(self.ks, places, rows, distances))
+            marks.append(self._tied(distances, noise))
+        tied = np.concatenate(marks)
+        in_split = np.logical_or.reduceat(tied, splits.bounds[:-1])
+        shared = (in_split.sum(axis=0) > _FOLLOWED_SPLITS) & (splits.n_rows > _FOLLOWED_ROWS)
+        for (candidate, k), is_tied in compress(zip(self.ks.items(), tied.T, strict=True), shared):
+            # The model's own search on all rows, with room to drop those that are held out.
+            search = NearestNeighbors(n_neighbors=k + largest, **self.options).fit(self.X)
+            query = partial(_once_each, search.kneighbors)
+            for places, distances, rows in self._in_training(query, k, is_tied):
+                own = self._found({candidate: k}, places, rows, distances)
+                found.append(replace(own, as_refitted=False))
+        for split in np.flatnonzero((in_split & ~shared).any(axis=1)).tolist():
+            followed = tied[splits.span(split)] & ~shared
+            found += self._ties(split, followed, *self._features(split)[1:])
         return found
 
-    def _first(self, rows: Ints, distances: Floats) -> Found:
-        kept = distances[:, : self.most] if self.weighs else None
-        return Found(self.ks, slice(None), rows[:, : self.most].astype(np.int32), kept)
+    def _in_training(
+        self, query: Query, k: int, wanted: Mask | None = None
+    ) -> Iterator[tuple[Ints, Floats, Ints]]:
+        """Held-out places in blocks, each with the first k neighbours that its split trains on."""
+        splits = self.job.splits
+        places = np.arange(len(splits.test_rows)) if wanted is None else np.flatnonzero(wanted)
+        largest = splits.sizes.max()
+        count = min(1 + 16 * (k + largest) * len(places) // CHUNK_BYTES, _MOST_BLOCKS)
+        for block in np.array_split(places, min(count, len(places))):
+            distances, rows = query(self.X[splits.test_rows[block]])
+            split = np.searchsorted(splits.bounds, block, side="right") - 1
+            held_out = np.zeros(rows.shape, dtype=bool)
+            for offset in range(largest):
+                place = np.minimum(splits.bounds[split] + offset, splits.bounds[split + 1] - 1)
+                held_out |= rows == splits.test_rows[place, np.newaxis]
+            kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= k)
+            yield block, distances[kept].reshape(-1, k), rows[kept].reshape(-1, k)
+
+    def _found(
+        self, ks: dict[int, int], places: Ints | slice, rows: Ints, distances: Floats
+    ) -> Found:
+        most = max(ks.values())
+        kept = distances[:, :most] if self.weighs else None
+        return Found(ks, places, rows[:, :most].astype(np.int32), kept)
 
     def _features(self, split: int) -> tuple[Ints, Floats, Floats]:
         train = self.job.splits.train(split)
@@ -175,8 +227,8 @@ class _Search:
             known, asked = step.fit_transform(known), step.transform(asked)
         return train, np.asarray(known), np.asarray(asked)
 
-    def _query(self, known: Floats, asked: Floats, k: int) -> tuple[Floats, Ints, float]:
-        """Distances, neighbours, and how far rounding may move a squared distance."""
+    def _query(self, known: Floats, asked: Floats, k: int) -> tuple[Query, float]:
+        """A search for the k nearest rows, and how far rounding may move a squared distance."""
         size, width = known.shape
         known, asked = known.astype(np.float64, copy=False), asked.astype(np.float64, copy=False)
         length = max(np.einsum("ij,ij->i", x, x).max() for x in (known, asked))
@@ -186,12 +238,14 @@ class _Search:
             is_brute = length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum()
         if is_brute:
             search = NearestNeighbors(n_neighbors=k, **self.options | {"algorithm": "brute"})
-            distances, nearest = search.fit(known).kneighbors(asked)
-            return distances, nearest, 1e-15 * (width + 4) * length
+            search.fit(known)
+            noise = 1e-15 * (width + 4) * length
+            return partial(
+                _once_each, lambda points: search.kneighbors(points.astype(float))
+            ), noise
         tree = KDTree(known, leafsize=16, balanced_tree=False, compact_nodes=False)
         power = _POWERS[self.model.metric] or self.model.p
-        distances, nearest = tree.query(asked, range(1, k + 1), p=power)
-        return distances, nearest, 0.0
+        return partial(_once_each, partial(tree.query, k=range(1, k + 1), p=power)), 0.0
 
     def _tied(self, distances: Floats, noise: float) -> Mask:
         """For each row and candidate, whether rounding or row order could change the answer."""
@@ -212,12 +266,12 @@ class _Search:
                 search = NearestNeighbors(n_neighbors=k, **self.options).fit(known)
                 searches[is_large] = search, self.job.splits.train(split)
             search, train = searches[is_large]
-            if search._fit_method == "brute":
+            if is_brute := search._fit_method == "brute":
                 if search.effective_metric_ != "euclidean" and is_classifier(self.model):
                     raise Declined("neighbours are tied, and the model's choice cannot be followed")
                 is_tied = np.ones_like(is_tied)  # rounding may depend on the other rows asked
-            distances, nearest = search.kneighbors(asked[is_tied], k)
+            query = partial(search.kneighbors, n_neighbors=k)
+            distances, nearest = query(asked) if is_brute else _once_each(query, asked[is_tied])
             places = self.job.splits.bounds[split] + np.flatnonzero(is_tied)
-            rows = train[nearest].astype(np.int32)
-            found.append(Found({candidate: k}, places, rows, distances if self.weighs else None))
+            found.append(self._found({candidate: k}, places, train[nearest], distances))
         return found
