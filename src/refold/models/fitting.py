@@ -5,7 +5,7 @@ An estimator asks for the design by naming it in its signature:
 `sample_weight`. One that has a `cv` parameter instead is given splits that respect the design.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -19,28 +19,28 @@ from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
-from refold.data.labels import encode
+from refold.data.kinds import is_numeric
+from refold.data.labels import Labels, encode
 from refold.data.types import ColumnLike, Container, Ints
-from refold.data.values import is_numeric, numbers
+from refold.data.values import numbers
+from refold.engine.interrupts import interruptible
 from refold.models.copies import seeded
+from refold.models.inner_loops import bind_splits, refuse_crossed, route_design, uses_design
 from refold.models.parts import (
     active_steps,
     children,
+    comes_from,
     is_classifier,
     is_pairwise,
+    is_sampler,
     parameters_of,
     parts,
+    settings,
 )
-from refold.schemes.resolve import resolve_splits
+from refold.models.routing import is_weighted, request, requests_weights, routed_weights
+from refold.models.text_features import naming_text
 
-_KNOWN = ("sklearn.", "refold.")
-# These fit their parts on all the rows they get, so splits of those rows suit the parts too.
-_KEEP_ROWS = {
-    *("Pipeline", "ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
-    *("VotingClassifier", "VotingRegressor", "SelectFromModel", "RFE", "OneVsRestClassifier"),
-}
-# These need a held-out prediction for every training row, which forward splits cannot give.
-_PREDICT_EVERY_ROW = {"StackingClassifier", "StackingRegressor", "TargetEncoder"}
+_KNOWN = ("sklearn", "refold")
 _READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
@@ -113,18 +113,18 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
     if get_tags(model).input_tags.allow_nan:
         return True
     inside = children(model)
+    if if_unsure and any("Imputer" in type(part).__name__ for part in parts(model)):
+        return True  # perhaps in a grid
     if inside and kind != "BestSubset":
         return all(takes_missing(child, if_unsure) for child in inside)
-    return if_unsure and not type(model).__module__.startswith(_KNOWN)
+    return if_unsure and not comes_from(model, *_KNOWN)
 
 
 def plain_features(models: Sequence[Any], X: Container) -> Container:
     """A frame of numbers as an array, if no model needs its names: checking frames is slow."""
-    kinds = {type(part) for model in models for part in parts(model)}
     if (
         is_table(X)
-        and all(kind.__module__.startswith("sklearn.") for kind in kinds)
-        and not any(word in kind.__name__ for kind in kinds for word in _READ_NAMES)
+        and not any(_may_read_names(part) for model in models for part in parts(model))
         and all(is_numeric(X[name]) for name in column_names(X))
         and (array := np.asarray(X)).dtype.kind in "iuf"
     ):
@@ -132,29 +132,61 @@ def plain_features(models: Sequence[Any], X: Container) -> Container:
     return X
 
 
+def _may_read_names(part: Any) -> bool:
+    """A user's own scorer or splitter is given X too, so it counts as much as a step does."""
+    helpers = (value for value in settings(part) if callable(value) or hasattr(value, "split"))
+    return (
+        not comes_from(part, "sklearn")
+        or any(word in type(part).__name__ for word in _READ_NAMES)
+        or not all(comes_from(helper, "sklearn") for helper in helpers)
+    )
+
+
 def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     """A seeded copy of the model, fitted to these rows of the data (by default all)."""
-    return fit(seeded(model, seed), data, seed, rows)
+    with interruptible():
+        return fit(seeded(model, seed), data, seed, rows)
 
 
 def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     """Fit this very model, which must be an unfitted copy."""
     data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
-    arguments = hand_on(model, data, seed)
-    if arguments:
-        with sklearn.config_context(enable_metadata_routing=False):
-            model.fit(data.X, data.y, **arguments)
-    else:
-        model.fit(data.X, data.y)
+    design = data.design
+    is_plain = not (design.groups or design.time or design.strata) and design.weights is None
+    if is_plain or type(model).__module__ not in ("sklearn.pipeline", "imblearn.pipeline"):
+        _call(model, model.fit, data, seed)
+        return model
+    # Step by step, each step gets the design of the rows that reach it.
+    *leading, last = active_steps(model)
+    for place, step in enumerate(leading):
+        if is_sampler(step):
+            data = _resampled(step, data, [*leading[place + 1 :], last])
+        else:
+            data = replace(data, X=fit_transform(step, data, seed))
+    fit(last, data, seed)
     return model
+
+
+def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
+    """Fit this very step of a pipeline, and return the features that leave it."""
+    if data.design.weights is not None and not requests_weights(step):
+        data = replace(data, design=replace(data.design, weights=None))
+    if hasattr(step, "fit_transform"):
+        return _call(step, step.fit_transform, data, seed)
+    _call(step, step.fit, data, seed)
+    return step.transform(data.X)
 
 
 def shielded(model: Any, X: Container) -> Container:
     """X, or a copy of it if the model runs users' code, which may write to its input."""
-    for kind in map(type, parts(model)):
-        if not kind.__module__.startswith(_KNOWN) or kind.__name__ == "FunctionTransformer":
+    for part in parts(model):
+        if not comes_from(part, *_KNOWN) or type(part).__name__ == "FunctionTransformer":
             return deepcopy(X)
     return X
+
+
+class _Copies(Labels):
+    """Groups that the user did not give: each holds the copies of one row."""
 
 
 def training_set(data: Dataset, rows: Ints) -> Dataset:
@@ -162,19 +194,59 @@ def training_set(data: Dataset, rows: Ints) -> Dataset:
     taken = data.take(rows)
     design = taken.design
     if design.groups is None and design.time is None and np.bincount(rows).max() > 1:
-        return replace(taken, design=replace(design, groups=encode("rows", rows)))
+        copies = encode("rows", rows)
+        return replace(taken, design=replace(design, groups=_Copies(copies.codes, copies.levels)))
     return taken
 
 
-def hand_on(model: Any, data: Dataset, seed: int, weighted: bool = True) -> dict[str, Any]:
-    """Give the model's inner loops their splits, and return the arguments for its `fit`."""
+def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
+    """The rows that leave a sampler, with their design if it says which rows they are."""
     design = data.design
-    if design.groups is not None or design.time is not None:
-        _bind_splits(model, data, seed, passed=True)
-    return _arguments(model, design if weighted else replace(design, weights=None))
+    with naming_text(sampler, data.X):
+        X, y = sampler.fit_resample(data.X, data.y)
+    if len(rows := getattr(sampler, "sample_indices_", ())) == len(y):
+        taken = design.take(np.asarray(rows))
+        if isinstance(design.groups, _Copies) and taken.groups:
+            taken = replace(taken, groups=_Copies(taken.groups.codes, taken.groups.levels))
+        return Dataset(X, y, taken, len(y))
+    name = type(sampler).__name__
+    if design.weights is not None and (
+        is_weighted(later[-1]) or any(map(requests_weights, later[:-1]))
+    ):
+        raise InputError(
+            f"{name} makes new rows, which have no weights. Leave out weights, or use a sampler "
+            "that repeats or drops rows, such as RandomOverSampler."
+        )
+    is_given = design.time or (design.groups and not isinstance(design.groups, _Copies))
+    for step in filter(uses_design, later if is_given else ()):
+        raise InputError(
+            f"{name} makes new rows, which belong to no group or time, so {model_name(step)} "
+            "cannot split them. Put the search around the whole pipeline, with refold.Tuned or "
+            "GridSearchCV, or use a sampler that repeats or drops rows, such as RandomOverSampler."
+        )
+    return Dataset(X, y, Design(len(y)), len(y))
+
+
+def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> Any:
+    """Call `fit` or `fit_transform`, having handed the design to the model and its inner loops."""
+    design = data.design
+    routed: dict[str, Any] = {}
+    loops = bind_splits(model, data, seed) if design.groups or design.time else []
+    is_own = comes_from(model, "refold")
+    if design.weights is not None and not is_own and children(model) and requests_weights(model):
+        routed = routed_weights(model, design.weights) if is_weighted(model) else {}
+        design = replace(design, weights=None)
+    if loops and design.weights is None:  # weights that nothing has requested cannot be routed
+        routed |= route_design(model, loops, data, seed)
+    arguments = routed or _arguments(model, design)
+    # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
+    is_on = bool(routed) if arguments and not is_own else None
+    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_on):
+        return method(data.X, data.y, **arguments)
 
 
 def _arguments(model: Any, design: Design) -> dict[str, Any]:
+    """The parts of the design that `fit` names, unless a routing request declines them."""
     if isinstance(model, Pipeline):
         last, unweighted = model.steps[-1][1], replace(design, weights=None)
         return {
@@ -185,10 +257,17 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
         }
     asked = parameters_of(type(model).fit)
     roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
-    arguments = {k: labels.codes for k, labels in roles.items() if labels and k in asked}
-    if "groups" in arguments and design.crossed and type(model).__module__.startswith("refold."):
-        arguments["groups"] = [arguments["groups"], design.crossed.codes]
-    if design.weights is None:
+    arguments: dict[str, Any] = {
+        role: labels.codes
+        for role, labels in roles.items()
+        if labels and role in asked and request(model, role) is not False
+    }
+    if "groups" in arguments and design.crossed:
+        if comes_from(model, "refold"):
+            arguments["groups"] = [arguments["groups"], design.crossed.codes]
+        elif not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
+            raise refuse_crossed(model)
+    if design.weights is None or not is_weighted(model):
         return arguments
     if "weights" in asked:
         return arguments | {"weights": design.weights}
@@ -201,26 +280,3 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             "Leave them out, or use a model whose fit takes sample_weight."
         )
     return arguments | {"sample_weight": design.weights}
-
-
-def _takes_splits(model: Any) -> bool:
-    """Whether it has a `cv` that is open to choice, and may be a list of splits."""
-    allowed = getattr(model, "_parameter_constraints", {}).get("cv", ["cv_object"])
-    cv = vars(model).get("cv", "prefit")
-    return "cv_object" in allowed and not isinstance(cv, list | tuple) and cv != "prefit"
-
-
-def _bind_splits(model: Any, data: Dataset, seed: int, passed: bool) -> None:
-    """`passed` says whether arguments of `fit` reach this model."""
-    if passed and {"groups", "time"} <= parameters_of(type(model).fit):
-        return
-    if _takes_splits(model):
-        if type(model).__name__ in _PREDICT_EVERY_ROW or vars(model).get("ensemble") is False:
-            data = replace(data, design=replace(data.design, time=None))
-        cv = 5 if model.cv is None else model.cv
-        stratify = any(map(is_classifier, parts(model)))
-        splits = resolve_splits(cv, data, seed, stratify=stratify, inner=True)
-        model.cv = [(splits.train(split), splits.test(split)) for split in range(len(splits))]
-    elif type(model).__name__ in _KEEP_ROWS or isinstance(model, Pipeline):
-        for child in children(model):
-            _bind_splits(child, data, seed, passed and isinstance(model, Pipeline))

@@ -10,7 +10,8 @@ from refold.data.containers import is_sparse
 from refold.data.errors import InputError
 from refold.data.types import Container
 from refold.models.basis import Columns, read_columns
-from refold.models.fitting import active_steps
+from refold.models.parts import active_steps
+from refold.models.routing import is_weighted, request
 from refold.shortcuts.contract import Declined
 
 T = TypeVar("T")
@@ -23,6 +24,12 @@ def steps_of(candidate: Any) -> list[Any]:
     if type(candidate) is not Pipeline:
         return [candidate]
     return [inner for step in active_steps(candidate) for inner in steps_of(step)]
+
+
+def weighs_as_usual(candidate: Any) -> bool:
+    """Whether weights go to the last step and to no other, as the shortcuts assume."""
+    *leading, last = steps_of(candidate)
+    return is_weighted(last) and not any(request(step, "sample_weight") for step in leading)
 
 
 def name_of(step: Any) -> str:

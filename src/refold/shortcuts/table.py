@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from refold.data.types import Floats
-from refold.shortcuts.common import steps_of
+from refold.shortcuts.common import steps_of, weighs_as_usual
 from refold.shortcuts.contract import Declined, Evaluator, Job
 
 _LINEAR = (
@@ -43,6 +43,8 @@ def _call_entry(job: Job, table: Mapping[str, str], otherwise: str) -> Any:
     kinds = {type(model) for candidate in job.candidates for model in steps_of(candidate)[-1:]}
     if len(kinds) != 1:
         raise Declined("the candidates are different kinds of model")
+    if job.data.design.weights is not None and not all(map(weighs_as_usual, job.candidates)):
+        raise Declined("the model's routing requests send the weights to other steps")
     kind = kinds.pop()
     for model, entry in table.items():
         module, name = model.split(":")

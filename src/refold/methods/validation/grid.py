@@ -2,8 +2,9 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Mapping, Sequence, Set, Sized
 from copy import deepcopy
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any
 
@@ -15,14 +16,20 @@ from refold.data.errors import InputError, listed, one_of, shown, suggestion, wh
 from refold.data.limits import CANDIDATES, within_limit
 from refold.data.types import Floats
 from refold.engine.streams import Stream
-from refold.models.fitting import seeded
+from refold.models.copies import seeded
+from refold.models.parts import is_estimator, parameters_of
 
 Params = dict[str, Any]
 
 SIMPLER = {
     **dict.fromkeys(["alpha", "lam", "n_neighbors"], "high"),
-    **dict.fromkeys(["C", "degree", "max_depth"], "low"),
+    **dict.fromkeys(["C", "degree", "depth", "max_depth"], "low"),
 }
+
+
+# How alike, by difflib's ratio, a name must be to count as a misspelling. The nearest of LightGBM's
+# real aliases, colsample_bynode beside colsample_bytree, has 0.81.
+_MISSPELT = 0.85
 
 
 def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
@@ -93,11 +100,16 @@ def _drawn(grids: Sequence[Params], generator: np.random.Generator) -> Params:
 def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> list[Any]:
     """Seeded copies. Pipelines hold the same object wherever they have the same step."""
     template = seeded(model, seed)
-    known = template.get_params()
+    known, open_ended = _parameter_names(template)
+    given_names = dict.fromkeys(tuple(given) for given in combinations)
+    full_names = {
+        names: [_full_name(name, known, open_ended, names) for name in names]
+        for names in given_names
+    }
     steps: dict[tuple[Any, ...], Any] = {}
     candidates = []
     for given in combinations:
-        params = {_full_name(name, known, given): value for name, value in given.items()}
+        params = dict(zip(full_names[tuple(given)], given.values(), strict=True))
         candidate = _with_params(template, params, seed)
         if type(candidate) is Pipeline and "steps" not in params:
             for place, (name, step) in enumerate(candidate.steps):
@@ -123,11 +135,39 @@ def _with_params(template: Any, params: Params, seed: int) -> Any:
     return candidate if scalars else seeded(candidate, seed)
 
 
-def _full_name(name: Any, known: Params, given: Params) -> str:
+def _parameter_names(model: Any) -> tuple[list[str], dict[str, frozenset[str]]]:
+    """The names that a grid may set, and the prefix and signature of each part that takes any name.
+
+    CatBoost's `get_params` lists only what was set. LightGBM and XGBoost take keywords beyond it.
+    """
+    params = model.get_params()
+    owners = {"": model} | {f"{k}__": value for k, value in params.items() if is_estimator(value)}
+    declared, open_ended = [], {}
+    for prefix, part in owners.items():
+        names = parameters_of(type(part).__init__)
+        declared += [prefix + name for name in sorted(names - {"self", "**"})]
+        if "**" in names:
+            bases: Sequence[Any] = type(part).__mro__
+            open_ended[prefix] = names.union(*(parameters_of(base.__init__) for base in bases))
+    return list(dict.fromkeys([*params, *declared])), open_ended
+
+
+def _full_name(
+    name: Any,
+    known: Collection[str],
+    open_ended: Mapping[str, frozenset[str]],
+    given: Sequence[Any],
+) -> str:
     """A step's parameter needs no prefix where only one step has it."""
     if name in known or any(str(name).startswith(f"{other}__") for other in given):
         return name
     matches = [full for full in known if full.endswith(f"__{name}")]
+    own = str(name).rpartition("__")[2]
+    matches = matches or [
+        prefix + own
+        for prefix, names in open_ended.items()
+        if name in (own, prefix + own) and not get_close_matches(own, names, cutoff=_MISSPELT)
+    ]
     if len(matches) > 1:
         raise InputError(f"grid names {shown(name)}, which could be {listed(matches)}. Say which.")
     if not matches:
@@ -162,5 +202,8 @@ def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None
         if not all(isinstance(value, Real | None) for value in values):
             raise InputError(f'rule="1se" needs numbers for {shown(name)}, not {listed(values)}.')
         sign = 1 if one_of("simpler", direction, ("low", "high")) == "low" else -1
-        keys.append(sign * np.array([np.inf if v is None else v for v in values], dtype=float))
+        key = np.array([np.inf if value is None else value for value in values], dtype=float)
+        if name.endswith("max_depth"):
+            key[key <= 0] = np.inf  # how LightGBM and XGBoost spell "no limit"
+        keys.append(sign * key)
     return keys

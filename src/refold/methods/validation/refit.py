@@ -20,15 +20,8 @@ from refold.engine.run import run
 from refold.inference.heldout import Prediction
 from refold.inference.metrics import Metric
 from refold.inference.scorers import Custom
-from refold.models.fitting import (
-    active_steps,
-    fit,
-    hand_on,
-    is_pairwise,
-    plain_features,
-    shielded,
-    training_set,
-)
+from refold.models.fitting import fit, fit_transform, plain_features, shielded, training_set
+from refold.models.parts import active_steps, is_pairwise
 from refold.schemes.splits import Splits
 
 Stage = tuple[Any, Dataset, Container]  # a step, and the training and test data that leave it
@@ -114,24 +107,26 @@ class Refit:
         return any(metric.needs == "model" for metric in self.metrics)
 
     @cached_property
-    def _pairwise(self) -> bool:
-        return is_pairwise(self.candidates[0])
+    def _pairwise(self) -> list[bool]:
+        """Only a square X can be a kernel, and asking every candidate of a large grid is slow."""
+        is_square = getattr(self.data.X, "shape", ())[1:] == (len(self.data.y),)
+        return [is_square and is_pairwise(candidate) for candidate in self.candidates]
 
     def _fits(self, split: int, block: Array) -> Iterator[tuple[int, Prediction | Failure]]:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
         test = take(self.data.X, self.splits.test(split))
-        if self._pairwise:
-            train, test = replace(train, X=train.X[:, rows]), test[:, rows]
         if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = self._outputs(DummyClassifier().fit(train.X, train.y), test, split)
             yield from ((candidate, constant) for candidate in block.tolist())
             return
-        stages: list[Stage] = [(None, train, test)]
+        stages: dict[bool, list[Stage]] = {False: [(None, train, test)]}
+        if any(self._pairwise[candidate] for candidate in block):
+            stages[True] = [(None, replace(train, X=train.X[:, rows]), test[:, rows])]
         for candidate in block.tolist():
-            known = self._verdicts.get(candidate)
-            yield candidate, known or self._attempt(candidate, split, stages)
+            known, own = self._verdicts.get(candidate), stages[self._pairwise[candidate]]
+            yield candidate, known or self._attempt(candidate, split, own)
 
     def _attempt(self, candidate: int, split: int, stages: list[Stage]) -> Prediction | Failure:
         *leading, last = self._steps(candidate)
@@ -158,13 +153,7 @@ class Refit:
             replace(train, X=shielded(step, train.X)),
             shielded(step, test),
         )
-        arguments = hand_on(step, train, self.seed, weighted=False)
-        with sklearn.config_context(enable_metadata_routing=False if arguments else None):
-            if hasattr(step, "fit_transform"):
-                features = step.fit_transform(train.X, train.y, **arguments)
-            else:
-                features = step.fit(train.X, train.y, **arguments).transform(train.X)
-        return replace(train, X=features), step.transform(test)
+        return replace(train, X=fit_transform(step, train, self.seed)), step.transform(test)
 
     def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
         rows, needs = self.splits.test(split), {metric.needs for metric in self.metrics}
