@@ -87,10 +87,9 @@ def clock_times(column: Container) -> Array | None:
 
 
 def is_ordered(column: Container) -> bool:
-    """Whether a categorical series says that its categories have an order."""
-    return type_name(column) == "Enum" or (
-        _arrow(column) is not None and _arrow(column).type.ordered
-    )
+    """Whether a column has categories, and says that they have an order."""
+    arrow_type = getattr(_arrow(column), "type", None)
+    return type_name(column) == "Enum" or getattr(arrow_type, "ordered", False)
 
 
 def categories(column: Container) -> tuple[Ints, Array, bool]:

@@ -36,6 +36,7 @@ def solve_with_levels(
     """
     shares, width = weights / weights.sum(), terms.shape[1]
     table = np.hstack([terms, targets])
+    del terms  # which can be as large as the data
     means = centre(table, shares)
     spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, table[:, :width], table[:, :width]))
     indicators = _Indicators(codes, weights, alpha, is_scaled=units is None)
@@ -87,8 +88,8 @@ class _Indicators:
     def __init__(
         self, codes: Sequence[Ints], weights: Floats, alpha: float, is_scaled: bool
     ) -> None:
-        rows = np.arange(len(weights))
-        blocks = [sparse.csc_array((np.ones(len(own)), (rows, own)))[:, 1:] for own in codes]
+        rows = np.arange(len(weights), dtype=np.int32)
+        blocks = [sparse.csc_array((np.ones(len(own)), (rows, own.astype(np.int32))))[:, 1:] for own in codes]
         self.matrix = sparse.hstack([sparse.csc_array(np.ones((len(rows), 1))), *blocks], "csc")
         self.weights, totals = weights, self.matrix.T @ weights
         shares = totals / totals[0]
@@ -100,6 +101,7 @@ class _Indicators:
         largest = int(np.diff(starts).argmax())
         self.many = np.arange(starts[largest], starts[largest + 1])
         self.few = np.setdiff1d(np.arange(len(totals)), self.many)
+        del blocks
         self._factorise(totals + self.penalties)
 
     def _factorise(self, diagonal: Floats) -> None:
@@ -140,9 +142,10 @@ class _Indicators:
         """The coefficients for each column of the table, which is left holding the residuals."""
         effects = np.zeros((len(self.costs), table.shape[1]))
         for _ in range(2):  # the second round corrects the rounding of the first
-            sides = self.matrix.T @ (self.weights[:, np.newaxis] * table)
+            sides = np.transpose([self.matrix.T @ (self.weights * own) for own in table.T])
             step = self._solve(sides - self.penalties[:, np.newaxis] * effects)
-            table -= self.matrix @ step
+            for own, change in zip(table.T, step.T, strict=True):
+                own -= self.matrix @ change
             effects += step
         return self._cheapest(effects) if self.free.size else effects
 

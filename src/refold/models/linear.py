@@ -94,8 +94,9 @@ def _solved(
         rows = np.flatnonzero(weights)
         columns, targets, weights = columns.take(rows), targets[rows], weights[rows]
     units = None if scale else basis.units[~basis.is_indicator]
-    terms, codes = basis.powers(columns), basis.codes(columns)
-    found, is_collinear = solve_with_levels(terms, codes, targets, weights, alpha, units)
+    found, is_collinear = solve_with_levels(
+        basis.powers(columns), basis.codes(columns), targets, weights, alpha, units
+    )
     found[1 + np.argsort(basis.is_indicator, kind="stable")] = found[1:].copy()
     return found, is_collinear
 
