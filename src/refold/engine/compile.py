@@ -29,7 +29,7 @@ class Kernel:
 
         # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
-        compiled = jit(self._function)
+        compiled: Any = jit(self._function)
         with suppress(RuntimeError):  # no folder is writable: compile in each process
             compiled._cache = ForgivingCache(self._function)
         # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
