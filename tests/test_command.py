@@ -76,6 +76,29 @@ SAME = {
     """bootstrap --stat "mean(shop == 'west')" --stat 'mean(gappy)' --nan-policy omit""": lambda: (
         refold.bootstrap(DATA, ["mean(shop == 'west')", "mean(gappy)"], nan_policy="omit", rng=1)
     ),
+    "bootstrap --stat 'mean(y)' --groups User,shop": lambda: refold.bootstrap(
+        DATA, "mean(y)", groups=["user", "shop"], rng=1
+    ),
+    "bootstrap --stat 'mean(y)' --groups shop:user --strata arm --strata shop": lambda: (
+        refold.bootstrap(DATA, "mean(y)", groups="shop:user", strata=["arm", "shop"], rng=1)
+    ),
+    "bootstrap --stat 'mean(y)' --by arm,shop --baseline old:west": lambda: refold.bootstrap(
+        DATA, "mean(y)", by=["arm", "shop"], baseline="old:west", rng=1
+    ),
+    "permute --stat 'corr(z, y)' --shuffle y --time day": lambda: refold.permutation_test(
+        DATA, "corr(z, y)", shuffle="y", time="day", rng=1
+    ),
+    "permute --stat 'mean(y)' --by shop --baseline west": lambda: refold.permutation_test(
+        DATA, "mean(y)", by="shop", baseline="west", rng=1
+    ),
+    "cv --target y --features x,shop --groups shop:user --cv 4": lambda: refold.cross_validate(
+        Linear(),
+        DATA[["x", "shop"]],
+        DATA.y,
+        groups=DATA.groupby(["shop", "user"]).ngroup(),
+        cv=4,
+        rng=1,
+    ),
     "bootstrap --stat 'var(y)' --jackknife": lambda: refold.jackknife(DATA, "var(y)", rng=1),
     "bootstrap --target y --features x,shop --resample wild": lambda: refold.bootstrap_model(
         Linear(), DATA[["x", "shop"]], DATA.y, resample="wild", rng=1
@@ -149,6 +172,36 @@ def test_command_gives_what_python_gives(run, line):
     assert printed.get("selected") == expected.get("selected")
 
 
+@pytest.mark.parametrize("name", ["shop, user", "shop:user"])
+def test_column_whose_name_has_a_comma_or_colon_is_that_column(run, name):
+    DATA.assign(**{name: np.arange(60) // 5}).to_csv("data.csv", index=False)
+    assert "of 12 groups" in run(f"bootstrap data.csv --columns y --groups '{name}'").out
+
+
+def test_baseline_gives_a_test_for_each_other_sample(run):
+    printed = run("permute data.csv --columns y --by shop --baseline west --json")
+    assert len(json.loads(printed.out)["pvalue"]) == 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(
+            "cv",
+            "tune --grid alpha=0,1",
+            "compare --model linear --model knn",
+        ),
+        *("subset", "bag --n-estimators 30", "cv --permutations 19"),
+    ],
+)
+def test_heading_names_a_column_that_its_role_keeps_out_of_the_features(run, command):
+    name, _, options = command.partition(" ")
+    line = f"{name} data.csv {options} --target y --groups user"
+    heading = " ".join(run(f"{line} --drop day,gappy,arm").out.split())
+    assert "left out of the features: 'user'" in heading
+    assert "left out of the features" not in " ".join(run(f"{line} --features x,user").out.split())
+
+
 def test_textbook_figures_come_from_the_fast_paths(run):
     line = "tune example:auto --target mpg --features horsepower --grid degree=1:3 --cv loo --json"
     result = json.loads(run(line).out)
@@ -211,6 +264,11 @@ BAD = {
     "bootstrap data.csv --columns y --level 95": "--confidence-level 95",
     "bootstrap data.csv --columns y --seed -1": "--seed -1",
     "bootstrap data.csv --columns y --contrast ratio": "--contrast has no meaning without --by",
+    "bootstrap data.csv --columns y --baseline old": "Name them with --by.",
+    "bootstrap data.csv --columns y --groups user --time day": "as --groups firm,year.",
+    "bootstrap data.csv --columns y --groups user,shpo": "Did you mean 'shop'",
+    "bootstrap data.csv --columns y --skip 9:2": "such as 2,40 or 17:22",
+    "permute data.csv --columns y --strata shop": "--strata has no effect",
     "bootstrap data.csv --columns y --encoding nothing": "--encoding",
     "permute data.csv --columns y --by arm --baseline odl": "Did you mean 'old'",
     "cv data.csv --target y": "--time day",
@@ -380,7 +438,7 @@ def test_ctrl_c_stops_quietly():
     ("arguments", "unneeded"),
     [
         (["--help"], {"numpy", "rich"}),
-        (["bootstrap", "example:auto"], {"pandas", "sklearn", "duckdb", "scipy.stats"}),
+        (["bootstrap", "example:auto"], {"pandas", "sklearn", "chardet", "scipy.stats"}),
     ],
 )
 def test_start_loads_only_what_it_needs(arguments, unneeded):

@@ -61,6 +61,14 @@ def test_any_text_gives_plain_values_or_an_input_error(text):
         ("groups has 4 values. The cv has none.", "--groups has 4 values. The cv has none."),
         ('Say simpler={"k": "low"}.', "Say --simpler k=low."),
         ("Name the pairs with groups.", "Name the pairs with --groups."),
+        (
+            'Give groups=["firm", "year"], or leave out cv.',
+            "Give --groups firm,year, or leave out --cv.",
+        ),
+        (
+            "cv has no effect beside groups: say why.",
+            "--cv has no effect beside --groups: say why.",
+        ),
         ("KFold(cv=3) has alpha=2.", "KFold(cv=3) has alpha=2."),
     ],
 )

@@ -14,12 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refold import InputError
-from refold.cli.database import connect
-from refold.cli.files import scan, table
-from refold.cli.files.request import Kind, Request
+from refold.cli.files import columns, records, table, text
+from refold.cli.files.request import Need, Request
 from refold.cli.options import Reading
 
-WANTED = {"city": Kind.LABEL, "day": Kind.TIME, "amount": Kind.NUMBER}
+WANTED = {"city": Need.LABEL, "day": Need.TIME, "amount": Need.NUMBER}
 CLEAN = "city,day,amount\nZürich,2024-01-15,1234.5\nOslo,2024-02-03,-20.25\nZürich,2024-03-04,7\n"
 COLUMNS = {
     "city": ["Zürich", "Oslo", "Zürich"],
@@ -37,8 +36,8 @@ def read(tmp_path_factory):
 
     def read(content, wanted=WANTED, rest=None, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with table.read(str(path), Request(wanted, rest, Reading(**options))) as found:
-            return {name: values.tolist() for name, values in found.columns.items()}
+        found = table.read(str(path), Request(wanted, rest, Reading(**options)))
+        return {name: values.tolist() for name, values in found.columns.items()}
 
     return read
 
@@ -47,7 +46,7 @@ def read(tmp_path_factory):
 def column(read):
     """The values of a column with these cells."""
 
-    def column(cells, kind=Kind.NUMBER, delimiter=",", **options):
+    def column(cells, kind=Need.NUMBER, delimiter=",", **options):
         lines = [f"tag{delimiter}x", *(f'row{delimiter}"{cell}"' for cell in cells)]
         return read("\n".join(lines), {"x": kind}, **options)["x"]
 
@@ -96,14 +95,16 @@ FORMS = {
     "json in a code fence": f"```json\n{json.dumps(RECORDS, indent=2)}\n```\n",
     "json lines under comments": "# Sales\n// by city\n" + "\n".join(map(json.dumps, RECORDS)),
     "excel": workbook(data=[list(COLUMNS), *ROWS]),
-    "excel after notes": workbook(notes=[["Read me"]], data=[["Sales"], [], list(COLUMNS), *ROWS]),
+    "excel after notes": workbook(
+        empty=[], notes=[["Read me"]], data=[["Sales"], [], list(COLUMNS), *ROWS]
+    ),
 }
 
 
 @pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
 def test_every_form_gives_the_same_columns(read, content):
     assert read(content) == COLUMNS
-    unnamed = read(content, {}, Kind.NUMBER_OR_NOTHING)
+    unnamed = read(content, {}, Need.NUMBER_OR_NOTHING)
     assert list(unnamed.values()) == [COLUMNS["amount"]]
 
 
@@ -111,15 +112,9 @@ def test_columns_aligned_with_spaces(read):
     assert read(CLEAN.replace(",", "   ")) == COLUMNS
 
 
-def test_ctrl_c_during_a_query_is_not_taken_for_a_bad_file():
-    with pytest.raises(KeyboardInterrupt), connect():
-        raise RuntimeError("Query interrupted")
-
-
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["gzip"])))
-    with table.read("-", Request(WANTED)) as found:
-        assert found.columns["amount"].tolist() == COLUMNS["amount"]
+    assert table.read("-", Request(WANTED)).columns["amount"].tolist() == COLUMNS["amount"]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "shift_jis", "gbk", "utf-32"])
@@ -134,7 +129,7 @@ def test_encodings(read, encoding):
 @pytest.mark.parametrize("n_rows", [3, 3000])
 def test_one_western_name_among_numbers(read, word, n_rows):
     content = "x,name\n" + "1.5,Oslo\n" * n_rows + f"2.5,{word}\n"
-    assert read(content.encode("cp1252"), {"name": Kind.TEXT})["name"][-1] == word
+    assert read(content.encode("cp1252"), {"name": Need.TEXT})["name"][-1] == word
 
 
 @pytest.mark.parametrize("word", ["👨\u200d🔧 ✅", "\x1b[31mé", "25 ℃ µm"])
@@ -148,10 +143,14 @@ def test_parquet_keeps_its_types_and_odd_names(read, tmp_path):
         ('7', DATE '2024-02-03', NULL, 9007199254740992)) v("a ""b", day, x, big))
         TO '{tmp_path}/t.parquet'"""
     )
-    wanted = {'a "b': Kind.LABEL, "day": Kind.TIME, "x": Kind.NUMBER, "big": Kind.NUMBER}
+    wanted = {'a "b': Need.LABEL, "day": Need.TIME, "x": Need.NUMBER, "big": Need.NUMBER}
     found = read((tmp_path / "t.parquet").read_bytes(), wanted)
     np.testing.assert_array_equal(found.pop("x"), [1.234, np.nan])
-    assert found == {'a "b': ["007", "7"], "day": COLUMNS["day"][:2], "big": [2**53 + 1, 2**53]}
+    assert found == {
+        'a "b': ["007", "7"],
+        "day": [day.date() for day in COLUMNS["day"][:2]],
+        "big": [2**53 + 1, 2**53],
+    }
 
 
 @pytest.mark.parametrize(
@@ -164,7 +163,7 @@ def test_parquet_keeps_its_types_and_odd_names(read, tmp_path):
     ],
 )
 def test_one_column(read, content, values):
-    assert read(content, {"unit price": Kind.NUMBER}) == {"unit price": values}
+    assert read(content, {"unit price": Need.NUMBER}) == {"unit price": values}
 
 
 @pytest.mark.parametrize(
@@ -206,8 +205,8 @@ def test_unclear_separator_is_asked_about(column, cells, delimiter, by_point, by
 
 
 def test_other_columns_settle_the_separator(read):
-    assert read("a;x\n0,5;1.234\n1,5;2.000", {"x": Kind.NUMBER}) == {"x": [1234, 2000]}
-    assert read('a,x\n0.5,"1,234"\n1.5,2', {"x": Kind.NUMBER}) == {"x": [1234, 2]}
+    assert read("a;x\n0,5;1.234\n1,5;2.000", {"x": Need.NUMBER}) == {"x": [1234, 2000]}
+    assert read('a,x\n0.5,"1,234"\n1.5,2', {"x": Need.NUMBER}) == {"x": [1234, 2]}
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -216,8 +215,8 @@ def test_one_mistyped_comma_does_not_make_thousands(column, delimiter):
         column(["1.234", "2.345", "12,5"], delimiter=delimiter)
 
 
-@pytest.mark.parametrize("stray", ["oops", "about 3", "3 kg", "<5", "1_000", "inf", "2,5"])
-@pytest.mark.parametrize("kind", [Kind.NUMBER, Kind.VALUE, Kind.NUMBER_OR_NOTHING])
+@pytest.mark.parametrize("stray", ["oops", "about 3", "3 kg", "<5", "1_000", "0x10", "2,5"])
+@pytest.mark.parametrize("kind", [Need.NUMBER, Need.VALUE, Need.NUMBER_OR_NOTHING])
 def test_stray_cell_never_turns_numbers_into_categories(column, kind, stray):
     with pytest.raises(InputError, match=f"'{stray}' in line 4, column 'x'.*--skip 4"):
         column(["1.5", "2.5", stray], kind)
@@ -240,32 +239,33 @@ def test_numeric_marker_of_missing_values(column):
     ],
 )
 def test_labels_that_numbers_would_merge_stay_text(column, ids):
-    assert column(ids, Kind.LABEL) == ids
+    assert column(ids, Need.LABEL) == ids
 
 
 def test_numeric_labels_sort_as_numbers_and_stay_exact(column):
-    assert column(["10", "9", "9.0"], Kind.LABEL) == [10, 9, 9]
-    assert column([2**62 + 1, 2**62, ""], Kind.LABEL) == [2**62 + 1, 2**62, None]
+    assert column(["10", "9", "9.0"], Need.LABEL) == [10, 9, 9]
+    assert column([2**62 + 1, 2**62, ""], Need.LABEL) == [2**62 + 1, 2**62, None]
 
 
-def test_categories_that_differ_only_in_case_are_asked_about(column):
-    cells = ["Male", "Female", "male"]
-    with pytest.raises(InputError, match=r"'male' in line 4.*'Male'.*--text x"):
-        column(cells, Kind.VALUE)
-    assert column(cells, Kind.VALUE, text=["x"]) == cells
+@pytest.mark.parametrize("odd", ["male", "Male.", "Male\0", "\uff2dale"])
+def test_categories_that_are_nearly_one_are_asked_about(column, odd):
+    cells = ["Male", "Female", odd]
+    with pytest.raises(InputError, match=r"in line 4.*is nearly 'Male'.*--text x"):
+        column(cells, Need.VALUE)
+    assert column(cells, Need.VALUE, text=["x"]) == cells
 
 
 @pytest.mark.parametrize("cells", [["AA", "Aa", "aa"], ["1st", "2nd", "3rd"]])
 def test_codes_and_ordinals_are_categories(column, cells):
-    assert column(cells, Kind.VALUE) == cells
+    assert column(cells, Need.VALUE) == cells
 
 
 def test_na_among_codes_is_asked_about(column):
     with pytest.raises(InputError, match=r"'NA' in line 3.*--text x or --missing NA"):
-        column(["US", "NA"], Kind.LABEL)
-    assert column(["US", "NA"], Kind.LABEL, text=["x"]) == ["US", "NA"]
-    assert column(["US", "NA"], Kind.LABEL, missing=["NA"]) == ["US", None]
-    assert column(["male", "NA"], Kind.LABEL) == ["male", None]
+        column(["US", "NA"], Need.LABEL)
+    assert column(["US", "NA"], Need.LABEL, text=["x"]) == ["US", "NA"]
+    assert column(["US", "NA"], Need.LABEL, missing=["NA"]) == ["US", None]
+    assert column(["male", "NA"], Need.LABEL) == ["male", None]
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,7 @@ def test_na_among_codes_is_asked_about(column):
 )
 def test_spellings_of_dates(column, form):
     times = [datetime(2024, 2, 3, 14, 5), datetime(2023, 1, 15, 9, 30)]
-    assert column([time.strftime(f"{form} %I:%M %p") for time in times], Kind.TIME) == times
+    assert column([time.strftime(f"{form} %I:%M %p") for time in times], Need.TIME) == times
 
 
 @pytest.mark.parametrize(
@@ -288,15 +288,15 @@ def test_spellings_of_dates(column, form):
     ],
 )
 def test_short_forms_of_dates(column, cells):
-    assert column(cells, Kind.TIME, dates="dmy") == [datetime(2023, 10, 1), datetime(2024, 1, 1)]
+    assert column(cells, Need.TIME, dates="dmy") == [datetime(2023, 10, 1), datetime(2024, 1, 1)]
 
 
 def test_day_and_month_are_asked_about(column):
     cells = ["01/01/2024", "02/03/2024"]
     with pytest.raises(InputError, match=r"'02/03/2024' in line 3.*--dates dmy or --dates mdy"):
-        column(cells, Kind.TIME)
-    assert column(cells, Kind.TIME, dates="dmy")[1].date() == date(2024, 3, 2)
-    assert column(cells, Kind.TIME, dates="mdy")[1].date() == date(2024, 2, 3)
+        column(cells, Need.TIME)
+    assert column(cells, Need.TIME, dates="dmy")[1].date() == date(2024, 3, 2)
+    assert column(cells, Need.TIME, dates="mdy")[1].date() == date(2024, 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -304,19 +304,19 @@ def test_day_and_month_are_asked_about(column):
 )
 def test_date_that_does_not_fit_is_refused(column, cells):
     with pytest.raises(InputError, match="line 4, column 'x', is not a date"):
-        column(cells, Kind.TIME)
+        column(cells, Need.TIME)
 
 
 def test_zones_keep_the_order_of_time(column):
-    early, late = column(["2024-10-27T02:30+02:00", "2024-10-27T02:15+01:00"], Kind.TIME)
+    early, late = column(["2024-10-27T02:30+02:00", "2024-10-27T02:15+01:00"], Need.TIME)
     assert early < late
 
 
 @pytest.mark.parametrize(
     ("content", "message", "remedy"),
     [
-        (CLEAN + "Total,,1221.25\n", "line 5 starts with 'Total'.*--skip 5", {"skip": ["5"]}),
-        (CLEAN + "Median,,7\n", "line 5 starts with 'Median'", {"skip": ["5"]}),
+        (CLEAN + "Total,,1221.25\n", "line 5 is labelled 'Total'.*--skip 5", {"skip": ["5"]}),
+        (CLEAN + "Median,,7\n", "line 5 is labelled 'Median'", {"skip": ["5"]}),
         ("net amount,x\n1,2\n3,4\n", "no column 'city'.*'net amount', 'x'", None),
         (CLEAN.replace("t\n", "t\n,,EUR\n"), "'EUR' in line 2.*--skip 2", {"skip": ["2"]}),
         (CLEAN + "Oslo,2024-04-01,1,5\n", "3 cells, but line 5 has 4", {"skip": ["5"]}),
@@ -324,6 +324,7 @@ def test_zones_keep_the_order_of_time(column):
         (CLEAN + '"Oslo,2024-04-01,1\n', "quotation mark in line 5", None),
         ("city,day,amount,Amount,amount\na,b,1,2,3", "Columns 3, 5 share the name", None),
         (CLEAN.replace("amount", "amuont"), "no column 'amount'. Did you mean 'amuont'", None),
+        (CLEAN + "Oslo,2024-04-01,inf\n", "line 5, column 'amount' is infinite", None),
         (CLEAN + "Oslo,2024-04-01,1e999\n", "line 5, column 'amount' is infinite", None),
         (FORMS["json lines"] + '\n{"city": ', "Line 4 is not valid JSON", {"skip": ["4"]}),
         (FORMS["gzip"][:-12], "gzip file is damaged", None),
@@ -347,31 +348,38 @@ def test_faulty_file_names_the_place_and_the_remedy(read, content, message, reme
 
 
 @pytest.mark.parametrize("cells", [[3, 1, 4, 1, 5, 9, 2, 25], [1.5, 2.25, 4.5, 8.25]])
-def test_unlabelled_total_is_noticed(column, cells):
-    with pytest.raises(InputError, match=f"line {len(cells) + 1}, column 'x', is the sum"):
-        column(cells)
-    assert column(cells, no_totals=True) == cells
+def test_unlabelled_total_is_noticed(read, cells):
+    content, wanted = "\n".join(["x", *map(str, cells)]), {"x": Need.NUMBER}
+    with pytest.raises(InputError, match=f"line {len(cells) + 1} is the sum"):
+        read(content, wanted)
+    assert read(content, wanted, no_totals=True) == {"x": cells}
+
+
+def test_total_with_an_unknown_label_is_noticed(read):
+    content = "shop,x\n" + "".join(f"s{x},{x}\n" for x in range(20, 30)) + "Yhteensä,245\n"
+    with pytest.raises(InputError, match="line 12 is the sum"):
+        read(content, {"x": Need.NUMBER})
 
 
 def test_average_as_a_category_is_no_total(read):
     content = "rating,x\nAverage,1\nGood,5\nAverage,2\n"
-    assert read(content, {"x": Kind.NUMBER}) == {"x": [1, 5, 2]}
+    assert read(content, {"x": Need.NUMBER}) == {"x": [1, 5, 2]}
 
 
 def test_missing_header_is_asked_about(read):
     with pytest.raises(InputError, match="--header 0"):
-        read("1.5,2\n3,4\n", {}, Kind.NUMBER_OR_NOTHING)
-    assert read("1.5,2\n3,4\n", {}, Kind.VALUE, header=0) == {"c1": [1.5, 3], "c2": [2, 4]}
+        read("1.5,2\n3,4\n", {}, Need.NUMBER_OR_NOTHING)
+    assert read("1.5,2\n3,4\n", {}, Need.VALUE, header=0) == {"c1": [1.5, 3], "c2": [2, 4]}
 
 
 def test_row_numbers_saved_by_a_data_frame_are_not_data(read):
-    assert read(",a,b\n0,5,x\n1,6,y\n", {}, Kind.VALUE) == {"a": [5, 6], "b": ["x", "y"]}
+    assert read(",a,b\n0,5,x\n1,6,y\n", {}, Need.VALUE) == {"a": [5, 6], "b": ["x", "y"]}
 
 
 @given(st.text('ab1.,;-"\n\r\t {}[]:e\x00é', max_size=40) | st.binary(max_size=20))
 def test_any_content_gives_columns_or_an_input_error(read, content):
     try:
-        columns = read(content, {}, Kind.VALUE)
+        columns = read(content, {}, Need.VALUE)
     except InputError:
         return
     assert len({len(values) for values in columns.values()}) == 1
@@ -380,56 +388,87 @@ def test_any_content_gives_columns_or_an_input_error(read, content):
 MANY = "user,day,amount\n" + "".join(
     f"u{row % 7},2024-01-{row % 28 + 1:02},{row * 0.37:.2f}\n" for row in range(400)
 )
-MANY_RECORDS = "".join(
-    json.dumps({"user": row % 7, "day": "2024-01-02", "amount": row / 8}) + "\n"
-    for row in range(400)
-)
-LARGE_FILES = {  # the content, and whether DuckDB can be trusted with it
-    "clean": (MANY, True),
-    "windows": ("\ufeff" + MANY.replace("\n", "\r\n"), True),
-    "title": ("A title\n\n" + MANY.replace("t\n", "t\n\n"), True),
-    "title on two lines": ('"A\ntitle"\n' + MANY, False),
-    "decimal commas": (MANY.replace(",", ";").replace(".", ","), True),
-    "missing": (MANY + "\nu1,,NA\n,2024-02-01,\n", True),
-    "quoted": (MANY + '"u\n""9"" ",2024-02-01T10:00:00+02:00," 1e3"\n', True),
-    "ids": (MANY.replace("\nu", "\n") + "9,2024-02-01,1\n", True),
-    "late code": (MANY.replace("\nu", "\n") + "007,2024-02-01,1\n", False),
-    "json": (MANY_RECORDS + '\n{"day": "2024-01-03", "user": "12"}', True),
-    "blank rows": (MANY + ",,\n,,\nu1,2024-02-01,1\n,,", True),
-    "blank row of spaces": (MANY + " , ,\nu1,2024-02-01,1\n", False),
-    "utf-16": (MANY.replace("\n", "\r\n").encode("utf-16-le"), True),
-    "months": (MANY.replace("2024-01-", "1.20"), True),
-    "thousands": (MANY + 'u1,2024-02-01,"1,234.5"\n', False),
-    "long integer": (MANY.replace(".", "") + "u1,2024-02-01,1700000000000000001\n", False),
-    "stray": (MANY + "u1,2024-02-01,oops\n", False),
-    "underscore": (MANY + "u1,2024-02-01,1_0\n", False),
-    "subtotal": (MANY + "Subtotal,,5\nu1,2024-02-01,1\n", False),
-    "short": (MANY + "u1,2024-02-01\n", False),
-    "long": (MANY + "u1,2024-02-01,1,5\n", False),
-    "latin": ((MANY + "é,2024-02-01,1\n").encode("cp1252"), True),
-    "late key": (MANY_RECORDS + '{"user": 1, "day": "2024-01-03", "amount": 1, "x": 2}', True),
+LONG_FILES = {
+    "clean": MANY,
+    "windows": "\ufeff" + MANY.replace("\n", "\r\n"),
+    "title": "A title\n\n" + MANY.replace("t\n", "t\n\n"),
+    "title on two lines": '"A\ntitle"\n' + MANY,
+    "decimal commas": MANY.replace(",", ";").replace(".", ","),
+    "missing": MANY + "\nu1,,NA\n,2024-02-01,\n",
+    "quoted": MANY.replace("u3", '"u ""3"", too"') + '" u1",2024-02-01," 1e3"\n',
+    "cells of several lines": MANY.replace("9\nu3", '9\n"u\n\n3\n"'),
+    "space before a quote": MANY + ' "u1", 2024-02-01, "1"\n',
+    "text after a quote": MANY + '"u"1,2024-02-01,1\n',
+    "open quote": MANY + '"u1,2024-02-01,1\n"u2",2024-02-01,1\n',
+    "ids": MANY.replace("\nu", "\n") + "9,2024-02-01,1\n",
+    "late code": MANY.replace("\nu", "\n") + "007,2024-02-01,1\n",
+    "blank rows": MANY + ",,\n , ,\nu1,2024-02-01,1\n,,",
+    "utf-16": MANY.replace("\n", "\r\n").encode("utf-16-le"),
+    "months": MANY.replace("2024-01-", "1.20"),
+    "late short date": MANY + "u1,31/01/24,1\n",
+    "late long date": MANY + "u1,31/01/2024,1\n",
+    "late zone": MANY + "u1,2024-02-01T10:00+02:00,1\n",
+    "thousands": MANY + 'u1,2024-02-01,"1,234.5"\n',
+    "long integer": MANY.replace(".", "") + "u1,2024-02-01,1700000000000000001\n",
+    "stray": MANY + "u1,2024-02-01,oops\n",
+    "subtotal": MANY + "Subtotal,,5\nu1,2024-02-01,1\n",
+    "short": MANY + "u1,2024-02-01\n",
+    "long": MANY + "u1,2024-02-01,1,5\n",
+    "second table": MANY + "\nMore,,\n" + MANY,
+    "header again": MANY + MANY,
 }
 
 
-@pytest.mark.parametrize(("content", "is_scanned"), LARGE_FILES.values(), ids=LARGE_FILES)
-def test_shortcut_for_large_files_equals_reading_row_by_row(
-    content, is_scanned, tmp_path, monkeypatch
-):
-    path = tmp_path / "it's [a] file*.csv"
+@pytest.mark.parametrize("content", LONG_FILES.values(), ids=LONG_FILES)
+def test_neither_the_blocks_nor_the_quick_split_change_what_is_read(content, tmp_path, monkeypatch):
+    path = tmp_path / "long.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    (tmp_path / "it's a file 2.csv").write_text(MANY)  # what the name matches as a pattern
-    request = Request({"user": Kind.LABEL, "day": Kind.TIME}, Kind.VALUE)
+    request = Request({"user": Need.LABEL, "day": Need.TIME}, Need.VALUE)
 
-    def outcome():
+    def outcome(block, split):
+        monkeypatch.setattr(text, "BLOCK", block)
+        monkeypatch.setattr(text, "_split", split)
         try:
-            with table.read(str(path), request) as found:
-                last = found.sheet.line_of(found.n_rows - 1)
-                return repr({name: v.tolist() for name, v in found.columns.items()}), last
+            sheet = table.read(str(path), request)
         except InputError as error:
             return str(error)
+        lines = list(map(sheet.line_of, range(sheet.n_rows)))
+        return repr({name: values.tolist() for name, values in sheet.columns.items()}), lines
 
-    expected, sheets, original = outcome(), [], scan.scan
-    monkeypatch.setattr(table, "LARGE", 4000)
-    monkeypatch.setattr(scan, "scan", lambda *a: sheets.append(original(*a)) or sheets[-1])
-    assert outcome() == expected
-    assert (sheets[-1] is not None) == is_scanned
+    blocks, quick = [], text._split
+    expected = outcome(10**6, lambda *_: None)
+    for size in (100, 10**6):
+        assert outcome(size, lambda *a: blocks.append(quick(*a)) or blocks[-1]) == expected
+    assert sum(block is not None for block in blocks) > 50
+
+
+def test_one_odd_cell_does_not_make_python_objects_of_all_the_rest(read):
+    n_rows = 400_000
+    content = "id,x\n" + "".join(f"{row},{row}.25\n" for row in range(n_rows)) + 'a,"1,200.5"\n'
+    spelled, written = [], columns.written
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK", 2**16)
+        patch.setattr(columns, "written", lambda *a: spelled.append(None) or written(*a))
+        values = read(content, {"x": Need.NUMBER})["x"]
+    assert values[-2:] == [n_rows - 0.75, 1200.5] and len(spelled) < n_rows / 50
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Zürich", "cp1252"), ("東京", "utf-8")])
+def test_encoding_is_found_far_down_a_file(read, word, encoding):
+    for padding in ("", "1"):  # one of them cuts a letter in two where the detector stops
+        content = f"x,city\n{padding}" + "1,Oslo\n" * 310_000 + f"2,{word * 20}\n" * 20_000
+        assert read(content.encode(encoding), {"city": Need.TEXT})["city"][-1] == word * 20
+
+
+def test_json_key_that_first_comes_late(read):
+    content = '{"a": 1}\n' * 300 + '{"a": 2, "b": 5}\n'
+    for found in (read(content, {}, Need.VALUE), read(content, {"b": Need.NUMBER})):
+        np.testing.assert_array_equal(found["b"][-2:], [np.nan, 5])
+
+
+def test_limits_are_enforced(read, monkeypatch):
+    with pytest.raises(InputError, match=r"quotation mark in line 2.*10,000,000 characters"):
+        read('city,day,amount\n"' + "Oslo,2024-04-01,1\n" * 600_000 + '",2024-04-01,1\n')
+    monkeypatch.setattr(records, "ARRAY_BYTES", 100)
+    with pytest.raises(InputError, match=r"past the limit of 100\. Save it as JSON Lines"):
+        read(FORMS["json array"])

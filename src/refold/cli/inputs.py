@@ -1,30 +1,25 @@
 """Options and a file's columns as the arguments of a verb."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import refold
 from refold.cli import grid
-from refold.cli.files.request import Kind, plain_name
-from refold.cli.job import OMIT, Job
+from refold.cli.files.request import Need
+from refold.cli.job import OMIT, Job, refuse_missing
 from refold.cli.options import Statistic, Validation, items
+from refold.data.containers import as_array
+from refold.data.design import resolve_design
 from refold.data.errors import InputError, shown, suggestion
-from refold.data.types import Array
+from refold.data.kinds import is_missing
+from refold.data.types import Container
 
 _DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
-_ROLE_KINDS = {"time": Kind.TIME, "weights": Kind.NUMBER, "shuffle": Kind.VALUE}
 
 
 def given(**keywords: Any) -> dict[str, Any]:
     """Those that the user set. The verb keeps its own default for the others."""
     return {name: value for name, value in keywords.items() if value is not None}
-
-
-def role_kinds(roles: Mapping[str, str]) -> dict[str, Kind]:
-    """How to read the columns that --groups and its kin name."""
-    by_need = sorted(roles, key=lambda role: role in _ROLE_KINDS)
-    return {roles[role]: _ROLE_KINDS.get(role, Kind.LABEL) for role in by_need}
 
 
 def _is_dated(name: str, expression: str) -> bool:
@@ -34,43 +29,40 @@ def _is_dated(name: str, expression: str) -> bool:
     return re.search(either_way, expression) is not None
 
 
-def for_statistic(job: Job, options: Statistic, **roles: str | None) -> dict[str, Any]:
+def for_statistic(job: Job, options: Statistic, **others: str | None) -> dict[str, Any]:
     from refold.statistics.syntax import columns_in
 
-    if options.by is None:
-        job.refuse("without --by", baseline=options.baseline)
-    expressions = options.stat or ["mean"]
-    named = given(**job.roles, by=options.by, **roles)
-    wanted = dict.fromkeys(items(options.columns), Kind.NUMBER)
+    expressions, roles = options.stat or ["mean"], job.roles(by=options.by, **others)
+    wanted = dict.fromkeys(items(options.columns), Need.NUMBER)
     for expression in expressions:
         for name, is_number in columns_in(expression).items():
-            kind = Kind.LABEL if "'" in expression else Kind.VALUE
-            kind = Kind.TIME if _is_dated(name, expression) else wanted.get(name, kind)
-            wanted[name] = Kind.NUMBER if is_number else kind
+            need = Need.LABEL if "'" in expression else Need.VALUE
+            need = Need.TIME if _is_dated(name, expression) else wanted.get(name, need)
+            wanted[name] = Need.NUMBER if is_number else need
     is_bare = not all(map(columns_in, expressions))
     if not is_bare:
         job.refuse("when --stat names its columns", columns=options.columns)
-    # A column keeps one name, however its letter case was typed.
-    spelling = {plain_name(name): name for name in wanted}
-    named = {r: n if n in wanted else spelling.get(plain_name(n), n) for r, n in named.items()}
-    wanted |= {name: kind for name, kind in role_kinds(named).items() if name not in wanted}
     statistic = expressions if len(expressions) > 1 else expressions[0]
-    keywords = {"statistic": statistic, **named, **job.keywords}
+    keywords = {"statistic": statistic, **given(baseline=options.baseline), **job.keywords}
     needs_all = is_bare and not options.columns
     if job.is_folder:
-        data = job.partitioned(() if needs_all else wanted)
-        return {"data": data, **keywords, **given(baseline=options.baseline)}
-    table = job.read(wanted, Kind.NUMBER_OR_NOTHING if needs_all else None)
+        data, named = job.partitioned(() if needs_all else wanted, roles)
+        return {"data": data, **keywords, **named}
+    table = job.read(wanted, Need.NUMBER_OR_NOTHING if needs_all else None, roles)
     if job.structure.nan_policy == "raise":
-        table.refuse_missing(table.columns, f"Fill it in, or {OMIT}.")
-    if options.baseline is not None:
-        keywords["baseline"] = label("--baseline", options.baseline, table.columns[named["by"]])
-    return {"data": table.columns, **keywords}
+        refuse_missing(table, table.columns, f"Fill it in, or {OMIT}.")
+    named = roles.keywords(table.columns)
+    if options.baseline is not None and "by" in named:
+        design, _, _ = resolve_design(table.columns, {}, {"by": named["by"]}, "omit")
+        assert design.by is not None
+        keywords["baseline"] = label("--baseline", options.baseline, design.by.levels)
+    return {"data": table.columns, **keywords, **named}
 
 
-def label(option: str, text: str, values: Array) -> Any:
+def label(option: str, text: str, values: Container) -> Any:
     """The value in the column that the text stands for."""
-    levels = [level for level in dict.fromkeys(values.tolist()) if level == level is not None]
+    distinct = dict.fromkeys(as_array(option, values).tolist())
+    levels = [level for level in distinct if not is_missing(level)]
     for is_meant in (
         lambda level: str(level) == text,
         lambda level: level == grid.value(text),

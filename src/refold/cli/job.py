@@ -1,21 +1,32 @@
 """One run of a command: check where results go, read, work, save, print, or say what is wrong."""
 
 import json
+import shlex
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from refold.cli import output
-from refold.cli.files.request import Kind, Request, find
-from refold.cli.files.table import FileError, Table, located, read
+from refold.cli.files.request import Need, Request, find
+from refold.cli.files.sheet import Sheet
+from refold.cli.files.table import FileError, located, read
 from refold.cli.messages import as_options, say, with_lines
 from refold.cli.options import Reading, Running, Structure
+from refold.cli.roles import Roles
+from refold.data.containers import take
 from refold.data.errors import InputError, shown, whole_number
+from refold.data.kinds import Kind, kind_of
+from refold.data.labels import encode_time
+from refold.data.types import Container
+from refold.data.values import missing_rows
 from refold.methods.result import Result
 
 OMIT = "drop such rows with --nan-policy omit"
@@ -31,7 +42,7 @@ class Job:
     structure: Structure
     running: Running
     reading: Reading
-    table: Table | None = None
+    table: Sheet | None = None
     _stack: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -40,9 +51,8 @@ class Job:
         seed, n_jobs = self.running.seed, self.running.n_jobs
         return {"nan_policy": self.structure.nan_policy, "rng": seed, "n_jobs": n_jobs}
 
-    @property
-    def roles(self) -> dict[str, str | None]:
-        return {"groups": self.structure.groups, "strata": self.structure.strata}
+    def roles(self, **others: Sequence[str] | str | None) -> Roles:
+        return Roles.of(groups=self.structure.groups, strata=self.structure.strata, **others)
 
     def refuse(self, circumstance: str, **values: object) -> None:
         """An option that would do nothing is a misunderstanding, so it is never ignored."""
@@ -54,30 +64,38 @@ class Job:
     def is_folder(self) -> bool:
         return self.file != "-" and located(self.file).is_dir()
 
-    def partitioned(self, columns: Collection[str]) -> Any:
-        """A folder of Parquet files, with these columns or all. Verbs read it a part at a time."""
+    def partitioned(self, columns: Collection[str], roles: Roles) -> tuple[Any, dict[str, Any]]:
+        """A folder of Parquet files, with these columns or all, and the roles as keywords."""
         if self.command in ("permute", "subset", "bag"):
             raise InputError(f"{shown(self.file)} is a folder. Give {self.command} one file.")
         self.refuse("for a folder", **vars(self.reading))
-        if not columns:
-            return Path(self.file)
         from refold.data.partitioned import open_partitioned
 
         frame = open_partitioned(Path(self.file))
-        names = {frame.columns[find(name, list(frame.columns))]: name for name in columns}
-        return frame[list(names)].rename(columns=names)
+        header = list(frame.columns)
+        if not columns:
+            return Path(self.file), roles.keywords(header)
+        names = {header[find(name, header)]: name for name in [*roles.needs(header), *columns]}
+        return frame[list(names)].rename(columns=names), roles.keywords(names.values())
 
-    def read(self, wanted: Mapping[str, Kind], rest: Kind | None, file: str | None = None) -> Table:
+    def read(
+        self, wanted: Mapping[str, Need], rest: Need | None, roles: Roles, file: str | None = None
+    ) -> Sheet:
         """Read FILE, or another file that is saved in the same way."""
         reading = self.reading
         if file is not None:  # its lines and columns are its own
-            reading = replace(reading, drop=None, text=None, sheet=None, header=None, skip=None)
+            own = ("drop", "text", "numbers", "sheet", "header", "skip")
+            reading = replace(reading, **dict.fromkeys(own, None))  # type: ignore[arg-type]
         name = file or self.file
-        table = self._stack.enter_context(read(name, Request(wanted, rest, reading)))
-        remarks = f" ({'; '.join(table.remarks)})" * bool(table.remarks)
+        table = read(name, Request(wanted, rest, reading, roles.needs, roles.possible_names))
+        self.table = self.table or table
+        remarks = f" ({'; '.join(dict.fromkeys(table.remarks))})" * bool(table.remarks)
         source = "standard input" if name == "-" else name
         say(f"Read {table.n_rows:,} row{'s' * (table.n_rows > 1)} from {source}{remarks}.")
-        self.table = self.table or table
+        times = list(chain.from_iterable(roles.columns(table.columns).get("time", ())))
+        for column, values in table.columns.items():
+            if column in times or wanted.get(column) is Need.TIME:
+                _say_span(column, values)
         return table
 
     def check_outputs(self, others: Mapping[str, Path | None], *inputs: str | None) -> None:
@@ -121,6 +139,10 @@ class Job:
         self.check_outputs({})
         if self.running.seed is not None:
             whole_number("seed", self.running.seed, 0)
+        try:
+            "a".encode(self.reading.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise InputError("--encoding is not known. Give one such as cp1252 or gbk.") from None
         if self.running.scheduler:
             self._join_cluster(self.running.scheduler)
 
@@ -140,4 +162,33 @@ class Job:
     def _translated(self, message: str) -> str:
         if self.table is None:
             return as_options(message, self.options)
-        return with_lines(as_options(message, self.options), self.table.sheet, self.table.n_rows)
+        return with_lines(as_options(message, self.options), self.table)
+
+
+def refuse_missing(table: Sheet, names: Iterable[str], remedy: str) -> None:
+    """As the verbs do, but with the file's own line and the options that apply to it."""
+    for name in names:
+        what, values = f"Column {shown(name)}", table.columns[name]
+        if (missing := missing_rows(what, values)) is None:
+            continue
+        row, n_others = int(missing.argmax()), int(missing.sum()) - 1
+        if kind_of(what, values) is Kind.TEXT and not table.is_typed:
+            remedy += f" If it is a label, such as NA, say --text {shlex.quote(name)}."
+        if row == 0 and not n_others and not table.is_typed:
+            skip = table.request.skip_option(table.line_of(0))
+            remedy += f" If it is a row of units, say {skip}."
+        others = f", and {n_others:,} more below" * bool(n_others)
+        raise FileError(f"A value is missing in {table.place(row, name)}{others}. {remedy}")
+
+
+def _say_span(name: str, times: Container) -> None:
+    """The first and last time show at a glance whether dates were read in the right order."""
+    what = f"Column {shown(name)}"
+    if (missing := missing_rows(what, times)) is not None:
+        if missing.all():
+            return
+        times = take(times, np.flatnonzero(~missing))
+    if isinstance(times, np.ndarray) and times.dtype != object:  # which need not be sorted
+        times = np.array([times.min(), times.max()])
+    first, last = encode_time(what, times).levels[[0, -1]]
+    say(f"{what} runs from {first} to {last}.")

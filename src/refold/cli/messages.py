@@ -11,10 +11,11 @@ from refold.methods.display import printable
 _RENAMED = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
 _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # a user's name or value, which stays as it is
 _NAME = r"(?<![\w(-])(?<!--set )(?<!--grid )(?P<name>\w+)"
-_VALUE = r"""(?P<value>"[^"]*"|'[^']*'|\{[^}]*\}|[\w.+-]*[\w+]|)"""
+_VALUE = r"""(?P<value>"[^"]*"|'[^']*'|\{[^}]*\}|\[[^]]*\]|[\w.+-]*[\w+]|)"""
 _KEYWORD = re.compile(rf"{_QUOTED}|{_NAME}(?:={_VALUE}|(?= \(column | names '))")
 _ALONE = re.compile(  # as a message's subject, or as its remedy
-    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs|serves) )|(?<= with )(?=\w+\.))"
+    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs|serves|names|compares) )"
+    r"|(?<= with )(?=\w+\.|by )|(?<=[Ll]eave out )(?=\w+[.,])|(?<= beside ))"
     r"(?P<name>\w+)(?P<value>)"
 )
 _ROWS = re.compile(rf"{_QUOTED}|\b[Rr]ow(s?) (\d+(?:, \d+)*)(?: \(counting from 0\))?")
@@ -36,7 +37,7 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
             return option
         if value == "False":
             return option.replace("--", "--no-")
-        bare = re.sub("[\"'{}]", "", value).replace(": ", "=")
+        bare = re.sub(r"[]\"'{}[]", "", value).replace(": ", "=").replace(", ", ",")
         return f"{option} {shlex.quote(bare)}"
 
     message = re.sub(r"Load it [^.]*(\.compute\(\))?\.$", "Give one file, not a folder.", message)
@@ -44,12 +45,12 @@ def as_options(message: str, options: Mapping[str, str]) -> str:
     return _ALONE.sub(translate, _KEYWORD.sub(translate, message))
 
 
-def with_lines(message: str, sheet: Sheet, n_rows: int) -> str:
+def with_lines(message: str, sheet: Sheet) -> str:
     """The library counts rows from 0; a user knows the file's lines."""
 
     def translate(match: re.Match[str]) -> str:
         rows = [int(row) for row in (match[2] or "").split(", ") if row]
-        if not rows or max(rows) >= n_rows:
+        if not rows or max(rows) >= sheet.n_rows:
             return match[0]
         lines = ", ".join(str(sheet.line_of(row)) for row in rows)
         return f"{sheet.unit}{match[1]} {lines}"

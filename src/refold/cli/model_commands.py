@@ -121,7 +121,7 @@ def tune(
         problem.candidate.grid,
         **problem.keywords,
         rule=rule,
-        simpler=problem.candidate.simpler(simpler or ()),
+        simpler=problem.candidate.simpler(simpler or (), rule),
         n_candidates=n_candidates,
     )
 
@@ -169,7 +169,7 @@ def subset(
     ] = "exhaustive",
     max_size: Annotated[int | None, option("Keep at most this many features.", "N")] = None,
     max_seconds: Annotated[float | None, option("Give up an exact search after this.", "N")] = None,
-    cv: Annotated[str | None, option("With --criterion cv: folds, or loo.", "SPLITS")] = None,
+    cv: Annotated[str | None, option("When cv picks the size: folds, or loo.", "SPLITS")] = None,
     time: Time = None,
     weights: Weights = None,
 ) -> Any:
@@ -183,8 +183,6 @@ def subset(
     from refold.cli import grid, inputs
     from refold.cli.problem import pose
 
-    if criterion != "cv":
-        job.refuse("without --criterion cv", cv=cv)
     problem = pose(job, variables, Modelling(["linear"]), time=time, weights=weights)
     return refold.best_subset(
         **problem.keywords,

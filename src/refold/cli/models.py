@@ -80,8 +80,8 @@ class Candidate:
         scoring = {name: keywords[name] for name in ("metric", "positive") if name in keywords}
         return refold.Tuned(self.model, self.grid, **scoring)
 
-    def simpler(self, texts: Iterable[str]) -> dict[str, Any] | None:
-        fewer: dict[str, Value] = {_SELECT: "low"} if _SELECT in self.grid else {}
+    def simpler(self, texts: Iterable[str], rule: str) -> dict[str, Any] | None:
+        fewer: dict[str, Value] = {_SELECT: "low"} if _SELECT in self.grid and rule == "1se" else {}
         return fewer | grid.settings(texts, "--simpler") or None
 
 

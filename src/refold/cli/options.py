@@ -87,7 +87,7 @@ class Statistic:
     columns: Annotated[
         Names, option("Columns for a bare name; all that hold numbers if unsaid.", "A,B")
     ] = None
-    by: Annotated[str | None, option("Column of the samples to compare.", "COL")] = None
+    by: Annotated[Names, option("Columns of the samples to compare.", "A,B")] = None
     baseline: Annotated[
         str | None, option("The sample that the others are compared with.", "LABEL")
     ] = None
@@ -96,9 +96,14 @@ class Statistic:
 @dataclass(frozen=True)
 class Structure:
     groups: Annotated[
-        str | None, option("Column of the independent unit, such as user. Kept whole.", "COL")
+        Names,
+        option(
+            "Column of the sampled unit, such as user. Kept whole. Give firm,year for units that "
+            "cross, and region:site for IDs that restart in each region.",
+            "A,B",
+        ),
     ] = None
-    strata: Annotated[str | None, option("Column to draw, split or shuffle within.", "COL")] = None
+    strata: Annotated[Names, option("Columns to draw, split or shuffle within.", "A,B")] = None
     nan_policy: Annotated[
         Literal["raise", "omit"], shown_option("Stop at a missing value, or drop its row.")
     ] = "raise"
@@ -178,6 +183,7 @@ class Running:
 class Reading:
     drop: Annotated[Names, option("Columns to leave out.", "A,B")] = None
     text: Annotated[Names, option("Columns to read as labels, exactly as written.", "A,B")] = None
+    numbers: Annotated[Names, option("Columns to read as numbers, even 007.", "A,B")] = None
     missing: Annotated[Names, option("One more spelling of a missing value.", "TEXT")] = None
     decimal: Annotated[Literal[".", ","] | None, option("The decimal mark.")] = None
     dates: Annotated[
@@ -189,5 +195,5 @@ class Reading:
     header: Annotated[
         int | None, option("The line with the names; 0 for none, to get c1, c2, ...", "LINE")
     ] = None
-    skip: Annotated[Names, option("Lines to leave out, such as units or totals.", "2,40")] = None
+    skip: Annotated[Names, option("Lines or ranges of lines to leave out.", "2,17:22")] = None
     no_totals: Annotated[bool, flag("--no-totals", "Rows that look like totals are data.")] = False

@@ -79,13 +79,10 @@ def save_frame(frame: "pandas.DataFrame", path: Path) -> None:
     if path.suffix.lower() == ".json":
         _write_json(plain(frame.to_dict("records")), path)
     elif path.suffix.lower() == ".parquet":
-        from refold.cli.database import connect
-
-        # DuckDB wants one type in a column, where a grid may mix numbers and words.
+        # Parquet wants one type in a column, where a grid may mix numbers and words.
         mixed = [name for name in frame if frame[name].dropna().map(type).nunique() > 1]
         frame = frame.astype(dict.fromkeys(mixed, str))
-        with connect() as database:
-            _write(path, lambda draft: database.from_df(frame).write_parquet(str(draft)))
+        _write(path, lambda draft: frame.to_parquet(draft, index=False))
     else:
         frame = frame.rename(columns=_inert)
         for name in frame.select_dtypes(exclude=["number", "bool"]):

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas
 
-from refold.cli.encoding import is_text
+from refold.cli.encoding import is_categorical, levels_of
 from refold.cli.files.numbers import MISSING
-from refold.cli.files.request import Kind
+from refold.cli.files.request import Need
 from refold.cli.files.table import FileError
-from refold.cli.job import Job
+from refold.cli.job import Job, refuse_missing
 from refold.cli.output import save_frame, save_picture
 from refold.cli.problem import Problem
+from refold.cli.roles import Roles
 from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.types import Array
 from refold.methods.display import Report, percent
@@ -83,17 +84,19 @@ class NewRows:
     @classmethod
     def read(cls, job: Job, file: str, problem: Problem) -> "NewRows":
         """The file's features, each read as the kind that it was in training."""
-        known = {name: set(v.tolist()) for name, v in problem.features.items() if is_text(v)}
-        wanted = {name: Kind.TEXT if name in known else Kind.NUMBER for name in problem.features}
+        known = {
+            name: set(levels_of(v)) for name, v in problem.features.items() if is_categorical(v)
+        }
+        wanted = {name: Need.TEXT if name in known else Need.NUMBER for name in problem.features}
         try:
-            table, notes = job.read(wanted, None, file), []
+            table, notes = job.read(wanted, None, Roles.of(), file), []
             for name, levels in known.items():
                 values = table.columns[name]
                 values[[v not in levels and str(v).lower() in MISSING for v in values]] = None
                 if unseen := sorted(set(values.tolist()) - levels - {None}):
                     notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
             if not takes_missing(problem.model):
-                table.refuse_missing(wanted, "Fill it in, or use --impute.")
+                refuse_missing(table, wanted, "Fill it in, or use --impute.")
         except FileError as error:
             raise FileError(f"--predict {shown(file)}: {error}") from None
         columns = problem.encoding(table.columns) if problem.encoding else table.columns

@@ -1,21 +1,28 @@
 """A file's columns as the features and target of models."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from refold.cli import models
-from refold.cli.encoding import Encoding, is_text
-from refold.cli.files.request import Kind, plain_name
-from refold.cli.files.table import Table
-from refold.cli.inputs import given, label, role_kinds, splitter
-from refold.cli.job import OMIT, Job
+from refold.cli.encoding import Encoding, is_categorical, levels_of
+from refold.cli.files.request import Need
+from refold.cli.files.sheet import Sheet
+from refold.cli.inputs import given, label, splitter
+from refold.cli.job import OMIT, Job, refuse_missing
 from refold.cli.messages import say
 from refold.cli.options import Modelling, Validation, Variables, items
+from refold.cli.roles import Roles
+from refold.data.containers import as_array
 from refold.data.errors import InputError, shown
-from refold.data.types import Array
+from refold.data.kinds import Kind, is_missing, is_numeric, kind_of
+from refold.data.roles import reserved_columns
+from refold.data.types import Array, Container
+from refold.data.values import numbers
 from refold.models.fitting import takes_missing
 
 _OF_CLASSES = {"error", "accuracy", "log_loss", "brier", "f1", "auc"}
@@ -26,7 +33,7 @@ _MOST_NAMED = 8
 class Problem:
     candidates: Mapping[str, models.Candidate]
     keywords: dict[str, Any]  # X, y, the design, and what every verb takes
-    features: Mapping[str, Array]
+    features: Mapping[str, Container]
     encoding: Encoding | None = None
 
     @property
@@ -46,36 +53,36 @@ def pose(
     modelling: Modelling,
     validation: Validation | None = None,
     grid: Iterable[str] | None = None,
-    **roles: str | None,
+    **others: str | None,
 ) -> Problem:
     """Read the file, and build the models that suit its target."""
     keywords = {"y": variables.target, **job.keywords}
     if validation is not None:
-        roles |= {"time": validation.time, "weights": validation.weights}
+        others |= {"time": validation.time, "weights": validation.weights}
         keywords |= _scoring(job, validation)
-    named = given(**job.roles, **roles)
-    if named.get("strata") == "none":
-        del named["strata"]
+    roles = job.roles(**others)
+    if roles.typed.get("strata") == ["none"]:
+        roles = Roles({role: texts for role, texts in roles.typed.items() if role != "strata"})
         keywords["strata"] = None
-    required = [variables.target, *named.values()]
     if job.is_folder:
         names = items(variables.features)
-        folder = job.partitioned([*names, *required] if names else ())
+        folder, named = job.partitioned([*names, variables.target] if names else (), roles)
         candidates = models.build(modelling, False, grid or ())
         return Problem(candidates, {"X": folder, **keywords, **named}, {})
 
     families = models.families(modelling)
-    table, features = _read(job, variables, named)
-    target = table.columns[variables.target]
+    table, features = _read(job, variables, roles)
+    required = [variables.target, *roles.used(table.columns)]
+    target = as_array(variables.target, table.columns[variables.target])
     is_classes = _is_classes(target, families, modelling.task, validation)
     _say_problem(variables.target, target, is_classes, features)
     candidates = models.build(modelling, is_classes, grid or ())
     estimators = [candidate.model for candidate in candidates.values()]
     if job.structure.nan_policy == "raise":
-        table.refuse_missing(required, f"Fill it in, or {OMIT}.")
+        refuse_missing(table, required, f"Fill it in, or {OMIT}.")
         if not all(map(takes_missing, estimators)):
             impute = " use --impute," * ("impute" in job.options)
-            table.refuse_missing(features, f"Fill it in,{impute} or {OMIT}.")
+            refuse_missing(table, features, f"Fill it in,{impute} or {OMIT}.")
     if validation is not None and validation.positive is not None:
         keywords["positive"] = label("--positive", validation.positive, target)
 
@@ -85,9 +92,16 @@ def pose(
     X = features if encoding is None else encoding(features)
     if (modelling.select or 0) > len(X):
         raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
+    keywords |= roles.keywords(table.columns)
     # A verb takes a column that is named for a role out of the features, so those go as values.
-    keywords |= {role: table.columns[n] if n in features else n for role, n in named.items()}
-    X = X | {name: table.columns[name] for name in required if name not in features}
+    for role, parts in roles.columns(table.columns).items():
+        if not features.keys().isdisjoint(chain.from_iterable(parts)):
+            values = [_combined([table.columns[name] for name in part]) for part in parts]
+            keywords[role] = values[0] if len(values) == 1 else values
+    by_name = reserved_columns(
+        table.columns, {role: keywords[role] for role in ("y", *roles.typed)}
+    )
+    X = X | {name: table.columns[name] for name in required if name in by_name}
     return Problem(candidates, {"X": X, **keywords}, features, encoding)
 
 
@@ -101,26 +115,39 @@ def _scoring(job: Job, options: Validation) -> dict[str, Any]:
     )
 
 
-def _read(
-    job: Job, variables: Variables, named: Mapping[str, str]
-) -> tuple[Table, dict[str, Array]]:
+def _combined(columns: Sequence[Container]) -> Container:
+    """A label for each row that tells the columns' combinations apart."""
+    if len(columns) == 1:
+        return columns[0]
+    rows = zip(*(as_array("A column", column).tolist() for column in columns), strict=True)
+    return np.fromiter((None if any(map(is_missing, row)) else row for row in rows), object)
+
+
+def _read(job: Job, variables: Variables, roles: Roles) -> tuple[Sheet, dict[str, Container]]:
     names = items(variables.features)
-    if plain_name(variables.target) in map(plain_name, names):
+    wanted = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
+    table = job.read(wanted, None if names else Need.FEATURE, roles)
+    # Names match in any letter case, so only the header tells whether two are one column.
+    position = {name: at for name, (at, _) in table.chosen.items()}
+    if position[variables.target] in map(position.get, names):
         raise InputError(f"--features includes the target, {shown(variables.target)}. Remove it.")
-    wanted = role_kinds(named) | dict.fromkeys([variables.target, *names], Kind.VALUE)
-    if named.get("time") in names:
-        wanted[named["time"]] = Kind.NUMBER
-    table = job.read(wanted, None if names else Kind.VALUE)
-    features = {name: table.columns[name] for name in names}
+    features, taken = {name: table.columns[name] for name in names}, roles.used(table.columns)
     for name, values in table.columns.items():
-        if name in wanted:
+        if name in wanted or name in taken:
             continue
-        if is_text(values) and len(set(values.tolist())) == len(values) > 2:
+        if is_categorical(values) and len(set(as_array(name, values).tolist())) == len(values) > 2:
             say(f"Left out {shown(name)}, whose text differs in every row.")
         else:
             features[name] = values
     if not features:
         raise InputError("No column is left to predict from. Name some with --features.")
+    for name, values in features.items():
+        if kind_of(f"Column {shown(name)}", values) is Kind.TIME:
+            quoted = shlex.quote(name)
+            raise InputError(
+                f"Column {shown(name)} holds dates. Order the rows by it with --time {quoted}, "
+                f"leave it out with --drop {quoted}, or read it as categories with --text {quoted}."
+            )
     return table, features
 
 
@@ -142,21 +169,22 @@ def _is_classes(
             return True
         if metrics <= {"mse", "rmse", "mae", "r2"}:
             return False
-    if target.dtype.kind in "bO":
+    if target.dtype == bool or not is_numeric(target):
         return True
-    present = np.unique(target[target == target])
+    amounts = numbers("--target", target).astype(float)
+    present = np.unique(amounts[amounts == amounts])
     return len(present) == 2 and bool((present == present.round()).all())
 
 
 def _say_problem(
-    target: str, values: Array, is_classes: bool, features: Mapping[str, Array]
+    target: str, values: Array, is_classes: bool, features: Mapping[str, Container]
 ) -> None:
-    if is_text(values) and not is_classes:
+    if is_categorical(values) and not is_classes:
         raise InputError(
-            f"--target {shown(target)} holds classes such as {shown(next(filter(None, values)))}, "
+            f"--target {shown(target)} holds classes such as {shown(levels_of(values)[0])}, "
             "not amounts. Use a model and a metric for classes, such as --model logistic."
         )
-    texts = {name: len(set(v.tolist()) - {None}) for name, v in features.items() if is_text(v)}
+    texts = {name: len(levels_of(v)) for name, v in features.items() if is_categorical(v)}
     names = [f"{name} ({texts[name]:,} categories)" if name in texts else name for name in features]
     if len(names) > _MOST_NAMED:
         names.sort(key=lambda name: name in features)  # categories are the likelier surprise

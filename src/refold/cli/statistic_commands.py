@@ -90,7 +90,7 @@ def bootstrap(
     keywords = inputs.for_statistic(job, statistic, time=time) | inputs.given(contrast=contrast)
     if not jackknife:
         return refold.bootstrap(**keywords, **draws)
-    job.refuse("with --jackknife", time=time, block=blocks, method=method, n_resamples=n_resamples)
+    job.refuse("with --jackknife", block=blocks, method=method, n_resamples=n_resamples)
     return refold.jackknife(**keywords, **level)
 
 
@@ -99,6 +99,9 @@ def permute(
     statistic: Statistic,
     shuffle: Annotated[
         str | None, option("Test whether this column is independent of the others.", "COL")
+    ] = None,
+    time: Annotated[
+        str | None, option("Column that orders rows which depend on their neighbours.", "COL")
     ] = None,
     paired: Annotated[
         bool,
@@ -123,7 +126,7 @@ def permute(
     """Could it be chance? A permutation test.
 
     With --by it exchanges the samples' labels, with --shuffle it shuffles one column, and with
-    neither it flips signs.
+    neither it flips signs. With --baseline, each other sample gets a test of its own.
 
     \b
     Examples:
@@ -143,7 +146,7 @@ def permute(
         stats = [f'{name}("{pair[0]}" - "{pair[1]}")' for name in names]
         statistic = replace(statistic, stat=stats, columns=None)
     return refold.permutation_test(
-        **inputs.for_statistic(job, statistic, shuffle=shuffle),
+        **inputs.for_statistic(job, statistic, shuffle=shuffle, time=time),
         paired=paired or None,
         alternative=alternative,
         studentize=studentize,

@@ -1,234 +1,240 @@
-"""What the cells of one column mean: numbers, labels or times. What is unclear is refused."""
+"""What one column's text spells: numbers, labels or times. What is unclear is refused."""
 
 import re
 import shlex
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from datetime import UTC
+from functools import cached_property
+from statistics import mode
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from refold.cli.files import dates
-from refold.cli.files.numbers import (
-    MARKS,
-    MISSING,
-    MISSING_NUMBER,
-    UNCLEAR,
-    are_plain,
-    plain_numbers,
-    written,
-)
-from refold.cli.files.request import Kind
-from refold.cli.files.sheet import Sheet, Spelled
-from refold.cli.options import Reading
+from refold.cli.files import dates, numbers
+from refold.cli.files.cells import Cells, respelled
+from refold.cli.files.numbers import MISSING, MISSING_NUMBER, bare, written
+from refold.cli.files.request import Need
+from refold.cli.files.sheet import Sheet
+from refold.data.containers import accept, as_array
 from refold.data.errors import InputError, shown
-from refold.data.types import Array
+from refold.data.kinds import is_numeric
+from refold.data.types import Array, Container
 
-_TRUTH = {"false": 0, "true": 1}
-_YES_NO = {"no": 0, "yes": 1}
-_MOST_CATEGORIES = 50  # more are identifiers
-_CODE = re.compile(r"0\d+|\d+[eE]\d+|\+\d+")  # digits that a number would not keep
+_MOST_LEVELS = 50  # more are identifiers, and not categories
+_CODE = r"^(0\d+|\d+[eE]\d+|\+\d+)$"  # digits that a number would not keep
+_NO_CODE = r"\d[.,:/]\d|\d-\d\d?-|^#[^N]"  # decimals, dates and errors do not stand among codes
+_SPREADSHEET_ERROR = r"^(#(DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|####+)|Err:\d{3})$"
 
 
-@dataclass
 class Column:
-    name: str
-    sheet: Sheet
-    options: Reading
-    remarks: list[str] = field(default_factory=list)
+    """Takes a column's cells out of the sheet, so that they are freed once they are read."""
 
-    def values(self) -> Array | None:
+    def __init__(self, name: str, sheet: Sheet):
+        self.name, self.need, self.sheet = name, sheet.chosen[name][1], sheet
+        self.cells = Cells(pa.chunked_array(sheet.chunks.pop(name)))
+        self.options = sheet.request.options
+        self.given = ["", *(self.options.missing or ())]  # spellings of a missing value
+
+    @cached_property
+    def present(self) -> Cells:
+        """The cells, with null for whatever means missing among numbers and dates."""
+        return self.cells.without(MISSING_NUMBER, self.given)
+
+    def values(self) -> Container | None:
         """Missing cells are NaN, NaT or None. A column that is left out is None."""
-        cells, kind = self.sheet.columns[self.name]
-        if isinstance(cells, Spelled):
-            values = self._from_text(cells, kind)
-        elif cells.dtype.kind != "M" or kind in (Kind.TIME, Kind.LABEL):
-            values = cells
-        elif kind is Kind.NUMBER_OR_NOTHING:
-            values = None
-        else:
-            raise self._holds_dates()
-        return (
-            self._checked(values) if values is not None and values.dtype.kind in "iuf" else values
-        )
-
-    def _checked(self, values: Array) -> Array:
-        markers = (plain_numbers([text]) for text in self.options.missing or ())
-        if sentinels := [marker for marker in markers if marker is not None]:
-            values = with_missing(values, np.isin(values, sentinels))
-        if values.dtype.kind != "f":
+        values = self._from_type() if self.sheet.is_typed else self._from_text()
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             return values
+        markers = [float(text) for text in self.given if re.fullmatch(r"-?\d+(\.\d*)?", text)]
+        if markers and (is_marker := np.isin(values, markers)).any():
+            values = np.where(is_marker, np.nan, values)
         if np.isinf(values).any():
             place = self.sheet.place(int(np.isinf(values).argmax()), self.name)
             raise InputError(f"The value in {place} is infinite. Correct it.")
-        # 12.0 is 12, however the file was saved.
-        is_whole = _are_whole(values[:100]) and _are_whole(values)
-        return values.astype(np.int64) if is_whole else values
-
-    def _from_text(self, cells: Spelled, kind: Kind) -> Array | None:
-        given = {"", *(self.options.missing or ())}
-        texts = [text for text in dict.fromkeys(cells.texts) if text not in given]
-        present = [text for text in texts if text.lower() not in MISSING_NUMBER]
-        if kind is Kind.TEXT:
-            return _spread(cells, texts, np.array(texts, dtype=object))
-        truths = _TRUTH | _YES_NO if kind in (Kind.NUMBER, Kind.NUMBER_OR_NOTHING) else {}
-        if all(text.lower() in truths for text in present):
-            return _spread(cells, present, np.array([truths[t.lower()] for t in present], int))
-        if kind is Kind.LABEL:
-            return self._labels(cells, texts, present)
-        if kind is Kind.TIME and (
-            (usual := dates.written_out(present)) or not _mostly_numbers(cells, present)
-        ):
-            return _spread(cells, present, self._times(present, usual or present))
-        if kind is Kind.NUMBER or _mostly_numbers(cells, present):
-            return _spread(cells, present, self._numbers(present))
-        if kind is Kind.NUMBER_OR_NOTHING:
+        if self.need is self.sheet.request.rest and np.isnan(values).all():
             return None
-        if all(map(dates.looks_like_date, present)):
-            raise self._holds_dates()
-        return self._words(cells, texts)
+        return values.astype(np.int64) if _are_whole(values) else values  # 12.0 is 12 in any file
 
-    def _holds_dates(self) -> InputError:
-        return InputError(
-            f"Column {shown(self.name)} holds dates. Order the rows by it with "
-            f"{self._option('--time')}, leave it out with {self._option('--drop')}, or "
-            f"read it as categories with {self._option('--text')}."
-        )
+    def _from_type(self) -> Container | None:
+        """A typed column is what its type says. Its text is read only for numbers or times."""
+        arrow, need = self.cells.arrow, self.need
+        is_spelled = "string" in str(arrow.type) and "ordered=1" not in str(arrow.type)
+        if need is Need.TEXT or (is_spelled and need in (Need.NUMBER, Need.TIME)):
+            self.cells = Cells(pc.fill_null(arrow.cast("string"), ""))
+            return self._from_text()
+        if arrow.type in ("int32", "int64", "float", "double") and not arrow.null_count:
+            return np.concatenate(list(map(np.from_dlpack, arrow.chunks)))  # without pandas
+        if is_numeric(series := accept(f"Column {shown(self.name)}", arrow)):
+            return series if need is Need.LABEL else as_array(self.name, series)
+        return None if need is Need.NUMBER_OR_NOTHING else series
 
-    def _labels(self, cells: Spelled, texts: Sequence[str], present: Sequence[str]) -> Array:
+    def _from_text(self) -> Array | None:
+        need, is_amount = self.need, self.need in (Need.NUMBER, Need.NUMBER_OR_NOTHING)
+        if need is Need.TEXT or (need is Need.FEATURE and self._holds_codes()):
+            return self._words()
+        if need not in (Need.LABEL, Need.TIME) and self._bare is not None:
+            return self._bare
+        if error := self.present.find(_SPREADSHEET_ERROR):
+            raise self._not_a_number(error, "is a spreadsheet's error")
+        if self.present.all_match("(?i)true|false" + "|yes|no" * is_amount):
+            truths = self._read(lambda text: str(int(text.lower() in ("true", "yes"))), "float64")
+            return truths if is_amount or self.present.arrow.null_count else truths.astype(bool)
+        if need is Need.LABEL:
+            return self._labels()
+        if need is Need.TIME and (usual := self._date_form()):
+            return self._times(usual)
+        if need is Need.NUMBER or self._mostly_numbers():
+            return self._numbers()
+        if need is Need.NUMBER_OR_NOTHING:
+            return None
+        return self._times(str) if self.present.all_match(dates.DATE) else self._words()
+
+    def _read(self, respell: Callable[[str], str], dtype: str) -> Array:
+        target = pa.from_numpy_dtype(np.dtype(dtype))
+        return self.present.converted(lambda chunk: respelled(chunk, respell).cast(target), dtype)
+
+    def _holds_codes(self) -> bool:
+        return not self.cells.find(_NO_CODE) and bool(self.cells.find(r"^0\d+$"))
+
+    def _labels(self) -> Array:
         """Numbers sort better than their spellings, but must not merge two labels."""
-        if not any(map(_CODE.fullmatch, present)) and are_plain(present, ".,"):
+        if self.present.all_match(r"[-+\d.,eE]+") and not self.present.find(_CODE):
             with suppress(InputError):
-                numbers = self._numbers(present)
-                if len(set(numbers.tolist())) == len({re.sub(r"\.0+$", "", t) for t in present}):
-                    return _spread(cells, present, numbers)
-        return self._words(cells, texts)
+                values = self._numbers()
+                if self.present.all_match(r"-?\d{1,18}"):
+                    return values
+                spelled = {re.sub(r"\.0+$", "", text) for text in self.present.spellings()}
+                if len(set(values[values == values].tolist()) - {None}) == len(spelled):
+                    return values
+        return self._words()
 
-    def _words(self, cells: Spelled, texts: Sequence[str]) -> Array:
-        words = [text for text in texts if text.lower() not in MISSING]
-        if "NA" in texts and any(re.fullmatch("[A-Z]{2}", word) for word in words):
-            raise self._refusal(
-                ["NA"],
-                "could be a code or a missing value",
-                f"Say which with {self._option('--text')} or --missing NA.",
-            )
-        if all(word.lower() in _TRUTH for word in words):
-            return _spread(cells, words, np.array([word.lower() == "true" for word in words]))
-        self._check_case(words)
-        return _spread(cells, words, np.array(words, dtype=object))
-
-    def _check_case(self, words: Sequence[str]) -> None:
-        """Male and male must not silently be two categories. Codes, such as Aa and AA, may be."""
+    def _words(self) -> Array:
+        distinct = self.cells.arrow.unique()
+        texts, missing = distinct.to_pylist(), () if self.need is Need.TEXT else MISSING
+        words = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in texts]
+        levels = [None if word in self.given or word.lower() in missing else word for word in words]
+        as_text = f"--text {shlex.quote(self.name)}"
+        is_na_doubtful = missing and "NA" in words and "NA" not in self.given
+        if is_na_doubtful and any(re.fullmatch("[A-Z]{2}", level or "") for level in levels):
+            remedy = f"Say which with {as_text} or --missing NA."
+            raise self._refusal("NA", "could be a code or a missing value", remedy)
+        # Male, male and "Male." must not silently be three categories. Aa and AA may be two codes.
         spelling: dict[str, str] = {}
-        for word in sorted(words) if len(words) <= _MOST_CATEGORIES else ():
-            if len(word) > 2 and (other := spelling.setdefault(word.casefold(), word)) != word:
-                remedy = f"Spell them alike, or keep them apart with {self._option('--text')}."
-                raise self._refusal([word], f"differs from {shown(other)} only in case", remedy)
+        for word in sorted(filter(None, levels)) if missing and len(words) <= _MOST_LEVELS else ():
+            key = " ".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".\0")
+            if len(key) > 2 and (other := spelling.setdefault(key, word)) != word:
+                remedy = f"Spell them alike, or keep them apart with {as_text}."
+                raise self._refusal(texts[words.index(word)], f"is nearly {shown(other)}", remedy)
+        codes = Cells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
+        return np.array(levels, dtype=object)[codes]
 
-    def _numbers(self, texts: Sequence[str]) -> Array:
-        point_is_safe = (self.options.decimal or self.sheet.marks.get(".")) == "."
-        if point_is_safe and (numbers := plain_numbers(texts)) is not None:
-            return numbers
-        parts = {text: number for text in texts if (number := written(text))}
-        unit = Counter(number.unit for number in parts.values()).most_common(1)
-        parts = {text: number for text, number in parts.items() if number.unit == unit[0][0]}
-        marks = [self.options.decimal] if self.options.decimal else list(MARKS)
-        read = {m: {t: plain for t, n in parts.items() if (plain := n.plain(m))} for m in marks}
-        marks = [mark for mark in marks if len(read[mark]) == max(map(len, read.values()))]
-        mark = self.sheet.marks.get(",", ".") if len(marks) > 1 else marks[0]
-        if len(read[mark]) < len(texts):
-            raise self._not_a_number(text for text in texts if text not in read[mark])
-        if not self.options.decimal:
-            unclear = {t: n.digits[-4] for t, n in parts.items() if UNCLEAR.fullmatch(n.digits)}
-            self._check_mark(unclear, mark, is_proven=len(marks) == 1)
-        if unit[0][0]:
-            self.remarks.append(f"{shown(self.name)} is in {unit[0][0]}")
-        if mark == "," and any("," in text for text in texts):
-            self.remarks.append("decimal commas")
-        return np.asarray(plain_numbers([read[mark][text] for text in texts]))
+    @cached_property
+    def _sample(self) -> list[str]:
+        """The texts of evenly spaced rows."""
+        chunks, step = self.present.arrow.chunks, pc.count(self.present.arrow).as_py() // 200 + 1
+        return [str(c[at]) for c in map(pc.drop_null, chunks) for at in range(0, len(c), step)]
 
-    def _check_mark(self, unclear: dict[str, str], mark: str, is_proven: bool) -> None:
-        """One mistyped 12,5 must not turn every 1.234 in the column into thousands."""
-        for text, separator in unclear.items():
-            if self.sheet.marks.get(separator) != mark and not (is_proven and separator == mark):
-                raise self._refusal(
-                    [text],
-                    "could have a decimal mark or a thousands separator",
-                    'Give the file\'s decimal mark, with --decimal "." or --decimal ",".',
-                )
+    def _mostly_numbers(self) -> bool:
+        """Whether half of the spellings, or half of the rows, are numbers."""
+        both = (self._sample, set(self._sample))
+        return any(2 * sum(map(bool, map(written, texts))) >= len(texts) for texts in both)
 
-    def _not_a_number(self, texts: Iterable[str]) -> InputError:
-        cells, kind = self.sheet.columns[self.name]
-        assert isinstance(cells, Spelled)
-        row = cells.first_row(texts)
-        text = cells.texts[cells.codes[row]]
-        remedies = ["Correct it"]
-        if len(text) < 30 and text.isprintable():
-            remedies.append(f"count it as missing with --missing {shlex.quote(text)}")
-        remedies.append(f"leave the row out with --skip {self.sheet.line_of(row)}")
-        if kind is Kind.VALUE:
-            remedies.append(f"read the column as categories with {self._option('--text')}")
-        if kind is Kind.NUMBER_OR_NOTHING:
-            remedies.append(f"leave the column out with {self._option('--drop')}")
-        remedy = f"{', '.join(remedies[:-1])}, or {remedies[-1]}."
-        fault = "is not written like the other numbers" if written(text) else "is not a number"
-        return self._refusal([text], fault, remedy)
+    @cached_property
+    def _bare(self) -> Array | None:
+        """The usual case, in one pass: bare numbers, whose decimal mark is not in doubt."""
+        marks = self.sheet.marks
+        mark = self.options.decimal or (max(marks) if len(marks) == 1 < marks.total() else None)
+        for cells in ("cells", "present") if mark or not self.cells.find("[.,]") else ():
+            with suppress(pa.ArrowInvalid):
+                values = getattr(self, cells).converted(lambda c: bare(c, mark or "."), "float64")
+                return self._exact(values, str)
+        return None
 
-    def _times(self, texts: Sequence[str], usual: Sequence[str]) -> Array:
-        orders, unclear = ([self.options.dates], "") if self.options.dates else dates.orders(usual)
-        if unclear:
+    def _numbers(self) -> Array:
+        if self._bare is not None:
+            return self._bare
+        is_scaled = numbers.are_scaled(self.present)
+        sample = filter(None, (written(text, is_scaled) for text in self._sample))
+        unit = mode([number.unit for number in sample] or [""])
+        evidence = self.sheet.marks, self.sheet.point_is_usual
+        mark, doubt = numbers.decimal_mark(self.present, unit, *evidence)
+        if doubt and not self.options.decimal:
+            remedy = 'Give the file\'s decimal mark, with --decimal "." or --decimal ",".'
+            raise self._refusal(doubt, "could have a decimal mark or thousands", remedy)
+        mark = self.options.decimal or mark
+
+        def respell(text: str) -> str:
+            if not (number := written(text, is_scaled)):
+                raise self._not_a_number(text, "is not a number")
+            if number.unit != unit or not (plain := number.plain(mark)):
+                raise self._not_a_number(text, "is not written like the other numbers")
+            return plain
+
+        def convert(chunk: pa.Array) -> pa.Array:
+            with suppress(pa.ArrowInvalid):
+                if not unit:
+                    return bare(chunk, mark)
+            return respelled(chunk, respell).cast("float64")
+
+        values = self._exact(self.present.converted(convert, "float64"), respell)
+        self.sheet.remarks += [f"{shown(self.name)} is in {unit}"] * bool(unit)
+        self.sheet.remarks += [f"K, M and B in {shown(self.name)} multiply"] * is_scaled
+        return values
+
+    def _exact(self, values: Array, respell: Callable[[str], str]) -> Array:
+        """Integers where floats would round them."""
+        with suppress(pa.ArrowInvalid):
+            if (values >= 2**53).any() or (values <= -(2**53)).any():
+                return self._read(respell, "int64")
+        return values
+
+    def _date_form(self) -> Callable[[str], str] | None:
+        """What gives each date its usual spelling, or None if the times are numbers."""
+        if (packed := dates.packed_form(self.present)) and not self.options.dates:
+            remedy = f"Say --dates dmy, mdy or ymd, or else --numbers {shlex.quote(self.name)}."
+            raise self._refusal(self._sample[0], "could be a date or a number", remedy)
+        return packed or dates.short_form(self.present) or (None if self._mostly_numbers() else str)
+
+    def _times(self, usual: Callable[[str], str]) -> Array:
+        with suppress(pa.ArrowInvalid):
+            zone = "UTC" if self.present.find(r":\d\d.*(Z|[-+]\d\d:?\d*)$") else None
+            return self.present.converted(lambda c: c.cast(pa.timestamp("us", zone)), "M8[us]")
+        given = self.options.dates
+        orders, unclear = ([given], "") if given else dates.orders(self.present.spellings(), usual)
+        if unclear and self.need is not Need.FEATURE:  # which cannot be a date, whichever it is
             options = " or ".join(f"--dates {order}" for order in orders)
-            text = texts[usual.index(unclear)]
-            raise self._refusal([text], "could be more than one day", f"Say {options}.")
-        times = [dates.moment(text, orders[0]) for text in usual]
-        if None in times:
-            wrong = [text for text, time in zip(texts, times, strict=True) if time is None]
-            remedy = "Write it as 2024-01-31, or give the order of its parts with --dates."
-            raise self._refusal(wrong, "is not a date", remedy)
-        return np.array(times, dtype="datetime64[us]")
+            raise self._refusal(unclear, "could be more than one day", f"Say {options}.")
+        first = dates.moment(usual(self._sample[0]), orders[0])
 
-    def _refusal(self, texts: Sequence[str], fault: str, remedy: str) -> InputError:
-        cells, _ = self.sheet.columns[self.name]
-        assert isinstance(cells, Spelled)
-        row = cells.first_row(texts)
-        text, place = cells.texts[cells.codes[row]], self.sheet.place(row, self.name)
+        def respell(text: str) -> str:
+            if not (time := dates.moment(usual(text), orders[0])):
+                remedy = "Write it as 2024-01-31 14:30+01:00, or give its order with --dates."
+                raise self._refusal(text, "is not a date, or its zone is unclear", remedy)
+            if bool(time.tzinfo) != bool(getattr(first, "tzinfo", None)):
+                raise self._refusal(text, "is unlike the first time", "Give all a zone, or none.")
+            return str(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time)
+
+        return self._read(respell, "M8[us]")
+
+    def _not_a_number(self, text: str, fault: str) -> InputError:
+        name, line = shlex.quote(self.name), self.sheet.line_of(self.cells.row_of(text))
+        remedies = ["Correct it", f"leave the row out with {self.sheet.request.skip_option(line)}"]
+        if len(text) < 30 and text.isprintable() and not written(text):
+            remedies.insert(1, f"count it as missing with --missing {shlex.quote(text)}")
+        if self.need in (Need.VALUE, Need.FEATURE):
+            remedies.append(f"read the column as categories with --text {name}")
+        if self.need is Need.NUMBER_OR_NOTHING:
+            remedies.append(f"leave the column out with --drop {name}")
+        return self._refusal(text, fault, f"{', '.join(remedies[:-1])}, or {remedies[-1]}.")
+
+    def _refusal(self, text: str, fault: str, remedy: str) -> InputError:
+        place = self.sheet.place(self.cells.row_of(text), self.name)
         return InputError(f"{shown(text)} in {place}, {fault}. {remedy}")
-
-    def _option(self, option: str) -> str:
-        return f"{option} {shlex.quote(self.name)}"
-
-
-def _mostly_numbers(cells: Spelled, present: Sequence[str]) -> bool:
-    """Whether half of the spellings, or half of the rows, are numbers."""
-    sample = present[:: len(present) // 200 + 1]
-    if 2 * sum(map(bool, map(written, sample))) >= len(sample):
-        return True
-    rows = [cells.texts[code] for code in cells.codes[:: len(cells.codes) // 200 + 1]]
-    rows = [text for text in rows if text.lower() not in MISSING_NUMBER]
-    return 2 * sum(map(bool, map(written, rows))) > len(rows)
 
 
 def _are_whole(values: Array) -> bool:
-    return bool(((values == np.rint(values)) & (np.abs(values) < 2**53)).all())
-
-
-def _spread(cells: Spelled, texts: Sequence[str], meanings: Array) -> Array:
-    """Each row's meaning. A cell that is not among `texts` is missing."""
-    if texts == cells.texts:
-        return meanings[cells.codes]
-    code_of = {text: code for code, text in enumerate(texts)}
-    codes = np.array([code_of.get(text, -1) for text in cells.texts])[cells.codes]
-    return with_missing(np.append(meanings, np.zeros(1, meanings.dtype))[codes], codes < 0)
-
-
-def with_missing(values: Array, missing: Array) -> Array:
-    if not missing.any():
-        return values
-    if values.dtype.kind in "iub":  # integers have no NaN, and large ones do not fit in a float
-        values = values.astype(
-            object if np.abs(values[~missing]).max(initial=0) >= 2**53 else float
-        )
-    values = values.copy()
-    values[missing] = None
-    return values
+    parts = (values[:100], values)  # the first few usually settle it
+    return all(((part == np.rint(part)) & (np.abs(part) < 2**53)).all() for part in parts)

@@ -1,46 +1,34 @@
-"""Finding the table among rows of cells: its header, and the rows that are not data."""
+"""Finding the table among rows of cells: its header, its end, and rows that do not fit."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, pairwise
 from statistics import median_high
+from typing import NamedTuple
 
-from refold.cli.files.numbers import MISSING_NUMBER, decimal_marks, is_number, plain_numbers
-from refold.cli.files.request import Kind, Request, plain_name
-from refold.cli.files.sheet import Sheet, Spelled
+from refold.cli.files.numbers import MISSING_NUMBER, is_number
+from refold.cli.files.request import Request, plain_name
+from refold.cli.files.sheet import SAMPLE_COLUMNS, Sheet
 from refold.data.errors import InputError, shown
-from refold.data.types import Array
 
-Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells without outer spaces
 
 HEAD_ROWS = 200
-_SAMPLE_COLUMNS = 50
-_SURE_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
-_SUMMARY = r"sum|average|mean|median|overall|st(an)?d(ard)?\.? ?dev(iation|\.)?|.{1,50} total"
-TOTAL = rf"(?i) *({_SURE_TOTAL}( \(.*\))?|{_SUMMARY}) ?:? *"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     line: int  # of the header, or 0
     header: list[str]
     body: list[Row]  # the first rows below it
     n_found: int  # how many of the wanted columns the header names
 
-    def marks(self, delimiter: str | None) -> dict[str, str]:
-        cells = (cell for _, row in self.body for cell in row[:_SAMPLE_COLUMNS])
-        return decimal_marks(dict.fromkeys(cells), delimiter)
 
-    def remarks(self) -> list[str]:
-        return [f"header on line {self.line}"] * (self.line > 1)
+def head_of(rows: Iterable[Row], request: Request) -> Iterator[Row]:
+    """The first rows that are neither blank nor skipped."""
+    return islice((row for row in rows if any(row[1]) and not request.skips(row[0])), HEAD_ROWS)
 
 
-def filled(rows: Iterable[Row], request: Request) -> Iterator[Row]:
-    """The rows that are neither blank nor skipped."""
-    skipped = request.skipped
-    return (row for row in rows if any(map(str.strip, row[1])) and row[0] not in skipped)
+def has_numbers(cells: Sequence[str]) -> bool:
+    return any(map(is_number, cells[:SAMPLE_COLUMNS]))
 
 
 def find_layout(head: Sequence[Row], request: Request) -> Layout:
@@ -50,118 +38,107 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
     given = request.options.header
     if given == 0:
         return Layout(0, [f"c{at + 1}" for at in range(len(head[0][1]))], list(head), 0)
-    width = median_high(_n_filled(cells) for _, cells in head)
-    scores, in_data = [], False
-    for line, cells in head:
+    # A header may leave its first cell empty, above the rows' names.
+    n_filled = [1 + sum(map(bool, cells[1:])) for _, cells in head]
+    scores, in_data, is_named, width = [], False, False, median_high(n_filled)
+    for (line, cells), n_cells in zip(head, n_filled, strict=True):
         n_found = len(request.plain_names.intersection(map(plain_name, cells[:1000])))
-        is_full = _n_filled(cells) >= width
-        is_words = 2 * _n_filled(cells) > width and not _numbers_in(cells)
-        scores.append((line == given, n_found, is_words and not in_data, is_full))
-        in_data |= is_full and not is_words
-        if in_data and given is None and len(cells) > 1000:
+        is_words = 2 * n_cells > width and not has_numbers(cells)
+        scores.append((line == given, n_found, is_words and not in_data, n_cells >= width))
+        in_data |= n_cells >= width and not is_words
+        if given is None and ((is_named and has_numbers(cells)) or (in_data and len(cells) > 1000)):
             break
+        is_named = n_found == len(request.plain_names) > 0 and n_cells > 1
     best = scores.index(max(scores))
     if given not in (None, head[best][0]):
         raise InputError(f"--header {given} names a line that is blank or too far down.")
     return Layout(*head[best], list(head[best + 1 :]), scores[best][1])
 
 
-def _n_filled(cells: Sequence[str]) -> int:
-    # A header may leave its first cell empty, above the rows' names.
-    return 1 + sum(map(bool, map(str.strip, cells[1:])))
+class Body:
+    """Checks the rows below the header, and adds them to `sheet`."""
 
+    def __init__(self, layout: Layout, request: Request, unit: str, last_line: Callable[[], int]):
+        self.header, self.request, self.last_line = layout.header, request, last_line
+        if request.options.header is None and not request.plain_names and has_numbers(self.header):
+            raise InputError(
+                f"The header, {unit} {layout.line}, has numbers where names are expected. If they "
+                f"are names, say --header {layout.line}. If there is no header, say --header 0."
+            )
+        if not layout.body:
+            raise InputError("The file has a header but no rows of data.")
+        self.head = [cells for _, cells in layout.body]
+        self.sheet = Sheet(self.header, self.head, request, unit)
+        self.sheet.remarks += [f"header on {unit} {layout.line}"] * (layout.line > 1)
+        self.width = max(at for at, name in enumerate(self.header) if name) + 1
+        self.missing = MISSING_NUMBER | {text.lower() for text in request.options.missing or ()}
+        # A blank line marks nothing in a file that has one after every row.
+        self.gaps_count = any(b[0] == a[0] + 1 for a, b in pairwise(layout.body))
+        self.titles: list[Row] | None = None  # just after a blank line, its rows of one word
+        if request.options.header is None:
+            self._refuse_second_header(layout)
 
-def _numbers_in(cells: Sequence[str]) -> bool:
-    return any(map(is_number, cells[:_SAMPLE_COLUMNS]))
+    def add(self, rows: Iterable[Row]) -> None:
+        kept: list[Row] = []
+        for line, cells in (row for row in rows if not self.request.skips(row[0])):
+            if not any(cells):
+                self.titles = (self.titles or []) if self.gaps_count else None
+            elif self.titles is None and cells[: self.width] != self.header[: self.width]:
+                kept.append((line, cells))
+            elif sum(map(bool, cells)) == 1 < self.width and self._is_word("".join(cells)):
+                self.titles = [*(self.titles or ()), (line, cells)]
+            else:
+                self._refuse_second_table(line, cells)
+                kept.append((line, cells))
+                self.titles = None
+        self._keep(kept)
 
+    def finish(self) -> Sheet:
+        self._keep(self.titles or [])  # no table followed them
+        return self.sheet
 
-def lacks_names(layout: Layout) -> bool:
-    return not layout.n_found and _numbers_in(layout.header)
+    def _keep(self, rows: list[Row]) -> None:
+        for line, cells in rows:
+            # Only empty cells beyond the last name may come and go.
+            is_long = len(cells) != len(self.header) and any(cells[self.width :])
+            if is_long or len(cells) < self.width:
+                raise InputError(
+                    f"The header has {self.width} cell{'s' * (self.width > 1)}, but line {line} "
+                    f"has {len(cells)}, starting with {shown(cells[0])}. Correct it, leave it out "
+                    f"with {self.request.skip_option(line)}, or give the --delimiter."
+                )
+        columns = {at: ["".join(c[at : at + 1]) for _, c in rows] for at in self.sheet.positions}
+        self.sheet.add_texts([line for line, _ in rows], columns)
 
+    def _is_word(self, cell: str) -> bool:
+        return cell.lower() not in self.missing and not is_number(cell)
 
-def check_layout(layout: Layout, request: Request, unit: str = "line") -> None:
-    if request.options.header is None and lacks_names(layout) and not request.wanted:
-        raise InputError(
-            f"The header, {unit} {layout.line}, has numbers where names are expected. If they are "
-            f"names, say --header {layout.line}. If there is no header, say --header 0."
+    def _refuse_second_header(self, layout: Layout) -> None:
+        """Units, or a survey's sub-questions, are words that their columns never hold again."""
+        line, first = layout.body[0]
+        columns = list(islice(zip(*self.head, strict=False), SAMPLE_COLUMNS))
+        words = [(cell, below) for cell, *below in columns if below and self._is_word(cell)]
+        if has_numbers(first) or any(cell in below for cell, below in words):
+            return
+        units = [cell for cell, below in words if all(map(is_number, below[:20]))]
+        strays = [cell for cell, below in words if len(set(below)) < len(below)]
+        is_indented = not first[0] and all(columns[0][1:])
+        if len(units) > 1 or len(set(strays)) < len(strays) or (is_indented and (units or strays)):
+            raise InputError(
+                f"{shown([*units, *strays][0])} in {self.sheet.unit} {line} is unlike the cells "
+                "below it. If it is a second header or a row of units, leave it out with "
+                f"{self.request.skip_option(line)}. If it is data, say --header {layout.line}."
+            )
+
+    def _refuse_second_table(self, line: int, cells: list[str]) -> None:
+        """It shows by its title, by the header coming again, or by words below numbers."""
+        pairs = zip(self.head[0], cells, strict=False)
+        is_header = cells[: self.width] == self.header[: self.width] or (
+            not has_numbers(cells) and any(is_number(a) and self._is_word(b) for a, b in pairs)
         )
-    if not layout.body:
-        raise InputError("The file has a header but no rows of data.")
-    (line, first), others = layout.body[0], [cells for _, cells in layout.body[1:20]]
-    above_numbers = [
-        cell.strip()
-        for cell, *below in islice(zip(first, *others, strict=False), _SAMPLE_COLUMNS)
-        if below and all(map(is_number, below))
-    ]
-    known = MISSING_NUMBER | {text.lower() for text in request.options.missing or ()}
-    units = [cell for cell in above_numbers if cell.lower() not in known]
-    if len(units) > 1 and not _numbers_in(first):
-        raise InputError(
-            f"{shown(units[0])} in {unit} {line} stands above a column of numbers. "
-            f"If it is a row of units, leave it out with --skip {line}."
-        )
-
-
-def sheet_of(rows: Iterable[Row], request: Request, delimiter: str | None, unit: str) -> Sheet:
-    """The wanted columns of a text file or a worksheet."""
-    rows = filled(rows, request)
-    layout = find_layout(list(islice(rows, HEAD_ROWS)), request)
-    check_layout(layout, request, unit)
-    chosen = request.select(layout.header)
-    positions = [at for at, _ in chosen.values()]
-    is_total = re.compile(TOTAL).fullmatch
-    lines, kept, totals = [], [], {}
-    for line, cells in chain(layout.body, rows):
-        if is_total(label := next(filter(str.strip, cells))):
-            totals[line] = label.strip()
-        if len(cells) != len(layout.header):
-            _check_width(line, cells, layout.header)
-        lines.append(line)
-        kept += [cells[at] for at in positions]
-    if not request.options.no_totals:
-        _refuse_totals(totals, request, unit)
-    marks = layout.marks(delimiter)
-    point_is_safe = (request.options.decimal or marks.get(".")) == "."
-    columns = {
-        name: (_cells(kept[order :: len(chosen)], kind, point_is_safe), kind)
-        for order, (name, (_, kind)) in enumerate(chosen.items())
-    }
-    return Sheet(columns, lines.__getitem__, unit, marks, layout.remarks())
-
-
-def _cells(texts: list[str], kind: Kind, point_is_safe: bool) -> Spelled | Array:
-    is_quick = point_is_safe and kind not in (Kind.LABEL, Kind.TEXT, Kind.TIME)
-    numbers = plain_numbers(texts) if is_quick else None
-    return Spelled.of(texts) if numbers is None else numbers
-
-
-def _refuse_totals(labels: dict[int, str], request: Request, unit: str) -> None:
-    """A word such as "average" that starts several rows is a category."""
-    counts = Counter(labels.values())
-    lines = [
-        line
-        for line, label in labels.items()
-        if counts[label] == 1 or re.match(f"{_SURE_TOTAL}\\W*$", label.lower())
-    ]
-    if lines:
-        evidence = f"{unit} {lines[0]} starts with {shown(labels[lines[0]])}"
-        raise totals_refusal(evidence, lines, request)
-
-
-def totals_refusal(evidence: str, lines: Sequence[int], request: Request) -> InputError:
-    skip = ",".join(map(str, [*sorted(request.skipped), *lines[:100]]))
-    return InputError(
-        f"There seems to be a row of totals: {evidence}. "
-        f"Leave it out with --skip {skip}, or say --no-totals if it is data."
-    )
-
-
-def _check_width(line: int, cells: Sequence[str], header: Sequence[str]) -> None:
-    """Only empty cells beyond the last name may come and go."""
-    width = max(at for at, name in enumerate(header) if name.strip()) + 1
-    if len(cells) < width or any(map(str.strip, cells[width:])):
-        raise InputError(
-            f"The header has {width} cell{'s' * (width > 1)}, but line {line} has {len(cells)}, "
-            f"starting with {shown(cells[0])}. Correct it, leave it out with --skip {line}, "
-            "or name the separator with --delimiter."
-        )
+        if headings := [title for title, _ in self.titles or ()] + [line] * is_header:
+            raise InputError(
+                f"A second table seems to start in {self.sheet.unit} {headings[0]}. Leave it out "
+                f"with {self.request.skip_option(f'{headings[0]}:{self.last_line()}')}. If the "
+                f"first table goes on there, skip only {','.join(map(str, headings))}."
+            )

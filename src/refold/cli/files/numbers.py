@@ -1,34 +1,42 @@
-"""Numbers as people write them: 1 234,5 and (20.25) and $12 and 3 kg."""
+"""Numbers as people write them: 1 234,5 and (20.25) and $12 and 1.5K and 3 kg."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from refold.data.types import Array
+from refold.cli.files.cells import Cells
 
-MARKS = (".", ",")
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 # These could be labels, so they mean "missing" only among numbers and dates.
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "n.a.", "-", "--", "–", "\u2014", ".", "?"}
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _PLAIN_SIGNS = _FULL_WIDTH | str.maketrans("−–\u2019\u202f\u2009\xa0", "--'   ")
+_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF"
 _WRITTEN = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+]?)(?P<currency>(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF)?) ?"
+    rf"(?P<open>\()?(?P<sign>[-+]?)(?P<currency>(?:{_CURRENCY})?) ?"
     r"(?P<inner>[-(]?)(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)"
     r"(?P<exponent>(?:[eE][-+]?[0-9]+)?)"
     r"(?P<minus>-?) ?(?P<unit>(?!(?:st|nd|rd|th)$)(?:[^\W\d_]|[%°‰$€£¥₹₩₽℃])[^\d\s()]{0,7})?"
     r"(?P<close>\))?"
 )
+_POWERS = {"k": "e3", "m": "e6", "b": "e9", "bn": "e9", "t": "e12"}
+_OTHER = {".": ",", ",": "."}
 _DIGITS = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d\d\d?\1)*\d{{3}})(?:[{mark}]\d*)?")
-    for mark, other in (".,", ",.")
+    for mark, other in _OTHER.items()
 }
-UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or thousands?
+# Numbers in which this mark cannot separate thousands, or the other mark must.
+_SHOWS = {
+    m: rf"[{m}](\d\d?|\d{{4,}})([^\d.,]|$)|[{m}]\d+[eE][-+]?\d|[{o}]\d+[{o}]\d{{3}}"
+    rf"|(^\D*0?|\d{{4}}|\d[{o}' ]\d{{3}})[{m}]\d"
+    for m, o in _OTHER.items()
+}
+_UNCLEAR = {mark: rf"^\D*[1-9]\d?\d?[{mark}]\d{{3}}\D*$" for mark in _OTHER}  # it could be either
 
 
 class Written(NamedTuple):
@@ -45,55 +53,63 @@ class Written(NamedTuple):
         return self.sign + digits + self.exponent
 
 
-def written(text: str) -> Written | None:
-    """The parts of a number, or None if the text is not one."""
+def written(text: str, is_scaled: bool = True) -> Written | None:
+    """The parts of a number, or None if the text is not one. If `is_scaled`, 2K is 2e3."""
     match = _WRITTEN.fullmatch(text.translate(_PLAIN_SIGNS)) if len(text) < 400 else None
     if not match or bool(match["open"] or match["inner"] == "(") != bool(match["close"]):
         return None
     signs = [part for part in match.group("open", "sign", "inner", "minus") if part]
-    unit = match["currency"] + (match["unit"] or "")
-    number = Written("-" * (signs not in ([], ["+"])), match["digits"], match["exponent"], unit)
-    return number if len(signs) < 2 and any(map(number.plain, MARKS)) else None
+    exponent, unit = match["exponent"], match["unit"] or ""
+    if is_scaled and not exponent and unit.lower() in _POWERS:
+        exponent, unit = _POWERS[unit.lower()], ""
+    sign = "-" * (signs not in ([], ["+"]))
+    number = Written(sign, match["digits"], exponent, match["currency"] + unit)
+    return number if len(signs) < 2 and any(map(number.plain, _OTHER)) else None
 
 
 def is_number(text: str) -> bool:
-    number = written(text.strip())
-    return number is not None and not number.unit.isalpha()
+    return (number := written(text)) is not None and not number.unit.isalpha()
 
 
-def decimal_marks(cells: Iterable[str], delimiter: str | None) -> dict[str, str]:
-    """What a sample of the file's cells says about 1.234 and 1,234, as `Sheet.marks`."""
-    votes: Counter[str] = Counter()
-    for number in filter(None, (written(cell.strip()) for cell in cells)):
-        fitting = list(filter(number.plain, MARKS))
-        votes.update(fitting if len(fitting) == 1 else ())
-    if votes["."] and (delimiter == "," or not votes[","]):
-        return dict.fromkeys(MARKS, ".")
-    if votes[","] > 1 and not votes["."] and delimiter != ",":
-        return dict.fromkeys(MARKS, ",")
-    return {} if votes[","] or delimiter == ";" else {".": "."}
+def bare(chunk: pa.Array, mark: str) -> pa.Array:
+    """Floats, if the cells have nothing but digits and this decimal mark. Otherwise it fails."""
+    if mark == ",":
+        chunk = pc.replace_substring(pc.replace_substring(chunk, ".", "!"), ",", ".")
+    return chunk.cast("float64")
 
 
-def are_plain(texts: Sequence[str], mark: str = ".") -> bool:
-    """Whether the texts have only the characters of bare numbers: one quick pass over all."""
-    return re.fullmatch(rf"[-+0-9eE{mark}]*", "".join(texts)) is not None
+def are_scaled(cells: Cells) -> bool:
+    """Whether K, M and B multiply. One letter in every cell is a unit, such as kelvins."""
+    found = pc.extract_regex(cells.arrow, r"\d ?(?P<letter>bn|[kKmMbBT])\)?$")
+    letters = set(Cells(pc.struct_field(found, "letter")).spellings())
+    has_bare = found.null_count > cells.arrow.null_count
+    return len(set(map(str.lower, letters))) > 1 or (has_bare and bool(letters & {"k", "K", "M"}))
 
 
-def plain_numbers(texts: Sequence[str]) -> Array | None:
-    """Floats, or integers where floats would round them. None unless all are bare numbers."""
-    if not are_plain(texts):
-        return None
-    numbers = None
-    with suppress(ValueError, OverflowError):
-        numbers = np.array(texts, dtype=np.float64)
-        if np.abs(numbers).max() >= 2**53:
-            numbers = np.array(list(map(int, texts)), dtype=np.int64)
-    return numbers
+def marks_shown(cells: Iterable[str]) -> Counter[str]:
+    """How many of the numbers among these cells can have only a decimal point, or only a comma."""
+    return Counter(m for c in cells for m in _OTHER if re.search(_SHOWS[m], c) and written(c))
+
+
+def decimal_mark(cells: Cells, unit: str, others: Counter[str], is_usual: bool) -> tuple[str, Any]:
+    """A column's decimal mark, and a cell such as 1.234 if the file leaves that in doubt."""
+    own = {m: pc.sum(pc.match_substring_regex(cells.arrow, _SHOWS[m])).as_py() for m in ".,"}
+    points, commas = (max(own[mark], others[mark]) for mark in ".,")
+    if own[","] > own["."] or (commas > 1 and not points and not is_usual):
+        # One mistyped 12,5 must not turn every 1.234 in the column into thousands.
+        return ",", None if commas > 1 else cells.find(_UNCLEAR["."])
+    if own["."] or (points and (is_usual or not commas)):
+        return ".", None
+    # A program that writes 1.200 with three decimals would write 900 as 900.000.
+    is_grouped = cells.find(r"\.\d\d0") and cells.find(r"^[^.]*[1-9][^.]*$")
+    is_money = unit != "$" and re.search(_CURRENCY, unit)
+    is_sure = is_usual and not (commas or is_grouped or is_money)
+    return ".", cells.find("|".join(_UNCLEAR[mark] for mark in ("," if is_sure else ".,")))
 
 
 def spelled(value: object) -> str:
     """A cell of a workbook or a JSON record as text that can be read in one way only."""
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
-        return text + "0" * bool(UNCLEAR.fullmatch(text))
-    return "" if value is None else str(value)
+        return text + "0" * bool(re.match(_UNCLEAR["."], text))
+    return "" if value is None else str(value).strip()

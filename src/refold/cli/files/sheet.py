@@ -1,53 +1,56 @@
 """What every format gives: the wanted columns' cells, and where each row is in the file."""
 
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from array import array
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
+import pyarrow as pa
 
-from refold.cli.files.request import Kind
+from refold.cli.files.cells import strings
+from refold.cli.files.numbers import marks_shown
+from refold.cli.files.request import Request
+from refold.cli.files.totals import Summaries
 from refold.data.errors import shown
-from refold.data.types import Array, Ints
+from refold.data.types import Container
+
+SAMPLE_COLUMNS = 50  # of a wide file, those that are looked at to learn how it is written
+_LABEL_COLUMNS = 8  # those that are searched for words such as "Total"
 
 
-@dataclass(frozen=True)
-class Spelled:
-    """Row i holds `texts[codes[i]]`, so that each spelling is worked out once."""
-
-    codes: Ints
-    texts: list[str]
-
-    @classmethod
-    def of(cls, cells: Sequence[str]) -> "Spelled":
-        code_of = {text: code for code, text in enumerate(dict.fromkeys(cells))}
-        return cls.tidied(np.fromiter(map(code_of.get, cells), np.intp, len(cells)), code_of)
-
-    @classmethod
-    def tidied(cls, codes: Ints, texts: Iterable[str]) -> "Spelled":
-        texts = [text.strip() if text.isascii() else _tidy(text) for text in texts]
-        return cls(codes, texts)
-
-    def first_row(self, texts: Iterable[str]) -> int:
-        among = set(texts)
-        return int(np.array([text in among for text in self.texts])[self.codes].argmax())
-
-
-def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
-
-
-@dataclass(frozen=True)
 class Sheet:
-    """Cells are text, or an array where the format knows them to be numbers or times."""
+    """Starts empty. `head` is the first rows' text, or nothing if the format has types."""
 
-    columns: Mapping[str, tuple[Spelled | Array, Kind]]
-    line_of: Callable[[int], int]
-    unit: str = "line"  # what `line_of` counts
-    # For 1.234 and for 1,234: the decimal mark to read it by, if the rest of the file tells.
-    marks: Mapping[str, str] = field(default_factory=lambda: {".": "."})
-    remarks: Sequence[str] = ()
+    def __init__(self, header: Sequence[str], head: list[list[str]], request: Request, unit: str):
+        self.request, self.chosen, self.is_typed = request, request.select(header), not head
+        self.unit = unit  # what the format calls a line
+        self.marks = marks_shown({cell for row in head for cell in row[:SAMPLE_COLUMNS]})
+        self.point_is_usual = True  # as it is between commas, and unlike between semicolons
+        width = min(len(header), SAMPLE_COLUMNS)
+        filled = Counter(at for row in head for at, cell in enumerate(row[:width]) if cell)
+        self.labels = sorted(at for at, n in filled.items() if 2 * n > len(head))[:_LABEL_COLUMNS]
+        self.positions = sorted({*self.labels, *(at for at, _ in self.chosen.values())})
+        self.chunks: dict[str, list[pa.Array]] = {name: [] for name in self.chosen}
+        self.columns: dict[str, Container] = {}  # the values, once all rows are in
+        self.summaries, self.n_rows = Summaries(), 0
+        self.remarks: list[str] = []  # on how the file was understood
+        self._blocks: list[tuple[int, Sequence[int]]] = []  # the first row and the lines of each
 
-    def place(self, row: int, name: str | None = None) -> str:
-        column = "" if name is None else f", column {shown(name)}"
-        return f"{self.unit} {self.line_of(row)}{column}"
+    def add(self, lines: Sequence[int], block: Mapping[int, pa.Array]) -> None:
+        """Append rows: their lines, and their cells in each column of `positions`."""
+        if lines:
+            for name, (at, _) in self.chosen.items():
+                self.chunks[name].append(block[at])
+            self.summaries.note(self.n_rows, [block[at] for at in self.labels])
+            self._blocks.append((self.n_rows, lines))
+            self.n_rows += len(lines)
+
+    def add_texts(self, lines: Iterable[int], columns: Mapping[int, list[str]]) -> None:
+        self.add(array("q", lines), {at: strings(texts) for at, texts in columns.items()})
+
+    def line_of(self, row: int) -> int:
+        first, lines = self._blocks[bisect(self._blocks, row, key=lambda block: block[0]) - 1]
+        return lines[row - first]
+
+    def place(self, row: int, name: str) -> str:
+        return f"{self.unit} {self.line_of(row)}, column {shown(name)}"

@@ -1,55 +1,56 @@
 """Excel and OpenDocument workbooks."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
-from refold.cli.files.layout import HEAD_ROWS, Row, filled, find_layout, sheet_of
-from refold.cli.files.numbers import is_number, spelled
+from refold.cli.files.layout import Body, Row, find_layout, has_numbers, head_of
+from refold.cli.files.numbers import spelled
 from refold.cli.files.request import Request
 from refold.cli.files.sheet import Sheet
 from refold.data.errors import InputError, listed, shown, suggestion
 
 
 def read_workbook(path: Path, request: Request) -> Sheet:
+    given = request.options.sheet
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file:  # by its path, calamine would go by the name's ending
             book = CalamineWorkbook.from_filelike(file)
-        sheets = {name: _rows(book, name) for name in _named(book.sheet_names, request)}
+        names = [n for n in book.sheet_names if given is None or n.casefold() == given.casefold()]
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except CalamineError as error:
         raise InputError(f"The file cannot be read as a workbook ({error}).") from None
-    name = _choose(sheets, request)
-    sheet = sheet_of(sheets[name], request, None, "row")
-    remarks = [remark.replace("line", "row") for remark in sheet.remarks]
-    return replace(sheet, remarks=[f"sheet {shown(name)}"] * (len(book.sheet_names) > 1) + remarks)
+    if not sheets:
+        raise InputError(f"There is no sheet {shown(given)}. {suggestion(given, book.sheet_names)}")
+    heads = {name: list(head_of(_rows(sheet), request)) for name, sheet in sheets.items()}
+    name = _choose(heads, request)
+    layout, rows = find_layout(heads[name], request), _rows(sheets[name])
+    body = Body(layout, request, "row", lambda: (sheets[name].end or (0, 0))[0] + 1)
+    body.sheet.remarks[:0] = [f"sheet {shown(name)}"] * (len(book.sheet_names) > 1)
+    while block := list(islice(rows, 10_000)):
+        body.add(row for row in block if row[0] > layout.line)
+    return body.finish()
 
 
-def _named(names: list[str], request: Request) -> list[str]:
-    given = request.options.sheet
-    found = [name for name in names if given is None or name.casefold() == given.casefold()]
-    if not found:
-        raise InputError(f"There is no sheet {shown(given)}. {suggestion(given, names)}")
-    return found
+def _rows(sheet: Any) -> Iterator[Row]:
+    for number, row in enumerate(sheet.iter_rows(preserve_errors=True), start=1):
+        yield number, [c.value if isinstance(c, CellError) else spelled(c) for c in row]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
-    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-    return [(number, list(map(spelled, row))) for number, row in enumerate(rows, start=1)]
-
-
-def _choose(sheets: dict[str, list[Row]], request: Request) -> str:
+def _choose(heads: dict[str, list[Row]], request: Request) -> str:
     """The one sheet that has the wanted columns and numbers, as a sheet of notes has not."""
 
     def fit(name: str) -> tuple[int, bool]:
-        if not (head := list(islice(filled(sheets[name], request), HEAD_ROWS))):
+        if not heads[name]:
             return -1, False
-        layout = find_layout(head, request)
-        return layout.n_found, sum(any(map(is_number, cells)) for _, cells in layout.body) > 1
+        layout = find_layout(heads[name], request)
+        return layout.n_found, sum(has_numbers(cells) for _, cells in layout.body) > 1
 
-    fits = {name: fit(name) for name in sheets}
-    best = [name for name in sheets if fits[name] == max(fits.values())]
+    fits = {name: fit(name) for name in heads}
+    best = [name for name in heads if fits[name] == max(fits.values())]
     if len(best) > 1 and any(fits[best[0]]) and fits[best[0]][0] >= 0:
         raise InputError(f"The sheets {listed(best)} could each be meant. Choose one with --sheet.")
     return best[0]

@@ -1,0 +1,78 @@
+"""Columns of text in Arrow's memory, where a cell costs little more than its characters.
+
+`pa.array` and `to_numpy` import pandas, which takes longer than reading most files. So values
+enter and leave Arrow through its buffers.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refold.data.types import Array
+
+
+def strings(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = pa.py_buffer(np.cumsum([0, *map(len, encoded)], dtype=np.int32))
+    return pa.StringArray.from_buffers(len(encoded), offsets, pa.py_buffer(b"".join(encoded)))
+
+
+def respelled(chunk: pa.Array, respell: Callable[[str], str]) -> pa.Array:
+    """Each distinct text is respelled once, in the order of the rows."""
+    encoded = chunk.dictionary_encode()
+    return strings(map(respell, encoded.dictionary.to_pylist())).take(encoded.indices)
+
+
+def rows_where(mask: pa.Array) -> Array:
+    return np.from_dlpack(pc.indices_nonzero(mask)).astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column in chunks, one for each block of the file."""
+
+    arrow: pa.ChunkedArray
+
+    def converted(self, convert: Callable[[pa.Array], pa.Array], dtype: str) -> Array:
+        """One array, filled a chunk at a time. Nulls become NaN, NaT or None."""
+        values, start = np.empty(len(self.arrow), dtype), 0
+        for chunk in map(convert, self.arrow.chunks):
+            values[start : start + len(chunk)] = np.frombuffer(
+                chunk.buffers()[1], dtype, len(chunk)
+            )
+            start += len(chunk)
+        if self.arrow.null_count:
+            values = values.astype(object) if values.dtype.kind == "i" else values  # it has no NaN
+            values[rows_where(self.arrow.is_null())] = None
+        return values
+
+    def without(self, any_case: Iterable[str], exactly: Iterable[str]) -> "Cells":
+        """The cells with these spellings made null. Their text is shared, and not copied."""
+        lowered, given, chunks = strings(any_case), strings(exactly), []
+        for chunk in self.arrow.chunks:
+            is_absent = pc.or_(pc.is_in(pc.ascii_lower(chunk), lowered), pc.is_in(chunk, given))
+            buffers = [pc.invert(is_absent).buffers()[1], *chunk.buffers()[1:]]
+            chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), buffers))
+        return Cells(pa.chunked_array(chunks))
+
+    def spellings(self) -> Iterator[str]:
+        """Every text that occurs, perhaps more than once, without holding them all."""
+        for chunk in self.arrow.chunks:
+            yield from chunk.unique().drop_null().to_pylist()
+
+    def find(self, pattern: str, matches: bool = True) -> str | None:
+        """The first text that has the pattern in it, or the first that has not."""
+        for chunk in self.arrow.chunks:
+            found = pc.match_substring_regex(chunk, pattern)
+            if len(rows := rows_where(found if matches else pc.invert(found))):
+                return chunk[rows[0]].as_py()
+        return None
+
+    def all_match(self, pattern: str) -> bool:
+        return self.find(f"^(?:{pattern})$", matches=False) is None
+
+    def row_of(self, text: str) -> int:
+        return int(rows_where(pc.is_in(self.arrow, strings([text])))[0])
