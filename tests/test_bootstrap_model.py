@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from references import for_each
 from sklearn.compose import make_column_transformer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -61,10 +62,11 @@ def test_logistic_regression_matches_r(entry):
     [
         {},
         {"groups": GROUPS, "weights": GROUPS + 1.0},
+        {"groups": [GROUPS, np.arange(60) % 7]},
         {"block": 4},
         {"resample": "residual", "strata": GROUPS % 2},
         {"resample": "residual", "block": 4},
-        {"resample": "wild", "groups": GROUPS, "strata": GROUPS % 2, "weights": GROUPS + 1.0},
+        {"resample": "wild", "groups": GROUPS, "weights": GROUPS + 1.0},
     ],
 )
 def test_compiled_coefficients_equal_refitting(options, alpha):
@@ -74,6 +76,9 @@ def test_compiled_coefficients_equal_refitting(options, alpha):
     )
     assert compiled.path.startswith("compiled") and general.path.startswith("general")
     np.testing.assert_allclose(compiled.replicates, general.replicates, rtol=1e-8)
+    # Refitting cannot reweight a stratum in the jackknife, and is corrected to first order.
+    rtol = 1e-3 if "strata" in options else 1e-7
+    np.testing.assert_allclose(compiled.confidence_interval, general.confidence_interval, rtol=rtol)
 
 
 def test_the_route_for_large_designs_gives_the_same_replicates(monkeypatch):
@@ -122,6 +127,9 @@ def test_a_statistic_reads_anything_off_a_seeded_fit():
         (Linear(), X, {"resample": "wild", "method": "bca"}, "not valid here"),
         (Linear(), r.normal(size=(60, 59)), {"resample": "wild"}, "fits all 60 rows exactly"),
         (LogisticRegression(), X, {"resample": "wild"}, "no residuals"),
+        (Linear(), X, {"resample": "wild", "strata": GROUPS % 2}, "strata has no effect"),
+        (Linear(), X, {"groups": GROUPS, "time": range(60)}, r'groups=\["firm", "year"\]'),
+        (KernelRidge(kernel="precomputed"), X @ X.T, {}, 'precomputed.*kernel="linear"'),
     ],
 )
 def test_what_cannot_be_done_is_refused(model, features, options, message):

@@ -148,18 +148,12 @@ def _arm(own: float, other: float, least: float, easing: float) -> float:
 
 def _expanded(evidence: Evidence, tail: float) -> Verdict:
     """Percentile limits at Hesterberg's level, which allows for the size of the sample, widened
-    to BCa's or, for a coefficient, to those of the jackknife's standard error."""
+    to BCa's."""
     influence, estimate = evidence.influence(), evidence.estimate
     freedom = min(influence.degrees_of_freedom(), evidence.nature.most_freedom)
     reach = student(freedom, tail)
     tail = max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
     plain = textbook.percentile(evidence.ordered, tail)
-    if evidence.nature.family == "coefficient":
-        if not np.isfinite(influence.left_out).all():
-            note = "It rests on one row or group, whose error cannot be measured."
-            return Verdict(UNBOUNDED, "", (note,))
-        arm = reach * influence.standard_error
-        return Verdict(_hull(plain, (estimate - arm, estimate + arm)), "jackknife t")
     adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, tail)
     # With very few units that level lies beyond the last replicate, so go by their spread.
     arm = reach * evidence.narrowness * evidence.standard_error * (freedom < _FEW_UNITS)

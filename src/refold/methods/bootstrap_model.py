@@ -1,21 +1,18 @@
 """How sure are a model's coefficients, or anything else that is read off its fit?"""
 
-import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.dataset import Dataset
+from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, one_of, shown
-from refold.data.types import ColumnLike, Container, Floats
+from refold.data.types import ColumnLike, Container
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, Stream, resolve_seed
-from refold.inference.direct import Nature
+from refold.methods.estimation.combined import TwoWay
 from refold.methods.estimation.estimates import (
     BootstrapResult,
     bootstrap_result,
@@ -23,27 +20,20 @@ from refold.methods.estimation.estimates import (
     check_interval,
     check_size,
 )
+from refold.methods.estimation.fit_statistic import FitStatistic
+from refold.methods.estimation.fitted import Fitted
 from refold.methods.estimation.resampled import Measured, Resampled
 from refold.methods.estimation.sampled import check_units, described
-from refold.models.coefficients import (
-    coefficients,
-    degrees_of_freedom,
-    keep_categories,
-    lost_coefficients,
-    whitened_terms,
-)
-from refold.models.fitting import dataset_for, fit, fit_clone, is_classifier, seeded
+from refold.models.fitting import check_model, dataset_for, is_classifier, is_pairwise, model_name
 from refold.models.linear import Linear
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.jackknife import Jackknife
 from refold.schemes.permutation import SignFlips
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, design_units
-from refold.shortcuts.coefficients import Coefficients, why_not_compiled
-from refold.statistics.callables import UNDEFINED
-from refold.statistics.outputs import Outputs
-from refold.statistics.statistic import Evaluation, Evaluator, Statistic
+from refold.statistics.statistic import Evaluation
+
+_DRAWN = {"pairs": "", "residual": "the residuals of ", "wild": "the residuals' signs in "}
 
 
 def bootstrap_model(
@@ -67,144 +57,138 @@ def bootstrap_model(
 ) -> BootstrapResult:
     """Intervals for a model's intercept and coefficients, or for `statistic(fitted_model)`.
 
-    `resample` is "pairs" to draw rows, "residual" to keep X and draw residuals, which assumes that
-    they share one distribution, or "wild" to keep X and flip the signs of residuals. The other
-    arguments are those of `bootstrap`.
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator or pipeline. It is copied, and fitted to each resample.
+    X : frame, array or sparse matrix
+        The features. A column that another argument names is not one of them.
+    y : column name or array
+        The target.
+    resample : {"pairs", "residual", "wild"}
+        "pairs" draws rows, groups or blocks. "residual" keeps X and draws residuals, which assumes
+        that they share one distribution. "wild" keeps X and flips the sign of each row's or
+        group's residuals.
+    statistic : callable, optional
+        Takes a fitted model, and returns a number, an array or a dict. A monotone function of a
+        coefficient, such as an odds ratio, gets that function of the coefficient's limits.
+    groups : column name, array or list of them, optional
+        The units that were sampled. Two groupings may cross, as firms and years do.
+    strata : column name, array or list of them, optional
+        Fixed blocks, within which rows, groups or residuals are drawn.
+    time, block : optional
+        The order of a series, and the blocks to draw from it, as in `bootstrap`.
+    weights : column name or array, optional
+        Sampling weights, which each fit is given.
+    n_resamples, confidence_level, method, nan_policy, rng, n_jobs
+        As in `bootstrap`.
+
+    Returns
+    -------
+    BootstrapResult
+        With an output for each coefficient, or for each value of `statistic`. If classes or counts
+        of 0 separate, a coefficient with no finite estimate is infinite and has an open limit.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "weight"]]
+    >>> refold.bootstrap_model(refold.Linear(), cars, "mpg", rng=0).names
+    ('intercept', 'weight')
     """
     in_blocks = block is not None or (time is not None and groups is None)
-    one_of("resample", resample, ("pairs", "residual", "wild"))
+    one_of("resample", resample, _DRAWN)
     check_interval(confidence_level, method, "blocks" if in_blocks else resample)
     check_size(n_resamples, 1)
     check_n_jobs(n_jobs)
-    if statistic is not None and not callable(statistic):
-        raise InputError(
-            f"statistic={shown(statistic)} is not allowed. Give a function of the fit."
-        )
+    _check_model(model, statistic)
     seed, roles = resolve_seed(rng), {"groups": groups, "strata": strata, "time": time}
     data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
-    units = design_units(data.design)
-    notes = (*data.notes, *check_units(units, data.design))
-    _check_resample(resample, model, data, units, in_blocks)
+    refuse_time_with_groups(data.design)
+    designs = data.design.one_way() if data.design.crossed else [data.design]
+    units = [design_units(design) for design in designs]
+    _check_resample(resample, model, data.design, units[0], in_blocks)
+    cautions = [check_units(*own) for own in zip(units, designs, strict=True)]
 
     with one_blas_thread() if type(model) is Linear else nullcontext():
-        fitted = fit_clone(model, data, seed)
-    if resample != "pairs" and np.ptp(data.y - np.ravel(fitted.predict(data.X))) <= 1e-9 * np.ptp(
-        data.y
-    ):
-        raise InputError(
-            f'resample="{resample}" needs residuals, but the model fits all {len(data.y):,} rows '
-            'exactly. Use "pairs", a simpler model or more rows.'
-        )
-    reason = "statistic needs each fit" if statistic else why_not_compiled(fitted)
-    built: Statistic
-    if reason is None:
-        with one_blas_thread():
-            built = Coefficients(fitted, data, units, resample)
-    else:
-        built = _Refitted(model, fitted, data, statistic, resample, seed, reason)
-    check_size(n_resamples, len(built.names))
-    measured = Measured(built, units, built.names, seed, n_jobs, in_blocks)
-    check_defined(built.names, measured.observed)
-    scheme: Scheme = bootstrap_scheme(data.design, units, seed, block, measured.series)
-    if resample == "wild":
-        pooled = replace(units, cells=units.cells[[0, -1]], sample_of_cell=units.sample_of_cell[:1])
-        scheme = SignFlips(pooled, Stream(seed, "wild"), n_resamples=1)  # never enumerated
-    signed = {"residual": "the residuals of ", "wild": "the residuals' signs in "}.get(resample, "")
+        # The copy keeps later changes to the user's arrays from reaching `result.interval`.
+        kept = data if type(model) is Linear else data.take(np.arange(len(data.y)))
+        fitted = Fitted(model, kept, statistic, seed)
+        check_size(n_resamples, len(fitted.names))
+        _check_fit(fitted, resample)
+        statistics = [FitStatistic(fitted, own, resample) for own in units]
+    sources = []
+    for design, own in zip(designs, statistics, strict=True):
+        measured = Measured(own, own.units, own.names, seed, n_jobs, in_blocks)
+        scheme: Scheme = bootstrap_scheme(design, own.units, seed, block, measured.series)
+        if resample == "wild":
+            scheme = SignFlips(own.units, Stream(seed, "wild"), n_resamples=1)  # never enumerated
+        sources.append(Resampled(measured, scheme, int(n_resamples), errors=False))
+    n_separated = max(source.drawn.n_separated for source in sources)
+    counted = (
+        f"{fitted.separates} in {n_separated:,} of {n_resamples:,} resamples. A coefficient that "
+        "runs off in one counts as infinite there, which can leave a limit open."
+    )
     return bootstrap_result(
-        Resampled(measured, scheme, int(n_resamples), errors=False),
+        TwoWay(*sources) if data.design.crossed else sources[0],
         confidence_level=confidence_level,
         method=method,
         scheme="blocks" if in_blocks else resample,
         seed=seed,
-        drawn_from=signed + described(scheme),
-        notes=notes,
+        drawn_from=_DRAWN[resample] + described(*(source.scheme for source in sources)),
+        notes=(*data.notes, *cautions[0], *fitted.notes, *[counted] * (n_separated > 0)),
+        remarks=[*fitted.remarks, *filter(None, [data.left_out.removeprefix("; ")])],
         tolerant=True,
     )
 
 
+def _check_model(model: Any, statistic: Any) -> None:
+    check_model(model)
+    if statistic is not None and not callable(statistic):
+        raise InputError(
+            f"statistic={shown(statistic)} is not allowed. Give a function of the fit."
+        )
+    if is_pairwise(model):
+        raise InputError(
+            f"{model_name(model)} takes a precomputed matrix, whose columns are rows too, so a fit "
+            "to a resample has other features than the fit to the data. Give the features "
+            'themselves, with a kernel or metric such as kernel="linear".'
+        )
+
+
 def _check_resample(
-    resample: str, model: Any, data: Dataset, units: Units, in_blocks: bool
+    resample: str, model: Any, design: Design, units: Units, in_blocks: bool
 ) -> None:
+    is_residual, is_wild = resample == "residual", resample == "wild"
     obstacles = {
         "a classifier has no residuals": resample != "pairs" and is_classifier(model),
-        "flipping signs breaks the dependence in a series": resample == "wild" and in_blocks,
-        f"residuals cannot move between {units.noun}": resample == "residual"
-        and not units.are_rows,
-        "weighted rows differ in variance": resample == "residual"
-        and data.design.weights is not None,
+        "flipping signs breaks the dependence in a series": is_wild and in_blocks,
+        f"residuals cannot move between {units.noun}": is_residual and not units.are_rows,
+        "weighted rows differ in variance": is_residual and design.weights is not None,
     }
     for obstacle in filter(obstacles.get, obstacles):
-        remedy = '"pairs"' if is_classifier(model) or in_blocks else '"pairs" or "wild"'
+        only_pairs = is_classifier(model) or in_blocks or design.strata
+        remedy = '"pairs"' if only_pairs else '"pairs" or "wild"'
         raise InputError(f'resample="{resample}" cannot be used: {obstacle}. Use {remedy}.')
+    if is_wild and design.strata:
+        raise InputError(
+            'strata has no effect with resample="wild": each residual stays in its row, whatever '
+            'its stratum. Leave out strata, or use resample="pairs" to draw within them.'
+        )
 
 
-class _Refitted:
-    smooth, notes = False, ()
-
-    def __init__(
-        self,
-        model: Any,
-        fitted: Any,
-        data: Dataset,
-        statistic: Callable[[Any], Any] | None,
-        resample: str,
-        seed: int,
-        reason: str,
-    ) -> None:
-        self.data, self.resample, self.seed = data.take(np.arange(len(data.y))), resample, seed
-        self.template, self.path = seeded(model, seed), f"general (refitting: {reason})"
-        keep_categories(self.template, fitted)
-        self.read = statistic or partial(coefficients, X=self.data.X)
-        returned = self.read(fitted)
-        self.outputs = Outputs.of([returned])
-        self.estimate = np.reshape(self.outputs.of_one(returned), (-1, 1))
-        self.names = self.outputs.names("statistic")
-        self.terms = None if statistic else whitened_terms(fitted, data.X)
-        groups = data.design.groups
-        self.freedom = np.full(1, np.inf)
-        if self.terms is not None:
-            self.freedom = degrees_of_freedom(*self.terms, groups.codes if groups else None)
-        self.family = "other" if statistic else "coefficient"
-        self.n_classes = len(getattr(fitted, "classes_", ()))
-        if resample != "pairs":
-            self.fitted_values = np.ravel(fitted.predict(data.X))
-
-    def nature(self, output: int) -> Nature:
-        return Nature(self.family, most_freedom=self.freedom[output % len(self.freedom)])
-
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
-        return Evaluator(partial(self._evaluate, scheme), 16 * len(self.names), self.path, False)
-
-    def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
-        if type(scheme) is Scheme:
-            return Evaluation(self.estimate, np.zeros(len(self.names)))
-        values, failure = np.full((len(self.names), len(chunk)), np.nan), None
-        for column, replicate in enumerate(chunk):
-            try:
-                values[:, column] = self._replicate(scheme, replicate)
-            except UNDEFINED as error:
-                failure = f"{type(error).__name__}: {error}"
-        return Evaluation(values, np.zeros(len(values)), None, failure)
-
-    def _replicate(self, scheme: Scheme, replicate: int) -> Floats | float:
-        model = copy.deepcopy(self.template)
-        if self.resample != "pairs" and not isinstance(scheme, Jackknife):
-            data = replace(self.data, y=self.fitted_values + self._errors(scheme, replicate))
-            return self.outputs.of_one(self.read(fit(model, data, self.seed)))
-        rows = scheme.rows(replicate)
-        fit(model, self.data, self.seed, rows)
-        if len(getattr(model, "classes_", ())) < self.n_classes:
-            raise ValueError("a class is missing from the resample")
-        values = self.outputs.of_one(self.read(model))
-        if self.terms is None:
-            return values
-        drawn = self.terms[0].take(rows, axis=1)
-        lost = lost_coefficients(drawn @ drawn.T, self.terms[1])
-        return np.where(np.resize(lost, len(self.names)), np.nan, values)
-
-    def _errors(self, scheme: Scheme, replicate: int) -> Floats:
-        residuals = self.data.y - self.fitted_values
-        units = scheme.units.of_rows(np.arange(len(residuals)))
-        if isinstance(scheme, SignFlips):
-            return residuals * (1.0 - 2.0 * scheme.flips(range(replicate, replicate + 1))[0, units])
-        return residuals[scheme.rows(replicate)[units]] - residuals.mean()
+def _check_fit(fitted: Fitted, resample: str) -> None:
+    bounded, y = np.where(fitted.signs == 0, fitted.estimate, 0), fitted.data.y
+    check_defined(fitted.names, Evaluation(bounded[:, np.newaxis], np.zeros(len(bounded))))
+    if resample == "pairs":
+        return
+    if fitted.signs.any():
+        raise InputError(
+            f'resample="{resample}" cannot be used: counts of 0 separate, so the fit has no finite '
+            'coefficients to start from. Use "pairs".'
+        )
+    if np.ptp(y - fitted.predictions) <= 1e-9 * np.ptp(y):
+        raise InputError(
+            f'resample="{resample}" needs residuals, but the model fits all {len(y):,} rows '
+            'exactly. Use "pairs", a simpler model or more rows.'
+        )

@@ -1,5 +1,7 @@
-"""A fitted model's coefficients by name, and which of them a resample can still estimate."""
+"""A fitted model's coefficients: their names, how to set them, and what they are not."""
 
+import copy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,37 +11,82 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.errors import InputError
-from refold.data.types import Container, Floats, Ints, Mask
-from refold.models.basis import read_columns
-from refold.models.least_squares import triangle
+from refold.data.types import Container, Floats
+from refold.models.fitting import parts
 from refold.models.linear import Linear
 
-SINGULAR = 1e-10  # an eigenvalue of a resample's cross-products, where the data's own are all 1
-_MOST_CHECKED = 200  # terms
+# Settings that shrink coefficients if they are positive. A fitted value comes before its setting.
+_PENALTIES = ("C_", "C", "alpha_", "alpha", "reg_lambda", "reg_alpha", "shrinkage")
+# Steps whose outputs keep the names of their inputs, but not their units.
+_RESCALERS = {
+    "StandardScaler": "standardised",
+    **dict.fromkeys(("MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"), "rescaled"),
+    **dict.fromkeys(("PowerTransformer", "QuantileTransformer", "Binarizer"), "transformed"),
+    **dict.fromkeys(("FunctionTransformer", "TargetEncoder"), "transformed"),
+}
 
 
-def _last_step(fitted: Any) -> Any:
-    return _last_step(fitted.steps[-1][1]) if isinstance(fitted, Pipeline) else fitted
+def last_step(fitted: Any) -> Any:
+    return last_step(fitted.steps[-1][1]) if isinstance(fitted, Pipeline) else fitted
+
+
+def with_last_step(fitted: Any, last: Any) -> Any:
+    """A copy that shares the earlier steps."""
+    if not isinstance(fitted, Pipeline):
+        return last
+    pipeline, (name, inner) = copy.copy(fitted), fitted.steps[-1]
+    pipeline.steps = [*fitted.steps[:-1], (name, with_last_step(inner, last))]
+    return pipeline
+
+
+def has_intercept(last: Any) -> bool:
+    return bool(getattr(last, "fit_intercept", hasattr(last, "intercept_")))
+
+
+def _reported(last: Any) -> Floats:
+    slopes = np.atleast_2d(last.coef_.toarray() if is_sparse(last.coef_) else last.coef_)
+    if not has_intercept(last):
+        return slopes
+    return np.column_stack([np.broadcast_to(last.intercept_, len(slopes)), slopes])
+
+
+def parameters(fitted: Any) -> Floats:
+    """What the last step predicts from: a row for each class if over two, with intercept first."""
+    last = last_step(fitted)
+    return np.atleast_2d(last.working_coef_) if isinstance(last, Linear) else _reported(last)
+
+
+def with_parameters(fitted: Any, values: Floats) -> Any:
+    """A copy of the fit with other `parameters`."""
+    last = copy.copy(last_step(fitted))
+    if isinstance(last, Linear):
+        return with_last_step(fitted, last.adopt(last.basis_, values[0]))
+    changed = {"coef_": values[:, has_intercept(last) :].reshape(np.shape(last.coef_))}
+    if has_intercept(last):
+        changed["intercept_"] = values[:, 0] if np.ndim(last.intercept_) else values[0, 0]
+    if isinstance(getattr(type(last), "coef_", None), property):  # an SVM derives it from its rows
+        last.__class__ = type(type(last).__name__, (type(last),), dict.fromkeys(changed))
+    vars(last).update(changed)
+    return with_last_step(fitted, last)
 
 
 def coefficients(fitted: Any, X: Container) -> dict[str, float]:
     """The intercept, if one was fitted, and then the coefficients; for each class if over two."""
-    last = _last_step(fitted)
+    last = last_step(fitted)
     if not hasattr(last, "coef_"):
         raise InputError(
             f"{type(last).__name__} has no coefficients. Say what to take from each fit, as in "
             "statistic=lambda model: model.feature_importances_."
         )
-    slopes = np.atleast_2d(last.coef_.toarray() if is_sparse(last.coef_) else last.coef_)
-    names = _term_names(fitted, X, slopes.shape[1])
-    if getattr(last, "fit_intercept", True):
+    values = _reported(last)
+    names = _term_names(fitted, X, values.shape[1] - has_intercept(last))
+    if has_intercept(last):
         names = ["(intercept)" if "intercept" in names else "intercept", *names]
-        slopes = np.column_stack([np.broadcast_to(last.intercept_, len(slopes)), slopes])
-    if len(slopes) > 1:
+    if len(values) > 1:
         classes = getattr(last, "classes_", ())
-        classes = classes if len(classes) == len(slopes) else range(len(slopes))
+        classes = classes if len(classes) == len(values) else range(len(values))
         names = [f"{label}: {name}" for label in classes for name in names]
-    return dict(zip(names, slopes.ravel().tolist(), strict=True))
+    return dict(zip(names, values.ravel().tolist(), strict=True))
 
 
 def _term_names(fitted: Any, X: Container, count: int) -> list[str]:
@@ -47,7 +94,7 @@ def _term_names(fitted: Any, X: Container, count: int) -> list[str]:
     if isinstance(fitted, Pipeline) and len(fitted) > 1:
         can_name = all(hasattr(step, "get_feature_names_out") for _, step in fitted.steps[:-1])
         names = fitted[:-1].get_feature_names_out().tolist() if can_name else []
-    last = _last_step(fitted)
+    last = last_step(fitted)
     if isinstance(last, Linear) and (hasattr(last, "feature_names_in_") or len(names) != count):
         return last.terms_
     named = len(names) == count and all(isinstance(name, str) for name in names)
@@ -70,52 +117,28 @@ def keep_categories(template: Any, fitted: Any) -> None:
                 keep_categories(own, other)
 
 
-def whitened(terms: Floats, roots: Any = 1.0, penalty: Any = 0.0) -> tuple[Floats, Floats, Floats]:
-    """The intercept and terms, weighted by `roots`, in a basis whose cross-products are 1.
-
-    Returns the rows as (basis, rows), the map from that basis to coefficients, and the
-    combinations of coefficients that the data cannot see.
-    """
-    design = np.column_stack([np.ones(len(terms)), terms]) * np.reshape(roots, (-1, 1))
-    ridge = np.diag(np.append(0.0, np.broadcast_to(penalty, terms.shape[1])))
-    factor = np.vstack([triangle(design), ridge])
-    lengths = np.linalg.norm(factor, axis=0)
-    lengths[lengths == 0] = 1
-    _, sizes, directions = np.linalg.svd(factor / lengths, full_matrices=False)
-    seen = sizes > 1e-11 * sizes[0]
-    to_coefficients = directions[seen].T / sizes[seen] / lengths[:, np.newaxis]
-    return to_coefficients.T @ design.T, to_coefficients, directions[~seen]
-
-
-def lost_coefficients(grams: Floats, to_reported: Floats) -> Mask:
-    """For each resample's whitened cross-products, the coefficients that it leaves undetermined."""
-    sizes, directions = np.linalg.eigh(grams)
-    exposure = np.abs(to_reported @ directions) * (sizes < SINGULAR)[..., np.newaxis, :]
-    return exposure.max(axis=-1) > 1e-7 * np.linalg.norm(to_reported, axis=1)
-
-
-def whitened_terms(fitted: Any, X: Container) -> tuple[Floats, Floats] | None:
-    """The rows that the last step sees and the map to its coefficients, if they are few enough."""
-    while isinstance(fitted, Pipeline):
-        X, fitted = fitted[:-1].transform(X) if len(fitted) > 1 else X, fitted.steps[-1][1]
-    if np.shape(fitted.coef_)[-1] > min(_MOST_CHECKED, X.shape[0] // 2):
+def penalty(fitted: Any) -> str | None:
+    """The setting that shrinks the coefficients, as "C=1", if any does."""
+    last = last_step(fitted)
+    settings = vars(last)
+    if settings.get("penalty", "") is None and "C_" not in settings:
         return None
-    if isinstance(fitted, Linear):
-        rows, to_working, _ = whitened(fitted.basis_.expand(read_columns(X)))
-        return rows, fitted.basis_.reported(to_working.T).T
-    terms = np.asarray(X.toarray() if is_sparse(X) else X, np.float64)
-    means = terms.mean(axis=0)
-    rows, to_reported, _ = whitened(terms - means)
-    to_reported[0] -= means @ to_reported[1:]
-    return rows, to_reported if getattr(fitted, "fit_intercept", True) else to_reported[1:]
+    if type(last).__name__ in ("BayesianRidge", "ARDRegression"):  # their alpha_ is a precision
+        return "by a prior"
+    for name in filter(settings.__contains__, _PENALTIES):
+        value = np.ravel(settings[name])[0]
+        if value == "auto" or (isinstance(value, Real) and 0 < float(value) < np.inf):
+            return f"{name.rstrip('_')}={value if value == 'auto' else format(value, '.3g')}"
+    return None
 
 
-def degrees_of_freedom(rows: Floats, to_reported: Floats, unit_of_row: Ints | None) -> Floats:
-    """For each coefficient, from how many units share its variance: few, for a rare level."""
-    sizes = np.abs(to_reported).max(axis=1, keepdims=True)
-    shares = (to_reported / np.where(sizes > 0, sizes, np.nan) @ rows) ** 2
-    if unit_of_row is not None:
-        shares = np.array([np.bincount(unit_of_row, own) for own in shares])
-    sharing = shares.sum(axis=1) ** 2 / (shares**2).sum(axis=1)
-    # About n - 4 for a normal column, where a third of the rows count, and 2 for a level of two.
-    return np.nan_to_num(3 * sharing - 4, nan=np.inf)
+def rescaling(fitted: Any) -> str | None:
+    """Words for the steps that change the features' units before the last step sees them."""
+    found: dict[str, str] = {}
+    for part in parts(fitted):
+        name, settings = type(part).__name__, vars(part)
+        if name in _RESCALERS and settings.get("func", name) is not None:
+            found[name] = _RESCALERS[name] if settings.get("with_std", True) else "centred"
+    if not found:
+        return None
+    return f"{' and '.join(dict.fromkeys(found.values()))} features ({', '.join(found)})"

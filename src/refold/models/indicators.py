@@ -89,7 +89,10 @@ class _Indicators:
         self, codes: Sequence[Ints], weights: Floats, alpha: float, is_scaled: bool
     ) -> None:
         rows = np.arange(len(weights), dtype=np.int32)
-        blocks = [sparse.csc_array((np.ones(len(own)), (rows, own.astype(np.int32))))[:, 1:] for own in codes]
+        blocks = [
+            sparse.csc_array((np.ones(len(own)), (rows, own.astype(np.int32))))[:, 1:]
+            for own in codes
+        ]
         self.matrix = sparse.hstack([sparse.csc_array(np.ones((len(rows), 1))), *blocks], "csc")
         self.weights, totals = weights, self.matrix.T @ weights
         shares = totals / totals[0]

@@ -14,67 +14,87 @@ from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
 from refold.engine.run import batches
-from refold.inference.direct import Nature
 from refold.models.basis import read_columns
-from refold.models.coefficients import SINGULAR, degrees_of_freedom, lost_coefficients, whitened
+from refold.models.coefficients import with_parameters
 from refold.models.linear import Linear
+from refold.models.readout import Readout
+from refold.models.terms import SINGULAR, Terms, lost_directions, with_ones
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, inverse
+from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import Evaluation, Evaluator
 from refold.statistics.sums import summer
 
 _FEATURES_BYTES = 2**27
+_MOST_READ = 10_000  # units that a jackknife leaves out one by one, if each costs a call in Python
 _NO_PAIRS = np.empty((2, 0), np.int64)
 
+# For each replicate: the change in the whitened coefficients, and any outputs that it loses.
+Steps = tuple[Floats, Mask | None]
 
-def why_not_compiled(fitted: object) -> str | None:
+
+def why_not_compiled(fitted: object, readout: Readout | None) -> str | None:
     if type(fitted) is not Linear:
         return f"no shortcut for {type(fitted).__name__}"
     if fitted.alpha and (fitted.scale or fitted.degree > 1 or fitted.basis_.levels):
         return "the penalty depends on the resample"
+    if not fitted.alpha and readout and len(readout.terms.null) and not readout.is_coefficients:
+        return "the columns are collinear"
     return None
 
 
 class Coefficients:
-    notes = ()
+    """With `read`, the outputs are what it reads off a fit with each resample's coefficients."""
 
-    def __init__(self, fitted: Linear, data: Dataset, units: Units, resample: str) -> None:
-        basis, self.units, self.resample = fitted.basis_, units, resample
-        self.names = ("intercept", *basis.names)
-        self.estimate = np.append(fitted.intercept_, fitted.coef_)
-        terms = basis.expand(read_columns(data.X))
-        self.residuals = data.y - fitted.working_coef_[0] - terms @ fitted.working_coef_[1:]
-        roots = 1.0 if data.design.weights is None else np.sqrt(data.design.weights)
-        self.residuals = self.residuals * roots
-        penalty = np.sqrt(fitted.alpha) / basis.units
-        self.rows, to_working, null = whitened(terms, roots, penalty)
-        if len(null):
-            tangled = np.array(self.names)[np.abs(null).max(axis=0) > 1e-6]
+    def __init__(
+        self,
+        fitted: Linear,
+        data: Dataset,
+        units: Units,
+        resample: str,
+        readout: Readout | None,
+        read: Callable[[Linear], Floats] | None,
+    ) -> None:
+        self.fitted, self.units, self.resample, self.read = fitted, units, resample, read
+        basis, weights = fitted.basis_, data.design.weights
+        design = readout.design if readout else with_ones(basis.expand(read_columns(data.X)))
+        if fitted.alpha or readout is None:
+            terms = Terms.of(design, weights, np.append(0, np.sqrt(fitted.alpha) / basis.units))
+        else:
+            terms = readout.terms
+        if len(terms.null):
+            tangled = np.array(["intercept", *basis.names])[np.abs(terms.null).max(axis=0) > 1e-6]
             raise InputError(
                 f"The coefficients of {listed(tangled)} cannot be told apart: "
                 "the columns are constant or collinear. Drop one, or make alpha positive."
             )
-        self.to_reported = basis.reported(to_working.T).T
+        self.rows, self.to_working = terms.rows, terms.to_parameters
+        self.residuals = (data.y - design @ fitted.working_coef_) * np.sqrt(terms.weights)
+        self.to_reported = basis.reported(self.to_working.T).T
+        self.estimate = read(fitted) if read else np.append(fitted.intercept_, fitted.coef_)
+        self.directions = readout.directions if readout else None
+        # A penalty gives a value even to a coefficient that no drawn row bears on. To find those,
+        # cross-products are taken to the basis that has no penalty.
+        self.to_plain = None
+        if fitted.alpha and readout:
+            self.to_plain = np.linalg.lstsq(self.to_working, readout.terms.to_parameters)[0]
         self.penalty = np.eye(len(self.rows)) - self.rows @ self.rows.T if fitted.alpha else 0.0
         self.pull = self.rows @ self.residuals  # of the penalty; 0 for least squares
-        self.freedom = degrees_of_freedom(self.rows, self.to_reported, units.of_row)
         self.upper = np.triu_indices(len(self.rows))
-        self.smooth = 8 * units.count * (len(self.upper[0]) + len(self.rows)) <= _FEATURES_BYTES
-
-    def nature(self, output: int) -> Nature:
-        return Nature("coefficient", most_freedom=self.freedom[output])
+        self.by_sums = 8 * units.count * (len(self.upper[0]) + len(self.rows)) <= _FEATURES_BYTES
+        self.smooth = self.by_sums and (read is None or units.count <= _MOST_READ)
 
     def _by_unit(self, values: Floats) -> Floats:
         if self.units.of_row is None:
             return values
         return np.array([np.bincount(self.units.of_row, own) for own in values])
 
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
-        steps: Callable[[range], Floats]
+    def bind(self, scheme: Scheme) -> Evaluator:
+        steps: Callable[[range], Steps]
         size, n = len(self.rows), len(self.residuals)
         if type(scheme) is Scheme:
-            steps, item_bytes = (lambda chunk: np.zeros((size, 1))), 0
+            steps, item_bytes = (lambda chunk: (np.zeros((size, 1)), None)), 0
         elif self.resample == "pairs" or isinstance(scheme, Jackknife | JackknifeOfDraws):
             steps, item_bytes = self._of_pairs(scheme)
         elif self.resample == "wild":
@@ -89,28 +109,43 @@ class Coefficients:
                 20 * n,
             )
 
-        def evaluate(chunk: range) -> Evaluation:
-            return Evaluation(steps(chunk), self.estimate)
-
-        return Evaluator(evaluate, item_bytes + 32 * size**2, "compiled (least squares from sums)")
-
-    def _of_signs(self, totals: Callable, chunk: range) -> Floats:
-        return self.to_reported @ (totals(chunk).sums[0] - self.pull[:, np.newaxis])
-
-    def _of_residuals(self, scheme: Scheme, rows: Floats, errors: Floats, chunk: range) -> Floats:
-        return self.to_reported @ (
-            rows @ errors.take(scheme.picks(chunk)).T - self.pull[:, np.newaxis]
+        path, item_bytes = "compiled (least squares from sums)", item_bytes + 32 * size**2
+        return Evaluator(
+            lambda chunk: self._outputs(*steps(chunk)), item_bytes, path, not self.read
         )
 
-    def _of_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Floats], int]:
-        if not self.smooth:
+    def _outputs(self, steps: Floats, lost: Mask | None) -> Evaluation:
+        failure, offsets = None, np.zeros(len(self.estimate)) if self.read else self.estimate
+        if self.read is None:
+            values = self.to_reported @ steps
+        else:
+            values = np.full((len(offsets), steps.shape[1]), np.nan)
+            for column, working in enumerate(
+                self.fitted.working_coef_ + (self.to_working @ steps).T
+            ):
+                try:
+                    values[:, column] = self.read(with_parameters(self.fitted, working[np.newaxis]))
+                except UNDEFINED as error:
+                    failure = f"{type(error).__name__}: {error}"
+        if lost is not None:
+            values[lost] = np.nan
+        return Evaluation(values, offsets, failure=failure)
+
+    def _of_signs(self, totals: Callable, chunk: range) -> Steps:
+        return totals(chunk).sums[0] - self.pull[:, np.newaxis], None
+
+    def _of_residuals(self, scheme: Scheme, rows: Floats, errors: Floats, chunk: range) -> Steps:
+        return rows @ errors.take(scheme.picks(chunk)).T - self.pull[:, np.newaxis], None
+
+    def _of_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+        if not self.by_sums:
             return partial(self._row_by_row, scheme), 16 * len(self.residuals)
         products = [self._by_unit(own * self.rows[first:]) for first, own in enumerate(self.rows)]
         features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
         sums = summer(scheme, features, _NO_PAIRS, errors=False)
         return partial(self._of_sums, sums.totals), sums.item_bytes
 
-    def _of_sums(self, totals: Callable, chunk: range) -> Floats:
+    def _of_sums(self, totals: Callable, chunk: range) -> Steps:
         sums, size = totals(chunk).sums[0].T, len(self.rows)
         grams = np.empty((len(sums), size, size))
         grams[:, self.upper[0], self.upper[1]] = grams[:, self.upper[1], self.upper[0]] = sums[
@@ -118,7 +153,7 @@ class Coefficients:
         ]
         return self._solved(grams, sums[:, :size])
 
-    def _row_by_row(self, scheme: Scheme, chunk: range) -> Floats:
+    def _row_by_row(self, scheme: Scheme, chunk: range) -> Steps:
         """Where every row's products would not fit in memory."""
         size, counts = len(self.rows), scheme.counts(chunk)
         counts = counts if self.units.of_row is None else counts.take(self.units.of_row, axis=1)
@@ -132,18 +167,21 @@ class Coefficients:
                 own += np.dot(drawn.T, drawn)
         return self._solved(products[:, :size, :size].copy(), products[:, :size, size])
 
-    def _solved(self, grams: Floats, scores: Floats) -> Floats:
+    def _solved(self, grams: Floats, scores: Floats) -> Steps:
+        plain = grams if self.to_plain is None else self.to_plain.T @ grams @ self.to_plain
         grams += self.penalty
         scores = np.ascontiguousarray(scores - self.pull)
         steps, singular = _cholesky_solve(grams, scores)
-        changes = self.to_reported @ steps.T
         if singular.any():  # a rare level is missing: keep the coefficients that do not need it
             inverses = np.linalg.pinv(grams[singular], SINGULAR, hermitian=True)
-            found = self.to_reported @ np.einsum("bij,bj->ib", inverses, scores[singular])
-            changes[:, singular] = np.where(
-                lost_coefficients(grams[singular], self.to_reported).T, np.nan, found
-            )
-        return changes
+            steps[singular] = np.einsum("bij,bj->bi", inverses, scores[singular])
+        if plain is not grams:
+            singular = _cholesky_solve(plain, np.zeros(plain.shape[:2]))[1]
+        if self.directions is None or not singular.any():
+            return steps.T, None
+        lost = np.zeros((len(self.directions), len(steps)), bool)
+        lost[:, singular] = lost_directions(plain[singular], self.directions).T
+        return steps.T, lost
 
 
 @summing_kernel

@@ -204,7 +204,7 @@ def bootstrap_result(
             _refuse_undefined(source, output, undefined)
         verdicts.append(_judge(source, output, own, confidence_level, method))
     estimate, error, bias, undefined_counts = np.array(rows).T
-    if min(lost) > _MOST_UNDEFINED * count:
+    if min(lost) > _MOST_UNDEFINED * count and source.drawn.failure:
         _refuse_undefined(source, 0, int(undefined_counts[0]))
     used = (
         ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method)) or "open"

@@ -1,0 +1,125 @@
+"""The likelihoods that can lack a maximum: of classes, and of counts with a log link."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
+
+from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.types import Array, Floats, Ints
+from refold.models.terms import Terms
+
+_SPARE_UNITS = 10  # with fewer, an estimated dispersion is too noisy to rely on
+_TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
+
+
+def can_separate(last: Any) -> bool:
+    if isinstance(last, TweedieRegressor):
+        return 1 <= last.power < 2 and last.link != "identity"
+    is_logistic = getattr(last, "loss", None) == "log_loss" and len(last.classes_) == 2
+    return is_logistic or isinstance(last, LogisticRegression | PoissonRegressor)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A function of the coefficients in the whitened basis, class after class if over two."""
+
+    rows: Floats  # (basis, rows), without their weights
+    y: Array  # counts, or the numbers of classes
+    weights: Floats
+    n_classes: int  # 0 for counts
+    power: float  # the variance of a count is in proportion to this power of its mean
+
+    @classmethod
+    def of(cls, last: Any, terms: Terms, y: Array) -> "Likelihood":
+        classes = getattr(last, "classes_", ())
+        y = np.searchsorted(classes, y) if len(classes) else y
+        weights = terms.weights / terms.weights.mean()
+        return cls(terms.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
+
+    def demands(self, rows: Ints | slice = slice(None)) -> Floats:
+        """What each of these rows asks of a step that is never to lower its likelihood."""
+        x, y = self.rows.T[rows], self.y[rows]
+        if not self.n_classes:  # the mean of a 0 may fall, and any other must stay as it is
+            return np.vstack([-x, x[y > 0]])
+        if self.n_classes == 2:
+            return x * (2.0 * y - 1)[:, np.newaxis]
+        remedy = "Give the model a penalty, or merge classes."
+        size = x.size * self.n_classes * (self.n_classes - 1)
+        within_limit("Rows × coefficients × other classes", size, STORED_VALUES, remedy)
+        others = (y[:, np.newaxis] + np.arange(1, self.n_classes)) % self.n_classes
+        contrasts = np.eye(self.n_classes)[y][:, np.newaxis] - np.eye(self.n_classes)[others]
+        return np.einsum("ijk,il->ijkl", contrasts, x).reshape(others.size, -1)
+
+    def _by_row(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's negative log-likelihood, its derivative, and that derivative's variance."""
+        linear = point.reshape(-1, len(self.rows)) @ self.rows
+        if self.n_classes:
+            free = len(linear)
+            logs = log_softmax(np.vstack([0 * linear, linear]) if free == 1 else linear, axis=0)
+            is_own, chances = self.y == np.arange(self.n_classes)[:, np.newaxis], np.exp(logs)
+            variances = (chances * (1 - chances))[-free:].sum(axis=0)
+            return -(logs * is_own).sum(axis=0), (chances - is_own)[-free:], variances
+        linear, power = linear[0].clip(-200, 200), self.power
+        high, low = np.exp((2 - power) * linear), self.y * np.exp((1 - power) * linear)
+        loss = high / (2 - power) - (self.y * linear if power == 1 else low / (1 - power))
+        return loss, (high - low)[np.newaxis], high
+
+    def _loss(self, point: Floats) -> tuple[float, Floats]:
+        loss, derivatives, _ = self._by_row(point)
+        return float(loss @ self.weights), ((derivatives * self.weights) @ self.rows.T).ravel()
+
+    @cached_property
+    def _best(self) -> Any:
+        size = len(self.rows) * (self.n_classes if self.n_classes > 2 else 1)
+        return minimize(self._loss, np.zeros(size), jac=True, method="L-BFGS-B", options=_TIGHT)
+
+    def dispersion(self, unit_of_row: Ints) -> float:
+        """How many times too sure the likelihood is, given weights, dependence within units and
+        overdispersion (Rao and Scott, 1981). Rows that separate say nothing of it."""
+        _, derivatives, variances = self._by_row(self._best.x)
+        sums = np.array([np.bincount(unit_of_row, own * self.weights) for own in derivatives])
+        expected = np.bincount(unit_of_row, variances * self.weights)
+        telling = np.count_nonzero(expected > 1e-4 * max(expected.max(), self.n_classes > 0))
+        spare = telling - len(self.rows)
+        found = (sums**2).sum() / expected.sum() * telling / max(spare, 1) if telling else 0.0
+        if np.any(self.y % 1) and spare > 0:  # rates and amounts have no scale of their own
+            return float(found)
+        # With few units to tell, assume the worst: that all the rows of a unit agree.
+        totals = np.bincount(unit_of_row, self.weights)
+        least, most = (own @ own / own.sum() for own in (self.weights, totals))
+        found = max(found, least if spare >= _SPARE_UNITS else most)
+        return float(min(found, most) if self.n_classes else found)
+
+    def farthest(self, direction: Floats, drop: float) -> Floats | None:
+        """The coefficients that go farthest in a direction, of those whose log-likelihood is
+        within `drop` of the highest. None if there is no end to them."""
+        direction, best = direction / np.linalg.norm(direction), self._best
+
+        def across(point: Floats) -> Floats:
+            return point - direction * (direction @ point)
+
+        def profile(place: float) -> tuple[float, Floats]:
+            def loss(point: Floats) -> tuple[float, Floats]:
+                value, gradient = self._loss(across(point) + place * direction)
+                return value, across(gradient)
+
+            found = minimize(loss, 0 * best.x, jac=True, method="L-BFGS-B", options=_TIGHT)
+            return found.fun - best.fun - drop, across(found.x) + place * direction
+
+        start = near = float(direction @ best.x)
+        # A step of this length moves the typical row's linear predictor by about 1.
+        for length in math.sqrt(self.rows.shape[1] / (self.rows**2).sum()) * 2.0 ** np.arange(20):
+            if profile(start + length)[0] > 0:
+                if profile(near)[0] > 0:
+                    return None
+                return profile(brentq(lambda at: profile(at)[0], near, start + length, rtol=1e-7))[
+                    1
+                ]
+            near = start + length
+        return None

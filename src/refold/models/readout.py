@@ -1,0 +1,111 @@
+"""What is read off a fit, seen as a function of the fit's coefficients.
+
+To first order any such output is one combination of coefficients. So it rests on the rows that
+this combination rests on, and is lost or runs off to infinity when that combination does.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.inference.curve import FAR, limit_of
+from refold.models.coefficients import last_step, parameters, with_parameters
+from refold.models.linear import Linear
+from refold.models.separation import Separation
+from refold.models.terms import Terms
+
+_DIFFERENCE = 1e-4  # in standard errors: the errors of rounding and of curvature are both small
+_MODERATE = 3.0  # on the scale of the link, where a probability still responds to a change
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """Steps of the coefficients are in the whitened basis, class after class if over two."""
+
+    fitted: Any
+    read: Callable[[Any], Floats]
+    design: Floats
+    terms: Terms
+    scale: float  # a step of about one standard error
+    is_coefficients: bool = False  # the outputs are the coefficients themselves
+
+    @cached_property
+    def _parameters(self) -> Floats:
+        return parameters(self.fitted)
+
+    @cached_property
+    def point(self) -> Floats:
+        """The fit's own coefficients."""
+        linear = self._parameters @ self.design.T * np.sqrt(self.terms.weights)
+        return (linear @ self.terms.rows.T).ravel()
+
+    @cached_property
+    def values(self) -> Floats:
+        return self.read(self.fitted)
+
+    def moved(self, step: Floats) -> Any:
+        change = step.reshape(len(self._parameters), -1) @ self.terms.to_parameters.T
+        return with_parameters(self.fitted, self._parameters + change)
+
+    def along(self, steps: Floats) -> Floats:
+        """The outputs after each step, as (steps, outputs); NaN where they are undefined."""
+        found = np.full((len(steps), len(self.values)), np.nan)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            for number, step in enumerate(steps):
+                try:
+                    found[number] = self.read(self.moved(step))
+                except (ArithmeticError, ValueError):
+                    continue
+        return found
+
+    @cached_property
+    def directions(self) -> Floats:
+        """Each output's gradient, as (outputs, classes, basis). It is 0 where there is none."""
+        n_classes, to_parameters = len(self._parameters), self.terms.to_parameters
+        if self.is_coefficients:
+            if isinstance(last := last_step(self.fitted), Linear):
+                to_parameters = last.basis_.reported(to_parameters.T).T
+            gradients: Any = np.kron(np.eye(n_classes), to_parameters)
+        else:
+            size = _DIFFERENCE * self.scale
+            steps = size * np.eye(n_classes * len(self.terms.rows))
+            with np.errstate(invalid="ignore"):
+                up, down = self.along(steps) - self.values, self.along(-steps) - self.values
+                # At a peak or a jump, the two sides do not mirror each other.
+                is_smooth = np.abs(up + down).max(axis=0) < 0.1 * np.abs(up - down).max(axis=0)
+                gradients = np.where(is_smooth, up - down, 0).T / (2 * size)
+        return gradients.reshape(len(gradients), n_classes, -1)
+
+    @cached_property
+    def is_linear(self) -> Any:
+        """For each output, whether its gradient holds for steps of many standard errors."""
+        gradients = self.directions.reshape(len(self.directions), -1)
+        if self.is_coefficients:
+            return np.ones(len(gradients), bool)
+        step = 10 * self.scale * np.random.default_rng(0).normal(size=gradients.shape[1])
+        steps = np.array([step, -step])
+        missed = np.abs(self.along(steps) - self.values - steps @ gradients.T).max(axis=0)
+        return missed <= 1e-4 * self.scale * np.linalg.norm(gradients, axis=1)
+
+    def contrast(self, output: int) -> Floats:
+        """An output's direction, less what is common to several classes, which no row can see."""
+        direction = self.directions[output]
+        return (direction - direction.mean(axis=0) * (len(direction) > 1)).ravel()
+
+    def moderated(self, separation: Separation) -> "Readout":
+        """The same fit with the coefficients that run off held back to a moderate size."""
+        runaway = separation.free.T @ (separation.free @ self.point)
+        size = np.abs(runaway.reshape(len(self._parameters), -1) @ self.terms.unweighted()).max()
+        return replace(self, fitted=self.moved(runaway * (_MODERATE / max(size, _MODERATE) - 1)))
+
+    def at_infinity(self, separation: Separation) -> tuple[Floats, Floats]:
+        """Each output's value as the likelihood nears its bound, and its `Separation.sign`."""
+        signs = np.array([separation.sign(self.contrast(j)) for j in range(len(self.values))])
+        far = self.along(np.outer(FAR, separation.step))
+        limits = np.where(np.isnan(signs), np.nan, limit_of(self.values, far, signs))
+        return np.where(signs == 0, self.values, limits), signs

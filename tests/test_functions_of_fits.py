@@ -1,0 +1,214 @@
+"""A function of a fit has its coefficient's protection, and each scheme has its own interval."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import (
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeRegressor
+
+from refold import Linear, bootstrap_model, load_example
+from refold.inference.coefficient import exact_critical
+from refold.models.terms import Terms
+
+r = np.random.default_rng(0)
+GROUPS = np.repeat(np.arange(12), 6)
+X = np.column_stack([GROUPS < 2, r.normal(size=72)])
+Y = r.normal(size=12)[GROUPS] + X[:, 1] + r.normal(size=72)
+QUICK = {"n_resamples": 99, "rng": 0}
+
+
+def limits(*arguments, **options):
+    return np.array(bootstrap_model(*arguments, **QUICK | options).confidence_interval)
+
+
+@pytest.mark.parametrize("treated", [1, 2])
+@pytest.mark.parametrize("model", [Linear(), Linear(2.0), LinearRegression(), SVR(kernel="linear")])
+def test_a_coefficient_has_one_interval_however_it_is_read(model, treated):
+    features = np.column_stack([treated > GROUPS, X[:, 1]])
+    expected = limits(model, features, Y, groups=GROUPS)[:, 1:]
+    found = limits(model, features, Y, groups=GROUPS, statistic=lambda fit: np.ravel(fit.coef_))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert np.isinf(found[:, 0]).all() == (treated == 1)
+
+
+@pytest.mark.parametrize("treated", [1, 2])
+def test_a_contrast_of_predictions_has_the_interval_of_its_coefficient(treated):
+    features = np.column_stack([treated > GROUPS, X[:, 1]])
+    scaled = make_pipeline(StandardScaler(), LinearRegression())
+    found = limits(
+        scaled,
+        features,
+        Y,
+        groups=GROUPS,
+        statistic=lambda fit: np.diff(fit.predict([[0, 3], [1, 3]])),
+    )
+    np.testing.assert_allclose(found, limits(Linear(), features, Y, groups=GROUPS)[:, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"groups": GROUPS},
+        {"groups": [GROUPS, np.arange(72) % 6]},
+        {"strata": np.arange(72) // 2},
+        {"time": np.arange(72)},
+        {"resample": "residual"},
+        {"resample": "wild", "groups": GROUPS, "weights": 1 + GROUPS},
+    ],
+)
+@pytest.mark.parametrize("model", [Linear(), make_pipeline(Linear())])
+def test_a_monotone_function_gets_that_function_of_the_limits(model, options):
+    functions = [lambda b: b, np.exp, lambda b: -special.expit(b), lambda b: (b + 9) ** 3]
+
+    def read(fit):
+        slope = (fit[-1] if hasattr(fit, "steps") else fit).coef_[1]
+        return [function(slope) for function in functions]
+
+    found = limits(model, X, Y, statistic=read, **options)
+    expected = np.sort([function(found[:, 0]) for function in functions]).T
+    np.testing.assert_allclose(found, expected, rtol=5e-4)
+
+
+def test_an_odds_ratio_and_a_probability_follow_their_logits():
+    model, y = LogisticRegression(C=np.inf, solver="newton-cholesky"), Y > 0
+
+    def read(fit):
+        row = [[0, 1.5]]
+        odds_ratio = np.exp(fit.coef_[0, 1])
+        return [odds_ratio, fit.decision_function(row)[0], fit.predict_proba(row)[0, 1]]
+
+    found = limits(model, X, y, statistic=read)
+    np.testing.assert_allclose(found[:, 0], np.exp(limits(model, X, y)[:, 2]), rtol=5e-4)
+    np.testing.assert_allclose(found[:, 2], special.expit(found[:, 1]), rtol=5e-4)
+
+
+@pytest.mark.parametrize("model", [Linear(), make_pipeline(Linear())])
+def test_a_position_in_coef_keeps_its_meaning_when_a_level_is_missing(model):
+    frame = pd.DataFrame({"kind": ["b"] * 2 + ["a", "c"] * 35, "x": X[:, 1]})
+    expected = bootstrap_model(model, frame, Y, **QUICK)
+    read = lambda fit: (fit[-1] if hasattr(fit, "steps") else fit).coef_  # noqa: E731
+    found = bootstrap_model(model, frame, Y, statistic=read, **QUICK)
+    assert found.n_undefined[0] > 0 == found.n_undefined[1]
+    assert found.path.startswith("compiled") == isinstance(model, Linear)
+    np.testing.assert_allclose(found.replicates, expected.replicates[:, 1:], rtol=1e-8)
+
+
+def test_a_model_without_coefficients_knows_that_few_groups_were_treated():
+    def effect(fit):
+        return np.diff(fit.predict([[0], [1]]))
+
+    found = limits(DecisionTreeRegressor(), X[:, :1], Y, groups=GROUPS, statistic=effect)
+    # The tree's effect is the line's slope.
+    assert 0.8 < np.ptp(found) / np.ptp(limits(Linear(), X[:, :1], Y, groups=GROUPS)[:, 1]) < 2
+
+
+@pytest.mark.parametrize("divisor", [2, 20, 2000])
+def test_a_ratio_with_a_sure_divisor_follows_its_numerator(divisor):
+    y = 0.01 * Y + divisor * X[:, 1]
+    found = limits(Linear(), X, y, groups=GROUPS, statistic=lambda fit: np.divide(*fit.coef_))
+    np.testing.assert_allclose(divisor * found, limits(Linear(), X, y, groups=GROUPS)[:, 1], 0.02)
+
+
+def test_a_statistic_at_its_peak_gets_the_interval_of_any_other_statistic():
+    found = bootstrap_model(Linear(), X, Y, statistic=lambda fit: fit.score(X, Y), **QUICK)
+    assert found.method.startswith("expanded bca")
+
+
+def test_residuals_give_the_classical_interval_and_signs_a_robust_one():
+    import statsmodels.api as sm
+
+    cars = load_example("auto")[["mpg", "horsepower"]]
+    classical = sm.OLS(cars.mpg, sm.add_constant(cars.horsepower))
+    for resample, kind in {"residual": "nonrobust", "wild": "HC3"}.items():
+        found = bootstrap_model(Linear(), cars, "mpg", resample=resample, n_resamples=50_000, rng=0)
+        expected = np.diff(classical.fit(cov_type=kind, use_t=True).conf_int()).ravel()
+        np.testing.assert_allclose(np.ptp(found.confidence_interval, axis=0), expected, rtol=0.02)
+        assert found.method == f"{resample} t"
+
+
+def test_residual_limits_allow_for_the_fitted_terms_in_a_small_sample():
+    x, y = r.normal(size=(10, 4)), r.uniform(size=10)
+    design = np.column_stack([np.ones(10), x])
+    variances = np.linalg.lstsq(design, y)[1] / 5 * np.linalg.inv(design.T @ design).diagonal()
+    found = limits(Linear(), x, y, resample="residual", n_resamples=50_000)
+    np.testing.assert_allclose(
+        np.ptp(found, axis=0), 2 * stats.t.isf(0.025, 5) * variances**0.5, 0.02
+    )
+
+
+def test_a_flexible_fit_has_its_small_residuals_allowed_for():
+    model, x = ExtraTreesRegressor(5, min_samples_leaf=2), X[:, 1:]
+    read = lambda fit: fit.predict(x).mean()  # noqa: E731
+    found = bootstrap_model(model, x, Y, resample="residual", statistic=read, **QUICK)
+    noise = np.std(Y - np.polyval(np.polyfit(x[:, 0], Y, 1), x[:, 0]))
+    assert np.ptp(found.confidence_interval) > 0.9 * 2 * 1.96 * noise / 72**0.5
+
+
+@pytest.mark.parametrize("freedom", [1, 3, 30])
+def test_equal_chi_squares_give_students_critical_value(freedom):
+    found = exact_critical(np.full(freedom, 1 / freedom), 0.0, 0.025)
+    assert found == pytest.approx(stats.t.isf(0.025, freedom), rel=1e-4)
+
+
+def test_the_critical_value_holds_its_level_with_two_treated_groups():
+    design, weights = np.column_stack([np.ones(72), X]), 1.0 + np.arange(72) % 3
+    terms, errors = Terms.of(design, weights), np.random.default_rng(1).normal(size=(72, 100_000))
+    errors += np.random.default_rng(2).normal(size=(12, 100_000))[GROUPS]
+    critical = exact_critical(*terms.spectrum(terms.to_parameters[1], GROUPS, False), 0.025)
+    pull = np.linalg.solve(design.T * weights @ design, design.T * weights)
+    scores = pull[1][:, np.newaxis] * (errors - design @ (pull @ errors))
+    error = np.linalg.norm(scores.reshape(12, 6, -1).sum(axis=1), axis=0)
+    assert np.mean(np.abs(pull[1] @ errors) > critical * error) == pytest.approx(0.05, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (LogisticRegression(), "the coefficients are penalised (C=1)"),
+        (Linear(0.5), "penalised (alpha=0.5)"),
+        (PoissonRegressor(), "penalised (alpha=1)"),
+        (LassoCV(alphas=[0.01], cv=2), "penalised (alpha=0.01)"),
+        (
+            make_pipeline(StandardScaler(), Linear()),
+            "those of standardised features (StandardScaler)",
+        ),
+        (
+            make_pipeline(make_column_transformer((MinMaxScaler(), [0])), Ridge()),
+            "penalised (alpha=1) and those of rescaled features (MinMaxScaler)",
+        ),
+        (LogisticRegression(C=np.inf), None),
+        (Linear(scale=True), None),
+        (make_pipeline(PolynomialFeatures(include_bias=False), Ridge(0)), None),
+    ],
+)
+def test_the_heading_says_when_coefficients_are_not_plain(model, words):
+    found = bootstrap_model(model, X[:, 1:], 1 * (Y > 0), n_resamples=5, method="normal", rng=0)
+    heading = " ".join(str(found).split("\n\n")[0].split())
+    assert words in heading if words else "coefficients" not in heading
+
+
+def test_the_heading_names_a_column_that_is_not_a_feature():
+    frame = pd.DataFrame({"x": X[:, 1], "firm": GROUPS, "year": np.arange(72) % 6, "y": Y})
+    found = bootstrap_model(Linear(), frame, "y", groups=["firm", "year"], **QUICK)
+    heading = " ".join(str(found).split("\n\n")[0].split())
+    assert "left out of the features: 'firm', 'year'" in heading and "crossed" in heading
+
+
+def test_a_result_of_a_function_survives_pickling():
+    found = bootstrap_model(Linear(), X, Y, statistic=lambda fit: np.exp(fit.coef_[1]), **QUICK)
+    assert pickle.loads(pickle.dumps(found)).interval(0.8) == found.interval(0.8)
