@@ -74,6 +74,14 @@ class Clusters:
     def sum(self, values: Floats) -> Array:
         return values if self.codes is None else np.bincount(self.codes, values, self.count)
 
+    def shared_part(self, residuals: Floats, shares: Floats) -> tuple[float, float]:
+        """The part of the mean squared residual that lies in the clusters' means, and Kish's
+        effective number of clusters. `shares` are the rows' parts of the weight."""
+        scaled, weights = residuals / (abs(residuals).max() or 1), self.sum(shares)
+        between = np.square(self.sum(scaled * shares)) / np.where(weights > 0, weights, 1)
+        total = np.sum(shares * scaled**2)
+        return float(between.sum() / (total or 1)), float(1 / np.square(weights).sum())
+
     def binned(self, most: int, seed: int) -> "Clusters":
         """At most `most` clusters, each a random set of these."""
         if self.count <= most:
@@ -95,6 +103,7 @@ class Truth:
     classes: Array | None = None
     positive: int = 1
     complementary: bool = False  # whether several splits each train on all that they do not test
+    has_residuals: bool = True  # or else the rows only stand in for sums of squares
 
     def mean(self, values: Array) -> float:
         if self.weights is None:
@@ -130,6 +139,16 @@ class Truth:
         tested = np.zeros(self.design.n_rows, dtype=bool)
         tested[self.rows] = True
         return int(np.count_nonzero(tested))
+
+    @cached_property
+    def tested_share(self) -> float:
+        """The share of the rows that are held out; in a panel, of the groups or times if more."""
+        design = self.design
+        ways = [design.groups, design.time] if design.groups and design.time else []
+        of_ways = [
+            np.mean(np.bincount(own.codes[self.rows], None, own.n_levels) > 0) for own in ways
+        ]
+        return max([self.n_tested / design.n_rows, *map(float, of_ways)])
 
     @cached_property
     def clusterings(self) -> tuple[Clusters, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import sklearn
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
@@ -87,6 +88,11 @@ def resolve_metrics(
             raise InputError(
                 f"weights are given, but the metric {name} cannot take them. "
                 "Give it a sample_weight parameter."
+            )
+        if weighted and _declines_weights(each):
+            raise InputError(
+                f"The scorer {name} asks not to be given sample_weight, but weights count in the "
+                "score too. Request them with set_score_request(sample_weight=True)."
             )
         metrics[name] = replace(found, name=name)
     if not metrics:
@@ -258,6 +264,12 @@ def _takes_model(function: Any) -> bool:
     required = [p for p in parameters.values() if p.default is p.empty]
     n_positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required)
     return n_positional == 3 or next(iter(parameters), "") in ("estimator", "model")
+
+
+def _declines_weights(scorer: Any) -> bool:
+    if not (sklearn.get_config()["enable_metadata_routing"] and hasattr(scorer, "_score_func")):
+        return False
+    return scorer.get_metadata_routing().score.requests.get("sample_weight") is False
 
 
 def _takes_weights(function: Any) -> bool:

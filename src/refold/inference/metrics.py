@@ -32,7 +32,7 @@ class Metric:
     per_row: bool = True  # whether each term depends on its own row alone
     directed: bool = True  # whether it is known which way is better
     sided: bool = False  # whether it depends on which of two classes is positive
-    squared: bool = False  # whether it grows with the square of the errors
+    power: int = 0  # of a regressor's errors, with which the loss grows
 
     @property
     def greater_is_better(self) -> bool:
@@ -81,6 +81,10 @@ class Metric:
             deviations = np.nan_to_num(deviations) / truth.mean(~np.isnan(deviations))
         deviations *= truth.shares
         return clusters.sum(deviations)
+
+    def error_power(self, truth: Truth, prediction: Prediction) -> float:
+        """The power of the errors with which the loss grows, or 0 if it is no such loss."""
+        return self.power
 
     def n_trials(self, truth: Truth) -> float:
         """For a rate, the number of chances to err, which bounds it when no errors are seen."""
@@ -187,10 +191,10 @@ _RATE: Any = {"task": "classification", "form": "complement", "support": "rate"}
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("mse", _squared, squared=True),
-        Metric("rmse", _squared, form="root", squared=True),
-        Metric("mae", _absolute),
-        Metric("r2", _unexplained, form="complement", per_row=False, squared=True),
+        Metric("mse", _squared, power=2),
+        Metric("rmse", _squared, form="root", power=2),
+        Metric("mae", _absolute, power=1),
+        Metric("r2", _unexplained, form="complement", per_row=False, power=2),
         Metric("error", _wrong, "classification", support="rate"),
         Metric("accuracy", _wrong, **_RATE),
         Metric("log_loss", _log_loss, "classification", needs="probabilities"),

@@ -126,6 +126,18 @@ class Function(Custom):
         within -= clusters.sum(truth.shares) * within.sum()
         return between + within / truth.mean(~np.isnan(terms))
 
+    def error_power(self, truth: Truth, prediction: Prediction) -> float:
+        """Found by scaling the errors: a loss is 0 without them, and positive for either sign."""
+        if truth.classes is not None or self.greater_is_better:
+            return 0.0
+        scaled = (truth.y + k * (prediction.values - truth.y) for k in (0, 0.5, 1, -0.5))
+        with _quietly():
+            none, half, whole, mirrored = (
+                _or_nan(self._bound(truth, Prediction(values)), slice(None)) for values in scaled
+            )
+        is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
+        return math.log2(whole / half) if is_loss else 0.0
+
     def _has_few_kinds(self, truth: Truth) -> bool:
         reads_classes = self.pooled and self.needs == "values"
         return reads_classes and truth.classes is not None and truth.classes.size**2 <= _MOST_PAIRS

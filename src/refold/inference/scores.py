@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg.blas import dnrm2
-from scipy.special import stdtr
+from scipy.special import chdtri, stdtr
 
 from refold.data.types import Floats
 from refold.inference.heldout import Clusters, Prediction, Truth
@@ -15,10 +15,11 @@ from refold.inference.interval import Interval, student, wilson
 from refold.inference.metrics import Metric
 from refold.inference.two_way import two_way
 
-_OUT_OF_BAG_SHARE = 0.632
-_MOST_SHIFTS, _AMPLE_PAIRS = 200, 2**22  # that many pairs give the loss of chance within 0.1%
 _MOST_CROWDING = 0.95
-_PRIOR_ROWS, _PRIOR_VARIANCE = 40, 3  # of squared errors over their mean; normal errors have 2
+# The variance of squared errors over their mean: 2 for normal errors, and 5 for Laplace's. The
+# study's validation set of 20 rows needs the latter.
+_PRIOR_ROWS, _PRIOR_VARIANCE = 40, 5
+_FEW_CLUSTERS = 50  # with more, their own spread is a safe guide
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Score:
     terms: Floats
     loss: float
     n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
+    correction: float = 0  # added to the loss for having been picked, and as unsure as it is large
 
     @classmethod
     def of(cls, metric: Metric, truth: Truth, prediction: Prediction) -> "Score":
@@ -112,16 +114,23 @@ class Score:
         truth, (in_split, in_all) = self.truth, self._crowding
         if len(truth.bounds) == 2:
             return 1.0
-        tested = len(truth.y) if self.metric.needs == "model" else truth.n_tested
-        return max(1 + tested / truth.design.n_rows, 1 / (1 - in_split) + in_all / (1 - in_all))
+        tested = truth.tested_share
+        if self.metric.needs == "model":  # its clusters are splits, which repeats only multiply
+            tested *= len(truth.y) / truth.n_tested
+        return max(1 + tested, 1 / (1 - in_split) + in_all / (1 - in_all))
 
     @property
     def naive_error(self) -> float:
         return abs(self.metric.slope(self.loss)) * self.naive_spread
 
     @property
+    def spread(self) -> float:
+        """The standard deviation of the loss."""
+        return math.hypot(math.sqrt(self.inflation) * self.naive_spread, self.correction)
+
+    @property
     def standard_error(self) -> float:
-        return self.naive_error * math.sqrt(self.inflation)
+        return abs(self.metric.slope(self.loss)) * self.spread
 
     @property
     def fold_error(self) -> float:
@@ -138,7 +147,7 @@ class Score:
         A `spread` that is given is taken to be about a loss that has no bias.
         """
         loss, support, tail = self.loss, self.metric.support, (1 - level) / 2
-        error = math.sqrt(self.inflation) * self.naive_spread if spread is None else spread
+        error = self.spread if spread is None else spread
         if not self._freedom:
             low, high = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}[support]
         elif support == "rate":
@@ -151,12 +160,13 @@ class Score:
             t, few = student(self._freedom, tail), min(map(_degrees_of_freedom, self._influences))
             reach = max(t * error, student(few, tail) * self.naive_spread)
             low, high = loss - reach, loss + reach
-            if support == "positive" and loss > 0:
+            if loss > 0 and (support == "positive" or self._power):
                 down, up = reach / loss, max(reach / loss, t * self._wary_spread())
                 # The width already allows for a bias of a tenth of its reach.
                 gain = min(self._gain() * (1 + down / 10), 1) if spread is None else 1
                 # Past a factor of e the upper limit follows its tangent, so that it stays usable.
-                high = loss * max(gain * (math.exp(up) if up < 1 else math.e * up), 1)
+                ratio = max(math.exp(up) if up < 1 else math.e * up, self._unmet_ratio(tail))
+                high = loss * max(gain * ratio, 1)
                 low = loss * gain * math.exp(-down)
         return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
 
@@ -168,18 +178,37 @@ class Score:
         shown = self.metric.shown(self.terms)
         return bool((np.minimum(abs(shown), abs(shown - 1)) < 1e-6).all())
 
+    @cached_property
+    def _power(self) -> float:
+        return self.metric.error_power(self.truth, self.prediction)
+
     def _gain(self) -> float:
         """The loss of the fit to all the data over a split's. Squared error goes as 1 / (1 - g)."""
         in_split, in_all = self._crowding
-        return ((1 - in_split) / (1 - in_all)) ** (1 if self.metric.squared else 0.5)
+        return ((1 - in_split) / (1 - in_all)) ** (self._power / 2)
 
     def _wary_spread(self) -> float:
         """Relative to the loss. A small validation set often lacks the rare, large errors."""
-        count, metric = self.truth.n_tested, self.metric
-        if count == self.truth.design.n_rows or not (metric.squared and metric.per_row):
+        count = self.truth.n_tested
+        if count == self.truth.design.n_rows or not self._power:
             return 0.0
         seen = count * (self.naive_spread / self.loss) ** 2
-        return math.sqrt((seen + _PRIOR_ROWS * _PRIOR_VARIANCE / count) / (count + _PRIOR_ROWS))
+        prior = _PRIOR_VARIANCE * (self._power / 2) ** 2
+        return math.sqrt((seen + _PRIOR_ROWS * prior / count) / (count + _PRIOR_ROWS))
+
+    def _unmet_ratio(self, tail: float) -> float:
+        """How many times the loss may be what was seen, if no cluster with a large effect was met.
+
+        A few clusters with small effects have a small loss and a small spread, and so mislead
+        twice. The part of the squared error that they share gets a variance's chi-squared limit.
+        """
+        truth, excess = self.truth, []
+        for clusters in truth.clusterings[:2]:
+            if self._power and truth.has_residuals and clusters.count <= _FEW_CLUSTERS:
+                residuals = truth.y - self.prediction.values
+                part, count = clusters.shared_part(residuals, truth.shares)
+                excess.append(part * (count / chdtri(count, 1 - tail) - 1))
+        return (1 + math.hypot(*excess)) ** (self._power / 2)
 
     def _n_trials(self, variance: float) -> float:
         """How many independent trials would give a rate this variance."""
@@ -219,34 +248,6 @@ def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]
         pvalue = max(pvalue, 2.0**-freedom)
         reach = reach if pvalue < 1 - level else math.inf
     return gap, gap - reach, gap + reach, float(pvalue)
-
-
-def point_632(score: Score, everyone: Truth, plus: bool) -> Score:
-    """An out-of-bag score drawn towards the apparent one (Efron and Tibshirani, 1997)."""
-    fitted = score.prediction.apparent
-    assert fitted is not None
-    apparent, out_of_bag, share = score.metric.loss(everyone, fitted), score.loss, _OUT_OF_BAG_SHARE
-    loss = (1 - share) * apparent + share * out_of_bag
-    if plus:
-        chance = _no_information(score.metric, everyone, fitted)
-        capped = min(out_of_bag, chance)
-        rate = (capped - apparent) / (chance - apparent) if capped > apparent else 0.0
-        loss += (capped - apparent) * share * (1 - share) * rate / (1 - (1 - share) * rate)
-    return replace(score, loss=loss)
-
-
-def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:
-    """The mean loss when targets are paired with other rows' predictions: all pairs, if few."""
-    count = len(truth.y)
-    order = np.random.default_rng(truth.seed).permutation(count)
-    losses, n_shifts = [], min(count, _MOST_SHIFTS, _AMPLE_PAIRS // count + 1)
-    # A shift of 0 pairs each row with its own prediction, which is rare among all the pairs.
-    for shift in (2 * np.arange(n_shifts) + 1) * count // (2 * n_shifts):
-        other = np.empty_like(order)
-        other[order] = np.roll(order, shift)
-        weights = None if truth.weights is None else truth.weights * truth.weights[other]
-        losses.append(metric.loss(replace(truth, y=truth.y[other], weights=weights), prediction))
-    return float(np.mean(losses))
 
 
 def _degrees_of_freedom(influence: Floats) -> float:

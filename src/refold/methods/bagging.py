@@ -141,7 +141,7 @@ class Bagging(BaseEstimator):
         def task(rows: range) -> Floats:
             return calibration.limits(predictions[rows], level)
 
-        size, count = 16 * len(calibration.misses), len(predictions)
+        size, count = 16 * len(calibration.residuals), len(predictions)
         return np.hstack(list(run(task, count, compiled=True, n_jobs=self.n_jobs, item_bytes=size)))
 
     def _average(self, X: Container) -> Floats:

@@ -88,9 +88,10 @@ class OutOfBag:
         groups = design.crossed or design.groups  # of two kinds, the fewer limit what is known
         return Calibration(
             np.array(self._sample_out)[:, covered],
-            self._losses[rows] ** 0.5,
+            self.target[rows] - self._predictions(rows),
             None if groups is None else groups.codes[rows],
             None if design.weights is None else design.weights[rows],
+            None if design.time is None else design.time.codes[rows],
         )
 
     def result(self, scheme: Scheme, forward: bool) -> BaggingResult:

@@ -65,7 +65,7 @@ def tune(
     check_model(model)
     check_strata(strata, cv, [model])
     # Models in the grid decide what data will do, and degrees what to sum over partitions.
-    swaps = any(hasattr(value, "fit") for params in combinations for value in params.values())
+    swaps = any(_changes_input(value) for params in combinations for value in params.values())
     trial = trial_for(
         candidates_for(model, combinations, seed) if swaps or is_partitioned(X) else [model],
         X,
@@ -84,6 +84,10 @@ def tune(
         nan_policy=nan_policy,
     )
     return search(model, combinations, trial, rule, simpler, level)
+
+
+def _changes_input(value: Any) -> bool:
+    return hasattr(value, "fit") or (isinstance(value, str) and value == "precomputed")
 
 
 def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Container, Any]:

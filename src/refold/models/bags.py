@@ -14,6 +14,8 @@ from refold.data.labels import Labels
 from refold.data.types import Container, Floats, Ints
 from refold.models.copies import seeded
 from refold.models.fitting import fit, plain_features
+from refold.models.routing import is_weighted
+from refold.models.text_features import naming_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ def features_for(model: Any, X: Container) -> Container:
     """X converted once, so that no member need convert it again."""
     X = plain_features([model], X)
     if is_tree(model) and not is_sparse(X):
-        return sklearn.utils.check_array(X, dtype=np.float32, ensure_all_finite="allow-nan")
+        with naming_text(model, X):
+            return sklearn.utils.check_array(X, dtype=np.float32, ensure_all_finite="allow-nan")
     return X
 
 
@@ -64,7 +67,7 @@ def fit_member(model: Any, data: Dataset, labels: Labels | None, rows: Ints, see
     if is_tree(model):
         # As in a random forest, a row drawn several times is one row with more weight.
         counts = np.bincount(rows)
-        rows, given = np.flatnonzero(counts), data.design.weights
+        rows, given = np.flatnonzero(counts), data.design.weights if is_weighted(model) else None
         weights = counts[rows] * (1.0 if given is None else given[rows])
         y = data.y if labels is None or model.class_weight is not None else labels.codes
         X = data.X[rows]

@@ -33,7 +33,8 @@ class Correction:
         gain = optimism(losses[self._metrics], *bins, slack, preference)[-1]
         loss, support = winner.loss + gain / (_steepness(winner) or 1), winner.metric.support
         loss = loss if support == "any" else max(loss, 0)
-        return replace(winner, loss=min(loss, 1) if support == "rate" else loss)
+        loss = min(loss, 1) if support == "rate" else loss
+        return replace(winner, loss=loss, correction=loss - winner.loss)
 
 
 def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Floats, Floats]:

@@ -19,7 +19,8 @@ from refold.engine.streams import Seed, resolve_seed
 from refold.inference.heldout import Prediction, Truth
 from refold.inference.metric_lookup import positive_class, resolve_metrics
 from refold.inference.metrics import Metric
-from refold.inference.scores import Score, point_632
+from refold.inference.point_632 import point_632
+from refold.inference.scores import Score
 from refold.methods.validation import checks
 from refold.methods.validation.refit import Failure, Refit
 from refold.models.fitting import dataset_for, fit_clone, is_classifier, is_pairwise, model_name
@@ -122,7 +123,8 @@ class Trial:
         weights = None if design.weights is None else design.weights[rows]
         held_out = self.target[rows], rows, self.splits.bounds, weights
         complementary = self.splits.training is None and len(self.splits) > 1
-        return Truth(*held_out, design, self.seed, self.classes, self.positive, complementary)
+        classes = self.classes, self.positive
+        return Truth(*held_out, design, self.seed, *classes, complementary, self.in_memory)
 
     @cached_property
     def _once_each(self) -> Truth:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
@@ -23,6 +24,7 @@ from refold.shortcuts.common import columns_of, is_single_precision, steps_of
 from refold.shortcuts.contract import Declined, Evaluator, Job
 from refold.shortcuts.linear.families import sort_into_families
 from refold.shortcuts.linear.inverse import MOST_INFLATION
+from refold.shortcuts.linear.levels import refits_are_faster
 from refold.shortcuts.linear.recipes import read_recipe
 from refold.shortcuts.linear.tall import Tall
 from refold.shortcuts.linear.terms import build_terms
@@ -45,6 +47,8 @@ class LinearEvaluator(Evaluator):
         self._recipes = [recipe for recipe, _ in read]
         self._unpenalised = np.array([alpha == 0 for _, alpha in read])
         self._columns = columns_of(job.data.X, text=self._recipes[0].products == "own")
+        if refits_are_faster(self._columns, job):
+            raise Declined("it is faster with so many levels", tuple(self._unseen()[1]))
         with one_blas_thread():
             terms = build_terms(self._columns, self._recipes, job)
         route = Wide if terms.width >= job.splits.n_rows else Tall
@@ -119,8 +123,8 @@ class LinearEvaluator(Evaluator):
             raise Declined("the features are float32 and ill-conditioned")
         return strays
 
-    def _doubts(self, predictions: Floats, strays: Mask) -> Mask:
-        """Which (candidate, split) to refit. It writes the notes, since it knows why."""
+    def _unseen(self) -> tuple[Mask, list[str]]:
+        """The splits whose training rows lack a level, and notes on those that they test."""
         splits, weights = self.job.splits, self.job.data.design.weights
         unseen, notes = np.zeros(len(splits), dtype=bool), []
         for position, labels in self._columns.text.items():
@@ -128,6 +132,11 @@ class LinearEvaluator(Evaluator):
             unseen |= lacking
             if len(levels):
                 notes.append(unseen_note(self._columns.names[position], levels))
+        return unseen, notes
+
+    def _doubts(self, predictions: Floats, strays: Mask) -> Mask:
+        """Which (candidate, split) to refit. It writes the notes, since it knows why."""
+        splits, (unseen, notes) = self.job.splits, self._unseen()
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
@@ -179,7 +188,8 @@ def _refit_pairs(job: Job, targets: Array, pairs: Ints, chunk: range) -> list[Fl
         model = Pipeline([(str(index), clone(step)) for index, step in steps])
         options = {} if weights is None else {f"{len(model) - 1}__sample_weight": weights[train]}
         try:
-            model.fit(take(X, train), targets[:, train].T, **options)
+            with sklearn.config_context(enable_metadata_routing=False):
+                model.fit(take(X, train), targets[:, train].T, **options)
             found.append(model.predict(take(X, test)).reshape(len(test), -1).T)
         except ValueError as error:
             raise Declined("a split cannot be fitted") from error
