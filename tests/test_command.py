@@ -191,7 +191,7 @@ def test_baseline_gives_a_test_for_each_other_sample(run):
             "tune --grid alpha=0,1",
             "compare --model linear --model knn",
         ),
-        *("subset", "bag --n-estimators 30", "cv --permutations 19"),
+        *("subset", "bag --n-estimators 30", "cv --permutations 19", "bootstrap -B 99"),
     ],
 )
 def test_heading_names_a_column_that_its_role_keeps_out_of_the_features(run, command):
@@ -272,6 +272,7 @@ BAD = {
     "bootstrap data.csv --columns y --encoding nothing": "--encoding",
     "permute data.csv --columns y --by arm --baseline odl": "Did you mean 'old'",
     "cv data.csv --target y": "--time day",
+    "cv data.csv --target day --features x": "holds dates",
     "cv data.csv --target y --features gappy": "--impute",
     "cv data.csv --target y --features x,Y": "includes the target",
     "cv data.csv --target y --features x --model forrest": "Did you mean 'forest'",

@@ -60,6 +60,8 @@ SUMMARIES = {
     "several at the foot": SHOPS + " / Min,10 / Max,50 / Avg,25 / Std dev,17.8",
     "maximum in the middle": "shop,v / a,10 / b,50 / Max,50 / c,15 / d,25",
     "weighted mean": SHOPS + " / Total 2024,31.7",
+    "losses": "shop,v / a,-10 / b,-50 / c,5 / Sum,-55 / d,155",
+    "subtotal of a rate": "id,shop,v / 1,a,10 / 1,b,50 / 1,Subtotal,41 / 2,c,15 / 2,d,25",
     "label on the right": "v,shop / 10,a / 50,b / 15,c / 25,d / 100,TOTAL",
 }
 
@@ -163,6 +165,7 @@ def test_month_after_a_point_is_not_a_fraction(run):
         ("10:30 AM EST", "15:30"),
         ("10:30 UTC", "10:30"),
         ("10:30 IST", None),
+        ("10:30+99:00", None),
     ],
 )
 def test_zones_are_read_the_same_on_any_machine(run, clock, utc):
@@ -180,6 +183,11 @@ def test_two_columns_of_dates_are_compared_as_dates(run):
 def test_parquet_names_keep_their_letter_case(run):
     pq.write_table(pa.table({"x": [1.0, 2, 3], "X": [10.0, 20, 60]}), "data")
     assert run(None, stat="mean(X) - mean(x)").estimate == pytest.approx(28)
+
+
+def test_parquet_column_with_no_values_is_left_out(run):
+    pq.write_table(pa.table({"v": [1.0, 2, 6], "empty": [None] * 3}), "data")
+    assert run(None, stat="mean").estimate == pytest.approx(3)
 
 
 SIZES = ["high"] * 4 + ["low"] * 3 + ["medium"] * 3

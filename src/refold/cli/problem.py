@@ -133,7 +133,15 @@ def _read(job: Job, variables: Variables, roles: Roles) -> tuple[Sheet, dict[str
         raise InputError(f"--features includes the target, {shown(variables.target)}. Remove it.")
     features, taken = {name: table.columns[name] for name in names}, roles.used(table.columns)
     for name, values in table.columns.items():
-        if name in wanted or name in taken:
+        if name in taken and name not in wanted:
+            continue
+        if kind_of(f"Column {shown(name)}", values) is Kind.TIME:
+            quoted = shlex.quote(name)
+            raise InputError(
+                f"Column {shown(name)} holds dates. Order the rows by it with --time {quoted}, "
+                f"leave it out with --drop {quoted}, or read it as categories with --text {quoted}."
+            )
+        if name in wanted:
             continue
         if is_categorical(values) and len(set(as_array(name, values).tolist())) == len(values) > 2:
             say(f"Left out {shown(name)}, whose text differs in every row.")
@@ -141,13 +149,6 @@ def _read(job: Job, variables: Variables, roles: Roles) -> tuple[Sheet, dict[str
             features[name] = values
     if not features:
         raise InputError("No column is left to predict from. Name some with --features.")
-    for name, values in features.items():
-        if kind_of(f"Column {shown(name)}", values) is Kind.TIME:
-            quoted = shlex.quote(name)
-            raise InputError(
-                f"Column {shown(name)} holds dates. Order the rows by it with --time {quoted}, "
-                f"leave it out with --drop {quoted}, or read it as categories with --text {quoted}."
-            )
     return table, features
 
 

@@ -32,9 +32,7 @@ def rows_where(mask: pa.Array) -> Array:
 
 @dataclass(frozen=True)
 class Cells:
-    """A column in chunks, one for each block of the file."""
-
-    arrow: pa.ChunkedArray
+    arrow: pa.ChunkedArray  # with a chunk for each block of the file
 
     def converted(self, convert: Callable[[pa.Array], pa.Array], dtype: str) -> Array:
         """One array, filled a chunk at a time. Nulls become NaN, NaT or None."""

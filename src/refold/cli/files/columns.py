@@ -5,7 +5,6 @@ import shlex
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC
 from functools import cached_property
 from statistics import mode
 
@@ -18,10 +17,11 @@ from refold.cli.files.cells import Cells, respelled
 from refold.cli.files.numbers import MISSING, MISSING_NUMBER, bare, written
 from refold.cli.files.request import Need
 from refold.cli.files.sheet import Sheet
-from refold.data.containers import accept, as_array
+from refold.data.containers import accept
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_numeric
 from refold.data.types import Array, Container
+from refold.data.values import numbers as as_numbers
 
 _MOST_LEVELS = 50  # more are identifiers, and not categories
 _CODE = r"^(0\d+|\d+[eE]\d+|\+\d+)$"  # digits that a number would not keep
@@ -68,7 +68,7 @@ class Column:
         if arrow.type in ("int32", "int64", "float", "double") and not arrow.null_count:
             return np.concatenate(list(map(np.from_dlpack, arrow.chunks)))  # without pandas
         if is_numeric(series := accept(f"Column {shown(self.name)}", arrow)):
-            return series if need is Need.LABEL else as_array(self.name, series)
+            return series if need is Need.LABEL else as_numbers(self.name, series)
         return None if need is Need.NUMBER_OR_NOTHING else series
 
     def _from_text(self) -> Array | None:
@@ -215,7 +215,7 @@ class Column:
                 raise self._refusal(text, "is not a date, or its zone is unclear", remedy)
             if bool(time.tzinfo) != bool(getattr(first, "tzinfo", None)):
                 raise self._refusal(text, "is unlike the first time", "Give all a zone, or none.")
-            return str(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time)
+            return str(time.replace(tzinfo=None))
 
         return self._read(respell, "M8[us]")
 

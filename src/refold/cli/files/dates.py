@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from refold.cli.files.cells import Cells
 
@@ -35,9 +35,8 @@ def short_form(cells: Cells) -> Callable[[str], str] | None:
 
 def packed_form(cells: Cells) -> Callable[[str], str] | None:
     """The same for numbers that may be dates, and would then have another order."""
-    is_year_month = cells.all_match(rf"{_YEAR}(0[1-9]|1[0-2])")
     is_days = cells.all_match(r"\d?\d(0[1-9]|[12]\d|3[01])\d\d") and cells.find(r"\d{6}")
-    if is_days and not is_year_month:
+    if is_days and not cells.all_match(rf"{_YEAR}(0[1-9]|1[0-2])"):  # 202401 is in order
         return lambda text: f"{text[:-4]}/{text[-4:-2]}/{text[-2:]}"
     is_months = cells.all_match(rf"{_YEAR}\.([1-4]?\d|5[0-3])")  # or weeks
     if is_months and cells.find(r"\.1[0-2]$") and cells.find(r"\.[1-9]$"):
@@ -76,20 +75,22 @@ def _in_order(date: re.Match[str], order: str) -> str:
 
 
 def moment(text: str, order: str) -> datetime | None:
-    """The time, or None if the text is not one."""
+    """The time, in UTC if it has a zone, or None if the text is not one."""
     if date := _THREE_NUMBERS.search(text):
         if not (iso := _in_order(date, order)):
             return None
         text = text.replace(date[0], iso)
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time
     from dateutil.parser import parse
 
     # dateutil reads UTC+3 as POSIX does, three hours behind. People mean three hours ahead.
     text = re.sub(r"(UTC|GMT) ?(?=[-+]\d)", "", text)
     with suppress(ValueError, ArithmeticError, KeyError):
         time = parse(text, default=_NO_YEAR, tzinfos=_offset)
-        return None if time.year == _NO_YEAR.year else time
+        if time.year != _NO_YEAR.year:
+            return time.astimezone(UTC) if time.tzinfo else time
     return None
 
 

@@ -21,6 +21,7 @@ _REST = r"([ .:(].*)?"
 # The labels of each kind of row, and what its numbers may be.
 _KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "Total": (rf"{_TOTAL}( \(.*\)| [\dQ/ -]+)?[.: ]*", (np.sum, np.mean)),
+    "Subtotal": (r"(grand|sub)[ -]?total.*", ()),
     "Overall": (rf"all|({_TOTAL}|sum|overall){_REST}|.+ {_TOTAL}:?", (np.sum, np.mean)),
     "Average": (rf"(average|avg|mean|median){_REST}", (np.mean, np.median)),
     "Spread": (r"(st(an)?d(ard)?\.? ?dev(iation)?|std|count)[.:]?", ()),
@@ -65,7 +66,7 @@ class Summaries:
             filled = [v for v in columns[:_MOST_CHECKED] if not np.isnan(v[rows]).all()]
             n_agreeing = sum(_summarises(v, rows, is_other, kind, is_foot) for v in filled)
             # Years and rates do not add up, so a third of the columns is enough.
-            if is_placed or 3 * n_agreeing >= max(len(filled), 1):
+            if is_placed or kind == "Subtotal" or 3 * n_agreeing >= max(len(filled), 1):
                 found.update(rows[:1000].tolist())
         if not found and columns and 2 * sum(map(self._ends_in_sum, columns)) >= len(columns):
             return [n_rows - 1]
@@ -94,12 +95,13 @@ def _summarises(values: Array, rows: Ints, is_other: Mask, kind: str, is_foot: b
     is_common |= not is_foot and np.isin(whole, own).sum() > len(own) + len(whole) // 50
 
     def agrees(value: float, part: Array, summary: Any) -> bool:
-        if len(part) < 2 or (part.sum() <= part.max() if summary is np.sum else is_common):
+        if np.count_nonzero(part) < 2 or (is_common and summary is not np.sum):
             return False
         # It may be rounded at its last digit, and a named total may add up rounded parts.
         digits = next((n for n in range(9) if round(value, n) == value), 9)
-        slack = 0.02 * value if summary is np.sum and kind else 0
-        return abs(value - summary(part)) <= max(0.5 * 10.0**-digits, slack)
+        slack = 0.02 * abs(value) if summary is np.sum and kind else 0
+        is_telling = kind or abs(value) > np.abs(part).max()  # as a row with no label must be
+        return bool(is_telling) and abs(value - summary(part)) <= max(0.5 / 10**digits, slack)
 
     for summary in _KINDS[kind][1]:
         # Subtotals add up to the whole, however the rows are sorted.

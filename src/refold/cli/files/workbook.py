@@ -1,11 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, CellError
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from refold.cli.files.layout import Body, Row, find_layout, has_numbers, head_of
 from refold.cli.files.numbers import spelled
@@ -35,9 +34,10 @@ def read_workbook(path: Path, request: Request) -> Sheet:
     return body.finish()
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
-    for number, row in enumerate(sheet.iter_rows(preserve_errors=True), start=1):
-        yield number, [c.value if isinstance(c, CellError) else spelled(c) for c in row]
+def _rows(sheet: CalamineSheet) -> Iterator[Row]:
+    rows: Iterator[Iterable[object]] = sheet.iter_rows(preserve_errors=True)
+    for number, row in enumerate(rows, start=1):
+        yield number, [spelled(getattr(cell, "value", cell)) for cell in row]  # an error has one
 
 
 def _choose(heads: dict[str, list[Row]], request: Request) -> str:
