@@ -45,7 +45,9 @@ def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
     if isinstance(data, Mapping):
         return not is_sparse(data)  # one sparse format is a dict
-    return len(getattr(data, "shape", ())) == 2 and hasattr(data, "columns")
+    return (getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))) == 2 and hasattr(
+        data, "columns"
+    )
 
 
 def is_plain(data: Container) -> bool:
@@ -270,6 +272,9 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
     values = table[name]
     if is_table(values):
         raise InputError(f"Several columns are named {shown(name)}. Rename or drop them.")
+    has_rows = isinstance(values, list) and isinstance(values[0], list | tuple)
+    if has_rows or (isinstance(values, np.ndarray) and values.size != len(values)):
+        raise InputError(f"Column {shown(name)} has several values in each row. Give it one.")
     return values
 
 

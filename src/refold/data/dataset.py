@@ -115,4 +115,6 @@ def _target(what: str, target: Container) -> Array:
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"{what} has the shape {y.shape}. Give one target at a time.")
     y = y.reshape(len(y))
+    if isinstance(y[0], tuple):
+        raise InputError(f"{what} has {shown(y[0])} in one cell. Give one target at a time.")
     return numbers(what, y) if is_numeric(y) else y

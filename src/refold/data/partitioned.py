@@ -100,7 +100,9 @@ def partitions(frame: Any, columns: Sequence[Hashable]) -> list[Any]:
         for name, own in frame.dtypes.items()
         if own == "category" and not (frame[name].cat.known and len(own.categories))
     ]
-    return [delayed(_in_common_types)(part, unlisted) for part in frame.to_delayed()]
+    # Dask's full optimisation would join small files, and cast them to one type as it does.
+    parts = frame.simplify().to_delayed(optimize_graph=False)
+    return [delayed(_in_common_types)(part, unlisted) for part in parts]
 
 
 def _in_common_types(part: Any, unlisted: list[Hashable]) -> Any:
@@ -189,7 +191,7 @@ def added(terms: Sequence[Any], add: Callable[[T, T], T]) -> Any:
 
 def refuse_changed_rows() -> None:
     raise InputError(
-        "The partitions hold other rows each time that they are read, as after a random sample. "
+        "The partitions hold other rows each time that they are read. "
         "Fix them first, with .persist() or by writing them to Parquet files."
     )
 

@@ -92,6 +92,8 @@ def numbers(what: str, data: Container) -> Array:
     """The cells as a numeric array. Integers stay integers, so that large ones stay exact."""
     cells = as_array(what, data)
     if cells.dtype.kind in "biuf":
+        if type_name(data) in ("Categorical", "Enum"):  # which `missing_rows` takes for labels
+            _refuse_infinite(what, cells)
         return cells
     if cells.dtype.kind in "mMcV":
         raise InputError(f"{what} holds {cells.dtype} values. Convert them to real numbers.")

@@ -13,7 +13,15 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from refold.data.containers import accept, as_array, column_names, framed, is_table, same_rows
+from refold.data.containers import (
+    accept,
+    as_array,
+    column_names,
+    framed,
+    is_partitioned,
+    is_table,
+    same_rows,
+)
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.types import Array, Container, Floats
 from refold.data.values import numbers
@@ -119,7 +127,8 @@ def as_table(X: Container) -> Container:
     if isinstance(X, list | np.ma.MaskedArray):
         X = as_array("X", X)
     X = framed("X", X)
-    if is_table(X) and all(X.shape) and column_names(X):
+    is_lazy = is_partitioned(X) or hasattr(X, "collect")  # which `accept` refuses
+    if is_lazy or (is_table(X) and all(X.shape) and column_names(X)):
         return accept("X", X)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
         kind = X.dtype.kind

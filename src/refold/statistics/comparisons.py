@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from refold.data.errors import InputError, listed, shown, suggestion
-from refold.data.kinds import Kind, kind_of
+from refold.data.kinds import Kind, is_numeric, kind_of
 from refold.data.labels import Labels
-from refold.data.storage import categories
+from refold.data.storage import categories, is_ordered
 from refold.data.times import Times, read_times, sort_keys, sorts_by_spelling
 from refold.data.types import Array, Container, Ints
 
@@ -36,12 +36,14 @@ class Operand:
     @cached_property
     def order(self) -> list[Any] | None:
         """All the categories of an ordered column from the lowest up, those with no rows too."""
-        is_ordered = kind_of(self.what, self.values) is Kind.ORDERED
-        return categories(self.values)[1].tolist() if is_ordered else None
+        return categories(self.values)[1].tolist() if is_ordered(self.values) else None
 
     @cached_property
     def texts(self) -> Array:
-        return self.labels.levels.astype(np.dtypes.StringDType())
+        levels = self.labels.levels
+        if isinstance(levels[0], bytes):  # Latin-1 has a character for every byte
+            levels = np.array([own.decode("latin-1") for own in levels], dtype=object)
+        return levels.astype(np.dtypes.StringDType())
 
     @cached_property
     def times(self) -> Times:
@@ -77,6 +79,16 @@ def compared_ranks(left: Operand, right: Operand, is_equality: bool) -> list[Int
         keys = _times(left, right)
     ranks = np.unique(np.concatenate(keys), return_inverse=True)[1]
     return np.split(ranks, [len(keys[0])])
+
+
+def check_rising(what: str, values: Container) -> None:
+    """Refuse ordered categories that are numbers in another order, where < has two meanings."""
+    order = categories(values)[1].tolist() if is_ordered(values) else []
+    if order and is_numeric(order) and order != sorted(order):
+        raise InputError(
+            f"{what} has the ordered categories {listed(order)}, which is not the order of "
+            "their values. Convert them to numbers, or to ordered categories of text."
+        )
 
 
 def _times(left: Operand, right: Operand) -> list[Array]:

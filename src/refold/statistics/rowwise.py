@@ -17,7 +17,7 @@ from refold.data.types import Array, Floats, Ints
 from refold.data.values import numbers
 from refold.inference.ties import rounding
 from refold.statistics.columns import Found
-from refold.statistics.comparisons import Operand, compared_ranks
+from refold.statistics.comparisons import Operand, check_rising, compared_ranks
 from refold.statistics.syntax import (
     COMPARISONS,
     Call,
@@ -129,13 +129,16 @@ class Rowwise:
 
     def _compare(self, node: Call) -> Array:
         sides = [self._evaluate(argument) for argument in node.arguments]
+        is_equality = node.name in ("==", "!=")
         if any(isinstance(side, np.ndarray) for side in sides):
+            for own in node.arguments:
+                if isinstance(own, Column) and not is_equality:
+                    check_rising(self.columns[own.name].what, self.columns[own.name].values)
             return OPERATIONS[node.name](*self._numbers_to_compare(node, sides))
         left, right = (
             self.operands[own.name] if isinstance(own, Column) else Operand.of_text(str(side))
             for own, side in zip(node.arguments, sides, strict=True)
         )
-        is_equality = node.name in ("==", "!=")
         for text, other in zip(sides, (right, left), strict=True):
             if self.whole and is_equality and isinstance(text, str) and other.lacks(text):
                 self.notes[f"No row has the text {shown(text)}."] = None

@@ -54,7 +54,9 @@ def compared(pieces: Sequence[Any], bins: Callable[[Array], Ints]) -> list[Any]:
     from dask import delayed
 
     example = counted(np.zeros(0, np.uint64), 0)
-    shares = regrouped(pieces, example, 1 + len(pieces) // 4)
+    # A shuffle's cost has a part in inputs × outputs, so these narrow frames go in several at once.
+    joined = [delayed(pandas.concat)(pieces[at : at + 8]) for at in range(0, len(pieces), 8)]
+    shares = regrouped(joined, example, len(joined))
     return [delayed(_compared)(share, bins) for share in shares]
 
 
