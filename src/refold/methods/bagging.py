@@ -46,6 +46,7 @@ class Bagging(BaseEstimator):
     The fit has `oob_error_` (mean squared error, or error rate) and `oob_predictions_`, which is
     missing for rows that were in every bag. `result_` prints them, and plots the error against
     the number of models. With `time`, they come from fits to the bags' earlier rows alone.
+    Each member gets a seed of its own from `random_state`, in place of any that `model` has.
     """
 
     def __init__(
@@ -111,7 +112,10 @@ class Bagging(BaseEstimator):
         return self._average(X)
 
     def predict_interval(self, X: Container, confidence_level: float = 0.95) -> Interval:
-        """Limits for the y of each new row, from a new group if there were groups."""
+        """Limits for the y of each new row, from a new group if there were groups.
+
+        Jackknife+ typically covers at `confidence_level`, 1 - a, and guarantees 1 - 2a.
+        """
         level = fraction("confidence_level", confidence_level)
         if is_classifier(self.model):
             raise InputError("predict_interval is for regressors. Use predict_proba.")

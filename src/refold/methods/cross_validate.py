@@ -79,9 +79,18 @@ def cross_validate(
     """Estimate how well a model or pipeline predicts rows that it has not seen.
 
     `cv` is a number of folds, a fraction to hold out, "loo", "gcv", "oob", ".632", ".632+", a
-    splitter, or a list of (train, test) rows. `metric` is a name, a scikit-learn scorer,
-    `f(y_true, y_pred)`, or a list of them. The default interval costs no extra fits;
-    `interval="nested"` costs many. `n_resamples` counts its repeats (25), or the bags (200).
+    splitter, or a list of (train, test) rows. `groups` are never on both sides of a split; a list
+    may name two kinds that cross. `strata` are shared out among the folds, `time` puts training
+    before testing, and `weights` count in the fit and the score. A column that is named for one of
+    these is not a feature.
+
+    `metric` is a name, a scikit-learn scorer or function, `f(y_true, y_pred)`, or a list of them.
+    For a classifier, a function whose second parameter is `y_pred` gets classes, and one with
+    `y_prob`, `y_proba` or `y_score` gets the probabilities of the `positive` class.
+    `greater_is_better` says which way a function of your own is better.
+
+    The default interval costs no extra fits; `interval="nested"` costs many. `n_resamples` counts
+    its repeats (25), or the bags (200). An option that would have no effect is refused.
     """
     level = checked_level(confidence_level, cv)
     check_strata(strata, cv, [model])
@@ -137,9 +146,8 @@ def _fitted_to(trial: Trial) -> str:
         return "the training rows"
     if trial.data.design.time:
         return "the past"
-    if trial.data.design.crossed:
-        return "all the data"
-    return "a training set" if trial.splits.training and not trial.variant else "all the data"
+    is_partial = trial.splits.training and not (trial.variant or trial.data.design.crossed)
+    return "a training set" if is_partial else "all the data"
 
 
 def _by_row(trial: Trial, prediction: Prediction) -> tuple[Array, Floats | None]:

@@ -16,8 +16,8 @@ from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 
 _MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
-# Out of bag, this many predictions take about 250 MB to score. Past it, rows take turns.
-_AMPLE_PREDICTIONS = 2**22
+# Out of bag, this many predictions take about 130 MB to score. Past it, rows take turns.
+_AMPLE_PREDICTIONS = 2**21
 _LEFT_OUT = 0.368  # the share of rows that a bootstrap sample leaves out
 
 

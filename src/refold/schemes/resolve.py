@@ -16,7 +16,15 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Ints
 from refold.schemes import folds
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling, Splitter, refuse_time
+from refold.schemes.splitters import (
+    Holdout,
+    KFold,
+    LeaveOneOut,
+    Rolling,
+    Splitter,
+    refuse_crossed_in_time,
+    refuse_time,
+)
 
 OUT_OF_BAG = ("oob", ".632", ".632+")
 N_BAGS = 200
@@ -45,11 +53,7 @@ def resolve_splits(
     An `inner` loop's `cv` is first adapted to the design.
     """
     design = data.design
-    if design.crossed is not None and design.time is not None:
-        raise InputError(
-            "time cannot be combined with crossed groups. To forecast, give the years as time "
-            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
-        )
+    refuse_crossed_in_time(design)
     if design.crossed is not None and design.crossed.n_levels == 1:  # as a training set may have
         design = replace(design, crossed=None)
         data = replace(data, design=design)

@@ -35,6 +35,7 @@ class Splitter(ABC):
 
     def splits(self, design: Design, seed: int | None = None) -> Splits:
         """The splits of a design. `seed` serves unless the splitter was given its own `rng`."""
+        refuse_crossed_in_time(design, forward=isinstance(self, Rolling))
         if seed is None or getattr(self, "rng", None) is not None:
             seed = vars(self)["_seed"]
         return self._splits(design, seed)
@@ -105,7 +106,10 @@ class Splitter(ABC):
 
 @dataclass(frozen=True, repr=False)
 class KFold(Splitter):
-    """Shuffled folds, each tested once in every repeat. With `time`, this is `Rolling`."""
+    """Shuffled folds, each tested once in every repeat. With `time`, this is `Rolling`.
+
+    Two kinds of groups that cross are each dealt into `n_splits` folds, and each pair is a split.
+    """
 
     n_splits: int = 10
     repeats: int = 1
@@ -203,6 +207,15 @@ def refuse_time(design: Design, scheme: str) -> None:
         raise InputError(
             f"{scheme} would train on the future, and time is given. "
             "Use a number of folds, or Rolling."
+        )
+
+
+def refuse_crossed_in_time(design: Design, forward: bool = False) -> None:
+    """`forward` splits go by the order of the rows when there is no `time`."""
+    if design.crossed is not None and (forward or design.time is not None):
+        raise InputError(
+            "time cannot be combined with crossed groups. To forecast, give the years as time "
+            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
         )
 
 

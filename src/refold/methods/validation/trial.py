@@ -281,6 +281,8 @@ class Trial:
     def new_data(self) -> str:
         """What the score is about."""
         design = self.data.design
+        if design.time and design.groups:
+            return "later times of new groups"
         return "later times" if design.time else "new groups" if design.groups else "new rows"
 
     @property
