@@ -3,6 +3,7 @@
 Rows share parts of their features and of their noise with their group, stratum or neighbours in
 time. The truth is the score, on many fresh rows, of the model fitted to the whole sample. Fresh
 rows come from new groups and distant times, but from the same strata, which are fixed.
+The intervals were shaped on other populations: normal rows, with other effects and another signal.
 """
 
 from functools import partial
@@ -20,8 +21,8 @@ from refold import Bagging, Linear, compare, cross_validate, permutation_test_mo
 from studies.outcome import Outcome
 
 ROWS, FRESH_ROWS, FEATURES = 400, 10_000, 4
-SHARED = 0.6  # the standard deviation of a shared effect, where a row's own is about 1
-MEMORY = 0.7  # the correlation of effects one time apart
+SHARED = 0.7  # the standard deviation of a shared effect, where a row's own is about 1
+MEMORY = 0.6  # the correlation of effects one time apart
 
 _PARTS = ["groups", "few groups", "small strata", "time", "crossed groups", "weights"]
 _SAME = [("groups", "few groups"), ("groups", "crossed groups")]
@@ -55,9 +56,9 @@ def layout(design):
 
 def draw(design, run, classes, signal=1.0):
     """A sample, and fresh rows of its population."""
-    r = np.random.default_rng([DESIGNS.index(design), run])
+    r = np.random.default_rng([ROWS, DESIGNS.index(design), run])
     roles, width = layout(design), FEATURES + 1
-    old, new = r.normal(size=(ROWS, width)), r.normal(size=(FRESH_ROWS, width))
+    old, new = (0.55 * r.logistic(size=(rows, width)) for rows in (ROWS, FRESH_ROWS))
     groups = roles.get("groups", [])
     for labels in groups if isinstance(groups, list) else [groups]:
         old += SHARED * r.normal(size=(labels.max() + 1, width))[labels]
@@ -76,7 +77,7 @@ def draw(design, run, classes, signal=1.0):
         if "weights" in design:  # the rows that stand for more people are the noisier ones
             roles = roles | {"weights": np.exp(0.6 * r.normal(size=len(X)))}
             noise = noise * roles["weights"] ** 0.3
-        y = signal * (0.4 * X.sum(axis=1) + 0.3 * np.cos(2 * X[:, 0])) + noise
+        y = signal * (0.45 * X.sum(axis=1) + 0.4 * np.tanh(X[:, 0] * X[:, 1])) + noise
         return Sample(X, (y > 0.5).astype(int) if classes else y, roles)
 
     return sample(old, roles), sample(new, {})

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import check_scoring
 from sklearn.neighbors import KNeighborsClassifier
@@ -131,6 +131,21 @@ def test_subsets_are_chosen_on_both_kinds_of_groups():
 def test_what_cannot_honour_crossed_groups_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         cross_validate(Linear(), PANEL, "y", groups=WAYS, **options)
+
+
+@pytest.mark.parametrize("metric", ["auc", "average_precision"])
+def test_an_interval_of_ranks_allows_for_groups_that_differ(metric):
+    """Within a group the first column says nothing, yet across groups it ranks almost perfectly."""
+    r, groups = R(0), np.arange(1000) // 100
+    X = np.c_[np.tile([0.1, 0.9], 5)[groups] + 0.01 * r.normal(size=1000), r.normal(size=1000)]
+    y, model = r.random(1000) < X[:, 0], LogisticRegression()
+    result = cross_validate(model, X, y, groups=groups, metric=metric, rng=0)
+    assert result.estimate < 0.6 and result.confidence_interval.high > 0.88
+    assert "largely within groups" in result.notes[0]
+    models = {"chance": DummyClassifier(), "model": model}
+    assert (
+        compare(models, X, y, groups=groups, metric=metric, rng=0).difference_interval.high > 0.35
+    )
 
 
 def test_nested_groups_are_the_outermost_and_strata_combine():

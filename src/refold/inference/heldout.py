@@ -165,6 +165,18 @@ class Truth:
         return (*ways, ways[0].crossed(ways[1])) if len(ways) == 2 else (ways[0],)
 
     @cached_property
+    def related_pairs(self) -> float:
+        """Of the pairs of rows that are tested in one split, the share that are of one group."""
+        share, of_splits = 0.0, self.folds.sum(self.shares)
+        for groups in filter(None, (self.design.groups, self.design.crossed)):
+            cells = self.folds.crossed(Clusters.of(groups.codes[self.rows]))
+            together = cells.sum(self.shares)[cells.codes] / self.spread(
+                of_splits + (of_splits == 0)
+            )
+            share += self.mean(together)
+        return share
+
+    @cached_property
     def spans(self) -> list[slice]:
         return list(map(slice, self.bounds, self.bounds[1:]))
 

@@ -6,7 +6,7 @@ are its linearisation. Intervals, comparisons and selection then need know nothi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -81,6 +81,14 @@ class Metric:
             deviations = np.nan_to_num(deviations) / truth.mean(~np.isnan(deviations))
         deviations *= truth.shares
         return clusters.sum(deviations)
+
+    def across_splits(self) -> "Metric":
+        """A metric that is taken in each split, taken on all the held-out rows at once instead."""
+
+        def function(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
+            return self.function(replace(truth, bounds=truth.bounds[[0, -1]]), prediction, mean)
+
+        return replace(self, function=function, pooled=True)
 
     def error_power(self, truth: Truth, prediction: Prediction) -> float:
         """The power of the errors with which the loss grows, or 0 if it is no such loss."""

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -69,7 +69,9 @@ class Function(Custom):
         loss_on = self._bound(truth, prediction)
         if not self.pooled:
             losses = np.array([_or_nan(loss_on, span) for span in truth.spans])
-            if np.isnan(losses).all():
+            if self.needs == "margins":  # rows of one class have no right or wrong order
+                losses[[np.ptp(truth.y[span]) == 0 for span in truth.spans]] = np.nan
+            elif np.isnan(losses).all():
                 loss_on(truth.spans[0])  # its own error says more than "undefined"
             return truth.spread(losses)
         whole = loss_on(slice(None))
@@ -125,6 +127,9 @@ class Function(Custom):
                     within[present] += shares * (own - terms[rows[0]])
         within -= clusters.sum(truth.shares) * within.sum()
         return between + within / truth.mean(~np.isnan(terms))
+
+    def across_splits(self) -> Metric:
+        return replace(self, pooled=True)
 
     def error_power(self, truth: Truth, prediction: Prediction) -> float:
         """Found by scaling the errors: a loss is 0 without them, and positive for either sign."""

@@ -19,6 +19,8 @@ _MOST_CROWDING = 0.95
 # The variance of squared errors over their mean: 2 for normal errors, and 5 for Laplace's. The
 # study's validation set of 20 rows needs the latter.
 _PRIOR_ROWS, _PRIOR_VARIANCE = 40, 5
+# A split's AUC is off by this share of the gap between the AUC within groups and that across.
+_FEW_RELATED_PAIRS = 0.1
 _FEW_CLUSTERS = 50  # with more, their own spread is a safe guide
 
 
@@ -141,11 +143,29 @@ class Score:
             return float(self.fold_values.std(ddof=1) / math.sqrt(n_splits / repeats))
         return self.naive_error
 
-    def interval(self, level: float, spread: float | None = None) -> Interval:
-        """Limits that follow the skew: Wilson's for a rate, on the log scale if positive.
+    @cached_property
+    def across_splits(self) -> "Score | None":
+        """The score of all the held-out rows at once, where splits of few groups call for it.
 
-        A `spread` that is given is taken to be about a loss that has no bias.
+        A split's AUC then ranks rows mostly within a group, and says little of how new groups rank
+        against each other. The pooled one does, but mixes the scales of different fits.
         """
+        metric, truth = self.metric, self.truth
+        if metric.pooled or metric.needs == "model" or len(truth.bounds) == 2:
+            return None
+        if truth.related_pairs <= _FEW_RELATED_PAIRS:
+            return None
+        pooled = Score.of(metric.across_splits(), truth, self.prediction)
+        shift = self.loss - metric.average(truth, self.terms)  # by a search, or the .632 rule
+        return replace(pooled, loss=pooled.loss + shift, correction=self.correction)
+
+    def interval(self, level: float, spread: float | None = None) -> Interval:
+        """The confidence limits. A `spread` that is given is about a loss that has no bias."""
+        limits = [own._limits(level, spread) for own in (self, self.across_splits) if own]
+        return Interval(min(own.low for own in limits), max(own.high for own in limits))
+
+    def _limits(self, level: float, spread: float | None) -> Interval:
+        """They follow the skew: Wilson's for a rate, and on the log scale if positive."""
         loss, support, tail = self.loss, self.metric.support, (1 - level) / 2
         error = self.spread if spread is None else spread
         if not self._freedom:
@@ -230,6 +250,17 @@ def spread_of(influences: Sequence[Floats]) -> float:
 
 def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
     """The difference of two scores on the same splits, its limits and its p-value."""
+    gap, low, high, pvalue = _paired(score, baseline, level)
+    if score.across_splits is None or baseline.across_splits is None:
+        return gap, low, high, pvalue
+    pooled, pooled_low, pooled_high, other = _paired(
+        score.across_splits, baseline.across_splits, level
+    )
+    pvalue = max(pvalue, other) if gap * pooled > 0 else 1.0
+    return gap, min(low, pooled_low), max(high, pooled_high), pvalue
+
+
+def _paired(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
     gap = score.value - baseline.value
     if not (freedom := score._freedom):
         return gap, -math.inf, math.inf, 1.0

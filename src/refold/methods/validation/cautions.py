@@ -1,4 +1,4 @@
-"""Notes on a score that is not what it seems: a constant does as well, or the grid cut it short."""
+"""Notes on a score that may not be what it seems, as when a constant does as well."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,29 @@ from refold.inference.scores import Score, spread_of
 from refold.methods.display import number
 
 _FEWEST_VALUES = 3  # with two, every choice is at an edge
+
+
+def score_notes(score: Score) -> list[str]:
+    """What taking the metric in each split did to it."""
+    name, n_splits, notes = score.metric.name, len(score.truth.bounds) - 1, []
+    if score.undefined_share:
+        notes.append(
+            f"{name} is undefined in {np.isnan(score.fold_values).sum():,} of {n_splits:,} splits, "
+            "and is averaged over the others."
+        )
+    if score.metric.needs == "model" and n_splits == 1:
+        notes.append(
+            f"The scorer {name} gives one number for one split, and so no interval. For one, use a "
+            "named metric or a function of the predictions."
+        )
+    pooled = score.across_splits
+    if pooled and abs(pooled.value - score.value) > score.standard_error:
+        notes.append(
+            f"{name} is taken in each split, and so largely within groups. Across all the groups "
+            f"it is {number(pooled.value, pooled.value)}, and the interval allows for both. Fewer "
+            "folds would each hold more groups."
+        )
+    return notes
 
 
 def constant_note(score: Score, subject: str) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from refold.inference.metrics import Metric
 from refold.inference.point_632 import point_632
 from refold.inference.scores import Score
 from refold.methods.validation import checks
+from refold.methods.validation.cautions import score_notes
 from refold.methods.validation.refit import Failure, Refit
 from refold.models.fitting import dataset_for, fit_clone, is_classifier, is_pairwise, model_name
 from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
@@ -257,18 +258,7 @@ class Trial:
 
     def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
         notes = [*self.data.notes, *self.splits.notes]
-        for score in scores:
-            if score.undefined_share:
-                count = np.isnan(score.fold_values).sum()
-                notes.append(
-                    f"{score.metric.name} is undefined in {count:,} of {len(self.splits):,} "
-                    "splits, and is averaged over the others."
-                )
-            if score.metric.needs == "model" and len(self.splits) == 1:
-                notes.append(
-                    f"The scorer {score.metric.name} gives one number for one split, and so no "
-                    "interval. For one, use a named metric or a function of the predictions."
-                )
+        notes += [note for score in scores for note in score_notes(score)]
         if self.labels is not None:
             notes += [
                 f"Split {split} never trained on the class {shown(self.labels.levels[code])}, "
