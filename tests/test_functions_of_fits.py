@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from refold import Linear, bootstrap_model, load_example
 from refold.inference.coefficient import exact_critical
-from refold.models.terms import Terms
+from refold.models.terms import ScoreLaw, Terms
 
 r = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(12), 6)
@@ -124,6 +124,13 @@ def test_a_ratio_with_a_sure_divisor_follows_its_numerator(divisor):
     np.testing.assert_allclose(divisor * found, limits(Linear(), X, y, groups=GROUPS)[:, 1], 0.02)
 
 
+def test_a_divisor_that_could_be_0_leaves_both_limits_open():
+    plain = limits(Linear(), X, Y, groups=GROUPS)[:, 1:]
+    found = limits(Linear(), X, Y, groups=GROUPS, statistic=lambda fit: 1 / fit.coef_)
+    assert plain[0, 0] < 0 < plain[1, 0] and found[:, 0].tolist() == [-np.inf, np.inf]
+    np.testing.assert_allclose(found[::-1, 1], 1 / plain[:, 1], rtol=5e-4)
+
+
 def test_a_statistic_at_its_peak_gets_the_interval_of_any_other_statistic():
     found = bootstrap_model(Linear(), X, Y, statistic=lambda fit: fit.score(X, Y), **QUICK)
     assert found.method.startswith("expanded bca")
@@ -169,7 +176,9 @@ def test_the_critical_value_holds_its_level_with_two_treated_groups():
     design, weights = np.column_stack([np.ones(72), X]), 1.0 + np.arange(72) % 3
     terms, errors = Terms.of(design, weights), np.random.default_rng(1).normal(size=(72, 100_000))
     errors += np.random.default_rng(2).normal(size=(12, 100_000))[GROUPS]
-    critical = exact_critical(*terms.spectrum(terms.to_parameters[1], GROUPS, False), 0.025)
+    critical = exact_critical(
+        *ScoreLaw(terms, GROUPS).spectrum(terms.to_parameters[1], False), 0.025
+    )
     pull = np.linalg.solve(design.T * weights @ design, design.T * weights)
     scores = pull[1][:, np.newaxis] * (errors - design @ (pull @ errors))
     error = np.linalg.norm(scores.reshape(12, 6, -1).sum(axis=1), axis=0)

@@ -170,6 +170,15 @@ def test_groups_make_the_likelihood_less_sure():
     )
 
 
+def test_runs_of_events_in_a_series_make_the_likelihood_less_sure():
+    arm, y = np.repeat(ARM, 10, axis=0), np.repeat(events(0, 0), 10)
+    y[:200] = np.arange(200) // 10 % 3 == 0
+    options = QUICK | {"statistic": lambda fit: fit.coef_[0, 0], "n_resamples": 39}
+    rows = bootstrap_model(logistic(), arm, y, method="bca", **options)
+    series = bootstrap_model(logistic(), arm, y, time=np.arange(400), **options)
+    assert series.confidence_interval.high > rows.confidence_interval.high + np.log(2)
+
+
 def test_a_penalty_keeps_separated_coefficients_finite_and_says_so():
     found = bootstrap_model(LogisticRegression(), ARM, events(8, 0), **QUICK)
     assert np.isfinite(found.confidence_interval).all()

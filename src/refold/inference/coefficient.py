@@ -95,7 +95,8 @@ class FitInterval:
         (low, high), curve = verdict.limits, self.output.curve
         if curve is None:
             return replace(verdict, limits=(evidence.estimate + low, evidence.estimate + high))
-        limits = curve.value(low) - evidence.offset, curve.value(high) - evidence.offset
+        low, high = curve.limits(low, high)
+        limits = low - evidence.offset, high - evidence.offset
         if self.resample == "pairs":  # a ratio's replicates can lie past the ends of its curve
             limits = _hull(limits, textbook.percentile(parts[0].ordered, tail))
         return replace(verdict, limits=limits)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats
+from refold.inference.direct import UNBOUNDED, Limits
 
 FAR = np.array([1e2, 1e5, 1e8])
 _KNOTS = np.geomspace(1e-2, 1e3, 100)  # in standard errors; 12% apart, which interpolates to 1e-4
@@ -33,11 +34,12 @@ class Curve:
     knots: Floats
     values: Floats
     ends: tuple[float, float]  # the least and most that the statistic can be
+    poles: tuple[float, float]  # the indices past which it jumps from one end to the other
 
     @classmethod
     def of(cls, at: Callable[[Floats], Floats], scale: float) -> "Curve | None":
         """`at` gives the statistic at each index, whose standard error is roughly `scale`."""
-        knots, values, ends = [], [], []
+        knots, values, ends, poles = [], [], [], []
         for sign in (-1, 1):
             places = sign * scale * np.append(0, _KNOTS)
             found = at(places)
@@ -59,8 +61,10 @@ class Curve:
             knots.append(places[: last + 1])
             values.append(found[: last + 1])
             ends.append(float(end))
+            jumps = np.isinf(end) and last < len(slopes) and -np.inf < slopes[last] < 0
+            poles.append(places[last] if jumps else sign * np.inf)
         joined = (np.append(low[:0:-1], high) for low, high in (knots, values))
-        return cls(at, next(joined), next(joined), (ends[0], ends[1]))
+        return cls(at, next(joined), next(joined), (ends[0], ends[1]), (poles[0], poles[1]))
 
     def index(self, values: Floats) -> Floats:
         from scipy.interpolate import PchipInterpolator
@@ -74,7 +78,13 @@ class Curve:
             found = PchipInterpolator(heights[kept], self.knots[kept])(inside)
         return np.select([values <= self.ends[0], values >= self.ends[1]], [-np.inf, np.inf], found)
 
-    def value(self, index: float) -> float:
+    def limits(self, low: float, high: float) -> Limits:
+        """The least interval that holds the statistic at every index between these."""
+        if low < self.poles[0] or high > self.poles[1]:
+            return UNBOUNDED
+        return self._value(low), self._value(high)
+
+    def _value(self, index: float) -> float:
         if self.knots[0] <= index <= self.knots[-1]:
             return float(self.at(np.array([index]))[0])
         return self.ends[int(index > 0)]

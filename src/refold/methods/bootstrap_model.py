@@ -112,7 +112,9 @@ def bootstrap_model(
 
     with one_blas_thread() if type(model) is Linear else nullcontext():
         # The copy keeps later changes to the user's arrays from reaching `result.interval`.
-        kept = data if type(model) is Linear else data.take(np.arange(len(data.y)))
+        kept = (
+            data if type(model) is Linear and not model.alpha else data.take(np.arange(len(data.y)))
+        )
         fitted = Fitted(model, kept, statistic, seed)
         check_size(n_resamples, len(fitted.names))
         _check_fit(fitted, resample)
@@ -120,7 +122,8 @@ def bootstrap_model(
     sources = []
     for design, own in zip(designs, statistics, strict=True):
         measured = Measured(own, own.units, own.names, seed, n_jobs, in_blocks)
-        scheme: Scheme = bootstrap_scheme(design, own.units, seed, block, measured.series)
+        series = own.residual_series if fitted.signs.any() else measured.series
+        scheme: Scheme = bootstrap_scheme(design, own.units, seed, block, series)
         if resample == "wild":
             scheme = SignFlips(own.units, Stream(seed, "wild"), n_resamples=1)  # never enumerated
         sources.append(Resampled(measured, scheme, int(n_resamples), errors=False))

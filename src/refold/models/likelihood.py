@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
+from sklearn.utils.class_weight import compute_sample_weight
 
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
@@ -38,8 +39,10 @@ class Likelihood:
     @classmethod
     def of(cls, last: Any, terms: Terms, y: Array) -> "Likelihood":
         classes = getattr(last, "classes_", ())
-        y = np.searchsorted(classes, y) if len(classes) else y
-        weights = terms.weights / terms.weights.mean()
+        weights = terms.weights
+        if getattr(last, "class_weight", None):
+            weights = weights * compute_sample_weight(last.class_weight, y)
+        y, weights = np.searchsorted(classes, y) if len(classes) else y, weights / weights.mean()
         return cls(terms.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
 
     def demands(self, rows: Ints | slice = slice(None)) -> Floats:
@@ -79,11 +82,15 @@ class Likelihood:
         size = len(self.rows) * (self.n_classes if self.n_classes > 2 else 1)
         return minimize(self._loss, np.zeros(size), jac=True, method="L-BFGS-B", options=_TIGHT)
 
+    def residuals(self, unit_of_row: Ints) -> Floats:
+        """Each unit's weighted total at the best fit, as (classes, units)."""
+        derivatives = self._by_row(self._best.x)[1]
+        return np.array([np.bincount(unit_of_row, -own * self.weights) for own in derivatives])
+
     def dispersion(self, unit_of_row: Ints) -> float:
         """How many times too sure the likelihood is, given weights, dependence within units and
         overdispersion (Rao and Scott, 1981). Rows that separate say nothing of it."""
-        _, derivatives, variances = self._by_row(self._best.x)
-        sums = np.array([np.bincount(unit_of_row, own * self.weights) for own in derivatives])
+        sums, variances = self.residuals(unit_of_row), self._by_row(self._best.x)[2]
         expected = np.bincount(unit_of_row, variances * self.weights)
         telling = np.count_nonzero(expected > 1e-4 * max(expected.max(), self.n_classes > 0))
         spare = telling - len(self.rows)

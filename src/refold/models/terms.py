@@ -68,34 +68,45 @@ class Terms:
         shares = self.weights * (direction / np.abs(direction).max() @ self.rows) ** 2
         return effective_count(shares if unit_of_row is None else np.bincount(unit_of_row, shares))
 
-    def spectrum(
-        self, direction: Floats, unit_of_row: Ints | None, jackknife: bool
-    ) -> tuple[Floats, float]:
-        """The law of a direction's estimated variance over its true one, for normal errors.
 
-        It is a weighted sum of chi-squares (Bell and McCaffrey, 2002). Returns the largest weights
-        and the total of the others. The estimate is the sum of the units' squared scores; for the
-        `jackknife`, each score is first divided by one less its leverage. Half of an error's
-        variance is taken as shared within its unit, so that a large group counts for more.
-        """
-        pull = direction / np.abs(direction).max() @ self.rows  # each row's weight in the estimate
-        row, roots = np.arange(len(pull)), np.sqrt(self.weights)
-        by_unit = sparse.csr_array(
-            (np.ones(len(row)), (row if unit_of_row is None else unit_of_row, row))
-        )
-        # A unit's score is its part of the estimate's error, less `fitted` times the fit's error.
-        fitted = by_unit @ (pull * self.rows).T
+class ScoreLaw:
+    """The law of a variance that is estimated as the sum of the units' squared scores.
+
+    For normal errors it is a weighted sum of chi-squares (Bell and McCaffrey, 2002). Half of an
+    error's variance is taken as shared within its unit, so that a large group counts for more.
+    """
+
+    def __init__(self, terms: Terms, unit_of_row: Ints) -> None:
         # These are sampling weights, so a weighted row's error is scaled by the root of its weight.
-        own, rows = pull * roots, (self.rows * roots).T
-        shared, shared_rows = by_unit @ own, by_unit @ rows
-        variances = by_unit @ own**2 + shared**2
-        crossed = by_unit @ (own[:, np.newaxis] * rows) + shared[:, np.newaxis] * shared_rows
-        crossed -= fitted @ (rows.T @ rows + shared_rows.T @ shared_rows) / 2
+        self.rows, self.roots, self.unit_of_row = (
+            terms.rows.T.copy(),
+            np.sqrt(terms.weights),
+            unit_of_row,
+        )
+        own = self.rows * self.roots[:, np.newaxis]
+        shared = self._by_unit(np.ones(len(own))) @ own
+        # Each row's covariance with the fit's error, less half of that of its own fitted value.
+        self.covariances = (own + shared[unit_of_row]) * self.roots[:, np.newaxis]
+        self.covariances -= self.rows @ (own.T @ own + shared.T @ shared) / 2
+
+    def _by_unit(self, factors: Floats) -> Any:
+        return sparse.csr_array((factors, (self.unit_of_row, np.arange(len(factors)))))
+
+    def spectrum(self, direction: Floats, jackknife: bool) -> tuple[Floats, float]:
+        """The largest weights and the total of the others, over the direction's true variance.
+
+        For the `jackknife`, each score is first divided by one less its leverage.
+        """
+        pull = self.rows @ (direction / np.abs(direction).max())  # each row's part in the estimate
+        # A unit's score is its part of the estimate's error, less `fitted` times the fit's error.
+        by_unit = self._by_unit(pull)
+        fitted, crossed = by_unit @ self.rows, by_unit @ self.covariances
+        variances = by_unit @ (pull * self.roots**2) + (by_unit @ self.roots) ** 2
         scales = np.ones(len(variances))
         if jackknife:
-            leverages = (fitted**2).sum(axis=1) / np.maximum(by_unit @ pull**2, 1e-300)
+            leverages = (fitted**2).sum(axis=1) / np.maximum(by_unit @ pull, 1e-300)
             scales /= np.maximum(1 - leverages, 1e-6)
-        means = scales**2 * (variances - 2 * (fitted * crossed).sum(axis=1))
+        means = scales**2 * (variances - 2 * np.einsum("ij,ij->i", fitted, crossed))
         top = np.argsort(means)[-_LEADING_UNITS:]
         part = fitted[top] @ crossed[top].T
         covariance = (np.diag(variances[top]) - part - part.T) * np.outer(scales[top], scales[top])

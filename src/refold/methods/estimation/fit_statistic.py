@@ -18,7 +18,7 @@ from refold.methods.estimation.fitted import Fitted, Refitted
 from refold.models.basis import read_columns
 from refold.models.fitting import is_classifier
 from refold.models.readout import Readout
-from refold.models.terms import effective_count
+from refold.models.terms import ScoreLaw, effective_count
 from refold.schemes.jackknife import Jackknife, jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
@@ -27,9 +27,10 @@ from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import Evaluation, Evaluator
 
 _FEW = 10  # units that share a column's variation
+_VERY_MANY = 2000  # units that share a variance; the mean leverage then stands for each one's
 _MOST_CURVES = 200  # outputs; each curve costs 200 calls of the statistic, which gives them all
-_NUDGED_BINS = 100
-_NOISE_FITS = 10
+_NUDGED_BINS = 100  # enough for a few units to stand out, at two fits each
+_NOISE_FITS = 10  # each gives a variance from all the rows, so a few are enough
 
 
 class FitStatistic:
@@ -58,19 +59,31 @@ class FitStatistic:
         if not isinstance(scheme, Jackknife):
             return evaluator
         curves = {own.number: own.curve for own in self.outputs if own.curve}
+        separated = self.fitted.signs != 0
 
         def of_indices(chunk: range) -> Evaluation:
             found = evaluator.evaluate(chunk)
+            found.values[separated] = np.nan
             for output, curve in curves.items():
                 index = curve.index(found.values[output])
                 found.values[output] = self.fitted.estimate[output] + index
             return found
 
-        return replace(evaluator, evaluate=of_indices) if curves else evaluator
+        return replace(evaluator, evaluate=of_indices) if curves or separated.any() else evaluator
 
     @cached_property
     def unit_of_row(self) -> Ints:
         return self.units.of_rows(np.arange(len(self.fitted.data.y)))
+
+    @cached_property
+    def score_law(self) -> ScoreLaw:
+        assert self.fitted.readout is not None
+        return ScoreLaw(self.fitted.readout.terms, self.unit_of_row)
+
+    def residual_series(self) -> Floats:
+        """What a block length is fitted to if the data separate, so that no influence is finite."""
+        assert self.fitted.likelihood is not None
+        return self.fitted.likelihood.residuals(self.unit_of_row).T
 
     @cached_property
     def residual_share(self) -> float:
@@ -187,10 +200,10 @@ class _Output:
         if resample == "residual":
             share = statistic.residual_share
             return student(units.count * share, tail) / math.sqrt(share)
-        if self._readout is None:
+        if self._readout is None or self.sharing > _VERY_MANY:
             plain = student(min(self.sharing, units.count) - 1, tail)
             return plain if resample == "pairs" else plain / statistic.residual_share
-        spectrum = self._readout.terms.spectrum(self._direction, units.of_row, resample == "pairs")
+        spectrum = statistic.score_law.spectrum(self._direction, resample == "pairs")
         return exact_critical(*spectrum, tail)
 
     def likelihood_limit(self, side: int, tail: float, block: int | None) -> float | None:
