@@ -10,6 +10,7 @@ from studies.outcome import summarise
     ("design", "statistic", "runs"),
     [
         ("few treated groups", "coefficient, pairs", 200),
+        ("rare level", "coefficient, pairs", 300),
         ("crossed groups + weights", "coefficient, pairs", 100),
         ("small strata", "coefficient, residual", 200),
         ("time", "coefficient, residual", 100),

@@ -18,6 +18,7 @@ from refold.inference.two_way import two_way_limits
 
 _ALONE = Verdict(UNBOUNDED, "", ("It rests on one row or group, whose error cannot be measured.",))
 _MANY = 50  # units that share a variance; from here Student's t is within 3% of the normal
+_NOISIER = 4  # a ratio of variances; at 1, a level of 2 or 3 noisy rows is covered 90% of the time
 _ANGLES = (np.arange(200) + 0.5) * np.pi / 400
 
 
@@ -61,6 +62,17 @@ def exact_critical(weights: Floats, rest: float, tail: float) -> float:
         return float(np.exp(-logs / 2).mean() / 2 - tail)
 
     return math.exp(brentq(excess, -20, 20, xtol=1e-10)) if excess(20) < 0 else math.inf
+
+
+def with_noisier_leaders(weights: Floats, rest: float) -> tuple[Floats, float]:
+    """The same sum of chi-squares if its largest parts came from noisier units than the others.
+
+    A few treated units may vary more than the controls, and then the controls' steady part of the
+    variance is less of a safeguard. The total is kept.
+    """
+    tilted = weights * (1 + (_NOISIER - 1) * weights / weights.max())
+    scale = (weights.sum() + rest) / (tilted.sum() + rest)
+    return tilted * scale, rest * scale
 
 
 def _hull(*intervals: Limits) -> Limits:
@@ -163,8 +175,9 @@ class FitInterval:
         critical, error = self.output.critical(tail, "residual"), evidence.standard_error
         if len(evidence.cell_sizes) > 1:
             # Each stratum has a variance to estimate, and an effect that the model may leave out.
-            # Where X is not balanced, such effects shift the replicates as they did the estimate.
-            error = math.hypot(error, evidence.bias)
+            # Where X is not balanced, such effects shift the replicates as they did the estimate,
+            # though only by (n - 1) / n as much in strata of n rows.
+            error = math.hypot(error, evidence.bias * evidence.influence().narrowness() ** 2)
             by_stratum = student(evidence.influence().degrees_of_freedom(), tail)
             critical *= max(by_stratum / student(evidence.cell_sizes.sum() - 1, tail), 1)
         errors = replace(evidence, replicates=evidence.replicates - evidence.bias)

@@ -10,7 +10,7 @@ from refold.data.containers import is_table
 from refold.data.errors import InputError
 from refold.data.types import Container, Floats, Ints
 from refold.engine.streams import Stream
-from refold.inference.coefficient import FitInterval, exact_critical
+from refold.inference.coefficient import FitInterval, exact_critical, with_noisier_leaders
 from refold.inference.curve import Curve
 from refold.inference.direct import Nature
 from refold.inference.interval import student
@@ -204,6 +204,8 @@ class _Output:
             plain = student(min(self.sharing, units.count) - 1, tail)
             return plain if resample == "pairs" else plain / statistic.residual_share
         spectrum = statistic.score_law.spectrum(self._direction, resample == "pairs")
+        if resample == "pairs":
+            spectrum = with_noisier_leaders(*spectrum)
         return exact_critical(*spectrum, tail)
 
     def likelihood_limit(self, side: int, tail: float, block: int | None) -> float | None:
