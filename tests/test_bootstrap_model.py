@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from references import for_each
 from sklearn.compose import make_column_transformer
 from sklearn.kernel_ridge import KernelRidge
@@ -135,3 +136,10 @@ def test_a_statistic_reads_anything_off_a_seeded_fit():
 def test_what_cannot_be_done_is_refused(model, features, options, message):
     with pytest.raises(InputError, match=message):
         bootstrap_model(model, features, (Y > 50).astype(int), **options)
+
+
+def test_weights_that_the_model_declines_are_refused():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Linear().set_fit_request(sample_weight=False)
+        with pytest.raises(InputError, match="set_fit_request"):
+            bootstrap_model(model, X, Y, weights=GROUPS + 1.0)

@@ -112,9 +112,11 @@ def test_a_model_without_coefficients_knows_that_few_groups_were_treated():
     def effect(fit):
         return np.diff(fit.predict([[0], [1]]))
 
-    found = limits(DecisionTreeRegressor(), X[:, :1], Y, groups=GROUPS, statistic=effect)
-    # The tree's effect is the line's slope.
-    assert 0.8 < np.ptp(found) / np.ptp(limits(Linear(), X[:, :1], Y, groups=GROUPS)[:, 1]) < 2
+    tree = DecisionTreeRegressor()
+    found = bootstrap_model(tree, X[:, :1], Y, groups=GROUPS, statistic=effect, **QUICK)
+    # Two treated groups leave between 1 and 3 degrees of freedom, and not the 11 of all groups.
+    reach = np.ptp(found.confidence_interval) / 2 / found.standard_error
+    assert stats.t.isf(0.025, 3) < reach < stats.t.isf(0.025, 1)
 
 
 @pytest.mark.parametrize("divisor", [2, 20, 2000])

@@ -24,8 +24,10 @@ from refold.methods.estimation.fit_statistic import FitStatistic
 from refold.methods.estimation.fitted import Fitted
 from refold.methods.estimation.resampled import Measured, Resampled
 from refold.methods.estimation.sampled import check_units, described
+from refold.models.coefficients import last_step
 from refold.models.fitting import check_model, dataset_for, is_classifier, is_pairwise, model_name
 from refold.models.linear import Linear
+from refold.models.routing import is_weighted
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.permutation import SignFlips
@@ -105,6 +107,11 @@ def bootstrap_model(
     seed, roles = resolve_seed(rng), {"groups": groups, "strata": strata, "time": time}
     data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
     refuse_time_with_groups(data.design)
+    if weights is not None and not is_weighted(last_step(model)):
+        raise InputError(
+            "weights would have no effect on the coefficients: the model's set_fit_request "
+            "declines them. Leave out weights, or use set_fit_request(sample_weight=True)."
+        )
     designs = data.design.one_way() if data.design.crossed else [data.design]
     units = [design_units(design) for design in designs]
     _check_resample(resample, model, data.design, units[0], in_blocks)
