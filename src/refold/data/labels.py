@@ -80,7 +80,7 @@ def encode(what: str, data: Container) -> Labels:
         used = _encode_array(codes)
         labels = Labels(used.codes, levels[used.levels])
         return labels if are_listed else _sorted(what, labels.codes, labels.levels)
-    if name == "String" and is_pandas(data):
+    if kind is Kind.TEXT and is_pandas(data):
         codes, levels = data.factorize()
         return _sorted(what, codes, np.asarray(levels, dtype=object))
     if name == "String":
@@ -88,25 +88,27 @@ def encode(what: str, data: Container) -> Labels:
         codes = wrapped(data).replace_strict(texts, list(range(len(texts)))).to_numpy()
         return Labels(codes, np.array(texts, dtype=object))
     cells = as_array(what, data)
-    # Periods and times of day keep their own spelling.
-    if (
-        kind in (Kind.TIME, Kind.DURATION)
-        and not isinstance(cells[0], time)
-        and not hasattr(cells[0], "freqstr")
-    ):
+    is_time = kind in (Kind.TIME, Kind.DURATION)
+    # Python takes the two passes of a zone's clock through one hour for equal times.
+    if is_time and (cells.dtype != object or getattr(cells[0], "tzinfo", None)):
         return _encode_times(what, data)
     if cells.dtype.kind not in "OU":
         return _encode_array(cells)
     items = cells.tolist()
     code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
-    return _sorted(what, codes, np.fromiter(code_of, object, len(code_of)))
+    levels = np.fromiter(code_of, object, len(code_of))
+    # Periods and times of day keep their own spelling.
+    if is_time and not (isinstance(items[0], time) or hasattr(items[0], "freqstr")):
+        ranks = _encode_times(what, levels)
+        return Labels(ranks.codes[codes], ranks.levels)
+    return _sorted(what, codes, levels)
 
 
 def encode_time(what: str, data: Container) -> Labels:
     """Labels whose codes rise with time. A column with no order in time is refused."""
-    labels = encode(what, data)
-    if kind_of(what, data) not in (Kind.CATEGORY, Kind.TEXT):
+    labels, given = encode(what, data), kind_of(what, data)
+    if given not in (Kind.CATEGORY, Kind.TEXT):
         return labels
     # The order in which plain categories are listed means nothing, so their values decide.
     kind = kind_of(what, labels.levels)
@@ -116,6 +118,8 @@ def encode_time(what: str, data: Container) -> Labels:
             "Convert it to dates, numbers or ordered categories."
         )
     if kind is not Kind.TEXT or sorts_by_spelling(labels.levels):
+        if given is Kind.TEXT:
+            return labels
         ranks = encode(what, labels.levels)
     else:
         ranks = _encode_times(what, labels.levels)

@@ -10,6 +10,8 @@ import numpy as np
 
 from refold.data.types import Array, Container, Ints
 
+_EXACT = ("Decimal", "Int128", "UInt128")  # numbers that NumPy has no type for
+
 
 def is_pandas(data: Container) -> bool:
     pandas = sys.modules.get("pandas")
@@ -45,7 +47,7 @@ def with_common_type(column: Container) -> Container:
     if name == "String" and str(getattr(_arrow(column), "type", "")) == "string_view":
         texts = _arrow(column).cast("large_string")  # Arrow cannot select rows of views
         return texts if is_arrow(column) else _as_pandas(texts, column)
-    if name not in ("Decimal", "Int128", "UInt128"):
+    if name not in _EXACT:
         return column
     if getattr(series.dtype, "scale", 0) > 0:
         # Through text, 0.3 becomes the float that is written 0.3. A direct cast can miss it.
@@ -56,10 +58,11 @@ def with_common_type(column: Container) -> Container:
 
 def cells_of(column: Container) -> Array:
     """A series as an array. Zoned times are in UTC, and missing cells are NaN, NaT or None."""
-    import narwhals
-
-    column = with_common_type(column)
-    name, series = type_name(column), wrapped(column)
+    series = wrapped(column)
+    name = type(series.dtype).__name__
+    if name in _EXACT:
+        column = with_common_type(column)
+        name, series = type_name(column) or name, wrapped(column)
     if name in ("Categorical", "Enum"):
         codes, levels, _ = categories(column)
         if (codes >= 0).all():
@@ -67,11 +70,10 @@ def cells_of(column: Container) -> Array:
         return np.fromiter([*levels, None], object)[codes]
     if name == "Date" and is_pandas(column):
         return _arrow(column).to_numpy()
-    if name in ("Decimal", "Int128", "UInt128", "Object") or series.dtype.is_nested():
+    if name in (*_EXACT, "Object") or series.dtype.is_nested():
         return np.fromiter(series.to_list(), object)
     if name == "String":
-        cells = series.cast(narwhals.String) if not is_pandas(column) else column
-        return np.asarray(cells.to_numpy(), dtype=object)
+        return np.asarray(series.to_numpy(), dtype=object)
     return series.to_numpy()
 
 

@@ -13,8 +13,7 @@ from refold.data.storage import clock_times
 from refold.data.types import Array, Container
 
 # A year, then perhaps a quarter, a week or a month, and then digits and separators only.
-_YEAR_FIRST = re.compile(r"(1[5-9]|2[01])\d\d([-/. ]?([QW]\d|0[1-9]|1[0-2])[-/.: T\d]*(Z|UTC)?)?")
-_DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_YEAR_FIRST = r"(1[5-9]|2[01])\d\d([-/. ]?([QW]\d|0[1-9]|1[0-2])[-/.: T\d]*(Z|UTC)?)?"
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 _UNITS = ("D", "s", "ms", "us")
 
@@ -55,9 +54,8 @@ def read_times(what: str, column: Container) -> Times:
 
 def sorts_by_spelling(texts: Array) -> bool:
     """Whether the texts are dates with the year first and one layout, such as 2024/01 or 2024Q1."""
-    items = texts.tolist()
-    layouts = {item.translate(_DIGITS_AS_ZEROS) for item in items}
-    return len(layouts) == 1 and all(map(_YEAR_FIRST.fullmatch, items))
+    layout = re.sub(r"\d", r"\\d", re.escape(texts[0]))
+    return all(map(re.compile(f"(?={layout}$){_YEAR_FIRST}").fullmatch, texts.tolist()))
 
 
 def in_coarsest_unit(times: Array) -> Array:

@@ -19,7 +19,9 @@ def missing_rows(what: str, data: Container) -> Mask | None:
             return None
         return missing_rows(what, np.asarray(abs(data).sum(axis=1)))
     name = type_name(data)
-    if name in (None, "Object", "Unknown") or str(name).startswith("Float"):
+    if name in ("Float16", "Float32", "Float64"):  # where NaN is missing as well as null
+        missing = _missing_cells(what, wrapped(data).to_numpy())
+    elif name in (None, "Object", "Unknown"):
         missing = _missing_cells(what, as_array(what, data))
     else:
         missing = (data.isna() if is_pandas(data) else wrapped(data).is_null()).to_numpy()
