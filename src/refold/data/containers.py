@@ -270,10 +270,14 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
             + suggestion(name, column_names(table))
         )
     values = table[name]
-    if is_table(values):
+    if is_pandas(table) and is_table(values):
         raise InputError(f"Several columns are named {shown(name)}. Rename or drop them.")
     has_rows = isinstance(values, list) and isinstance(values[0], list | tuple)
-    if has_rows or (isinstance(values, np.ndarray) and values.size != len(values)):
+    if (
+        has_rows
+        or is_table(values)
+        or (isinstance(values, np.ndarray) and values.size != len(values))
+    ):
         raise InputError(f"Column {shown(name)} has several values in each row. Give it one.")
     return values
 

@@ -111,6 +111,10 @@ def _feature_columns(X: Container) -> dict[str, Container]:
 
 
 def _target(what: str, target: Container) -> Array:
+    if is_table(target):
+        raise InputError(
+            f"{what} has {len(column_names(target))} columns. Give one target at a time."
+        )
     y = as_array(what, target)
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"{what} has the shape {y.shape}. Give one target at a time.")

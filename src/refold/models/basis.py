@@ -1,6 +1,6 @@
 """The terms of a linear model: powers of numeric columns, and indicators of text columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -66,6 +66,8 @@ def names_of(keys: Iterable[Any]) -> list[str]:
 def _all_numeric(X: Container) -> bool:
     if not is_table(X):
         return X.dtype.kind in "biuf"
+    if isinstance(X, Mapping):
+        return False  # its columns must be put side by side
     if is_pandas(X):
         return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
     return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())

@@ -130,6 +130,12 @@ def as_table(X: Container) -> Container:
     is_lazy = is_partitioned(X) or hasattr(X, "collect")  # which `accept` refuses
     if is_lazy or (is_table(X) and all(X.shape) and column_names(X)):
         return accept("X", X)
+    if (
+        isinstance(X, np.ndarray)
+        and X.size
+        and (X.dtype.names or X.ndim > 2 or (X.ndim == 1 and isinstance(X[0], dict)))
+    ):
+        raise InputError("X is not a table of rows and columns. Give a data frame or a 2-D array.")
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
         kind = X.dtype.kind
         if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):

@@ -41,9 +41,7 @@ class SelectedLinear(Linear):
             return np.full(n_rows(X), self.intercept_)
         X = as_table(X)
         if is_table(X) and self._keys is not None:
-            for key in self._keys:
-                column(X, key, "The model")  # refuses one that is missing
-            columns = read_columns(X[self._keys])
-            return self.basis_.expand(columns) @ self.working_coef_[1:] + self.working_coef_[0]
+            chosen = {key: column(X, key, "The model") for key in self._keys}
+            return self.basis_.predict(read_columns(chosen), self.working_coef_)
         X = np.asarray(X)
         return super().predict(X[:, self.support_] if X.shape[1] == len(self.support_) else X)

@@ -74,7 +74,7 @@ def _stacked(table: Container, names: list[Hashable]) -> Container:
         if cells.dtype.kind in "biuf":
             return cells
     for name in names:
-        if not is_numeric(table[name]):
+        if not is_numeric(column(table, name, "statistic")):
             raise InputError(
                 f"Column {shown(name)} does not hold numbers, and a bare statistic applies to "
                 "every column. Name the one you mean, as in mean(x), or leave this one out."
