@@ -14,6 +14,7 @@ from refold.engine.run import CHUNK_BYTES, run
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.linear.levels import Unstored
 from refold.shortcuts.linear.recipes import Recipe
 
 Monomial = tuple[int, ...]  # the columns multiplied together; () is the intercept
@@ -138,7 +139,9 @@ def _own_powers(columns: Columns, degree: int, job: Job) -> Terms:
     size, width = len(columns.numeric), len(basis.sources)
     if size * width > STORED_VALUES:
         raise Declined("there are too many terms")
-    values = _stacked(lambda span: basis.expand(columns.take(span)), size, width, job.n_jobs)
+    values = Unstored.if_large(basis, columns) or _stacked(
+        lambda span: basis.expand(columns.take(span)), size, width, job.n_jobs
+    )
     powers = enumerate(basis.exponents.tolist())
     monomials = [(), *((term - power + 1,) * power for term, power in powers)]
     return Terms(values, np.zeros(width), monomials, np.append(1.0, basis.units), basis)
