@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     AdaBoostRegressor,
     BaggingClassifier,
@@ -24,7 +25,7 @@ from sklearn.model_selection import (
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, TargetEncoder
 
 import refold
 from refold import InputError
@@ -93,6 +94,10 @@ def fitted(model, design, y=Y):
 def outer_search(inner):
     pipeline = Pipeline([("first", FunctionTransformer()), ("inner", inner)])
     return GridSearchCV(pipeline, {"first__validate": [True]}, cv=2, scoring="r2")
+
+
+def encoding_firms():
+    return make_column_transformer((TargetEncoder(), [0]), remainder="passthrough")
 
 
 WRAPPERS = {
@@ -166,6 +171,7 @@ def test_a_fitted_model_with_routed_splits_is_still_an_ordinary_model():
     "model",
     [
         StackingRegressor([("lasso", LassoCV())], cv=2),
+        outer_search(make_pipeline(encoding_firms(), LassoCV())),
         outer_search(VotingRegressor([("a", LassoCV()), ("b", AdaBoostRegressor(n_estimators=2))])),
         GridSearchCV(Pipeline([("last", LassoCV())]), {"last": [Ridge()]}, error_score="raise"),
     ],

@@ -88,6 +88,14 @@ def test_each_candidate_of_a_grid_decides_whether_x_is_a_kernel():
     assert refold.tune(KernelRidge(), grid, KERNEL, Y, cv=FOLDS).scores == pytest.approx(expected)
 
 
+def test_a_grid_that_makes_x_a_kernel_also_drops_the_columns_of_omitted_rows():
+    options = {"cv": FOLDS, "nan_policy": "omit"}
+    given = refold.tune(KernelRidge(), {"kernel": ["precomputed"]}, KERNEL, HOLED, **options)
+    assert given.scores == pytest.approx(
+        refold.tune(KernelRidge(), {"kernel": ["linear"]}, X, HOLED, **options).scores
+    )
+
+
 def test_a_kernel_that_is_not_square_is_refused():
     with pytest.raises(InputError, match="a column for each of its 60 rows, but has 3"):
         held_out(KNeighborsRegressor(metric="precomputed"))
@@ -207,6 +215,24 @@ def test_requests_that_are_unset_or_aliased_mean_what_they_mean_without_routing(
         assert held_out(model(ridge), weights=WEIGHTS) == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("routing")
+def test_bagged_trees_obey_a_request():
+    def bagged(tree, **options):
+        return refold.Bagging(tree, 3, random_state=0).fit(X, Y, **options).predict(X).tolist()
+
+    tree = DecisionTreeRegressor(max_depth=2)
+    assert bagged(tree) == bagged(asking(clone(tree), False), weights=WEIGHTS)
+    assert bagged(tree) != bagged(asking(clone(tree), True), weights=WEIGHTS)
+
+
+def test_a_split_that_the_linear_shortcut_refits_takes_weights_with_routing_on():
+    table = X.assign(level=np.where(np.arange(N) == 7, "rare", np.where(X.c > 0, "up", "down")))
+    expected = held_out(refold.Linear(), table, weights=WEIGHTS)
+    with sklearn.config_context(enable_metadata_routing=True):
+        result = refold.cross_validate(refold.Linear(), table, Y, cv=FOLDS, weights=WEIGHTS)
+    assert "refitting" not in result.path and result.predictions == pytest.approx(expected)
+
+
 def test_requests_count_only_while_routing_is_on():
     with sklearn.config_context(enable_metadata_routing=True):
         model = asking(Lasso(0.1), False)
@@ -239,6 +265,17 @@ def test_a_table_given_to_a_vectorizer_is_refused_with_remedies_that_work(verb):
 def test_text_given_to_a_model_of_numbers_is_named(verb, steps):
     with pytest.raises(InputError, match=r"not numbers in 'review'.*OneHotEncoder"):
         verb(make_pipeline(*steps, LogisticRegression()), TEXTS.assign(a=X.a), "liked")
+
+
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(), GridSearchCV(Ridge(), {"alpha": [1]})])
+def test_text_is_named_in_bags_of_any_model(model):
+    with pytest.raises(InputError, match="not numbers in 'other'"):
+        refold.Bagging(model, 2).fit(X.assign(other=TEXTS["review"]), Y)
+
+
+def test_dates_are_named_too():
+    with pytest.raises(InputError, match="not numbers in 'day'"):
+        held_out(Ridge(), X.assign(day=pd.date_range("2024-01-01", periods=N)))
 
 
 def test_another_fault_is_not_blamed_on_text():

@@ -69,6 +69,8 @@ def bind_splits(model: Any, data: Dataset, seed: int, passed: bool = True) -> li
 def route_design(model: Any, loops: list[Any], data: Dataset, seed: int) -> dict[str, Ints]:
     """Have routing tell each of these loops which rows it got. Returns the arguments of `fit`."""
     arguments: dict[str, Ints] = {}
+    if any(type(part).__name__ == "TargetEncoder" for part in parts(model)):
+        return {}  # with routing on, it fails unless it is given groups under that very name
     with sklearn.config_context(enable_metadata_routing=True):
         try:
             get_routing_for_object(model)

@@ -16,7 +16,9 @@ from refold.models.parts import first_step
 @contextmanager
 def naming_text(model: Any, X: Container) -> Iterator[None]:
     """Around a fit of the model to X."""
-    first = first_step(model)
+    first = first_step(
+        model.estimator if hasattr(model, "param_grid") else model
+    )  # a search passes X on
     if isinstance(first, CountVectorizer | HashingVectorizer) and len(getattr(X, "shape", ())) == 2:
         # It would take the names of a frame's columns for the texts.
         name = next(iter(_text_columns(X)), "text")
@@ -32,7 +34,7 @@ def naming_text(model: Any, X: Container) -> Iterator[None]:
     except Exception as error:
         # Estimators do not declare reliably whether they take text, but each library's error for
         # a value that is not a number speaks of floats. So does that for a parameter out of range.
-        cause = " ".join(str(error).split())
+        cause = " ".join(str(error).split()).lower()
         if "float" not in cause or "' parameter of" in cause or not _has_text(X):
             raise
         where = f" in {listed(_text_columns(X))}" * is_table(X)
