@@ -88,7 +88,7 @@ class OutOfBag:
         groups = design.crossed or design.groups  # of two kinds, the fewer limit what is known
         return Calibration(
             np.array(self._sample_out)[:, covered],
-            self.target[rows] - self._predictions(rows),
+            np.subtract(self.target[rows], self._predictions(rows), dtype=float),
             None if groups is None else groups.codes[rows],
             None if design.weights is None else design.weights[rows],
             None if design.time is None else design.time.codes[rows],
