@@ -29,6 +29,19 @@ class Estimated:
         error = np.where(error <= negligible, 0.0, error)
         return np.where(np.abs(effect) <= negligible, 0.0, effect / error)
 
+    def welch_freedom(self, freedom: Floats) -> Floats:
+        """The degrees of freedom of a difference of independent samples, given their own."""
+        shares = self.variances / self.variances.sum(axis=-1, keepdims=True)
+        return np.nan_to_num(1 / (shares**2 @ (1 / freedom)), nan=freedom.sum())
+
+    def normal_score(self, signs: Floats, freedom: Floats) -> Floats:
+        """The normal value with the same tail as the t. A t whose error rests on one small sample
+        has longer tails than those of the shuffles, which mix the samples; this evens them out."""
+        from scipy.special import ndtri, stdtr
+
+        t = self.t(signs)
+        return -np.sign(t) * ndtri(stdtr(self.welch_freedom(freedom), -np.abs(t)))
+
     def anova_type(self) -> tuple[Floats, Floats]:
         """The F of Brunner, Dette and Munk (1997), and Box's degrees of freedom for it.
 
@@ -45,6 +58,12 @@ class Estimated:
         is_flat = trace <= negligible
         ratio = np.where(between <= negligible, 0.0, between / np.where(is_flat, 0.0, trace))
         return ratio, np.where(is_flat, k - 1, trace**2 / squared)
+
+
+def t_of_normal_score(score: Floats, freedom: float) -> Floats:
+    from scipy.special import ndtr, stdtrit
+
+    return np.copysign(stdtrit(freedom, ndtr(-np.abs(score))), score)
 
 
 def f_surprise(ratio: Floats, freedom: Floats, per_freedom: float) -> Floats:

@@ -107,6 +107,10 @@ class Relabelling(Arrangements):
     def block_of_unit(self) -> Ints:
         return np.repeat(self.block_of_cell, self.units.cell_sizes)
 
+    @property
+    def cluster_of_unit(self) -> Ints | None:
+        return self.clusters and self.clusters.codes[self._row_of_unit]
+
     def of_cells(self, labels: Labels) -> Ints:
         """Each cell's label, for labels of rows that are constant within cells."""
         return labels.codes[self._row_of_unit[self.units.cells[:-1]]]

@@ -50,9 +50,10 @@ class Influences:
 class Linearised:
     """A `sum` is scaled to the mean size of the samples, so that those of any size compare."""
 
-    def __init__(self, compiled: Compiled, cells: Cells) -> None:
+    def __init__(self, compiled: Compiled, cells: Cells, clusters: Ints | None = None) -> None:
         self.compiled, self.cells = compiled, cells
         self.n_units = compiled.features.shape[1]
+        self.clusters = np.arange(self.n_units) if clusters is None else clusters
         arrays = 3 + len(compiled.terms[0]) * 4
         self.item_bytes = (
             8
@@ -84,7 +85,9 @@ class Linearised:
             n_samples = len(cells.sample_sizes)
             samples = np.where(cells.weights > 0, cells.samples, n_samples)
             shape = len(picks), self.n_units
-            division = Division(np.full(shape, n_samples), np.zeros(shape), n_samples)
+            division = Division(
+                np.full(shape, n_samples), np.zeros(shape), n_samples, self.clusters
+            )
             _divide(picks, cells.bounds, samples, cells.weights, division.samples, division.weights)
         for number, (call, term) in enumerate(terms.items()):
             values, influence = term.with_influences(division)

@@ -47,7 +47,7 @@ class Pairing:
                 fixed = np.add.reduceat(fixed, unit_starts, axis=1)
                 moving = centred_within(moving[:, unit_starts], units.cells[scheme.blocks])
             self.terms.append((fixed, fixed**2, moving[0], factor, 0.5 * (tree.name == "auc")))
-        self.clusters = scheme.clusters and scheme.clusters.codes[rows]
+        self.clusters = scheme.cluster_of_unit
         # Centring within blocks uses up a degree of freedom for each.
         self.inflation = (units.count - 1) / max(units.count - scheme.n_blocks, 1)
 

@@ -7,8 +7,8 @@ import numpy as np
 from refold.data.types import Array, Floats
 from refold.engine.compile import kernel, summing_kernel
 
-# A quantile's error is read from the values within this many standard errors of its rank. It is
-# the width of the usual interval (McKean and Schrader, 1984).
+# A quantile's error is read from the value this many standard errors of its rank away, which is a
+# limit of the usual 95% interval (Woodruff, 1952).
 _REACH = 1.96
 
 
@@ -72,35 +72,51 @@ def windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: f
 
 
 @kernel
-def _window_scores(
-    running: Floats, values: Floats, trimmed: bool, level: float, scores: Floats
-) -> float:
-    """One sample's window mean. `scores` gets each row's influence on it, up to a constant."""
+def _trimmed_scores(running: Floats, values: Floats, level: float, scores: Floats) -> None:
+    """A row's influence on a trimmed mean is its winsorized value, as in Yuen's test."""
     n = round(running[-1], 9)
-    start, width = _window(n, trimmed, level)
-    mean = _window_mean(running, values, start, width)
-    if trimmed:  # the influence is the winsorized value, as in Yuen's test
-        low = values[_first_past(running, start + 0.5)]
-        high = values[_first_past(running, n - start - 0.5)]
-        for j in range(len(values)):
-            scores[j] = (min(max(values[j], low), high) - mean) / width
-        return mean
-    squares = 0.0
+    start, width = _window(n, True, level)
+    low = values[_first_past(running, start + 0.5)]
+    high = values[_first_past(running, n - start - 0.5)]
     for j in range(len(values)):
-        squares += (running[j + 1] - running[j]) ** 2
-    reach = _REACH * math.sqrt(level * (1 - level) * squares)
-    low, high = max(start - reach, 0.0), min(start + reach, n - 1)
+        scores[j] = (min(max(values[j], low), high) - low) / width
+
+
+@kernel
+def _rank_variance(running: Floats, scores: Floats, clusters: Array, sums: Floats) -> float:
+    """The variance of a quantile's rank: that between clusters, or if larger that between rows."""
+    mean = by_row = by_cluster = 0.0
+    for j in range(len(clusters)):
+        mean += (running[j + 1] - running[j]) * scores[j] / running[-1]
+    for j in range(len(clusters)):
+        error = (running[j + 1] - running[j]) * (scores[j] - mean)
+        by_row += error**2
+        sums[clusters[j]] += error
+    for cluster in clusters:
+        by_cluster += sums[cluster] ** 2
+        sums[cluster] = 0.0
+    return max(by_row, by_cluster)
+
+
+@kernel
+def _rise_per_rank(
+    running: Floats, values: Floats, level: float, variance: float, side: float
+) -> float:
+    """How fast a quantile moves with its rank, out to the limit of its usual interval on the side
+    with this sign, or for 0 on both."""
+    n = round(running[-1], 9)
+    start = (n - 1) * level
+    reach = _REACH * math.sqrt(max(variance, n * level * (1 - level)))
+    low, high = max(start - reach * (side <= 0), 0.0), min(start + reach * (side >= 0), n - 1)
     rise = _window_mean(running, values, high, 1.0) - _window_mean(running, values, low, 1.0)
-    per_rank = rise / (high - low) if high > low else 0.0
-    for j in range(len(values)):
-        scores[j] = per_rank * (0.5 * (values[j] > mean) - 0.5 * (values[j] < mean))
-    return mean
+    return rise / (high - low) if high > low else 0.0
 
 
 @kernel
 def window_influences(
     samples: Array,
     weights: Floats,
+    clusters: Array,
     units: Array,
     values: Floats,
     trimmed: bool,
@@ -110,38 +126,55 @@ def window_influences(
 ) -> None:
     """Fill `means` (outputs, replicates, samples) and `influences` (outputs, replicates, units).
 
-    One pass deals the sorted rows out to their samples, so the time does not grow with those.
+    One pass deals the sorted rows out to their samples, so the time does not grow with those. A
+    quantile's error is read on the side that faces the other samples, or a lone sample's 0. Its t
+    then passes 1.96 just when the interval from order statistics leaves that point out, for a
+    population of any shape. Samples that share clusters use both sides, so that what they share
+    cancels.
     """
     n_rows, n_samples = values.shape[1], means.shape[2]
     dealt, dealt_units = np.empty(n_rows), np.empty(n_rows, np.uint32)
-    running, scores = np.zeros(n_rows + 1), np.empty(n_rows)
-    starts, filled = np.zeros(n_samples + 2, np.int64), np.zeros(n_samples + 1, np.int64)
+    running, scores = np.zeros(n_rows + n_samples), np.empty(n_rows)
+    sums = np.zeros(clusters.max() + 1)
+    are_shared = len(sums) < len(clusters)
     for replicate in range(len(samples)):
         sample_of, weight_of = samples[replicate], weights[replicate]
-        starts[:] = 0
+        starts = np.zeros(n_samples + 2, np.int64)
         for unit in units[0]:
             starts[sample_of[unit] + 1] += 1
         starts = np.cumsum(starts)
         for output in range(len(values)):
-            filled[:] = starts[:-1]
+            filled, found = starts[:-1].copy(), means[output, replicate]
             for j in range(n_rows):
                 unit = units[output, j]
                 place = filled[sample_of[unit]]
                 filled[sample_of[unit]] = place + 1
                 dealt[place], dealt_units[place] = values[output, j], unit
             for sample in range(n_samples):
-                own = dealt_units[starts[sample] : starts[sample + 1]]
-                n, sorted_values = len(own), dealt[starts[sample] : starts[sample + 1]]
-                total = weighted = 0.0
-                for j in range(n):
-                    total += weight_of[own[j]]
-                    running[j + 1] = total
-                mean = _window_scores(running[: n + 1], sorted_values, trimmed, level, scores)
-                means[output, replicate, sample] = mean
-                for j in range(n):
-                    weighted += weight_of[own[j]] * scores[j]
-                for j in range(n):
-                    influences[output, replicate, own[j]] += scores[j] - weighted / total
+                first, stop = starts[sample], starts[sample + 1]
+                ranks = running[first + sample : stop + sample + 1]
+                ranks[0] = 0.0
+                for j in range(stop - first):
+                    ranks[j + 1] = ranks[j] + weight_of[dealt_units[first + j]]
+                start, width = _window(round(ranks[-1], 9), trimmed, level)
+                found[sample] = _window_mean(ranks, dealt[first:stop], start, width)
+            faced = found.mean() if n_samples > 1 else 0.0
+            for sample in range(n_samples):
+                first, stop = starts[sample], starts[sample + 1]
+                ranks, own = running[first + sample : stop + sample + 1], dealt_units[first:stop]
+                ordered, value, factor, mean = dealt[first:stop], found[sample], 1.0, 0.0
+                if trimmed:
+                    _trimmed_scores(ranks, ordered, level, scores)
+                else:
+                    for j in range(len(own)):
+                        scores[j] = 0.5 * (ordered[j] > value) - 0.5 * (ordered[j] < value)
+                    variance = _rank_variance(ranks, scores, clusters[own], sums)
+                    side = 0.0 if are_shared else faced - value
+                    factor = _rise_per_rank(ranks, ordered, level, variance, side)
+                for j in range(len(own)):
+                    mean += weight_of[own[j]] * scores[j] / ranks[-1]
+                for j in range(len(own)):
+                    influences[output, replicate, own[j]] += factor * (scores[j] - mean)
 
 
 @kernel

@@ -52,7 +52,7 @@ class Ordered:
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """How each replicate divides the units among samples. Both arrays are (replicates, units).
+    """How each replicate divides the units among samples. The first two are (replicates, units).
 
     Units that are in no sample have the number `n_samples`.
     """
@@ -60,10 +60,11 @@ class Division:
     samples: Array
     weights: Floats
     n_samples: int
+    clusters: Ints  # for each unit, the set of units that it may depend on
 
     def of_rows(self, units: Array) -> "Division":
         samples, weights = (own.take(units, axis=1) for own in (self.samples, self.weights))
-        return Division(samples, weights, self.n_samples)
+        return Division(samples, weights, self.n_samples, self.clusters[units])
 
     def totals(self, amounts: Any) -> Floats:
         """Each sample's weighted total, as (replicates, samples and then the rest)."""
@@ -116,7 +117,13 @@ class Window:
         values, shape = self.values, division.samples.shape
         means = np.empty((len(values.values), shape[0], division.n_samples))
         influences = np.zeros((len(values.values), *shape))
-        data = division.samples, division.weights, values.sorted_units, values.sorted
+        data = (
+            division.samples,
+            division.weights,
+            division.clusters,
+            values.sorted_units,
+            values.sorted,
+        )
         rank_kernels.window_influences(*data, self.trimmed, self.level, means, influences)
         return means, influences
 

@@ -13,6 +13,7 @@ from refold.inference.studentized import (
     f_surprise,
     mean_square,
     one_way_f,
+    t_of_normal_score,
 )
 from refold.methods.nulls.blocking import Blocking
 from refold.methods.nulls.probes import NULL_PILOT, random_few
@@ -37,7 +38,7 @@ def influence_evaluator(
 
 def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studentize: bool) -> Test:
     scheme, sizes = blocking.scheme, blocking.cells.sample_sizes
-    linearised = Linearised(compiled, blocking.cells)
+    linearised = Linearised(compiled, blocking.cells, scheme.cluster_of_unit)
     bind = partial(partial, influence_evaluator, linearised)
     test = partial(Test, scheme=scheme, names=compiled.names, studentized=studentize)
     if len(sizes) == 2:
@@ -51,7 +52,15 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         if not studentize:
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
-        return test(bind=t, estimate=estimate, form="t", notes=notes)
+        test = partial(test, estimate=estimate, form="t", notes=notes)
+        if scheme.n_blocks > 1 or scheme.clusters or (compiled.smooth and scheme.units.are_rows):
+            return test(bind=t)
+        freedom = bind(lambda found: blocking.estimated(found).welch_freedom(sizes - 1))
+        return test(
+            bind=bind(lambda found: blocking.estimated(found).normal_score(signs, sizes - 1)),
+            shown=partial(t_of_normal_score, freedom=observed(freedom(scheme.observed))[0]),
+            reported=observed(t(scheme.observed)),
+        )
 
     centred = _centring(linearised, blocking)
     has_single_cells = blocking.cells.sizes.max() == 1

@@ -30,7 +30,7 @@ def by_pieces(pooled: Test, called: Called, blocking: Blocking, studentize: bool
     scheme, n_samples = blocking.scheme, len(blocking.scheme.units.sample_sizes)
     # Swapping single rows within groups already allows for effects that vary between them.
     studentize = studentize and bool(blocking.design.groups and scheme.clusters)
-    studentize = studentize and scheme.units.cell_sizes.max() > 1
+    studentize = studentize and bool(scheme.units.cell_sizes.max() > 1)
     if blocking.is_balanced and not studentize:
         return pooled
     if not blocking.is_complete:

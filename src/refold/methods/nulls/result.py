@@ -91,7 +91,7 @@ class PermutationResult(Result):
             verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
             often = f"{100 * self.pvalue:.3g}% of the time"
             sentence = f"Chance alone gives a result this extreme {often}, so it {verdict}."
-            return sentence + self._caution * (self.pvalue <= 0.05)
+            return sentence + self._caution * bool(self.pvalue <= 0.05)
         found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
         sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
         if self.adjust:

@@ -35,6 +35,8 @@ from refold.statistics.request import Request, build, columns_used, evaluate_row
 from refold.statistics.statistic import Comparison, Evaluation
 from refold.statistics.syntax import aggregates_in
 
+_FEW_GROUPS = 100  # in a sample; from here, degrees of freedom move the limit of a t by about 1%
+
 
 def exchanged(
     requests: list[Request],
@@ -149,7 +151,9 @@ def _of_expressions(
         assert isinstance(statistic, Compiled)
         # Totals of samples of different sizes differ under the null, so they must be scaled.
         is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)
-        if is_pooled and (statistic.smooth or not studentize) and not is_unequal:
+        is_lopsided = not scheme.units.are_rows and np.ptp(sizes) > 0 and sizes.min() < _FEW_GROUPS
+        is_simple = not studentize or (statistic.smooth and not (is_lopsided and len(sizes) == 2))
+        if is_pooled and is_simple and not is_unequal:
             test = _pooled(statistic, scheme, studentize)
         else:
             test = by_influence(statistic, blocking, comparison.baseline, studentize)
