@@ -40,7 +40,7 @@ SHUFFLE = {
     "shuffled corr": "corr(x, y)",
     "shuffled spearman": "spearman(x, y)",
     "shuffled auc": "auc(y, x)",
-    "shuffled slope": "cov(x, y) / var(x)",
+    "shuffled slope": "cov(x, y) / var(y)",
     "shuffled accuracy": "accuracy(x > 0, y > 0)",
 }
 SIGNS = {"signs, mean": "mean(x)", "signs, median": "median(x)"}

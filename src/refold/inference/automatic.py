@@ -182,6 +182,9 @@ def _of_series(evidence: Evidence, tail: float) -> Verdict:
         (at + stretch * (low - centre), at + stretch * (high - centre))
         for at in (centre, evidence.estimate)
     ]
+    if evidence.nature.family == "spread" and around[0][0] > 0:
+        # A spread's error grows with it, so its limits are symmetric on the log scale.
+        around.append((evidence.estimate, evidence.estimate**2 / around[0][0]))
     return Verdict(_hull(*around), "prewhitened percentile")
 
 

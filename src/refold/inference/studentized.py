@@ -34,13 +34,20 @@ class Estimated:
         shares = self.variances / self.variances.sum(axis=-1, keepdims=True)
         return np.nan_to_num(1 / (shares**2 @ (1 / freedom)), nan=freedom.sum())
 
-    def normal_score(self, signs: Floats, freedom: Floats) -> Floats:
-        """The normal value with the same tail as the t. A t whose error rests on one small sample
-        has longer tails than those of the shuffles, which mix the samples; this evens them out."""
-        from scipy.special import ndtri, stdtr
-
-        t = self.t(signs)
-        return -np.sign(t) * ndtri(stdtr(self.welch_freedom(freedom), -np.abs(t)))
+    def hotelling(self, freedom: float) -> Floats:
+        """Hotelling's F, which has one law however the samples' errors are related."""
+        k = self.values.shape[-1]
+        contrasts = np.eye(k)[:, 1:] - np.eye(k)[:, :1]
+        effects, errors = self.values @ contrasts, self.errors @ contrasts
+        covariance = errors.swapaxes(-2, -1) @ errors
+        covariance += (contrasts.T * self.variances[..., np.newaxis, :]) @ contrasts
+        size = self._size[..., np.newaxis]
+        effects = np.where(np.abs(effects) <= _ROUNDING * size, 0.0, effects)
+        # The ridge keeps a contrast that never varies solvable, and gives it a huge F.
+        ridge = np.trace(covariance, axis1=-2, axis2=-1)[..., np.newaxis] * 1e-12 + 1e-26 * size**2
+        covariance += (ridge + np.finfo(float).tiny)[..., np.newaxis] * np.eye(k - 1)
+        solved = np.linalg.solve(covariance, effects[..., np.newaxis])[..., 0]
+        return (effects * solved).sum(axis=-1) * (freedom - k + 2) / (freedom * (k - 1))
 
     def anova_type(self) -> tuple[Floats, Floats]:
         """The F of Brunner, Dette and Munk (1997), and Box's degrees of freedom for it.
@@ -60,10 +67,14 @@ class Estimated:
         return ratio, np.where(is_flat, k - 1, trace**2 / squared)
 
 
-def t_of_normal_score(score: Floats, freedom: float) -> Floats:
-    from scipy.special import ndtr, stdtrit
+def textbook_pvalue(statistic: Floats, side: str, freedom: tuple[Any, ...]) -> Floats:
+    """From Student's t, given one number of degrees of freedom, or from F, given two."""
+    from scipy.special import fdtrc, stdtr
 
-    return np.copysign(stdtrit(freedom, ndtr(-np.abs(score))), score)
+    if len(freedom) == 2:
+        return np.nan_to_num(fdtrc(*freedom, statistic))
+    toward = {"greater": statistic, "less": -statistic}.get(side, np.abs(statistic))
+    return np.nan_to_num(stdtr(freedom[0], -toward)) * (1 if side in ("greater", "less") else 2)
 
 
 def f_surprise(ratio: Floats, freedom: Floats, per_freedom: float) -> Floats:

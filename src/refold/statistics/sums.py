@@ -24,6 +24,7 @@ from refold.statistics.aggregates import ROUNDING
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
 _PRODUCTS_BYTES = 2**27
+_SELF_CORRECTING = 4  # units; a draw from three or more seldom has no spread of its own
 _ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
 
 
@@ -61,12 +62,15 @@ def summer(
 
 
 def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Floats:
-    """A draw from n - 1 of a cell's units shows 1 / (n - 1) too little of the cell's covariance."""
+    """A draw from n - 1 of a cell's units shows 1 / (n - 1) too little of the cell's covariance.
+
+    A tiny cell shows next to none, so the lost part is taken from the data. Others are scaled up.
+    """
     starts, sizes = scheme.units.cells[:-1], scheme.units.cell_sizes[:, np.newaxis]
     sums = np.add.reduceat(features, starts, axis=1)
     multiplied = np.array([np.add.reduceat(features[a] * features[b], starts) for a, b in pairs.T])
     whole = covariances(sizes, sums.T[..., np.newaxis], multiplied.T[..., np.newaxis], pairs)
-    share = scheme.is_small[:, np.newaxis] / np.maximum(sizes - 1, 1)
+    share = (scheme.is_small[:, np.newaxis] & (sizes < _SELF_CORRECTING)) / np.maximum(sizes - 1, 1)
     return _by_sample(scheme, whole * share[..., np.newaxis])
 
 
@@ -134,6 +138,9 @@ def _pooled(
     if kept is not None:
         sizes = np.add.reduceat(kept.T, units.cells[:-1], dtype=np.int64)
     parts = sizes, sums, covariances(sizes, sums, multiplied, pairs)
+    if isinstance(scheme, Bootknife):
+        scaled = scheme.is_small & (units.cell_sizes >= _SELF_CORRECTING)
+        parts[2][scaled] *= ((sizes[scaled] - 1) / (sizes[scaled] - 2))[..., np.newaxis]
     return Totals(*(_by_sample(scheme, part) for part in parts))
 
 

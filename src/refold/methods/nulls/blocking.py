@@ -128,11 +128,15 @@ class Blocking:
         return encode("strata", np.zeros(self.clusters.n_levels, int))
 
     @property
+    def sample_freedom(self) -> Floats:
+        """The degrees of freedom that each sample has within its cells."""
+        within = (self.cells.sizes - 1) * (~self._is_clustered & (self.cells.weights > 0))
+        return np.bincount(self.cells.samples, within).astype(np.float64)
+
+    @property
     def freedom(self) -> float:
         """About how many degrees of freedom each comparison's error has."""
-        within = (self.cells.sizes - 1) @ (~self._is_clustered & (self.cells.weights > 0))
-        between = self.clusters.n_levels - self._strata.n_levels
-        return between + within / len(self.cells.sample_sizes)
+        return self.clusters.n_levels - self._strata.n_levels + self.sample_freedom.mean()
 
     def estimated(self, found: Influences) -> Estimated:
         cells, clustered, shape = self.cells, self._is_clustered, found.values.shape

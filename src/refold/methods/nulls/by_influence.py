@@ -13,7 +13,6 @@ from refold.inference.studentized import (
     f_surprise,
     mean_square,
     one_way_f,
-    t_of_normal_score,
 )
 from refold.methods.nulls.blocking import Blocking
 from refold.methods.nulls.probes import NULL_PILOT, random_few
@@ -48,18 +47,25 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         if blocking.is_balanced:
             scaled, estimate = estimate, observed(compiled.bind(scheme.observed))
             if not np.allclose(scaled, estimate, rtol=1e-6, atol=0) and np.ptp(sizes):
-                notes = (_UNEQUAL_TOTALS,) * _has_totals(compiled)
+                notes = (_UNEQUAL_TOTALS,) * _uses(compiled, "sum")
         if not studentize:
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
-        test = partial(test, estimate=estimate, form="t", notes=notes)
-        if scheme.n_blocks > 1 or scheme.clusters or (compiled.smooth and scheme.units.are_rows):
-            return test(bind=t)
-        freedom = bind(lambda found: blocking.estimated(found).welch_freedom(sizes - 1))
+        # Between rows, Welch's t and that of a quantile keep their level with no floor.
+        freedom, has_own_law = None, compiled.smooth or _uses(compiled, "quantile")
+        if scheme.clusters and blocking.design.groups and not compiled.smooth:
+            freedom = blocking.freedom
+        elif not (blocking.clusters.n_levels or (scheme.units.are_rows and has_own_law)):
+            welch = bind(
+                lambda found: blocking.estimated(found).welch_freedom(blocking.sample_freedom)
+            )
+            freedom = observed(welch(scheme.observed))
         return test(
-            bind=bind(lambda found: blocking.estimated(found).normal_score(signs, sizes - 1)),
-            shown=partial(t_of_normal_score, freedom=observed(freedom(scheme.observed))[0]),
-            reported=observed(t(scheme.observed)),
+            bind=t,
+            estimate=estimate,
+            form="t",
+            notes=notes,
+            freedom=() if freedom is None else (freedom,),
         )
 
     centred = _centring(linearised, blocking)
@@ -72,7 +78,7 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         return bind(lambda found: finish(blocking.estimated(centred(found))))(own)
 
     if blocking.clusters.n_levels:
-        return with_anova_type(test, estimated, scheme, blocking.freedom, studentize)
+        return between_clusters(test, estimated, blocking, blocking.freedom, studentize)
     welch = partial(
         estimated, lambda own: one_way_f(own.values, np.sqrt(own.variances), sizes, True)
     )
@@ -85,29 +91,35 @@ _UNEQUAL_TOTALS = (
 )
 
 
-def _has_totals(compiled: Compiled) -> bool:
+def _uses(compiled: Compiled, aggregate: str) -> bool:
     return any(
-        call.name == "sum" for tree in compiled.formula.trees for call in aggregates_in(tree)
+        call.name == aggregate for tree in compiled.formula.trees for call in aggregates_in(tree)
     )
 
 
-def with_anova_type(
+def between_clusters(
     test: Callable[..., Test],
     bind: Callable[[Callable[[Estimated], Floats], Arrangements], Evaluator],
-    scheme: Arrangements,
+    blocking: Blocking,
     per_freedom: float,
     studentize: bool,
 ) -> Test:
     """The test of several samples that share clusters. `bind` takes a finish and a scheme."""
+    scheme, n_contrasts = blocking.scheme, len(blocking.cells.sample_sizes) - 1
+    # Single rows get the usual F of blocks, and Hotelling's has little power with few clusters.
+    if studentize and blocking.cells.sizes.max() > 1 and per_freedom > 2 * n_contrasts:
+        wald = partial(bind, lambda own: own.hotelling(per_freedom))
+        freedom = (n_contrasts, per_freedom - n_contrasts + 1) if blocking.design.groups else ()
+        return test(bind=wald, estimate=observed(wald(scheme.observed)), form="F", freedom=freedom)
     ratio = partial(bind, lambda own: own.anova_type()[0])
     estimate = observed(ratio(scheme.observed))
     if not studentize:
         return test(bind=ratio, estimate=estimate, form="F")
-    freedom = observed(bind(lambda own: own.anova_type()[1], scheme.observed))
+    first = observed(bind(lambda own: own.anova_type()[1], scheme.observed))[0]
     per_freedom = max(per_freedom, 1)
     return test(
         bind=partial(bind, lambda own: f_surprise(*own.anova_type(), per_freedom)),
-        shown=partial(f_of_surprise, freedom=freedom[0], per_freedom=per_freedom),
+        shown=partial(f_of_surprise, freedom=first, per_freedom=per_freedom),
         reported=estimate,
         estimate=estimate,
         form="F",

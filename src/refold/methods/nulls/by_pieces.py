@@ -16,7 +16,7 @@ from refold.data.labels import Labels, encode
 from refold.data.types import Floats, Ints
 from refold.inference.studentized import Estimated, mean_square
 from refold.methods.nulls.blocking import Blocking
-from refold.methods.nulls.by_influence import with_anova_type
+from refold.methods.nulls.by_influence import between_clusters
 from refold.methods.nulls.test import Test, finished, observed, plain
 from refold.schemes.permutation import Arrangements
 from refold.statistics.callables import Called
@@ -64,7 +64,7 @@ def by_pieces(pooled: Test, called: Called, blocking: Blocking, studentize: bool
     test = partial(replace, pooled, studentized=studentize)
     if len(called.calls) > 2:
         if studentize:
-            return with_anova_type(test, bind, scheme, len(members) - 1, True)
+            return between_clusters(test, bind, blocking, len(members) - 1, True)
         spread = partial(bind, lambda own: mean_square(own.values, np.ones(n_samples)))
         return test(bind=spread, estimate=observed(spread(scheme.observed)))
     signs = np.array([1.0, -1.0] if called.comparison.baseline else [-1.0, 1.0])
@@ -73,7 +73,7 @@ def by_pieces(pooled: Test, called: Called, blocking: Blocking, studentize: bool
     estimate = observed(effect(scheme.observed))
     t = partial(bind, lambda own: own.t(signs))
     if studentize and np.isfinite(observed(t(scheme.observed))).all():
-        return test(bind=t, estimate=estimate, form="t", centred=False)
+        return test(bind=t, estimate=estimate, form="t", freedom=(len(members) - 1,))
     return test(bind=effect, estimate=estimate, studentized=False)
 
 

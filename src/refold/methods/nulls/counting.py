@@ -10,15 +10,18 @@ from refold.data.types import Floats, Ints
 from refold.engine.run import run
 from refold.inference.interval import Interval
 from refold.inference.pvalues import Tail, pvalue, pvalue_interval
+from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
 from refold.methods.nulls.probes import NULL_PILOT, random_few
 from refold.methods.nulls.result import PermutationResult
 from refold.methods.nulls.test import Test, finished, observed
 from refold.methods.result import one_or_many
+from refold.schemes.permutation import Relabelling
 from refold.statistics.many_means import InParts
 from refold.statistics.statistic import Evaluator
 
 _PILOT = 16  # arrangements that show the size of the statistic
+_RAISED = "The shuffles alone give a smaller p-value. That of the t or F's own law is reported."
 _PART = 256  # outputs that are counted while they are still in the cache
 
 
@@ -93,6 +96,8 @@ def tested(
     out_of, extreme = (scheme.count, scheme.exact), counts[:, 0].min(axis=0)
     found = pvalue(extreme, *out_of), *pvalue_interval(extreme, *out_of)
     pvalues, low, high = np.minimum(len(tails) * np.array(found), 1.0)
+    floor = _floor(test, side)
+    raised, (pvalues, low, high) = floor > high, np.maximum([pvalues, low, high], floor)
     adjusted = None
     if step_down:
         adjusted = tails[0].step_down(np.maximum(pvalue(counts[0, 1], *out_of), pvalues))
@@ -114,12 +119,32 @@ def tested(
         hypothesis=test.hypothesis,
         seed=seed,
         path=evaluator.path,
-        notes=test.notes + _on_confounding(test) + _on_undefined(test.names, statistic, null),
+        notes=test.notes
+        + (_RAISED,) * bool(raised.any())
+        + _on_confounding(test)
+        + _on_undefined(test.names, statistic, null),
         _form=test.form,
         _studentized=test.studentized,
         _subject=test.subject,
         _moved=scheme.described,
     )
+
+
+def _floor(test: Test, side: str) -> Floats:
+    """Shuffles mix the samples and even out the groups' effects, so a t that rests on few units
+    can have longer tails than theirs. Its textbook p-value allows for that.
+
+    Where single rows can be rearranged in every way, the test is left exact.
+    """
+    if test.parts:
+        return np.concatenate([_floor(own, side) for own in test.parts])
+    scheme = test.scheme
+    has_groups = not scheme.units.are_rows or (
+        isinstance(scheme, Relabelling) and scheme.clusters and scheme.units.cell_sizes.max() > 1
+    )
+    if not test.freedom or (scheme.exact and not has_groups):
+        return np.zeros(len(test.names))
+    return textbook_pvalue(test.statistic(observed(test.bind(scheme.observed))), side, test.freedom)
 
 
 def _on_confounding(test: Test) -> tuple[str, ...]:

@@ -146,6 +146,9 @@ def independent(
         studentized=studentize,
         notes=evaluated.notes + scheme.notes,
     )
+    freedom = (
+        (scheme.clusters.n_levels - 1,) if studentize and design.groups and scheme.clusters else ()
+    )
     if (scheme.units.are_rows or studentize) and all(_is_linear(tree, shuffle) for tree in trees):
         pairing = Pairing(trees, evaluated.arguments, shuffle, scheme)
         count = scheme.clusters.n_levels if scheme.clusters and studentize else 0
@@ -153,6 +156,7 @@ def independent(
             bind=partial(pairing.bind, studentize=studentize),
             names=tuple(name + within for name in evaluated.names),
             estimate=observed(pairing.bind(scheme.observed, studentize=False)),
+            freedom=freedom,
             centred=studentize or all(aggregates_in(tree)[0].name != "auc" for tree in trees),
             shown=(lambda values: t_of_cosine(values / count**0.5, count)) if count else np.asarray,
         )
@@ -170,6 +174,7 @@ def independent(
         bind = general.studentized(None if is_size else random_few(scheme), NULL_PILOT)
     return test(
         bind=bind,
+        freedom=freedom,
         names=tuple(name + within * general.is_within for name in evaluated.names),
         estimate=observed(general.bind(scheme.observed)),
         is_confounded=bool(within) and not general.is_within,

@@ -39,6 +39,10 @@ class Test:
     own_tail: Callable[[], str | None] = lambda: None  # of a statistic that has only one
     shown: Callable[[Floats], Floats] = np.asarray
     reported: Floats | None = None  # the observed statistic, if `shown` cannot give it
+    freedom: tuple[
+        Any, ...
+    ] = ()  # of the t or F, if its textbook p-value is a floor for the test's
+    parts: tuple["Test", ...] = ()  # if it lays several tests side by side
     notes: tuple[str, ...] = ()
 
     def statistic(self, values: Floats) -> Floats:

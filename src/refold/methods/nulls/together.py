@@ -61,6 +61,7 @@ def as_one_test(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
         coarse=np.concatenate([np.resize(test.coarse, len(test.names)) for test in tests]),
         form=tests[0].form if len({test.form for test in tests}) == 1 else "mixed",
         studentized=all(test.studentized for test in tests),
+        parts=tuple(tests),
         subject=tests[0].subject,
         notes=notes_by_name([test.names for test in tests], [test.notes for test in tests]),
     )
