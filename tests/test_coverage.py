@@ -2,7 +2,8 @@
 
 import pytest
 
-from studies import bootstrap, permutation
+from studies import bootstrap, designs_estimates, designs_tests, permutation
+from studies.outcome import summarise
 
 RUNS = 400
 
@@ -41,3 +42,37 @@ def test_default_tests_hold_their_level_where_plain_ones_do_not(cell):
     found = permutation.CELLS[cell](RUNS)
     assert abs(found["coverage"] - 0.95) <= allowance(0.95)
     assert found["peer_coverage"] < 0.9
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        ("bootstrap", "groups + small strata", "ratio"),
+        ("bootstrap", "small strata", "trimmed mean"),
+        ("bootstrap", "small strata", "difference"),
+        ("bootstrap", "crossed groups", "mean"),
+        ("jackknife", "small strata", "mean"),
+        ("jackknife", "groups", "std"),
+    ],
+    ids=", ".join,
+)
+def test_intervals_cover_under_each_design(cell):
+    found = summarise(designs_estimates.CELLS[cell], RUNS)
+    assert found["coverage"] >= 0.93 - allowance(0.93) and found["refused"] == 0
+    assert abs(found.get("error_ratio", 1) - 1) <= 0.05
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        ("rows", "median"),
+        ("within groups", "mean"),
+        ("within groups", "shuffled corr"),
+        ("uneven strata", "trimmed mean"),
+        ("time", "shuffled corr"),
+    ],
+    ids=", ".join,
+)
+def test_tests_hold_their_level_under_each_design(cell):
+    found = summarise(designs_tests.CELLS["permutation_test", *cell], RUNS)
+    assert abs(found["rejection"] - 0.05) <= allowance(0.05) and found["refused"] == 0

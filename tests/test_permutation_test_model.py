@@ -135,7 +135,7 @@ def test_true_nulls_are_rejected_at_the_stated_rate(kind):
     ("options", "message"),
     [
         ({"metric": ["error", "f1"]}, "one metric"),
-        ({"metric": lambda a, b: 0.0}, "greater_is_better"),
+        ({"metric": lambda y, y_pred: 0.0}, "greater_is_better"),
         ({"n_resamples": 0}, "n_resamples=0"),
     ],
 )

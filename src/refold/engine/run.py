@@ -36,6 +36,7 @@ def run(
     compiled: bool,
     n_jobs: int | None,
     item_bytes: int = 0,
+    chunk_bytes: int | None = None,
     label: str = "Resampling",
 ) -> Generator[T, None, None]:
     """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
@@ -45,7 +46,7 @@ def run(
     results. Close the generator to stop early. A run inside a task stays on its thread.
     """
     check_n_jobs(n_jobs)
-    size = max(1, CHUNK_BYTES // max(item_bytes, 1))
+    size = max(1, (chunk_bytes or CHUNK_BYTES) // max(item_bytes, 1))
     if not compiled:
         size = min(size, math.ceil(count / _PYTHON_CHUNKS) or 1)
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
@@ -59,7 +60,7 @@ def run(
         elif _joblib_setting("backend") or not (compiled or _joblib_is_serial(n_jobs)):
             results = _on_joblib(task, chunks, compiled, n_jobs)
         else:
-            most = max(2, _THREADS_BYTES // max(item_bytes, 1)) if compiled else 1
+            most = max(2, _THREADS_BYTES // max(item_bytes, chunk_bytes or 1)) if compiled else 1
             results = _on_threads(task, chunks, n_jobs, most)
         with closing(results), progress(label, count) as report:
             for chunk, result in zip(chunks, results, strict=True):

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from refold.inference import textbook
-from refold.inference.direct import UNBOUNDED, Limits, Nature, direct_limits, rows_needed
+from refold.inference.direct import UNBOUNDED, Limits, Nature, direct_limits, hull, rows_needed
 from refold.inference.evidence import Evidence, Verdict
-from refold.inference.interval import student
+from refold.inference.interval import LONGEST_ARM, student
 from refold.inference.textbook import NORMAL
 
-_LONGEST_ARM = 3.0  # of a studentized interval, in arms of Student's
 _EASING = 0.2  # for rows; unequal groups need both arms in full
 _WIDEST_SPREAD = 1.7  # an interval for a variance, in widths of the percentile interval
 _FEW_GROUPS = 1000
@@ -49,7 +48,7 @@ def automatic(evidence: Evidence, tail: float) -> Verdict:
             resampled = textbook.percentile(evidence.ordered, tail)
             if evidence.block or nature.uneven:
                 resampled = _resampled(evidence, tail).limits
-            verdict = replace(verdict, limits=_hull(verdict.limits, resampled))
+            verdict = replace(verdict, limits=hull(verdict.limits, resampled))
     if nature.quantiles:
         verdict = _past_the_data(nature, verdict, tail)
     elif nature.family == "other" and nature.bounds == UNBOUNDED:
@@ -57,11 +56,6 @@ def automatic(evidence: Evidence, tail: float) -> Verdict:
     least, most = (bound - evidence.offset for bound in nature.bounds)
     low, high = (float(min(max(limit, least), most)) for limit in verdict.limits)
     return replace(verdict, limits=(low, high))
-
-
-def _hull(*intervals: Limits) -> Limits:
-    lows, highs = zip(*intervals, strict=True)
-    return min(lows), max(highs)
 
 
 def _direct(evidence: Evidence, tail: float) -> Verdict | None:
@@ -100,15 +94,15 @@ def _is_a_rank(evidence: Evidence) -> bool:
 
 
 def _of_ranks(evidence: Evidence, tail: float) -> Verdict:
-    low, high = textbook.percentile(evidence.ordered, _expanded_tail(evidence, tail))
+    reach = student(evidence.influence().degrees_of_freedom(), tail)
+    low, high = textbook.percentile(evidence.ordered, _expanded_tail(evidence, reach))
     whole = math.floor(low + evidence.offset), math.ceil(high + evidence.offset)
     limits = whole[0] - evidence.offset, whole[1] - evidence.offset
-    return Verdict(_hull(limits, (evidence.estimate, evidence.estimate)), "expanded percentile")
+    return Verdict(hull(limits, (evidence.estimate, evidence.estimate)), "expanded percentile")
 
 
-def _expanded_tail(evidence: Evidence, tail: float) -> float:
+def _expanded_tail(evidence: Evidence, reach: float) -> float:
     """The level at which a normal bootstrap distribution gives Student's limits (Hesterberg)."""
-    reach = student(evidence.influence().degrees_of_freedom(), tail)
     return max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
 
 
@@ -134,14 +128,27 @@ def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     if family == "spread":  # its pivots run wild in small samples
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, scale.back(centre + least * error)))
+        if evidence.nature.uneven or evidence.bootknife:
+            low, high = hull((low, high), _skewed(evidence, tail))
     return Verdict(
-        _hull((low, high), plain) if family == "correlation" else (low, high), "studentized"
+        hull((low, high), plain) if family == "correlation" else (low, high), "studentized"
     )
+
+
+def _agree(evidence: Evidence) -> bool:
+    """Whether the jackknife sees the error that the draws do, as it does not for a quantile."""
+    return evidence.influence().standard_error < 1.5 * evidence.narrowness * evidence.standard_error
+
+
+def _skewed(evidence: Evidence, tail: float) -> Limits:
+    """The jackknife's limits. Draws of a few groups cannot reach as far as their skew does."""
+    below, above = evidence.influence().arms(tail, skewed=True)
+    return evidence.estimate - below, evidence.estimate + above
 
 
 def _arm(own: float, other: float, least: float, easing: float) -> float:
     """At least Student's, less a part of what skew adds to the other arm; finite if discrete."""
-    longest = _LONGEST_ARM * least
+    longest = LONGEST_ARM * least
     eased = least - easing * (min(max(other, least), longest) - least)
     return min(max(own, eased), longest)
 
@@ -152,16 +159,18 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
     influence, estimate = evidence.influence(), evidence.estimate
     freedom = min(influence.degrees_of_freedom(), evidence.nature.most_freedom)
     reach = student(freedom, tail)
-    tail = max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
-    plain = textbook.percentile(evidence.ordered, tail)
-    adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, tail)
+    wider = _expanded_tail(evidence, reach)
+    plain = textbook.percentile(evidence.ordered, wider)
+    adjusted = textbook.bca(estimate, evidence.ordered, influence.acceleration, wider)
     # With very few units that level lies beyond the last replicate, so go by their spread.
     arm = reach * evidence.narrowness * evidence.standard_error * (freedom < _FEW_UNITS)
-    limits = _hull(plain, adjusted, (estimate - arm, estimate + arm))
+    limits = hull(plain, adjusted, (estimate - arm, estimate + arm))
+    if evidence.nature.uneven and not evidence.nature.quantiles and _agree(evidence):
+        limits = hull(limits, _skewed(evidence, tail))
     if evidence.is_biased and not evidence.nature.quantiles:
         # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
         return Verdict(
-            _hull(limits, textbook.basic(estimate, evidence.ordered, tail)),
+            hull(limits, textbook.basic(estimate, evidence.ordered, wider)),
             "expanded bca and basic",
         )
     return Verdict(limits, "expanded bca")
@@ -185,7 +194,7 @@ def _of_series(evidence: Evidence, tail: float) -> Verdict:
     if evidence.nature.family == "spread" and around[0][0] > 0:
         # A spread's error grows with it, so its limits are symmetric on the log scale.
         around.append((evidence.estimate, evidence.estimate**2 / around[0][0]))
-    return Verdict(_hull(*around), "prewhitened percentile")
+    return Verdict(hull(*around), "prewhitened percentile")
 
 
 def _past_the_data(nature: Nature, verdict: Verdict, tail: float) -> Verdict:

@@ -10,7 +10,7 @@ from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.curve import Curve
-from refold.inference.direct import UNBOUNDED, Limits, Nature
+from refold.inference.direct import UNBOUNDED, Nature, hull
 from refold.inference.evidence import Evidence, Verdict
 from refold.inference.interval import student
 from refold.inference.textbook import NORMAL
@@ -75,11 +75,6 @@ def with_noisier_leaders(weights: Floats, rest: float) -> tuple[Floats, float]:
     return tilted * scale, rest * scale
 
 
-def _hull(*intervals: Limits) -> Limits:
-    lows, highs = zip(*intervals, strict=True)
-    return min(lows), max(highs)
-
-
 @dataclass(frozen=True, eq=False)
 class FitInterval:
     """For `Nature.interval`. An output with a curve has its jackknife on the scale of the index."""
@@ -95,7 +90,7 @@ class FitInterval:
         ]
         if self.output.sign:
             verdicts = [interval._separated(own, tail) for interval, own in pairs]
-            return replace(verdicts[0], limits=_hull(*(own.limits for own in verdicts)))
+            return replace(verdicts[0], limits=hull(*(own.limits for own in verdicts)))
         verdicts = [interval._of_index(own, tail) for interval, own in pairs]
         verdict = verdicts[0]
         if evidence.one_way:
@@ -110,7 +105,7 @@ class FitInterval:
         low, high = curve.limits(low, high)
         limits = low - evidence.offset, high - evidence.offset
         if self.resample == "pairs":  # a ratio's replicates can lie past the ends of its curve
-            limits = _hull(limits, textbook.percentile(parts[0].ordered, tail))
+            limits = hull(limits, textbook.percentile(parts[0].ordered, tail))
         return replace(verdict, limits=limits)
 
     def _of_index(self, evidence: Evidence, tail: float) -> Verdict:
@@ -151,14 +146,14 @@ class FitInterval:
         at Hesterberg's expanded level."""
         arm = self._jackknife_arm(evidence, tail)
         # The plain percentiles rank the resamples that separate, and so can leave a limit open.
-        limits = _hull((-arm, arm), textbook.percentile(evidence.ordered, tail))
+        limits = hull((-arm, arm), textbook.percentile(evidence.ordered, tail))
         if not len(evidence.finite) > 1:
             return Verdict(limits, "percentile")
         if evidence.block:
             series = automatic(replace(evidence, replicates=evidence.finite), tail)
-            return replace(series, limits=_hull(limits, series.limits))
+            return replace(series, limits=hull(limits, series.limits))
         expanded = max(NORMAL.cdf(-self._student(evidence, tail) * evidence.narrowness), 1e-12)
-        return Verdict(_hull(limits, textbook.percentile(evidence.finite, expanded)), "jackknife t")
+        return Verdict(hull(limits, textbook.percentile(evidence.finite, expanded)), "jackknife t")
 
     def _of_signs(self, evidence: Evidence, tail: float) -> Verdict:
         """Flipped residuals are too small, by an amount that is known if variances are equal.
@@ -184,10 +179,10 @@ class FitInterval:
         arm, stretch = critical * error, critical / -NORMAL.inv_cdf(tail)
         if evidence.block:
             low, high = automatic(errors, tail).limits
-            limits = _hull((-arm, arm), (-stretch * high, -stretch * low))
+            limits = hull((-arm, arm), (-stretch * high, -stretch * low))
             return Verdict(limits, "prewhitened residual t")
         low, high = textbook.basic(0.0, errors.ordered, tail)
-        return Verdict(_hull((-arm, arm), (stretch * low, stretch * high)), "residual t")
+        return Verdict(hull((-arm, arm), (stretch * low, stretch * high)), "residual t")
 
     def _with_likelihood(self, verdict: Verdict, evidence: Evidence, tail: float) -> Verdict:
         """One unit keeps the fit from separating, and resamples of so few events say too little."""
@@ -196,7 +191,7 @@ class FitInterval:
             return verdict
         values, curve = np.array(found), self.output.curve
         low, high = curve.index(values) if curve else values - evidence.offset - evidence.estimate
-        return Verdict(_hull(verdict.limits, (low, high)), "profile likelihood", verdict.notes)
+        return Verdict(hull(verdict.limits, (low, high)), "profile likelihood", verdict.notes)
 
     def _separated(self, evidence: Evidence, tail: float) -> Verdict:
         """No resample has the outcome that the data lack, so the likelihood sets one limit."""
@@ -205,9 +200,9 @@ class FitInterval:
             return Verdict(UNBOUNDED, "", ("It has no estimate: any value of it fits as well.",))
         closed = self.output.likelihood_limit(-int(sign), tail, evidence.block)
         closed = -sign * math.inf if closed is None else closed - evidence.offset
-        limits = _hull((estimate, estimate), (closed, closed))
+        limits = hull((estimate, estimate), (closed, closed))
         if len(evidence.ordered):
-            limits = _hull(limits, textbook.percentile(evidence.ordered, tail))
+            limits = hull(limits, textbook.percentile(evidence.ordered, tail))
         note = (
             f"It has no finite estimate, so its {'upper' if sign > 0 else 'lower'} limit is open."
         )

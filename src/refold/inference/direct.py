@@ -144,6 +144,12 @@ class Rescaled:
         return rescaled(self.inner.limits(tail), self.factor, self.shift)
 
 
+def hull(*intervals: Limits) -> Limits:
+    """The shortest interval that holds them all."""
+    lows, highs = zip(*intervals, strict=True)
+    return min(lows), max(highs)
+
+
 def rescaled(limits: Limits, factor: float, shift: float) -> Limits:
     low, high = sorted(factor * limit + shift for limit in limits)
     return low, high

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from refold.data.types import Floats, Ints
+from refold.inference.interval import LONGEST_ARM, student
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,20 @@ class Influence:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""
         shares = self._shares
         return float(shares.sum() ** 2 / (shares**2 / np.maximum(self.freedom, 1)).sum())
+
+    def arms(self, tail: float, skewed: bool) -> tuple[float, float]:
+        """How far Student's limits lie below and above the estimate.
+
+        If `skewed`, the one in the direction of the skew moves out, by Hall's (1992) cubic
+        transformation of t, which removes its first-order skew.
+        """
+        reach, acceleration = student(self.degrees_of_freedom(), tail), self.acceleration
+        below = above = reach
+        if skewed and abs(acceleration) > 1e-9:
+            ends = np.array([reach, -reach]) - acceleration
+            moved = (np.cbrt(1 + 6 * acceleration * ends) - 1) / (2 * acceleration)
+            below, above = np.clip(np.abs(moved), reach, LONGEST_ARM * reach).tolist()
+        return below * self.standard_error, above * self.standard_error
 
     def narrowness(self) -> float:
         """The true standard error over that of plain draws, which divide by n and not n - 1."""

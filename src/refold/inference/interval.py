@@ -3,6 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
+# No limit lies further out than this many times Student's. Without it, the study's cells of
+# discrete data, where a resample can have no spread at all, get infinite limits.
+LONGEST_ARM = 3.0
+
 
 class Interval(NamedTuple):
     """Floats for one output, arrays for several. An open limit is infinite."""

@@ -11,7 +11,6 @@ from refold.data.types import ColumnLike, Floats
 from refold.engine.streams import Seed, Stream, resolve_seed
 from refold.inference.direct import Limits, Nature, direct_limits
 from refold.inference.influence import Influence
-from refold.inference.interval import student
 from refold.inference.two_way import two_way, two_way_limits
 from refold.methods.estimation.estimates import Estimates, as_interval
 from refold.methods.estimation.resampled import Measured
@@ -145,14 +144,15 @@ def _left_out(measured: Measured, tail: float) -> _Analysis:
 
 
 def _limits(estimate: float, influence: Influence, nature: Nature, tail: float) -> Limits:
-    """Wilson's for a share of independent rows, and otherwise Student's on the best scale."""
+    """Wilson's for a share of independent rows, and otherwise Student's, which follow the
+    skew of a spread, a statistic of ranks or a function."""
     has_own = nature.direct and nature.direct[0].sufficient
     if has_own and (nature.independent or influence.is_flat):
         limits = direct_limits(nature, tail)
         if limits is not None:
             return limits
-    arm = student(influence.degrees_of_freedom(), tail) * influence.standard_error
-    return estimate - arm, estimate + arm
+    below, above = influence.arms(tail, skewed=nature.family in ("spread", "other"))
+    return estimate - below, estimate + above
 
 
 def _combined(one_way: list[_Analysis]) -> _Analysis:

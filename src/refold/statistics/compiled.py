@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.run import batches
+from refold.engine.run import CHUNK_BYTES, batches
 from refold.engine.streams import Stream
 from refold.inference.direct import Nature
 from refold.schemes.bootstrap import Independent
@@ -21,6 +22,8 @@ from refold.statistics.statistic import Comparison, Evaluation, Evaluator
 from refold.statistics.sums import summer
 from refold.statistics.syntax import Call, Node, aggregates_in
 from refold.statistics.value import Value
+
+_MANY_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,26 @@ class Compiled:
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
         slots = len(samples) if self.formula.side_by_side else 1
-        features = np.zeros((self.formula.width * slots, units.count))
+        shape = self.formula.width * slots, units.count
+        if slots > _MANY_SAMPLES and shape[0] and units.noun != "times" and not units.are_rows:
+            return self._sparse_features(samples, shape)
+        features = np.zeros(shape)
         for number, sample in enumerate(samples):
             self.formula.add_features(features, number, sample.arguments, sample.units)
         return features
+
+    def _sparse_features(self, samples: Sequence[Sample], shape: tuple[int, int]) -> Any:
+        """A group has rows in few of very many samples, so most of its features are 0."""
+        from scipy import sparse
+
+        entries = [
+            (own, np.full(len(own), row), sample.units)
+            for number, sample in enumerate(samples)
+            for rows, values in self.formula.row_features(number, sample.arguments)
+            for row, own in enumerate(values, rows.start)
+        ]
+        values, rows, units = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((values, (rows, units)), shape)
 
     def nature(self, output: int) -> Nature:
         return self._natures.of(output)
@@ -69,7 +88,7 @@ class Compiled:
         errors = errors and self.formula.pairs.size > 0
         routes, item_bytes = [], 64 * len(self.names) * len(self.formula.comparison.samples)
         sums, ranked = None, None
-        if len(self.features):
+        if self.features.shape[0]:
             any_draws = alone and not self.terms[0]
             sums = summer(
                 scheme, self.features, self.formula.pairs, errors=errors, any_draws=any_draws
@@ -89,7 +108,11 @@ class Compiled:
             totals = sums.totals(chunk) if sums else None
             return self.formula.evaluate(totals, values, errors)
 
-        return Evaluator(evaluate, item_bytes, f"compiled ({', '.join(routes)})")
+        # Each chunk has a cost for each sample, so many samples call for larger chunks.
+        chunk_bytes = CHUNK_BYTES * min(len(self.terms) // 50, 5) or None
+        return Evaluator(
+            evaluate, item_bytes, f"compiled ({', '.join(routes)})", chunk_bytes=chunk_bytes
+        )
 
     def _only_order_statistics(self, scheme: Scheme) -> bool:
         """Whether all that is asked is quantiles of one column of independent rows."""

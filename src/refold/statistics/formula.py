@@ -1,7 +1,8 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
@@ -100,17 +101,21 @@ class Formula:
         )
         return np.hstack([np.empty((2, 0), np.int64), *pairs.values()])
 
-    def add_features(
-        self, features: Floats, sample: int, arguments: Arguments, units: Ints | None
-    ) -> None:
-        """Add each row's features to its unit's column. With no `units`, row i is unit i."""
+    def row_features(self, sample: int, arguments: Arguments) -> Iterator[tuple[slice, Floats]]:
+        """Each feature's place in the matrix, and its value in each of a sample's rows."""
         scales = self.scales[sample % len(self.scales)]
         scaled = {node: scale.apply(arguments[node]) for node, scale in scales.items()}
         for feature in self._rows:
             parts = [scaled[node] for node in feature]
             parts = parts or [np.ones((1, next(iter(scaled.values())).shape[1]))]
-            values = parts[0] if len(parts) == 1 else parts[0] * parts[1]
-            own = features[self.rows(sample, feature)]
+            yield self.rows(sample, feature), reduce(np.multiply, parts)
+
+    def add_features(
+        self, features: Floats, sample: int, arguments: Arguments, units: Ints | None
+    ) -> None:
+        """Add each row's features to its unit's column. With no `units`, row i is unit i."""
+        for rows, values in self.row_features(sample, arguments):
+            own = features[rows]
             if units is None:
                 own[:] = values
             elif self._counted:

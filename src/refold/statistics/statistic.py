@@ -40,6 +40,7 @@ class Evaluator:
     item_bytes: int
     path: str
     compiled: bool = True
+    chunk_bytes: int | None = None  # if not the usual
 
     def here(self, count: int = 1) -> Evaluation:
         """A few replicates, on this thread."""
@@ -49,7 +50,7 @@ class Evaluator:
     def collect(self, count: int, n_jobs: int | None) -> Evaluation:
         options = {"compiled": self.compiled, "n_jobs": n_jobs, "item_bytes": self.item_bytes}
         done, whole = 0, None
-        for part in run(self.evaluate, count, **options):  # type: ignore[arg-type]
+        for part in run(self.evaluate, count, chunk_bytes=self.chunk_bytes, **options):  # type: ignore[arg-type]
             if whole is None:
                 values = np.empty((len(part.values), count))
                 errors = None if part.errors is None else _room_for(part.errors, values.shape)

@@ -1,15 +1,17 @@
 """Each replicate's column sums, by whichever route suits the scheme and the data.
 
-Features are (features, units). `pairs` is (2, pairs): the features whose sums' covariance the
-delta method needs. Asking for covariances never changes the sums.
+Features are (features, units), and may be sparse. `pairs` is (2, pairs): the features whose sums'
+covariance the delta method needs. Asking for covariances never changes the sums.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from refold.data.containers import is_sparse
 from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.engine.streams import Stream
@@ -66,9 +68,12 @@ def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Float
 
     A tiny cell shows next to none, so the lost part is taken from the data. Others are scaled up.
     """
-    starts, sizes = scheme.units.cells[:-1], scheme.units.cell_sizes[:, np.newaxis]
-    sums = np.add.reduceat(features, starts, axis=1)
-    multiplied = np.array([np.add.reduceat(features[a] * features[b], starts) for a, b in pairs.T])
+    sizes = scheme.units.cell_sizes[:, np.newaxis]
+    cell = np.repeat(np.arange(len(sizes)), sizes[:, 0])
+    sums = _by_key(features, cell)
+    multiplied = np.vstack(
+        [_by_key(products(features, own), cell) for own in _few_at_once(features, pairs)]
+    )
     whole = covariances(sizes, sums.T[..., np.newaxis], multiplied.T[..., np.newaxis], pairs)
     share = (scheme.is_small[:, np.newaxis] & (sizes < _SELF_CORRECTING)) / np.maximum(sizes - 1, 1)
     return _by_sample(scheme, whole * share[..., np.newaxis])
@@ -76,10 +81,16 @@ def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Float
 
 def _summer(scheme: Scheme, features: Floats, pairs: Ints, errors: bool, any_draws: bool) -> Summer:
     units, wanted = scheme.units, pairs if errors else pairs[:, :0].copy()
-    width = len(features) + pairs.shape[1]
+    width = features.shape[0] + pairs.shape[1]
     results_bytes = 32 * width * len(units.cell_sizes)
     if isinstance(scheme, Jackknife):
         return _leaving_out(scheme, features)
+    if is_sparse(features):
+        moments = partial(
+            _of_sparse, scheme, _sparse_cells(scheme, features, wanted), features.shape[0]
+        )
+        item_bytes = results_bytes + 20 * units.count
+        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
     if isinstance(scheme, BlockScheme):
         prefixes = sum_kernels.doubled_prefixes(features, units.cells)
         totals = partial(_of_blocks, scheme, prefixes, wanted)
@@ -193,6 +204,39 @@ def _multiplied(
     return sums, of_products
 
 
+def _by_key(features: Floats, keys: Ints) -> Floats:
+    """Each feature added up over the units that share a key."""
+    if not is_sparse(features):
+        return np.array([np.bincount(keys, own) for own in features])
+    from scipy import sparse
+
+    members = sparse.csr_array((np.ones(len(keys)), (np.arange(len(keys)), keys)))
+    return (features @ members).toarray()
+
+
+def _few_at_once(features: Floats, pairs: Ints) -> list[Ints]:
+    """The pairs in runs whose products fit in memory, even if they are dense."""
+    size = max(1, _PRODUCTS_BYTES // (32 * features.shape[1]))
+    return np.split(pairs, range(size, pairs.shape[1], size), axis=1)
+
+
+def _sparse_cells(scheme: Scheme, features: Any, pairs: Ints) -> list[Any]:
+    """For each cell, its units' features and then their products."""
+    from scipy import sparse
+
+    parts = [features, *(products(features, own) for own in _few_at_once(features, pairs))]
+    stacked, cells = sparse.vstack(parts).tocsc(), scheme.units.cells
+    return [stacked[:, cell] for cell in map(slice, cells, cells[1:])]
+
+
+def _of_sparse(
+    scheme: Scheme, parts: list[Any], n_features: int, chunk: range
+) -> tuple[Floats, Floats]:
+    counts = np.split(scheme.counts(chunk, dtype=float).T, scheme.units.cells[1:-1])
+    out = np.array([own @ times for own, times in zip(parts, counts, strict=True)])
+    return out[:, :n_features], out[:, n_features:]
+
+
 def _weighed(scheme: Scheme, features: Floats, pairs: Ints, chunk: range) -> tuple[Floats, Floats]:
     out = np.zeros((len(scheme.units.cell_sizes), len(features) + pairs.shape[1], len(chunk)))
     sum_kernels.weigh(scheme.counts(chunk), scheme.units.cells, features, pairs, out)
@@ -255,8 +299,8 @@ def _of_blocks(scheme: BlockScheme, prefixes: Floats, pairs: Ints, chunk: range)
 
 def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
     units, bins = scheme.units, features
-    if scheme.count < units.count:
-        bins = np.array([np.bincount(scheme.bin_of_unit, own) for own in features])
+    if scheme.count < units.count or is_sparse(features):
+        bins = _by_key(features, scheme.bin_of_unit)
     samples, sizes, rest = scheme.each(scheme.sample_of_cell), scheme.sizes, np.empty_like(bins)
     grand = np.empty((len(units.sample_sizes), len(bins)))
     edges = np.searchsorted(samples, np.arange(len(grand) + 1))

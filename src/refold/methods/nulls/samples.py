@@ -153,6 +153,9 @@ def _of_expressions(
         is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)
         is_lopsided = not scheme.units.are_rows and np.ptp(sizes) > 0 and sizes.min() < _FEW_GROUPS
         is_simple = not studentize or (statistic.smooth and not (is_lopsided and len(sizes) == 2))
+        is_simple = is_simple and (
+            statistic.smooth or len(sizes) == 2
+        )  # else a pass for each sample
         if is_pooled and is_simple and not is_unequal:
             test = _pooled(statistic, scheme, studentize)
         else:

@@ -1,0 +1,284 @@
+"""Permutation tests under strata, groups and time, against closed forms and enumeration."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from refold import InputError, bootstrap, permutation_test
+
+R = np.random.default_rng
+
+
+def fixed_effects_slope(x, y, blocks):
+    return np.linalg.lstsq(np.c_[x, np.eye(blocks.max() + 1)[blocks]], y)[0][0]
+
+
+@pytest.mark.parametrize("statistic", ["sum", np.sum, lambda v: v.sum(), "max", "2 * sum(x) + 1"])
+def test_no_two_sided_default_takes_the_null_to_be_centred(statistic):
+    x, by = np.r_[20, 21, 22, 1:13], np.arange(15) < 3
+    found = permutation_test(x, statistic, by=by)
+    assert found.pvalue <= (2 / 455 if statistic != "max" else 2 * 91 / 455) + 1e-12
+    if not callable(statistic):
+        twice = permutation_test(np.c_[x, x[::-1]], "sum", by=by, adjust="maxT", studentize=False)
+        assert twice.pvalue_adjusted[0] < 0.02
+
+
+def test_totals_of_unequal_samples_are_tested_as_their_means_are():
+    data = R(0).normal(5, 3, 7), R(1).normal(5, 1, 12)
+    total, mean = (permutation_test(data, own, rng=0) for own in ("sum", "mean"))
+    assert total.estimate == pytest.approx(data[0].sum() - data[1].sum())
+    assert (total.statistic, total.pvalue) == pytest.approx((mean.statistic, mean.pvalue))
+    assert "differ in size" in total.notes[0]
+
+
+def test_a_trimmed_mean_is_divided_by_yuens_error_in_every_arrangement():
+    x = R(0).standard_t(3, 11)
+
+    def t(a, b):
+        variances = [
+            len(own) * stats.mstats.winsorize(own, (0.2, 0.2)).var(ddof=1) / kept**2
+            for own, kept in ((a, 3), (b, 4))
+        ]
+        return (stats.trim_mean(a, 0.2) - stats.trim_mean(b, 0.2)) / np.sqrt(sum(variances))
+
+    null = [t(x[list(own)], np.delete(x, own)) for own in combinations(range(11), 5)]
+    found = permutation_test((x[:5], x[5:]), "trimmed_mean(0.2)", alternative="greater")
+    np.testing.assert_allclose(np.sort(found.null_distribution), np.sort(null), atol=1e-12)
+    assert found.pvalue == pytest.approx(np.mean(null >= null[0]))
+
+
+def test_an_auc_is_divided_by_delongs_error():
+    r = R(0)
+    data = {"y": r.integers(2, size=400), "arm": np.arange(400) % 2}
+    data["s"] = (r.normal(size=400) + data["y"]).round(1)
+    areas, variance = [], 0
+    for arm in (0, 1):
+        s, y = (data[name][data["arm"] == arm] for name in "sy")
+        wins = np.sign(s[y == 1, None] - s[y == 0]) / 2 + 0.5
+        areas.append(wins.mean())
+        variance += sum(own.var() / len(own) for own in (wins.mean(0), wins.mean(1))) * 200 / 199
+    found = permutation_test(data, "auc(y, s)", by="arm", n_resamples=9)
+    assert found.statistic == pytest.approx((areas[1] - areas[0]) / np.sqrt(variance))
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    ["spearman(x, y)", "median(x) / mean(y + 5)", "quantile(x, 0.75) - quantile(x, 0.25)"],
+)
+@pytest.mark.parametrize("clustered", [False, True])
+def test_the_error_of_any_expression_is_the_bootstraps_in_large_samples(statistic, clustered):
+    r, groups = R(0), np.arange(20_000) // 10
+    x = r.normal(size=20_000) + clustered * r.normal(size=2000)[groups]
+    data = {"x": x, "y": x + r.normal(size=20_000)}
+    options = {"by": groups % 2, "groups": groups if clustered else None, "rng": 0}
+    test = permutation_test(data, statistic, n_resamples=1, **options)
+    drawn = bootstrap(data, statistic, n_resamples=400, method="normal", **options)
+    assert test.estimate == pytest.approx(drawn.estimate)
+    assert test.estimate / test.statistic == pytest.approx(drawn.standard_error, rel=0.15)
+
+
+def test_only_a_studentized_verdict_speaks_of_the_statistic():
+    x, by = np.r_[R(0).normal(3, 1, 20), R(1).normal(size=20)], np.arange(40) // 20
+    built_in, function = (
+        permutation_test(x, own, by=by, n_resamples=99)
+        for own in ("median", lambda v: np.median(v))
+    )
+    assert "same median" in built_in.hypothesis and "distributions" not in repr(built_in)
+    assert "only that the distributions differ" in " ".join(repr(function).split())
+
+
+@pytest.mark.parametrize("role", ["groups", "strata"])
+def test_blocks_in_long_form_get_their_own_t_and_f(role):
+    table = R(0).normal(size=(9, 3)) + 5 * R(1).normal(size=(9, 1)) + [0, 0.5, 1]
+    long = pd.DataFrame({"x": table.ravel(), "id": np.arange(27) // 3, "arm": np.arange(27) % 3})
+    found = permutation_test(long[long["arm"] < 2], by="arm", **{role: "id"})
+    paired = permutation_test((table[:, 1], table[:, 0]), paired=True)
+    assert found.statistic == pytest.approx(stats.ttest_rel(table[:, 1], table[:, 0]).statistic)
+    assert found.pvalue == paired.pvalue
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    expected = 9 * table.mean(0).var(ddof=1) / ((residuals**2).sum() / 16)
+    for studentize in (True, False):
+        found = permutation_test(long, by="arm", studentize=studentize, rng=0, **{role: "id"})
+        assert found.statistic == pytest.approx(expected)
+        beyond = np.sum(found.null_distribution >= expected - 1e-9)
+        assert found.pvalue == (beyond + 1) / 10_000
+
+
+def test_replicated_groups_get_the_t_and_f_of_their_own_contrasts():
+    groups, arm = np.arange(180) // 15, np.arange(180) % 3
+    x = R(0).normal(size=180) + R(1).normal(size=(12, 3))[groups, arm]
+    means = x.reshape(12, 5, 3).mean(axis=1)
+    contrasts = means[:, 1:] - means[:, :1]
+    options = {"by": arm, "groups": groups, "n_resamples": 9}
+    for statistic in ("mean", lambda v: v.mean()):
+        found = permutation_test(x, statistic, baseline=0, **options)
+        np.testing.assert_allclose(found.statistic, stats.ttest_1samp(contrasts, 0).statistic)
+        squared = 12 * contrasts.mean(0) @ np.linalg.solve(np.cov(contrasts.T), contrasts.mean(0))
+        assert permutation_test(x, statistic, **options).statistic == pytest.approx(
+            squared * 10 / 22
+        )
+
+
+def test_blocks_that_lack_a_sample_do_not_pass_for_an_effect():
+    block = np.arange(120) // 2
+    arm = (block + np.arange(120) % 2) % 3
+    x = R(0).normal(size=120) + 20 * (block % 3)
+    options = {"by": arm, "groups": block, "n_resamples": 499, "rng": 0}
+    assert permutation_test(x, **options).pvalue > 0.05
+    assert permutation_test(x + 2 * (arm == 1), **options).pvalue < 0.005
+
+
+def confounded():
+    stratum = np.repeat([0, 1, 2], [70, 40, 70])
+    treated = np.concatenate([np.arange(n) < k for k, n in [(10, 70), (20, 40), (60, 70)]])
+    y = treated - 5 * stratum + 0.3 * R(0).normal(size=180)
+    return {"y": y, "treated": 1 * treated, "stratum": stratum}
+
+
+@pytest.mark.parametrize("studentize", [True, False])
+@pytest.mark.parametrize("role", ["groups", "strata"])
+def test_unbalanced_blocks_give_the_effect_within_them(role, studentize):
+    data, options = confounded(), {role: "stratum", "studentize": studentize, "n_resamples": 199}
+    expected = fixed_effects_slope(data["treated"], data["y"], data["stratum"])
+    for statistic in ("mean(y)", lambda d: np.mean(d["y"])):
+        found = permutation_test(data, statistic, by="treated", **options)
+        assert found.estimate == pytest.approx(expected) and found.statistic > 0
+        assert found.names == (f"1 - 0 within {role}",)
+    slope = permutation_test(data, "cov(treated, y) / var(treated)", shuffle="y", **options)
+    assert slope.estimate == pytest.approx(expected)
+    assert permutation_test(data, "corr(treated, y)", shuffle="y", **options).estimate > 0.5
+    median = permutation_test(data, "median(y)", by="treated", **options)
+    assert median.estimate == pytest.approx(1, abs=0.25)
+
+
+def test_strata_get_neymans_error():
+    data = confounded()
+    cells = pd.DataFrame(data).groupby(["stratum", "treated"])["y"].agg(["size", "var"])
+    sizes, variances = (cells[name].unstack().to_numpy() for name in ("size", "var"))
+    weights = 1 / (1 / sizes).sum(axis=1)
+    error = np.sqrt(weights**2 @ (variances / sizes).sum(axis=1)) / weights.sum()
+    found = permutation_test(data, "mean(y)", by="treated", strata="stratum", n_resamples=9)
+    assert found.estimate / found.statistic == pytest.approx(error)
+
+
+def test_a_series_is_rotated_in_the_order_of_time():
+    (x, y), order = R(0).normal(size=(2, 40)).cumsum(axis=1), R(1).permutation(40)
+    data = {"x": x[order], "y": y[order], "day": order}
+    expected = [np.corrcoef(x, np.roll(y, step))[0, 1] for step in range(40)]
+    options = {"time": "day", "studentize": False}
+    for statistic in ("corr(x, y)", lambda d: np.corrcoef(d["x"], d["y"])[0, 1]):
+        found = permutation_test(data, statistic, shuffle="y", **options)
+        np.testing.assert_allclose(np.sort(found.null_distribution), np.sort(expected))
+    late = np.arange(40) >= 25
+    expected = [x[own].mean() - x[~own].mean() for own in (np.roll(late, k) for k in range(40))]
+    found = permutation_test(data, "mean(x)", by=late[order], **options)
+    np.testing.assert_allclose(np.sort(found.null_distribution), np.sort(expected))
+
+
+def three_arms():
+    r = R(0)
+    data = pd.DataFrame({"arm": np.arange(60) % 3, "x": r.normal(size=60), "y": r.normal(size=60)})
+    return data.assign(x=data["x"] + 50 * (data["arm"] == 1))
+
+
+@pytest.mark.parametrize("adjust", [None, "holm", "maxT"])
+def test_a_baseline_gives_each_contrast_a_test_of_its_own_rows(adjust):
+    data, statistics = three_arms(), ["mean(x)", "max(y)", "median(y)"]
+    options = {"by": "arm", "baseline": 2, "rng": 0}
+    found = permutation_test(data, statistics, adjust=adjust, **options)
+    drawn = bootstrap(data, statistics, n_resamples=9, **options)
+    assert found.names == drawn.names
+    np.testing.assert_allclose(found.estimate, drawn.estimate)
+    alone = [
+        permutation_test(data[data["arm"] != 1 - arm], own, **options)
+        for own in statistics
+        for arm in (0, 1)
+    ]
+    np.testing.assert_allclose(found.statistic, [own.statistic for own in alone])
+    if adjust == "maxT":
+        assert found.pvalue_adjusted[1] < 0.002 and (found.pvalue_adjusted >= found.pvalue).all()
+    else:
+        np.testing.assert_array_equal(found.pvalue, [own.pvalue for own in alone])
+    found.plot().figure.canvas.draw()
+
+
+@pytest.mark.parametrize("statistic", [["mean(x)", "mean(y)"], "mean"])
+def test_each_test_uses_the_rows_that_are_complete_for_it(statistic):
+    data = three_arms().query("arm != 1").assign(y=lambda d: d["y"].where(d["x"] > 0))
+    options = {"by": "arm", "nan_policy": "omit", "rng": 0}
+    found = permutation_test(data, statistic, **options)
+    alone = [permutation_test(data, f"mean({name})", **options) for name in "xy"]
+    for key in ("estimate", "pvalue"):
+        np.testing.assert_allclose(getattr(found, key), [getattr(own, key) for own in alone])
+
+
+N = 48
+UNITS = np.arange(N) // 4
+ARMS = {
+    "rows": {"by": np.arange(N) % 3 == 0},
+    "whole groups": {"by": UNITS % 3 == 0, "groups": UNITS},
+    "within groups": {"by": np.arange(N) % 2, "groups": UNITS},
+    "within unbalanced groups": {"by": np.arange(N) % 3 == 0, "groups": UNITS},
+    "strata": {"by": np.arange(N) % 2, "strata": UNITS // 3},
+    "unbalanced strata": {"by": np.arange(N) % 5 < 2, "strata": UNITS // 3},
+    "groups in strata": {"by": UNITS % 2, "groups": UNITS, "strata": UNITS // 4},
+    "time": {"by": np.arange(N) >= 20, "time": np.arange(N)},
+}
+
+
+@pytest.mark.parametrize("design", ARMS)
+@pytest.mark.parametrize(
+    "statistic",
+    ["mean(x)", "sum(x)", "median(x)", "std(x)", "spearman(x, y)", lambda d: np.mean(d["x"] ** 2)],
+)
+def test_the_test_and_the_bootstrap_estimate_one_quantity_or_say_not(design, statistic):
+    data = dict(zip("xy", R(0).normal(size=(2, N)), strict=True))
+    test, drawn = (
+        verb(data, statistic, n_resamples=30, rng=0, **ARMS[design])
+        for verb in (permutation_test, bootstrap)
+    )
+    if "unbalanced" in design:
+        assert test.names[0].startswith(f"{drawn.names[0]} within ")
+    else:
+        assert test.names == drawn.names and test.estimate == pytest.approx(drawn.estimate)
+
+
+def test_paired_labels_say_whether_the_median_or_the_difference_comes_first():
+    pair = tuple(R(0).exponential(size=(2, 9)))
+    test, drawn = (verb(pair, "median", paired=True) for verb in (permutation_test, bootstrap))
+    assert test.names == ("median of the differences",)
+    assert test.estimate == pytest.approx(np.median(pair[0] - pair[1]))
+    assert drawn.names == ("median of data[0] - median of data[1]",)
+    assert drawn.estimate == pytest.approx(np.median(pair[0]) - np.median(pair[1]))
+    means = [verb(pair, paired=True).estimate for verb in (permutation_test, bootstrap)]
+    assert means[0] == pytest.approx(means[1])
+
+
+TABLE = {"x": R(0).normal(size=N), "y": R(1).normal(size=N), "of group": UNITS % 5}
+ROWS = np.arange(N)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strata": UNITS}, "strata has no effect"),
+        ({"time": ROWS}, "Use the bootstrap"),
+        ({"by": ROWS % 2, "time": ROWS // 2}, "Use the bootstrap"),
+        ({"by": ROWS % 2, "time": ROWS % 4, "groups": UNITS}, "time has no effect"),
+        ({"by": UNITS % 2, "groups": [UNITS, ROWS % 4]}, "crossed"),
+        ({"by": ROWS % 2, "adjust": "holm"}, "no effect on a single test"),
+        ({"by": ROWS % 3, "alternative": "doubled"}, "more than two samples"),
+        ({"paired": False}, "no effect"),
+        (
+            {"by": np.minimum(ROWS % 2 + 2 * (UNITS == 0), 2), "groups": UNITS},
+            "sample 2 shares none",
+        ),
+        ({"statistic": 'corr(x, "of group")', "shuffle": "x", "groups": UNITS}, "do not vary"),
+    ],
+)
+def test_what_has_no_effect_or_no_shuffle_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        permutation_test(TABLE, **{"statistic": "mean(x)"} | options)
