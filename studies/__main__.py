@@ -6,8 +6,18 @@ from fnmatch import fnmatch
 import numpy as np
 from joblib import Parallel, delayed
 
-from studies import bootstrap, cross_validation, permutation
+from studies import (
+    bootstrap,
+    cross_validation,
+    designs_coefficients,
+    designs_estimates,
+    designs_models,
+    designs_tests,
+    permutation,
+)
+from studies.outcome import summarise
 
+MATRIX = (designs_estimates, designs_tests, designs_coefficients, designs_models)
 COLUMNS = {
     "coverage": "{:.1%}",
     "miss_low": "{:.1%}",
@@ -26,7 +36,16 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--tuning", action="store_true", help="the populations used for tuning")
+    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--only", choices=["peers", "designs"], help="one part of the study")
     options = parser.parse_args()
+    if options.only != "designs":
+        beside_peers(options)
+    if options.only != "peers":
+        matrix(options)
+
+
+def beside_peers(options):
     studies = {"Bootstrap": bootstrap.TUNING_CELLS if options.tuning else bootstrap.CELLS}
     if not options.tuning:
         studies |= {
@@ -38,7 +57,35 @@ def main():
         if names:
             print(f"\n### {title}\n")
             jobs = (delayed(cells[name])(options.runs) for name in names)
-            report(names, Parallel(-1, return_as="generator")(jobs))
+            report(names, Parallel(options.jobs, return_as="generator")(jobs))
+
+
+def matrix(options):
+    """A table for each verb, with a row for each design and a column for each statistic."""
+    cells = {}
+    for module in MATRIX:
+        cells |= getattr(module, "TUNING_CELLS", {}) if options.tuning else module.CELLS
+    keys = [key for key in cells if any(fnmatch(", ".join(key), own) for own in options.patterns)]
+    for verb in dict.fromkeys(key[0] for key in keys):
+        own = [key for key in keys if key[0] == verb]
+        jobs = (delayed(summarise)(cells[key], options.runs) for key in own)
+        found = {key[1:]: one for key, one in zip(own, Parallel(options.jobs)(jobs), strict=True)}
+        designs, kinds = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
+        print(f"\n### {verb}\n\n| design | {' | '.join(kinds)} |\n|---{'|--:' * len(kinds)}|")
+        for design in designs:
+            row = (cell_text(found.get((design, kind))) for kind in kinds)
+            print(f"| {design} | {' | '.join(row)} |", flush=True)
+        if ratios := [one["error_ratio"] for one in found.values() if "error_ratio" in one]:
+            print(f"\nStandard error over its closed form: {min(ratios):.3f} to {max(ratios):.3f}.")
+
+
+def cell_text(found):
+    """The rate in percent, in bold if it misses its target."""
+    if found is None or found["refused"] == 1:
+        return "refused" * (found is not None)
+    rate = round(100 * found.get("coverage", found.get("rejection")), 1)
+    is_met = rate >= 93 if "coverage" in found else 3.5 <= rate <= 6.5
+    return f"{rate:.1f}" if is_met else f"**{rate:.1f}**"
 
 
 def report(names, results):

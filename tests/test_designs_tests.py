@@ -126,9 +126,12 @@ def test_blocks_that_lack_a_sample_do_not_pass_for_an_effect():
     block = np.arange(120) // 2
     arm = (block + np.arange(120) % 2) % 3
     x = R(0).normal(size=120) + 20 * (block % 3)
-    options = {"by": arm, "groups": block, "n_resamples": 499, "rng": 0}
-    assert permutation_test(x, **options).pvalue > 0.05
-    assert permutation_test(x + 2 * (arm == 1), **options).pvalue < 0.005
+    without, with_arms = (
+        np.linalg.lstsq(np.c_[np.eye(60)[block], np.eye(3)[arm][:, 1:count]], x)[1][0]
+        for count in (1, 3)
+    )
+    found = permutation_test(x, by=arm, groups=block, n_resamples=9)
+    assert found.statistic == pytest.approx((without - with_arms) / 2 / (with_arms / 58), rel=0.15)
 
 
 def confounded():

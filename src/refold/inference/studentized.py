@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats
 
 _ROUNDING = 1e-13  # a result this small beside its terms is what is left of an exact 0
 
@@ -77,7 +77,7 @@ def textbook_pvalue(statistic: Floats, side: str, freedom: tuple[Any, ...]) -> F
     return np.nan_to_num(stdtr(freedom[0], -toward)) * (1 if side in ("greater", "less") else 2)
 
 
-def f_surprise(ratio: Floats, freedom: Floats, per_freedom: float) -> Floats:
+def f_surprise(ratio: Floats, freedom: Floats, *, per_freedom: float) -> Floats:
     """Minus the log of an F's upper tail. It puts Fs with different degrees of freedom on one
     scale, which keeps a test's level when the samples' errors are unequal or correlated."""
     from scipy.special import betainc
@@ -93,7 +93,7 @@ def f_of_surprise(surprise: Floats, freedom: float, per_freedom: float) -> Float
         return per_freedom * (1 / share - 1)
 
 
-def one_way_f(values: Floats, errors: Floats, sizes: Ints, welch: bool) -> Floats:
+def one_way_f(values: Floats, errors: Floats, sizes: Array, welch: bool) -> Floats:
     """Welch's F or the usual one, for independent samples, which lie along the last axis."""
     k, largest = len(sizes), errors.max(axis=-1, keepdims=True)
     between = mean_square(values, sizes)

@@ -109,7 +109,7 @@ class Relabelling(Arrangements):
 
     @property
     def cluster_of_unit(self) -> Ints | None:
-        return self.clusters and self.clusters.codes[self._row_of_unit]
+        return None if self.clusters is None else self.clusters.codes[self._row_of_unit]
 
     def of_cells(self, labels: Labels) -> Ints:
         """Each cell's label, for labels of rows that are constant within cells."""

@@ -91,7 +91,7 @@ class Linearised:
             _divide(picks, cells.bounds, samples, cells.weights, division.samples, division.weights)
         for number, (call, term) in enumerate(terms.items()):
             values, influence = term.with_influences(division)
-            offset, unit = np.zeros(()), np.ones(())
+            offset, unit = np.zeros((1, 1)), np.ones((1, 1))
             if isinstance(term, Window):
                 ordered, offset = term.values.sorted, term.values.offset
                 unit = np.maximum(ordered[:, -1:] / 2 - ordered[:, :1] / 2, np.finfo(float).tiny)

@@ -186,7 +186,7 @@ def below(samples: Array, amounts: Floats, order: Array, ties: Array, n_samples:
         sample_of, amount, own = samples[replicate], amounts[replicate], found[replicate]
         running[:], first = 0.0, 0
         while first < len(order):
-            last = np.int64(ties[1, order[first]])
+            last = int(np.int64(ties[1, order[first]]))
             for j in range(first, last):
                 own[order[j]] = running[sample_of[order[j]]] / 2
             for j in range(first, last):

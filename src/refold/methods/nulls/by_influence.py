@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,10 @@ def influence_evaluator(
 def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studentize: bool) -> Test:
     scheme, sizes = blocking.scheme, blocking.cells.sample_sizes
     linearised = Linearised(compiled, blocking.cells, scheme.cluster_of_unit)
-    bind = partial(partial, influence_evaluator, linearised)
+
+    def bind(finish: Callable[[Influences], Floats]) -> Callable[[Arrangements], Evaluator]:
+        return partial(influence_evaluator, linearised, finish)
+
     test = partial(Test, scheme=scheme, names=compiled.names, studentized=studentize)
     if len(sizes) == 2:
         signs = np.array([1.0, -1.0] if baseline else [-1.0, 1.0])
@@ -52,20 +56,21 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
         # Between rows, Welch's t and that of a quantile keep their level with no floor.
-        freedom, has_own_law = None, compiled.smooth or _uses(compiled, "quantile")
+        freedom: tuple[Any, ...] = ()
+        has_own_law = compiled.smooth or _uses(compiled, "quantile")
         if scheme.clusters and blocking.design.groups and not compiled.smooth:
-            freedom = blocking.freedom
+            freedom = (blocking.freedom,)
         elif not (blocking.clusters.n_levels or (scheme.units.are_rows and has_own_law)):
             welch = bind(
                 lambda found: blocking.estimated(found).welch_freedom(blocking.sample_freedom)
             )
-            freedom = observed(welch(scheme.observed))
+            freedom = (observed(welch(scheme.observed)),)
         return test(
             bind=t,
             estimate=estimate,
             form="t",
             notes=notes,
-            freedom=() if freedom is None else (freedom,),
+            freedom=freedom,
         )
 
     centred = _centring(linearised, blocking)
@@ -118,7 +123,7 @@ def between_clusters(
     first = observed(bind(lambda own: own.anova_type()[1], scheme.observed))[0]
     per_freedom = max(per_freedom, 1)
     return test(
-        bind=partial(bind, lambda own: f_surprise(*own.anova_type(), per_freedom)),
+        bind=partial(bind, lambda own: f_surprise(*own.anova_type(), per_freedom=per_freedom)),
         shown=partial(f_of_surprise, freedom=first, per_freedom=per_freedom),
         reported=estimate,
         estimate=estimate,

@@ -50,6 +50,8 @@ from refold.statistics.syntax import (
     renamed,
 )
 
+_SMALL_BLOCK = 10  # units in a block, and also the fewest blocks that show a variance
+
 
 def with_named_columns(
     data: Any, shuffle: Any, requests: list[Request], reserved: set[Hashable]
@@ -113,6 +115,14 @@ def independent(
         values = parts[0][:, shuffle]
     design = observations.design
     scheme = arrangements(design, _labels(values), seed, n_resamples)
+    if (
+        scheme.clusters is None
+        and scheme.units.count / _SMALL_BLOCK < scheme.n_blocks >= _SMALL_BLOCK
+    ):
+        # Centring ties a small block's rows together, so the error is measured between blocks.
+        scheme = replace(
+            scheme, clusters=encode("strata", scheme.block_of_unit[scheme.units.of_row])
+        )
     within = f" within {blocks_named(design, scheme)}" * (scheme.n_blocks > 1)
     hypothesis = f"column {shown(shuffle)} is independent of the rest{within}"
     test = partial(Test, scheme=scheme, hypothesis=hypothesis, notes=scheme.notes)
@@ -149,13 +159,22 @@ def independent(
     freedom = (
         (scheme.clusters.n_levels - 1,) if studentize and design.groups and scheme.clusters else ()
     )
-    if (scheme.units.are_rows or studentize) and all(_is_linear(tree, shuffle) for tree in trees):
-        pairing = Pairing(trees, evaluated.arguments, shuffle, scheme)
+    cores = (
+        list(map(_numerator, trees)) if studentize and len(evaluated.names) == len(trees) else trees
+    )
+    general = Reshuffled(trees, evaluated.rowwise, shuffle, scheme)
+    if (scheme.units.are_rows or studentize) and all(_is_linear(core, shuffle) for core in cores):
+        pairing = Pairing(cores, evaluated.arguments, shuffle, scheme)
+        estimate = (
+            pairing.bind(scheme.observed, studentize=False)
+            if cores == trees
+            else general.bind(scheme.observed)
+        )
         count = scheme.clusters.n_levels if scheme.clusters and studentize else 0
         return test(
             bind=partial(pairing.bind, studentize=studentize),
             names=tuple(name + within for name in evaluated.names),
-            estimate=observed(pairing.bind(scheme.observed, studentize=False)),
+            estimate=observed(estimate),
             freedom=freedom,
             centred=studentize or all(aggregates_in(tree)[0].name != "auc" for tree in trees),
             shown=(lambda values: t_of_cosine(values / count**0.5, count)) if count else np.asarray,
@@ -165,10 +184,7 @@ def independent(
             f"Only {', '.join(LINEAR)} can be taken of every column at once. Name the columns in "
             "a list of statistics."
         )
-    general, is_size = (
-        Reshuffled(trees, evaluated.rowwise, shuffle, scheme),
-        all(map(_is_a_size, trees)),
-    )
+    is_size = all(map(_is_a_size, trees))
     bind = general.bind
     if studentize:
         bind = general.studentized(None if is_size else random_few(scheme), NULL_PILOT)
@@ -193,6 +209,14 @@ def _check_varies(
             f"{shown(shuffle)} is shuffled{within}, where the other columns do not vary. Shuffle "
             "a column that is constant within groups, which then move whole, and leave out strata."
         )
+
+
+def _numerator(tree: Node) -> Node:
+    """A slope is tested by its covariance, since dividing by a variance changes only the units."""
+    if not (isinstance(tree, Call) and tree.name == "/"):
+        return tree
+    top, bottom = (getattr(own, "name", None) for own in tree.arguments)
+    return tree.arguments[0] if (top, bottom) == ("cov", "var") else tree
 
 
 def _is_a_size(node: Node) -> bool:
