@@ -162,3 +162,18 @@ def test_a_panel_can_be_tested(moved):
     result = permutation_test_model(Linear(), X, y, groups=groups, time=time, n_resamples=99, rng=0)
     assert result.pvalue == 0.01
     assert moved in repr(result)
+
+
+def test_weights_that_follow_the_spread_of_y_are_no_evidence():
+    r = np.random.default_rng(0)
+    spread = r.lognormal(size=80)
+    X, y = r.normal(size=(80, 2)), spread * r.normal(size=80)
+    found = permutation_test_model(Linear(), X, y, weights=spread**-2, n_resamples=99, rng=0)
+    assert found.pvalue > 0.05
+
+
+def test_crossed_groups_are_refused_with_a_remedy():
+    firm, year = np.divmod(np.arange(100), 10)
+    X, y = np.random.default_rng(0).normal(size=(2, 100))
+    with pytest.raises(InputError, match="Use compare"):
+        permutation_test_model(Linear(), X, y, groups=[firm, year])

@@ -60,11 +60,9 @@ class Shuffles:
 
     @property
     def _weights_move(self) -> bool:
-        """Weights that follow from the class belong to the label, not to the row."""
-        weights, labels = self.trial.data.design.weights, self.trial.labels
-        if weights is None or labels is None or weights.min() == weights.max():
-            return False
-        return encode("weights", weights).of_each(labels) is not None
+        """Weights may go with the class or the spread of y, so each stays with its own target."""
+        weights = self.trial.data.design.weights
+        return weights is not None and bool(weights.min() < weights.max())
 
     @property
     def share_work(self) -> bool:
