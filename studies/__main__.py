@@ -15,7 +15,7 @@ from studies import (
     designs_tests,
     permutation,
 )
-from studies.outcome import summarise
+from studies.outcome import meets, summarise
 
 MATRIX = (designs_estimates, designs_tests, designs_coefficients, designs_models)
 COLUMNS = {
@@ -68,24 +68,26 @@ def matrix(options):
     keys = [key for key in cells if any(fnmatch(", ".join(key), own) for own in options.patterns)]
     for verb in dict.fromkeys(key[0] for key in keys):
         own = [key for key in keys if key[0] == verb]
-        jobs = (delayed(summarise)(cells[key], options.runs) for key in own)
-        found = {key[1:]: one for key, one in zip(own, Parallel(options.jobs)(jobs), strict=True)}
-        designs, kinds = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
-        print(f"\n### {verb}\n\n| design | {' | '.join(kinds)} |\n|---{'|--:' * len(kinds)}|")
-        for design in designs:
-            row = (cell_text(found.get((design, kind))) for kind in kinds)
-            print(f"| {design} | {' | '.join(row)} |", flush=True)
-        if ratios := [one["error_ratio"] for one in found.values() if "error_ratio" in one]:
-            print(f"\nStandard error over its closed form: {min(ratios):.3f} to {max(ratios):.3f}.")
+        jobs = (delayed(summarise)(cells[key], options.runs, stop_early=True) for key in own)
+        table(verb, dict(zip((key[1:] for key in own), Parallel(options.jobs)(jobs), strict=True)))
+
+
+def table(verb, found):
+    designs, kinds = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
+    print(f"\n### {verb}\n\n| design | {' | '.join(kinds)} |\n|---{'|--:' * len(kinds)}|")
+    for design in designs:
+        row = (cell_text(found.get((design, kind))) for kind in kinds)
+        print(f"| {design} | {' | '.join(row)} |", flush=True)
+    if ratios := [one["error_ratio"] for one in found.values() if "error_ratio" in one]:
+        print(f"\nStandard error over its closed form: {min(ratios):.3f} to {max(ratios):.3f}.")
 
 
 def cell_text(found):
     """The rate in percent, in bold if it misses its target."""
     if found is None or found["refused"] == 1:
         return "refused" * (found is not None)
-    rate = round(100 * found.get("coverage", found.get("rejection")), 1)
-    is_met = rate >= 93 if "coverage" in found else 3.5 <= rate <= 6.5
-    return f"{rate:.1f}" if is_met else f"**{rate:.1f}**"
+    rate = f"{100 * found.get('coverage', found.get('rejection')):.1f}"
+    return rate if meets(found) else f"**{rate}**"
 
 
 def report(names, results):

@@ -186,7 +186,7 @@ def no_signal(design, kind, run):
         model = Linear
     elif "weights" not in design:
         model = LinearDiscriminantAnalysis
-    result = permutation_test_model(model(), sample.X, sample.y, n_resamples=399, **options)
+    result = permutation_test_model(model(), sample.X, sample.y, n_resamples=99, **options)
     return Outcome(pvalue=result.pvalue)
 
 
