@@ -70,7 +70,7 @@ ARROW = {
     "user": _WHOLE,
     "won": _arrow(pa.bool_()),
     "arm": [
-        *_arrow(pa.string(), pa.large_string(), pa.string_view()),
+        *_arrow(pa.string(), pa.large_string()),
         lambda values: pa.array(values).dictionary_encode(),
     ],
     "level": [_ordered],

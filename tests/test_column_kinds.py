@@ -28,7 +28,8 @@ def share(condition, **columns):
 
 def test_decimals_are_numbers_in_memory_and_in_a_folder(tmp_path):
     cents = np.random.default_rng(0).integers(1000, size=200)
-    table = pa.table({"price": [Decimal(int(own)) / 100 for own in cents], "y": cents / 50})
+    prices = pa.array([Decimal(int(own)) / 100 for own in cents], pa.decimal128(9, 2))
+    table = pa.table({"price": prices, "y": cents / 50})
     pq.write_table(table, tmp_path / "all.parquet")
     for data in (table, table.to_pandas(types_mapper=pd.ArrowDtype), tmp_path):
         assert cross_validate(Linear(), data, "y").estimate < 1e-20
@@ -42,9 +43,10 @@ def test_decimals_are_numbers_in_memory_and_in_a_folder(tmp_path):
         np.ma.array([2**60 + row // 2 for row in range(8)], mask=np.arange(8) == 0),
         [np.nan, *(2**60 + row // 2 for row in range(1, 8))],
         np.ma.array(list("aabbccdd"), mask=np.arange(8) == 0),
+        pa.array([None, *"abbccdd"], pa.string_view()),
     ],
 )
-def test_long_and_masked_ids_stay_apart(ids):
+def test_ids_in_rare_types_stay_apart(ids):
     assert "4 groups" in str(jackknife(np.arange(8.0), groups=ids, nan_policy="omit"))
 
 

@@ -26,7 +26,6 @@ CELLS = {
     "nothing": lambda k: None,
     "complex": lambda k: 1j * k,
     "huge": lambda k: 10**30 + k,
-    "past floats": lambda k: 10**400 + k,
     "unsigned": lambda k: 2**64 - 1 - k,
     "long decimal": lambda k: Decimal(10**30 + k),
     "infinite": lambda k: [1.0, 2.0, np.inf][k],

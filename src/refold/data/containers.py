@@ -88,7 +88,8 @@ def accept(argument: str, data: Any) -> Container:
 def _frame_or_series(data: Any) -> Container:
     """What belongs to a library of data frames, with common types; and the rest as an array."""
     if is_arrow(data) and hasattr(data, "column_names"):
-        data = sys.modules["pyarrow"].table(data)
+        if not hasattr(data, "to_batches"):  # it is a single batch
+            data = sys.modules["pyarrow"].Table.from_batches([data])
         column_names(data)  # refuses repeated names
     elif is_arrow(data) and hasattr(data, "null_count"):
         import pandas

@@ -44,12 +44,13 @@ def with_common_type(column: Container) -> Container:
     import narwhals
 
     name, series = type_name(column), wrapped(column)
-    if name == "String" and str(getattr(_arrow(column), "type", "")) == "string_view":
+    stored = column.dtype if _arrow(column) is None else _arrow(column).type
+    if str(stored) == "string_view":
         texts = _arrow(column).cast("large_string")  # Arrow cannot select rows of views
         return texts if is_arrow(column) else _as_pandas(texts, column)
     if name not in _EXACT:
         return column
-    if getattr(series.dtype, "scale", 0) > 0:
+    if getattr(stored, "scale", 0) != 0:
         # Through text, 0.3 becomes the float that is written 0.3. A direct cast can miss it.
         return series.cast(narwhals.String).cast(narwhals.Float64).to_native()
     fits = series.is_null().all() or -(2**63) <= series.min() <= series.max() < 2**63
