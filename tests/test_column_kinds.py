@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
+from sklearn.linear_model import SGDRegressor
 
 import refold
 from refold import InputError, Linear, bootstrap, cross_validate, jackknife
@@ -31,7 +32,8 @@ def test_decimals_are_numbers_in_memory_and_in_a_folder(tmp_path):
     prices = pa.array([Decimal(int(own)) / 100 for own in cents], pa.decimal128(9, 2))
     table = pa.table({"price": prices, "y": cents / 50})
     pq.write_table(table, tmp_path / "all.parquet")
-    for data in (table, table.to_pandas(types_mapper=pd.ArrowDtype), tmp_path):
+    assert cross_validate(SGDRegressor(), table.to_pandas(), "y", rng=0).estimate < 0.1
+    for data in (table, table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype), tmp_path):
         assert cross_validate(Linear(), data, "y").estimate < 1e-20
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from refold import InputError, Linear, cross_validate
 from refold.models import indicators, linear
+from refold.shortcuts.linear import levels, terms
 
 
 def shops(n_rows, n_shops, seed=0):
@@ -39,8 +40,8 @@ def test_it_equals_the_fit_with_a_column_for_each_level(names, alpha, degree, sc
     found = Linear(alpha, degree, scale).fit(X, y, weights)
     assert found.terms_ == expected.terms_
     np.testing.assert_allclose(found.working_coef_, expected.working_coef_, atol=1e-7)
-    terms = expected.basis_.expand(linear.read_columns(new))
-    by_terms = terms @ expected.working_coef_.T[1:] + expected.working_coef_.T[0]
+    rows = expected.basis_.expand(linear.read_columns(new))
+    by_terms = rows @ expected.working_coef_.T[1:] + expected.working_coef_.T[0]
     np.testing.assert_allclose(found.predict(new), by_terms, atol=1e-7)
 
 
@@ -67,3 +68,20 @@ def test_a_text_id_is_refused():
         Linear().fit(X, X["x"])
     with pytest.raises(InputError, match=r"'id'.* names the rows"):
         cross_validate(Linear(), X, X["x"])
+
+
+def test_cross_validation_refits_where_that_is_faster_and_names_unseen_levels():
+    X, y = shops(6000, 2000)
+    result = cross_validate(Linear(), X, y, cv=3, rng=0)
+    assert "so many levels" in result.path
+    assert any("column 'shop'" in note for note in result.notes)
+
+
+def test_the_shortcut_gives_the_same_without_storing_the_indicators(monkeypatch):
+    X, y = shops(3000, 40)
+    expected = cross_validate(Linear(1.0), X, y, rng=0)
+    monkeypatch.setattr(levels, "_WORTH_STORING", 0)
+    monkeypatch.setattr(terms, "_stacked", None)  # so that they cannot be stored
+    found = cross_validate(Linear(1.0), X, y, rng=0)
+    assert found.path == expected.path == "linear shortcut (cross-products)"
+    np.testing.assert_allclose(found.predictions, expected.predictions)

@@ -24,7 +24,7 @@ from refold.data.labels import encode
 from refold.data.roles import named_columns, reserved_columns, role_column, role_columns
 from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
-from refold.data.values import missing_rows, numbers
+from refold.data.values import missing_rows, numbers, without_decimals
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def resolve_dataset(
 
 
 def _features(X: Container) -> Container:
-    X = framed("X", X)
+    X = without_decimals(framed("X", X))
     if is_table(X):
         if not column_names(X):
             raise InputError("X has no columns left to use as features. Add at least one.")

@@ -46,7 +46,8 @@ def with_common_type(column: Container) -> Container:
     name, series = type_name(column), wrapped(column)
     stored = column.dtype if _arrow(column) is None else _arrow(column).type
     if str(stored) == "string_view":
-        texts = _arrow(column).cast("large_string")  # Arrow cannot select rows of views
+        # Arrow cannot select rows of views, and its older versions cannot cast them either.
+        texts = sys.modules["pyarrow"].chunked_array([_arrow(column).to_pylist()], "large_string")
         return texts if is_arrow(column) else _as_pandas(texts, column)
     if name not in _EXACT:
         return column

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Mapping
+from decimal import Decimal
 
 import numpy as np
 
-from refold.data.containers import as_array, is_sparse
+from refold.data.containers import as_array, column, is_sparse, with_column
 from refold.data.errors import InputError, listed, one_of, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
 from refold.data.storage import is_pandas, type_name, wrapped
@@ -124,6 +125,16 @@ def numbers(what: str, data: Container) -> Array:
     if cells.dtype == object and (np.abs(floats) < 2**63).all() and not (floats % 1).any():
         return cells.astype(np.int64)
     return floats
+
+
+def without_decimals(X: Container) -> Container:
+    """Features with pandas's columns of Python decimals as floats, which every model takes."""
+    if is_pandas(X) and X.ndim == 2:
+        for name in X.columns[X.dtypes == np.dtype(object)]:
+            cells = column(X, name, "X").to_numpy()
+            if Decimal in set(map(type, cells)) and is_numeric(cells):
+                X = with_column(X, name, numbers(f"X (column {shown(name)})", cells))
+    return X
 
 
 def _spells_number(cell: object) -> bool:

@@ -10,6 +10,7 @@ from refold.data.containers import column_names, framed, is_table, without
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
+from refold.data.values import without_decimals
 from refold.models.linear import as_table
 
 Reader = Callable[[Container], Container]
@@ -41,7 +42,7 @@ def fit_inputs(
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
     """X without the columns that `fit` took as the target or the design."""
     check_is_fitted(estimator)
-    X = read(framed("X", X))
+    X = read(without_decimals(framed("X", X)))
     if estimator._not_features and is_table(X):
         X = without(X, estimator._not_features.intersection(column_names(X)))
     return validate_data(estimator, X, reset=False, skip_check_array=True)
