@@ -126,9 +126,12 @@ def plain_features(models: Sequence[Any], X: Container) -> Container:
         is_table(X)
         and not any(_may_read_names(part) for model in models for part in parts(model))
         and all(is_numeric(X[name]) for name in column_names(X))
-        and (array := np.asarray(X)).dtype.kind in "iuf"
     ):
-        return np.ascontiguousarray(array)
+        array = np.asarray(X)
+        if array.dtype == object:  # columns of several types: converting each alone is quicker
+            array = np.column_stack([numbers("X", X[name]) for name in column_names(X)])
+        if array.dtype.kind in "iuf":
+            return np.ascontiguousarray(array)
     return X
 
 
