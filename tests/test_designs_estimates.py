@@ -233,3 +233,24 @@ X = np.arange(8.0)
 def test_what_has_no_effect_or_no_answer_is_refused(verb, data, options, message):
     with pytest.raises(InputError, match=message):
         verb(data, **options)
+
+
+@pytest.mark.parametrize("n_lost", [1, 10])
+def test_matched_pairs_that_lost_a_member_are_still_drawn_whole(n_lost):
+    pair, arm = np.divmod(np.arange(60), 2)
+    y = 5 * R(0).normal(size=30)[pair] + R(1).normal(size=60)
+    y[: 3 * n_lost : 3] = np.nan
+    found = jackknife(y, by=arm, strata=pair, nan_policy="omit")
+    without = [
+        np.nanmean(y[(pair != own) & (arm == 1)]) - np.nanmean(y[(pair != own) & (arm == 0)])
+        for own in range(30)
+    ]
+    assert found.standard_error == pytest.approx(np.sqrt(29 * np.var(without)))
+    assert "30 matched sets;" in str(bootstrap(y, by=arm, strata=pair, nan_policy="omit", rng=0))
+
+
+def test_tied_ranks_have_limits_that_are_possible_ranks():
+    is_right = R(0).random((50, 5)) < np.linspace(0.5, 0.8, 5)
+    found = bootstrap(is_right, lambda rows: stats.rankdata(rows.mean(0)), n_resamples=499, rng=0)
+    assert (found.replicates % 1).any()
+    assert set(np.ravel(found.confidence_interval)) <= {1, 2, 3, 4, 5}

@@ -285,3 +285,14 @@ ROWS = np.arange(N)
 def test_what_has_no_effect_or_no_shuffle_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         permutation_test(TABLE, **{"statistic": "mean(x)"} | options)
+
+
+@pytest.mark.parametrize("statistic", ["median", "trimmed_mean", "quantile(0.8)"])
+@pytest.mark.parametrize("value", [0.1, 5.0, 1e9])
+def test_constant_samples_do_not_differ(statistic, value):
+    found = permutation_test((np.full(5, value), np.full(6, value)), statistic)
+    assert (found.statistic, found.pvalue) == (0, 1)
+
+
+def test_a_sample_of_one_is_named():
+    assert "('c')" in permutation_test([1, 2, 3, 4, 5], by=list("aabbc")).notes[0]

@@ -87,10 +87,10 @@ def _resampled(evidence: Evidence, tail: float) -> Verdict:
 
 
 def _is_a_rank(evidence: Evidence) -> bool:
-    """Whether it takes whole values and has no units, as a rank or a count does."""
-    finite = evidence.finite
-    is_whole = evidence.nature.family == "other" and not np.any((finite + evidence.offset) % 1)
-    return is_whole and finite.min() + evidence.offset >= 0 and evidence.nature.is_discrete()
+    """Whether it has no units and takes whole values, or the halves that tied ranks get."""
+    values = evidence.finite + evidence.offset
+    has_steps = evidence.nature.family == "other" and not np.any(values % 0.5)
+    return has_steps and values.min() >= 0 and evidence.nature.is_discrete()
 
 
 def _of_ranks(evidence: Evidence, tail: float) -> Verdict:

@@ -14,8 +14,8 @@ from refold.inference.influence import Influence
 from refold.inference.two_way import two_way, two_way_limits
 from refold.methods.estimation.estimates import Estimates, as_interval
 from refold.methods.estimation.resampled import Measured
-from refold.methods.estimation.sampled import described_runs, notes_of, sampled
-from refold.methods.result import one_or_many
+from refold.methods.estimation.sampled import Sampled, described_runs, notes_of, sampled
+from refold.methods.result import full_name, one_or_many
 from refold.schemes.bootstrap import Bootknife
 from refold.schemes.scheme import Scheme
 
@@ -75,7 +75,7 @@ def jackknife(
         strata=strata,
         time=time,
     )
-    found = [_combined([_left_out(start.measured, tail) for start in run]) for run in runs]
+    found = [_combined([_left_out(start, tail) for start in run]) for run in runs]
     outputs = [output for own in found for output in own.outputs]
     replicates = np.full((max(len(own.replicates) for own in outputs), len(outputs)), np.nan)
     for column, own in zip(replicates.T, outputs, strict=True):
@@ -116,20 +116,21 @@ class _Analysis(NamedTuple):
     notes: tuple[str, ...]
 
 
-def _left_out(measured: Measured, tail: float) -> _Analysis:
-    units = measured.units
+def _left_out(start: Sampled, tail: float) -> _Analysis:
+    measured, units = start.measured, start.measured.units
+    names = [full_name(start.subject, name) for name in measured.names]
     natures = [measured.statistic.nature(output) for output in range(len(measured.names))]
-    for name, nature in zip(measured.names, natures, strict=True):
+    for name, nature in zip(names, natures, strict=True):
         if nature.quantiles:
             _refuse_rough(name)
     most = STORED_VALUES // len(measured.names) if measured.statistic.smooth else _MOST_PASSES
     values, influences, path = measured.leave_out(most if units.count <= most else _BINS)
     if not np.isfinite(values).all():
         raise InputError(
-            f"The statistic {shown(measured.names[np.isfinite(values).all(axis=1).argmin()])} is "
+            f"The statistic {shown(names[np.isfinite(values).all(axis=1).argmin()])} is "
             f"undefined once one of the {units.noun} is left out. Get more data."
         )
-    _check_smooth(measured, influences)
+    _check_smooth(measured, names, influences)
     binned = values.shape[1] < units.count
     if not binned and units.noun == "rows" and units.of_row is not None:
         values = values[:, units.of_row]
@@ -181,7 +182,7 @@ def _refuse_rough(name: str) -> NoReturn:
     )
 
 
-def _check_smooth(measured: Measured, influences: list[Influence]) -> None:
+def _check_smooth(measured: Measured, names: list[str], influences: list[Influence]) -> None:
     """A function that takes few values may be a share or a quantile. A small bootstrap tells."""
     if measured.statistic.smooth or measured.units.count < 10:
         return
@@ -192,4 +193,4 @@ def _check_smooth(measured: Measured, influences: list[Influence]) -> None:
         for output in few:
             spread, error = np.nanstd(drawn[output]), influences[output].standard_error
             if abs(error - spread) > 0.25 * spread + 1e-12 * abs(drawn[output, 0]):
-                _refuse_rough(measured.names[output])
+                _refuse_rough(names[output])

@@ -23,11 +23,10 @@ from refold.methods.nulls.samples import exchanged
 from refold.methods.nulls.signs import symmetric
 from refold.methods.nulls.test import Test
 from refold.methods.nulls.together import as_one_result, as_one_test, in_order
-from refold.statistics.formula import has_influences
 from refold.statistics.missing import on_same_rows
 from refold.statistics.observations import Observations, check_paired, is_samples, observe
-from refold.statistics.request import Request, as_table, columns_used, requests_in
-from refold.statistics.syntax import Unnamed
+from refold.statistics.request import Request, as_table, columns_used, requests_in, trees_in
+from refold.statistics.syntax import Unnamed, names_in, renamed
 
 ALTERNATIVES = ("two-sided", "absolute", "doubled", "less", "greater")
 
@@ -91,7 +90,7 @@ def permutation_test(
     }
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     _check_null(data, requests, roles, baseline, shuffle, paired)
-    if shuffle is not None and columns_used(requests) is not None:
+    if shuffle is not None and trees_in(requests):
         reserved = reserved_columns(data, roles)
         data = data if is_samples(data) else accept("data", data)
         data, shuffle, requests = with_named_columns(data, shuffle, requests, reserved)
@@ -99,16 +98,23 @@ def permutation_test(
         data, requests, roles | {"shuffle": shuffle if is_table(data) else None}, nan_policy
     )
     settings["several"] = len(requests) > 1 or len(runs) > 1
-    aligned, parts = paired or shuffle is not None, list[_Part]()
-    for number, run in enumerate(runs):
+    aligned, observed = paired or shuffle is not None, list[Observations]()
+    for run in runs:
         seen = observe(data, columns_used(run), paired=aligned, nan_policy=nan_policy, **roles)
         _check_design(seen.design)
         if by is not None or paired is False:
             check_paired(paired, seen)
-        for kind in _of_one_kind(run):
-            for contrast, test in enumerate(_tests(kind, seen, shuffle, baseline, settings)):
-                test = replace(test, notes=seen.notes + test.notes)
-                parts.append(_Part(test, (number, contrast)))
+        observed.append(seen)
+    # Missing values can take a whole sample from one statistic and not from another.
+    samples = {tuple(seen.design.by.levels) for seen in observed if seen.design.by}
+    parts = [
+        _Part(replace(test, notes=seen.notes + test.notes), (number, contrast))
+        for number, (run, seen) in enumerate(zip(runs, observed, strict=True))
+        for kind in _of_one_kind(run, shuffle)
+        for contrast, test in enumerate(
+            _tests(kind, seen, shuffle, baseline, len(samples) > 1, settings)
+        )
+    ]
 
     first = parts[0].test
     if (
@@ -123,7 +129,8 @@ def permutation_test(
         )
     if adjust is not None and len(parts) == len(first.names) == 1:
         raise InputError(f'adjust="{adjust}" has no effect on a single test. Leave it out.')
-    return _result(parts, alternative, adjust, studentize, seed, n_jobs)
+    result = _result(parts, alternative, adjust, studentize, seed, n_jobs)
+    return replace(result, hypothesis=_hypothesis(parts, len(samples) > 1))
 
 
 class _Part(NamedTuple):
@@ -140,11 +147,16 @@ def _check_design(design: Design) -> None:
         )
 
 
-def _of_one_kind(requests: list[Request]) -> Iterator[list[Request]]:
-    """Each function alone, and runs of expressions that all have, or all lack, an error."""
+def _of_one_kind(requests: list[Request], shuffle: Any) -> Iterator[list[Request]]:
+    """Each function alone, and runs of expressions that differ only in their columns.
+
+    An expression's form decides its standard error and its tails, so only these can share a test.
+    """
 
     def kind(request: Request) -> object:
-        return id(request) if callable(request.what) else has_influences(request.what)
+        if callable(tree := request.what):
+            return id(request)
+        return renamed(tree, {name: Unnamed.EACH for name in names_in(tree) if name != shuffle})
 
     return (list(run) for _, run in groupby(requests, kind))
 
@@ -154,6 +166,7 @@ def _tests(
     seen: Observations,
     shuffle: Any,
     baseline: Any,
+    samples_vary: bool,
     settings: dict[str, Any],
 ) -> list[Test]:
     """One test or, for several samples and a baseline, one on the rows of each pair."""
@@ -163,7 +176,7 @@ def _tests(
     if by is None:
         return [symmetric(requests, seen, **settings)]
     if baseline is None or by.n_levels <= 2:
-        return [exchanged(requests, seen, baseline, is_contrast=False, **settings)]
+        return [exchanged(requests, seen, baseline, is_contrast=samples_vary, **settings)]
     pairs = seen.comparison("difference", baseline).members
     return [
         exchanged(requests, seen.of_samples(pair), baseline, is_contrast=True, **settings)
@@ -200,7 +213,7 @@ def _result(
     if adjust in ("holm", "bh"):
         adjusted = (holm if adjust == "holm" else benjamini_hochberg)(result.pvalue)
         result = replace(result, pvalue_adjusted=adjusted)
-    result = replace(result, adjust=adjust, hypothesis=_hypothesis(parts))
+    result = replace(result, adjust=adjust)
     if len(parts) == 1:
         return result
     # Each statistic is followed by all its contrasts, as in the bootstrap.
@@ -213,11 +226,14 @@ def _result(
     return in_order(result, np.lexsort(np.transpose(keys)[::-1]))
 
 
-def _hypothesis(parts: list[_Part]) -> str:
+def _hypothesis(parts: list[_Part], samples_vary: bool) -> str:
     """The strongest claim that any of the tests needs."""
     weakest = min((part.test for part in parts), key=lambda test: test.studentized)
+    claim = weakest.hypothesis.partition(" have the same ")[2]
     if any(part.rows[1] for part in parts):
-        return f"each sample and the baseline have {weakest.hypothesis.rpartition(' have ')[2]}"
+        return f"each sample and the baseline have the same {claim}"
+    if samples_vary:
+        return f"the samples that are not missing have the same {claim}"
     return weakest.hypothesis
 
 

@@ -84,6 +84,11 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
+def full_name(subject: str, name: str) -> str:
+    """An output's name, with the statistic in front where the name is only a contrast."""
+    return f"{subject}: {name}" if subject else name
+
+
 def one_or_many(values: np.ndarray) -> Any:
     """Outputs lie along the last axis, which goes if there is only one."""
     if values.shape[-1] != 1:

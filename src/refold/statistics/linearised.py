@@ -94,7 +94,8 @@ class Linearised:
             offset, unit = np.zeros((1, 1)), np.ones((1, 1))
             if isinstance(term, Window):
                 ordered, offset = term.values.sorted, term.values.offset
-                unit = np.maximum(ordered[:, -1:] / 2 - ordered[:, :1] / 2, np.finfo(float).tiny)
+                unit = ordered[:, -1:] / 2 - ordered[:, :1] / 2
+                unit[unit == 0] = 1.0  # constant data, in which no row has any influence
                 influence /= unit[..., np.newaxis]
             slopes = {(_OF_RANKS, number): unit}
             ranked[0, call] = Value(values.reshape(len(values), -1), offset, slopes)

@@ -10,7 +10,7 @@ from refold.data.errors import listed
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.data.values import complete_rows
-from refold.statistics.observations import columns_to_check, is_samples
+from refold.statistics.observations import columns_to_check, parts_of
 from refold.statistics.request import Request, columns_used
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
@@ -23,8 +23,7 @@ def on_same_rows(
     """The statistics in order, cut into runs that miss the same rows."""
     if nan_policy != "omit":
         return [requests]
-    wrapped = is_samples(data) or (isinstance(data, tuple) and hasattr(data[0], "__len__"))
-    parts = [accept("data", part) for part in (data if wrapped else [data])]
+    parts = [accept("data", part) for part in parts_of(data)]
 
     def kept(own: list[Request]) -> list[bytes | None]:
         used = (columns_to_check("data", part, columns_used(own), roles) for part in parts)

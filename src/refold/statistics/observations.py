@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Observations:
         levels = list(range(len(self.parts)) if by is None else by.levels)
         if len(levels) == 1:
             if by is not None:
-                raise InputError(f"by has only the value {listed(levels)}: nothing to compare.")
+                self._refuse(f"by has only the value {listed(levels)}: nothing to compare.")
             if baseline is not None or contrast != "difference":
                 raise InputError("contrast and baseline compare samples. Name them with by.")
             return Comparison()
@@ -63,11 +63,15 @@ class Observations:
         elif np.isscalar(baseline) and baseline in levels:
             base = levels.index(baseline)
         else:
-            raise InputError(
+            self._refuse(
                 f"baseline={shown(baseline)} is not a sample. {suggestion(baseline, names)}"
             )
         shown_as = [f"data[{name}]" for name in names] if self.from_tuple else names
         return Comparison(tuple(shown_as), contrast, base)
+
+    def _refuse(self, message: str) -> NoReturn:
+        """The notes say how many rows were dropped, which may be why a sample is absent."""
+        raise InputError(" ".join([message, *self.notes]))
 
     def for_function(self, comparison: Comparison, n_statistics: int, baseline: Any) -> Comparison:
         """A function of a tuple gets all the samples at once, and compares them itself."""
@@ -80,7 +84,13 @@ class Observations:
 
 
 def is_samples(data: Any) -> bool:
-    return isinstance(data, tuple) and len(data) > 1 and not np.isscalar(data[0])
+    return len(parts_of(data)) > 1
+
+
+def parts_of(data: Any) -> tuple[Any, ...]:
+    """The samples of a tuple, even of one. Other data, such as a tuple of numbers, is one part."""
+    is_wrapped = isinstance(data, tuple) and len(data) > 0 and not np.isscalar(data[0])
+    return data if is_wrapped else (data,)
 
 
 def check_paired(paired: bool | None, observations: Observations) -> None:
@@ -117,10 +127,7 @@ def observe(
     if paired is not None:
         flag("paired", paired)
     if not is_samples(data):
-        is_wrapped = isinstance(data, tuple) and len(data) == 1 and not np.isscalar(data[0])
-        return _aligned(
-            {"data": accept("data", data[0] if is_wrapped else data)}, columns, nan_policy, roles
-        )
+        return _aligned({"data": accept("data", *parts_of(data))}, columns, nan_policy, roles)
     if roles.get("by") is not None:
         raise InputError("by cannot be used with a tuple, whose parts are already the samples.")
     parts = {f"data[{number}]": accept(f"data[{number}]", part) for number, part in enumerate(data)}

@@ -17,7 +17,7 @@ from refold.inference.evidence import NAMED, NOTABLE_BIAS, Evidence, Verdict
 from refold.inference.interval import Interval
 from refold.inference.two_way import two_way_limits
 from refold.methods.display import Report, number, percent
-from refold.methods.result import Result, one_or_many
+from refold.methods.result import Result, full_name, one_or_many
 from refold.plots.estimates import distribution, intervals
 from refold.statistics.missing import notes_by_name
 from refold.statistics.statistic import Evaluation
@@ -114,7 +114,7 @@ class Estimates(Result):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         caption, limits = f"{percent(self.confidence_level)} interval", self.confidence_interval
         if len(self.names) == 1:
-            name = ": ".join(filter(None, (self._subject, self.names[0])))
+            name = full_name(self._subject, self.names[0])
             return distribution(ax, name, self.replicates, self.estimate, limits, caption)
         figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
         return intervals(ax, self.names, self.estimate, np.array(limits), figures, caption)
@@ -201,11 +201,11 @@ def bootstrap_result(
         rows.append((own.estimate + own.offset, own.standard_error, own.bias, undefined))
         lost.append(_n_lost(own))
         if undefined > _MOST_UNDEFINED * count and not tolerant:
-            _refuse_undefined(source, output, undefined)
+            _refuse_undefined(source, full_name(subject, source.names[output]), undefined)
         verdicts.append(_judge(source, output, own, confidence_level, method))
     estimate, error, bias, undefined_counts = np.array(rows).T
     if min(lost) > _MOST_UNDEFINED * count and source.drawn.failure:
-        _refuse_undefined(source, 0, int(undefined_counts[0]))
+        _refuse_undefined(source, full_name(subject, source.names[0]), int(undefined_counts[0]))
     used = (
         ", ".join(dict.fromkeys(verdict.method for verdict in verdicts if verdict.method)) or "open"
     )
@@ -240,10 +240,10 @@ def bootstrap_result(
     )
 
 
-def _refuse_undefined(source: Source, output: int, undefined: int) -> None:
+def _refuse_undefined(source: Source, name: str, undefined: int) -> None:
     cause = f" (it raised {shown(source.drawn.failure)})" if source.drawn.failure else ""
     raise InputError(
-        f"The statistic {shown(source.names[output])} is undefined in {undefined:,} of "
+        f"The statistic {shown(name)} is undefined in {undefined:,} of "
         f"{source.drawn.values.shape[1]:,} resamples{cause}, too many for an honest interval. It "
         "rests on very few rows: get more data, or keep a rare class in every resample with strata."
     )

@@ -33,6 +33,7 @@ from refold.engine.streams import Stream
 from refold.inference.evidence import Evidence
 from refold.inference.influence import Influence
 from refold.methods.estimation.estimates import check_defined, check_size
+from refold.methods.result import full_name
 from refold.schemes.units import Units
 from refold.statistics.formula import Formula, is_smooth
 from refold.statistics.missing import on_same_rows
@@ -174,7 +175,7 @@ class Partitioned:
         assert found.errors is not None
         self._observed = Evaluation(found.values[:, :1], found.offsets, found.errors[:, :1])
         self.drawn = replace(found, values=found.values[:, 1:], errors=found.errors[:, 1:])
-        check_defined(self.names, self._observed)
+        check_defined([full_name(self.subject, name) for name in self.names], self._observed)
         cells = np.concatenate([[0], np.cumsum(sizes)])
         self.units = Units("groups" if groups else "rows", None, cells, np.arange(len(sizes)))
         self._natures = Natures(formula, counted, [{}] * len(counted), self.units)

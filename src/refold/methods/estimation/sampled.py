@@ -12,6 +12,7 @@ from refold.data.types import ColumnLike
 from refold.engine.run import check_n_jobs
 from refold.methods.estimation.estimates import check_defined
 from refold.methods.estimation.resampled import Measured
+from refold.methods.result import full_name
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, design_units
@@ -68,11 +69,12 @@ def sampled(
             _check_order_matters(own, design, built)
         in_order = blocks or units.noun == "times"
         measured = Measured(built, units, comparison.labels(built.names), seed, n_jobs, in_order)
-        check_defined(measured.names, measured.observed)
+        subject = comparison.subject(built.names)
+        check_defined([full_name(subject, name) for name in measured.names], measured.observed)
         if (names := _names(own, observations, comparison, measured)) != measured.names:
             measured = replace(measured, names=names)
         notes = (*observations.notes, *built.notes, *notes)
-        return Sampled(measured, design, notes, comparison.subject(built.names))
+        return Sampled(measured, design, notes, subject)
 
     found = []
     for run in runs:
@@ -127,7 +129,8 @@ def with_pairs_whole(design: Design) -> tuple[Design, Units]:
     """The design and its units, with matched sets as groups.
 
     A stratum that has just one unit of some sample, as a matched pair does, shows no variation
-    within that sample. Its contrast varies between such strata, so those are drawn whole.
+    within that sample. Its contrast varies between such strata, so those are drawn whole. So
+    is a set that has lost all but one sample.
     """
     units = design_units(design)
     if not (design.by and design.strata) or design.time or not _too_many_alone(units):
@@ -136,9 +139,10 @@ def with_pairs_whole(design: Design) -> tuple[Design, Units]:
     strata, n_strata = design.strata.codes, design.strata.n_levels
     alone = units.each(units.cell_sizes)[unit_of_row] == 1
     n_samples = np.bincount(design.strata.crossed(design.by).levels // design.by.n_levels)
-    is_set = ((np.bincount(strata, alone) > 0) & (n_samples > 1))[strata]
-    if len(np.unique(strata[is_set])) < 2:
+    has_alone = np.bincount(strata, alone) > 0
+    if np.count_nonzero(has_alone & (n_samples > 1)) < 2:
         return design, units
+    is_set = has_alone[strata]
     groups = encode("sets", np.where(is_set, strata, n_strata + unit_of_row))
     others = design.strata.crossed(design.by).codes if len(units.sample_sizes) > 1 else strata
     design = replace(design, groups=groups, strata=encode("strata", np.where(is_set, -1, others)))

@@ -21,7 +21,7 @@ from refold.statistics.many_means import InParts
 from refold.statistics.statistic import Evaluator
 
 _PILOT = 16  # arrangements that show the size of the statistic
-_RAISED = "The shuffles alone give a smaller p-value. That of the t or F's own law is reported."
+_RAISED = "Shuffles can understate this p-value, so the larger one from the t or F table is given."
 _PART = 256  # outputs that are counted while they are still in the cache
 
 

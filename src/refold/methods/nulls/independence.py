@@ -58,6 +58,11 @@ def with_named_columns(
 ) -> tuple[Any, Hashable, list[Request]]:
     """For expressions: the data as a table, with bare names such as "corr" spelled out."""
     if not is_table(data):
+        if columns_used(requests) is None:
+            raise InputError(
+                "With shuffle, expressions and functions can share a call only if the data is a "
+                "table. Give a frame or a dict of columns, or test them in two calls."
+            )
         parts = data if is_samples(data) else as_array("data", data).T
         position = _position(shuffle, len(parts) if is_samples(data) or parts.ndim == 2 else 1)
         data = as_table(tuple(parts), requests)
@@ -69,20 +74,19 @@ def with_named_columns(
     names: dict[Hashable, Hashable] = {Unnamed.FIRST: shuffle, Unnamed.SECOND: Unnamed.EACH}
     if len(free) == 2:
         names = dict(zip((Unnamed.FIRST, Unnamed.SECOND), free, strict=True))
-    trees = [renamed(tree, names) for tree in trees_in(requests)]
-    for request, tree in zip(requests, trees, strict=True):
-        if not any(
-            shuffle in (own := names_in(call)) and len(own) > 1 for call in aggregates_in(tree)
-        ):
+
+    def spelled_out(request: Request) -> Request:
+        if callable(request.what):
+            return request
+        tree = renamed(request.what, names)
+        if not any(shuffle in own and len(own) > 1 for own in map(names_in, aggregates_in(tree))):
             raise InputError(
                 f"Shuffling {shown(shuffle)} cannot change {shown(request.label)}. Use a statistic "
                 f"that pairs it with another column, such as corr, or compare samples with by."
             )
-    return (
-        data,
-        shuffle,
-        [replace(own, what=tree) for own, tree in zip(requests, trees, strict=True)],
-    )
+        return replace(request, what=tree)
+
+    return data, shuffle, list(map(spelled_out, requests))
 
 
 def _position(shuffle: Any, n_columns: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference.interval import Interval
 from refold.methods.display import Report
-from refold.methods.result import Result
+from refold.methods.result import Result, full_name
 from refold.plots.null import null_distribution
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class PermutationResult(Result):
         return f" With no standard error, that shows only that {shown}, perhaps in another way."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        name = ": ".join(filter(None, (self._subject, self.names[0])))
+        name = full_name(self._subject, self.names[0])
         marked = np.atleast_1d(self.statistic)
         if self._form != "plain":
             name = f"{self._form} of {name}"

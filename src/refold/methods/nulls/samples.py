@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError
+from refold.data.errors import InputError, listed
 from refold.data.types import Array, Floats
 from refold.inference.studentized import mean_square, one_way_f
 from refold.methods.nulls.blocking import Blocking, arrangements, blocks_named
@@ -49,7 +49,7 @@ def exchanged(
     several: bool,
     is_contrast: bool,
 ) -> Test:
-    """`requests` is one function, or expressions that all have a standard error or all lack one.
+    """`requests` is one function, or expressions that differ only in their columns.
 
     `several` says that the result has other statistics too, and `is_contrast` that it has other
     pairs of samples.
@@ -69,7 +69,8 @@ def exchanged(
         notes += ("Only one group has several samples, so the test speaks of that group alone.",)
     if studentize and scheme.units.sample_sizes.min() < 2:
         studentize = False
-        notes += ("A sample of one has no standard error, so the test is plain.",)
+        alone = listed(design.by.levels[scheme.units.sample_sizes < 2])
+        notes += (f"A sample of one ({alone}) has no standard error, so the test is plain.",)
     samples = comparison.samples
     if columns_used(requests) is None:
         if observations.from_tuple:
@@ -102,9 +103,8 @@ def _labelled(
         )
     elif len(samples) == 2 and comparison.contrast:
         test = replace(test, subject=" - ".join(samples[own] for own in comparison.members[0]))
-    if not (
-        blocking.is_balanced or test.is_confounded
-    ):  # so it differs from the comparison of all the rows
+    if not (blocking.is_balanced or test.is_confounded):
+        # The estimate then differs from a comparison of all the rows, so its name must too.
         test = replace(test, names=tuple(f"{name} within {blocks}" for name in test.names))
     return replace(test, hypothesis=hypothesis)
 
@@ -152,11 +152,13 @@ def _of_expressions(
         # Totals of samples of different sizes differ under the null, so they must be scaled.
         is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)
         is_lopsided = not scheme.units.are_rows and np.ptp(sizes) > 0 and sizes.min() < _FEW_GROUPS
-        is_simple = not studentize or (statistic.smooth and not (is_lopsided and len(sizes) == 2))
-        is_simple = is_simple and (
-            statistic.smooth or len(sizes) == 2
-        )  # else a pass for each sample
-        if is_pooled and is_simple and not is_unequal:
+        if statistic.smooth:
+            # The t of a few groups against many needs the floor that `by_influence` gives it.
+            needs_influence = studentize and is_lopsided and len(sizes) == 2
+        else:
+            # `_pooled` has no error for ranks, and would pass over the data for each sample.
+            needs_influence = studentize or len(sizes) > 2
+        if is_pooled and not (needs_influence or is_unequal):
             test = _pooled(statistic, scheme, studentize)
         else:
             test = by_influence(statistic, blocking, comparison.baseline, studentize)

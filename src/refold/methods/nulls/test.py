@@ -29,9 +29,8 @@ class Test:
     estimate: Floats
     form: str  # "t", "F", "mean square", or "plain" for the estimate itself
     studentized: bool  # whether the level holds when only the statistic is equal
-    coarse: Floats = field(
-        default_factory=lambda: np.zeros(1)
-    )  # the data's rounding over its spread
+    # The data's rounding over its spread.
+    coarse: Floats = field(default_factory=lambda: np.zeros(1))
     hypothesis: str = ""
     subject: str = ""
     centred: bool = False  # whether the null is known to lie about 0
@@ -39,9 +38,8 @@ class Test:
     own_tail: Callable[[], str | None] = lambda: None  # of a statistic that has only one
     shown: Callable[[Floats], Floats] = np.asarray
     reported: Floats | None = None  # the observed statistic, if `shown` cannot give it
-    freedom: tuple[
-        Any, ...
-    ] = ()  # of the t or F, if its textbook p-value is a floor for the test's
+    # The degrees of freedom of the t or F, if its textbook p-value is a floor for the test's.
+    freedom: tuple[Any, ...] = ()
     parts: tuple["Test", ...] = ()  # if it lays several tests side by side
     notes: tuple[str, ...] = ()
 

@@ -52,8 +52,10 @@ def as_one_test(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
     def reported(test: Test) -> np.ndarray:
         return test.statistic(observed(test.bind(test.scheme.observed)))
 
+    is_transformed = all(test.shown is not np.asarray for test in tests)
     return Test(
         scheme=scheme,
+        shown=tests[0].shown if is_transformed else np.asarray,
         bind=bind,
         names=tuple(name for test in tests for name in test.names),
         estimate=np.concatenate([test.estimate for test in tests]),
