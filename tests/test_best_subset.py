@@ -105,7 +105,7 @@ def test_agrees_with_brute_force(kind, seed):
 @pytest.mark.parametrize("search", ["forward", "backward"])
 def test_each_step_is_the_best_available(search, kind, seed):
     table, y, w = awkward(kind, seed)
-    path = best_subset(table, y, search=search, weights=w).variables
+    path = best_subset(table, y, criterion="bic", search=search, weights=w).variables
     path = path if search == "forward" else path[::-1]
     for before, after in pairwise(path):
         steps = [s for s in combinations(table, len(after)) if len(set(s) ^ set(before)) == 1]

@@ -31,11 +31,13 @@ def best_subset(
 ) -> SubsetResult:
     """The least-squares model of each size, and the best of them by `criterion`.
 
-    `criterion` is "cp", "aic", "bic", "adj_r2", or "cv", which repeats the search inside each split
-    of `cv` (10 folds). By default it is "bic" for independent rows, and "cv" with `groups` or
-    `time`. Only "cv" reads `cv`, `groups`, `strata` and `time`. `search` is "exhaustive", which is
-    exact or stops with an error after `max_seconds`, "forward" or "backward". Size counts
-    variables: a text column enters whole, as one.
+    `criterion` is "cp", "aic", "bic", "adj_r2", "dbic", which is BIC for sampling weights, or "cv",
+    which repeats the search inside each split of `cv` (10 folds). By default it is "bic" for
+    independent rows, "dbic" if their `weights` differ, and "cv" with `groups` or `time`. Only "cv"
+    reads `cv`, `groups`, `strata` and `time`.
+
+    `search` is "exhaustive", which is exact or stops with an error after `max_seconds`, "forward"
+    or "backward". Size counts variables: a text column enters whole, as one.
     """
     selection = Selection(criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs)
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}

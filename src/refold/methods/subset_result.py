@@ -13,7 +13,14 @@ from refold.methods.result import Result
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CRITERIA = {"cp": "Cp", "aic": "AIC", "bic": "BIC", "adj_r2": "adjusted R²", "cv": "CV error"}
+CRITERIA = {
+    "cp": "Cp",
+    "aic": "AIC",
+    "bic": "BIC",
+    "dbic": "design-based BIC",
+    "adj_r2": "adjusted R²",
+    "cv": "CV error",
+}
 _ROWS_SHOWN = 24
 
 
@@ -21,7 +28,8 @@ _ROWS_SHOWN = 24
 class SubsetResult(Result):
     """`selected` names the variables of `model`. The fields from `size` on have an entry a size.
 
-    `exact` says which subsets are proved to be the best of their size.
+    `exact` says which subsets are proved to be the best of their size. `dbic` and `cv` are
+    None unless they are the criterion.
     """
 
     selected: tuple[str, ...]
@@ -36,6 +44,7 @@ class SubsetResult(Result):
     aic: Floats
     bic: Floats
     adj_r2: Floats
+    dbic: Floats | None = None
     cv: Floats | None = None
     variables: tuple[tuple[str, ...], ...]
     exact: Mask

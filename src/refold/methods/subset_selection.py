@@ -87,8 +87,9 @@ class Selection:
             if unused := [name for name, value in given.items() if value is not None]:
                 raise self._unused(unused[0])
         if auto:
-            data = _without_copies(data)
-            criterion = "cv" if data.design.groups or data.design.time else "bic"
+            weights, data = data.design.weights, _without_copies(data)
+            formula = "bic" if weights is None or not np.ptp(weights[weights > 0]) else "dbic"
+            criterion = "cv" if data.design.groups or data.design.time else formula
         trial = None
         if criterion == "cv":
             if not self.inner:
@@ -96,9 +97,8 @@ class Selection:
             cv = _FOLDS if self.cv is None else self.cv
             options: dict[str, Any] = {"cv": cv, "rng": self.seed, "nan_policy": nan_policy}
             trial = Trial.of([Linear()], X, y, inner=self.inner or auto, **options, **roles)
-            if (
-                data.design.time and auto
-            ):  # the first splits have too few rows to judge a large model
+            # The first splits have too few rows to judge a large model.
+            if data.design.time and auto:
                 trial = replace(trial, splits=later_half(trial.splits))
         return replace(self, criterion=criterion)._select(data, trial)
 
@@ -110,6 +110,8 @@ class Selection:
 
         sizes = np.flatnonzero(np.isfinite(best.scores))
         table, scores = regression.criteria(best.rss[sizes], best.ranks[sizes]), best.scores[sizes]
+        if self.criterion != "dbic":
+            del table["dbic"]
         if trial:
             table["cv"] = self._cross_validate(trial, columns, sizes)
             scores = np.maximum(table["cv"], regression.floor * table["cv"][0])

@@ -11,10 +11,12 @@ from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 from refold.models.subset_kernels import Scoring
+from refold.models.terms import effective_count
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
 _WIDEST = 1e130
+_LARGEST_EXPONENT = 700  # whose exponential is still a float
 _EXACT = 1e-12  # residuals this small beside the spread of y are rounding
 
 
@@ -67,6 +69,11 @@ class Regression:
         return len(self.weights)
 
     @property
+    def n_effective(self) -> float:
+        """How many equal rows the weighted ones are worth. BIC's penalty needs more than e."""
+        return max(effective_count(self.weights), 3.0)
+
+    @property
     def n_columns(self) -> int:
         return len(self.rows) - 1
 
@@ -96,14 +103,17 @@ class Regression:
             return Scoring(np.ones_like(k), 2 * k * self._variance, self.floor)
         if criterion == "adj_r2":
             return Scoring(1 / (n - k - 1), 0 * k, self.floor)
-        return Scoring(np.exp(k / n * (np.log(n) if criterion == "bic" else 2)), 0 * k, self.floor)
+        count = self.n_effective if criterion == "dbic" else n
+        exponents = k / count * (2 if criterion == "aic" else np.log(count))
+        return Scoring(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
 
     def criteria(self, shares: Floats, k: Ints) -> dict[str, Floats]:
         """For subsets of rank k that leave these shares of the total sum of squares."""
         n, kept = self.n_rows, np.where(shares > self.floor, shares, 0.0)
-        rss = kept * self.lengths[-1] ** 2
+        rss, m = kept * self.lengths[-1] ** 2, self.n_effective
         with np.errstate(divide="ignore"):
             deviance = n * np.log(2 * np.pi * rss / n) + n - np.log(self.weights).sum()
+            effective_deviance = m * np.log(2 * np.pi * rss / self.weights.sum()) + m
         misfit = np.maximum(shares, self.floor) / self._variance
         if self.least_rss <= self.floor and not self.is_saturated:
             misfit[kept > 0] = np.inf
@@ -112,6 +122,7 @@ class Regression:
             "cp": misfit - n + 2 * (k + 1),
             "aic": deviance + 2 * (k + 2),
             "bic": deviance + np.log(n) * (k + 2),
+            "dbic": effective_deviance + np.log(m) * (k + 2),
             "adj_r2": np.where(k > 0, 1 - kept * (n - 1) / (n - k - 1), 0.0),
         }
 
