@@ -189,3 +189,17 @@ def test_the_positive_class_of_an_ordered_target_is_the_higher():
     result = cross_validate(RidgeClassifier(), X, ordered, metric="f1", rng=0)
     expected = metrics.f1_score(y, result.predictions, pos_label="high")
     assert result.estimate == pytest.approx(expected)
+
+
+def test_a_required_option_does_not_make_a_function_a_scorer_of_models():
+    X, y = regression(60)
+    options = {"cv": FOLDS, "weights": R(1).uniform(1, 3, 60)}
+    metric = ["mae", lambda y, fit, sample_weight: absolute_error(y, fit, sample_weight)]
+    named, own = cross_validate(Linear(), X, y, metric=metric, **options).estimate
+    assert own == pytest.approx(named)
+
+    X, y = classification()
+    metric = ["recall", lambda y, y_pred, pos_label: np.mean(y_pred[y == pos_label] == pos_label)]
+    model = LinearDiscriminantAnalysis()
+    named, own = cross_validate(model, X, y, cv=FOLDS, metric=metric, positive="no").estimate
+    assert own == pytest.approx(named)

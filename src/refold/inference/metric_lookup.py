@@ -41,6 +41,7 @@ _NEEDS_OF_PARAMETER: dict[str, Needs] = {
     "y_pred": "values",
     **dict.fromkeys(["y_prob", "y_proba", "y_score"], "scores"),
 }
+_OPTIONS = ("sample_weight", "pos_label")  # which a function is given by name
 _NEEDS_OF_RESPONSE: dict[str, Needs] = {
     "predict": "values",
     "predict_proba": "probabilities",
@@ -128,7 +129,8 @@ class _Lookup:
 
     def metric(self, metric: Any) -> Metric:
         if not callable(metric):
-            return self._named(one_of("metric", metric, [*METRICS, *get_scorer_names()]))
+            names = dict.fromkeys([*METRICS, *get_scorer_names()])
+            return self._named(one_of("metric", metric, list(names)))
         if hasattr(metric, "_score_func"):
             return self._scorer(metric, _name(metric._score_func))
         if _takes_model(metric):
@@ -261,7 +263,9 @@ def _second_parameter(function: Any) -> str:
 def _takes_model(function: Any) -> bool:
     """Whether it is called as `scorer(model, X, y)`."""
     parameters = _parameters(function)
-    required = [p for p in parameters.values() if p.default is p.empty]
+    if _second_parameter(function) in _NEEDS_OF_PARAMETER:
+        return False
+    required = [p for p in parameters.values() if p.default is p.empty and p.name not in _OPTIONS]
     n_positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required)
     return n_positional == 3 or next(iter(parameters), "") in ("estimator", "model")
 
