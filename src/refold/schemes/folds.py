@@ -39,7 +39,8 @@ def too_few(design: Design, purpose: str) -> InputError:
 
 def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
     count = n_units(design)
-    if count < n_splits:
+    # Each kind of crossed groups takes as many folds as it can.
+    if count < (n_splits if design.crossed is None else 2):
         raise too_few(design, f"{n_splits:,} folds")
     _check_size(design.n_rows, repeats)
     if design.crossed is not None:
