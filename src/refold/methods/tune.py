@@ -15,10 +15,19 @@ from sklearn.utils.validation import (
     column_or_1d,
 )
 
-from refold.data.containers import is_partitioned, is_sparse, without
+from refold.data.containers import (
+    as_array,
+    column_names,
+    framed,
+    is_partitioned,
+    is_sparse,
+    is_table,
+    without,
+)
 from refold.data.errors import InputError
 from refold.data.roles import reserved_columns
 from refold.data.types import Array, ColumnLike, Container
+from refold.data.values import without_decimals
 from refold.engine.streams import Seed, resolve_seed
 from refold.methods.validation.checks import DEFAULT_LEVEL, check_strata, checked_level
 from refold.methods.validation.grid import candidates_for, expand
@@ -90,6 +99,11 @@ def _changes_input(value: Any) -> bool:
     return hasattr(value, "fit") or (isinstance(value, str) and value == "precomputed")
 
 
+def _unmasked(argument: str, values: Any) -> Any:
+    """Masked cells as missing ones, since scikit-learn would read what lies under the mask."""
+    return as_array(argument, values) if np.ma.isMaskedArray(values) else values
+
+
 def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Container, Any]:
     """Faults in arrays of numbers get the errors that scikit-learn expects of an estimator."""
     if is_sparse(X) or (
@@ -97,7 +111,8 @@ def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Cont
     ):
         finite = "allow-nan" if takes_missing(model, if_unsure=True) else True
         X = check_array(X, "csr", ensure_all_finite=finite, allow_nd=True, ensure_min_samples=2)
-        y = column_or_1d(y, warn=True)
+        if np.asarray(y).ndim != 1:  # a series stays one, to keep the order of its categories
+            y = column_or_1d(y, warn=True)
         _check_sample_weight(weights, X)
     return X, y
 
@@ -154,7 +169,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         if weights is not None and sample_weight is not None:
             raise InputError("weights and sample_weight mean the same. Give only one of them.")
         weights = sample_weight if weights is None else weights
-        X, y = _by_convention(self.model, X, y, weights)
+        X, y = _by_convention(self.model, _unmasked("X", X), _unmasked("y", y), weights)
         roles = {"y": y, "groups": groups, "time": time, "weights": weights}
         roles["strata"] = None if is_auto(strata) else strata
         self._not_features = reserved_columns(X, roles)
@@ -204,7 +219,9 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
 
     def _ask(self, method: str, X: Container, *arguments: Any, **options: Any) -> Any:
         check_is_fitted(self)
-        X = without(X, [name for name in self._not_features if name in X])
+        X = without_decimals(framed("X", _unmasked("X", X)))
+        if self._not_features and is_table(X):
+            X = without(X, self._not_features.intersection(column_names(X)))
         return getattr(self.model_, method)(X, *arguments, **options)
 
     def __sklearn_tags__(self) -> Tags:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from refold.data.containers import column_names, framed, is_table, without
+from refold.data.containers import as_array, column_names, framed, is_table, without
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
@@ -30,7 +30,7 @@ def fit_inputs(
     if y is None:
         validate_data(estimator, X, y, skip_check_array=True)  # raises the usual error
     if isinstance(y, np.ndarray) and y.ndim == 2:
-        y = column_or_1d(y, warn=True)
+        y = column_or_1d(as_array("y", y), warn=True)
     data = resolve_dataset(
         X, y, nan_policy=nan_policy, allow_missing_features=allow_missing_features, **roles
     )

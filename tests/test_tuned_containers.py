@@ -1,0 +1,44 @@
+"""`Tuned` reads containers as the verbs do, when it is fitted and when it predicts."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.linear_model import Lasso, LogisticRegression
+
+from refold import Bagging, InputError, Tuned
+
+x, noise = np.random.default_rng(0).normal(size=(2, 30))
+y = 2 * x + noise
+
+
+def tuned():
+    return Tuned(Lasso(), {"alpha": [0.01, 100]}, cv=3, random_state=0)
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_it_predicts_from_the_table_that_it_was_fitted_to(container):
+    table, expected = container({"x": x, "y": y}), Lasso(0.01).fit(np.c_[x], y).predict(np.c_[x])
+    assert tuned().fit(table, "y").predict(table) == pytest.approx(expected)
+
+
+def test_masked_cells_are_missing():
+    masked = np.ma.masked_greater(np.c_[x], 1)
+    with pytest.raises(ValueError, match="NaN"):
+        tuned().fit(masked, y)
+    with pytest.raises(ValueError, match="y has a missing value"):
+        tuned().fit(np.c_[x], np.ma.masked_greater(y, 1))
+    with pytest.raises(ValueError, match="NaN"):
+        tuned().fit(np.c_[x], y).predict(masked)
+
+
+def test_a_masked_column_of_targets_is_missing():
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="missing"):
+        Bagging(Lasso(), 3).fit(np.c_[x], np.ma.masked_greater(np.c_[y], 1))
+
+
+def test_the_higher_of_ordered_classes_is_positive():
+    risk = pd.Categorical(np.where(y > 1, "high", "low"), ["low", "high"], ordered=True)
+    search = Tuned(LogisticRegression(), {"C": [0.01, 1]}, metric="recall", cv=3, random_state=0)
+    assert search.fit(np.c_[x], risk).result_.scores[0] == 0  # it never predicts "high"
