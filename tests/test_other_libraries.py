@@ -213,6 +213,15 @@ def test_groups_and_weights_follow_the_rows_through_a_sampler(sampler):
     assert fitted.predict_proba(X) == pytest.approx(by_hand.predict_proba(X))
 
 
+@pytest.mark.parametrize("steps", [(), (StandardScaler(),)])
+def test_coefficients_after_a_sampler_keep_their_names(steps):
+    model = sampling_pipeline(*steps, SMOTE(k_neighbors=2, random_state=0), LogisticRegression())
+    result = refold.bootstrap_model(model, X, RARE, n_resamples=19, method="percentile", rng=0)
+    last = clone(model).fit(X, RARE)[-1]
+    assert list(result.names) == ["intercept", *X]
+    assert result.estimate == pytest.approx([*last.intercept_, *last.coef_[0]])
+
+
 def test_rows_that_a_sampler_makes_up_are_refused_only_where_their_design_is_needed():
     smote = SMOTE(k_neighbors=2, random_state=0)
     plain = sampling_pipeline(smote, LogisticRegression())

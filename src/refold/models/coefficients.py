@@ -1,6 +1,7 @@
 """A fitted model's coefficients: their names, how to set them, and what they are not."""
 
 import copy
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -12,8 +13,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.errors import InputError
 from refold.data.types import Container, Floats
-from refold.models.fitting import parts
 from refold.models.linear import Linear
+from refold.models.parts import active_steps, is_sampler, parts
 
 # Settings that shrink coefficients if they are positive. A fitted value comes before its setting.
 _PENALTIES = ("C_", "C", "alpha_", "alpha", "reg_lambda", "reg_alpha", "shrinkage")
@@ -28,6 +29,14 @@ _RESCALERS = {
 
 def last_step(fitted: Any) -> Any:
     return last_step(fitted.steps[-1][1]) if isinstance(fitted, Pipeline) else fitted
+
+
+def transformers(fitted: Any) -> list[Any]:
+    """The steps that features pass through on their way to the last, in nested pipelines too."""
+    if not isinstance(fitted, Pipeline):
+        return []
+    *leading, last = active_steps(fitted)
+    return [step for step in leading if not is_sampler(step)] + transformers(last)
 
 
 def with_last_step(fitted: Any, last: Any) -> Any:
@@ -79,22 +88,27 @@ def coefficients(fitted: Any, X: Container) -> dict[str, float]:
             "statistic=lambda model: model.feature_importances_."
         )
     values = _reported(last)
-    names = _term_names(fitted, X, values.shape[1] - has_intercept(last))
+    names = term_names(fitted, X)
     if has_intercept(last):
         names = ["(intercept)" if "intercept" in names else "intercept", *names]
     if len(values) > 1:
         classes = getattr(last, "classes_", ())
+        if hasattr(last, "n_support_"):  # an SVM has a boundary for each pair of classes
+            classes = [f"{first} vs {second}" for first, second in combinations(classes, 2)]
         classes = classes if len(classes) == len(values) else range(len(values))
         names = [f"{label}: {name}" for label in classes for name in names]
     return dict(zip(names, values.ravel().tolist(), strict=True))
 
 
-def _term_names(fitted: Any, X: Container, count: int) -> list[str]:
-    names = column_names(X) if is_table(X) else []
-    if isinstance(fitted, Pipeline) and len(fitted) > 1:
-        can_name = all(hasattr(step, "get_feature_names_out") for _, step in fitted.steps[:-1])
-        names = fitted[:-1].get_feature_names_out().tolist() if can_name else []
-    last = last_step(fitted)
+def term_names(fitted: Any, X: Container) -> list[str]:
+    """A name for each of the last step's slopes."""
+    last, names = last_step(fitted), column_names(X) if is_table(X) else []
+    count = _reported(last).shape[1] - has_intercept(last)
+    try:
+        for place, step in enumerate(transformers(fitted)):
+            names = list(step.get_feature_names_out(names if place else None))
+    except AttributeError:  # a step, or one inside it, cannot name its outputs
+        names = []
     if isinstance(last, Linear) and (hasattr(last, "feature_names_in_") or len(names) != count):
         return last.terms_
     named = len(names) == count and all(isinstance(name, str) for name in names)

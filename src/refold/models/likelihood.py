@@ -125,8 +125,7 @@ class Likelihood:
             if profile(start + length)[0] > 0:
                 if profile(near)[0] > 0:
                     return None
-                return profile(brentq(lambda at: profile(at)[0], near, start + length, rtol=1e-7))[
-                    1
-                ]
+                edge = brentq(lambda at: profile(at)[0], near, start + length, rtol=1e-7)
+                return profile(edge)[1]
             near = start + length
         return None

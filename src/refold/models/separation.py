@@ -14,9 +14,7 @@ from refold.data.types import Floats
 from refold.models.terms import SINGULAR, UNSEEN
 
 _FLAT = 1e-9  # the cosine below which a row counts as lying on the boundary
-_MOST_FREE = (
-    50  # directions; past these, hardly any coefficient has a sign, and finding out is slow
-)
+_MOST_FREE = 50  # directions; past these, few coefficients have a sign, and finding out is slow
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from sklearn.pipeline import Pipeline
 
 from refold.data.containers import is_sparse, n_rows
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.models.basis import read_columns
-from refold.models.coefficients import has_intercept, last_step, parameters, penalty
+from refold.models.coefficients import has_intercept, last_step, parameters, penalty, transformers
 from refold.models.least_squares import triangle
 from refold.models.linear import Linear
+from refold.models.parts import is_sampler, parts
 
 SINGULAR = 1e-10  # an eigenvalue of a resample's cross-products, where the data's own are all 1
 UNSEEN = 1e-5  # the share of a direction that may be the error of a finite difference
@@ -49,6 +49,11 @@ class Terms:
         weights = np.ones(len(design)) if weights is None else weights
         return cls(to_parameters.T @ design.T, to_parameters, axes[~seen], weights)
 
+    @property
+    def tangled(self) -> Mask:
+        """The parameters that cannot be told apart, since their columns are collinear."""
+        return np.abs(self.null).max(axis=0, initial=0) > 1e-6
+
     def unweighted(self) -> Floats:
         """The rows as they are, or 0 where they have no weight."""
         return self.rows / np.sqrt(np.where(self.weights > 0, self.weights, 1))
@@ -78,11 +83,8 @@ class ScoreLaw:
 
     def __init__(self, terms: Terms, unit_of_row: Ints) -> None:
         # These are sampling weights, so a weighted row's error is scaled by the root of its weight.
-        self.rows, self.roots, self.unit_of_row = (
-            terms.rows.T.copy(),
-            np.sqrt(terms.weights),
-            unit_of_row,
-        )
+        self.roots = np.sqrt(terms.weights)
+        self.rows, self.unit_of_row = terms.rows.T.copy(), unit_of_row
         own = self.rows * self.roots[:, np.newaxis]
         shared = self._by_unit(np.ones(len(own))) @ own
         # Each row's covariance with the fit's error, less half of that of its own fitted value.
@@ -137,13 +139,14 @@ def lost_directions(grams: Floats, directions: Floats) -> Mask:
 def design_matrix(fitted: Any, X: Container) -> Floats | None:
     """What `parameters(fitted)` multiply, unless there are none or too many to examine."""
     last = last_step(fitted)
-    if not hasattr(last, "coef_"):
+    # After a sampler, the coefficients rest on other rows than those of X.
+    if not hasattr(last, "coef_") or any(map(is_sampler, parts(fitted))):
         return None
     count = parameters(last).shape[1]
     if penalty(last) and count - has_intercept(last) > min(_MOST_PENALISED, n_rows(X) // 2):
         return None
-    while isinstance(fitted, Pipeline):
-        X, fitted = fitted[:-1].transform(X) if len(fitted) > 1 else X, fitted.steps[-1][1]
+    for step in transformers(fitted):
+        X = step.transform(X)
     if isinstance(last, Linear):
         return with_ones(last.basis_.expand(read_columns(X)))
     if is_sparse(X) and (count > _MOST_SPARSE or count * X.shape[0] > STORED_VALUES):

@@ -64,7 +64,7 @@ class Coefficients:
         else:
             terms = readout.terms
         if len(terms.null):
-            tangled = np.array(["intercept", *basis.names])[np.abs(terms.null).max(axis=0) > 1e-6]
+            tangled = np.array(["intercept", *basis.names])[terms.tangled]
             raise InputError(
                 f"The coefficients of {listed(tangled)} cannot be told apart: "
                 "the columns are constant or collinear. Drop one, or make alpha positive."

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,21 @@ from sklearn.pipeline import Pipeline
 
 from refold.data.containers import take
 from refold.data.dataset import Dataset
+from refold.data.errors import InputError, listed, shown
 from refold.data.types import Array, Floats, Ints
 from refold.models.coefficients import (
     coefficients,
+    has_intercept,
     keep_categories,
     last_step,
     parameters,
     penalty,
     rescaling,
+    term_names,
     with_last_step,
     with_parameters,
 )
-from refold.models.fitting import fit, fit_clone, is_classifier, seeded, shielded
+from refold.models.fitting import fit, fit_clone, is_classifier, model_name, seeded, shielded
 from refold.models.likelihood import Likelihood, can_separate
 from refold.models.linear import Linear
 from refold.models.readout import Readout
@@ -44,7 +48,12 @@ class Fitted:
     def __init__(
         self, model: Any, data: Dataset, statistic: Callable[[Any], Any] | None, seed: int
     ) -> None:
-        self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
+        try:
+            self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
         self.template = seeded(model, seed)
         keep_categories(self.template, self.model)
         self._read = statistic or partial(coefficients, X=data.X)
@@ -100,8 +109,16 @@ class Fitted:
     def remarks(self) -> list[str]:
         """For the heading: how the coefficients differ from plain ones in the columns' units."""
         scaled = rescaling(self.model) if hasattr(last_step(self.model), "coef_") else None
-        words = [f"penalised ({self.penalty})"] * bool(self.penalty)
+        classes = np.asarray(getattr(self.model, "classes_", ())).tolist()
+        is_sided = hasattr(last_step(self.model), "coef_") and len(classes) == 2
+        words = [f"for the class {shown(classes[1])}"] if is_sided and classes != [0, 1] else []
+        words += [f"penalised ({self.penalty})"] * bool(self.penalty)
         words += [f"those of {scaled}"] * bool(scaled)
+        if self.readout and not self.penalty:
+            is_tangled = self.readout.terms.tangled[has_intercept(last_step(self.model)) :]
+            if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
+                names = list(compress(term_names(self.model, self.data.X), is_tangled))
+                words.append(f"shared out by the solver among collinear columns ({listed(names)})")
         return [f"the coefficients are {' and '.join(words)}"] * bool(words)
 
     @cached_property
