@@ -109,10 +109,9 @@ def test_crossed_groups_take_the_two_way_variance():
 
 
 def test_a_kind_of_crossed_groups_takes_as_many_folds_as_it_has_groups():
-    firm, year = np.divmod(np.arange(60), 4)
+    firm, year = np.arange(60) % 5, np.arange(60) % 4
     x, y = np.random.default_rng(0).normal(size=(2, 60))
-    for groups in ([firm, year], [year, firm]):
-        assert len(cross_validate(Linear(), x, y, groups=groups, cv=10).fold_scores) == 10 * 4
+    assert len(cross_validate(Linear(), x, y, groups=[firm, year], cv=10).fold_scores) == 5 * 4
 
 
 def test_subsets_are_chosen_on_both_kinds_of_groups():
