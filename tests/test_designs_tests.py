@@ -296,3 +296,11 @@ def test_constant_samples_do_not_differ(statistic, value):
 
 def test_a_sample_of_one_is_named():
     assert "('c')" in permutation_test([1, 2, 3, 4, 5], by=list("aabbc")).notes[0]
+
+
+def test_a_shuffle_within_a_lone_group_has_no_error_between_groups():
+    data = dict(zip("xy", R(0).normal(size=(2, 7)), strict=True))
+    found = permutation_test(data, "corr", shuffle="y", groups=np.zeros(7))
+    plain = permutation_test(data, "corr", shuffle="y", studentize=False)
+    assert (found.statistic, found.pvalue) == pytest.approx((plain.statistic, plain.pvalue))
+    assert "that group alone" in found.notes[0]

@@ -64,9 +64,20 @@ def test_statistics_that_miss_whole_samples_name_those_they_compare(table):
     assert found.names == ("mean(x): C - B", "mean(y): B - A")
     assert found.estimate == pytest.approx(np.diff(table.groupby("arm").z.mean())[::-1])
     assert found.hypothesis.startswith("the samples that are not missing")
+    with pytest.raises(InputError, match="what is compared with what"):
+        permutation_test(holed, ["mean(z)", "mean(x)"], alternative="greater", **options)
     for verb in (bootstrap, permutation_test):
         with pytest.raises(InputError, match=r"not a sample.*Dropped 30 of 90"):
             verb(holed, "mean(x)", baseline="A", **options)
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("verb", [bootstrap, jackknife, permutation_test])
+def test_columns_need_no_complete_row_in_common(verb, container):
+    cells = np.random.default_rng(0).normal(size=(12, 12))
+    np.fill_diagonal(cells, np.nan)
+    found = verb(container(cells), "mean", nan_policy="omit", rng=0)
+    assert found.estimate == pytest.approx(np.nanmean(cells, axis=0))
 
 
 def test_max_t_reports_its_null_in_the_units_of_the_f(table):

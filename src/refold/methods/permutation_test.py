@@ -116,18 +116,13 @@ def permutation_test(
         )
     ]
 
-    first = parts[0].test
-    if (
-        alternative in ("less", "greater")
-        and first.form in ("t", "plain")
-        and by is not None
-        and baseline is None
-    ):
+    is_signed = any(part.test.form in ("t", "plain") for part in parts)
+    if alternative in ("less", "greater") and is_signed and by is not None and baseline is None:
         raise InputError(
             f'alternative="{alternative}" needs to know what is compared with what. Name the '
             "sample to compare against with baseline."
         )
-    if adjust is not None and len(parts) == len(first.names) == 1:
+    if adjust is not None and len(parts) == len(parts[0].test.names) == 1:
         raise InputError(f'adjust="{adjust}" has no effect on a single test. Leave it out.')
     result = _result(parts, alternative, adjust, studentize, seed, n_jobs)
     return replace(result, hypothesis=_hypothesis(parts, len(samples) > 1))

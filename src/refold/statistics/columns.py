@@ -1,5 +1,6 @@
 """Finding the columns that an expression means, in data with or without names."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 
@@ -36,8 +37,15 @@ def find_columns(
         if list(names) == [Unnamed.EACH]:
             labels = tuple(f"x{number}" for number in range(data.shape[1]))
             return {Unnamed.EACH: Found("data", data, labels)}
-        data = {f"x{number}": values for number, values in enumerate(data.T)}
+        data = {f"x{number}": data[:, number] for number in _positions(names, data.shape[1])}
     return {name: _in_table(data, name, reserved) for name in names}
+
+
+def _positions(names: Collection[Hashable], n_columns: int) -> Collection[int]:
+    """Just the named columns of an array, which may be very wide; or all, to choose from."""
+    digits = (re.fullmatch(r"x(0|[1-9][0-9]{0,9})", str(name)) for name in names)
+    positions = [int(own[1]) if own else n_columns for own in digits]
+    return positions if max(positions, default=n_columns) < n_columns else range(n_columns)
 
 
 def _lone_column(data: Container, names: Collection[Hashable]) -> dict[Hashable, Found]:

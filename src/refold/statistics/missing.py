@@ -9,7 +9,7 @@ from refold.data.containers import accept, as_array, column_names, is_table
 from refold.data.errors import listed
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
-from refold.data.values import complete_rows
+from refold.data.values import complete_rows, missing_rows
 from refold.statistics.observations import columns_to_check, parts_of
 from refold.statistics.request import Request, columns_used
 from refold.statistics.syntax import Unnamed, names_in, renamed
@@ -25,16 +25,18 @@ def on_same_rows(
         return [requests]
     parts = [accept("data", part) for part in parts_of(data)]
 
-    def kept(own: list[Request]) -> list[bytes | None]:
-        used = (columns_to_check("data", part, columns_used(own), roles) for part in parts)
-        found = (complete_rows(columns, nan_policy)[0] for columns in used)
+    def used(own: list[Request]) -> list[dict[str, Container]]:
+        return [columns_to_check("data", part, columns_used(own), roles) for part in parts]
+
+    def kept(request: Request) -> list[bytes | None]:
+        found = (complete_rows(columns, nan_policy)[0] for columns in used([request]))
         return [None if rows is None else rows.tobytes() for rows in found]
 
-    if not any(kept(requests)):
+    if all(missing_rows(*own) is None for part in used(requests) for own in part.items()):
         return [requests]
     columns, several = _free_columns(parts[0], roles), len(requests) > 1
     spelled = [own for request in requests for own in _by_column(request, columns, several)]
-    runs = [list(run) for _, run in groupby(spelled, lambda request: kept([request]))]
+    runs = [list(run) for _, run in groupby(spelled, kept)]
     return runs if len(runs) > 1 else [requests]
 
 

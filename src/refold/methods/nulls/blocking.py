@@ -15,6 +15,8 @@ from refold.schemes.rotation import rotations
 from refold.statistics.linearised import Cells, Influences
 from refold.statistics.rank_kernels import add_by
 
+ONE_GROUP = "Labels vary in only one group, so the test speaks of that group alone."
+
 
 def arrangements(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:
     """Rotations for a series, and otherwise shuffles."""

@@ -13,7 +13,7 @@ from refold.data.errors import InputError, shown, whole_number
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Container
 from refold.data.values import is_numeric
-from refold.methods.nulls.blocking import arrangements, blocks_named
+from refold.methods.nulls.blocking import ONE_GROUP, arrangements, blocks_named
 from refold.methods.nulls.probes import NULL_PILOT, agree, random_few, tried
 from refold.methods.nulls.test import (
     Test,
@@ -127,9 +127,12 @@ def independent(
         scheme = replace(
             scheme, clusters=encode("strata", scheme.block_of_unit[scheme.units.of_row])
         )
+    notes = scheme.notes
+    if studentize and scheme.clusters and scheme.clusters.n_levels < 2:
+        studentize, notes = False, (*notes, ONE_GROUP)
     within = f" within {blocks_named(design, scheme)}" * (scheme.n_blocks > 1)
     hypothesis = f"column {shown(shuffle)} is independent of the rest{within}"
-    test = partial(Test, scheme=scheme, hypothesis=hypothesis, notes=scheme.notes)
+    test = partial(Test, scheme=scheme, hypothesis=hypothesis, notes=notes)
     if columns_used(requests) is None:
         called = _of_function(requests, parts, shuffle, scheme)
         return test(
@@ -158,7 +161,7 @@ def independent(
         coarse=coarseness_of_expressions(requests, evaluated, scheme.anchors),
         form="t" if studentize else "plain",
         studentized=studentize,
-        notes=evaluated.notes + scheme.notes,
+        notes=evaluated.notes + notes,
     )
     freedom = (
         (scheme.clusters.n_levels - 1,) if studentize and design.groups and scheme.clusters else ()

@@ -10,7 +10,7 @@ import numpy as np
 from refold.data.errors import InputError, listed
 from refold.data.types import Array, Floats
 from refold.inference.studentized import mean_square, one_way_f
-from refold.methods.nulls.blocking import Blocking, arrangements, blocks_named
+from refold.methods.nulls.blocking import ONE_GROUP, Blocking, arrangements, blocks_named
 from refold.methods.nulls.by_influence import by_influence
 from refold.methods.nulls.by_pieces import by_pieces
 from refold.methods.nulls.probes import tail_of_samples
@@ -66,7 +66,7 @@ def exchanged(
     blocking, notes = Blocking(scheme, design), scheme.notes
     if studentize and scheme.clusters and design.groups and blocking.clusters.n_levels < 2:
         studentize = False
-        notes += ("Only one group has several samples, so the test speaks of that group alone.",)
+        notes += (ONE_GROUP,)
     if studentize and scheme.units.sample_sizes.min() < 2:
         studentize = False
         alone = listed(design.by.levels[scheme.units.sample_sizes < 2])
