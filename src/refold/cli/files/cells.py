@@ -6,6 +6,7 @@ enter and leave Arrow through its buffers.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,11 @@ from refold.data.types import Array
 
 
 def strings(texts: Iterable[str]) -> pa.Array:
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = pa.py_buffer(np.cumsum([0, *map(len, encoded)], dtype=np.int32))
-    return pa.StringArray.from_buffers(len(encoded), offsets, pa.py_buffer(b"".join(encoded)))
+    encoded = [text.encode("utf-8", "replace") for text in texts]
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
+    return pa.StringArray.from_buffers(
+        len(encoded), *map(pa.py_buffer, (offsets, b"".join(encoded)))
+    )
 
 
 def respelled(chunk: pa.Array, respell: Callable[[str], str]) -> pa.Array:
@@ -38,10 +41,9 @@ class Cells:
         """One array, filled a chunk at a time. Nulls become NaN, NaT or None."""
         values, start = np.empty(len(self.arrow), dtype), 0
         for chunk in map(convert, self.arrow.chunks):
-            values[start : start + len(chunk)] = np.frombuffer(
-                chunk.buffers()[1], dtype, len(chunk)
-            )
-            start += len(chunk)
+            stop = start + len(chunk)
+            values[start:stop] = np.frombuffer(chunk.buffers()[1], dtype, len(chunk))
+            start = stop
         if self.arrow.null_count:
             values = values.astype(object) if values.dtype.kind == "i" else values  # it has no NaN
             values[rows_where(self.arrow.is_null())] = None
@@ -52,6 +54,7 @@ class Cells:
         lowered, given, chunks = strings(any_case), strings(exactly), []
         for chunk in self.arrow.chunks:
             is_absent = pc.or_(pc.is_in(pc.ascii_lower(chunk), lowered), pc.is_in(chunk, given))
+            # An array's first buffer says which cells are valid, in the form of a mask's values.
             buffers = [pc.invert(is_absent).buffers()[1], *chunk.buffers()[1:]]
             chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), buffers))
         return Cells(pa.chunked_array(chunks))

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
 from typing import Any, TextIO
 
 from refold.cli.files.layout import HEAD_ROWS
@@ -15,35 +17,72 @@ from refold.data.errors import InputError
 from refold.data.limits import within_limit
 
 ARRAY_BYTES = 200_000_000  # an array is parsed whole, into ten times the memory
+BLOCK = 5000  # lines
 _NOT_JSON = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # comments and code fences
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # numbers keep their spelling
+
+Block = dict[int, Any]  # records, by their line or their place in the array
 
 
 def read_json(file: TextIO, size: int, request: Request) -> Sheet | None:
     """None if the file does not start with JSON records."""
-    if not (start := re.match(r'\s*(\[\s*)?\{\s*"', _NOT_JSON.sub("", rewound(file).read(10_000)))):
+    start = _NOT_JSON.sub("", rewound(file).read(10_000))
+    if re.match(r'\s*\{\s*"', start):
+        return _sheet(partial(_lines, file, request), request, "line")
+    if not re.match(r'\s*\[\s*\{\s*"', start):
         return None
-    if start[1]:
-        within_limit("The JSON array's size", size, ARRAY_BYTES, "Save it as JSON Lines.")
-    items = start[1] and _parsed(_NOT_JSON.sub("", rewound(file).read()), 1)
+    within_limit("The JSON array's size", size, ARRAY_BYTES, "Save it as JSON Lines.")
+    items = enumerate(_parsed(_NOT_JSON.sub("", rewound(file).read()), 1), start=1)
+    block = _checked({at: item for at, item in items if not request.skips(at)})
+    return _sheet(lambda: iter([block]), request, "record")
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for line, item in enumerate(items or rewound(file), start=1):
-            if not request.skips(line) and (items or _NOT_JSON.sub("", item).strip()):
-                if not isinstance(record := item if items else _parsed(item, line), dict):
-                    raise InputError(f'Line {line} is not a record such as {{"x": 1}}. Correct it.')
-                yield line, record
 
-    head = [record for _, record in islice(records(), HEAD_ROWS)]
-    keys = list({key: None for record in head for key in record})
-    if request.rest or not request.plain_names <= set(map(plain_name, keys)):
-        keys = list({key: None for _, record in records() for key in record})  # one may come late
-    rows = [[spelled(record.get(key)) for key in keys] for record in head]
-    sheet, remaining = Sheet(keys, rows, request, "record" if items else "line"), records()
-    while block := dict(islice(remaining, 10_000)):
-        cells = {at: [spelled(r.get(keys[at])) for r in block.values()] for at in sheet.positions}
-        sheet.add_texts(block, cells)
+def _sheet(
+    blocks: Callable[[], Iterator[Block]],
+    request: Request,
+    unit: str,
+    keys: list[str] | None = None,
+) -> Sheet:
+    """The keys are taken from the first records. If another comes late, the file is read again."""
+    head = list(islice(chain.from_iterable(block.values() for block in blocks()), HEAD_ROWS))
+
+    def all_keys() -> list[str]:
+        return list({key: None for block in blocks() for r in block.values() for key in r})
+
+    if keys is None:
+        keys = list({key: None for record in head for key in record})
+        if not request.plain_names <= set(map(plain_name, keys)):
+            keys = all_keys()
+    sheet = Sheet(keys, [[spelled(r.get(key)) for key in keys] for r in head], request, unit)
+    for block in blocks():
+        records = block.values()
+        if request.rest and set().union(*records).difference(keys):
+            return _sheet(blocks, request, unit, all_keys())
+        columns = {at: [spelled(r.get(keys[at])) for r in records] for at in sheet.positions}
+        sheet.add_texts(block, columns)
     return sheet
+
+
+def _lines(file: TextIO, request: Request) -> Iterator[Block]:
+    first = 1
+    rewound(file)
+    while texts := list(islice(file, BLOCK)):
+        lines = range(first, first + len(texts))
+        first, records = lines.stop, []
+        with suppress(ValueError, RecursionError):  # one call is much faster than one for each line
+            records = _DECODER.decode(f"[{','.join(texts)}]")
+        if len(records) == len(lines) and not request.skips(lines[0], lines[-1]):
+            yield _checked(dict(zip(lines, records, strict=True)))
+            continue
+        kept = (pair for pair in zip(lines, texts, strict=True) if not request.skips(pair[0]))
+        yield _checked({n: _parsed(text, n) for n, text in kept if _NOT_JSON.sub("", text).strip()})
+
+
+def _checked(block: Block) -> Block:
+    for line, record in block.items():
+        if not isinstance(record, dict):
+            raise InputError(f'Line {line} is not a record such as {{"x": 1}}. Correct it.')
+    return block
 
 
 def _parsed(text: str, first_line: int) -> Any:

@@ -101,7 +101,8 @@ def _encoding(path: Path) -> str:
 def _interpreted(sheet: Sheet) -> Sheet:
     if not sheet.n_rows:
         raise InputError("The file has no rows of data.")
-    request, read = sheet.request, {name: Column(name, sheet).values() for name in sheet.chosen}
+    request = sheet.request
+    read = {name: Column(name, sheet).values() for name in sheet.chosen}
     pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the text
     sheet.columns = columns = {name: values for name, values in read.items() if values is not None}
     needs = {sheet.chosen[name][1] for name in columns}
@@ -114,7 +115,7 @@ def _interpreted(sheet: Sheet) -> Sheet:
         sheet.remarks.append(f"left out for having no numbers: {listed(left_out, most=6)}")
     amounts = [v for v in columns.values() if not sheet.is_typed and v.dtype.kind in "if"]
     if not request.options.no_totals and (rows := sheet.summaries.found(amounts, sheet.n_rows)):
-        label, lines = sheet.summaries.texts.get(rows[0]), list(map(sheet.line_of, rows[:1000]))
+        label, lines = sheet.summaries.texts.get(rows[0]), list(map(sheet.line_of, rows))
         evidence = f"is labelled {shown(label)}" if label else "is the sum of other rows"
         raise InputError(
             f"There seems to be a row of totals: {sheet.unit} {lines[0]} {evidence}. "

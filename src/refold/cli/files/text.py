@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow
 
 from refold.cli.files.cells import strings
-from refold.cli.files.layout import Body, Row, find_layout, has_numbers, head_of
+from refold.cli.files.layout import Body, Layout, Row, find_layout, has_numbers, head_of
 from refold.cli.files.request import Request
 from refold.cli.files.sheet import Sheet
 from refold.data.errors import InputError
@@ -33,25 +34,38 @@ def rewound(file: TextIO) -> TextIO:
 
 
 def read_csv(file: TextIO, request: Request) -> Sheet:
-    delimiter = _find_delimiter(rewound(file).read(2**20), request)
+    start = rewound(file).read(2**20)
+    delimiter = _find_delimiter(start, request)
     layout = find_layout(list(head_of(_rows(rewound(file), delimiter), request)), request)
+    layout = _with_row_names(layout, start)
     body = Body(layout, request, "line", lambda: sum(1 for _ in rewound(file)))
     body.sheet.point_is_usual = delimiter == "," or body.width == 1
     line = layout.body[0][0]
-    list(islice(rewound(file), line - 1))
+    list(islice(rewound(file), line - 1))  # pass the lines above the first row
     size = BLOCK * (1 + body.width // 500)  # each column of each block has a fixed cost
     while text := file.read(size) + file.readline():
         lines = range(line, line + text.count("\n") + (not text.endswith("\n")))
-        is_plain = delimiter != " " and body.titles is None and not request.skips(line, lines[-1])
+        is_plain = delimiter != " " and not body.after_gap and not request.skips(line, lines[-1])
         if is_plain and (block := _split(text, len(lines), delimiter, body)):
             body.sheet.add(lines, block)
             line = lines.stop
         else:
-            numbers = count(line)  # a quoted cell may go on below the block
+            # A quoted cell may go on below the block, so the lines are counted as they are taken.
+            numbers = count(line)
             source = (own for own, _ in zip(chain(io.StringIO(text), file), numbers, strict=False))
             body.add(_rows(source, delimiter, line, lines.stop))
             line = next(numbers)
     return body.finish()
+
+
+def _with_row_names(layout: Layout, start: str) -> Layout:
+    """R's write.table starts each row with its name in quotes, and gives that column no header."""
+    is_one_short = all(len(cells) == len(layout.header) + 1 for _, cells in layout.body)
+    if layout.line == 1 and is_one_short and re.match(r'".*"\n"', start):
+        names = [cells[0] for _, cells in layout.body]
+        if len(set(names)) == len(names) and any(cells[-1] for _, cells in layout.body):
+            return layout._replace(header=["", *layout.header])
+    return layout
 
 
 def _rows(lines: Iterable[str], delimiter: str, first: int = 1, stop: int = 2**63) -> Iterator[Row]:
@@ -73,6 +87,7 @@ def _rows(lines: Iterable[str], delimiter: str, first: int = 1, stop: int = 2**6
 
 def _split(text: str, n_lines: int, delimiter: str, body: Body) -> dict[int, pa.Array] | None:
     """The cells that `_rows` would give, many times faster, if every line is an ordinary row."""
+    # Arrow forgives a stray quotation mark, which could join rows.
     whole, between = strings([text]), rf"\x{{{ord(delimiter):x}}}\n"
     well_quoted = rf'^(("([^"\n]|"")*"|[^"{between}]*)([{between}]|$))*$'
     if '"' in text and pc.match_substring_regex(whole, well_quoted).false_count:
@@ -87,6 +102,7 @@ def _split(text: str, n_lines: int, delimiter: str, body: Body) -> dict[int, pa.
     except ValueError:
         return None
     block = {at: pc.utf8_trim_whitespace(table[names[at]].chunk(0)) for at in positions}
+    # `Body` must see blank rows and a header that comes again. Three columns rule most out.
     blank_or_header = (pc.is_in(block[at], strings(["", body.header[at]])) for at in positions[:3])
     return None if len(table) < n_lines or reduce(pc.and_, blank_or_header).true_count else block
 
@@ -100,14 +116,19 @@ def _find_delimiter(start: str, request: Request) -> str:
             head.extend(head_of(_rows(io.StringIO(start), delimiter), request))
         if not head:
             return (-1,)
-        line, header, body, n_found = find_layout(head, request)
+        line, header, body, n_found = _with_row_names(find_layout(head, request), start)
         widths = [len(cells) for _, cells in body] or [len(header)]
         if delimiter == " " and median_high(widths) != len(header):
             return (-1,)  # it has only split a name, such as "unit price"
-        is_table = len(header) > 1 and abs(median_high(widths) - len(header)) < 2
-        is_table &= bool(n_found) or line == head[0][0] or not has_numbers(header)
-        is_table &= delimiter != " " or n_found > 1
-        return n_found, is_table, len(head) > 1, widths.count(len(header)) / len(head)
+        is_table = (
+            len(header) > 1
+            and abs(median_high(widths) - len(header)) <= 1  # a line may end with a separator
+            # One column of decimal commas splits into two, of which a row could pass for a header.
+            and (n_found > 0 or line == head[0][0] or not has_numbers(header))
+            and (delimiter != " " or n_found > 1)  # any prose has spaces
+        )
+        share_fitting = widths.count(len(header)) / len(head)
+        return n_found, is_table, len(head) > 1, share_fitting
 
     given = request.options.delimiter
     return given.replace("\\t", "\t") if given else max(_DELIMITERS, key=fit)

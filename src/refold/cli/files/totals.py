@@ -1,13 +1,12 @@
 """Rows that summarise other rows, such as totals and averages, and so are not data.
 
 A label alone proves little, since a shop may be called Max. It needs a telling place in the table,
-or numbers that are the summary which it names.
+or numbers that are the summary which it names. Without a known label, only exact sums count.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,101 +15,195 @@ import pyarrow.compute as pc
 from refold.cli.files.cells import rows_where
 from refold.data.types import Array, Ints, Mask
 
-_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
-_REST = r"([ .:(].*)?"
-# The labels of each kind of row, and what its numbers may be.
-_KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
-    "Total": (rf"{_TOTAL}( \(.*\)| [\dQ/ -]+)?[.: ]*", (np.sum, np.mean)),
-    "Subtotal": (r"(grand|sub)[ -]?total.*", ()),
-    "Overall": (rf"all|({_TOTAL}|sum|overall){_REST}|.+ {_TOTAL}:?", (np.sum, np.mean)),
-    "Average": (rf"(average|avg|mean|median){_REST}", (np.mean, np.median)),
-    "Spread": (r"(st(an)?d(ard)?\.? ?dev(iation)?|std|count)[.:]?", ()),
-    "Max": (rf"max(imum)?{_REST}", (np.max,)),
-    "Min": (rf"min(imum)?{_REST}", (np.min,)),
-    "": ("", (np.sum,)),
-}
-_ANY_LABEL = "|".join(pattern for pattern, _ in _KINDS.values())
-_MOST_CHECKED = 20  # columns, and rows of one kind
+MOST_LISTED = 1000  # rows in one message
+_MOST_CHECKED = 20  # columns, and rows with one label
+_LONGEST_RUN = 1000  # rows above a subtotal that has no known label
+_ROUNDED_SUM = 0.02  # the error of a total that adds up rounded parts, or is itself rounded
+
+Summary = Callable[[Array], Any]
+
+
+class Label(NamedTuple):
+    pattern: str  # of the whole cell, in any letter case
+    summaries: tuple[Summary, ...]  # what the row's numbers may be
+    is_bare: bool = False  # whether it has no other words, as "Total Recall" has
+
+
+def _bare(words: str) -> str:
+    return rf"[^\pL\d]*({words})( \(.*\)|[\dQ/ _-]+)?[^\pL\d]*"
+
+
+def _in_phrase(words: str) -> str:
+    return rf"(\S+ )?({words})([ .:(_-].*)?"
+
+
+_TOTALS = r"(grand[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
+_SUMS, _MEANS = "all|sum|overall", "average|avg|mean|median"
+_BLANK = Label("", (np.sum,))
+_TOTAL = Label(_bare(_TOTALS), (np.sum, np.mean), is_bare=True)  # a total of rates is their mean
+_SUBTOTAL = Label(r"(grand|sub)[ -]?total.*", ())
+_LABELS = (
+    _BLANK,
+    _TOTAL,
+    _SUBTOTAL,
+    Label(_bare(_SUMS), (), is_bare=True),
+    Label(_bare(_MEANS), (), is_bare=True),
+    Label(_bare(r"st(an)?d(ard)?\.? ?dev(iation)?|std"), (), is_bare=True),
+    Label(_bare("count"), (), is_bare=True),
+    Label(_in_phrase(f"{_TOTALS}|{_SUMS}"), (np.sum, np.mean)),
+    Label(_in_phrase(_MEANS), (np.mean, np.median)),
+    Label(_in_phrase("max|maximum"), (np.max,)),
+    Label(_in_phrase("min|minimum"), (np.min,)),
+)
+_ANY_LABEL = "|".join(label.pattern for label in _LABELS)
 
 
 class Summaries:
+    """Notes the rows with such labels as the file is read, and judges them once it is."""
+
     def __init__(self) -> None:
-        self.rows: dict[tuple[str, int], list[Ints]] = defaultdict(list)  # by kind and column
-        self.texts: dict[int, str] = {}  # the label of the first row of each
-        self.has_words = False
+        self.rows: dict[tuple[Label, int], list[Ints]] = defaultdict(list)  # by label and column
+        self.texts: dict[int, str] = {}  # how the first row of each is spelled
+        self.has_words = False  # whether any row has a label at all
 
-    def note(self, first_row: int, labels: Sequence[pa.Array]) -> None:
-        """Look at a block's columns of labels."""
-        for at, cells in enumerate(labels):
-            is_found = pc.invert(pc.binary_length(cells).cast(pa.bool_()))
-            if np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("A"):
-                is_found, self.has_words = _matches(cells, _ANY_LABEL), True
-            rows, cells = first_row + rows_where(is_found), cells.filter(is_found)
-            for kind, (pattern, _) in _KINDS.items() if len(rows) else ():
-                if len(own := rows_where(_matches(cells, pattern))):
-                    self.rows[kind, at].append(rows[own])
-                    self.texts[rows[own[0]]] = self.texts.get(rows[own[0]]) or str(cells[own[0]])
+    def note(self, first_row: int, columns: Sequence[pa.Array]) -> None:
+        for at, cells in enumerate(columns):
+            # Matching is slow, so one search leaves the few cells that are worth telling apart.
+            if _has_letters(cells):
+                self.has_words = True
+                is_labelled = _matches(cells, _ANY_LABEL)
+            else:
+                is_labelled = pc.invert(pc.binary_length(cells).cast(pa.bool_()))  # is blank
+            if not is_labelled.true_count:
+                continue
+            rows, cells = first_row + rows_where(is_labelled), cells.filter(is_labelled)
+            for label in _LABELS:
+                if len(own := rows_where(_matches(cells, label.pattern))):
+                    self.rows[label, at].append(rows[own])
+                    if label is not _BLANK:
+                        self.texts.setdefault(rows[own[0]], cells[own[0]].as_py())
 
-    def found(self, columns: Sequence[Array], n_rows: int) -> list[int]:
+    def found(self, amounts: Sequence[Array], n_rows: int) -> list[int]:
         """The summary rows, given the table's columns of numbers."""
-        groups = {key: np.concatenate(rows) for key, rows in self.rows.items()}
-        is_data, found = np.ones(n_rows, bool), set()
-        for (kind, _), rows in groups.items():
-            is_data[rows] &= not kind
-        for (kind, at), rows in groups.items() if is_data.any() else ():
-            is_foot = not is_data[rows[0] :].any() and len(rows) <= max(1, n_rows // 4)
-            is_placed = is_foot and (kind == "Total" or (at == 0 and kind not in ("Max", "Min")))
-            is_apart = kind == "Total" and 1 not in np.diff(rows)  # unlike a category
-            is_placed |= is_apart and (at == 0 or not is_data[rows[-1] :].any())
-            is_other = is_data & np.isin(np.arange(n_rows), rows, invert=True)
-            filled = [v for v in columns[:_MOST_CHECKED] if not np.isnan(v[rows]).all()]
-            n_agreeing = sum(_summarises(v, rows, is_other, kind, is_foot) for v in filled)
-            # Years and rates do not add up, so a third of the columns is enough.
-            if is_placed or kind == "Subtotal" or 3 * n_agreeing >= max(len(filled), 1):
-                found.update(rows[:1000].tolist())
-        if not found and columns and 2 * sum(map(self._ends_in_sum, columns)) >= len(columns):
-            return [n_rows - 1]
-        return sorted(found)
+        amounts = amounts[:_MOST_CHECKED]
+        candidates = {key: np.concatenate(rows) for key, rows in self.rows.items()}
+        is_data = np.ones(n_rows, bool)
+        for (label, _), rows in candidates.items():
+            if label is not _BLANK:  # most blanks are only missing labels
+                is_data[rows] = False
+        if not is_data.any():
+            return []
+        found: set[int] = set()
+        for (label, at), rows in candidates.items():
+            if _is_placed(label, at, rows, is_data) or _adds_up(label, rows, is_data, amounts):
+                found.update(rows[:MOST_LISTED].tolist())
+        return sorted(found)[:MOST_LISTED] or self._unlabelled(amounts)
 
-    def _ends_in_sum(self, values: Array) -> bool:
-        """Whether the last value adds up the others, and is unlikely to do so by chance."""
-        is_small = values.dtype.kind == "i" and values[-1] < 100
-        if (is_small and self.has_words) or (values[:-1] >= values[-1]).any():
-            return False
-        is_long = np.count_nonzero(values) > (6 if is_small or self.has_words else 3)
-        return bool(is_long) and math.isclose(values[-1], np.nansum(values[:-1], dtype=float))
+    def _unlabelled(self, amounts: Sequence[Array]) -> list[int]:
+        """Rows that are exact sums in half of the columns, and are unlikely to be by chance."""
+        sums = [(values, _closing_sums(values)) for values in amounts]
+        sure = [rows for values, rows in sums if rows and self._is_unlikely(values, rows)]
+        return sure[0] if sure and 2 * len(sure) >= len(amounts) else []
+
+    def _is_unlikely(self, values: Array, rows: list[int]) -> bool:
+        """Each digit that agrees makes chance about ten times less likely, and so do more parts."""
+        sums = set(values[rows].tolist())
+        n_digits = sum(len(f"{value:.10g}".replace(".", "").lstrip("-0")) for value in sums)
+        if len(rows) > 1:  # visits numbered 1, 2, 3, 1, 2, 3 have the same sum each time
+            return len(sums) > 1 and n_digits >= 4 and values[rows].min() >= 10
+        n_parts = np.count_nonzero(values) - 1
+        if n_parts >= 6:
+            return n_digits >= 2
+        # A last row with an ordinary name, in a short table, is more likely to be data.
+        return bool(n_parts >= 3 and n_digits >= 3 and not self.has_words)
+
+
+def _has_letters(cells: pa.Array) -> bool:
+    """Digits and signs come before "A" in UTF-8, and the letters of every script from there on."""
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("A"))
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
 
 
-def _summarises(values: Array, rows: Ints, is_other: Mask, kind: str, is_foot: bool) -> bool:
+def _is_placed(label: Label, column: int, rows: Ints, is_data: Mask) -> bool:
+    """Whether the label and its place are proof enough, whatever the numbers are."""
+    ends_table = not is_data[rows[-1] :].any()
+    if label is not _TOTAL:
+        is_foot = label.is_bare and len(rows) == 1 and column == 0 and ends_table
+        return is_foot or label is _SUBTOTAL
+    if 1 in np.diff(rows):  # a category called Total sooner or later comes twice running
+        return False
+    is_lone_inner_row = len(rows) == 1 and rows[0] > 0  # such as a firm of that name
+    return ends_table or (column == 0 and not is_lone_inner_row)
+
+
+def _adds_up(label: Label, rows: Ints, is_data: Mask, amounts: Sequence[Array]) -> bool:
+    """Years and rates do not add up, so it is enough that a third of the columns do."""
+    is_other = is_data.copy()
+    is_other[rows] = False
+    filled = [values for values in amounts if not np.isnan(values[rows]).all()]
+    n_agreeing = sum(
+        any(_summarises(summary, label, values, rows, is_other) for summary in label.summaries)
+        for values in filled
+    )
+    return n_agreeing > 0 and 3 * n_agreeing >= len(filled)
+
+
+def _summarises(summary: Summary, label: Label, values: Array, rows: Ints, is_other: Mask) -> bool:
     """Whether most of `rows` summarise the other rows just above them, just below them, or all."""
+    is_foot = not is_other[rows[0] :].any()
     is_other = is_other & ~np.isnan(values)
-    own, whole = values[rows], values[is_other]
-    runs = np.split(whole, np.cumsum(is_other)[rows[: _MOST_CHECKED + 1]].tolist())
-    # A value that many rows have equals a maximum or a mean by chance.
-    is_common = len(np.unique(whole[:1000])) < min(3, len(whole))
-    is_common |= not is_foot and np.isin(whole, own).sum() > len(own) + len(whole) // 50
+    own, others = values[rows], values[is_other]
+    if summary is not np.sum and _are_common(own, others, is_foot):
+        return False
 
-    def agrees(value: float, part: Array, summary: Any) -> bool:
-        if np.count_nonzero(part) < 2 or (is_common and summary is not np.sum):
+    def agrees(value: float, part: Array) -> bool:
+        if np.count_nonzero(part) < 2:
             return False
-        # It may be rounded at its last digit, and a named total may add up rounded parts.
-        digits = next((n for n in range(9) if round(value, n) == value), 9)
-        slack = 0.02 * abs(value) if summary is np.sum and kind else 0
-        is_telling = kind or abs(value) > np.abs(part).max()  # as a row with no label must be
-        return bool(is_telling) and abs(value - summary(part)) <= max(0.5 / 10**digits, slack)
+        if label is _BLANK and abs(value) <= np.abs(part).max():  # a sum stands out from its parts
+            return False
+        n_decimals = next((n for n in range(9) if round(value, n) == value), 9)
+        slack = 0.5 / 10**n_decimals
+        if summary is np.sum and label is not _BLANK:
+            slack = max(slack, _ROUNDED_SUM * abs(value))
+        return bool(abs(value - summary(part)) <= slack)
 
-    for summary in _KINDS[kind][1]:
-        # Subtotals add up to the whole, however the rows are sorted.
-        if summary is np.sum and 2 * len(own) <= len(whole) and agrees(own.sum(), whole, summary):
-            return True
-        checked = [
-            any(agrees(value, part, summary) for part in (*runs[at : at + 2], whole))
-            for at, value in enumerate(own[:_MOST_CHECKED].tolist())
-        ]
-        if 2 * sum(checked) > len(checked):
-            return True
-    return False
+    # Subtotals, each of two rows or more, add up to the whole however the rows are sorted.
+    if summary is np.sum and 2 * len(own) <= len(others) and agrees(own.sum(), others):
+        return True
+    runs = np.split(others, np.cumsum(is_other)[rows[: _MOST_CHECKED + 1]].tolist())
+    checked = [
+        any(agrees(value, part) for part in (runs[at], runs[at + 1], others))
+        for at, value in enumerate(own[:_MOST_CHECKED].tolist())
+    ]
+    return 2 * sum(checked) > len(checked)
+
+
+def _are_common(own: Array, others: Array, is_foot: bool) -> bool:
+    """Whether so many rows have these values that they equal a maximum or a mean by chance."""
+    if len(np.unique(others[:1000])) < min(3, len(others)):  # such as 0 and 1
+        return True
+    # Each true maximum repeats one row, and one row in fifty may tie with it.
+    return not is_foot and bool(np.isin(others, own).sum() > len(own) + len(others) // 50)
+
+
+def _closing_sums(values: Array) -> list[int]:
+    """If the column is nothing but runs of rows that each end with their sum, those last rows."""
+    rows, last = [], len(values) - 1
+    while last >= 0 and len(rows) < MOST_LISTED:
+        total, above = values[last], values[max(0, last - _LONGEST_RUN) : last]
+        is_sum = np.isclose(np.nancumsum(above[::-1], dtype=float), total, rtol=1e-9, atol=0)
+        if is_sum.any():
+            first = last - 1 - int(np.flatnonzero(is_sum)[-1])
+        elif not rows and np.isclose(np.nansum(values[:last], dtype=float), total, 1e-9, 0):
+            first = 0
+        else:
+            return []
+        # One part alone equals its sum. Centred values add up to zero, and so prove nothing.
+        if not last > first or np.nanmax(values[first:last]) >= total:
+            return []
+        rows.append(last)
+        last = first - 1
+    return rows[::-1]

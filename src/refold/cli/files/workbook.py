@@ -28,7 +28,8 @@ def read_workbook(path: Path, request: Request) -> Sheet:
     name = _choose(heads, request)
     layout, rows = find_layout(heads[name], request), _rows(sheets[name])
     body = Body(layout, request, "row", lambda: (sheets[name].end or (0, 0))[0] + 1)
-    body.sheet.remarks[:0] = [f"sheet {shown(name)}"] * (len(book.sheet_names) > 1)
+    if len(book.sheet_names) > 1:
+        body.sheet.remarks.insert(0, f"sheet {shown(name)}")
     while block := list(islice(rows, 10_000)):
         body.add(row for row in block if row[0] > layout.line)
     return body.finish()
@@ -43,14 +44,14 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
 def _choose(heads: dict[str, list[Row]], request: Request) -> str:
     """The one sheet that has the wanted columns and numbers, as a sheet of notes has not."""
 
-    def fit(name: str) -> tuple[int, bool]:
-        if not heads[name]:
-            return -1, False
-        layout = find_layout(heads[name], request)
+    def fit(head: list[Row]) -> tuple[int, bool]:
+        layout = find_layout(head, request)
         return layout.n_found, sum(has_numbers(cells) for _, cells in layout.body) > 1
 
-    fits = {name: fit(name) for name in heads}
-    best = [name for name in heads if fits[name] == max(fits.values())]
-    if len(best) > 1 and any(fits[best[0]]) and fits[best[0]][0] >= 0:
+    fits = {name: fit(head) for name, head in heads.items() if head}
+    best = [name for name in fits if fits[name] == max(fits.values())]
+    if not best:
+        raise InputError("The file is empty.")
+    if len(best) > 1 and any(fits[best[0]]):
         raise InputError(f"The sheets {listed(best)} could each be meant. Choose one with --sheet.")
     return best[0]
