@@ -62,6 +62,9 @@ SUMMARIES = {
     "weighted mean": SHOPS + " / Total 2024,31.7",
     "losses": "shop,v / a,-10 / b,-50 / c,5 / Sum,-55 / d,155",
     "subtotal of a rate": "id,shop,v / 1,a,10 / 1,b,50 / 1,Subtotal,41 / 2,c,15 / 2,d,25",
+    "in a phrase": YEARS.format("2024,All shops,60", "2025,Shop average,20"),
+    "in bold": YEARS.format("2024,**Total**,60", "2025,Total_2025,40"),
+    "in any language": YEARS.format("2024,Yhteensä,60", "2025,Yhteensä,40"),
     "label on the right": "v,shop / 10,a / 50,b / 15,c / 25,d / 100,TOTAL",
 }
 
@@ -91,6 +94,15 @@ ORDINARY = {
     "three decimals alone": "v / 1.200 / 3.400 / 12.000",
     "three decimals and a small one": "shop\tv / a\t1.200 / b\t0.400 / c\t12.000",
     "blank lines between groups": "shop,v / a,1 / a,2 /  / b,3 / b,5 /  / c,4",
+    "a film called Total Recall": "title,v / Alien,10 / Heat,12 / Up,3 / Total Recall,8",
+    "a film called Mean Girls": "title,v / Alien,10 / Heat,12 / Up,3 / Mean Girls,2",
+    "a firm called Total": "firm,v / Shell,10 / BP,12 / Total,7 / Eni,3 / Exxon,8",
+    "a disease called ALL": "kind,v / AML,3 / AML,7 / AML,4 / AML,7 / AML,1 / ALL,2 / ALL,9",
+    "small counts that end in their sum": "v / 1 / 1 / 1 / 1 / 1 / 2 / 7",
+    "few values that end in their sum": "v / 1.5 / 2.5 / 1 / 5",
+    "doses that repeat": "v / 10 / 20 / 30 / 10 / 20 / 30",
+    "values in pairs": "v / 15 / 15 / 27 / 27 / 31 / 31",
+    "centred values": "v / -1.25 / 3.5 / -4.75 / 1.5 / 2.25 / -0.5 / -0.75 / 0",
     "a rare first row": "city,land,v / Rome,Italy,1 / Nice,France,2 / Nice,France,4",
 }
 
@@ -108,6 +120,7 @@ def test_ordinary_file_raises_no_alarm(run, lines):
         "a\tv / x\t1.200 / x\t3.400 / x\t900 / x\t12.000",
         "a,v / x,1.200 / x,3.400 / x,900 / x,12.000",
         "v / 1.200 / 3.400 / 900 / 12.000",
+        "part\tv / 1.1\t1.200 / 1.2\t3.400 / 2.1\t900 / 2.2\t12.000",
         "a,v / x,1.200 € / x,3.400 € / x,900 € / x,12.000 €",
     ],
 )
@@ -126,7 +139,13 @@ DAYS = pd.date_range("2023-10-20", periods=30)
 
 @pytest.mark.parametrize(
     ("form", "order"),
-    [("%y/%m/%d", "ymd"), ("%y.%m.%d", "ymd"), ("%d%m%y", "dmy"), ("%m%d%y", "mdy")],
+    [
+        ("%y/%m/%d", "ymd"),
+        ("%y.%m.%d", "ymd"),
+        ("%d%m%y", "dmy"),
+        ("%m%d%y", "mdy"),
+        ("%y-%b-%d", "ymd"),
+    ],
 )
 def test_dates_with_short_years_are_asked_about(run, form, order):
     lines = series(DAYS.strftime(form))
@@ -139,6 +158,12 @@ def test_dates_with_short_years_are_asked_about(run, form, order):
     [
         (DAYS.strftime("%d/%m/%y"), "", "2023-10-20 to 2023-11-18"),
         (DAYS.strftime("%Y%m%d"), "", "20231020 to 20231118"),
+        (DAYS.strftime("%d-%b-%y"), "", "2023-10-20 to 2023-11-18"),
+        (["2024-01-29", "30/01/24", "31/01/24"], "", "2024-01-29 to 2024-01-31"),
+        (["Nov-23", "Dec-23", "Jan-24"], "", "2023-11-01 to 2024-01-01"),
+        (["1123", "1223", "0124"], "", "2023-11-01 to 2024-01-01"),
+        (["07/23", "10/23", "01/24"], "", "2023-07-01 to 2024-01-01"),
+        (["Nov-23", "Dec-23", "Feb-24"], "--dates mdy", "2023-11-01 to 2024-02-01"),
         (range(202301, 202313), "", "202301 to 202312"),
         (range(45200, 45230), "", "45200 to 45229"),
         (range(100001, 100031), "", "100001 to 100030"),
@@ -152,8 +177,12 @@ def test_first_and_last_time_are_printed(run, times, options, span):
     assert f"Column 't' runs from {span}." in run(series(times), f"--time t {options}").err
 
 
-def test_month_after_a_point_is_not_a_fraction(run):
-    printed = run(series(f"2024.{month}" for month in range(1, 13)), "--time t")
+@pytest.mark.parametrize(
+    "times",
+    [[f"2024.{month}" for month in range(1, 13)], DAYS.strftime("%d.%m"), DAYS.strftime("%b-%d")],
+)
+def test_parts_of_dates_are_not_guessed_at(run, times):
+    printed = run(series(times), "--time t")
     assert printed.estimate is None and "--dates" in printed.err
 
 
@@ -253,6 +282,7 @@ def test_second_table_stops_the_command_with_its_range(run, second):
     "lines",
     [
         "id,Seen,Fan / ,Response,Response / 1,Yes,No / 2,No,No / 3,Yes,Yes / 4,Yes,No",
+        "id,Seen / Your ID,Have you seen it? / 1,Yes / 2,No / 3,Yes / 4,Yes",
         "id,Seen / ,Response / 1,Yes / 2,No / 3,Yes / 4,Yes",
         "Seen,Fan / Response,Response / Yes,No / No,No / Yes,Yes / Yes,No",
         "id,age,Seen / ID,Your age?,Seen it? / 1,30,Yes / 2,41,No / 3,25,Yes / 4,52,Yes",
@@ -274,6 +304,9 @@ def test_second_header_is_not_a_respondent(run, lines):
         ("300K / 310K / 350K", [300, 310, 350]),
         ("12 / 14 / 12B", None),
         ("12 / 14 / 5m", None),
+        ("500K / 1M / 2B", [5e5, 1e6, 2e9]),
+        ("500m / 1200m / 2k", None),
+        ("500B / 12K / 2M", None),
     ],
 )
 def test_letters_for_thousands_and_millions(run, cells, values):
@@ -293,3 +326,27 @@ def test_errors_in_a_workbook_are_named(run, error, stat):
     printed = run(None, "--nan-policy omit", stat)
     assert f"'{error}' in row 5, column 'v', is a spreadsheet's error" in printed.err
     assert run(None, f"--nan-policy omit --missing {shlex.quote(error)}").estimate == 3
+
+
+@pytest.mark.parametrize(
+    "lines", ["a,b / No,No / Yes,Yes / Yes,Yes", "a,b,c / No,No,Yes / Yes,Yes,No / Yes,Maybe,No"]
+)
+def test_first_respondent_may_answer_unlike_the_others(run, lines):
+    assert run(lines, stat="mean(a == 'Yes')").estimate == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("delimiter", " \t,")
+def test_row_names_that_r_writes_without_a_header(run, delimiter):
+    lines = ['"v" "w"', '"1" 1.5 10', '"2" 3 20', '"3" 4.5 60']
+    lines = " / ".join(line.replace(" ", delimiter) for line in lines)
+    assert run(lines).estimate == pytest.approx(3)
+    assert run(lines, stat="mean").estimate == pytest.approx([3, 30])
+
+
+def test_decimal_commas_between_commas_are_not_row_names(run):
+    assert "line 2 has 3" in run("shop,v / a,1,5 / b,2,5 / c,3,5").err
+
+
+def test_sums_in_two_columns_show_a_total_with_any_label(run):
+    lines = "shop,v,w / a,10,7 / b,50,21 / c,15,9 / Everything,75,37"
+    assert hint(run(lines, stat="mean").err) == "--skip 5"

@@ -460,7 +460,9 @@ def test_encoding_is_found_far_down_a_file(read, word, encoding):
         assert read(content.encode(encoding), {"city": Need.TEXT})["city"][-1] == word * 20
 
 
-def test_json_key_that_first_comes_late(read):
+@pytest.mark.parametrize("block", [50, records.BLOCK])
+def test_json_key_that_first_comes_late(read, monkeypatch, block):
+    monkeypatch.setattr(records, "BLOCK", block)
     content = '{"a": 1}\n' * 300 + '{"a": 2, "b": 5}\n'
     for found in (read(content, {}, Need.VALUE), read(content, {"b": Need.NUMBER})):
         np.testing.assert_array_equal(found["b"][-2:], [np.nan, 5])

@@ -4,7 +4,7 @@
 enter and leave Arrow through its buffers.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -15,18 +15,18 @@ import pyarrow.compute as pc
 from refold.data.types import Array
 
 
-def strings(texts: Iterable[str]) -> pa.Array:
-    encoded = [text.encode("utf-8", "replace") for text in texts]
+def strings(texts: Sequence[str]) -> pa.Array:
+    joined = "".join(texts)
+    encoded = texts if joined.isascii() else (text.encode(errors="replace") for text in texts)
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
-    return pa.StringArray.from_buffers(
-        len(encoded), *map(pa.py_buffer, (offsets, b"".join(encoded)))
-    )
+    content = pa.py_buffer(joined.encode(errors="replace"))
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), content)
 
 
 def respelled(chunk: pa.Array, respell: Callable[[str], str]) -> pa.Array:
     """Each distinct text is respelled once, in the order of the rows."""
     encoded = chunk.dictionary_encode()
-    return strings(map(respell, encoded.dictionary.to_pylist())).take(encoded.indices)
+    return strings([*map(respell, encoded.dictionary.to_pylist())]).take(encoded.indices)
 
 
 def rows_where(mask: pa.Array) -> Array:
@@ -51,7 +51,7 @@ class Cells:
 
     def without(self, any_case: Iterable[str], exactly: Iterable[str]) -> "Cells":
         """The cells with these spellings made null. Their text is shared, and not copied."""
-        lowered, given, chunks = strings(any_case), strings(exactly), []
+        lowered, given, chunks = strings([*any_case]), strings([*exactly]), []
         for chunk in self.arrow.chunks:
             is_absent = pc.or_(pc.is_in(pc.ascii_lower(chunk), lowered), pc.is_in(chunk, given))
             # An array's first buffer says which cells are valid, in the form of a mask's values.

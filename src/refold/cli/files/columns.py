@@ -5,7 +5,7 @@ import shlex
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import mode
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refold.cli.files import dates, numbers
-from refold.cli.files.cells import Cells, respelled
+from refold.cli.files.cells import Cells, respelled, rows_where
 from refold.cli.files.numbers import MISSING, MISSING_NUMBER, bare, written
 from refold.cli.files.request import Need
 from refold.cli.files.sheet import Sheet
@@ -24,6 +24,8 @@ from refold.data.types import Array, Container
 from refold.data.values import numbers as as_numbers
 
 _MOST_LEVELS = 50  # more are identifiers, and not categories
+_SAMPLE_ROWS = 200
+_EXACT = 2**53  # floats hold every integer below this
 _CODE = r"^(0\d+|\d+[eE]\d+|\+\d+)$"  # digits that a number would not keep
 _NO_CODE = r"\d[.,:/]\d|\d-\d\d?-|^#[^N]"  # decimals, dates and errors do not stand among codes
 _SPREADSHEET_ERROR = r"^(#(DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|####+)|Err:\d{3})$"
@@ -49,7 +51,7 @@ class Column:
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             return values
         markers = [float(text) for text in self.given if re.fullmatch(r"-?\d+(\.\d*)?", text)]
-        if markers and (is_marker := np.isin(values, markers)).any():
+        if markers and (is_marker := np.isin(values, markers)).any():  # -999 is also -999.0
             values = np.where(is_marker, np.nan, values)
         if np.isinf(values).any():
             place = self.sheet.place(int(np.isinf(values).argmax()), self.name)
@@ -72,20 +74,19 @@ class Column:
         return None if need is Need.NUMBER_OR_NOTHING else series
 
     def _from_text(self) -> Array | None:
-        need, is_amount = self.need, self.need in (Need.NUMBER, Need.NUMBER_OR_NOTHING)
+        need = self.need
         if need is Need.TEXT or (need is Need.FEATURE and self._holds_codes()):
             return self._words()
         if need not in (Need.LABEL, Need.TIME) and self._bare is not None:
             return self._bare
         if error := self.present.find(_SPREADSHEET_ERROR):
             raise self._not_a_number(error, "is a spreadsheet's error")
-        if self.present.all_match("(?i)true|false" + "|yes|no" * is_amount):
-            truths = self._read(lambda text: str(int(text.lower() in ("true", "yes"))), "float64")
-            return truths if is_amount or self.present.arrow.null_count else truths.astype(bool)
+        if (truths := self._truths()) is not None:
+            return truths
         if need is Need.LABEL:
             return self._labels()
-        if need is Need.TIME and (usual := self._date_form()):
-            return self._times(usual)
+        if need is Need.TIME and (respell := self._date_form()):
+            return self._times(respell)
         if need is Need.NUMBER or self._mostly_numbers():
             return self._numbers()
         if need is Need.NUMBER_OR_NOTHING:
@@ -96,46 +97,65 @@ class Column:
         target = pa.from_numpy_dtype(np.dtype(dtype))
         return self.present.converted(lambda chunk: respelled(chunk, respell).cast(target), dtype)
 
+    def _truths(self) -> Array | None:
+        """True and false. Yes and no stay words, unless numbers are needed."""
+        is_amount = self.need in (Need.NUMBER, Need.NUMBER_OR_NOTHING)
+        if not self.present.all_match("(?i)true|false|yes|no" if is_amount else "(?i)true|false"):
+            return None
+        values = self._read(lambda text: "1" if text.lower() in ("true", "yes") else "0", "float64")
+        return values if is_amount or self.present.arrow.null_count else values.astype(bool)
+
     def _holds_codes(self) -> bool:
         return not self.cells.find(_NO_CODE) and bool(self.cells.find(r"^0\d+$"))
 
     def _labels(self) -> Array:
-        """Numbers sort better than their spellings, but must not merge two labels."""
-        if self.present.all_match(r"[-+\d.,eE]+") and not self.present.find(_CODE):
-            with suppress(InputError):
-                values = self._numbers()
-                if self.present.all_match(r"-?\d{1,18}"):
-                    return values
-                spelled = {re.sub(r"\.0+$", "", text) for text in self.present.spellings()}
-                if len(set(values[values == values].tolist()) - {None}) == len(spelled):
-                    return values
-        return self._words()
+        """Numbers sort better than their spellings, but must not merge 1.1 with 1.10."""
+        if not self.present.all_match(r"[-+\d.,eE]+") or self.present.find(_CODE):
+            return self._words()
+        try:
+            values = self._numbers()
+        except InputError:
+            return self._words()
+        if self.present.all_match(r"-?\d{1,18}"):  # 64 bits keep these apart
+            return values
+        spellings = {re.sub(r"\.0+$", "", text) for text in self.present.spellings()}
+        n_distinct = len(np.unique(values[rows_where(self.present.arrow.is_valid())]))
+        return values if n_distinct == len(spellings) else self._words()
 
     def _words(self) -> Array:
         distinct = self.cells.arrow.unique()
-        texts, missing = distinct.to_pylist(), () if self.need is Need.TEXT else MISSING
+        texts = distinct.to_pylist()
         words = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in texts]
+        missing = () if self.need is Need.TEXT else MISSING
         levels = [None if word in self.given or word.lower() in missing else word for word in words]
+        if self.need is not Need.TEXT:
+            self._refuse_unclear_labels(texts, levels)
+        codes = Cells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
+        return np.array(levels, dtype=object)[codes]
+
+    def _refuse_unclear_labels(self, texts: list[str], levels: list[str | None]) -> None:
         as_text = f"--text {shlex.quote(self.name)}"
-        is_na_doubtful = missing and "NA" in words and "NA" not in self.given
-        if is_na_doubtful and any(re.fullmatch("[A-Z]{2}", level or "") for level in levels):
+        is_na_unsaid = "NA" in texts and "NA" not in self.given
+        if is_na_unsaid and any(re.fullmatch("[A-Z]{2}", level or "") for level in levels):
             remedy = f"Say which with {as_text} or --missing NA."
             raise self._refusal("NA", "could be a code or a missing value", remedy)
+        if len(levels) > _MOST_LEVELS:
+            return
         # Male, male and "Male." must not silently be three categories. Aa and AA may be two codes.
         spelling: dict[str, str] = {}
-        for word in sorted(filter(None, levels)) if missing and len(words) <= _MOST_LEVELS else ():
+        for word in sorted(filter(None, levels)):
             key = " ".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".\0")
             if len(key) > 2 and (other := spelling.setdefault(key, word)) != word:
                 remedy = f"Spell them alike, or keep them apart with {as_text}."
-                raise self._refusal(texts[words.index(word)], f"is nearly {shown(other)}", remedy)
-        codes = Cells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
-        return np.array(levels, dtype=object)[codes]
+                raise self._refusal(texts[levels.index(word)], f"is nearly {shown(other)}", remedy)
 
     @cached_property
     def _sample(self) -> list[str]:
         """The texts of evenly spaced rows."""
-        chunks, step = self.present.arrow.chunks, pc.count(self.present.arrow).as_py() // 200 + 1
-        return [str(c[at]) for c in map(pc.drop_null, chunks) for at in range(0, len(c), step)]
+        present = self.present.arrow
+        step = (len(present) - present.null_count) // _SAMPLE_ROWS + 1
+        chunks = map(pc.drop_null, present.chunks)
+        return [str(chunk[at]) for chunk in chunks for at in range(0, len(chunk), step)]
 
     def _mostly_numbers(self) -> bool:
         """Whether half of the spellings, or half of the rows, are numbers."""
@@ -145,12 +165,20 @@ class Column:
     @cached_property
     def _bare(self) -> Array | None:
         """The usual case, in one pass: bare numbers, whose decimal mark is not in doubt."""
-        marks = self.sheet.marks
-        mark = self.options.decimal or (max(marks) if len(marks) == 1 < marks.total() else None)
-        for cells in ("cells", "present") if mark or not self.cells.find("[.,]") else ():
-            with suppress(pa.ArrowInvalid):
-                values = getattr(self, cells).converted(lambda c: bare(c, mark or "."), "float64")
-                return self._exact(values, str)
+        mark, shown_marks = self.options.decimal, self.sheet.marks
+        if not mark and len(shown_marks) == 1 and shown_marks.total() > 1:
+            [mark] = shown_marks
+        # Where a point is not usual, 1.200 beside 900 is in doubt whatever other columns show.
+        is_doubtful = mark == "." and not (self.options.decimal or self.sheet.point_is_usual)
+        if not mark and self.cells.find("[.,]"):
+            return None
+        if is_doubtful and not self.cells.find(numbers.SHOWS["."]) and self.cells.find("[.]"):
+            return None
+        convert = partial(bare, mark=mark or ".")
+        with suppress(pa.ArrowInvalid):  # most columns have no missing cells to look for
+            return self._exact(self.cells.converted(convert, "float64"), str)
+        with suppress(pa.ArrowInvalid):
+            return self._exact(self.present.converted(convert, "float64"), str)
         return None
 
     def _numbers(self) -> Array:
@@ -159,8 +187,9 @@ class Column:
         is_scaled = numbers.are_scaled(self.present)
         sample = filter(None, (written(text, is_scaled) for text in self._sample))
         unit = mode([number.unit for number in sample] or [""])
-        evidence = self.sheet.marks, self.sheet.point_is_usual
-        mark, doubt = numbers.decimal_mark(self.present, unit, *evidence)
+        mark, doubt = numbers.decimal_mark(
+            self.present, unit, self.sheet.marks, self.sheet.point_is_usual
+        )
         if doubt and not self.options.decimal:
             remedy = 'Give the file\'s decimal mark, with --decimal "." or --decimal ",".'
             raise self._refusal(doubt, "could have a decimal mark or thousands", remedy)
@@ -174,50 +203,63 @@ class Column:
             return plain
 
         def convert(chunk: pa.Array) -> pa.Array:
-            with suppress(pa.ArrowInvalid):
-                if not unit:
+            # Only a chunk that has an odd cell is read in Python.
+            if not unit:
+                with suppress(pa.ArrowInvalid):
                     return bare(chunk, mark)
             return respelled(chunk, respell).cast("float64")
 
-        values = self._exact(self.present.converted(convert, "float64"), respell)
-        self.sheet.remarks += [f"{shown(self.name)} is in {unit}"] * bool(unit)
-        self.sheet.remarks += [f"K, M and B in {shown(self.name)} multiply"] * is_scaled
-        return values
+        if unit:
+            self.sheet.remarks.append(f"{shown(self.name)} is in {unit}")
+        if is_scaled:
+            self.sheet.remarks.append(f"K, M and B in {shown(self.name)} multiply")
+        return self._exact(self.present.converted(convert, "float64"), respell)
 
     def _exact(self, values: Array, respell: Callable[[str], str]) -> Array:
         """Integers where floats would round them."""
-        with suppress(pa.ArrowInvalid):
-            if (values >= 2**53).any() or (values <= -(2**53)).any():
+        if (values >= _EXACT).any() or (values <= -_EXACT).any():
+            with suppress(pa.ArrowInvalid):
                 return self._read(respell, "int64")
         return values
 
-    def _date_form(self) -> Callable[[str], str] | None:
+    def _date_form(self) -> dates.Respell | None:
         """What gives each date its usual spelling, or None if the times are numbers."""
-        if (packed := dates.packed_form(self.present)) and not self.options.dates:
+        if respell := dates.short_form(self.present):
+            return respell
+        if respell := dates.doubtful_form(self.present, self.options.dates):
+            if self.options.dates:
+                return respell
+            if not written(self._sample[0]):
+                remedy = "Say --dates mdy if it is a month, or else write the year in full."
+                raise self._refusal(self._sample[0], "could be a day or a month", remedy)
             remedy = f"Say --dates dmy, mdy or ymd, or else --numbers {shlex.quote(self.name)}."
             raise self._refusal(self._sample[0], "could be a date or a number", remedy)
-        return packed or dates.short_form(self.present) or (None if self._mostly_numbers() else str)
+        return None if self._mostly_numbers() else str
 
-    def _times(self, usual: Callable[[str], str]) -> Array:
-        with suppress(pa.ArrowInvalid):
+    def _times(self, usual: dates.Respell) -> Array:
+        with suppress(pa.ArrowInvalid):  # Arrow reads ISO dates
             zone = "UTC" if self.present.find(r":\d\d.*(Z|[-+]\d\d:?\d*)$") else None
             return self.present.converted(lambda c: c.cast(pa.timestamp("us", zone)), "M8[us]")
-        given = self.options.dates
-        orders, unclear = ([given], "") if given else dates.orders(self.present.spellings(), usual)
-        if unclear and self.need is not Need.FEATURE:  # which cannot be a date, whichever it is
-            options = " or ".join(f"--dates {order}" for order in orders)
-            raise self._refusal(unclear, "could be more than one day", f"Say {options}.")
-        first = dates.moment(usual(self._sample[0]), orders[0])
+        order = self.options.dates or self._date_order(usual)
+        first = dates.moment(usual(self._sample[0]), order)
+        is_zoned = bool(first and first.tzinfo)
 
         def respell(text: str) -> str:
-            if not (time := dates.moment(usual(text), orders[0])):
+            if not (time := dates.moment(usual(text), order)):
                 remedy = "Write it as 2024-01-31 14:30+01:00, or give its order with --dates."
                 raise self._refusal(text, "is not a date, or its zone is unclear", remedy)
-            if bool(time.tzinfo) != bool(getattr(first, "tzinfo", None)):
+            if bool(time.tzinfo) != is_zoned:
                 raise self._refusal(text, "is unlike the first time", "Give all a zone, or none.")
             return str(time.replace(tzinfo=None))
 
         return self._read(respell, "M8[us]")
+
+    def _date_order(self, usual: dates.Respell) -> str:
+        orders, unclear = dates.orders(self.present.spellings(), usual)
+        if unclear and self.need is not Need.FEATURE:  # a feature of dates is refused in any order
+            options = " or ".join(f"--dates {order}" for order in orders)
+            raise self._refusal(unclear, "could be more than one day", f"Say {options}.")
+        return orders[0]
 
     def _not_a_number(self, text: str, fault: str) -> InputError:
         name, line = shlex.quote(self.name), self.sheet.line_of(self.cells.row_of(text))
@@ -237,4 +279,4 @@ class Column:
 
 def _are_whole(values: Array) -> bool:
     parts = (values[:100], values)  # the first few usually settle it
-    return all(((part == np.rint(part)) & (np.abs(part) < 2**53)).all() for part in parts)
+    return all(((part == np.rint(part)) & (np.abs(part) < _EXACT)).all() for part in parts)

@@ -1,11 +1,13 @@
 """Finding the table among rows of cells: its header, its end, and rows that do not fit."""
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from statistics import median_high
 from typing import NamedTuple
 
+from refold.cli.files.cells import strings
 from refold.cli.files.numbers import MISSING_NUMBER, is_number
 from refold.cli.files.request import Request, plain_name
 from refold.cli.files.sheet import SAMPLE_COLUMNS, Sheet
@@ -125,8 +127,8 @@ class Body:
                     f"with {self.request.skip_option(line)}, or give the --delimiter."
                 )
             cells += [""] * (len(self.header) - len(cells))
-        columns = {at: [cells[at] for _, cells in rows] for at in self.sheet.positions}
-        self.sheet.add_texts([line for line, _ in rows], columns)
+        columns = {at: strings([cells[at] for _, cells in rows]) for at in self.sheet.positions}
+        self.sheet.add(array("q", (line for line, _ in rows)), columns)
 
     def _is_header(self, cells: list[str]) -> bool:
         return cells[: self.width] == self.header[: self.width]
@@ -144,9 +146,10 @@ class Body:
             return
         above_numbers = [cell for cell, below in words if all(map(is_number, below[:20]))]
         above_answers = [cell for cell, below in words if len(set(below)) < len(below)]
+        is_all_new = above_numbers and above_answers and len(words) == len(columns)
         if not first[0] and all(columns[0][1:]):  # only this row has no identifier
             suspects = above_numbers or above_answers or _repeated(cell for cell, _ in words)
-        elif len(above_numbers) > 1:  # one word among numbers may be a mistake in the data
+        elif len(above_numbers) > 1 or is_all_new:  # one word among numbers may be a mistake
             suspects = above_numbers
         else:  # such as "Response" above each question
             suspects = _repeated(c for c, below in words if 1 < len(set(below)) < len(below))

@@ -36,7 +36,7 @@ _DIGITS = {
     for mark, other in _OTHER.items()
 }
 # For each decimal mark: the numbers that prove it. The examples are for the point.
-_SHOWS = {
+SHOWS = {
     mark: rf"[{mark}](\d\d?|\d{{4,}})([^\d.,]|$)"  # 1.5 and 1.2345
     rf"|[{mark}]\d+[eE][-+]?\d"  # 1.234e5
     rf"|(^\D*0?|\d{{4}}|\d[{other}' ]\d{{3}})[{mark}]\d"  # 0.123 and 1234.567 and 1,234.567
@@ -94,7 +94,13 @@ def are_scaled(cells: Cells) -> bool:
     """Whether K, M and B multiply. One letter in every cell is a unit, such as kelvins."""
     found = pc.extract_regex(cells.arrow, r"\d ?(?P<letter>bn|[kKmMbBT])\)?$")
     letters = set(Cells(pc.struct_field(found, "letter")).spellings())
+    if not letters:
+        return False
     has_bare = found.null_count > cells.arrow.null_count
+    is_metres = "m" in letters and cells.find(r"^\d,?\d{3,} ?m$")  # millions would be 1.2bn
+    is_bytes = {"B", "K"} <= letters and cells.find(r"^\d{3,} ?B$") and not cells.find(r"\.\d+ ?B")
+    if is_metres or is_bytes:
+        return False
     is_mixed = len({letter.lower() for letter in letters}) > 1
     # Beside bare numbers, 5m may be metres and 12B a house.
     return is_mixed or (has_bare and bool(letters & {"k", "K", "M"}))
@@ -102,12 +108,12 @@ def are_scaled(cells: Cells) -> bool:
 
 def marks_shown(cells: Iterable[str]) -> Counter[str]:
     """How many of the numbers among these cells can have only a decimal point, or only a comma."""
-    return Counter(m for c in cells for m in _OTHER if re.search(_SHOWS[m], c) and written(c))
+    return Counter(m for c in cells for m in _OTHER if re.search(SHOWS[m], c) and written(c))
 
 
 def decimal_mark(cells: Cells, unit: str, in_file: Counter[str], point_is_usual: bool) -> Mark:
     """The column's own numbers decide, then the file's other numbers, then what is usual."""
-    own = {m: pc.sum(pc.match_substring_regex(cells.arrow, _SHOWS[m])).as_py() for m in _OTHER}
+    own = {m: pc.sum(pc.match_substring_regex(cells.arrow, SHOWS[m])).as_py() for m in _OTHER}
     n_points, n_commas = max(own["."], in_file["."]), max(own[","], in_file[","])
     if own[","] > own["."]:
         # One mistyped 12,5 must not turn every 1.234 in the column into thousands.

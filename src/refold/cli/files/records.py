@@ -2,12 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import Any, TextIO
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from refold.cli.files.cells import strings
 from refold.cli.files.layout import HEAD_ROWS
 from refold.cli.files.numbers import spelled
 from refold.cli.files.request import Request, plain_name
@@ -58,9 +63,16 @@ def _sheet(
         records = block.values()
         if request.rest and set().union(*records).difference(keys):
             return _sheet(blocks, request, unit, all_keys())
-        columns = {at: [spelled(r.get(keys[at])) for r in records] for at in sheet.positions}
-        sheet.add_texts(block, columns)
+        sheet.add(array("q", block), {at: _column(records, keys[at]) for at in sheet.positions})
     return sheet
+
+
+def _column(records: Iterable[dict[str, Any]], key: str) -> pa.Array:
+    values = [record.get(key) for record in records]
+    try:
+        return pc.utf8_trim_whitespace(strings(values))  # type: ignore[arg-type]
+    except TypeError:  # one is null, true, false or nested
+        return strings([spelled(value) for value in values])
 
 
 def _lines(file: TextIO, request: Request) -> Iterator[Block]:

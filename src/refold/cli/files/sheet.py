@@ -1,13 +1,11 @@
 """What every format gives: the wanted columns' cells, and where each row is in the file."""
 
-from array import array
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from refold.cli.files.cells import strings
 from refold.cli.files.numbers import marks_shown
 from refold.cli.files.request import Request
 from refold.cli.files.totals import Summaries
@@ -44,9 +42,6 @@ class Sheet:
             self.summaries.note(self.n_rows, [block[at] for at in self.labels])
             self._blocks.append((self.n_rows, lines))
             self.n_rows += len(lines)
-
-    def add_texts(self, lines: Iterable[int], columns: Mapping[int, list[str]]) -> None:
-        self.add(array("q", lines), {at: strings(texts) for at, texts in columns.items()})
 
     def line_of(self, row: int) -> int:
         first, lines = self._blocks[bisect(self._blocks, row, key=lambda block: block[0]) - 1]

@@ -30,7 +30,7 @@ class Label(NamedTuple):
 
 
 def _bare(words: str) -> str:
-    return rf"[^\pL\d]*({words})( \(.*\)|[\dQ/ _-]+)?[^\pL\d]*"
+    return rf"[[:punct:] ]*({words})( \(.*\)|[\dQ/ _-]+)?[[:punct:] ]*"
 
 
 def _in_phrase(words: str) -> str:
@@ -38,7 +38,7 @@ def _in_phrase(words: str) -> str:
 
 
 _TOTALS = r"(grand[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
-_SUMS, _MEANS = "all|sum|overall", "average|avg|mean|median"
+_SUMS, _MEANS = "all|sum|overall", "average|avg|mean|median|mittelwert|durchschnitt|moyenne"
 _BLANK = Label("", (np.sum,))
 _TOTAL = Label(_bare(_TOTALS), (np.sum, np.mean), is_bare=True)  # a total of rates is their mean
 _SUBTOTAL = Label(r"(grand|sub)[ -]?total.*", ())
@@ -50,7 +50,8 @@ _LABELS = (
     Label(_bare(_MEANS), (), is_bare=True),
     Label(_bare(r"st(an)?d(ard)?\.? ?dev(iation)?|std"), (), is_bare=True),
     Label(_bare("count"), (), is_bare=True),
-    Label(_in_phrase(f"{_TOTALS}|{_SUMS}"), (np.sum, np.mean)),
+    Label(_in_phrase(_TOTALS), (np.sum,)),
+    Label(_in_phrase(_SUMS), (np.sum, np.mean)),
     Label(_in_phrase(_MEANS), (np.mean, np.median)),
     Label(_in_phrase("max|maximum"), (np.max,)),
     Label(_in_phrase("min|minimum"), (np.min,)),
@@ -101,17 +102,23 @@ class Summaries:
 
     def _unlabelled(self, amounts: Sequence[Array]) -> list[int]:
         """Rows that are exact sums in half of the columns, and are unlikely to be by chance."""
-        sums = [(values, _closing_sums(values)) for values in amounts]
-        sure = [rows for values, rows in sums if rows and self._is_unlikely(values, rows)]
-        return sure[0] if sure and 2 * len(sure) >= len(amounts) else []
+        agreeing: dict[tuple[int, ...], list[Array]] = defaultdict(list)
+        for values in amounts:
+            agreeing[tuple(_closing_sums(values))].append(values)
+        for rows, columns in agreeing.items():
+            if rows and 2 * len(columns) >= len(amounts) and self._is_unlikely(list(rows), columns):
+                return list(rows)
+        return []
 
-    def _is_unlikely(self, values: Array, rows: list[int]) -> bool:
+    def _is_unlikely(self, rows: list[int], columns: list[Array]) -> bool:
         """Each digit that agrees makes chance about ten times less likely, and so do more parts."""
-        sums = set(values[rows].tolist())
-        n_digits = sum(len(f"{value:.10g}".replace(".", "").lstrip("-0")) for value in sums)
-        if len(rows) > 1:  # visits numbered 1, 2, 3, 1, 2, 3 have the same sum each time
-            return len(sums) > 1 and n_digits >= 4 and values[rows].min() >= 10
-        n_parts = np.count_nonzero(values) - 1
+        sums = {value for values in columns for value in values[rows].tolist()}
+        n_digits = sum(len(f"{value:.10g}".replace(".", "").lstrip("0")) for value in sums)
+        if len(sums) > 1 and n_digits >= 2 * len(sums):
+            return True
+        if len(rows) > 1:  # doses of 10, 20, 30, 10, 20, 30 have the same sum each time
+            return False
+        n_parts = np.count_nonzero(columns[0]) - 1
         if n_parts >= 6:
             return n_digits >= 2
         # A last row with an ordinary name, in a short table, is more likely to be data.
@@ -202,7 +209,7 @@ def _closing_sums(values: Array) -> list[int]:
         else:
             return []
         # One part alone equals its sum. Centred values add up to zero, and so prove nothing.
-        if not last > first or np.nanmax(values[first:last]) >= total:
+        if total <= 0 or (values[first:last] >= total).any():
             return []
         rows.append(last)
         last = first - 1
