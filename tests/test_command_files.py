@@ -103,6 +103,8 @@ ORDINARY = {
     "doses that repeat": "v / 10 / 20 / 30 / 10 / 20 / 30",
     "values in pairs": "v / 15 / 15 / 27 / 27 / 31 / 31",
     "centred values": "v / -1.25 / 3.5 / -4.75 / 1.5 / 2.25 / -0.5 / -0.75 / 0",
+    "free text": "id,note,v / 1,fine,10 / 2,the mean one,20 / 3,good,30 / 4,,20",
+    "a score that is the mean": "note,v / poor,1 / all good,3 / great,5 / ok,2 / fine,4",
     "a rare first row": "city,land,v / Rome,Italy,1 / Nice,France,2 / Nice,France,4",
 }
 

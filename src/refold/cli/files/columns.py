@@ -165,10 +165,11 @@ class Column:
     @cached_property
     def _bare(self) -> Array | None:
         """The usual case, in one pass: bare numbers, whose decimal mark is not in doubt."""
-        mark, shown_marks = self.options.decimal, self.sheet.marks
+        mark: str | None = self.options.decimal
+        shown_marks = self.sheet.marks
         if not mark and len(shown_marks) == 1 and shown_marks.total() > 1:
             [mark] = shown_marks
-        # Where a point is not usual, 1.200 beside 900 is in doubt whatever other columns show.
+        # Where a point is not usual, `decimal_mark` must judge a column with no proof of its own.
         is_doubtful = mark == "." and not (self.options.decimal or self.sheet.point_is_usual)
         if not mark and self.cells.find("[.,]"):
             return None

@@ -34,7 +34,7 @@ def _bare(words: str) -> str:
 
 
 def _in_phrase(words: str) -> str:
-    return rf"(\S+ )?({words})([ .:(_-].*)?"
+    return rf"({words})([ .:(_-].*)?|\S+ ({words}):?"
 
 
 _TOTALS = r"(grand[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
@@ -192,13 +192,16 @@ def _are_common(own: Array, others: Array, is_foot: bool) -> bool:
     """Whether so many rows have these values that they equal a maximum or a mean by chance."""
     if len(np.unique(others[:1000])) < min(3, len(others)):  # such as 0 and 1
         return True
+    if not is_foot and len(own) == 1 and own[0] in range(10):  # one digit agrees too easily
+        return True
     # Each true maximum repeats one row, and one row in fifty may tie with it.
     return not is_foot and bool(np.isin(others, own).sum() > len(own) + len(others) // 50)
 
 
 def _closing_sums(values: Array) -> list[int]:
     """If the column is nothing but runs of rows that each end with their sum, those last rows."""
-    rows, last = [], len(values) - 1
+    rows: list[int] = []
+    last = len(values) - 1
     while last >= 0 and len(rows) < MOST_LISTED:
         total, above = values[last], values[max(0, last - _LONGEST_RUN) : last]
         is_sum = np.isclose(np.nancumsum(above[::-1], dtype=float), total, rtol=1e-9, atol=0)
