@@ -304,3 +304,19 @@ def test_a_shuffle_within_a_lone_group_has_no_error_between_groups():
     plain = permutation_test(data, "corr", shuffle="y", studentize=False)
     assert (found.statistic, found.pvalue) == pytest.approx((plain.statistic, plain.pvalue))
     assert "that group alone" in found.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rotations_that_only_rename_the_samples_tie(seed):
+    time = np.arange(36)
+    found = permutation_test(R(seed).normal(size=36), by=time // 6 % 3, time=time)
+    assert round(36 * found.pvalue) % 6 == 0  # the samples take turns of 6 times each
+
+
+def test_a_function_averaged_over_groups_is_not_named_as_the_bootstrap_names_it():
+    group, by = np.arange(80) // 8, np.arange(80) % 2
+    y = R(0).normal(size=80) + group
+    options = {"by": by, "groups": group, "n_resamples": 19, "rng": 0}
+    found = permutation_test(y, lambda v: v.std(), **options)
+    assert found.estimate == pytest.approx(np.diff(y.reshape(10, 4, 2).std(axis=1)).mean())
+    assert found.names == (bootstrap(y, lambda v: v.std(), **options).names[0] + " within groups",)

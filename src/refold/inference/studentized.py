@@ -37,8 +37,9 @@ class Estimated:
     def hotelling(self, freedom: float) -> Floats:
         """Hotelling's F, which has one law however the samples' errors are related."""
         k = self.values.shape[-1]
-        contrasts = np.eye(k)[:, 1:] - np.eye(k)[:, :1]
-        effects, errors = self.values @ contrasts, self.errors @ contrasts
+        # Orthonormal contrasts treat the samples alike, so swapping two samples gives a tie.
+        contrasts = np.linalg.qr(np.eye(k)[:, 1:] - np.eye(k)[:, :1])[0]
+        effects, errors = (self.values - self.values[..., :1]) @ contrasts, self.errors @ contrasts
         covariance = errors.swapaxes(-2, -1) @ errors
         covariance += (contrasts.T * self.variances[..., np.newaxis, :]) @ contrasts
         size = self._size[..., np.newaxis]

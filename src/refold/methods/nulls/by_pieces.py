@@ -17,6 +17,7 @@ from refold.data.types import Floats, Ints
 from refold.inference.studentized import Estimated, mean_square
 from refold.methods.nulls.blocking import Blocking
 from refold.methods.nulls.by_influence import between_clusters
+from refold.methods.nulls.probes import agree
 from refold.methods.nulls.test import Test, finished, observed, plain
 from refold.schemes.permutation import Arrangements
 from refold.statistics.callables import Called
@@ -71,6 +72,7 @@ def by_pieces(pooled: Test, called: Called, blocking: Blocking, studentize: bool
     signs = signs if len(called.calls) == 2 else np.ones(1)  # a function of a tuple compares them
     effect = partial(bind, lambda own: own.values @ signs)
     estimate = observed(effect(scheme.observed))
+    test = partial(test, is_averaged=not agree(estimate, pooled.estimate))
     t = partial(bind, lambda own: own.t(signs))
     if studentize and np.isfinite(observed(t(scheme.observed))).all():
         return test(bind=t, estimate=estimate, form="t", freedom=(len(members) - 1,))

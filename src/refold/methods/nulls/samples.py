@@ -103,7 +103,7 @@ def _labelled(
         )
     elif len(samples) == 2 and comparison.contrast:
         test = replace(test, subject=" - ".join(samples[own] for own in comparison.members[0]))
-    if not (blocking.is_balanced or test.is_confounded):
+    if test.is_averaged or not (blocking.is_balanced or test.is_confounded):
         # The estimate then differs from a comparison of all the rows, so its name must too.
         test = replace(test, names=tuple(f"{name} within {blocks}" for name in test.names))
     return replace(test, hypothesis=hypothesis)

@@ -35,6 +35,7 @@ class Test:
     subject: str = ""
     centred: bool = False  # whether the null is known to lie about 0
     is_confounded: bool = False  # whether the blocks alone move the estimate away from 0
+    is_averaged: bool = False  # whether the estimate is a mean over blocks, unlike that of all rows
     own_tail: Callable[[], str | None] = lambda: None  # of a statistic that has only one
     shown: Callable[[Floats], Floats] = np.asarray
     reported: Floats | None = None  # the observed statistic, if `shown` cannot give it
