@@ -397,6 +397,7 @@ LONG_FILES = {
     "missing": MANY + "\nu1,,NA\n,2024-02-01,\n",
     "quoted": MANY.replace("u3", '"u ""3"", too"') + '" u1",2024-02-01," 1e3"\n',
     "cells of several lines": MANY.replace("9\nu3", '9\n"u\n\n3\n"'),
+    "spaces around cells": MANY.replace("u3,", " u3\t,").replace("u4,", "u4\xa0,"),
     "space before a quote": MANY + ' "u1", 2024-02-01, "1"\n',
     "text after a quote": MANY + '"u"1,2024-02-01,1\n',
     "open quote": MANY + '"u1,2024-02-01,1\n"u2",2024-02-01,1\n',

@@ -101,7 +101,10 @@ def _split(text: str, n_lines: int, delimiter: str, body: Body) -> dict[int, pa.
         table = arrow.read_csv(whole.buffers()[2], reading, parsing, as_text)
     except ValueError:
         return None
-    block = {at: pc.utf8_trim_whitespace(table[names[at]].chunk(0)) for at in positions}
+    block = {at: table[names[at]].chunk(0) for at in positions}
+    # Trimming is slow, and most files of numbers have no spaces.
+    if not text.isascii() or any(space in text for space in " \t\v\f" if space != delimiter):
+        block = {at: pc.utf8_trim_whitespace(cells) for at, cells in block.items()}
     # `Body` must see blank rows and a header that comes again. Three columns rule most out.
     blank_or_header = (pc.is_in(block[at], strings(["", body.header[at]])) for at in positions[:3])
     return None if len(table) < n_lines or reduce(pc.and_, blank_or_header).true_count else block
