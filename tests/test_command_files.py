@@ -352,3 +352,12 @@ def test_decimal_commas_between_commas_are_not_row_names(run):
 def test_sums_in_two_columns_show_a_total_with_any_label(run):
     lines = "shop,v,w / a,10,7 / b,50,21 / c,15,9 / Everything,75,37"
     assert hint(run(lines, stat="mean").err) == "--skip 5"
+
+
+@pytest.mark.parametrize("option", ["", "--criterion dbic"])
+def test_subset_with_weights_takes_the_criterion_for_them(tmp_path, capsys, option):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (30, 4)), columns=list("yabw"))
+    frame.to_csv(path := tmp_path / "data.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["subset", str(path), "--target", "y", "--weights", "w", *option.split()])
+    assert "design-based BIC" in capsys.readouterr().out

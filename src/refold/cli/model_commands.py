@@ -159,9 +159,10 @@ def subset(
     job: "Job",
     variables: Variables,
     criterion: Annotated[
-        Literal["auto", "cp", "aic", "bic", "adj_r2", "cv"],
+        Literal["auto", "cp", "aic", "bic", "dbic", "adj_r2", "cv"],
         shown_option(
-            "What picks the size; auto is bic, or cv with groups or time.", case_sensitive=False
+            "What picks the size; auto is bic, dbic if weights differ, or cv with groups or time.",
+            case_sensitive=False,
         ),
     ] = "auto",
     search: Annotated[
