@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.linear_model import LinearRegression
 
-from refold import InputError, bootstrap, jackknife
+from refold import InputError, bootstrap, bootstrap_model, jackknife
 from refold.statistics import compiled
 
 R = np.random.default_rng
@@ -254,3 +255,18 @@ def test_tied_ranks_have_limits_that_are_possible_ranks():
     found = bootstrap(is_right, lambda rows: stats.rankdata(rows.mean(0)), n_resamples=499, rng=0)
     assert (found.replicates % 1).any()
     assert set(np.ravel(found.confidence_interval)) <= {1, 2, 3, 4, 5}
+
+
+def test_a_yes_or_no_of_a_fit_has_limits_that_it_can_take():
+    x = R(0).normal(size=(60, 1))
+    y = R(1).normal(size=60)
+    slope = np.polyfit(x[:, 0], y, 1)[0]
+    found = bootstrap_model(
+        LinearRegression(),
+        x,
+        y,
+        statistic=lambda fit: fit.coef_[0] > slope + 0.02,
+        n_resamples=99,
+        rng=0,
+    )
+    assert tuple(found.confidence_interval) == (0, 1)

@@ -87,10 +87,9 @@ def _resampled(evidence: Evidence, tail: float) -> Verdict:
 
 
 def _is_a_rank(evidence: Evidence) -> bool:
-    """Whether it has no units and takes whole values, or the halves that tied ranks get."""
-    values = evidence.finite + evidence.offset
-    has_steps = evidence.nature.family == "other" and not np.any(values % 0.5)
-    return has_steps and values.min() >= 0 and evidence.nature.is_discrete()
+    """Whether it has the values of a rank or a count, and like those has no units."""
+    nature = evidence.nature
+    return nature.family == "other" and evidence.has_rank_values and nature.is_discrete()
 
 
 def _of_ranks(evidence: Evidence, tail: float) -> Verdict:

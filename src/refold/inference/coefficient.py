@@ -114,7 +114,10 @@ class FitInterval:
         if curve is not None:
             changes = curve.index(evidence.replicates + evidence.offset)
         if self.resample == "pairs" and not self.output.has_index:
-            nature = Nature(most_freedom=self.output.sharing - 1)
+            # A fit is not tried on changed data, so its values alone must show a rank or a count.
+            nature = Nature(
+                most_freedom=self.output.sharing - 1, is_discrete=lambda: evidence.has_rank_values
+            )
             verdict = automatic(replace(evidence, nature=nature), tail)
             low, high = (limit - evidence.estimate for limit in verdict.limits)
             return replace(verdict, limits=(low, high))

@@ -64,6 +64,12 @@ class Evidence:
         return self._moments[0] - self.estimate
 
     @property
+    def has_rank_values(self) -> bool:
+        """Whether no replicate is negative, and all are whole or the halves that ties give."""
+        values = self.finite + self.offset
+        return bool((values >= 0).all() and not np.any(values % 0.5))
+
+    @property
     def is_biased(self) -> bool:
         """Whether the bias is large enough to matter (Efron and Tibshirani, 1993, section 10.2)."""
         return abs(self.bias) > NOTABLE_BIAS * self.standard_error > 0

@@ -15,8 +15,9 @@ from refold.data.containers import (
     take,
     with_column,
 )
+from refold.data.kinds import is_numeric
 from refold.data.types import Array, Container, Ints
-from refold.data.values import is_numeric, numbers
+from refold.data.values import numbers
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Scheme

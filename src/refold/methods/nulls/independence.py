@@ -10,9 +10,9 @@ import numpy as np
 
 from refold.data.containers import as_array, column, column_names, is_table, like, with_column
 from refold.data.errors import InputError, shown, whole_number
+from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Container
-from refold.data.values import is_numeric
 from refold.methods.nulls.blocking import ONE_GROUP, arrangements, blocks_named
 from refold.methods.nulls.probes import NULL_PILOT, agree, random_few, tried
 from refold.methods.nulls.test import (

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from refold.data.containers import as_array, column_names, is_table
+from refold.data.kinds import is_numeric
 from refold.data.types import Floats, Ints
-from refold.data.values import is_numeric, numbers
+from refold.data.values import numbers
 from refold.inference.ties import coarseness, rounding
 from refold.schemes.permutation import Arrangements
 from refold.statistics.observations import Observations
