@@ -100,14 +100,23 @@ def one_way_f(values: Floats, errors: Floats, sizes: Array, welch: bool) -> Floa
     between = mean_square(values, sizes)
     values, variances = values / largest, (errors / largest) ** 2
     if welch:
-        weights = 1 / np.maximum(variances, 1e-12)  # a constant sample all but fixes the centre
-        spare = ((1 - weights / weights.sum(axis=-1, keepdims=True)) ** 2 / (sizes - 1)).sum(
-            axis=-1
-        )
-        ratio = mean_square(values, weights) / (1 + 2 * (k - 2) / (k**2 - 1) * spare)
+        correction = 1 + 2 * (k - 2) / (3 * welch_f_freedom(variances, sizes))
+        ratio = mean_square(values, _precisions(variances)) / correction
     else:
         ratio = mean_square(values, sizes) * (sizes.sum() - k) / (variances @ (sizes * (sizes - 1)))
     return np.where(largest[..., 0] == 0, np.where(between > 0, np.inf, 0.0), ratio)
+
+
+def _precisions(variances: Floats) -> Floats:
+    # A constant sample all but fixes the centre.
+    return 1 / np.maximum(variances, 1e-12 * variances.max(axis=-1, keepdims=True))
+
+
+def welch_f_freedom(variances: Floats, sizes: Array) -> Floats:
+    """The second degrees of freedom of Welch's (1951) F."""
+    precisions = _precisions(variances)
+    shares = precisions / precisions.sum(axis=-1, keepdims=True)
+    return (len(sizes) ** 2 - 1) / (3 * ((1 - shares) ** 2 / (sizes - 1)).sum(axis=-1))
 
 
 def mean_square(values: Floats, weights: Any) -> Floats:

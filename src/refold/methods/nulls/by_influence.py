@@ -14,10 +14,11 @@ from refold.inference.studentized import (
     f_surprise,
     mean_square,
     one_way_f,
+    welch_f_freedom,
 )
 from refold.methods.nulls.blocking import Blocking
 from refold.methods.nulls.probes import NULL_PILOT, random_few
-from refold.methods.nulls.test import Test, observed
+from refold.methods.nulls.test import Test, is_linear, observed
 from refold.schemes.permutation import Arrangements
 from refold.statistics.compiled import Compiled
 from refold.statistics.linearised import Influences, Linearised
@@ -55,23 +56,8 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         if not studentize:
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
-        # Between rows, Welch's t and that of a quantile keep their level with no floor.
-        freedom: tuple[Any, ...] = ()
-        has_own_law = compiled.smooth or _uses(compiled, "quantile")
-        if scheme.clusters and blocking.design.groups and not compiled.smooth:
-            freedom = (blocking.freedom,)
-        elif not (blocking.clusters.n_levels or (scheme.units.are_rows and has_own_law)):
-            welch = bind(
-                lambda found: blocking.estimated(found).welch_freedom(blocking.sample_freedom)
-            )
-            freedom = (observed(welch(scheme.observed)),)
-        return test(
-            bind=t,
-            estimate=estimate,
-            form="t",
-            notes=notes,
-            freedom=freedom,
-        )
+        freedom = _floor_of_t(compiled, blocking, bind)
+        return test(bind=t, estimate=estimate, form="t", notes=notes, freedom=freedom)
 
     centred = _centring(linearised, blocking)
     has_single_cells = blocking.cells.sizes.max() == 1
@@ -87,7 +73,26 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
     welch = partial(
         estimated, lambda own: one_way_f(own.values, np.sqrt(own.variances), sizes, True)
     )
-    return test(bind=welch, estimate=observed(welch(scheme.observed)), form="F")
+    test = partial(test, bind=welch, estimate=observed(welch(scheme.observed)), form="F")
+    if scheme.units.are_rows:
+        return test()
+    of_error = estimated(lambda own: welch_f_freedom(own.variances, sizes), scheme.observed)
+    return test(freedom=(len(sizes) - 1, observed(of_error)))
+
+
+def _floor_of_t(
+    compiled: Compiled, blocking: Blocking, bind: Callable[..., Any]
+) -> tuple[Any, ...]:
+    """The degrees of freedom of the t, where the study's cells need its p-value as a floor."""
+    scheme = blocking.scheme
+    if blocking.clusters.n_levels:
+        # A difference of means keeps its level, and so does any statistic of swapped pairs.
+        is_safe = all(map(is_linear, compiled.formula.trees)) or blocking.cells.sizes.max() == 1
+        return () if is_safe else (blocking.freedom,)
+    if scheme.units.are_rows and (compiled.smooth or _uses(compiled, "quantile")):
+        return ()
+    welch = bind(lambda found: blocking.estimated(found).welch_freedom(blocking.sample_freedom))
+    return (observed(welch(scheme.observed)),)
 
 
 _UNEQUAL_TOTALS = (
@@ -114,7 +119,7 @@ def between_clusters(
     # Single rows get the usual F of blocks, and Hotelling's has little power with few clusters.
     if studentize and blocking.cells.sizes.max() > 1 and per_freedom > 2 * n_contrasts:
         wald = partial(bind, lambda own: own.hotelling(per_freedom))
-        freedom = (n_contrasts, per_freedom - n_contrasts + 1) if blocking.design.groups else ()
+        freedom = (n_contrasts, per_freedom - n_contrasts + 1)
         return test(bind=wald, estimate=observed(wald(scheme.observed)), form="F", freedom=freedom)
     ratio = partial(bind, lambda own: own.anova_type()[0])
     estimate = observed(ratio(scheme.observed))

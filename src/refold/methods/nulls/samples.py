@@ -151,10 +151,10 @@ def _of_expressions(
         assert isinstance(statistic, Compiled)
         # Totals of samples of different sizes differ under the null, so they must be scaled.
         is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)
-        is_lopsided = not scheme.units.are_rows and np.ptp(sizes) > 0 and sizes.min() < _FEW_GROUPS
+        are_few = not scheme.units.are_rows and sizes.min() < _FEW_GROUPS
         if statistic.smooth:
-            # The t of a few groups against many needs the floor that `by_influence` gives it.
-            needs_influence = studentize and is_lopsided and len(sizes) == 2
+            # An F of few groups, or a t of few against more, needs the floor of `by_influence`.
+            needs_influence = studentize and are_few and (len(sizes) > 2 or np.ptp(sizes) > 0)
         else:
             # `_pooled` has no error for ranks, and would pass over the data for each sample.
             needs_influence = studentize or len(sizes) > 2
