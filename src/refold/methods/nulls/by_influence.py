@@ -69,7 +69,9 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         return bind(lambda found: finish(blocking.estimated(centred(found))))(own)
 
     if blocking.clusters.n_levels:
-        return between_clusters(test, estimated, blocking, blocking.freedom, studentize)
+        found = between_clusters(test, estimated, blocking, blocking.freedom, studentize)
+        are_rotated_means = blocking.design.time and all(map(is_linear, compiled.formula.trees))
+        return replace(found, freedom=()) if are_rotated_means else found
     welch = partial(
         estimated, lambda own: one_way_f(own.values, np.sqrt(own.variances), sizes, True)
     )
