@@ -6,8 +6,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.pipeline import make_pipeline
 
-from refold import Bagging, InputError, Tuned
+from refold import Bagging, InputError, Tuned, cross_validate
 
 x, noise = np.random.default_rng(0).normal(size=(2, 30))
 y = 2 * x + noise
@@ -42,3 +43,17 @@ def test_the_higher_of_ordered_classes_is_positive():
     risk = pd.Categorical(np.where(y > 1, "high", "low"), ["low", "high"], ordered=True)
     search = Tuned(LogisticRegression(), {"C": [0.01, 1]}, metric="recall", cv=3, random_state=0)
     assert search.fit(np.c_[x], risk).result_.scores[0] == 0  # it never predicts "high"
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, make_pipeline, lambda m: Bagging(m, 2, None, 0)])
+def test_an_inner_search_has_the_positive_class_of_the_outer_loop(wrap):
+    risk = pd.Categorical(np.where(y > 1, "high", "low"), ["low", "high"], ordered=True)
+    seen = set()
+
+    def spy(y, y_pred, pos_label):
+        seen.add(pos_label)
+        return 0.0
+
+    search = Tuned(LogisticRegression(), {"C": [1, 2]}, metric=spy, greater_is_better=True, cv=2)
+    cross_validate(wrap(search), np.c_[x], risk, cv=2, rng=0)
+    assert seen == {"high"}

@@ -211,7 +211,7 @@ def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
         taken = design.take(np.asarray(rows))
         if isinstance(design.groups, _Copies) and taken.groups:
             taken = replace(taken, groups=_Copies(taken.groups.codes, taken.groups.levels))
-        return Dataset(X, y, taken, len(y))
+        return replace(data, X=X, y=y, design=taken)
     name = type(sampler).__name__
     if design.weights is not None and (
         is_weighted(later[-1]) or any(map(requests_weights, later[:-1]))
@@ -227,7 +227,7 @@ def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
             "cannot split them. Put the search around the whole pipeline, with refold.Tuned or "
             "GridSearchCV, or use a sampler that repeats or drops rows, such as RandomOverSampler."
         )
-    return Dataset(X, y, Design(len(y)), len(y))
+    return replace(data, X=X, y=y, design=Design(len(y)))
 
 
 def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> Any:
@@ -245,7 +245,19 @@ def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> A
     # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
     is_on = bool(routed) if arguments and not is_own else None
     with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_on):
-        return method(data.X, data.y, **arguments)
+        return method(data.X, _target_for(model, data), **arguments)
+
+
+def _target_for(model: Any, data: Dataset) -> Container:
+    """Ordered classes stay ordered for a search of refold's, whose positive class is the higher."""
+    if data.highest is None or not is_classifier(model):
+        return data.y
+    if not any(comes_from(part, "refold") for part in parts(model)):
+        return data.y
+    import pandas
+
+    others = [label for label in np.unique(data.y) if label != data.highest]
+    return pandas.Categorical(data.y, [*others, data.highest], ordered=True)
 
 
 def _arguments(model: Any, design: Design) -> dict[str, Any]:
