@@ -97,9 +97,12 @@ def built(cells, container):
     """None if the container cannot hold such cells."""
     columns = {"x": np.cos(range(N)), "y": np.sin(range(N)), "c": list(map(CELLS[cells], CODES))}
     try:
-        return CONTAINERS[container](columns)
+        data = CONTAINERS[container](columns)
+        if isinstance(data, pd.DataFrame):
+            _ = data["c"].dtype.type  # pandas 2 builds a column of Arrow's UUIDs, but cannot use it
     except (TypeError, ValueError, OverflowError, RuntimeError, pa.ArrowException):
         return None
+    return data
 
 
 @pytest.mark.parametrize("call", CALLS)
