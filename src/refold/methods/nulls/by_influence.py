@@ -19,7 +19,7 @@ from refold.inference.studentized import (
 from refold.methods.nulls.blocking import Blocking
 from refold.methods.nulls.probes import NULL_PILOT, random_few
 from refold.methods.nulls.test import Test, is_linear, observed
-from refold.schemes.permutation import Arrangements
+from refold.schemes.permutation import Arrangements, Relabelling
 from refold.statistics.compiled import Compiled
 from refold.statistics.linearised import Influences, Linearised
 from refold.statistics.statistic import Evaluation, Evaluator
@@ -71,7 +71,8 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
     if blocking.clusters.n_levels:
         found = between_clusters(test, estimated, blocking, blocking.freedom, studentize)
         are_rotated_means = blocking.design.time and all(map(is_linear, compiled.formula.trees))
-        return replace(found, freedom=()) if are_rotated_means else found
+        is_safe = are_rotated_means or _has_own_law(compiled, scheme)
+        return replace(found, freedom=()) if is_safe else found
     welch = partial(
         estimated, lambda own: one_way_f(own.values, np.sqrt(own.variances), sizes, True)
     )
@@ -82,16 +83,23 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
     return test(freedom=(len(sizes) - 1, observed(of_error)))
 
 
+def _has_own_law(compiled: Compiled, scheme: Relabelling) -> bool:
+    """The t of a quantile of independent rows is already calibrated, by its order statistics."""
+    return scheme.units.are_rows and scheme.clusters is None and _uses(compiled, "quantile")
+
+
 def _floor_of_t(
     compiled: Compiled, blocking: Blocking, bind: Callable[..., Any]
 ) -> tuple[Any, ...]:
     """The degrees of freedom of the t, where the study's cells need its p-value as a floor."""
     scheme = blocking.scheme
+    if _has_own_law(compiled, scheme):
+        return ()
     if blocking.clusters.n_levels:
         # A difference of means keeps its level, and so does any statistic of swapped pairs.
         is_safe = all(map(is_linear, compiled.formula.trees)) or blocking.cells.sizes.max() == 1
         return () if is_safe else (blocking.freedom,)
-    if scheme.units.are_rows and (compiled.smooth or _uses(compiled, "quantile")):
+    if scheme.units.are_rows and compiled.smooth:
         return ()
     welch = bind(lambda found: blocking.estimated(found).welch_freedom(blocking.sample_freedom))
     return (observed(welch(scheme.observed)),)
