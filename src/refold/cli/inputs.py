@@ -8,6 +8,7 @@ from refold.cli import grid
 from refold.cli.files.request import Need
 from refold.cli.job import OMIT, Job, refuse_missing
 from refold.cli.options import Statistic, Validation, items
+from refold.data.choices import BlockKind
 from refold.data.containers import as_array
 from refold.data.design import resolve_design
 from refold.data.errors import InputError, shown, suggestion
@@ -73,7 +74,7 @@ def label(option: str, text: str, values: Container) -> Any:
     raise InputError(f"{option} {shown(text)} is not in the column. {suggestion(text, levels)}")
 
 
-def blocks(length: str | None, kind: str | None) -> Any:
+def blocks(length: str | None, kind: BlockKind | None) -> Any:
     if kind is None:
         return length and grid.value(length)
     given: Any = grid.value(length or "auto")  # Blocks checks it

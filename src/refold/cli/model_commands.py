@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import refold
 from refold.cli.options import (
@@ -20,6 +20,7 @@ from refold.cli.options import (
     option,
     shown_option,
 )
+from refold.data import choices
 
 if TYPE_CHECKING:
     from refold.cli.job import Job
@@ -32,7 +33,7 @@ def cv(
     validation: Validation,
     grid: Grid = None,
     interval: Annotated[
-        Literal["auto", "nested"] | None, option("nested is slower, and for this very fit.")
+        choices.CVInterval | None, option("nested is slower, and for this very fit.")
     ] = None,
     permutations: Annotated[
         int | None, option("Test the score against this many shuffles of the target.", "N")
@@ -99,7 +100,7 @@ def tune(
     modelling: Modelling,
     validation: Validation,
     rule: Annotated[
-        Literal["best", "1se"], shown_option("1se picks the simplest within a standard error.")
+        choices.TuningRule, shown_option("1se picks the simplest within a standard error.")
     ] = "best",
     simpler: Annotated[
         Names, option("For 1se, which way a parameter is simpler.", "NAME=low|high")
@@ -159,14 +160,14 @@ def subset(
     job: "Job",
     variables: Variables,
     criterion: Annotated[
-        Literal["auto", "cp", "aic", "bic", "dbic", "adj_r2", "cv"],
+        choices.Criterion,
         shown_option(
             "What picks the size; auto is bic, dbic if weights differ, or cv with groups or time.",
             case_sensitive=False,
         ),
     ] = "auto",
     search: Annotated[
-        Literal["exhaustive", "forward", "backward"], shown_option("Only exhaustive is exact.")
+        choices.SubsetSearch, shown_option("Only exhaustive is exact.")
     ] = "exhaustive",
     max_size: Annotated[int | None, option("Keep at most this many features.", "N")] = None,
     max_seconds: Annotated[float | None, option("Give up an exact search after this.", "N")] = None,

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from refold.data import choices
+
 
 def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, metavar=metavar, show_default=False, **more)
@@ -49,9 +51,7 @@ Weights = Annotated[str | None, option("Column of row weights.", "COL")]
 Block = Annotated[
     str | None, option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
 ]
-BlockKind = Annotated[
-    Literal["circular", "moving", "stationary"] | None, option("Kind of block; circular if unsaid.")
-]
+BlockKind = Annotated[choices.BlockKind | None, option("Kind of block; circular if unsaid.")]
 Metrics = Annotated[
     Names,
     option(
@@ -105,7 +105,7 @@ class Structure:
     ] = None
     strata: Annotated[Names, option("Columns to draw, split or shuffle within.", "A,B")] = None
     nan_policy: Annotated[
-        Literal["raise", "omit"], shown_option("Stop at a missing value, or drop its row.")
+        choices.NanPolicy, shown_option("Stop at a missing value, or drop its row.")
     ] = "raise"
 
 

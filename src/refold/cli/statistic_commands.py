@@ -1,7 +1,7 @@
 """`refold bootstrap` and `refold permute`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import refold
 from refold.cli.options import (
@@ -19,6 +19,7 @@ from refold.cli.options import (
     option,
     shown_option,
 )
+from refold.data import choices
 
 if TYPE_CHECKING:
     from refold.cli.job import Job
@@ -28,14 +29,14 @@ def bootstrap(
     job: "Job",
     statistic: Statistic,
     contrast: Annotated[
-        Literal["difference", "ratio", "relative"] | None,
+        choices.Contrast | None,
         option("How --by compares samples; by their difference if unsaid."),
     ] = None,
     time: Time = None,
     block: Block = None,
     block_kind: BlockKind = None,
     method: Annotated[
-        Literal["auto", "percentile", "basic", "normal", "bca", "studentized"] | None,
+        choices.IntervalMethod | None,
         option(
             "Kind of interval; by default the one that suits the statistic.", case_sensitive=False
         ),
@@ -55,7 +56,7 @@ def bootstrap(
     ] = None,
     weights: Annotated[str | None, option("With --target: column of row weights.", "COL")] = None,
     resample: Annotated[
-        Literal["pairs", "residual", "wild"] | None,
+        choices.Resampling | None,
         option("With --target: what to draw; pairs if unsaid."),
     ] = None,
 ) -> Any:
@@ -110,7 +111,7 @@ def permute(
         ),
     ] = False,
     alternative: Annotated[
-        Literal["two-sided", "absolute", "doubled", "less", "greater"],
+        choices.Alternative,
         shown_option("Which tail counts against the null."),
     ] = "two-sided",
     studentize: Annotated[
@@ -118,7 +119,7 @@ def permute(
         shown_option("Divide by the standard error.", None, "--studentize/--no-studentize"),
     ] = True,
     adjust: Annotated[
-        Literal["maxT", "holm", "bh"] | None,
+        choices.Adjustment | None,
         option("Adjust the p-values for testing many columns.", case_sensitive=False),
     ] = None,
     n_resamples: Resamples = None,

@@ -9,7 +9,19 @@ import numpy as np
 
 
 class InputError(ValueError):
-    """Bad input. The message names the argument, the value or cell, and the remedy."""
+    """The error for data or an option that cannot be used. It is a `ValueError`.
+
+    Its message names the argument, the value or cell, and the remedy.
+
+    Examples
+    --------
+    >>> import refold
+    >>> try:
+    ...     refold.KFold(1)
+    ... except refold.InputError as error:
+    ...     print(error)
+    n_splits=1 is not allowed. Give a whole number of at least 2.
+    """
 
 
 def shown(value: object) -> str:

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import get_args
 
 import numpy as np
 
+from refold.data.choices import NanPolicy
 from refold.data.containers import as_array, column, is_sparse, with_column
 from refold.data.errors import InputError, listed, one_of, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
@@ -67,7 +69,7 @@ def complete_rows(
     inputs: Mapping[str, Container], nan_policy: str
 ) -> tuple[Ints | None, tuple[str, ...]]:
     """The rows to keep under `nan_policy` (None for all), and a note on those dropped."""
-    one_of("nan_policy", nan_policy, ("raise", "omit"))
+    one_of("nan_policy", nan_policy, get_args(NanPolicy))
     dropped = None
     for what, data in inputs.items():
         missing = missing_rows(what, data)

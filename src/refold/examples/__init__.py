@@ -1,8 +1,9 @@
 """Small data sets to try things on. SOURCES.md gives their credit and licence."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
+from refold.data.choices import ExampleName
 from refold.data.errors import one_of
 
 if TYPE_CHECKING:
@@ -10,12 +11,34 @@ if TYPE_CHECKING:
 
 
 def example_path(name: str) -> Path:
-    files = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.csv"))}
-    return files[one_of("example", name, files)]
+    return Path(__file__).with_name(one_of("example", name, get_args(ExampleName)) + ".csv")
 
 
-def load_example(name: str) -> "pandas.DataFrame":
-    """One of the textbook's data sets: "auto", "default", "hitters", "portfolio" or "wage"."""
+def load_example(name: ExampleName) -> "pandas.DataFrame":
+    """Load one of the small data sets of An Introduction to Statistical Learning [1]_.
+
+    Parameters
+    ----------
+    name : {"auto", "default", "hitters", "portfolio", "wage"}
+        The data set: the fuel economy of cars, defaults on credit cards (simulated), baseball
+        players' salaries, the returns of two assets (simulated), or workers' ages and wages.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A new copy of the data.
+
+    References
+    ----------
+    .. [1] James, G., Witten, D., Hastie, T., Tibshirani, R. and Taylor, J. (2023). An Introduction
+       to Statistical Learning, with Applications in Python.
+
+    Examples
+    --------
+    >>> import refold
+    >>> refold.load_example("portfolio").shape
+    (100, 2)
+    """
     import pandas
 
     return pandas.read_csv(example_path(name))

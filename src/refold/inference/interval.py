@@ -1,7 +1,9 @@
 """The pair of limits that every result reports, and the formulas that several intervals share."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from refold.data.types import FloatOrArray
 
 # No limit lies further out than this many times Student's. Without it, the study's cells of
 # discrete data, where a resample can have no spread at all, get infinite limits.
@@ -9,10 +11,25 @@ LONGEST_ARM = 3.0
 
 
 class Interval(NamedTuple):
-    """Floats for one output, arrays for several. An open limit is infinite."""
+    """A pair of limits, which unpacks as ``low, high``.
 
-    low: Any
-    high: Any
+    Attributes
+    ----------
+    low : float or array
+        The lower limit, or one for each of several outputs. An open limit is ``-inf``.
+    high : float or array
+        The upper limit, likewise. An open limit is ``inf``.
+
+    Examples
+    --------
+    >>> import refold
+    >>> low, high = refold.jackknife([2, 4, 6, 8], "mean").confidence_interval
+    >>> round(low, 2), round(high, 2)
+    (0.89, 9.11)
+    """
+
+    low: FloatOrArray
+    high: FloatOrArray
 
 
 def student(degrees_of_freedom: float, tail: float) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dnrm2
@@ -188,7 +189,8 @@ class Score:
                 ratio = max(math.exp(up) if up < 1 else math.e * up, self._unmet_ratio(tail))
                 high = loss * max(gain * ratio, 1)
                 low = loss * gain * math.exp(-down)
-        return Interval(*sorted(float(self.metric.shown(limit)) for limit in (low, high)))
+        ordered: list[Any] = sorted(float(self.metric.shown(limit)) for limit in (low, high))
+        return Interval(*ordered)
 
     @property
     def _counts_rows(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import sklearn
@@ -13,6 +13,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from refold.data.choices import NanPolicy
 from refold.data.containers import accept, is_sparse, is_table, n_rows, take
 from refold.data.dataset import Dataset
 from refold.data.design import Design
@@ -41,22 +42,71 @@ _STRETCHES = 5  # of time, which the bags take turns to forecast
 
 
 class Bagging(BaseEstimator):
-    """The average of `model` over bootstrap draws of rows, or of groups, strata or time's blocks.
+    """The average of a regressor or classifier over bootstrap samples, which are called bags.
 
-    The fit has `oob_error_` (mean squared error, or error rate) and `oob_predictions_`, which is
-    missing for rows that were in every bag. `result_` prints them, and plots the error against
-    the number of models. With `time`, they come from fits to the bags' earlier rows alone.
-    Each member gets a seed of its own from `random_state`, in place of any that `model` has.
+    Parameters
+    ----------
+    model : estimator
+        The scikit-learn estimator or pipeline that is fitted to each bag.
+    n_estimators : int, default 200
+        The number of bags.
+    block : int, "auto" or Blocks, optional
+        Draw blocks of consecutive rows or times, of this length. `time` in `fit` implies "auto".
+    random_state : int or numpy.random.Generator, optional
+        The seed. Each fit gets a seed of its own from it, in place of any that `model` has.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. By default large trees are grown on all cores,
+        and other models are fitted on one.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+
+    Attributes
+    ----------
+    estimators_ : list of estimator
+        The fitted models.
+    oob_predictions_ : array
+        For each row, the prediction of the models that left it out. It is NaN if none did.
+    oob_error_ : float
+        The mean squared error, or the error rate, of those predictions.
+    result_ : BaggingResult
+        Prints, plots and converts these.
+    classes_ : array
+        The classes, for a classifier.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : array of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    Bagging [1]_ lowers the variance of an unstable model, such as a tree. Each bag leaves out about
+    36.8% of the rows, which give an error and prediction intervals with no extra fits. With `time`,
+    these come instead from forecasts by second fits to the bags' earlier rows alone.
+
+    References
+    ----------
+    .. [1] Breiman, L. (1996). Bagging predictors. Machine Learning 24.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> bagged = refold.Bagging(refold.Linear(), n_estimators=50, random_state=0).fit(cars, "mpg")
+    >>> round(bagged.oob_error_)
+    24
     """
+
+    n_features_in_: int
+    feature_names_in_: Array
 
     def __init__(
         self,
         model: Any,
         n_estimators: int = 200,
-        block: int | str | Blocks | None = None,
+        block: int | Literal["auto"] | Blocks | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
-        nan_policy: str = "raise",
+        nan_policy: NanPolicy = "raise",
     ) -> None:
         self.model = model
         self.n_estimators = n_estimators
@@ -74,6 +124,28 @@ class Bagging(BaseEstimator):
         time: ColumnLike = None,
         weights: ColumnLike = None,
     ) -> Self:
+        """Fit the model to each bag, and score it on the rows left out.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix
+            The features. A column that another argument names is not one of them.
+        y : column name or array
+            The target.
+        groups : column name, array or list of them, optional
+            Units that are drawn whole, so that the out-of-bag error is that for a new group.
+        strata : column name, array or list of them, optional
+            Each bag keeps the size of each stratum.
+        time : column name or array, optional
+            The order of a series, from which blocks are drawn.
+        weights : column name or array, optional
+            Weights for the fits, the error and the prediction intervals.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         check_model(self.model)
         if is_pairwise(self.model):
             raise InputError("A precomputed kernel cannot be bagged. Give the model the features.")
@@ -103,18 +175,71 @@ class Bagging(BaseEstimator):
         return self
 
     def predict(self, X: Container) -> Array:
+        """Predict by the mean of the models, or by the class with the highest mean probability.
+
+        Parameters
+        ----------
+        X : frame or array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A value or class for each row.
+        """
         means = self._average(X)
         return self.classes_[means.argmax(axis=1)] if is_classifier(self.model) else means[:, 0]
 
     @available_if(lambda self: is_classifier(self.model))
     def predict_proba(self, X: Container) -> Floats:
-        """The mean of the models' probabilities or, if they give none, their shares of the vote."""
+        """Average the models' probabilities or, if they give none, their votes.
+
+        Parameters
+        ----------
+        X : frame or array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A row for each row of X, and a column for each of `classes_`.
+        """
         return self._average(X)
 
     def predict_interval(self, X: Container, confidence_level: float = 0.95) -> Interval:
-        """Limits for the y of each new row, from a new group if there were groups.
+        """Give limits for the target of each new row, from a new group if there were groups.
 
-        Jackknife+ typically covers at `confidence_level`, 1 - a, and guarantees 1 - 2a.
+        Parameters
+        ----------
+        X : frame, array or sparse matrix
+            New rows, with the features that `fit` was given.
+        confidence_level : float, default 0.95
+            The share of new rows whose target should lie within its limits.
+
+        Returns
+        -------
+        Interval
+            Arrays with a limit for each row.
+
+        Notes
+        -----
+        This is the jackknife+-after-bootstrap [1]_, and is only for regressors. At a level of 1 - α
+        it typically covers 1 - α, and guarantees 1 - 2α. Both hold on average over new rows, not at
+        each value of the features.
+
+        References
+        ----------
+        .. [1] Kim, B., Xu, C. and Barber, R. F. (2020). Predictive inference is free with the
+           jackknife+-after-bootstrap. NeurIPS 33.
+
+        Examples
+        --------
+        >>> import refold
+        >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+        >>> bagged = refold.Bagging(refold.Linear(), 50, random_state=0).fit(cars, "mpg")
+        >>> low, high = bagged.predict_interval(cars.head(1), confidence_level=0.9)
+        >>> round(low[0]), round(high[0])
+        (11, 27)
         """
         level = fraction("confidence_level", confidence_level)
         if is_classifier(self.model):
@@ -124,7 +249,22 @@ class Bagging(BaseEstimator):
         return Interval(*np.hstack([self._limits(take(X, rows), level) for rows in pieces]))
 
     def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
-        """Accuracy or R², as for any scikit-learn model."""
+        """Score the predictions, as for any scikit-learn model.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to predict.
+        y : array
+            Their true targets.
+        sample_weight : array, optional
+            The weight of each row in the score.
+
+        Returns
+        -------
+        float
+            Accuracy for a classifier, and R² for a regressor.
+        """
         metric = accuracy_score if is_classifier(self.model) else r2_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
 
@@ -227,13 +367,15 @@ def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, la
 
 
 def _schemes(
-    data: Dataset, target: Array, seed: int, block: int | str | Blocks | None
+    data: Dataset, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
 ) -> list[Scheme]:
     designs = data.design.one_way()[:2] if data.design.crossed else [data.design]
     return [_scheme(design, target, seed + at, block) for at, design in enumerate(designs)]
 
 
-def _scheme(design: Design, target: Array, seed: int, block: int | str | Blocks | None) -> Scheme:
+def _scheme(
+    design: Design, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
+) -> Scheme:
     units = design_units(design)
     if units.cell_sizes.max() < 2:
         raise InputError(

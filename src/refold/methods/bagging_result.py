@@ -23,9 +23,38 @@ _METRICS = {"mse": "mean squared error", "error": "error rate"}
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BaggingResult(Result):
-    """`oob_curve[b]` is the error of the first b + 1 models, on the rows that one of them left out.
+    """The out-of-bag results of a fitted `Bagging`, which it holds as `result_`.
 
-    `oob_predictions` follows the input's rows, and is missing where no model left the row out.
+    Attributes
+    ----------
+    metric : str
+        "mse" for a regressor, and "error" (the error rate) for a classifier.
+    oob_error : float
+        That metric, over the rows that have an out-of-bag prediction.
+    n_estimators : int
+        The number of models.
+    n_rows : int
+        The number of rows that the bags were drawn from.
+    n_covered : int
+        How many of them have an out-of-bag prediction.
+    oob_curve : array
+        Entry b is the error of the first b + 1 models, on the rows that one of them left out.
+    oob_predictions : array
+        A prediction for each row of the input, which is NaN where no model left the row out.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.Bagging(refold.Linear(), 50, random_state=0).fit(cars, "mpg").result_
+    >>> result.metric, result.oob_curve.shape
+    ('mse', (50,))
     """
 
     metric: str
@@ -52,7 +81,18 @@ class BaggingResult(Result):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The out-of-bag error against the number of models."""
+        """Draw the out-of-bag error against the number of models.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         from refold.plots.bagging import plot_curve
 
         return plot_curve(self.oob_curve, _METRICS[self.metric], ax)

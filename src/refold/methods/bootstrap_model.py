@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from refold.data.choices import IntervalMethod, NanPolicy, Resampling
 from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, one_of, shown
 from refold.data.types import ColumnLike, Container
@@ -43,21 +44,21 @@ def bootstrap_model(
     X: Container,
     y: ColumnLike,
     *,
-    resample: str = "pairs",
+    resample: Resampling = "pairs",
     statistic: Callable[[Any], Any] | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
-    block: int | str | Blocks | None = None,
+    block: int | Literal["auto"] | Blocks | None = None,
     weights: ColumnLike = None,
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
-    method: str = "auto",
-    nan_policy: str = "raise",
+    method: IntervalMethod = "auto",
+    nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> BootstrapResult:
-    """Intervals for a model's intercept and coefficients, or for `statistic(fitted_model)`.
+    """Estimate intervals for a model's intercept and coefficients, or for a function of its fit.
 
     Parameters
     ----------
@@ -67,23 +68,35 @@ def bootstrap_model(
         The features. A column that another argument names is not one of them.
     y : column name or array
         The target.
-    resample : {"pairs", "residual", "wild"}
+    resample : {"pairs", "residual", "wild"}, default "pairs"
         "pairs" draws rows, groups or blocks. "residual" keeps X and draws residuals, which assumes
-        that they share one distribution. "wild" keeps X and flips the sign of each row's or
-        group's residuals.
+        that they share one distribution. "wild" keeps X and flips the sign of each row's or group's
+        residuals.
     statistic : callable, optional
         Takes a fitted model, and returns a number, an array or a dict. A monotone function of a
         coefficient, such as an odds ratio, gets that function of the coefficient's limits.
     groups : column name, array or list of them, optional
         The units that were sampled. Two groupings may cross, as firms and years do.
     strata : column name, array or list of them, optional
-        Fixed blocks, within which rows, groups or residuals are drawn.
-    time, block : optional
-        The order of a series, and the blocks to draw from it, as in `bootstrap`.
+        Fixed sets of rows, within which rows, groups or residuals are drawn.
+    time : column name or array, optional
+        The order of a series, from which blocks are drawn.
+    block : int, "auto" or Blocks, optional
+        The length of those blocks. `time` alone implies "auto".
     weights : column name or array, optional
         Sampling weights, which each fit is given.
-    n_resamples, confidence_level, method, nan_policy, rng, n_jobs
-        As in `bootstrap`.
+    n_resamples : int, default 9999
+        The number of resamples, each of which takes a fit.
+    confidence_level : float, default 0.95
+        The level of the confidence interval.
+    method : {"auto", "percentile", "basic", "normal", "bca", "studentized"}, default "auto"
+        The kind of interval, as in `bootstrap`. "bca" and "studentized" need "pairs".
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+    rng : int or numpy.random.Generator, optional
+        The seed. By default a fresh one is drawn, which the result records as `seed`.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
 
     Returns
     -------
@@ -91,15 +104,33 @@ def bootstrap_model(
         With an output for each coefficient, or for each value of `statistic`. If classes or counts
         of 0 separate, a coefficient with no finite estimate is infinite and has an open limit.
 
+    Notes
+    -----
+    The three schemes are described in [1]_. The default interval allows for how much the
+    bootstrap's standard error understates in a small sample. For pairs it is Student's on the
+    jackknife's standard error, widened to the expanded percentile limits. For residuals it is
+    Student's with n - p degrees of freedom, and for the wild bootstrap [2]_ its critical value
+    comes from the rows' leverages.
+
+    References
+    ----------
+    .. [1] Davison, A. C. and Hinkley, D. V. (1997). Bootstrap Methods and Their Application,
+       chapter 6.
+    .. [2] Wu, C. F. J. (1986). Jackknife, bootstrap and other resampling methods in regression
+       analysis. Annals of Statistics 14.
+
     Examples
     --------
     >>> import refold
-    >>> cars = refold.load_example("auto")[["mpg", "weight"]]
-    >>> refold.bootstrap_model(refold.Linear(), cars, "mpg", rng=0).names
-    ('intercept', 'weight')
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.bootstrap_model(refold.Linear(), cars, "mpg", n_resamples=999, rng=0)
+    >>> result.names
+    ('intercept', 'horsepower')
+    >>> result.estimate.round(2).tolist()
+    [39.94, -0.16]
     """
     in_blocks = block is not None or (time is not None and groups is None)
-    one_of("resample", resample, _DRAWN)
+    one_of("resample", resample, get_args(Resampling))
     check_interval(confidence_level, method, "blocks" if in_blocks else resample)
     check_size(n_resamples, 1)
     check_n_jobs(n_jobs)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from refold.data.choices import CVName, NanPolicy
 from refold.data.errors import InputError, fraction, shown, suggestion
-from refold.data.types import ColumnLike, Container
+from refold.data.types import ColumnLike, Container, FloatOrArray, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.inference.interval import Interval
 from refold.inference.pvalues import holm
@@ -28,20 +29,68 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Assessment):
-    """`estimate` follows `models`; the differences and p-values follow `pairs`.
+    """The result of `compare`.
 
-    Each pair is another model less the baseline, and one pair gives floats. `pvalue_adjusted` is
-    Holm's, over the pairs. A model that failed has NaN. The first metric decides `best`.
+    Scores follow `models`. Differences and p-values follow `pairs`, and are floats for one pair.
+    Several metrics add a last axis that follows `names`. A model that failed has NaN.
+
+    Attributes
+    ----------
+    models : tuple of str
+        The names of the models.
+    names : tuple of str
+        The name of each metric.
+    estimate : array
+        Each model's cross-validated score.
+    standard_error : array
+        The standard error of each score.
+    confidence_interval : Interval
+        The limits of each score.
+    confidence_level : float
+        The level of each interval, with no allowance for the others.
+    scheme : str
+        The splits, in words.
+    best : str
+        The model with the best score by the first metric.
+    baseline : str
+        The model that the others are compared with.
+    pairs : tuple of str
+        The name of each comparison: another model less the baseline.
+    difference : float or array
+        The difference between the scores of each pair.
+    difference_interval : Interval
+        The limits of each difference.
+    pvalue : float or array
+        The p-value for no difference.
+    pvalue_adjusted : float or array
+        Holm's adjustment of it, over the pairs.
+    failures : dict of str to str
+        For each model that failed, the reason.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> models = {"mean": refold.Linear(degree=0), "line": refold.Linear()}
+    >>> result = refold.compare(models, cars, "mpg", rng=0)
+    >>> result.pairs, result.pvalue < 0.05
+    (('line - mean',), True)
     """
 
     models: tuple[str, ...]
     best: str
     baseline: str
     pairs: tuple[str, ...]
-    difference: Any
+    difference: FloatOrArray
     difference_interval: Interval
-    pvalue: Any
-    pvalue_adjusted: Any
+    pvalue: FloatOrArray
+    pvalue_adjusted: FloatOrArray
     failures: Mapping[str, str]
 
     def _columns(self) -> Mapping[str, Any]:
@@ -98,7 +147,18 @@ class Comparison(Assessment):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each model's difference from the baseline by the first metric, with its interval."""
+        """Draw each model's difference from the baseline by the first metric, with its interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         gaps, lows, highs = (
             np.reshape(values, (len(self.pairs), -1))[:, 0]
             for values in (self.difference, *self.difference_interval)
@@ -115,8 +175,8 @@ def compare(
     y: ColumnLike,
     *,
     baseline: str | None = None,
-    cv: Any = 10,
-    metric: Any = None,
+    cv: SplitsLike | CVName = 10,
+    metric: MetricLike = None,
     groups: ColumnLike = None,
     strata: ColumnLike = "auto",
     time: ColumnLike = None,
@@ -127,11 +187,73 @@ def compare(
     n_resamples: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
-    nan_policy: str = "raise",
+    nan_policy: NanPolicy = "raise",
 ) -> Comparison:
-    """Cross-validate named models on the same splits, and test each against the `baseline`.
+    """Cross-validate named models on the same splits, and test each against a baseline.
 
-    The baseline is by default the first. The other options are those of `cross_validate`.
+    Parameters
+    ----------
+    models : dict of str to estimator
+        Two or more scikit-learn estimators or pipelines, by name.
+    X : frame, array or sparse matrix
+        The features. A column that another argument names is not one of them.
+    y : column name or array
+        The target.
+    baseline : str, optional
+        The name of the model that the others are compared with. By default it is the first.
+    cv : int, float, str, splitter or list of (train, test), default 10
+        The splits, as in `cross_validate`. "gcv" is refused, since it has no interval.
+    metric : str, callable, list or dict, optional
+        What to score by, as in `cross_validate`. The first of several decides.
+    groups : column name, array or list of them, optional
+        Units that are never on both sides of a split.
+    strata : column name, array, list of them, "auto" or None, default "auto"
+        What to share out among the folds. "auto" takes a classifier's classes.
+    time : column name or array, optional
+        Training precedes testing in each split.
+    weights : column name or array, optional
+        Weights for the fits and the metric.
+    confidence_level : float, default 0.95
+        The level of the confidence interval.
+    positive : label, optional
+        The positive class, for metrics that have one. By default it is the later of two.
+    greater_is_better : bool, optional
+        Whether higher values are better, for a metric that is a function of your own.
+    n_resamples : int, optional
+        The number of bootstrap samples (200), if `cv` is "oob", ".632" or ".632+".
+    rng : int or numpy.random.Generator, optional
+        The seed. By default a fresh one is drawn, which the result records as `seed`.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+
+    Returns
+    -------
+    Comparison
+        Each model's score, and its difference from the baseline with an interval and a p-value.
+
+    Notes
+    -----
+    Differences are paired by row or group, so two models whose own intervals overlap may still
+    clearly differ. As in `cross_validate`, the variance allows for the overlap of the training sets
+    [1]_. The adjusted p-values are Holm's [2]_.
+
+    References
+    ----------
+    .. [1] Nadeau, C. and Bengio, Y. (2003). Inference for the generalization error. Machine
+       Learning 52.
+    .. [2] Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian
+       Journal of Statistics 6.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> models = {"line": refold.Linear(), "parabola": refold.Linear(degree=2)}
+    >>> result = refold.compare(models, cars, "mpg", cv="loo")
+    >>> result.best, round(result.difference, 2)
+    ('parabola', -4.98)
     """
     level = fraction("confidence_level", confidence_level)
     if not isinstance(models, Mapping) or not 2 <= len(models) == len(set(map(str, models))):

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from refold.data.choices import Contrast, NanPolicy
 from refold.data.errors import InputError, fraction, shown
 from refold.data.limits import STORED_VALUES
-from refold.data.types import ColumnLike, Floats
+from refold.data.types import ColumnLike, FloatOrArray, Floats, StatisticLike
 from refold.engine.streams import Seed, Stream, resolve_seed
 from refold.inference.direct import Limits, Nature, direct_limits
 from refold.inference.influence import Influence
@@ -25,35 +26,121 @@ _BINS = 1000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class JackknifeResult(Estimates):
-    """`replicates[j]` is the statistic without row, or group, j. The interval is Student's, or
-    for a share Wilson's.
+    """The result of `jackknife`.
+
+    Values are floats for one output, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The name of each output.
+    estimate : float or array
+        The statistic on the data itself.
+    standard_error : float or array
+        Its standard error.
+    bias : float or array
+        Its estimated bias, which has not been subtracted from `estimate`.
+    confidence_interval : Interval
+        Its limits. One that the data cannot give is infinite.
+    confidence_level : float
+        The level of each interval, with no allowance for other outputs.
+    acceleration : float or array
+        The constant of the BCa interval, which measures the skew of the units' influence.
+    n_undefined : int or array
+        Always 0, since a statistic that becomes undefined is refused.
+    replicates : array
+        Row j is the statistic without row, group or bin j. Several outputs have a column each.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> refold.jackknife([2, 4, 6, 8], "mean").replicates.round(2).tolist()
+    [6.0, 5.33, 4.67, 4.0]
     """
 
-    acceleration: Any
+    acceleration: FloatOrArray
 
 
 def jackknife(
     data: Any,
-    statistic: Any = "mean",
+    statistic: StatisticLike = "mean",
     *,
     by: ColumnLike = None,
-    contrast: str = "difference",
+    contrast: Contrast = "difference",
     baseline: Any = None,
     paired: bool | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
     confidence_level: float = 0.95,
-    nan_policy: str = "raise",
+    nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> JackknifeResult:
-    """The jackknife's standard error and bias. The arguments are those of `bootstrap`.
+    """Estimate the standard error and bias of a statistic by leaving out each row or group.
+
+    Parameters
+    ----------
+    data : list, array, series, frame or tuple of samples
+        The observations, as for `bootstrap`.
+    statistic : str, callable, list or dict, default "mean"
+        An expression, a function or several of them, as for `bootstrap`. Medians and other
+        quantiles are refused, since the jackknife cannot measure their error.
+    by : column name, array or list of them, optional
+        Labels of samples, each of which is compared with the baseline.
+    contrast : {"difference", "ratio", "relative"}, default "difference"
+        How the samples are compared.
+    baseline : label, optional
+        The sample to compare with, by default the first.
+    paired : bool, optional
+        Whether the samples of a tuple share their rows.
+    groups : column name, array or list of them, optional
+        The units that were sampled, which are left out whole.
+    strata : column name, array or list of them, optional
+        The rest of a unit's stratum stands in for it, as in a survey's jackknife.
+    time : column name or array, optional
+        Orders each group's rows for a function. It is refused without `groups`, since the rows of a
+        series cannot be left out one by one.
+    confidence_level : float, default 0.95
+        The level of the confidence interval.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+    rng : int or numpy.random.Generator, optional
+        The seed, which matters where random bins are left out.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
+
+    Returns
+    -------
+    JackknifeResult
+        The estimate with its standard error, bias and interval, and the replicates.
+
+    Notes
+    -----
+    The standard error and bias come from the spread and the mean of the statistic with each unit
+    left out [1]_. The interval is Student's, or Wilson's for a share. For a spread, a statistic of
+    ranks or a function, one limit moves out with the skew [2]_.
 
     Statistics of sums take time linear in the rows. Any other, on more than 10,000 rows or groups,
-    leaves out each of 1,000 random bins instead. With `strata`, the rest of a unit's stratum
-    stands in for it. The rows of a series cannot be left out one by one, so `time` is taken only
-    beside `groups`, to order their rows for a function.
+    leaves out each of 1,000 random bins instead.
+
+    References
+    ----------
+    .. [1] Efron, B. and Tibshirani, R. J. (1993). An Introduction to the Bootstrap, chapter 11.
+    .. [2] Hall, P. (1992). On the removal of skewness by transformation. JRSS B 54.
+
+    Examples
+    --------
+    >>> import refold
+    >>> result = refold.jackknife([2, 4, 6, 8], "mean")
+    >>> round(result.estimate, 2), round(result.standard_error, 2)
+    (5.0, 1.29)
     """
     tail, seed = (1 - fraction("confidence_level", confidence_level)) / 2, resolve_seed(rng)
     if time is not None and groups is None:

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from refold.data.choices import Adjustment, Alternative, NanPolicy
 from refold.data.containers import accept, column_names, is_table
 from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
 from refold.data.roles import reserved_columns
-from refold.data.types import ColumnLike
+from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.pvalues import benjamini_hochberg, holm
@@ -28,12 +29,10 @@ from refold.statistics.observations import Observations, check_paired, is_sample
 from refold.statistics.request import Request, as_table, columns_used, requests_in, trees_in
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
-ALTERNATIVES = ("two-sided", "absolute", "doubled", "less", "greater")
-
 
 def permutation_test(
     data: Any,
-    statistic: Any = "mean",
+    statistic: StatisticLike = "mean",
     *,
     by: ColumnLike = None,
     baseline: Any = None,
@@ -42,45 +41,95 @@ def permutation_test(
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
-    alternative: str = "two-sided",
+    alternative: Alternative = "two-sided",
     studentize: bool = True,
-    adjust: str | None = None,
+    adjust: Adjustment | None = None,
     n_resamples: int = 9999,
-    nan_policy: str = "raise",
+    nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> PermutationResult:
-    """A p-value from rearranging the data as the null hypothesis allows.
+    """Compute a p-value by rearranging the data as the null hypothesis allows.
 
     Parameters
     ----------
-    data, statistic
-        As for `bootstrap`.
-    by, baseline
-        Test that these samples (or those of a tuple) have the same statistic. More than two give
-        one F or, with `baseline`, a row for each against that one.
-    shuffle
+    data : list, array, series, frame or tuple of samples
+        The observations, as for `bootstrap`.
+    statistic : str, callable, list or dict, default "mean"
+        An expression, a function or several of them. A bare name tests every column of a table.
+    by : column name, array or list of them, optional
+        Test that these samples have the same statistic, as is done for those of a tuple. More than
+        two give one F, unless there is a `baseline`.
+    baseline : label, optional
+        The sample that each of the others is tested against. A one-sided test with `by` needs it.
+    shuffle : column name or position, optional
         Test that this column is independent of the rest.
-    paired
-        Test that differences are symmetric about 0, as is done for one sample alone.
-    groups, strata
-        Labels constant within groups move as whole groups; others move inside each group.
-        Nothing moves between strata.
-    time
-        The order of a series. Labels, or the shuffled column, are rotated along it.
-    alternative
-        "absolute", "doubled", "less", "greater", or "two-sided" to choose between the first two.
-    studentize
-        Divide by the standard error where there is one, which keeps the level when only the
-        statistic, and not the whole distribution, is equal.
-    adjust
-        For several outputs: "maxT", "holm" or "bh".
-    n_resamples
-        With no more arrangements than this, all are enumerated and the p-value is exact.
+    paired : bool, optional
+        If True, test that the differences are symmetric about 0, as is done for one sample alone.
+        It is needed if the samples of a tuple have equal lengths.
+    groups : column name, array or list of them, optional
+        The units that were sampled. Labels that are constant within groups move as whole groups,
+        and others move inside each group. Crossed groups are refused.
+    strata : column name, array or list of them, optional
+        Nothing moves between strata, so the test is of the effect within them.
+    time : column name or array, optional
+        The order of a series. The labels, or the shuffled column, are rotated along it.
+    alternative : {"two-sided", "absolute", "doubled", "less", "greater"}, default "two-sided"
+        "absolute" counts statistics at least as large in absolute value, and "doubled" is twice the
+        smaller tail. "two-sided" takes the first if the null distribution is known to lie about 0,
+        and otherwise the second. "less" and "greater" count one tail.
+    studentize : bool, default True
+        Whether to divide by the standard error where there is one. That keeps the level when only
+        the statistic, and not the whole distribution, is equal [1]_.
+    adjust : {"maxT", "holm", "bh"}, optional
+        How to allow for several outputs. "maxT" [2]_ and "holm" control the chance of any false
+        finding, and the first uses the dependence between outputs. "bh" controls the share of
+        findings that are false [3]_.
+    n_resamples : int, default 9999
+        The number of random arrangements. If no more than this exist, all are tried.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+    rng : int or numpy.random.Generator, optional
+        The seed. By default a fresh one is drawn, which the result records as `seed`.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
+
+    Returns
+    -------
+    PermutationResult
+        The effect, its p-value and the null distribution.
+
+    See Also
+    --------
+    permutation_test_model : Test whether a model beats chance.
+
+    Notes
+    -----
+    If b of B random arrangements are at least as extreme as the data, the p-value is (b + 1) / (B +
+    1) [4]_. If all are tried, it is the exact share. Where shuffles can understate the tails, as
+    with few groups, it is never less than that of Student's t or the F, and a note says when this
+    raised it.
+
+    References
+    ----------
+    .. [1] Chung, E. and Romano, J. P. (2013). Exact and asymptotically robust permutation tests.
+       Annals of Statistics 41.
+    .. [2] Westfall, P. H. and Young, S. S. (1993). Resampling-Based Multiple Testing.
+    .. [3] Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate. JRSS B 57.
+    .. [4] Phipson, B. and Smyth, G. K. (2010). Permutation p-values should never be zero.
+       Statistical Applications in Genetics and Molecular Biology 9.
+
+    Examples
+    --------
+    >>> import refold
+    >>> treated, control = [7, 8, 9], [1, 2, 4]
+    >>> result = refold.permutation_test((treated, control), "mean", paired=False)
+    >>> round(result.estimate, 2), round(result.pvalue, 2)
+    (5.67, 0.1)
     """
-    one_of("alternative", alternative, ALTERNATIVES)
+    one_of("alternative", alternative, get_args(Alternative))
     if adjust is not None:
-        one_of("adjust", adjust, ("maxT", "holm", "bh"))
+        one_of("adjust", adjust, get_args(Adjustment))
     check_n_jobs(n_jobs)
     seed, requests = resolve_seed(rng), requests_in(statistic)
     settings: dict[str, Any] = {
@@ -182,7 +231,7 @@ def _tests(
 def _result(
     parts: list[_Part],
     alternative: str,
-    adjust: str | None,
+    adjust: Adjustment | None,
     studentize: bool,
     seed: int,
     n_jobs: int | None,

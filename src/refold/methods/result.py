@@ -16,9 +16,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
-    """`seed` repeats the result, and `path` says which computation ran.
+    """The base of every result, which prints, plots and converts to a frame or a dict.
 
+    Results cannot be changed, and neither can their arrays.
+
+    Attributes
+    ----------
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Notes
+    -----
     Subclasses are dataclasses with the same options. Fields that start with `_` are private.
+
+    Examples
+    --------
+    >>> import refold
+    >>> result = refold.jackknife([2, 4, 6, 8], "mean", rng=7)
+    >>> isinstance(result, refold.Result), result.seed
+    (True, 7)
     """
 
     seed: int
@@ -41,22 +61,69 @@ class Result(ABC):
 
     @abstractmethod
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the result, on `ax` if given, and return the axes."""
+        """Draw the result.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
 
     def to_frame(self) -> "pandas.DataFrame":
+        """Convert the result to a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each output, model, candidate or size, or for bagging each row of the data.
+
+        Examples
+        --------
+        >>> import refold
+        >>> list(refold.jackknife([2, 4, 6, 8], "mean").to_frame())
+        ['name', 'estimate', 'standard_error', 'bias', 'low', 'high']
+        """
         import pandas
 
         return pandas.DataFrame(self._columns())
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values, fit for JSON. Infinite and undefined numbers are None."""
+        """Convert the attributes to plain values, fit for JSON.
+
+        Returns
+        -------
+        dict
+            The value of each attribute by name. Infinite and undefined numbers are None.
+
+        Examples
+        --------
+        >>> import refold
+        >>> refold.jackknife([2, 4, 6, 8], "mean").to_dict()["estimate"]
+        5.0
+        """
         public = [field.name for field in fields(self) if not field.name.startswith("_")]
         # Long arrays go last, so that the answer heads a JSON file.
         public.sort(key=lambda name: getattr(getattr(self, name), "size", 0) > 100)
         return {name: plain(getattr(self, name)) for name in public}
 
     def summary(self, notes: bool = True) -> str:
-        """The printed form."""
+        """Give the text that printing the result shows.
+
+        Parameters
+        ----------
+        notes : bool, default True
+            Whether to include the notes.
+
+        Returns
+        -------
+        str
+            A heading, a table and a sentence that states the finding.
+        """
         return as_text(self._report(), self._footer(), self.notes if notes else ())
 
     def __repr__(self) -> str:

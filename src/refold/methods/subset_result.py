@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.types import Floats, Ints, Mask
+from refold.data.choices import Criterion, SubsetSearch
+from refold.data.types import Floats, Ints, Mask, MaybeNone
 from refold.methods.display import Report
 from refold.methods.result import Result
+from refold.models.selected import SelectedLinear
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,26 +28,72 @@ _ROWS_SHOWN = 24
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SubsetResult(Result):
-    """`selected` names the variables of `model`. The fields from `size` on have an entry a size.
+    """The result of `best_subset`.
 
-    `exact` says which subsets are proved to be the best of their size. `dbic` and `cv` are
-    None unless they are the criterion.
+    The attributes from `size` to `exact` have an entry for each size.
+
+    Attributes
+    ----------
+    selected : tuple of str
+        The names of the chosen variables. An array's columns are "x0", "x1" and so on.
+    criterion : {"cp", "aic", "bic", "dbic", "adj_r2", "cv"}
+        The criterion that chose them.
+    search : {"exhaustive", "forward", "backward"}
+        The search that found them.
+    intercept : float
+        The intercept of their least-squares fit.
+    coefficients : dict of str to float
+        The coefficient of each of its terms.
+    model : Linear
+        That fit, which predicts from all the columns or from the selected ones.
+    size : array of int
+        The number of variables, from 0.
+    rss : array
+        The residual sum of squares.
+    cp : array
+        Mallows's Cp.
+    aic : array
+        Akaike's information criterion, as R's `AIC` gives it.
+    bic : array
+        The Bayesian information criterion, as R's `BIC` gives it.
+    adj_r2 : array
+        Adjusted R².
+    dbic : array or None
+        The BIC for sampling weights, if it is the criterion.
+    cv : array or None
+        The held-out mean squared error, if it is the criterion.
+    variables : tuple of tuple of str
+        The names in each subset.
+    exact : array of bool
+        Whether the subset is proved the best of its size.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> refold.best_subset(refold.load_example("auto"), "mpg").variables[:3]
+    ((), ('weight',), ('weight', 'year'))
     """
 
     selected: tuple[str, ...]
-    criterion: str
-    search: str
+    criterion: Criterion
+    search: SubsetSearch
     intercept: float
     coefficients: Mapping[str, float]
-    model: Any
+    model: SelectedLinear
     size: Ints
     rss: Floats
     cp: Floats
     aic: Floats
     bic: Floats
     adj_r2: Floats
-    dbic: Floats | None = None
-    cv: Floats | None = None
+    dbic: Floats | MaybeNone = None
+    cv: Floats | MaybeNone = None
     variables: tuple[tuple[str, ...], ...]
     exact: Mask
     _scope: str
@@ -80,7 +128,18 @@ class SubsetResult(Result):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The criterion by size, above the variables in the subset of each size."""
+        """Draw the criterion by size, above the variables in the subset of each size.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         from refold.plots.subsets import plot_subsets
 
         values, name = getattr(self, self.criterion), CRITERIA[self.criterion]

@@ -4,10 +4,11 @@ import time
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from refold.data.choices import Criterion, SubsetCVName, SubsetSearch
 from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
 from refold.data.design import Design
@@ -35,8 +36,8 @@ _FOLDS = 10
 class Selection:
     """The settings of one call, checked. Its time runs from when it is made."""
 
-    criterion: str
-    search: str
+    criterion: Criterion
+    search: SubsetSearch
     max_size: int | None
     max_seconds: float
     cv: Any
@@ -46,8 +47,8 @@ class Selection:
     started: float = field(default_factory=time.time)
 
     def __post_init__(self) -> None:
-        one_of("criterion", self.criterion, ("auto", *CRITERIA))
-        one_of("search", self.search, ("exhaustive", "forward", "backward"))
+        one_of("criterion", self.criterion, get_args(Criterion))
+        one_of("search", self.search, get_args(SubsetSearch))
         check_n_jobs(self.n_jobs)
         if self.max_size is not None:
             whole_number("max_size", self.max_size, 0)
@@ -56,7 +57,7 @@ class Selection:
                 f"max_seconds={shown(self.max_seconds)} is not allowed. Give a number above 0."
             )
         if isinstance(self.cv, str):
-            one_of("cv", self.cv, ("loo", "oob"))
+            one_of("cv", self.cv, get_args(SubsetCVName))
         if self.max_seconds != MAX_SECONDS and self.search != "exhaustive":
             raise InputError(
                 f"max_seconds has no effect on a {self.search} search, which always ends. "
@@ -88,7 +89,9 @@ class Selection:
                 raise self._unused(unused[0])
         if auto:
             weights, data = data.design.weights, _without_copies(data)
-            formula = "bic" if weights is None or not np.ptp(weights[weights > 0]) else "dbic"
+            formula: Criterion = (
+                "bic" if weights is None or not np.ptp(weights[weights > 0]) else "dbic"
+            )
             criterion = "cv" if data.design.groups or data.design.time else formula
         trial = None
         if criterion == "cv":

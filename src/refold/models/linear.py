@@ -23,7 +23,7 @@ from refold.data.containers import (
     same_rows,
 )
 from refold.data.errors import InputError, flag, listed, shown
-from refold.data.types import Array, Container, Floats
+from refold.data.types import Array, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.basis import Basis, Columns, read_columns
 from refold.models.least_squares import solve
@@ -33,14 +33,60 @@ _MOST_OTHER_LEVELS = 4000  # beside the largest column's; their cross-products t
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Least squares on each numeric column's powers up to `degree`, and on text columns' levels.
+    """Least squares, ridge and polynomial regression, on numeric and text columns.
 
-    `alpha` penalises the squared coefficients of the powers of the centred columns and of the
-    levels' indicators, which `scale` first divides by their standard deviations. The intercept is
-    free. Where least squares has many solutions, the one with the least penalty is taken.
+    Parameters
+    ----------
+    alpha : float, default 0.0
+        The ridge penalty on the squared coefficients. The intercept is free.
+    degree : int, default 1
+        The highest power of each numeric column. There are no interactions, and 0 is the mean
+        alone.
+    scale : bool, default False
+        Whether each term is divided by its standard deviation before it is penalised.
 
-    `intercept_` and `coef_` are for raw powers in the columns' own units; `terms_` names them.
+    Attributes
+    ----------
+    intercept_ : float or array
+        The intercept, or one for each of several targets.
+    coef_ : array
+        The coefficients of the raw powers, in the columns' own units. Several targets have a row
+        each.
+    terms_ : list of str
+        The name of each coefficient, such as "weight^2" or "League[N]".
+    basis_ : object
+        How columns become the centred and scaled terms that fitting and `predict` work on.
+    working_coef_ : array
+        The coefficients of those terms, with the intercept first.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : array of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    A text column gets an indicator for each level but the first. The penalty [1]_ is on the
+    coefficients of the indicators and of the powers of the centred columns, so shifting a column
+    never changes a prediction. Where least squares has many solutions, the one with the least
+    penalty is taken.
+
+    References
+    ----------
+    .. [1] Hoerl, A. E. and Kennard, R. W. (1970). Ridge regression: biased estimation for
+       nonorthogonal problems. Technometrics 12.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> model = refold.Linear(degree=2).fit(cars[["horsepower"]], cars["mpg"])
+    >>> model.terms_, model.coef_.round(4).tolist()
+    (['horsepower', 'horsepower^2'], [-0.4662, 0.0012])
     """
+
+    intercept_: FloatOrArray
+    coef_: Floats
+    feature_names_in_: Array
 
     def __init__(self, alpha: float = 0.0, degree: int = 1, scale: bool = False) -> None:
         self.alpha = alpha
@@ -48,6 +94,22 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.scale = scale
 
     def fit(self, X: Container, y: Container, sample_weight: Container = None) -> Self:
+        """Fit by least squares, with the penalty if there is one.
+
+        Parameters
+        ----------
+        X : frame or 2-D array
+            The features, as numbers, text or categories.
+        y : array
+            The target, or a column for each of several.
+        sample_weight : array, optional
+            The weight of each row's squared error.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         alpha, scale = checked_alpha(self.alpha), flag("scale", self.scale)
         X = as_table(X)
         validate_data(self, X, y, skip_check_array=True)
@@ -65,7 +127,20 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
 
     def adopt(self, basis: Basis, working: Floats) -> Self:
-        """Become the fit with these coefficients of the working terms, intercept first."""
+        """Become a fit that was solved elsewhere, as the shortcuts do to save refitting.
+
+        Parameters
+        ----------
+        basis : Basis
+            How columns become the working terms.
+        working : array
+            The coefficients of those terms, with the intercept first.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         self.basis_, self.working_coef_ = basis, working
         self.n_features_in_ = len(basis.columns)
         reported = basis.reported(working)
@@ -74,9 +149,22 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def terms_(self) -> list[str]:
+        """The name of each entry of `coef_`."""
         return self.basis_.names
 
     def predict(self, X: Container) -> Floats:
+        """Predict the target. A level that the fit never saw counts as an average level.
+
+        Parameters
+        ----------
+        X : frame or 2-D array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A value for each row, with a column for each of several targets.
+        """
         check_is_fitted(self)
         X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)

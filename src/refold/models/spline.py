@@ -1,14 +1,15 @@
 """The cubic smoothing spline as an estimator, and sums of them for several columns."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import _check_sample_weight
 
+from refold.data.choices import PenaltyRule
 from refold.data.errors import InputError, shown
-from refold.data.types import ColumnLike, Container, Floats
+from refold.data.types import Array, ColumnLike, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.basis import Basis, Columns, read_columns
 from refold.models.inputs import fit_inputs, predict_inputs
@@ -26,16 +27,59 @@ Rule = float | str | Splits
 
 
 class SmoothingSpline(RegressorMixin, BaseEstimator):
-    """The curve f that minimises RSS + `lam` ∫f″², with x in its own units.
+    """The cubic smoothing spline, or for several columns an additive model of them.
 
-    `lam` is a number, or "gcv" or "loo" to choose it. Both rules assume independent rows, so given
-    `groups` or `time` they give way to ten folds that respect them. The fit has `lam_` and `df_`.
+    Parameters
+    ----------
+    lam : float or {"gcv", "loo"}, default "gcv"
+        The penalty on roughness, with x in its own units: 0 interpolates, and ``inf`` is a straight
+        line. "gcv" chooses it by generalised cross-validation, and "loo" by leaving out each row.
+        Both assume independent rows, so given `groups` or `time` they give way to ten folds that
+        respect them.
 
-    Several columns give an additive model: a curve for each numeric column, with its own entry in
-    `lam_`, and a constant for each level of a text column.
+    Attributes
+    ----------
+    lam_ : float or array
+        The penalty that was used. For several columns, it has an entry for each numeric one.
+    df_ : float
+        The effective degrees of freedom: the trace of the smoother, approximate for several
+        columns.
+    curves_ : list of callable
+        The curve of each numeric column. For several columns, it leaves out what `linear_` fits.
+    linear_ : Linear or None
+        The straight parts of an additive model, and the constants for the levels of text columns.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : array of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    The curve f minimises Σ w (y - f(x))² + `lam` ∫f″(x)² dx. It is a natural cubic spline with a
+    knot at every distinct x, and is straight beyond the data [1]_. Several columns are fitted by
+    backfitting [2]_.
+
+    References
+    ----------
+    .. [1] Green, P. J. and Silverman, B. W. (1994). Nonparametric Regression and Generalized Linear
+       Models.
+    .. [2] Buja, A., Hastie, T. and Tibshirani, R. (1989). Linear smoothers and additive models.
+       Annals of Statistics 17.
+
+    Examples
+    --------
+    >>> import refold
+    >>> wage = refold.load_example("wage")
+    >>> spline = refold.SmoothingSpline(lam="loo").fit(wage[["age"]], wage["wage"])
+    >>> round(float(spline.df_), 1)
+    6.8
     """
 
-    def __init__(self, lam: float | str = "gcv") -> None:
+    lam_: FloatOrArray
+    n_features_in_: int
+    feature_names_in_: Array
+
+    def __init__(self, lam: float | PenaltyRule = "gcv") -> None:
         self.lam = lam
 
     def fit(
@@ -46,6 +90,26 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         groups: ColumnLike = None,
         time: ColumnLike = None,
     ) -> Self:
+        """Fit the curves, and first choose their penalties unless `lam` is a number.
+
+        Parameters
+        ----------
+        X : frame or 2-D array
+            The features. Their values may be unsorted or tied.
+        y : column name or array
+            The target.
+        sample_weight : array, optional
+            The weight of each row's squared error.
+        groups : column name, array or list of them, optional
+            Units that stay whole in the folds that choose the penalty.
+        time : column name or array, optional
+            The order that those folds respect.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
         rule: Rule = checked_lam(self.lam)
         data = fit_inputs(self, X, y, groups=groups, time=time)
         weights = _check_sample_weight(sample_weight, data.y, dtype=float, ensure_non_negative=True)
@@ -59,18 +123,30 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         knots = [Knots(x, weights) for x in columns.numeric.T]
         self.linear_ = None
         if len(knots) == len(columns.names) == 1:
-            self.lam_: Any = rule if isinstance(rule, float) else knots[0].best_lam(target, rule)
-            fits = [knots[0].fit(target, self.lam_)]
+            lam: Any = rule if isinstance(rule, float) else knots[0].best_lam(target, rule)
+            fits = [knots[0].fit(target, lam)]
             self.df_ = fits[0].df
         else:
             additive = _Additive(columns, knots, weights)
-            self.lam_, fits = additive.fit(target, rule)
+            lam, fits = additive.fit(target, rule)
             self.df_ = float(min(additive.df(fits), len(target)))
             self.linear_ = Linear().fit(data.X, target - additive.at_rows(fits), weights)
-        self.curves_ = [fit.curve for fit in fits]
+        self.lam_, self.curves_ = lam, [fit.curve for fit in fits]
         return self
 
     def predict(self, X: Container) -> Floats:
+        """Evaluate the fitted curve, or the sum of the curves.
+
+        Parameters
+        ----------
+        X : frame or 2-D array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A value for each row.
+        """
         X = predict_inputs(self, X)
         if self.linear_ is None:
             return self.curves_[0](read_columns(X).numeric[:, 0])
@@ -82,7 +158,7 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
 def checked_lam(lam: Any) -> float | str:
     if isinstance(lam, Real) and float(lam) >= 0:
         return float(lam)
-    if isinstance(lam, str) and lam in ("gcv", "loo"):
+    if isinstance(lam, str) and lam in get_args(PenaltyRule):
         return lam
     raise InputError(f'lam={shown(lam)} is not allowed. Give a number from 0 up, "gcv" or "loo".')
 

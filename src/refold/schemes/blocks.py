@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, get_args
 
 import numpy as np
 
+from refold.data.choices import BlockKind
 from refold.data.errors import InputError, one_of, shown, whole_number
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
@@ -17,17 +19,42 @@ from refold.schemes.units import Units
 
 @dataclass(frozen=True)
 class Blocks:
-    """How to draw blocks from a series.
+    """How to draw blocks from a series, for the `block` of a bootstrap or of `Bagging`.
 
-    Circular blocks wrap around its end and moving blocks do not. Stationary blocks wrap, and have
-    random lengths whose mean is `length`.
+    Parameters
+    ----------
+    length : int or "auto", default "auto"
+        The length of a block. "auto" fits it to the dependence in the series [1]_, [2]_.
+    kind : {"circular", "moving", "stationary"}, default "circular"
+        Circular blocks wrap around the end of the series, and moving blocks do not. Stationary
+        blocks wrap, and have random lengths whose mean is `length` [3]_.
+
+    Notes
+    -----
+    Rows stay in order within a block, which keeps the dependence between neighbours. This assumes
+    that the series has no trend.
+
+    References
+    ----------
+    .. [1] Politis, D. N. and White, H. (2004). Automatic block-length selection for the dependent
+       bootstrap. Econometric Reviews 23.
+    .. [2] Patton, A., Politis, D. N. and White, H. (2009). Correction to the above. Econometric
+       Reviews 28.
+    .. [3] Politis, D. N. and Romano, J. P. (1994). The stationary bootstrap. JASA 89.
+
+    Examples
+    --------
+    >>> import refold
+    >>> series = [day % 7 for day in range(70)]
+    >>> refold.bootstrap(series, block=refold.Blocks(5, "stationary"), rng=0).block_length
+    5
     """
 
-    length: int | str = "auto"
-    kind: str = "circular"
+    length: int | Literal["auto"] = "auto"
+    kind: BlockKind = "circular"
 
     def __post_init__(self) -> None:
-        one_of("kind", self.kind, ("circular", "moving", "stationary"))
+        one_of("kind", self.kind, get_args(BlockKind))
         if isinstance(self.length, str) and self.length != "auto":
             raise InputError(
                 f'block={shown(self.length)} is not allowed. Give a length, or "auto".'

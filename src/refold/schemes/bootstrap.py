@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -71,7 +72,7 @@ def bootstrap_scheme(
     design: Design,
     units: Units,
     seed: int,
-    block: int | str | Blocks | None,
+    block: int | Literal["auto"] | Blocks | None,
     series: Callable[[], Floats],
     bootknife: bool = True,
 ) -> Independent | BlockScheme:

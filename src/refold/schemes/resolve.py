@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from refold.data.choices import CVName, OutOfBagName
 from refold.data.dataset import Dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, fraction, one_of, shown, whole_number
@@ -26,7 +27,7 @@ from refold.schemes.splitters import (
     refuse_time,
 )
 
-OUT_OF_BAG = ("oob", ".632", ".632+")
+OUT_OF_BAG = get_args(OutOfBagName)
 N_BAGS = 200
 
 Pair = tuple[Ints, Ints]
@@ -60,7 +61,7 @@ def resolve_splits(
     cv = adapted(cv, design) if inner else cv
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
-    if isinstance(cv, str) and one_of("cv", cv, ("loo", "gcv", *OUT_OF_BAG)) in OUT_OF_BAG:
+    if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in OUT_OF_BAG:
         refuse_time(design, f"cv={shown(cv)}")
         return folds.out_of_bag(design, n_bags or N_BAGS, seed)
     if isinstance(cv, str):
@@ -87,7 +88,7 @@ def resolve_splits(
 
 def adapted(cv: Any, design: Design) -> Any:
     """An inner loop's `cv` was chosen without knowing its rows, so it yields to their design."""
-    word = cv if isinstance(cv, str) and cv in ("loo", "gcv", *OUT_OF_BAG) else None
+    word = cv if isinstance(cv, str) and cv in get_args(CVName) else None
     is_splitter = hasattr(cv, "get_n_splits")
     leaks_time = design.time and (word or (is_splitter and type(cv).__name__ not in _FORWARD))
     leaks_crossed = design.crossed and not isinstance(cv, Integral | KFold | list | tuple)

@@ -34,7 +34,20 @@ class Splitter(ABC):
     def _splits(self, design: Design, seed: int) -> Splits: ...
 
     def splits(self, design: Design, seed: int | None = None) -> Splits:
-        """The splits of a design. `seed` serves unless the splitter was given its own `rng`."""
+        """Split a design that has already been read, as refold's own functions do.
+
+        Parameters
+        ----------
+        design : Design
+            The number of rows, and their groups, strata and times.
+        seed : int, optional
+            The seed, unless the splitter was given its own `rng`.
+
+        Returns
+        -------
+        Splits
+            The training and test rows of every split.
+        """
         refuse_crossed_in_time(design, forward=isinstance(self, Rolling))
         if seed is None or getattr(self, "rng", None) is not None:
             seed = vars(self)["_seed"]
@@ -49,17 +62,54 @@ class Splitter(ABC):
         strata: ColumnLike = "auto",
         time: ColumnLike = None,
     ) -> Iterator[tuple[Ints, Ints]]:
-        """The (train, test) rows of each split. By default, a `y` of classes is the strata."""
+        """Give the training and test rows of each split.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to split.
+        y : column name or array, optional
+            The target, which matters only as the default for `strata`.
+        groups : column name, array or list of them, optional
+            Units that are never on both sides of a split.
+        strata : column name, array, list of them, "auto" or None, default "auto"
+            What to share out among the splits. "auto" takes `y` if it holds classes.
+        time : column name or array, optional
+            Training precedes testing in each split.
+
+        Returns
+        -------
+        iterator of (array, array)
+            For each split, the positions of its training rows and of its test rows.
+        """
         splits = self.splits(self._design(X, y, groups, strata, time))
         return ((splits.train(split), splits.test(split)) for split in range(len(splits)))
 
     def get_n_splits(
         self, X: Container = None, y: ColumnLike = None, groups: ColumnLike = None, **_: Any
     ) -> int:
+        """Count the splits that the settings ask for.
+
+        Parameters
+        ----------
+        X, y, groups : optional
+            Not used. scikit-learn passes them.
+
+        Returns
+        -------
+        int
+            The number of splits, over all the repeats.
+        """
         return getattr(self, "n_splits", 1) * getattr(self, "repeats", 1)
 
     def get_metadata_routing(self) -> Any:
-        """Ask scikit-learn for the design, when its metadata routing is on."""
+        """Ask scikit-learn for the design, when its metadata routing is on.
+
+        Returns
+        -------
+        MetadataRequest
+            A request that `split` be given `groups`, `strata` and `time`.
+        """
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
@@ -77,7 +127,28 @@ class Splitter(ABC):
         time: ColumnLike = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Draw which rows each split trains and tests on."""
+        """Draw which rows each split trains and tests on.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to split.
+        y : column name or array, optional
+            The target, which matters only as the default for `strata`.
+        groups : column name, array or list of them, optional
+            Units that are never on both sides of a split.
+        strata : column name, array, list of them, "auto" or None, default "auto"
+            What to share out among the splits. "auto" takes `y` if it holds classes.
+        time : column name or array, optional
+            Training precedes testing in each split.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         design = self._design(X, y, groups, strata, time)
         splits = self.splits(design)
         sorts = {"time": design.time, "group": design.groups, "stratum": design.strata}
@@ -95,7 +166,18 @@ class Splitter(ABC):
         return resolve_design(X, {}, {"groups": groups, "strata": strata, "time": time}, "raise")[0]
 
     def default_time(self, X: Container) -> ColumnLike:
-        """The times to go by when none are given."""
+        """Find the times to go by when none are given.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to split.
+
+        Returns
+        -------
+        series or None
+            For `Rolling`, a pandas index of dates. Otherwise None.
+        """
         return None
 
     def __repr__(self) -> str:
@@ -106,9 +188,36 @@ class Splitter(ABC):
 
 @dataclass(frozen=True, repr=False)
 class KFold(Splitter):
-    """Shuffled folds, each tested once in every repeat. With `time`, this is `Rolling`.
+    """Shuffled folds, each of which is tested once on a fit to the others.
 
-    Two kinds of groups that cross are each dealt into `n_splits` folds, and each pair is a split.
+    It serves as `cv` in refold and in scikit-learn.
+
+    Parameters
+    ----------
+    n_splits : int, default 10
+        The number of folds.
+    repeats : int, default 1
+        How many times the rows are dealt into folds afresh.
+    rng : int or numpy.random.Generator, optional
+        The seed. Without it, that of the refold function serves, or else one that is drawn when the
+        splitter is made, so that repeated calls split alike.
+
+    Notes
+    -----
+    Groups stay whole, and strata are shared out among the folds. With `time`, this is `Rolling`.
+    Two kinds of groups that cross are each dealt into `n_splits` folds, and each pair of folds is a
+    split [1]_.
+
+    References
+    ----------
+    .. [1] Chiang, H. D., Kato, K., Ma, Y. and Sasaki, Y. (2022). Multiway cluster robust
+       double/debiased machine learning. Journal of Business & Economic Statistics 40.
+
+    Examples
+    --------
+    >>> import refold
+    >>> [len(test) for train, test in refold.KFold(3, rng=0).split(list(range(12)))]
+    [4, 4, 4]
     """
 
     n_splits: int = 10
@@ -129,7 +238,29 @@ class KFold(Splitter):
 
 @dataclass(frozen=True, repr=False)
 class Holdout(Splitter):
-    """A validation set: random, or with `time` the latest. Sizes are fractions or counts."""
+    """A single validation set, which is random or, with `time`, the latest rows.
+
+    It serves as `cv` in refold and in scikit-learn.
+
+    Parameters
+    ----------
+    test_size : float or int, default 0.2
+        The size of the validation set, as a fraction or a count of the rows, groups or times.
+    train_size : float or int, optional
+        The size of the training set. By default it is all the rest.
+    repeats : int, default 1
+        How many random splits to make. With `time` there can be only one.
+    rng : int or numpy.random.Generator, optional
+        The seed. Without it, that of the refold function serves, or else one that is drawn when the
+        splitter is made, so that repeated calls split alike.
+
+    Examples
+    --------
+    >>> import refold
+    >>> train, test = next(refold.Holdout(0.2, rng=0).split(list(range(10))))
+    >>> len(train), len(test)
+    (8, 2)
+    """
 
     test_size: float = 0.2
     train_size: float | None = None
@@ -154,7 +285,18 @@ class Holdout(Splitter):
 
 @dataclass(frozen=True, repr=False)
 class LeaveOneOut(Splitter):
-    """Test each row, or each group, on a fit to all the others."""
+    """Splits that test each row, or each group, on a fit to all the others.
+
+    It serves as `cv` in refold, where "loo" means the same, and in scikit-learn. It refuses `time`,
+    since it would train on the future.
+
+    Examples
+    --------
+    >>> import refold
+    >>> splits = refold.LeaveOneOut().split([5, 6, 7, 8], groups=["a", "a", "b", "c"])
+    >>> [test.tolist() for train, test in splits]
+    [[0, 1], [2], [3]]
+    """
 
     def _splits(self, design: Design, seed: int) -> Splits:
         refuse_time(design, "Leave-one-out")
@@ -163,15 +305,57 @@ class LeaveOneOut(Splitter):
     def get_n_splits(
         self, X: Container = None, y: ColumnLike = None, groups: ColumnLike = None, **_: Any
     ) -> int:
+        """Count the splits.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to split.
+        y : optional
+            Not used. scikit-learn passes it.
+        groups : column name, array or list of them, optional
+            Units that are left out whole.
+
+        Returns
+        -------
+        int
+            The number of rows, or of groups.
+        """
         return folds.n_units(self._design(X, None, groups, None, None))
 
 
 @dataclass(frozen=True, repr=False)
 class Rolling(Splitter):
-    """Train on the past and test on the stretch that follows, `n_splits` times.
+    """Splits that train on the past, and test on the stretch of time that follows.
 
-    Training takes the last `window` distinct times (by default all) that end `gap` times before
-    the test. The times are `time`, or else a pandas index of dates, or else the row order.
+    It serves as `cv` in refold and in scikit-learn.
+
+    Parameters
+    ----------
+    n_splits : int, default 5
+        The number of stretches to test on.
+    window : int, optional
+        How many of the latest distinct times to train on. By default, all.
+    gap : int, default 0
+        How many distinct times to leave out between training and testing.
+
+    Notes
+    -----
+    This is evaluation on a rolling origin [1]_. The times are `time`, or else a pandas index of
+    dates, or else the order of the rows. Equal times stay together.
+
+    References
+    ----------
+    .. [1] Tashman, L. J. (2000). Out-of-sample tests of forecasting accuracy. International Journal
+       of Forecasting 16.
+
+    Examples
+    --------
+    >>> import refold
+    >>> for train, test in refold.Rolling(2).split(list(range(6))):
+    ...     print(train, test)
+    [0 1] [2 3]
+    [0 1 2 3] [4 5]
     """
 
     n_splits: int = 5

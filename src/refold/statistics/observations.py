@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
+from refold.data.choices import Contrast
 from refold.data.containers import accept, column_names, is_table, joined, n_rows, same_rows, take
 from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
@@ -13,7 +14,7 @@ from refold.data.roles import named_columns, reserved_columns
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import complete_rows
 from refold.statistics.columns import find_columns
-from refold.statistics.statistic import CONTRASTS, Comparison
+from refold.statistics.statistic import Comparison
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Observations:
         return replace(self, design=self.design.take(rows), kept=kept)
 
     def comparison(self, contrast: str, baseline: Any) -> Comparison:
-        one_of("contrast", contrast, CONTRASTS)
+        one_of("contrast", contrast, get_args(Contrast))
         by = self.design.by
         levels = list(range(len(self.parts)) if by is None else by.levels)
         if len(levels) == 1:

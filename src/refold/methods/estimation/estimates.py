@@ -4,13 +4,14 @@ import math
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
 import numpy as np
 
+from refold.data.choices import IntervalMethod
 from refold.data.errors import InputError, fraction, listed, one_of, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
-from refold.data.types import Floats
+from refold.data.types import FloatOrArray, Floats, IntOrArray
 from refold.inference.automatic import automatic
 from refold.inference.direct import UNBOUNDED
 from refold.inference.evidence import NAMED, NOTABLE_BIAS, Evidence, Verdict
@@ -53,12 +54,12 @@ class Estimates(Result):
     """Values are floats for one output, and arrays in the order of `names` for several."""
 
     names: tuple[str, ...]
-    estimate: Any
-    standard_error: Any
-    bias: Any
+    estimate: FloatOrArray
+    standard_error: FloatOrArray
+    bias: FloatOrArray
     confidence_interval: Interval
     confidence_level: float
-    n_undefined: Any
+    n_undefined: IntOrArray
     replicates: Floats
     _title: str
     _subject: str = ""  # the one statistic, where the names say only which samples are compared
@@ -112,6 +113,18 @@ class Estimates(Result):
         return Report(self._title, table, sentence)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the replicates of one output with its interval, or the intervals of several.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         caption, limits = f"{percent(self.confidence_level)} interval", self.confidence_interval
         if len(self.names) == 1:
             name = full_name(self._subject, self.names[0])
@@ -122,13 +135,55 @@ class Estimates(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BootstrapResult(Estimates):
-    """`method` names the interval that was used, which for "auto" depends on the statistic."""
+    """The result of `bootstrap` or `bootstrap_model`.
+
+    Values are floats for one output, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The name of each output.
+    estimate : float or array
+        The statistic on the data itself.
+    standard_error : float or array
+        Its standard error.
+    bias : float or array
+        Its estimated bias, which has not been subtracted from `estimate`.
+    confidence_interval : Interval
+        Its limits. One that the data cannot give is infinite.
+    confidence_level : float
+        The level of each interval, with no allowance for other outputs.
+    method : str
+        The interval that was used, which for "auto" depends on the statistic.
+    n_resamples : int
+        The number of resamples.
+    n_undefined : int or array
+        The number of resamples in which the statistic had no finite value.
+    replicates : array
+        The statistic in each resample. Several outputs have a column each.
+    block_length : int or None
+        The length of the blocks, if blocks were drawn.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.bootstrap(cars, "mean", n_resamples=999, rng=0)
+    >>> result.names, result.replicates.shape
+    (('mpg', 'horsepower'), (999, 2))
+    """
 
     method: str
     n_resamples: int
     block_length: int | None
     _source: Source
-    _asked: str
+    _asked: IntervalMethod
     _scheme: str
 
     def __getstate__(self) -> dict[str, Any]:
@@ -141,9 +196,30 @@ class BootstrapResult(Estimates):
         vars(self).update(state, _source=pickle.loads(state["_source"]))
 
     def interval(
-        self, confidence_level: float | None = None, method: str | None = None
+        self, confidence_level: float | None = None, method: IntervalMethod | None = None
     ) -> Interval:
-        """The interval at another level or by another method, as if asked for at the start."""
+        """Compute the interval at another level or by another method, as if asked for at the start.
+
+        Parameters
+        ----------
+        confidence_level : float, optional
+            The level, by default that of the original call.
+        method : {"auto", "percentile", "basic", "normal", "bca", "studentized"}, optional
+            The kind of interval, by default that of the original call.
+
+        Returns
+        -------
+        Interval
+            The limits, from the same resamples.
+
+        Examples
+        --------
+        >>> import refold
+        >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+        >>> result = refold.bootstrap(cars, "mean(mpg)", rng=0)
+        >>> [round(limit) for limit in result.interval(0.9, method="percentile")]
+        [23, 24]
+        """
         level = self.confidence_level if confidence_level is None else confidence_level
         method = self._asked if method is None else method
         check_interval(level, method, self._scheme)
@@ -153,7 +229,7 @@ class BootstrapResult(Estimates):
 
 def check_interval(confidence_level: float, method: str, scheme: str) -> None:
     fraction("confidence_level", confidence_level)
-    if why := _INVALID.get((one_of("method", method, METHODS), scheme)):
+    if why := _INVALID.get((one_of("method", method, get_args(IntervalMethod)), scheme)):
         raise InputError(f'method="{method}" is not valid here: {why}. Use method="auto".')
 
 
@@ -180,7 +256,7 @@ def bootstrap_result(
     source: Source,
     *,
     confidence_level: float,
-    method: str,
+    method: IntervalMethod,
     scheme: str,
     seed: int,
     drawn_from: str,

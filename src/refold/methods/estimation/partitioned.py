@@ -8,11 +8,12 @@ units.
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas
 
+from refold.data.choices import NanPolicy
 from refold.data.containers import column
 from refold.data.design import resolve_design
 from refold.data.errors import InputError, one_of, shown
@@ -61,7 +62,7 @@ def partitioned(
     frame, trees = open_partitioned(data), trees_in(requests)
     if len(trees) < len(requests) or not all(map(is_smooth, trees)):
         refuse("This statistic")
-    one_of("nan_policy", nan_policy, ("raise", "omit"))
+    one_of("nan_policy", nan_policy, get_args(NanPolicy))
     roles = {"by": by, "groups": groups}
     names = {role: role_names(frame, role, value) for role, value in roles.items()}
     reader, runs = _Reader(requests, roles, names, nan_policy), [requests]

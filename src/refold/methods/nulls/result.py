@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.types import Floats
+from refold.data.choices import Adjustment
+from refold.data.types import FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
 from refold.methods.display import Report
 from refold.methods.result import Result, full_name
@@ -25,24 +26,64 @@ _ALTERNATIVES = {
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PermutationResult(Result):
-    """`statistic` is what was compared with `null_distribution`: the estimate, or its t or F.
+    """The result of `permutation_test` or `permutation_test_model`.
 
-    For several outputs the null distribution holds each arrangement's most extreme statistic.
-    `pvalue_interval` is the doubt left by not enumerating, and `min_pvalue` the smallest p-value
-    that these arrangements could have given.
+    Values are floats for one output, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The name of each output.
+    estimate : float or array
+        The effect in the data, or a model's score.
+    statistic : float or array
+        What was compared with the null distribution: the estimate, or its t or F.
+    pvalue : float or array
+        The p-value, with no allowance for other outputs.
+    pvalue_adjusted : array or None
+        The p-values after `adjust`, if that was given.
+    pvalue_interval : Interval
+        Limits that hold, with 95% confidence, the p-value of trying every arrangement.
+    min_pvalue : float
+        The smallest p-value that these arrangements could have given.
+    exact : bool
+        Whether every arrangement was tried.
+    n_resamples : int
+        The number of arrangements that were tried.
+    alternative : str
+        The tail or tails that were counted.
+    adjust : {"maxT", "holm", "bh"} or None
+        The adjustment for several outputs.
+    hypothesis : str
+        The null hypothesis, in words.
+    null_distribution : array
+        The statistic in each arrangement or, for several outputs, the most extreme one.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> result = refold.permutation_test(([7, 8, 9], [1, 2, 4]), paired=False)
+    >>> result.exact, result.n_resamples
+    (True, 20)
     """
 
     names: tuple[str, ...]
-    estimate: Any
-    statistic: Any
-    pvalue: Any
-    pvalue_adjusted: Any = None
+    estimate: FloatOrArray
+    statistic: FloatOrArray
+    pvalue: FloatOrArray
+    pvalue_adjusted: FloatOrArray | MaybeNone = None
     pvalue_interval: Interval
     min_pvalue: float
     exact: bool
     n_resamples: int
     alternative: str
-    adjust: str | None = None
+    adjust: Adjustment | None = None
     hypothesis: str
     null_distribution: Floats
     _moved: str  # what was rearranged
@@ -110,6 +151,18 @@ class PermutationResult(Result):
         return f" With no standard error, that shows only that {shown}, perhaps in another way."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the null distribution, and mark the observed statistic.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         name = full_name(self._subject, self.names[0])
         marked = np.atleast_1d(self.statistic)
         if self._form != "plain":

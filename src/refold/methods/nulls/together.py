@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def as_one_test(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
 def as_one_result(results: Sequence[PermutationResult]) -> PermutationResult:
     first, count = results[0], max(own.n_resamples for own in results)
 
-    def joined(attribute: str) -> np.ndarray:
+    def joined(attribute: str) -> Any:
         return np.hstack([getattr(own, attribute) for own in results])
 
     def if_shared(attribute: str, otherwise: str) -> str:
@@ -107,6 +108,6 @@ def as_one_result(results: Sequence[PermutationResult]) -> PermutationResult:
 def in_order(result: PermutationResult, order: Ints) -> PermutationResult:
     arrays = ("estimate", "statistic", "pvalue", "pvalue_adjusted")
     moved = {key: own[order] for key in arrays if (own := getattr(result, key)) is not None}
-    limits = Interval(*(own[order] for own in result.pvalue_interval))
+    limits = Interval._make(own[order] for own in result.pvalue_interval)
     names = tuple(result.names[own] for own in order)
     return replace(result, names=names, pvalue_interval=limits, **moved)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.types import FloatOrArray, MaybeNone
 from refold.inference.interval import Interval
 from refold.inference.scores import Score
 from refold.methods.display import number, percent
@@ -18,9 +19,9 @@ class Assessment(Result):
     """With several metrics, values gain a last axis that follows `names`."""
 
     names: tuple[str, ...]
-    estimate: Any
-    standard_error: Any
-    confidence_interval: Interval | None
+    estimate: FloatOrArray
+    standard_error: FloatOrArray | MaybeNone
+    confidence_interval: Interval | MaybeNone
     confidence_level: float
     scheme: str
     _title: str

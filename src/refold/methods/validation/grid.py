@@ -6,12 +6,13 @@ from collections.abc import Collection, Mapping, Sequence, Set, Sized
 from copy import deepcopy
 from difflib import get_close_matches
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from refold.data.choices import Direction
 from refold.data.errors import InputError, listed, one_of, shown, suggestion, whole_number
 from refold.data.limits import CANDIDATES, within_limit
 from refold.data.types import Floats
@@ -201,7 +202,7 @@ def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None
             )
         if not all(isinstance(value, Real | None) for value in values):
             raise InputError(f'rule="1se" needs numbers for {shown(name)}, not {listed(values)}.')
-        sign = 1 if one_of("simpler", direction, ("low", "high")) == "low" else -1
+        sign = 1 if one_of("simpler", direction, get_args(Direction)) == "low" else -1
         key = np.array([np.inf if value is None else value for value in values], dtype=float)
         if name.endswith("max_depth"):
             key[key <= 0] = np.inf  # how LightGBM and XGBoost spell "no limit"

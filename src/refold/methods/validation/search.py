@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
+from refold.data.choices import TuningRule
 from refold.data.errors import InputError, one_of, shown
 from refold.data.types import Floats
 from refold.inference.selection import pick
@@ -32,15 +33,59 @@ _REASONS = {
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tuning(Assessment):
-    """`estimate` is the winner's score, corrected for its having been picked.
+    """The result of `tune`.
 
-    `scores` and `score_errors` (sd / √K) follow `candidates`, with a column for each of several
-    metrics, and are NaN for one that failed. The first metric decides.
+    Values are floats for one metric, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    best_params : dict
+        The winner's parameters.
+    best_index : int
+        Its position in `candidates`.
+    rule : {"best", "1se"}
+        The rule that picked it, by the first metric.
+    model : estimator
+        The winner, fitted to all the rows.
+    names : tuple of str
+        The name of each metric.
+    estimate : float or array
+        The winner's score, corrected for its having been picked.
+    standard_error : float, array or None
+        Its standard error. None for "gcv".
+    confidence_interval : Interval or None
+        Its limits. None for "gcv".
+    confidence_level : float
+        The level of the interval.
+    scheme : str
+        The splits, in words.
+    candidates : tuple of dict
+        Every combination that was tried. In a full grid, the last name changes fastest.
+    scores : array
+        Each candidate's own score, with a column for each of several metrics. NaN if it failed.
+    score_errors : array
+        The standard deviation of each candidate's K fold scores, over √K.
+    failures : dict of int to str
+        For the position of each candidate that failed, the reason.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.tune(refold.Linear(), {"degree": [1, 2, 3]}, cars, "mpg", cv="loo", rng=0)
+    >>> result.scores.round(2).tolist(), result.best_index
+    ([24.23, 19.25, 19.33], 1)
     """
 
     best_params: Params
     best_index: int
-    rule: str
+    rule: TuningRule
     model: Any
     candidates: tuple[Params, ...]
     scores: Floats
@@ -84,7 +129,18 @@ class Tuning(Assessment):
         return f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The first metric against the parameters, with error bars and the choice."""
+        """Draw the first metric against the parameters, with error bars and the choice.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         return plot_tuning(
             self._parameters(),
             *self._by_metric()[0][1:],
@@ -103,11 +159,11 @@ def search(
     model: Any,
     combinations: Sequence[Params],
     trial: Trial,
-    rule: str,
+    rule: TuningRule,
     simpler: Mapping[str, str] | None,
     level: float,
 ) -> Tuning:
-    one_se = one_of("rule", rule, _REASONS) == "1se"
+    one_se = one_of("rule", rule, get_args(TuningRule)) == "1se"
     if simpler is not None and not one_se:
         raise InputError('simpler has no effect without rule="1se". Add that, or leave it out.')
     trial.check_directed()

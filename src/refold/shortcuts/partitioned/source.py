@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pandas
 
+from refold.data.choices import NanPolicy
 from refold.data.errors import InputError, one_of, shown
 from refold.data.fingerprints import row_keys
 from refold.data.labels import encode
@@ -140,7 +141,7 @@ class Source:
         features = [name for name in frame.columns if name not in taken]
         if not features or roles["y"] is None:
             raise InputError("Give y, and leave at least one other column in X as a feature.")
-        one_of("nan_policy", nan_policy, ("raise", "omit"))
+        one_of("nan_policy", nan_policy, get_args(NanPolicy))
         weights = next(iter(names["weights"]), None)
         self.reader = Reader(features, names["y"][0], names["groups"], weights, nan_policy, salt)
         self.example = frame._meta[features]
