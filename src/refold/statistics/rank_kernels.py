@@ -82,20 +82,29 @@ def _trimmed_scores(running: Floats, values: Floats, level: float, scores: Float
         scores[j] = (min(max(values[j], low), high) - low) / width
 
 
+@summing_kernel
+def _centre(running: Floats, scores: Floats) -> float:
+    """Take the weighted mean out of the scores, and return the variance of their weighted sum."""
+    total = variance = 0.0
+    for j in range(len(running) - 1):
+        total += (running[j + 1] - running[j]) * scores[j]
+    mean = total / running[-1]
+    for j in range(len(running) - 1):
+        scores[j] -= mean
+        variance += ((running[j + 1] - running[j]) * scores[j]) ** 2
+    return variance
+
+
 @kernel
-def _rank_variance(running: Floats, scores: Floats, clusters: Array, sums: Floats) -> float:
-    """The variance of a quantile's rank: that between clusters, or if larger that between rows."""
-    mean = by_row = by_cluster = 0.0
+def _cluster_variance(running: Floats, scores: Floats, clusters: Array, sums: Floats) -> float:
+    """The variance of the weighted sum of centred scores, between clusters. `sums` stays all 0."""
+    variance = 0.0
     for j in range(len(clusters)):
-        mean += (running[j + 1] - running[j]) * scores[j] / running[-1]
-    for j in range(len(clusters)):
-        error = (running[j + 1] - running[j]) * (scores[j] - mean)
-        by_row += error**2
-        sums[clusters[j]] += error
+        sums[clusters[j]] += (running[j + 1] - running[j]) * scores[j]
     for cluster in clusters:
-        by_cluster += sums[cluster] ** 2
+        variance += sums[cluster] ** 2
         sums[cluster] = 0.0
-    return max(by_row, by_cluster)
+    return variance
 
 
 @kernel
@@ -153,28 +162,32 @@ def window_influences(
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
                 ranks = running[first + sample : stop + sample + 1]
-                ranks[0] = 0.0
-                for j in range(stop - first):
-                    ranks[j + 1] = ranks[j] + weight_of[dealt_units[first + j]]
+                ranks[0] = total = 0.0
+                for j, unit in enumerate(dealt_units[first:stop]):
+                    total += weight_of[unit]
+                    ranks[j + 1] = total
                 start, width = _window(round(ranks[-1], 9), trimmed, level)
                 found[sample] = _window_mean(ranks, dealt[first:stop], start, width)
             faced = found.mean() if n_samples > 1 else 0.0
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
                 ranks, own = running[first + sample : stop + sample + 1], dealt_units[first:stop]
-                ordered, value, factor, mean = dealt[first:stop], found[sample], 1.0, 0.0
+                ordered, value, factor = dealt[first:stop], found[sample], 1.0
                 if trimmed:
                     _trimmed_scores(ranks, ordered, level, scores)
                 else:
                     for j in range(len(own)):
                         scores[j] = 0.5 * (ordered[j] > value) - 0.5 * (ordered[j] < value)
-                    variance = _rank_variance(ranks, scores, clusters[own], sums)
+                variance = _centre(ranks, scores)
+                if not trimmed:
+                    if len(sums) < n_rows:  # some rows share a cluster
+                        between = _cluster_variance(ranks, scores, clusters[own], sums)
+                        variance = max(variance, between)
                     side = 0.0 if are_shared else faced - value
                     factor = _rise_per_rank(ranks, ordered, level, variance, side)
+                influence = influences[output, replicate]
                 for j in range(len(own)):
-                    mean += weight_of[own[j]] * scores[j] / ranks[-1]
-                for j in range(len(own)):
-                    influences[output, replicate, own[j]] += factor * (scores[j] - mean)
+                    influence[own[j]] += factor * scores[j]
 
 
 @kernel
