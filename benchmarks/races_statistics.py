@@ -46,7 +46,7 @@ def mean():
     return intervals(partial(refold.bootstrap, x, **PERCENTILE), partial(foostrap_limits, x))
 
 
-@race(2, "the same, each side's defaults", "SciPy", 50)
+@race(2, "the same, each side's defaults", "SciPy", 10)
 def mean_by_default():
     x = normal(10_000)
     return intervals(
