@@ -176,7 +176,13 @@ def regrouped(pieces: Sequence[Any], example: Any, count: int) -> list[Any]:
     if count == 1:
         return [dask.delayed(pandas.concat)(list(pieces))]
     frame = dask.dataframe.from_delayed(pieces, example, verify_meta=False)
-    return frame.shuffle("key", npartitions=count, ignore_index=True).to_delayed()
+    # Dask's default on a cluster buffers up to 1 GiB outside a worker's memory limit, which kills
+    # small workers. The results of plain tasks are spilled to disk instead.
+    is_cluster = dask.utils.get_default_shuffle_method() == "p2p"
+    shuffled = frame.shuffle(
+        "key", npartitions=count, ignore_index=True, shuffle_method="tasks" if is_cluster else None
+    )
+    return shuffled.to_delayed()
 
 
 def added(terms: Sequence[Any], add: Callable[[T, T], T]) -> Any:
