@@ -134,7 +134,7 @@ def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     )
 
 
-def _agree(evidence: Evidence) -> bool:
+def _jackknife_agrees(evidence: Evidence) -> bool:
     """Whether the jackknife sees the error that the draws do, as it does not for a quantile."""
     return evidence.influence().standard_error < 1.5 * evidence.narrowness * evidence.standard_error
 
@@ -164,7 +164,7 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
     # With very few units that level lies beyond the last replicate, so go by their spread.
     arm = reach * evidence.narrowness * evidence.standard_error * (freedom < _FEW_UNITS)
     limits = hull(plain, adjusted, (estimate - arm, estimate + arm))
-    if evidence.nature.uneven and not evidence.nature.quantiles and _agree(evidence):
+    if evidence.nature.uneven and not evidence.nature.quantiles and _jackknife_agrees(evidence):
         limits = hull(limits, _skewed(evidence, tail))
     if evidence.is_biased and not evidence.nature.quantiles:
         # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.

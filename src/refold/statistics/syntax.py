@@ -1,7 +1,7 @@
 """The statistic language: text in, a tree out. Nothing is ever run as Python."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NoReturn
@@ -64,6 +64,10 @@ def walk(node: Node) -> Iterator[Node]:
 
 def aggregates_in(node: Node) -> list[Call]:
     return [part for part in walk(node) if isinstance(part, Call) and part.name in AGGREGATES]
+
+
+def uses_aggregate(trees: Iterable[Node], name: str) -> bool:
+    return any(call.name == name for tree in trees for call in aggregates_in(tree))
 
 
 def names_in(node: Node) -> list[Hashable]:

@@ -23,7 +23,7 @@ from refold.schemes.permutation import Arrangements, Relabelling
 from refold.statistics.compiled import Compiled
 from refold.statistics.linearised import Influences, Linearised
 from refold.statistics.statistic import Evaluation, Evaluator
-from refold.statistics.syntax import aggregates_in
+from refold.statistics.syntax import uses_aggregate
 
 
 def influence_evaluator(
@@ -52,7 +52,7 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         if blocking.is_balanced:
             scaled, estimate = estimate, observed(compiled.bind(scheme.observed))
             if not np.allclose(scaled, estimate, rtol=1e-6, atol=0) and np.ptp(sizes):
-                notes = (_UNEQUAL_TOTALS,) * _uses(compiled, "sum")
+                notes = (_UNEQUAL_TOTALS,) * uses_aggregate(compiled.formula.trees, "sum")
         if not studentize:
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
@@ -85,7 +85,11 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
 
 def _has_own_law(compiled: Compiled, scheme: Relabelling) -> bool:
     """The t of a quantile of independent rows is already calibrated, by its order statistics."""
-    return scheme.units.are_rows and scheme.clusters is None and _uses(compiled, "quantile")
+    return (
+        scheme.units.are_rows
+        and scheme.clusters is None
+        and uses_aggregate(compiled.formula.trees, "quantile")
+    )
 
 
 def _floor_of_t(
@@ -109,12 +113,6 @@ _UNEQUAL_TOTALS = (
     "The samples differ in size, so their totals differ by chance too. The t measures how far the "
     "estimate lies from what the sizes alone would give."
 )
-
-
-def _uses(compiled: Compiled, aggregate: str) -> bool:
-    return any(
-        call.name == aggregate for tree in compiled.formula.trees for call in aggregates_in(tree)
-    )
 
 
 def between_clusters(

@@ -43,10 +43,8 @@ def chosen_side(test: Test, alternative: str, adjust: str | None) -> str:
 
 def for_maximum(test: Test, centre: bool, rescale: bool, among_others: bool) -> Test:
     """Max-T compares outputs with each other, so their nulls must have one centre and spread."""
-    centre, rescale = (
-        centre and not test.centred,
-        rescale and (among_others or not test.studentized),
-    )
+    centre = centre and not test.centred
+    rescale = rescale and (among_others or not test.studentized)
     if not (centre or rescale):
         return test
     pilot = np.ma.masked_invalid(_pilot(test, NULL_PILOT))
@@ -97,7 +95,8 @@ def tested(
     found = pvalue(extreme, *out_of), *pvalue_interval(extreme, *out_of)
     pvalues, low, high = np.minimum(len(tails) * np.array(found), 1.0)
     floor = _floor(test, side)
-    raised, (pvalues, low, high) = floor > high, np.maximum([pvalues, low, high], floor)
+    raised = floor > high
+    pvalues, low, high = np.maximum([pvalues, low, high], floor)
     adjusted = None
     if step_down:
         adjusted = tails[0].step_down(np.maximum(pvalue(counts[0, 1], *out_of), pvalues))

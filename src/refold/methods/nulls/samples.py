@@ -33,7 +33,7 @@ from refold.statistics.many_means import of_samples, welch
 from refold.statistics.observations import Observations
 from refold.statistics.request import Request, build, columns_used, evaluate_rows, trees_in
 from refold.statistics.statistic import Comparison, Evaluation
-from refold.statistics.syntax import aggregates_in
+from refold.statistics.syntax import uses_aggregate
 
 _FEW_GROUPS = 100  # in a sample; from here, degrees of freedom move the limit of a t by about 1%
 
@@ -138,7 +138,7 @@ def _of_expressions(
     several = len(requests) > 1 or comparison.among_others
     evaluated = evaluate_rows(requests, observations.parts[0], observations, several)
     studentize = studentize and all(map(has_influences, trees))
-    has_sum = any(call.name == "sum" for tree in trees for call in aggregates_in(tree))
+    has_sum = uses_aggregate(trees, "sum")
     is_one_block = scheme.n_blocks == 1 and scheme.clusters is None
     # Without errors or weights, blocks change only the arrangements.
     is_pooled = is_one_block or (blocking.is_balanced and not studentize and len(sizes) == 2)
