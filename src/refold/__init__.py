@@ -7,69 +7,69 @@ __version__ = "0.1.0"
 
 # Each name loads on first use: scikit-learn and Numba take most of a second to import.
 _HOMES = {
-    "Bagging": "methods.bagging",
-    "BaggingResult": "methods.bagging_result",
-    "BestSubset": "methods.best_subset",
+    "Bagging": "api.bagging",
+    "BaggingResult": "results.bagging",
+    "BestSubset": "api.best_subset",
     "Blocks": "schemes.blocks",
-    "BootstrapResult": "methods.estimation.estimates",
-    "Comparison": "methods.compare",
-    "CrossValidation": "methods.cross_validate",
+    "BootstrapResult": "results.estimates",
+    "Comparison": "api.compare",
+    "CrossValidation": "api.cross_validate",
     "Holdout": "schemes.splitters",
     "InputError": "data.errors",
     "Interval": "inference.interval",
-    "JackknifeResult": "methods.jackknife",
+    "JackknifeResult": "api.jackknife",
     "KFold": "schemes.splitters",
     "LeaveOneOut": "schemes.splitters",
     "Linear": "models.linear",
-    "PermutationResult": "methods.nulls.result",
-    "Result": "methods.result",
+    "PermutationResult": "results.permutation",
+    "Result": "results.result",
     "Rolling": "schemes.splitters",
-    "SmoothingSpline": "models.spline",
-    "SubsetResult": "methods.subset_result",
-    "Tuned": "methods.tune",
-    "Tuning": "methods.validation.search",
-    "best_subset": "methods.best_subset",
-    "bootstrap": "methods.bootstrap",
-    "bootstrap_model": "methods.bootstrap_model",
-    "compare": "methods.compare",
-    "cross_validate": "methods.cross_validate",
-    "jackknife": "methods.jackknife",
+    "SmoothingSpline": "models.spline.estimator",
+    "SubsetResult": "results.subsets",
+    "Tuned": "api.tune",
+    "Tuning": "procedures.validation.search",
+    "best_subset": "api.best_subset",
+    "bootstrap": "api.bootstrap",
+    "bootstrap_model": "api.bootstrap_model",
+    "compare": "api.compare",
+    "cross_validate": "api.cross_validate",
+    "jackknife": "api.jackknife",
     "load_example": "examples",
-    "permutation_test": "methods.permutation_test",
-    "permutation_test_model": "methods.permutation_test_model",
-    "tune": "methods.tune",
+    "permutation_test": "api.permutation_test",
+    "permutation_test_model": "api.permutation_test_model",
+    "tune": "api.tune",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from refold.api.bagging import Bagging as Bagging
+    from refold.api.best_subset import BestSubset as BestSubset
+    from refold.api.best_subset import best_subset as best_subset
+    from refold.api.bootstrap import bootstrap as bootstrap
+    from refold.api.bootstrap_model import bootstrap_model as bootstrap_model
+    from refold.api.compare import Comparison as Comparison
+    from refold.api.compare import compare as compare
+    from refold.api.cross_validate import CrossValidation as CrossValidation
+    from refold.api.cross_validate import cross_validate as cross_validate
+    from refold.api.jackknife import JackknifeResult as JackknifeResult
+    from refold.api.jackknife import jackknife as jackknife
+    from refold.api.permutation_test import permutation_test as permutation_test
+    from refold.api.permutation_test_model import (
+        permutation_test_model as permutation_test_model,
+    )
+    from refold.api.tune import Tuned as Tuned
+    from refold.api.tune import tune as tune
     from refold.data.errors import InputError as InputError
     from refold.examples import load_example as load_example
     from refold.inference.interval import Interval as Interval
-    from refold.methods.bagging import Bagging as Bagging
-    from refold.methods.bagging_result import BaggingResult as BaggingResult
-    from refold.methods.best_subset import BestSubset as BestSubset
-    from refold.methods.best_subset import best_subset as best_subset
-    from refold.methods.bootstrap import bootstrap as bootstrap
-    from refold.methods.bootstrap_model import bootstrap_model as bootstrap_model
-    from refold.methods.compare import Comparison as Comparison
-    from refold.methods.compare import compare as compare
-    from refold.methods.cross_validate import CrossValidation as CrossValidation
-    from refold.methods.cross_validate import cross_validate as cross_validate
-    from refold.methods.estimation.estimates import BootstrapResult as BootstrapResult
-    from refold.methods.jackknife import JackknifeResult as JackknifeResult
-    from refold.methods.jackknife import jackknife as jackknife
-    from refold.methods.nulls.result import PermutationResult as PermutationResult
-    from refold.methods.permutation_test import permutation_test as permutation_test
-    from refold.methods.permutation_test_model import (
-        permutation_test_model as permutation_test_model,
-    )
-    from refold.methods.result import Result as Result
-    from refold.methods.subset_result import SubsetResult as SubsetResult
-    from refold.methods.tune import Tuned as Tuned
-    from refold.methods.tune import tune as tune
-    from refold.methods.validation.search import Tuning as Tuning
     from refold.models.linear import Linear as Linear
-    from refold.models.spline import SmoothingSpline as SmoothingSpline
+    from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
+    from refold.procedures.validation.search import Tuning as Tuning
+    from refold.results.bagging import BaggingResult as BaggingResult
+    from refold.results.estimates import BootstrapResult as BootstrapResult
+    from refold.results.permutation import PermutationResult as PermutationResult
+    from refold.results.result import Result as Result
+    from refold.results.subsets import SubsetResult as SubsetResult
     from refold.schemes.blocks import Blocks as Blocks
     from refold.schemes.splitters import Holdout as Holdout
     from refold.schemes.splitters import KFold as KFold

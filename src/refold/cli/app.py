@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from refold import __version__
-from refold.cli import model_commands, statistic_commands
+from refold.cli.commands import models as model_commands
+from refold.cli.commands import statistics as statistic_commands
 from refold.cli.options import File, Reading, Running, Structure
 
 # Plain help starts at once, and cannot take a user's brackets for markup.
@@ -55,12 +56,14 @@ def _register(command: Callable[..., Any]) -> None:
     shared = {"structure": Structure, "running": Running, "reading": Reading}
 
     def run(context: typer.Context, file: str, **values: Any) -> None:
-        from refold.cli.job import Job
+        from refold.cli.invocation import Invocation
 
         options = {parameter.name: parameter.opts[0] for parameter in context.command.params}
         for name, group in (groups | shared).items():
             values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
-        job = Job(command.__name__, file, options, **{name: values.pop(name) for name in shared})
+        job = Invocation(
+            command.__name__, file, options, **{name: values.pop(name) for name in shared}
+        )
         raise typer.Exit(job.run(lambda: command(job, **values)))
 
     keyword = inspect.Parameter.KEYWORD_ONLY

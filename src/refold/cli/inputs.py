@@ -5,9 +5,9 @@ from typing import Any
 
 import refold
 from refold.cli import grid
-from refold.cli.files.request import Need
-from refold.cli.job import OMIT, Job, refuse_missing
-from refold.cli.options import Statistic, Validation, items
+from refold.cli.invocation import OMIT, Invocation, refuse_missing
+from refold.cli.options import StatisticOptions, ValidationOptions, items
+from refold.cli.readers.wanted import Need
 from refold.data.choices import BlockKind
 from refold.data.containers import as_array
 from refold.data.design import resolve_design
@@ -30,7 +30,9 @@ def _is_dated(name: str, expression: str) -> bool:
     return re.search(either_way, expression) is not None
 
 
-def for_statistic(job: Job, options: Statistic, **others: str | None) -> dict[str, Any]:
+def for_statistic(
+    job: Invocation, options: StatisticOptions, **others: str | None
+) -> dict[str, Any]:
     from refold.statistics.syntax import columns_in
 
     expressions, roles = options.stat or ["mean"], job.roles(by=options.by, **others)
@@ -81,7 +83,7 @@ def blocks(length: str | None, kind: BlockKind | None) -> Any:
     return refold.Blocks(given, kind=kind)
 
 
-def splitter(job: Job, options: Validation) -> Any:
+def splitter(job: Invocation, options: ValidationOptions) -> Any:
     """The `cv` that --cv and the options beside it describe, or None for the verb's own."""
     text = "10" if options.cv is None else options.cv.lower()
     text = re.sub(r"^0(?=\.632\+?$)", "", text)  # the rule, and not a fraction

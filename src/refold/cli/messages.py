@@ -5,8 +5,8 @@ import shlex
 import sys
 from collections.abc import Mapping
 
-from refold.cli.files.sheet import Sheet
-from refold.methods.display import printable
+from refold.cli.readers.sheet import Sheet
+from refold.results.display import printable
 
 _RENAMED = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
 _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # a user's name or value, which stays as it is

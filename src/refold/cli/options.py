@@ -73,7 +73,7 @@ Grid = Annotated[
 
 
 @dataclass(frozen=True)
-class Statistic:
+class StatisticOptions:
     stat: Annotated[
         Names,
         option(
@@ -142,7 +142,7 @@ class Modelling:
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationOptions:
     cv: Annotated[
         str | None,
         option(

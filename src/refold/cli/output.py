@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from refold.data.errors import InputError, shown
-from refold.methods.result import Result, plain
+from refold.results.result import Result, plain
 
 if TYPE_CHECKING:
     import pandas

@@ -10,20 +10,20 @@ import numpy as np
 import pandas
 
 from refold.cli.encoding import is_categorical, levels_of
-from refold.cli.files.numbers import MISSING
-from refold.cli.files.request import Need
-from refold.cli.files.table import FileError
-from refold.cli.job import Job, refuse_missing
+from refold.cli.invocation import Invocation, refuse_missing
+from refold.cli.model_inputs import ModelInputs
 from refold.cli.output import save_frame, save_picture
-from refold.cli.problem import Problem
+from refold.cli.readers.numbers import MISSING
+from refold.cli.readers.table import FileError
+from refold.cli.readers.wanted import Need
 from refold.cli.roles import Roles
 from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.types import Array
-from refold.methods.display import Report, percent
-from refold.methods.result import Result, plain
-from refold.methods.validation.trial import Trial
-from refold.models.fitting import takes_missing
+from refold.models.adapter.fitting import takes_missing
 from refold.plots.splits import plot_splits
+from refold.procedures.validation.validation import Validation
+from refold.results.display import Report, percent
+from refold.results.result import Result, plain
 
 
 def save_held_out(result: Any, observed: Array, path: Path) -> None:
@@ -37,12 +37,12 @@ def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) 
     """The seed of a result makes its splits again."""
     settings = {"cv": 10, **keywords, "rng": seed}
     settings.pop("confidence_level", None)
-    trial = Trial.of([model], **settings)
-    splits, design = trial.splits, trial.data.design
+    validation = Validation.of([model], **settings)
+    splits, design = validation.splits, validation.data.design
     by, labels = ("time", design.time) if design.time else ("group", design.groups)
     by, order = (by, labels.order) if labels else ("", np.arange(design.n_rows))
     picture = partial(
-        plot_splits, splits.train, splits.test, len(splits), order, by, trial.title, None
+        plot_splits, splits.train, splits.test, len(splits), order, by, validation.title, None
     )
     save_picture(picture, path)
 
@@ -82,12 +82,16 @@ class NewRows:
     notes: tuple[str, ...]
 
     @classmethod
-    def read(cls, job: Job, file: str, problem: Problem) -> "NewRows":
+    def read(cls, job: Invocation, file: str, model_inputs: ModelInputs) -> "NewRows":
         """The file's features, each read as the kind that it was in training."""
         known = {
-            name: set(levels_of(v)) for name, v in problem.features.items() if is_categorical(v)
+            name: set(levels_of(v))
+            for name, v in model_inputs.features.items()
+            if is_categorical(v)
         }
-        wanted = {name: Need.TEXT if name in known else Need.NUMBER for name in problem.features}
+        wanted = {
+            name: Need.TEXT if name in known else Need.NUMBER for name in model_inputs.features
+        }
         try:
             table, notes = job.read(wanted, None, Roles.of(), file), []
             for name, levels in known.items():
@@ -95,11 +99,11 @@ class NewRows:
                 values[[v not in levels and str(v).lower() in MISSING for v in values]] = None
                 if unseen := sorted(set(values.tolist()) - levels - {None}):
                     notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
-            if not takes_missing(problem.model):
+            if not takes_missing(model_inputs.model):
                 refuse_missing(table, wanted, "Fill it in, or use --impute.")
         except FileError as error:
             raise FileError(f"--predict {shown(file)}: {error}") from None
-        columns = problem.encoding(table.columns) if problem.encoding else table.columns
+        columns = model_inputs.encoding(table.columns) if model_inputs.encoding else table.columns
         return cls(pandas.DataFrame(columns), tuple(notes))
 
     def predicted(self, bagging: Any, level: float) -> Predicted:

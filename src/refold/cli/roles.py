@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from refold.cli.files.request import Need, find, plain_name
 from refold.cli.options import items
+from refold.cli.readers.wanted import Need, find, plain_name
 
 _NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}
 

@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from refold.inference import textbook
-from refold.inference.direct import UNBOUNDED, Limits, Nature, direct_limits, hull, rows_needed
-from refold.inference.evidence import Evidence, Verdict
+from refold.inference.closed_form import (
+    UNBOUNDED,
+    Limits,
+    Traits,
+    closed_form_limits,
+    hull,
+    rows_needed,
+)
 from refold.inference.interval import LONGEST_ARM, student
+from refold.inference.interval_inputs import IntervalInputs, Verdict
 from refold.inference.textbook import NORMAL
 
 _EASING = 0.2  # for rows; unequal groups need both arms in full
@@ -36,63 +43,63 @@ _SCALES = {
 }
 
 
-def automatic(evidence: Evidence, tail: float) -> Verdict:
-    nature = evidence.nature
+def automatic(evidence: IntervalInputs, tail: float) -> Verdict:
+    traits = evidence.traits
     with np.errstate(all="ignore"):
-        if nature.interval is not None:
-            return nature.interval(evidence, tail)
-        verdict = _direct(evidence, tail)
+        if traits.interval is not None:
+            return traits.interval(evidence, tail)
+        verdict = _closed_form(evidence, tail)
         if verdict is None:
             verdict = _resampled(evidence, tail)
-        elif not nature.direct[0].sufficient:
+        elif not traits.closed_forms[0].sufficient:
             resampled = textbook.percentile(evidence.ordered, tail)
-            if evidence.block or nature.uneven:
+            if evidence.block or traits.uneven:
                 resampled = _resampled(evidence, tail).limits
             verdict = replace(verdict, limits=hull(verdict.limits, resampled))
-    if nature.quantiles:
-        verdict = _past_the_data(nature, verdict, tail)
-    elif nature.family == "other" and nature.bounds == UNBOUNDED:
+    if traits.quantiles:
+        verdict = _past_the_data(traits, verdict, tail)
+    elif traits.family == "other" and traits.bounds == UNBOUNDED:
         verdict = _at_an_edge(evidence, verdict, tail)
-    least, most = (bound - evidence.offset for bound in nature.bounds)
+    least, most = (bound - evidence.offset for bound in traits.bounds)
     low, high = (float(min(max(limit, least), most)) for limit in verdict.limits)
     return replace(verdict, limits=(low, high))
 
 
-def _direct(evidence: Evidence, tail: float) -> Verdict | None:
+def _closed_form(evidence: IntervalInputs, tail: float) -> Verdict | None:
     """It is also the last resort where every group agrees, so that resampling sees no spread."""
-    nature = evidence.nature
-    if not nature.direct:
+    traits = evidence.traits
+    if not traits.closed_forms:
         return None
-    dependent = evidence.block or not nature.independent
-    if dependent and nature.direct[0].sufficient and evidence.standard_error > 0:
+    dependent = evidence.block or not traits.independent
+    if dependent and traits.closed_forms[0].sufficient and evidence.standard_error > 0:
         return None
-    limits = direct_limits(nature, tail)
+    limits = closed_form_limits(traits, tail)
     if limits is None:
         return None
     return Verdict(
-        (limits[0] - evidence.offset, limits[1] - evidence.offset), nature.direct[0].method
+        (limits[0] - evidence.offset, limits[1] - evidence.offset), traits.closed_forms[0].method
     )
 
 
-def _resampled(evidence: Evidence, tail: float) -> Verdict:
+def _resampled(evidence: IntervalInputs, tail: float) -> Verdict:
     if evidence.standard_error == 0:
         return Verdict(textbook.percentile(evidence.ordered, tail), "percentile")
     if _is_a_rank(evidence):
         return _of_ranks(evidence, tail)
     if evidence.block:
         return _of_series(evidence, tail)
-    if evidence.nature.family in _SCALES and (verdict := _studentized(evidence, tail)):
+    if evidence.traits.family in _SCALES and (verdict := _studentized(evidence, tail)):
         return verdict
     return _expanded(evidence, tail)
 
 
-def _is_a_rank(evidence: Evidence) -> bool:
+def _is_a_rank(evidence: IntervalInputs) -> bool:
     """Whether it has the values of a rank or a count, and like those has no units."""
-    nature = evidence.nature
-    return nature.family == "other" and evidence.has_rank_values and nature.is_discrete()
+    traits = evidence.traits
+    return traits.family == "other" and evidence.has_rank_values and traits.is_discrete()
 
 
-def _of_ranks(evidence: Evidence, tail: float) -> Verdict:
+def _of_ranks(evidence: IntervalInputs, tail: float) -> Verdict:
     reach = student(evidence.influence().degrees_of_freedom(), tail)
     low, high = textbook.percentile(evidence.ordered, _expanded_tail(evidence, reach))
     whole = math.floor(low + evidence.offset), math.ceil(high + evidence.offset)
@@ -100,19 +107,19 @@ def _of_ranks(evidence: Evidence, tail: float) -> Verdict:
     return Verdict(hull(limits, (evidence.estimate, evidence.estimate)), "expanded percentile")
 
 
-def _expanded_tail(evidence: Evidence, reach: float) -> float:
+def _expanded_tail(evidence: IntervalInputs, reach: float) -> float:
     """The level at which a normal bootstrap distribution gives Student's limits (Hesterberg)."""
     return max(NORMAL.cdf(-reach * evidence.narrowness), 1e-12)
 
 
-def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
-    family, (error, errors) = evidence.nature.family, evidence.errors()
+def _studentized(evidence: IntervalInputs, tail: float) -> Verdict | None:
+    family, (error, errors) = evidence.traits.family, evidence.errors()
     scale, estimate, replicates = (
         _SCALES[family],
         np.float64(evidence.estimate),
         evidence.replicates,
     )
-    if evidence.nature.uneven and evidence.cell_sizes.sum() <= _FEW_GROUPS:
+    if evidence.traits.uneven and evidence.cell_sizes.sum() <= _FEW_GROUPS:
         error = max(error, evidence.influence().standard_error)  # large groups hide their own error
     centre, error = scale.forward(estimate), error * scale.slope(estimate)
     if not (np.isfinite(centre) and 0 < error < math.inf):
@@ -120,26 +127,26 @@ def _studentized(evidence: Evidence, tail: float) -> Verdict | None:
     pivots = textbook.pivots(centre, scale.forward(replicates), errors * scale.slope(replicates))
     least = student(evidence.cell_sizes.sum() - len(evidence.cell_sizes), tail)
     lowest, highest = textbook.percentile(pivots, tail)
-    easing = 0.0 if evidence.nature.uneven else _EASING
+    easing = 0.0 if evidence.traits.uneven else _EASING
     down, up = _arm(highest, -lowest, least, easing), _arm(-lowest, highest, least, easing)
     low, high = scale.back(centre - down * error), scale.back(centre + up * error)
     plain = textbook.percentile(evidence.ordered, tail)
     if family == "spread":  # its pivots run wild in small samples
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, scale.back(centre + least * error)))
-        if evidence.nature.uneven or evidence.bootknife:
+        if evidence.traits.uneven or evidence.bootknife:
             low, high = hull((low, high), _skewed(evidence, tail))
     return Verdict(
         hull((low, high), plain) if family == "correlation" else (low, high), "studentized"
     )
 
 
-def _jackknife_agrees(evidence: Evidence) -> bool:
+def _jackknife_agrees(evidence: IntervalInputs) -> bool:
     """Whether the jackknife sees the error that the draws do, as it does not for a quantile."""
     return evidence.influence().standard_error < 1.5 * evidence.narrowness * evidence.standard_error
 
 
-def _skewed(evidence: Evidence, tail: float) -> Limits:
+def _skewed(evidence: IntervalInputs, tail: float) -> Limits:
     """The jackknife's limits. Draws of a few groups cannot reach as far as their skew does."""
     below, above = evidence.influence().arms(tail, skewed=True)
     return evidence.estimate - below, evidence.estimate + above
@@ -152,11 +159,11 @@ def _arm(own: float, other: float, least: float, easing: float) -> float:
     return min(max(own, eased), longest)
 
 
-def _expanded(evidence: Evidence, tail: float) -> Verdict:
+def _expanded(evidence: IntervalInputs, tail: float) -> Verdict:
     """Percentile limits at Hesterberg's level, which allows for the size of the sample, widened
     to BCa's."""
     influence, estimate = evidence.influence(), evidence.estimate
-    freedom = min(influence.degrees_of_freedom(), evidence.nature.most_freedom)
+    freedom = min(influence.degrees_of_freedom(), evidence.traits.most_freedom)
     reach = student(freedom, tail)
     wider = _expanded_tail(evidence, reach)
     plain = textbook.percentile(evidence.ordered, wider)
@@ -164,9 +171,9 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
     # With very few units that level lies beyond the last replicate, so go by their spread.
     arm = reach * evidence.narrowness * evidence.standard_error * (freedom < _FEW_UNITS)
     limits = hull(plain, adjusted, (estimate - arm, estimate + arm))
-    if evidence.nature.uneven and not evidence.nature.quantiles and _jackknife_agrees(evidence):
+    if evidence.traits.uneven and not evidence.traits.quantiles and _jackknife_agrees(evidence):
         limits = hull(limits, _skewed(evidence, tail))
-    if evidence.is_biased and not evidence.nature.quantiles:
+    if evidence.is_biased and not evidence.traits.quantiles:
         # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
         return Verdict(
             hull(limits, textbook.basic(estimate, evidence.ordered, wider)),
@@ -175,7 +182,7 @@ def _expanded(evidence: Evidence, tail: float) -> Verdict:
     return Verdict(limits, "expanded bca")
 
 
-def _of_series(evidence: Evidence, tail: float) -> Verdict:
+def _of_series(evidence: IntervalInputs, tail: float) -> Verdict:
     """Percentile limits, stretched by the dependence that blocks cut and by their small number."""
     assert evidence.block is not None
     influence, length = evidence.influence(), evidence.block_in_bins
@@ -190,26 +197,26 @@ def _of_series(evidence: Evidence, tail: float) -> Verdict:
         (at + stretch * (low - centre), at + stretch * (high - centre))
         for at in (centre, evidence.estimate)
     ]
-    if evidence.nature.family == "spread" and around[0][0] > 0:
+    if evidence.traits.family == "spread" and around[0][0] > 0:
         # A spread's error grows with it, so its limits are symmetric on the log scale.
         around.append((evidence.estimate, evidence.estimate**2 / around[0][0]))
     return Verdict(hull(*around), "prewhitened percentile")
 
 
-def _past_the_data(nature: Nature, verdict: Verdict, tail: float) -> Verdict:
+def _past_the_data(traits: Traits, verdict: Verdict, tail: float) -> Verdict:
     """Leave open any limit on a quantile that lies beyond the data, where no resample can go."""
-    short = [(level, n) for level, n in nature.quantiles if n < rows_needed(level, tail)]
+    short = [(level, n) for level, n in traits.quantiles if n < rows_needed(level, tail)]
     if not short:
         return verdict
     level, n = max(short, key=lambda own: abs(own[0] - 0.5))
     (low, high), needed = verdict.limits, rows_needed(level, tail)
     rows = (
-        f"These groups count as {n:,} independent rows, which" if nature.uneven else f"{n:,} rows"
+        f"These groups count as {n:,} independent rows, which" if traits.uneven else f"{n:,} rows"
     )
     note = f"{rows} cannot bound the {level:g} quantile at this level; {needed:,} would."
     if math.isinf(needed):
         note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
-    if nature.family == "quantile" and len(nature.direct) == 1:  # one quantile of one sample
+    if traits.family == "quantile" and len(traits.closed_forms) == 1:  # one quantile of one sample
         low = -math.inf if (1 - level) ** n > tail else low
         high = math.inf if level**n > tail else high
     elif math.isfinite(high - low):
@@ -217,7 +224,7 @@ def _past_the_data(nature: Nature, verdict: Verdict, tail: float) -> Verdict:
     return Verdict((low, high), verdict.method, (note,))
 
 
-def _at_an_edge(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
+def _at_an_edge(evidence: IntervalInputs, verdict: Verdict, tail: float) -> Verdict:
     """A function's replicates pile up against the end of the data if it is an extreme quantile.
 
     Piles are no such sign among few distinct values, or at the natural bounds 0 and ±1.
@@ -231,7 +238,7 @@ def _at_an_edge(evidence: Evidence, verdict: Verdict, tail: float) -> Verdict:
         and round(abs(edge + evidence.offset), 9) not in (0, 1)
         for edge in (finite[0], finite[-1])
     ]
-    if not any(piled) or evidence.nature.is_discrete():
+    if not any(piled) or evidence.traits.is_discrete():
         return verdict
     note = (
         "Resamples pile up at the end of the data, as with a maximum or an extreme quantile, so "

@@ -9,10 +9,10 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
+from refold.inference.closed_form import UNBOUNDED, Traits, hull
 from refold.inference.curve import Curve
-from refold.inference.direct import UNBOUNDED, Nature, hull
-from refold.inference.evidence import Evidence, Verdict
 from refold.inference.interval import student
+from refold.inference.interval_inputs import IntervalInputs, Verdict
 from refold.inference.textbook import NORMAL
 from refold.inference.two_way import two_way_limits
 
@@ -77,14 +77,14 @@ def with_noisier_leaders(weights: Floats, rest: float) -> tuple[Floats, float]:
 
 @dataclass(frozen=True, eq=False)
 class FitInterval:
-    """For `Nature.interval`. An output with a curve has its jackknife on the scale of the index."""
+    """For `Traits.interval`. An output with a curve has its jackknife on the scale of the index."""
 
     output: Output
     resample: str
 
-    def __call__(self, evidence: Evidence, tail: float) -> Verdict:
+    def __call__(self, evidence: IntervalInputs, tail: float) -> Verdict:
         parts = evidence.one_way or (evidence,)
-        intervals = [own.nature.interval for own in parts]
+        intervals = [own.traits.interval for own in parts]
         pairs = [
             (i, own) for i, own in zip(intervals, parts, strict=True) if type(i) is FitInterval
         ]
@@ -108,20 +108,20 @@ class FitInterval:
             limits = hull(limits, textbook.percentile(parts[0].ordered, tail))
         return replace(verdict, limits=limits)
 
-    def _of_index(self, evidence: Evidence, tail: float) -> Verdict:
+    def _of_index(self, evidence: IntervalInputs, tail: float) -> Verdict:
         """Under one grouping. The limits are distances from the estimate, on the index's scale."""
         changes, curve = evidence.replicates - evidence.estimate, self.output.curve
         if curve is not None:
             changes = curve.index(evidence.replicates + evidence.offset)
         if self.resample == "pairs" and not self.output.has_index:
             # A fit is not tried on changed data, so its values alone must show a rank or a count.
-            nature = Nature(
+            traits = Traits(
                 most_freedom=self.output.sharing - 1, is_discrete=lambda: evidence.has_rank_values
             )
-            verdict = automatic(replace(evidence, nature=nature), tail)
+            verdict = automatic(replace(evidence, traits=traits), tail)
             low, high = (limit - evidence.estimate for limit in verdict.limits)
             return replace(verdict, limits=(low, high))
-        centred = replace(evidence, estimate=0.0, replicates=changes, nature=Nature("coefficient"))
+        centred = replace(evidence, estimate=0.0, replicates=changes, traits=Traits("coefficient"))
         if self.resample != "residual" and np.isnan(evidence.influence().left_out).any():
             return _ALONE
         if self.resample == "wild":
@@ -133,18 +133,18 @@ class FitInterval:
             return self._with_likelihood(verdict, evidence, tail)
         return verdict
 
-    def _student(self, evidence: Evidence, tail: float) -> float:
+    def _student(self, evidence: IntervalInputs, tail: float) -> float:
         # A column that is normal gives about n - 4, since a third of its rows share the variance.
         freedom = 3 * self.output.sharing - 4
         return student(min(evidence.influence().degrees_of_freedom(), freedom), tail)
 
-    def _jackknife_arm(self, evidence: Evidence, tail: float) -> float:
+    def _jackknife_arm(self, evidence: IntervalInputs, tail: float) -> float:
         reach = self._student(evidence, tail)
         if self.output.sharing < _MANY:
             reach = max(reach, self.output.critical(tail, "pairs"))
         return reach * evidence.influence().standard_error
 
-    def _of_pairs(self, evidence: Evidence, tail: float) -> Verdict:
+    def _of_pairs(self, evidence: IntervalInputs, tail: float) -> Verdict:
         """Student's limits on the jackknife's standard error, widened to the percentile limits
         at Hesterberg's expanded level."""
         arm = self._jackknife_arm(evidence, tail)
@@ -158,7 +158,7 @@ class FitInterval:
         expanded = max(NORMAL.cdf(-self._student(evidence, tail) * evidence.narrowness), 1e-12)
         return Verdict(hull(limits, textbook.percentile(evidence.finite, expanded)), "jackknife t")
 
-    def _of_signs(self, evidence: Evidence, tail: float) -> Verdict:
+    def _of_signs(self, evidence: IntervalInputs, tail: float) -> Verdict:
         """Flipped residuals are too small, by an amount that is known if variances are equal.
         Where a few units decide it, the jackknife makes up for their being unequal."""
         arm = self.output.critical(tail, "wild") * evidence.standard_error
@@ -166,7 +166,7 @@ class FitInterval:
             arm = max(arm, self._jackknife_arm(evidence, tail))
         return Verdict((-arm, arm), "wild t")
 
-    def _of_residuals(self, evidence: Evidence, tail: float) -> Verdict:
+    def _of_residuals(self, evidence: IntervalInputs, tail: float) -> Verdict:
         """With X fixed, the replicates' errors have the law of the estimate's own error, but for
         being too small. So the limits are basic ones, stretched to be Student's if that is normal.
         """
@@ -187,7 +187,7 @@ class FitInterval:
         low, high = textbook.basic(0.0, errors.ordered, tail)
         return Verdict(hull((-arm, arm), (stretch * low, stretch * high)), "residual t")
 
-    def _with_likelihood(self, verdict: Verdict, evidence: Evidence, tail: float) -> Verdict:
+    def _with_likelihood(self, verdict: Verdict, evidence: IntervalInputs, tail: float) -> Verdict:
         """One unit keeps the fit from separating, and resamples of so few events say too little."""
         found = [self.output.likelihood_limit(side, tail, evidence.block) for side in (-1, 1)]
         if None in found:
@@ -196,7 +196,7 @@ class FitInterval:
         low, high = curve.index(values) if curve else values - evidence.offset - evidence.estimate
         return Verdict(hull(verdict.limits, (low, high)), "profile likelihood", verdict.notes)
 
-    def _separated(self, evidence: Evidence, tail: float) -> Verdict:
+    def _separated(self, evidence: IntervalInputs, tail: float) -> Verdict:
         """No resample has the outcome that the data lack, so the likelihood sets one limit."""
         sign, estimate = self.output.sign, evidence.estimate
         if math.isnan(sign):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats
-from refold.inference.direct import UNBOUNDED, Limits
+from refold.inference.closed_form import UNBOUNDED, Limits
 
 FAR = np.array([1e2, 1e5, 1e8])
 _KNOTS = np.geomspace(1e-2, 1e3, 100)  # in standard errors; 12% apart, which interpolates to 1e-4

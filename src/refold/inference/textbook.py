@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from refold.data.types import Floats
-from refold.inference.direct import Limits
+from refold.inference.closed_form import Limits
 
 NORMAL = NormalDist()
 

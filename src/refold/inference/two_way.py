@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from refold.inference.direct import Limits
+from refold.inference.closed_form import Limits
 
 
 def two_way(first: float, second: float, combination: float) -> float:

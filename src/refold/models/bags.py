@@ -12,10 +12,10 @@ from refold.data.dataset import Dataset
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Container, Floats, Ints
-from refold.models.copies import seeded
-from refold.models.fitting import fit, plain_features
-from refold.models.routing import is_weighted
-from refold.models.text_features import naming_text
+from refold.models.adapter.copies import seeded
+from refold.models.adapter.fitting import fit, plain_features
+from refold.models.adapter.routing import is_weighted
+from refold.models.adapter.text_features import naming_text
 
 
 @dataclass(frozen=True, eq=False)

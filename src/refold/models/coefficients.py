@@ -13,8 +13,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.errors import InputError
 from refold.data.types import Container, Floats
+from refold.models.adapter.parts import active_steps, is_sampler, parts
 from refold.models.linear import Linear
-from refold.models.parts import active_steps, is_sampler, parts
 
 # Settings that shrink coefficients if they are positive. A fitted value comes before its setting.
 _PENALTIES = ("C_", "C", "alpha_", "alpha", "reg_lambda", "reg_alpha", "shrinkage")

@@ -14,11 +14,11 @@ from scipy.linalg import lapack
 from refold.data.containers import is_sparse, n_rows
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Array, Container, Floats, Ints, Mask
+from refold.models.adapter.parts import is_sampler, parts
 from refold.models.basis import read_columns
 from refold.models.coefficients import has_intercept, last_step, parameters, penalty, transformers
 from refold.models.least_squares import triangle
 from refold.models.linear import Linear
-from refold.models.parts import is_sampler, parts
 
 SINGULAR = 1e-10  # an eigenvalue of a resample's cross-products, where the data's own are all 1
 UNSEEN = 1e-5  # the share of a direction that may be the error of a finite difference

@@ -23,7 +23,7 @@ from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, inverse
 from refold.statistics.callables import UNDEFINED
-from refold.statistics.statistic import Evaluation, Evaluator
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import summer
 
 _FEATURES_BYTES = 2**27
@@ -90,7 +90,7 @@ class Coefficients:
             return values
         return np.array([np.bincount(self.units.of_row, own) for own in values])
 
-    def bind(self, scheme: Scheme) -> Evaluator:
+    def bind(self, scheme: Scheme) -> BoundStatistic:
         steps: Callable[[range], Steps]
         size, n = len(self.rows), len(self.residuals)
         if type(scheme) is Scheme:
@@ -110,7 +110,7 @@ class Coefficients:
             )
 
         path, item_bytes = "compiled (least squares from sums)", item_bytes + 32 * size**2
-        return Evaluator(
+        return BoundStatistic(
             lambda chunk: self._outputs(*steps(chunk)), item_bytes, path, not self.read
         )
 

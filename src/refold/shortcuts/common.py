@@ -9,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from refold.data.containers import is_sparse
 from refold.data.errors import InputError
 from refold.data.types import Container
+from refold.models.adapter.parts import active_steps
+from refold.models.adapter.routing import is_weighted, request
 from refold.models.basis import Columns, read_columns
-from refold.models.parts import active_steps
-from refold.models.routing import is_weighted, request
 from refold.shortcuts.contract import Declined
 
 T = TypeVar("T")

@@ -28,7 +28,7 @@ class Job:
     n_jobs: int | None = None
 
 
-class Evaluator(Protocol):
+class Shortcut(Protocol):
     """Holds the work that is free of y, so that shuffled targets share it.
 
     Making one from a `Job` may raise Declined, and so may its methods.

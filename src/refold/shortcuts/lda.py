@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from refold.data.types import Array, Floats
 from refold.models.least_squares import inverse_root
 from refold.shortcuts.common import Memo, columns_of, is_single_precision, name_of, steps_of
-from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.shortcuts.contract import Declined, Job, Shortcut
 from refold.shortcuts.linear.inverse import MOST_INFLATION
 from refold.shortcuts.linear.sums import TrainingSums
 from refold.shortcuts.linear.terms import plain_terms
@@ -23,7 +23,7 @@ _MOST_SINGLE_INFLATION = 1e4
 _NEAR_SINGULAR = "the pooled covariance is singular, or nearly, in some split"
 
 
-class LdaEvaluator(Evaluator):
+class LdaShortcut(Shortcut):
     name = "LDA shortcut (class sums)"
 
     def __init__(self, job: Job) -> None:

@@ -20,7 +20,7 @@ from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.run import CHUNK_BYTES, run
 from refold.shortcuts.common import columns_of, name_of, steps_of
-from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.shortcuts.contract import Declined, Job, Shortcut
 
 Query = Callable[[Floats], tuple[Floats, Ints]]  # from points to their distances and neighbours
 
@@ -57,7 +57,7 @@ class Found:
     as_refitted: bool = True  # or else ties were broken once for all the splits
 
 
-class NeighboursEvaluator(Evaluator):
+class NeighboursShortcut(Shortcut):
     name = "neighbours shortcut (one query for every k)"
 
     def __init__(self, job: Job) -> None:

@@ -6,13 +6,13 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.models.basis import read_columns
-from refold.models.knots import Knots
-from refold.models.spline import SmoothingSpline, checked_lam
-from refold.shortcuts.contract import Declined, Evaluator, Job
+from refold.models.spline.estimator import SmoothingSpline, checked_lam
+from refold.models.spline.knots import Knots
+from refold.shortcuts.contract import Declined, Job, Shortcut
 
 
 @dataclass(frozen=True, eq=False)
-class LeftOut(Evaluator):
+class LeftOut(Shortcut):
     knots: Knots
     lams: list[float]
     rows: Ints

@@ -116,7 +116,7 @@ def _correlation(sums: Sums, call: Call) -> Value:
     x, y = call.arguments
     spread = apply("sqrt", apply("*", _scatter(sums, x, x), _scatter(sums, y, y)))
     ratio = apply("/", _scatter(sums, x, y), spread)
-    return Value(np.where(spread.rest > 0, np.clip(ratio.rest, -1, 1), np.nan), 0.0, ratio.slopes)
+    return Value(np.where(spread.rest > 0, np.clip(ratio.rest, -1, 1), np.nan), 0.0, ratio.gradient)
 
 
 @dataclass(frozen=True)

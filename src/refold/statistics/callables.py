@@ -18,11 +18,11 @@ from refold.data.containers import (
 )
 from refold.data.types import Array, Floats, Mask
 from refold.engine.run import batches
-from refold.inference.direct import Nature
+from refold.inference.closed_form import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.arguments import Argument, changed, converted, with_rows_last
 from refold.statistics.outputs import Outputs
-from refold.statistics.statistic import Comparison, Evaluation, Evaluator, as_evaluation
+from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, as_evaluation
 from refold.statistics.value import Value
 
 # These mean "no value on these rows". Anything else is a fault in the function, and is raised.
@@ -39,7 +39,7 @@ class Called:
         function: Callable[..., Any],
         name: str,
         calls: Sequence[Sequence[Argument]],
-        comparison: Comparison,
+        comparison: Contrasts,
         original: Scheme,
         reserved: Collection[Hashable] = (),
         groups: Hashable = None,
@@ -129,8 +129,8 @@ class Called:
             arguments.append(data)
         return self.function(*arguments, **self.axis)
 
-    def nature(self, output: int) -> Nature:
-        return Nature(is_discrete=partial(self._is_discrete, output))
+    def traits(self, output: int) -> Traits:
+        return Traits(is_discrete=partial(self._is_discrete, output))
 
     def _is_discrete(self, output: int) -> bool:
         return bool(self._discrete_outputs[output // len(self.comparison.members)])
@@ -153,10 +153,10 @@ class Called:
             discrete &= ~(np.abs(value(partial(np.multiply, 16))) >= 8 * np.abs(plain) + 1e-300)
         return discrete
 
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         path = f"general (a Python function{', in batches' * self.batched})"
         item_bytes = 16 * self.outputs.size * len(self.calls) + scheme.units.count
-        return Evaluator(partial(self._evaluate, scheme), item_bytes, path, compiled=False)
+        return BoundStatistic(partial(self._evaluate, scheme), item_bytes, path, compiled=False)
 
     def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
         values = np.full((len(self.calls), self.outputs.size, len(chunk)), np.nan)

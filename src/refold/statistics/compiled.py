@@ -10,17 +10,17 @@ import numpy as np
 from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, batches
 from refold.engine.streams import Stream
-from refold.inference.direct import Nature
+from refold.inference.closed_form import Traits
 from refold.schemes.bootstrap import Independent
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.natures import Natures, tallies
 from refold.statistics.ranks import OF_RANKS, Ordered, Window, draw_ranks
-from refold.statistics.statistic import Comparison, Evaluation, Evaluator
+from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
 from refold.statistics.sums import summer
 from refold.statistics.syntax import Call, Node, aggregates_in
+from refold.statistics.traits import ExpressionTraits, tallies
 from refold.statistics.value import Value
 
 _MANY_SAMPLES = 16
@@ -41,7 +41,7 @@ class Compiled:
         names: tuple[str, ...],
         samples: Sequence[Sample],
         units: Units,
-        comparison: Comparison,
+        comparison: Contrasts,
         notes: tuple[str, ...] = (),
     ) -> None:
         self.names, self.notes, self.smooth = names, notes, all(map(is_smooth, trees))
@@ -56,7 +56,7 @@ class Compiled:
         calls = {call for tree in trees for call in aggregates_in(tree) if call.name in OF_RANKS}
         self.terms = [_rank_terms(calls, sample, units) for sample in samples]
         counted = np.array([tallies(trees, sample.arguments) for sample in samples])
-        self._natures = Natures(self.formula, counted, self.terms, units)
+        self._traits = ExpressionTraits(self.formula, counted, self.terms, units)
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
         slots = len(samples) if self.formula.side_by_side else 1
@@ -81,10 +81,10 @@ class Compiled:
         values, rows, units = map(np.concatenate, zip(*entries, strict=True))
         return sparse.csr_array((values, (rows, units)), shape)
 
-    def nature(self, output: int) -> Nature:
-        return self._natures.of(output)
+    def traits(self, output: int) -> Traits:
+        return self._traits.of(output)
 
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         errors = errors and self.formula.pairs.size > 0
         routes, item_bytes = [], 64 * len(self.names) * len(self.formula.comparison.samples)
         sums, ranked = None, None
@@ -110,7 +110,7 @@ class Compiled:
 
         # Each chunk has a cost for each sample, so many samples call for larger chunks.
         chunk_bytes = CHUNK_BYTES * min(len(self.terms) // 50, 5) or None
-        return Evaluator(
+        return BoundStatistic(
             evaluate, item_bytes, f"compiled ({', '.join(routes)})", chunk_bytes=chunk_bytes
         )
 

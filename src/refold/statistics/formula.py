@@ -9,7 +9,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.statistics.aggregates import OF_SUMS, ROUNDING, Feature, Scale
-from refold.statistics.statistic import Comparison, Evaluation, as_evaluation, concatenated
+from refold.statistics.statistic import Contrasts, Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import AGGREGATES, COMPARISONS, Call, Constant, Node, aggregates_in
 from refold.statistics.value import Value, apply
@@ -52,7 +52,7 @@ class Formula:
         self,
         trees: Sequence[Node],
         samples: Sequence[Arguments],
-        comparison: Comparison,
+        comparison: Contrasts,
         *,
         side_by_side: bool,
         units_are_rows: bool,
@@ -154,16 +154,16 @@ class Formula:
         return finish(tree, aggregate)
 
     def rows_from(self, start: int) -> Ints:
-        """The rows of the feature that starts at this one, which is how slopes name it."""
+        """The rows of the feature that starts at this one, which is how gradient name it."""
         own = next(rows for rows in self._rows.values() if rows.start == start)
         return np.arange(own.start, own.stop)
 
     def _error(self, value: Value, totals: Totals) -> Floats:
         """The delta method. Slopes are rescaled first, so that their squares cannot overflow."""
-        size = sum(np.abs(slope) for slope in value.slopes.values()) + np.finfo(float).tiny
-        slopes = [(key, slope / size) for key, slope in value.slopes.items()]
+        size = sum(np.abs(slope) for slope in value.gradient.values()) + np.finfo(float).tiny
+        gradient = [(key, slope / size) for key, slope in value.gradient.items()]
         variance = magnitude = np.zeros_like(value.rest)
-        for (left, one), (right, other) in combinations_with_replacement(slopes, 2):
+        for (left, one), (right, other) in combinations_with_replacement(gradient, 2):
             (pool, row), (other_pool, other_row) = left, right
             if pool == other_pool:
                 covariance = totals.covariances[pool, self._pair_rows[frozenset((row, other_row))]]
@@ -199,8 +199,8 @@ class _Sums:
             return Value(self.totals.sizes[pool][np.newaxis] - offset, offset)
         rows = formula.rows(self.sample, feature)
         sums = self.totals.sums[pool, rows]
-        slopes = {(pool, rows.start): 1.0} if self.with_slopes else {}
-        return Value(sums - offset if offset else sums, offset, slopes)
+        gradient = {(pool, rows.start): 1.0} if self.with_slopes else {}
+        return Value(sums - offset if offset else sums, offset, gradient)
 
     def scale(self, argument: Node) -> Scale:
         scales = self.formula.scales

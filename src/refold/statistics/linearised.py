@@ -97,22 +97,26 @@ class Linearised:
                 unit = ordered[:, -1:] / 2 - ordered[:, :1] / 2
                 unit[unit == 0] = 1.0  # constant data, in which no row has any influence
                 influence /= unit[..., np.newaxis]
-            slopes = {(_OF_RANKS, number): unit}
-            ranked[0, call] = Value(values.reshape(len(values), -1), offset, slopes)
+            gradient = {(_OF_RANKS, number): unit}
+            ranked[0, call] = Value(values.reshape(len(values), -1), offset, gradient)
             influences.append(influence)
         return ranked, influences
 
     def _of_value(self, value: Value, of_ranks: list[Floats], picks: Array) -> tuple[Floats, ...]:
         cells, n_outputs = self.cells, len(value.rest)
         shape = n_outputs, len(picks), len(cells.sample_sizes)
-        keys = sorted(value.slopes, key=lambda key: key[0] == _OF_RANKS)
-        slopes = np.array([np.broadcast_to(value.slopes[key], value.rest.shape) for key in keys])
+        keys = sorted(value.gradient, key=lambda key: key[0] == _OF_RANKS)
+        gradient = np.array(
+            [np.broadcast_to(value.gradient[key], value.rest.shape) for key in keys]
+        )
         unit = (
-            np.abs(slopes).max(axis=(0, 2), initial=np.finfo(float).tiny, where=np.isfinite(slopes))
+            np.abs(gradient).max(
+                axis=(0, 2), initial=np.finfo(float).tiny, where=np.isfinite(gradient)
+            )
             if keys
             else np.ones(n_outputs)
         )
-        slopes = slopes.reshape(len(keys), *shape) / unit[:, np.newaxis, np.newaxis]
+        gradient = gradient.reshape(len(keys), *shape) / unit[:, np.newaxis, np.newaxis]
         starts = [start for pool, start in keys if pool != _OF_RANKS]
         rows = np.array(
             [np.resize(self.compiled.formula.rows_from(own), n_outputs) for own in starts], np.int64
@@ -127,7 +131,7 @@ class Linearised:
             ranks[0][np.newaxis]
             if len(ranks) == 1
             else np.reshape(ranks, (len(ranks), *shape[:2], self.n_units)),
-            slopes,
+            gradient,
             totals,
             scatters,
         )
@@ -169,26 +173,26 @@ def _cell_moments(
     features: Floats,
     rows: Ints,
     of_ranks: Floats,
-    slopes: Floats,
+    gradient: Floats,
     totals: Floats,
     scatters: Floats,
 ) -> None:
     """A unit's influence is its features, then its influences on ranks, each times its slope."""
     bounds, samples, weights = cells
     buffer = np.empty(picks.shape[1])
-    means, sizes = np.empty(slopes.shape[3]), np.zeros(slopes.shape[3])
+    means, sizes = np.empty(gradient.shape[3]), np.zeros(gradient.shape[3])
     for cell in range(len(samples)):
         sizes[samples[cell]] += weights[cell] * (bounds[cell + 1] - bounds[cell])
     for output in range(len(totals)):
         for replicate in range(len(picks)):
             buffer[:], means[:] = 0.0, 0.0
-            for term in range(len(slopes)):
+            for term in range(len(gradient)):
                 if term < len(rows):
                     source = features[rows[term, output]]
                 else:
                     source = of_ranks[term - len(rows), output, replicate]
                 for cell in range(len(samples)):
-                    slope = slopes[term, output, replicate, samples[cell]]
+                    slope = gradient[term, output, replicate, samples[cell]]
                     for place in range(np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])):
                         buffer[place] += slope * source[picks[replicate, place]]
             for cell in range(len(samples)):

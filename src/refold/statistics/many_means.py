@@ -10,14 +10,14 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.statistics.aggregates import ROUNDING, Scale
-from refold.statistics.statistic import Evaluation, Evaluator
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import covariances
 
 _SMALLEST_ITEM = 40_000  # bytes; keeps a chunk to the 400 replicates of which a part fits the cache
 
 
 @dataclass(frozen=True, kw_only=True)
-class InParts(Evaluator):
+class InParts(BoundStatistic):
     """`prepare(chunk)` gives a function from some outputs to their values in that chunk."""
 
     prepare: Callable[[range], Callable[[Ints], Floats]]
@@ -35,7 +35,7 @@ class InParts(Evaluator):
         )
 
 
-def cosines(values: Array, scheme: SignFlips) -> Evaluator:
+def cosines(values: Array, scheme: SignFlips) -> BoundStatistic:
     """Each column's cosine with the signs. Its t rises with it, by one function for all columns."""
     columns = values / np.maximum(np.abs(values).max(axis=1, keepdims=True), np.finfo(float).tiny)
     lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * columns.shape[1])
@@ -64,7 +64,7 @@ def _moments(values: Array, scheme: Relabelling) -> tuple[Scale, Floats]:
     return scale, moments
 
 
-def welch(values: Array, scheme: Relabelling, later: int) -> Evaluator:
+def welch(values: Array, scheme: Relabelling, later: int) -> BoundStatistic:
     """Welch's t of the sample `later` against the other."""
     _, moments = _moments(values, scheme)
     totals, sizes = moments.sum(axis=2), scheme.units.sample_sizes[[later, 1 - later]].astype(float)
@@ -100,7 +100,7 @@ def _welch(sums: Floats, squares: Floats, totals: Floats, size: float, other_siz
 
 def of_samples(
     values: Array, scheme: Relabelling, finish: Callable[[Evaluation], Floats]
-) -> Evaluator:
+) -> BoundStatistic:
     """`finish` is given every sample's mean and standard error, and makes one value of them."""
     scale, moments = _moments(values, scheme)
     sizes, itself = scheme.units.sample_sizes[:, np.newaxis], np.zeros((2, 1), int)

@@ -11,24 +11,24 @@ from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.data.values import complete_rows, missing_rows
 from refold.statistics.observations import columns_to_check, parts_of
-from refold.statistics.request import Request, columns_used
+from refold.statistics.request import NamedStatistic, columns_used
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
 _MOST_NOTES = 8
 
 
 def on_same_rows(
-    data: Any, requests: list[Request], roles: Mapping[str, ColumnLike], nan_policy: str
-) -> list[list[Request]]:
+    data: Any, requests: list[NamedStatistic], roles: Mapping[str, ColumnLike], nan_policy: str
+) -> list[list[NamedStatistic]]:
     """The statistics in order, cut into runs that miss the same rows."""
     if nan_policy != "omit":
         return [requests]
     parts = [accept("data", part) for part in parts_of(data)]
 
-    def used(own: list[Request]) -> list[dict[str, Container]]:
+    def used(own: list[NamedStatistic]) -> list[dict[str, Container]]:
         return [columns_to_check("data", part, columns_used(own), roles) for part in parts]
 
-    def kept(request: Request) -> list[bytes | None]:
+    def kept(request: NamedStatistic) -> list[bytes | None]:
         found = (complete_rows(columns, nan_policy)[0] for columns in used([request]))
         return [None if rows is None else rows.tobytes() for rows in found]
 
@@ -48,7 +48,9 @@ def _free_columns(data: Container, roles: Mapping[str, ColumnLike]) -> list[Hash
     return [f"x{number}" for number in range(shape[1] if len(shape) == 2 else 0)]
 
 
-def _by_column(request: Request, columns: list[Hashable], several: bool) -> list[Request]:
+def _by_column(
+    request: NamedStatistic, columns: list[Hashable], several: bool
+) -> list[NamedStatistic]:
     """A bare name such as "mean" as one statistic for each column."""
     tree = request.what
     if callable(tree) or Unnamed.EACH not in names_in(tree) or len(columns) < 2:

@@ -14,7 +14,7 @@ from refold.data.roles import named_columns, reserved_columns
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import complete_rows
 from refold.statistics.columns import find_columns
-from refold.statistics.statistic import Comparison
+from refold.statistics.statistic import Contrasts
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Observations:
         kept = rows if self.kept is None else self.kept[rows]
         return replace(self, design=self.design.take(rows), kept=kept)
 
-    def comparison(self, contrast: str, baseline: Any) -> Comparison:
+    def comparison(self, contrast: str, baseline: Any) -> Contrasts:
         one_of("contrast", contrast, get_args(Contrast))
         by = self.design.by
         levels = list(range(len(self.parts)) if by is None else by.levels)
@@ -55,7 +55,7 @@ class Observations:
                 self._refuse(f"by has only the value {listed(levels)}: nothing to compare.")
             if baseline is not None or contrast != "difference":
                 raise InputError("contrast and baseline compare samples. Name them with by.")
-            return Comparison()
+            return Contrasts()
         names = [str(level) for level in levels]
         if baseline is None:
             base = int(self.from_tuple and len(levels) == 2)  # a pair means first minus second
@@ -68,20 +68,20 @@ class Observations:
                 f"baseline={shown(baseline)} is not a sample. {suggestion(baseline, names)}"
             )
         shown_as = [f"data[{name}]" for name in names] if self.from_tuple else names
-        return Comparison(tuple(shown_as), contrast, base)
+        return Contrasts(tuple(shown_as), contrast, base)
 
     def _refuse(self, message: str) -> NoReturn:
         """The notes say how many rows were dropped, which may be why a sample is absent."""
         raise InputError(" ".join([message, *self.notes]))
 
-    def for_function(self, comparison: Comparison, n_statistics: int, baseline: Any) -> Comparison:
+    def for_function(self, comparison: Contrasts, n_statistics: int, baseline: Any) -> Contrasts:
         """A function of a tuple gets all the samples at once, and compares them itself."""
         if n_statistics > 1 or comparison.contrast != "difference" or baseline is not None:
             raise InputError(
                 "A function of a tuple is given every sample, so it cannot be combined with "
                 "contrast, baseline or other statistics. Compute and return them all inside it."
             )
-        return Comparison()
+        return Contrasts()
 
 
 def is_samples(data: Any) -> bool:

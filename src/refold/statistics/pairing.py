@@ -11,7 +11,7 @@ from refold.schemes.permutation import Relabelling
 from refold.statistics.aggregates import Scale
 from refold.statistics.formula import Arguments
 from refold.statistics.ranks import Ordered
-from refold.statistics.statistic import Evaluation, Evaluator
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.syntax import Call, Node, names_in
 
 LINEAR = ("corr", "cov", "spearman", "auc")
@@ -51,7 +51,7 @@ class Pairing:
         # Centring within blocks uses up a degree of freedom for each.
         self.inflation = (units.count - 1) / max(units.count - scheme.n_blocks, 1)
 
-    def bind(self, scheme: Relabelling, *, studentize: bool) -> Evaluator:
+    def bind(self, scheme: Relabelling, *, studentize: bool) -> BoundStatistic:
         """Studentized as by DiCiccio and Romano (2017), which also holds if only uncorrelated."""
 
         def evaluate(chunk: range) -> Evaluation:
@@ -75,7 +75,7 @@ class Pairing:
             return Evaluation(values, np.zeros(len(values)))
 
         n_outputs = sum(len(term[0]) for term in self.terms)
-        return Evaluator(
+        return BoundStatistic(
             evaluate, 64 * scheme.units.count + 32 * n_outputs, "compiled (sums of products)"
         )
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.statistics import rank_kernels
 from refold.statistics.aggregates import Scale
+from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.syntax import Call
 from refold.statistics.value import Value
 

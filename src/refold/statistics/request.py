@@ -20,7 +20,7 @@ from refold.statistics.columns import find_columns
 from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.observations import Observations
 from refold.statistics.rowwise import Rowwise, arithmetic
-from refold.statistics.statistic import Comparison, Several, Statistic
+from refold.statistics.statistic import Contrasts, Several, Statistic
 from refold.statistics.syntax import AGGREGATES, Call, Column, Node, Unnamed, names_in, parse
 
 # Functions with an aggregate of the same meaning, and its ddof where that is not 1.
@@ -33,12 +33,12 @@ _KNOWN: dict[Any, tuple[str, float | None]] = {
 
 
 @dataclass(frozen=True)
-class Request:
+class NamedStatistic:
     label: str
     what: Node | Callable[..., Any]
 
 
-def requests_in(statistic: Any) -> list[Request]:
+def requests_in(statistic: Any) -> list[NamedStatistic]:
     if isinstance(statistic, Mapping):
         found = [replace(_request(own), label=str(label)) for label, own in statistic.items()]
     else:
@@ -50,9 +50,9 @@ def requests_in(statistic: Any) -> list[Request]:
     return found
 
 
-def _request(statistic: Any) -> Request:
+def _request(statistic: Any) -> NamedStatistic:
     if isinstance(statistic, str):
-        return Request(statistic.strip(), simplified(parse(statistic)))
+        return NamedStatistic(statistic.strip(), simplified(parse(statistic)))
     if not callable(statistic):
         raise InputError(
             f'statistic={shown(statistic)} is not allowed. Give text such as "mean", or a function.'
@@ -60,22 +60,22 @@ def _request(statistic: Any) -> Request:
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")
     for known, (name, ddof) in _KNOWN.items():
         if statistic is known:
-            return Request(label, simplified(Call(name, (Column(Unnamed.EACH),), ddof)))
-    return Request(label, statistic)
+            return NamedStatistic(label, simplified(Call(name, (Column(Unnamed.EACH),), ddof)))
+    return NamedStatistic(label, statistic)
 
 
-def trees_in(requests: list[Request]) -> list[Node]:
+def trees_in(requests: list[NamedStatistic]) -> list[Node]:
     return [request.what for request in requests if not callable(request.what)]
 
 
-def columns_used(requests: list[Request]) -> list[Hashable] | None:
+def columns_used(requests: list[NamedStatistic]) -> list[Hashable] | None:
     """None if there is a function, which may use any."""
     if len(trees_in(requests)) < len(requests):
         return None
     return list(dict.fromkeys(name for tree in trees_in(requests) for name in names_in(tree)))
 
 
-def as_table(data: tuple[Any, ...], requests: list[Request]) -> Any:
+def as_table(data: tuple[Any, ...], requests: list[NamedStatistic]) -> Any:
     """Paired columns as one table, for a statistic such as "corr" that needs them together."""
     names = columns_used(requests) or []
     if len(set(names) - {Unnamed.EACH}) < 2 or any(map(is_table, data)):
@@ -118,7 +118,7 @@ def check_widths(samples: list[Evaluated]) -> None:
 
 
 def evaluate_rows(
-    requests: list[Request],
+    requests: list[NamedStatistic],
     part: Container,
     observations: Observations,
     several: bool,
@@ -146,7 +146,10 @@ def evaluate_rows(
 
 
 def build(
-    requests: list[Request], observations: Observations, original: Scheme, comparison: Comparison
+    requests: list[NamedStatistic],
+    observations: Observations,
+    original: Scheme,
+    comparison: Contrasts,
 ) -> Statistic:
     """`original` leaves the data as it is, on the units that the statistic will be drawn by."""
     parts: list[Statistic] = []
@@ -160,10 +163,10 @@ def build(
 
 
 def _compiled(
-    requests: list[Request],
+    requests: list[NamedStatistic],
     observations: Observations,
     original: Scheme,
-    comparison: Comparison,
+    comparison: Contrasts,
     several: bool,
 ) -> Compiled:
     evaluated = [
@@ -184,7 +187,7 @@ def _compiled(
 
 
 def _called(
-    request: Request, observations: Observations, original: Scheme, comparison: Comparison
+    request: NamedStatistic, observations: Observations, original: Scheme, comparison: Contrasts
 ) -> Called:
     assert callable(request.what)
     by, kept = observations.design.by, observations.kept

@@ -11,11 +11,11 @@ from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, inverse
 from refold.statistics.aggregates import ROUNDING
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.kernels.ranks import add_by
 from refold.statistics.linearised import Cells, Linearised
 from refold.statistics.pairing import centred_within
-from refold.statistics.rank_kernels import add_by
 from refold.statistics.rowwise import Rowwise
-from refold.statistics.statistic import Comparison, Evaluation, Evaluator
+from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
 from refold.statistics.syntax import Node, aggregates_in
 
 _ABOUT_THE_MEAN = {"var", "std", "cov", "corr"}
@@ -42,15 +42,17 @@ class Reshuffled:
                 node: centred_within(1.0 * own[:, order], bounds)[:, inverse(order)]
                 for node, own in wide.items()
             }
-        return Compiled(self.trees, (), [Sample(wide, None)], self.rows, Comparison())
+        return Compiled(self.trees, (), [Sample(wide, None)], self.rows, Contrasts())
 
-    def _evaluator(self, values: Callable[[Array], Floats], scheme: Relabelling) -> Evaluator:
+    def _evaluator(self, values: Callable[[Array], Floats], scheme: Relabelling) -> BoundStatistic:
         def evaluate(chunk: range) -> Evaluation:
             return Evaluation(values(scheme.sources(chunk)), np.zeros(len(self.trees)))
 
-        return Evaluator(evaluate, self.item_bytes, "compiled (columns evaluated for each shuffle)")
+        return BoundStatistic(
+            evaluate, self.item_bytes, "compiled (columns evaluated for each shuffle)"
+        )
 
-    def bind(self, scheme: Relabelling) -> Evaluator:
+    def bind(self, scheme: Relabelling) -> BoundStatistic:
         def values(sources: Array) -> Floats:
             found = self._compiled(sources).bind(Scheme(self.rows)).evaluate(range(1))
             return (found.values[:, 0] + found.offsets).reshape(len(self.trees), -1)
@@ -84,7 +86,7 @@ class Reshuffled:
         centre = np.ma.masked_invalid(np.hstack(values)).mean(axis=1, keepdims=True).filled(0)
         return centre, of_row - shared[:, block], of_source / np.maximum(uses, 1)
 
-    def studentized(self, pilot: Arrangements | None, count: int) -> Callable[..., Evaluator]:
+    def studentized(self, pilot: Arrangements | None, count: int) -> Callable[..., BoundStatistic]:
         """The distance from the null's centre, as `pilot` shows it or else 0, over its error."""
         zeros = np.zeros((len(self.trees), self.rows.count))
         centre, of_row, of_source = zeros[:, :1], zeros, zeros

@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
-from refold.inference.direct import Nature
+from refold.inference.closed_form import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value, apply, chained
 
@@ -33,7 +33,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Evaluator:
+class BoundStatistic:
     """A statistic bound to a scheme."""
 
     evaluate: Callable[[range], Evaluation]
@@ -85,15 +85,15 @@ class Statistic(Protocol):
     def smooth(self) -> bool:
         """Whether every output is a smooth function of sums, and so has a standard error."""
 
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         """`alone` means that no other statistic needs to see the same rows."""
 
-    def nature(self, output: int) -> Nature:
+    def traits(self, output: int) -> Traits:
         """`output` counts through names, then through comparisons."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrasts:
     """How the statistics of several samples become outputs. With no contrast, each stands alone."""
 
     samples: tuple[str, ...] = ("",)
@@ -179,9 +179,9 @@ def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
     return Evaluation(values, offsets, errors, failure, inverted)
 
 
-def side_by_side(evaluators: Sequence[Evaluator]) -> Evaluator:
+def side_by_side(evaluators: Sequence[BoundStatistic]) -> BoundStatistic:
     """One evaluator with the outputs of them all."""
-    return Evaluator(
+    return BoundStatistic(
         lambda chunk: concatenated([own.evaluate(chunk) for own in evaluators]),
         sum(own.item_bytes for own in evaluators),
         " and ".join(dict.fromkeys(own.path for own in evaluators)),
@@ -208,12 +208,12 @@ class Several:
     def smooth(self) -> bool:
         return all(part.smooth for part in self.parts)
 
-    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> Evaluator:
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         return side_by_side([part.bind(scheme, errors=errors, alone=False) for part in self.parts])
 
-    def nature(self, output: int) -> Nature:
+    def traits(self, output: int) -> Traits:
         for part in self.parts:
             if output < (size := len(part.names) * self.n_comparisons):
                 break
             output -= size
-        return part.nature(output)
+        return part.traits(output)

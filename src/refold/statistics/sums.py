@@ -20,8 +20,8 @@ from refold.schemes.bootstrap import Bootknife, Independent
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.schemes.scheme import Scheme
-from refold.statistics import sum_kernels
 from refold.statistics.aggregates import ROUNDING
+from refold.statistics.kernels import sums as sum_kernels
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature

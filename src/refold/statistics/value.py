@@ -15,12 +15,12 @@ class Value:
     """The value is `offset + rest`, as (outputs, replicates).
 
     The offset is the same in every replicate, and is kept apart so that a mean of timestamps does
-    not round away its own spread. `slopes` holds the derivative by each sum, for the delta method.
+    not round away its own spread. `gradient` holds the derivative by each sum, for the delta method.
     """
 
     rest: Any
     offset: Any = 0.0
-    slopes: dict[tuple[int, int], Any] = field(default_factory=dict)
+    gradient: dict[tuple[int, int], Any] = field(default_factory=dict)
     inverted: Any = False  # where it has been divided by a negative number
 
     @property
@@ -41,12 +41,12 @@ class Value:
 
 def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> Value:
     """A function of other values, given each with a function for the derivative by it."""
-    slopes: dict[tuple[int, int], Any] = {}
+    gradient: dict[tuple[int, int], Any] = {}
     for inner, derivative in links:
-        outer = derivative() if inner.slopes else None
-        for key, slope in inner.slopes.items():
-            slopes[key] = slopes[key] + outer * slope if key in slopes else outer * slope
-    return Value(rest, offset, slopes)
+        outer = derivative() if inner.gradient else None
+        for key, slope in inner.gradient.items():
+            gradient[key] = gradient[key] + outer * slope if key in gradient else outer * slope
+    return Value(rest, offset, gradient)
 
 
 # The derivatives by each argument, from the arguments x and y and the result z.

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from refold.data.types import Floats, Ints
 from refold.shortcuts.contract import Declined
 from refold.shortcuts.linear.inverse import DECADES, Inverse, invert, middle_alpha, times
-from refold.shortcuts.linear.recipes import Recipe
+from refold.shortcuts.linear.pipeline_steps import PipelineSteps
 from refold.shortcuts.linear.terms import Terms, independent
 
 _FLAT = 1e-7  # a variance this far below its magnitude may be rounding alone
@@ -25,7 +25,7 @@ class Family:
     """
 
     terms: Terms
-    recipe: Recipe
+    recipe: PipelineSteps
     members: Ints
     alphas: Floats
     to_working: Floats | None = None
@@ -154,7 +154,9 @@ def _moments(gram: Floats) -> tuple[Floats, Floats]:
     return means, gram / gram[0, 0] - np.outer(means, means)
 
 
-def sort_into_families(terms: Terms, recipes: Sequence[tuple[Recipe, float]]) -> list[Family]:
+def sort_into_families(
+    terms: Terms, recipes: Sequence[tuple[PipelineSteps, float]]
+) -> list[Family]:
     alphas = np.array([alpha for _, alpha in recipes])
     least = np.log10(alphas.min(where=alphas > 0, initial=np.inf))
     members = defaultdict(list)

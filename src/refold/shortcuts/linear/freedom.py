@@ -9,11 +9,11 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
 
 from refold.data.containers import is_sparse
-from refold.models.fitting import fit_clone
+from refold.models.adapter.fitting import fit_clone
+from refold.models.adapter.parts import active_steps
 from refold.models.linear import Linear
-from refold.models.parts import active_steps
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.linear.evaluator import LinearEvaluator
+from refold.shortcuts.linear.shortcut import LinearShortcut
 
 _SETTINGS: dict[type, tuple[str, ...]] = {  # those that shape the fit, whatever solves for it
     Linear: ("alpha", "degree", "scale"),
@@ -40,7 +40,7 @@ def degrees_of_freedom(job: Job) -> float:
             X = fit_clone(Pipeline(steps), job.data, 0)[:-1].transform(X)
         if is_sparse(X) and X.shape[0] * X.shape[1] <= _MOST_CELLS:
             X = X.toarray()
-        evaluator = LinearEvaluator(replace(job, candidates=[plain], data=replace(job.data, X=X)))
+        evaluator = LinearShortcut(replace(job, candidates=[plain], data=replace(job.data, X=X)))
         if (found := evaluator.n_coefficients()) is not None:
             return float(found[0])
     return 0.0

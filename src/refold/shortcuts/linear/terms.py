@@ -15,7 +15,7 @@ from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.linear.levels import Unstored
-from refold.shortcuts.linear.recipes import Recipe
+from refold.shortcuts.linear.pipeline_steps import PipelineSteps
 
 Monomial = tuple[int, ...]  # the columns multiplied together; () is the intercept
 _UNDERFLOW = 1e-140
@@ -113,7 +113,7 @@ def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return left[:, kept], values[kept], right[kept], lengths
 
 
-def build_terms(columns: Columns, recipes: Sequence[Recipe], job: Job) -> Terms:
+def build_terms(columns: Columns, recipes: Sequence[PipelineSteps], job: Job) -> Terms:
     if len({(each.model, each.products, each.centred, each.intercept) for each in recipes}) > 1:
         raise Declined("the candidates build their terms in different ways")
     recipe = max(recipes, key=lambda recipe: recipe.degree)
@@ -147,7 +147,7 @@ def _own_powers(columns: Columns, degree: int, job: Job) -> Terms:
     return Terms(values, np.zeros(width), monomials, np.append(1.0, basis.units), basis)
 
 
-def _products(columns: Columns, recipe: Recipe, job: Job) -> Terms:
+def _products(columns: Columns, recipe: PipelineSteps, job: Job) -> Terms:
     x, spreads = columns.numeric, np.ones(len(columns.names))
     if len(x) * comb(len(spreads) + recipe.degree, recipe.degree) > STORED_VALUES:
         raise Declined("there are too many terms")

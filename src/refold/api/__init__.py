@@ -1,0 +1,1 @@
+"""The documented verbs and estimators: their signatures, docstrings and checks."""

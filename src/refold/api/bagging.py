@@ -1,0 +1,399 @@
+"""Averaging a model over bootstrap draws, and judging it on the rows that each draw left out."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from refold.data.choices import NanPolicy
+from refold.data.containers import accept, is_sparse, is_table, n_rows, take
+from refold.data.dataset import Dataset
+from refold.data.design import Design
+from refold.data.errors import InputError, fraction, whole_number
+from refold.data.labels import Labels, encode
+from refold.data.limits import CANDIDATES
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.data.values import numbers
+from refold.engine.run import CHUNK_BYTES, run
+from refold.engine.streams import Seed, resolve_seed
+from refold.inference.interval import Interval
+from refold.models.adapter.fitting import check_model, is_classifier, is_pairwise, takes_missing
+from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
+from refold.models.bags import Member, features_for, fit_member, is_tree
+from refold.models.basis import read_columns
+from refold.results.bagging import OutOfBag
+from refold.schemes.blocks import Blocks
+from refold.schemes.bootstrap import bootstrap_scheme
+from refold.schemes.resolve import resolve_splits
+from refold.schemes.scheme import Scheme
+from refold.schemes.splits import Splits
+from refold.schemes.units import design_units
+
+_WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
+_STRETCHES = 5  # of time, which the bags take turns to forecast
+
+
+class Bagging(BaseEstimator):
+    """The average of a regressor or classifier over bootstrap samples, which are called bags.
+
+    Parameters
+    ----------
+    model : estimator
+        The scikit-learn estimator or pipeline that is fitted to each bag.
+    n_estimators : int, default 200
+        The number of bags.
+    block : int, "auto" or Blocks, optional
+        Draw blocks of consecutive rows or times, of this length. `time` in `fit` implies "auto".
+    random_state : int or numpy.random.Generator, optional
+        The seed. Each fit gets a seed of its own from it, in place of any that `model` has.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. By default large trees are grown on all cores,
+        and other models are fitted on one.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+
+    Attributes
+    ----------
+    estimators_ : list of estimator
+        The fitted models.
+    oob_predictions_ : array
+        For each row, the prediction of the models that left it out. It is NaN if none did.
+    oob_error_ : float
+        The mean squared error, or the error rate, of those predictions.
+    result_ : BaggingResult
+        Prints, plots and converts these.
+    classes_ : array
+        The classes, for a classifier.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : array of str
+        Their names, if they have any.
+
+    Notes
+    -----
+    Bagging [1]_ lowers the variance of an unstable model, such as a tree. Each bag leaves out about
+    36.8% of the rows, which give an error and prediction intervals with no extra fits. With `time`,
+    these come instead from forecasts by second fits to the bags' earlier rows alone.
+
+    References
+    ----------
+    .. [1] Breiman, L. (1996). Bagging predictors. Machine Learning 24.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> bagged = refold.Bagging(refold.Linear(), n_estimators=50, random_state=0).fit(cars, "mpg")
+    >>> round(bagged.oob_error_)
+    24
+    """
+
+    n_features_in_: int
+    feature_names_in_: Array
+
+    def __init__(
+        self,
+        model: Any,
+        n_estimators: int = 200,
+        block: int | Literal["auto"] | Blocks | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        nan_policy: NanPolicy = "raise",
+    ) -> None:
+        self.model = model
+        self.n_estimators = n_estimators
+        self.block = block
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.nan_policy = nan_policy
+
+    def fit(
+        self,
+        X: Container,
+        y: ColumnLike,
+        groups: ColumnLike = None,
+        strata: ColumnLike = None,
+        time: ColumnLike = None,
+        weights: ColumnLike = None,
+    ) -> Self:
+        """Fit the model to each bag, and score it on the rows left out.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix
+            The features. A column that another argument names is not one of them.
+        y : column name or array
+            The target.
+        groups : column name, array or list of them, optional
+            Units that are drawn whole, so that the out-of-bag error is that for a new group.
+        strata : column name, array or list of them, optional
+            Each bag keeps the size of each stratum.
+        time : column name or array, optional
+            The order of a series, from which blocks are drawn.
+        weights : column name or array, optional
+            Weights for the fits, the error and the prediction intervals.
+
+        Returns
+        -------
+        self
+            This model, fitted.
+        """
+        check_model(self.model)
+        if is_pairwise(self.model):
+            raise InputError("A precomputed kernel cannot be bagged. Give the model the features.")
+        count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
+        seed = resolve_seed(self.random_state, "random_state")
+        data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
+        labels = encode("y", data.y) if is_classifier(self.model) else None
+        tally = OutOfBag(data, labels, seed)
+        schemes, forward = _schemes(data, tally.target, seed, self.block), None
+        design = data.design
+        if design.time and (design.time.n_levels > 1 or not design.groups):
+            forward = resolve_splits(_STRETCHES, data, seed, inner=True)
+        bags = _Bags(self.model, data, labels, schemes, seed, forward)
+        self._members = []
+        for member, rows, outputs in bags.fits(count, self.n_jobs):
+            self._members.append(member)
+            tally.add(rows, outputs)
+
+        self.estimators_ = [member.model for member in self._members]
+        self.result_ = tally.result(schemes[0], forward is not None)
+        self.oob_error_ = self.result_.oob_error
+        self.oob_predictions_ = self.result_.oob_predictions
+        if labels is None:
+            self._calibration = tally.calibration()
+        else:
+            self.classes_ = labels.levels
+        return self
+
+    def predict(self, X: Container) -> Array:
+        """Predict by the mean of the models, or by the class with the highest mean probability.
+
+        Parameters
+        ----------
+        X : frame or array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A value or class for each row.
+        """
+        means = self._average(X)
+        return self.classes_[means.argmax(axis=1)] if is_classifier(self.model) else means[:, 0]
+
+    @available_if(lambda self: is_classifier(self.model))
+    def predict_proba(self, X: Container) -> Floats:
+        """Average the models' probabilities or, if they give none, their votes.
+
+        Parameters
+        ----------
+        X : frame or array
+            New rows, with the features that `fit` was given.
+
+        Returns
+        -------
+        array
+            A row for each row of X, and a column for each of `classes_`.
+        """
+        return self._average(X)
+
+    def predict_interval(self, X: Container, confidence_level: float = 0.95) -> Interval:
+        """Give limits for the target of each new row, from a new group if there were groups.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix
+            New rows, with the features that `fit` was given.
+        confidence_level : float, default 0.95
+            The share of new rows whose target should lie within its limits.
+
+        Returns
+        -------
+        Interval
+            Arrays with a limit for each row.
+
+        Notes
+        -----
+        This is the jackknife+-after-bootstrap [1]_, and is only for regressors. At a level of 1 - α
+        it typically covers 1 - α, and guarantees 1 - 2α. Both hold on average over new rows, not at
+        each value of the features.
+
+        References
+        ----------
+        .. [1] Kim, B., Xu, C. and Barber, R. F. (2020). Predictive inference is free with the
+           jackknife+-after-bootstrap. NeurIPS 33.
+
+        Examples
+        --------
+        >>> import refold
+        >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+        >>> bagged = refold.Bagging(refold.Linear(), 50, random_state=0).fit(cars, "mpg")
+        >>> low, high = bagged.predict_interval(cars.head(1), confidence_level=0.9)
+        >>> round(low[0]), round(high[0])
+        (11, 27)
+        """
+        level = fraction("confidence_level", confidence_level)
+        if is_classifier(self.model):
+            raise InputError("predict_interval is for regressors. Use predict_proba.")
+        X = features_for(self.model, predict_inputs(self, X, _as_features))
+        pieces = np.array_split(np.arange(n_rows(X)), 1 + n_rows(X) * len(self._members) // 2**23)
+        return Interval(*np.hstack([self._limits(take(X, rows), level) for rows in pieces]))
+
+    def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
+        """Score the predictions, as for any scikit-learn model.
+
+        Parameters
+        ----------
+        X : frame or array
+            The rows to predict.
+        y : array
+            Their true targets.
+        sample_weight : array, optional
+            The weight of each row in the score.
+
+        Returns
+        -------
+        float
+            Accuracy for a classifier, and R² for a regressor.
+        """
+        metric = accuracy_score if is_classifier(self.model) else r2_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)
+
+    def _read(self, X: Container, y: ColumnLike, **roles: ColumnLike) -> Dataset:
+        keeps_missing = self.nan_policy != "omit" or takes_missing(self.model)
+        data = fit_inputs(self, X, y, _as_features, self.nan_policy, keeps_missing, **roles)
+        is_dense = len(getattr(data.X, "shape", ())) == 2 and not is_sparse(data.X)
+        if is_dense and not takes_missing(self.model, if_unsure=True):
+            read_columns(data.X)  # names a missing value by its row here, not by its row in a bag
+        if is_classifier(self.model):
+            check_classification_targets(data.y)
+        target = data.y if is_classifier(self.model) else numbers("y", data.y).astype(np.float64)
+        return replace(data, X=features_for(self.model, data.X), y=target)
+
+    def _limits(self, X: Container, level: float) -> Floats:
+        predictions, calibration = np.hstack(list(self._outputs(X))), self._calibration
+
+        def task(rows: range) -> Floats:
+            return calibration.limits(predictions[rows], level)
+
+        size, count = 16 * len(calibration.residuals), len(predictions)
+        return np.hstack(list(run(task, count, compiled=True, n_jobs=self.n_jobs, item_bytes=size)))
+
+    def _average(self, X: Container) -> Floats:
+        X = features_for(self.model, predict_inputs(self, X, _as_features))
+        return sum(self._outputs(X), np.zeros(1)) / len(self._members)
+
+    def _outputs(self, X: Container) -> Iterator[Floats]:
+        members = self._members
+
+        def task(chunk: range) -> list[Floats]:
+            return [members[bag].predict(X) for bag in chunk]
+
+        for chunk in _run(task, len(members), self.model, X, self.n_jobs, "Predicting"):
+            yield from chunk
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if is_classifier(self.model):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        if hasattr(self.model, "__sklearn_tags__"):
+            tags.input_tags.sparse = get_tags(self.model).input_tags.sparse
+            tags.input_tags.allow_nan = takes_missing(self.model)
+        return tags
+
+
+@dataclass(frozen=True, eq=False)
+class _Bags:
+    model: Any
+    data: Dataset
+    labels: Labels | None
+    schemes: list[Scheme]  # one, or one for each kind of crossed groups
+    seed: int
+    forward: Splits | None  # with time, since the rows that a bag left out lie amid its own
+
+    def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Member, Ints, Floats]]:
+        """Each bag's model, the rows that it left out, and its outputs for them."""
+
+        def task(chunk: range) -> list[tuple[Member, Ints, Floats]]:
+            return [self._fit(bag) for bag in chunk]
+
+        for chunk in _run(task, count, self.model, self.data.X, n_jobs, "Bagging"):
+            yield from chunk
+
+    def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
+        draws = [scheme.rows(bag) for scheme in self.schemes]
+        counts = np.array([np.bincount(own, minlength=len(self.data.y)) for own in draws])
+        # With crossed groups, a row comes once for each pair of draws of its two groups.
+        rows = (
+            draws[0] if len(draws) == 1 else np.repeat(np.arange(len(self.data.y)), counts.prod(0))
+        )
+        # The first bag has checked the parameters.
+        with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
+            member = self._member(bag, rows)
+            if self.forward is not None:
+                return member, *self._forecast(bag, rows, self.forward)
+        out = np.flatnonzero(~counts.any(axis=0))
+        return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
+
+    def _forecast(self, bag: int, rows: Ints, forward: Splits) -> tuple[Ints, Floats]:
+        """A stretch of time, and its outputs from a fit to the bag's earlier rows."""
+        split = ~bag % len(forward)  # in turn, from the latest
+        past, later = rows[np.isin(rows, forward.train(split))], forward.test(split)
+        with suppress(ValueError):  # the model fitted the whole bag, but may need more rows
+            if len(past):
+                return later, self._member(bag, past).predict(take(self.data.X, later))
+        return later[:0], np.zeros((0, 1))
+
+    def _member(self, bag: int, rows: Ints) -> Member:
+        return fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
+
+
+def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, label: str) -> Any:
+    threaded = is_tree(model) and X.size >= _WORTH_THREADS
+    size = CHUNK_BYTES if threaded else 8 * n_rows(X)
+    return run(task, count, compiled=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
+
+
+def _schemes(
+    data: Dataset, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
+) -> list[Scheme]:
+    designs = data.design.one_way()[:2] if data.design.crossed else [data.design]
+    return [_scheme(design, target, seed + at, block) for at, design in enumerate(designs)]
+
+
+def _scheme(
+    design: Design, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
+) -> Scheme:
+    units = design_units(design)
+    if units.cell_sizes.max() < 2:
+        raise InputError(
+            f"There is only 1 sample to draw from (counting {units.noun}, within strata), so "
+            "every bag would be the same. Give more data, or fewer strata."
+        )
+
+    def series() -> Floats:
+        return (np.bincount(units.of_rows(np.arange(len(target))), target) / units.sizes)[:, None]
+
+    return bootstrap_scheme(design, units, seed, block, series, bootknife=False)
+
+
+def _as_features(X: Container) -> Container:
+    """A table, or what else a model may take: a sparse matrix, or texts."""
+    if is_sparse(X):
+        return X.tocsr()
+    if is_table(X):
+        return accept("X", X)
+    is_flat = isinstance(X, list) or len(getattr(X, "shape", ())) == 1
+    return X if is_flat and isinstance(next(iter(X), None), str | dict) else as_table(X)

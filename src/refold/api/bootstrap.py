@@ -1,0 +1,197 @@
+"""How sure is this number?"""
+
+from functools import partial
+from typing import Any, Literal
+
+from refold.data.choices import Contrast, IntervalMethod, NanPolicy
+from refold.data.containers import is_partitioned
+from refold.data.types import ColumnLike, StatisticLike
+from refold.engine.streams import Seed, resolve_seed
+from refold.procedures.estimation.analysis import Analysis, analyses, described_runs, notes_of
+from refold.procedures.estimation.combined import Joined, TwoWay
+from refold.procedures.estimation.resampled import Resampled
+from refold.results.estimates import (
+    BootstrapDistribution,
+    BootstrapResult,
+    bootstrap_result,
+    check_interval,
+    check_size,
+)
+from refold.schemes.blocks import Blocks
+from refold.schemes.bootstrap import bootstrap_scheme
+from refold.schemes.scheme import Scheme
+from refold.statistics.missing import notes_by_name
+from refold.statistics.request import requests_in
+
+
+def bootstrap(
+    data: Any,
+    statistic: StatisticLike = "mean",
+    *,
+    by: ColumnLike = None,
+    contrast: Contrast = "difference",
+    baseline: Any = None,
+    paired: bool | None = None,
+    groups: ColumnLike = None,
+    strata: ColumnLike = None,
+    time: ColumnLike = None,
+    block: int | Literal["auto"] | Blocks | None = None,
+    n_resamples: int = 9999,
+    confidence_level: float = 0.95,
+    method: IntervalMethod = "auto",
+    nan_policy: NanPolicy = "raise",
+    rng: Seed = None,
+    n_jobs: int | None = None,
+) -> BootstrapResult:
+    """Estimate the standard error, bias and confidence interval of a statistic.
+
+    Parameters
+    ----------
+    data : list, array, series, frame or tuple of samples
+        The observations. The rows of a table stay together.
+    statistic : str, callable, list or dict, default "mean"
+        An expression such as "mean(clicks) / mean(views)", or a function of the data. A list or
+        dict of them gives several outputs, and so does a bare name such as "mean" on a table.
+    by : column name, array or list of them, optional
+        Labels that divide the rows into samples, each of which is compared with the baseline.
+    contrast : {"difference", "ratio", "relative"}, default "difference"
+        How samples are compared. "relative" is the difference over the baseline's absolute value.
+    baseline : label, optional
+        The sample that the others are compared with. By default it is the first.
+    paired : bool, optional
+        Whether the samples of a tuple share their rows. It is needed if their lengths are equal.
+    groups : column name, array or list of them, optional
+        The units that were sampled, such as users or sites, which are drawn whole. Of several that
+        nest, the outermost counts. If two cross, as firms and years do, both count.
+    strata : column name, array or list of them, optional
+        Draws are made within each stratum, which keeps its size.
+    time : column name or array, optional
+        The order of a series, from which blocks of consecutive times are drawn. Beside `groups`, it
+        only orders each group's rows for a function.
+    block : int, "auto" or Blocks, optional
+        The length of the blocks, or their length and kind. `time` alone implies "auto".
+    n_resamples : int, default 9999
+        The number of resamples.
+    confidence_level : float, default 0.95
+        The level of the confidence interval.
+    method : {"auto", "percentile", "basic", "normal", "bca", "studentized"}, default "auto"
+        "auto" picks the interval that suits the statistic and the design. The others are the
+        textbook's [1]_.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop the rows that have them.
+    rng : int or numpy.random.Generator, optional
+        The seed. By default a fresh one is drawn, which the result records as `seed`.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
+
+    Returns
+    -------
+    BootstrapResult
+        The estimate with its standard error, bias and interval, and the replicates.
+
+    Raises
+    ------
+    InputError
+        If the data or an option cannot be used, or the statistic is undefined in over 20% of the
+        resamples.
+
+    See Also
+    --------
+    jackknife : Leave out one row or group at a time.
+    bootstrap_model : Intervals for the coefficients of a model.
+
+    Notes
+    -----
+    Rows, groups or blocks are drawn with replacement, and the statistic is computed on each
+    resample. The standard error is the standard deviation of those replicates.
+
+    The default interval is studentized for smooth functions of sums, such as means, ratios and
+    correlations. It is Wilson's for a share, and comes from order statistics for a quantile. On
+    blocks it is a stretched percentile interval. Most other statistics get the wider of the BCa
+    [2]_ and percentile intervals, at an expanded level [3]_. Crossed groups combine three
+    bootstraps [4]_. A limit that the data cannot give is infinite, and a note says why.
+
+    References
+    ----------
+    .. [1] Davison, A. C. and Hinkley, D. V. (1997). Bootstrap Methods and Their Application.
+    .. [2] Efron, B. (1987). Better bootstrap confidence intervals. JASA 82.
+    .. [3] Hesterberg, T. C. (2015). What teachers should know about the bootstrap. The American
+       Statistician 69.
+    .. [4] Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust inference with multiway
+       clustering. Journal of Business & Economic Statistics 29.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.bootstrap(cars, "mean(mpg)", rng=0)
+    >>> round(result.estimate, 1), round(result.standard_error, 1)
+    (23.4, 0.4)
+    >>> [round(limit) for limit in result.confidence_interval]
+    [23, 24]
+    """
+    in_blocks = block is not None or (time is not None and groups is None)
+    kind = "partitions" if is_partitioned(data) else "blocks" if in_blocks else "independent"
+    check_interval(confidence_level, method, kind)
+    check_size(n_resamples, 1)
+    seed = resolve_seed(rng)
+    result = partial(
+        bootstrap_result, confidence_level=confidence_level, method=method, scheme=kind, seed=seed
+    )
+    if kind == "partitions":
+        from refold.partitioned.bootstrap import partitioned, refuse
+
+        in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
+        for name, value in in_memory_only.items():
+            if value is not None:
+                refuse(name)
+        parts = partitioned(
+            data,
+            requests_in(statistic),
+            by=by,
+            groups=groups,
+            contrast=contrast,
+            baseline=baseline,
+            n_resamples=int(n_resamples),
+            nan_policy=nan_policy,
+            seed=seed,
+        )
+        return result(
+            Joined(parts) if len(parts) > 1 else parts[0],
+            drawn_from=described_runs([[Scheme(own.units)] for own in parts]),
+            notes=notes_by_name([own.names for own in parts], [own.notes for own in parts]),
+            subject=parts[0].subject,
+        )
+    runs = analyses(
+        data,
+        statistic,
+        contrast=contrast,
+        baseline=baseline,
+        paired=paired,
+        nan_policy=nan_policy,
+        seed=seed,
+        n_jobs=n_jobs,
+        blocks=block is not None,
+        by=by,
+        groups=groups,
+        strata=strata,
+        time=time,
+    )
+    check_size(n_resamples, sum(len(run[0].measured.names) for run in runs))
+
+    def resampled(start: Analysis) -> Resampled:
+        measured = start.measured
+        scheme = bootstrap_scheme(start.design, measured.units, seed, block, measured.series)
+        studentizes = method == "studentized" or (method == "auto" and not measured.in_order)
+        return Resampled(measured, scheme, int(n_resamples), errors=studentizes)
+
+    drawn = [list(map(resampled, run)) for run in runs]
+    sources: list[BootstrapDistribution] = [
+        TwoWay(*own) if len(own) > 1 else own[0] for own in drawn
+    ]
+    return result(
+        Joined(sources) if len(sources) > 1 else sources[0],
+        drawn_from=described_runs([[own.scheme for own in run] for run in drawn]),
+        notes=notes_of(runs),
+        subject=runs[0][0].subject,
+    )

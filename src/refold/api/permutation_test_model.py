@@ -1,0 +1,179 @@
+"""Does this model beat chance?"""
+
+from collections.abc import Generator
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+
+from refold.data.choices import CVName, NanPolicy
+from refold.data.errors import InputError, flag, whole_number
+from refold.data.limits import RESAMPLES
+from refold.data.types import ColumnLike, Container, Floats, MetricLike, SplitsLike
+from refold.engine.streams import Seed
+from refold.inference.pvalues import pvalue, pvalue_interval
+from refold.models.adapter.fitting import model_name, seeded
+from refold.procedures.permutation.model import Shuffles
+from refold.procedures.validation.validation import Validation
+from refold.results.permutation import PermutationResult
+from refold.shortcuts.contract import Declined
+
+_ENOUGH = 20  # shuffles that do as well as the real target, after which refitting stops
+
+
+def permutation_test_model(
+    model: Any,
+    X: Container,
+    y: ColumnLike,
+    *,
+    cv: SplitsLike | CVName = 5,
+    metric: MetricLike = None,
+    n_resamples: int = 999,
+    stop_early: bool = True,
+    groups: ColumnLike = None,
+    strata: ColumnLike = "auto",
+    time: ColumnLike = None,
+    weights: ColumnLike = None,
+    positive: Any = None,
+    greater_is_better: bool | None = None,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    nan_policy: NanPolicy = "raise",
+) -> PermutationResult:
+    """Test whether a model predicts better than chance, by cross-validating on shuffled targets.
+
+    Parameters
+    ----------
+    model : estimator
+        A scikit-learn estimator or pipeline. Every step of it is repeated for each shuffle.
+    X : frame, array or sparse matrix
+        The features. A column that another argument names is not one of them.
+    y : column name or array
+        The target.
+    cv : int, float, str, splitter or list of (train, test), default 5
+        The splits, as in `cross_validate`.
+    metric : str or callable, optional
+        One metric, as in `cross_validate`.
+    n_resamples : int, default 999
+        The number of shuffles. If no more arrangements than this exist, all are tried.
+    stop_early : bool, default True
+        Where each shuffle must be refitted, whether to stop at the 20th that scores as well as the
+        real target. After L shuffles, 20 / L is a valid p-value [2]_.
+    groups : column name, array or list of them, optional
+        Units that no split divides. With one label a group, whole groups exchange labels, and
+        otherwise labels move within each group. Crossed groups are refused.
+    strata : column name, array, list of them, "auto" or None, default "auto"
+        The target is shuffled within each stratum that you give. "auto" only stratifies a
+        classifier's folds, and None turns that off.
+    time : column name or array, optional
+        Training precedes testing, and the target is rotated along time.
+    weights : column name or array, optional
+        Weights for the fit and the metric. Each stays with its own target.
+    positive : label, optional
+        The positive class, for metrics that have one. By default it is the later of two.
+    greater_is_better : bool, optional
+        Whether higher values are better, for a metric that is a function of your own.
+    rng : int or numpy.random.Generator, optional
+        The seed. By default a fresh one is drawn, which the result records as `seed`.
+    n_jobs : int, optional
+        The number of workers, or -1 for all cores. It never changes the result.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether to refuse missing values, or to drop their rows.
+
+    Returns
+    -------
+    PermutationResult
+        Its `estimate` is the real score, and its `null_distribution` holds the shuffles' scores.
+
+    Notes
+    -----
+    The null hypothesis is that the target is independent of the features [1]_. A shuffle on which
+    the model fails, or the metric is undefined, counts against significance.
+
+    References
+    ----------
+    .. [1] Ojala, M. and Garriga, G. C. (2010). Permutation tests for studying classifier
+       performance. JMLR 11.
+    .. [2] Besag, J. and Clifford, P. (1991). Sequential Monte Carlo p-values. Biometrika 78.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.permutation_test_model(refold.Linear(), cars, "mpg", n_resamples=99, rng=0)
+    >>> round(result.pvalue, 2)
+    0.01
+    """
+    whole_number("n_resamples", n_resamples, 1, RESAMPLES)
+    flag("stop_early", stop_early)
+    validation = Validation.of(
+        [model],
+        X,
+        y,
+        cv=cv,
+        metric=metric,
+        groups=groups,
+        strata=strata,
+        time=time,
+        weights=weights,
+        positive=positive,
+        greater_is_better=greater_is_better,
+        rng=rng,
+        n_jobs=n_jobs,
+        nan_policy=nan_policy,
+    )
+    if len(validation.metrics) > 1:
+        raise InputError(f"metric names {len(validation.metrics)}, but a test needs one metric.")
+    validation.check_directed()
+    shuffles, model = Shuffles.of(validation, n_resamples), seeded(model, validation.seed)
+    outcome, (observed,) = validation.assess(model)
+    scheme, slack = shuffles.scheme, observed.rounding
+
+    null = None
+    if outcome.evaluator is not None and shuffles.share_work:
+        with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
+            null = shuffles.batched(outcome.evaluator)
+    if null is None:
+        stops = stop_early and not scheme.exact and outcome.evaluator is None
+        null = _until(shuffles.one_by_one(model), observed.loss + slack, _ENOUGH if stops else None)
+
+    extreme, count = int(np.sum(~(null > observed.loss + slack))), len(null)
+    least = (
+        np.mean(~(null > np.fmin.reduce(null) + slack)) if scheme.exact else 1 / (n_resamples + 1)
+    )
+    notes = [*validation.notes([observed]), *outcome.notes]
+    if stopped := count < scheme.count:
+        notes.append(f"Stopped early, when {extreme} of {count:,} shuffles had done as well.")
+    if undefined := int(np.isnan(null).sum()):
+        notes.append(f"{undefined:,} shuffles could not be scored, and count as doing as well.")
+    # Stopping at the h-th exceedance, at draw L, gives p = h / L (Besag and Clifford, 1991).
+    p: Any = extreme / count if stopped else pvalue(extreme, count, scheme.exact)
+    score: Any = observed.value
+    return PermutationResult(
+        names=validation.names,
+        estimate=score,
+        statistic=score,
+        pvalue=p,
+        pvalue_interval=pvalue_interval(extreme, count, scheme.exact),
+        min_pvalue=float(least),
+        exact=scheme.exact,
+        n_resamples=count,
+        alternative="greater" if observed.metric.greater_is_better else "less",
+        hypothesis=f"{model_name(model)} predicts no better than chance ({validation.title})",
+        null_distribution=observed.metric.shown(null),
+        _moved=shuffles.described,
+        seed=validation.seed,
+        path=outcome.path,
+        notes=tuple(notes),
+    )
+
+
+def _until(losses: Generator[float, None, None], threshold: float, enough: int | None) -> Floats:
+    taken, reached = [], 0
+    with closing(losses):
+        for loss in losses:
+            taken.append(loss)
+            reached += not loss > threshold
+            if reached == enough:
+                break
+    return np.array(taken)

@@ -1,0 +1,53 @@
+"""What every format gives: the wanted columns' cells, and where each row is in the file."""
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from refold.cli.readers.numbers import marks_shown
+from refold.cli.readers.totals import Summaries
+from refold.cli.readers.wanted import WantedColumns
+from refold.data.errors import shown
+from refold.data.types import Container
+
+SAMPLE_COLUMNS = 50  # of a wide file, those that are looked at to learn how it is written
+_LABEL_COLUMNS = 8  # those that are searched for words such as "Total"
+
+
+class Sheet:
+    """Starts empty. `head` is the first rows' text, or nothing if the format has types."""
+
+    def __init__(
+        self, header: Sequence[str], head: list[list[str]], request: WantedColumns, unit: str
+    ):
+        self.request, self.chosen, self.is_typed = request, request.select(header), not head
+        self.unit = unit  # what the format calls a line
+        self.marks = marks_shown({cell for row in head for cell in row[:SAMPLE_COLUMNS]})
+        self.point_is_usual = True  # as it is between commas, and unlike between semicolons
+        width = min(len(header), SAMPLE_COLUMNS)
+        filled = Counter(at for row in head for at, cell in enumerate(row[:width]) if cell)
+        self.labels = sorted(at for at, n in filled.items() if 2 * n > len(head))[:_LABEL_COLUMNS]
+        self.positions = sorted({*self.labels, *(at for at, _ in self.chosen.values())})
+        self.chunks: dict[str, list[pa.Array]] = {name: [] for name in self.chosen}
+        self.columns: dict[str, Container] = {}  # the values, once all rows are in
+        self.summaries, self.n_rows = Summaries(), 0
+        self.remarks: list[str] = []  # on how the file was understood
+        self._blocks: list[tuple[int, Sequence[int]]] = []  # the first row and the lines of each
+
+    def add(self, lines: Sequence[int], block: Mapping[int, pa.Array]) -> None:
+        """Append rows: their lines, and their cells in each column of `positions`."""
+        if lines:
+            for name, (at, _) in self.chosen.items():
+                self.chunks[name].append(block[at])
+            self.summaries.note(self.n_rows, [block[at] for at in self.labels])
+            self._blocks.append((self.n_rows, lines))
+            self.n_rows += len(lines)
+
+    def line_of(self, row: int) -> int:
+        first, lines = self._blocks[bisect(self._blocks, row, key=lambda block: block[0]) - 1]
+        return lines[row - first]
+
+    def place(self, row: int, name: str) -> str:
+        return f"{self.unit} {self.line_of(row)}, column {shown(name)}"

@@ -1,1 +1,0 @@
-"""The verbs, each with its result, and the estimators built on them."""

@@ -1,0 +1,1 @@
+"""Copying, fitting and inspecting any model that follows scikit-learn's conventions."""

@@ -1,0 +1,61 @@
+"""Unfitted copies of a model, with a seed for each of its parts."""
+
+import zlib
+from typing import Any
+
+from sklearn.base import clone
+
+from refold.data.errors import InputError
+from refold.models.adapter.parts import parts
+from refold.schemes.resolve import seeded_splitter
+
+# The boosting libraries take a seed under several names, and may refuse two at once.
+_SEED_NAMES = ("random_state", "random_seed", "seed")
+_BOOSTERS = {"LGBMModel", "XGBModel", "CatBoost"}
+
+
+def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
+    """An unfitted copy with every unset seed set, that leaves its input as it is.
+
+    `overwrite` replaces the seeds that are set too, so that the members of an ensemble differ.
+    """
+    model = _unfitted(model)
+    for number, part in enumerate(parts(model)):
+        own_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
+        settings = getattr(part, "__dict__", {})
+        if _BOOSTERS & _ancestors(part):
+            _seed_booster(part, own_seed, overwrite)
+        elif "random_state" in settings and (overwrite or part.random_state is None):
+            part.random_state = own_seed
+        if "cv" in settings:
+            part.cv = seeded_splitter(part.cv, own_seed)
+        for name in ("copy", "copy_X"):
+            if settings.get(name) is False:
+                setattr(part, name, True)
+    return model
+
+
+def _ancestors(model: Any) -> set[str]:
+    return {kind.__name__ for kind in type(model).__mro__}
+
+
+def _unfitted(model: Any) -> Any:
+    if "CatBoost" in _ancestors(model):
+        return type(model)(**model.get_params())  # `clone` fails on its lists, such as cat_features
+    try:
+        return clone(model)
+    except RuntimeError as error:
+        raise InputError(
+            f"scikit-learn cannot copy the model: {error}. If that is a list, give a tuple."
+        ) from error
+
+
+def _seed_booster(model: Any, seed: int, overwrite: bool) -> None:
+    params = model.get_params()
+    names = [name for name in _SEED_NAMES if params.get(name) is not None]
+    is_catboost = "CatBoost" in _ancestors(model)
+    # CatBoost's seed is 0 unless it is set, and its default fit depends on that.
+    if overwrite or not (names or is_catboost):
+        model.set_params(**dict.fromkeys(names or ["random_state"], seed))
+    if is_catboost and not params.keys() & {"allow_writing_files", "train_dir", "save_snapshot"}:
+        model.set_params(allow_writing_files=False)  # every fit would log to the same folder

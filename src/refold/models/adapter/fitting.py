@@ -1,0 +1,297 @@
+"""Fitting any model so that seeds and the design reach every loop inside it.
+
+An estimator asks for the design by naming it in its signature:
+`fit(X, y, sample_weight=None, groups=None, time=None, strata=None)`, where `weights` may stand for
+`sample_weight`. One that has a `cv` parameter instead is given splits that respect the design.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from refold.data.containers import column_names, is_sparse, is_table
+from refold.data.dataset import Dataset, resolve_dataset
+from refold.data.design import Design
+from refold.data.errors import InputError, shown
+from refold.data.kinds import is_numeric
+from refold.data.labels import Labels, encode
+from refold.data.types import ColumnLike, Container, Ints
+from refold.data.values import numbers
+from refold.engine.interrupts import interruptible
+from refold.models.adapter.copies import seeded
+from refold.models.adapter.inner_loops import bind_splits, refuse_crossed, route_design, uses_design
+from refold.models.adapter.parts import (
+    active_steps,
+    children,
+    comes_from,
+    is_classifier,
+    is_pairwise,
+    is_sampler,
+    parameters_of,
+    parts,
+    settings,
+)
+from refold.models.adapter.routing import is_weighted, request, requests_weights, routed_weights
+from refold.models.adapter.text_features import naming_text
+
+_KNOWN = ("sklearn", "refold")
+_READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
+# Whether these can take missing values depends on what they are told to do.
+_MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
+
+
+def check_model(model: Any, argument: str = "model") -> None:
+    if isinstance(model, type):
+        raise InputError(f"{argument} is a class. Give an instance, such as {model.__name__}().")
+    # Some ensembles hide `predict` until they are fitted, so the class is asked too.
+    if not all(
+        hasattr(type(model), name) or hasattr(model, name)
+        for name in ("fit", "predict", "get_params")
+    ):
+        raise InputError(
+            f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
+            "that can fit and predict, such as refold.Linear()."
+        )
+
+
+def model_name(model: Any) -> str:
+    steps = getattr(model, "steps", None)
+    return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
+
+
+def dataset_for(
+    models: Sequence[Any], X: Container, y: ColumnLike, *, nan_policy: str, **roles: ColumnLike
+) -> Dataset:
+    """The checked data. Missing features stay if all the models can take them."""
+    for model in models:
+        check_model(model)
+    if len({is_classifier(model) for model in models}) > 1:
+        raise InputError("The models mix classifiers and regressors. Give models of one kind.")
+    allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
+    data = resolve_dataset(X, y, nan_policy=nan_policy, allow_missing_features=allow, **roles)
+    if any(map(is_pairwise, models)):
+        data = replace(data, X=_square(data))
+    if not is_classifier(models[0]):
+        return replace(data, y=numbers("y, the target of a regressor,", data.y))
+    if data.y.dtype.kind == "f" and (fractional := data.y[data.y != data.y.round()]).size:
+        raise InputError(
+            f"y has continuous values such as {shown(fractional[0])}, but the model is a "
+            "classifier. Give classes, or a regressor."
+        )
+    return data
+
+
+def _square(data: Dataset) -> Container:
+    """A precomputed kernel as a matrix, without the columns of the rows that were left out."""
+    kernel = data.X if is_sparse(data.X) else np.asarray(data.X)
+    if kernel.shape[1:] != (data.n_given,):
+        raise InputError(
+            f"The model takes a precomputed kernel or distances, so X needs a column for each of "
+            f"its {data.n_given:,} rows, but has {np.prod(kernel.shape[1:], dtype=int):,}."
+        )
+    return kernel if data.kept is None else kernel[:, data.kept]
+
+
+def takes_missing(model: Any, if_unsure: bool = False) -> bool:
+    kind = type(model).__name__
+    if isinstance(model, Pipeline):
+        for step in active_steps(model):
+            kinds = {type(part).__name__ for part in parts(step)}
+            if any("Imputer" in kind for kind in kinds) or (if_unsure and kinds & _MAY_FILL):
+                return True
+            if not takes_missing(step, if_unsure):
+                return False
+        return True
+    if not hasattr(model, "__sklearn_tags__"):
+        return if_unsure
+    if get_tags(model).input_tags.allow_nan:
+        return True
+    inside = children(model)
+    if if_unsure and any("Imputer" in type(part).__name__ for part in parts(model)):
+        return True  # perhaps in a grid
+    if inside and kind != "BestSubset":
+        return all(takes_missing(child, if_unsure) for child in inside)
+    return if_unsure and not comes_from(model, *_KNOWN)
+
+
+def plain_features(models: Sequence[Any], X: Container) -> Container:
+    """A frame of numbers as an array, if no model needs its names: checking frames is slow."""
+    if (
+        is_table(X)
+        and not any(_may_read_names(part) for model in models for part in parts(model))
+        and all(is_numeric(X[name]) for name in column_names(X))
+    ):
+        array = np.asarray(X)
+        if array.dtype == object:  # columns of several types: converting each alone is quicker
+            array = np.column_stack([numbers("X", X[name]) for name in column_names(X)])
+        if array.dtype.kind in "iuf":
+            return np.ascontiguousarray(array)
+    return X
+
+
+def _may_read_names(part: Any) -> bool:
+    """A user's own scorer or splitter is given X too, so it counts as much as a step does."""
+    helpers = (value for value in settings(part) if callable(value) or hasattr(value, "split"))
+    return (
+        not comes_from(part, "sklearn")
+        or any(word in type(part).__name__ for word in _READ_NAMES)
+        or not all(comes_from(helper, "sklearn") for helper in helpers)
+    )
+
+
+def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
+    """A seeded copy of the model, fitted to these rows of the data (by default all)."""
+    with interruptible():
+        return fit(seeded(model, seed), data, seed, rows)
+
+
+def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
+    """Fit this very model, which must be an unfitted copy."""
+    data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
+    design = data.design
+    is_plain = not (design.groups or design.time or design.strata) and design.weights is None
+    if is_plain or type(model).__module__ not in ("sklearn.pipeline", "imblearn.pipeline"):
+        _call(model, model.fit, data, seed)
+        return model
+    # Step by step, each step gets the design of the rows that reach it.
+    *leading, last = active_steps(model)
+    for place, step in enumerate(leading):
+        if is_sampler(step):
+            data = _resampled(step, data, [*leading[place + 1 :], last])
+        else:
+            data = replace(data, X=fit_transform(step, data, seed))
+    fit(last, data, seed)
+    return model
+
+
+def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
+    """Fit this very step of a pipeline, and return the features that leave it."""
+    if data.design.weights is not None and not requests_weights(step):
+        data = replace(data, design=replace(data.design, weights=None))
+    if hasattr(step, "fit_transform"):
+        return _call(step, step.fit_transform, data, seed)
+    _call(step, step.fit, data, seed)
+    return step.transform(data.X)
+
+
+def shielded(model: Any, X: Container) -> Container:
+    """X, or a copy of it if the model runs users' code, which may write to its input."""
+    for part in parts(model):
+        if not comes_from(part, *_KNOWN) or type(part).__name__ == "FunctionTransformer":
+            return deepcopy(X)
+    return X
+
+
+class _Copies(Labels):
+    """Groups that the user did not give: each holds the copies of one row."""
+
+
+def training_set(data: Dataset, rows: Ints) -> Dataset:
+    """These rows. Copies of one row form a group, so that no inner loop tests on a twin."""
+    taken = data.take(rows)
+    design = taken.design
+    if design.groups is None and design.time is None and np.bincount(rows).max() > 1:
+        copies = encode("rows", rows)
+        return replace(taken, design=replace(design, groups=_Copies(copies.codes, copies.levels)))
+    return taken
+
+
+def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
+    """The rows that leave a sampler, with their design if it says which rows they are."""
+    design = data.design
+    with naming_text(sampler, data.X):
+        X, y = sampler.fit_resample(data.X, data.y)
+    if len(rows := getattr(sampler, "sample_indices_", ())) == len(y):
+        taken = design.take(np.asarray(rows))
+        if isinstance(design.groups, _Copies) and taken.groups:
+            taken = replace(taken, groups=_Copies(taken.groups.codes, taken.groups.levels))
+        return replace(data, X=X, y=y, design=taken)
+    name = type(sampler).__name__
+    if design.weights is not None and (
+        is_weighted(later[-1]) or any(map(requests_weights, later[:-1]))
+    ):
+        raise InputError(
+            f"{name} makes new rows, which have no weights. Leave out weights, or use a sampler "
+            "that repeats or drops rows, such as RandomOverSampler."
+        )
+    is_given = design.time or (design.groups and not isinstance(design.groups, _Copies))
+    for step in filter(uses_design, later if is_given else ()):
+        raise InputError(
+            f"{name} makes new rows, which belong to no group or time, so {model_name(step)} "
+            "cannot split them. Put the search around the whole pipeline, with refold.Tuned or "
+            "GridSearchCV, or use a sampler that repeats or drops rows, such as RandomOverSampler."
+        )
+    return replace(data, X=X, y=y, design=Design(len(y)))
+
+
+def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> Any:
+    """Call `fit` or `fit_transform`, having handed the design to the model and its inner loops."""
+    design = data.design
+    routed: dict[str, Any] = {}
+    loops = bind_splits(model, data, seed) if design.groups or design.time else []
+    is_own = comes_from(model, "refold")
+    if design.weights is not None and not is_own and children(model) and requests_weights(model):
+        routed = routed_weights(model, design.weights) if is_weighted(model) else {}
+        design = replace(design, weights=None)
+    if loops and design.weights is None:  # weights that nothing has requested cannot be routed
+        routed |= route_design(model, loops, data, seed)
+    arguments = routed or _arguments(model, design)
+    # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
+    is_on = bool(routed) if arguments and not is_own else None
+    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_on):
+        return method(data.X, _target_for(model, data), **arguments)
+
+
+def _target_for(model: Any, data: Dataset) -> Container:
+    """Ordered classes stay ordered for a search of refold's, whose positive class is the higher."""
+    if data.highest is None or not is_classifier(model):
+        return data.y
+    if not any(comes_from(part, "refold") for part in parts(model)):
+        return data.y
+    import pandas
+
+    others = [label for label in np.unique(data.y) if label != data.highest]
+    return pandas.Categorical(data.y, [*others, data.highest], ordered=True)
+
+
+def _arguments(model: Any, design: Design) -> dict[str, Any]:
+    """The parts of the design that `fit` names, unless a routing request declines them."""
+    if isinstance(model, Pipeline):
+        last, unweighted = model.steps[-1][1], replace(design, weights=None)
+        return {
+            f"{name}__{key}": value
+            for name, step in model.steps
+            if step not in (None, "passthrough")
+            for key, value in _arguments(step, design if step is last else unweighted).items()
+        }
+    asked = parameters_of(type(model).fit)
+    roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
+    arguments: dict[str, Any] = {
+        role: labels.codes
+        for role, labels in roles.items()
+        if labels and role in asked and request(model, role) is not False
+    }
+    if "groups" in arguments and design.crossed:
+        if comes_from(model, "refold"):
+            arguments["groups"] = [arguments["groups"], design.crossed.codes]
+        elif not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
+            raise refuse_crossed(model)
+    if design.weights is None or not is_weighted(model):
+        return arguments
+    if "weights" in asked:
+        return arguments | {"weights": design.weights}
+    inside = children(model)
+    if "sample_weight" not in asked and "**" in asked and len(inside) == 1:
+        return arguments | _arguments(inside[0], Design(design.n_rows, weights=design.weights))
+    if not asked & {"sample_weight", "**"}:
+        raise InputError(
+            f"weights are given, but {type(model).__name__} cannot be fitted with weights. "
+            "Leave them out, or use a model whose fit takes sample_weight."
+        )
+    return arguments | {"sample_weight": design.weights}

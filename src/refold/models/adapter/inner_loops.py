@@ -1,0 +1,215 @@
+"""Splits that respect the design, for the cross-validation that a model runs inside its `fit`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+from refold.data.dataset import Dataset
+from refold.data.design import Design
+from refold.data.errors import InputError
+from refold.data.types import Container, Ints
+from refold.models.adapter.parts import (
+    children,
+    comes_from,
+    is_classifier,
+    is_estimator,
+    is_sampler,
+    parameters_of,
+    parts,
+)
+from refold.models.adapter.routing import request
+from refold.schemes.resolve import Pair, resolve_splits
+
+# These fit their parts on all the rows they get, so splits of those rows suit the parts too.
+_KEEP_ROWS = {
+    *("ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
+    *("VotingClassifier", "VotingRegressor", "SelectFromModel", "RFE", "OneVsRestClassifier"),
+}
+# These fit their parts on some of the rows, and routing selects the same rows of any metadata.
+# Stacking is absent because it also passes the metadata, unrouted, to its final estimator.
+_ROUTE_ROWS = {
+    *("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"),
+    *("BaggingClassifier", "BaggingRegressor", "RFECV"),
+    *("CalibratedClassifierCV", "TunedThresholdClassifierCV"),
+}
+# These need a held-out prediction for every training row, which forward splits cannot give.
+_PREDICT_EVERY_ROW = {"StackingClassifier", "StackingRegressor", "TargetEncoder"}
+
+
+def uses_design(model: Any) -> bool:
+    """Whether groups or time would change how some part of the model is fitted."""
+    return any(_takes_splits(part) or _named_roles(part) for part in parts(model))
+
+
+def bind_splits(model: Any, data: Dataset, seed: int, passed: bool = True) -> list[Any]:
+    """Set `cv` wherever a loop gets all these rows, and return the parts that this cannot reach.
+
+    `passed` says whether the arguments of `fit` reach this model.
+    """
+    if passed and len(_named_roles(model)) == 2:
+        return []
+    if _takes_splits(model):
+        _set_cv(model, list(_InnerSplits.of(model, data, seed).pairs(data)))
+    elif _named_roles(model):
+        return [] if passed else [model]
+    if type(model).__name__ in _ROUTE_ROWS:
+        return [part for child in _followed(model) for part in _loops(child)]
+    passed = passed and isinstance(model, Pipeline)
+    return [part for child in _followed(model) for part in bind_splits(child, data, seed, passed)]
+
+
+def route_design(model: Any, loops: list[Any], data: Dataset, seed: int) -> dict[str, Ints]:
+    """Have routing tell each of these loops which rows it got. Returns the arguments of `fit`."""
+    arguments: dict[str, Ints] = {}
+    if any(type(part).__name__ == "TargetEncoder" for part in parts(model)):
+        return {}  # with routing on, it fails unless it is given groups under that very name
+    with sklearn.config_context(enable_metadata_routing=True):
+        try:
+            get_routing_for_object(model)
+        except NotImplementedError:  # a part such as AdaBoost supports no routing
+            return {}
+        for number, loop in enumerate(loops):
+            if _named_roles(loop):
+                arguments |= _request_roles(model, loop, data.design)
+                continue
+            before, alias = dict(vars(loop)), f"design_rows_{number}"
+            _set_cv(loop, replace(_InnerSplits.of(loop, data, seed), alias=alias))
+            if _reached(model, alias):
+                arguments[alias] = np.arange(len(data.y))
+            else:
+                vars(loop).update(before)
+    return arguments
+
+
+def refuse_crossed(model: Any) -> InputError:
+    return InputError(
+        f"The groups cross, but only one grouping can reach the fit of {type(model).__name__} "
+        "here. Give groups one column. If that model is inside another library's search or "
+        "ensemble, use refold.Tuned or refold.Bagging in its place."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _InnerSplits:
+    """A splitter for any subset of the rows. Routing gives it their numbers as `groups`."""
+
+    cv: Any
+    data: Dataset
+    seed: int
+    stratify: bool
+    alias: str = ""
+
+    @classmethod
+    def of(cls, model: Any, data: Dataset, seed: int) -> "_InnerSplits":
+        cv = model.cv.cv if isinstance(model.cv, cls) else model.cv
+        design = replace(data.design, time=None) if _predicts_every_row(model) else data.design
+        rows_only = replace(data, X=np.empty((len(data.y), 0)), design=design)
+        return cls(5 if cv is None else cv, rows_only, seed, any(map(is_classifier, parts(model))))
+
+    def pairs(self, data: Dataset) -> Iterator[Pair]:
+        if self.data.design.time is None:
+            data = replace(data, design=replace(data.design, time=None))
+        splits = resolve_splits(self.cv, data, self.seed, stratify=self.stratify, inner=True)
+        return ((splits.train(split), splits.test(split)) for split in range(len(splits)))
+
+    def split(self, X: Container, y: Any = None, groups: Ints | None = None) -> Iterator[Pair]:
+        design = Design(len(y)) if groups is None else self.data.design.take(groups)
+        units = design.time or design.groups
+        if units is not None and units.n_levels < 2:  # one group or time cannot be split
+            design = Design(len(y))
+        return self.pairs(Dataset(X, np.ravel(y), design, len(y)))
+
+    def get_n_splits(self, X: Container, y: Any = None, groups: Ints | None = None) -> int:
+        return sum(1 for _ in self.split(X, y, groups))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        routing = MetadataRequest(owner=type(self).__name__)
+        routing.split.add_request(param="groups", alias=self.alias)
+        return routing
+
+    def __repr__(self) -> str:
+        return f"{self.cv!r}, respecting the design"
+
+
+def _named_roles(model: Any) -> frozenset[str]:
+    """Which of groups and time its `fit` names. scikit-learn's models are given splits instead."""
+    if comes_from(model, "sklearn"):
+        return frozenset()
+    return parameters_of(getattr(type(model), "fit", len)) & {"groups", "time"}
+
+
+def _takes_splits(model: Any) -> bool:
+    """Whether it has a `cv` that is open to choice, and may be a list of splits."""
+    if isinstance(model, FrozenEstimator):
+        return False
+    allowed = getattr(model, "_parameter_constraints", {}).get("cv", ["cv_object"])
+    cv = getattr(model, "__dict__", {}).get("cv", "prefit")
+    return "cv_object" in allowed and not isinstance(cv, list | tuple) and cv != "prefit"
+
+
+def _predicts_every_row(model: Any) -> bool:
+    ensemble = vars(model).get("ensemble")
+    if ensemble == "auto":  # calibration fits an ensemble unless its model is frozen
+        ensemble = not any(isinstance(child, FrozenEstimator) for child in children(model))
+    return type(model).__name__ in _PREDICT_EVERY_ROW or ensemble is False
+
+
+def _set_cv(model: Any, cv: Any) -> None:
+    if model.cv is None and "store_cv_results" in vars(model):
+        # RidgeCV's leave-one-out has options that folds lack, and scores by another default.
+        model.store_cv_results = model.alpha_per_target = False
+        if model.scoring is None and not is_classifier(model):
+            model.scoring = "neg_mean_squared_error"
+    model.cv = cv
+
+
+def _followed(model: Any) -> list[Any]:
+    """The parts whose rows are known: the model's own, or a subset that routing selects."""
+    kind, inside = type(model).__name__, children(model)
+    if isinstance(model, Pipeline):
+        return list(takewhile(lambda step: not is_sampler(step), inside))
+    if kind in _ROUTE_ROWS:
+        return [] if _swaps_loops(model) else inside
+    return inside if kind in _KEEP_ROWS else []
+
+
+def _swaps_loops(search: Any) -> bool:
+    """Whether its grid replaces a step or a `cv`, which routing would then no longer find."""
+    grids = vars(search).get("param_grid") or vars(search).get("param_distributions") or []
+    names = [name for grid in (grids if isinstance(grids, list) else [grids]) for name in grid]
+    known = search.estimator.get_params() if names else {}
+    return any(
+        (is_estimator(known.get(name)) and uses_design(known[name])) or name.split("__")[-1] == "cv"
+        for name in names
+    )
+
+
+def _loops(model: Any) -> Iterator[Any]:
+    if _takes_splits(model) or _named_roles(model):
+        yield model
+    for child in _followed(model):
+        yield from _loops(child)
+
+
+def _request_roles(model: Any, loop: Any, design: Design) -> dict[str, Ints]:
+    given = {"groups": design.groups, "time": design.time}
+    roles = {role: labels for role in _named_roles(loop) if (labels := given[role])}
+    if not (roles and isinstance(loop, BaseEstimator)):
+        return {}
+    if design.crossed and "groups" in roles:
+        raise refuse_crossed(loop)
+    wanted = [role for role in roles if request(loop, role) is not False]
+    loop.set_fit_request(**dict.fromkeys(wanted, True))
+    return {role: labels.codes for role, labels in roles.items() if _reached(model, role)}
+
+
+def _reached(model: Any, alias: str) -> bool:
+    return bool(get_routing_for_object(model).consumes("fit", [alias]))

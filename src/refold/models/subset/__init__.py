@@ -1,0 +1,1 @@
+"""Searching for the best subset of the variables of a linear model."""

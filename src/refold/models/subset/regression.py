@@ -1,0 +1,170 @@
+"""A least-squares problem reduced to a small matrix that serves every subset, and the criteria."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack, lstsq, solve_triangular
+
+from refold.data.errors import InputError
+from refold.data.types import Floats, Ints, Mask
+from refold.models.basis import Basis, Columns
+from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
+from refold.models.subset.kernels import Scoring
+from refold.models.terms import effective_count
+
+_EPSILON = float(np.finfo(float).eps)
+_INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
+_WIDEST = 1e130
+_LARGEST_EXPONENT = 700  # whose exponential is still a float
+_EXACT = 1e-12  # residuals this small beside the spread of y are rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """`rows` has a row for each varying column of X and then for y: centred, of length 1, and
+    rotated into `rank + 1` coordinates, of which the last is the full model's residual.
+    """
+
+    rows: Floats
+    variables: Ints  # the position in X of each variable that is not constant
+    starts: Ints  # variable v has the rows starts[v]:starts[v + 1]
+    weights: Floats  # all positive
+    floor: float  # the share of the total sum of squares below which a fit is exact
+    basis: Basis
+    means: Floats  # of all the basis's terms and y
+    lengths: Floats
+
+    @classmethod
+    def of(cls, columns: Columns, y: Floats, weights: Floats | None) -> "Regression":
+        if weights is not None and not weights.all():
+            live = np.flatnonzero(weights)
+            columns, y, weights = columns.take(live), y[live], weights[live]
+        if (spread := float(y.max()) - float(y.min())) and not 1 / _WIDEST < spread < _WIDEST:
+            raise InputError(
+                f"y spans {spread:.3g}, so its squares are out of floating-point range. Rescale y."
+            )
+        basis = Basis.of(columns, weights=weights)
+        matrix = np.empty((len(y), len(basis.sources) + 1), order="F")
+        matrix[:, :-1], matrix[:, -1] = basis.expand(columns), y
+        scales = np.ones(len(y)) if weights is None else weights
+        means = centre(matrix, scales / scales.sum())
+        if weights is not None:
+            matrix *= np.sqrt(weights)[:, np.newaxis]
+        lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+        varies = np.append(lengths[:-1] > 0, True)
+        lengths[-1] = lengths[-1] or 1.0
+        # An offset leaves fewer digits for the variation, which then cannot show so fine a fit.
+        coarseness = np.abs(basis.centres / basis.spreads).max(initial=0)
+        tolerance = float(np.clip(4 * _EPSILON * coarseness, RANK_TOLERANCE, 1e-7))
+        blur = _EPSILON * abs(means[-1]) * np.sqrt(scales.sum()) / lengths[-1]
+        exact = float(np.clip(blur, _EXACT, 1e-5))
+        rows = _reduce(matrix if varies.all() else matrix[:, varies], lengths[varies], tolerance)
+        variables, starts = np.unique(basis.sources[varies[:-1]], return_index=True)
+        starts = np.append(starts, len(rows) - 1)
+        return cls(rows, variables, starts, scales, exact**2, basis, means, lengths)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_effective(self) -> float:
+        """How many equal rows the weighted ones are worth. BIC's penalty needs more than e."""
+        return max(effective_count(self.weights), 3.0)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.rows) - 1
+
+    @property
+    def rank(self) -> int:
+        return self.rows.shape[1] - 1
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether the full model passes through any y, and so says nothing of the noise."""
+        return self.rank >= self.n_rows - 1
+
+    @property
+    def least_rss(self) -> float:
+        return float(self.rows[-1, -1] ** 2)
+
+    @property
+    def _variance(self) -> float:
+        spare = self.n_rows - self.rank - 1
+        return max(self.least_rss, self.floor) / spare if spare > 0 else np.nan
+
+    def scoring(self, criterion: str) -> Scoring:
+        """The criterion in a form that rises with the RSS, for each rank that leaves a residual."""
+        n = self.n_rows
+        k = np.arange(min(self.rank, max(n - 2, 0)) + 1.0)
+        if criterion == "cp":
+            return Scoring(np.ones_like(k), 2 * k * self._variance, self.floor)
+        if criterion == "adj_r2":
+            return Scoring(1 / (n - k - 1), 0 * k, self.floor)
+        count = self.n_effective if criterion == "dbic" else n
+        exponents = k / count * (2 if criterion == "aic" else np.log(count))
+        return Scoring(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
+
+    def criteria(self, shares: Floats, k: Ints) -> dict[str, Floats]:
+        """For subsets of rank k that leave these shares of the total sum of squares."""
+        n, kept = self.n_rows, np.where(shares > self.floor, shares, 0.0)
+        rss, m = kept * self.lengths[-1] ** 2, self.n_effective
+        with np.errstate(divide="ignore"):
+            deviance = n * np.log(2 * np.pi * rss / n) + n - np.log(self.weights).sum()
+            effective_deviance = m * np.log(2 * np.pi * rss / self.weights.sum()) + m
+        misfit = np.maximum(shares, self.floor) / self._variance
+        if self.least_rss <= self.floor and not self.is_saturated:
+            misfit[kept > 0] = np.inf
+        return {
+            "rss": rss,
+            "cp": misfit - n + 2 * (k + 1),
+            "aic": deviance + 2 * (k + 2),
+            "bic": deviance + np.log(n) * (k + 2),
+            "dbic": effective_deviance + np.log(m) * (k + 2),
+            "adj_r2": np.where(k > 0, 1 - kept * (n - 1) / (n - k - 1), 0.0),
+        }
+
+    @cached_property
+    def inverse(self) -> tuple[Floats, float]:
+        """The rows of R⁻¹ and then y, and by how much their residuals may be out.
+
+        Collinear columns get a ridge, as large as makes its bias equal to its rounding.
+        """
+        stacked = self.rows.T[:-1]
+        if self.rank < self.n_columns:
+            least = np.linalg.svd(stacked[:, :-1], compute_uv=False)[-1]
+            ridge = np.sqrt(_EPSILON * least) * np.eye(self.n_columns, self.n_columns + 1)
+            stacked = np.vstack([stacked, ridge])
+        root = triangle(stacked)[: self.n_columns]
+        inverse = solve_triangular(root[:, :-1], np.eye(self.n_columns), check_finite=False)
+        return np.vstack([inverse, root[:, -1]]), 8 * _EPSILON * float(np.linalg.norm(inverse))
+
+    def coefficients(self, members: Mask) -> Floats:
+        """Of the intercept and the basis's terms: a row for each mask over the variables."""
+        slopes = np.zeros((len(members), len(self.lengths) - 1))
+        terms = np.flatnonzero(self.lengths[:-1])
+        for out, used in zip(slopes, members.repeat(np.diff(self.starts), axis=1), strict=True):
+            if used.any():
+                design, y = self.rows[:-1][used].T, self.rows[-1]
+                found = lstsq(design, y, RANK_TOLERANCE, lapack_driver="gelsy")[0]
+                out[terms[used]] = found * self.lengths[-1] / self.lengths[terms[used]]
+        return np.column_stack([self.means[-1] - slopes @ self.means[:-1], slopes])
+
+
+def _reduce(matrix: Floats, lengths: Floats, tolerance: float) -> Floats:
+    """The columns over their lengths, as rows in the fewest coordinates that keep their angles."""
+    if len(matrix) > len(lengths):
+        root, failed = lapack.dpotrf(matrix.T @ matrix / np.outer(lengths, lengths))
+        if not failed and (lapack.dtrtri(root)[0] ** 2).sum(axis=1).max() < _INFLATION:
+            return np.ascontiguousarray(root.T)
+        matrix = triangle(matrix)
+    x, y = matrix[:, :-1] / lengths[:-1], matrix[:, -1] / lengths[-1]
+    left, values, right = np.linalg.svd(x, full_matrices=False)
+    rank = np.count_nonzero(values > tolerance * values.max(initial=0))
+    rows = np.zeros((len(lengths), rank + 1))
+    rows[:-1, :-1] = right[:rank].T * values[:rank]
+    rows[-1, :-1] = y @ left[:, :rank]
+    rows[-1, -1] = np.linalg.norm(y - left[:, :rank] @ rows[-1, :-1])
+    return rows

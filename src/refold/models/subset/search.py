@@ -1,0 +1,155 @@
+"""The best subset of each size: step by step, or proved by branch and bound."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.types import Floats
+from refold.models.subset.kernels import (
+    FREE,
+    IN,
+    OUT,
+    Best,
+    Problem,
+    Scoring,
+    Side,
+    Stack,
+    decide,
+    explore,
+    next_step,
+    record,
+)
+from refold.models.subset.regression import Regression
+
+_SLICE = 20_000_000  # multiplications between looks at the clock and Ctrl-C: some milliseconds
+_EVERY_SIZE = 40  # with more variables than this, proving every size gets only a short try
+_SHORT_TRY = 10  # slices
+_SHORT_TRY_VALUES = 2**23
+_INSTEAD = 'Use search="forward", which is quick but not exact, or a smaller max_size'
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Subsets of up to `max_size` variables, ranked by `criterion`."""
+
+    regression: Regression
+    criterion: str
+    max_size: int | None
+    deadline: float  # as `time.time()`, which workers in other processes share
+
+    def stepwise(self, backward: bool = False) -> Best:
+        """Add the variable that helps most, or drop the one missed least, one at a time."""
+        starts, sizes = self.regression.starts, self._largest + 1
+        order = self._backward_order() if backward and sizes > 1 else None
+        states = np.full(len(starts) - 1, FREE)
+        members = np.zeros((sizes, len(states)), bool)
+        best = Best(np.full(sizes, np.inf), np.zeros(sizes), np.zeros(sizes, int), members)
+        side, rank = _side(self.regression.rows, 2), 0
+        record(self._scoring, best, 0, side.squares[0, -1], rank, states)
+        for size in range(1, sizes):
+            if order is None:
+                variable = next_step(self._scoring, side, states, starts, 0.0, rank, 1)
+            else:
+                variable = order.pop()
+            if variable < 0:
+                break
+            states[variable] = IN
+            added = decide(side, 0, 0, variable, states, starts)[1]
+            if not added:
+                break
+            rank += added
+            record(self._scoring, best, size, side.squares[0, -1], rank, states)
+        return best
+
+    def prove(self, best: Best, every_size: bool) -> None:
+        """Improve `best` until its optimum, or its subset of every size, is certain."""
+        if not self._explore(best, every_size):
+            raise InputError(
+                f"The exhaustive search of {len(self.regression.variables):,} variables ran out of "
+                f"time. {_INSTEAD}, or allow more with max_seconds."
+            )
+
+    def try_every_size(self, best: Best) -> bool:
+        """Whether every size could be proved with reasonable effort."""
+        if len(self.regression.variables) <= _EVERY_SIZE:
+            return self._explore(best, True)
+        return self._values <= _SHORT_TRY_VALUES and self._explore(best, True, _SHORT_TRY)
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        return self.regression.scoring(self.criterion)
+
+    @cached_property
+    def _largest(self) -> int:
+        most = min(len(self.regression.variables), len(self._scoring.scale) - 1)
+        return most if self.max_size is None else min(most, self.max_size)
+
+    @property
+    def _values(self) -> int:
+        """How many numbers one side of the stack may come to hold."""
+        return (self._largest + 1) * self.regression.rows.size
+
+    def _backward_order(self) -> list[int]:
+        """The variables in the order that they are dropped."""
+        regression, starts, order = self.regression, self.regression.starts, []
+        if regression.is_saturated:
+            raise InputError(
+                f"A backward search starts from all {regression.n_columns:,} columns, which "
+                f'{regression.n_rows:,} rows cannot fit. Use search="forward".'
+            )
+        # The ridge gives collinear columns full rank, so they need scores past the true rank.
+        scale, shift, floor = self._scoring
+        extra = (0, regression.n_columns + 1 - len(scale))
+        scoring = Scoring(np.pad(scale, extra, "edge"), np.pad(shift, extra, "edge"), floor)
+        side, states = _side(regression.inverse[0], 2), np.full(len(starts) - 1, FREE)
+        rss, rank = regression.least_rss, regression.n_columns
+        for _ in states:
+            order.append(next_step(scoring, side, states, starts, rss, rank, -1))
+            states[order[-1]] = OUT
+            cost, lost = decide(side, 0, 0, order[-1], states, starts)
+            rss, rank = rss + cost, rank - lost
+        return order
+
+    @cached_property
+    def _bounds(self) -> tuple[Problem, Floats]:
+        """The problem, and the rows of its backward side."""
+        regression, widths = self.regression, np.diff(self.regression.starts)
+        least_rank = widths if regression.rank == regression.n_columns else np.ones_like(widths)
+        if regression.is_saturated:  # dropping costs nothing, so that side is left empty
+            rows, rounding = np.zeros((len(regression.rows), 1)), 0.0
+            diagonal = np.full(regression.n_columns, 1e-100)
+        else:
+            rows, rounding = regression.inverse
+            lengths = np.linalg.norm(rows[:-1], axis=1)
+            unit = rows[:-1] / lengths[:, np.newaxis]
+            diagonal = (1 - 1e-4) / np.linalg.eigvalsh(unit @ unit.T)[-1] / lengths**2
+        return Problem(regression.starts, least_rank, diagonal, rounding, self._scoring), rows
+
+    def _explore(self, best: Best, every_size: bool, slices: float = np.inf) -> bool:
+        levels, rows = self._largest + 1, self.regression.rows
+        if levels == 1:
+            return True
+        what = "The memory of an exhaustive search, in numbers,"
+        within_limit(what, 2 * self._values, STORED_VALUES, f"{_INSTEAD}.")
+        problem, backward = self._bounds
+        states = np.full((levels, best.members.shape[1]), FREE)
+        branches, ranks, copies = np.zeros((3, levels), int)
+        floors = np.full(levels, self.regression.least_rss)
+        stack = Stack(
+            _side(rows, levels), _side(backward, levels), states, branches, ranks, copies, floors
+        )
+        level, nodes = 0, _SLICE // max(rows.size, 2000) + 1
+        while True:
+            level, slices = explore(problem, stack, level, best, every_size, nodes), slices - 1
+            if level < 0 or not slices or time.time() > self.deadline:
+                return level < 0
+
+
+def _side(rows: Floats, levels: int) -> Side:
+    side = Side(np.empty((levels, *rows.shape)), *np.zeros((2, levels, len(rows))))
+    side.rows[0], side.squares[0], side.products[0] = rows, (rows**2).sum(axis=1), rows @ rows[-1]
+    return side

@@ -1,0 +1,119 @@
+"""A validation on data larger than memory, which represents each bin of rows by two pseudo-rows.
+
+The pair has the bin's weight, its mean and variance of y, and its mean squared error. So the
+metrics of squared errors are exact, and intervals and selection treat the bins as groups.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.containers import is_partitioned
+from refold.data.errors import InputError, shown, whole_number
+from refold.data.types import Container
+from refold.engine.streams import Stream, resolve_seed
+from refold.models.adapter.fitting import model_name
+from refold.models.linear import Linear
+from refold.procedures.validation.validation import Outcome, Validation
+from refold.schemes.splitters import KFold, is_auto
+
+if TYPE_CHECKING:
+    from refold.partitioned.folds import Folds
+
+_METRICS = ("mse", "rmse", "r2")
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedValidation(Validation):
+    folds: "Folds"
+    in_memory = False
+
+    def run(self, candidates: Sequence[Any]) -> Outcome:
+        errors, notes = self.folds.errors(candidates)
+        bins = self.data.X[:, 0]
+        predictions = self.target - np.sqrt(errors[:, bins] / self.folds.weights[bins])
+        held_out = self.read(predictions[:, self.splits.test_rows])
+        return Outcome(held_out, "linear shortcut (cross-products, added over partitions)", notes)
+
+    def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
+        return self.folds.fitted(candidates[chosen])
+
+    @property
+    def title(self) -> str:
+        left_out = replace(self.data, reserved=tuple(self.folds.source.reserved)).left_out
+        return f"{self.scheme}; {self.folds.source.n_rows:,} rows{left_out}"
+
+    @property
+    def new_data(self) -> str:
+        return "new groups" if self.folds.source.reader.groups else "new rows"
+
+
+def validation_for(models: Sequence[Any], X: Container, y: Any, **options: Any) -> Validation:
+    """`Validation.of`, for the verbs that also take partitioned data."""
+    return (_partitioned if is_partitioned(X) else Validation.of)(models, X, y, **options)
+
+
+def _partitioned(
+    models: Sequence[Any],
+    X: Container,
+    y: Any,
+    *,
+    cv: Any,
+    metric: Any,
+    groups: Any,
+    strata: Any,
+    time: Any,
+    weights: Any,
+    rng: Any,
+    nan_policy: str,
+    **options: Any,
+) -> Validation:
+    from refold.partitioned.duplicates import BINS
+    from refold.partitioned.folds import Folds
+    from refold.partitioned.source import Source
+
+    for model in models:
+        if type(model) is not Linear:
+            _refuse(model_name(model))
+    for name in metric if isinstance(metric, list | tuple) else [metric]:
+        if name is not None and name not in _METRICS:
+            _refuse(f"metric={shown(name)}")
+    if time is not None or not (strata is None or is_auto(strata)):
+        _refuse("strata" if time is None else "time")
+    seed = fold_seed = resolve_seed(rng)
+    if type(cv) is KFold and cv.repeats == 1:
+        cv, fold_seed = cv.n_splits, seed if cv.rng is None else resolve_seed(cv.rng)
+    if not isinstance(cv, int | np.integer):
+        _refuse(f"cv={shown(cv)}")
+    n_folds = whole_number("cv", cv, 2, BINS // 4)
+
+    salt = Stream(fold_seed, "bins").generator().integers(2**64, dtype=np.uint64)
+    source = Source(X, {"y": y, "groups": groups, "weights": weights}, nan_policy, salt)
+    folds = Folds(source, n_folds, models)
+    bins = np.repeat(np.flatnonzero(folds.weights), 2)
+    fold_of = folds.fold_of_bin[bins]
+    if (filled := len(set(fold_of))) < n_folds:
+        raise InputError(
+            f"The data has too few {'rows' if groups is None else 'groups'} for {n_folds} folds "
+            f"while it is partitioned: they fill {filled}. Use fewer, or load it with .compute()."
+        )
+    pairs = folds.means[bins] + np.sqrt(folds.variances[bins]) * np.resize([1, -1], len(bins))
+    rows = np.arange(len(bins))
+    splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(n_folds)]
+    roles = {"groups": bins, "weights": folds.weights[bins]}
+    validation = Validation.of(
+        models, np.c_[bins], pairs, cv=splits, metric=metric, rng=seed, **roles, **options
+    )
+    notes = (f"Dropped {source.n_dropped:,} rows with missing values.",) * (source.n_dropped > 0)
+    named = replace(validation.splits, name=f"{n_folds}-fold cross-validation", notes=notes)
+    fields: dict[str, Any] = vars(validation) | {"splits": named, "folds": folds}
+    return PartitionedValidation(**fields)
+
+
+def _refuse(what: str) -> None:
+    raise InputError(
+        f"{what} needs the data in memory: partitioned data takes K folds of Linear, by mse, rmse "
+        "or r2, with groups and weights. Load it first with .compute()."
+    )

@@ -1,0 +1,148 @@
+"""Fitting and scoring Linear from each fold's cross-products, kept as triangular factors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import validate_data
+
+from refold.data.errors import flag, whole_number
+from refold.data.types import Floats, Ints, Mask
+from refold.models.basis import MAX_DEGREE, Basis
+from refold.models.least_squares import solve, triangle
+from refold.models.linear import Linear, checked_alpha, unseen_note
+from refold.partitioned.duplicates import BINS
+from refold.partitioned.source import Rows, Source, check_terms
+
+Tables = Callable[[Rows], Iterator[tuple[int, Ints, Floats]]]
+
+_NEGLIGIBLE = 1e-12  # of a column's length: what is left of a constant after centring
+_BLOCK_VALUES = 2**21  # 16 MB of terms at a time
+
+
+class Folds:
+    """`weights`, `means` (of y, less its mean) and `variances` follow the bins."""
+
+    def __init__(self, source: Source, n_folds: int, models: Sequence[Linear]) -> None:
+        self.source, self.fold_of_bin = source, source.folds_of_bins(n_folds)
+        self.n_folds = n_folds
+        degrees = (whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models)
+        self.basis = replace(source.basis, degree=max(1, *degrees))
+        check_terms(n_folds, len(self.basis.sources))
+        self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
+        task = partial(_reduce, self._tables, n_folds, len(self.basis.sources) + 2)
+        self.factors, (self.weights, *sums) = self.source.total(task, _merged)
+        self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
+        self.variances = np.maximum(squares - self.means**2, 0)
+
+    def errors(self, models: Sequence[Linear]) -> tuple[Floats, tuple[str, ...]]:
+        """Each model's sum of weighted squared held-out errors in each bin, and notes."""
+        coefficients, notes = [], []
+        for fold in range(self.n_folds):
+            others = [factor for index, factor in enumerate(self.factors) if index != fold]
+            training = _Training(self.basis, triangle(np.vstack(others)))
+            coefficients.append(np.array([training.fit(model) for model in models]))
+            notes += training.notes
+        task = partial(_errors, self._tables, coefficients)
+        return self.source.total(task, np.add), tuple(dict.fromkeys(notes))
+
+    def fitted(self, model: Linear) -> Linear:
+        training = _Training(self.basis, triangle(np.vstack(self.factors)))
+        working = training.fit(model)[np.append(True, training.used(model))]
+        working[0] += self.source.y_mean
+        first = slice(None if model.degree else 1)
+        levels = {position: levels[first] for position, levels in self.basis.levels.items()}
+        basis = replace(self.basis, degree=model.degree, curved=training.curved, levels=levels)
+        basis = replace(basis, shares={at: own[first] for at, own in basis.shares.items()})
+        model = clone(model)
+        validate_data(model, self.source.example, skip_check_array=True)
+        return model.adopt(basis, working)
+
+
+class _Training:
+    """The terms that Linear would build on some rows, as mixtures of the common terms."""
+
+    def __init__(self, basis: Basis, factor: Floats) -> None:
+        self.basis, self.weight = basis, factor[0, 0] ** 2
+        self.means, self.centred = factor[0] / factor[0, 0], factor[1:].copy()
+        lengths = np.linalg.norm(factor, axis=0)
+        self.centred[:, np.linalg.norm(self.centred, axis=0) < _NEGLIGIBLE * lengths] = 0
+        is_text = np.isin(basis.sources, list(basis.levels))
+        linear = 1 + np.flatnonzero(~is_text & (basis.exponents == 1))
+        self.mixtures = basis.moved(np.eye(len(factor) - 1), -self.means[linear])
+        self.curved = np.ones(len(linear), dtype=bool)
+        if basis.degree > 1:  # a square is a straight line through two values
+            left = [triangle(self.centred[:, [term, term + 1]])[1, 1] for term in linear]
+            self.curved = np.abs(left) > _NEGLIGIBLE * lengths[linear + 1]
+        straight = basis.sources[linear[~self.curved] - 1]
+        self.kept = ~(np.isin(basis.sources, straight) & (basis.exponents > 1))
+        self.notes = [note for position in basis.levels for note in self._recode(position)]
+
+    def _recode(self, position: int) -> list[str]:
+        """Code a text column against its first level here, with absent levels as the average."""
+        terms = 1 + np.flatnonzero(self.basis.sources == position)
+        identity = np.eye(len(self.mixtures))
+        indicators = np.vstack([identity[0] - identity[terms].sum(axis=0), identity[terms]])
+        shares = indicators @ self.means[:-1]
+        seen = shares > _NEGLIGIBLE
+        self.mixtures[terms] += np.outer(shares[1:], indicators[~seen].sum(axis=0))
+        self.kept[terms - 1] = (seen & (np.cumsum(seen) > 1))[1:]
+        unseen = self.basis.levels[position][~seen]
+        return [unseen_note(self.basis.columns[position], unseen)] if len(unseen) else []
+
+    def used(self, model: Linear) -> Mask:
+        return self.kept & (self.basis.exponents <= model.degree)
+
+    def fit(self, model: Linear) -> Floats:
+        """Coefficients of the common terms, from rows that have the same centred cross-products."""
+        used = self.used(model)
+        mixtures = self.mixtures[1:][used]
+        rows = np.vstack([self.centred, -self.centred]) * np.sqrt(len(self.centred) / self.weight)
+        weights = np.full(len(rows), self.weight / len(rows))
+        units = None if flag("scale", model.scale) else self.basis.units[used]
+        terms, alpha = rows[:, :-1] @ mixtures.T, checked_alpha(model.alpha)
+        coefficients = solve(terms, rows[:, -1:], weights, alpha, units)[0][1:, 0] @ mixtures
+        coefficients[0] += self.means[-1] - coefficients @ self.means[:-1]
+        return coefficients
+
+
+def _by_fold(
+    basis: Basis, y_mean: float, fold_of_bin: Ints, rows: Rows
+) -> Iterator[tuple[int, Ints, Floats]]:
+    """Blocks of one fold's rows, with their 1, terms and y times the root of their weight."""
+    folds, width = fold_of_bin[rows.bins], len(basis.sources) + 2
+    size = max(width, _BLOCK_VALUES // width)
+    for fold in range(fold_of_bin.max() + 1):
+        members = np.flatnonzero(folds == fold)
+        for start in range(0, len(members), size):
+            own = members[start : start + size]
+            table = np.empty((len(own), width))
+            table[:, 0], table[:, -1] = 1, rows.y[own] - y_mean
+            table[:, 1:-1] = basis.expand(rows.columns.take(own))
+            table *= np.sqrt(rows.weights[own, np.newaxis])
+            yield fold, own, table
+
+
+def _reduce(tables: Tables, n_folds: int, width: int, rows: Rows) -> tuple[list[Floats], Floats]:
+    factors, sums = [np.zeros((width, width))] * n_folds, np.zeros((3, BINS))
+    for fold, own, table in tables(rows):
+        factors[fold] = triangle(np.vstack([triangle(table), factors[fold]]))
+        for power, (left, right) in enumerate([(0, 0), (0, -1), (-1, -1)]):
+            sums[power] += np.bincount(rows.bins[own], table[:, left] * table[:, right], BINS)
+    return factors, sums
+
+
+def _merged(first: Any, second: Any) -> Any:
+    pairs = zip(first[0], second[0], strict=True)
+    return [triangle(np.vstack(pair)) for pair in pairs], first[1] + second[1]
+
+
+def _errors(tables: Tables, coefficients: list[Floats], rows: Rows) -> Floats:
+    errors = np.zeros((len(coefficients[0]), BINS))
+    for fold, own, table in tables(rows):
+        for sums, fit in zip(errors, coefficients[fold], strict=True):
+            sums += np.bincount(rows.bins[own], np.square(table @ np.append(fit, -1)), BINS)
+    return errors

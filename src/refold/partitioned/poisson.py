@@ -1,0 +1,77 @@
+"""Sums under Poisson weights, which add across partitions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Ints
+from refold.engine.blas import one_blas_thread
+from refold.engine.run import batches
+from refold.engine.streams import Stream
+from refold.partitioned.fingerprints import every_copy
+from refold.statistics.sums import Totals, covariances, products
+
+_UNITS_AT_ONCE = 256
+_MANY_COPIES = 32  # past this, one draw for all the copies costs less than one for each
+
+
+def weighted_moments(
+    stream: Stream,
+    n_resamples: int,
+    pairs: Ints,
+    counts: Sequence[int],
+    keys: Array,
+    features: Floats,
+    copies: Ints | None = None,
+) -> Floats:
+    """Weighted sums of 1, the features and their products: (cells, moments, 1 + replicates).
+
+    The first column is of the data itself. There is a cell for each sample, whose rows are counted
+    by the features `counts`, and a last one for the units that are in several.
+    With `copies`, each unit stands for that many identical ones.
+    """
+    present = features[list(counts)] > 0
+    cells = np.where(present.sum(axis=0) > 1, len(counts), present.argmax(axis=0))
+    out = np.zeros((len(counts) + 1, 1 + len(features) + pairs.shape[1], 1 + n_resamples))
+    with one_blas_thread():
+        if copies is not None:
+            for unit in np.flatnonzero(copies > _MANY_COPIES):  # a sum of Poissons is Poisson
+                drawn = stream.generator(int(keys[unit])).poisson(copies[unit], n_resamples)
+                own = _moments(features[:, [unit]], pairs)
+                out[cells[unit]] += own * np.append(copies[unit], drawn)
+            few = np.where(copies > _MANY_COPIES, 0, copies)
+            keys, cells = every_copy(keys, few), np.repeat(cells, few)
+            features = np.repeat(features, few, axis=1)
+        for cell in np.unique(cells):
+            members = np.flatnonzero(cells == cell)
+            for start in range(0, len(members), _UNITS_AT_ONCE):
+                units = members[start : start + _UNITS_AT_ONCE]
+                own = _moments(features[:, units], pairs)
+                used = np.flatnonzero(own.any(axis=1))
+                sums = np.empty((len(used), 1 + n_resamples))
+                own, own_keys = own[used], keys[units]
+                sums[:, 0] = own.sum(axis=1)
+                for batch in batches(range(n_resamples), 8 * _UNITS_AT_ONCE):
+                    sums[:, 1 + batch.start : 1 + batch.stop] = own @ stream.poisson(
+                        batch, own_keys
+                    )
+                out[cell, used] += sums
+    return out
+
+
+def _moments(features: Floats, pairs: Ints) -> Floats:
+    return np.vstack([np.ones(features.shape[1]), features, products(features, pairs)])
+
+
+def as_totals(moments: Floats, pairs: Ints) -> tuple[Totals, Ints]:
+    """The totals as if each cell had kept its size, and those sizes."""
+    moments = moments.sum(axis=0, keepdims=True) if moments[-1, 0, 0] else moments[:-1]
+    sums, multiplied = np.split(moments[:, 1:], [moments.shape[1] - 1 - pairs.shape[1]], axis=1)
+    with np.errstate(all="ignore"):
+        factor = moments[:, :1, :1] / moments[:, :1]
+        spread = covariances(moments[:, 0], sums, multiplied, pairs) * factor**2
+        sizes = moments[:, 0, 0].astype(np.int64)
+        whole = (
+            own.sum(axis=0, keepdims=True) for own in (sizes[:, np.newaxis], sums * factor, spread)
+        )
+        return Totals(*whole), sizes

@@ -1,0 +1,1 @@
+"""The steps of the bootstrap, permutation tests, cross-validation, tuning and bagging."""

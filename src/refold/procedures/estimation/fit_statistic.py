@@ -1,0 +1,225 @@
+"""What is read off a model's fit, as a statistic of one way of drawing units."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from refold.data.containers import is_table
+from refold.data.errors import InputError
+from refold.data.types import Container, Floats, Ints
+from refold.engine.streams import Stream
+from refold.inference.closed_form import Traits
+from refold.inference.coefficient import FitInterval, exact_critical, with_noisier_leaders
+from refold.inference.curve import Curve
+from refold.inference.interval import student
+from refold.models.adapter.fitting import is_classifier
+from refold.models.basis import read_columns
+from refold.models.readout import Readout
+from refold.models.terms import ScoreLaw, effective_count
+from refold.procedures.estimation.fitted import Fitted, Refitted
+from refold.schemes.jackknife import Jackknife, jackknife_scheme
+from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units
+from refold.shortcuts.coefficients import Coefficients, why_not_compiled
+from refold.statistics.callables import UNDEFINED
+from refold.statistics.statistic import BoundStatistic, Evaluation
+
+_FEW = 10  # units that share a column's variation
+_VERY_MANY = 2000  # units that share a variance; the mean leverage then stands for each one's
+_MOST_CURVES = 200  # outputs; each curve costs 200 calls of the statistic, which gives them all
+_NUDGED_BINS = 100  # enough for a few units to stand out, at two fits each
+_NOISE_FITS = 10  # each gives a variance from all the rows, so a few are enough
+
+
+class FitStatistic:
+    notes = ()
+
+    def __init__(self, fitted: Fitted, units: Units, resample: str) -> None:
+        self.fitted, self.units, self.resample, self.names = fitted, units, resample, fitted.names
+        self.fits: Coefficients | Refitted
+        if reason := why_not_compiled(fitted.model, fitted.readout):
+            self.fits = Refitted(fitted, resample, reason)
+        else:
+            read = None if fitted.is_coefficients else fitted.read
+            self.fits = Coefficients(
+                fitted.model, fitted.data, units, resample, fitted.readout, read
+            )
+        self.smooth = self.fits.smooth
+        self.outputs = [_Output(self, number) for number in range(len(self.names))]
+
+    def traits(self, output: int) -> Traits:
+        own = self.outputs[output]
+        interval = FitInterval(own, self.resample)
+        return Traits("coefficient", interval=interval, separated=own.sign != 0)
+
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
+        evaluator = self.fits.bind(scheme)
+        if not isinstance(scheme, Jackknife):
+            return evaluator
+        curves = {own.number: own.curve for own in self.outputs if own.curve}
+        separated = self.fitted.signs != 0
+
+        def of_indices(chunk: range) -> Evaluation:
+            found = evaluator.evaluate(chunk)
+            found.values[separated] = np.nan
+            for output, curve in curves.items():
+                index = curve.index(found.values[output])
+                found.values[output] = self.fitted.estimate[output] + index
+            return found
+
+        return replace(evaluator, evaluate=of_indices) if curves or separated.any() else evaluator
+
+    @cached_property
+    def unit_of_row(self) -> Ints:
+        return self.units.of_rows(np.arange(len(self.fitted.data.y)))
+
+    @cached_property
+    def score_law(self) -> ScoreLaw:
+        assert self.fitted.readout is not None
+        return ScoreLaw(self.fitted.readout.terms, self.unit_of_row)
+
+    def residual_series(self) -> Floats:
+        """What a block length is fitted to if the data separate, so that no influence is finite."""
+        assert self.fitted.likelihood is not None
+        return self.fitted.likelihood.residuals(self.unit_of_row).T
+
+    @cached_property
+    def residual_share(self) -> float:
+        """The share of the noise that is left in the residuals: 1 - p / n for least squares."""
+        fitted, n = self.fitted, len(self.unit_of_row)
+        if fitted.readout:
+            return max(n - len(fitted.readout.terms.rows), 1) / n
+        generator, left = Stream(fitted.seed, "noise").generator(), []
+        residuals = fitted.data.y - fitted.predictions
+        for _ in range(_NOISE_FITS):
+            y = fitted.predictions + residuals * generator.choice([-1, 1], n)
+            try:
+                left.append(np.var(y - np.ravel(fitted.to_targets(y).predict(fitted.data.X))))
+            except UNDEFINED:
+                left.append(residuals.var())
+        return float(np.clip(np.mean(left) / residuals.var(), 1 / n, 1))
+
+    @cached_property
+    def nudged_sharing(self) -> Floats:
+        """How many units each output rests on, where no coefficient tells.
+
+        If some column varies in only a few units, each unit's targets are moved in turn, to see
+        how far the outputs follow.
+        """
+        fitted, y = self.fitted, self.fitted.data.y
+        least = _least_sharing(fitted.data.X, self.unit_of_row)
+        if least >= _FEW:
+            return np.full(len(self.names), np.inf)
+        ends = np.unique(y)[[0, -1]] if is_classifier(fitted.model) else np.array([y, y + y.std()])
+        scheme = jackknife_scheme(self.units, _NUDGED_BINS, fitted.seed)
+        changes = np.zeros((scheme.count, len(self.names)))
+        for number, change in enumerate(changes):
+            moved = scheme.bin_of_unit[self.unit_of_row] == number
+            try:
+                low, high = (
+                    fitted.read(fitted.to_targets(np.where(moved, end, y))) for end in ends
+                )
+            except UNDEFINED:
+                continue
+            change[:] = np.where(np.isfinite(high - low), high - low, 0)
+        return np.maximum([effective_count(own**2) for own in changes.T], least)
+
+
+def _least_sharing(X: Container, unit_of_row: Ints) -> float:
+    """The fewest units that share a column's variation, or a level; 1 if X is not a plain table."""
+    if not (is_table(X) or isinstance(X, np.ndarray)):
+        return 1.0
+    try:
+        columns = read_columns(X, check=False)
+    except InputError:
+        return 1.0
+    counts = [np.inf]
+    for x in np.ma.masked_invalid(columns.numeric).T:
+        counts.append(effective_count(np.bincount(unit_of_row, (x - x.mean()).filled(0) ** 2)))
+    for labels in columns.text.values():
+        pairs = np.unique(unit_of_row * labels.n_levels + labels.codes)
+        counts.append(np.bincount(pairs % labels.n_levels).min())
+    return float(min(counts))
+
+
+@dataclass(frozen=True, eq=False)
+class _Output:
+    """See `inference.coefficient.Output`."""
+
+    statistic: FitStatistic
+    number: int
+
+    @property
+    def sign(self) -> float:
+        return float(self.statistic.fitted.signs[self.number])
+
+    @cached_property
+    def _readout(self) -> Readout | None:
+        """Unless the output does not respond smoothly to any coefficient."""
+        readout = self.statistic.fitted.readout
+        return readout if readout and readout.directions[self.number].any() else None
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        readout = self._readout
+        if readout is None or self.sign or readout.is_linear[self.number]:
+            return None
+        if np.count_nonzero(~readout.is_linear) > _MOST_CURVES:
+            return None
+        gradient = readout.directions[self.number].ravel()
+        size = float(np.linalg.norm(gradient))
+        at = partial(_along, readout, gradient / size / size, self.number)
+        return Curve.of(at, size * readout.scale)
+
+    @property
+    def has_index(self) -> bool:
+        if self._readout is None:
+            return self.statistic.fitted.is_coefficients
+        return self.curve is not None or bool(self._readout.is_linear[self.number])
+
+    @property
+    def _direction(self) -> Floats:
+        """Its direction for the class that it depends on most."""
+        assert self._readout is not None
+        directions = self._readout.directions[self.number]
+        return directions[np.abs(directions).max(axis=1).argmax()]
+
+    @cached_property
+    def sharing(self) -> float:
+        statistic = self.statistic
+        if self._readout:
+            return self._readout.terms.sharing(self._direction, statistic.units.of_row)
+        if statistic.fitted.is_coefficients:
+            return math.inf
+        return float(statistic.nudged_sharing[self.number])
+
+    def critical(self, tail: float, resample: str) -> float:
+        statistic, units = self.statistic, self.statistic.units
+        if resample == "residual":
+            share = statistic.residual_share
+            return student(units.count * share, tail) / math.sqrt(share)
+        if self._readout is None or self.sharing > _VERY_MANY:
+            plain = student(min(self.sharing, units.count) - 1, tail)
+            return plain if resample == "pairs" else plain / statistic.residual_share
+        spectrum = statistic.score_law.spectrum(self._direction, resample == "pairs")
+        if resample == "pairs":
+            spectrum = with_noisier_leaders(*spectrum)
+        return exact_critical(*spectrum, tail)
+
+    def likelihood_limit(self, side: int, tail: float, block: int | None) -> float | None:
+        likelihood, readout = self.statistic.fitted.likelihood, self._readout
+        if likelihood is None or readout is None:
+            return None
+        # For a cell with no events, this drop gives Clopper and Pearson's exact limit.
+        drop = -math.log(tail) * likelihood.dispersion(self.statistic.unit_of_row // (block or 1))
+        point = likelihood.farthest(side * readout.contrast(self.number), drop)
+        if point is None:
+            return side * math.inf
+        value = float(readout.along((point - readout.point)[np.newaxis])[0, self.number])
+        return side * math.inf if math.isnan(value) else value
+
+
+def _along(readout: Readout, step: Floats, output: int, indices: Floats) -> Floats:
+    return readout.along(np.outer(indices, step))[:, output]

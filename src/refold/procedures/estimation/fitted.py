@@ -1,0 +1,229 @@
+"""A model's fit to all the data, and its fit to any resample."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from refold.data.containers import take
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError, listed, shown
+from refold.data.types import Array, Floats, Ints
+from refold.models.adapter.fitting import (
+    fit,
+    fit_clone,
+    is_classifier,
+    model_name,
+    seeded,
+    shielded,
+)
+from refold.models.coefficients import (
+    coefficients,
+    has_intercept,
+    keep_categories,
+    last_step,
+    parameters,
+    penalty,
+    rescaling,
+    term_names,
+    with_last_step,
+    with_parameters,
+)
+from refold.models.likelihood import Likelihood, can_separate
+from refold.models.linear import Linear
+from refold.models.readout import Readout
+from refold.models.separation import Separation, separation
+from refold.models.terms import Terms, design_matrix, terms_of
+from refold.schemes.jackknife import Jackknife
+from refold.schemes.permutation import SignFlips
+from refold.schemes.scheme import Scheme
+from refold.statistics.callables import UNDEFINED
+from refold.statistics.outputs import Outputs
+from refold.statistics.statistic import BoundStatistic, Evaluation
+
+_NEGLIGIBLE = 1e-4  # a penalty below this, as in C=1e5, is the usual way to ask for none
+
+
+class Fitted:
+    """The fit to all the data, and what is read off it: `statistic`, or else the coefficients."""
+
+    def __init__(
+        self, model: Any, data: Dataset, statistic: Callable[[Any], Any] | None, seed: int
+    ) -> None:
+        try:
+            self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
+        self.template = seeded(model, seed)
+        keep_categories(self.template, self.model)
+        self._read = statistic or partial(coefficients, X=data.X)
+        self.is_coefficients, returned = statistic is None, self._read(self.model)
+        self._outputs = Outputs.of([returned])
+        self.names = self._outputs.names("statistic")
+        self.estimate = np.ravel(self._outputs.of_one(returned))
+        self.signs, self.notes = np.zeros(len(self.names)), tuple[str, ...]()
+        self.readout = self._readout(self.model, data, statistic is None)
+        self.likelihood: Likelihood | None = None  # where it could lack a maximum
+        self.penalty = penalty(self.model) if hasattr(last_step(self.model), "coef_") else None
+        if self.readout and can_separate(last_step(self.model)):
+            self._look_for_separation(self.readout)
+
+    def read(self, model: Any) -> Floats:
+        return np.ravel(self._outputs.of_one(self._read(model)))
+
+    def _readout(self, model: Any, data: Dataset, is_coefficients: bool) -> Readout | None:
+        design = design_matrix(model, shielded(model, data.X))
+        if design is None:
+            return None
+        terms, scale = terms_of(model, design, data.design.weights), 1.0
+        if not (is_coefficients or is_classifier(model) or can_separate(last_step(model))):
+            linear = design @ parameters(model)[0]
+            if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
+                scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
+        scale *= np.sqrt(terms.weights.mean())
+        return Readout(model, self.read, design, terms, scale, is_coefficients)
+
+    def _look_for_separation(self, readout: Readout) -> None:
+        last = last_step(self.model)
+        likelihood = Likelihood.of(last, readout.terms, self.data.y)
+        if self.penalty and _is_negligible(last, readout.terms):
+            self.penalty = None
+        found = separation(likelihood.demands())
+        if found and self.penalty:
+            self.notes = (f"{self.separates}, so only the penalty keeps the coefficients finite.",)
+        elif found:
+            self.readout = readout.moderated(found)
+            limits, self.signs = self.readout.at_infinity(found)
+            self.estimate = np.where(self.signs == 0, self.estimate, limits)
+            self.notes = (
+                f"{self.separates}: the features predict some rows' outcomes without error, so the "
+                "likelihood has no maximum. For finite estimates, merge rare levels or penalise.",
+            )
+        self.likelihood = None if self.penalty else likelihood
+
+    @property
+    def separates(self) -> str:
+        return "The classes separate" if is_classifier(self.model) else "Counts of 0 separate"
+
+    @property
+    def remarks(self) -> list[str]:
+        """For the heading: how the coefficients differ from plain ones in the columns' units."""
+        scaled = rescaling(self.model) if hasattr(last_step(self.model), "coef_") else None
+        classes = np.asarray(getattr(self.model, "classes_", ())).tolist()
+        is_sided = hasattr(last_step(self.model), "coef_") and len(classes) == 2
+        words = [f"for the class {shown(classes[1])}"] if is_sided and classes != [0, 1] else []
+        words += [f"penalised ({self.penalty})"] * bool(self.penalty)
+        words += [f"those of {scaled}"] * bool(scaled)
+        if self.readout and not self.penalty:
+            is_tangled = self.readout.terms.tangled[has_intercept(last_step(self.model)) :]
+            if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
+                names = list(compress(term_names(self.model, self.data.X), is_tangled))
+                words.append(f"shared out by the solver among collinear columns ({listed(names)})")
+        return [f"the coefficients are {' and '.join(words)}"] * bool(words)
+
+    @cached_property
+    def predictions(self) -> Floats:
+        return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
+
+    def to_targets(self, y: Array) -> Any:
+        """The model fitted to the same rows with other targets."""
+        return fit(copy.deepcopy(self.template), replace(self.data, y=y), self.seed)
+
+    def on_rows(self, rows: Ints) -> tuple[Floats, bool]:
+        """The outputs of a fit to these rows, and whether it separates."""
+        model = fit(copy.deepcopy(self.template), self.data, self.seed, rows)
+        if len(getattr(model, "classes_", ())) < len(getattr(self.model, "classes_", ())):
+            raise ValueError("a class is missing from the resample")
+        if self.readout is None:
+            return self.read(model), False
+        model = self._with_every_level(model, rows)
+        values, separated = self.read(model), self._separated(model, self.readout, rows)
+        if separated:
+            readout, found = separated
+            limits, signs = readout.moderated(found).at_infinity(found)
+            values = np.where(signs == 0, values, limits)
+        lost = self.readout.terms.lost(rows, self.readout.directions)
+        return np.where(lost, np.nan, values), separated is not None
+
+    def _with_every_level(self, model: Any, rows: Ints) -> Any:
+        """`Linear` has no term for a level that it never saw, which would shift `coef_`."""
+        last, original = last_step(model), last_step(self.model)
+        if not isinstance(last, Linear) or len(last.coef_) >= len(original.coef_):
+            return model
+        if self.is_coefficients or last.basis_.columns != original.basis_.columns:
+            return model
+        complete = with_last_step(model, original)
+        design = design_matrix(complete, shielded(model, self.data.X))
+        assert design is not None
+        solution = np.linalg.lstsq(design[rows], model.predict(take(self.data.X, rows)))[0]
+        return with_parameters(complete, solution[np.newaxis])
+
+    def _separated(
+        self, model: Any, whole: Readout, rows: Ints
+    ) -> tuple[Readout, Separation] | None:
+        if self.likelihood is None:
+            return None
+        rows = np.flatnonzero(np.bincount(rows))
+        if not isinstance(model, Pipeline):
+            readout, demands = replace(whole, fitted=model), self.likelihood.demands(rows)
+        elif own := self._readout(model, self.data.take(rows), False):  # it learns its own terms
+            readout = own
+            demands = Likelihood.of(last_step(model), own.terms, self.data.y[rows]).demands()
+        else:
+            return None
+        found = separation(demands)
+        return None if found is None else (readout, found)
+
+
+def _is_negligible(last: Any, terms: Terms) -> bool:
+    """Whether a penalty is tiny, both as it is set and beside what the data say."""
+    if hasattr(last, "C_"):
+        return False
+    setting = 1 / last.C if hasattr(last, "C") else last.alpha
+    strength = setting if hasattr(last, "C") else setting * terms.weights.sum()
+    variances = (terms.to_parameters[int(last.fit_intercept) :] ** 2).sum(axis=1)
+    return bool(setting <= _NEGLIGIBLE and strength * variances.max() <= 10 * _NEGLIGIBLE)
+
+
+class Refitted:
+    """The general path, which fits the model to each resample."""
+
+    smooth = False
+
+    def __init__(self, fitted: Fitted, resample: str, reason: str) -> None:
+        self.fitted, self.resample, self.path = fitted, resample, f"general (refitting: {reason})"
+
+    def bind(self, scheme: Scheme) -> BoundStatistic:
+        item_bytes = 16 * len(self.fitted.names)
+        return BoundStatistic(partial(self._evaluate, scheme), item_bytes, self.path, False)
+
+    def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
+        fitted, offsets = self.fitted, np.zeros(len(self.fitted.names))
+        if type(scheme) is Scheme:
+            return Evaluation(fitted.estimate[:, np.newaxis], offsets)
+        values, failure, n_separated = np.full((len(offsets), len(chunk)), np.nan), None, 0
+        for column, replicate in enumerate(chunk):
+            try:
+                if self.resample == "pairs" or isinstance(scheme, Jackknife):
+                    values[:, column], separated = fitted.on_rows(scheme.rows(replicate))
+                    n_separated += separated
+                else:
+                    y = fitted.predictions + self._errors(scheme, replicate)
+                    values[:, column] = fitted.read(fitted.to_targets(y))
+            except UNDEFINED as error:
+                failure = f"{type(error).__name__}: {error}"
+        return Evaluation(values, offsets, failure=failure, n_separated=n_separated)
+
+    def _errors(self, scheme: Scheme, replicate: int) -> Floats:
+        residuals = self.fitted.data.y - self.fitted.predictions
+        units = scheme.units.of_rows(np.arange(len(residuals)))
+        if isinstance(scheme, SignFlips):
+            return residuals * (1.0 - 2.0 * scheme.flips(range(replicate, replicate + 1))[0, units])
+        return residuals[scheme.rows(replicate)[units]] - residuals.mean()

@@ -1,0 +1,225 @@
+"""Searching for the subset of each size, and choosing among the sizes."""
+
+import time
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from numbers import Real
+from typing import Any, get_args
+
+import numpy as np
+
+from refold.data.choices import Criterion, SubsetCVName, SubsetSearch
+from refold.data.containers import is_sparse
+from refold.data.dataset import Dataset
+from refold.data.design import Design
+from refold.data.errors import InputError, listed, one_of, shown, whole_number
+from refold.data.types import ColumnLike, Container, Floats, Ints
+from refold.engine.blas import one_blas_thread
+from refold.engine.run import check_n_jobs, run
+from refold.models.adapter.fitting import dataset_for
+from refold.models.basis import Columns, read_columns
+from refold.models.linear import Linear, as_table
+from refold.models.subset.kernels import TIE, Best
+from refold.models.subset.regression import Regression
+from refold.models.subset.search import Search
+from refold.models.subset.selected import SelectedLinear
+from refold.procedures.validation.checks import check_strata
+from refold.procedures.validation.validation import Validation
+from refold.results.subsets import CRITERIA, SubsetResult
+from refold.schemes.forward import later_half
+
+MAX_SECONDS = 30.0
+_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The settings of one call, checked. Its time runs from when it is made."""
+
+    criterion: Criterion
+    search: SubsetSearch
+    max_size: int | None
+    max_seconds: float
+    cv: Any
+    seed: int
+    n_jobs: int | None
+    inner: bool = False  # only the choice is wanted, and the folds may be fewer than asked
+    started: float = field(default_factory=time.time)
+
+    def __post_init__(self) -> None:
+        one_of("criterion", self.criterion, get_args(Criterion))
+        one_of("search", self.search, get_args(SubsetSearch))
+        check_n_jobs(self.n_jobs)
+        if self.max_size is not None:
+            whole_number("max_size", self.max_size, 0)
+        if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
+            raise InputError(
+                f"max_seconds={shown(self.max_seconds)} is not allowed. Give a number above 0."
+            )
+        if isinstance(self.cv, str):
+            one_of("cv", self.cv, get_args(SubsetCVName))
+        if self.max_seconds != MAX_SECONDS and self.search != "exhaustive":
+            raise InputError(
+                f"max_seconds has no effect on a {self.search} search, which always ends. "
+                "Leave it out, or limit the search with max_size."
+            )
+        if self.cv is not None and self.criterion not in ("auto", "cv"):
+            raise self._unused("cv")
+
+    def _unused(self, argument: str) -> InputError:
+        name = CRITERIA["bic" if self.criterion == "auto" else self.criterion]
+        return InputError(
+            f"{argument} has no effect on {name}, which is a formula for independent rows. "
+            f'Use criterion="cv", or leave out {argument}.'
+        )
+
+    def run(
+        self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
+    ) -> SubsetResult:
+        data = dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles)
+        if is_sparse(data.X):
+            raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
+        criterion, auto = self.criterion, self.criterion == "auto"
+        by_formula = criterion != "cv" and not (auto and (data.design.groups or data.design.time))
+        if by_formula and not self.inner:  # an inner loop is handed the design unasked
+            given = {"cv": self.cv} | {
+                role: roles.get(role) for role in ("groups", "time", "strata")
+            }
+            if unused := [name for name, value in given.items() if value is not None]:
+                raise self._unused(unused[0])
+        if auto:
+            weights, data = data.design.weights, _without_copies(data)
+            formula: Criterion = (
+                "bic" if weights is None or not np.ptp(weights[weights > 0]) else "dbic"
+            )
+            criterion = "cv" if data.design.groups or data.design.time else formula
+        validation = None
+        if criterion == "cv":
+            if not self.inner:
+                check_strata(roles.get("strata"), self.cv)
+            cv = _FOLDS if self.cv is None else self.cv
+            options: dict[str, Any] = {"cv": cv, "rng": self.seed, "nan_policy": nan_policy}
+            validation = Validation.of(
+                [Linear()], X, y, inner=self.inner or auto, **options, **roles
+            )
+            # The first splits have too few rows to judge a large model.
+            if data.design.time and auto:
+                validation = replace(validation, splits=later_half(validation.splits))
+        return replace(self, criterion=criterion)._select(data, validation)
+
+    def _select(self, data: Dataset, validation: Validation | None) -> SubsetResult:
+        columns = read_columns(as_table(data.X), check=False)
+        regression = Regression.of(columns, data.y, data.design.weights)
+        self._check_enough_rows(regression)
+        best, every_size = self._search(regression)
+
+        sizes = np.flatnonzero(np.isfinite(best.scores))
+        table, scores = regression.criteria(best.rss[sizes], best.ranks[sizes]), best.scores[sizes]
+        if self.criterion != "dbic":
+            del table["dbic"]
+        if validation:
+            table["cv"] = self._cross_validate(validation, columns, sizes)
+            scores = np.maximum(table["cv"], regression.floor * table["cv"][0])
+        chosen = int((scores <= scores.min() * (1 + TIE)).argmax())  # a tie goes to the smallest
+
+        members = np.zeros((len(sizes), len(columns.names)), bool)
+        members[:, regression.variables] = best.members[sizes]
+        variables = tuple(tuple(compress(columns.names, row)) for row in members.tolist())
+        working = regression.coefficients(best.members[sizes[[chosen]]])[0]
+        model = SelectedLinear.of(data.X, members[chosen], regression.basis, working)
+        exhaustive = self.search == "exhaustive"
+        return SubsetResult(
+            selected=variables[chosen],
+            criterion=self.criterion,
+            search=self.search,
+            intercept=float(model.intercept_),
+            coefficients=dict(zip(model.terms_, model.coef_.tolist(), strict=True)),
+            model=model,
+            size=sizes,
+            **table,
+            variables=variables,
+            exact=every_size | (sizes == 0) | ((sizes == sizes[chosen]) & exhaustive),
+            seed=self.seed,
+            path="branch and bound" if exhaustive else f"{self.search} stepwise",
+            notes=self._notes(data, regression, every_size)
+            + (validation.splits.notes if validation else ()),
+            _scope=validation.title if validation else f"{regression.n_rows:,} rows{data.left_out}",
+        )
+
+    def _search(self, regression: Regression) -> tuple[Best, bool]:
+        """The subsets, and whether that of every size is proved the best."""
+        by_cv, deadline = self.criterion == "cv", self.started + self.max_seconds
+        search = Search(regression, "aic" if by_cv else self.criterion, self.max_size, deadline)
+        with one_blas_thread():
+            best = search.stepwise(backward=self.search == "backward")
+            if self.search != "exhaustive":
+                return best, False
+            search.prove(best, every_size=by_cv)
+            return best, by_cv or (not self.inner and search.try_every_size(best))
+
+    def _cross_validate(self, validation: Validation, columns: Columns, sizes: Ints) -> Floats:
+        """The error of each size. A split that cannot reach a size uses the nearest below."""
+        splits, y, weights = validation.splits, validation.target, validation.data.design.weights
+
+        def held_out(split: int) -> Floats:
+            rows = splits.train(split)
+            own_weights = None if weights is None else weights[rows]
+            regression = Regression.of(columns.take(rows), y[rows], own_weights)
+            best = self._search(regression)[0]
+            reached = np.flatnonzero(np.isfinite(best.scores))
+            nearest = reached[np.searchsorted(reached, sizes, side="right") - 1]
+            working = regression.coefficients(best.members[nearest])
+            terms = regression.basis.expand(columns.take(splits.test(split)))
+            return working[:, 1:] @ terms.T + working[:, :1]
+
+        def task(chunk: range) -> list[Floats]:
+            return [held_out(split) for split in chunk]
+
+        # Not on the engine's threads, which Ctrl-C would have to wait for.
+        chunks = run(task, len(splits), compiled=False, n_jobs=self.n_jobs, label="Searching")
+        predictions = np.hstack([each for chunk in chunks for each in chunk])
+        return np.array([validation.score(row).value for row in predictions])
+
+    def _check_enough_rows(self, regression: Regression) -> None:
+        n, p = regression.n_rows, regression.n_columns
+        if n < 3:
+            raise InputError(f"X has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more.")
+        limited = self.max_size is not None and self.max_size < regression.rank
+        if not regression.is_saturated or self.criterion == "cv":
+            return
+        for position, levels in regression.basis.levels.items():
+            if len(levels) == n:
+                name = shown(regression.basis.columns[position])
+                raise InputError(f"The column {name} has a level for each row. Leave it out.")
+        if self.criterion == "cp" or not limited:
+            other = "a max_size with AIC or BIC" if self.criterion == "cp" else "a small max_size"
+            raise InputError(
+                f"{p:,} columns fit any {n:,} rows exactly, so {CRITERIA[self.criterion]} cannot "
+                f'tell signal from noise. Use criterion="cv" with search="forward", or {other}.'
+            )
+
+    def _notes(self, data: Dataset, regression: Regression, every_size: bool) -> tuple[str, ...]:
+        notes = list(data.notes)
+        if constant := np.delete(regression.basis.columns, regression.variables).tolist():
+            notes.append(f"Left out as constant: {listed(constant)}.")
+        if regression.rank < regression.n_columns and not regression.is_saturated:
+            notes.append(
+                f"The {regression.n_columns:,} columns have rank {regression.rank:,}, "
+                "so other subsets may fit just as well as those shown."
+            )
+        if self.search == "exhaustive" and not every_size:
+            notes.append("The selected subset is proved the best; other sizes show the best found.")
+        return tuple(notes)
+
+
+def _without_copies(data: Dataset) -> Dataset:
+    """Groups that are copies of one row, as in a bootstrap sample, become weighted rows."""
+    groups = data.design.groups
+    if groups is None or data.design.time or data.design.crossed:
+        return data
+    columns, firsts = read_columns(as_table(data.X), check=False), groups.order[groups.bounds[:-1]]
+    cells = [data.y, columns.numeric, *(labels.codes for labels in columns.text.values())]
+    if any((values != values[firsts[groups.codes]]).any() for values in cells):
+        return data
+    weights = np.bincount(groups.codes, data.design.weights).astype(float)
+    return replace(data.take(firsts), design=Design(len(firsts), weights=weights))

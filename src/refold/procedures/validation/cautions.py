@@ -1,0 +1,111 @@
+"""Notes on a score that may not be what it seems, as when a constant does as well."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError, shown
+from refold.data.types import Array
+from refold.results.display import number
+from refold.scoring.heldout import Prediction
+from refold.scoring.scorers import Custom
+from refold.scoring.scores import Score, spread_of
+
+_FEWEST_VALUES = 3  # with two, every choice is at an edge
+
+
+def score_notes(score: Score) -> list[str]:
+    """What taking the metric in each split did to it."""
+    name, n_splits, notes = score.metric.name, len(score.truth.bounds) - 1, []
+    if score.undefined_share:
+        notes.append(
+            f"{name} is undefined in {np.isnan(score.fold_values).sum():,} of {n_splits:,} splits, "
+            "and is averaged over the others."
+        )
+    if score.metric.needs == "model" and n_splits == 1:
+        notes.append(
+            f"The scorer {name} gives one number for one split, and so no interval. For one, use a "
+            "named metric or a function of the predictions."
+        )
+    pooled = score.across_splits
+    if pooled and abs(pooled.value - score.value) > score.standard_error:
+        notes.append(
+            f"{name} is taken in each split, and so largely within groups. Across all the groups "
+            f"it is {number(pooled.value, pooled.value)}, and the interval allows for both. Fewer "
+            "folds would each hold more groups."
+        )
+    return notes
+
+
+def constant_note(score: Score, subject: str) -> tuple[str, ...]:
+    """A note, if the score beats that of a constant by less than a standard error."""
+    metric, truth, classes = score.metric, score.truth, score.truth.classes
+    reads_classes = classes is not None and metric.needs == "values"
+    if not metric.directed or (isinstance(metric, Custom) and not reads_classes):
+        return ()
+    if classes is None:
+        what, constant = "the mean", Prediction(np.broadcast_to(truth.mean(truth.y), len(truth.y)))
+    else:
+        shares: Array = np.bincount(truth.y, truth.shares, len(classes))
+        each = np.broadcast_to(shares, (len(truth.y), len(shares)))
+        constant = Prediction(np.broadcast_to(shares.argmax(), len(truth.y)), each, each)
+        what = shown(classes[shares.argmax()]) if reads_classes else "the classes' shares"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            trivial = Score.of(metric, truth, constant)
+    except InputError:
+        return ()
+    gain = trivial.loss - score.loss
+    if not gain <= 3 * score.naive_spread and not np.isnan(score.naive_spread):
+        return ()  # plainly better, so the paired error is not worth its cost
+    paired = [score.influence(own) - trivial.influence(own) for own in metric.clusterings(truth)]
+    if not gain <= spread_of(paired) + 1e-12 * abs(trivial.loss):
+        return ()
+    note = (
+        f"{subject} does not clearly beat always predicting {what}, whose {metric.name} is "
+        f"{number(trivial.value, trivial.value)}."
+    )
+    if classes is not None and reads_classes and metric.per_row:
+        note += ' With uneven classes, metric="log_loss" or "auc" tells models apart better.'
+    return (note,)
+
+
+def edge_notes(
+    combinations: Sequence[Mapping[str, Any]], winner: Mapping[str, Any], floors: bool
+) -> tuple[str, ...]:
+    """A note for each number that was picked at an end of its range.
+
+    Nothing lies below a penalty of 0 or a count of 1, so those count only if `floors` is set.
+    """
+    notes = []
+    for name, chosen in winner.items():
+        tried = [params[name] for params in combinations if name in params]
+        values = {value for value in tried if _is_number(value)}
+        if not _is_number(chosen) or len(values) < _FEWEST_VALUES:
+            continue
+        is_floor = chosen == 0 or (isinstance(chosen, Integral) and chosen == 1 and _whole(values))
+        # None stands for no limit, as in max_depth.
+        is_ceiling = chosen == np.inf or any(value is None for value in tried)
+        if chosen == min(values) and (floors or not is_floor):
+            end = "lowest"
+        elif chosen == max(values) and not is_ceiling:
+            end = "highest"
+        else:
+            continue
+        notes.append(
+            f"{name}={number(chosen)} is at the edge of the grid, the {end} value tried. "
+            "If it can go further, a wider grid may do better."
+        )
+    return tuple(notes)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _whole(values: set[Any]) -> bool:
+    """Whether they look like counts, such as 1, 2, 3, and not like powers of ten."""
+    return all(isinstance(value, Integral) for value in values) and sorted(values)[1] < 10

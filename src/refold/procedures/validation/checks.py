@@ -1,0 +1,93 @@
+"""Refusing the options of cross-validation that cannot go together, or would have no effect."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refold.data.errors import InputError, fraction, shown, whole_number
+from refold.data.limits import RESAMPLES
+from refold.data.types import ColumnLike
+from refold.models.adapter.parts import comes_from, parameters_of, parts
+from refold.schemes.resolve import OUT_OF_BAG
+from refold.schemes.splits import Splits
+from refold.schemes.splitters import LeaveOneOut, is_auto
+from refold.scoring.metrics import METRICS, Metric
+
+DEFAULT_LEVEL = 0.95
+
+
+def checked_level(confidence_level: float, cv: Any) -> float:
+    level = fraction("confidence_level", confidence_level)
+    if level != DEFAULT_LEVEL and isinstance(cv, str) and cv == "gcv":
+        raise InputError(
+            'confidence_level has no effect with cv="gcv", which gives no interval. Use cv="loo".'
+        )
+    return level
+
+
+def check_n_bags(n_resamples: int | None, cv: Any) -> None:
+    if n_resamples is not None:
+        whole_number("n_resamples", n_resamples, 1, RESAMPLES)
+        if not (isinstance(cv, str) and cv in OUT_OF_BAG):
+            raise InputError(
+                'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
+                "To repeat folds, give cv=KFold(10, repeats=3)."
+            )
+
+
+def check_strata(strata: ColumnLike, cv: Any, models: Sequence[Any] = ()) -> None:
+    """Strata must shape the splits, or else the inner loop of one of the `models`."""
+    if strata is None or is_auto(strata):
+        return
+    if isinstance(cv, str):
+        ignores = cv in ("loo", "gcv")
+    elif comes_from(cv, "sklearn"):
+        ignores = "Stratified" not in type(cv).__name__
+    else:
+        ignores = isinstance(cv, LeaveOneOut) or hasattr(cv, "__iter__")
+    if ignores and not any(_has_inner_loop(part) for model in models for part in parts(model)):
+        which = shown(cv) if isinstance(cv, str) or hasattr(cv, "split") else "given splits"
+        raise InputError(
+            f"strata has no effect with cv={which}, whose splits do not depend on it. "
+            "Leave it out, or give a number of folds."
+        )
+
+
+def _has_inner_loop(model: Any) -> bool:
+    return hasattr(type(model), "fit") and "strata" in parameters_of(type(model).fit)
+
+
+def check_metric(metric: Metric, variant: str | None, splits: Splits, crossed: bool) -> None:
+    """`variant` is `cv`, if that is a word."""
+    if variant == "gcv" and metric.function not in (METRICS[m].function for m in ("mse", "r2")):
+        raise InputError(f'cv="gcv" gives mse, rmse or r2, not {metric.name}. Use cv="loo".')
+    if variant == ".632+":
+        check_directed(metric, 'cv=".632+" cannot use')
+    if variant == ".632+" and metric.needs == "model":
+        raise InputError(f'cv=".632+" cannot use the scorer {metric.name}. Use cv=".632".')
+    if crossed and metric.needs == "model":
+        raise InputError(
+            f"The scorer {metric.name} gives one number for each split, and crossed groups need "
+            "each group's part in it. Use a named metric, or a function of the predictions."
+        )
+    if metric.needs == "margins" and splits.sizes.max() == 1:
+        raise InputError(
+            f"{metric.name} needs both classes in a fold, and leave-one-out has one row. "
+            "Pooling the folds would bias it. Use a number of folds, such as cv=5."
+        )
+
+
+def check_positive(positive: Any, metrics: Sequence[Metric]) -> None:
+    if positive is not None and not any(metric.sided for metric in metrics):
+        raise InputError(
+            f"positive={shown(positive)} has no effect on {', '.join(m.name for m in metrics)}. "
+            'Leave it out, or use a metric such as "f1" or "recall", or a function that takes '
+            "y_prob or pos_label."
+        )
+
+
+def check_directed(metric: Metric, obstacle: str) -> None:
+    if not metric.directed:
+        raise InputError(
+            f"{obstacle} the function {metric.name} until you say which way is better. "
+            "Give greater_is_better=True or False."
+        )

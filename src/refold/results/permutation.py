@@ -1,0 +1,175 @@
+"""The result of a permutation test, of data or of a model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.choices import Adjustment
+from refold.data.types import FloatOrArray, Floats, MaybeNone
+from refold.inference.interval import Interval
+from refold.plots.null import null_distribution
+from refold.results.display import Report
+from refold.results.result import Result, full_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ALTERNATIVES = {
+    "absolute": "two-sided, by absolute value",
+    "doubled": "two-sided, twice the smaller tail",
+    "two-sided": "two-sided",
+    "greater": "upper tail",
+    "less": "lower tail",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PermutationResult(Result):
+    """The result of `permutation_test` or `permutation_test_model`.
+
+    Values are floats for one output, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The name of each output.
+    estimate : float or array
+        The effect in the data, or a model's score.
+    statistic : float or array
+        What was compared with the null distribution: the estimate, or its t or F.
+    pvalue : float or array
+        The p-value, with no allowance for other outputs.
+    pvalue_adjusted : array or None
+        The p-values after `adjust`, if that was given.
+    pvalue_interval : Interval
+        Limits that hold, with 95% confidence, the p-value of trying every arrangement.
+    min_pvalue : float
+        The smallest p-value that these arrangements could have given.
+    exact : bool
+        Whether every arrangement was tried.
+    n_resamples : int
+        The number of arrangements that were tried.
+    alternative : str
+        The tail or tails that were counted.
+    adjust : {"maxT", "holm", "bh"} or None
+        The adjustment for several outputs.
+    hypothesis : str
+        The null hypothesis, in words.
+    null_distribution : array
+        The statistic in each arrangement or, for several outputs, the most extreme one.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> result = refold.permutation_test(([7, 8, 9], [1, 2, 4]), paired=False)
+    >>> result.exact, result.n_resamples
+    (True, 20)
+    """
+
+    names: tuple[str, ...]
+    estimate: FloatOrArray
+    statistic: FloatOrArray
+    pvalue: FloatOrArray
+    pvalue_adjusted: FloatOrArray | MaybeNone = None
+    pvalue_interval: Interval
+    min_pvalue: float
+    exact: bool
+    n_resamples: int
+    alternative: str
+    adjust: Adjustment | None = None
+    hypothesis: str
+    null_distribution: Floats
+    _moved: str  # what was rearranged
+    _subject: str = ""  # the one statistic, where the name says only which samples are compared
+    _form: str = "plain"  # or "t", "F", "mean square" or "mixed"
+    _studentized: bool = True  # if not, a small p refutes the hypothesis, whatever the estimate
+
+    def _columns(self) -> dict[str, Any]:
+        low, high = self.pvalue_interval
+        values = {"estimate": self.estimate, "statistic": self.statistic, "pvalue": self.pvalue}
+        values |= {"pvalue_low": low, "pvalue_high": high, "pvalue_adjusted": self.pvalue_adjusted}
+        kept = {key: np.atleast_1d(own) for key, own in values.items() if own is not None}
+        return {"name": np.array(self.names, object), **kept}
+
+    def _report(self) -> Report:
+        columns = self._columns()
+        if len(self.names) > 12:
+            order = np.lexsort([-np.abs(columns["statistic"]), columns["pvalue"]])
+            columns = {key: own[order] for key, own in columns.items()}
+
+        def rounded(key: str) -> list[str]:
+            return [f"{value:.4g}" for value in columns[key][:50]]
+
+        table = {self._subject or "statistic": columns["name"]}
+        if self._form not in ("F", "mean square"):
+            table["estimate"] = columns["estimate"]
+        if self._form != "plain":
+            table[self._form.replace("mixed", "tested")] = rounded("statistic")
+        table["p-value"] = rounded("pvalue")
+        if self.adjust:
+            table[f"adjusted ({self.adjust})"] = rounded("pvalue_adjusted")
+        elif not self.exact:
+            limits = zip(columns["pvalue_low"][:50], columns["pvalue_high"], strict=False)
+            table["p could be"] = [f"{low:.3g} to {high:.3g}" for low, high in limits]
+        how = f"all {self.n_resamples:,}" if self.exact else f"{self.n_resamples:,} random"
+        title = (
+            f"Permutation test that {self.hypothesis}: {how} {self._moved}; "
+            f"{_ALTERNATIVES[self.alternative]}; smallest possible p {self.min_pvalue:.3g}"
+        )
+        return Report(title, table, self._sentence())
+
+    def _sentence(self) -> str:
+        if self.min_pvalue > 0.05:
+            return "With so few rows, groups or distinct values, nothing could reach p = 0.05."
+        if len(self.names) == 1:
+            verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
+            often = f"{100 * self.pvalue:.3g}% of the time"
+            sentence = f"Chance alone gives a result this extreme {often}, so it {verdict}."
+            return sentence + self._caution * bool(self.pvalue <= 0.05)
+        found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
+        sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
+        if self.adjust:
+            sentence += " after allowing for their number."
+        else:
+            sentence += f"; with no adjustment, chance alone would give {len(self.names) / 20:g}."
+        return sentence + self._caution * bool(found)
+
+    @property
+    def _caution(self) -> str:
+        if self._studentized:
+            return ""
+        shown = "the distributions differ"
+        if "distribution" not in self.hypothesis:
+            shown = "this hypothesis is false"
+        return f" With no standard error, that shows only that {shown}, perhaps in another way."
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the null distribution, and mark the observed statistic.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        name = full_name(self._subject, self.names[0])
+        marked = np.atleast_1d(self.statistic)
+        if self._form != "plain":
+            name = f"{self._form} of {name}"
+        if len(self.names) > 1:
+            what = "value" if self._form in ("plain", "mixed") else self._form
+            name = f"the most extreme {what} of {len(self.names):,} outputs"
+            marked = {"less": -marked, "greater": marked}.get(self.alternative, np.abs(marked))
+        caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
+        return null_distribution(ax, name, self.null_distribution, marked, caption)

@@ -1,0 +1,163 @@
+"""What every result can do: print, convert and plot."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.results.display import Report, as_html, as_text
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """The base of every result, which prints, plots and converts to a frame or a dict.
+
+    Results cannot be changed, and neither can their arrays.
+
+    Attributes
+    ----------
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Notes
+    -----
+    Subclasses are dataclasses with the same options. Fields that start with `_` are private.
+
+    Examples
+    --------
+    >>> import refold
+    >>> result = refold.jackknife([2, 4, 6, 8], "mean", rng=7)
+    >>> isinstance(result, refold.Result), result.seed
+    (True, 7)
+    """
+
+    seed: int
+    path: str
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            for array in value if isinstance(value, tuple) else (value,):
+                if isinstance(array, np.ndarray):
+                    array.flags.writeable = False
+
+    @abstractmethod
+    def _columns(self) -> Mapping[str, Sequence[Any] | np.ndarray]:
+        """The columns of `to_frame()`."""
+
+    @abstractmethod
+    def _report(self) -> Report:
+        """What is printed."""
+
+    @abstractmethod
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the result.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Convert the result to a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each output, model, candidate or size, or for bagging each row of the data.
+
+        Examples
+        --------
+        >>> import refold
+        >>> list(refold.jackknife([2, 4, 6, 8], "mean").to_frame())
+        ['name', 'estimate', 'standard_error', 'bias', 'low', 'high']
+        """
+        import pandas
+
+        return pandas.DataFrame(self._columns())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert the attributes to plain values, fit for JSON.
+
+        Returns
+        -------
+        dict
+            The value of each attribute by name. Infinite and undefined numbers are None.
+
+        Examples
+        --------
+        >>> import refold
+        >>> refold.jackknife([2, 4, 6, 8], "mean").to_dict()["estimate"]
+        5.0
+        """
+        public = [field.name for field in fields(self) if not field.name.startswith("_")]
+        # Long arrays go last, so that the answer heads a JSON file.
+        public.sort(key=lambda name: getattr(getattr(self, name), "size", 0) > 100)
+        return {name: plain(getattr(self, name)) for name in public}
+
+    def summary(self, notes: bool = True) -> str:
+        """Give the text that printing the result shows.
+
+        Parameters
+        ----------
+        notes : bool, default True
+            Whether to include the notes.
+
+        Returns
+        -------
+        str
+            A heading, a table and a sentence that states the finding.
+        """
+        return as_text(self._report(), self._footer(), self.notes if notes else ())
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report(), self._footer(), self.notes)
+
+    def _footer(self) -> str:
+        return f"path: {self.path}; seed: {self.seed}"
+
+
+def plain(value: Any) -> Any:
+    """The value in the types that JSON has."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "biu" or (value.dtype.kind == "f" and np.isfinite(value).all()):
+            return value.tolist()
+        return plain(value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist())
+    if isinstance(value, float):
+        return value if np.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def full_name(subject: str, name: str) -> str:
+    """An output's name, with the statistic in front where the name is only a contrast."""
+    return f"{subject}: {name}" if subject else name
+
+
+def one_or_many(values: np.ndarray) -> Any:
+    """Outputs lie along the last axis, which goes if there is only one."""
+    if values.shape[-1] != 1:
+        return values
+    return values[0].item() if values.ndim == 1 else values[..., 0]

@@ -1,0 +1,75 @@
+"""Prediction intervals from out-of-bag fits: jackknife+-after-bootstrap (Kim, Xu, Barber, 2020).
+
+With groups, each group counts once and shares its mass among its rows (Lee, Barber and Willett).
+Sampling weights make the masses unequal, and the rows or groups then count as fewer.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.types import Floats, Ints, Mask
+from refold.inference.interval import student
+from refold.scoring.heldout import Clusters
+
+MOST_ROWS = 20_000  # a random sample of the rows calibrates as validly, and within 0.3 points
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Rows that were out of some bag."""
+
+    out_of_bag: Mask  # (bags, rows)
+    residuals: Floats  # out of bag
+    groups: Ints | None
+    weights: Floats | None
+    times: Ints | None
+
+    def limits(self, predictions: Floats, level: float) -> Floats:
+        """The low and the high limits, given each bag's predictions as (new rows, bags)."""
+        # For each new row and each old row, the mean of the models that never saw the old one.
+        means = predictions @ self.out_of_bag / self.out_of_bag.sum(axis=0)
+        misses = abs(self.residuals) * self._widening(level)
+        return np.array([-self._upper(misses - means, level), self._upper(misses + means, level)])
+
+    def _widening(self, level: float) -> float:
+        """The rows of one time share its shock, and a few times say little of the next one's.
+
+        That part of the squared error gets Student's limit for a new draw in place of the normal.
+        """
+        if self.times is None or not len(self.times):
+            return 1.0
+        weights = np.ones(len(self.times)) if self.weights is None else self.weights
+        part, count = Clusters.of(self.times).shared_part(self.residuals, weights / weights.sum())
+        tail = (1 - level) / 2
+        return math.sqrt(1 + part * ((student(count, tail) / student(math.inf, tail)) ** 2 - 1))
+
+    @cached_property
+    def _masses(self) -> Floats | None:
+        """Each row's part of Kish's effective number of rows or groups. None if each has 1."""
+        if (self.groups is None and self.weights is None) or not len(self.residuals):
+            return None
+        units = np.arange(len(self.residuals)) if self.groups is None else self.groups
+        masses = (1.0 if self.weights is None else self.weights) / np.bincount(units)[units]
+        return masses * masses.sum() / (np.square(np.bincount(units, masses)).sum() or 1)
+
+    def _upper(self, values: Floats, level: float) -> Floats:
+        count = len(self.residuals) if self._masses is None else self._masses.sum()
+        needed = level * (count + 1) - 1e-9
+        if needed > count:
+            noun = "rows" if self.groups is None else "groups"
+            raise InputError(
+                f"A prediction interval at confidence_level={level} needs "
+                f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} out of bag, and there are "
+                f"{int(count + 1e-9):,}{', given their weights' * (self.weights is not None)}. "
+                "Lower the level, or add data or estimators."
+            )
+        if self._masses is None:
+            values.partition(math.ceil(needed) - 1, axis=1)
+            return values[:, math.ceil(needed) - 1]
+        order, each = values.argsort(axis=1), np.arange(len(values))
+        short = self._masses[order].cumsum(axis=1)[:, :-1] < needed
+        return values[each, order[each, short.sum(axis=1)]]

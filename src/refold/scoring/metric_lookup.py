@@ -1,0 +1,281 @@
+"""Any value of `metric` as metrics: names, functions and scikit-learn's scorers."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import sklearn
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
+from refold.data.labels import Labels
+from refold.data.types import Array
+from refold.scoring.heldout import Needs
+from refold.scoring.metrics import METRICS, Metric
+from refold.scoring.scorers import Custom, Function
+
+_SAME_AS = {  # scikit-learn's functions, with their default settings
+    "mean_squared_error": "mse",
+    "root_mean_squared_error": "rmse",
+    "mean_absolute_error": "mae",
+    "r2_score": "r2",
+    "accuracy_score": "accuracy",
+    "zero_one_loss": "error",
+    "log_loss": "log_loss",
+    "brier_score_loss": "brier",
+    "roc_auc_score": "auc",
+}
+_RANKS = {"average_precision_score", "roc_auc_score"}  # those that read only the order of scores
+_RATES = {  # and those that lie between 0 and 1
+    *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
+    *("top_k_accuracy_score", "balanced_accuracy_score", *_RANKS),
+}
+_NEEDS_OF_FUNCTION: dict[str, Needs] = {
+    **dict.fromkeys(["log_loss", "d2_log_loss_score"], "probabilities"),
+    **dict.fromkeys(["brier_score_loss", "d2_brier_score"], "probabilities"),
+    "hinge_loss": "decisions",
+}
+_NEEDS_OF_PARAMETER: dict[str, Needs] = {
+    "y_pred": "values",
+    **dict.fromkeys(["y_prob", "y_proba", "y_score"], "scores"),
+}
+_OPTIONS = ("sample_weight", "pos_label")  # which a function is given by name
+_NEEDS_OF_RESPONSE: dict[str, Needs] = {
+    "predict": "values",
+    "predict_proba": "probabilities",
+    "decision_function": "decisions",
+}
+
+
+def positive_class(labels: Labels | None, positive: Any, highest: Any) -> int:
+    """Its position among a classifier's classes. By default it is the `highest`, or the later."""
+    if labels is not None and labels.n_levels < 2:
+        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
+    if positive is None:
+        return int(labels is None or highest is None or labels.levels[0] != highest)
+    if labels is None or labels.n_levels > 2:
+        raise InputError(
+            f"positive={shown(positive)} needs a classifier of two classes. Leave it out."
+        )
+    classes = labels.levels.tolist()
+    if positive not in classes:
+        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
+    return classes.index(positive)
+
+
+def resolve_metrics(
+    metric: Any,
+    labels: Labels | None,
+    positive: int,
+    greater_is_better: bool | None,
+    weighted: bool,
+) -> tuple[Metric, ...]:
+    """`labels` are a classifier's target, and `positive` is a position among its classes."""
+    if metric is None:
+        metric = "mse" if labels is None else "error"
+    if greater_is_better is not None:
+        flag("greater_is_better", greater_is_better)
+    lookup = _Lookup(labels, positive, greater_is_better)
+    given = metric if isinstance(metric, list | tuple) else [metric]
+    named = list(metric.items()) if isinstance(metric, Mapping) else [(None, m) for m in given]
+    metrics: dict[str, Metric] = {}
+    for name, each in named:
+        found = lookup.metric(each)
+        name = found.name if name is None else str(name)
+        name += f" {len(metrics) + 1}" * (name in metrics)
+        if weighted and isinstance(found, Custom) and not _takes_weights(found.function):
+            raise InputError(
+                f"weights are given, but the metric {name} cannot take them. "
+                "Give it a sample_weight parameter."
+            )
+        if weighted and _declines_weights(each):
+            raise InputError(
+                f"The scorer {name} asks not to be given sample_weight, but weights count in the "
+                "score too. Request them with set_score_request(sample_weight=True)."
+            )
+        metrics[name] = replace(found, name=name)
+    if not metrics:
+        raise InputError("metric is empty. Name at least one.")
+    if greater_is_better is not None and not any(
+        _is_function(each) and found.greater_is_better == greater_is_better
+        for (_, each), found in zip(named, metrics.values(), strict=True)
+    ):
+        raise InputError(
+            f"greater_is_better has no effect on {', '.join(metrics)}, whose direction is known. "
+            "Leave it out: it is for a function of your own."
+        )
+    return tuple(metrics.values())
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    labels: Labels | None
+    positive: int
+    higher: bool | None  # whether the higher values of a user's function are better
+
+    @property
+    def classes(self) -> Array | None:
+        return None if self.labels is None else self.labels.levels
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.labels is None else "classification"
+
+    @property
+    def is_binary(self) -> bool:
+        return self.labels is not None and self.labels.n_levels == 2
+
+    def metric(self, metric: Any) -> Metric:
+        if not callable(metric):
+            names = dict.fromkeys([*METRICS, *get_scorer_names()])
+            return self._named(one_of("metric", metric, list(names)))
+        if hasattr(metric, "_score_func"):
+            return self._scorer(metric, _name(metric._score_func))
+        if _takes_model(metric):
+            name = _name(metric) if hasattr(metric, "__name__") else "score"
+            return _needing_model(name, metric, self.higher is not False)
+        return self._own(metric) if not _sklearn_name(metric) else self._sklearn(metric)
+
+    def _named(self, name: str) -> Metric:
+        if name not in METRICS:
+            return self._scorer(get_scorer(name), name.removeprefix("neg_"))
+        if METRICS[name].task != self.task:
+            suitable = ", ".join(key for key, each in METRICS.items() if each.task == self.task)
+            raise InputError(f"metric={name!r} does not suit {self.task}. Choose from {suitable}.")
+        return METRICS[name]
+
+    def _own(self, function: Any) -> Metric:
+        second = _second_parameter(function)
+        needs = "values" if self.labels is None else _NEEDS_OF_PARAMETER.get(second)
+        if needs is None:
+            raise InputError(
+                "A metric function must say whether it needs a classifier's classes or its "
+                f"probabilities, and the second parameter of this one is {shown(second)}. Write "
+                "`lambda y, y_pred: ...` for classes, or `lambda y, y_prob: ...` for probabilities."
+            )
+        found = self._function(_name(function), function, needs, bool(self.higher))
+        return replace(found, directed=self.higher is not None)
+
+    def _sklearn(self, function: Any) -> Metric:
+        name, is_bare = _sklearn_name(function), not isinstance(function, partial)
+        if is_bare and (same := self._same_as(function)):
+            return same
+        if is_bare and name == "average_precision_score" and self.labels is not None:
+            return replace(self._named("average_precision"), name=name)
+        by_parameter = _NEEDS_OF_PARAMETER.get(_second_parameter(function), "values")
+        needs = "values" if self.labels is None else _NEEDS_OF_FUNCTION.get(name, by_parameter)
+        return self._function(name, function, needs, name.endswith(("_score", "_corrcoef")))
+
+    def _scorer(self, scorer: Any, name: str) -> Metric:
+        """A scorer has no public way to tell its function, sign or settings."""
+        function, settings, higher = scorer._score_func, scorer._kwargs, scorer._sign > 0
+        response = scorer._response_method
+        needs = _NEEDS_OF_RESPONSE.get(response) if isinstance(response, str) else None
+        same = None if settings else self._same_as(function)
+        on_classes = needs == "values"
+        if same and same.greater_is_better == higher and on_classes == (same.needs == "values"):
+            return same
+        if needs is None and self.is_binary and _sklearn_name(function) in _RANKS:
+            needs = "margins"
+        if needs is None or (self.labels is None and not on_classes):
+            # Called whole, a scorer negates its losses.
+            return replace(_needing_model(name, scorer, higher), sign=-1)
+        found = self._function(name, partial(function, **settings), needs, higher)
+        if found.indicates and not _sklearn_name(function):
+            # Inside a scorer, a user's function expects what scikit-learn gives it.
+            found = replace(found, indicates=False, positive=1, sided=False)
+        return replace(found, pooled=on_classes)
+
+    def _function(self, name: str, function: Any, needs: Needs, higher: bool) -> Function:
+        settings, parameters = getattr(function, "keywords", {}), _parameters(function)
+        is_rate = higher and _sklearn_name(function) in _RATES and not settings.get("adjusted")
+        positive, sided, indicates = self.positive, False, self.is_binary and needs != "values"
+        if self.is_binary and "pos_label" in parameters:
+            assert self.classes is not None
+            indicates = False
+            if settings.get("pos_label") is not None:
+                positive = int(self.classes[1] == settings["pos_label"])
+            elif sided := needs != "values" or settings.get("average", "binary") == "binary":
+                function = partial(function, pos_label=self.classes[positive])
+        return Function(
+            name,
+            function,
+            needs=needs,
+            form="complement" if is_rate else "negative" if higher else "loss",
+            support="rate" if is_rate else "any",
+            per_row=False,
+            sided=sided or indicates,
+            sign=-1 if higher else 1,
+            positive=positive,
+            indicates=indicates,
+            takes_labels=bool(_sklearn_name(function)) and "labels" in parameters,
+        )
+
+    def _same_as(self, function: Any) -> Metric | None:
+        name = "" if isinstance(function, partial) else _sklearn_name(function)
+        same = METRICS.get(_SAME_AS.get(name, ""))
+        return same if same and same.task == self.task else None
+
+
+def _needing_model(name: str, scorer: Any, higher: bool) -> Custom:
+    return Custom(
+        name,
+        scorer,
+        needs="model",
+        form="negative" if higher else "loss",
+        support="any",
+        pooled=False,
+        per_row=False,
+        sign=-1 if higher else 1,
+    )
+
+
+def _is_function(metric: Any) -> bool:
+    return callable(metric) and not hasattr(metric, "_score_func")
+
+
+def _unwrapped(function: Any) -> Any:
+    return _unwrapped(function.func) if isinstance(function, partial) else function
+
+
+def _name(function: Any) -> str:
+    return getattr(_unwrapped(function), "__name__", "<lambda>").replace("<lambda>", "metric")
+
+
+def _sklearn_name(function: Any) -> str:
+    module = str(getattr(_unwrapped(function), "__module__", ""))
+    return _name(function) if module.startswith("sklearn.") else ""
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # some compiled functions have no signature
+        return {}
+
+
+def _second_parameter(function: Any) -> str:
+    return [*_parameters(function), "", ""][1]
+
+
+def _takes_model(function: Any) -> bool:
+    """Whether it is called as `scorer(model, X, y)`."""
+    parameters = _parameters(function)
+    if _second_parameter(function) in _NEEDS_OF_PARAMETER:
+        return False
+    required = [p for p in parameters.values() if p.default is p.empty and p.name not in _OPTIONS]
+    n_positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in required)
+    return n_positional == 3 or next(iter(parameters), "") in ("estimator", "model")
+
+
+def _declines_weights(scorer: Any) -> bool:
+    if not (sklearn.get_config()["enable_metadata_routing"] and hasattr(scorer, "_score_func")):
+        return False
+    return scorer.get_metadata_routing().score.requests.get("sample_weight") is False
+
+
+def _takes_weights(function: Any) -> bool:
+    parameters = _parameters(function).values()
+    return any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)

@@ -1,0 +1,254 @@
+"""Metrics that users bring: functions of the predictions, and scorers that need the model."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sklearn
+
+from refold.data.errors import InputError, shown
+from refold.data.labels import Labels, encode
+from refold.data.types import Array, Floats, Ints
+from refold.scoring.half_samples import half_sample_influence
+from refold.scoring.heldout import Clusters, Prediction, Truth
+from refold.scoring.metrics import Metric
+
+# A standard error from B random bins is off by about 1 / √(2B) of itself, which is 3% here.
+_BINS = 511
+_RANKING_BINS = 31  # for each of a search's candidates, where only their order is at stake
+_FEWEST_BINS = 15
+_MOST_PAIRS = 128  # of a true and a predicted class; with more, half-samples take fewer calls
+# A function is all but linear on this many rows, if they hold this many of the rarest class.
+_AMPLE_ROWS, _AMPLE_OF_CLASS = 4000, 200
+
+Places = Ints | slice
+LossOn = Callable[[Places], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(Metric):
+    """A scorer that is called with each split's model. Its variance comes from the splits."""
+
+    sign: int  # -1 if the function's higher values are better
+
+    def call(self, *arguments: Any, weights: Floats | None, **options: Any) -> float:
+        options |= {} if weights is None else {"sample_weight": weights}
+        try:
+            value = self.function(*arguments, **options)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"The metric {self.name} failed: {error}") from error
+        if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
+            raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
+        return (self.form == "complement") + self.sign * float(value)
+
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        return truth.spread(prediction.scored[self.name])
+
+    def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
+        return (truth.folds,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Function(Custom):
+    """A function of the truth and the predictions, pooled or taken in each split.
+
+    It gives each cluster's influence, as a named metric does, so the rest is the same for both.
+    """
+
+    positive: int = 1  # of two classes, the one whose score it gets
+    indicates: bool = False  # whether it gets two classes as 0 and 1, with 1 for the positive one
+    takes_labels: bool = False  # whether it must be told the classes, since a part may lack one
+
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        """Each row's pseudo-value if the rows are of few kinds, or else the value that it is in."""
+        loss_on = self._bound(truth, prediction)
+        if not self.pooled:
+            losses = np.array([_or_nan(loss_on, span) for span in truth.spans])
+            if self.needs == "margins":  # rows of one class have no right or wrong order
+                losses[[np.ptp(truth.y[span]) == 0 for span in truth.spans]] = np.nan
+            elif np.isnan(losses).all():
+                loss_on(truth.spans[0])  # its own error says more than "undefined"
+            return truth.spread(losses)
+        whole = loss_on(slice(None))
+        if not (self._has_few_kinds(truth) and math.isfinite(whole)):
+            return np.full(len(truth.y), whole)
+        assert truth.classes is not None
+        kinds = encode("pairs", truth.y * len(truth.classes) + prediction.values)
+        with _quietly():
+            return _pseudo_values(_at_full_size(loss_on, whole, truth), whole, kinds, truth)
+
+    def loss(self, truth: Truth, prediction: Prediction) -> float:
+        if self.pooled:
+            return self._bound(truth, prediction)(slice(None))
+        return super().loss(truth, prediction)
+
+    def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
+        if not self.pooled:
+            return terms[truth.bounds[:-1]]
+        if len(truth.bounds) > len(truth.y):  # most functions mean nothing on one row
+            return np.full(len(truth.y), np.nan)
+        loss_on = self._bound(truth, prediction)
+        with _quietly():
+            return np.array([_or_nan(loss_on, span) for span in truth.spans])
+
+    def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
+        if self._has_few_kinds(truth):
+            return Metric.clusterings(self, truth, ranking)
+        most = _RANKING_BINS if ranking else _BINS
+        if self.pooled:
+            return tuple(own.binned(most, truth.seed) for own in truth.clusterings)
+        return tuple(_binned_by_split(own, truth, most) for own in truth.clusterings)
+
+    def influence(
+        self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters
+    ) -> Floats:
+        between = super().influence(truth, prediction, terms, clusters)
+        if self._has_few_kinds(truth):
+            return between
+        assert clusters.codes is not None
+        loss_on, within = self._bound(truth, prediction), np.zeros(clusters.count)
+        with _quietly():
+            if self.pooled:
+                loss_on = _at_full_size(loss_on, terms[0], truth)
+            parts = _ample_parts(truth, clusters) if self.pooled else truth.folds
+            assert parts.codes is not None
+            for rows in map(Labels(parts.codes, np.arange(parts.count)).rows, range(parts.count)):
+                present, bins = np.unique(clusters.codes[rows], return_inverse=True)
+                shares: Array = np.bincount(bins, truth.shares[rows])
+                own = _or_nan(loss_on, rows) if self.pooled else terms[rows[0]]
+                if math.isfinite(own) and shares.any():
+                    on_half = partial(_or_nan, loss_on)
+                    within[present] += half_sample_influence(on_half, own, rows, bins, shares)
+                    within[present] += shares * (own - terms[rows[0]])
+        within -= clusters.sum(truth.shares) * within.sum()
+        return between + within / truth.mean(~np.isnan(terms))
+
+    def across_splits(self) -> Metric:
+        return replace(self, pooled=True)
+
+    def error_power(self, truth: Truth, prediction: Prediction) -> float:
+        """Found by scaling the errors: a loss is 0 without them, and positive for either sign."""
+        if truth.classes is not None or self.greater_is_better:
+            return 0.0
+        scaled = (truth.y + k * (prediction.values - truth.y) for k in (0, 0.5, 1, -0.5))
+        with _quietly():
+            none, half, whole, mirrored = (
+                _or_nan(self._bound(truth, Prediction(values)), slice(None)) for values in scaled
+            )
+        is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
+        return math.log2(whole / half) if is_loss else 0.0
+
+    def _has_few_kinds(self, truth: Truth) -> bool:
+        reads_classes = self.pooled and self.needs == "values"
+        return reads_classes and truth.classes is not None and truth.classes.size**2 <= _MOST_PAIRS
+
+    def _bound(self, truth: Truth, prediction: Prediction) -> LossOn:
+        """The loss on any places among the held-out predictions."""
+        classes, outputs = truth.classes, prediction.read(self.needs)
+        if classes is None:
+            return self._on(truth.y, outputs, truth.weights, None)
+        if self.needs == "values":
+            return self._on(classes[truth.y], classes[outputs], truth.weights, None)
+        outputs = np.nan_to_num(outputs[:, self.positive] if len(classes) == 2 else outputs)
+        if self.indicates and len(classes) == 2:
+            is_usual = classes.tolist() in ([0, 1], [-1, 1])
+            coding = classes if is_usual else np.arange(2)
+            y = coding[(truth.y == self.positive).astype(int)]
+            if is_usual or not self._seeks_labels(y, classes[truth.y], outputs, truth.weights):
+                return self._on(y, outputs, truth.weights, coding)
+        return self._on(classes[truth.y], outputs, truth.weights, classes)
+
+    def _on(self, y: Array, outputs: Array, weights: Floats | None, labels: Array | None) -> LossOn:
+        options = {"labels": labels} if self.takes_labels and labels is not None else {}
+
+        def loss_on(places: Places) -> float:
+            # The copies keep a function that works in place from harming the next call.
+            own = None if weights is None else weights[places].copy()
+            return self.call(y[places].copy(), outputs[places].copy(), weights=own, **options)
+
+        return loss_on
+
+    def _seeks_labels(
+        self, indicators: Ints, labels: Array, scores: Floats, weights: Floats | None
+    ) -> bool:
+        """Whether it looks for a label, as in `y == "Yes"`, and so is blind to 0 and 1."""
+        if self.takes_labels:
+            return False
+        if scores.min() == scores.max():  # which could hide the truth from any function
+            scores = np.linspace(0.1, 0.9, len(scores))
+
+        def value(y: Array) -> float:
+            return _or_nan(self._on(y, scores, weights, None), slice(None))
+
+        seen = value(indicators)
+        if math.isfinite(seen):
+            with _quietly():
+                if seen != value(np.zeros_like(indicators)):
+                    return False
+        return math.isfinite(value(labels))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """For calls on parts of the rows, whose warnings would not be about the user's data."""
+    checked = sklearn.config_context(skip_parameter_validation=True)
+    with checked, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+def _or_nan(loss_on: LossOn, places: Places) -> float:
+    """A function that takes all the rows may still be undefined on some of them."""
+    try:
+        return loss_on(places)
+    except InputError:
+        return math.nan
+
+
+def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
+    """A total, such as a cost, doubles with the rows. On fewer of them it is scaled up."""
+    twice = _or_nan(loss_on, np.tile(np.arange(len(truth.y)), 2))
+    if not (whole and math.isclose(twice, 2 * whole, rel_tol=1e-6)):
+        return loss_on
+    return lambda places: loss_on(places) / truth.shares[places].sum()
+
+
+def _pseudo_values(loss_on: LossOn, whole: float, kinds: Labels, truth: Truth) -> Floats:
+    """The jackknife's. Rows of one kind are alike, so leaving out one of them speaks for all."""
+    changes, places = np.zeros(kinds.n_levels), np.arange(len(truth.y))
+    for kind in range(kinds.n_levels):
+        rows = kinds.rows(kind)
+        row = rows[truth.shares[rows].argmax()]
+        if share := truth.shares[row]:
+            changes[kind] = (whole - _or_nan(loss_on, np.delete(places, row))) * (1 / share - 1)
+    of_rows = np.where(np.isfinite(changes), changes, 0)[kinds.codes]
+    return whole + of_rows - truth.mean(of_rows)
+
+
+def _ample_parts(truth: Truth, bins: Clusters) -> Clusters:
+    """Sets of bins that are each large enough to measure influence in, which saves time."""
+    assert bins.codes is not None
+    most = len(truth.y) // _AMPLE_ROWS
+    if truth.classes is not None:
+        counts = np.bincount(truth.y) * truth.n_tested // len(truth.y)
+        most = min(most, counts.min() // _AMPLE_OF_CLASS)
+    return Clusters.of(bins.codes % max(min(most, bins.count // _FEWEST_BINS), 1))
+
+
+def _binned_by_split(clusters: Clusters, truth: Truth, most: int) -> Clusters:
+    """Bins of which each split holds few, since it calls the function for each that it holds."""
+    splits = truth.folds
+    assert splits.codes is not None
+    each = (1 << max((most // splits.count + 1).bit_length() - 1, 2)) - 1
+    codes = np.arange(len(truth.y)) if clusters.codes is None else clusters.codes
+    of_rows = Labels(codes, np.arange(clusters.count))
+    home = Labels(splits.codes, np.arange(splits.count)).of_each(of_rows)
+    if home is None:  # a cluster is tested in several splits, and needs the same bin in all
+        return clusters.binned(max(each, min(most, _RANKING_BINS)), truth.seed)
+    order = np.random.default_rng(truth.seed).permutation(clusters.count)
+    order = order[np.argsort(home.codes[order], kind="stable")]
+    return Clusters.of((home.codes * each + np.argsort(order) % each)[codes])
