@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.types import Floats, Ints
 from refold.inference.interval import LONGEST_ARM, student
+from refold.inference.variance import satterthwaite
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +71,7 @@ class Influence:
 
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""
-        shares = self._shares
-        return float(shares.sum() ** 2 / (shares**2 / np.maximum(self.freedom, 1)).sum())
+        return float(satterthwaite(self._shares, np.maximum(self.freedom, 1)))
 
     def arms(self, tail: float, skewed: bool) -> tuple[float, float]:
         """How far Student's limits lie below and above the estimate.

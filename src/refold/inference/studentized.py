@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats
+from refold.inference.variance import satterthwaite
 
 _ROUNDING = 1e-13  # a result this small beside its terms is what is left of an exact 0
 
@@ -31,8 +32,7 @@ class Estimated:
 
     def welch_freedom(self, freedom: Floats) -> Floats:
         """The degrees of freedom of a difference of independent samples, given their own."""
-        shares = self.variances / self.variances.sum(axis=-1, keepdims=True)
-        return np.nan_to_num(1 / (shares**2 @ (1 / freedom)), nan=freedom.sum())
+        return np.nan_to_num(satterthwaite(self.variances, freedom), nan=freedom.sum())
 
     def hotelling(self, freedom: float) -> Floats:
         """Hotelling's F, which has one law however the samples' errors are related."""

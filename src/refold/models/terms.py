@@ -13,7 +13,8 @@ from scipy.linalg import lapack
 
 from refold.data.containers import is_sparse, n_rows
 from refold.data.limits import STORED_VALUES
-from refold.data.types import Array, Container, Floats, Ints, Mask
+from refold.data.types import Container, Floats, Ints, Mask
+from refold.inference.variance import effective_count
 from refold.models.adapter.parts import is_sampler, parts
 from refold.models.basis import read_columns
 from refold.models.coefficients import has_intercept, last_step, parameters, penalty, transformers
@@ -114,14 +115,6 @@ class ScoreLaw:
         covariance = (np.diag(variances[top]) - part - part.T) * np.outer(scales[top], scales[top])
         rest, total = means.sum() - means[top].sum(), variances.sum()
         return np.linalg.eigvalsh(covariance).clip(0) / total, max(rest, 0.0) / total
-
-
-def effective_count(shares: Array) -> float:
-    """Kish's count of equal shares that are as concentrated as these."""
-    if not shares.max() > 0:
-        return np.inf
-    shares = shares / shares.max()
-    return float(shares.sum() ** 2 / (shares @ shares))
 
 
 def lost_directions(grams: Floats, directions: Floats) -> Mask:

@@ -11,6 +11,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
+from refold.inference.variance import effective_count
 
 _STRETCHES = 10  # of time; each must be long enough to be nearly independent of the next
 
@@ -80,7 +81,7 @@ class Clusters:
         scaled, weights = residuals / (abs(residuals).max() or 1), self.sum(shares)
         between = np.square(self.sum(scaled * shares)) / np.where(weights > 0, weights, 1)
         total = np.sum(shares * scaled**2)
-        return float(between.sum() / (total or 1)), float(1 / np.square(weights).sum())
+        return float(between.sum() / (total or 1)), effective_count(weights)
 
     def binned(self, most: int, seed: int) -> "Clusters":
         """At most `most` clusters, each a random set of these."""

@@ -13,6 +13,7 @@ import numpy as np
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints, Mask
 from refold.inference.interval import student
+from refold.inference.variance import effective_count
 from refold.scoring.heldout import Clusters
 
 MOST_ROWS = 20_000  # a random sample of the rows calibrates as validly, and within 0.3 points
@@ -54,7 +55,8 @@ class Calibration:
             return None
         units = np.arange(len(self.residuals)) if self.groups is None else self.groups
         masses = (1.0 if self.weights is None else self.weights) / np.bincount(units)[units]
-        return masses * masses.sum() / (np.square(np.bincount(units, masses)).sum() or 1)
+        total = masses.sum()
+        return masses / total * effective_count(np.bincount(units, masses)) if total else masses
 
     def _upper(self, values: Floats, level: float) -> Floats:
         count = len(self.residuals) if self._masses is None else self._masses.sum()

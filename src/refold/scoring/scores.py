@@ -1,18 +1,16 @@
 """A cross-validated score and its uncertainty."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import dnrm2
 from scipy.special import chdtri, stdtr
 
 from refold.data.types import Floats
 from refold.inference.interval import Interval, student, wilson
-from refold.inference.two_way import two_way
+from refold.inference.variance import effective_count, influence_error, influence_freedom
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.metrics import Metric
 
@@ -87,13 +85,13 @@ class Score:
     @cached_property
     def _freedom(self) -> float:
         """Clusters of unequal weight count as fewer. One alone gives none."""
-        concentration = max(np.square(shares).sum() for shares in self._shares)
-        return max(1 / concentration - 1, 1) if concentration < 1 - 1e-9 else 0
+        count = min(map(effective_count, self._shares))
+        return max(count - 1, 1) if count > 1 + 1e-9 else 0
 
     @property
     def naive_spread(self) -> float:
         """The standard deviation of the loss, if the clusters' errors were independent."""
-        return spread_of(self._influences)
+        return influence_error(self._influences)
 
     @cached_property
     def _crowding(self) -> tuple[float, float]:
@@ -178,7 +176,7 @@ class Score:
             low, high = np.multiply(limits, -1 if self.metric.greater_is_better else 1)
         else:
             # Overlapping fits and a few dominant clusters each call for width: the greater decides.
-            t, few = student(self._freedom, tail), min(map(_degrees_of_freedom, self._influences))
+            t, few = student(self._freedom, tail), min(map(influence_freedom, self._influences))
             reach = max(t * error, student(few, tail) * self.naive_spread)
             low, high = loss - reach, loss + reach
             if loss > 0 and (support == "positive" or self._power):
@@ -244,12 +242,6 @@ class Score:
         return min(self.metric.n_trials(self.truth), n_clusters) / self.inflation
 
 
-def spread_of(influences: Sequence[Floats]) -> float:
-    """The standard deviation, from the influences by one clustering or by three that cross."""
-    spreads = [dnrm2(np.ravel(own)) for own in influences]  # squares could overflow
-    return two_way(*spreads) if len(spreads) > 1 else spreads[0]
-
-
 def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
     """The difference of two scores on the same splits, its limits and its p-value."""
     gap, low, high, pvalue = _paired(score, baseline, level)
@@ -269,7 +261,7 @@ def _paired(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
     own, base = (
         [s.metric.slope(s.loss) * each for each in s._influences] for s in (score, baseline)
     )
-    spread = spread_of(list(map(np.subtract, own, base)))
+    spread = influence_error(list(map(np.subtract, own, base)))
     error = math.sqrt(max(score.inflation, baseline.inflation)) * spread
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
@@ -281,11 +273,3 @@ def _paired(score: Score, baseline: Score, level: float) -> tuple[float, ...]:
         pvalue = max(pvalue, 2.0**-freedom)
         reach = reach if pvalue < 1 - level else math.inf
     return gap, gap - reach, gap + reach, float(pvalue)
-
-
-def _degrees_of_freedom(influence: Floats) -> float:
-    """Satterthwaite's: few when a few clusters decide the variance."""
-    count, largest = len(influence), abs(influence).max()
-    squares = (influence / (largest or 1)) ** 2
-    excess = np.square(squares).sum() - squares.sum() ** 2 / count
-    return min(count - 1, 2 * squares.sum() ** 2 / excess) if excess > 0 else count - 1

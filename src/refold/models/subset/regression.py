@@ -8,10 +8,10 @@ from scipy.linalg import lapack, lstsq, solve_triangular
 
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints, Mask
+from refold.inference.variance import effective_count
 from refold.models.basis import Basis, Columns
 from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
 from refold.models.subset.kernels import Scoring
-from refold.models.terms import effective_count
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy

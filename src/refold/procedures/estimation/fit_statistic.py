@@ -14,10 +14,11 @@ from refold.inference.closed_form import Traits
 from refold.inference.coefficient import FitInterval, exact_critical, with_noisier_leaders
 from refold.inference.curve import Curve
 from refold.inference.interval import student
+from refold.inference.variance import effective_count
 from refold.models.adapter.fitting import is_classifier
 from refold.models.basis import read_columns
 from refold.models.readout import Readout
-from refold.models.terms import ScoreLaw, effective_count
+from refold.models.terms import ScoreLaw
 from refold.procedures.estimation.fitted import Fitted, Refitted
 from refold.schemes.jackknife import Jackknife, jackknife_scheme
 from refold.schemes.scheme import Scheme

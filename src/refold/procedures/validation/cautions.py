@@ -9,10 +9,11 @@ import numpy as np
 
 from refold.data.errors import InputError, shown
 from refold.data.types import Array
+from refold.inference.variance import influence_error
 from refold.results.display import number
 from refold.scoring.heldout import Prediction
 from refold.scoring.scorers import Custom
-from refold.scoring.scores import Score, spread_of
+from refold.scoring.scores import Score
 
 _FEWEST_VALUES = 3  # with two, every choice is at an edge
 
@@ -62,7 +63,7 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
     if not gain <= 3 * score.naive_spread and not np.isnan(score.naive_spread):
         return ()  # plainly better, so the paired error is not worth its cost
     paired = [score.influence(own) - trivial.influence(own) for own in metric.clusterings(truth)]
-    if not gain <= spread_of(paired) + 1e-12 * abs(trivial.loss):
+    if not gain <= influence_error(paired) + 1e-12 * abs(trivial.loss):
         return ()
     note = (
         f"{subject} does not clearly beat always predicting {what}, whose {metric.name} is "

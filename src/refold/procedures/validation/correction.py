@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from refold.data.types import Floats, Ints
+from refold.inference.variance import influence_error
 from refold.scoring.heldout import Truth
 from refold.scoring.metrics import Metric
-from refold.scoring.scores import Score, spread_of
+from refold.scoring.scores import Score
 from refold.scoring.selection import optimism
 
 
@@ -43,7 +44,7 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
         return influences[0], shares[0]
     # Only the differences between candidates move the pick.
     gaps = [own[:, 0] - own[:, 0].mean(axis=1, keepdims=True) for own in influences]
-    scale = spread_of(gaps) / (spread_of([np.concatenate(gaps[:2])]) or 1)
+    scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
 
 

@@ -1,0 +1,52 @@
+"""The standard error that influence values give, and the degrees of freedom of a variance."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Array, Floats
+from refold.inference.two_way import two_way
+
+
+def influence_error(influences: Sequence[Floats]) -> float:
+    """The standard error from each unit's influence, under one grouping or `Design.one_way()`.
+
+    The influences are scaled so that their squares add up to the variance.
+    """
+    from scipy.linalg.blas import dnrm2  # plain squares could overflow
+
+    errors = [dnrm2(np.ravel(influence)) for influence in influences]
+    return two_way(*errors) if len(errors) > 1 else errors[0]
+
+
+def satterthwaite(variances: Floats, freedom: Any) -> Any:
+    """The degrees of freedom of a sum of independent variances (Satterthwaite, 1946).
+
+    The variances lie along the last axis, and `freedom` has the degrees of freedom of each.
+    The result is NaN where they are all 0.
+    """
+    shares = variances / variances.sum(axis=-1, keepdims=True)
+    return 1 / (shares**2 @ (1 / freedom))
+
+
+def effective_count(weights: Array) -> float:
+    """How many equal weights would be as concentrated as these (Kish, 1965)."""
+    largest = weights.max()
+    if not largest > 0:
+        return math.inf
+    scaled = weights / largest
+    return float(scaled.sum() ** 2 / np.square(scaled).sum())
+
+
+def influence_freedom(influence: Floats) -> float:
+    """The degrees of freedom of a sum of squared influences: few, if a few units decide it.
+
+    A chi-square has 2 mean² / variance of them. Here the variance of the sum is estimated from
+    the scatter of the squares.
+    """
+    count, largest = len(influence), abs(influence).max()
+    squares = (influence / (largest or 1)) ** 2
+    scatter = np.square(squares).sum() - squares.sum() ** 2 / count
+    return min(count - 1, 2 * squares.sum() ** 2 / scatter) if scatter > 0 else count - 1
