@@ -1,12 +1,10 @@
 """Averaging a model over bootstrap draws, and judging it on the rows that each draw left out."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-import sklearn
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
@@ -27,7 +25,9 @@ from refold.engine.streams import Seed, resolve_seed
 from refold.inference.interval import Interval
 from refold.models.adapter.fitting import check_model, is_classifier, is_pairwise, takes_missing
 from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
-from refold.models.bags import Member, features_for, fit_member, is_tree
+from refold.models.adapter.many_fits import Failure, Refitter, fit_many
+from refold.models.adapter.predictor import Predictor
+from refold.models.bags import features_for, fit_member, is_tree, member_outputs
 from refold.models.basis import read_columns
 from refold.results.bagging import OutOfBag
 from refold.schemes.blocks import Blocks
@@ -158,7 +158,7 @@ class Bagging(BaseEstimator):
         design = data.design
         if design.time and (design.time.n_levels > 1 or not design.groups):
             forward = resolve_splits(_STRETCHES, data, seed, inner=True)
-        bags = _Bags(self.model, data, labels, schemes, seed, forward)
+        bags = _Bags(Refitter(self.model, seed), data, labels, schemes, seed, forward)
         self._members = []
         for member, rows, outputs in bags.fits(count, self.n_jobs):
             self._members.append(member)
@@ -294,12 +294,14 @@ class Bagging(BaseEstimator):
 
     def _outputs(self, X: Container) -> Iterator[Floats]:
         members = self._members
-
-        def task(chunk: range) -> list[Floats]:
-            return [members[bag].predict(X) for bag in chunk]
-
-        for chunk in _run(task, len(members), self.model, X, self.n_jobs, "Predicting"):
-            yield from chunk
+        return _run(
+            lambda bag: member_outputs(members[bag], X),
+            len(members),
+            self.model,
+            X,
+            self.n_jobs,
+            "Predicting",
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -316,54 +318,59 @@ class Bagging(BaseEstimator):
 
 @dataclass(frozen=True, eq=False)
 class _Bags:
-    model: Any
+    refitter: Refitter
     data: Dataset
     labels: Labels | None
     schemes: list[Scheme]  # one, or one for each kind of crossed groups
     seed: int
     forward: Splits | None  # with time, since the rows that a bag left out lie amid its own
 
-    def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Member, Ints, Floats]]:
+    def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Predictor, Ints, Floats]]:
         """Each bag's model, the rows that it left out, and its outputs for them."""
+        return _run(self._fit, count, self.refitter.template, self.data.X, n_jobs, "Bagging")
 
-        def task(chunk: range) -> list[tuple[Member, Ints, Floats]]:
-            return [self._fit(bag) for bag in chunk]
-
-        for chunk in _run(task, count, self.model, self.data.X, n_jobs, "Bagging"):
-            yield from chunk
-
-    def _fit(self, bag: int) -> tuple[Member, Ints, Floats]:
+    def _fit(self, bag: int) -> tuple[Predictor, Ints, Floats]:
         draws = [scheme.rows(bag) for scheme in self.schemes]
         counts = np.array([np.bincount(own, minlength=len(self.data.y)) for own in draws])
         # With crossed groups, a row comes once for each pair of draws of its two groups.
         rows = (
             draws[0] if len(draws) == 1 else np.repeat(np.arange(len(self.data.y)), counts.prod(0))
         )
-        # The first bag has checked the parameters.
-        with sklearn.config_context(skip_parameter_validation=bag > 0 or None):
+        with self.refitter.checking_once():
             member = self._member(bag, rows)
             if self.forward is not None:
                 return member, *self._forecast(bag, rows, self.forward)
         out = np.flatnonzero(~counts.any(axis=0))
-        return member, out, member.predict(take(self.data.X, out)) if len(out) else np.zeros((0, 1))
+        return (
+            member,
+            out,
+            member_outputs(member, take(self.data.X, out)) if len(out) else np.zeros((0, 1)),
+        )
 
     def _forecast(self, bag: int, rows: Ints, forward: Splits) -> tuple[Ints, Floats]:
         """A stretch of time, and its outputs from a fit to the bag's earlier rows."""
         split = ~bag % len(forward)  # in turn, from the latest
         past, later = rows[np.isin(rows, forward.train(split))], forward.test(split)
-        with suppress(ValueError):  # the model fitted the whole bag, but may need more rows
-            if len(past):
-                return later, self._member(bag, past).predict(take(self.data.X, later))
-        return later[:0], np.zeros((0, 1))
 
-    def _member(self, bag: int, rows: Ints) -> Member:
-        return fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
+        def forecast() -> Floats:
+            return member_outputs(self._member(bag, past), take(self.data.X, later))
+
+        # The model fitted the whole bag, but may need more rows than these.
+        outputs = self.refitter.attempt(forecast, tolerated=ValueError) if len(past) else None
+        if outputs is None or isinstance(outputs, Failure):
+            return later[:0], np.zeros((0, 1))
+        return later, outputs
+
+    def _member(self, bag: int, rows: Ints) -> Predictor:
+        return fit_member(
+            self.refitter.template, self.data, self.labels, rows, self.seed << 32 | bag
+        )
 
 
 def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, label: str) -> Any:
     threaded = is_tree(model) and X.size >= _WORTH_THREADS
     size = CHUNK_BYTES if threaded else 8 * n_rows(X)
-    return run(task, count, compiled=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
+    return fit_many(task, count, on_threads=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
 
 
 def _schemes(

@@ -13,12 +13,12 @@ from refold.engine.streams import Seed
 from refold.inference.interval import Interval
 from refold.inference.pvalues import holm
 from refold.models.adapter.fitting import seeded
+from refold.models.adapter.many_fits import Failure
 from refold.partitioned.cross_validation import validation_for
 from refold.plots.scores import plot_differences
 from refold.procedures.validation.assessment import Assessment, assessed, estimates, span
 from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.checks import check_strata
-from refold.procedures.validation.refit import Failure
 from refold.results.display import Report, number, percent
 from refold.results.result import one_or_many
 from refold.scoring.scores import difference
@@ -294,7 +294,7 @@ def compare(
     }
     base = next(iter(scores or failures)) if baseline is None else str(baseline)
     if base in failures:
-        raise failures[base].of(shown(base))
+        raise failures[base].as_error(shown(base))
 
     missing = np.full((len(validation.metrics), 4), np.nan)
     table = [[estimates(s, level) for s in scores[m]] if m in scores else missing for m in results]

@@ -11,7 +11,7 @@ from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.types import Floats, Ints
 from refold.engine.run import run
-from refold.procedures.validation.refit import Failure
+from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.validation import Validation
 from refold.schemes.permutation import Relabelling, relabelling
 from refold.schemes.rotation import rotations

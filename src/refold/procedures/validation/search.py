@@ -10,12 +10,12 @@ from refold.data.choices import TuningRule
 from refold.data.errors import InputError, one_of, shown
 from refold.data.types import Floats
 from refold.models.adapter.fitting import model_name
+from refold.models.adapter.many_fits import Failure
 from refold.plots.scores import plot_tuning
 from refold.procedures.validation.assessment import Assessment, assessed, estimates
 from refold.procedures.validation.cautions import constant_note, edge_notes
 from refold.procedures.validation.correction import Correction
 from refold.procedures.validation.grid import Params, candidates_for, complexity
-from refold.procedures.validation.refit import Failure
 from refold.procedures.validation.validation import Validation
 from refold.results.display import Report, number
 from refold.results.result import one_or_many
@@ -185,7 +185,7 @@ def search(
         for correction in corrections:
             correction.add(candidate, scores)
     if len(failures) == count:
-        raise failures[0].of(f"Every candidate failed. {shown(combinations[0])}")
+        raise failures[0].as_error(f"Every candidate failed. {shown(combinations[0])}")
 
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
     losses = np.nan_to_num(signs * values, nan=np.inf).T

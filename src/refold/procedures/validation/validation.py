@@ -23,9 +23,10 @@ from refold.models.adapter.fitting import (
     is_pairwise,
     model_name,
 )
+from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation import checks
 from refold.procedures.validation.cautions import score_notes
-from refold.procedures.validation.refit import Failure, Refit
+from refold.procedures.validation.refit import Refit
 from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
@@ -171,7 +172,7 @@ class Validation:
         outcome = self.run([model])
         scores = self.scores(outcome.predictions[0])
         if isinstance(scores, Failure):
-            raise scores.of(model_name(model))
+            raise scores.as_error(model_name(model))
         return outcome, self.with_freedom(scores, model, outcome)
 
     def with_freedom(
@@ -235,10 +236,10 @@ class Validation:
         try:
             scores = [self.score(prediction, metric) for metric in range(len(self.metrics))]
         except InputError as error:
-            return Failure(None, error)
+            return Failure(error)
         for score in scores:
             if not np.isfinite(score.loss) or score.undefined_share > 0.5:
-                return Failure(None, InputError(self._why_undefined(score)))
+                return Failure(InputError(self._why_undefined(score)))
         return scores
 
     def _why_undefined(self, score: Score) -> str:

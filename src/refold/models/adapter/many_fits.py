@@ -1,0 +1,105 @@
+"""The one loop that fits many models: to splits, bags, resamples or shuffles."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import sklearn
+from sklearn.linear_model import LogisticRegression
+
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError
+from refold.data.types import Ints
+from refold.engine.run import run
+from refold.models.adapter.fitting import fit
+
+T = TypeVar("T")
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+
+def fit_many(
+    fit_one: Callable[[int], T],
+    count: int,
+    *,
+    n_jobs: int | None,
+    label: str = "Fitting",
+    on_threads: bool = False,
+    item_bytes: int = 0,
+) -> Generator[T, None, None]:
+    """Yield `fit_one(0)` to `fit_one(count - 1)` in order, however many workers share them.
+
+    `on_threads` is for fits that release the GIL. Close the generator to stop early.
+    """
+
+    def task(chunk: range) -> list[T]:
+        return [fit_one(item) for item in chunk]
+
+    chunks = run(
+        task, count, compiled=on_threads, n_jobs=n_jobs, item_bytes=item_bytes, label=label
+    )
+    with closing(chunks):
+        for chunk in chunks:
+            yield from chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """The error that stopped a model from being fitted or scored, kept as a value."""
+
+    error: Exception
+    split: int | None = None  # where it happened, if in one split
+
+    def as_error(self, model_name: str) -> InputError:
+        """The error to raise when nothing can be done without this model."""
+        place = "" if self.split is None else f"{model_name} failed in split {self.split}. "
+        error = InputError(f"{place}{self}")
+        error.__cause__ = None if isinstance(self.error, InputError) else self.error
+        return error
+
+    def __str__(self) -> str:
+        text = " ".join(str(self.error).split())[:400]
+        if isinstance(self.error, InputError):
+            return text
+        return f"{type(self.error).__name__}: {text}"
+
+
+@dataclass(eq=False)
+class Refitter:
+    """Fits copies of one model again and again, checking its parameters only the first time."""
+
+    template: Any  # unfitted, and already seeded by `copies.seeded`
+    seed: int  # for the splits of any cross-validation inside the model
+    is_checked: bool = False  # whether a fit has shown the parameters to be valid
+
+    def fit(self, data: Dataset, rows: Ints | None = None) -> Any:
+        """A copy of the template, fitted to these rows of the data (by default all)."""
+        return fit(fresh_copy(self.template), data, self.seed, rows)
+
+    def attempt(
+        self, work: Callable[..., T], *arguments: Any, tolerated: Errors = Exception
+    ) -> T | Failure:
+        """What `work(*arguments)`, which fits the model and reads it, returns; or its failure."""
+        try:
+            with self.checking_once():
+                return work(*arguments)
+        except MemoryError:
+            raise
+        except tolerated as error:
+            return Failure(error)
+
+    @contextmanager
+    def checking_once(self) -> Iterator[None]:
+        """Skip scikit-learn's check of the parameters, once one such block has succeeded."""
+        with sklearn.config_context(skip_parameter_validation=self.is_checked or None):
+            yield
+        self.is_checked = True
+
+
+def fresh_copy(template: Any) -> Any:
+    """A copy of an unfitted, seeded model or step. This is quicker than seeding a clone."""
+    model = deepcopy(template)
+    if type(model) is LogisticRegression and model.solver == "lbfgs":
+        model.random_state = None  # it draws nothing, yet seeding is a tenth of a small fit
+    return model
