@@ -11,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from refold import InputError, Linear, bootstrap_model
-from refold.shortcuts import coefficients
+from refold.shortcuts.linear import resamples
 
 r = np.random.default_rng(0)
 X = r.normal(size=(60, 3)) * [1, 100, 1] + [0, 5000, 0]
@@ -84,7 +84,7 @@ def test_compiled_coefficients_equal_refitting(options, alpha):
 
 def test_the_route_for_large_designs_gives_the_same_replicates(monkeypatch):
     expected = bootstrap_model(Linear(degree=2), X, Y, groups=GROUPS, n_resamples=50, rng=0)
-    monkeypatch.setattr(coefficients, "_FEATURES_BYTES", 0)
+    monkeypatch.setattr(resamples, "_FEATURES_BYTES", 0)
     found = bootstrap_model(Linear(degree=2), X, Y, groups=GROUPS, n_resamples=50, rng=0)
     np.testing.assert_allclose(found.replicates, expected.replicates, rtol=1e-7)
     np.testing.assert_allclose(found.confidence_interval, expected.confidence_interval, rtol=1e-7)

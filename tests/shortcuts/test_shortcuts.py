@@ -21,7 +21,7 @@ from refold.data.dataset import resolve_dataset
 from refold.schemes.splits import Splits
 from refold.shortcuts.common import steps_of
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.registry import SHORTCUTS, find_shortcut
+from refold.shortcuts.registry import FAMILIES, find_shortcut
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 
@@ -133,7 +133,7 @@ SCHEMES = ["leave one out", "groups", "repeats", "time", "bags"]
 
 def test_every_entry_of_the_table_has_candidates_here():
     tested = {type(steps_of(group[0])[-1]) for group in CANDIDATES.values()}
-    assert tested == set(map(resolve_name, SHORTCUTS))
+    assert tested == {resolve_name(name) for family in FAMILIES.values() for name in family.models}
 
 
 @pytest.mark.parametrize("name", CANDIDATES)

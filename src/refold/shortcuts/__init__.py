@@ -1,1 +1,1 @@
-"""Held-out predictions without refitting, for the models whose algebra allows it."""
+"""The answers of refitting, by algebra, for the models that allow it. Start with `registry`."""

@@ -1,4 +1,4 @@
-"""What several shortcuts need: a candidate's steps, its numbers, and a memory for y-free work."""
+"""What several shortcuts need: a candidate's steps, its features, and a bounded cache."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ def steps_of(candidate: Any) -> list[Any]:
     return [inner for step in active_steps(candidate) for inner in steps_of(step)]
 
 
-def weighs_as_usual(candidate: Any) -> bool:
+def weights_reach_model_only(candidate: Any) -> bool:
     """Whether weights go to the last step and to no other, as the shortcuts assume."""
     *leading, last = steps_of(candidate)
     return is_weighted(last) and not any(request(step, "sample_weight") for step in leading)
@@ -37,7 +37,7 @@ def name_of(step: Any) -> str:
 
 
 def columns_of(X: Container, text: bool = False) -> Columns:
-    """The features. Whatever a model would refuse is left for the model to refuse."""
+    """The features as columns. It declines bad ones, so that the model itself refuses them."""
     if is_sparse(X) or len(getattr(X, "shape", ())) != 2:
         raise Declined("the features are not a dense table")
     try:
@@ -55,7 +55,10 @@ def is_single_precision(X: Container) -> bool:
 
 
 class Memo:
-    """Keeps results for the next batch of targets, if all of them together take `size` bytes."""
+    """A cache of work that the next batch of targets can reuse.
+
+    `size` is the bytes that all its entries would take. If that is too many, it keeps none.
+    """
 
     def __init__(self, size: float) -> None:
         self._keeps = size <= KEPT_BYTES

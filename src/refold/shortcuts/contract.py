@@ -1,12 +1,18 @@
-"""What a shortcut is given, and what it must return."""
+"""What a shortcut is given, and what it must return: for splits, and for resamples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from refold.data.dataset import Dataset
 from refold.data.types import Array, Floats
+from refold.schemes.scheme import Scheme
 from refold.schemes.splits import Splits
+from refold.schemes.units import Units
+
+if TYPE_CHECKING:
+    from refold.models.readout import Readout
+    from refold.statistics.statistic import BoundStatistic
 
 
 class Declined(Exception):
@@ -22,6 +28,8 @@ class Declined(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    """Candidate models, each to be fitted on every split's training rows."""
+
     candidates: Sequence[Any]  # unfitted models or pipelines that end in the same type
     data: Dataset
     splits: Splits
@@ -29,9 +37,10 @@ class Job:
 
 
 class Shortcut(Protocol):
-    """Holds the work that is free of y, so that shuffled targets share it.
+    """Held-out predictions for a `Job`, without refitting.
 
-    Making one from a `Job` may raise Declined, and so may its methods.
+    It holds the work that does not depend on y, so that shuffled targets share it. Making one may
+    raise Declined, and so may its methods.
     """
 
     name: str  # for `path`
@@ -51,3 +60,24 @@ class Shortcut(Protocol):
     def fitted(self, candidate: int) -> Any:
         """The candidate fitted on all rows, where the work already done gives it."""
         raise Declined("fitting on all rows shares no work with the splits")
+
+
+@dataclass(frozen=True)
+class ResampleJob:
+    """A fitted model, to be fitted again on every resample of its data."""
+
+    fitted: Any
+    data: Dataset
+    units: Units
+    resample: str  # "pairs", "residual" or "wild"
+    readout: "Readout | None"  # how the outputs depend on the coefficients, where that is known
+    read: Callable[[Any], Floats] | None  # a fit's outputs; None if they are its coefficients
+
+
+class ResampleShortcut(Protocol):
+    """The outputs of every resample's fit, without refitting. Only making one may decline."""
+
+    smooth: bool  # whether it is cheap to leave out every unit in turn
+
+    def bind(self, scheme: Scheme) -> "BoundStatistic":
+        """The outputs for the replicates that `scheme` draws."""

@@ -1,22 +1,31 @@
 """Leave-one-out and GCV of a smoothing spline, from one pass over the knots."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from refold.data.types import Array, Floats, Ints
+from refold.data.types import Array, Floats
 from refold.models.basis import read_columns
 from refold.models.spline.estimator import SmoothingSpline, checked_lam
 from refold.models.spline.knots import Knots
 from refold.shortcuts.contract import Declined, Job, Shortcut
 
 
-@dataclass(frozen=True, eq=False)
-class LeftOut(Shortcut):
-    knots: Knots
-    lams: list[float]
-    rows: Ints
+class SplineShortcut(Shortcut):
+    """Predicts each row from the other knots' fit and from the other rows at its own knot."""
+
     name = "spline leave-one-out"
+
+    def __init__(self, job: Job) -> None:
+        if job.splits.training is not None or len(job.splits) != len(job.splits.test_rows):
+            raise Declined("a spline has a closed form for leave-one-out only")
+        knots, lams = _knots_and_lams(job)
+        self.knots, self.rows = knots, job.splits.test_rows
+        self.lams = [lam for lam in lams if isinstance(lam, float)]
+        if len(self.lams) < len(lams):
+            raise Declined("lam is chosen again without each row")
+        others = knots.others_at_knot(job.data.y)[0]
+        shares_knot = np.diff(knots.bounds)[knots.of_row] > 1
+        if (shares_knot & (others < 1e-6 * knots.row_weights)).any():
+            raise Declined("one row has nearly all the weight at its x")
 
     def predict(self, targets: Array) -> Floats:
         at = self.knots.of_row[self.rows]
@@ -29,22 +38,9 @@ class LeftOut(Shortcut):
         return predictions
 
 
-def recognise(job: Job) -> LeftOut:
-    if job.splits.training is not None or len(job.splits) != len(job.splits.test_rows):
-        raise Declined("a spline has a closed form for leave-one-out only")
-    knots, lams = _read(job)
-    fixed = [lam for lam in lams if isinstance(lam, float)]
-    if len(fixed) < len(lams):
-        raise Declined("lam is chosen again without each row")
-    others = knots.others_at_knot(job.data.y)[0]
-    if ((others < 1e-6 * knots.row_weights) & (np.diff(knots.bounds)[knots.of_row] > 1)).any():
-        raise Declined("one row has nearly all the weight at its x")
-    return LeftOut(knots, fixed, job.splits.test_rows)
-
-
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals, over one minus the mean leverage."""
-    (knots, lams), y = _read(job), job.data.y.astype(np.float64)
+    (knots, lams), y = _knots_and_lams(job), job.data.y.astype(np.float64)
     if not (knots.weights > 0).all() and not all(isinstance(lam, float) for lam in lams):
         raise Declined("lam is chosen, and some rows have no weight")
     weight, total = knots.others_at_knot(y)
@@ -58,7 +54,7 @@ def gcv_residuals(job: Job) -> Floats:
     return np.array(residuals)
 
 
-def _read(job: Job) -> tuple[Knots, list[float | str]]:
+def _knots_and_lams(job: Job) -> tuple[Knots, list[float | str]]:
     if any(type(model) is not SmoothingSpline for model in job.candidates):
         raise Declined("the spline is inside a pipeline")
     columns, weights = read_columns(job.data.X), job.data.design.weights

@@ -23,7 +23,8 @@ from refold.procedures.estimation.fitted import Fitted, Refitted
 from refold.schemes.jackknife import Jackknife, jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
-from refold.shortcuts.coefficients import Coefficients, why_not_compiled
+from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
+from refold.shortcuts.registry import find_resample_shortcut
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
@@ -39,14 +40,13 @@ class FitStatistic:
 
     def __init__(self, fitted: Fitted, units: Units, resample: str) -> None:
         self.fitted, self.units, self.resample, self.names = fitted, units, resample, fitted.names
-        self.fits: Coefficients | Refitted
-        if reason := why_not_compiled(fitted.model, fitted.readout):
-            self.fits = Refitted(fitted, resample, reason)
-        else:
-            read = None if fitted.is_coefficients else fitted.read
-            self.fits = Coefficients(
-                fitted.model, fitted.data, units, resample, fitted.readout, read
-            )
+        read = None if fitted.is_coefficients else fitted.read
+        job = ResampleJob(fitted.model, fitted.data, units, resample, fitted.readout, read)
+        self.fits: ResampleShortcut | Refitted
+        try:
+            self.fits = find_resample_shortcut(job)
+        except Declined as reason:
+            self.fits = Refitted(fitted, resample, str(reason))
         self.smooth = self.fits.smooth
         self.outputs = [_Output(self, number) for number in range(len(self.names))]
 

@@ -36,8 +36,7 @@ from refold.scoring.metrics import Metric
 from refold.scoring.point_632 import point_632
 from refold.scoring.scores import Score
 from refold.shortcuts.contract import Declined, Job, Shortcut
-from refold.shortcuts.linear.freedom import degrees_of_freedom
-from refold.shortcuts.registry import find_shortcut, gcv_residuals
+from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_residuals
 
 
 @dataclass(frozen=True, eq=False)
