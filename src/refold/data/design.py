@@ -1,8 +1,9 @@
-"""The structure of the rows, resolved once for every scheme to read."""
+"""The design: which rows belong together, in what order, and with what weight."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +17,87 @@ from refold.data.values import complete_rows, numbers
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Rows stay in the input's order; the codes of `time` rise with time."""
+    """The structure of the rows, and the answers that procedures need about it.
+
+    Rows stay in the input's order. The codes of `time` rise with time.
+    """
 
     n_rows: int
     groups: Labels | None = None
     strata: Labels | None = None
     time: Labels | None = None
-    by: Labels | None = None
+    by: Labels | None = None  # the samples that are compared
     weights: Floats | None = None
     crossed: Labels | None = None  # a second grouping that crosses `groups`, as years cross firms
 
+    @property
+    def units(self) -> Labels | None:
+        """What a resample draws whole: groups, or else times. None means single rows."""
+        return self.groups or self.time
+
+    @property
+    def unit_name(self) -> str:
+        """What to call `units`, in the plural."""
+        return "groups" if self.groups else "times" if self.time else "rows"
+
+    @property
+    def held_out_units(self) -> Labels | None:
+        """What a split holds out whole: times, or else groups. None means single rows."""
+        return self.time or self.groups
+
+    @property
+    def groupings(self) -> list[Labels]:
+        """No grouping, one, or two that cross. The one with more groups comes first."""
+        return [labels for labels in (self.groups, self.crossed) if labels]
+
+    @property
+    def has_dependent_rows(self) -> bool:
+        """Whether groups or time tie rows together."""
+        return self.units is not None
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the rows are ordered in time, in one series or in several."""
+        return self.time is not None
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether groups are followed through time."""
+        return self.groups is not None and self.time is not None
+
+    @property
+    def is_crossed(self) -> bool:
+        return self.crossed is not None
+
+    def one_way(self) -> list["Design"]:
+        """This design or, for crossed groups, three: by the first, the second, and both combined.
+
+        A variance under crossed groups is the first design's, plus the second's, less the third's
+        (Cameron, Gelbach and Miller, 2011). Strata stay with the groupings that lie inside them.
+        """
+        if self.groups is None or self.crossed is None:
+            return [self]
+        designs = []
+        for groups in (self.groups, self.crossed, self.groups.crossed(self.crossed)):
+            strata = self.strata if self.strata and self.strata.of_each(groups) else None
+            designs.append(replace(self, groups=groups, strata=strata, crossed=None))
+        if self.strata and not (designs[0].strata or designs[1].strata):
+            raise InputError(
+                "Both kinds of groups have rows in several strata, so neither can be drawn within "
+                "them. Use strata that are constant within one kind of group, or leave strata out."
+            )
+        return designs
+
+    def as_arguments(self) -> dict[str, Any]:
+        """Those of `groups`, `strata` and `time` that are set, as refold's verbs take them."""
+        roles = {"groups": self.groups, "strata": self.strata, "time": self.time}
+        arguments: dict[str, Any] = {role: labels.codes for role, labels in roles.items() if labels}
+        if self.is_crossed:
+            arguments["groups"] = [labels.codes for labels in self.groupings]
+        return arguments
+
     def take(self, rows: Ints) -> "Design":
+        """The design of these rows."""
         groups, strata, time, by, crossed = (
             None if labels is None else labels.take(rows)
             for labels in (self.groups, self.strata, self.time, self.by, self.crossed)
@@ -34,31 +105,10 @@ class Design:
         weights = None if self.weights is None else self.weights[rows]
         return Design(len(rows), groups, strata, time, by, weights, crossed)
 
-    def one_way(self) -> list["Design"]:
-        """Crossed groups as three plain designs: by the first, the second, and their combination.
-
-        A variance under crossed groups is the first design's, plus the second's, less the third's
-        (Cameron, Gelbach and Miller, 2011). Strata stay with the groupings that lie inside them.
-        """
-        assert self.groups is not None and self.crossed is not None
-        groupings = [self.groups, self.crossed, self.groups.crossed(self.crossed)]
-        strata = [
-            self.strata if self.strata and self.strata.of_each(own) else None for own in groupings
-        ]
-        if self.strata and not (strata[0] or strata[1]):
-            raise InputError(
-                "Both kinds of groups have rows in several strata, so neither can be drawn within "
-                "them. Use strata that are constant within one kind of group, or leave strata out."
-            )
-        return [
-            replace(self, groups=groups, strata=own, crossed=None)
-            for groups, own in zip(groupings, strata, strict=True)
-        ]
-
 
 def refuse_time_with_groups(design: Design) -> None:
-    """For the verbs that keep groups whole, where the order of a group's rows changes nothing."""
-    if design.groups is not None and design.time is not None:
+    """Refuse a panel in a verb that keeps groups whole, where their order changes nothing."""
+    if design.is_panel:
         raise InputError(
             "time has no effect beside groups: a group stays whole, whatever the order of its "
             "rows. If the groups share shocks in time, as firms share years, give both as "
@@ -78,7 +128,9 @@ def resolve_design(
     """
     given = {role: value for role, value in roles.items() if value is not None}
     parts = {role: part_columns(data, role, value) for role, value in given.items()}
-    columns = {what: own for role in parts for part in parts[role] for what, own in part.items()}
+    columns = {
+        what: values for role in parts for part in parts[role] for what, values in part.items()
+    }
     same_rows({"the data": data, **columns})
     kept, notes = complete_rows({**used, **columns}, nan_policy)
     if kept is not None:
@@ -114,9 +166,9 @@ def _combination(first: Labels, second: Labels) -> Labels:
 def _outermost(groupings: Sequence[Labels]) -> tuple[Labels, Labels | None]:
     """The one or two groupings that lie inside no other. The one with more groups comes first."""
     outer: list[Labels] = []
-    for own in sorted(groupings, key=lambda labels: labels.n_levels):
-        if not any(other.of_each(own) for other in outer):
-            outer.append(own)
+    for grouping in sorted(groupings, key=lambda labels: labels.n_levels):
+        if not any(other.of_each(grouping) for other in outer):
+            outer.append(grouping)
     if len(outer) > 2:
         raise InputError(
             f"groups names {len(outer)} columns that all cross each other, and the most is two. "

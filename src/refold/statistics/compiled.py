@@ -109,9 +109,9 @@ class Compiled:
             return self.formula.evaluate(totals, values, errors)
 
         # Each chunk has a cost for each sample, so many samples call for larger chunks.
-        chunk_bytes = CHUNK_BYTES * min(len(self.terms) // 50, 5) or None
+        min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // item_bytes)
         return BoundStatistic(
-            evaluate, item_bytes, f"compiled ({', '.join(routes)})", chunk_bytes=chunk_bytes
+            evaluate, item_bytes, f"compiled ({', '.join(routes)})", min_chunk=min_chunk
         )
 
     def _only_order_statistics(self, scheme: Scheme) -> bool:

@@ -40,7 +40,8 @@ class BoundStatistic:
     item_bytes: int
     path: str
     compiled: bool = True
-    chunk_bytes: int | None = None  # if not the usual
+    min_chunk: int = 1
+    max_chunk: int | None = None
 
     def here(self, count: int = 1) -> Evaluation:
         """A few replicates, on this thread."""
@@ -48,9 +49,17 @@ class BoundStatistic:
             return self.evaluate(range(count))
 
     def collect(self, count: int, n_jobs: int | None) -> Evaluation:
-        options = {"compiled": self.compiled, "n_jobs": n_jobs, "item_bytes": self.item_bytes}
+        parts = run(
+            self.evaluate,
+            count,
+            compiled=self.compiled,
+            n_jobs=n_jobs,
+            item_bytes=self.item_bytes,
+            min_chunk=self.min_chunk,
+            max_chunk=self.max_chunk,
+        )
         done, whole = 0, None
-        for part in run(self.evaluate, count, chunk_bytes=self.chunk_bytes, **options):  # type: ignore[arg-type]
+        for part in parts:
             if whole is None:
                 values = np.empty((len(part.values), count))
                 errors = None if part.errors is None else _room_for(part.errors, values.shape)

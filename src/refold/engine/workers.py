@@ -1,0 +1,107 @@
+"""Where chunks can run: on threads, through joblib, or on a Dask cluster.
+
+Each of these yields the results in the order of the chunks, and stops its workers when closed.
+"""
+
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_LARGEST_BUNDLE = 64  # chunks in one Dask task
+
+
+def joblib_settings() -> tuple[Any, int | None]:
+    """The backend and the `n_jobs` that the user set with `joblib.parallel_config`, or None."""
+    if "joblib" not in sys.modules:  # then nothing was set, and importing it takes time
+        return None, None
+    from joblib.parallel import get_active_backend
+
+    backend, n_jobs = get_active_backend(prefer=None, require=None)
+    # A hint changes joblib's default backend, but never one that the user chose.
+    is_chosen = get_active_backend(prefer="threads", require=None)[0] is backend
+    return backend if is_chosen else None, n_jobs
+
+
+def on_threads(
+    task: Callable[[range], T], chunks: Sequence[range], n_jobs: int, most: int
+) -> Generator[T, None, None]:
+    """Run the chunks on `n_jobs` threads, or `most` if fewer. A single worker needs no pool."""
+    n_threads = min(most, len(chunks))
+    if n_threads > 1:
+        n_threads = min(n_threads, _n_threads(n_jobs))
+    if n_threads <= 1:
+        yield from map(task, chunks)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    submitted = (pool.submit(task, chunk) for chunk in chunks)
+    try:
+        ahead = deque(islice(submitted, 2 * n_threads))
+        while ahead:
+            result = ahead.popleft().result()
+            ahead.extend(islice(submitted, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _n_threads(n_jobs: int) -> int:
+    if n_jobs > 0:
+        return int(n_jobs)
+    from joblib import cpu_count  # it knows of container limits
+
+    return cpu_count() + 1 + n_jobs
+
+
+def on_joblib(
+    backend: Any, task: Callable[[range], T], chunks: Sequence[range], n_jobs: int | None
+) -> Generator[T, None, None]:
+    """Run the chunks through joblib. `backend` is the one that the user chose, if any."""
+    from joblib import Parallel, delayed
+
+    streams = getattr(backend, "supports_return_generator", True)
+    parallel = Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")
+    results = parallel(map(delayed(task), chunks))
+    try:
+        yield from islice(results, None)  # so that closing this does not yet close `results`
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of any early stop
+            del results
+
+
+def on_cluster(
+    client: Any, task: Callable[[range], T], chunks: Sequence[range]
+) -> Generator[T, None, None]:
+    """Run the chunks on a Dask cluster, sending the task and its data to each worker once.
+
+    They go as a task of their own and are not scattered, as joblib would do, because the scheduler
+    can then send them again if the worker that held them dies.
+    """
+    import cloudpickle
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(cloudpickle.loads, cloudpickle.dumps(task), pure=False)
+    threads = max(sum(client.nthreads().values()), 1)
+    size = min(1 + len(chunks) // (8 * threads), _LARGEST_BUNDLE)
+    submitted = (
+        client.submit(_run_bundle, shared, tuple(chunks[start : start + size]), pure=False)
+        for start in range(0, len(chunks), size)
+    )
+    ahead = deque(islice(submitted, 3 * threads))
+    try:
+        while ahead:
+            results = ahead[0].result()
+            ahead.popleft()
+            ahead.extend(islice(submitted, 1))
+            yield from results
+    finally:
+        client.cancel([shared, *ahead])
+
+
+def _run_bundle(task: Callable[[range], T], chunks: Sequence[range]) -> list[T]:
+    return list(map(task, chunks))
