@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from refold import InputError, Linear, cross_validate
-from refold.models import indicators, linear
+from refold.models import linear, many_levels
 from refold.shortcuts.linear import levels, terms
 
 
@@ -48,7 +48,7 @@ def test_it_equals_the_fit_with_a_column_for_each_level(names, alpha, degree, sc
 def test_a_first_level_of_little_weight_keeps_its_mean():
     codes, y = np.arange(60) // 2, np.arange(60.0)[:, np.newaxis]
     weights = np.where(codes == 0, 1e-11, 1.0)
-    found, _ = indicators.solve_with_levels(np.empty((60, 0)), [codes], y, weights, 0.0, None)
+    found, _ = many_levels.solve_with_levels(np.empty((60, 0)), [codes], y, weights, 0.0, None)
     np.testing.assert_allclose(found[:, 0], [0.5, *range(2, 60, 2)], atol=1e-3)
 
 

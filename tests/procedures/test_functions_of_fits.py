@@ -22,7 +22,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from refold import Linear, bootstrap_model, load_example
 from refold.inference.coefficient import exact_critical
-from refold.models.terms import ScoreLaw, Terms
+from refold.models.coefficients.score_variance import ScoreLaw
+from refold.models.coefficients.whitened import WhitenedDesign
 
 r = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(12), 6)
@@ -176,7 +177,10 @@ def test_equal_chi_squares_give_students_critical_value(freedom):
 
 def test_the_critical_value_holds_its_level_with_two_treated_groups():
     design, weights = np.column_stack([np.ones(72), X]), 1.0 + np.arange(72) % 3
-    terms, errors = Terms.of(design, weights), np.random.default_rng(1).normal(size=(72, 100_000))
+    terms, errors = (
+        WhitenedDesign.of(design, weights),
+        np.random.default_rng(1).normal(size=(72, 100_000)),
+    )
     errors += np.random.default_rng(2).normal(size=(12, 100_000))[GROUPS]
     critical = exact_critical(
         *ScoreLaw(terms, GROUPS).spectrum(terms.to_parameters[1], False), 0.025

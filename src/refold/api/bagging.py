@@ -28,7 +28,7 @@ from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
 from refold.models.bags import features_for, fit_member, is_tree, member_outputs
-from refold.models.basis import read_columns
+from refold.models.columns import read_columns
 from refold.results.bagging import OutOfBag
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme

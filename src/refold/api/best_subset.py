@@ -8,7 +8,7 @@ from refold.data.choices import Criterion, NanPolicy, SubsetCVName, SubsetSearch
 from refold.data.types import Array, ColumnLike, Container, Floats, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
-from refold.models.basis import read_columns
+from refold.models.columns import read_columns
 from refold.procedures.subset_selection import MAX_SECONDS, Selection
 from refold.results.subsets import SubsetResult
 

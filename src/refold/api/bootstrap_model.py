@@ -21,7 +21,7 @@ from refold.models.adapter.fitting import (
     model_name,
 )
 from refold.models.adapter.routing import is_weighted
-from refold.models.coefficients import last_step
+from refold.models.coefficients.pipeline import last_step
 from refold.models.linear import Linear
 from refold.procedures.estimation.analysis import check_units, described
 from refold.procedures.estimation.combined import TwoWay

@@ -1,6 +1,6 @@
 """Text features as numbers, for the models that take only numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +8,12 @@ import numpy as np
 
 from refold.data.containers import as_array, n_rows, take
 from refold.data.errors import shown
-from refold.data.kinds import Kind, kind_of
 from refold.data.labels import encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Container
 from refold.data.values import missing_rows, numbers
-
-
-def is_categorical(values: Container) -> bool:
-    return kind_of("A column", values) in (Kind.TEXT, Kind.CATEGORY, Kind.ORDERED)
+from refold.models.basis import Indicators
+from refold.models.columns import is_categorical
 
 
 def levels_of(values: Container) -> list[Any]:
@@ -30,32 +27,34 @@ def levels_of(values: Container) -> list[Any]:
 class Encoding:
     """A 0/1 column for each level. Only the levels' names are learned, so nothing can leak."""
 
-    levels: Mapping[str, Sequence[str | None]]
+    text: Mapping[str, Indicators]
 
     @classmethod
     def of(cls, features: Mapping[str, Container], has_intercept: bool, fills: bool) -> "Encoding":
-        """If it `fills`, a missing text is a level of its own."""
-        levels = {}
+        """The encoding of these features. If it `fills`, a missing text is a level too."""
+        text = {}
         for name, values in features.items():
-            if is_categorical(values):
-                has_gaps = fills and missing_rows(name, values) is not None
-                every = [*levels_of(values), *[None] * has_gaps]
-                # An intercept stands in for the first level, but distances need them all.
-                is_implied = len(every) == 2 or (has_intercept and len(every) > 2)
-                levels[name] = every[is_implied:]
-                what, size = f"Rows × categories of {shown(name)}", len(values) * len(every)
-                within_limit(what, size, STORED_VALUES // 4, "Leave it out with --drop.")
-        return cls(levels)
+            if not is_categorical(values):
+                continue
+            levels = levels_of(values)
+            if fills and missing_rows(name, values) is not None:
+                levels.append(None)
+            what, size = f"Rows × categories of {shown(name)}", len(values) * len(levels)
+            within_limit(what, size, STORED_VALUES // 4, "Leave it out with --drop.")
+            # An intercept stands in for the first level, but distances need them all.
+            is_implied = len(levels) == 2 or (has_intercept and len(levels) > 2)
+            text[name] = Indicators(np.array(levels, object), np.zeros(len(levels)), is_implied)
+        return cls(text)
 
     def __call__(self, features: Mapping[str, Container]) -> dict[str, Array]:
         encoded = {}
         for name, values in features.items():
-            if name not in self.levels:
+            if name not in self.text:
                 encoded[name] = numbers(f"Column {shown(name)}", values).astype(float)
                 continue
-            code_of = {None: np.nan} | {level: code for code, level in enumerate(self.levels[name])}
-            codes = np.array([code_of.get(cell, -1) for cell in as_array(name, values).tolist()])
-            for code, level in enumerate(self.levels[name]):
-                indicator = np.where(np.isnan(codes), np.nan, codes == code)
-                encoded[f"{name}[{level or 'missing'}]"] = indicator
+            indicators, cells = self.text[name], as_array(name, values).tolist()
+            codes, rows = indicators.codes(cells), np.empty((len(indicators), len(cells)))
+            indicators.write(codes, rows, np.arange(len(rows)))
+            rows[:, (codes < 0) & np.array([cell is None for cell in cells], bool)] = np.nan
+            encoded |= zip(indicators.names(name), rows, strict=True)
         return encoded

@@ -1,116 +1,72 @@
-"""The terms of a linear model: powers of numeric columns, and indicators of text columns."""
+"""The design matrix: how the columns of a table become the terms of a linear model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import column_names, is_table, n_rows
 from refold.data.errors import InputError, shown, whole_number
-from refold.data.kinds import Kind, kind_of
-from refold.data.labels import Labels, encode
 from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
-from refold.data.storage import is_pandas, wrapped
-from refold.data.types import Array, Container, Floats, Ints, Mask
-from refold.data.values import missing_rows, numbers
-from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.models.columns import Columns, is_id
+from refold.models.least_squares import centre, decompose, triangle
+from refold.models.terms import Terms
 
 MAX_DEGREE = 50
-# A text column with more levels than this, and nearly one for each row, is an ID.
-_ID_LEVELS, _ID_SHARE = 1000, 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
-    """A table as its numeric columns, side by side, and its text columns by position."""
+class Indicators:
+    """The columns of zeros and ones that stand for one text column."""
 
-    names: list[str]
-    numeric: Floats
-    text: dict[int, Labels]
+    levels: Array
+    shares: Floats  # a row with an unknown level gets these in place of zeros and ones
+    first: int = 1  # the first level that has a column: an intercept stands in for level 0
 
-    def take(self, rows: Any) -> "Columns":
-        text = {position: labels.take(rows) for position, labels in self.text.items()}
-        return Columns(self.names, self.numeric[rows], text)
+    def __len__(self) -> int:
+        return len(self.levels) - self.first
 
+    def names(self, column: str) -> list[str]:
+        levels = self.levels[self.first :]
+        return [f"{column}[{'missing' if level is None else level}]" for level in levels]
 
-def read_columns(X: Container, check: bool = True) -> Columns:
-    """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
-    keys = column_names(X) if is_table(X) else range(X.shape[1])
-    names, numeric = names_of(keys), X
-    text: dict[int, Labels] = {}
-    if not _all_numeric(X):
-        cells = [X[key] if is_table(X) else X[:, key] for key in keys]
-        numeric = np.empty((len(cells), n_rows(X))).T
-        for position, values in enumerate(cells):
-            what = f"X (column {shown(names[position])})"
-            # Dates would be a level each, which nobody means, so `numbers` refuses them.
-            if kind_of(what, values) not in (Kind.TEXT, Kind.CATEGORY, Kind.ORDERED):
-                numeric[:, position - len(text)] = numbers(what, values)
-            else:
-                _refuse_missing(what, values)
-                text[position] = encode(what, values)
-        numeric = numeric[:, : len(cells) - len(text)]
-    numeric = np.asarray(numeric, dtype=np.float64)
-    if check and missing_rows("X", numeric) is not None:
-        for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
-            _refuse_missing(f"X (column {shown(name)})", values)
-    return Columns(names, numeric, text)
+    def codes(self, labels: Sequence[Any]) -> Ints:
+        """The position of each label among the levels, or -1 for an unknown one."""
+        code_of = {level: code for code, level in enumerate(self.levels.tolist())}
+        return np.array([code_of.get(label, -1) for label in labels], int)
 
-
-def names_of(keys: Iterable[Any]) -> list[str]:
-    return [key if isinstance(key, str) else f"x{key}" for key in keys]
-
-
-def _all_numeric(X: Container) -> bool:
-    if not is_table(X):
-        return X.dtype.kind in "biuf"
-    if isinstance(X, Mapping):
-        return False  # its columns must be put side by side
-    if is_pandas(X):
-        return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
-    return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
-
-
-def _refuse_missing(what: str, values: Container) -> None:
-    missing = missing_rows(what, values)
-    if missing is not None:
-        raise InputError(
-            f"{what} has a missing value (NaN) in row {missing.argmax()}. "
-            "Fill it in, or drop the row."
-        )
-
-
-def is_id(labels: Labels) -> bool:
-    return labels.n_levels > max(_ID_LEVELS, _ID_SHARE * len(labels.codes))
+    def write(self, codes: Ints, out: Floats, rows: Ints) -> None:
+        """Put the indicators of these codes in the given rows of `out`."""
+        out[rows] = codes == np.arange(self.first, len(self.levels))[:, np.newaxis]
+        out[np.ix_(rows, codes < 0)] = self.shares[self.first :, np.newaxis]
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Working terms that stay well conditioned whatever the offsets and units of the columns.
+    """The terms of a linear model, and what they have learned from its training rows.
 
-    A numeric column x gives the powers of (x - centre) / spread, or only the first if it has just
-    two values. A text column gives an indicator for each level but the first; a level that was not
-    seen counts as the average row's.
+    The *working* terms are products of indicators and of (x - centre) / spread, so they stay well
+    conditioned whatever the offsets and units of the columns. A text column has an indicator for
+    each level but the first, and a level that was not seen counts as the average row's.
     """
 
     columns: list[str]
-    degree: int
     centres: Floats  # of the numeric columns
     spreads: Floats
-    curved: Mask  # has more than two values
-    levels: dict[int, Array]  # of the text columns, by position
-    shares: dict[int, Array]
+    text: dict[int, Indicators]  # by the column's position
+    terms: Terms
 
     @classmethod
     def of(cls, columns: Columns, degree: int = 1, weights: Floats | None = None) -> "Basis":
+        """The basis of `Linear`: indicators, and the powers of each numeric column."""
         degree = whole_number("degree", degree, 0, MAX_DEGREE)
         x = columns.numeric
         weights = np.ones(len(x)) if weights is None else weights
         shares = weights / weights.sum()
-        centres, spreads = _centres_and_spreads(x, shares)
-        levels, level_shares = {}, {}
+        text = {}
         for position, labels in columns.text.items():
             if degree and is_id(labels):
                 raise InputError(
@@ -118,157 +74,197 @@ class Basis:
                     f"different texts in {len(x):,} rows, so it names the rows and cannot predict "
                     "new ones. Leave it out, or convert it to numbers if it holds them."
                 )
-            totals = np.bincount(labels.codes, shares)
-            seen = np.flatnonzero(totals)[: None if degree else 1]  # degree 0 is the mean alone
-            levels[position], level_shares[position] = labels.levels[seen], totals[seen]
-        curved = np.ones(len(centres), dtype=bool)
-        if degree > 1:
-            x = x if weights.all() else x[weights > 0]
-            curved = ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)
-        return cls(columns.names, degree, centres, spreads, curved, levels, level_shares)
+            totals: Array = np.bincount(labels.codes, shares)
+            seen = np.flatnonzero(totals)
+            text[position] = Indicators(labels.levels[seen], totals[seen])
+        basis = cls(columns.names, *_centres_and_spreads(x, shares), text, Terms([]))
+        if degree <= 1:
+            return basis.with_powers(degree)
+        x = x if weights.all() else x[weights > 0]
+        return basis.with_powers(degree, ((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0))
 
-    @cached_property
-    def sources(self) -> Ints:
-        """The position of the column that each term came from."""
-        widths = np.empty(len(self.columns), dtype=int)
-        widths[self._numeric] = np.where(self.curved, self.degree, min(self.degree, 1))
-        widths[list(self.levels)] = [len(levels) - 1 for levels in self.levels.values()]
-        return np.repeat(np.arange(len(self.columns)), widths)
+    @classmethod
+    def linear(
+        cls,
+        columns: list[str],
+        centres: Floats,
+        spreads: Floats,
+        text: dict[int, Indicators] | None = None,
+    ) -> "Basis":
+        """The basis of degree 1 with these centres, spreads and levels."""
+        return cls(columns, centres, spreads, text or {}, Terms([])).with_powers(1)
+
+    def with_powers(self, degree: int, curved: Mask | None = None) -> "Basis":
+        """The basis of each column's indicators or powers, column after column.
+
+        `curved` marks the numeric columns with more than two values. The others get only their
+        first power, since higher ones would repeat it.
+        """
+        highest = np.full(len(self._origins), min(degree, 1))
+        highest[: len(self.centres)][slice(None) if curved is None else curved] = degree
+        order = np.argsort(self._origins, kind="stable")
+        if degree == 1:  # the same as below, but quick for thousands of columns
+            return replace(self, terms=Terms(list(zip(order.tolist()))))
+        pairs = zip(order.tolist(), highest[order].tolist(), strict=True)
+        products = [(column,) * power for column, most in pairs for power in range(1, most + 1)]
+        return replace(self, terms=Terms(products))
+
+    def with_interactions(self, degree: int, distinct: bool = False) -> "Basis":
+        """The basis of every product of up to `degree` encoded columns."""
+        return replace(self, terms=Terms.interactions(len(self._origins), degree, distinct))
+
+    def up_to(self, degree: int) -> "Basis":
+        """The basis without its terms of a higher degree."""
+        return replace(self, terms=self.terms.take(self.terms.degrees <= degree))
+
+    def made_of(self, support: Mask) -> Mask:
+        """Which terms use none but the columns that `support` marks."""
+        return self.terms.at(support[self._origins].astype(float)) > 0
+
+    def select(self, support: Mask) -> "Basis":
+        """The basis for a table that has only the columns that `support` marks."""
+        numeric, position = support[self._numeric], np.cumsum(support) - 1
+        text = {int(position[old]): each for old, each in self.text.items() if support[old]}
+        renumbered = (np.cumsum(support[self._origins]) - 1).tolist()
+        kept = self.terms.take(self.made_of(support)).products
+        terms = Terms([tuple(renumbered[column] for column in term) for term in kept])
+        columns = list(compress(self.columns, support))
+        return Basis(columns, self.centres[numeric], self.spreads[numeric], text, terms)
 
     @cached_property
     def _numeric(self) -> Ints:
-        return np.delete(np.arange(len(self.columns)), list(self.levels))
+        """The positions of the numeric columns."""
+        positions = np.arange(len(self.columns))
+        return np.delete(positions, list(self.text)) if self.text else positions
 
     @cached_property
-    def _powers(self) -> Ints:
-        """The terms of each numeric column, by power. -1 marks a power that it does not have."""
-        powers = np.searchsorted(self.sources, self._numeric)[:, None] + np.arange(self.degree)
-        powers[~self.curved, 1:] = -1
-        return powers
+    def _origins(self) -> Ints:
+        """The position of the column that each encoded column came from."""
+        indicators = [np.full(len(each), position) for position, each in self.text.items()]
+        return np.concatenate([self._numeric, *indicators])
+
+    def _encoded(self, numeric: Floats, indicator: float) -> Floats:
+        """A value for each encoded column, from those of the numeric columns."""
+        return np.concatenate([numeric, np.full(len(self._origins) - len(numeric), indicator)])
 
     @cached_property
-    def exponents(self) -> Ints:
-        """The power in each term; 1 for an indicator."""
-        exponents = np.ones(len(self.sources) + 1, dtype=int)
-        exponents[self._powers] = np.arange(1, self.degree + 1)
-        return exponents[:-1]
+    def sources(self) -> Ints:
+        """The position of the column that each term came from; for an interaction, of one."""
+        return self._origins[self.terms.first_columns]
+
+    @cached_property
+    def is_indicator(self) -> Mask:
+        return (self.terms.degrees == 1) & (self.terms.first_columns >= len(self.centres))
 
     @cached_property
     def units(self) -> Floats:
         """What each working term was divided by."""
-        spreads = np.ones(len(self.columns))
-        spreads[self._numeric] = self.spreads
-        return spreads[self.sources] ** self.exponents
+        return self.terms.at(self._encoded(self.spreads, 1.0))
 
     @property
     def names(self) -> list[str]:
-        levels = {position: iter(levels[1:]) for position, levels in self.levels.items()}
-        return [
-            self.columns[source]
-            + (f"[{next(levels[source])}]" if source in levels else f"^{power}" * (power > 1))
-            for source, power in zip(self.sources.tolist(), self.exponents.tolist(), strict=True)
-        ]
+        """The name of each term, such as "weight^2", "League[N]" or "weight:League[N]"."""
+        encoded = [self.columns[position] for position in self._numeric.tolist()]
+        for position, indicators in self.text.items():
+            encoded += indicators.names(self.columns[position])
 
-    @cached_property
-    def is_indicator(self) -> Mask:
-        return np.isin(self.sources, list(self.levels))
+        def name(term: tuple[int, ...]) -> str:
+            powers = [(encoded[column], len(list(repeats))) for column, repeats in groupby(term)]
+            return ":".join(text if power == 1 else f"{text}^{power}" for text, power in powers)
+
+        return [encoded[term[0]] if len(term) == 1 else name(term) for term in self.terms.products]
 
     def codes(self, columns: Columns) -> list[Ints]:
-        """For each text column, each row's place among the levels, or -1 for one not seen."""
+        """For each text column, each row's position among the levels, or -1 for one not seen."""
         self._check_kinds(columns)
-        found = []
-        for position, labels in columns.text.items():
-            code_of = {level: code for code, level in enumerate(self.levels[position].tolist())}
-            known = np.array([code_of.get(level, -1) for level in labels.levels.tolist()])
-            found.append(known[labels.codes])
-        return found
+        return [
+            self.text[position].codes(labels.levels.tolist())[labels.codes]
+            for position, labels in columns.text.items()
+        ]
 
     def _check_kinds(self, columns: Columns) -> None:
-        if columns.text.keys() != self.levels.keys():
-            name = self.columns[min(columns.text.keys() ^ self.levels.keys())]
+        if columns.text.keys() != self.text.keys():
+            name = self.columns[min(columns.text.keys() ^ self.text.keys())]
             raise InputError(
                 f"X (column {shown(name)}) held text in the fit and numbers now, or the reverse. "
                 "Give it the same type in both."
             )
 
-    def powers(self, columns: Columns) -> Floats:
-        """The working terms of the numeric columns alone."""
-        names = [self.columns[position] for position in self._numeric]
-        numeric = replace(self, columns=names, levels={}, shares={})
-        return numeric.expand(Columns(names, columns.numeric, {}))
-
-    def predict(self, columns: Columns, working: Floats) -> Floats:
-        """The fitted values for coefficients of the working terms, intercept first."""
-        if not self.levels:
-            return self.expand(columns) @ working[1:] + working[0]
-        codes, slopes = self.codes(columns), working[1:]
-        fitted = self.powers(columns) @ slopes[~self.is_indicator] + working[0]
-        for position, own in zip(columns.text, codes, strict=True):
-            effects = np.insert(slopes[self.sources == position], 0, 0.0, axis=0)
-            average = self.shares[position] @ effects  # for the code -1
-            fitted += np.concatenate([effects, average[np.newaxis]])[own]
-        return fitted
-
     def expand(self, columns: Columns) -> Floats:
-        """The working terms of each row, without a column for the intercept."""
+        """The design matrix of the working terms, without a column for the intercept."""
         self._check_kinds(columns)
         x = columns.numeric - self.centres
         x /= self.spreads
-        if self.degree == 1 and not self.levels:
+        if self.terms.degree == 1 and not self.text:
             return x
-        if self.levels:
+        if self.text:
             remedy = "Merge rare levels, or leave out the text column that has the most."
             within_limit("Rows × levels", len(x) * int(self.is_indicator.sum()), INDICATORS, remedy)
-        within_limit("Rows × terms", len(x) * len(self.sources), STORED_VALUES, "Lower the degree.")
-        terms = np.empty((len(self.sources) + 1, len(x)))  # the last takes the absent powers
-        power: Any = 1.0
-        for positions in self._powers.T:
-            terms[positions] = power = power * x.T
-        for position, codes in zip(columns.text, self.codes(columns), strict=True):
-            rows = np.flatnonzero(self.sources == position)
-            terms[rows] = codes == np.arange(1, len(rows) + 1)[:, np.newaxis]
-            terms[np.ix_(rows, codes < 0)] = self.shares[position][1:, np.newaxis]
-        return terms[:-1].T
+        within_limit("Rows × terms", len(x) * len(self.terms), STORED_VALUES, "Lower the degree.")
+        values = np.empty((len(self.terms), len(x)))
+        if len(values):
+            is_plain = self.terms.degrees == 1
+            values[is_plain & ~self.is_indicator] = x.T
+            for position, codes in zip(columns.text, self.codes(columns), strict=True):
+                rows = np.flatnonzero(is_plain & (self.sources == position))
+                self.text[position].write(codes, values, rows)
+        return self.terms.multiply(values).T
 
-    def check_powers(self, columns: Columns, weights: Floats) -> None:
-        """Refuse a degree whose powers differ in the data, but not beyond rounding."""
-        names = np.delete(self.columns, list(self.levels))
-        standardised = (columns.numeric[weights > 0] - self.centres) / self.spreads
-        for name, x in zip(names, standardised.T, strict=True):
-            degree = min(self.degree, len(np.unique(x)) - 1)
-            if degree < 3:
-                continue
-            factor = triangle(np.vander(x, degree + 1, increasing=True))[1:, 1:]
-            if np.linalg.cond(factor / np.linalg.norm(factor, axis=0)) * RANK_TOLERANCE > 1:
-                raise InputError(
-                    f"degree={self.degree} is too high for X (column {shown(name)}), whose powers "
-                    "cannot be told apart in double precision. Lower it, or transform the column."
-                )
+    def expand_numeric(self, columns: Columns) -> Floats:
+        """The part of the design matrix that involves no text column."""
+        basis = self._numeric_part
+        return basis.expand(Columns(basis.columns, columns.numeric, {}))
+
+    @cached_property
+    def _numeric_part(self) -> "Basis":
+        return self.select(~np.isin(np.arange(len(self.columns)), list(self.text)))
+
+    def predict(self, columns: Columns, working: Floats) -> Floats:
+        """The fitted values for coefficients of the working terms, intercept first."""
+        slopes, n_indicators = working[1:], self.is_indicator.sum()
+        if not n_indicators or n_indicators + len(self._numeric_part.terms) < len(self.terms):
+            return self.expand(columns) @ slopes + working[0]
+        # No text column is in an interaction, so each level's effect can be looked up.
+        all_codes = self.codes(columns)
+        fitted = self.expand_numeric(columns) @ slopes[~self.is_indicator] + working[0]
+        for position, codes in zip(columns.text, all_codes, strict=True):
+            effects = np.insert(slopes[self.sources == position], 0, 0.0, axis=0)
+            average = self.text[position].shares @ effects  # for the code -1
+            fitted += np.concatenate([effects, average[np.newaxis]])[codes]
+        return fitted
+
+    def shifted(self, coefficients: Floats, steps: Floats) -> Floats:
+        """As `Terms.shifted`, with a step for each numeric column."""
+        return self.terms.shifted(coefficients, self._encoded(steps, 0.0))
 
     def reported(self, working: Floats) -> Floats:
-        """Coefficients of raw powers in the columns' own units, from those of the working terms.
+        """Coefficients of the raw terms in the columns' units, from those of the working terms.
 
         The map is linear, and acts on the last axis, which has the intercept first.
         """
-        return self.moved(working / np.append(1.0, self.units), -self.centres)
+        return self.shifted(working / np.append(1.0, self.units), -self.centres)
 
-    def moved(self, coefficients: Floats, steps: Floats) -> Floats:
-        """Coefficients of the powers of u - step, from those of u, by Horner's scheme."""
-        moved = np.concatenate([coefficients, np.zeros_like(coefficients[..., :1])], axis=-1)
-        intercept, slopes = moved[..., :1], moved[..., 1:]
-        powers = slopes[..., self._powers]
-        for lowest in range(self.degree):
-            for power in range(self.degree - 1, lowest - 1, -1):
-                if power:
-                    powers[..., power - 1] += steps * powers[..., power]
-                else:
-                    intercept += powers[..., 0] @ steps[:, np.newaxis]
-        slopes[..., self._powers] = powers
-        return moved[..., :-1]
+    def check_powers(self, columns: Columns, weights: Floats) -> None:
+        """Refuse a degree whose powers differ in the data, but not beyond rounding."""
+        standardised = (columns.numeric[weights > 0] - self.centres) / self.spreads
+        for position, x in zip(self._numeric, standardised.T, strict=True):
+            degree = min(self.terms.degree, len(np.unique(x)) - 1)
+            if degree < 3:
+                continue
+            centred = triangle(np.vander(x, degree + 1, increasing=True))[1:, 1:]
+            if decompose(centred).rank < degree:
+                raise InputError(
+                    f"degree={self.terms.degree} is too high for X (column "
+                    f"{shown(self.columns[position])}), whose powers cannot be told apart in "
+                    "double precision. Lower it, or transform the column."
+                )
 
 
 def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Means, exact for constants, and rough spreads: a sample's, where it shows any."""
+    """Each column's mean, exact for a constant, and its rough mean absolute deviation.
+
+    The deviation comes from a sample of the rows, unless the column is constant in that sample.
+    """
     counted, size = np.flatnonzero(shares > 0), 1024 if x.shape[1] < 100 else 64
     centres, sample = shares @ x, x[counted[:: 1 + len(counted) // size]]
     spreads = np.abs(sample - centres).mean(axis=0)

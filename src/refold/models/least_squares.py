@@ -1,23 +1,88 @@
-"""Ridge and least squares: by cross-products where they are accurate, and by QR where not."""
+"""Least squares and ridge, and the one test of rank that the whole package uses."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, qr, solve_triangular
+from scipy.linalg import lapack, lstsq, qr, solve_triangular
 
 from refold.data.types import Floats
 
-RANK_TOLERANCE = 1e-11  # of singular values, once columns are centred and of equal length
-_CENTRED = 1e-14  # a mean of working terms, whose size is near 1
-_INFLATION = 1e6  # cross-products lose this factor of accuracy at most
-_PENALTY_RANGE = 1e10  # past it, rounding in a cheap column would stand in for a costly one
+RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns have equal lengths
+_CENTRED = 1e-14  # a smaller mean of a working term, whose size is near 1, is rounding
+_INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
+_PENALTY_RANGE = 1e10  # past it, rounding in a lightly penalised column would replace another
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition:
+    """The singular value decomposition of a matrix, cut at its numerical rank.
+
+    The matrix is `left * values @ right * lengths`.
+    """
+
+    left: Floats  # (rows, rank)
+    values: Floats
+    right: Floats  # (rank, columns)
+    lengths: Floats
+    is_borderline: bool  # a singular value is so near the tolerance that rounding sets the rank
+
+    @property
+    def rank(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_collinear(self) -> bool:
+        return self.rank < len(self.lengths)
+
+    @property
+    def reduced(self) -> Floats:
+        """`rank` rows that have the cross-products of the matrix divided by `lengths`."""
+        return self.values[:, np.newaxis] * self.right
+
+    @property
+    def whitening(self) -> Floats:
+        """What the matrix is multiplied by to give `left`, whose columns are orthonormal."""
+        return (self.right / self.lengths).T / self.values
+
+    @cached_property
+    def null(self) -> Floats:
+        """Orthonormal rows that span the null space of the matrix divided by `lengths`."""
+        if not self.is_collinear:
+            return self.right[:0]
+        return np.linalg.qr(self.right.T, mode="complete")[0].T[self.rank :]
+
+
+def decompose(
+    matrix: Floats, lengths: Floats | None = None, tolerance: float = RANK_TOLERANCE
+) -> Decomposition:
+    """Find the rank of a matrix, whatever the units of its columns.
+
+    Each column is first divided by its length. If the columns are residuals, give the `lengths`
+    that they had before, so that what is left of an explained column counts as rounding.
+    """
+    if lengths is None:
+        lengths = np.linalg.norm(matrix, axis=0)
+    is_zero = lengths == 0
+    lengths = np.where(is_zero, 1.0, lengths)
+    left, values, right = np.linalg.svd(matrix / lengths, full_matrices=False)
+    relative = values / values.max(initial=1.0) / tolerance
+    rank = np.count_nonzero(relative > 1)
+    right[:, is_zero] = 0
+    is_borderline = bool(((relative > 0.1) & (relative < 100)).any())
+    return Decomposition(left[:, :rank], values[:rank], right[:rank], lengths, is_borderline)
 
 
 def solve(
     terms: Floats, targets: Floats, weights: Floats, alpha: float, units: Floats | None
 ) -> tuple[Floats, bool]:
-    """Coefficients (intercept first; a column for each target), and whether terms are collinear.
+    """Fit weighted ridge regression with an intercept, overwriting `terms`.
 
     The penalty is alpha × the sum of (coefficient / unit)²; without `units`, a term's unit is one
-    over its standard deviation. At alpha = 0 the answer is the limit of ridge. `terms` is spoilt.
+    over its standard deviation. At alpha = 0 the answer is the limit of ridge.
+
+    Returns the coefficients (intercept first; a column for each target), and whether the terms
+    are collinear.
     """
     shares, roots = weights / weights.sum(), np.sqrt(weights)[:, np.newaxis]
     means, offsets = shares @ terms, shares @ targets
@@ -27,16 +92,28 @@ def solve(
         terms *= roots
     targets = (targets - offsets) * roots
     lengths = np.sqrt(np.einsum("ij,ij->j", terms, terms))
-    live = lengths > 0
-    slopes, is_collinear = np.zeros((len(live), targets.shape[1])), False
-    if live.any():
-        terms = terms if live.all() else terms[:, live]
-        costs = lengths[live] / np.sqrt(weights.sum()) if units is None else 1 / units[live]
+    varies = lengths > 0
+    slopes, is_collinear = np.zeros((len(varies), targets.shape[1])), False
+    if varies.any():
+        terms = terms if varies.all() else terms[:, varies]
+        # The penalty is on each coefficient times its term's cost.
+        costs = lengths[varies] / np.sqrt(weights.sum()) if units is None else 1 / units[varies]
         found = _by_cross_products(terms, targets, alpha, costs, np.sqrt(shares))
         if found is None:
-            found, is_collinear = _by_qr(terms, targets, alpha, costs)
-        slopes[live] = found
+            found, is_collinear = _by_decomposition(terms, targets, alpha, costs)
+        slopes[varies] = found
     return np.vstack([offsets - means @ slopes, slopes]), is_collinear
+
+
+def solve_full_rank(matrix: Floats, targets: Floats) -> Floats:
+    """Least squares, with no intercept, on columns that are known to be independent."""
+    q, r = np.linalg.qr(matrix)
+    return solve_triangular(r, q.T @ targets)
+
+
+def solve_minimum_norm(matrix: Floats, targets: Floats) -> Floats:
+    """The shortest least-squares solution, with no intercept, on columns of similar lengths."""
+    return lstsq(matrix, targets, RANK_TOLERANCE, lapack_driver="gelsy")[0]
 
 
 def centre(terms: Floats, shares: Floats) -> Floats:
@@ -66,6 +143,11 @@ def inverse_root(matrix: Floats) -> Floats:
 def _by_cross_products(
     terms: Floats, targets: Floats, alpha: float, costs: Floats, constant: Floats
 ) -> Floats | None:
+    """The slopes from the normal equations, or None if those would lose too many digits.
+
+    With more terms than rows, the equations are in the rows' inner products. `constant` is the
+    intercept's weighted column, of length 1.
+    """
     wide = terms.shape[1] >= len(terms)
     if wide:
         terms = terms / costs
@@ -82,26 +164,28 @@ def _by_cross_products(
     return root @ (root.T @ (terms.T @ targets))
 
 
-def _by_qr(terms: Floats, targets: Floats, alpha: float, costs: Floats) -> tuple[Floats, bool]:
+def _by_decomposition(
+    terms: Floats, targets: Floats, alpha: float, costs: Floats
+) -> tuple[Floats, bool]:
+    """The slopes for terms of any rank and condition, and whether they are collinear."""
     width = terms.shape[1]
     if len(terms) > width:
-        reduced = triangle(np.hstack([terms, targets]))[:width]
-        terms, targets = reduced[:, :width], reduced[:, width:]
-    lengths = np.linalg.norm(terms, axis=0)
-    left, values, right = np.linalg.svd(terms / lengths, full_matrices=False)
-    rank = np.count_nonzero(values > RANK_TOLERANCE * values[0])
-    design, costs = values[:rank, np.newaxis] * right[:rank], costs / lengths
-    if rank == width:
-        space, penalty = np.eye(width), np.diag(costs)
-    else:
-        space = _cheapest_space(right[:rank], costs)
+        factor = triangle(np.hstack([terms, targets]))[:width]
+        terms, targets = factor[:, :width], factor[:, width:]
+    svd = decompose(terms)
+    costs = costs / svd.lengths
+    if svd.is_collinear:
+        space = _least_penalised_space(svd.right, costs)
         penalty = triangle(costs[:, np.newaxis] * space)
-    q, r = np.linalg.qr(np.vstack([design @ space, np.sqrt(alpha) * penalty]))
-    solution = solve_triangular(r, q[:rank].T @ (left[:, :rank].T @ targets))
-    return space @ solution / lengths[:, np.newaxis], bool(rank < width)
+    else:
+        space, penalty = np.eye(width), np.diag(costs)
+    stacked = np.vstack([svd.reduced @ space, np.sqrt(alpha) * penalty])
+    reached = svd.left.T @ targets
+    solution = solve_full_rank(stacked, np.vstack([reached, np.zeros_like(reached)]))
+    return space @ solution / svd.lengths[:, np.newaxis], svd.is_collinear
 
 
-def _cheapest_space(row_space: Floats, costs: Floats) -> Floats:
+def _least_penalised_space(row_space: Floats, costs: Floats) -> Floats:
     """A basis of the coefficients that reach each possible fit at the least penalty."""
     costs = np.maximum(costs, costs.max() / _PENALTY_RANGE)[:, np.newaxis]
     order = np.argsort(costs[:, 0])  # QR is accurate in every row if the large rows come first

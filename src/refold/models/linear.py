@@ -25,7 +25,8 @@ from refold.data.containers import (
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.types import Array, Container, FloatOrArray, Floats
 from refold.data.values import numbers
-from refold.models.basis import Basis, Columns, read_columns
+from refold.models.basis import Basis
+from refold.models.columns import Columns, read_columns
 from refold.models.least_squares import solve
 
 _FEW_LEVELS, _FEW_INDICATORS = 16, 2**22  # up to either, a column for each level is cheap: 32 MB
@@ -121,8 +122,10 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
             weights = _check_sample_weight(weights, targets, ensure_non_negative=True)
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
-        working, is_collinear = _solved(basis, columns, np.c_[targets], weights, alpha, scale)
-        if is_collinear and basis.degree > 2 and not (scale and alpha):
+        working, is_collinear = _working_coefficients(
+            basis, columns, np.c_[targets], weights, alpha, scale
+        )
+        if is_collinear and basis.terms.degree > 2 and not (scale and alpha):
             basis.check_powers(columns, weights)
         return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
 
@@ -179,20 +182,23 @@ def has_many_levels(n_rows: int, n_levels: Sequence[int]) -> bool:
     return is_large and others < min(n_rows, _MOST_OTHER_LEVELS)
 
 
-def _solved(
+def _working_coefficients(
     basis: Basis, columns: Columns, targets: Floats, weights: Floats, alpha: float, scale: bool
 ) -> tuple[Floats, bool]:
-    if not has_many_levels(len(targets), [len(own) for own in basis.levels.values()]):
+    """Solve for the working terms, intercept first, and say whether they are collinear."""
+    n_levels = [len(indicators.levels) for indicators in basis.text.values()]
+    if not (basis.terms.degree and has_many_levels(len(targets), n_levels)):
         return solve(basis.expand(columns), targets, weights, alpha, None if scale else basis.units)
-    from refold.models.indicators import solve_with_levels
+    from refold.models.many_levels import solve_with_levels
 
     if not weights.all():
         rows = np.flatnonzero(weights)
         columns, targets, weights = columns.take(rows), targets[rows], weights[rows]
     units = None if scale else basis.units[~basis.is_indicator]
     found, is_collinear = solve_with_levels(
-        basis.powers(columns), basis.codes(columns), targets, weights, alpha, units
+        basis.expand_numeric(columns), basis.codes(columns), targets, weights, alpha, units
     )
+    # The numeric terms came first. Put the coefficients back in the order of the columns.
     found[1 + np.argsort(basis.is_indicator, kind="stable")] = found[1:].copy()
     return found, is_collinear
 
@@ -204,6 +210,7 @@ def checked_alpha(alpha: Any) -> float:
 
 
 def unseen_note(column: str, levels: Array) -> str:
+    """The note for levels that some training sets lacked."""
     return (
         f"Some splits never trained on {listed(levels, most=5)} in column {shown(column)}, so "
         "held-out rows with such a level were predicted as an average level."
@@ -211,7 +218,7 @@ def unseen_note(column: str, levels: Array) -> str:
 
 
 def as_table(X: Container) -> Container:
-    """A frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
+    """X as a frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
     if isinstance(X, list | np.ma.MaskedArray):
         X = as_array("X", X)
     X = framed("X", X)
@@ -232,6 +239,7 @@ def as_table(X: Container) -> Container:
 
 
 def as_targets(y: Container) -> Floats:
+    """The target as finite floats, with a column for each of several."""
     targets = as_array("y", y)
     if targets.dtype.kind != "c":
         targets = numbers("y", targets)

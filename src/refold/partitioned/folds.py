@@ -1,7 +1,6 @@
 """Fitting and scoring Linear from each fold's cross-products, kept as triangular factors."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +29,7 @@ class Folds:
         self.source, self.fold_of_bin = source, source.folds_of_bins(n_folds)
         self.n_folds = n_folds
         degrees = (whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models)
-        self.basis = replace(source.basis, degree=max(1, *degrees))
+        self.basis = source.basis.with_powers(max(1, *degrees))
         check_terms(n_folds, len(self.basis.sources))
         self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
         task = partial(_reduce, self._tables, n_folds, len(self.basis.sources) + 2)
@@ -53,10 +52,7 @@ class Folds:
         training = _Training(self.basis, triangle(np.vstack(self.factors)))
         working = training.fit(model)[np.append(True, training.used(model))]
         working[0] += self.source.y_mean
-        first = slice(None if model.degree else 1)
-        levels = {position: levels[first] for position, levels in self.basis.levels.items()}
-        basis = replace(self.basis, degree=model.degree, curved=training.curved, levels=levels)
-        basis = replace(basis, shares={at: own[first] for at, own in basis.shares.items()})
+        basis = self.basis.with_powers(model.degree, training.curved)
         model = clone(model)
         validate_data(model, self.source.example, skip_check_array=True)
         return model.adopt(basis, working)
@@ -70,16 +66,15 @@ class _Training:
         self.means, self.centred = factor[0] / factor[0, 0], factor[1:].copy()
         lengths = np.linalg.norm(factor, axis=0)
         self.centred[:, np.linalg.norm(self.centred, axis=0) < _NEGLIGIBLE * lengths] = 0
-        is_text = np.isin(basis.sources, list(basis.levels))
-        linear = 1 + np.flatnonzero(~is_text & (basis.exponents == 1))
-        self.mixtures = basis.moved(np.eye(len(factor) - 1), -self.means[linear])
+        linear = 1 + np.flatnonzero(~basis.is_indicator & (basis.terms.degrees == 1))
+        self.mixtures = basis.shifted(np.eye(len(factor) - 1), -self.means[linear])
         self.curved = np.ones(len(linear), dtype=bool)
-        if basis.degree > 1:  # a square is a straight line through two values
+        if basis.terms.degree > 1:  # a square is a straight line through two values
             left = [triangle(self.centred[:, [term, term + 1]])[1, 1] for term in linear]
             self.curved = np.abs(left) > _NEGLIGIBLE * lengths[linear + 1]
         straight = basis.sources[linear[~self.curved] - 1]
-        self.kept = ~(np.isin(basis.sources, straight) & (basis.exponents > 1))
-        self.notes = [note for position in basis.levels for note in self._recode(position)]
+        self.kept = ~(np.isin(basis.sources, straight) & (basis.terms.degrees > 1))
+        self.notes = [note for position in basis.text for note in self._recode(position)]
 
     def _recode(self, position: int) -> list[str]:
         """Code a text column against its first level here, with absent levels as the average."""
@@ -90,11 +85,11 @@ class _Training:
         seen = shares > _NEGLIGIBLE
         self.mixtures[terms] += np.outer(shares[1:], indicators[~seen].sum(axis=0))
         self.kept[terms - 1] = (seen & (np.cumsum(seen) > 1))[1:]
-        unseen = self.basis.levels[position][~seen]
+        unseen = self.basis.text[position].levels[~seen]
         return [unseen_note(self.basis.columns[position], unseen)] if len(unseen) else []
 
     def used(self, model: Linear) -> Mask:
-        return self.kept & (self.basis.exponents <= model.degree)
+        return self.kept & (self.basis.terms.degrees <= model.degree)
 
     def fit(self, model: Linear) -> Floats:
         """Coefficients of the common terms, from rows that have the same centred cross-products."""

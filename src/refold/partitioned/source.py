@@ -14,7 +14,8 @@ from refold.data.labels import encode
 from refold.data.limits import FOLD_PRODUCTS, within_limit
 from refold.data.types import Array, Floats, Ints
 from refold.data.values import complete_rows, numbers
-from refold.models.basis import Basis, Columns, names_of, read_columns
+from refold.models.basis import Basis, Indicators
+from refold.models.columns import Columns, names_of, read_columns
 from refold.partitioned import duplicates
 from refold.partitioned.duplicates import BINS, Earlier, checksum
 from refold.partitioned.fingerprints import row_keys
@@ -196,15 +197,15 @@ class Source:
         highest = np.max([summary.highest for summary in summaries], axis=0)
         means = np.clip(sum(summary.sums for summary in summaries) / weight, lowest, highest)
         spreads = np.where(highest > lowest, highest - lowest, 1)[:-1]
-        levels, shares = {}, {}
+        text = {}
         for position in summaries[0].levels:
             totals = pandas.concat([summary.levels[position] for summary in summaries])
             what = f"X (column {shown(self.reader.features[position])})"
             labels = encode(what, totals.index.to_series())
-            levels[position] = labels.levels
-            shares[position] = np.bincount(labels.codes, totals.to_numpy()) / weight
+            shares = np.bincount(labels.codes, totals.to_numpy()) / weight
+            text[position] = Indicators(labels.levels, shares)
         names = names_of(self.reader.features)
-        return Basis(names, 1, means[:-1], spreads, spreads > 0, levels, shares), means[-1]
+        return Basis.linear(names, means[:-1], spreads, text), means[-1]
 
 
 def check_terms(n_folds: int, n_terms: int) -> None:

@@ -17,7 +17,7 @@ from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs, run
 from refold.models.adapter.fitting import dataset_for
-from refold.models.basis import Columns, read_columns
+from refold.models.columns import Columns, read_columns
 from refold.models.linear import Linear, as_table
 from refold.models.subset.kernels import TIE, Best
 from refold.models.subset.regression import Regression
@@ -187,8 +187,8 @@ class Selection:
         limited = self.max_size is not None and self.max_size < regression.rank
         if not regression.is_saturated or self.criterion == "cv":
             return
-        for position, levels in regression.basis.levels.items():
-            if len(levels) == n:
+        for position, indicators in regression.basis.text.items():
+            if len(indicators.levels) == n:
                 name = shown(regression.basis.columns[position])
                 raise InputError(f"The column {name} has a level for each row. Leave it out.")
         if self.criterion == "cp" or not limited:

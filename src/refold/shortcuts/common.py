@@ -11,7 +11,7 @@ from refold.data.errors import InputError
 from refold.data.types import Container
 from refold.models.adapter.parts import active_steps
 from refold.models.adapter.routing import is_weighted, request
-from refold.models.basis import Columns, read_columns
+from refold.models.columns import Columns, read_columns
 from refold.shortcuts.contract import Declined
 
 T = TypeVar("T")

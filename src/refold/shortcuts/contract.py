@@ -11,7 +11,7 @@ from refold.schemes.splits import Splits
 from refold.schemes.units import Units
 
 if TYPE_CHECKING:
-    from refold.models.readout import Readout
+    from refold.models.coefficients.readout import Readout
     from refold.statistics.statistic import BoundStatistic
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.models.basis import read_columns
+from refold.models.columns import read_columns
 from refold.models.spline.estimator import SmoothingSpline, checked_lam
 from refold.models.spline.knots import Knots
 from refold.shortcuts.contract import Declined, Job, Shortcut

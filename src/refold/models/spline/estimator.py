@@ -12,8 +12,9 @@ from refold.data.errors import InputError, shown
 from refold.data.types import Array, ColumnLike, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
-from refold.models.basis import Basis, Columns, read_columns
-from refold.models.least_squares import centre
+from refold.models.basis import Basis
+from refold.models.columns import Columns, read_columns
+from refold.models.least_squares import centre, decompose
 from refold.models.linear import Linear
 from refold.models.spline.knots import Fit, Knots
 from refold.schemes.resolve import resolve_splits
@@ -167,12 +168,10 @@ class _Additive:
     """Backfitting with all straight parts solved together (Buja, Hastie and Tibshirani, 1989)."""
 
     def __init__(self, columns: Columns, knots: list[Knots], weights: Floats) -> None:
-        from scipy.linalg import orth
-
         self.knots, self.roots = knots, np.sqrt(weights)
         terms = Basis.of(columns, weights=weights).expand(columns)
         centre(terms, weights / weights.sum())
-        self.straight = orth(np.c_[self.roots, terms * self.roots[:, np.newaxis]], rcond=1e-11)
+        self.straight = decompose(np.c_[self.roots, terms * self.roots[:, np.newaxis]]).left
 
     def df(self, fits: list[Fit]) -> float:
         return self.straight.shape[1] + sum(max(fit.df - 2, 0.0) for fit in fits)

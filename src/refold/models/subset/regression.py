@@ -4,13 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, lstsq, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints, Mask
 from refold.inference.variance import effective_count
-from refold.models.basis import Basis, Columns
-from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
+from refold.models.basis import Basis
+from refold.models.columns import Columns
+from refold.models.least_squares import (
+    RANK_TOLERANCE,
+    centre,
+    decompose,
+    solve_minimum_norm,
+    triangle,
+)
 from refold.models.subset.kernels import Scoring
 
 _EPSILON = float(np.finfo(float).eps)
@@ -45,7 +52,7 @@ class Regression:
                 f"y spans {spread:.3g}, so its squares are out of floating-point range. Rescale y."
             )
         basis = Basis.of(columns, weights=weights)
-        matrix = np.empty((len(y), len(basis.sources) + 1), order="F")
+        matrix = np.empty((len(y), len(basis.terms) + 1), order="F")
         matrix[:, :-1], matrix[:, -1] = basis.expand(columns), y
         scales = np.ones(len(y)) if weights is None else weights
         means = centre(matrix, scales / scales.sum())
@@ -147,8 +154,7 @@ class Regression:
         terms = np.flatnonzero(self.lengths[:-1])
         for out, used in zip(slopes, members.repeat(np.diff(self.starts), axis=1), strict=True):
             if used.any():
-                design, y = self.rows[:-1][used].T, self.rows[-1]
-                found = lstsq(design, y, RANK_TOLERANCE, lapack_driver="gelsy")[0]
+                found = solve_minimum_norm(self.rows[:-1][used].T, self.rows[-1])
                 out[terms[used]] = found * self.lengths[-1] / self.lengths[terms[used]]
         return np.column_stack([self.means[-1] - slopes @ self.means[:-1], slopes])
 
@@ -160,11 +166,9 @@ def _reduce(matrix: Floats, lengths: Floats, tolerance: float) -> Floats:
         if not failed and (lapack.dtrtri(root)[0] ** 2).sum(axis=1).max() < _INFLATION:
             return np.ascontiguousarray(root.T)
         matrix = triangle(matrix)
-    x, y = matrix[:, :-1] / lengths[:-1], matrix[:, -1] / lengths[-1]
-    left, values, right = np.linalg.svd(x, full_matrices=False)
-    rank = np.count_nonzero(values > tolerance * values.max(initial=0))
-    rows = np.zeros((len(lengths), rank + 1))
-    rows[:-1, :-1] = right[:rank].T * values[:rank]
-    rows[-1, :-1] = y @ left[:, :rank]
-    rows[-1, -1] = np.linalg.norm(y - left[:, :rank] @ rows[-1, :-1])
+    svd, y = decompose(matrix[:, :-1], lengths[:-1], tolerance), matrix[:, -1] / lengths[-1]
+    rows = np.zeros((len(lengths), svd.rank + 1))
+    rows[:-1, :-1] = svd.reduced.T
+    rows[-1, :-1] = y @ svd.left
+    rows[-1, -1] = np.linalg.norm(y - svd.left @ rows[-1, :-1])
     return rows

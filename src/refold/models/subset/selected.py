@@ -1,6 +1,5 @@
 """The linear model on the columns that a subset search chose."""
 
-from dataclasses import replace
 from itertools import compress
 from typing import Self
 
@@ -8,28 +7,19 @@ import numpy as np
 
 from refold.data.containers import column, column_names, is_table, n_rows
 from refold.data.types import Container, Floats, Mask
-from refold.models.basis import Basis, read_columns
+from refold.models.basis import Basis
+from refold.models.columns import read_columns
 from refold.models.linear import Linear, as_table
 
 
 class SelectedLinear(Linear):
-    """Predicts from all the columns of X, or from the selected ones alone."""
+    """A `Linear` on some columns, which predicts from a table of all or of just those."""
 
     @classmethod
     def of(cls, X: Container, support: Mask, basis: Basis, working: Floats) -> Self:
-        """From the coefficients, intercept first, of all the terms of a basis for X."""
-        numeric = np.delete(support, list(basis.levels))
-        moved = {old: int(support[:old].sum()) for old in basis.levels if support[old]}
-        narrow = replace(
-            basis,
-            columns=list(compress(basis.columns, support)),
-            centres=basis.centres[numeric],
-            spreads=basis.spreads[numeric],
-            curved=basis.curved[numeric],
-            levels={new: basis.levels[old] for old, new in moved.items()},
-            shares={new: basis.shares[old] for old, new in moved.items()},
-        )
-        model = cls().adopt(narrow, working[np.append(True, support[basis.sources])])
+        """The model with these coefficients, intercept first, of a basis for all of X."""
+        kept = np.append(True, basis.made_of(support))
+        model = cls().adopt(basis.select(support), working[kept])
         model.support_ = support
         model._keys = list(compress(column_names(X), support)) if is_table(X) else None
         return model

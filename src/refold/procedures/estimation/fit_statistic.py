@@ -16,9 +16,9 @@ from refold.inference.curve import Curve
 from refold.inference.interval import student
 from refold.inference.variance import effective_count
 from refold.models.adapter.fitting import is_classifier
-from refold.models.basis import read_columns
-from refold.models.readout import Readout
-from refold.models.terms import ScoreLaw
+from refold.models.coefficients.readout import Readout
+from refold.models.coefficients.score_variance import ScoreLaw
+from refold.models.columns import read_columns
 from refold.procedures.estimation.fitted import Fitted, Refitted
 from refold.schemes.jackknife import Jackknife, jackknife_scheme
 from refold.schemes.scheme import Scheme
@@ -79,7 +79,7 @@ class FitStatistic:
     @cached_property
     def score_law(self) -> ScoreLaw:
         assert self.fitted.readout is not None
-        return ScoreLaw(self.fitted.readout.terms, self.unit_of_row)
+        return ScoreLaw(self.fitted.readout.whitened, self.unit_of_row)
 
     def residual_series(self) -> Floats:
         """What a block length is fitted to if the data separate, so that no influence is finite."""
@@ -91,7 +91,7 @@ class FitStatistic:
         """The share of the noise that is left in the residuals: 1 - p / n for least squares."""
         fitted, n = self.fitted, len(self.unit_of_row)
         if fitted.readout:
-            return max(n - len(fitted.readout.terms.rows), 1) / n
+            return max(n - len(fitted.readout.whitened.rows), 1) / n
         generator, left = Stream(fitted.seed, "noise").generator(), []
         residuals = fitted.data.y - fitted.predictions
         for _ in range(_NOISE_FITS):
@@ -191,7 +191,7 @@ class _Output:
     def sharing(self) -> float:
         statistic = self.statistic
         if self._readout:
-            return self._readout.terms.sharing(self._direction, statistic.units.of_row)
+            return self._readout.whitened.sharing(self._direction, statistic.units.of_row)
         if statistic.fitted.is_coefficients:
             return math.inf
         return float(statistic.nudged_sharing[self.number])

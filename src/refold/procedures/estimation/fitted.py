@@ -22,23 +22,27 @@ from refold.models.adapter.fitting import (
     seeded,
     shielded,
 )
-from refold.models.coefficients import (
+from refold.models.coefficients.likelihood import Likelihood
+from refold.models.coefficients.parameters import (
     coefficients,
+    design_matrix,
+    has_coefficients,
     has_intercept,
-    keep_categories,
-    last_step,
     parameters,
     penalty,
-    rescaling,
     term_names,
-    with_last_step,
     with_parameters,
 )
-from refold.models.likelihood import Likelihood, can_separate
-from refold.models.linear import Linear
-from refold.models.readout import Readout
-from refold.models.separation import Separation, separation
-from refold.models.terms import Terms, design_matrix, terms_of
+from refold.models.coefficients.pipeline import (
+    keep_categories,
+    last_step,
+    rescaling,
+    with_last_step,
+)
+from refold.models.coefficients.readout import Readout
+from refold.models.coefficients.separation import Separation, separation
+from refold.models.coefficients.whitened import WhitenedDesign
+from refold.models.families import family_of
 from refold.schemes.jackknife import Jackknife
 from refold.schemes.permutation import SignFlips
 from refold.schemes.scheme import Scheme
@@ -71,8 +75,9 @@ class Fitted:
         self.signs, self.notes = np.zeros(len(self.names)), tuple[str, ...]()
         self.readout = self._readout(self.model, data, statistic is None)
         self.likelihood: Likelihood | None = None  # where it could lack a maximum
-        self.penalty = penalty(self.model) if hasattr(last_step(self.model), "coef_") else None
-        if self.readout and can_separate(last_step(self.model)):
+        self.penalty = penalty(self.model)
+        last = last_step(self.model)
+        if self.readout and family_of(last).can_separate(last):
             self._look_for_separation(self.readout)
 
     def read(self, model: Any) -> Floats:
@@ -82,8 +87,9 @@ class Fitted:
         design = design_matrix(model, shielded(model, data.X))
         if design is None:
             return None
-        terms, scale = terms_of(model, design, data.design.weights), 1.0
-        if not (is_coefficients or is_classifier(model) or can_separate(last_step(model))):
+        terms, scale = WhitenedDesign.of_fit(model, design, data.design.weights), 1.0
+        last = last_step(model)
+        if not (is_coefficients or is_classifier(model) or family_of(last).can_separate(last)):
             linear = design @ parameters(model)[0]
             if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
                 scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
@@ -92,8 +98,8 @@ class Fitted:
 
     def _look_for_separation(self, readout: Readout) -> None:
         last = last_step(self.model)
-        likelihood = Likelihood.of(last, readout.terms, self.data.y)
-        if self.penalty and _is_negligible(last, readout.terms):
+        likelihood = Likelihood.of(last, readout.whitened, self.data.y)
+        if self.penalty and _is_negligible(last, readout.whitened):
             self.penalty = None
         found = separation(likelihood.demands())
         if found and self.penalty:
@@ -115,14 +121,14 @@ class Fitted:
     @property
     def remarks(self) -> list[str]:
         """For the heading: how the coefficients differ from plain ones in the columns' units."""
-        scaled = rescaling(self.model) if hasattr(last_step(self.model), "coef_") else None
+        scaled = rescaling(self.model) if has_coefficients(self.model) else None
         classes = np.asarray(getattr(self.model, "classes_", ())).tolist()
-        is_sided = hasattr(last_step(self.model), "coef_") and len(classes) == 2
+        is_sided = has_coefficients(self.model) and len(classes) == 2
         words = [f"for the class {shown(classes[1])}"] if is_sided and classes != [0, 1] else []
         words += [f"penalised ({self.penalty})"] * bool(self.penalty)
         words += [f"those of {scaled}"] * bool(scaled)
         if self.readout and not self.penalty:
-            is_tangled = self.readout.terms.tangled[has_intercept(last_step(self.model)) :]
+            is_tangled = self.readout.whitened.tangled[has_intercept(last_step(self.model)) :]
             if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
                 names = list(compress(term_names(self.model, self.data.X), is_tangled))
                 words.append(f"shared out by the solver among collinear columns ({listed(names)})")
@@ -149,13 +155,13 @@ class Fitted:
             readout, found = separated
             limits, signs = readout.moderated(found).at_infinity(found)
             values = np.where(signs == 0, values, limits)
-        lost = self.readout.terms.lost(rows, self.readout.directions)
+        lost = self.readout.whitened.lost(rows, self.readout.directions)
         return np.where(lost, np.nan, values), separated is not None
 
     def _with_every_level(self, model: Any, rows: Ints) -> Any:
         """`Linear` has no term for a level that it never saw, which would shift `coef_`."""
         last, original = last_step(model), last_step(self.model)
-        if not isinstance(last, Linear) or len(last.coef_) >= len(original.coef_):
+        if not family_of(last).has_basis or len(last.coef_) >= len(original.coef_):
             return model
         if self.is_coefficients or last.basis_.columns != original.basis_.columns:
             return model
@@ -175,14 +181,14 @@ class Fitted:
             readout, demands = replace(whole, fitted=model), self.likelihood.demands(rows)
         elif own := self._readout(model, self.data.take(rows), False):  # it learns its own terms
             readout = own
-            demands = Likelihood.of(last_step(model), own.terms, self.data.y[rows]).demands()
+            demands = Likelihood.of(last_step(model), own.whitened, self.data.y[rows]).demands()
         else:
             return None
         found = separation(demands)
         return None if found is None else (readout, found)
 
 
-def _is_negligible(last: Any, terms: Terms) -> bool:
+def _is_negligible(last: Any, terms: WhitenedDesign) -> bool:
     """Whether a penalty is tiny, both as it is set and beside what the data say."""
     if hasattr(last, "C_"):
         return False

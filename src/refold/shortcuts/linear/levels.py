@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from refold.data.types import Floats
-from refold.models.basis import Basis, Columns, is_id
+from refold.models.basis import Basis
+from refold.models.columns import Columns, is_id
 from refold.models.linear import has_many_levels
 from refold.shortcuts.contract import Job
 

@@ -13,10 +13,10 @@ from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
 from refold.engine.run import batches
-from refold.models.basis import read_columns
-from refold.models.coefficients import with_parameters
+from refold.models.coefficients.parameters import with_ones, with_parameters
+from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
+from refold.models.columns import read_columns
 from refold.models.linear import Linear
-from refold.models.terms import SINGULAR, Terms, lost_directions, with_ones
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import inverse
@@ -40,17 +40,19 @@ class ResampledCoefficients(ResampleShortcut):
     def __init__(self, job: ResampleJob) -> None:
         fitted: Linear = job.fitted
         readout, basis, weights = job.readout, fitted.basis_, job.data.design.weights
-        if fitted.alpha and (fitted.scale or fitted.degree > 1 or basis.levels):
+        if fitted.alpha and (fitted.scale or fitted.degree > 1 or basis.text):
             raise Declined("the penalty depends on the resample")
-        if not fitted.alpha and readout and len(readout.terms.null) and job.read:
+        if not fitted.alpha and readout and len(readout.whitened.null) and job.read:
             raise Declined("the columns are collinear")
         self.fitted, self.read = fitted, job.read
         self.units, self.resample = job.units, job.resample
         design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
         if fitted.alpha or readout is None:
-            terms = Terms.of(design, weights, np.append(0, np.sqrt(fitted.alpha) / basis.units))
+            terms = WhitenedDesign.of(
+                design, weights, np.append(0, np.sqrt(fitted.alpha) / basis.units)
+            )
         else:
-            terms = readout.terms
+            terms = readout.whitened
         if len(terms.null):
             tangled = np.array(["intercept", *basis.names])[terms.tangled]
             raise InputError(
@@ -66,7 +68,9 @@ class ResampledCoefficients(ResampleShortcut):
         # cross-products are taken to the basis that has no penalty.
         self.to_unpenalised = None
         if fitted.alpha and readout:
-            self.to_unpenalised = np.linalg.lstsq(self.to_working, readout.terms.to_parameters)[0]
+            self.to_unpenalised = np.linalg.lstsq(self.to_working, readout.whitened.to_parameters)[
+                0
+            ]
         size = len(self.rows)
         self.penalty = np.eye(size) - self.rows @ self.rows.T if fitted.alpha else 0.0
         self.penalty_gradient = self.rows @ self.residuals  # 0 for least squares

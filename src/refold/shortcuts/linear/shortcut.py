@@ -1,7 +1,6 @@
 """The linear shortcut: algebra wherever it is sure of the answer, and refits for the rest."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -93,7 +92,7 @@ class LinearShortcut(Shortcut):
         working[0] += offset[0]
         validate_data(model, self.job.data.X, skip_check_array=True)
         if type(model) is Linear:
-            return model.adopt(replace(terms.basis, degree=degree), working)
+            return model.adopt(terms.basis.up_to(degree), working)
         reported = terms.basis.reported(working)
         model.intercept_, model.coef_, model.n_iter_ = reported[0], reported[1:], None
         model.solver_ = "cholesky" if model.solver == "auto" else model.solver

@@ -11,8 +11,9 @@ import numpy as np
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, run
-from refold.models.basis import Basis, Columns
-from refold.models.least_squares import RANK_TOLERANCE, centre, triangle
+from refold.models.basis import Basis
+from refold.models.columns import Columns
+from refold.models.least_squares import centre, decompose, triangle
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.linear.levels import Unstored
 from refold.shortcuts.linear.pipeline_steps import PipelineSteps
@@ -102,15 +103,10 @@ class Terms:
 
 def independent(matrix: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """The SVD, without its null space, of a matrix divided by its columns' lengths; and those."""
-    lengths = np.linalg.norm(matrix, axis=0)
-    is_zero = lengths == 0
-    lengths[is_zero] = 1
-    left, values, right = np.linalg.svd(matrix / lengths, full_matrices=False)
-    relative = values / values.max(initial=1.0) / RANK_TOLERANCE
-    if ((relative > 0.1) & (relative < 100)).any():
+    svd = decompose(matrix)
+    if svd.is_borderline:
         raise Declined("the terms are on the edge of being collinear")
-    kept, right[:, is_zero] = relative > 1, 0
-    return left[:, kept], values[kept], right[kept], lengths
+    return svd.left, svd.values, svd.right, svd.lengths
 
 
 def build_terms(columns: Columns, recipes: Sequence[PipelineSteps], job: Job) -> Terms:
@@ -129,7 +125,7 @@ def plain_terms(columns: Columns, job: Job) -> Terms:
     """Numeric columns as they are, with no copy if their rows are contiguous."""
     ones, centres = np.ones(len(columns.names)), _middle(columns.numeric, job)
     monomials = [(), *zip(range(len(ones)))]
-    basis = Basis(columns.names, 1, centres, ones, ones > 0, {}, {})
+    basis = Basis.linear(columns.names, centres, ones)
     values = _by_rows(columns.numeric, job.n_jobs)
     return Terms(values, centres, monomials, np.ones(len(monomials)), basis)
 
@@ -142,8 +138,7 @@ def _own_powers(columns: Columns, degree: int, job: Job) -> Terms:
     values = Unstored.if_large(basis, columns) or _stacked(
         lambda span: basis.expand(columns.take(span)), size, width, job.n_jobs
     )
-    powers = enumerate(basis.exponents.tolist())
-    monomials = [(), *((term - power + 1,) * power for term, power in powers)]
+    monomials = [(), *basis.terms.products]
     return Terms(values, np.zeros(width), monomials, np.append(1.0, basis.units), basis)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from refold.data.types import Floats
-from refold.models.terms import SINGULAR, UNSEEN
+from refold.models.coefficients.whitened import SINGULAR, UNSEEN
 
 _FLAT = 1e-9  # the cosine below which a row counts as lying on the boundary
 _MOST_FREE = 50  # directions; past these, few coefficients have a sign, and finding out is slow

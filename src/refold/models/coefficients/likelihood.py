@@ -8,22 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
-from refold.models.terms import Terms
+from refold.models.coefficients.whitened import WhitenedDesign
 
 _SPARE_UNITS = 10  # with fewer, an estimated dispersion is too noisy to rely on
 _TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
-
-
-def can_separate(last: Any) -> bool:
-    if isinstance(last, TweedieRegressor):
-        return 1 <= last.power < 2 and last.link != "identity"
-    is_logistic = getattr(last, "loss", None) == "log_loss" and len(last.classes_) == 2
-    return is_logistic or isinstance(last, LogisticRegression | PoissonRegressor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +29,13 @@ class Likelihood:
     power: float  # the variance of a count is in proportion to this power of its mean
 
     @classmethod
-    def of(cls, last: Any, terms: Terms, y: Array) -> "Likelihood":
+    def of(cls, last: Any, whitened: WhitenedDesign, y: Array) -> "Likelihood":
         classes = getattr(last, "classes_", ())
-        weights = terms.weights
+        weights = whitened.weights
         if getattr(last, "class_weight", None):
             weights = weights * compute_sample_weight(last.class_weight, y)
         y, weights = np.searchsorted(classes, y) if len(classes) else y, weights / weights.mean()
-        return cls(terms.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
+        return cls(whitened.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
 
     def demands(self, rows: Ints | slice = slice(None)) -> Floats:
         """What each of these rows asks of a step that is never to lower its likelihood."""

@@ -14,10 +14,11 @@ import numpy as np
 
 from refold.data.types import Floats
 from refold.inference.curve import FAR, limit_of
-from refold.models.coefficients import last_step, parameters, with_parameters
-from refold.models.linear import Linear
-from refold.models.separation import Separation
-from refold.models.terms import Terms
+from refold.models.coefficients.parameters import parameters, with_parameters
+from refold.models.coefficients.pipeline import last_step
+from refold.models.coefficients.separation import Separation
+from refold.models.coefficients.whitened import WhitenedDesign
+from refold.models.families import family_of
 
 _DIFFERENCE = 1e-4  # in standard errors: the errors of rounding and of curvature are both small
 _MODERATE = 3.0  # on the scale of the link, where a probability still responds to a change
@@ -30,7 +31,7 @@ class Readout:
     fitted: Any
     read: Callable[[Any], Floats]
     design: Floats
-    terms: Terms
+    whitened: WhitenedDesign
     scale: float  # a step of about one standard error
     is_coefficients: bool = False  # the outputs are the coefficients themselves
 
@@ -41,15 +42,15 @@ class Readout:
     @cached_property
     def point(self) -> Floats:
         """The fit's own coefficients."""
-        linear = self._parameters @ self.design.T * np.sqrt(self.terms.weights)
-        return (linear @ self.terms.rows.T).ravel()
+        linear = self._parameters @ self.design.T * np.sqrt(self.whitened.weights)
+        return (linear @ self.whitened.rows.T).ravel()
 
     @cached_property
     def values(self) -> Floats:
         return self.read(self.fitted)
 
     def moved(self, step: Floats) -> Any:
-        change = step.reshape(len(self._parameters), -1) @ self.terms.to_parameters.T
+        change = step.reshape(len(self._parameters), -1) @ self.whitened.to_parameters.T
         return with_parameters(self.fitted, self._parameters + change)
 
     def along(self, steps: Floats) -> Floats:
@@ -66,14 +67,15 @@ class Readout:
     @cached_property
     def directions(self) -> Floats:
         """Each output's gradient, as (outputs, classes, basis). It is 0 where there is none."""
-        n_classes, to_parameters = len(self._parameters), self.terms.to_parameters
+        n_classes, to_parameters = len(self._parameters), self.whitened.to_parameters
         if self.is_coefficients:
-            if isinstance(last := last_step(self.fitted), Linear):
+            last = last_step(self.fitted)
+            if family_of(last).has_basis:
                 to_parameters = last.basis_.reported(to_parameters.T).T
             gradients: Any = np.kron(np.eye(n_classes), to_parameters)
         else:
             size = _DIFFERENCE * self.scale
-            steps = size * np.eye(n_classes * len(self.terms.rows))
+            steps = size * np.eye(n_classes * len(self.whitened.rows))
             with np.errstate(invalid="ignore"):
                 up, down = self.along(steps) - self.values, self.along(-steps) - self.values
                 # At a peak or a jump, the two sides do not mirror each other.
@@ -100,7 +102,7 @@ class Readout:
     def moderated(self, separation: Separation) -> "Readout":
         """The same fit with the coefficients that run off held back to a moderate size."""
         runaway = separation.free.T @ (separation.free @ self.point)
-        size = np.abs(runaway.reshape(len(self._parameters), -1) @ self.terms.unweighted()).max()
+        size = np.abs(runaway.reshape(len(self._parameters), -1) @ self.whitened.unweighted()).max()
         return replace(self, fitted=self.moved(runaway * (_MODERATE / max(size, _MODERATE) - 1)))
 
     def at_infinity(self, separation: Separation) -> tuple[Floats, Floats]:

@@ -12,11 +12,12 @@ from scipy import sparse
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from refold.data.types import Floats, Ints
-from refold.models.least_squares import centre, triangle
+from refold.models.least_squares import centre, decompose, solve_full_rank, triangle
 
-# Below this share of its sum of squares, what other indicators leave of one is rounding.
+# An indicator depends on the others if they explain all but this share of its sum of squares.
 _DEPENDENT = 1e-10
-# The same for a numeric term's length. Two rounds of the normal equations reach about 1e-13.
+# The tolerance for the rank of what the indicators leave of the numeric terms. It is above the
+# usual one, since two rounds of the normal equations reach only about 1e-13.
 _EXPLAINED = 1e-10
 _COLUMNS_AT_ONCE = 256
 
@@ -39,59 +40,62 @@ def solve_with_levels(
     del terms  # which can be as large as the data
     means = centre(table, shares)
     spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, table[:, :width], table[:, :width]))
-    indicators = _Indicators(codes, weights, alpha, is_scaled=units is None)
+    indicators = _IndicatorFit(codes, weights, alpha, is_scaled=units is None)
     effects = indicators.take_out(table)
     table *= np.sqrt(shares)[:, np.newaxis]
 
-    # Each is a factor of a sum of squares in the numeric slopes: of errors, and of the penalty.
-    live, factor = spreads > 0, triangle(table)
+    # The squared errors and the penalty are each a sum of squares in the numeric slopes.
+    errors = triangle(table)
     costs = np.zeros((width, table.shape[1]))
     costs[range(width), range(width)] = spreads if units is None else 1 / units
     penalty = triangle(np.vstack([indicators.costs[:, np.newaxis] * effects, costs]))
     slopes, is_collinear = np.zeros((width, targets.shape[1])), False
-    if live.any():
-        sides = [
-            (own[:, :width][:, live] / spreads[live], own[:, width:]) for own in (factor, penalty)
-        ]
-        found, is_collinear = _slopes(*sides[0], *sides[1], alpha / weights.sum())
-        slopes[live] = found / spreads[live, np.newaxis]
+    varies = spreads > 0
+    if varies.any():
+        kept = np.append(varies, np.ones(targets.shape[1], bool))
+        slopes[varies], is_collinear = _numeric_slopes(
+            errors[:, kept], penalty[:, kept], spreads[varies], alpha / weights.sum()
+        )
     effects = effects[:, width:] - effects[:, :width] @ slopes
     intercept = effects[0] + means[width:] - means[:width] @ slopes
     return np.vstack([intercept, slopes, effects[1:]]), is_collinear
 
 
-def _slopes(
-    terms: Floats, targets: Floats, costs: Floats, offsets: Floats, alpha: float
+def _numeric_slopes(
+    errors: Floats, penalty: Floats, spreads: Floats, alpha: float
 ) -> tuple[Floats, bool]:
-    """The b that minimises |terms b - targets|² + alpha |costs b - offsets|², or its limit at 0."""
-    left, values, right = np.linalg.svd(terms)
-    rank = np.count_nonzero(values > _EXPLAINED)
-    reached = left[:, :rank].T @ targets
+    """The b that minimises |A b - a|² + alpha |C b - c|², or its limit at alpha = 0.
+
+    `errors` is [A a] and `penalty` is [C c]. Also returns whether A is collinear.
+    """
+    width = len(spreads)
+    svd = decompose(errors[:, :width], spreads, _EXPLAINED)
+    reached = svd.left.T @ errors[:, width:]
+    costs, offsets = penalty[:, :width] / spreads, penalty[:, width:]
     if alpha > 0:
-        rows = np.vstack([values[:rank, np.newaxis] * right[:rank], np.sqrt(alpha) * costs])
-        slopes = _least_squares(rows, np.vstack([reached, np.sqrt(alpha) * offsets]))
+        stacked = np.vstack([svd.reduced, np.sqrt(alpha) * costs])
+        slopes = solve_full_rank(stacked, np.vstack([reached, np.sqrt(alpha) * offsets]))
     else:
-        slopes, free = right[:rank].T @ (reached / values[:rank, np.newaxis]), right[rank:].T
-        if free.size:
-            slopes += free @ _least_squares(costs @ free, offsets - costs @ slopes)
-    return slopes, bool(rank < len(right))
+        slopes = svd.right.T @ (reached / svd.values[:, np.newaxis])
+        if svd.is_collinear:
+            slopes += svd.null.T @ solve_full_rank(costs @ svd.null.T, offsets - costs @ slopes)
+    return slopes / spreads[:, np.newaxis], svd.is_collinear
 
 
-def _least_squares(rows: Floats, sides: Floats) -> Floats:
-    q, r = np.linalg.qr(rows)
-    return solve_triangular(r, q.T @ sides)
+class _IndicatorFit:
+    """Ridge on an intercept and the indicators alone, factorised once for any targets.
 
-
-class _Indicators:
-    """Ridge on an intercept and the indicators alone, factorised once for any targets."""
+    `many` are the indicators of the column with the most levels, and `few` are the intercept and
+    all the others.
+    """
 
     def __init__(
         self, codes: Sequence[Ints], weights: Floats, alpha: float, is_scaled: bool
     ) -> None:
         rows = np.arange(len(weights), dtype=np.int32)
         blocks = [
-            sparse.csc_array((np.ones(len(own)), (rows, own.astype(np.int32))))[:, 1:]
-            for own in codes
+            sparse.csc_array((np.ones(len(rows)), (rows, column.astype(np.int32))))[:, 1:]
+            for column in codes
         ]
         self.matrix = sparse.hstack([sparse.csc_array(np.ones((len(rows), 1))), *blocks], "csc")
         self.weights, totals = weights, self.matrix.T @ weights
@@ -100,7 +104,7 @@ class _Indicators:
         self.costs[0] = 0  # the intercept is free
         self.penalties = alpha * self.costs**2
 
-        starts = np.cumsum([1, *(own.shape[1] for own in blocks)])
+        starts = np.cumsum([1, *(block.shape[1] for block in blocks)])
         largest = int(np.diff(starts).argmax())
         self.many = np.arange(starts[largest], starts[largest + 1])
         self.few = np.setdiff1d(np.arange(len(totals)), self.many)
@@ -127,15 +131,15 @@ class _Indicators:
         gram /= scales
         gram /= scales[:, np.newaxis]
         gram, order, rank, _ = lapack.dpstrf(gram, _DEPENDENT, overwrite_a=True)
-        self.solved, spare = order[:rank] - 1, order[rank:] - 1
+        self.solved, dependent = order[:rank] - 1, order[rank:] - 1
         self.root, self.scales = (
             np.asfortranarray(gram[:rank, :rank]),
             scales[self.solved, np.newaxis],
         )
 
         # Where one column's levels nest in another's, these directions change no fitted value.
-        self.free = np.zeros((len(gram), len(spare)))
-        self.free[spare, range(len(spare))] = 1
+        self.free = np.zeros((len(gram), len(dependent)))
+        self.free[dependent, range(len(dependent))] = 1
         self.free[self.solved] = -solve_triangular(
             self.root, gram[:rank, rank:], check_finite=False
         )
@@ -145,14 +149,15 @@ class _Indicators:
         """The coefficients for each column of the table, which is left holding the residuals."""
         effects = np.zeros((len(self.costs), table.shape[1]))
         for _ in range(2):  # the second round corrects the rounding of the first
-            sides = np.transpose([self.matrix.T @ (self.weights * own) for own in table.T])
+            sides = np.transpose([self.matrix.T @ (self.weights * column) for column in table.T])
             step = self._solve(sides - self.penalties[:, np.newaxis] * effects)
-            for own, change in zip(table.T, step.T, strict=True):
-                own -= self.matrix @ change
+            for column, change in zip(table.T, step.T, strict=True):
+                column -= self.matrix @ change
             effects += step
-        return self._cheapest(effects) if self.free.size else effects
+        return self._least_penalised(effects) if self.free.size else effects
 
     def _solve(self, sides: Floats) -> Floats:
+        """Solve the normal equations, with 0 for the indicators that depend on others."""
         reduced = (sides[self.few] - self.explained.T @ sides[self.many])[self.solved] / self.scales
         found = np.zeros_like(sides)
         solution = cho_solve((self.root, False), reduced, check_finite=False) / self.scales
@@ -160,12 +165,12 @@ class _Indicators:
         found[self.many] = sides[self.many] / self.diagonal - self.explained @ found[self.few]
         return found
 
-    def _cheapest(self, effects: Floats) -> Floats:
+    def _least_penalised(self, effects: Floats) -> Floats:
         """Of the coefficients with the same fit, those with the least penalty."""
         places = np.concatenate([self.few, self.many])
         moves = sparse.vstack([sparse.eye_array(len(self.few)), -self.explained], "csr")
-        priced = sparse.csr_array(moves.multiply(self.costs[places, np.newaxis] ** 2))
-        gram = self.free.T @ ((priced.T @ moves) @ self.free)
-        steps = np.linalg.solve(gram, self.free.T @ (priced.T @ effects[places]))
+        penalised = sparse.csr_array(moves.multiply(self.costs[places, np.newaxis] ** 2))
+        gram = self.free.T @ ((penalised.T @ moves) @ self.free)
+        steps = np.linalg.solve(gram, self.free.T @ (penalised.T @ effects[places]))
         effects[places] -= moves @ (self.free @ steps)
         return effects

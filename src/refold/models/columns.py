@@ -1,0 +1,90 @@
+"""A table of features, split into its numeric columns and its text columns."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import column_names, is_table, n_rows
+from refold.data.errors import InputError, shown
+from refold.data.kinds import Kind, kind_of
+from refold.data.labels import Labels, encode
+from refold.data.storage import is_pandas, wrapped
+from refold.data.types import Container, Floats
+from refold.data.values import missing_rows, numbers
+
+# A text column with more levels than this, and nearly one for each row, is an ID.
+_ID_LEVELS, _ID_SHARE = 1000, 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A table as its numeric columns, side by side, and its text columns by position."""
+
+    names: list[str]
+    numeric: Floats
+    text: dict[int, Labels]
+
+    def take(self, rows: Any) -> "Columns":
+        text = {position: labels.take(rows) for position, labels in self.text.items()}
+        return Columns(self.names, self.numeric[rows], text)
+
+
+def read_columns(X: Container, check: bool = True) -> Columns:
+    """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
+    keys = column_names(X) if is_table(X) else range(X.shape[1])
+    names, numeric = names_of(keys), X
+    text: dict[int, Labels] = {}
+    if not _all_numeric(X):
+        cells = [X[key] if is_table(X) else X[:, key] for key in keys]
+        numeric = np.empty((len(cells), n_rows(X))).T
+        for position, values in enumerate(cells):
+            what = f"X (column {shown(names[position])})"
+            # Dates would be a level each, which nobody means, so `numbers` refuses them.
+            if not is_categorical(values, what):
+                numeric[:, position - len(text)] = numbers(what, values)
+            else:
+                _refuse_missing(what, values)
+                text[position] = encode(what, values)
+        numeric = numeric[:, : len(cells) - len(text)]
+    numeric = np.asarray(numeric, dtype=np.float64)
+    if check and missing_rows("X", numeric) is not None:
+        for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
+            _refuse_missing(f"X (column {shown(name)})", values)
+    return Columns(names, numeric, text)
+
+
+def is_categorical(values: Container, what: str = "A column") -> bool:
+    """Whether a column holds text or categories, which a model needs as indicators."""
+    return kind_of(what, values) in (Kind.TEXT, Kind.CATEGORY, Kind.ORDERED)
+
+
+def names_of(keys: Iterable[Any]) -> list[str]:
+    """The columns' names, with "x0", "x1" and so on for numbered ones."""
+    return [key if isinstance(key, str) else f"x{key}" for key in keys]
+
+
+def _all_numeric(X: Container) -> bool:
+    """Whether X converts to an array of floats in one call."""
+    if not is_table(X):
+        return X.dtype.kind in "biuf"
+    if isinstance(X, Mapping):
+        return False  # its columns must be put side by side
+    if is_pandas(X):
+        return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
+    return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
+
+
+def _refuse_missing(what: str, values: Container) -> None:
+    missing = missing_rows(what, values)
+    if missing is not None:
+        raise InputError(
+            f"{what} has a missing value (NaN) in row {missing.argmax()}. "
+            "Fill it in, or drop the row."
+        )
+
+
+def is_id(labels: Labels) -> bool:
+    """Whether a text column names the rows, and so cannot predict new ones."""
+    return labels.n_levels > max(_ID_LEVELS, _ID_SHARE * len(labels.codes))
