@@ -21,7 +21,9 @@ from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.scheme import Scheme
 from refold.statistics.missing import notes_by_name
-from refold.statistics.request import requests_in
+from refold.statistics.named import (
+    named_statistics,
+)
 
 
 def bootstrap(
@@ -147,7 +149,7 @@ def bootstrap(
                 refuse(name)
         parts = partitioned(
             data,
-            requests_in(statistic),
+            named_statistics(statistic),
             by=by,
             groups=groups,
             contrast=contrast,

@@ -1,6 +1,6 @@
 """Could it be chance?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple, get_args
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from refold.data.choices import Adjustment, Alternative, NanPolicy
-from refold.data.containers import accept, column_names, is_table
+from refold.data.containers import column_names, is_table
 from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
@@ -18,15 +18,21 @@ from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.pvalues import benjamini_hochberg, holm
 from refold.procedures.permutation.counting import chosen_side, for_maximum, tested
-from refold.procedures.permutation.independence import independent, with_named_columns
+from refold.procedures.permutation.independence import independent
 from refold.procedures.permutation.samples import exchanged
 from refold.procedures.permutation.signs import symmetric
 from refold.procedures.permutation.test import Test
 from refold.procedures.permutation.together import as_one_result, as_one_test, in_order
 from refold.results.permutation import PermutationResult
-from refold.statistics.missing import on_same_rows
-from refold.statistics.observations import Observations, check_paired, is_samples, observe
-from refold.statistics.request import NamedStatistic, as_table, columns_used, requests_in, trees_in
+from refold.statistics.named import (
+    NamedStatistic,
+    columns_used,
+    has_function,
+    named_statistics,
+)
+from refold.statistics.observations import Observations
+from refold.statistics.observe import observe
+from refold.statistics.paired import as_table, is_samples
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
 
@@ -131,7 +137,7 @@ def permutation_test(
     if adjust is not None:
         one_of("adjust", adjust, get_args(Adjustment))
     check_n_jobs(n_jobs)
-    seed, requests = resolve_seed(rng), requests_in(statistic)
+    seed, requests = resolve_seed(rng), named_statistics(statistic)
     settings: dict[str, Any] = {
         "studentize": flag("studentize", studentize),
         "n_resamples": whole_number("n_resamples", n_resamples, 1, RESAMPLES),
@@ -139,29 +145,20 @@ def permutation_test(
     }
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     _check_null(data, requests, roles, baseline, shuffle, paired)
-    if shuffle is not None and trees_in(requests):
-        reserved = reserved_columns(data, roles)
-        data = data if is_samples(data) else accept("data", data)
-        data, shuffle, requests = with_named_columns(data, shuffle, requests, reserved)
-    runs = on_same_rows(
-        data, requests, roles | {"shuffle": shuffle if is_table(data) else None}, nan_policy
+    observed = observe(
+        data, requests, roles, nan_policy=nan_policy, paired=paired, shuffle=shuffle, for_test=True
     )
-    settings["several"] = len(requests) > 1 or len(runs) > 1
-    aligned, observed = paired or shuffle is not None, list[Observations]()
-    for run in runs:
-        seen = observe(data, columns_used(run), paired=aligned, nan_policy=nan_policy, **roles)
+    shuffle, settings["several"] = observed[0].shuffle, observed[0].several
+    for seen in observed:
         _check_design(seen.design)
-        if by is not None or paired is False:
-            check_paired(paired, seen)
-        observed.append(seen)
     # Missing values can take a whole sample from one statistic and not from another.
     samples = {tuple(seen.design.by.levels) for seen in observed if seen.design.by}
     parts = [
         _Part(replace(test, notes=seen.notes + test.notes), (number, contrast))
-        for number, (run, seen) in enumerate(zip(runs, observed, strict=True))
-        for kind in _of_one_kind(run, shuffle)
+        for number, seen in enumerate(observed)
+        for kind in _of_one_kind(seen.statistics, shuffle)
         for contrast, test in enumerate(
-            _tests(kind, seen, shuffle, baseline, len(samples) > 1, settings)
+            _tests(kind, seen.only(kind), shuffle, baseline, len(samples) > 1, settings)
         )
     ]
 
@@ -191,14 +188,16 @@ def _check_design(design: Design) -> None:
         )
 
 
-def _of_one_kind(requests: list[NamedStatistic], shuffle: Any) -> Iterator[list[NamedStatistic]]:
+def _of_one_kind(
+    requests: Sequence[NamedStatistic], shuffle: Any
+) -> Iterator[Sequence[NamedStatistic]]:
     """Each function alone, and runs of expressions that differ only in their columns.
 
     An expression's form decides its standard error and its tails, so only these can share a test.
     """
 
     def kind(request: NamedStatistic) -> object:
-        if callable(tree := request.what):
+        if callable(tree := request.definition):
             return id(request)
         return renamed(tree, {name: Unnamed.EACH for name in names_in(tree) if name != shuffle})
 
@@ -206,7 +205,7 @@ def _of_one_kind(requests: list[NamedStatistic], shuffle: Any) -> Iterator[list[
 
 
 def _tests(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     seen: Observations,
     shuffle: Any,
     baseline: Any,
@@ -221,7 +220,7 @@ def _tests(
         return [symmetric(requests, seen, **settings)]
     if baseline is None or by.n_levels <= 2:
         return [exchanged(requests, seen, baseline, is_contrast=samples_vary, **settings)]
-    pairs = seen.comparison("difference", baseline).members
+    pairs = seen.contrasts("difference", baseline).members
     return [
         exchanged(requests, seen.of_samples(pair), baseline, is_contrast=True, **settings)
         for pair in pairs
@@ -283,13 +282,13 @@ def _hypothesis(parts: list[_Part], samples_vary: bool) -> str:
 
 def _check_null(
     data: Any,
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     roles: dict[str, Any],
     baseline: Any,
     shuffle: Any,
     paired: Any,
 ) -> None:
-    by, names = roles["by"], columns_used(requests) or []
+    by, names = roles["by"], [] if has_function(requests) else columns_used(requests)
     if shuffle is not None and by is not None:
         raise InputError("by and shuffle are different hypotheses. Give one, or try strata for by.")
     if (

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError, listed, shown, suggestion
+from refold.data.errors import InputError, in_column, listed, shown, suggestion
 from refold.data.limits import ROWS, within_limit
+from refold.data.messages import keyword
 from refold.data.storage import (
     categories,
     cells_of,
@@ -27,6 +28,7 @@ from refold.data.storage import (
 from refold.data.types import Array, Container, Ints
 
 _BY_POSITION = "<position>"  # names the index of a series made from values that had none
+_RARE_TYPE = re.compile("[Dd]ecimal|Int128|_view")  # types that NumPy and most models cannot take
 
 
 def is_sparse(data: Container) -> bool:
@@ -45,12 +47,12 @@ def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
     if isinstance(data, Mapping):
         return not is_sparse(data)  # one sparse format is a dict
-    return (getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))) == 2 and hasattr(
-        data, "columns"
-    )
+    n_dimensions = getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))
+    return n_dimensions == 2 and hasattr(data, "columns")
 
 
 def is_plain(data: Container) -> bool:
+    """Whether the data is a list, array or dict, which need no library of data frames."""
     return isinstance(data, np.ndarray | list | Mapping)
 
 
@@ -59,7 +61,8 @@ def accept(argument: str, data: Any) -> Container:
     if is_partitioned(data):
         raise InputError(
             f"{argument} is partitioned, which only the bootstrap of sums and K-fold "
-            "cross-validation of Linear can take. Load it into memory first."
+            "cross-validation of Linear can take. "
+            + keyword("in_memory", text="Load it into memory first.")
         )
     if is_sparse(data):
         data = data.tocsr()
@@ -72,7 +75,8 @@ def accept(argument: str, data: Any) -> Container:
     elif isinstance(data, np.ndarray):
         data = as_array(argument, data)
     elif hasattr(data, "ngroups"):
-        raise InputError(f"{argument} is grouped. Give the whole table, with by= or groups=.")
+        by, groups = keyword("by", text="by="), keyword("groups", text="groups=")
+        raise InputError(f"{argument} is grouped. Give the whole table, with {by} or {groups}.")
     else:
         data = _frame_or_series(data)
     if not isinstance(data, list | Mapping) and not getattr(data, "shape", ()):
@@ -86,7 +90,7 @@ def accept(argument: str, data: Any) -> Container:
 
 
 def _frame_or_series(data: Any) -> Container:
-    """What belongs to a library of data frames, with common types; and the rest as an array."""
+    """A frame or series with its rare column types cast, or anything else as an array."""
     if is_arrow(data) and hasattr(data, "column_names"):
         if not hasattr(data, "to_batches"):  # it is a single batch
             data = sys.modules["pyarrow"].Table.from_batches([data])
@@ -109,9 +113,11 @@ def _frame_or_series(data: Any) -> Container:
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
     types = list(data.dtypes if hasattr(data, "dtypes") else data.schema.types)
-    rare = {own for own in set(types) if re.search("ecimal|Int128|_view", str(own))}
-    for name, own in zip(column_names(data), types, strict=True) if rare else ():
-        data = with_column(data, name, with_common_type(data[name])) if own in rare else data
+    rare = {dtype for dtype in set(types) if _RARE_TYPE.search(str(dtype))}
+    if rare:
+        for name, dtype in zip(column_names(data), types, strict=True):
+            if dtype in rare:
+                data = with_column(data, name, with_common_type(data[name]))
     return data
 
 
@@ -128,10 +134,10 @@ def framed(argument: str, data: Container) -> Container:
         elif type_name(values) in ("Categorical", "Enum"):
             codes, levels, _ = categories(values)
             order = levels if is_ordered(values) else np.sort(levels)
-            own = pandas.Categorical.from_codes(codes, levels, is_ordered(values))
-            columns[name] = own.reorder_categories(order)
+            categorical = pandas.Categorical.from_codes(codes, levels, is_ordered(values))
+            columns[name] = categorical.reorder_categories(order)
         else:
-            columns[name] = as_array(f"{argument} (column {shown(name)})", values)
+            columns[name] = as_array(in_column(argument, name), values)
         if columns[name].ndim != 1:
             shape = columns[name].shape
             raise InputError(f"Column {shown(name)} has the shape {shape}. Give one column.")
@@ -245,6 +251,7 @@ def with_column(table: Container, name: Any, values: Container) -> Container:
 
 
 def column_names(table: Container) -> list[Any]:
+    """The names of a table's columns, which must all differ."""
     names = list(_names(table))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -284,6 +291,7 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
 
 
 def without(table: Container, names: Collection[Hashable]) -> Container:
+    """The table without these columns."""
     if not names:
         return table
     if isinstance(table, Mapping):

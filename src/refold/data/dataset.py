@@ -18,18 +18,24 @@ from refold.data.containers import (
     without,
 )
 from refold.data.design import Design, resolve_design
-from refold.data.errors import InputError, listed, shown
+from refold.data.errors import InputError, in_column, listed, shown
 from refold.data.kinds import is_numeric
 from refold.data.labels import encode
+from refold.data.messages import keyword
 from refold.data.roles import named_columns, reserved_columns, role_column, role_columns
 from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
 from refold.data.values import missing_rows, numbers, without_decimals
 
+_X = keyword("X")
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`X` is a frame, a 2-D array, a sparse matrix or a list of texts, with features only."""
+    """The checked features, target and design of a verb about a model.
+
+    `X` is a frame, a 2-D array, a sparse matrix or a list of texts, with features only.
+    """
 
     X: Container
     y: Array
@@ -43,15 +49,18 @@ class Dataset:
     @property
     def left_out(self) -> str:
         """The end of a heading, which names the columns that are not features; or nothing."""
-        return f"; left out of the features: {listed(self.reserved)}" * bool(self.reserved)
+        return f"; left out of the features: {listed(self.reserved)}" if self.reserved else ""
 
     @property
     def extent(self) -> str:
         """The data in a heading: its rows and groups, and the columns that are not features."""
         design = self.design
-        counts = [f"{own.n_levels:,}" for own in (design.groups, design.crossed) if own]
-        groups = f" in {' × '.join(counts)} {'crossed ' * bool(design.crossed)}groups"
-        return f"{design.n_rows:,} rows{groups * bool(counts)}{self.left_out}"
+        text = f"{design.n_rows:,} rows"
+        if design.groups and design.crossed:
+            text += f" in {design.groups.n_levels:,} × {design.crossed.n_levels:,} crossed groups"
+        elif design.groups:
+            text += f" in {design.groups.n_levels:,} groups"
+        return text + self.left_out
 
     def take(self, rows: Ints) -> "Dataset":
         return replace(self, X=take(self.X, rows), y=self.y[rows], design=self.design.take(rows))
@@ -65,15 +74,17 @@ def resolve_dataset(
     allow_missing_features: bool = False,
     **roles: ColumnLike,
 ) -> Dataset:
-    """Check the inputs once. `roles` are any of groups, strata, time and weights."""
-    X = accept("X", X)
+    """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights."""
+    X = accept(_X, X)
     if y is None:
-        raise InputError("y is missing. Give the target's values, or the name of its column.")
+        raise InputError(
+            f"{keyword('y')} is missing. Give the target's values, or the name of its column."
+        )
     what, target = role_column(X, "y", y)
     if is_table(target) and len(column_names(target)) == 1:
         target = target[column_names(target)[0]]
     given = (role_columns(X, role, value) for role, value in roles.items() if value is not None)
-    same_rows({"X": X, what: target, **ChainMap(*given)})
+    same_rows({_X: X, what: target, **ChainMap(*given)})
 
     features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
     used = _feature_columns(features)
@@ -90,27 +101,30 @@ def resolve_dataset(
 
 
 def _features(X: Container) -> Container:
-    X = without_decimals(framed("X", X))
+    """X in one of the forms that models take. A lone column of numbers becomes a table."""
+    X = without_decimals(framed(_X, X))
     if is_table(X):
         if not column_names(X):
-            raise InputError("X has no columns left to use as features. Add at least one.")
+            raise InputError(f"{_X} has no columns left to use as features. Add at least one.")
         return X
     if isinstance(X, list) and isinstance(X[0], str | dict):
         return X
     if isinstance(X, list):
-        X = as_array("X", X)
+        X = as_array(_X, X)
     if len(X.shape) == 1 and is_numeric(X):
-        return X.to_frame() if getattr(X, "name", None) else numbers("X", X)[:, np.newaxis]
+        return X.to_frame() if getattr(X, "name", None) else numbers(_X, X)[:, np.newaxis]
     return X
 
 
 def _feature_columns(X: Container) -> dict[str, Container]:
+    """The columns of X, under the names that messages use."""
     if not is_table(X):
-        return {"X": X}
-    return {f"X (column {shown(name)})": X[name] for name in column_names(X)}
+        return {_X: X}
+    return {in_column(_X, name): X[name] for name in column_names(X)}
 
 
 def _target(what: str, target: Container) -> Array:
+    """The target as a 1-D array, of numbers if that is what it holds."""
     if is_table(target):
         raise InputError(
             f"{what} has {len(column_names(target))} columns. Give one target at a time."

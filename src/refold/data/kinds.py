@@ -13,6 +13,7 @@ import numpy as np
 
 from refold.data.containers import as_array
 from refold.data.errors import InputError, listed, shown
+from refold.data.messages import row_numbers
 from refold.data.storage import is_ordered, type_name
 from refold.data.types import Array, Container
 
@@ -68,8 +69,8 @@ def kind_of(what: str, column: Container) -> Kind:
     if None in found:
         row = next(row for row, cell in enumerate(cells) if kind_of_class(type(cell)) is None)
         raise InputError(
-            f"{what} holds {shown(cells[row])} as one cell, in row {row}. Give a data frame or "
-            "columns, of numbers, text, categories or dates."
+            f"{what} holds {shown(cells[row])} as one cell, in {row_numbers([row])}. "
+            "Give a data frame or columns, of numbers, text, categories or dates."
         )
     examples = {kind_of_class(type(cell)): cell for cell in cells[::-1] if not is_missing(cell)}
     raise InputError(

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from refold.data.containers import accept, column, column_names, is_table, n_rows
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, in_column
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 
 _MOST_LISTED = 16  # a longer list is taken for one value in each row
@@ -51,23 +52,26 @@ def reserved_columns(data: Container, roles: Mapping[str, ColumnLike]) -> set[Ha
 
 def part_columns(data: Container, role: str, value: ColumnLike) -> list[dict[str, Container]]:
     """For each item of a role's list, its columns, under the names that messages use."""
-    parts, found = listed_parts(data, value), []
+    argument, parts, found = keyword(role), listed_parts(data, value), []
     for number, part in enumerate(parts):
         names = _names(data, part)
-        own = {f"{role} (column {shown(name)})": column(data, name, role) for name in names}
-        what = role if len(parts) == 1 else f"{role}[{number}]"
-        found.append(own or {what: accept(what, part)})
+        named = {in_column(argument, name): column(data, name, argument) for name in names}
+        what = argument if len(parts) == 1 else f"{argument}[{number}]"
+        found.append(named or {what: accept(what, part)})
     return found
 
 
 def role_columns(data: Container, role: str, value: ColumnLike) -> dict[str, Container]:
     """All of a role's columns, under the names that messages use."""
-    return {what: own for part in part_columns(data, role, value) for what, own in part.items()}
+    parts = part_columns(data, role, value)
+    return {what: values for part in parts for what, values in part.items()}
 
 
 def role_column(data: Container, role: str, value: ColumnLike) -> tuple[str, Container]:
     """What messages call a role that takes a single column, such as `y`, and its values."""
     (what, values), *others = role_columns(data, role, value).items()
     if others:
-        raise InputError(f"{role} names {1 + len(others)} columns, but takes one. Give just one.")
+        raise InputError(
+            f"{keyword(role)} names {1 + len(others)} columns, but takes one. Give just one."
+        )
     return what, values

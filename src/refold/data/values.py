@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import get_args
+from typing import NoReturn, get_args
 
 import numpy as np
 
 from refold.data.choices import NanPolicy
 from refold.data.containers import as_array, column, is_sparse, with_column
-from refold.data.errors import InputError, listed, one_of, shown
+from refold.data.errors import InputError, in_column, one_of, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
+from refold.data.messages import keyword, row_numbers
 from refold.data.storage import is_pandas, type_name, wrapped
 from refold.data.types import Array, Container, Ints, Mask
 
@@ -62,7 +63,8 @@ def _refuse_infinite(what: str, cells: Array) -> None:
 
 
 def _place(position: Ints) -> str:
-    return f"row {position[0]}" + "".join(f", column {index}" for index in position[1:])
+    """Where a cell is, for a message: its row and, in a 2-D array, its column."""
+    return row_numbers(position[:1]) + "".join(f", column {index}" for index in position[1:])
 
 
 def complete_rows(
@@ -76,14 +78,7 @@ def complete_rows(
         if missing is None:
             continue
         if nan_policy == "raise":
-            rows = np.flatnonzero(missing)
-            place = f"row{'s' * (len(rows) > 1)} {listed(rows, most=5)}"
-            if len(rows) == 1 and getattr(data, "ndim", 1) == 2 and isinstance(data, np.ndarray):
-                place = _place(np.argwhere(_missing_cells(what, data))[0])  # type: ignore[arg-type]
-            raise InputError(
-                f"{what} has a missing value in {place} (counting from 0). "
-                'Fill it in, or drop such rows with nan_policy="omit".'
-            )
+            _refuse_missing(what, data, np.flatnonzero(missing))
         dropped = missing if dropped is None else dropped | missing
     if dropped is None:
         return None, ()
@@ -91,6 +86,17 @@ def complete_rows(
         raise InputError("Every row has a missing value. Leave out the columns that are empty.")
     note = f"Dropped {dropped.sum():,} of {len(dropped):,} rows with missing values."
     return np.flatnonzero(~dropped), (note,)
+
+
+def _refuse_missing(what: str, data: Container, rows: Ints) -> NoReturn:
+    place = row_numbers(rows, say_origin=True)
+    if len(rows) == 1 and isinstance(data, np.ndarray) and data.ndim == 2:
+        cell = np.argwhere(_missing_cells(what, data))[0]  # type: ignore[arg-type]
+        place = f"{_place(cell)} (counting from 0)"
+    raise InputError(
+        f"{what} has a missing value in {place}. "
+        f"Fill it in, or drop such rows with {keyword('nan_policy', 'omit')}."
+    )
 
 
 def numbers(what: str, data: Container) -> Array:
@@ -135,7 +141,7 @@ def without_decimals(X: Container) -> Container:
         for name in X.columns[X.dtypes == np.dtype(object)]:
             cells = column(X, name, "X").to_numpy()
             if Decimal in set(map(type, cells)) and is_numeric(cells):
-                X = with_column(X, name, numbers(f"X (column {shown(name)})", cells))
+                X = with_column(X, name, numbers(in_column(keyword("X"), name), cells))
     return X
 
 

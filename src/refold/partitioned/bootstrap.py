@@ -5,7 +5,7 @@ label alone, so the sums of partitions simply add. They are then rescaled to the
 units.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, get_args
@@ -37,16 +37,16 @@ from refold.partitioned.reader import (
 from refold.results.estimates import check_defined, check_size
 from refold.results.result import full_name
 from refold.schemes.units import Units
+from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import Formula, is_smooth
 from refold.statistics.missing import on_same_rows
-from refold.statistics.observations import Observations, observe
-from refold.statistics.request import (
-    Evaluated,
+from refold.statistics.named import (
     NamedStatistic,
     columns_used,
-    evaluate_rows,
     trees_in,
 )
+from refold.statistics.observations import Observations
+from refold.statistics.observe import observe
 from refold.statistics.statistic import Evaluation
 from refold.statistics.syntax import Unnamed
 from refold.statistics.traits import ExpressionTraits, tallies
@@ -57,7 +57,7 @@ _HEAD = 64  # rows from which centres and scales are taken
 
 def partitioned(
     data: Any,
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     *,
     by: ColumnLike,
     groups: ColumnLike,
@@ -78,7 +78,8 @@ def partitioned(
         # A small table that lacks one cell of each such column splits as the whole data would.
         gaps = np.diag([any(name in own for own in found) for name in needed])
         cells = np.where(np.vstack([gaps, np.zeros(len(needed))]), np.nan, 0.0)
-        runs = on_same_rows(pandas.DataFrame(cells, columns=needed), requests, roles, nan_policy)
+        table, skipped = pandas.DataFrame(cells, columns=needed), names["by"] + names["groups"]
+        runs = on_same_rows([table], requests, skipped, nan_policy)
     return [
         Partitioned(frame, replace(reader, requests=run), len(runs) > 1, **options) for run in runs
     ]
@@ -92,14 +93,14 @@ def _incomplete_columns(part: Any) -> list[Hashable]:
 class _Reader:
     """Turns a partition into the arguments of the expressions."""
 
-    requests: list[NamedStatistic]
+    requests: Sequence[NamedStatistic]
     roles: Mapping[str, ColumnLike]
     names: Mapping[str, tuple[Hashable, ...]]  # the columns of each role
     nan_policy: str
 
     @property
     def used(self) -> list[Hashable]:
-        return columns_used(self.requests) or []
+        return columns_used(self.requests)
 
     def needed(self, frame: Any) -> list[Hashable]:
         for name in self.used:
@@ -111,8 +112,8 @@ class _Reader:
         return [name for name in frame.columns if name in wanted]
 
     def read(self, part: Any) -> tuple[Observations, Evaluated]:
-        seen = observe(part, self.used, paired=None, nan_policy="raise", **self.roles)
-        return seen, evaluate_rows(self.requests, part, seen, len(self.requests) > 1, whole=False)
+        (seen,) = observe(part, self.requests, self.roles, nan_policy="raise")
+        return seen, evaluate_rows(seen, whole=False)
 
     def look(self, part: Any) -> tuple[Any, Any, int]:
         """A few rows, one row of each sample, and the number with missing values."""
@@ -150,7 +151,7 @@ class Partitioned:
         samples = pandas.concat(examples)
         labels = resolve_design(samples, {}, {"by": reader.roles["by"]}, "raise")[0].by
         head = replace(head, design=replace(head.design, by=labels))
-        comparison = replace(head.comparison(contrast, baseline), among_others=among_others)
+        comparison = replace(head.contrasts(contrast, baseline), among_others=among_others)
         self.names = comparison.labels(evaluated.names)
         self.subject = comparison.subject(evaluated.names)
         check_size(n_resamples, len(self.names))

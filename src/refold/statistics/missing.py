@@ -1,65 +1,92 @@
 """Under nan_policy="omit", each statistic uses the rows that are complete for it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
-from refold.data.containers import accept, as_array, column_names, is_table
-from refold.data.errors import listed
-from refold.data.roles import reserved_columns
-from refold.data.types import ColumnLike, Container
+import numpy as np
+
+from refold.data.containers import column_names, is_table
+from refold.data.errors import in_column, listed
+from refold.data.messages import Message, tagged
+from refold.data.types import Container
 from refold.data.values import complete_rows, missing_rows
-from refold.statistics.observations import columns_to_check, parts_of
-from refold.statistics.request import NamedStatistic, columns_used
+from refold.statistics.columns import DATA, Found, find_columns, free_columns
+from refold.statistics.named import NamedStatistic, columns_used, has_function
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
-_MOST_NOTES = 8
+_MOST_NOTES = 12
+_NOTES_IF_CUT = 8  # fewer, so that "more notes" never stands for just one or two
+
+
+def columns_to_check(
+    what: str,
+    part: Container,
+    statistics: Sequence[NamedStatistic],
+    columns: Mapping[Hashable, Found],
+) -> dict[str, Container]:
+    """The columns of a part that must be complete, under the names that messages use.
+
+    These are the `columns` that the expressions use or, if there is a function, all.
+    """
+    if not is_table(part):
+        if has_function(statistics) or len(getattr(part, "shape", ())) != 2:
+            return {what: part}
+    elif has_function(statistics):
+        return {in_column(what, name): part[name] for name in column_names(part)}
+    checked = {}
+    for found in columns.values():
+        if len(found.names) == 1:
+            checked[in_column(what, found.names[0])] = found.values
+        # Thousands of columns are listed only if one pass over them all finds a fault.
+        elif found.values.dtype.kind != "f" or not np.isfinite(found.values).all():
+            names = (in_column(what, name) for name in found.names)
+            checked |= zip(names, found.values.T, strict=True)
+    return checked
 
 
 def on_same_rows(
-    data: Any, requests: list[NamedStatistic], roles: Mapping[str, ColumnLike], nan_policy: str
-) -> list[list[NamedStatistic]]:
-    """The statistics in order, cut into runs that miss the same rows."""
+    parts: Sequence[Container],
+    statistics: Sequence[NamedStatistic],
+    skipped: Collection[Hashable],
+    nan_policy: str,
+) -> list[Sequence[NamedStatistic]]:
+    """The statistics in order, cut into runs that miss the same rows.
+
+    A bare name such as "mean" counts as one statistic for each column that is not `skipped`.
+    """
     if nan_policy != "omit":
-        return [requests]
-    parts = [accept("data", part) for part in parts_of(data)]
+        return [statistics]
 
-    def used(own: list[NamedStatistic]) -> list[dict[str, Container]]:
-        return [columns_to_check("data", part, columns_used(own), roles) for part in parts]
+    def checked(part: Container, chosen: Sequence[NamedStatistic]) -> dict[str, Container]:
+        columns = find_columns(part, columns_used(chosen), skipped)
+        return columns_to_check(DATA, part, chosen, columns)
 
-    def kept(request: NamedStatistic) -> list[bytes | None]:
-        found = (complete_rows(columns, nan_policy)[0] for columns in used([request]))
-        return [None if rows is None else rows.tobytes() for rows in found]
+    def rows_kept(statistic: NamedStatistic) -> list[bytes | None]:
+        kept = (complete_rows(checked(part, [statistic]), nan_policy)[0] for part in parts)
+        return [None if rows is None else rows.tobytes() for rows in kept]
 
-    if all(missing_rows(*own) is None for part in used(requests) for own in part.items()):
-        return [requests]
-    columns, several = _free_columns(parts[0], roles), len(requests) > 1
-    spelled = [own for request in requests for own in _by_column(request, columns, several)]
-    runs = [list(run) for _, run in groupby(spelled, kept)]
-    return runs if len(runs) > 1 else [requests]
-
-
-def _free_columns(data: Container, roles: Mapping[str, ColumnLike]) -> list[Hashable]:
-    if is_table(data):
-        reserved = reserved_columns(data, roles)
-        return [name for name in column_names(data) if name not in reserved]
-    shape = as_array("data", data).shape
-    return [f"x{number}" for number in range(shape[1] if len(shape) == 2 else 0)]
+    used = (item for part in parts for item in checked(part, statistics).items())
+    if all(missing_rows(what, values) is None for what, values in used):
+        return [statistics]
+    free, several = free_columns(parts[0], skipped), len(statistics) > 1
+    singles = [single for item in statistics for single in _by_column(item, free, several)]
+    runs: list[Sequence[NamedStatistic]] = [list(run) for _, run in groupby(singles, rows_kept)]
+    return runs if len(runs) > 1 else [statistics]
 
 
 def _by_column(
-    request: NamedStatistic, columns: list[Hashable], several: bool
+    statistic: NamedStatistic, columns: list[Hashable], several: bool
 ) -> list[NamedStatistic]:
     """A bare name such as "mean" as one statistic for each column."""
-    tree = request.what
+    tree = statistic.definition
     if callable(tree) or Unnamed.EACH not in names_in(tree) or len(columns) < 2:
-        return [request]
+        return [statistic]
     return [
         replace(
-            request,
-            label=f"{request.label}({name})" if several else str(name),
-            what=renamed(tree, {Unnamed.EACH: name}),
+            statistic,
+            label=f"{statistic.label}({name})" if several else str(name),
+            definition=renamed(tree, {Unnamed.EACH: name}),
         )
         for name in columns
     ]
@@ -70,14 +97,14 @@ def notes_by_name(
 ) -> tuple[str, ...]:
     """The notes of several analyses. One that is not shared says which outputs it concerns."""
     concerned: dict[str, list[str]] = {}
-    for own_names, own_notes in zip(names, notes, strict=True):
-        for note in dict.fromkeys(own_notes):
-            concerned.setdefault(note, []).extend(own_names)
-    total = sum(map(len, names))
-    found = [
-        note if len(own) == total else f"{listed(own, 5)}: {note}"
-        for note, own in concerned.items()
+    for outputs, their_notes in zip(names, notes, strict=True):
+        for note in dict.fromkeys(their_notes):
+            concerned.setdefault(note, []).extend(outputs)
+    n_outputs = sum(map(len, names))
+    merged = [
+        note if len(outputs) == n_outputs else Message(f"{listed(outputs, 5)}: {tagged(note)}")
+        for note, outputs in concerned.items()
     ]
-    if len(found) > _MOST_NOTES + 4:
-        return (*found[:_MOST_NOTES], f"{len(found) - _MOST_NOTES:,} more notes.")
-    return tuple(found)
+    if len(merged) > _MOST_NOTES:
+        return (*merged[:_NOTES_IF_CUT], f"{len(merged) - _NOTES_IF_CUT:,} more notes.")
+    return tuple(merged)

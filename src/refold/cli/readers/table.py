@@ -45,7 +45,7 @@ def read(file: str, request: WantedColumns) -> Sheet:
                 _sheet(None if file == "-" else located(file), Path(folder), request)
             )
     except InputError as error:
-        raise FileError(error) from None
+        raise FileError(str(error)) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FileError(f"The gzip file is damaged ({error}). Make it again.") from None
 

@@ -1,5 +1,6 @@
 """From a user's data and statistic to what the bootstrap and the jackknife both start from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,9 +17,15 @@ from refold.results.result import full_name
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, design_units
-from refold.statistics.missing import notes_by_name, on_same_rows
-from refold.statistics.observations import Observations, check_paired, is_samples, observe
-from refold.statistics.request import NamedStatistic, as_table, build, columns_used, requests_in
+from refold.statistics.build import build
+from refold.statistics.missing import notes_by_name
+from refold.statistics.named import (
+    NamedStatistic,
+    has_function,
+    named_statistics,
+)
+from refold.statistics.observations import Observations
+from refold.statistics.observe import observe
 from refold.statistics.statistic import Contrasts, Statistic
 from refold.statistics.syntax import Call
 
@@ -51,20 +58,16 @@ def analyses(
     Each holds one analysis or, for crossed groups, one for each of `Design.one_way()`.
     """
     check_n_jobs(n_jobs)
-    requests = requests_in(statistic)
-    if is_samples(data):
-        _check_pairing(data, paired)
-        data = as_table(data, requests) if paired else data
-    runs = on_same_rows(data, requests, roles, nan_policy)
+    runs = observe(data, named_statistics(statistic), roles, paired=paired, nan_policy=nan_policy)
 
-    def analysis(own: list[NamedStatistic], observations: Observations, design: Design) -> Analysis:
-        comparison = observations.comparison(contrast, baseline)
-        comparison = replace(comparison, among_others=len(runs) > 1)
-        if observations.from_tuple and columns_used(own) is None:
+    def analysis(observations: Observations, design: Design) -> Analysis:
+        own = observations.statistics
+        comparison = observations.contrasts(contrast, baseline)
+        if observations.from_tuple and has_function(own):
             comparison = observations.for_function(comparison, len(own), baseline)
         design, units = with_pairs_whole(design)
         notes = check_units(units, design)
-        built = build(own, replace(observations, design=design), Scheme(units), comparison)
+        built = build(replace(observations, design=design), Scheme(units), comparison)
         if design.time is not None and design.groups is not None:
             _check_order_matters(own, design, built)
         in_order = blocks or units.noun == "times"
@@ -77,22 +80,20 @@ def analyses(
         return Analysis(measured, design, notes, subject)
 
     found = []
-    for run in runs:
-        seen = observe(data, columns_used(run), paired=paired, nan_policy=nan_policy, **roles)
-        check_paired(paired, seen)
+    for seen in runs:
         designs = seen.design.one_way() if seen.design.crossed else [seen.design]
-        found.append([analysis(run, seen, design) for design in designs])
+        found.append([analysis(seen, design) for design in designs])
     return found
 
 
 def _names(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     comparison: Contrasts,
     measured: Measured,
 ) -> tuple[str, ...]:
     """Labels that leave no doubt about which quantity is meant."""
-    names, tree = measured.statistic.names, requests[0].what
+    names, tree = measured.statistic.names, requests[0].definition
     if comparison.contrast == "relative" and np.any(measured.observed.n_inverted):
         return comparison.labels(names, "({0} - {1}) / |{1}|")
     is_linear = isinstance(tree, Call) and tree.name in ("mean", "sum")
@@ -102,24 +103,11 @@ def _names(
     return measured.names
 
 
-def _check_pairing(data: tuple[Any, ...], paired: bool | None) -> None:
-    lengths = {
-        np.shape(part)[:1] if hasattr(part, "shape") else (len(part),)
-        for part in data
-        if hasattr(part, "__len__")
-    }
-    if paired is None and len(lengths) == 1:
-        raise InputError(
-            "The samples have equal lengths, so they may be paired. Say paired=True if row i of "
-            "each belongs to the same subject, or paired=False if they are independent."
-        )
-
-
 def _check_order_matters(
-    requests: list[NamedStatistic], design: Design, statistic: Statistic
+    requests: Sequence[NamedStatistic], design: Design, statistic: Statistic
 ) -> None:
     """Beside groups, time only orders each group's rows, which only a function can notice."""
-    if columns_used(requests) is None:
+    if has_function(requests):
         jumbled = np.random.default_rng(0).permutation(design.n_rows)
         ordered, disordered = [
             statistic.bind(Scheme(design_units(replace(design, time=own)))).here().values

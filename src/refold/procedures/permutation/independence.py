@@ -1,6 +1,6 @@
 """The null that one column is independent of the rest, so that it can be shuffled against them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import as_array, column, column_names, is_table, like, with_column
-from refold.data.errors import InputError, shown, whole_number
+from refold.data.containers import as_array, column, is_table, like, with_column
+from refold.data.errors import InputError, shown
 from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Container
@@ -26,79 +26,31 @@ from refold.procedures.permutation.test import (
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Shuffled
 from refold.statistics.callables import Called
+from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import t_of_cosine
-from refold.statistics.observations import Observations, is_samples
-from refold.statistics.pairing import LINEAR, Pairing
-from refold.statistics.request import (
-    Evaluated,
+from refold.statistics.named import (
     NamedStatistic,
-    as_table,
-    columns_used,
-    evaluate_rows,
+    has_function,
     trees_in,
 )
+from refold.statistics.observations import Observations
+from refold.statistics.pairing import LINEAR, Pairing
 from refold.statistics.reshuffled import Reshuffled
 from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import (
     Call,
     Constant,
     Node,
-    Unnamed,
     aggregates_in,
     names_in,
-    renamed,
 )
 
 _SMALL_BLOCK = 10  # units in a block, and also the fewest blocks that show a variance
 
 
-def with_named_columns(
-    data: Any, shuffle: Any, requests: list[NamedStatistic], reserved: set[Hashable]
-) -> tuple[Any, Hashable, list[NamedStatistic]]:
-    """For expressions: the data as a table, with bare names such as "corr" spelled out."""
-    if not is_table(data):
-        if columns_used(requests) is None:
-            raise InputError(
-                "With shuffle, expressions and functions can share a call only if the data is a "
-                "table. Give a frame or a dict of columns, or test them in two calls."
-            )
-        parts = data if is_samples(data) else as_array("data", data).T
-        position = _position(shuffle, len(parts) if is_samples(data) or parts.ndim == 2 else 1)
-        data = as_table(tuple(parts), requests)
-        if not is_table(data):
-            data = {f"x{number}": part for number, part in enumerate(parts)}
-        shuffle = list(data)[position]
-    column(data, shuffle, "shuffle")
-    free = [name for name in column_names(data) if name not in reserved]
-    names: dict[Hashable, Hashable] = {Unnamed.FIRST: shuffle, Unnamed.SECOND: Unnamed.EACH}
-    if len(free) == 2:
-        names = dict(zip((Unnamed.FIRST, Unnamed.SECOND), free, strict=True))
-
-    def spelled_out(request: NamedStatistic) -> NamedStatistic:
-        if callable(request.what):
-            return request
-        tree = renamed(request.what, names)
-        if not any(shuffle in own and len(own) > 1 for own in map(names_in, aggregates_in(tree))):
-            raise InputError(
-                f"Shuffling {shown(shuffle)} cannot change {shown(request.label)}. Use a statistic "
-                f"that pairs it with another column, such as corr, or compare samples with by."
-            )
-        return replace(request, what=tree)
-
-    return data, shuffle, list(map(spelled_out, requests))
-
-
-def _position(shuffle: Any, n_columns: int) -> int:
-    if n_columns < 2:
-        raise InputError("shuffle needs two columns or more. Give a table, or a tuple of columns.")
-    known = {"x": 0, "y": 1} | {f"x{number}": number for number in range(n_columns)}
-    position = known.get(shuffle, shuffle) if isinstance(shuffle, str) else shuffle
-    return whole_number("shuffle", position, 0, n_columns - 1)
-
-
 def independent(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     shuffle: Any,
     *,
@@ -109,13 +61,10 @@ def independent(
 ) -> Test:
     parts = [observations.complete(part) for part in observations.parts]
     if len(parts) > 1:
-        shuffle = _position(shuffle, len(parts))
         values = parts[shuffle]
     elif is_table(parts[0]):
         values = column(parts[0], shuffle, "shuffle")
     else:
-        parts = [as_array("data", parts[0])]
-        shuffle = _position(shuffle, parts[0].shape[1] if parts[0].ndim == 2 else 1)
         values = parts[0][:, shuffle]
     design = observations.design
     scheme = arrangements(design, _labels(values), seed, n_resamples)
@@ -133,7 +82,7 @@ def independent(
     within = f" within {blocks_named(design, scheme)}" * (scheme.n_blocks > 1)
     hypothesis = f"column {shown(shuffle)} is independent of the rest{within}"
     test = partial(Test, scheme=scheme, hypothesis=hypothesis, notes=notes)
-    if columns_used(requests) is None:
+    if has_function(requests):
         called = _of_function(requests, parts, shuffle, scheme)
         return test(
             bind=lambda own: finished(called.bind(own), plain),
@@ -146,11 +95,7 @@ def independent(
             own_tail=partial(_own_tail, requests, parts, shuffle, values, scheme),
         )
 
-    others = replace(observations, named={**(observations.named or {}), "shuffle": (shuffle,)})
-    evaluated, trees = (
-        evaluate_rows(requests, observations.parts[0], others, several),
-        trees_in(requests),
-    )
+    evaluated, trees = evaluate_rows(observations), trees_in(requests)
     _check_varies(evaluated, shuffle, scheme, within)
     studentize = studentize and all(map(has_influences, trees))
     if studentize:
@@ -238,7 +183,7 @@ def _is_a_size(node: Node) -> bool:
 
 
 def _own_tail(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     parts: list[Container],
     shuffle: Any,
     values: Container,
@@ -282,9 +227,9 @@ def _is_linear(tree: Node, shuffle: Hashable) -> bool:
 
 
 def _of_function(
-    requests: list[NamedStatistic], parts: list[Container], shuffle: Any, scheme: Relabelling
+    requests: Sequence[NamedStatistic], parts: list[Container], shuffle: Any, scheme: Relabelling
 ) -> Called:
-    function = requests[0].what
+    function = requests[0].definition
     assert callable(function)
     arguments = [Shuffled(part, moves=number == shuffle) for number, part in enumerate(parts)]
     if len(parts) == 1:

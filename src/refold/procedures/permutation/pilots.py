@@ -14,8 +14,10 @@ from refold.engine.streams import Stream
 from refold.schemes.permutation import Arrangements, Relabelling
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.callables import Called
+from refold.statistics.named import (
+    NamedStatistic,
+)
 from refold.statistics.observations import Observations
-from refold.statistics.request import NamedStatistic
 from refold.statistics.statistic import Contrasts, Statistic
 
 _TRIALS = 8
@@ -57,7 +59,7 @@ def tail_of_samples(
 ) -> str | None:
     """A function of two samples is a distance if it does not care which comes first."""
     by, pooled = observations.design.by, observations.complete(observations.parts[0])
-    function = request.what
+    function = request.definition
     assert by is not None and callable(function)
 
     def values(data: Container, order: tuple[int, int]) -> Floats:

@@ -1,6 +1,6 @@
 """The null that samples do not differ, so that their labels can be exchanged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,12 +26,18 @@ from refold.procedures.permutation.test import (
     t_ratio,
 )
 from refold.schemes.permutation import Relabelling
+from refold.statistics.build import build
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled
+from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import of_samples, welch
+from refold.statistics.named import (
+    NamedStatistic,
+    has_function,
+    trees_in,
+)
 from refold.statistics.observations import Observations
-from refold.statistics.request import NamedStatistic, build, columns_used, evaluate_rows, trees_in
 from refold.statistics.statistic import Contrasts, Evaluation
 from refold.statistics.syntax import uses_aggregate
 
@@ -39,7 +45,7 @@ _FEW_GROUPS = 100  # in a sample; from here, degrees of freedom move the limit o
 
 
 def exchanged(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     baseline: Any,
     *,
@@ -56,7 +62,7 @@ def exchanged(
     """
     design = observations.design
     assert design.by is not None
-    comparison = replace(observations.comparison("difference", baseline), among_others=several)
+    comparison = replace(observations.contrasts("difference", baseline), among_others=several)
     if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
         raise InputError(
             "Some times have rows of several samples, so the labels are no series that could be "
@@ -72,7 +78,7 @@ def exchanged(
         alone = listed(design.by.levels[scheme.units.sample_sizes < 2])
         notes += (f"A sample of one ({alone}) has no standard error, so the test is plain.",)
     samples = comparison.samples
-    if columns_used(requests) is None:
+    if has_function(requests):
         if observations.from_tuple:
             comparison = observations.for_function(comparison, 1 + several, baseline)
         test = _of_function(requests, observations, blocking, comparison, studentize)
@@ -110,7 +116,7 @@ def _labelled(
 
 
 def _of_function(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     blocking: Blocking,
     comparison: Contrasts,
@@ -118,7 +124,7 @@ def _of_function(
 ) -> Test:
     scheme = blocking.scheme
     apart = replace(comparison, contrast=None) if len(comparison.samples) > 2 else comparison
-    called = build(requests, observations, scheme.observed, apart)
+    called = build(observations, scheme.observed, apart)
     assert isinstance(called, Called)
     test = _pooled(called, scheme, studentize=False)
     test = replace(test, coarse=coarseness_of_data(observations, scheme.anchors))
@@ -128,15 +134,14 @@ def _of_function(
 
 
 def _of_expressions(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     blocking: Blocking,
     comparison: Contrasts,
     studentize: bool,
 ) -> Test:
     scheme, trees, sizes = blocking.scheme, trees_in(requests), blocking.scheme.units.sample_sizes
-    several = len(requests) > 1 or comparison.among_others
-    evaluated = evaluate_rows(requests, observations.parts[0], observations, several)
+    evaluated = evaluate_rows(observations)
     studentize = studentize and all(map(has_influences, trees))
     has_sum = uses_aggregate(trees, "sum")
     is_one_block = scheme.n_blocks == 1 and scheme.clusters is None
@@ -147,7 +152,7 @@ def _of_expressions(
         test = _of_many_means(values, evaluated.names, scheme, 1 - comparison.baseline, studentize)
     else:
         apart = replace(comparison, contrast=None) if len(sizes) > 2 else comparison
-        statistic = build(requests, observations, scheme.observed, apart)
+        statistic = build(observations, scheme.observed, apart)
         assert isinstance(statistic, Compiled)
         # Totals of samples of different sizes differ under the null, so they must be scaled.
         is_unequal = has_sum and np.ptp(sizes) > 0 and (studentize or len(sizes) > 2)

@@ -1,5 +1,6 @@
 """The null that values, or paired differences, are symmetric about 0, so that signs can flip."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
@@ -30,16 +31,20 @@ from refold.schemes.permutation import SignFlips, sign_flips
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.linearised import Cells, Influences, Linearised
 from refold.statistics.many_means import cosines, t_of_cosine
+from refold.statistics.named import (
+    NamedStatistic,
+    trees_in,
+)
 from refold.statistics.observations import Observations
-from refold.statistics.request import Evaluated, NamedStatistic, evaluate_rows, trees_in
 from refold.statistics.statistic import BoundStatistic, Contrasts, Statistic
 from refold.statistics.syntax import AGGREGATES, COMPARISONS, Call, Node, aggregates_in
 
 
 def symmetric(
-    requests: list[NamedStatistic],
+    requests: Sequence[NamedStatistic],
     observations: Observations,
     *,
     studentize: bool,
@@ -60,12 +65,12 @@ def symmetric(
     )
     studentize = studentize and scheme.units.count > 1
     statistic: Statistic
-    if any(callable(request.what) for request in requests):
+    if any(callable(request.definition) for request in requests):
         statistic, tail = _of_function(requests, observations, scheme)
         test, studentize = partial(test, own_tail=lambda: tail, centred=False), False
         coarse, names = _coarseness_of_function(observations), statistic.names
     else:
-        evaluated = _differences(requests, observations, several)
+        evaluated = _differences(requests, observations)
         names = evaluated.names
         if observations.from_tuple and not all(map(is_linear, trees_in(requests))):
             names = tuple(f"{name} of the differences" for name in names)
@@ -142,17 +147,13 @@ def _refuse(label: str) -> NoReturn:
     )
 
 
-def _differences(
-    requests: list[NamedStatistic], observations: Observations, several: bool
-) -> Evaluated:
+def _differences(requests: Sequence[NamedStatistic], observations: Observations) -> Evaluated:
     for request, tree in zip(requests, trees_in(requests), strict=True):
         calls = aggregates_in(tree)
         is_additive = {call.name for call in calls} <= {"mean", "sum"}
         if _parity(tree) != -1 or not (is_additive or len({call.arguments for call in calls}) == 1):
             _refuse(request.label)
-    first, *others = (
-        evaluate_rows(requests, own, observations, several) for own in observations.parts
-    )
+    first, *others = (evaluate_rows(observations, part) for part in range(len(observations.parts)))
     if others:
         return first.minus(others[0])
     if any(own.dtype == bool for own in first.arguments.values()):
@@ -179,10 +180,10 @@ def _parity(node: Node) -> int:
 
 
 def _of_function(
-    requests: list[NamedStatistic], observations: Observations, scheme: SignFlips
+    requests: Sequence[NamedStatistic], observations: Observations, scheme: SignFlips
 ) -> tuple[Called, str | None]:
     """The function, if it proves to be a statistic of location, and its tail if it has but one."""
-    label, function, reserved = requests[0].label, requests[0].what, observations.reserved
+    label, function, reserved = requests[0].label, requests[0].definition, observations.reserved
     assert callable(function)
 
     def called(parts: list[Container], flipped: bool = False) -> Called:

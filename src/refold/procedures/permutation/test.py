@@ -1,6 +1,6 @@
 """What a null hypothesis hands to the permutation test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,8 +12,12 @@ from refold.data.types import Floats, Ints
 from refold.data.values import numbers
 from refold.inference.ties import coarseness, rounding
 from refold.schemes.permutation import Arrangements
+from refold.statistics.evaluated import Evaluated
+from refold.statistics.named import (
+    NamedStatistic,
+    trees_in,
+)
 from refold.statistics.observations import Observations
-from refold.statistics.request import Evaluated, NamedStatistic, trees_in
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.syntax import Call, Node, aggregates_in
 
@@ -84,15 +88,15 @@ def is_linear(node: Node) -> bool:
 
 
 def are_many_means(
-    requests: list[NamedStatistic], evaluated: Evaluated, scheme: Arrangements
+    requests: Sequence[NamedStatistic], evaluated: Evaluated, scheme: Arrangements
 ) -> bool:
-    tree = requests[0].what
+    tree = requests[0].definition
     is_mean = len(requests) == 1 and isinstance(tree, Call) and tree.name == "mean"
     return is_mean and len(evaluated.names) >= MANY_COLUMNS and scheme.units.are_rows
 
 
 def coarseness_of_expressions(
-    requests: list[NamedStatistic], evaluated: Evaluated, anchors: Ints | None
+    requests: Sequence[NamedStatistic], evaluated: Evaluated, anchors: Ints | None
 ) -> Floats:
     of_node = {
         node: coarseness(values, evaluated.rounding(node), anchors)

@@ -1,0 +1,82 @@
+"""Turning observations into the `Statistic` that a scheme's draws are applied to."""
+
+from collections.abc import Hashable
+from itertools import groupby
+
+import numpy as np
+
+from refold.data.containers import column, n_rows, take
+from refold.data.labels import encode
+from refold.schemes.scheme import Scheme
+from refold.statistics.arguments import Argument
+from refold.statistics.callables import Called
+from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.evaluated import check_widths, evaluate_rows
+from refold.statistics.named import NamedStatistic, trees_in
+from refold.statistics.observations import Observations
+from refold.statistics.statistic import Contrasts, Several, Statistic
+
+
+def build(observations: Observations, original: Scheme, contrasts: Contrasts) -> Statistic:
+    """All the statistics as one: each function is called, and each run of expressions compiled.
+
+    `original` leaves the data as it is, on the units that the statistic will be drawn by.
+    """
+    built: list[Statistic] = []
+    for is_function, run in groupby(observations.statistics, lambda item: item.is_function):
+        if is_function:
+            built += [_called(statistic, observations, original, contrasts) for statistic in run]
+        else:
+            built.append(_compiled(observations.only(list(run)), original, contrasts))
+    return built[0] if len(built) == 1 else Several(built, len(contrasts.members))
+
+
+def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts) -> Compiled:
+    evaluated = [evaluate_rows(observations, part) for part in range(len(observations.parts))]
+    first, units, by = evaluated[0], original.population, observations.design.by
+    check_widths(evaluated)
+    samples = [Sample(part.arguments, units.of_row) for part in evaluated]
+    if by is not None and type(original) is Scheme:
+        samples = [
+            Sample(
+                {node: values.take(rows, axis=1) for node, values in first.arguments.items()},
+                units.of_rows(rows),
+            )
+            for rows in map(by.rows, range(by.n_levels))
+        ]
+    trees = trees_in(observations.statistics)
+    return Compiled(trees, first.names, samples, units, contrasts, first.notes)
+
+
+def _called(
+    statistic: NamedStatistic, observations: Observations, original: Scheme, contrasts: Contrasts
+) -> Called:
+    function, by, kept = statistic.definition, observations.design.by, observations.kept
+    assert callable(function)
+    # A copy, so that an interval asked for later sees the data as it was.
+    parts = [
+        take(part, np.arange(n_rows(part)) if kept is None else kept) for part in observations.parts
+    ]
+    arguments = [Argument(part) for part in parts]
+    if by is not None:
+        spanning = len(original.units.sample_sizes) < by.n_levels
+        arguments = [
+            Argument(parts[0], sample, by.codes == sample if spanning else None)
+            for sample in range(by.n_levels)
+        ]
+    calls = [arguments] if observations.from_tuple else [[argument] for argument in arguments]
+    # Only drawing with replacement can bring a group in twice.
+    groups = _group_column(observations) if type(original) is Scheme else None
+    return Called(
+        function, statistic.label, calls, contrasts, original, observations.reserved, groups
+    )
+
+
+def _group_column(observations: Observations) -> Hashable:
+    """The column, if there is one, whose labels are the groups that are drawn."""
+    groups, table = observations.design.groups, observations.parts[0]
+    for name in observations.role_columns.get("groups", ()):
+        labels = encode("groups", observations.complete(column(table, name, "groups")))
+        if groups and labels.n_levels == groups.n_levels and labels.of_each(groups):
+            return name
+    return None
