@@ -17,9 +17,10 @@ from refold.results.estimates import (
     check_interval,
     check_size,
 )
-from refold.schemes.blocks import Blocks
-from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.scheme import Scheme
+from refold.schemes.blocks import Blocks, BlockScheme
+from refold.schemes.bootstrap import Independent, bootstrap_scheme
+from refold.schemes.poisson import Poisson
+from refold.schemes.scheme import Identity
 from refold.statistics.missing import notes_by_name
 from refold.statistics.named import (
     named_statistics,
@@ -133,14 +134,15 @@ def bootstrap(
     [23, 24]
     """
     in_blocks = block is not None or (time is not None and groups is None)
-    kind = "partitions" if is_partitioned(data) else "blocks" if in_blocks else "independent"
+    in_parts = is_partitioned(data)
+    kind = Poisson if in_parts else BlockScheme if in_blocks else Independent
     check_interval(confidence_level, method, kind)
     check_size(n_resamples, 1)
     seed = resolve_seed(rng)
     result = partial(
         bootstrap_result, confidence_level=confidence_level, method=method, scheme=kind, seed=seed
     )
-    if kind == "partitions":
+    if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
 
         in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
@@ -160,7 +162,7 @@ def bootstrap(
         )
         return result(
             Joined(parts) if len(parts) > 1 else parts[0],
-            drawn_from=described_runs([[Scheme(own.units)] for own in parts]),
+            drawn_from=described_runs([[Identity(own.units)] for own in parts]),
             notes=notes_by_name([own.names for own in parts], [own.notes for own in parts]),
             subject=parts[0].subject,
         )

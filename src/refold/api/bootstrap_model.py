@@ -12,7 +12,7 @@ from refold.data.errors import InputError, one_of, shown
 from refold.data.types import ColumnLike, Container
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
-from refold.engine.streams import Seed, Stream, resolve_seed
+from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import (
     check_model,
     dataset_for,
@@ -35,14 +35,11 @@ from refold.results.estimates import (
     check_interval,
     check_size,
 )
-from refold.schemes.blocks import Blocks
-from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.permutation import SignFlips
-from refold.schemes.scheme import Scheme
+from refold.schemes.blocks import Blocks, BlockScheme
+from refold.schemes.bootstrap import Independent, bootstrap_scheme
+from refold.schemes.residuals import RESIDUAL_SCHEMES
 from refold.schemes.units import Units, design_units
 from refold.statistics.statistic import Evaluation
-
-_DRAWN = {"pairs": "", "residual": "the residuals of ", "wild": "the residuals' signs in "}
 
 
 def bootstrap_model(
@@ -137,7 +134,9 @@ def bootstrap_model(
     """
     in_blocks = block is not None or (time is not None and groups is None)
     one_of("resample", resample, get_args(Resampling))
-    check_interval(confidence_level, method, "blocks" if in_blocks else resample)
+    of_residuals = RESIDUAL_SCHEMES.get(resample)
+    kind = of_residuals or (BlockScheme if in_blocks else Independent)
+    check_interval(confidence_level, method, kind)
     check_size(n_resamples, 1)
     check_n_jobs(n_jobs)
     _check_model(model, statistic)
@@ -149,7 +148,7 @@ def bootstrap_model(
             "weights would have no effect on the coefficients: the model's set_fit_request "
             "declines them. Leave out weights, or use set_fit_request(sample_weight=True)."
         )
-    designs = data.design.one_way() if data.design.crossed else [data.design]
+    designs = data.design.one_way()
     units = [design_units(design) for design in designs]
     _check_resample(resample, model, data.design, units[0], in_blocks)
     cautions = [check_units(*own) for own in zip(units, designs, strict=True)]
@@ -167,9 +166,8 @@ def bootstrap_model(
     for design, own in zip(designs, statistics, strict=True):
         measured = Measured(own, own.units, own.names, seed, n_jobs, in_blocks)
         series = own.residual_series if fitted.signs.any() else measured.series
-        scheme: Scheme = bootstrap_scheme(design, own.units, seed, block, series)
-        if resample == "wild":
-            scheme = SignFlips(own.units, Stream(seed, "wild"), n_resamples=1)  # never enumerated
+        draws = bootstrap_scheme(design, own.units, seed, block, series)
+        scheme = of_residuals.instead_of(draws) if of_residuals else draws
         sources.append(Resampled(measured, scheme, int(n_resamples), errors=False))
     n_separated = max(source.drawn.n_separated for source in sources)
     counted = (
@@ -177,12 +175,12 @@ def bootstrap_model(
         "runs off in one counts as infinite there, which can leave a limit open."
     )
     return bootstrap_result(
-        TwoWay(*sources) if data.design.crossed else sources[0],
+        TwoWay(*sources) if data.design.is_crossed else sources[0],
         confidence_level=confidence_level,
         method=method,
-        scheme="blocks" if in_blocks else resample,
+        scheme=kind,
         seed=seed,
-        drawn_from=_DRAWN[resample] + described(*(source.scheme for source in sources)),
+        drawn_from=described(*(source.scheme for source in sources)),
         notes=(*data.notes, *cautions[0], *fitted.notes, *[counted] * (n_separated > 0)),
         remarks=[*fitted.remarks, *filter(None, [data.left_out.removeprefix("; ")])],
         tolerant=True,

@@ -18,7 +18,7 @@ from refold.procedures.estimation.resampled import Measured
 from refold.results.estimates import Estimates, as_interval
 from refold.results.result import full_name, one_or_many
 from refold.schemes.bootstrap import Bootknife
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Identity
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
 _BINS = 1000
@@ -168,7 +168,7 @@ def jackknife(
     for column, own in zip(replicates.T, outputs, strict=True):
         column[: len(own.replicates)] = own.replicates
     estimate, error, bias, acceleration = map(one_or_many, np.array([own[:4] for own in outputs]).T)
-    schemes = [[Scheme(start.measured.units) for start in run] for run in runs]
+    schemes = [[Identity(start.measured.units) for start in run] for run in runs]
     return JackknifeResult(
         names=tuple(name for run in runs for name in run[0].measured.names),
         estimate=estimate,
@@ -276,7 +276,7 @@ def _check_smooth(measured: Measured, names: list[str], influences: list[Influen
     few = [output for output, own in enumerate(influences) if len(np.unique(own.left_out)) <= 4]
     if few:
         scheme = Bootknife(measured.units, Stream(0, "check"))
-        drawn = measured.statistic.bind(scheme).collect(400, measured.n_jobs).values
+        drawn = measured.statistic.bind(scheme).evaluate_all(400, measured.n_jobs).values
         for output in few:
             spread, error = np.nanstd(drawn[output]), influences[output].standard_error
             if abs(error - spread) > 0.25 * spread + 1e-12 * abs(drawn[output, 0]):

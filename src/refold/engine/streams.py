@@ -52,13 +52,17 @@ class Stream:
     def _key(self) -> np.uint64:
         return self._sequence().generate_state(1, np.uint64)[0]
 
+    def for_purpose(self, purpose: str) -> "Stream":
+        """An independent stream with the same seed."""
+        return Stream(self.seed, purpose)
+
     def _sequence(self, *number: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(
             self.seed, spawn_key=(zlib.crc32(self.purpose.encode()), *number)
         )
 
     def generator(self, number: int = 0) -> np.random.Generator:
-        """A NumPy generator of its own for each `number`, for draws that are not a hot loop."""
+        """A separate NumPy generator for each `number`, for draws that are not a hot loop."""
         return np.random.default_rng(self._sequence(number))
 
     def by_generator(
@@ -81,6 +85,12 @@ class Stream:
         _fill_integers(self._key, replicates.start, lows, sizes, out)
         return out
 
+    def bits(self, replicates: range, width: int) -> Array:
+        """A row for each replicate, of fair draws from 0 and 1, as uint32."""
+        out = np.empty((len(replicates), width), dtype=np.uint32)
+        _fill_bits(self._key, replicates.start, out)
+        return out
+
     def uniforms(self, replicates: range, width: int) -> Floats:
         """A row for each replicate, uniform strictly between 0 and 1."""
         out = np.empty((len(replicates), width))
@@ -97,6 +107,7 @@ class Stream:
 
 @kernel
 def _word(key: np.uint64, index: int) -> np.uint64:
+    """Output `index` of SplitMix64, started from `key`."""
     z = key + (np.uint64(index) + np.uint64(1)) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -105,27 +116,28 @@ def _word(key: np.uint64, index: int) -> np.uint64:
 
 @kernel
 def _fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: Array) -> None:
+    """Each 32-bit half of a word is scaled to its range by one multiplication (Lemire, 2019)."""
     words = np.empty(_BUFFER // 2, dtype=np.uint64)
     halves = words.view(np.uint32)
     for replicate in range(out.shape[0]):
-        own_key = _word(key, first + replicate)
+        replicate_key = _word(key, first + replicate)
         for start in range(0, out.shape[1], _BUFFER):
             drawn = out[replicate, start : start + _BUFFER]
             low, size = lows[start:], sizes[start:]
             for j in range((len(drawn) + 1) // 2):
-                words[j] = _word(own_key, start // 2 + j)
-            doubtful = False
+                words[j] = _word(replicate_key, start // 2 + j)
+            may_be_uneven = False
             for j in range(len(drawn)):
                 product = np.uint64(halves[j]) * np.uint64(size[j])
                 drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
-                doubtful |= bool(np.uint32(product) < size[j])
-            if not doubtful:
+                may_be_uneven |= bool(np.uint32(product) < size[j])
+            if not may_be_uneven:
                 continue
-            # Lemire (2019): redraw the few products that would make the range uneven.
+            # Redraw the few products that would make the range uneven.
             for j in range(len(drawn)):
                 width = np.uint64(size[j])
                 product = np.uint64(halves[j]) * width
-                retry = _word(~own_key, start + j) if np.uint32(product) < width else own_key
+                retry = _word(~replicate_key, start + j)
                 while np.uint32(product) < width and np.uint32(product) < np.uint64(2**32) % width:
                     retry = _word(retry, 0)
                     product = (retry >> np.uint64(32)) * width
@@ -133,11 +145,27 @@ def _fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: A
 
 
 @kernel
+def _fill_bits(key: np.uint64, first: int, out: Array) -> None:
+    words = np.empty(_BUFFER // 2, dtype=np.uint64)
+    halves = words.view(np.uint32)
+    for replicate in range(out.shape[0]):
+        replicate_key = _word(key, first + replicate)
+        for start in range(0, out.shape[1], _BUFFER):
+            drawn = out[replicate, start : start + _BUFFER]
+            for j in range((len(drawn) + 1) // 2):
+                words[j] = _word(replicate_key, start // 2 + j)
+            for j in range(len(drawn)):
+                drawn[j] = halves[j] >> np.uint32(31)
+
+
+@kernel
 def _fill_uniforms(key: np.uint64, first: int, out: Floats) -> None:
     for replicate in range(out.shape[0]):
-        own_key = _word(key, first + replicate)
+        replicate_key = _word(key, first + replicate)
         for j in range(out.shape[1]):
-            out[replicate, j] = (np.int64(_word(own_key, j) >> np.uint64(12)) + 0.5) * 2.0**-52
+            out[replicate, j] = (
+                np.int64(_word(replicate_key, j) >> np.uint64(12)) + 0.5
+            ) * 2.0**-52
 
 
 @kernel
@@ -145,11 +173,11 @@ def _fill_poisson(key: np.uint64, first_word: int, keys: Array, out: Floats) -> 
     words = np.empty((out.shape[1] + 1) // 2, dtype=np.uint64)
     halves = words.view(np.uint32)
     for unit in range(len(keys)):
-        own_key, own = _word(key, keys[unit]), out[unit]
+        unit_key, counts = _word(key, keys[unit]), out[unit]
         for j in range(len(words)):
-            words[j] = _word(own_key, first_word + j)
-        for j in range(len(own)):
+            words[j] = _word(unit_key, first_word + j)
+        for j in range(len(counts)):
             count = np.int32(0)
             for k in range(12):
                 count = np.int32(count + np.int32(halves[j] > _POISSON[k]))
-            own[j] = count
+            counts[j] = count

@@ -11,7 +11,6 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.streams import Stream
 from refold.results.display import Report, number
 from refold.results.result import Result
-from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Scheme
 from refold.scoring.jackknife_plus import MOST_ROWS, Calibration
 
@@ -146,8 +145,8 @@ class OutOfBag:
             notes.append(
                 f"The error is over the {len(covered):,} of {len(kept):,} rows that {which}."
             )
-        if isinstance(scheme, BlockScheme):
-            drawn = f"blocks of {scheme.length:,} {drawn}"
+        if scheme.block_length:
+            drawn = f"blocks of {scheme.block_length:,} {drawn}"
         if data.design.crossed:
             drawn = "both kinds of groups"
         return BaggingResult(

@@ -20,6 +20,7 @@ from refold.inference.two_way import two_way_limits
 from refold.plots.estimates import distribution, intervals
 from refold.results.display import Report, number, percent
 from refold.results.result import Result, full_name, one_or_many
+from refold.schemes.scheme import Scheme
 from refold.statistics.missing import notes_by_name
 from refold.statistics.statistic import Evaluation
 
@@ -27,15 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 METHODS = {"auto": automatic, **NAMED}
-_INVALID = {
-    ("bca", "blocks"): "it leaves out single rows, and those of a series depend on each other",
-    ("bca", "partitions"): "it leaves out each row in turn, which needs the data in memory",
-    **{
-        (method, scheme): "it leaves out rows, and this scheme keeps them all"
-        for method in ("bca", "studentized")
-        for scheme in ("residual", "wild")
-    },
-}
 _MOST_UNDEFINED = 0.2  # past this share, the other replicates no longer stand for the whole
 
 
@@ -184,7 +176,7 @@ class BootstrapResult(Estimates):
     block_length: int | None
     _source: BootstrapDistribution
     _asked: IntervalMethod
-    _scheme: str
+    _scheme: type[Scheme]
 
     def __getstate__(self) -> dict[str, Any]:
         """`interval` may call the statistic again, and plain pickle cannot store a lambda."""
@@ -227,9 +219,10 @@ class BootstrapResult(Estimates):
         return as_interval([_judge(self._source, *own, level, method).limits for own in evidence])
 
 
-def check_interval(confidence_level: float, method: str, scheme: str) -> None:
+def check_interval(confidence_level: float, method: str, scheme: type[Scheme]) -> None:
     fraction("confidence_level", confidence_level)
-    if why := _INVALID.get((one_of("method", method, get_args(IntervalMethod)), scheme)):
+    one_of("method", method, get_args(IntervalMethod))
+    if why := scheme.invalid_intervals.get(method):
         raise InputError(f'method="{method}" is not valid here: {why}. Use method="auto".')
 
 
@@ -257,7 +250,7 @@ def bootstrap_result(
     *,
     confidence_level: float,
     method: IntervalMethod,
-    scheme: str,
+    scheme: type[Scheme],
     seed: int,
     drawn_from: str,
     notes: Sequence[str],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from refold.data.errors import InputError, one_of, shown, whole_number
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Draws
 from refold.schemes.units import Units
 
 
@@ -64,12 +64,27 @@ class Blocks:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockScheme(Scheme):
-    """Each cell is a series of its own."""
+class BlockScheme(Draws):
+    """The block bootstrap, in which each cell is a series of its own."""
 
-    stream: Stream
     length: int
     kind: str
+
+    invalid_intervals: ClassVar = {
+        "bca": "it leaves out single rows, and those of a series depend on each other"
+    }
+
+    @property
+    def description(self) -> str:
+        return f"{self.units.description} in {self.kind} blocks of {self.length:,}"
+
+    @property
+    def block_length(self) -> int:
+        return self.length
+
+    @property
+    def off_centre(self) -> bool:
+        return self.kind == "moving"  # they cover the ends of a series less often than its middle
 
     @cached_property
     def slots(self) -> Ints:
@@ -94,7 +109,7 @@ class BlockScheme(Scheme):
         starts = self.stream.integers(replicates, *self._ranges)
         if self.kind != "stationary" or self.length == 1:
             return starts, self._fixed_lengths[np.newaxis]
-        lengths = Stream(self.stream.seed, "block lengths").uniforms(replicates, starts.shape[1])
+        lengths = self.stream.for_purpose("block lengths").uniforms(replicates, starts.shape[1])
         np.log(lengths, out=lengths)
         lengths *= 1 / math.log1p(-1 / self.length)
         return starts, _cut(lengths, self.slots, self.units.cell_sizes)
@@ -112,6 +127,7 @@ class BlockScheme(Scheme):
 def block_scheme(
     units: Units, stream: Stream, blocks: Blocks, series: Callable[[], Floats]
 ) -> BlockScheme:
+    """The scheme that `blocks` asks for. An automatic length is fitted to `series()`."""
     shortest = int(units.cell_sizes.min())
     if blocks.length == "auto":
         columns = series().T
@@ -127,14 +143,17 @@ def block_scheme(
 
 
 def autocovariances(centred: Floats, lags: int) -> Floats:
-    """At lags 0 to `lags`, each divided by the length of the series."""
+    """The autocovariances at lags 0 to `lags`, each divided by the length of the series."""
     size = 1 << (len(centred) + lags).bit_length()
     power = np.abs(np.fft.rfft(centred, size)) ** 2
     return np.fft.irfft(power, size)[: lags + 1] / len(centred)
 
 
 def optimal_length(series: Floats, kind: str) -> float:
-    """Politis and White (2004), with the constants of Patton, Politis and White (2009)."""
+    """The block length that minimises the mean squared error of the variance of the mean.
+
+    The rule is Politis and White's (2004), as corrected by Patton, Politis and White (2009).
+    """
     n = len(series)
     if n < 4 or not np.ptp(series) > 0:
         return 1.0
@@ -160,7 +179,7 @@ def optimal_length(series: Floats, kind: str) -> float:
 
 @kernel
 def _cut(exponentials: Floats, slots: Ints, sizes: Ints) -> Array:
-    """Geometric lengths from exponential ones, until each cell is full."""
+    """Round exponential lengths up to geometric ones, and cut them off once each cell is full."""
     lengths = np.zeros(exponentials.shape, np.uint32)
     for replicate in range(len(lengths)):
         for cell in range(len(sizes)):
@@ -175,6 +194,7 @@ def _cut(exponentials: Floats, slots: Ints, sizes: Ints) -> Array:
 
 @kernel
 def _unroll(starts: Array, lengths: Array, slots: Ints, cells: Ints) -> Array:
+    """The picks that these blocks make, wrapping around the end of each cell."""
     picks = np.empty((len(starts), cells[-1]), np.uint32)
     for replicate in range(len(starts)):
         place = 0

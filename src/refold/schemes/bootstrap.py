@@ -1,7 +1,6 @@
 """Drawing units with replacement, each cell keeping its size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -12,16 +11,18 @@ from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
-from refold.schemes.blocks import Blocks, BlockScheme, block_scheme
-from refold.schemes.scheme import Scheme
+from refold.schemes.blocks import Blocks, block_scheme
+from refold.schemes.scheme import Draws
 from refold.schemes.units import Units
 
-_SMALL_CELL = 25  # units; in a larger cell, plain draws miss under 2% of the standard error
+# Plain draws from n units have sqrt(1 - 1 / n) of the standard error: over 98% past this size.
+_SMALL_CELL = 25
 
 
-@dataclass(frozen=True, eq=False)
-class Independent(Scheme):
-    stream: Stream
+class Independent(Draws):
+    """Efron's bootstrap: each place takes any unit of its cell, with equal chances."""
+
+    is_multinomial = True
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
@@ -31,8 +32,7 @@ class Independent(Scheme):
         return self.stream.integers(replicates, *self._ranges)
 
 
-@dataclass(frozen=True, eq=False)
-class Bootknife(Independent):
+class Bootknife(Draws):
     """Each small cell first loses one unit at random, then draws its full size from the rest.
 
     Plain draws from n units have only (n - 1) / n of the true variance, and many small strata do
@@ -40,25 +40,26 @@ class Bootknife(Independent):
     """
 
     @cached_property
-    def is_small(self) -> Mask:
+    def bootknife_cells(self) -> Mask:
         return (self.units.cell_sizes > 1) & (self.units.cell_sizes <= _SMALL_CELL)
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
-        """A draw for each unit, and after those, each small cell's unit to lose."""
-        units, small = self.units, self.is_small
+        """The range of each draw: one for each place, then one for each unit to be lost."""
+        units, small = self.units, self.bootknife_cells
         lows = np.concatenate([units.each(units.cells[:-1]), units.cells[:-1][small]])
         sizes = np.concatenate([units.each(units.cell_sizes - small), units.cell_sizes[small]])
         return lows.astype(np.uint32), sizes.astype(np.uint32)
 
     def picks(self, replicates: range) -> Array:
-        cells, small = self.units.cells, self.is_small
+        cells, small = self.units.cells, self.bootknife_cells
         drawn = self.stream.integers(replicates, *self._ranges)
         return _skip_lost(drawn, cells[:-1][small], cells[1:][small])
 
 
 @kernel
 def _skip_lost(drawn: Array, starts: Ints, stops: Ints) -> Array:
+    """Turn draws from one unit fewer into picks, by stepping over each cell's lost unit."""
     count = drawn.shape[1] - len(starts)
     picks = drawn[:, :count].copy()
     for replicate in range(len(picks)):
@@ -75,8 +76,8 @@ def bootstrap_scheme(
     block: int | Literal["auto"] | Blocks | None,
     series: Callable[[], Floats],
     bootknife: bool = True,
-) -> Independent | BlockScheme:
-    """Blocks where `block` or `time` asks for them; groups are independent, so need none.
+) -> Draws:
+    """The bootstrap that suits the design: blocks for a series, and otherwise single units.
 
     `series()` gives what an automatic block length is fitted to: a row for each unit in order,
     or for each of several equal runs of them, and a column for each output. Small strata get
@@ -88,9 +89,9 @@ def bootstrap_scheme(
             "block and groups cannot be combined: a group is drawn whole, which already keeps "
             "its rows in order. Leave out block, or for one long series leave out groups."
         )
-    if block is None and units.noun != "times":
+    if block is None and not units.is_series:
         knife = Bootknife(units, stream)
-        is_needed = bootknife and design.strata is not None and knife.is_small.any()
+        is_needed = bootknife and design.strata is not None and knife.bootknife_cells.any()
         return knife if is_needed else Independent(units, stream)
     if not isinstance(block, Blocks):
         block = Blocks("auto" if block is None else block)

@@ -28,6 +28,8 @@ class Jackknife(Scheme):
     freedom: Ints  # each cell's degrees of freedom: its units less its strata
     reweighted: bool = False
 
+    leaves_out = is_jackknife = True
+
     @property
     def count(self) -> int:
         return int(self.bins[-1])
@@ -89,6 +91,8 @@ class JackknifeOfDraws(Scheme):
 
     draws: Scheme
     jackknife: Jackknife
+
+    leaves_out = with_replacement = True
 
     def picks(self, replicates: range) -> Array:
         draw = np.array(replicates) // self.jackknife.count

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.labels import Labels
-from refold.data.types import Array, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
@@ -18,19 +18,23 @@ from refold.schemes.units import Units, design_units, inverse, spans, strata_of_
 
 @dataclass(frozen=True, eq=False)
 class Arrangements(Scheme):
-    """If `exact`, replicate 0 is the observed arrangement and the others are all the rest."""
+    """The replicates of a permutation test: all of them if `exact`, or else some at random.
+
+    When they are enumerated, replicate 0 is the data as it is.
+    """
 
     stream: Stream
-    n_resamples: int
+    n_resamples: int  # 0 stands for the data as it is
 
     @property
     def n_arrangements(self) -> float:
-        """Infinite once past any number that could be enumerated."""
+        """How many there are; infinite once past any number that could be enumerated."""
         raise NotImplementedError
 
     @property
-    def described(self) -> str:
-        raise NotImplementedError
+    def has_clusters(self) -> bool:
+        """Whether rows that share an effect are rearranged one by one."""
+        return False
 
     @property
     def exact(self) -> bool:
@@ -45,17 +49,25 @@ class Arrangements(Scheme):
         """The scheme whose replicate 0 is the data as it is."""
         return replace(self, n_resamples=0)
 
+    def at_random(self, stream: Stream) -> Self:
+        """The scheme that draws from `stream`, even where it could enumerate."""
+        return replace(self, stream=stream, n_resamples=min(self.n_resamples, 1))
 
-@dataclass(frozen=True, eq=False)
+
 class SignFlips(Arrangements):
-    """Picks from the data followed by its mirror image: unit i is either i or n + i."""
+    """Each unit keeps or changes its sign.
+
+    Picks refer to the data followed by its mirror image, so place i holds unit i or n + i.
+    """
+
+    has_multipliers = True
 
     @property
     def n_arrangements(self) -> float:
         return 2.0**self.units.count if self.units.count < 50 else math.inf
 
     @property
-    def described(self) -> str:
+    def description(self) -> str:
         return f"sign flips of {self.units.count:,} {self.units.noun}"
 
     @cached_property
@@ -64,10 +76,6 @@ class SignFlips(Arrangements):
         of_row = None if of_row is None else np.concatenate([of_row, of_row + count])
         return replace(self.units, of_row=of_row, cells=2 * self.units.cells)
 
-    @cached_property
-    def _ranges(self) -> tuple[Array, Array]:
-        return np.zeros(self.units.count, np.uint32), np.full(self.units.count, 2, np.uint32)
-
     def flips(self, replicates: range) -> Array:
         """1 where a unit changes sign, as uint32."""
         if self.n_resamples == 0:
@@ -75,7 +83,10 @@ class SignFlips(Arrangements):
         if self.exact:
             numbers = np.array(replicates, np.uint32)[:, np.newaxis]
             return (numbers >> np.arange(self.units.count, dtype=np.uint32)) & 1
-        return self.stream.integers(replicates, *self._ranges)
+        return self.stream.bits(replicates, self.units.count)
+
+    def multipliers(self, replicates: range) -> Floats:
+        return 1.0 - 2.0 * self.flips(replicates)
 
     def picks(self, replicates: range) -> Array:
         picks = self.flips(replicates)
@@ -86,14 +97,17 @@ class SignFlips(Arrangements):
 
 @dataclass(frozen=True, eq=False)
 class Relabelling(Arrangements):
-    """Units change places within their block, and take on the label of their new cell.
+    """Any scheme in which units move within their block, and take the label of their new cell.
 
-    A block is a stratum, or a group whose labels vary. `units.sample_of_cell` holds the labels.
-    Block b has the cells from `blocks[b]` up to `blocks[b + 1]`, its largest last.
+    A block is a stratum, a series, or a group whose labels vary. `units.sample_of_cell` holds the
+    labels. Block b has the cells from `blocks[b]` up to `blocks[b + 1]`.
     """
 
     blocks: Ints
     clusters: Labels | None = None  # of rows that share an effect, if larger than the units
+
+    relabels = True
+    rotates: ClassVar[bool] = False  # units keep their order in time, and are not exchangeable
 
     @property
     def n_blocks(self) -> int:
@@ -108,41 +122,16 @@ class Relabelling(Arrangements):
         return np.repeat(self.block_of_cell, self.units.cell_sizes)
 
     @property
+    def has_clusters(self) -> bool:
+        return self.clusters is not None
+
+    @property
     def cluster_of_unit(self) -> Ints | None:
         return None if self.clusters is None else self.clusters.codes[self._row_of_unit]
 
     def of_cells(self, labels: Labels) -> Ints:
         """Each cell's label, for labels of rows that are constant within cells."""
         return labels.codes[self._row_of_unit[self.units.cells[:-1]]]
-
-    @cached_property
-    def n_arrangements(self) -> float:
-        sizes, places = self.units.cell_sizes, self._places
-        if len(places) > 64:  # each has two choices or more
-            return math.inf
-        left = np.repeat(self.units.cells[self.blocks[1:]], np.diff(self.blocks))
-        left = left - self.units.cells[:-1]
-        moving = left > sizes
-        return float(min(math.prod(map(math.comb, left[moving].tolist(), sizes[moving])), 1e300))
-
-    @cached_property
-    def _places(self) -> Array:
-        """Once these are filled, each block's last cell takes what is left."""
-        firsts, lasts = self.units.cells[self.blocks[:-1]], self.units.cells[self.blocks[1:] - 1]
-        return spans(firsts, lasts - firsts).astype(np.uint32)
-
-    @cached_property
-    def _choices(self) -> Array:
-        ends = self.units.cells[self.blocks[1:]]
-        return (ends[np.searchsorted(ends, self._places, "right")] - self._places).astype(np.uint32)
-
-    def picks(self, replicates: range) -> Array:
-        if self.n_resamples == 0:
-            return super().picks(replicates)
-        if self.exact:
-            return _unrank(replicates.start, len(replicates), self.units.cells, self.blocks)
-        partners = self.stream.integers(replicates, self._places, self._choices)
-        return _swap(self._places, partners, self.units.count)
 
     def moved(self, picks: Array, values: Array) -> Array:
         """For each replicate and unit, the value that belongs to its new place."""
@@ -153,48 +142,89 @@ class Relabelling(Arrangements):
         return self.sources_of(self.picks(replicates))
 
     def sources_of(self, picks: Array) -> Array:
-        assert self.units.of_row is not None
-        return self.moved(picks, self._row_of_unit).take(self.units.of_row, axis=1)
-
-    @property
-    def described(self) -> str:
-        within = f" within {self.n_blocks:,} sets" * (self.n_blocks > 1)
-        return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
+        """The `sources` of the replicates with these picks."""
+        return self.units.to_rows(self.moved(picks, self._row_of_unit))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        firsts = self.blocks[:-1][np.diff(self.blocks) == 1]
-        fixed = self.units.cell_sizes[firsts].sum()
-        note = (
-            f"{fixed:,} of {self.units.count:,} {self.units.noun} never move, because their group "
-            "or stratum has only one label. If labels belong to whole groups, correct the others."
+        """A warning, if most units are in blocks with one label."""
+        lone_cells = self.blocks[:-1][np.diff(self.blocks) == 1]
+        n_fixed = self.units.cell_sizes[lone_cells].sum()
+        if 2 * n_fixed <= self.units.count:
+            return ()
+        return (
+            f"{n_fixed:,} of {self.units.count:,} {self.units.noun} never move, because their "
+            "group or stratum has only one label. If labels belong to whole groups, correct the "
+            "others.",
         )
-        return (note,) * bool(2 * fixed > self.units.count)
 
     @property
     def anchors(self) -> Ints:
         """For each row, the first row of its block."""
-        firsts = np.repeat(
-            self.units.cells[self.blocks[:-1]], np.diff(self.units.cells[self.blocks])
-        )
-        return self._row_of_unit[firsts][self.units.of_row]
+        first_units = self.units.cells[self.blocks[:-1]]
+        return self.units.to_rows(self._row_of_unit[first_units][self.block_of_unit])
 
     @cached_property
     def _row_of_unit(self) -> Array:
+        """One row of each unit."""
         assert self.units.of_row is not None
         rows = np.empty(self.units.count, np.uint32)
         rows[self.units.of_row] = np.arange(len(self.units.of_row))
         return rows
 
 
+class Permutations(Relabelling):
+    """Every way to share a block's units among its cells is equally likely.
+
+    Each block's largest cell comes last, and takes what is left without any draws.
+    """
+
+    @property
+    def description(self) -> str:
+        within = f" within {self.n_blocks:,} sets" if self.n_blocks > 1 else ""
+        return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
+
+    @cached_property
+    def n_arrangements(self) -> float:
+        if len(self._drawn_places) > 64:  # each has two choices or more
+            return math.inf
+        sizes, cells = self.units.cell_sizes, self.units.cells
+        left = cells[self.blocks[1:]][self.block_of_cell] - cells[:-1]  # to fill each cell from
+        moving = left > sizes
+        return float(min(math.prod(map(math.comb, left[moving].tolist(), sizes[moving])), 1e300))
+
+    @cached_property
+    def _drawn_places(self) -> Array:
+        """The places of every cell but the last of its block."""
+        firsts, lasts = self.units.cells[self.blocks[:-1]], self.units.cells[self.blocks[1:] - 1]
+        return spans(firsts, lasts - firsts).astype(np.uint32)
+
+    @cached_property
+    def _n_choices(self) -> Array:
+        """For each drawn place, the number of units from there to the end of its block."""
+        ends, places = self.units.cells[self.blocks[1:]], self._drawn_places
+        return (ends[np.searchsorted(ends, places, "right")] - places).astype(np.uint32)
+
+    def picks(self, replicates: range) -> Array:
+        if self.n_resamples == 0:
+            return super().picks(replicates)
+        if self.exact:
+            return _unrank(replicates.start, len(replicates), self.units.cells, self.blocks)
+        partners = self.stream.integers(replicates, self._drawn_places, self._n_choices)
+        return _swap(self._drawn_places, partners, self.units.count)
+
+
 def sign_flips(design: Design, seed: int, n_resamples: int) -> SignFlips:
-    """Rows, or whole groups, flip one by one."""
+    """The sign flips of single rows, or of whole groups."""
     units = design_units(Design(design.n_rows, design.groups))
     return SignFlips(units, Stream(seed, "sign flips"), n_resamples)
 
 
 def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:
-    """Labels that are constant within groups move as whole groups; others move inside each."""
+    """The permutations of `labels` that the design allows.
+
+    Labels that are constant within groups move between whole groups. Others move inside each group.
+    """
     strata, of_row, clusters = design.strata, None, None
     of_groups = design.groups and labels.of_each(design.groups)
     if design.groups and of_groups:
@@ -214,7 +244,7 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
         labels.codes[member][order],
     )
     bounds = np.concatenate([[0], np.cumsum(np.bincount(stratum))])
-    return Relabelling(units, Stream(seed, "relabelling"), n_resamples, bounds, clusters)
+    return Permutations(units, Stream(seed, "relabelling"), n_resamples, bounds, clusters)
 
 
 @kernel
@@ -222,12 +252,12 @@ def _swap(places: Array, partners: Array, n_units: int) -> Array:
     """A partial Fisher-Yates shuffle."""
     picks = np.empty((len(partners), n_units), np.uint32)
     for replicate in range(len(partners)):
-        own, partner = picks[replicate], partners[replicate]
+        order, partner = picks[replicate], partners[replicate]
         for unit in range(n_units):
-            own[unit] = unit
+            order[unit] = unit
         for j in range(len(places)):
             here, there = places[j], partner[j]
-            own[here], own[there] = own[there], own[here]
+            order[here], order[there] = order[there], order[here]
     return picks
 
 

@@ -16,18 +16,20 @@ from refold.schemes.units import Units, inverse
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rotations(Relabelling):
-    """Each block is a series. They all move by one step if `in_step`, or else each by its own."""
+    """The labels of each block, which is a series, are shifted along time and wrap around."""
 
     times: Ints  # of each unit
-    in_step: bool
+    in_step: bool  # whether all the series shift together, or each separately
+
+    rotates = True
 
     @cached_property
     def n_arrangements(self) -> float:
         return float(self.times.max() + 1) if self.in_step else math.inf
 
     @property
-    def described(self) -> str:
-        series = f" within {self.n_blocks:,} series" * (self.n_blocks > 1)
+    def description(self) -> str:
+        series = f" within {self.n_blocks:,} series" if self.n_blocks > 1 else ""
         return f"rotations in time of {self.units.count:,} rows{series}"
 
     @cached_property
@@ -37,8 +39,8 @@ class Rotations(Relabelling):
 
     @cached_property
     def _order(self) -> Ints:
-        rows = self._row_of_unit  # equal times keep the order of their rows
-        return np.lexsort([rows, self._keys])
+        """The units by series and time. Equal times keep the order of their rows."""
+        return np.lexsort([self._row_of_unit, self._keys])
 
     def picks(self, replicates: range) -> Array:
         if self.n_resamples == 0:
@@ -60,7 +62,7 @@ class Rotations(Relabelling):
 
 
 def rotations(design: Design, labels: Labels, seed: int, n_resamples: int) -> Rotations:
-    """Each group, or else each stratum, is a series.
+    """The rotations of `labels`, in which each group, or else each stratum, is a series.
 
     Groups are independent, and move separately. Strata that share times may share shocks too, so
     they move together.

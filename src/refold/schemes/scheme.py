@@ -1,27 +1,59 @@
-"""What every scheme that draws units can tell a statistic."""
+"""The interface of a resampling scheme: what each replicate is made of, and what is true of it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from refold.data.types import Array, Ints
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.run import batches
+from refold.engine.streams import Stream
 from refold.schemes.units import Units
 
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """The base scheme leaves the data as it is: its one replicate gives the estimate."""
+    """A rule that makes numbered replicates of the data. A replicate depends on its number alone.
+
+    A replicate has a place for each unit. A subclass overrides what it changes: the unit in each
+    place (`picks`), the places that count (`kept`), or a factor for each unit (`multipliers`).
+    Counts and rows follow from those. Other code reads the properties below, and never the class.
+    """
 
     units: Units
 
-    def picks(self, replicates: range) -> Array:
-        """The unit at each place of each replicate, as uint32. Places keep their cell."""
-        return np.tile(np.arange(self.units.count, dtype=np.uint32), (len(replicates), 1))
+    is_identity: ClassVar[bool] = False  # every replicate is the data itself
+    with_replacement: ClassVar[bool] = False  # a unit can be picked more than once
+    is_multinomial: ClassVar[bool] = False  # every pick is independent and uniform in its cell
+    leaves_out: ClassVar[bool] = False  # `kept` drops some places
+    is_jackknife: ClassVar[bool] = False  # replicate j is the data without bin j
+    relabels: ClassVar[bool] = False  # a unit joins the sample of the place that it moves to
+    has_multipliers: ClassVar[bool] = False  # `multipliers` gives the whole replicate
+    redraws_residuals: ClassVar[bool] = False  # rows stay, and `errors` makes new targets
 
-    def kept(self, replicates: range) -> Array | None:
-        """Which places of each replicate count, if not all."""
+    # The bootstrap intervals that are wrong under this scheme, each with the reason.
+    invalid_intervals: ClassVar[Mapping[str, str]] = {}
+
+    @property
+    def description(self) -> str:
+        """What is drawn, for a heading."""
+        return self.units.description
+
+    @property
+    def block_length(self) -> int | None:
+        """The length of the blocks, or their mean length, if runs of a series are drawn."""
+        return None
+
+    @property
+    def off_centre(self) -> bool:
+        """Whether some units are drawn less often than others, which biases the replicates."""
+        return False
+
+    @property
+    def bootknife_cells(self) -> Mask | None:
+        """Which cells lose a unit before each draw, so that draws have the full variance."""
         return None
 
     @property
@@ -29,32 +61,63 @@ class Scheme:
         """The units that picks refer to."""
         return self.units
 
+    def picks(self, replicates: range) -> Array:
+        """The unit in each place, as uint32 (replicates, places). By default, none moves."""
+        return np.tile(np.arange(self.units.count, dtype=np.uint32), (len(replicates), 1))
+
+    def kept(self, replicates: range) -> Array | None:
+        """Which places count, as (replicates, places), if the scheme `leaves_out` some."""
+        return None
+
+    def multipliers(self, replicates: range) -> Floats:
+        """Each unit's factor, as (replicates, units), if the scheme `has_multipliers`."""
+        raise NotImplementedError
+
+    def errors(self, residuals: Floats) -> Callable[[range], Floats]:
+        """A function that gives new errors as (replicates, rows), if it `redraws_residuals`."""
+        raise NotImplementedError
+
     def counts(self, replicates: range, dtype: type = np.int32) -> Array:
-        """How often each unit is picked in each replicate."""
+        """How often each unit is picked, as (replicates, units)."""
         counts: Array = np.empty((len(replicates), self.population.count), dtype)
         for batch in batches(replicates, 4 * self.units.count):
             picks, kept = self.picks(batch), self.kept(batch)
-            own = counts[batch.start - replicates.start :]
+            out = counts[batch.start - replicates.start :]
             if kept is None:
-                _count(picks, own)
+                _count(picks, out)
             else:
-                _count_kept(picks, kept, own)
+                _count_kept(picks, kept, out)
         return counts
 
     def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> Array:
-        """The same for each sample, as (samples, replicates, units)."""
+        """How often each unit is picked for each sample, as (samples, replicates, units)."""
         cells, samples = self.units.cells, self.units.sample_of_cell
         counts: Array = np.empty((samples.max() + 1, len(replicates), self.population.count), dtype)
         for batch in batches(replicates, 4 * self.units.count):
-            _count_by_sample(
-                self.picks(batch), cells, samples, counts, batch.start - replicates.start
-            )
+            first = batch.start - replicates.start
+            _count_by_sample(self.picks(batch), cells, samples, counts, first)
         return counts
 
     def rows(self, replicate: int) -> Ints:
+        """The rows of one replicate, unit after unit."""
         one = range(replicate, replicate + 1)
         picks, kept = self.picks(one)[0], self.kept(one)
         return self.population.rows(picks if kept is None else picks[kept[0]])
+
+
+class Identity(Scheme):
+    """The data as it is, whose one replicate gives the estimate."""
+
+    is_identity = True
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Scheme):
+    """A bootstrap: any scheme that fills each cell by drawing from it with replacement."""
+
+    stream: Stream
+
+    with_replacement = True
 
 
 @kernel

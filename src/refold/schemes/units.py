@@ -8,14 +8,14 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
-from refold.data.types import Ints
+from refold.data.types import Array, Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """Units are numbered cell by cell. A cell is one sample's part of one stratum."""
+    """The units of some data, numbered cell by cell. A cell is one sample's part of one stratum."""
 
-    noun: str
+    noun: str  # in the plural, as "rows", "groups" or "times"
     of_row: Ints | None  # None where row i is unit i
     cells: Ints  # cell c has the units from cells[c] up to cells[c + 1]
     sample_of_cell: Ints  # all 0 where units belong to several samples at once
@@ -27,7 +27,27 @@ class Units:
 
     @property
     def are_rows(self) -> bool:
+        """Whether each unit has just one row."""
         return self.of_row is None or len(self.of_row) == self.count
+
+    @property
+    def are_groups(self) -> bool:
+        return self.noun == "groups"
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the units are times, and so depend on their neighbours."""
+        return self.noun == "times"
+
+    @property
+    def description(self) -> str:
+        """The units in a heading, as "120 rows within 4 strata"."""
+        text = f"{self.count:,} {self.noun}"
+        n_cells, n_samples = len(self.cell_sizes), len(self.sample_sizes)
+        if n_cells <= n_samples:
+            return text
+        cells = "strata" if n_samples == 1 else "strata of the samples"
+        return f"{text} within {n_cells:,} {cells}"
 
     @cached_property
     def cell_sizes(self) -> Ints:
@@ -41,15 +61,20 @@ class Units:
     def sample_places(self) -> list[Ints]:
         """The units of each sample."""
         samples = Labels(self.sample_of_cell, self.sample_sizes)
-        cells = map(samples.rows, range(samples.n_levels))
-        return [spans(self.cells[own], self.cell_sizes[own]) for own in cells]
+        by_sample = map(samples.rows, range(samples.n_levels))
+        return [spans(self.cells[cells], self.cell_sizes[cells]) for cells in by_sample]
 
     def each(self, per_cell: Ints) -> Ints:
         """For each unit, its cell's value."""
         return np.repeat(per_cell.astype(np.uint32), self.cell_sizes)
 
     def of_rows(self, rows: Ints) -> Ints:
+        """The unit of each of these rows."""
         return rows if self.of_row is None else self.of_row[rows]
+
+    def to_rows(self, per_unit: Array) -> Array:
+        """For each row, its unit's value. Units lie along the last axis."""
+        return per_unit if self.of_row is None else per_unit.take(self.of_row, axis=-1)
 
     def rows(self, units: Ints) -> Ints:
         """The rows of these units, one unit after another."""
@@ -61,6 +86,7 @@ class Units:
 
     @cached_property
     def sizes(self) -> Ints:
+        """The number of rows in each unit."""
         return np.ones(self.count, int) if self.of_row is None else np.bincount(self.of_row)
 
     @cached_property
@@ -73,6 +99,7 @@ class Units:
 
     @cached_property
     def _order(self) -> Ints:
+        """The rows, sorted by unit and then by time."""
         assert self.of_row is not None
         if self.are_rows:
             return inverse(self.of_row)
@@ -86,15 +113,15 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
 
 
 def inverse(order: Ints) -> Ints:
+    """The inverse of a permutation: the place of each item in `order`."""
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return places
 
 
 def design_units(design: Design) -> Units:
-    """Groups if there are any, else times, else rows; in cells by sample and stratum."""
-    whole = design.groups or design.time
-    noun = "groups" if design.groups else "times" if design.time else "rows"
+    """The design's units, in cells by sample and stratum."""
+    whole, noun = design.units, design.unit_name
     by, strata = design.by, design.strata
     if whole is not None:
         # A unit in several samples, or a time in several strata, is drawn once for all of them.
@@ -112,6 +139,7 @@ def design_units(design: Design) -> Units:
 
 
 def strata_of_groups(design: Design) -> Labels:
+    """The stratum of each group, which must lie inside one."""
     assert design.groups is not None and design.strata is not None
     strata = design.strata.of_each(design.groups)
     if strata is None:

@@ -69,7 +69,6 @@ class ResampleJob:
     fitted: Any
     data: Dataset
     units: Units
-    resample: str  # "pairs", "residual" or "wild"
     readout: "Readout | None"  # how the outputs depend on the coefficients, where that is known
     read: Callable[[Any], Floats] | None  # a fit's outputs; None if they are its coefficients
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -66,10 +66,10 @@ class Shuffled(Argument):
         return self.column is None
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
-        assert isinstance(scheme, Relabelling) and scheme.units.of_row is not None
+        assert scheme.relabels and scheme.units.of_row is not None
         shape = *picks.shape[:-1], len(scheme.units.of_row)
         if self.moves:
-            return scheme.sources_of(np.atleast_2d(picks)).reshape(shape)
+            return cast(Relabelling, scheme).sources_of(np.atleast_2d(picks)).reshape(shape)
         return np.broadcast_to(np.arange(shape[-1], dtype=np.uint32), shape).copy()
 
     def taken(self, rows: Ints, rows_last: bool) -> Container:

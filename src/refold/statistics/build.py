@@ -14,7 +14,7 @@ from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.evaluated import check_widths, evaluate_rows
 from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import Contrasts, Several, Statistic
+from refold.statistics.statistic import Contrasts, JointStatistic, Statistic
 
 
 def build(observations: Observations, original: Scheme, contrasts: Contrasts) -> Statistic:
@@ -28,7 +28,7 @@ def build(observations: Observations, original: Scheme, contrasts: Contrasts) ->
             built += [_called(statistic, observations, original, contrasts) for statistic in run]
         else:
             built.append(_compiled(observations.only(list(run)), original, contrasts))
-    return built[0] if len(built) == 1 else Several(built, len(contrasts.members))
+    return built[0] if len(built) == 1 else JointStatistic(built, len(contrasts.members))
 
 
 def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts) -> Compiled:
@@ -36,7 +36,7 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
     first, units, by = evaluated[0], original.population, observations.design.by
     check_widths(evaluated)
     samples = [Sample(part.arguments, units.of_row) for part in evaluated]
-    if by is not None and type(original) is Scheme:
+    if by is not None and original.is_identity:
         samples = [
             Sample(
                 {node: values.take(rows, axis=1) for node, values in first.arguments.items()},
@@ -66,7 +66,7 @@ def _called(
         ]
     calls = [arguments] if observations.from_tuple else [[argument] for argument in arguments]
     # Only drawing with replacement can bring a group in twice.
-    groups = _group_column(observations) if type(original) is Scheme else None
+    groups = _group_column(observations) if original.is_identity else None
     return Called(
         function, statistic.label, calls, contrasts, original, observations.reserved, groups
     )

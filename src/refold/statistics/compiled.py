@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,14 +11,12 @@ from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, batches
 from refold.engine.streams import Stream
 from refold.inference.closed_form import Traits
-from refold.schemes.bootstrap import Independent
-from refold.schemes.permutation import Relabelling
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
 from refold.statistics.ranks import OF_RANKS, Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
-from refold.statistics.sums import summer
+from refold.statistics.sums import sum_route
 from refold.statistics.syntax import Call, Node, aggregates_in
 from refold.statistics.traits import ExpressionTraits, tallies
 from refold.statistics.value import Value
@@ -61,7 +59,7 @@ class Compiled:
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
         slots = len(samples) if self.formula.side_by_side else 1
         shape = self.formula.width * slots, units.count
-        if slots > _MANY_SAMPLES and shape[0] and units.noun != "times" and not units.are_rows:
+        if slots > _MANY_SAMPLES and shape[0] and not units.is_series and not units.are_rows:
             return self._sparse_features(samples, shape)
         features = np.zeros(shape)
         for number, sample in enumerate(samples):
@@ -90,12 +88,12 @@ class Compiled:
         sums, ranked = None, None
         if self.features.shape[0]:
             any_draws = alone and not self.terms[0]
-            sums = summer(
+            sums = sum_route(
                 scheme, self.features, self.formula.pairs, errors=errors, any_draws=any_draws
             )
-            routes, item_bytes = [sums.route], item_bytes + sums.item_bytes
+            routes, item_bytes = [sums.name], item_bytes + sums.item_bytes
         if self.terms[0] and alone and sums is None and self._only_order_statistics(scheme):
-            ranked, routes = partial(self._drawn_ranks, scheme), ["order statistics"]
+            ranked, routes = partial(self._drawn_ranks, cast(Draws, scheme)), ["order statistics"]
         elif self.terms[0]:
             ranked, routes = (
                 partial(self._counted_ranks, scheme),
@@ -118,7 +116,7 @@ class Compiled:
         """Whether all that is asked is quantiles of one column of independent rows."""
         calls, units = self.terms[0], scheme.units
         return (
-            type(scheme) is Independent
+            scheme.is_multinomial
             and units.are_rows
             and len(units.cell_sizes) == len(self.terms)
             and not self.formula.side_by_side
@@ -127,8 +125,7 @@ class Compiled:
             and all(len(term.values.values) == 1 for term in calls.values())
         )
 
-    def _drawn_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
-        assert isinstance(scheme, Independent)
+    def _drawn_ranks(self, scheme: Draws, chunk: range) -> Ranked:
         values: dict[tuple[int, Call], Value] = {}
         for sample, terms in enumerate(self.terms):
             ranks = sorted({rank for term in terms.values() for rank in term.ranks[:2]})
@@ -141,7 +138,7 @@ class Compiled:
     def _counted_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
         parts: dict[tuple[int, Call], list[Value]] = {}
         for batch in batches(chunk, 8 * scheme.units.count):
-            if isinstance(scheme, Relabelling):
+            if scheme.relabels:
                 samples = [(self.terms[0], own) for own in scheme.counts_by_sample(batch)]
             else:
                 counts = scheme.counts(batch)

@@ -44,7 +44,7 @@ def cosines(values: Array, scheme: SignFlips) -> BoundStatistic:
     columns = np.ascontiguousarray(columns)
 
     def prepare(chunk: range) -> Callable[[Ints], Floats]:
-        signs = (1.0 - 2.0 * scheme.flips(chunk)).T
+        signs = scheme.multipliers(chunk).T
         return lambda outputs: columns[outputs] @ signs
 
     return InParts.of(prepare, values)

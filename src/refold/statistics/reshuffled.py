@@ -6,8 +6,8 @@ import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.engine.run import batches
-from refold.schemes.permutation import Arrangements, Relabelling
-from refold.schemes.scheme import Scheme
+from refold.schemes.permutation import Relabelling
+from refold.schemes.scheme import Identity
 from refold.schemes.units import Units, inverse
 from refold.statistics.aggregates import ROUNDING
 from refold.statistics.compiled import Compiled, Sample
@@ -54,7 +54,7 @@ class Reshuffled:
 
     def bind(self, scheme: Relabelling) -> BoundStatistic:
         def values(sources: Array) -> Floats:
-            found = self._compiled(sources).bind(Scheme(self.rows)).evaluate(range(1))
+            found = self._compiled(sources).bind(Identity(self.rows)).evaluate(range(1))
             return (found.values[:, 0] + found.offsets).reshape(len(self.trees), -1)
 
         return self._evaluator(values, scheme)
@@ -63,7 +63,7 @@ class Reshuffled:
         """The values, as (trees, shuffles), and the influences, as (trees, shuffles, rows)."""
         n_rows = self.rows.count
         cells = Cells(np.arange(n_rows + 1), np.zeros(n_rows, int), np.ones(n_rows))
-        found = Linearised(self._compiled(sources), cells)(Scheme(self.rows).picks(range(1)))
+        found = Linearised(self._compiled(sources), cells)(Identity(self.rows).picks(range(1)))
         values = (found.values[:, 0, 0] + found.offsets).reshape(len(self.trees), -1)
         return values, (found.totals * found.unit).reshape(len(self.trees), -1, n_rows)
 
@@ -86,11 +86,11 @@ class Reshuffled:
         centre = np.ma.masked_invalid(np.hstack(values)).mean(axis=1, keepdims=True).filled(0)
         return centre, of_row - shared[:, block], of_source / np.maximum(uses, 1)
 
-    def studentized(self, pilot: Arrangements | None, count: int) -> Callable[..., BoundStatistic]:
+    def studentized(self, pilot: Relabelling | None, count: int) -> Callable[..., BoundStatistic]:
         """The distance from the null's centre, as `pilot` shows it or else 0, over its error."""
         zeros = np.zeros((len(self.trees), self.rows.count))
         centre, of_row, of_source = zeros[:, :1], zeros, zeros
-        if isinstance(pilot, Relabelling):
+        if pilot is not None:
             centre, of_row, of_source = self._under_the_null(pilot, count)
         scheme = self.scheme
         clusters = scheme.clusters.codes if scheme.clusters else scheme.units.of_row

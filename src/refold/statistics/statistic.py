@@ -43,12 +43,12 @@ class BoundStatistic:
     min_chunk: int = 1
     max_chunk: int | None = None
 
-    def here(self, count: int = 1) -> Evaluation:
+    def evaluate_first(self, count: int = 1) -> Evaluation:
         """A few replicates, on this thread."""
         with one_blas_thread() if self.compiled else nullcontext():
             return self.evaluate(range(count))
 
-    def collect(self, count: int, n_jobs: int | None) -> Evaluation:
+    def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
         parts = run(
             self.evaluate,
             count,
@@ -199,7 +199,7 @@ def side_by_side(evaluators: Sequence[BoundStatistic]) -> BoundStatistic:
 
 
 @dataclass(frozen=True)
-class Several:
+class JointStatistic:
     """Statistics of different kinds, on the same draws."""
 
     parts: Sequence[Statistic]

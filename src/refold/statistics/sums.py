@@ -7,7 +7,7 @@ covariance the delta method needs. Asking for covariances never changes the sums
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.schemes.blocks import BlockScheme
-from refold.schemes.bootstrap import Bootknife, Independent
-from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
-from refold.schemes.permutation import Relabelling, SignFlips
-from refold.schemes.scheme import Scheme
+from refold.schemes.jackknife import Jackknife
+from refold.schemes.scheme import Draws, Scheme
 from refold.statistics.aggregates import ROUNDING
 from refold.statistics.kernels import sums as sum_kernels
 
@@ -41,18 +39,18 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Summer:
+class SumRoute:
     totals: Callable[[range], Totals]
     item_bytes: int
-    route: str
+    name: str
 
 
-def summer(
+def sum_route(
     scheme: Scheme, features: Floats, pairs: Ints, *, errors: bool, any_draws: bool = False
-) -> Summer:
+) -> SumRoute:
     """With `any_draws`, the sums need follow only the law of the scheme, not its very rows."""
-    found = _summer(scheme, features, pairs, errors, any_draws)
-    if not (errors and isinstance(scheme, Bootknife)):
+    found = _sum_route(scheme, features, pairs, errors, any_draws)
+    if not (errors and scheme.bootknife_cells is not None):
         return found
     unseen = _lost_covariances(scheme, features, pairs)
 
@@ -63,11 +61,12 @@ def summer(
     return replace(found, totals=totals)
 
 
-def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Floats:
+def _lost_covariances(scheme: Scheme, features: Floats, pairs: Ints) -> Floats:
     """A draw from n - 1 of a cell's units shows 1 / (n - 1) too little of the cell's covariance.
 
     A tiny cell shows next to none, so the lost part is taken from the data. Others are scaled up.
     """
+    assert scheme.bootknife_cells is not None
     sizes = scheme.units.cell_sizes[:, np.newaxis]
     cell = np.repeat(np.arange(len(sizes)), sizes[:, 0])
     sums = _by_key(features, cell)
@@ -75,45 +74,48 @@ def _lost_covariances(scheme: Bootknife, features: Floats, pairs: Ints) -> Float
         [_by_key(products(features, own), cell) for own in _few_at_once(features, pairs)]
     )
     whole = covariances(sizes, sums.T[..., np.newaxis], multiplied.T[..., np.newaxis], pairs)
-    share = (scheme.is_small[:, np.newaxis] & (sizes < _SELF_CORRECTING)) / np.maximum(sizes - 1, 1)
+    share = (scheme.bootknife_cells[:, np.newaxis] & (sizes < _SELF_CORRECTING)) / np.maximum(
+        sizes - 1, 1
+    )
     return _by_sample(scheme, whole * share[..., np.newaxis])
 
 
-def _summer(scheme: Scheme, features: Floats, pairs: Ints, errors: bool, any_draws: bool) -> Summer:
+def _sum_route(
+    scheme: Scheme, features: Floats, pairs: Ints, errors: bool, any_draws: bool
+) -> SumRoute:
     units, wanted = scheme.units, pairs if errors else pairs[:, :0].copy()
     width = features.shape[0] + pairs.shape[1]
     results_bytes = 32 * width * len(units.cell_sizes)
-    if isinstance(scheme, Jackknife):
-        return _leaving_out(scheme, features)
+    if scheme.is_jackknife:
+        return _leaving_out(cast(Jackknife, scheme), features)
     if is_sparse(features):
         moments = partial(
             _of_sparse, scheme, _sparse_cells(scheme, features, wanted), features.shape[0]
         )
         item_bytes = results_bytes + 20 * units.count
-        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
-    if isinstance(scheme, BlockScheme):
+        return SumRoute(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
+    if scheme.block_length:
+        scheme = cast(BlockScheme, scheme)
         prefixes = sum_kernels.doubled_prefixes(features, units.cells)
         totals = partial(_of_blocks, scheme, prefixes, wanted)
-        return Summer(totals, results_bytes + 8 * int(scheme.slots[-1]), "prefix sums")
-    if any_draws and type(scheme) is Independent and (few := _distinct(scheme, features)):
-        moments = partial(_multinomial, scheme, few, wanted)
+        return SumRoute(totals, results_bytes + 8 * int(scheme.slots[-1]), "prefix sums")
+    if any_draws and scheme.is_multinomial and (few := _distinct(scheme, features)):
+        moments = partial(_multinomial, cast(Draws, scheme), few, wanted)
         item_bytes = results_bytes + 16 * max(len(shares) for _, shares in few)
-        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "multinomial counts")
+        return SumRoute(partial(_pooled, scheme, moments, wanted), item_bytes, "multinomial counts")
     is_tall = features.nbytes > _CACHE_BYTES and 1 < len(features) <= max(16, units.count // 20_000)
-    if isinstance(scheme, Independent) and is_tall:
+    if scheme.with_replacement and not scheme.leaves_out and is_tall:
         moments = partial(_weighed, scheme, features, wanted)
         item_bytes = results_bytes + 8 * units.count
-        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
+        return SumRoute(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
     fits = pairs.shape[1] <= len(features) or 8 * width * units.count <= _PRODUCTS_BYTES
-    few_cells = len(units.cell_sizes) <= max(8, units.count // 200) and type(scheme) is not Scheme
-    if isinstance(scheme, JackknifeOfDraws) or (
-        len(features) >= _MANY_FEATURES and fits and few_cells
-    ):
+    few_cells = len(units.cell_sizes) <= max(8, units.count // 200) and not scheme.is_identity
+    if scheme.leaves_out or (len(features) >= _MANY_FEATURES and fits and few_cells):
         moments = partial(_multiplied, scheme, features, products(features, wanted))
         item_bytes = results_bytes + 12 * scheme.population.count
-        return Summer(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
+        return SumRoute(partial(_pooled, scheme, moments, wanted), item_bytes, "counts × columns")
     totals = partial(_pooled, scheme, _Gatherer(scheme, features, wanted), wanted)
-    return Summer(totals, results_bytes + 2 * units.count, "gathered sums")
+    return SumRoute(totals, results_bytes + 2 * units.count, "gathered sums")
 
 
 def products(features: Floats, pairs: Ints) -> Floats:
@@ -142,15 +144,15 @@ def _pooled(
     """`moments` gives sums and products by cell or, for a relabelling, already by sample."""
     sums, multiplied = moments(chunk)
     units = scheme.units
-    if isinstance(scheme, Relabelling):
+    if scheme.relabels:
         sizes = units.sample_sizes[:, np.newaxis]
         return Totals(sizes, sums, covariances(sizes, sums, multiplied, pairs))
     kept, sizes = scheme.kept(chunk), units.cell_sizes[:, np.newaxis]
     if kept is not None:
         sizes = np.add.reduceat(kept.T, units.cells[:-1], dtype=np.int64)
     parts = sizes, sums, covariances(sizes, sums, multiplied, pairs)
-    if isinstance(scheme, Bootknife):
-        scaled = scheme.is_small & (units.cell_sizes >= _SELF_CORRECTING)
+    if scheme.bootknife_cells is not None:
+        scaled = scheme.bootknife_cells & (units.cell_sizes >= _SELF_CORRECTING)
         parts[2][scaled] *= ((sizes[scaled] - 1) / (sizes[scaled] - 2))[..., np.newaxis]
     return Totals(*(_by_sample(scheme, part) for part in parts))
 
@@ -162,7 +164,7 @@ class _Gatherer:
         self.starts, self.stops = units.cells[:-1], units.cells[1:]
         self.into: Ints = np.arange(len(self.starts))
         self.largest = self.grand = None
-        if not isinstance(scheme, Relabelling):
+        if not scheme.relabels:
             return
         self.into = units.sample_of_cell
         if units.count > 2000:  # small samples are added directly, which keeps their ties sharp
@@ -189,8 +191,8 @@ class _Gatherer:
 def _multiplied(
     scheme: Scheme, features: Floats, multiplied: Floats, chunk: range
 ) -> tuple[Floats, Floats]:
-    units = scheme.units
-    if isinstance(scheme, Relabelling | SignFlips):
+    units = scheme.population
+    if scheme.relabels:
         parts = [(counts, slice(None)) for counts in scheme.counts_by_sample(chunk, float)]
     else:
         counts, cells = scheme.counts(chunk, dtype=float), map(slice, units.cells, units.cells[1:])
@@ -270,7 +272,7 @@ def _distinct(scheme: Scheme, features: Floats) -> list[tuple[Floats, Floats]]:
 
 
 def _multinomial(
-    scheme: Independent, few: list[tuple[Floats, Floats]], pairs: Ints, chunk: range
+    scheme: Draws, few: list[tuple[Floats, Floats]], pairs: Ints, chunk: range
 ) -> tuple[Floats, Floats]:
     sums, multiplied = [], []
     for cell, (examples, shares) in enumerate(few):
@@ -297,7 +299,7 @@ def _of_blocks(scheme: BlockScheme, prefixes: Floats, pairs: Ints, chunk: range)
     )
 
 
-def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
+def _leaving_out(scheme: Jackknife, features: Floats) -> SumRoute:
     units, bins = scheme.units, features
     if scheme.count < units.count or is_sparse(features):
         bins = _by_key(features, scheme.bin_of_unit)
@@ -326,4 +328,4 @@ def _leaving_out(scheme: Jackknife, features: Floats) -> Summer:
         expansion = units.sample_sizes[:, np.newaxis] / left if scheme.reweighted else None
         return Totals(left, sums, sums[:, :0], expansion)
 
-    return Summer(totals, 64 * grand.size, "totals less each part")
+    return SumRoute(totals, 64 * grand.size, "totals less each part")

@@ -14,8 +14,7 @@ from refold.engine.run import check_n_jobs
 from refold.procedures.estimation.resampled import Measured
 from refold.results.estimates import check_defined
 from refold.results.result import full_name
-from refold.schemes.blocks import BlockScheme
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.missing import notes_by_name
@@ -67,10 +66,10 @@ def analyses(
             comparison = observations.for_function(comparison, len(own), baseline)
         design, units = with_pairs_whole(design)
         notes = check_units(units, design)
-        built = build(replace(observations, design=design), Scheme(units), comparison)
-        if design.time is not None and design.groups is not None:
+        built = build(replace(observations, design=design), Identity(units), comparison)
+        if design.is_panel:
             _check_order_matters(own, design, built)
-        in_order = blocks or units.noun == "times"
+        in_order = blocks or units.is_series
         measured = Measured(built, units, comparison.labels(built.names), seed, n_jobs, in_order)
         subject = comparison.subject(built.names)
         check_defined([full_name(subject, name) for name in measured.names], measured.observed)
@@ -81,8 +80,7 @@ def analyses(
 
     found = []
     for seen in runs:
-        designs = seen.design.one_way() if seen.design.crossed else [seen.design]
-        found.append([analysis(seen, design) for design in designs])
+        found.append([analysis(seen, design) for design in seen.design.one_way()])
     return found
 
 
@@ -110,7 +108,9 @@ def _check_order_matters(
     if has_function(requests):
         jumbled = np.random.default_rng(0).permutation(design.n_rows)
         ordered, disordered = [
-            statistic.bind(Scheme(design_units(replace(design, time=own)))).here().values
+            statistic.bind(Identity(design_units(replace(design, time=own))))
+            .evaluate_first()
+            .values
             for own in (design.time, Labels(jumbled, jumbled))
         ]
         if not np.allclose(ordered, disordered, rtol=1e-9, atol=1e-12 * np.abs(ordered).max()):
@@ -152,7 +152,7 @@ def check_units(units: Units, design: Design) -> tuple[str, ...]:
     """A unit alone in its cell is in every resample, so its variation goes unseen."""
     one, sizes, by = units.noun[:-1], units.sample_sizes, design.by
     if by is not None and len(sizes) == 1 and units.of_row is not None:
-        whole = design.groups or design.time
+        whole = design.units
         assert whole is not None
         sizes = np.bincount(by.crossed(whole).levels // whole.n_levels)
     if sizes.min() < 2:
@@ -178,17 +178,11 @@ def check_units(units: Units, design: Design) -> tuple[str, ...]:
 def described(*schemes: Scheme) -> str:
     """What is drawn. For crossed groups, give the scheme of each one-way design."""
     if len(schemes) > 1:
-        return f"{described(schemes[0])} crossed with {described(schemes[1])}"
-    (scheme,), units = schemes, schemes[0].units
-    cells, samples = len(units.cell_sizes), len(units.sample_sizes)
-    parts = "strata" if samples == 1 else "strata of the samples"
-    text = f"{units.count:,} {units.noun}" + f" within {cells:,} {parts}" * (cells > samples)
-    if isinstance(scheme, BlockScheme):
-        text += f" in {scheme.kind} blocks of {scheme.length:,}"
-    return text
+        return f"{schemes[0].description} crossed with {schemes[1].units.description}"
+    return schemes[0].description
 
 
-def described_runs(runs: list[list[Scheme]]) -> str:
+def described_runs(runs: Sequence[Sequence[Scheme]]) -> str:
     """What is drawn for the statistic with the most complete rows."""
     counts = [run[0].units.count for run in runs]
     return "up to " * (len(set(counts)) > 1) + described(*runs[int(np.argmax(counts))])

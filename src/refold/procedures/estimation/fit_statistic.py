@@ -20,7 +20,7 @@ from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.columns import read_columns
 from refold.procedures.estimation.fitted import Fitted, Refitted
-from refold.schemes.jackknife import Jackknife, jackknife_scheme
+from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
@@ -41,12 +41,12 @@ class FitStatistic:
     def __init__(self, fitted: Fitted, units: Units, resample: str) -> None:
         self.fitted, self.units, self.resample, self.names = fitted, units, resample, fitted.names
         read = None if fitted.is_coefficients else fitted.read
-        job = ResampleJob(fitted.model, fitted.data, units, resample, fitted.readout, read)
+        job = ResampleJob(fitted.model, fitted.data, units, fitted.readout, read)
         self.fits: ResampleShortcut | Refitted
         try:
             self.fits = find_resample_shortcut(job)
         except Declined as reason:
-            self.fits = Refitted(fitted, resample, str(reason))
+            self.fits = Refitted(fitted, str(reason))
         self.smooth = self.fits.smooth
         self.outputs = [_Output(self, number) for number in range(len(self.names))]
 
@@ -57,7 +57,7 @@ class FitStatistic:
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         evaluator = self.fits.bind(scheme)
-        if not isinstance(scheme, Jackknife):
+        if not scheme.is_jackknife:
             return evaluator
         curves = {own.number: own.curve for own in self.outputs if own.curve}
         separated = self.fitted.signs != 0

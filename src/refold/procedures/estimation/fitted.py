@@ -43,8 +43,6 @@ from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.separation import Separation, separation
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
-from refold.schemes.jackknife import Jackknife
-from refold.schemes.permutation import SignFlips
 from refold.schemes.scheme import Scheme
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.outputs import Outputs
@@ -203,8 +201,8 @@ class Refitted:
 
     smooth = False
 
-    def __init__(self, fitted: Fitted, resample: str, reason: str) -> None:
-        self.fitted, self.resample, self.path = fitted, resample, f"general (refitting: {reason})"
+    def __init__(self, fitted: Fitted, reason: str) -> None:
+        self.fitted, self.path = fitted, f"general (refitting: {reason})"
 
     def bind(self, scheme: Scheme) -> BoundStatistic:
         item_bytes = 16 * len(self.fitted.names)
@@ -212,24 +210,18 @@ class Refitted:
 
     def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
         fitted, offsets = self.fitted, np.zeros(len(self.fitted.names))
-        if type(scheme) is Scheme:
+        if scheme.is_identity:
             return Evaluation(fitted.estimate[:, np.newaxis], offsets)
         values, failure, n_separated = np.full((len(offsets), len(chunk)), np.nan), None, 0
         for column, replicate in enumerate(chunk):
             try:
-                if self.resample == "pairs" or isinstance(scheme, Jackknife):
+                if scheme.redraws_residuals:
+                    errors = scheme.errors(fitted.data.y - fitted.predictions)
+                    y = fitted.predictions + errors(range(replicate, replicate + 1))[0]
+                    values[:, column] = fitted.read(fitted.to_targets(y))
+                else:
                     values[:, column], separated = fitted.on_rows(scheme.rows(replicate))
                     n_separated += separated
-                else:
-                    y = fitted.predictions + self._errors(scheme, replicate)
-                    values[:, column] = fitted.read(fitted.to_targets(y))
             except UNDEFINED as error:
                 failure = f"{type(error).__name__}: {error}"
         return Evaluation(values, offsets, failure=failure, n_separated=n_separated)
-
-    def _errors(self, scheme: Scheme, replicate: int) -> Floats:
-        residuals = self.fitted.data.y - self.fitted.predictions
-        units = scheme.units.of_rows(np.arange(len(residuals)))
-        if isinstance(scheme, SignFlips):
-            return residuals * (1.0 - 2.0 * scheme.flips(range(replicate, replicate + 1))[0, units])
-        return residuals[scheme.rows(replicate)[units]] - residuals.mean()

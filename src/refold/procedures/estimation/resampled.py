@@ -9,10 +9,8 @@ from refold.data.errors import InputError
 from refold.data.types import Floats
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
-from refold.schemes.blocks import BlockScheme
-from refold.schemes.bootstrap import Bootknife
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units
 from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 
@@ -34,14 +32,14 @@ class Measured:
 
     @cached_property
     def observed(self) -> Evaluation:
-        return self.statistic.bind(Scheme(self.units), errors=True).here()
+        return self.statistic.bind(Identity(self.units), errors=True).evaluate_first()
 
     def leave_out(self, most_bins: int) -> tuple[Floats, list[Influence], str]:
         """The jackknife's values, each output's influences, and the path that was taken."""
         seed, smooth = None if self.in_order else self.seed, self.statistic.smooth
         scheme = jackknife_scheme(self.units, most_bins, seed, smooth and not self.in_order)
         evaluator = self.statistic.bind(scheme)
-        found = evaluator.collect(scheme.count, self.n_jobs)
+        found = evaluator.evaluate_all(scheme.count, self.n_jobs)
         values, offsets = found.values, found.offsets[:, np.newaxis]
         if not (smooth or self.in_order):
             estimate = self.observed.values + (self.observed.offsets[:, np.newaxis] - offsets)
@@ -66,10 +64,13 @@ class Resampled:
     def __init__(self, measured: Measured, scheme: Scheme, count: int, errors: bool) -> None:
         self.measured, self.scheme, self.count = measured, scheme, count
         self.names, self.cell_sizes = measured.names, measured.units.cell_sizes
-        self.block = scheme.length if isinstance(scheme, BlockScheme) else None
-        self.off_centre = isinstance(scheme, BlockScheme) and scheme.kind == "moving"
+        self.block = scheme.block_length
+        self.off_centre = scheme.off_centre
         evaluator = measured.statistic.bind(scheme, errors=errors)
-        self.drawn, self.path = _compact(evaluator.collect(count, measured.n_jobs)), evaluator.path
+        self.drawn, self.path = (
+            _compact(evaluator.evaluate_all(count, measured.n_jobs)),
+            evaluator.path,
+        )
 
     def evidence(self, output: int) -> IntervalInputs:
         measured, offset = self.measured, float(self.drawn.offsets[output])
@@ -83,7 +84,7 @@ class Resampled:
             self.block,
             partial(self._errors, output),
             lambda: measured.influences[output],
-            isinstance(self.scheme, Bootknife),
+            self.scheme.bootknife_cells is not None,
         )
 
     def _errors(self, output: int) -> tuple[float, Floats]:
@@ -91,7 +92,7 @@ class Resampled:
         if traits.family in ("smooth", "spread", "correlation"):
             if self.drawn.errors is None:
                 evaluator = self.measured.statistic.bind(self.scheme, errors=True)
-                errors = evaluator.collect(self.count, self.measured.n_jobs).errors
+                errors = evaluator.evaluate_all(self.count, self.measured.n_jobs).errors
                 self.drawn = replace(self.drawn, errors=errors)
             assert observed.errors is not None and self.drawn.errors is not None
             return float(observed.errors[output, 0]), self.drawn.errors[output]
@@ -109,7 +110,7 @@ class Resampled:
         measured = self.measured
         inner = jackknife_scheme(measured.units, _INNER_BINS, measured.seed)
         evaluator = measured.statistic.bind(JackknifeOfDraws(measured.units, self.scheme, inner))
-        values = evaluator.collect(self.count * inner.count, measured.n_jobs).values
+        values = evaluator.evaluate_all(self.count * inner.count, measured.n_jobs).values
         draws = values.reshape(len(values), self.count, inner.count)
         errors = np.empty(draws.shape[:2])
         for output, own in enumerate(draws):
@@ -118,7 +119,7 @@ class Resampled:
             errors[output] = [
                 Influence(one, inner.bins, inner.freedom).standard_error for one in own
             ]
-        if isinstance(self.scheme, Bootknife):
+        if self.scheme.bootknife_cells is not None:
             lost = [[influence.lost_to_bootknife] for influence in measured.influences]
             errors = np.sqrt(errors**2 + lost)
         return errors

@@ -43,7 +43,7 @@ def by_pieces(pooled: Test, called: Called, blocking: Blocking, studentize: bool
     def by_piece(found: Evaluation) -> Floats:
         return plain(found).reshape(shape).transpose(0, 3, 1, 2)
 
-    first = by_piece(in_pieces.bind(scheme.observed).here())
+    first = by_piece(in_pieces.bind(scheme.observed).evaluate_first())
     weights = np.bincount(pieces.codes, blocking.block_weights) * np.isfinite(first).all(
         axis=(0, 1, 3)
     )

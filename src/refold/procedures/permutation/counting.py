@@ -16,7 +16,6 @@ from refold.procedures.permutation.pilots import NULL_PILOT, random_few
 from refold.procedures.permutation.test import Test, finished, observed
 from refold.results.permutation import PermutationResult
 from refold.results.result import one_or_many
-from refold.schemes.permutation import Relabelling
 from refold.statistics.many_means import InParts
 from refold.statistics.statistic import BoundStatistic
 
@@ -68,7 +67,7 @@ def for_maximum(test: Test, centre: bool, rescale: bool, among_others: bool) -> 
 
 
 def _pilot(test: Test, count: int) -> Floats:
-    return test.bind(random_few(test.scheme)).collect(count, n_jobs=1).values
+    return test.bind(random_few(test.scheme)).evaluate_all(count, n_jobs=1).values
 
 
 def tested(
@@ -125,7 +124,7 @@ def tested(
         _form=test.form,
         _studentized=test.studentized,
         _subject=test.subject,
-        _moved=scheme.described,
+        _moved=scheme.description,
     )
 
 
@@ -139,7 +138,7 @@ def _floor(test: Test, side: str) -> Floats:
         return np.concatenate([_floor(own, side) for own in test.parts])
     scheme = test.scheme
     has_groups = not scheme.units.are_rows or (
-        isinstance(scheme, Relabelling) and scheme.clusters and scheme.units.cell_sizes.max() > 1
+        scheme.has_clusters and scheme.units.cell_sizes.max() > 1
     )
     if not test.freedom or (scheme.exact and not has_groups):
         return np.zeros(len(test.names))

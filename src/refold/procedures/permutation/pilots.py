@@ -5,7 +5,7 @@ data that fits the null best, and a test that doubled it would call that signifi
 """
 
 from contextlib import suppress
-from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,19 +20,20 @@ from refold.statistics.named import (
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import Contrasts, Statistic
 
+A = TypeVar("A", bound=Arrangements)
 _TRIALS = 8
 NULL_PILOT = 200  # arrangements; they place the centre of the null within 0.07 of its spread
 
 
-def random_few(scheme: Arrangements) -> Arrangements:
+def random_few(scheme: A) -> A:
     """Random arrangements, the same for every seed, even where all could be enumerated."""
-    return replace(scheme, stream=Stream(0, "pilot"), n_resamples=1)
+    return scheme.at_random(Stream(0, "pilot"))
 
 
 def tried(statistic: Statistic, scheme: Arrangements) -> Floats:
     """The statistic on the data as it is, and then in a few arrangements."""
     parts = (scheme.observed, 1), (random_few(scheme), _TRIALS)
-    return np.hstack([statistic.bind(own).here(count).values for own, count in parts])
+    return np.hstack([statistic.bind(own).evaluate_first(count).values for own, count in parts])
 
 
 def agree(one: Floats, other: Floats) -> bool:

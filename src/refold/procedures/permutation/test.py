@@ -75,7 +75,7 @@ def t_ratio(evaluation: Evaluation) -> Floats:
 
 
 def observed(evaluator: BoundStatistic) -> Floats:
-    return plain(evaluator.here())[:, 0]
+    return plain(evaluator.evaluate_first())[:, 0]
 
 
 def is_linear(node: Node) -> bool:

@@ -26,7 +26,7 @@ class _Separately(Arrangements):
         return math.inf
 
     @property
-    def described(self) -> str:
+    def description(self) -> str:
         return "arrangements of each output's own rows"
 
 

@@ -17,13 +17,11 @@ from refold.models.coefficients.parameters import with_ones, with_parameters
 from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
 from refold.models.columns import read_columns
 from refold.models.linear import Linear
-from refold.schemes.jackknife import Jackknife, JackknifeOfDraws
 from refold.schemes.scheme import Scheme
-from refold.schemes.units import inverse
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
-from refold.statistics.sums import summer
+from refold.statistics.sums import sum_route
 
 _PATH = "compiled (least squares from sums)"
 _FEATURES_BYTES = 2**27  # that the units' cross-products may take, to be resampled as sums
@@ -45,7 +43,7 @@ class ResampledCoefficients(ResampleShortcut):
         if not fitted.alpha and readout and len(readout.whitened.null) and job.read:
             raise Declined("the columns are collinear")
         self.fitted, self.read = fitted, job.read
-        self.units, self.resample = job.units, job.resample
+        self.units = job.units
         design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
         if fitted.alpha or readout is None:
             terms = WhitenedDesign.of(
@@ -81,12 +79,12 @@ class ResampledCoefficients(ResampleShortcut):
     def bind(self, scheme: Scheme) -> BoundStatistic:
         steps: Callable[[range], Steps]
         size = len(self.rows)
-        if type(scheme) is Scheme:
+        if scheme.is_identity:
             steps, item_bytes = (lambda chunk: (np.zeros((size, 1)), None)), 0
-        elif self.resample == "pairs" or isinstance(scheme, Jackknife | JackknifeOfDraws):
+        elif not scheme.redraws_residuals:
             steps, item_bytes = self._bind_pairs(scheme)
-        elif self.resample == "wild":
-            steps, item_bytes = self._bind_wild(scheme)
+        elif scheme.has_multipliers:
+            steps, item_bytes = self._bind_multipliers(scheme)
         else:
             steps, item_bytes = self._bind_residuals(scheme)
         return BoundStatistic(
@@ -119,22 +117,20 @@ class ResampledCoefficients(ResampleShortcut):
             return values
         return np.array([np.bincount(self.units.of_row, feature) for feature in values])
 
-    def _bind_wild(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
-        """The design stays fixed, so a step is the sum of the units' scores with their signs."""
+    def _bind_multipliers(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+        """The design stays fixed, so a step is the sum of the units' multiplied scores."""
         scores = self._by_unit(self.rows * self.residuals)
-        sums = summer(scheme, np.hstack([scores, -scores]), _NO_PAIRS, errors=False)
-        gradient = self.penalty_gradient[:, np.newaxis]
-        return lambda chunk: (sums.totals(chunk).sums[0] - gradient, None), sums.item_bytes
+
+        def steps(chunk: range) -> Steps:
+            sums = np.dot(scores, scheme.multipliers(chunk).T)
+            return sums - self.penalty_gradient[:, np.newaxis], None
+
+        return steps, 20 * self.units.count
 
     def _bind_residuals(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
-        """The design stays fixed, so a step is the rows times the residuals that they drew."""
-        n_rows, gradient = len(self.residuals), self.penalty_gradient[:, np.newaxis]
-        order = np.arange(n_rows) if self.units.of_row is None else inverse(self.units.of_row)
-        rows, errors = self.rows[:, order], self.residuals[order] - self.residuals.mean()
-        return lambda chunk: (
-            rows @ errors.take(scheme.picks(chunk)).T - gradient,
-            None,
-        ), 20 * n_rows
+        """The design stays fixed, so a step is the rows times their new errors."""
+        errors, gradient = scheme.errors(self.residuals), self.penalty_gradient[:, np.newaxis]
+        return lambda chunk: (self.rows @ errors(chunk).T - gradient, None), 20 * self.units.count
 
     def _bind_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
         """Each resample has its own cross-products, so each has equations to solve."""
@@ -142,7 +138,7 @@ class ResampledCoefficients(ResampleShortcut):
             return partial(self._from_counts, scheme), 16 * len(self.residuals)
         products = [self._by_unit(term * self.rows[at:]) for at, term in enumerate(self.rows)]
         features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
-        sums = summer(scheme, features, _NO_PAIRS, errors=False)
+        sums = sum_route(scheme, features, _NO_PAIRS, errors=False)
         return partial(self._from_sums, sums.totals), sums.item_bytes
 
     def _from_sums(self, totals: Callable, chunk: range) -> Steps:
