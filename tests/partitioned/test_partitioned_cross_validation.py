@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 from refold import InputError, KFold, Linear, compare, cross_validate, tune
 from refold.partitioned.cross_validation import validation_for
-from refold.partitioned.fingerprints import copy_keys, row_keys
+from refold.partitioned.fingerprints import copy_keys
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +35,10 @@ def folds_of(frame, **roles):
     defaults = dict.fromkeys(["metric", "groups", "strata", "time", "weights"])
     options = defaults | roles | {"cv": 4, "rng": 0, "nan_policy": "raise"}
     folds = validation_for([Linear()], dd.from_pandas(frame, 1), "y", **options).folds
-    keys = row_keys(frame, folds.source.reader.groups or folds.source.reader.columns)
+    keys = folds.data.reader.keys(frame)
     if not roles.get("groups"):
         keys = copy_keys(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy())
-    fold = folds.fold_of_bin[folds.source.reader.bins(keys)]
+    fold = folds.fold_of_bin[folds.data.binning.bins(keys)]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(4)]
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from refold import InputError, KFold, Linear, bootstrap, cross_validate
-from refold.partitioned import bootstrap as partitioned
+from refold.partitioned import unit_sums
 
 r = np.random.default_rng(0)
 SURVEY = pd.DataFrame({"a": r.integers(2, size=2000), "b": r.integers(3, size=2000)})
@@ -68,7 +68,7 @@ def test_identical_rows_fall_in_independent_folds():
 def test_identical_rows_are_drawn_independently(monkeypatch):
     expected = bootstrap(dd.from_pandas(SURVEY, 1), "mean(y)", rng=0)
     assert expected.standard_error == pytest.approx(SURVEY["y"].sem(), rel=0.03)
-    monkeypatch.setattr(partitioned, "_ROWS_IN_A_TASK", 500)  # so that the rows are shuffled
+    monkeypatch.setattr(unit_sums, "_ROWS_IN_A_TASK", 500)  # so that the rows are shuffled
     for data in (reordered(SURVEY, 5), jumbled(SURVEY, 3)):
         found = bootstrap(data, "mean(y)", n_resamples=999, rng=0)
         np.testing.assert_allclose(found.replicates, expected.replicates[:999], rtol=1e-10)

@@ -1,7 +1,8 @@
-"""A validation on data larger than memory, which represents each bin of rows by two pseudo-rows.
+"""Cross-validation of data larger than memory.
 
-The pair has the bin's weight, its mean and variance of y, and its mean squared error. So the
-metrics of squared errors are exact, and intervals and selection treat the bins as groups.
+Each bin of rows is represented by two pseudo-rows with the same sums, so that the usual scoring
+code applies. The pair has the bin's weight, its mean and variance of y, and its mean squared error.
+So the metrics of squared errors are exact, and intervals and selection treat the bins as groups.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from refold.models.adapter.fitting import model_name
 from refold.models.linear import Linear
 from refold.procedures.validation.validation import Outcome, Validation
 from refold.schemes.splitters import KFold, is_auto
+from refold.shortcuts.linear import path_name
 
 if TYPE_CHECKING:
     from refold.partitioned.folds import Folds
@@ -27,27 +29,30 @@ _METRICS = ("mse", "rmse", "r2")
 
 @dataclass(frozen=True, eq=False)
 class PartitionedValidation(Validation):
+    """A validation whose rows are the pseudo-rows, and whose fits come from `folds`."""
+
     folds: "Folds"
     in_memory = False
 
     def run(self, candidates: Sequence[Any]) -> Outcome:
         errors, notes = self.folds.errors(candidates)
         bins = self.data.X[:, 0]
+        # Each pseudo-row is missed by its bin's root mean squared error.
         predictions = self.target - np.sqrt(errors[:, bins] / self.folds.weights[bins])
         held_out = self.read(predictions[:, self.splits.test_rows])
-        return Outcome(held_out, "linear shortcut (cross-products, added over partitions)", notes)
+        return Outcome(held_out, path_name("cross-products, added over partitions"), notes)
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
         return self.folds.fitted(candidates[chosen])
 
     @property
     def title(self) -> str:
-        left_out = replace(self.data, reserved=tuple(self.folds.source.reserved)).left_out
-        return f"{self.scheme}; {self.folds.source.n_rows:,} rows{left_out}"
+        left_out = replace(self.data, reserved=tuple(self.folds.data.reserved)).left_out
+        return f"{self.scheme}; {self.folds.data.n_rows:,} rows{left_out}"
 
     @property
     def new_data(self) -> str:
-        return "new groups" if self.folds.source.reader.groups else "new rows"
+        return "new groups" if self.folds.data.reader.has_groups else "new rows"
 
 
 def validation_for(models: Sequence[Any], X: Container, y: Any, **options: Any) -> Validation:
@@ -70,9 +75,9 @@ def _partitioned(
     nan_policy: str,
     **options: Any,
 ) -> Validation:
+    from refold.partitioned.bins import BinnedData
     from refold.partitioned.duplicates import BINS
     from refold.partitioned.folds import Folds
-    from refold.partitioned.source import Source
 
     for model in models:
         if type(model) is not Linear:
@@ -90,8 +95,8 @@ def _partitioned(
     n_folds = whole_number("cv", cv, 2, BINS // 4)
 
     salt = Stream(fold_seed, "bins").generator().integers(2**64, dtype=np.uint64)
-    source = Source(X, {"y": y, "groups": groups, "weights": weights}, nan_policy, salt)
-    folds = Folds(source, n_folds, models)
+    data = BinnedData(X, {"y": y, "groups": groups, "weights": weights}, nan_policy, salt)
+    folds = Folds(data, n_folds, models)
     bins = np.repeat(np.flatnonzero(folds.weights), 2)
     fold_of = folds.fold_of_bin[bins]
     if (filled := len(set(fold_of))) < n_folds:
@@ -106,7 +111,7 @@ def _partitioned(
     validation = Validation.of(
         models, np.c_[bins], pairs, cv=splits, metric=metric, rng=seed, **roles, **options
     )
-    notes = (f"Dropped {source.n_dropped:,} rows with missing values.",) * (source.n_dropped > 0)
+    notes = data.survey.notes
     named = replace(validation.splits, name=f"{n_folds}-fold cross-validation", notes=notes)
     fields: dict[str, Any] = vars(validation) | {"splits": named, "folds": folds}
     return PartitionedValidation(**fields)

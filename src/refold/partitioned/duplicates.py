@@ -13,19 +13,20 @@ import pandas
 
 from refold.data.types import Array, Ints, Mask
 from refold.partitioned.fingerprints import copy_keys, every_copy
-from refold.partitioned.reader import refuse_changed_rows, regrouped
+from refold.partitioned.graphs import regrouped
+from refold.partitioned.reader import refuse_changed_rows
 
 BINS = 4096  # enough to judge the spread of the errors, and to fill the folds evenly
-_FILLS_EVERY_BIN = 100 * BINS  # rows
+_FILLS_EVERY_BIN = 100 * BINS  # rows; a bin then stays empty with a chance of exp(-100)
 
 
 @dataclass(frozen=True, eq=False)
-class Earlier:
+class EarlierCopies:
     """Those of a partition's rows that earlier partitions have too, and how many times."""
 
     keys: Array  # sorted
     counts: Ints
-    checksum: int | None  # of the partition's keys; None if rows may move between partitions
+    checksum: int | None  # of the partition's keys; None if no row of the data has a copy
 
     def numbered(self, keys: Array) -> Array:
         """From the partition's sorted keys, a different one for each copy of a row."""
@@ -39,6 +40,7 @@ class Earlier:
 
 
 def checksum(keys: Array) -> int:
+    """A number that changes with the keys, but not with their order."""
     return int(keys.sum(dtype=np.uint64))
 
 
@@ -50,11 +52,11 @@ def counted(keys: Array, partition: int) -> pandas.DataFrame:
 
 
 def compared(pieces: Sequence[Any], bins: Callable[[Array], Ints]) -> list[Any]:
-    """Delayed `_compared` of every partition's delayed `counted`, with equal keys together."""
+    """Bring equal keys of the partitions' delayed `counted` together, and compare them there."""
     from dask import delayed
 
     example = counted(np.zeros(0, np.uint64), 0)
-    # A shuffle's cost has a part in inputs × outputs, so these narrow frames go in several at once.
+    # Part of a shuffle's cost grows with inputs × outputs, so these narrow frames are joined first.
     joined = [delayed(pandas.concat)(pieces[at : at + 8]) for at in range(0, len(pieces), 8)]
     shares = regrouped(joined, example, len(joined))
     return [delayed(_compared)(share, bins) for share in shares]
@@ -71,17 +73,20 @@ def _compared(share: Any, bins: Callable[[Array], Ints]) -> tuple[Any, bool, Mas
     shared = share[share["key"].isin(keys[1:][keys[1:] == keys[:-1]])].sort_values("at")
     counts = shared["count"].astype(np.int64).reset_index(drop=True)
     before = (counts.groupby(shared["key"].to_numpy()).cumsum() - counts).to_numpy()
-    return shared.assign(count=before)[before > 0], n_rows > len(keys) - (before > 0).sum(), filled
+    n_distinct = len(keys) - (before > 0).sum()
+    return shared.assign(count=before)[before > 0], n_rows > n_distinct, filled
 
 
-def earlier_rows(found: Sequence[Any], checksums: Sequence[int]) -> tuple[list[Earlier], Mask]:
-    """From what `compared` gave, each partition's `Earlier`, and the bins that hold rows."""
+def earlier_copies(
+    found: Sequence[Any], checksums: Sequence[int]
+) -> tuple[list[EarlierCopies], Mask]:
+    """From what `compared` gave, each partition's `EarlierCopies`, and the bins that hold rows."""
     frames, repeats, filled = zip(*found, strict=True)
     rows = pandas.concat(frames).sort_values(["at", "key"])
     bounds = np.searchsorted(rows["at"].to_numpy(), np.arange(1, len(checksums)))
     keys, counts = (np.split(rows[name].to_numpy(), bounds) for name in ("key", "count"))
     sums = checksums if any(repeats) else [None] * len(checksums)
-    return list(map(Earlier, keys, counts, sums)), np.any(filled, axis=0)
+    return list(map(EarlierCopies, keys, counts, sums)), np.any(filled, axis=0)
 
 
 def _runs(keys: Array) -> tuple[Array, Ints, Ints]:

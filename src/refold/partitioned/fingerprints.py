@@ -28,7 +28,7 @@ def row_keys(table: Container, names: Iterable[Hashable]) -> Array:
 
 
 def copy_keys(keys: Array, copies: Ints) -> Array:
-    """A key of its own for each copy of a row, given which copy it is: 0, 1, 2 and so on."""
+    """A different key for each copy of a row, given which copy it is: 0, 1, 2 and so on."""
     return hash_array(keys + copies.astype(np.uint64) * _ODD)
 
 
@@ -39,6 +39,7 @@ def every_copy(keys: Array, counts: Ints) -> Array:
 
 
 def _cell_keys(what: str, column: Container) -> Array:
+    """A key for each cell of one column."""
     kind = kind_of(what, column)
     if kind in (Kind.TIME, Kind.DURATION):
         moments = sort_keys(read_times(what, column).instants)
@@ -50,8 +51,8 @@ def _cell_keys(what: str, column: Container) -> Array:
     if kind is Kind.NUMBER:
         floats = numbers(what, levels)
         # What rounding to a float takes off an integer too long for NumPy.
-        lost = [int(own) - int(near) for own, near in zip(levels, floats, strict=True)]
-        keys = _number_keys(floats) + np.array([own % 2**64 for own in lost], np.uint64) * _ODD
+        lost = [int(level) - int(near) for level, near in zip(levels, floats, strict=True)]
+        keys = _number_keys(floats) + np.array([part % 2**64 for part in lost], np.uint64) * _ODD
     elif kind in (Kind.TIME, Kind.DURATION):
         keys = _cell_keys(what, levels)
     else:
@@ -65,6 +66,5 @@ def _number_keys(values: Array) -> Array:
     if values.dtype.kind not in "iu" or np.abs(floats).max() < 2**53:
         return floats.view(np.uint64)
     with np.errstate(invalid="ignore"):
-        return (
-            floats.view(np.uint64) + (values - floats.astype(values.dtype)).astype(np.uint64) * _ODD
-        )
+        lost = (values - floats.astype(values.dtype)).astype(np.uint64)  # by rounding to a float
+    return floats.view(np.uint64) + lost * _ODD

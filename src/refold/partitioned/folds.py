@@ -13,27 +13,30 @@ from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import MAX_DEGREE, Basis
 from refold.models.least_squares import solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
+from refold.partitioned.bins import BinnedData, BinnedRows, check_terms
 from refold.partitioned.duplicates import BINS
-from refold.partitioned.source import Rows, Source, check_terms
 
-Tables = Callable[[Rows], Iterator[tuple[int, Ints, Floats]]]
+Tables = Callable[[BinnedRows], Iterator[tuple[int, Ints, Floats]]]
 
 _NEGLIGIBLE = 1e-12  # of a column's length: what is left of a constant after centring
 _BLOCK_VALUES = 2**21  # 16 MB of terms at a time
 
 
 class Folds:
-    """`weights`, `means` (of y, less its mean) and `variances` follow the bins."""
+    """Each fold's cross-products of 1, the terms and y. Making it takes one read.
 
-    def __init__(self, source: Source, n_folds: int, models: Sequence[Linear]) -> None:
-        self.source, self.fold_of_bin = source, source.folds_of_bins(n_folds)
+    `weights`, `means` and `variances` have a value for each bin, and y is centred throughout.
+    """
+
+    def __init__(self, data: BinnedData, n_folds: int, models: Sequence[Linear]) -> None:
+        self.data, self.fold_of_bin = data, data.folds_of_bins(n_folds)
         self.n_folds = n_folds
         degrees = (whole_number("degree", model.degree, 0, MAX_DEGREE) for model in models)
-        self.basis = source.basis.with_powers(max(1, *degrees))
+        self.basis = data.basis.with_powers(max(1, *degrees))
         check_terms(n_folds, len(self.basis.sources))
-        self._tables = partial(_by_fold, self.basis, self.source.y_mean, self.fold_of_bin)
+        self._tables = partial(_by_fold, self.basis, self.data.y_mean, self.fold_of_bin)
         task = partial(_reduce, self._tables, n_folds, len(self.basis.sources) + 2)
-        self.factors, (self.weights, *sums) = self.source.total(task, _merged)
+        self.factors, (self.weights, *sums) = self.data.total(task, _merged)
         self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
         self.variances = np.maximum(squares - self.means**2, 0)
 
@@ -46,20 +49,25 @@ class Folds:
             coefficients.append(np.array([training.fit(model) for model in models]))
             notes += training.notes
         task = partial(_errors, self._tables, coefficients)
-        return self.source.total(task, np.add), tuple(dict.fromkeys(notes))
+        return self.data.total(task, np.add), tuple(dict.fromkeys(notes))
 
     def fitted(self, model: Linear) -> Linear:
+        """The model fitted to all the rows."""
         training = _Training(self.basis, triangle(np.vstack(self.factors)))
         working = training.fit(model)[np.append(True, training.used(model))]
-        working[0] += self.source.y_mean
+        working[0] += self.data.y_mean
         basis = self.basis.with_powers(model.degree, training.curved)
         model = clone(model)
-        validate_data(model, self.source.example, skip_check_array=True)
+        validate_data(model, self.data.example, skip_check_array=True)
         return model.adopt(basis, working)
 
 
 class _Training:
-    """The terms that Linear would build on some rows, as mixtures of the common terms."""
+    """A fit's training rows, known only by the triangular factor of their cross-products.
+
+    On these rows, Linear would centre the columns and code the levels differently from the common
+    basis. Each row of `mixtures` gives one of its terms as a combination of the common ones.
+    """
 
     def __init__(self, basis: Basis, factor: Floats) -> None:
         self.basis, self.weight = basis, factor[0, 0] ** 2
@@ -69,7 +77,7 @@ class _Training:
         linear = 1 + np.flatnonzero(~basis.is_indicator & (basis.terms.degrees == 1))
         self.mixtures = basis.shifted(np.eye(len(factor) - 1), -self.means[linear])
         self.curved = np.ones(len(linear), dtype=bool)
-        if basis.terms.degree > 1:  # a square is a straight line through two values
+        if basis.terms.degree > 1:  # a column has only two values if its square is linear in it
             left = [triangle(self.centred[:, [term, term + 1]])[1, 1] for term in linear]
             self.curved = np.abs(left) > _NEGLIGIBLE * lengths[linear + 1]
         straight = basis.sources[linear[~self.curved] - 1]
@@ -89,12 +97,14 @@ class _Training:
         return [unseen_note(self.basis.columns[position], unseen)] if len(unseen) else []
 
     def used(self, model: Linear) -> Mask:
+        """Which terms the model has on these rows."""
         return self.kept & (self.basis.terms.degrees <= model.degree)
 
     def fit(self, model: Linear) -> Floats:
-        """Coefficients of the common terms, from rows that have the same centred cross-products."""
+        """The model's fit, as coefficients of the common terms."""
         used = self.used(model)
         mixtures = self.mixtures[1:][used]
+        # These pseudo-rows have mean 0, and the centred cross-products of the training rows.
         rows = np.vstack([self.centred, -self.centred]) * np.sqrt(len(self.centred) / self.weight)
         weights = np.full(len(rows), self.weight / len(rows))
         units = None if flag("scale", model.scale) else self.basis.units[used]
@@ -105,39 +115,44 @@ class _Training:
 
 
 def _by_fold(
-    basis: Basis, y_mean: float, fold_of_bin: Ints, rows: Rows
+    basis: Basis, y_mean: float, fold_of_bin: Ints, rows: BinnedRows
 ) -> Iterator[tuple[int, Ints, Floats]]:
-    """Blocks of one fold's rows, with their 1, terms and y times the root of their weight."""
+    """Blocks of rows: their fold, their positions, and 1, terms and y times their root weight."""
     folds, width = fold_of_bin[rows.bins], len(basis.sources) + 2
     size = max(width, _BLOCK_VALUES // width)
     for fold in range(fold_of_bin.max() + 1):
         members = np.flatnonzero(folds == fold)
         for start in range(0, len(members), size):
-            own = members[start : start + size]
-            table = np.empty((len(own), width))
-            table[:, 0], table[:, -1] = 1, rows.y[own] - y_mean
-            table[:, 1:-1] = basis.expand(rows.columns.take(own))
-            table *= np.sqrt(rows.weights[own, np.newaxis])
-            yield fold, own, table
+            block = members[start : start + size]
+            table = np.empty((len(block), width))
+            table[:, 0], table[:, -1] = 1, rows.y[block] - y_mean
+            table[:, 1:-1] = basis.expand(rows.columns.take(block))
+            table *= np.sqrt(rows.weights[block, np.newaxis])
+            yield fold, block, table
 
 
-def _reduce(tables: Tables, n_folds: int, width: int, rows: Rows) -> tuple[list[Floats], Floats]:
+def _reduce(
+    tables: Tables, n_folds: int, width: int, rows: BinnedRows
+) -> tuple[list[Floats], Floats]:
+    """One partition's factor for each fold, and each bin's weighted sums of 1, y and y²."""
     factors, sums = [np.zeros((width, width))] * n_folds, np.zeros((3, BINS))
-    for fold, own, table in tables(rows):
+    for fold, block, table in tables(rows):
         factors[fold] = triangle(np.vstack([triangle(table), factors[fold]]))
         for power, (left, right) in enumerate([(0, 0), (0, -1), (-1, -1)]):
-            sums[power] += np.bincount(rows.bins[own], table[:, left] * table[:, right], BINS)
+            sums[power] += np.bincount(rows.bins[block], table[:, left] * table[:, right], BINS)
     return factors, sums
 
 
 def _merged(first: Any, second: Any) -> Any:
+    """The sum of two results of `_reduce`."""
     pairs = zip(first[0], second[0], strict=True)
     return [triangle(np.vstack(pair)) for pair in pairs], first[1] + second[1]
 
 
-def _errors(tables: Tables, coefficients: list[Floats], rows: Rows) -> Floats:
+def _errors(tables: Tables, coefficients: list[Floats], rows: BinnedRows) -> Floats:
+    """One partition's weighted squared held-out errors, as (models, bins)."""
     errors = np.zeros((len(coefficients[0]), BINS))
-    for fold, own, table in tables(rows):
+    for fold, block, table in tables(rows):
         for sums, fit in zip(errors, coefficients[fold], strict=True):
-            sums += np.bincount(rows.bins[own], np.square(table @ np.append(fit, -1)), BINS)
+            sums += np.bincount(rows.bins[block], np.square(table @ np.append(fit, -1)), BINS)
     return errors

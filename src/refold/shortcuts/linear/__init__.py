@@ -1,6 +1,13 @@
 """Linear, LinearRegression and Ridge, bare or behind a scaler and polynomial features.
 
-`evaluator` reads the candidates (`recipes`), builds their `terms`, and sorts them into `families`
-that share a factorisation. Then `tall` or `wide` predicts what it can promise, leaving NaN
-elsewhere, and `evaluator` refits those few splits.
+`shortcut` reads what each candidate does (`pipeline_steps`), builds one matrix of `terms` for them
+all, and sorts them into `ridge_paths`, each of which shares a factorisation. Then `tall` or `wide`
+predicts what it can promise and leaves NaN elsewhere, and `shortcut` refits those few splits.
+
+`resamples` is the bootstrap of Linear's coefficients, and `freedom` counts degrees of freedom.
 """
+
+
+def path_name(route: str) -> str:
+    """What a result's `path` says when held-out predictions came by this route."""
+    return f"linear shortcut ({route})"

@@ -21,6 +21,7 @@ from refold.models.linear import Linear, unseen_note
 from refold.schemes.splits import Splits
 from refold.shortcuts.common import columns_of, is_single_precision, steps_of
 from refold.shortcuts.contract import Declined, Job, Shortcut
+from refold.shortcuts.linear import path_name
 from refold.shortcuts.linear.families import sort_into_families
 from refold.shortcuts.linear.inverse import MOST_INFLATION
 from refold.shortcuts.linear.levels import refits_are_faster
@@ -52,7 +53,7 @@ class LinearShortcut(Shortcut):
             terms = build_terms(self._columns, self._recipes, job)
         route = Wide if terms.width >= job.splits.n_rows else Tall
         self._route = route(job, sort_into_families(terms, read))
-        self.name = f"linear shortcut ({self._route.name})"
+        self.name = path_name(self._route.name)
 
     def predict(self, targets: Array) -> Floats:
         centred, offsets = self._centred(targets)

@@ -1,0 +1,108 @@
+"""The bootstrap's main read: each unit's sums of the features, added up under Poisson weights.
+
+A unit is a group, or else a row. Its weights follow from its key alone, so all the pieces of a
+group, or all the copies of a row, are first brought to one task.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas
+
+from refold.data.types import Array, Floats, Ints
+from refold.engine.streams import Stream
+from refold.partitioned.graphs import added, regrouped
+from refold.partitioned.poisson import weighted_moments
+from refold.partitioned.reader import Reader, Rows, placing_errors, refuse_changed_rows
+from refold.statistics.formula import Formula
+from refold.statistics.traits import tallies
+
+_ROWS_IN_A_TASK = 2**17  # about a second of work
+
+
+@dataclass(frozen=True, eq=False)
+class UnitSums:
+    """Turns a partition into a frame of units, with their keys, copies and features."""
+
+    reader: Reader
+    formula: Formula
+    arguments_of: Callable[[Any], Mapping[Any, Floats]]  # from a table to the formula's arguments
+    sample_of_key: Mapping[Any, int]  # for each level of `by`
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.formula.comparison.samples)
+
+    def moments(
+        self, parts: Sequence[Any], starts: Sequence[int], stream: Stream, n_resamples: int
+    ) -> tuple[Floats, Floats]:
+        """Read the partitions: what `weighted_moments` gives, and the tallies of 0/1 values."""
+        import dask
+
+        formula, has_groups = self.formula, self.reader.has_groups
+        counting = [formula.rows(sample, ()).start for sample in range(self.n_samples)]
+        weigh = partial(weighted_moments, stream, n_resamples, formula.pairs, counting)
+        summed = map(dask.delayed(self._of_partition, nout=2), parts, starts)
+        pieces, tallied = zip(*summed, strict=True)
+        n_tasks = min(len(parts) // (4 if has_groups else 1), starts[-1] // _ROWS_IN_A_TASK) + 1
+        shares = regrouped(pieces, self._no_units(), n_tasks)
+        moments = added([dask.delayed(_weighed)(weigh, s, has_groups) for s in shares], np.add)
+        if has_groups:  # tallies of rows say nothing about groups
+            unknown = np.full((self.n_samples, 3, formula.first_outputs[-1]), np.nan)
+            return moments.compute(), unknown
+        return dask.compute(moments, added(tallied, np.add))
+
+    def _of_partition(self, part: Any, first_row: int) -> tuple[Any, Floats]:
+        """The partition's groups or distinct rows, and each sample's tallies of 0/1 values."""
+        with placing_errors(first_row):
+            rows = self.reader.read(part)
+            if not len(rows):
+                return self._no_units(), np.zeros(())
+            arguments = self.arguments_of(rows.table)
+        formula, samples = self.formula, self._samples(rows)
+        keys, firsts, units, copies = np.unique(
+            self.reader.keys(rows.table), return_index=True, return_inverse=True, return_counts=True
+        )
+        # A group adds up all its rows, but identical rows keep the features of one copy.
+        is_summed = self.reader.has_groups | (firsts[units] == np.arange(len(rows)))
+        features, tallied = np.zeros((formula.width * self.n_samples, len(keys))), []
+        for sample in range(self.n_samples):
+            members = np.flatnonzero(samples == sample)
+            tallied.append(tallies(formula.trees, _of_rows(arguments, members)))
+            summed = members[is_summed[members]]
+            formula.add_features(features, sample, _of_rows(arguments, summed), units[summed])
+        return _as_frame(keys, copies, features), np.array(tallied)
+
+    def _samples(self, rows: Rows) -> Ints:
+        """Each row's sample, numbered as in the survey."""
+        if not self.reader.roles["by"]:
+            return np.zeros(len(rows), int)
+        levels, codes = rows.levels(self.reader.roles["by"])
+        samples = [self.sample_of_key.get(key) for key in levels.examples.index]
+        if None in samples:
+            refuse_changed_rows()
+        return np.array(samples)[codes]
+
+    def _no_units(self) -> Any:
+        features = np.zeros((self.formula.width * self.n_samples, 0))
+        return _as_frame(np.zeros(0, np.uint64), np.zeros(0, np.intp), features)
+
+
+def _of_rows(arguments: Mapping[Any, Floats], rows: Ints) -> dict[Any, Floats]:
+    return {node: values[:, rows] for node, values in arguments.items()}
+
+
+def _as_frame(keys: Array, copies: Array, features: Floats) -> Any:
+    columns = {str(number): feature for number, feature in enumerate(features)}
+    return pandas.DataFrame({"key": keys, "copies": copies, **columns})
+
+
+def _weighed(weigh: Callable[..., Floats], share: Any, has_groups: bool) -> Floats:
+    """Join the pieces that have one key into one unit, and weigh the units."""
+    by_key = share.drop(columns="copies").groupby("key")
+    units = by_key.sum() if has_groups else by_key.first()
+    copies = None if has_groups else share.groupby("key")["copies"].sum().to_numpy()
+    return weigh(units.index.to_numpy(), units.to_numpy().T, copies)
