@@ -1,6 +1,6 @@
 """Which variables belong in a linear model."""
 
-from typing import Any, Self
+from typing import Self
 
 from sklearn.base import BaseEstimator, RegressorMixin
 
@@ -9,7 +9,7 @@ from refold.data.types import Array, ColumnLike, Container, Floats, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
 from refold.models.columns import read_columns
-from refold.procedures.subset_selection import MAX_SECONDS, Selection
+from refold.procedures.subset_selection import MAX_SECONDS, SubsetSelection
 from refold.results.subsets import SubsetResult
 
 
@@ -99,7 +99,9 @@ def best_subset(
     >>> refold.best_subset(refold.load_example("auto"), "mpg").selected
     ('weight', 'year', 'origin')
     """
-    selection = Selection(criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs)
+    selection = SubsetSelection(
+        criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs
+    )
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
     return selection.run(X, y, nan_policy=nan_policy, **roles)
 
@@ -201,13 +203,10 @@ class BestSubset(RegressorMixin, BaseEstimator):
         """
         seed = resolve_seed(self.random_state, "random_state")
         options = self.criterion, self.search, self.max_size, self.max_seconds, self.cv
-        selection = Selection(*options, seed, self.n_jobs, inner=True)
+        selection = SubsetSelection(*options, seed, self.n_jobs, inner=True)
         data = fit_inputs(self, X, y, groups=groups, strata=strata, time=time, weights=weights)
         read_columns(data.X)  # refuses missing values in scikit-learn's words
-        labelled = {role: getattr(data.design, role) for role in ("groups", "strata", "time")}
-        roles: dict[str, Any] = {role: own and own.codes for role, own in labelled.items()}
-        if data.design.crossed:
-            roles["groups"] = [roles["groups"], data.design.crossed.codes]
+        roles = data.design.as_arguments()
         result = selection.run(data.X, data.y, weights=data.design.weights, **roles)
         self.selected_, self.model_ = result.selected, result.model
         self.support_ = result.model.support_

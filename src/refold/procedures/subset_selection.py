@@ -15,13 +15,14 @@ from refold.data.design import Design
 from refold.data.errors import InputError, listed, one_of, shown, whole_number
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import check_n_jobs, run
+from refold.engine.run import check_n_jobs
 from refold.models.adapter.fitting import dataset_for
+from refold.models.adapter.many_fits import fit_many
 from refold.models.columns import Columns, read_columns
 from refold.models.linear import Linear, as_table
-from refold.models.subset.kernels import TIE, Best
-from refold.models.subset.regression import Regression
-from refold.models.subset.search import Search
+from refold.models.subset.kernels import TIE, BestBySize
+from refold.models.subset.regression import ReducedRegression
+from refold.models.subset.search import SubsetFinder
 from refold.models.subset.selected import SelectedLinear
 from refold.procedures.validation.checks import check_strata
 from refold.procedures.validation.validation import Validation
@@ -33,8 +34,8 @@ _FOLDS = 10
 
 
 @dataclass(frozen=True)
-class Selection:
-    """The settings of one call, checked. Its time runs from when it is made."""
+class SubsetSelection:
+    """One call of `best_subset`, with its settings checked. `max_seconds` runs from its making."""
 
     criterion: Criterion
     search: SubsetSearch
@@ -43,7 +44,7 @@ class Selection:
     cv: Any
     seed: int
     n_jobs: int | None
-    inner: bool = False  # only the choice is wanted, and the folds may be fewer than asked
+    inner: bool = False  # it runs inside a fit: only the choice is wanted, and folds may be fewer
     started: float = field(default_factory=time.time)
 
     def __post_init__(self) -> None:
@@ -76,40 +77,42 @@ class Selection:
     def run(
         self, X: Container, y: ColumnLike, nan_policy: str = "raise", **roles: ColumnLike
     ) -> SubsetResult:
+        """Select the variables. `roles` are the groups, strata, time and weights."""
         data = dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles)
         if is_sparse(data.X):
             raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
-        criterion, auto = self.criterion, self.criterion == "auto"
-        by_formula = criterion != "cv" and not (auto and (data.design.groups or data.design.time))
-        if by_formula and not self.inner:  # an inner loop is handed the design unasked
-            given = {"cv": self.cv} | {
-                role: roles.get(role) for role in ("groups", "time", "strata")
-            }
-            if unused := [name for name, value in given.items() if value is not None]:
-                raise self._unused(unused[0])
-        if auto:
-            weights, data = data.design.weights, _without_copies(data)
-            formula: Criterion = (
-                "bic" if weights is None or not np.ptp(weights[weights > 0]) else "dbic"
-            )
-            criterion = "cv" if data.design.groups or data.design.time else formula
+        if not self.inner:  # an inner loop is given the roles whether or not it needs them
+            self._check_roles(data.design, roles)
+        criterion, is_auto = self.criterion, self.criterion == "auto"
+        if is_auto:
+            criterion, data = _automatic_criterion(data)
         validation = None
         if criterion == "cv":
-            if not self.inner:
-                check_strata(roles.get("strata"), self.cv)
             cv = _FOLDS if self.cv is None else self.cv
             options: dict[str, Any] = {"cv": cv, "rng": self.seed, "nan_policy": nan_policy}
             validation = Validation.of(
-                [Linear()], X, y, inner=self.inner or auto, **options, **roles
+                [Linear()], X, y, inner=self.inner or is_auto, **options, **roles
             )
             # The first splits have too few rows to judge a large model.
-            if data.design.time and auto:
+            if is_auto and data.design.is_series:
                 validation = replace(validation, splits=later_half(validation.splits))
         return replace(self, criterion=criterion)._select(data, validation)
 
+    def _check_roles(self, design: Design, roles: dict[str, ColumnLike]) -> None:
+        """Refuse the arguments that the criterion would ignore."""
+        if self.criterion == "cv" or (self.criterion == "auto" and design.has_dependent_rows):
+            check_strata(roles.get("strata"), self.cv)
+            return
+        if self.cv is not None:
+            raise self._unused("cv")
+        for role in ("groups", "time", "strata"):
+            if roles.get(role) is not None:
+                raise self._unused(role)
+
     def _select(self, data: Dataset, validation: Validation | None) -> SubsetResult:
+        """Search all the rows, and choose a size by the criterion or on the validation's splits."""
         columns = read_columns(as_table(data.X), check=False)
-        regression = Regression.of(columns, data.y, data.design.weights)
+        regression = ReducedRegression.of(columns, data.y, data.design.weights)
         self._check_enough_rows(regression)
         best, every_size = self._search(regression)
 
@@ -146,10 +149,12 @@ class Selection:
             _scope=validation.title if validation else f"{regression.n_rows:,} rows{data.left_out}",
         )
 
-    def _search(self, regression: Regression) -> tuple[Best, bool]:
+    def _search(self, regression: ReducedRegression) -> tuple[BestBySize, bool]:
         """The subsets, and whether that of every size is proved the best."""
         by_cv, deadline = self.criterion == "cv", self.started + self.max_seconds
-        search = Search(regression, "aic" if by_cv else self.criterion, self.max_size, deadline)
+        search = SubsetFinder(
+            regression, "aic" if by_cv else self.criterion, self.max_size, deadline
+        )
         with one_blas_thread():
             best = search.stepwise(backward=self.search == "backward")
             if self.search != "exhaustive":
@@ -163,8 +168,8 @@ class Selection:
 
         def held_out(split: int) -> Floats:
             rows = splits.train(split)
-            own_weights = None if weights is None else weights[rows]
-            regression = Regression.of(columns.take(rows), y[rows], own_weights)
+            train_weights = None if weights is None else weights[rows]
+            regression = ReducedRegression.of(columns.take(rows), y[rows], train_weights)
             best = self._search(regression)[0]
             reached = np.flatnonzero(np.isfinite(best.scores))
             nearest = reached[np.searchsorted(reached, sizes, side="right") - 1]
@@ -172,15 +177,13 @@ class Selection:
             terms = regression.basis.expand(columns.take(splits.test(split)))
             return working[:, 1:] @ terms.T + working[:, :1]
 
-        def task(chunk: range) -> list[Floats]:
-            return [held_out(split) for split in chunk]
-
-        # Not on the engine's threads, which Ctrl-C would have to wait for.
-        chunks = run(task, len(splits), compiled=False, n_jobs=self.n_jobs, label="Searching")
-        predictions = np.hstack([each for chunk in chunks for each in chunk])
+        # Not on threads, which Ctrl-C would have to wait for.
+        by_split = fit_many(held_out, len(splits), n_jobs=self.n_jobs, label="Searching")
+        predictions = np.hstack(list(by_split))
         return np.array([validation.score(row).value for row in predictions])
 
-    def _check_enough_rows(self, regression: Regression) -> None:
+    def _check_enough_rows(self, regression: ReducedRegression) -> None:
+        """Refuse data in which the criterion cannot tell one subset from another."""
         n, p = regression.n_rows, regression.n_columns
         if n < 3:
             raise InputError(f"X has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more.")
@@ -198,9 +201,12 @@ class Selection:
                 f'tell signal from noise. Use criterion="cv" with search="forward", or {other}.'
             )
 
-    def _notes(self, data: Dataset, regression: Regression, every_size: bool) -> tuple[str, ...]:
+    def _notes(
+        self, data: Dataset, regression: ReducedRegression, every_size: bool
+    ) -> tuple[str, ...]:
         notes = list(data.notes)
-        if constant := np.delete(regression.basis.columns, regression.variables).tolist():
+        constant = np.delete(regression.basis.columns, regression.variables).tolist()
+        if constant:
             notes.append(f"Left out as constant: {listed(constant)}.")
         if regression.rank < regression.n_columns and not regression.is_saturated:
             notes.append(
@@ -212,10 +218,23 @@ class Selection:
         return tuple(notes)
 
 
+def _automatic_criterion(data: Dataset) -> tuple[Criterion, Dataset]:
+    """The criterion that "auto" stands for, and the data to apply it to."""
+    weights = data.design.weights  # as given, before copies add to them
+    data = _without_copies(data)
+    if data.design.has_dependent_rows:
+        return "cv", data
+    is_weighted = weights is not None and np.ptp(weights[weights > 0]) > 0
+    return "dbic" if is_weighted else "bic", data
+
+
 def _without_copies(data: Dataset) -> Dataset:
-    """Groups that are copies of one row, as in a bootstrap sample, become weighted rows."""
+    """The data with one weighted row for each group, if every group holds copies of one row.
+
+    A bootstrap sample is like that.
+    """
     groups = data.design.groups
-    if groups is None or data.design.time or data.design.crossed:
+    if groups is None or data.design.is_series or data.design.is_crossed:
         return data
     columns, firsts = read_columns(as_table(data.X), check=False), groups.order[groups.bounds[:-1]]
     cells = [data.y, columns.numeric, *(labels.codes for labels in columns.text.values())]

@@ -100,6 +100,7 @@ class SubsetResult(Result):
 
     @property
     def _chosen(self) -> int:
+        """The position of the selected subset among the sizes."""
         return self.variables.index(self.selected)
 
     def _columns(self) -> dict[str, Any]:
@@ -116,15 +117,18 @@ class SubsetResult(Result):
         first = max(min(self._chosen - _ROWS_SHOWN // 2, len(self.size) - _ROWS_SHOWN), 0)
         table = {name: values[first : first + _ROWS_SHOWN] for name, values in columns.items()}
         name, count = CRITERIA[self.criterion], len(self.selected)
-        has = f"{count} variable{'s' * (count > 1)}: {', '.join(self.selected)}" if count else ""
-        among = (
-            "" if self.search == "exhaustive" else f" of those that a {self.search} search meets"
-        )
-        window = f"; sizes {table['size'][0]} to {table['size'][-1]} of {self.size[-1]}"
+        has = "only an intercept"
+        if count:
+            has = f"{count} variable{'s' if count > 1 else ''}: {', '.join(self.selected)}"
+        among = window = ""
+        if self.search != "exhaustive":
+            among = f" of those that a {self.search} search meets"
+        if len(self.size) > _ROWS_SHOWN:
+            window = f"; sizes {table['size'][0]} to {table['size'][-1]} of {self.size[-1]}"
         return Report(
-            f"Best subset by {name} ({self._scope}{window * (len(self.size) > _ROWS_SHOWN)})",
+            f"Best subset by {name} ({self._scope}{window})",
             table,
-            f"By {name}, the best model{among} has {has or 'only an intercept'}.",
+            f"By {name}, the best model{among} has {has}.",
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -148,6 +152,7 @@ class SubsetResult(Result):
 
 
 def _change(before: tuple[str, ...], after: tuple[str, ...]) -> str:
+    """The variables that enter and leave from one size to the next, cut to fit the table."""
     entered = [f"+{name}" for name in after if name not in before]
     left = [f"−{name}" for name in before if name not in after]
     text = " ".join(entered + left)

@@ -34,7 +34,9 @@ class SplineShortcut(Shortcut):
             weight, total = (each[self.rows] for each in self.knots.others_at_knot(y))
             for candidate, lam in enumerate(self.lams):
                 fit = self.knots.fit(y, lam)
-                out[candidate] = (fit.votes[at] + total) / (fit.precisions[at] + weight)
+                out[candidate] = (fit.weighted_predictions[at] + total) / (
+                    fit.precisions[at] + weight
+                )
         return predictions
 
 
@@ -49,8 +51,8 @@ def gcv_residuals(job: Job) -> Floats:
         fit = knots.fit(y, lam if isinstance(lam, float) else knots.best_lam(y, lam))
         # Written without the row's own y in the fit, so that it holds as lam nears 0.
         precision = fit.precisions[knots.of_row] + weight
-        misses = precision * y - fit.votes[knots.of_row] - total
-        residuals.append(misses / (precision + knots.row_weights) * knots.n_rows / fit.spare)
+        misses = precision * y - fit.weighted_predictions[knots.of_row] - total
+        residuals.append(misses / (precision + knots.row_weights) * knots.n_rows / fit.residual_df)
     return np.array(residuals)
 
 

@@ -14,15 +14,15 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
 from refold.models.coefficients.whitened import WhitenedDesign
 
-_SPARE_UNITS = 10  # with fewer, an estimated dispersion is too noisy to rely on
+_LEAST_RESIDUAL_DF = 10  # with fewer, an estimated dispersion is too noisy to rely on
 _TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """A function of the coefficients in the whitened basis, class after class if over two."""
+    """A log-likelihood as a function of whitened coefficients, class after class if over two."""
 
-    rows: Floats  # (basis, rows), without their weights
+    rows: Floats  # (coordinates, rows), without their weights
     y: Array  # counts, or the numbers of classes
     weights: Floats
     n_classes: int  # 0 for counts
@@ -38,7 +38,7 @@ class Likelihood:
         return cls(whitened.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
 
     def demands(self, rows: Ints | slice = slice(None)) -> Floats:
-        """What each of these rows asks of a step that is never to lower its likelihood."""
+        """The rows z such that a step w lowers no row's likelihood, however long, if z·w >= 0."""
         x, y = self.rows.T[rows], self.y[rows]
         if not self.n_classes:  # the mean of a 0 may fall, and any other must stay as it is
             return np.vstack([-x, x[y > 0]])
@@ -57,59 +57,82 @@ class Likelihood:
         if self.n_classes:
             free = len(linear)
             logs = log_softmax(np.vstack([0 * linear, linear]) if free == 1 else linear, axis=0)
-            is_own, chances = self.y == np.arange(self.n_classes)[:, np.newaxis], np.exp(logs)
-            variances = (chances * (1 - chances))[-free:].sum(axis=0)
-            return -(logs * is_own).sum(axis=0), (chances - is_own)[-free:], variances
+            is_observed, probabilities = (
+                self.y == np.arange(self.n_classes)[:, np.newaxis],
+                np.exp(logs),
+            )
+            variances = (probabilities * (1 - probabilities))[-free:].sum(axis=0)
+            return (
+                -(logs * is_observed).sum(axis=0),
+                (probabilities - is_observed)[-free:],
+                variances,
+            )
         linear, power = linear[0].clip(-200, 200), self.power
         high, low = np.exp((2 - power) * linear), self.y * np.exp((1 - power) * linear)
         loss = high / (2 - power) - (self.y * linear if power == 1 else low / (1 - power))
         return loss, (high - low)[np.newaxis], high
 
     def _loss(self, point: Floats) -> tuple[float, Floats]:
+        """The negative log-likelihood and its gradient."""
         loss, derivatives, _ = self._by_row(point)
         return float(loss @ self.weights), ((derivatives * self.weights) @ self.rows.T).ravel()
 
     @cached_property
     def _best(self) -> Any:
+        """The optimiser's result at the highest likelihood that it can reach."""
         size = len(self.rows) * (self.n_classes if self.n_classes > 2 else 1)
         return minimize(self._loss, np.zeros(size), jac=True, method="L-BFGS-B", options=_TIGHT)
 
     def residuals(self, unit_of_row: Ints) -> Floats:
-        """Each unit's weighted total at the best fit, as (classes, units)."""
+        """Each unit's weighted sum of residuals at the best fit, as (classes, units)."""
         derivatives = self._by_row(self._best.x)[1]
-        return np.array([np.bincount(unit_of_row, -own * self.weights) for own in derivatives])
+        return np.array([np.bincount(unit_of_row, -row * self.weights) for row in derivatives])
 
     def dispersion(self, unit_of_row: Ints) -> float:
-        """How many times too sure the likelihood is, given weights, dependence within units and
-        overdispersion (Rao and Scott, 1981). Rows that separate say nothing of it."""
+        """The design effect: the factor by which the likelihood overstates the information.
+
+        It allows for weights, dependence within units and overdispersion (Rao and Scott, 1981).
+        Units that separate have no variance left, and do not count.
+        """
         sums, variances = self.residuals(unit_of_row), self._by_row(self._best.x)[2]
         expected = np.bincount(unit_of_row, variances * self.weights)
-        telling = np.count_nonzero(expected > 1e-4 * max(expected.max(), self.n_classes > 0))
-        spare = telling - len(self.rows)
-        found = (sums**2).sum() / expected.sum() * telling / max(spare, 1) if telling else 0.0
-        if np.any(self.y % 1) and spare > 0:  # rates and amounts have no scale of their own
+        informative = np.count_nonzero(expected > 1e-4 * max(expected.max(), self.n_classes > 0))
+        residual_df = informative - len(self.rows)
+        found = (
+            (sums**2).sum() / expected.sum() * informative / max(residual_df, 1)
+            if informative
+            else 0.0
+        )
+        if np.any(self.y % 1) and residual_df > 0:  # rates and amounts have no scale of their own
             return float(found)
-        # With few units to tell, assume the worst: that all the rows of a unit agree.
+        # With few informative units, assume the worst: that all the rows of a unit agree.
         totals = np.bincount(unit_of_row, self.weights)
-        least, most = (own @ own / own.sum() for own in (self.weights, totals))
-        found = max(found, least if spare >= _SPARE_UNITS else most)
+        least = self.weights @ self.weights / self.weights.sum()
+        most = totals @ totals / totals.sum()
+        found = max(found, least if residual_df >= _LEAST_RESIDUAL_DF else most)
         return float(min(found, most) if self.n_classes else found)
 
     def farthest(self, direction: Floats, drop: float) -> Floats | None:
-        """The coefficients that go farthest in a direction, of those whose log-likelihood is
-        within `drop` of the highest. None if there is no end to them."""
+        """The coefficients at one end of a profile-likelihood interval, or None if it has no end.
+
+        They go farthest in the direction, of those whose log-likelihood is within `drop` of the
+        highest.
+        """
         direction, best = direction / np.linalg.norm(direction), self._best
 
         def across(point: Floats) -> Floats:
+            """The part of a point that is at right angles to the direction."""
             return point - direction * (direction @ point)
 
-        def profile(place: float) -> tuple[float, Floats]:
+        def profile(distance: float) -> tuple[float, Floats]:
+            """The least loss this far along the direction, less that allowed; and where it is."""
+
             def loss(point: Floats) -> tuple[float, Floats]:
-                value, gradient = self._loss(across(point) + place * direction)
+                value, gradient = self._loss(across(point) + distance * direction)
                 return value, across(gradient)
 
             found = minimize(loss, 0 * best.x, jac=True, method="L-BFGS-B", options=_TIGHT)
-            return found.fun - best.fun - drop, across(found.x) + place * direction
+            return found.fun - best.fun - drop, across(found.x) + distance * direction
 
         start = near = float(direction @ best.x)
         # A step of this length moves the typical row's linear predictor by about 1.

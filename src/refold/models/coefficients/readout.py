@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.types import Floats
+from refold.data.types import Floats, Mask
 from refold.inference.curve import FAR, limit_of
 from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.coefficients.pipeline import last_step
@@ -26,7 +26,10 @@ _MODERATE = 3.0  # on the scale of the link, where a probability still responds 
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Steps of the coefficients are in the whitened basis, class after class if over two."""
+    """The outputs of a fit as functions of its coefficients.
+
+    A *step* is a change in the whitened coefficients, class after class if there are over two.
+    """
 
     fitted: Any
     read: Callable[[Any], Floats]
@@ -41,7 +44,7 @@ class Readout:
 
     @cached_property
     def point(self) -> Floats:
-        """The fit's own coefficients."""
+        """The fit's whitened coefficients."""
         linear = self._parameters @ self.design.T * np.sqrt(self.whitened.weights)
         return (linear @ self.whitened.rows.T).ravel()
 
@@ -50,6 +53,7 @@ class Readout:
         return self.read(self.fitted)
 
     def moved(self, step: Floats) -> Any:
+        """A copy of the fit, with its coefficients moved by a step."""
         change = step.reshape(len(self._parameters), -1) @ self.whitened.to_parameters.T
         return with_parameters(self.fitted, self._parameters + change)
 
@@ -66,7 +70,7 @@ class Readout:
 
     @cached_property
     def directions(self) -> Floats:
-        """Each output's gradient, as (outputs, classes, basis). It is 0 where there is none."""
+        """Each output's gradient, as (outputs, classes, coordinates), or 0 if it has none."""
         n_classes, to_parameters = len(self._parameters), self.whitened.to_parameters
         if self.is_coefficients:
             last = last_step(self.fitted)
@@ -84,7 +88,7 @@ class Readout:
         return gradients.reshape(len(gradients), n_classes, -1)
 
     @cached_property
-    def is_linear(self) -> Any:
+    def is_linear(self) -> Mask:
         """For each output, whether its gradient holds for steps of many standard errors."""
         gradients = self.directions.reshape(len(self.directions), -1)
         if self.is_coefficients:
@@ -95,7 +99,7 @@ class Readout:
         return missed <= 1e-4 * self.scale * np.linalg.norm(gradients, axis=1)
 
     def contrast(self, output: int) -> Floats:
-        """An output's direction, less what is common to several classes, which no row can see."""
+        """An output's direction, less the part common to all classes, which changes no fit."""
         direction = self.directions[output]
         return (direction - direction.mean(axis=0) * (len(direction) > 1)).ravel()
 

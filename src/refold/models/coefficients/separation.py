@@ -1,8 +1,9 @@
 """Whether a likelihood has no maximum, and which way its coefficients then run off.
 
-Each row asks that its own outcome gain on the others: z·w >= 0 for a step w of the coefficients.
-The data separate if some step obeys every row and helps at least one (Albert and Anderson, 1984).
-That is a question of geometry alone, so no solver's tolerance enters.
+Each row gives a constraint z·w >= 0 on a step w of the coefficients, which holds if the step makes
+the row's outcome no less likely. The step *helps* the row if z·w > 0. The data separate if some
+step meets every constraint and helps at least one row (Albert and Anderson, 1984). That is a
+question of geometry alone, so no solver's tolerance enters.
 """
 
 from dataclasses import dataclass
@@ -19,13 +20,18 @@ _MOST_FREE = 50  # directions; past these, few coefficients have a sign, and fin
 
 @dataclass(frozen=True, eq=False)
 class Separation:
+    """The steps of the coefficients along which a likelihood rises without end."""
+
     step: Floats  # helps every row that any step can help, each by at least 1
     free: Floats  # an orthonormal basis, in rows, of the steps that the other rows do not see
-    cone: Floats  # the demands of the rows that are helped, in that basis
+    cone: Floats  # the constraints of the rows that are helped, in that basis
 
     def sign(self, direction: Floats) -> float:
-        """0 if a combination of coefficients stays finite, ±1 if it must run off that way, and NaN
-        if the likelihood is as high at any value of it."""
+        """Which way a combination of coefficients runs off as the likelihood rises.
+
+        It is 0 if it stays finite, ±1 if it must go to ±infinity, and NaN if the likelihood is as
+        high at any value of it.
+        """
         part = self.free @ direction
         size = np.linalg.norm(part)
         if size <= UNSEEN * np.linalg.norm(direction):
@@ -33,24 +39,27 @@ class Separation:
         sign = float(np.sign(self.step @ direction))
         if not sign or len(self.free) > _MOST_FREE:
             return np.nan
-        # By Farkas's lemma, every step moves it this way only if it is a sum of rows' demands.
+        # By Farkas's lemma, every step moves it this way only if it is a sum of constraints.
         is_forced = np.linalg.norm(_beyond_cone(self.cone, sign * part / size)) < UNSEEN
         return sign if is_forced else np.nan
 
 
-def separation(demands: Floats) -> Separation | None:
-    """`demands` has each z in a row. Returns None if the likelihood has a maximum."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", demands, demands))
-    rows = demands[lengths > 0] / lengths[lengths > 0, np.newaxis]
+def separation(constraints: Floats) -> Separation | None:
+    """How the data separate, or None if the likelihood has a maximum. Each z is a row."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", constraints, constraints))
+    rows = constraints[lengths > 0] / lengths[lengths > 0, np.newaxis]
     helped, step = np.zeros(len(rows), bool), np.zeros(rows.shape[1])
     while not helped.all():
         rest = rows[~helped] if helped.any() else rows
-        # If no positive weights make the demands cancel, what is left of them is a step that helps.
+        # If no positive weights make the constraints cancel, the remainder is a step that helps.
         found = -_beyond_cone(rest, -rest.sum(axis=0))
-        if (size := np.linalg.norm(found)) < 1e-7:
+        size = np.linalg.norm(found)
+        if size < 1e-7:
             break
-        gains = rows @ (found := found / size)
-        if not (newly := ~helped & (gains > 100 * _FLAT)).any():
+        found = found / size
+        gains = rows @ found
+        newly = ~helped & (gains > 100 * _FLAT)
+        if not newly.any():
             break
         # Enough of the earlier step makes up for any harm to the rows that it helped.
         step = found + step * (1 + 2 * (-gains[helped] / (rows[helped] @ step)).max(initial=0))
@@ -60,7 +69,8 @@ def separation(demands: Floats) -> Separation | None:
     sizes, axes = np.linalg.eigh(rows[~helped].T @ rows[~helped])
     free = axes[:, sizes < SINGULAR].T
     step = free.T @ (free @ step)
-    if not (least := (demands[lengths > 0][helped] @ step).min()) > 0:
+    least = (constraints[lengths > 0][helped] @ step).min()
+    if not least > 0:
         return None  # the step was rounding error
     return Separation(step / least, free, rows[helped] @ free.T)
 

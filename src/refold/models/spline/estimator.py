@@ -12,19 +12,13 @@ from refold.data.errors import InputError, shown
 from refold.data.types import Array, ColumnLike, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
-from refold.models.basis import Basis
-from refold.models.columns import Columns, read_columns
-from refold.models.least_squares import centre, decompose
+from refold.models.columns import read_columns
 from refold.models.linear import Linear
-from refold.models.spline.knots import Fit, Knots
+from refold.models.spline.additive import Backfitting
+from refold.models.spline.knots import Knots, LamChoice
 from refold.schemes.resolve import resolve_splits
-from refold.schemes.splits import Splits
 
-_FOLDS = 10
-_ROUNDS = 5  # of choosing each column's penalty given the others
-_TOLERANCE = 1e-10  # of backfitting, relative to the spread of y
-
-Rule = float | str | Splits
+_FOLDS = 10  # that choose the penalty where rows are dependent
 
 
 class SmoothingSpline(RegressorMixin, BaseEstimator):
@@ -111,13 +105,13 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         self
             This model, fitted.
         """
-        rule: Rule = checked_lam(self.lam)
+        rule: float | LamChoice = checked_lam(self.lam)
         data = fit_inputs(self, X, y, groups=groups, time=time)
         weights = _check_sample_weight(sample_weight, data.y, dtype=float, ensure_non_negative=True)
         if not weights.all():
             data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
         columns, target = read_columns(data.X), numbers("y", data.y).astype(np.float64)
-        units = data.design.time or data.design.groups
+        units = data.design.held_out_units
         if isinstance(rule, str) and units is not None and units.n_levels > 2:
             rule = resolve_splits(_FOLDS, data, seed=0, inner=True)
 
@@ -128,7 +122,7 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
             fits = [knots[0].fit(target, lam)]
             self.df_ = fits[0].df
         else:
-            additive = _Additive(columns, knots, weights)
+            additive = Backfitting(columns, knots, weights)
             lam, fits = additive.fit(target, rule)
             self.df_ = float(min(additive.df(fits), len(target)))
             self.linear_ = Linear().fit(data.X, target - additive.at_rows(fits), weights)
@@ -162,69 +156,3 @@ def checked_lam(lam: Any) -> float | str:
     if isinstance(lam, str) and lam in get_args(PenaltyRule):
         return lam
     raise InputError(f'lam={shown(lam)} is not allowed. Give a number from 0 up, "gcv" or "loo".')
-
-
-class _Additive:
-    """Backfitting with all straight parts solved together (Buja, Hastie and Tibshirani, 1989)."""
-
-    def __init__(self, columns: Columns, knots: list[Knots], weights: Floats) -> None:
-        self.knots, self.roots = knots, np.sqrt(weights)
-        terms = Basis.of(columns, weights=weights).expand(columns)
-        centre(terms, weights / weights.sum())
-        self.straight = decompose(np.c_[self.roots, terms * self.roots[:, np.newaxis]]).left
-
-    def df(self, fits: list[Fit]) -> float:
-        return self.straight.shape[1] + sum(max(fit.df - 2, 0.0) for fit in fits)
-
-    def at_rows(self, fits: list[Fit]) -> Floats:
-        return sum(self._parts(fits), np.zeros(len(self.roots)))
-
-    def fit(self, y: Floats, rule: Rule) -> tuple[Floats, list[Fit]]:
-        from scipy.sparse.linalg import LinearOperator, gmres
-
-        lams = np.full(len(self.knots), rule if isinstance(rule, float) else np.inf)
-        y = self._bent(y - y[0])
-        fits = [knots.fit(np.zeros(len(y)), np.inf) for knots in self.knots]
-        if not fits or self.straight.shape[1] == len(y):
-            return lams, fits
-        for _ in range(0 if isinstance(rule, float) else _ROUNDS):
-            self._sweep(y, self._parts(fits), fits, lams, rule)
-
-        def swept(target: Floats, parts: Floats) -> Floats:
-            self._sweep(target, parts.reshape(len(fits), -1), fits, lams)
-            return self._parts(fits).ravel()
-
-        # A sweep is linear, so GMRES finds its fixed point in far fewer sweeps than repeating it.
-        start = self._parts(fits).ravel()
-        step = LinearOperator((start.size,) * 2, lambda v: v - swept(0 * y, v), dtype=float)
-        parts, failed = gmres(
-            step, swept(y, 0 * start), start, atol=_TOLERANCE * np.linalg.norm(y), rtol=0,
-            restart=int(np.clip(2**24 // start.size, 4, 200)), maxiter=50,
-        )  # fmt: skip
-        if failed:
-            raise InputError(
-                "The columns' curves cannot be told apart, so the additive fit did not settle. "
-                "Give a larger lam, or leave out columns that nearly repeat others."
-            )
-        swept(y, parts)
-        return lams, fits
-
-    def _parts(self, fits: list[Fit]) -> Floats:
-        pairs = zip(fits, self.knots, strict=True)
-        return np.array([fit.curve.values[knots.of_row] for fit, knots in pairs])
-
-    def _bent(self, y: Floats) -> Floats:
-        """What the straight parts leave unexplained."""
-        return y - self.straight @ (self.straight.T @ (y * self.roots)) / self.roots
-
-    def _sweep(
-        self, y: Floats, parts: Floats, fits: list[Fit], lams: Floats, rule: Rule = 0.0
-    ) -> None:
-        """Refit each curve to what the others leave. Given a rule, choose its penalty first."""
-        residuals = self._bent(y - parts.sum(axis=0))
-        for j, knots in enumerate(self.knots):
-            residuals += parts[j]
-            if not isinstance(rule, float):
-                lams[j] = knots.best_lam(residuals, rule, self.df(fits) - fits[j].df)
-            fits[j] = knots.fit(residuals, lams[j])
-            residuals -= fits[j].curve.values[knots.of_row]

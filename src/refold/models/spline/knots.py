@@ -8,18 +8,19 @@ import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints
-from refold.models.spline.kernels import LANES, probe, smooth
+from refold.models.spline.kernels import LANES, score_penalties, smooth
 from refold.schemes.splits import Splits
 
-_INTERPOLATES = 1e60  # the slack that stands for lam = 0
-_WIDEST = 1e70
+_INTERPOLATES = 1e60  # the inverse penalty that stands for lam = 0
+_WIDEST = 1e70  # span of x, whose cube times _INTERPOLATES must be a float
 
-Scorer = Callable[[Floats], Floats]  # from `LANES` slacks to their errors
+LamChoice = str | Splits  # how the penalty is chosen: "gcv", "loo", or on these splits
+PenaltyScore = Callable[[Floats], Floats]  # from `LANES` inverse penalties to their errors
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
-    """Cubic between the knots, and straight beyond them."""
+class SplineCurve:
+    """A natural cubic spline: cubic between the knots, and straight beyond them."""
 
     knots: Floats
     values: Floats
@@ -39,16 +40,21 @@ class Curve:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    curve: Curve
+class SplineFit:
+    """The spline for one target and penalty, with what leave-one-out and GCV need of it."""
+
+    curve: SplineCurve
     df: float
-    spare: float  # rows - df, free of cancellation
+    residual_df: float  # rows - df, free of cancellation
     precisions: Floats  # with which the other knots predict each knot
-    votes: Floats  # their predictions times those precisions
+    weighted_predictions: Floats  # their predictions times those precisions
 
 
 class Knots:
-    """The distinct values of x. Inside, x spans 1 and the weights average 1."""
+    """The distinct values of x, to which splines are fitted.
+
+    For the kernels, x is scaled to span 1 and the weights to average 1.
+    """
 
     def __init__(self, x: Floats, weights: Floats) -> None:
         self.order = np.argsort(x)
@@ -68,21 +74,27 @@ class Knots:
         self.row_weights = weights / weights.mean()
         self.weights = self.totals(1.0)
         self.n_rows = np.count_nonzero(weights)
-        self._unit = weights.mean() * self.span**3
+        self._unit = weights.mean() * self.span**3  # of lam, on the kernels' scale
 
     def totals(self, values: Array | float) -> Array:
         """Each knot's weighted sum."""
         return np.bincount(self.of_row, self.row_weights * values)
 
-    def fit(self, y: Floats, lam: float) -> Fit:
-        slack = self._unit / lam if lam * _INTERPOLATES > self._unit else _INTERPOLATES
+    def fit(self, y: Floats, lam: float) -> SplineFit:
+        """The spline that minimises the weighted squared error plus lam × its roughness."""
+        is_positive = lam * _INTERPOLATES > self._unit
+        inverse_penalty = self._unit / lam if is_positive else _INTERPOLATES
         means = _means(self.totals(y), self.weights)
-        values, slopes, precisions, votes = smooth(self.gaps, self.weights, means, slack)
-        live = self.weights > 0
-        unused = float((precisions[live] / (precisions + self.weights)[live]).sum())
-        df, spare = live.sum() - unused, self.n_rows - live.sum() + unused
-        curve = Curve(self.x, values.copy(), slopes / self.span)
-        return Fit(curve, float(df), float(spare), precisions, votes)
+        values, slopes, precisions, weighted_predictions = smooth(
+            self.gaps, self.weights, means, inverse_penalty
+        )
+        has_weight = self.weights > 0
+        # The sum over the knots of 1 - leverage.
+        unused = float((precisions[has_weight] / (precisions + self.weights)[has_weight]).sum())
+        n_knots = np.count_nonzero(has_weight)
+        df, residual_df = n_knots - unused, self.n_rows - n_knots + unused
+        curve = SplineCurve(self.x, values.copy(), slopes / self.span)
+        return SplineFit(curve, float(df), float(residual_df), precisions, weighted_predictions)
 
     def others_at_knot(self, y: Floats) -> tuple[Floats, Floats]:
         """For each row, the weight and the weighted sum of y of the other rows at its knot."""
@@ -91,44 +103,49 @@ class Knots:
             self.totals(y)[self.of_row] - self.row_weights * y,
         )
 
-    def best_lam(self, y: Floats, rule: str | Splits, spent: float = 0.0) -> float:
+    def best_lam(self, y: Floats, rule: LamChoice, other_df: float = 0.0) -> float:
         """The penalty that is best by "gcv", by "loo", or on these splits.
 
-        `spent` is the degrees of freedom that other terms of the model use, for GCV.
+        `other_df` is the degrees of freedom that other terms of the model use, for GCV.
         """
         if len(self.x) < 3:
             return np.inf
         y = (y - y[0]) / (np.ptp(y) or 1.0)
         if isinstance(rule, Splits):
-            score: Scorer = partial(self._split_errors, y, rule)
+            score: PenaltyScore = partial(self._split_errors, y, rule)
         else:
-            score = self._gcv(y, spent) if rule == "gcv" else self._loo(y)
+            score = self._gcv(y, other_df) if rule == "gcv" else self._loo(y)
         # From a straight line to all but interpolating knots that are the usual gap apart.
         stiffest = 1e-3 / self.n_rows
         loosest = 1e3 / self.weights.mean() / max(np.median(self.gaps[1:-1]), 1e-15) ** 3
         return float(self._unit / _minimise(score, np.log(stiffest), np.log(loosest)))
 
-    def _gcv(self, y: Floats, spent: float) -> Scorer:
+    def _gcv(self, y: Floats, other_df: float) -> PenaltyScore:
+        """The score of generalised cross-validation, from the errors at the knots' means."""
         totals = self.totals(y)
         means = totals / self.weights
         within = self.row_weights @ (y - means[self.of_row]) ** 2
-        probes = np.array([self.weights, means, self.weights, totals])
+        test_rows = np.array([self.weights, means, self.weights, totals])
         one_each, tied = np.arange(len(means) + 1), self.n_rows - len(means)
+        errors_of = partial(score_penalties, self.gaps, self.weights, means)
 
-        def score(slacks: Floats) -> Floats:
-            errors, unused = probe(self.gaps, self.weights, means, slacks, one_each, probes)
-            spare = tied + unused - spent
-            return np.where(spare > 0, (within + errors) / spare**2 * self.n_rows**2, np.inf)
+        def score(inverse_penalties: Floats) -> Floats:
+            errors, unused = errors_of(inverse_penalties, one_each, test_rows)
+            residual_df = tied + unused - other_df
+            gcv = (within + errors) / residual_df**2 * self.n_rows**2
+            return np.where(residual_df > 0, gcv, np.inf)
 
         return score
 
-    def _loo(self, y: Floats) -> Scorer:
-        means = self.totals(y) / self.weights
-        probes = np.array([self.row_weights, y, *self.others_at_knot(y)]).take(self.order, axis=1)
-        return lambda slacks: probe(self.gaps, self.weights, means, slacks, self.bounds, probes)[0]
+    def _loo(self, y: Floats) -> PenaltyScore:
+        """The score of leaving out each row."""
+        test_rows = np.array([self.row_weights, y, *self.others_at_knot(y)])
+        test_rows = test_rows.take(self.order, axis=1)
+        errors_of = partial(score_penalties, self.gaps, self.weights, self.totals(y) / self.weights)
+        return lambda inverse_penalties: errors_of(inverse_penalties, self.bounds, test_rows)[0]
 
-    def _split_errors(self, y: Floats, splits: Splits, slacks: Floats) -> Floats:
-        """Rows outside a training set stay as knots of no weight, and are predicted in passing."""
+    def _split_errors(self, y: Floats, splits: Splits, inverse_penalties: Floats) -> Floats:
+        """The held-out squared errors. A row outside the training set is a knot of no weight."""
         errors = np.zeros(LANES)
         for split in range(len(splits)):
             uses = np.bincount(splits.train(split), minlength=len(y))
@@ -139,8 +156,11 @@ class Knots:
             test = test[np.argsort(self.of_row[test])]
             at = self.of_row[test]
             bounds = np.append(0, np.bincount(at, minlength=len(weights)).cumsum())
-            probes = np.array([self.row_weights[test], y[test], weights[at], totals[at]])
-            errors += probe(self.gaps, weights, _means(totals, weights), slacks, bounds, probes)[0]
+            test_rows = np.array([self.row_weights[test], y[test], weights[at], totals[at]])
+            means = _means(totals, weights)
+            errors += score_penalties(
+                self.gaps, weights, means, inverse_penalties, bounds, test_rows
+            )[0]
         return errors
 
 
@@ -148,8 +168,12 @@ def _means(totals: Floats, weights: Floats) -> Floats:
     return totals / np.where(weights > 0, weights, 1.0)
 
 
-def _minimise(score: Scorer, low: float, high: float) -> float:
-    """Search the whole range of log slack, since there may be several dips, then close in."""
+def _minimise(score: PenaltyScore, low: float, high: float) -> float:
+    """The inverse penalty with the least score, between these logarithms.
+
+    There may be several dips, so it scores a grid over the whole range, narrows that around the
+    best point, and ends with the vertex of a parabola.
+    """
     while True:
         grid, step = np.linspace(low, high, LANES, retstep=True)
         with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 """Branch and bound over subsets: each step takes one free variable in, or drops it.
 
-A node sees the least-squares problem from two sides, each a matrix with a row for every column of
+A node sees the regression from two sides, each a matrix with a row for every column of
 X and a last row for y. The forward side starts as R' and the backward side as R⁻¹, where X = QR.
 Taking a column in projects its row out of the forward side; dropping it does the same on the
 backward side. Either way the RSS changes by (row · y)² / (row · row), and no cross-product matrix
@@ -23,33 +23,40 @@ SPANNED = 1e-22  # a unit column whose squared residual is smaller adds nothing
 FREE, IN, OUT = 0, 1, 2
 
 
-class Scoring(NamedTuple):
-    """A subset of rank k scores `scale[k] * max(RSS, floor) + shift[k]`. Less is better."""
+class RssScore(NamedTuple):
+    """A criterion as a function of the RSS and the rank k, of which less is better.
+
+    The score is `scale[k] * max(RSS, floor) + shift[k]`.
+    """
 
     scale: Floats
     shift: Floats
     floor: float
 
 
-class Problem(NamedTuple):
+class Bounds(NamedTuple):
+    """What the bounds need that is the same at every node."""
+
     starts: Ints  # variable v has the columns starts[v]:starts[v + 1]
     least_rank: Ints  # that each variable adds, if it adds any
-    diagonal: Floats
+    diagonal: Floats  # the D of the module's docstring
     rounding: float  # how far the backward side may overstate the root of an RSS
-    scoring: Scoring
+    scoring: RssScore
 
 
-class Side(NamedTuple):
-    """A copy for each level of the stack, where the level is the number of variables taken in."""
+class SearchSide(NamedTuple):
+    """The forward or the backward side, with a copy for each level of the stack."""
 
     rows: Floats
     squares: Floats  # row · row
     products: Floats  # row · y
 
 
-class Stack(NamedTuple):
-    forward: Side
-    backward: Side
+class NodeStack(NamedTuple):
+    """The nodes from the root to the current one. A node's level is how many variables are in."""
+
+    forward: SearchSide
+    backward: SearchSide
     states: Ints  # FREE, IN or OUT for each variable
     branches: Ints  # the variable that the next level took in
     ranks: Ints
@@ -57,7 +64,7 @@ class Stack(NamedTuple):
     floors: Floats  # the RSS with every free variable in
 
 
-class Best(NamedTuple):
+class BestBySize(NamedTuple):
     """The best subset found of each size. The score is infinite where there is none."""
 
     scores: Floats
@@ -67,7 +74,9 @@ class Best(NamedTuple):
 
 
 @summing_kernel
-def _project(side: Side, source: int, target: int, pivot: int, live: Ints, count: int) -> float:
+def _project(
+    side: SearchSide, source: int, target: int, pivot: int, live: Ints, count: int
+) -> float:
     """Project the pivot's row out of the live rows, y first. Returns the change in the RSS."""
     rows, squares, products = side  # indexed in full, since slices would cost more than the sums
     inverse = 1 / squares[source, pivot] if squares[source, pivot] > SPANNED else 0.0
@@ -80,7 +89,7 @@ def _project(side: Side, source: int, target: int, pivot: int, live: Ints, count
     for position in range(count):
         row = live[position]
         share, square, product = products[target, row], 0.0, 0.0
-        if source == target:  # apart, or the vectoriser's test for overlap would fail
+        if source == target:  # a loop of its own, or the compiler would not vectorise it
             for k in range(rows.shape[2]):
                 rows[target, row, k] = new = rows[target, row, k] - share * rows[target, pivot, k]
                 square, product = square + new * new, product + new * rows[target, y, k]
@@ -94,7 +103,7 @@ def _project(side: Side, source: int, target: int, pivot: int, live: Ints, count
 
 @kernel
 def decide(
-    side: Side, source: int, target: int, variable: int, states: Ints, starts: Ints
+    side: SearchSide, source: int, target: int, variable: int, states: Ints, starts: Ints
 ) -> tuple[float, int]:
     """Project a variable out of y and the free ones. Returns the changes in RSS and rank."""
     live, count = np.empty(starts[-1] + 1, np.uint64), np.int64(1)
@@ -128,21 +137,22 @@ def _insert(ranked: Floats, count: int, a: float, b: float, c: float, d: float) 
 
 @kernel
 def _survey(
-    problem: Problem,
-    forward: Side,
-    backward: Side,
+    bounds: Bounds,
+    forward: SearchSide,
+    backward: SearchSide,
     states: Ints,
     level: int,
     copy: int,
     ranked: Floats,
 ) -> tuple[int, int, float]:
-    """Sort what the free variables could do into the rows of `ranked`.
+    """Fill the rows of `ranked` with what each free variable could change, each row sorted.
 
-    They are: minus the bound on gain, the cost alone, the additive bound on cost, and the rank.
-    Returns how many are free, the weightiest of them, and the most that any one can gain.
+    The rows are: minus the bound on its gain, the cost of dropping it alone, the additive bound on
+    that cost, and its rank. Returns how many are free, the one to branch on, which changes the RSS
+    most, and the most that any one can gain.
     """
-    starts, least_rank, diagonal = problem.starts, problem.least_rank, problem.diagonal
-    free, weightiest, top, best_gain = np.int64(0), 0, -1.0, 0.0
+    starts, least_rank, diagonal = bounds.starts, bounds.least_rank, bounds.diagonal
+    free, branch, top, best_gain = np.int64(0), 0, -1.0, 0.0
     for variable in range(len(starts) - 1):
         if states[level, variable] != FREE:
             continue
@@ -159,8 +169,8 @@ def _survey(
         _insert(ranked, free, -most_gain, cost, least_cost, float(least_rank[variable]))
         free += 1
         if gain + cost > top:  # the margin gives a tie to the earlier variable
-            top, weightiest = (gain + cost) * (1 + 1e-6), variable
-    return int(free), weightiest, best_gain
+            top, branch = (gain + cost) * (1 + 1e-6), variable
+    return int(free), branch, best_gain
 
 
 @kernel
@@ -182,14 +192,18 @@ def _bound(
 
 
 @kernel
-def _score(scoring: Scoring, rss: float, rank: int) -> float:
+def _score(scoring: RssScore, rss: float, rank: int) -> float:
+    """The score of a subset, which is infinite if its rank is too high to leave a residual."""
     k = min(rank, len(scoring.scale) - 1)
     score = scoring.scale[k] * max(rss, scoring.floor) + scoring.shift[k]
     return score if k == rank else np.inf
 
 
 @kernel
-def record(scoring: Scoring, best: Best, size: int, rss: float, rank: int, states: Ints) -> None:
+def record(
+    scoring: RssScore, best: BestBySize, size: int, rss: float, rank: int, states: Ints
+) -> None:
+    """Keep the variables that are in, if they beat the best subset of their size."""
     score = _score(scoring, rss, rank)
     if score < best.scores[size] * (1 - TIE):
         best.scores[size], best.rss[size], best.ranks[size] = score, rss, rank
@@ -199,10 +213,16 @@ def record(scoring: Scoring, best: Best, size: int, rss: float, rank: int, state
 
 @kernel
 def next_step(
-    scoring: Scoring, side: Side, states: Ints, starts: Ints, rss: float, rank: int, sign: int
+    scoring: RssScore,
+    side: SearchSide,
+    states: Ints,
+    starts: Ints,
+    rss: float,
+    rank: int,
+    sign: int,
 ) -> int:
     """The free variable that is best to take in (`sign` 1) or to drop (-1), or -1 if none is."""
-    chosen, lowest, current = -1, np.inf, np.int64(0)  # a literal 0 would compile anew
+    chosen, lowest, current = -1, np.inf, np.int64(0)  # a literal would compile `decide` twice
     for position in range(len(states)):
         variable = position if sign > 0 else len(states) - 1 - position  # ties keep the earlier
         if states[variable] == FREE:
@@ -216,18 +236,18 @@ def next_step(
 
 @kernel
 def explore(
-    problem: Problem, stack: Stack, level: int, best: Best, every_size: bool, nodes: int
+    bounds: Bounds, stack: NodeStack, level: int, best: BestBySize, every_size: bool, nodes: int
 ) -> int:
     """Visit up to `nodes` nodes. Returns the level to go on from, or -1 once all is proved."""
     forward, backward, states, branches, ranks, copies, floors = stack
-    starts, scoring, scores = problem.starts, problem.scoring, best.scores
+    starts, scoring, scores = bounds.starts, bounds.scoring, best.scores
     ranked, optimum = np.empty((4, states.shape[1])), np.inf
     for score in scores:
         optimum = min(optimum, score)
     for _ in range(nodes):
         copy, rss, rank = copies[level], forward.squares[level, -1], ranks[level]
-        free, branch, gain = _survey(problem, forward, backward, states, level, copy, ranked)
-        _bound(ranked, free, rss, gain, floors[level], problem.rounding)
+        free, branch, gain = _survey(bounds, forward, backward, states, level, copy, ranked)
+        _bound(ranked, free, rss, gain, floors[level], bounds.rounding)
         is_promising = False
         for position in range(min(free, len(scores) - level - 1)):
             rank += int(ranked[3, position])

@@ -1,4 +1,4 @@
-"""A least-squares problem reduced to a small matrix that serves every subset, and the criteria."""
+"""A regression reduced to one small matrix that serves every subset, and the criteria."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,19 +18,21 @@ from refold.models.least_squares import (
     solve_minimum_norm,
     triangle,
 )
-from refold.models.subset.kernels import Scoring
+from refold.models.subset.kernels import RssScore
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
-_WIDEST = 1e130
+_WIDEST = 1e130  # span of y, whose squares must be floats
 _LARGEST_EXPONENT = 700  # whose exponential is still a float
 _EXACT = 1e-12  # residuals this small beside the spread of y are rounding
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
-    """`rows` has a row for each varying column of X and then for y: centred, of length 1, and
-    rotated into `rank + 1` coordinates, of which the last is the full model's residual.
+class ReducedRegression:
+    """The regression of y on all the columns of X, in as few numbers as keep every subset's fit.
+
+    `rows` has a row for each varying term and then for y: centred, of length 1, and rotated into
+    `rank + 1` coordinates, of which the last is the full model's residual.
     """
 
     rows: Floats
@@ -40,14 +42,15 @@ class Regression:
     floor: float  # the share of the total sum of squares below which a fit is exact
     basis: Basis
     means: Floats  # of all the basis's terms and y
-    lengths: Floats
+    lengths: Floats  # of the same, once centred and weighted
 
     @classmethod
-    def of(cls, columns: Columns, y: Floats, weights: Floats | None) -> "Regression":
+    def of(cls, columns: Columns, y: Floats, weights: Floats | None) -> "ReducedRegression":
         if weights is not None and not weights.all():
-            live = np.flatnonzero(weights)
-            columns, y, weights = columns.take(live), y[live], weights[live]
-        if (spread := float(y.max()) - float(y.min())) and not 1 / _WIDEST < spread < _WIDEST:
+            kept = np.flatnonzero(weights)
+            columns, y, weights = columns.take(kept), y[kept], weights[kept]
+        spread = float(y.max()) - float(y.min())
+        if spread and not 1 / _WIDEST < spread < _WIDEST:
             raise InputError(
                 f"y spans {spread:.3g}, so its squares are out of floating-point range. Rescale y."
             )
@@ -61,11 +64,12 @@ class Regression:
         lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
         varies = np.append(lengths[:-1] > 0, True)
         lengths[-1] = lengths[-1] or 1.0
-        # An offset leaves fewer digits for the variation, which then cannot show so fine a fit.
-        coarseness = np.abs(basis.centres / basis.spreads).max(initial=0)
-        tolerance = float(np.clip(4 * _EPSILON * coarseness, RANK_TOLERANCE, 1e-7))
-        blur = _EPSILON * abs(means[-1]) * np.sqrt(scales.sum()) / lengths[-1]
-        exact = float(np.clip(blur, _EXACT, 1e-5))
+        # A column with a large offset has fewer digits left for its variation, so the tolerances
+        # for rank and for an exact fit grow with the offsets of X and of y.
+        relative_offset = np.abs(basis.centres / basis.spreads).max(initial=0)
+        tolerance = float(np.clip(4 * _EPSILON * relative_offset, RANK_TOLERANCE, 1e-7))
+        y_rounding = _EPSILON * abs(means[-1]) * np.sqrt(scales.sum()) / lengths[-1]
+        exact = float(np.clip(y_rounding, _EXACT, 1e-5))
         rows = _reduce(matrix if varies.all() else matrix[:, varies], lengths[varies], tolerance)
         variables, starts = np.unique(basis.sources[varies[:-1]], return_index=True)
         starts = np.append(starts, len(rows) - 1)
@@ -95,27 +99,29 @@ class Regression:
 
     @property
     def least_rss(self) -> float:
+        """The share of the total sum of squares that the full model leaves."""
         return float(self.rows[-1, -1] ** 2)
 
     @property
     def _variance(self) -> float:
-        spare = self.n_rows - self.rank - 1
-        return max(self.least_rss, self.floor) / spare if spare > 0 else np.nan
+        """The full model's estimate of the noise, as a share of the total sum of squares."""
+        residual_df = self.n_rows - self.rank - 1
+        return max(self.least_rss, self.floor) / residual_df if residual_df > 0 else np.nan
 
-    def scoring(self, criterion: str) -> Scoring:
+    def scoring(self, criterion: str) -> RssScore:
         """The criterion in a form that rises with the RSS, for each rank that leaves a residual."""
         n = self.n_rows
         k = np.arange(min(self.rank, max(n - 2, 0)) + 1.0)
         if criterion == "cp":
-            return Scoring(np.ones_like(k), 2 * k * self._variance, self.floor)
+            return RssScore(np.ones_like(k), 2 * k * self._variance, self.floor)
         if criterion == "adj_r2":
-            return Scoring(1 / (n - k - 1), 0 * k, self.floor)
+            return RssScore(1 / (n - k - 1), 0 * k, self.floor)
         count = self.n_effective if criterion == "dbic" else n
         exponents = k / count * (2 if criterion == "aic" else np.log(count))
-        return Scoring(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
+        return RssScore(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
 
     def criteria(self, shares: Floats, k: Ints) -> dict[str, Floats]:
-        """For subsets of rank k that leave these shares of the total sum of squares."""
+        """Each criterion, for subsets of rank k whose RSS is these shares of the total."""
         n, kept = self.n_rows, np.where(shares > self.floor, shares, 0.0)
         rss, m = kept * self.lengths[-1] ** 2, self.n_effective
         with np.errstate(divide="ignore"):
@@ -135,7 +141,7 @@ class Regression:
 
     @cached_property
     def inverse(self) -> tuple[Floats, float]:
-        """The rows of R⁻¹ and then y, and by how much their residuals may be out.
+        """The backward side of the search (R⁻¹, then y), and a bound on its rounding.
 
         Collinear columns get a ridge, as large as makes its bias equal to its rounding.
         """
@@ -149,7 +155,7 @@ class Regression:
         return np.vstack([inverse, root[:, -1]]), 8 * _EPSILON * float(np.linalg.norm(inverse))
 
     def coefficients(self, members: Mask) -> Floats:
-        """Of the intercept and the basis's terms: a row for each mask over the variables."""
+        """The working coefficients, intercept first, for each row of a mask of the variables."""
         slopes = np.zeros((len(members), len(self.lengths) - 1))
         terms = np.flatnonzero(self.lengths[:-1])
         for out, used in zip(slopes, members.repeat(np.diff(self.starts), axis=1), strict=True):

@@ -13,41 +13,41 @@ from refold.models.subset.kernels import (
     FREE,
     IN,
     OUT,
-    Best,
-    Problem,
-    Scoring,
-    Side,
-    Stack,
+    BestBySize,
+    Bounds,
+    NodeStack,
+    RssScore,
+    SearchSide,
     decide,
     explore,
     next_step,
     record,
 )
-from refold.models.subset.regression import Regression
+from refold.models.subset.regression import ReducedRegression
 
 _SLICE = 20_000_000  # multiplications between looks at the clock and Ctrl-C: some milliseconds
 _EVERY_SIZE = 40  # with more variables than this, proving every size gets only a short try
 _SHORT_TRY = 10  # slices
-_SHORT_TRY_VALUES = 2**23
-_INSTEAD = 'Use search="forward", which is quick but not exact, or a smaller max_size'
+_SHORT_TRY_VALUES = 2**23  # the largest stack that is worth allocating for a short try
+_REMEDY = 'Use search="forward", which is quick but not exact, or a smaller max_size'
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
-    """Subsets of up to `max_size` variables, ranked by `criterion`."""
+class SubsetFinder:
+    """Searches the subsets of up to `max_size` variables, ranked by `criterion`."""
 
-    regression: Regression
+    regression: ReducedRegression
     criterion: str
     max_size: int | None
     deadline: float  # as `time.time()`, which workers in other processes share
 
-    def stepwise(self, backward: bool = False) -> Best:
+    def stepwise(self, backward: bool = False) -> BestBySize:
         """Add the variable that helps most, or drop the one missed least, one at a time."""
         starts, sizes = self.regression.starts, self._largest + 1
         order = self._backward_order() if backward and sizes > 1 else None
         states = np.full(len(starts) - 1, FREE)
         members = np.zeros((sizes, len(states)), bool)
-        best = Best(np.full(sizes, np.inf), np.zeros(sizes), np.zeros(sizes, int), members)
+        best = BestBySize(np.full(sizes, np.inf), np.zeros(sizes), np.zeros(sizes, int), members)
         side, rank = _side(self.regression.rows, 2), 0
         record(self._scoring, best, 0, side.squares[0, -1], rank, states)
         for size in range(1, sizes):
@@ -65,26 +65,27 @@ class Search:
             record(self._scoring, best, size, side.squares[0, -1], rank, states)
         return best
 
-    def prove(self, best: Best, every_size: bool) -> None:
+    def prove(self, best: BestBySize, every_size: bool) -> None:
         """Improve `best` until its optimum, or its subset of every size, is certain."""
         if not self._explore(best, every_size):
             raise InputError(
                 f"The exhaustive search of {len(self.regression.variables):,} variables ran out of "
-                f"time. {_INSTEAD}, or allow more with max_seconds."
+                f"time. {_REMEDY}, or allow more with max_seconds."
             )
 
-    def try_every_size(self, best: Best) -> bool:
+    def try_every_size(self, best: BestBySize) -> bool:
         """Whether every size could be proved with reasonable effort."""
         if len(self.regression.variables) <= _EVERY_SIZE:
             return self._explore(best, True)
         return self._values <= _SHORT_TRY_VALUES and self._explore(best, True, _SHORT_TRY)
 
     @cached_property
-    def _scoring(self) -> Scoring:
+    def _scoring(self) -> RssScore:
         return self.regression.scoring(self.criterion)
 
     @cached_property
     def _largest(self) -> int:
+        """The largest size to search."""
         most = min(len(self.regression.variables), len(self._scoring.scale) - 1)
         return most if self.max_size is None else min(most, self.max_size)
 
@@ -104,7 +105,7 @@ class Search:
         # The ridge gives collinear columns full rank, so they need scores past the true rank.
         scale, shift, floor = self._scoring
         extra = (0, regression.n_columns + 1 - len(scale))
-        scoring = Scoring(np.pad(scale, extra, "edge"), np.pad(shift, extra, "edge"), floor)
+        scoring = RssScore(np.pad(scale, extra, "edge"), np.pad(shift, extra, "edge"), floor)
         side, states = _side(regression.inverse[0], 2), np.full(len(starts) - 1, FREE)
         rss, rank = regression.least_rss, regression.n_columns
         for _ in states:
@@ -115,8 +116,8 @@ class Search:
         return order
 
     @cached_property
-    def _bounds(self) -> tuple[Problem, Floats]:
-        """The problem, and the rows of its backward side."""
+    def _bounds(self) -> tuple[Bounds, Floats]:
+        """The constants of the bounds, and the rows of the backward side."""
         regression, widths = self.regression, np.diff(self.regression.starts)
         least_rank = widths if regression.rank == regression.n_columns else np.ones_like(widths)
         if regression.is_saturated:  # dropping costs nothing, so that side is left empty
@@ -126,30 +127,34 @@ class Search:
             rows, rounding = regression.inverse
             lengths = np.linalg.norm(rows[:-1], axis=1)
             unit = rows[:-1] / lengths[:, np.newaxis]
+            # A diagonal D with X'X - D positive definite, by a small margin for rounding.
             diagonal = (1 - 1e-4) / np.linalg.eigvalsh(unit @ unit.T)[-1] / lengths**2
-        return Problem(regression.starts, least_rank, diagonal, rounding, self._scoring), rows
+        return Bounds(regression.starts, least_rank, diagonal, rounding, self._scoring), rows
 
-    def _explore(self, best: Best, every_size: bool, slices: float = np.inf) -> bool:
+    def _explore(self, best: BestBySize, every_size: bool, slices: float = np.inf) -> bool:
+        """Run branch and bound for up to `slices` slices, and say whether it finished in time."""
         levels, rows = self._largest + 1, self.regression.rows
         if levels == 1:
             return True
         what = "The memory of an exhaustive search, in numbers,"
-        within_limit(what, 2 * self._values, STORED_VALUES, f"{_INSTEAD}.")
-        problem, backward = self._bounds
+        within_limit(what, 2 * self._values, STORED_VALUES, f"{_REMEDY}.")
+        bounds, backward = self._bounds
         states = np.full((levels, best.members.shape[1]), FREE)
         branches, ranks, copies = np.zeros((3, levels), int)
         floors = np.full(levels, self.regression.least_rss)
-        stack = Stack(
+        stack = NodeStack(
             _side(rows, levels), _side(backward, levels), states, branches, ranks, copies, floors
         )
         level, nodes = 0, _SLICE // max(rows.size, 2000) + 1
         while True:
-            level, slices = explore(problem, stack, level, best, every_size, nodes), slices - 1
+            level = explore(bounds, stack, level, best, every_size, nodes)
+            slices -= 1
             if level < 0 or not slices or time.time() > self.deadline:
                 return level < 0
 
 
-def _side(rows: Floats, levels: int) -> Side:
-    side = Side(np.empty((levels, *rows.shape)), *np.zeros((2, levels, len(rows))))
+def _side(rows: Floats, levels: int) -> SearchSide:
+    """A side that starts from these rows, with room for each level."""
+    side = SearchSide(np.empty((levels, *rows.shape)), *np.zeros((2, levels, len(rows))))
     side.rows[0], side.squares[0], side.products[0] = rows, (rows**2).sum(axis=1), rows @ rows[-1]
     return side
