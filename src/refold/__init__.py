@@ -12,8 +12,8 @@ _HOMES = {
     "BestSubset": "api.best_subset",
     "Blocks": "schemes.blocks",
     "BootstrapResult": "results.estimates",
-    "Comparison": "api.compare",
-    "CrossValidation": "api.cross_validate",
+    "Comparison": "results.comparison",
+    "CrossValidation": "results.cross_validation",
     "Holdout": "schemes.splitters",
     "InputError": "data.errors",
     "Interval": "inference.interval",
@@ -26,8 +26,8 @@ _HOMES = {
     "Rolling": "schemes.splitters",
     "SmoothingSpline": "models.spline.estimator",
     "SubsetResult": "results.subsets",
-    "Tuned": "api.tune",
-    "Tuning": "procedures.validation.search",
+    "Tuned": "api.tuned",
+    "Tuning": "results.tuning",
     "best_subset": "api.best_subset",
     "bootstrap": "api.bootstrap",
     "bootstrap_model": "api.bootstrap_model",
@@ -47,9 +47,7 @@ if TYPE_CHECKING:
     from refold.api.best_subset import best_subset as best_subset
     from refold.api.bootstrap import bootstrap as bootstrap
     from refold.api.bootstrap_model import bootstrap_model as bootstrap_model
-    from refold.api.compare import Comparison as Comparison
     from refold.api.compare import compare as compare
-    from refold.api.cross_validate import CrossValidation as CrossValidation
     from refold.api.cross_validate import cross_validate as cross_validate
     from refold.api.jackknife import JackknifeResult as JackknifeResult
     from refold.api.jackknife import jackknife as jackknife
@@ -57,19 +55,21 @@ if TYPE_CHECKING:
     from refold.api.permutation_test_model import (
         permutation_test_model as permutation_test_model,
     )
-    from refold.api.tune import Tuned as Tuned
     from refold.api.tune import tune as tune
+    from refold.api.tuned import Tuned as Tuned
     from refold.data.errors import InputError as InputError
     from refold.examples import load_example as load_example
     from refold.inference.interval import Interval as Interval
     from refold.models.linear import Linear as Linear
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
-    from refold.procedures.validation.search import Tuning as Tuning
     from refold.results.bagging import BaggingResult as BaggingResult
+    from refold.results.comparison import Comparison as Comparison
+    from refold.results.cross_validation import CrossValidation as CrossValidation
     from refold.results.estimates import BootstrapResult as BootstrapResult
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult
+    from refold.results.tuning import Tuning as Tuning
     from refold.schemes.blocks import Blocks as Blocks
     from refold.schemes.splitters import Holdout as Holdout
     from refold.schemes.splitters import KFold as KFold

@@ -20,7 +20,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import refold
 from refold import InputError
 from refold.models.adapter.copies import seeded
-from refold.procedures.validation.grid import candidates_for
+from refold.procedures.validation.candidates import candidates_for
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:X does not have valid feature names", "ignore::FutureWarning"

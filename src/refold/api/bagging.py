@@ -1,7 +1,6 @@
-"""Averaging a model over bootstrap draws, and judging it on the rows that each draw left out."""
+"""`Bagging`: the average of a model over bootstrap samples."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,33 +11,21 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from refold.data.choices import NanPolicy
-from refold.data.containers import accept, is_sparse, is_table, n_rows, take
+from refold.data.containers import accept, is_sparse, is_table
 from refold.data.dataset import Dataset
-from refold.data.design import Design
 from refold.data.errors import InputError, fraction, whole_number
-from refold.data.labels import Labels, encode
+from refold.data.labels import encode
 from refold.data.limits import CANDIDATES
-from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.data.values import numbers
-from refold.engine.run import CHUNK_BYTES, run
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.interval import Interval
 from refold.models.adapter.fitting import check_model, is_classifier, is_pairwise, takes_missing
 from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
-from refold.models.adapter.many_fits import Failure, Refitter, fit_many
-from refold.models.adapter.predictor import Predictor
-from refold.models.bags import features_for, fit_member, is_tree, member_outputs
+from refold.models.bags import features_for
 from refold.models.columns import read_columns
-from refold.results.bagging import OutOfBag
+from refold.procedures.bagging import fit_ensemble
 from refold.schemes.blocks import Blocks
-from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.resolve import resolve_splits
-from refold.schemes.scheme import Scheme
-from refold.schemes.splits import Splits
-from refold.schemes.units import design_units
-
-_WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
-_STRETCHES = 5  # of time, which the bags take turns to forecast
 
 
 class Bagging(BaseEstimator):
@@ -153,24 +140,13 @@ class Bagging(BaseEstimator):
         seed = resolve_seed(self.random_state, "random_state")
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
         labels = encode("y", data.y) if is_classifier(self.model) else None
-        tally = OutOfBag(data, labels, seed)
-        schemes, forward = _schemes(data, tally.target, seed, self.block), None
-        design = data.design
-        if design.time and (design.time.n_levels > 1 or not design.groups):
-            forward = resolve_splits(_STRETCHES, data, seed, inner=True)
-        bags = _Bags(Refitter(self.model, seed), data, labels, schemes, seed, forward)
-        self._members = []
-        for member, rows, outputs in bags.fits(count, self.n_jobs):
-            self._members.append(member)
-            tally.add(rows, outputs)
-
-        self.estimators_ = [member.model for member in self._members]
-        self.result_ = tally.result(schemes[0], forward is not None)
+        self._ensemble, self.result_ = fit_ensemble(
+            self.model, data, labels, n_bags=count, block=self.block, seed=seed, n_jobs=self.n_jobs
+        )
+        self.estimators_ = [member.model for member in self._ensemble.members]
         self.oob_error_ = self.result_.oob_error
         self.oob_predictions_ = self.result_.oob_predictions
-        if labels is None:
-            self._calibration = tally.calibration()
-        else:
+        if labels is not None:
             self.classes_ = labels.levels
         return self
 
@@ -244,9 +220,8 @@ class Bagging(BaseEstimator):
         level = fraction("confidence_level", confidence_level)
         if is_classifier(self.model):
             raise InputError("predict_interval is for regressors. Use predict_proba.")
-        X = features_for(self.model, predict_inputs(self, X, _as_features))
-        pieces = np.array_split(np.arange(n_rows(X)), 1 + n_rows(X) * len(self._members) // 2**23)
-        return Interval(*np.hstack([self._limits(take(X, rows), level) for rows in pieces]))
+        X = self._features(X)
+        return self._ensemble.interval(X, level, self.n_jobs)
 
     def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
         """Score the predictions, as for any scikit-learn model.
@@ -279,29 +254,12 @@ class Bagging(BaseEstimator):
         target = data.y if is_classifier(self.model) else numbers("y", data.y).astype(np.float64)
         return replace(data, X=features_for(self.model, data.X), y=target)
 
-    def _limits(self, X: Container, level: float) -> Floats:
-        predictions, calibration = np.hstack(list(self._outputs(X))), self._calibration
-
-        def task(rows: range) -> Floats:
-            return calibration.limits(predictions[rows], level)
-
-        size, count = 16 * len(calibration.residuals), len(predictions)
-        return np.hstack(list(run(task, count, compiled=True, n_jobs=self.n_jobs, item_bytes=size)))
+    def _features(self, X: Container) -> Container:
+        return features_for(self.model, predict_inputs(self, X, _as_features))
 
     def _average(self, X: Container) -> Floats:
-        X = features_for(self.model, predict_inputs(self, X, _as_features))
-        return sum(self._outputs(X), np.zeros(1)) / len(self._members)
-
-    def _outputs(self, X: Container) -> Iterator[Floats]:
-        members = self._members
-        return _run(
-            lambda bag: member_outputs(members[bag], X),
-            len(members),
-            self.model,
-            X,
-            self.n_jobs,
-            "Predicting",
-        )
+        X = self._features(X)  # which first checks that the model is fitted
+        return self._ensemble.average(X, self.n_jobs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -314,86 +272,6 @@ class Bagging(BaseEstimator):
             tags.input_tags.sparse = get_tags(self.model).input_tags.sparse
             tags.input_tags.allow_nan = takes_missing(self.model)
         return tags
-
-
-@dataclass(frozen=True, eq=False)
-class _Bags:
-    refitter: Refitter
-    data: Dataset
-    labels: Labels | None
-    schemes: list[Scheme]  # one, or one for each kind of crossed groups
-    seed: int
-    forward: Splits | None  # with time, since the rows that a bag left out lie amid its own
-
-    def fits(self, count: int, n_jobs: int | None) -> Iterator[tuple[Predictor, Ints, Floats]]:
-        """Each bag's model, the rows that it left out, and its outputs for them."""
-        return _run(self._fit, count, self.refitter.template, self.data.X, n_jobs, "Bagging")
-
-    def _fit(self, bag: int) -> tuple[Predictor, Ints, Floats]:
-        draws = [scheme.rows(bag) for scheme in self.schemes]
-        counts = np.array([np.bincount(own, minlength=len(self.data.y)) for own in draws])
-        # With crossed groups, a row comes once for each pair of draws of its two groups.
-        rows = (
-            draws[0] if len(draws) == 1 else np.repeat(np.arange(len(self.data.y)), counts.prod(0))
-        )
-        with self.refitter.checking_once():
-            member = self._member(bag, rows)
-            if self.forward is not None:
-                return member, *self._forecast(bag, rows, self.forward)
-        out = np.flatnonzero(~counts.any(axis=0))
-        return (
-            member,
-            out,
-            member_outputs(member, take(self.data.X, out)) if len(out) else np.zeros((0, 1)),
-        )
-
-    def _forecast(self, bag: int, rows: Ints, forward: Splits) -> tuple[Ints, Floats]:
-        """A stretch of time, and its outputs from a fit to the bag's earlier rows."""
-        split = ~bag % len(forward)  # in turn, from the latest
-        past, later = rows[np.isin(rows, forward.train(split))], forward.test(split)
-
-        def forecast() -> Floats:
-            return member_outputs(self._member(bag, past), take(self.data.X, later))
-
-        # The model fitted the whole bag, but may need more rows than these.
-        outputs = self.refitter.attempt(forecast, tolerated=ValueError) if len(past) else None
-        if outputs is None or isinstance(outputs, Failure):
-            return later[:0], np.zeros((0, 1))
-        return later, outputs
-
-    def _member(self, bag: int, rows: Ints) -> Predictor:
-        return fit_member(
-            self.refitter.template, self.data, self.labels, rows, self.seed << 32 | bag
-        )
-
-
-def _run(task: Any, count: int, model: Any, X: Container, n_jobs: int | None, label: str) -> Any:
-    threaded = is_tree(model) and X.size >= _WORTH_THREADS
-    size = CHUNK_BYTES if threaded else 8 * n_rows(X)
-    return fit_many(task, count, on_threads=threaded, n_jobs=n_jobs, item_bytes=size, label=label)
-
-
-def _schemes(
-    data: Dataset, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
-) -> list[Scheme]:
-    designs = data.design.one_way()[:2] if data.design.crossed else [data.design]
-    return [_scheme(design, target, seed + at, block) for at, design in enumerate(designs)]
-
-
-def _scheme(
-    design: Design, target: Array, seed: int, block: int | Literal["auto"] | Blocks | None
-) -> Scheme:
-    units = design_units(design)
-    if units.cell_sizes.max() < 2:
-        raise InputError(
-            f"There is only 1 sample to draw from (counting {units.noun}, within strata), so "
-            "every bag would be the same. Give more data, or fewer strata."
-        )
-
-    def series() -> Floats:
-        return (np.bincount(units.of_rows(np.arange(len(target))), target) / units.sizes)[:, None]
-
-    return bootstrap_scheme(design, units, seed, block, series, bootknife=False)
 
 
 def _as_features(X: Container) -> Container:

@@ -1,119 +1,22 @@
-"""How good is this model?"""
+"""`cross_validate`: how good is this model?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
-
-import numpy as np
+from typing import Any, get_args
 
 from refold.data.choices import CVInterval, CVName, NanPolicy
 from refold.data.errors import one_of
 from refold.data.types import (
-    Array,
     ColumnLike,
     Container,
-    Floats,
-    MaybeNone,
     MetricLike,
     SplitsLike,
 )
 from refold.engine.streams import Seed
-from refold.models.adapter.fitting import model_name, seeded
 from refold.partitioned.cross_validation import validation_for
-from refold.plots.scores import plot_folds
-from refold.procedures.validation.assessment import Assessment, assessed, estimates
-from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.checks import check_strata, checked_level
-from refold.procedures.validation.nested import nested_estimates, nested_folds
-from refold.procedures.validation.validation import Validation
-from refold.results.display import Report, percent
-from refold.results.result import one_or_many
-from refold.scoring.heldout import Prediction
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CrossValidation(Assessment):
-    """The result of `cross_validate`.
-
-    Values are floats for one metric, and arrays in the order of `names` for several.
-
-    Attributes
-    ----------
-    names : tuple of str
-        The name of each metric.
-    estimate : float or array
-        The cross-validated score.
-    standard_error : float, array or None
-        Its standard error. None for "gcv".
-    confidence_interval : Interval or None
-        Its limits. None for "gcv".
-    confidence_level : float
-        The level of the interval.
-    scheme : str
-        The splits, in words.
-    interval_for : str or None
-        In words, the quantity that the interval is for.
-    fold_scores : array or None
-        Each split's own score, with a column for each of several metrics. None for "gcv".
-    predictions : array or None
-        A held-out prediction for each row of the input. A row held out several times has the mean,
-        or the commonest class; one never held out has NaN, or None. There are none for "gcv" or for
-        partitioned data.
-    probabilities : array or None
-        Likewise, with a column for each class. They are kept if a metric needs them.
-    classes : array or None
-        A classifier's classes, in the order of the columns of `probabilities`.
-    seed : int
-        The seed that repeats the result.
-    path : str
-        Which computation ran, such as a shortcut or refitting.
-    notes : tuple of str
-        What you should know before relying on the result.
-
-    Examples
-    --------
-    >>> import refold
-    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
-    >>> result = refold.cross_validate(refold.Linear(), cars, "mpg", cv=5, rng=0)
-    >>> result.names, result.fold_scores.shape, result.predictions.shape
-    (('mse',), (5,), (392,))
-    """
-
-    interval_for: str | None
-    fold_scores: Floats | MaybeNone
-    classes: Array | MaybeNone
-    predictions: Array | MaybeNone
-    probabilities: Floats | MaybeNone
-    _fitted_to: str
-
-    def _columns(self) -> Mapping[str, Any]:
-        return {"metric": self.names, **self._flat()}
-
-    def _report(self) -> Report:
-        sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
-        return Report(self._title, {"metric": self.names, **self._printed()}, sentence)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each split's score by the first metric, with the estimate and its interval.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        first = self._first()
-        scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
-        limits = (first["low"], first["high"]) if "low" in first else None
-        level = percent(self.confidence_level)
-        return plot_folds(scores, first["estimate"], limits, level, self.names[0], self._title, ax)
+from refold.procedures.validation.nested import NestedInterval
+from refold.procedures.validation.one_model import cross_validate_model
+from refold.procedures.validation.options import ValidationOptions
+from refold.results.cross_validation import CrossValidation
 
 
 def cross_validate(
@@ -228,89 +131,8 @@ def cross_validate(
     """
     level = checked_level(confidence_level, cv)
     check_strata(strata, cv, [model])
-    nested = one_of("interval", interval, get_args(CVInterval)) == "nested"
-    validation = validation_for(
-        [model],
-        X,
-        y,
-        cv=cv,
-        metric=metric,
-        groups=groups,
-        strata=strata,
-        time=time,
-        weights=weights,
-        positive=positive,
-        greater_is_better=greater_is_better,
-        n_resamples=None if nested else n_resamples,
-        rng=rng,
-        n_jobs=n_jobs,
-        nan_policy=nan_policy,
-    )
-    n_folds = nested_folds(cv, validation) if nested else 0
-    model = seeded(model, validation.seed)
-    outcome, scores = validation.assess(model)
-    if nested:
-        table = nested_estimates(model, validation, scores, n_folds, n_resamples, level)
-    else:
-        table = [estimates(score, level) for score in scores]
-    held_out = validation.variant != "gcv"
-    fold_scores = one_or_many(np.column_stack([score.fold_values for score in scores]))
-    has_rows = held_out and validation.in_memory
-    predictions, probabilities = (
-        _by_row(validation, scores[0].prediction) if has_rows else (None, None)
-    )
-    target = f"the score on {validation.new_data} of the model fitted to {_fitted_to(validation)}"
-    caution = () if validation.labels is None else constant_note(scores[0], "The model")
-    return CrossValidation(
-        **assessed(validation, table, level, model_name(model)),
-        interval_for=target if held_out else None,
-        _fitted_to=_fitted_to(validation),
-        fold_scores=fold_scores if held_out else None,
-        classes=validation.classes,
-        predictions=predictions,
-        probabilities=probabilities,
-        path=outcome.path,
-        notes=validation.notes(scores) + outcome.notes + caution,
-    )
-
-
-def _fitted_to(validation: Validation) -> str:
-    """The training data of the model whose score the interval is for."""
-    if validation.variant == "oob":
-        return "a bootstrap sample"
-    if len(validation.splits) == 1:
-        return "the training rows"
-    if validation.data.design.time:
-        return "the past"
-    is_partial = validation.splits.training and not (
-        validation.variant or validation.data.design.crossed
-    )
-    return "a training set" if is_partial else "all the data"
-
-
-def _by_row(validation: Validation, prediction: Prediction) -> tuple[Array, Floats | None]:
-    """The predictions and probabilities, in the order of the input."""
-    data, rows, classes = validation.data, validation.splits.test_rows, validation.classes
-    rows = rows if data.kept is None else data.kept[rows]
-    repeated = validation.truth.n_tested < len(rows)
-
-    def averaged(values: Array) -> Floats:
-        if not repeated:
-            placed = np.full((data.n_given, *values.shape[1:]), np.nan)
-            placed[rows] = values
-            return placed
-        totals = np.zeros((data.n_given, *values.shape[1:]))
-        np.add.at(totals, rows, values)
-        with np.errstate(invalid="ignore"):
-            return (totals.T / np.bincount(rows, minlength=data.n_given)).T
-
-    if classes is None:
-        return averaged(prediction.values), None
-    codes = averaged(np.eye(len(classes))[prediction.values] if repeated else prediction.values)
-    untested = np.isnan(np.c_[codes][:, 0])
-    labels = classes[codes.argmax(axis=1) if repeated else np.nan_to_num(codes).astype(int)]
-    if untested.any():
-        labels = np.where(untested, np.array(None), labels.astype(object))
-    wanted = any(metric.needs in ("probabilities", "scores") for metric in validation.metrics)
-    chances = prediction.probabilities
-    return labels, averaged(chances) if wanted and chances is not None else None
+    is_nested = one_of("interval", interval, get_args(CVInterval)) == "nested"
+    options = ValidationOptions.from_arguments(locals(), n_bags=None if is_nested else n_resamples)
+    validation = validation_for([model], X, y, options)
+    nested = NestedInterval(validation, cv, n_resamples) if is_nested else None
+    return cross_validate_model(model, validation, level, nested)

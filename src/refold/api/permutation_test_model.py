@@ -14,6 +14,7 @@ from refold.engine.streams import Seed
 from refold.inference.pvalues import pvalue, pvalue_interval
 from refold.models.adapter.fitting import model_name, seeded
 from refold.procedures.permutation.model import Shuffles
+from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
 from refold.results.permutation import PermutationResult
 from refold.shortcuts.contract import Declined
@@ -106,22 +107,7 @@ def permutation_test_model(
     """
     whole_number("n_resamples", n_resamples, 1, RESAMPLES)
     flag("stop_early", stop_early)
-    validation = Validation.of(
-        [model],
-        X,
-        y,
-        cv=cv,
-        metric=metric,
-        groups=groups,
-        strata=strata,
-        time=time,
-        weights=weights,
-        positive=positive,
-        greater_is_better=greater_is_better,
-        rng=rng,
-        n_jobs=n_jobs,
-        nan_policy=nan_policy,
-    )
+    validation = Validation.of([model], X, y, ValidationOptions.from_arguments(locals()))
     if len(validation.metrics) > 1:
         raise InputError(f"metric names {len(validation.metrics)}, but a test needs one metric.")
     validation.check_directed()
@@ -130,11 +116,11 @@ def permutation_test_model(
     scheme, slack = shuffles.scheme, observed.rounding
 
     null = None
-    if outcome.evaluator is not None and shuffles.share_work:
+    if outcome.shortcut is not None and shuffles.share_work:
         with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
-            null = shuffles.batched(outcome.evaluator)
+            null = shuffles.batched(outcome.shortcut)
     if null is None:
-        stops = stop_early and not scheme.exact and outcome.evaluator is None
+        stops = stop_early and not scheme.exact and outcome.shortcut is None
         null = _until(shuffles.one_by_one(model), observed.loss + slack, _ENOUGH if stops else None)
 
     extreme, count = int(np.sum(~(null > observed.loss + slack))), len(null)

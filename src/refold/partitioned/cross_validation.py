@@ -17,6 +17,7 @@ from refold.data.types import Container
 from refold.engine.streams import Stream, resolve_seed
 from refold.models.adapter.fitting import model_name
 from refold.models.linear import Linear
+from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Outcome, Validation
 from refold.schemes.splitters import KFold, is_auto
 from refold.shortcuts.linear import path_name
@@ -55,47 +56,40 @@ class PartitionedValidation(Validation):
         return "new groups" if self.folds.data.reader.has_groups else "new rows"
 
 
-def validation_for(models: Sequence[Any], X: Container, y: Any, **options: Any) -> Validation:
+def validation_for(
+    models: Sequence[Any], X: Container, y: Any, options: ValidationOptions
+) -> Validation:
     """`Validation.of`, for the verbs that also take partitioned data."""
-    return (_partitioned if is_partitioned(X) else Validation.of)(models, X, y, **options)
+    return (_partitioned if is_partitioned(X) else Validation.of)(models, X, y, options)
 
 
 def _partitioned(
-    models: Sequence[Any],
-    X: Container,
-    y: Any,
-    *,
-    cv: Any,
-    metric: Any,
-    groups: Any,
-    strata: Any,
-    time: Any,
-    weights: Any,
-    rng: Any,
-    nan_policy: str,
-    **options: Any,
+    models: Sequence[Any], X: Container, y: Any, options: ValidationOptions
 ) -> Validation:
     from refold.partitioned.bins import BinnedData
     from refold.partitioned.duplicates import BINS
     from refold.partitioned.folds import Folds
 
+    cv, metric, groups, strata = options.cv, options.metric, options.groups, options.strata
     for model in models:
         if type(model) is not Linear:
             _refuse(model_name(model))
     for name in metric if isinstance(metric, list | tuple) else [metric]:
         if name is not None and name not in _METRICS:
             _refuse(f"metric={shown(name)}")
-    if time is not None or not (strata is None or is_auto(strata)):
-        _refuse("strata" if time is None else "time")
-    seed = fold_seed = resolve_seed(rng)
+    if options.time is not None or not (strata is None or is_auto(strata)):
+        _refuse("strata" if options.time is None else "time")
+    seed = fold_seed = resolve_seed(options.rng)
     if type(cv) is KFold and cv.repeats == 1:
-        cv, fold_seed = cv.n_splits, seed if cv.rng is None else resolve_seed(cv.rng)
+        fold_seed = seed if cv.rng is None else resolve_seed(cv.rng)
+        cv = cv.n_splits
     if not isinstance(cv, int | np.integer):
         _refuse(f"cv={shown(cv)}")
     n_folds = whole_number("cv", cv, 2, BINS // 4)
 
     salt = Stream(fold_seed, "bins").generator().integers(2**64, dtype=np.uint64)
-    data = BinnedData(X, {"y": y, "groups": groups, "weights": weights}, nan_policy, salt)
+    roles = {"y": y, "groups": groups, "weights": options.weights}
+    data = BinnedData(X, roles, options.nan_policy, salt)
     folds = Folds(data, n_folds, models)
     bins = np.repeat(np.flatnonzero(folds.weights), 2)
     fold_of = folds.fold_of_bin[bins]
@@ -107,10 +101,8 @@ def _partitioned(
     pairs = folds.means[bins] + np.sqrt(folds.variances[bins]) * np.resize([1, -1], len(bins))
     rows = np.arange(len(bins))
     splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(n_folds)]
-    roles = {"groups": bins, "weights": folds.weights[bins]}
-    validation = Validation.of(
-        models, np.c_[bins], pairs, cv=splits, metric=metric, rng=seed, **roles, **options
-    )
+    options = replace(options, cv=splits, rng=seed, groups=bins, weights=folds.weights[bins])
+    validation = Validation.of(models, np.c_[bins], pairs, options)
     notes = data.survey.notes
     named = replace(validation.splits, name=f"{n_folds}-fold cross-validation", notes=notes)
     fields: dict[str, Any] = vars(validation) | {"splits": named, "folds": folds}

@@ -25,6 +25,7 @@ from refold.models.subset.regression import ReducedRegression
 from refold.models.subset.search import SubsetFinder
 from refold.models.subset.selected import SelectedLinear
 from refold.procedures.validation.checks import check_strata
+from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
 from refold.results.subsets import CRITERIA, SubsetResult
 from refold.schemes.forward import later_half
@@ -89,10 +90,8 @@ class SubsetSelection:
         validation = None
         if criterion == "cv":
             cv = _FOLDS if self.cv is None else self.cv
-            options: dict[str, Any] = {"cv": cv, "rng": self.seed, "nan_policy": nan_policy}
-            validation = Validation.of(
-                [Linear()], X, y, inner=self.inner or is_auto, **options, **roles
-            )
+            options = ValidationOptions(cv=cv, rng=self.seed, nan_policy=nan_policy, **roles)
+            validation = Validation.of([Linear()], X, y, options, inner=self.inner or is_auto)
             # The first splits have too few rows to judge a large model.
             if is_auto and data.design.is_series:
                 validation = replace(validation, splits=later_half(validation.splits))

@@ -34,6 +34,10 @@ def number(value: float, precision: float | None = None) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
+def span(low: float, high: float, precision: float) -> str:
+    return f"{number(low, precision)} to {number(high, precision)}"
+
+
 def percent(level: float) -> str:
     return f"{100 * level:.10g}%"
 

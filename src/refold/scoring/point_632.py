@@ -8,23 +8,32 @@ from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metrics import Metric
 from refold.scoring.scores import Score
 
-_OUT_OF_BAG_SHARE = 0.632
+_WEIGHT = 0.632  # of the out-of-bag loss: 1 - 1/e, the chance that a row is in a given bag
+# These two limit the cost of the no-information loss, which is a mean over all pairs of rows.
 _MOST_SHIFTS = 200
-_AMPLE_PAIRS = 2**22  # of a target and a prediction; they give the loss of chance within 0.1%
+_AMPLE_PAIRS = 2**22  # a mean of so many has a standard error of 1/2048 of their deviation
 
 
-def point_632(score: Score, everyone: Truth, plus: bool) -> Score:
-    """An out-of-bag score drawn towards the apparent one (Efron and Tibshirani, 1997)."""
-    fitted = score.prediction.apparent
-    assert fitted is not None
-    apparent, out_of_bag, share = score.metric.loss(everyone, fitted), score.loss, _OUT_OF_BAG_SHARE
-    loss = (1 - share) * apparent + share * out_of_bag
-    if plus:
-        chance = _no_information(score.metric, everyone, fitted)
-        capped = min(out_of_bag, chance)
-        rate = (capped - apparent) / (chance - apparent) if capped > apparent else 0.0
-        loss += (capped - apparent) * share * (1 - share) * rate / (1 - (1 - share) * rate)
-    return replace(score, loss=loss)
+def point_632(score: Score, all_rows: Truth) -> Score:
+    """An out-of-bag score drawn towards the apparent one (Efron, 1983)."""
+    apparent = score.metric.loss(all_rows, _apparent_prediction(score))
+    return replace(score, loss=(1 - _WEIGHT) * apparent + _WEIGHT * score.loss)
+
+
+def point_632_plus(score: Score, all_rows: Truth) -> Score:
+    """The .632 score, drawn back the more the model overfits (Efron and Tibshirani, 1997)."""
+    prediction = _apparent_prediction(score)
+    apparent = score.metric.loss(all_rows, prediction)
+    chance = _no_information(score.metric, all_rows, prediction)
+    gap = min(score.loss, chance) - apparent
+    overfitting = gap / (chance - apparent) if gap > 0 else 0.0
+    extra = gap * _WEIGHT * (1 - _WEIGHT) * overfitting / (1 - (1 - _WEIGHT) * overfitting)
+    return replace(score, loss=point_632(score, all_rows).loss + extra)
+
+
+def _apparent_prediction(score: Score) -> Prediction:
+    assert score.prediction.apparent is not None
+    return score.prediction.apparent
 
 
 def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:

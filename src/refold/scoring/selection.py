@@ -1,5 +1,6 @@
 """Picking a candidate by its score, and what the picking does to that score."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -12,16 +13,22 @@ _DRAWS = 400
 _ROUNDING = 1e-12
 
 
-def pick(losses: Floats, slack: Floats, preference: Ints) -> Ints:
-    """For each row of `losses`, the most preferred candidate within the best one's `slack`."""
-    least = losses.min(axis=-1, keepdims=True)
-    allowed = least + slack[losses.argmin(axis=-1, keepdims=True)] + _ROUNDING * abs(least)
-    return preference[(losses[..., preference] <= allowed).argmax(axis=-1)]
+@dataclass(frozen=True, eq=False)
+class PickingRule:
+    """Takes the most preferred candidate whose loss is within the best one's tolerance."""
+
+    tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
+    preference: Ints  # the candidates, the most preferred first
+
+    def pick(self, losses: Floats) -> Ints:
+        """The pick for each row of `losses`, which has a column for each candidate."""
+        least = losses.min(axis=-1, keepdims=True)
+        tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+        is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
+        return self.preference[is_near.argmax(axis=-1)]
 
 
-def optimism(
-    losses: Floats, influence: Floats, shares: Floats, slack: Floats, preference: Ints
-) -> Floats:
+def optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRule) -> Floats:
     """By each metric, how much worse than its loss the winner is likely to be for being picked.
 
     Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
@@ -34,9 +41,9 @@ def optimism(
     if not sums.size:
         return np.zeros(len(losses))
     inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
-    picked = outside[np.arange(len(outside)), :, pick(inside[:, 0], slack, preference)]
+    picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    gains = np.mean(picked - outside[..., pick(losses[0], slack, preference)], axis=0)
+    gains = np.mean(picked - outside[..., rule.pick(losses[0])], axis=0)
     return gains if gains[0] > 0 else np.zeros(len(losses))
 
 

@@ -25,7 +25,7 @@ def fit_inputs(
     allow_missing_features: bool = True,
     **roles: ColumnLike,
 ) -> Dataset:
-    """As in the verbs, `y` and the roles may name columns of X."""
+    """The checked data. As in the verbs, `y` and the roles may name columns of X."""
     X = read(framed("X", X))
     if y is None:
         validate_data(estimator, X, y, skip_check_array=True)  # raises the usual error
@@ -40,9 +40,14 @@ def fit_inputs(
 
 
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
-    """X without the columns that `fit` took as the target or the design."""
+    """The features of X, checked against those that `fit` saw."""
     check_is_fitted(estimator)
-    X = read(without_decimals(framed("X", X)))
-    if estimator._not_features and is_table(X):
-        X = without(X, estimator._not_features.intersection(column_names(X)))
+    X = only_features(estimator, read(without_decimals(framed("X", X))))
     return validate_data(estimator, X, reset=False, skip_check_array=True)
+
+
+def only_features(estimator: Any, X: Container) -> Container:
+    """X without the columns that `fit` took as the target or the design."""
+    if estimator._not_features and is_table(X):
+        return without(X, estimator._not_features.intersection(column_names(X)))
+    return X

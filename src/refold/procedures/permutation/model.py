@@ -75,8 +75,7 @@ class Shuffles:
     @property
     def share_work(self) -> bool:
         """Whether only the target changes, so that one shortcut can serve every shuffle."""
-        blended = self.validation.variant in (".632", ".632+", "oob")
-        return not (self.resplit or self._weights_move or blended)
+        return not (self.resplit or self._weights_move or self.validation.kind.out_of_bag)
 
     def batched(self, evaluator: Shortcut) -> Floats:
         validation, truth, metric = (

@@ -7,39 +7,40 @@ from refold.data.errors import InputError, fraction, shown, whole_number
 from refold.data.limits import RESAMPLES
 from refold.data.types import ColumnLike
 from refold.models.adapter.parts import comes_from, parameters_of, parts
-from refold.schemes.resolve import OUT_OF_BAG
+from refold.procedures.validation.kinds import kind_of
 from refold.schemes.splits import Splits
 from refold.schemes.splitters import LeaveOneOut, is_auto
-from refold.scoring.metrics import METRICS, Metric
+from refold.scoring.metrics import Metric
 
 DEFAULT_LEVEL = 0.95
 
 
 def checked_level(confidence_level: float, cv: Any) -> float:
     level = fraction("confidence_level", confidence_level)
-    if level != DEFAULT_LEVEL and isinstance(cv, str) and cv == "gcv":
+    if level != DEFAULT_LEVEL and not kind_of(cv).holds_out:
         raise InputError(
-            'confidence_level has no effect with cv="gcv", which gives no interval. Use cv="loo".'
+            f'confidence_level has no effect with cv="{cv}", which gives no interval. Use cv="loo".'
         )
     return level
 
 
-def check_n_bags(n_resamples: int | None, cv: Any) -> None:
-    if n_resamples is not None:
-        whole_number("n_resamples", n_resamples, 1, RESAMPLES)
-        if not (isinstance(cv, str) and cv in OUT_OF_BAG):
-            raise InputError(
-                'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
-                "To repeat folds, give cv=KFold(10, repeats=3)."
-            )
+def check_n_bags(n_bags: int | None, cv: Any) -> None:
+    if n_bags is None:
+        return
+    whole_number("n_resamples", n_bags, 1, RESAMPLES)
+    if not kind_of(cv).out_of_bag:
+        raise InputError(
+            'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
+            "To repeat folds, give cv=KFold(10, repeats=3)."
+        )
 
 
 def check_strata(strata: ColumnLike, cv: Any, models: Sequence[Any] = ()) -> None:
-    """Strata must shape the splits, or else the inner loop of one of the `models`."""
+    """Refuse strata that shape neither the splits nor an inner loop of one of the `models`."""
     if strata is None or is_auto(strata):
         return
     if isinstance(cv, str):
-        ignores = cv in ("loo", "gcv")
+        ignores = kind_of(cv).ignores_strata
     elif comes_from(cv, "sklearn"):
         ignores = "Stratified" not in type(cv).__name__
     else:
@@ -56,14 +57,10 @@ def _has_inner_loop(model: Any) -> bool:
     return hasattr(type(model), "fit") and "strata" in parameters_of(type(model).fit)
 
 
-def check_metric(metric: Metric, variant: str | None, splits: Splits, crossed: bool) -> None:
-    """`variant` is `cv`, if that is a word."""
-    if variant == "gcv" and metric.function not in (METRICS[m].function for m in ("mse", "r2")):
-        raise InputError(f'cv="gcv" gives mse, rmse or r2, not {metric.name}. Use cv="loo".')
-    if variant == ".632+":
-        check_directed(metric, 'cv=".632+" cannot use')
-    if variant == ".632+" and metric.needs == "model":
-        raise InputError(f'cv=".632+" cannot use the scorer {metric.name}. Use cv=".632".')
+def check_metric(metric: Metric, cv: Any, splits: Splits, crossed: bool) -> None:
+    """Refuse a metric that cannot be taken on these splits."""
+    if check_for_kind := kind_of(cv).check_metric:
+        check_for_kind(metric)
     if crossed and metric.needs == "model":
         raise InputError(
             f"The scorer {metric.name} gives one number for each split, and crossed groups need "
@@ -82,12 +79,4 @@ def check_positive(positive: Any, metrics: Sequence[Metric]) -> None:
             f"positive={shown(positive)} has no effect on {', '.join(m.name for m in metrics)}. "
             'Leave it out, or use a metric such as "f1" or "recall", or a function that takes '
             "y_prob or pos_label."
-        )
-
-
-def check_directed(metric: Metric, obstacle: str) -> None:
-    if not metric.directed:
-        raise InputError(
-            f"{obstacle} the function {metric.name} until you say which way is better. "
-            "Give greater_is_better=True or False."
         )

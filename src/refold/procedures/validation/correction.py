@@ -5,36 +5,45 @@ from dataclasses import replace
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats
 from refold.inference.variance import influence_error
 from refold.scoring.heldout import Truth
 from refold.scoring.metrics import Metric
 from refold.scoring.scores import Score
-from refold.scoring.selection import optimism
+from refold.scoring.selection import PickingRule, optimism
 
 
-class Correction:
-    """For one metric, each bin's influence on each candidate: by it and by the one that picks."""
+class SelectionBias:
+    """What picking does to one metric, from each bin's influence on each candidate's score.
 
-    def __init__(self, metrics: Sequence[Metric], metric: int, truth: Truth, count: int) -> None:
-        self._metrics = sorted({0, metric})
-        options = [metrics[at].clusterings(truth, ranking=True) for at in self._metrics]
-        self._bins = min(options, key=lambda bins: bins[0].count)  # the fewer cost less
-        self._influences = [np.zeros((bins.count, len(options), count)) for bins in self._bins]
+    The first metric makes the pick, so its influences are kept too.
+    """
+
+    def __init__(
+        self, metrics: Sequence[Metric], position: int, truth: Truth, n_candidates: int
+    ) -> None:
+        self._positions = sorted({0, position})
+        binnings = [metrics[each].clusterings(truth, ranking=True) for each in self._positions]
+        self._clusterings = min(binnings, key=lambda bins: bins[0].count)  # the fewer cost less
+        shape = len(self._positions), n_candidates
+        self._influences = [np.zeros((bins.count, *shape)) for bins in self._clusterings]
 
     def add(self, candidate: int, scores: Sequence[Score]) -> None:
-        for influence, bins in zip(self._influences, self._bins, strict=True):
-            for place, score in enumerate(scores[at] for at in self._metrics):
+        """Record a candidate, given its score by every metric."""
+        for influence, bins in zip(self._influences, self._clusterings, strict=True):
+            for place, position in enumerate(self._positions):
+                score = scores[position]
                 influence[:, place, candidate] = _steepness(score) * score.influence(bins)
 
-    def applied(self, winner: Score, losses: Floats, slack: Floats, preference: Ints) -> Score:
-        """`losses` is (metrics, candidates), on the scale that is shown."""
-        shares = [bins.sum(winner.truth.shares) for bins in self._bins]
-        bins = _as_one(self._influences, shares)
-        gain = optimism(losses[self._metrics], *bins, slack, preference)[-1]
-        loss, support = winner.loss + gain / (_steepness(winner) or 1), winner.metric.support
-        loss = loss if support == "any" else max(loss, 0)
-        loss = min(loss, 1) if support == "rate" else loss
+    def corrected(self, winner: Score, losses: Floats, rule: PickingRule) -> Score:
+        """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
+        shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
+        bias = optimism(losses[self._positions], *_as_one(self._influences, shares), rule)[-1]
+        loss = winner.loss + bias / (_steepness(winner) or 1)
+        if winner.metric.support != "any":
+            loss = max(loss, 0)
+        if winner.metric.support == "rate":
+            loss = min(loss, 1)
         return replace(winner, loss=loss, correction=loss - winner.loss)
 
 
@@ -43,7 +52,7 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
     if len(influences) == 1:
         return influences[0], shares[0]
     # Only the differences between candidates move the pick.
-    gaps = [own[:, 0] - own[:, 0].mean(axis=1, keepdims=True) for own in influences]
+    gaps = [each[:, 0] - each[:, 0].mean(axis=1, keepdims=True) for each in influences]
     scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
 

@@ -1,36 +1,26 @@
-"""A grid of parameters as candidates, and which of them are simpler."""
+"""The combinations of parameters that a grid holds, and which of them are simpler."""
 
 import math
 import random
-from collections.abc import Collection, Mapping, Sequence, Set, Sized
-from copy import deepcopy
-from difflib import get_close_matches
+from collections.abc import Mapping, Sequence, Set, Sized
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from refold.data.choices import Direction
 from refold.data.errors import InputError, listed, one_of, shown, suggestion, whole_number
 from refold.data.limits import CANDIDATES, within_limit
 from refold.data.types import Floats
 from refold.engine.streams import Stream
-from refold.models.adapter.copies import seeded
-from refold.models.adapter.parts import is_estimator, parameters_of
 
 Params = dict[str, Any]
 
-SIMPLER = {
+# Which way the values of common parameters give a simpler model.
+_SIMPLER = {
     **dict.fromkeys(["alpha", "lam", "n_neighbors"], "high"),
     **dict.fromkeys(["C", "degree", "depth", "max_depth"], "low"),
 }
-
-
-# How alike, by difflib's ratio, a name must be to count as a misspelling. The nearest of LightGBM's
-# real aliases, colsample_bynode beside colsample_bytree, has 0.81.
-_MISSPELT = 0.85
 
 
 def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
@@ -98,87 +88,6 @@ def _drawn(grids: Sequence[Params], generator: np.random.Generator) -> Params:
     return {name: draw(values) for name, values in draw(grids).items()}
 
 
-def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> list[Any]:
-    """Seeded copies. Pipelines hold the same object wherever they have the same step."""
-    template = seeded(model, seed)
-    known, open_ended = _parameter_names(template)
-    given_names = dict.fromkeys(tuple(given) for given in combinations)
-    full_names = {
-        names: [_full_name(name, known, open_ended, names) for name in names]
-        for names in given_names
-    }
-    steps: dict[tuple[Any, ...], Any] = {}
-    candidates = []
-    for given in combinations:
-        params = dict(zip(full_names[tuple(given)], given.values(), strict=True))
-        candidate = _with_params(template, params, seed)
-        if type(candidate) is Pipeline and "steps" not in params:
-            for place, (name, step) in enumerate(candidate.steps):
-                own = [(k, id(v)) for k, v in params.items() if k.partition("__")[0] == name]
-                candidate.steps[place] = name, steps.setdefault((name, *own), step)
-        candidates.append(candidate)
-    return candidates
-
-
-def _with_params(template: Any, params: Params, seed: int) -> Any:
-    scalars = all(isinstance(value, int | float | str) for value in params.values())
-    own = scalars and params.keys() <= vars(template).keys()
-    if own and type(template).set_params is BaseEstimator.set_params:
-        # The same as `set_params`, whose look at the signature would outlast a small shortcut.
-        candidate = object.__new__(type(template))
-        vars(candidate).update(vars(template), **params)
-        return candidate
-    candidate = deepcopy(template)
-    try:
-        candidate.set_params(**deepcopy(params))
-    except ValueError as error:
-        raise InputError(f"grid cannot set {shown(params)}: {error}") from None
-    return candidate if scalars else seeded(candidate, seed)
-
-
-def _parameter_names(model: Any) -> tuple[list[str], dict[str, frozenset[str]]]:
-    """The names that a grid may set, and the prefix and signature of each part that takes any name.
-
-    CatBoost's `get_params` lists only what was set. LightGBM and XGBoost take keywords beyond it.
-    """
-    params = model.get_params()
-    owners = {"": model} | {f"{k}__": value for k, value in params.items() if is_estimator(value)}
-    declared, open_ended = [], {}
-    for prefix, part in owners.items():
-        names = parameters_of(type(part).__init__)
-        declared += [prefix + name for name in sorted(names - {"self", "**"})]
-        if "**" in names:
-            bases: Sequence[Any] = type(part).__mro__
-            open_ended[prefix] = names.union(*(parameters_of(base.__init__) for base in bases))
-    return list(dict.fromkeys([*params, *declared])), open_ended
-
-
-def _full_name(
-    name: Any,
-    known: Collection[str],
-    open_ended: Mapping[str, frozenset[str]],
-    given: Sequence[Any],
-) -> str:
-    """A step's parameter needs no prefix where only one step has it."""
-    if name in known or any(str(name).startswith(f"{other}__") for other in given):
-        return name
-    matches = [full for full in known if full.endswith(f"__{name}")]
-    own = str(name).rpartition("__")[2]
-    matches = matches or [
-        prefix + own
-        for prefix, names in open_ended.items()
-        if name in (own, prefix + own) and not get_close_matches(own, names, cutoff=_MISSPELT)
-    ]
-    if len(matches) > 1:
-        raise InputError(f"grid names {shown(name)}, which could be {listed(matches)}. Say which.")
-    if not matches:
-        raise InputError(
-            f"grid names {shown(name)}, which is not a parameter of the model. "
-            + suggestion(name, known)
-        )
-    return matches[0]
-
-
 def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None) -> list[Floats]:
     """For each parameter with a known direction, a number that is lower for simpler candidates."""
     names = list(dict.fromkeys(name for params in combinations for name in params))
@@ -189,7 +98,7 @@ def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None
             raise InputError(
                 f"simpler names {shown(given)}, not in grid. {suggestion(given, names)}"
             )
-    directions, keys = SIMPLER | dict(simpler or {}), []
+    directions, keys = _SIMPLER | dict(simpler or {}), []
     for name in names:
         values = [params.get(name) for params in combinations]
         direction = directions.get(name) or directions.get(name.rpartition("__")[2])

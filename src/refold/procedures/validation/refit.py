@@ -109,12 +109,14 @@ class Refit:
             kernel_stages = [_Stage(None, replace(train, X=train.X[:, rows]), test[:, rows])]
         outcomes: dict[int, Prediction | Failure] = {}
         for candidate in batch:
+            if candidate in self._failures:
+                outcomes[candidate] = self._failures[candidate]
+                continue
             stages = kernel_stages if self._is_pairwise[candidate] else feature_stages
-            outcome = self._failures.get(candidate) or self._refitters[candidate].attempt(
-                self._fit_candidate, candidate, split, stages
-            )
+            refitter = self._refitters[candidate]
+            outcome = refitter.attempt(self._fit_candidate, candidate, split, stages)
             if isinstance(outcome, Failure):
-                outcome = self._failures.setdefault(candidate, replace(outcome, split=split))
+                outcome = self._failures[candidate] = replace(outcome, split=split)
             outcomes[candidate] = outcome
         return outcomes
 

@@ -1,4 +1,4 @@
-"""What the verbs about models share: data, splits and metrics, and scoring candidates on them."""
+"""Checked data, splits and metrics, on which any candidate models can be run and scored."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
-from refold.engine.streams import Seed, resolve_seed
+from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import (
     dataset_for,
     fit_clone,
@@ -26,14 +26,15 @@ from refold.models.adapter.fitting import (
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation import checks
 from refold.procedures.validation.cautions import score_notes
+from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, check_directed, kind_of
+from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.refit import Refit
-from refold.schemes.resolve import OUT_OF_BAG, adapted, resolve_splits
+from refold.schemes.resolve import adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metric_lookup import positive_class, resolve_metrics
 from refold.scoring.metrics import Metric
-from refold.scoring.point_632 import point_632
 from refold.scoring.scores import Score
 from refold.shortcuts.contract import Declined, Job, Shortcut
 from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_residuals
@@ -41,26 +42,28 @@ from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_res
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Each candidate's held-out predictions, and how they were had."""
+    """Each candidate's held-out predictions, and which computation gave them."""
 
     predictions: Sequence[Prediction | Failure]
     path: str
     notes: tuple[str, ...] = ()
-    evaluator: Shortcut | None = None
+    shortcut: Shortcut | None = None  # None if the candidates were refitted
 
 
 @dataclass(frozen=True, eq=False)
 class Validation:
+    """What the verbs about models share: one call's data, splits and metrics."""
+
     data: Dataset
     splits: Splits
     metrics: tuple[Metric, ...]
     labels: Labels | None  # a classifier's target
-    positive: int
-    variant: str | None  # `cv`, if it is a word such as "gcv"
+    positive: int  # the position of the positive class among the labels
+    kind: EstimateKind
     seed: int
     n_jobs: int | None
-    split: Callable[[Dataset], Splits]  # gave `splits`, and serves for other targets
-    in_memory: ClassVar[bool] = True  # or else the rows only stand in for the user's
+    split: Callable[[Dataset], Splits]  # made `splits`, and can make them for shuffled targets
+    in_memory: ClassVar[bool] = True  # False where pseudo-rows stand in for the user's
 
     @classmethod
     def of(
@@ -68,43 +71,32 @@ class Validation:
         models: Sequence[Any],
         X: Container,
         y: ColumnLike,
-        *,
-        cv: Any,
-        metric: Any = None,
-        groups: ColumnLike = None,
-        strata: ColumnLike = "auto",
-        time: ColumnLike = None,
-        weights: ColumnLike = None,
-        positive: Any = None,
-        greater_is_better: bool | None = None,
-        n_resamples: int | None = None,
-        rng: Seed = None,
-        n_jobs: int | None = None,
-        nan_policy: str = "raise",
+        options: ValidationOptions,
         inner: bool = False,
     ) -> "Validation":
-        check_n_jobs(n_jobs)
-        seed, auto = resolve_seed(rng), is_auto(strata)
-        checks.check_n_bags(n_resamples, cv)
-        if time is None and type(cv).__name__ in ("Rolling", "TimeSeriesSplit"):
-            # Naming the order that these go by hands it on to inner loops and to the interval.
-            time = np.arange(n_rows(accept("X", X))) if (dates := date_index(X)) is None else dates
-        if time is not None and not auto and strata is not None:
-            raise InputError("strata cannot be kept when time fixes the splits. Leave out one.")
-        roles = {"groups": groups, "strata": None if auto else strata, "time": time}
-        data = dataset_for(models, X, y, nan_policy=nan_policy, weights=weights, **roles)
+        """Check the input and split it. An `inner` loop, inside a fit, adapts `cv` to its rows."""
+        check_n_jobs(options.n_jobs)
+        seed, cv = resolve_seed(options.rng), options.cv
+        checks.check_n_bags(options.n_bags, cv)
+        data = dataset_for(models, X, y, nan_policy=options.nan_policy, **_roles(X, options))
         labels = encode("y", data.y) if is_classifier(models[0]) else None
-        cv = list(cv) if isinstance(cv, Iterator) else adapted(cv, data.design) if inner else cv
-        variant = cv if isinstance(cv, str) else None
-        position = positive_class(labels, positive, data.highest)
-        metrics = resolve_metrics(metric, labels, position, greater_is_better, weights is not None)
-        checks.check_positive(positive, metrics)
-        stratify = auto and labels is not None
-        split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=n_resamples)
+        if isinstance(cv, Iterator):
+            cv = list(cv)
+        elif inner:
+            cv = adapted(cv, data.design)
+        positive = positive_class(labels, options.positive, data.highest)
+        is_weighted = options.weights is not None
+        metrics = resolve_metrics(
+            options.metric, labels, positive, options.greater_is_better, is_weighted
+        )
+        checks.check_positive(options.positive, metrics)
+        stratify = is_auto(options.strata) and labels is not None
+        split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=options.n_bags)
         splits = split(data)
-        for each in metrics:
-            checks.check_metric(each, variant, splits, data.design.crossed is not None)
-        return cls(data, splits, metrics, labels, position, variant, seed, n_jobs, split)
+        for metric in metrics:
+            checks.check_metric(metric, cv, splits, data.design.crossed is not None)
+        kind = kind_of(cv)
+        return cls(data, splits, metrics, labels, positive, kind, seed, options.n_jobs, split)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -116,54 +108,57 @@ class Validation:
 
     @property
     def scheme(self) -> str:
-        if self.variant in (".632", ".632+"):
-            return f"the {self.variant} rule on {self.splits.name.removesuffix(', out of bag')}"
-        return "generalised cross-validation" if self.variant == "gcv" else self.splits.name
+        return self.kind.describe(self.splits.name)
 
     @cached_property
     def target(self) -> Array:
+        """y as numbers, or as class codes."""
         return np.asarray(self.data.y, dtype=float) if self.labels is None else self.labels.codes
 
     @cached_property
     def truth(self) -> Truth:
         design, rows = self.data.design, self.splits.test_rows
-        weights = None if design.weights is None else design.weights[rows]
-        held_out = self.target[rows], rows, self.splits.bounds, weights
-        complementary = self.splits.training is None and len(self.splits) > 1
-        classes = self.classes, self.positive
-        return Truth(*held_out, design, self.seed, *classes, complementary, self.in_memory)
-
-    @cached_property
-    def _once_each(self) -> Truth:
-        """Out of bag, each row counts once, however often it was left out."""
-        rows, weights = self.truth.rows, self.truth.weights
-        return replace(
-            self.truth, weights=(1 if weights is None else weights) / np.bincount(rows)[rows]
+        return Truth(
+            y=self.target[rows],
+            rows=rows,
+            bounds=self.splits.bounds,
+            weights=None if design.weights is None else design.weights[rows],
+            design=design,
+            seed=self.seed,
+            classes=self.classes,
+            positive=self.positive,
+            complementary=self.splits.training is None and len(self.splits) > 1,
+            has_residuals=self.in_memory,
         )
 
     @cached_property
-    def _everyone(self) -> "Validation":
-        """Training and testing on all the rows, for the apparent error."""
+    def _truth_once_each(self) -> Truth:
+        """The truth, weighted so that each row counts once, however many bags left it out."""
+        rows, weights = self.truth.rows, 1 if self.truth.weights is None else self.truth.weights
+        return replace(self.truth, weights=weights / np.bincount(rows)[rows])
+
+    @cached_property
+    def _apparent(self) -> "Validation":
+        """One split that both trains and tests on all the rows, for the apparent error."""
         rows = np.arange(len(self.data.y))
-        return replace(self, splits=Splits.of(len(rows), [rows], lambda _: rows), variant=None)
+        return replace(self, splits=Splits.of(len(rows), [rows], lambda _: rows), kind=HELD_OUT)
 
     def run(self, candidates: Sequence[Any]) -> Outcome:
         """Held-out predictions of candidates that are already seeded copies."""
         size = len(candidates) * len(self.splits.test_rows)
         remedy = "Use fewer candidates, repeats or rows."
         within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
-        job = Job(candidates, self.data, self.splits, self.n_jobs)
-        if self.variant == "gcv":
-            return self._gcv(job)
+        if not self.kind.holds_out:
+            return self._gcv(candidates)
         try:
-            evaluator = self.shortcut(candidates)
-            predictions = self.read(evaluator.predict(self.target[np.newaxis])[0])
-            outcome = Outcome(predictions, evaluator.name, evaluator.notes, evaluator)
+            shortcut = self._shortcut(candidates)
+            predictions = self.read(shortcut.predict(self.target[np.newaxis])[0])
+            outcome = Outcome(predictions, shortcut.name, shortcut.notes, shortcut)
         except Declined as reason:
-            outcome = Outcome(self.refit(candidates), f"refitting ({reason})", reason.notes)
-        if self.variant not in (".632", ".632+"):
+            outcome = Outcome(self._refit(candidates), f"refitting ({reason})", reason.notes)
+        if self.kind.blend is None:
             return outcome
-        both = zip(outcome.predictions, self._everyone.refit(candidates), strict=True)
+        both = zip(outcome.predictions, self._apparent._refit(candidates), strict=True)
         return replace(outcome, predictions=[_with_apparent(*pair) for pair in both])
 
     def assess(self, model: Any) -> tuple[Outcome, list[Score]]:
@@ -172,27 +167,29 @@ class Validation:
         scores = self.scores(outcome.predictions[0])
         if isinstance(scores, Failure):
             raise scores.as_error(model_name(model))
-        return outcome, self.with_freedom(scores, model, outcome)
+        return outcome, self.with_coefficients(scores, model, outcome)
 
-    def with_freedom(
+    def with_coefficients(
         self, scores: Sequence[Score], model: Any, outcome: Outcome, candidate: int = 0
     ) -> list[Score]:
-        """The scores, told a least-squares fit's degrees of freedom, which their intervals need."""
+        """The scores with a least-squares fit's count of coefficients, which intervals need."""
         if not (self.in_memory and self.truth.complementary and self.labels is None):
             return list(scores)
-        known = None if outcome.evaluator is None else outcome.evaluator.n_coefficients()
-        job = Job([model], self.data, self.splits, self.n_jobs)
-        freedom = degrees_of_freedom(job) if known is None else known[candidate]
-        return [replace(score, n_coefficients=freedom) for score in scores]
+        known = None if outcome.shortcut is None else outcome.shortcut.n_coefficients()
+        count = degrees_of_freedom(self._job([model])) if known is None else known[candidate]
+        return [replace(score, n_coefficients=count) for score in scores]
 
-    def shortcut(self, candidates: Sequence[Any]) -> Shortcut:
+    def _job(self, candidates: Sequence[Any]) -> Job:
+        return Job(candidates, self.data, self.splits, self.n_jobs)
+
+    def _shortcut(self, candidates: Sequence[Any]) -> Shortcut:
         if any(metric.needs == "model" for metric in self.metrics):
             raise Declined("the scorer needs each fitted model")
         if any(metric.needs == "decisions" for metric in self.metrics):
             raise Declined("the metric needs each fitted model's decision function")
-        return find_shortcut(Job(candidates, self.data, self.splits, self.n_jobs))
+        return find_shortcut(self._job(candidates))
 
-    def refit(self, candidates: Sequence[Any]) -> list[Prediction | Failure]:
+    def _refit(self, candidates: Sequence[Any]) -> list[Prediction | Failure]:
         general = Refit(candidates, self.data, self.splits, self.metrics, self.classes, self.seed)
         return general.predict(self.n_jobs)
 
@@ -200,16 +197,19 @@ class Validation:
         """A shortcut's outputs for several candidates or targets, as predictions."""
         if self.labels is None:
             return list(map(Prediction, outputs))
-        binary, margins = outputs.shape[-1] == 2, outputs
-        codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8) if binary else outputs.argmax(-1)
-        if binary and any(metric.needs == "margins" for metric in self.metrics):
+        is_binary, margins = outputs.shape[-1] == 2, outputs
+        if is_binary:  # a comparison is much quicker than an argmax over two columns
+            codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8)
+        else:
+            codes = outputs.argmax(axis=-1)
+        if is_binary and any(metric.needs == "margins" for metric in self.metrics):
             with np.errstate(divide="ignore"):  # odds still rank where probabilities round to 1
                 margins = outputs / outputs[..., ::-1]
         return list(map(Prediction, codes, outputs, margins))
 
-    def _gcv(self, job: Job) -> Outcome:
+    def _gcv(self, candidates: Sequence[Any]) -> Outcome:
         try:
-            residuals = gcv_residuals(job)
+            residuals = gcv_residuals(self._job(candidates))
         except Declined as reason:
             raise InputError(
                 f'cv="gcv" needs a linear smoother such as Linear or SmoothingSpline, but '
@@ -217,23 +217,21 @@ class Validation:
             ) from None
         return Outcome(self.read(self.target - residuals), "GCV from one fit")
 
-    def score(self, prediction: Prediction | Floats, metric: int = 0) -> Score:
+    def score(self, prediction: Prediction | Floats, position: int = 0) -> Score:
+        """The score by the metric at this position."""
         if not isinstance(prediction, Prediction):
             prediction = Prediction(prediction)
-        evened = self.variant in OUT_OF_BAG and self.metrics[metric].per_row
-        score = Score.of(
-            self.metrics[metric], self._once_each if evened else self.truth, prediction
-        )
-        if prediction.apparent is not None:
-            return point_632(score, self._everyone.truth, plus=self.variant == ".632+")
-        return score
+        metric = self.metrics[position]
+        truth = self._truth_once_each if self.kind.out_of_bag and metric.per_row else self.truth
+        score = Score.of(metric, truth, prediction)
+        return score if self.kind.blend is None else self.kind.blend(score, self._apparent.truth)
 
     def scores(self, prediction: Prediction | Failure) -> list[Score] | Failure:
         """A score by each metric, or why there is none."""
         if isinstance(prediction, Failure):
             return prediction
         try:
-            scores = [self.score(prediction, metric) for metric in range(len(self.metrics))]
+            scores = [self.score(prediction, each) for each in range(len(self.metrics))]
         except InputError as error:
             return Failure(error)
         for score in scores:
@@ -252,12 +250,14 @@ class Validation:
         )
 
     def check_directed(self) -> None:
-        checks.check_directed(self.metrics[0], "Models cannot be ranked by")
+        """Refuse to rank models by a metric whose direction is not known."""
+        check_directed(self.metrics[0], "Models cannot be ranked by")
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
-        if outcome.evaluator is not None:
+        """The chosen candidate fitted to all the rows, in the order of time if there is one."""
+        if outcome.shortcut is not None:
             with suppress(Declined):
-                return outcome.evaluator.fitted(chosen)
+                return outcome.shortcut.fitted(chosen)
         time = self.data.design.time
         rows = time.order if time and not is_pairwise(candidates[chosen]) else None
         return fit_clone(candidates[chosen], self.data, self.seed, rows)
@@ -275,11 +275,13 @@ class Validation:
 
     @property
     def new_data(self) -> str:
-        """What the score is about."""
+        """In words, the data that the score is a forecast for."""
         design = self.data.design
         if design.time and design.groups:
             return "later times of new groups"
-        return "later times" if design.time else "new groups" if design.groups else "new rows"
+        if design.time:
+            return "later times"
+        return "new groups" if design.groups else "new rows"
 
     @property
     def title(self) -> str:
@@ -291,7 +293,21 @@ class Validation:
         return text
 
 
-def _with_apparent(held: Prediction | Failure, whole: Prediction | Failure) -> Prediction | Failure:
-    if isinstance(held, Failure):
-        return held
-    return whole if isinstance(whole, Failure) else replace(held, apparent=whole)
+def _roles(X: Container, options: ValidationOptions) -> dict[str, ColumnLike]:
+    """The columns that make up the design."""
+    time, strata = options.time, None if is_auto(options.strata) else options.strata
+    if time is None and type(options.cv).__name__ in ("Rolling", "TimeSeriesSplit"):
+        # These split by the order of the rows. As `time`, it reaches inner loops and the interval.
+        dates = date_index(X)
+        time = np.arange(n_rows(accept("X", X))) if dates is None else dates
+    if time is not None and strata is not None:
+        raise InputError("strata cannot be kept when time fixes the splits. Leave out one.")
+    return {"weights": options.weights, "groups": options.groups, "strata": strata, "time": time}
+
+
+def _with_apparent(
+    held_out: Prediction | Failure, apparent: Prediction | Failure
+) -> Prediction | Failure:
+    if isinstance(held_out, Failure):
+        return held_out
+    return apparent if isinstance(apparent, Failure) else replace(held_out, apparent=apparent)
