@@ -11,7 +11,7 @@ from refold.data.containers import n_rows, same_rows, take
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode, encode_time
 from refold.data.roles import part_columns, role_column
-from refold.data.types import ColumnLike, Container, Floats, Ints
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
 
 
@@ -34,6 +34,10 @@ class Design:
     def units(self) -> Labels | None:
         """What a resample draws whole: groups, or else times. None means single rows."""
         return self.groups or self.time
+
+    @property
+    def n_units(self) -> int:
+        return self.n_rows if self.units is None else self.units.n_levels
 
     @property
     def unit_name(self) -> str:
@@ -95,6 +99,10 @@ class Design:
         if self.is_crossed:
             arguments["groups"] = [labels.codes for labels in self.groupings]
         return arguments
+
+    def to_rows(self, per_unit: Array) -> Array:
+        """For each row, the value of its unit."""
+        return per_unit if self.units is None else per_unit[self.units.codes]
 
     def take(self, rows: Ints) -> "Design":
         """The design of these rows."""

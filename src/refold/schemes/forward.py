@@ -11,8 +11,28 @@ from refold.data.types import Ints
 from refold.schemes.folds import holdout_sizes, k_fold
 from refold.schemes.splits import Splits
 
+_PANEL_TURNS = 5  # each split tests a fifth of a panel's groups, as 5-fold validation would
 
-def times_of(design: Design) -> Labels:
+
+def refuse_time(design: Design, splitting: str) -> None:
+    """Refuse a series, for a way of splitting that ignores time."""
+    if design.is_series:
+        raise InputError(
+            f"{splitting} would train on the future, and time is given. "
+            "Use a number of folds, or Rolling."
+        )
+
+
+def refuse_crossed_in_time(design: Design) -> None:
+    """Refuse crossed groups, for splits that go forward in time."""
+    if design.is_crossed:
+        raise InputError(
+            "time cannot be combined with crossed groups. To forecast, give the years as time "
+            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
+        )
+
+
+def _times(design: Design) -> Labels:
     """The rows' times, which without `time` are their positions."""
     positions = np.arange(design.n_rows)
     return design.time or Labels(positions, positions)
@@ -20,7 +40,8 @@ def times_of(design: Design) -> Labels:
 
 def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: int) -> Splits:
     """Test on each of the last `n_splits` equal stretches of time."""
-    count = times_of(design).n_levels
+    refuse_crossed_in_time(design)
+    count = _times(design).n_levels
     if count - gap <= n_splits:
         most = count - gap - 1
         raise InputError(
@@ -37,7 +58,9 @@ def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: i
 
 
 def last_stretch(design: Design, test_size: float, train_size: float | None, seed: int) -> Splits:
-    count = times_of(design).n_levels
+    """One split, which tests on the latest times."""
+    refuse_crossed_in_time(design)
+    count = _times(design).n_levels
     n_test, n_train = holdout_sizes(count, test_size, train_size)
     starts = np.array([count - n_test])
     return _forward(
@@ -46,6 +69,7 @@ def last_stretch(design: Design, test_size: float, train_size: float | None, see
 
 
 def later_half(splits: Splits) -> Splits:
+    """The later half of some forward splits, which have the most to train on."""
     first = len(splits) // 2
     tests = [splits.test(split) for split in range(first, len(splits))]
     name = f"the last {len(tests):,} of {splits.name}" if first else splits.name
@@ -56,7 +80,8 @@ def later_half(splits: Splits) -> Splits:
 def _forward(
     design: Design, starts: Ints, length: int, window: int, gap: int, seed: int, name: str
 ) -> Splits:
-    times = times_of(design)
+    """Test on `length` times from each start, and train on `window` times, `gap` earlier."""
+    times = _times(design)
 
     def between(first: int, stop: int) -> Ints:
         return times.order[times.bounds[max(first, 0)] : times.bounds[stop]]
@@ -85,8 +110,8 @@ def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
         # The groups run through time, as in a panel, so they take turns at being tested.
         for split, test in enumerate(tests):
             present = Design(len(test), groups=design.groups.take(test))
-            assert present.groups is not None
-            if (n_turns := min(5, present.groups.n_levels)) > 1:
+            n_turns = min(_PANEL_TURNS, present.n_units)
+            if n_turns > 1:
                 tests[split] = test[k_fold(present, n_turns, 1, seed).test(split % n_turns)]
     if not all(len(training(split)) for split in range(len(splits))):
         raise InputError(

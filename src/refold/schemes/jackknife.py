@@ -11,15 +11,16 @@ from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, inverse
 
-_MERGED_BINS = 12  # the most bins that a set of merged strata is cut into
+_MERGED_BINS = 12  # the most bins that a set of merged strata is cut into; it bounds the time
 
 
 @dataclass(frozen=True, eq=False)
 class Jackknife(Scheme):
-    """Replicate j leaves out bin j. Cell c has the bins from `bins[c]` up to `bins[c + 1]`.
+    """The jackknife, whose replicate j leaves out bin j: one unit, or several of one cell.
 
-    The cells are those of `units`, unless many small ones were merged. If `reweighted`, sums give
-    the rest of the bin's cell the weight that keeps the cell's share of the sample.
+    Cell c has the bins from `bins[c]` up to `bins[c + 1]`. The cells are those of `units`, unless
+    many small ones were merged. If `reweighted`, sums give the rest of the bin's cell the weight
+    that keeps the cell's share of the sample.
     """
 
     bin_of_unit: Ints
@@ -43,6 +44,7 @@ class Jackknife(Scheme):
 
     @cached_property
     def sizes(self) -> Ints:
+        """The number of units in each bin."""
         return np.bincount(self.bin_of_unit)
 
     @cached_property
@@ -52,6 +54,7 @@ class Jackknife(Scheme):
 
     @cached_property
     def rest_of_sample(self) -> Floats:
+        """For each bin, the share of its sample that is left without it."""
         return 1 - self.sizes / self.each(self.units.sample_sizes[self.sample_of_cell])
 
     @property
@@ -74,8 +77,9 @@ class Jackknife(Scheme):
         with np.errstate(all="ignore"):
             defined = np.isfinite(change)
             change = np.where(defined, change, 0.0)
-            sums = (np.add.reduceat(own, self.bins[:-1], axis=1) for own in (change, 1.0 * defined))
-            within = change - self.each(np.divide(*sums))
+            cell_sums = np.add.reduceat(change, self.bins[:-1], axis=1)
+            n_defined = np.add.reduceat(defined, self.bins[:-1], axis=1, dtype=float)
+            within = change - self.each(cell_sums / n_defined)
             within *= np.where(is_total, 1.0, self.rest_of_sample)
             within = np.where(defined & (self.rest_of_cell > 0), within / self.rest_of_cell, 0.0)
             # Bias grows with variance, so strata take the same share out of both.
@@ -87,7 +91,7 @@ class Jackknife(Scheme):
 
 @dataclass(frozen=True, eq=False)
 class JackknifeOfDraws(Scheme):
-    """Replicate r × bins + j is draw r without its bin j."""
+    """A jackknife inside each bootstrap draw: replicate r × bins + j is draw r without bin j."""
 
     draws: Scheme
     jackknife: Jackknife
@@ -106,7 +110,10 @@ class JackknifeOfDraws(Scheme):
 def jackknife_scheme(
     units: Units, most: int, seed: int | None, reweighted: bool = False
 ) -> Jackknife:
-    """About `most` bins at most: random ones or, with no seed, runs of consecutive units."""
+    """A jackknife that leaves out single units, or about `most` bins if there are more units.
+
+    The bins are random or, with no seed, runs of consecutive units.
+    """
     sizes, samples = units.cell_sizes, units.sample_of_cell
     if units.count <= most:
         return Jackknife(units, np.arange(units.count), units.cells, samples, sizes - 1, reweighted)

@@ -6,38 +6,23 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, get_args
 
-import numpy as np
-
 from refold.data.choices import CVName, OutOfBagName
 from refold.data.dataset import Dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, fraction, one_of, shown, whole_number
-from refold.data.labels import Labels, encode
-from refold.data.limits import STORED_VALUES, within_limit
-from refold.data.types import Ints
-from refold.schemes import folds
+from refold.data.labels import encode
+from refold.schemes import folds, forward
+from refold.schemes.base_splitter import Splitter
+from refold.schemes.given_splits import from_pairs, from_splitter
+from refold.schemes.out_of_bag import out_of_bag
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import (
-    Holdout,
-    KFold,
-    LeaveOneOut,
-    Rolling,
-    Splitter,
-    refuse_crossed_in_time,
-    refuse_time,
-)
+from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling
 
 OUT_OF_BAG = get_args(OutOfBagName)
 N_BAGS = 200
 
-Pair = tuple[Ints, Ints]
-
+# Splitters that need not train on the future.
 _FORWARD = {"Rolling", "Holdout", "TimeSeriesSplit", "PredefinedSplit"}
-# scikit-learn's splitters that know only rows. Handed groups or times as rows, they suit those.
-_OF_ROWS = {
-    *("KFold", "StratifiedKFold", "RepeatedKFold", "RepeatedStratifiedKFold"),
-    *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeavePOut", "TimeSeriesSplit"),
-}
 
 
 def resolve_splits(
@@ -49,12 +34,14 @@ def resolve_splits(
     inner: bool = False,
     n_bags: int | None = None,
 ) -> Splits:
-    """`stratify` makes the target the strata, unless the design has some.
+    """The splits that `cv` asks for.
 
-    An `inner` loop's `cv` is first adapted to the design.
+    `stratify` makes the target the strata, unless the design has some. An `inner` loop's `cv` is
+    first adapted to the design.
     """
     design = data.design
-    refuse_crossed_in_time(design)
+    if design.is_series:
+        forward.refuse_crossed_in_time(design)
     if design.crossed is not None and design.crossed.n_levels == 1:  # as a training set may have
         design = replace(design, crossed=None)
         data = replace(data, design=design)
@@ -62,8 +49,8 @@ def resolve_splits(
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
     if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in OUT_OF_BAG:
-        refuse_time(design, f"cv={shown(cv)}")
-        return folds.out_of_bag(design, n_bags or N_BAGS, seed)
+        forward.refuse_time(design, f"cv={shown(cv)}")
+        return out_of_bag(design, n_bags or N_BAGS, seed)
     if isinstance(cv, str):
         folds.refuse_crossed(design, f"cv={shown(cv)}")
         if cv == "gcv" and design.groups is not None:
@@ -76,10 +63,9 @@ def resolve_splits(
     if isinstance(cv, Splitter):
         return cv.splits(design, seed)
     if hasattr(cv, "split") and not isinstance(cv, type):
-        pairs = _foreign_pairs(seeded_splitter(cv, seed), data, design)
-        return _checked(pairs, data, type(cv).__name__)
+        return from_splitter(seeded_splitter(cv, seed), data, design)
     if isinstance(cv, Iterable):
-        return _checked(_given_pairs(cv, data), data, "given splits")
+        return from_pairs(cv, data)
     raise InputError(
         f"cv={shown(cv)} is not allowed. Give a number of folds, a fraction to hold out, "
         '"loo", "gcv", "oob", a splitter such as KFold(5), or a list of (train, test) rows.'
@@ -87,11 +73,11 @@ def resolve_splits(
 
 
 def adapted(cv: Any, design: Design) -> Any:
-    """An inner loop's `cv` was chosen without knowing its rows, so it yields to their design."""
+    """An inner loop's `cv`, changed to suit a design that was not known when it was chosen."""
     word = cv if isinstance(cv, str) and cv in get_args(CVName) else None
     is_splitter = hasattr(cv, "get_n_splits")
-    leaks_time = design.time and (word or (is_splitter and type(cv).__name__ not in _FORWARD))
-    leaks_crossed = design.crossed and not isinstance(cv, Integral | KFold | list | tuple)
+    leaks_time = design.is_series and (word or (is_splitter and type(cv).__name__ not in _FORWARD))
+    leaks_crossed = design.is_crossed and not isinstance(cv, Integral | KFold | list | tuple)
     if leaks_time or leaks_crossed:
         cv = max(getattr(cv, "n_splits", 5), 2)
     elif design.groups and word == "gcv":
@@ -100,7 +86,7 @@ def adapted(cv: Any, design: Design) -> Any:
         return cv
     if design.time:
         return Rolling(min(int(cv), max(design.time.n_levels - 1, 1)))
-    return min(int(cv), max(folds.n_units(design), 2))
+    return min(int(cv), max(design.n_units, 2))
 
 
 def seeded_splitter(splitter: Any, seed: int) -> Any:
@@ -111,80 +97,3 @@ def seeded_splitter(splitter: Any, seed: int) -> Any:
         splitter = copy(splitter)
         splitter.random_state = seed % 2**32
     return splitter
-
-
-def _foreign_pairs(splitter: Any, data: Dataset, design: Design) -> Iterable[Pair]:
-    units = design.time or design.groups
-    y = data.y if data.design.strata is None else data.design.strata.codes
-    try:
-        if type(splitter).__name__ == "PredefinedSplit":
-            yield from _given_pairs(splitter.split(), data)
-        elif units is not None and type(splitter).__name__ in _OF_ROWS:
-            firsts = units.order[units.bounds[:-1]]
-            for train, test in splitter.split(firsts, y[firsts]):
-                yield _rows_of(units, train), _rows_of(units, test)
-        else:
-            groups = None if design.groups is None else design.groups.codes
-            yield from splitter.split(data.X, y, groups)
-    except ValueError as error:
-        raise InputError(f"cv={shown(splitter)} cannot split this data: {error}") from error
-
-
-def _rows_of(units: Labels, chosen: Ints) -> Ints:
-    return units.order[np.isin(units.codes, chosen)[units.order]]
-
-
-def _given_pairs(pairs: Iterable[Any], data: Dataset) -> Iterable[Pair]:
-    """Users count the rows as they gave them, before any were dropped."""
-    position = np.full(data.n_given, -1)
-    position[slice(None) if data.kept is None else data.kept] = np.arange(len(data.y))
-    for number, pair in enumerate(pairs):
-        try:
-            train, test = (position[np.asarray(rows)] for rows in pair)
-            if train.ndim != 1 or test.ndim != 1:
-                raise ValueError
-        except (IndexError, TypeError, ValueError):
-            raise InputError(
-                f"Split {number} of cv is {shown(pair)}. Give a (train, test) pair of lists of "
-                f"row numbers from 0 to {data.n_given - 1:,}."
-            ) from None
-        yield train[train >= 0], test[test >= 0]
-
-
-def _checked(pairs: Iterable[Pair], data: Dataset, name: str) -> Splits:
-    n_rows, stored = data.design.n_rows, 0
-    tests: list[Ints] = []
-    trains: dict[int, Ints] = {}  # only those that are not simply the other rows
-    for train, test in pairs:
-        uses = np.bincount(train, minlength=n_rows)
-        if problem := _fault(train, test, uses, data.design):
-            raise InputError(
-                f"Split {len(tests)} of cv ({name}) {problem}. "
-                "Give a number of folds instead, and refold makes valid splits."
-            )
-        uses[test] = 1
-        if (uses != 1).any():
-            trains[len(tests)] = train
-        stored += len(test) + len(trains.get(len(tests), ()))
-        within_limit("The size of cv's splits", stored, STORED_VALUES, "Use fewer splits.")
-        tests.append(np.sort(test))
-    if not tests:
-        raise InputError("cv has no splits. If it is a generator, it was used up: give a list.")
-    whole = Splits.of(n_rows, tests, name=name)
-    if not trains:
-        return whole
-    return replace(whole, training=lambda j: trains[j] if j in trains else whole.train(j))
-
-
-def _fault(train: Ints, test: Ints, uses: Ints, design: Design) -> str | None:
-    if not (len(train) and len(test)):
-        return f"has no {'test' if len(train) else 'training'} rows"
-    if uses[test].any():
-        return f"trains and tests on row {test[uses[test] > 0][0]}"
-    for groups in filter(None, (design.groups, design.crossed)):
-        shared = groups.codes[test][np.isin(groups.codes[test], groups.codes[train])]
-        if len(shared):
-            return f"trains and tests on the group {shown(groups.levels[shared[0]])}"
-    if (time := design.time) is not None and time.codes[train].max() >= time.codes[test].min():
-        return "trains on times that are not before those it tests"
-    return None

@@ -12,8 +12,9 @@ from refold.data.types import Ints
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Split j tests `test_rows[bounds[j]:bounds[j + 1]]`. Held-out predictions follow that order.
+    """The splits of one cross-validation.
 
+    Split j tests `test_rows[bounds[j]:bounds[j + 1]]`. Held-out predictions follow that order.
     `training(j)` gives its training rows, which may repeat (out-of-bag splits). Without it, a
     split trains on every row that it does not test.
     """
@@ -33,6 +34,7 @@ class Splits:
         training: Callable[[int], Ints] | None = None,
         name: str = "given splits",
     ) -> "Splits":
+        """The splits with these test rows."""
         bounds = np.cumsum([0, *map(len, tests)])
         return cls(n_rows, np.concatenate(tests), bounds, training, name)
 
@@ -41,6 +43,7 @@ class Splits:
 
     @cached_property
     def sizes(self) -> Ints:
+        """The number of test rows in each split."""
         return np.diff(self.bounds)
 
     def span(self, split: int) -> slice:

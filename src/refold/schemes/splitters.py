@@ -1,189 +1,17 @@
 """The public splitters, which work in refold and in scikit-learn."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from refold.data.containers import accept, as_array, is_pandas
-from refold.data.design import Design, resolve_design
+from refold.data.containers import is_pandas
+from refold.data.design import Design
 from refold.data.errors import InputError, fraction, whole_number
-from refold.data.roles import role_column
-from refold.data.types import ColumnLike, Container, Ints
-from refold.engine.streams import Seed, resolve_seed
-from refold.plots.splits import plot_splits
+from refold.data.types import ColumnLike, Container
+from refold.engine.streams import Seed
 from refold.schemes import folds, forward
+from refold.schemes.base_splitter import Splitter
 from refold.schemes.splits import Splits
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-@dataclass(frozen=True, repr=False)
-class Splitter(ABC):
-    """`groups`, `strata` and `time` are arguments of `split`, or of the verb that is given `cv`."""
-
-    def __post_init__(self) -> None:
-        # Drawn now, so that copies and repeated calls split alike.
-        object.__setattr__(self, "_seed", resolve_seed(getattr(self, "rng", 0)))
-
-    @abstractmethod
-    def _splits(self, design: Design, seed: int) -> Splits: ...
-
-    def splits(self, design: Design, seed: int | None = None) -> Splits:
-        """Split a design that has already been read, as refold's own functions do.
-
-        Parameters
-        ----------
-        design : Design
-            The number of rows, and their groups, strata and times.
-        seed : int, optional
-            The seed, unless the splitter was given its own `rng`.
-
-        Returns
-        -------
-        Splits
-            The training and test rows of every split.
-        """
-        refuse_crossed_in_time(design, forward=isinstance(self, Rolling))
-        if seed is None or getattr(self, "rng", None) is not None:
-            seed = vars(self)["_seed"]
-        return self._splits(design, seed)
-
-    def split(
-        self,
-        X: Container,
-        y: ColumnLike = None,
-        groups: ColumnLike = None,
-        *,
-        strata: ColumnLike = "auto",
-        time: ColumnLike = None,
-    ) -> Iterator[tuple[Ints, Ints]]:
-        """Give the training and test rows of each split.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-        y : column name or array, optional
-            The target, which matters only as the default for `strata`.
-        groups : column name, array or list of them, optional
-            Units that are never on both sides of a split.
-        strata : column name, array, list of them, "auto" or None, default "auto"
-            What to share out among the splits. "auto" takes `y` if it holds classes.
-        time : column name or array, optional
-            Training precedes testing in each split.
-
-        Returns
-        -------
-        iterator of (array, array)
-            For each split, the positions of its training rows and of its test rows.
-        """
-        splits = self.splits(self._design(X, y, groups, strata, time))
-        return ((splits.train(split), splits.test(split)) for split in range(len(splits)))
-
-    def get_n_splits(
-        self, X: Container = None, y: ColumnLike = None, groups: ColumnLike = None, **_: Any
-    ) -> int:
-        """Count the splits that the settings ask for.
-
-        Parameters
-        ----------
-        X, y, groups : optional
-            Not used. scikit-learn passes them.
-
-        Returns
-        -------
-        int
-            The number of splits, over all the repeats.
-        """
-        return getattr(self, "n_splits", 1) * getattr(self, "repeats", 1)
-
-    def get_metadata_routing(self) -> Any:
-        """Ask scikit-learn for the design, when its metadata routing is on.
-
-        Returns
-        -------
-        MetadataRequest
-            A request that `split` be given `groups`, `strata` and `time`.
-        """
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=type(self).__name__)
-        for role in ("groups", "strata", "time"):
-            request.split.add_request(param=role, alias=True)
-        return request
-
-    def plot(
-        self,
-        X: Container,
-        y: ColumnLike = None,
-        groups: ColumnLike = None,
-        *,
-        strata: ColumnLike = "auto",
-        time: ColumnLike = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draw which rows each split trains and tests on.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-        y : column name or array, optional
-            The target, which matters only as the default for `strata`.
-        groups : column name, array or list of them, optional
-            Units that are never on both sides of a split.
-        strata : column name, array, list of them, "auto" or None, default "auto"
-            What to share out among the splits. "auto" takes `y` if it holds classes.
-        time : column name or array, optional
-            Training precedes testing in each split.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        design = self._design(X, y, groups, strata, time)
-        splits = self.splits(design)
-        sorts = {"time": design.time, "group": design.groups, "stratum": design.strata}
-        by, labels = next(((k, v) for k, v in sorts.items() if v is not None), ("", None))
-        order = np.arange(design.n_rows) if labels is None else labels.order
-        return plot_splits(splits.train, splits.test, len(splits), order, by, repr(self), ax)
-
-    def _design(
-        self, X: Container, y: ColumnLike, groups: ColumnLike, strata: ColumnLike, time: ColumnLike
-    ) -> Design:
-        X = accept("X", X)
-        if is_auto(strata):
-            strata = y if y is not None and _holds_classes(role_column(X, "y", y)[1]) else None
-        time = self.default_time(X) if time is None else time
-        return resolve_design(X, {}, {"groups": groups, "strata": strata, "time": time}, "raise")[0]
-
-    def default_time(self, X: Container) -> ColumnLike:
-        """Find the times to go by when none are given.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-
-        Returns
-        -------
-        series or None
-            For `Rolling`, a pandas index of dates. Otherwise None.
-        """
-        return None
-
-    def __repr__(self) -> str:
-        settings = [(field, getattr(self, field.name)) for field in fields(self)]
-        changed = [f"{f.name}={v!r}" for f, v in settings[1:] if v != f.default]
-        return f"{type(self).__name__}({', '.join([repr(v) for _, v in settings[:1]] + changed)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -230,7 +58,7 @@ class KFold(Splitter):
         super().__post_init__()
 
     def _splits(self, design: Design, seed: int) -> Splits:
-        if design.time is None:
+        if not design.is_series:
             return folds.k_fold(design, self.n_splits, self.repeats, seed)
         _only_once(self.repeats)
         return forward.rolling(design, self.n_splits, None, 0, seed)
@@ -277,7 +105,7 @@ class Holdout(Splitter):
         super().__post_init__()
 
     def _splits(self, design: Design, seed: int) -> Splits:
-        if design.time is None:
+        if not design.is_series:
             return folds.holdout(design, self.test_size, self.train_size, self.repeats, seed)
         _only_once(self.repeats)
         return forward.last_stretch(design, self.test_size, self.train_size, seed)
@@ -299,7 +127,7 @@ class LeaveOneOut(Splitter):
     """
 
     def _splits(self, design: Design, seed: int) -> Splits:
-        refuse_time(design, "Leave-one-out")
+        forward.refuse_time(design, "Leave-one-out")
         return folds.leave_one_out(design)
 
     def get_n_splits(
@@ -321,7 +149,7 @@ class LeaveOneOut(Splitter):
         int
             The number of rows, or of groups.
         """
-        return folds.n_units(self._design(X, None, groups, None, None))
+        return self._design(X, None, groups, None, None).n_units
 
 
 @dataclass(frozen=True, repr=False)
@@ -380,34 +208,6 @@ def date_index(X: Container) -> ColumnLike:
     """The index of a pandas input as a column, if it holds dates."""
     dated = is_pandas(X) and X.index.inferred_type in ("datetime64", "datetime", "date", "period")
     return X.index.to_series() if dated else None
-
-
-def is_auto(strata: ColumnLike) -> bool:
-    return isinstance(strata, str) and strata == "auto"
-
-
-def refuse_time(design: Design, scheme: str) -> None:
-    if design.time is not None:
-        raise InputError(
-            f"{scheme} would train on the future, and time is given. "
-            "Use a number of folds, or Rolling."
-        )
-
-
-def refuse_crossed_in_time(design: Design, forward: bool = False) -> None:
-    """`forward` splits go by the order of the rows when there is no `time`."""
-    if design.crossed is not None and (forward or design.time is not None):
-        raise InputError(
-            "time cannot be combined with crossed groups. To forecast, give the years as time "
-            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
-        )
-
-
-def _holds_classes(y: Container) -> bool:
-    cells = as_array("y", y)
-    if cells.ndim != 1 or cells.dtype.kind != "f":
-        return cells.ndim == 1
-    return bool((cells == cells.round()).all())
 
 
 def _only_once(repeats: int) -> None:

@@ -53,6 +53,10 @@ class Units:
     def cell_sizes(self) -> Ints:
         return np.diff(self.cells)
 
+    @property
+    def cell_slices(self) -> list[slice]:
+        return list(map(slice, self.cells, self.cells[1:]))
+
     @cached_property
     def sample_sizes(self) -> Ints:
         return np.bincount(self.sample_of_cell, self.cell_sizes).astype(np.int64)
@@ -130,8 +134,7 @@ def design_units(design: Design) -> Units:
     cell = by.crossed(strata) if by else strata
     of_row = None if whole is None else whole.codes
     if cell is None:
-        count = design.n_rows if whole is None else whole.n_levels
-        return Units(noun, of_row, np.array([0, count]), np.zeros(1, int), design.time)
+        return Units(noun, of_row, np.array([0, design.n_units]), np.zeros(1, int), design.time)
     number = inverse(cell.order)
     samples = by.codes[cell.order[cell.bounds[:-1]]] if by else np.zeros(cell.n_levels, int)
     of_row = number if of_row is None else number[of_row]

@@ -26,7 +26,8 @@ from refold.models.adapter.parts import (
     parts,
 )
 from refold.models.adapter.routing import request
-from refold.schemes.resolve import Pair, resolve_splits
+from refold.schemes.given_splits import Pair
+from refold.schemes.resolve import resolve_splits
 
 # These fit their parts on all the rows they get, so splits of those rows suit the parts too.
 _KEEP_ROWS = {

@@ -8,8 +8,9 @@ from refold.data.limits import RESAMPLES
 from refold.data.types import ColumnLike
 from refold.models.adapter.parts import comes_from, parameters_of, parts
 from refold.procedures.validation.kinds import kind_of
+from refold.schemes.base_splitter import is_auto
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import LeaveOneOut, is_auto
+from refold.schemes.splitters import LeaveOneOut
 from refold.scoring.metrics import Metric
 
 DEFAULT_LEVEL = 0.95
