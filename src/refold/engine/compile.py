@@ -24,13 +24,17 @@ class Kernel:
     def _compiled(self) -> Any:
         with interruptible(wait=True):  # a Numba that is half imported stays broken
             import numba
+            from numba.extending import typeof_impl
 
             from refold.engine.cache import ForgivingCache
 
+        # This lets one kernel call another: Numba sees the compiled function in its place.
+        typeof_impl.register(Kernel, lambda callee, _: numba.typeof(callee._compiled))
         # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
         compiled: Any = jit(self._function)
         with suppress(RuntimeError):  # no folder is writable: compile in each process
+            # Numba has no public way to choose a cache, and its own one crashes on a damaged file.
             compiled._cache = ForgivingCache(self._function)
         # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
         compiled.compile = interruptible(wait=True)(compiled.compile)
@@ -49,11 +53,6 @@ class Kernel:
             while isinstance(cause, SystemError) and cause.__cause__:
                 cause = cause.__cause__
             raise cause from None
-
-    @property
-    def _numba_type_(self) -> Any:
-        """What Numba asks for when another kernel calls this one."""
-        return self._compiled._numba_type_
 
     def __reduce__(self) -> str:
         return self._function.__qualname__

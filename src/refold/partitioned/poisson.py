@@ -9,7 +9,8 @@ from refold.engine.blas import one_blas_thread
 from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.partitioned.fingerprints import every_copy
-from refold.statistics.sums import Totals, covariances, products
+from refold.statistics.cell_sums import products
+from refold.statistics.sums import Totals, covariances
 
 _UNITS_AT_ONCE = 256
 _MANY_COPIES = 32  # past this, one draw for all the copies costs less than one for each

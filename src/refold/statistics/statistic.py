@@ -1,11 +1,11 @@
-"""What expressions, callables and fitted models all become: draws in, values out."""
+"""The interface of a statistic, which expressions, functions and fitted models all share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,19 @@ from refold.inference.closed_form import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value, apply, chained
 
+T = TypeVar("T")
+
 MANY_VALUES = 2**22  # from here, a copy of the replicates is worth avoiding
 CONTRASTS = {"difference": "{} - {}", "ratio": "{} / {}", "relative": "{} / {} - 1"}
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Output j of replicate b is `offsets[j] + values[j, b]`."""
+    """A statistic's values in some replicates.
+
+    Output j of replicate b is `offsets[j] + values[j, b]`. The offset is kept apart so that data
+    far from 0 loses no precision.
+    """
 
     values: Floats
     offsets: Floats
@@ -34,7 +40,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class BoundStatistic:
-    """A statistic bound to a scheme."""
+    """A statistic bound to a scheme, so that it can be evaluated on any chunk of replicates.
+
+    `path` says which computation it uses. The other fields are as `engine.run` takes them.
+    """
 
     evaluate: Callable[[range], Evaluation]
     item_bytes: int
@@ -44,13 +53,14 @@ class BoundStatistic:
     max_chunk: int | None = None
 
     def evaluate_first(self, count: int = 1) -> Evaluation:
-        """A few replicates, on this thread."""
+        """The first few replicates, as one chunk on this thread."""
         with one_blas_thread() if self.compiled else nullcontext():
             return self.evaluate(range(count))
 
-    def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
-        parts = run(
-            self.evaluate,
+    def map_chunks(self, task: Callable[[range], T], count: int, n_jobs: int | None) -> Iterator[T]:
+        """Run `task` over `count` replicates, in the chunks and on the workers that suit this."""
+        return run(
+            task,
             count,
             compiled=self.compiled,
             n_jobs=n_jobs,
@@ -58,34 +68,36 @@ class BoundStatistic:
             min_chunk=self.min_chunk,
             max_chunk=self.max_chunk,
         )
-        done, whole = 0, None
-        for part in parts:
-            if whole is None:
-                values = np.empty((len(part.values), count))
+
+    def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
+        """All `count` replicates, shared among the workers."""
+        start, failure, n_inverted, n_separated = 0, None, 0, 0
+        for part in self.map_chunks(self.evaluate, count, n_jobs):
+            if start == 0:
+                values, offsets = np.empty((len(part.values), count)), part.offsets
                 errors = None if part.errors is None else _room_for(part.errors, values.shape)
-                whole = Evaluation(values, part.offsets, errors)
-            own = slice(done, done := done + part.values.shape[1])
-            whole.values[:, own] = part.values
-            if whole.errors is not None:
-                whole.errors[:, own] = part.errors
-            failure, inverted = whole.failure or part.failure, whole.n_inverted + part.n_inverted
-            separated = whole.n_separated + part.n_separated
-            whole = replace(whole, failure=failure, n_inverted=inverted, n_separated=separated)
-        assert whole is not None
-        return whole
+            stop = start + part.values.shape[1]
+            values[:, start:stop] = part.values
+            if errors is not None:
+                errors[:, start:stop] = part.errors
+            start, failure = stop, failure or part.failure
+            n_inverted, n_separated = n_inverted + part.n_inverted, n_separated + part.n_separated
+        return Evaluation(values, offsets, errors, failure, n_inverted, n_separated)
 
 
 def _room_for(errors: Floats, shape: tuple[int, ...]) -> Floats:
-    """Very many standard errors are held in single precision, if they are well inside its range."""
+    """An empty array for errors like these: in single precision if very many, and in its range."""
     sizes = errors[errors > 0]
     halve = math.prod(shape) > MANY_VALUES and len(sizes) and np.abs(np.log10(sizes)).max() < 25
     return np.empty(shape, np.float32 if halve else np.float64)
 
 
 class Statistic(Protocol):
+    """Anything that gives values for the replicates of a scheme."""
+
     @property
     def names(self) -> tuple[str, ...]:
-        """One for each output of one sample; each has a value for every comparison."""
+        """The name of each output of one sample. Each has a value for every contrast."""
 
     @property
     def notes(self) -> tuple[str, ...]: ...
@@ -95,10 +107,13 @@ class Statistic(Protocol):
         """Whether every output is a smooth function of sums, and so has a standard error."""
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
-        """`alone` means that no other statistic needs to see the same rows."""
+        """Prepare for a scheme. `errors` asks for each replicate's standard error too.
+
+        If `alone`, no other statistic must see the same rows, so any draws with the right law do.
+        """
 
     def traits(self, output: int) -> Traits:
-        """`output` counts through names, then through comparisons."""
+        """What an interval may assume of an output. Outputs go by name, and then by contrast."""
 
 
 @dataclass(frozen=True)
@@ -119,10 +134,11 @@ class Contrasts:
         return [(sample, self.baseline) for sample in samples if sample != self.baseline]
 
     def labels(self, names: Sequence[str], form: str | None = None) -> tuple[str, ...]:
+        """The label of each output. `form` spells a contrast, if not in the usual way."""
         if self.contrast is None:
             return tuple(names)
         form = form or CONTRASTS[self.contrast]
-        pairs = [form.format(*(self.samples[own] for own in members)) for members in self.members]
+        pairs = [form.format(self.samples[one], self.samples[base]) for one, base in self.members]
         if self.subject(names):
             return tuple(pairs)
         return tuple(f"{name}: {pair}" for name in names for pair in pairs)
@@ -134,17 +150,19 @@ class Contrasts:
     def spelled_out(self, names: Sequence[str]) -> tuple[str, ...]:
         """Labels that name the statistic of each sample, as in "median of a - median of b"."""
         assert self.contrast is not None
+        form = CONTRASTS[self.contrast]
         return tuple(
-            CONTRASTS[self.contrast].format(*(f"{name} of {self.samples[own]}" for own in members))
+            form.format(f"{name} of {self.samples[one]}", f"{name} of {self.samples[base]}")
             for name in names
-            for members in self.members
+            for one, base in self.members
         )
 
     def combine(self, values: Sequence[Value]) -> list[Value]:
+        """The value of each contrast, from that of each sample."""
         if self.contrast is None:
             return list(values)
         operation = "-" if self.contrast == "difference" else "/"
-        combined = [apply(operation, values[own], values[base]) for own, base in self.members]
+        combined = [apply(operation, values[one], values[base]) for one, base in self.members]
         if self.contrast == "relative":
             return [_relative(ratio, values[self.baseline]) for ratio in combined]
         return combined
@@ -158,21 +176,22 @@ def _relative(ratio: Value, baseline: Value) -> Value:
 
 
 def interleaved(parts: Sequence[Floats]) -> Floats:
-    """Each comparison's (outputs, ...) as one array, output by output."""
+    """Each contrast's (outputs, ...) as one array, output by output."""
     return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
 
 
 def as_evaluation(outputs: Sequence[Value], errors: Sequence[Floats] | None = None) -> Evaluation:
-    """From the value of each comparison."""
+    """The evaluation that holds the value of each contrast."""
     return Evaluation(
-        interleaved([own.rest for own in outputs]),
-        interleaved([np.zeros(len(own.rest)) + np.ravel(own.offset) for own in outputs]),
+        interleaved([output.rest for output in outputs]),
+        interleaved([np.zeros(len(output.rest)) + np.ravel(output.offset) for output in outputs]),
         None if errors is None else interleaved(errors),
-        n_inverted=interleaved([own.n_inverted for own in outputs]),
+        n_inverted=interleaved([output.n_inverted for output in outputs]),
     )
 
 
 def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
+    """The outputs of several evaluations of the same replicates, one after another."""
     if len(parts) == 1:
         return parts[0]
     values = np.concatenate([part.values for part in parts])
@@ -188,22 +207,25 @@ def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
     return Evaluation(values, offsets, errors, failure, inverted)
 
 
-def side_by_side(evaluators: Sequence[BoundStatistic]) -> BoundStatistic:
-    """One evaluator with the outputs of them all."""
+def side_by_side(parts: Sequence[BoundStatistic]) -> BoundStatistic:
+    """One bound statistic with the outputs of them all."""
     return BoundStatistic(
-        lambda chunk: concatenated([own.evaluate(chunk) for own in evaluators]),
-        sum(own.item_bytes for own in evaluators),
-        " and ".join(dict.fromkeys(own.path for own in evaluators)),
-        all(own.compiled for own in evaluators),
+        lambda chunk: concatenated([part.evaluate(chunk) for part in parts]),
+        sum(part.item_bytes for part in parts),
+        " and ".join(dict.fromkeys(part.path for part in parts)),
+        all(part.compiled for part in parts),
+        max_chunk=min(
+            (part.max_chunk for part in parts if part.max_chunk is not None), default=None
+        ),
     )
 
 
 @dataclass(frozen=True)
 class JointStatistic:
-    """Statistics of different kinds, on the same draws."""
+    """Several statistics as one, evaluated on the same draws."""
 
     parts: Sequence[Statistic]
-    n_comparisons: int
+    n_contrasts: int
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -222,7 +244,8 @@ class JointStatistic:
 
     def traits(self, output: int) -> Traits:
         for part in self.parts:
-            if output < (size := len(part.names) * self.n_comparisons):
+            size = len(part.names) * self.n_contrasts
+            if output < size:
                 break
             output -= size
         return part.traits(output)

@@ -1,5 +1,6 @@
-"""The loops behind sums.py. `out` is (cells, features + pairs, replicates), from column `first`.
+"""The loops that add up features for each replicate.
 
+`out` is (cells, features + pairs, replicates), and is filled from replicate `first`.
 Indices are unsigned, which spares the check for a negative one and lets the loops vectorise.
 """
 
@@ -53,7 +54,7 @@ def gather(
 
 @summing_kernel
 def weigh(counts: Array, cells: Ints, features: Floats, pairs: Ints, out: Floats) -> None:
-    """The same from each unit's count, reading the features once and in order."""
+    """Add each unit as often as it is counted, reading the features once and in order."""
     buffer = np.empty((len(features), _BUFFER))
     for replicate in range(len(counts)):
         for cell in range(len(cells) - 1):
@@ -77,8 +78,8 @@ def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
     """Running sums over each cell twice in a row, so that a block can wrap without a test."""
     prefixes = np.zeros((len(features), 2 * cells[-1]))
     for low, high in pairwise(cells):
-        own = features[:, low:high]
-        np.cumsum(np.hstack([own, own[:, :-1]]), axis=1, out=prefixes[:, 2 * low + 1 : 2 * high])
+        cell = features[:, low:high]
+        np.cumsum(np.hstack([cell, cell[:, :-1]]), axis=1, out=prefixes[:, 2 * low + 1 : 2 * high])
     return prefixes
 
 
@@ -93,7 +94,10 @@ def add_blocks(
     out: Floats,
     first: int,
 ) -> None:
-    """The pairs get the covariance of the sums, taking blocks as independent (Götze and Künsch)."""
+    """Add up each replicate's blocks, from running sums.
+
+    The pairs get covariances, not products, taking blocks as independent (Götze and Künsch, 1996).
+    """
     buffer = np.empty((len(prefixes), starts.shape[1]))
     for replicate in range(len(starts)):
         for cell in range(len(cells) - 1):

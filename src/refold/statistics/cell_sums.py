@@ -1,0 +1,150 @@
+"""Five ways to add up the features of the units that each replicate picks, cell by cell.
+
+Features are (features, units). `pairs` is (2, pairs), and names the features whose products are
+added up too. Each way gives a function from a chunk of replicates to an array of shape
+(cells, features + pairs, replicates). A scheme that relabels has samples in place of cells.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Floats, Ints
+from refold.engine.run import batches
+from refold.schemes.scheme import Draws, Scheme
+from refold.schemes.units import Units
+from refold.statistics.kernels import sums as sum_kernels
+
+CellSums = Callable[[range], Floats]
+Categories = list[tuple[Floats, Floats]]  # each cell's distinct units, and their shares of it
+
+PRODUCTS_BYTES = 2**27  # the most memory that stored products may take
+_ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
+_FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps ties exact
+
+
+def products(features: Floats, pairs: Ints) -> Floats:
+    """Each pair's product in each unit."""
+    return features[pairs[0]] * features[pairs[1]]
+
+
+def products_in_parts(features: Floats, pairs: Ints) -> Iterator[Floats]:
+    """The products, a few pairs at a time, so that they fit in memory even if they are dense."""
+    size = max(1, PRODUCTS_BYTES // (32 * features.shape[1]))
+    for part in np.split(pairs, range(size, pairs.shape[1], size), axis=1):
+        yield products(features, part)
+
+
+def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
+    """Look up each picked unit in turn. This suits few features, or many cells."""
+    units = scheme.units
+    starts, stops = units.cells[:-1], units.cells[1:]
+    into = units.sample_of_cell if scheme.relabels else np.arange(len(starts))
+    shape = into.max() + 1, len(features) + pairs.shape[1]
+    largest, grand = None, np.zeros(0)
+    if scheme.relabels and units.count > _FEW_UNITS:
+        # The grand total never changes, so the largest sample has what the others leave of it.
+        largest = units.sample_sizes.argmax()
+        grand = np.concatenate([features.sum(axis=1), products(features, pairs).sum(axis=1)])
+        others = into != largest
+        starts, stops, into = starts[others], stops[others], into[others]
+
+    def sums(chunk: range) -> Floats:
+        out = np.zeros((*shape, len(chunk)))
+        for batch in batches(chunk, 4 * units.count):
+            picks, first = scheme.picks(batch), batch.start - chunk.start
+            sum_kernels.gather(picks, starts, stops, into, features, pairs, out, first)
+        if largest is not None:
+            out[largest] = grand[:, np.newaxis] - out.sum(axis=0)
+        return out
+
+    return sums
+
+
+def by_weighing(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
+    """Weigh the units by their counts, in order. This suits features too large for the cache."""
+    cells = scheme.units.cells
+
+    def sums(chunk: range) -> Floats:
+        out = np.zeros((len(cells) - 1, len(features) + pairs.shape[1], len(chunk)))
+        sum_kernels.weigh(scheme.counts(chunk), cells, features, pairs, out)
+        return out
+
+    return sums
+
+
+def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
+    """Multiply the features by the counts. This suits many features in few cells."""
+    multiplied, n_features = products(features, pairs), len(features)
+
+    def sums(chunk: range) -> Floats:
+        if scheme.relabels:
+            parts = [(counts, slice(None)) for counts in scheme.counts_by_sample(chunk, float)]
+        else:
+            counts = scheme.counts(chunk, float)
+            parts = [(counts[:, cell], cell) for cell in scheme.population.cell_slices]
+        out = np.empty((len(parts), n_features + len(multiplied), len(chunk)))
+        for part, (counts, cell) in enumerate(parts):
+            # np.dot frees the GIL, where @ holds it if the result is small.
+            out[part, :n_features] = np.dot(features[:, cell], counts.T)
+            out[part, n_features:] = np.dot(multiplied[:, cell], counts.T)
+        return out
+
+    return sums
+
+
+def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
+    """Multiply sparse features by the counts."""
+    from scipy import sparse
+
+    stacked = sparse.vstack([features, *products_in_parts(features, pairs)]).tocsc()
+    parts = [(stacked[:, cell], cell) for cell in scheme.units.cell_slices]
+
+    def sums(chunk: range) -> Floats:
+        counts = scheme.counts(chunk, float).T
+        return np.array([part @ counts[cell] for part, cell in parts])
+
+    return sums
+
+
+def by_multinomial(scheme: Draws, categories: Categories, pairs: Ints) -> CellSums:
+    """Draw a count for each distinct unit. This follows the scheme's law, but not its picks."""
+
+    def sums(chunk: range) -> Floats:
+        out = []
+        for cell, (distinct, shares) in enumerate(categories):
+            draw = partial(_draw_counts, int(scheme.units.cell_sizes[cell]), shares)
+            counts = scheme.stream.for_purpose(f"counts {cell}").by_generator(chunk, draw).T
+            out.append(np.vstack([distinct @ counts, products(distinct, pairs) @ counts]))
+        return np.array(out)
+
+    return sums
+
+
+def _draw_counts(size: int, shares: Floats, generator: np.random.Generator, rows: int) -> Floats:
+    return generator.multinomial(size, shares, rows).astype(np.float64)
+
+
+def few_categories(units: Units, features: Floats) -> Categories | None:
+    """Each cell's distinct units, if they are so few that `by_multinomial` pays."""
+    most = units.count // _ROWS_PER_CATEGORY
+    # An irregular mixture of its features is a unit's fingerprint. Matches are checked below.
+    mixture = np.sqrt(np.arange(2, len(features) + 2) * np.pi)
+    if most < 5 or len(np.unique(mixture @ features[:, : 2 * most])) > most:
+        return None
+    categories = []
+    for cell in units.cell_slices:
+        fingerprints = mixture @ features[:, cell]
+        found, counts = np.unique(fingerprints, return_counts=True)
+        most -= len(found)
+        if most < 0:
+            return None
+        codes, distinct = found.searchsorted(fingerprints), np.empty((len(features), len(found)))
+        distinct[:, codes] = features[:, cell]
+        for of_categories, of_units in zip(distinct, features[:, cell], strict=True):
+            if (of_categories[codes] != of_units).any():
+                return None
+        categories.append((distinct, counts / counts.sum()))
+    return categories
