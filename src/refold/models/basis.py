@@ -100,14 +100,13 @@ class Basis:
         `curved` marks the numeric columns with more than two values. The others get only their
         first power, since higher ones would repeat it.
         """
+        if degree <= 1 and not self.text:  # the commonest case, with no work for each column
+            return replace(self, terms=Terms.interactions(len(self.columns), degree))
         highest = np.full(len(self._origins), min(degree, 1))
         highest[: len(self.centres)][slice(None) if curved is None else curved] = degree
         order = np.argsort(self._origins, kind="stable")
-        if degree == 1:  # the same as below, but quick for thousands of columns
-            return replace(self, terms=Terms(list(zip(order.tolist()))))
-        pairs = zip(order.tolist(), highest[order].tolist(), strict=True)
-        products = [(column,) * power for column, most in pairs for power in range(1, most + 1)]
-        return replace(self, terms=Terms(products))
+        terms = Terms.powers(tuple(order.tolist()), tuple(highest[order].tolist()))
+        return replace(self, terms=terms)
 
     def with_interactions(self, degree: int, distinct: bool = False) -> "Basis":
         """The basis of every product of up to `degree` encoded columns."""

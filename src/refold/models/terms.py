@@ -6,7 +6,7 @@ column. A term lists, in order, the encoded columns that it multiplies: (0, 0, 2
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations, combinations_with_replacement, compress
 
 import numpy as np
@@ -25,15 +25,23 @@ class Terms:
 
     products: list[Term]
 
-    @classmethod
-    def interactions(cls, n_columns: int, degree: int, distinct: bool = False) -> "Terms":
+    @staticmethod
+    @lru_cache(8)  # every refit of a model asks for the same terms
+    def powers(columns: tuple[int, ...], highest: tuple[int, ...]) -> "Terms":
+        """The powers of each of these columns up to its `highest`, column after column."""
+        pairs = zip(columns, highest, strict=True)
+        return Terms([(column,) * power for column, most in pairs for power in range(1, most + 1)])
+
+    @staticmethod
+    @lru_cache(8)
+    def interactions(n_columns: int, degree: int, distinct: bool = False) -> "Terms":
         """Every product of up to `degree` columns, in the order of `PolynomialFeatures`.
 
         With `distinct`, no column is multiplied by itself.
         """
         choose = combinations if distinct else combinations_with_replacement
         sizes = range(1, degree + 1)
-        return cls([term for size in sizes for term in choose(range(n_columns), size)])
+        return Terms([term for size in sizes for term in choose(range(n_columns), size)])
 
     def __len__(self) -> int:
         return len(self.products)
@@ -59,20 +67,21 @@ class Terms:
         return {term: position for position, term in enumerate(self.products)}
 
     @cached_property
-    def _steps(self) -> list[tuple[int, int, int]]:
-        """For each term of degree 2 or more, its position and those of two that multiply to it."""
-        return [
-            (position, self._position[term[:-1]], self._position[term[-1:]])
-            for position, term in enumerate(self.products)
-            if len(term) > 1
-        ]
+    def _steps(self) -> list[Ints]:
+        """For each degree from 2, three rows: its terms, and the two that multiply to each."""
+        steps: list[list[tuple[int, int, int]]] = [[] for _ in range(self.degree - 1)]
+        for position in np.flatnonzero(self.degrees > 1).tolist():
+            term = self.products[position]
+            left, right = self._position[term[:-1]], self._position[term[-1:]]
+            steps[len(term) - 2].append((position, left, right))
+        return [np.transpose(step) for step in steps]
 
     def multiply(self, values: Floats) -> Floats:
         """Fill in, in place, the rows of the higher terms from those of the terms of degree 1."""
-        if self.degree > 1:
-            rows = values[:, np.newaxis]  # so that a single number is a row too
-            for position, left, right in self._steps:
-                np.multiply(rows[left], rows[right], out=rows[position])
+        for terms, left, right in self._steps:
+            product = values[left]
+            product *= values[right]
+            values[terms] = product
         return values
 
     def at(self, point: Floats) -> Floats:
@@ -87,7 +96,7 @@ class Terms:
         `power` times the term `lower`. The entries are sorted by `lower`.
         """
         found = []
-        for position, _, _ in self._steps:
+        for position in np.flatnonzero(self.degrees > 1).tolist():
             term = self.products[position]
             for column in set(term):
                 at = term.index(column)
@@ -106,12 +115,12 @@ class Terms:
         series = coefficients
         if self.degree > 1:
             lower, terms, columns, powers = self.derivatives
-            targets, starts = np.unique(lower, return_index=True)
+            starts = np.flatnonzero(np.append(True, lower[1:] != lower[:-1]))
             rates = powers * steps[columns]
         for order in range(self.degree, 0, -1):
             slopes, series = series[..., 1:], coefficients.copy()
             series[..., 0] += slopes @ to_intercept / order
             if self.degree > 1:
                 changes = np.add.reduceat(slopes[..., terms] * rates, starts, axis=-1)
-                series[..., 1 + targets] += changes / order
+                series[..., 1 + lower[starts]] += changes / order
         return series
