@@ -12,7 +12,7 @@ import typer
 from refold import __version__
 from refold.cli.commands import models as model_commands
 from refold.cli.commands import statistics as statistic_commands
-from refold.cli.options import File, Reading, Running, Structure
+from refold.cli.options import DesignOptions, File, FileOptions, RunOptions
 
 # Plain help starts at once, and cannot take a user's brackets for markup.
 app = typer.Typer(
@@ -48,12 +48,14 @@ def overview(
 
 
 def _register(command: Callable[..., Any]) -> None:
-    """Add `command(job, ...)`. A parameter that is a dataclass stands for a group of options."""
-    own = list(inspect.signature(command).parameters.values())[1:]
+    """Add `command(invocation, ...)`, where a dataclass parameter stands for a group of options."""
+    declared = list(inspect.signature(command).parameters.values())[1:]
     groups: dict[str, Any] = {
-        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+        parameter.name: parameter.annotation
+        for parameter in declared
+        if dataclasses.is_dataclass(parameter.annotation)
     }
-    shared = {"structure": Structure, "running": Running, "reading": Reading}
+    shared = {"design": DesignOptions, "running": RunOptions, "reading": FileOptions}
 
     def run(context: typer.Context, file: str, **values: Any) -> None:
         from refold.cli.invocation import Invocation
@@ -61,17 +63,18 @@ def _register(command: Callable[..., Any]) -> None:
         options = {parameter.name: parameter.opts[0] for parameter in context.command.params}
         for name, group in (groups | shared).items():
             values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
-        job = Invocation(
+        invocation = Invocation(
             command.__name__, file, options, **{name: values.pop(name) for name in shared}
         )
-        raise typer.Exit(job.run(lambda: command(job, **values)))
+        raise typer.Exit(invocation.run(lambda: command(invocation, **values)))
 
+    # Typer reads the options from the signature, so `run` is given one with the groups unpacked.
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [
         inspect.Parameter("context", keyword, annotation=typer.Context),
         inspect.Parameter("file", keyword, annotation=File),
     ]
-    for parameter in own:
+    for parameter in declared:
         parameters += _options(groups[parameter.name]) if parameter.name in groups else [parameter]
     parameters += [parameter for group in shared.values() for parameter in _options(group)]
     signature = inspect.Signature([parameter.replace(kind=keyword) for parameter in parameters])
@@ -99,6 +102,7 @@ for _command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the program, on the command line's arguments unless others are given."""
     # Sweeping the libraries' objects, as they load and at exit, would take a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

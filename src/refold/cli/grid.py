@@ -19,6 +19,7 @@ _LOG_POINTS = 20
 
 
 def value(text: str) -> Value:
+    """The number, truth value or None that the text spells, or else the text."""
     text = text.strip()
     if _WHOLE.fullmatch(text):
         return int(text)
@@ -28,10 +29,12 @@ def value(text: str) -> Value:
 
 
 def settings(texts: Iterable[str], option: str = "--set") -> dict[str, Value]:
+    """The parameters in texts such as `degree=2`."""
     return {name: value(text) for name, text in _pairs(texts, option, "degree=2").items()}
 
 
 def grid(texts: Iterable[str]) -> dict[str, list[Value]]:
+    """The values to try, from texts such as `degree=1:10`."""
     return {name: _values(text) for name, text in _pairs(texts, "--grid", "degree=1:10").items()}
 
 

@@ -1,58 +1,60 @@
-"""The library's messages in the command's own words."""
+"""What the command says on standard error, and the library's messages in its own terms."""
 
-import re
 import shlex
 import sys
 from collections.abc import Mapping
 
 from refold.cli.readers.sheet import Sheet
+from refold.data.messages import Keyword, Message, RowNumbers, enumerated
 from refold.results.display import printable
 
-_RENAMED = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
-_QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # a user's name or value, which stays as it is
-_NAME = r"(?<![\w(-])(?<!--set )(?<!--grid )(?P<name>\w+)"
-_VALUE = r"""(?P<value>"[^"]*"|'[^']*'|\{[^}]*\}|\[[^]]*\]|[\w.+-]*[\w+]|)"""
-_KEYWORD = re.compile(rf"{_QUOTED}|{_NAME}(?:={_VALUE}|(?= \(column | names '))")
-_ALONE = re.compile(  # as a message's subject, or as its remedy
-    r"(?:^(?=\w+ (?:has|is|are|holds|must|needs|serves|names|compares) )"
-    r"|(?<= with )(?=\w+\.|by )|(?<=[Ll]eave out )(?=\w+[.,])|(?<= beside ))"
-    r"(?P<name>\w+)(?P<value>)"
-)
-_ROWS = re.compile(rf"{_QUOTED}|\b[Rr]ow(s?) (\d+(?:, \d+)*)(?: \(counting from 0\))?")
+# The library's arguments whose options have another name.
+OPTION_NAMES = {
+    "rng": "seed",
+    "random_state": "seed",
+    "y": "target",
+    "statistic": "stat",
+    "n_splits": "cv",
+    "test_size": "cv",
+}
+# What the command says in place of arguments and remedies that only Python has.
+PHRASES = {"X": "the data", "data": "the data", "in_memory": "Give one file, not a folder."}
 
 
 def say(message: str) -> None:
-    """Progress, notes and errors go to standard error."""
+    """Print progress, a note or an error, where it cannot mix with the result."""
     print(printable(message), file=sys.stderr)
 
 
-def as_options(message: str, options: Mapping[str, str]) -> str:
-    """`cv="loo"` becomes `--cv loo`, for each keyword that the command has an option for."""
+def for_command(message: str, options: Mapping[str, str], sheet: Sheet | None) -> str:
+    """The message with the command's options for its arguments, and the file's lines for rows."""
 
-    def translate(match: re.Match[str]) -> str:
-        option, value = options.get(_RENAMED.get(match["name"], match["name"])), match["value"]
-        if option is None:
-            return "The data" if match[0] in ("X", "data") else match[0]
-        if value in (None, "", "True"):
-            return option
-        if value == "False":
-            return option.replace("--", "--no-")
-        bare = re.sub(r"[]\"'{}[]", "", value).replace(": ", "=").replace(", ", ",")
-        return f"{option} {shlex.quote(bare)}"
+    def word(reference: Keyword | RowNumbers) -> str:
+        if isinstance(reference, Keyword):
+            return _as_option(reference, options)
+        if sheet is None or max(reference.numbers) >= sheet.n_rows:
+            return reference.text
+        lines = [sheet.line_of(row) for row in reference.numbers]
+        return enumerated(sheet.unit, lines, reference.has_more)
 
-    message = re.sub(r"Load it [^.]*(\.compute\(\))?\.$", "Give one file, not a folder.", message)
-    message = re.sub(r"cv=\w+\([\d.]+, (repeats=\d+)\)", r"\1", message)
-    return _ALONE.sub(translate, _KEYWORD.sub(translate, message))
+    parsed = Message(message)
+    text, opening = parsed.worded(word), [part for part in parsed.parts if part][:1]
+    if opening and isinstance(opening[0], Keyword) and opening[0].name in PHRASES:
+        return text[0].upper() + text[1:]
+    return text
 
 
-def with_lines(message: str, sheet: Sheet) -> str:
-    """The library counts rows from 0; a user knows the file's lines."""
-
-    def translate(match: re.Match[str]) -> str:
-        rows = [int(row) for row in (match[2] or "").split(", ") if row]
-        if not rows or max(rows) >= sheet.n_rows:
-            return match[0]
-        lines = ", ".join(str(sheet.line_of(row)) for row in rows)
-        return f"{sheet.unit}{match[1]} {lines}"
-
-    return _ROWS.sub(translate, message)
+def _as_option(keyword: Keyword, options: Mapping[str, str]) -> str:
+    """`cv="loo"` as `--cv loo`. An argument that has no option keeps Python's spelling."""
+    option, value = options.get(OPTION_NAMES.get(keyword.name, keyword.name)), keyword.value
+    if option is None:
+        return PHRASES.get(keyword.name, keyword.text)
+    if value is None or value is True:
+        return option
+    if value is False:
+        return option.replace("--", "--no-", 1)
+    if isinstance(value, dict):
+        value = [f"{name}={item}" for name, item in value.items()]
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    return f"{option} {shlex.quote(str(value))}"

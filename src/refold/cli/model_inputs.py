@@ -3,41 +3,43 @@
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from refold.cli import models
+from refold.cli.arguments import label, scoring_arguments
 from refold.cli.encoding import Encoding, is_categorical, levels_of
-from refold.cli.inputs import given, label, splitter
-from refold.cli.invocation import OMIT, Invocation, refuse_missing
+from refold.cli.invocation import Invocation
+from refold.cli.loading import OMIT, load, open_folder, refuse_missing
 from refold.cli.messages import say
-from refold.cli.options import Modelling, ValidationOptions, Variables, items
+from refold.cli.options import ModelOptions, ScoringOptions, VariableOptions, items
+from refold.cli.readers.names import TypedRoles, as_arguments, flattened
 from refold.cli.readers.sheet import Sheet
-from refold.cli.readers.wanted import Need
-from refold.cli.roles import Roles
+from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.containers import as_array
 from refold.data.errors import InputError, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of
-from refold.data.roles import reserved_columns
 from refold.data.types import Array, Container
 from refold.data.values import numbers
 from refold.models.adapter.fitting import takes_missing
 
 _OF_CLASSES = {"error", "accuracy", "log_loss", "brier", "f1", "auc"}
-_MOST_NAMED = 8
+_MOST_NAMED = 8  # features in one line
 
 
 @dataclass(frozen=True)
 class ModelInputs:
+    """The models that the options describe, and the data and arguments for their verb."""
+
     candidates: Mapping[str, models.Candidate]
     keywords: dict[str, Any]  # X, y, the design, and what every verb takes
-    features: Mapping[str, Container]
+    features: Mapping[str, Container]  # as they were read, before any encoding
     encoding: Encoding | None = None
 
     @property
     def candidate(self) -> models.Candidate:
+        """The model of a command that takes just one."""
         if len(self.candidates) > 1:
             raise InputError("--model is given more than once. Give one, or use refold compare.")
         return next(iter(self.candidates.values()))
@@ -47,72 +49,71 @@ class ModelInputs:
         return self.candidate.model
 
 
-def pose(
-    job: Invocation,
-    variables: Variables,
-    modelling: Modelling,
-    validation: ValidationOptions | None = None,
+def model_inputs(
+    invocation: Invocation,
+    variables: VariableOptions,
+    modelling: ModelOptions,
+    scoring: ScoringOptions | None = None,
     grid: Iterable[str] | None = None,
-    **others: str | None,
+    **other_roles: str | None,
 ) -> ModelInputs:
     """Read the file, and build the models that suit its target."""
-    keywords = {"y": variables.target, **job.keywords}
-    if validation is not None:
-        others |= {"time": validation.time, "weights": validation.weights}
-        keywords |= _scoring(job, validation)
-    roles = job.roles(**others)
-    if roles.typed.get("strata") == ["none"]:
-        roles = Roles({role: texts for role, texts in roles.typed.items() if role != "strata"})
+    keywords = {"y": variables.target, **invocation.keywords}
+    if scoring is not None:
+        other_roles |= {"time": scoring.time, "weights": scoring.weights}
+        keywords |= scoring_arguments(invocation, scoring)
+    roles = dict(invocation.roles(**other_roles))
+    if roles.get("strata") == ["none"]:
+        del roles["strata"]
         keywords["strata"] = None
-    if job.is_folder:
+    if invocation.is_folder:
         names = items(variables.features)
-        folder, named = job.partitioned([*names, variables.target] if names else (), roles)
+        folder, named = open_folder(invocation, [*names, variables.target] if names else (), roles)
         candidates = models.build(modelling, False, grid or ())
         return ModelInputs(candidates, {"X": folder, **keywords, **named}, {})
 
-    families = models.families(modelling)
-    table, features = _read(job, variables, roles)
-    required = [variables.target, *roles.used(table.columns)]
-    target = as_array(variables.target, table.columns[variables.target])
-    is_classes = _is_classes(target, families, modelling.task, validation)
-    _say_problem(variables.target, target, is_classes, features)
+    chosen = models.chosen(modelling)
+    sheet, features = _read(invocation, variables, roles)
+    target = as_array(variables.target, sheet.columns[variables.target])
+    is_classes = _is_classes(target, chosen, modelling.task, scoring)
+    _say_task(variables.target, target, is_classes, features)
     candidates = models.build(modelling, is_classes, grid or ())
     estimators = [candidate.model for candidate in candidates.values()]
-    if job.structure.nan_policy == "raise":
-        refuse_missing(table, required, f"Fill it in, or {OMIT}.")
+    if invocation.design.nan_policy == "raise":
+        required = [variables.target, *flattened(*sheet.roles.values())]
+        refuse_missing(sheet, required, f"Fill it in, or {OMIT}.")
         if not all(map(takes_missing, estimators)):
-            impute = " use --impute," * ("impute" in job.options)
-            refuse_missing(table, features, f"Fill it in,{impute} or {OMIT}.")
-    if validation is not None and validation.positive is not None:
-        keywords["positive"] = label("--positive", validation.positive, target)
+            impute = " use --impute," if "impute" in invocation.options else ""
+            refuse_missing(sheet, features, f"Fill it in,{impute} or {OMIT}.")
+    if scoring is not None and scoring.positive is not None:
+        keywords["positive"] = label("--positive", scoring.positive, target)
 
-    has_intercept = not families or any(family.has_intercept for family in families)
+    has_intercept = not chosen or any(model.has_intercept for model in chosen)
     reads_text = all(type(model).__module__.startswith("refold") for model in estimators)
     encoding = None if reads_text else Encoding.of(features, has_intercept, modelling.impute)
     X = features if encoding is None else encoding(features)
     if (modelling.select or 0) > len(X):
         raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
-    keywords |= roles.keywords(table.columns)
-    # A verb takes a column that is named for a role out of the features, so those go as values.
-    for role, parts in roles.columns(table.columns).items():
-        if not features.keys().isdisjoint(chain.from_iterable(parts)):
-            values = [_combined([table.columns[name] for name in part]) for part in parts]
-            keywords[role] = values[0] if len(values) == 1 else values
-    by_name = reserved_columns(
-        table.columns, {role: keywords[role] for role in ("y", *roles.typed)}
-    )
-    X = X | {name: table.columns[name] for name in required if name in by_name}
-    return ModelInputs(candidates, {"X": X, **keywords}, features, encoding)
+    role_arguments, role_columns = _roles(sheet, features)
+    X = X | {name: sheet.columns[name] for name in [variables.target, *role_columns]}
+    return ModelInputs(candidates, {"X": X, **keywords, **role_arguments}, features, encoding)
 
 
-def _scoring(job: Invocation, options: ValidationOptions) -> dict[str, Any]:
-    metrics = items(options.metric)
-    return given(
-        cv=splitter(job, options),
-        metric=metrics[0] if len(metrics) == 1 else metrics or None,
-        n_resamples=options.n_resamples,
-        confidence_level=options.confidence_level,
-    )
+def _roles(sheet: Sheet, features: Mapping[str, Container]) -> tuple[dict[str, Any], list[str]]:
+    """The roles as a verb takes them, and the columns that they name.
+
+    A verb takes a column that is named for a role out of the features. So a role with a column that
+    is also a feature goes by its values instead.
+    """
+    arguments: dict[str, Any] = dict(as_arguments(sheet.roles))
+    named = []
+    for role, parts in sheet.roles.items():
+        if features.keys().isdisjoint(flattened(parts)):
+            named += flattened(parts)
+        else:
+            values = [_combined([sheet.columns[name] for name in part]) for part in parts]
+            arguments[role] = values[0] if len(values) == 1 else values
+    return arguments, named
 
 
 def _combined(columns: Sequence[Container]) -> Container:
@@ -124,18 +125,21 @@ def _combined(columns: Sequence[Container]) -> Container:
 
 
 def _read(
-    job: Invocation, variables: Variables, roles: Roles
+    invocation: Invocation, variables: VariableOptions, roles: TypedRoles
 ) -> tuple[Sheet, dict[str, Container]]:
+    """The file, and those of its columns that are features."""
     names = items(variables.features)
-    wanted = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
-    table = job.read(wanted, None if names else Need.FEATURE, roles)
+    needs = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
+    wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
+    sheet = invocation.sheet = load(invocation.file, wanted)
     # Names match in any letter case, so only the header tells whether two are one column.
-    position = {name: at for name, (at, _) in table.chosen.items()}
+    position = {name: at for name, (at, _) in sheet.chosen.items()}
     if position[variables.target] in map(position.get, names):
         raise InputError(f"--features includes the target, {shown(variables.target)}. Remove it.")
-    features, taken = {name: table.columns[name] for name in names}, roles.used(table.columns)
-    for name, values in table.columns.items():
-        if name in taken and name not in wanted:
+    features = {name: sheet.columns[name] for name in names}
+    for_roles = flattened(*sheet.roles.values())
+    for name, values in sheet.columns.items():
+        if name in for_roles and name not in needs:
             continue
         if kind_of(f"Column {shown(name)}", values) is Kind.TIME:
             quoted = shlex.quote(name)
@@ -143,7 +147,7 @@ def _read(
                 f"Column {shown(name)} holds dates. Order the rows by it with --time {quoted}, "
                 f"leave it out with --drop {quoted}, or read it as categories with --text {quoted}."
             )
-        if name in wanted:
+        if name in needs:
             continue
         if is_categorical(values) and len(set(as_array(name, values).tolist())) == len(values) > 2:
             say(f"Left out {shown(name)}, whose text differs in every row.")
@@ -151,24 +155,24 @@ def _read(
             features[name] = values
     if not features:
         raise InputError("No column is left to predict from. Name some with --features.")
-    return table, features
+    return sheet, features
 
 
 def _is_classes(
     target: Array,
-    families: Sequence[models.Family],
+    chosen: Sequence[models.NamedModel],
     task: str | None,
-    validation: ValidationOptions | None,
+    scoring: ScoringOptions | None,
 ) -> bool:
-    """What the options say or imply and, failing that, what the target looks like."""
+    """Whether to predict classes: as the options say or imply, or else as the target looks."""
     if task:
         return task == "classification"
-    for family in families:
-        if not (family.regressor and family.classifier):
-            return family.regressor is None
-    if validation is not None and (validation.metric or validation.positive):
-        metrics = set(items(validation.metric))
-        if metrics & _OF_CLASSES or validation.positive:
+    for model in chosen:
+        if not (model.regressor and model.classifier):
+            return model.regressor is None
+    if scoring is not None and (scoring.metric or scoring.positive):
+        metrics = set(items(scoring.metric))
+        if metrics & _OF_CLASSES or scoring.positive:
             return True
         if metrics <= {"mse", "rmse", "mae", "r2"}:
             return False
@@ -179,17 +183,20 @@ def _is_classes(
     return len(present) == 2 and bool((present == present.round()).all())
 
 
-def _say_problem(
+def _say_task(
     target: str, values: Array, is_classes: bool, features: Mapping[str, Container]
 ) -> None:
+    """Say what is predicted from what, so that a wrong guess shows at once."""
     if is_categorical(values) and not is_classes:
         raise InputError(
             f"--target {shown(target)} holds classes such as {shown(levels_of(values)[0])}, "
             "not amounts. Use a model and a metric for classes, such as --model logistic."
         )
-    texts = {name: len(levels_of(v)) for name, v in features.items() if is_categorical(v)}
-    names = [f"{name} ({texts[name]:,} categories)" if name in texts else name for name in features]
+    names = [
+        f"{name} ({len(levels_of(column)):,} categories)" if is_categorical(column) else name
+        for name, column in features.items()
+    ]
     if len(names) > _MOST_NAMED:
         names.sort(key=lambda name: name in features)  # categories are the likelier surprise
         names[_MOST_NAMED - 1 :] = [f"and {len(names) - _MOST_NAMED + 1:,} more"]
-    say(f"Predicting {'the class of ' * is_classes}{target} from {', '.join(names)}.")
+    say(f"Predicting {'the class of ' if is_classes else ''}{target} from {', '.join(names)}.")

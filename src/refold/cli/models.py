@@ -9,38 +9,43 @@ from typing import Any
 import refold
 from refold.cli import grid
 from refold.cli.grid import Value
-from refold.cli.options import Modelling, items
+from refold.cli.options import ModelOptions, items
 from refold.data.errors import InputError, one_of, shown, suggestion, whole_number
 
 
 @dataclass(frozen=True)
-class Family:
+class NamedModel:
+    """The classes behind one name of --model, and the settings that they start with."""
+
     module: str
     regressor: str | None
     classifier: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     has_intercept: bool = False
 
+    def class_name(self, is_classes: bool) -> str | None:
+        return self.classifier if is_classes else self.regressor
 
-FAMILIES = {
-    "linear": Family("refold", "Linear", None, has_intercept=True),
-    "spline": Family("refold", "SmoothingSpline", None, has_intercept=True),
+
+MODELS = {
+    "linear": NamedModel("refold", "Linear", None, has_intercept=True),
+    "spline": NamedModel("refold", "SmoothingSpline", None, has_intercept=True),
     # No penalty unless asked for, and a solver that is indifferent to the features' units.
-    "logistic": Family(
+    "logistic": NamedModel(
         "sklearn.linear_model",
         None,
         "LogisticRegression",
         {"C": math.inf, "solver": "newton-cholesky"},
         has_intercept=True,
     ),
-    "lda": Family(
+    "lda": NamedModel(
         "sklearn.discriminant_analysis", None, "LinearDiscriminantAnalysis", has_intercept=True
     ),
-    "knn": Family("sklearn.neighbors", "KNeighborsRegressor", "KNeighborsClassifier"),
-    "tree": Family("sklearn.tree", "DecisionTreeRegressor", "DecisionTreeClassifier"),
-    "forest": Family("sklearn.ensemble", "RandomForestRegressor", "RandomForestClassifier"),
+    "knn": NamedModel("sklearn.neighbors", "KNeighborsRegressor", "KNeighborsClassifier"),
+    "tree": NamedModel("sklearn.tree", "DecisionTreeRegressor", "DecisionTreeClassifier"),
+    "forest": NamedModel("sklearn.ensemble", "RandomForestRegressor", "RandomForestClassifier"),
     # Its early stopping would split the rows with no regard for groups or time.
-    "boosting": Family(
+    "boosting": NamedModel(
         "sklearn.ensemble",
         "HistGradientBoostingRegressor",
         "HistGradientBoostingClassifier",
@@ -50,20 +55,20 @@ FAMILIES = {
 _SELECT = "select__k"
 
 
-def _family_name(description: str) -> str:
-    """`knn` of `knn:n_neighbors=3`."""
-    return one_of("model", description.partition(":")[0].strip().lower(), FAMILIES)
+def _model_name(description: str) -> str:
+    """The name in a description, such as `knn` in `knn:n_neighbors=3`."""
+    return one_of("model", description.partition(":")[0].strip().lower(), MODELS)
 
 
-def descriptions(options: Modelling) -> list[str]:
+def descriptions(options: ModelOptions) -> list[str]:
     """The models as typed, where `linear,knn` is two."""
     return [
         one for text in options.model or () for one in ([text] if ":" in text else items([text]))
     ]
 
 
-def families(options: Modelling) -> list[Family]:
-    return [FAMILIES[_family_name(description)] for description in descriptions(options)]
+def chosen(options: ModelOptions) -> list[NamedModel]:
+    return [MODELS[_model_name(description)] for description in descriptions(options)]
 
 
 @dataclass(frozen=True)
@@ -81,28 +86,31 @@ class Candidate:
         return refold.Tuned(self.model, self.grid, **scoring)
 
     def simpler(self, texts: Iterable[str], rule: str) -> dict[str, Any] | None:
+        """The `simpler` that --simpler describes. Fewer selected features are always simpler."""
         fewer: dict[str, Value] = {_SELECT: "low"} if _SELECT in self.grid and rule == "1se" else {}
         return fewer | grid.settings(texts, "--simpler") or None
 
 
-def build(options: Modelling, is_classes: bool, grid_texts: Iterable[str]) -> dict[str, Candidate]:
-    """Each setting and each grid goes to the models that have such a parameter."""
+def build(
+    options: ModelOptions, is_classes: bool, grid_texts: Iterable[str]
+) -> dict[str, Candidate]:
+    """The models, by description. Each setting and grid goes to those with such a parameter."""
     settings, values = grid.settings(options.settings or ()), grid.grid(grid_texts)
-    for name in settings.keys() & values.keys():
-        raise InputError(f"{shown(name)} is in both --set and --grid. Give it once.")
+    if in_both := settings.keys() & values.keys():
+        raise InputError(f"{shown(min(in_both))} is in both --set and --grid. Give it once.")
     counts = values.pop("select", [] if options.select is None else [options.select])
     counts = [whole_number("select", count, 1) for count in counts]
     candidates, known = {}, set()
     for description in descriptions(options) or ["logistic" if is_classes else "linear"]:
         if description in candidates:
             raise InputError(f"--model {shown(description)} is given twice. Give it once.")
-        model = _estimator(_family_name(description), is_classes)
+        model = _estimator(_model_name(description), is_classes)
         names = model.get_params().keys()
         known |= names
-        own = grid.settings(items([description.partition(":")[2]]), "--model")
-        _check_names(own, names)
-        model.set_params(**{name: settings[name] for name in settings.keys() & names} | own)
-        tried = {name: values[name] for name in values if name in names - own.keys()}
+        inline = grid.settings(items([description.partition(":")[2]]), "--model")
+        _check_names(inline, names)
+        model.set_params(**{name: settings[name] for name in settings.keys() & names} | inline)
+        tried = {name: values[name] for name in values if name in names - inline.keys()}
         tried |= {_SELECT: counts} if len(counts) > 1 else {}
         candidates[description] = Candidate(_prepared(model, options, counts, is_classes), tried)
     _check_names([*settings, *values], known)
@@ -117,18 +125,18 @@ def _check_names(given: Iterable[str], known: Iterable[str]) -> None:
 
 
 def _estimator(name: str, is_classes: bool) -> Any:
-    family = FAMILIES[name]
-    estimator = family.classifier if is_classes else family.regressor
+    named = MODELS[name]
+    estimator = named.class_name(is_classes)
     if estimator is None:
-        fitting = [n for n, f in FAMILIES.items() if (f.classifier if is_classes else f.regressor)]
+        fitting = [other for other, model in MODELS.items() if model.class_name(is_classes)]
         raise InputError(
             f"--model {name} cannot predict {'classes' if is_classes else 'amounts'}. "
             f"Choose from {', '.join(fitting)}."
         )
-    return getattr(import_module(family.module), estimator)(**family.defaults)
+    return getattr(import_module(named.module), estimator)(**named.defaults)
 
 
-def _prepared(model: Any, options: Modelling, counts: list[Value], is_classes: bool) -> Any:
+def _prepared(model: Any, options: ModelOptions, counts: list[Value], is_classes: bool) -> Any:
     """The model behind its preprocessing, so that every fit does that anew."""
     steps: list[tuple[str, Any]] = []
     if options.impute:

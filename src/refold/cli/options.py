@@ -12,6 +12,7 @@ from refold.data import choices
 
 
 def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+    """An option whose help says what happens without it."""
     return Option(*names, help=help, metavar=metavar, show_default=False, **more)
 
 
@@ -21,6 +22,7 @@ def shown_option(help: str, metavar: str | None = None, *names: str, **more: Any
 
 
 def flag(name: str, help: str) -> Any:
+    """An option that is off unless given, and has no --no- form."""
     return Option(name, help=help)
 
 
@@ -74,6 +76,8 @@ Grid = Annotated[
 
 @dataclass(frozen=True)
 class StatisticOptions:
+    """What to compute, and which samples to compare."""
+
     stat: Annotated[
         Names,
         option(
@@ -94,7 +98,9 @@ class StatisticOptions:
 
 
 @dataclass(frozen=True)
-class Structure:
+class DesignOptions:
+    """The structure of the rows, which every command takes."""
+
     groups: Annotated[
         Names,
         option(
@@ -110,13 +116,17 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class Variables:
+class VariableOptions:
+    """What to predict, and from what."""
+
     target: Annotated[str, option("Column to predict.", "COL")]
     features: Annotated[Names, option("Columns to predict from; all if unsaid.", "A,B")] = None
 
 
 @dataclass(frozen=True)
-class Modelling:
+class ModelOptions:
+    """Which models to fit, and how to prepare their features."""
+
     model: Annotated[
         Names,
         option(
@@ -142,7 +152,9 @@ class Modelling:
 
 
 @dataclass(frozen=True)
-class ValidationOptions:
+class ScoringOptions:
+    """How to split the rows and score the predictions."""
+
     cv: Annotated[
         str | None,
         option(
@@ -168,7 +180,9 @@ class ValidationOptions:
 
 
 @dataclass(frozen=True)
-class Running:
+class RunOptions:
+    """Where the work runs and its results go, which every command takes."""
+
     seed: Annotated[int | None, option("Repeat a result; fresh if unsaid.", "N")] = None
     n_jobs: Annotated[int | None, option("Workers; -1 for all cores.", "N")] = None
     scheduler: Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS")] = None
@@ -180,7 +194,9 @@ class Running:
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
+    """How to read FILE, which every command takes."""
+
     drop: Annotated[Names, option("Columns to leave out.", "A,B")] = None
     text: Annotated[Names, option("Columns to read as labels, exactly as written.", "A,B")] = None
     numbers: Annotated[Names, option("Columns to read as numbers, even 007.", "A,B")] = None

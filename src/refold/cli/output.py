@@ -23,7 +23,10 @@ _NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 def check(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
-    """`outputs` maps options to their files. An input of None is standard input."""
+    """Refuse files that cannot be written, or that would replace an input or each other.
+
+    `outputs` maps options to their files. An input of None is standard input.
+    """
     seen: dict[Path, str] = {}
     for option, path in outputs.items():
         if path is None:
@@ -55,6 +58,7 @@ def _overwrites(target: Path, source: Path | None) -> bool:
 
 
 def save(result: Result, table: Path | None, picture: Path | None) -> None:
+    """Save the result for --output and --plot, where they were given."""
     if table and table.suffix.lower() == ".json":
         _write_json(result.to_dict(), table)
     elif table:
@@ -64,7 +68,7 @@ def save(result: Result, table: Path | None, picture: Path | None) -> None:
 
 
 def save_picture(draw: Callable[[], Any], path: Path) -> None:
-    """`draw` returns the axes."""
+    """Save the figure of the axes that `draw` returns."""
     import matplotlib
 
     matplotlib.use("Agg")
@@ -91,7 +95,7 @@ def save_frame(frame: "pandas.DataFrame", path: Path) -> None:
 
 
 def _inert(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """A cell that a spreadsheet will not run as a formula, thanks to a leading apostrophe."""
     if isinstance(cell, list | tuple):
         cell = ", ".join(map(str, cell))
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
@@ -103,6 +107,7 @@ def _write_json(value: Any, path: Path) -> None:
 
 
 def _write(path: Path, write: Callable[[Path], object]) -> None:
+    """Write a draft beside the file and then swap it in, so that a failure leaves the old one."""
     target = path.resolve()
     with TemporaryDirectory(prefix=".refold-", dir=target.parent) as folder:
         draft = Path(folder, f"draft{path.suffix.lower()}")

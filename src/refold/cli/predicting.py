@@ -1,7 +1,7 @@
 """What `cv` and `bag` can tell of each row: its splits, and its prediction."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,25 @@ import numpy as np
 import pandas
 
 from refold.cli.encoding import is_categorical, levels_of
-from refold.cli.invocation import Invocation, refuse_missing
+from refold.cli.invocation import Invocation
+from refold.cli.loading import load, refuse_missing
 from refold.cli.model_inputs import ModelInputs
 from refold.cli.output import save_frame, save_picture
 from refold.cli.readers.numbers import MISSING
-from refold.cli.readers.table import FileError
-from refold.cli.readers.wanted import Need
-from refold.cli.roles import Roles
+from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, fraction, listed, shown
+from refold.data.messages import Message, tagged
 from refold.data.types import Array
 from refold.models.adapter.fitting import takes_missing
 from refold.plots.splits import plot_splits
+from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
 from refold.results.display import Report, percent
 from refold.results.result import Result, plain
 
 
 def save_held_out(result: Any, observed: Array, path: Path) -> None:
+    """Save each row's target beside its held-out prediction."""
     columns = {"observed": observed, "prediction": result.predictions}
     if result.probabilities is not None:
         columns |= _by_class(result.classes, result.probabilities)
@@ -34,10 +36,11 @@ def save_held_out(result: Any, observed: Array, path: Path) -> None:
 
 
 def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) -> None:
-    """The seed of a result makes its splits again."""
-    settings = {"cv": 10, **keywords, "rng": seed}
-    settings.pop("confidence_level", None)
-    validation = Validation.of([model], **settings)
+    """Save a picture of a result's splits, which its seed makes again."""
+    options = ValidationOptions.from_arguments(
+        keywords, rng=seed, n_bags=keywords.get("n_resamples")
+    )
+    validation = Validation.of([model], keywords["X"], keywords["y"], options)
     splits, design = validation.splits, validation.data.design
     by, labels = ("time", design.time) if design.time else ("group", design.groups)
     by, order = (by, labels.order) if labels else ("", np.arange(design.n_rows))
@@ -48,7 +51,7 @@ def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) 
 
 
 def _by_class(classes: Array, probabilities: Array) -> dict[str, Array]:
-    return {f"probability of {c}": p for c, p in zip(classes, probabilities.T, strict=True)}
+    return dict(zip((f"probability of {name}" for name in classes), probabilities.T, strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,8 +72,8 @@ class Predicted(Result):
 
     def to_dict(self) -> dict[str, Any]:
         table = dict(self._table)
-        ours = {"notes": self.notes, "predictions": table.pop("prediction"), **table}
-        return self._fit.to_dict() | plain(ours)
+        added = {"notes": self.notes, "predictions": table.pop("prediction"), **table}
+        return self._fit.to_dict() | plain(added)
 
     def plot(self, ax: Any = None) -> Any:
         return self._fit.plot(ax)
@@ -78,35 +81,41 @@ class Predicted(Result):
 
 @dataclass(frozen=True)
 class NewRows:
+    """The rows of --predict, encoded as the training rows were."""
+
     X: pandas.DataFrame
     notes: tuple[str, ...]
 
     @classmethod
-    def read(cls, job: Invocation, file: str, model_inputs: ModelInputs) -> "NewRows":
+    def read(cls, invocation: Invocation, file: str, inputs: ModelInputs) -> "NewRows":
         """The file's features, each read as the kind that it was in training."""
         known = {
-            name: set(levels_of(v))
-            for name, v in model_inputs.features.items()
-            if is_categorical(v)
+            name: set(levels_of(values))
+            for name, values in inputs.features.items()
+            if is_categorical(values)
         }
-        wanted = {
-            name: Need.TEXT if name in known else Need.NUMBER for name in model_inputs.features
-        }
+        needs = {name: Need.TEXT if name in known else Need.NUMBER for name in inputs.features}
+        # It is saved in the same way as FILE, but has other lines and columns.
+        cleared: Any = dict.fromkeys(("drop", "text", "numbers", "sheet", "header", "skip"))
+        options, notes = replace(invocation.reading, **cleared), []
         try:
-            table, notes = job.read(wanted, None, Roles.of(), file), []
+            sheet = load(file, WantedColumns(needs, None, options))
             for name, levels in known.items():
-                values = table.columns[name]
-                values[[v not in levels and str(v).lower() in MISSING for v in values]] = None
-                if unseen := sorted(set(values.tolist()) - levels - {None}):
+                cells = sheet.columns[name]
+                cells[[cell not in levels and str(cell).lower() in MISSING for cell in cells]] = (
+                    None
+                )
+                if unseen := sorted(set(cells.tolist()) - levels - {None}):
                     notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
-            if not takes_missing(model_inputs.model):
-                refuse_missing(table, wanted, "Fill it in, or use --impute.")
-        except FileError as error:
-            raise FileError(f"--predict {shown(file)}: {error}") from None
-        columns = model_inputs.encoding(table.columns) if model_inputs.encoding else table.columns
+            if not takes_missing(inputs.model):
+                refuse_missing(sheet, needs, "Fill it in, or use --impute.")
+        except InputError as error:
+            raise InputError(f"--predict {shown(file)}: {error}") from None
+        columns = inputs.encoding(sheet.columns) if inputs.encoding else sheet.columns
         return cls(pandas.DataFrame(columns), tuple(notes))
 
     def predicted(self, bagging: Any, level: float) -> Predicted:
+        """The bagged model's result, with its predictions for these rows."""
         fit, level = bagging.result_, fraction("confidence_level", level)
         table, notes, meaning = {"prediction": bagging.predict(self.X)}, self.notes, ""
         if hasattr(bagging, "classes_"):
@@ -116,7 +125,7 @@ class NewRows:
                 table["low"], table["high"] = bagging.predict_interval(self.X, level)
                 meaning = f"About {percent(level)} of new values lie from low to high. "
             except InputError as error:
-                notes += (f"There are no prediction intervals. {error}",)
+                notes += (Message(f"There are no prediction intervals. {tagged(error)}"),)
         return Predicted(
             _fit=fit,
             _table=table,

@@ -16,9 +16,11 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 # Unicode sets these two code points aside for a program's internal use, so no text has them.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
-_TAG = re.compile(f'{_OPEN}(\\["(?:Keyword|Rows)", [ -~]*\\]){_CLOSE}')
+_TAG = re.compile(f'{_OPEN}(\\["(?:Keyword|RowNumbers)", [ -~]*\\]){_CLOSE}')
 _MOST_ROWS = 5
 
 
@@ -30,7 +32,7 @@ class Keyword(NamedTuple):
     value: Any
 
 
-class Rows(NamedTuple):
+class RowNumbers(NamedTuple):
     """The rows that a message names, counted from 0. There may be more than are listed."""
 
     text: str
@@ -41,7 +43,7 @@ class Rows(NamedTuple):
 class Message(str):
     """The text of an error or a note as Python users read it, and the parts that it is made of."""
 
-    parts: tuple[str | Keyword | Rows, ...]
+    parts: tuple[str | Keyword | RowNumbers, ...]
 
     def __new__(cls, text: str) -> Self:
         pieces = _TAG.split(tagged(text))  # plain text and tags, in turn
@@ -50,7 +52,7 @@ class Message(str):
         message.parts = tuple(parts)
         return message
 
-    def worded(self, word: Callable[[Keyword | Rows], str]) -> str:
+    def worded(self, word: Callable[[Keyword | RowNumbers], str]) -> str:
         """The message with each argument and row as `word` spells it."""
         return _joined(self.parts, word)
 
@@ -60,6 +62,7 @@ def keyword(name: str, value: Any = None, *, text: str | None = None) -> str:
 
     `text` is for where Python says it another way, such as `cv=KFold(10, repeats=3)`.
     """
+    value = value.item() if isinstance(value, np.generic) else value
     if text is None and value is not None:
         literal = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
         text = f"{name}={literal}"
@@ -73,7 +76,7 @@ def row_numbers(rows: Iterable[Any], *, say_origin: bool = False) -> str:
     text = enumerated("row", numbers, has_more)
     if say_origin:
         text += " (counting from 0)"
-    return _tag(Rows(text, numbers, has_more))
+    return _tag(RowNumbers(text, numbers, has_more))
 
 
 def enumerated(noun: str, numbers: list[int], has_more: bool) -> str:
@@ -89,14 +92,16 @@ def tagged(message: object) -> str:
     return message.worded(_tag) if isinstance(message, Message) else str(message)
 
 
-def _joined(parts: Iterable[str | Keyword | Rows], word: Callable[[Keyword | Rows], str]) -> str:
+def _joined(
+    parts: Iterable[str | Keyword | RowNumbers], word: Callable[[Keyword | RowNumbers], str]
+) -> str:
     return "".join(part if isinstance(part, str) else word(part) for part in parts)
 
 
-def _tag(reference: Keyword | Rows) -> str:
+def _tag(reference: Keyword | RowNumbers) -> str:
     return f"{_OPEN}{json.dumps([type(reference).__name__, *reference])}{_CLOSE}"
 
 
-def _read_tag(content: str) -> Keyword | Rows:
+def _read_tag(content: str) -> Keyword | RowNumbers:
     kind, *fields = json.loads(content)
-    return Keyword(*fields) if kind == "Keyword" else Rows(*fields)
+    return Keyword(*fields) if kind == "Keyword" else RowNumbers(*fields)

@@ -10,11 +10,11 @@ from refold.cli.options import (
     BlockKind,
     Grid,
     Level,
-    Modelling,
+    ModelOptions,
     Names,
+    ScoringOptions,
     Time,
-    ValidationOptions,
-    Variables,
+    VariableOptions,
     Weights,
     flag,
     option,
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 
 
 def cv(
-    job: "Invocation",
-    variables: Variables,
-    modelling: Modelling,
-    validation: ValidationOptions,
+    invocation: "Invocation",
+    variables: VariableOptions,
+    modelling: ModelOptions,
+    scoring: ScoringOptions,
     grid: Grid = None,
     interval: Annotated[
         choices.CVInterval | None, option("nested is slower, and for this very fit.")
@@ -57,50 +57,48 @@ def cv(
       refold cv example:auto --target mpg --features horsepower --set degree=2 --cv loo
       refold cv example:default --target default --model lda --metric auc --permutations 99
     """
-    from refold.cli import inputs, predicting
-    from refold.cli.model_inputs import pose
+    from refold.cli import arguments, predicting
+    from refold.cli.model_inputs import model_inputs
 
-    job.check_outputs({"--predictions": predictions, "--plot-splits": plot_splits})
-    if str(validation.cv).lower() == "gcv" or job.is_folder:
-        job.refuse(
+    invocation.check_outputs({"--predictions": predictions, "--plot-splits": plot_splits})
+    if str(scoring.cv).lower() == "gcv" or invocation.is_folder:
+        invocation.refuse(
             "with --cv gcv or a folder, which keep none",
             predictions=predictions,
             plot_splits=plot_splits,
         )
     if permutations is None:
-        job.refuse("without --permutations", no_stop_early=no_stop_early)
+        invocation.refuse("without --permutations", no_stop_early=no_stop_early)
     else:
-        job.refuse(
+        invocation.refuse(
             "with --permutations",
             interval=interval,
             predictions=predictions,
             plot_splits=plot_splits,
-            n_resamples=validation.n_resamples,
-            confidence_level=validation.confidence_level,
+            n_resamples=scoring.n_resamples,
+            confidence_level=scoring.confidence_level,
         )
-        job.options["n_resamples"] = "--permutations"
-    model_inputs = pose(job, variables, modelling, validation, grid)
-    model = model_inputs.candidate.tuned(model_inputs.keywords)
+        invocation.options["n_resamples"] = "--permutations"
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
+    model = inputs.candidate.tuned(inputs.keywords)
     if permutations is not None:
         return refold.permutation_test_model(
-            model, **model_inputs.keywords, n_resamples=permutations, stop_early=not no_stop_early
+            model, **inputs.keywords, n_resamples=permutations, stop_early=not no_stop_early
         )
-    result = refold.cross_validate(
-        model, **model_inputs.keywords, **inputs.given(interval=interval)
-    )
+    result = refold.cross_validate(model, **inputs.keywords, **arguments.given(interval=interval))
     if predictions:
-        predicting.save_held_out(result, model_inputs.keywords["X"][variables.target], predictions)
+        predicting.save_held_out(result, inputs.keywords["X"][variables.target], predictions)
     if plot_splits:
-        predicting.save_splits(model, model_inputs.keywords, result.seed, plot_splits)
+        predicting.save_splits(model, inputs.keywords, result.seed, plot_splits)
     return result
 
 
 def tune(
-    job: "Invocation",
-    variables: Variables,
+    invocation: "Invocation",
+    variables: VariableOptions,
     grid: Grid,
-    modelling: Modelling,
-    validation: ValidationOptions,
+    modelling: ModelOptions,
+    scoring: ScoringOptions,
     rule: Annotated[
         choices.TuningRule, shown_option("1se picks the simplest within a standard error.")
     ] = "best",
@@ -116,24 +114,24 @@ def tune(
       refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --rule 1se
       refold tune example:hitters --target Salary --scale --grid alpha=log:0.01:1000:11
     """
-    from refold.cli.model_inputs import pose
+    from refold.cli.model_inputs import model_inputs
 
-    model_inputs = pose(job, variables, modelling, validation, grid)
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     return refold.tune(
-        model_inputs.model,
-        model_inputs.candidate.grid,
-        **model_inputs.keywords,
+        inputs.model,
+        inputs.candidate.grid,
+        **inputs.keywords,
         rule=rule,
-        simpler=model_inputs.candidate.simpler(simpler or (), rule),
+        simpler=inputs.candidate.simpler(simpler or (), rule),
         n_candidates=n_candidates,
     )
 
 
 def compare(
-    job: "Invocation",
-    variables: Variables,
-    modelling: Modelling,
-    validation: ValidationOptions,
+    invocation: "Invocation",
+    variables: VariableOptions,
+    modelling: ModelOptions,
+    scoring: ScoringOptions,
     grid: Grid = None,
     baseline: Annotated[
         str | None, option("The model that the others are compared with.", "NAME")
@@ -149,20 +147,20 @@ def compare(
       refold compare example:auto --target mpg --model linear --model linear:degree=2
     """
     from refold.cli import models
-    from refold.cli.model_inputs import pose
+    from refold.cli.model_inputs import model_inputs
 
     if len(models.descriptions(modelling)) < 2:
         raise refold.InputError("Give --model at least twice, as in --model linear --model knn.")
-    model_inputs = pose(job, variables, modelling, validation, grid)
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     named = {
-        name: each.tuned(model_inputs.keywords) for name, each in model_inputs.candidates.items()
+        name: candidate.tuned(inputs.keywords) for name, candidate in inputs.candidates.items()
     }
-    return refold.compare(named, **model_inputs.keywords, baseline=baseline)
+    return refold.compare(named, **inputs.keywords, baseline=baseline)
 
 
 def subset(
-    job: "Invocation",
-    variables: Variables,
+    invocation: "Invocation",
+    variables: VariableOptions,
     criterion: Annotated[
         choices.Criterion,
         shown_option(
@@ -186,13 +184,15 @@ def subset(
       refold subset example:hitters --target Salary
       refold subset example:hitters --target Salary --criterion cv --search forward
     """
-    from refold.cli import grid, inputs
-    from refold.cli.model_inputs import pose
+    from refold.cli import arguments, grid
+    from refold.cli.model_inputs import model_inputs
 
-    model_inputs = pose(job, variables, Modelling(["linear"]), time=time, weights=weights)
+    inputs = model_inputs(
+        invocation, variables, ModelOptions(["linear"]), time=time, weights=weights
+    )
     return refold.best_subset(
-        **model_inputs.keywords,
-        **inputs.given(cv=cv and grid.value(cv), max_seconds=max_seconds),
+        **inputs.keywords,
+        **arguments.given(cv=cv and grid.value(cv), max_seconds=max_seconds),
         criterion=criterion,
         search=search,
         max_size=max_size,
@@ -200,9 +200,9 @@ def subset(
 
 
 def bag(
-    job: "Invocation",
-    variables: Variables,
-    modelling: Modelling,
+    invocation: "Invocation",
+    variables: VariableOptions,
+    modelling: ModelOptions,
     n_estimators: Annotated[int, shown_option("Number of models to average.", "N")] = 200,
     time: Time = None,
     block: Block = None,
@@ -222,21 +222,21 @@ def bag(
       refold bag example:hitters --target Salary --model tree
       refold bag example:auto --target mpg --predict example:auto --output predicted.csv
     """
-    from refold.cli import inputs, predicting
-    from refold.cli.model_inputs import pose
+    from refold.cli import arguments, predicting
+    from refold.cli.model_inputs import model_inputs
 
-    job.check_outputs({}, predict)
+    invocation.check_outputs({}, predict)
     if predict is None:
-        job.refuse("without --predict", confidence_level=confidence_level)
+        invocation.refuse("without --predict", confidence_level=confidence_level)
     level = 0.95 if confidence_level is None else confidence_level
     modelling = replace(modelling, model=modelling.model or ["tree"])
-    model_inputs = pose(job, variables, modelling, time=time, weights=weights)
-    new = None if predict is None else predicting.NewRows.read(job, predict, model_inputs)
-    data = dict(model_inputs.keywords)
+    inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
+    new = None if predict is None else predicting.NewRows.read(invocation, predict, inputs)
+    data = dict(inputs.keywords)
     bagging = refold.Bagging(
-        model_inputs.model,
+        inputs.model,
         n_estimators,
-        block=inputs.blocks(block, block_kind),
+        block=arguments.blocks(block, block_kind),
         random_state=data.pop("rng"),
         n_jobs=data.pop("n_jobs"),
         nan_policy=data.pop("nan_policy"),

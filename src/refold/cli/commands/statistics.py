@@ -8,12 +8,12 @@ from refold.cli.options import (
     Block,
     BlockKind,
     Level,
-    Modelling,
+    ModelOptions,
     Names,
     Resamples,
     StatisticOptions,
     Time,
-    Variables,
+    VariableOptions,
     flag,
     items,
     option,
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def bootstrap(
-    job: "Invocation",
+    invocation: "Invocation",
     statistic: StatisticOptions,
     contrast: Annotated[
         choices.Contrast | None,
@@ -68,35 +68,44 @@ def bootstrap(
       refold bootstrap example:hitters --stat "mean(Salary)" --by DivisionW --contrast relative
       refold bootstrap example:auto --target mpg --features horsepower,weight
     """
-    from refold.cli import inputs
+    from refold.cli import arguments
+    from refold.cli.statistic_inputs import statistic_inputs
 
-    level = inputs.given(confidence_level=confidence_level)
-    blocks = inputs.blocks(block, block_kind)
-    draws = inputs.given(n_resamples=n_resamples, method=method, block=blocks, **level)
+    level = arguments.given(confidence_level=confidence_level)
+    blocks = arguments.blocks(block, block_kind)
+    draws = arguments.given(n_resamples=n_resamples, method=method, block=blocks, **level)
     if target is not None:
-        job.refuse("with --target", **vars(statistic), contrast=contrast, jackknife=jackknife)
-        from refold.cli.model_inputs import pose
+        invocation.refuse(
+            "with --target", **vars(statistic), contrast=contrast, jackknife=jackknife
+        )
+        from refold.cli.model_inputs import model_inputs
 
         if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
             raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
-        problem = pose(
-            job, Variables(target, features), Modelling(model, settings), time=time, weights=weights
+        inputs = model_inputs(
+            invocation,
+            VariableOptions(target, features),
+            ModelOptions(model, settings),
+            time=time,
+            weights=weights,
         )
-        draws |= inputs.given(resample=resample)
-        return refold.bootstrap_model(problem.model, **problem.keywords, **draws)
-    job.refuse("without --target", features=features, model=model, settings=settings)
-    job.refuse("without --target", resample=resample, weights=weights)
+        draws |= arguments.given(resample=resample)
+        return refold.bootstrap_model(inputs.model, **inputs.keywords, **draws)
+    invocation.refuse("without --target", features=features, model=model, settings=settings)
+    invocation.refuse("without --target", resample=resample, weights=weights)
     if statistic.by is None:
-        job.refuse("without --by", contrast=contrast)
-    keywords = inputs.for_statistic(job, statistic, time=time) | inputs.given(contrast=contrast)
+        invocation.refuse("without --by", contrast=contrast)
+    keywords = statistic_inputs(invocation, statistic, time=time) | arguments.given(
+        contrast=contrast
+    )
     if not jackknife:
         return refold.bootstrap(**keywords, **draws)
-    job.refuse("with --jackknife", block=blocks, method=method, n_resamples=n_resamples)
+    invocation.refuse("with --jackknife", block=blocks, method=method, n_resamples=n_resamples)
     return refold.jackknife(**keywords, **level)
 
 
 def permute(
-    job: "Invocation",
+    invocation: "Invocation",
     statistic: StatisticOptions,
     shuffle: Annotated[
         str | None, option("Test whether this column is independent of the others.", "COL")
@@ -135,7 +144,8 @@ def permute(
       refold permute example:auto --stat "corr(mpg, acceleration)" --shuffle mpg
       refold permute example:hitters --by LeagueN --adjust maxT
     """
-    from refold.cli import inputs
+    from refold.cli import arguments
+    from refold.cli.statistic_inputs import statistic_inputs
 
     pair, names = items(statistic.columns), statistic.stat or ["mean"]
     if paired and pair and statistic.by is None:
@@ -147,10 +157,10 @@ def permute(
         stats = [f'{name}("{pair[0]}" - "{pair[1]}")' for name in names]
         statistic = replace(statistic, stat=stats, columns=None)
     return refold.permutation_test(
-        **inputs.for_statistic(job, statistic, shuffle=shuffle, time=time),
+        **statistic_inputs(invocation, statistic, shuffle=shuffle, time=time),
         paired=paired or None,
         alternative=alternative,
         studentize=studentize,
         adjust=adjust,
-        **inputs.given(n_resamples=n_resamples),
+        **arguments.given(n_resamples=n_resamples),
     )

@@ -16,6 +16,7 @@ from refold.data.types import Array
 
 
 def strings(texts: Sequence[str]) -> pa.Array:
+    """The texts as an Arrow array."""
     joined = "".join(texts)
     encoded = texts if joined.isascii() else (text.encode(errors="replace") for text in texts)
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
@@ -24,17 +25,20 @@ def strings(texts: Sequence[str]) -> pa.Array:
 
 
 def respelled(chunk: pa.Array, respell: Callable[[str], str]) -> pa.Array:
-    """Each distinct text is respelled once, in the order of the rows."""
+    """The cells with `respell` applied, once to each distinct text, in the order of the rows."""
     encoded = chunk.dictionary_encode()
     return strings([*map(respell, encoded.dictionary.to_pylist())]).take(encoded.indices)
 
 
 def rows_where(mask: pa.Array) -> Array:
+    """The positions at which an Arrow array of booleans is true."""
     return np.from_dlpack(pc.indices_nonzero(mask)).astype(np.intp)
 
 
 @dataclass(frozen=True)
-class Cells:
+class TextCells:
+    """The cells of one column, as text."""
+
     arrow: pa.ChunkedArray  # with a chunk for each block of the file
 
     def converted(self, convert: Callable[[pa.Array], pa.Array], dtype: str) -> Array:
@@ -49,7 +53,7 @@ class Cells:
             values[rows_where(self.arrow.is_null())] = None
         return values
 
-    def without(self, any_case: Iterable[str], exactly: Iterable[str]) -> "Cells":
+    def without(self, any_case: Iterable[str], exactly: Iterable[str]) -> "TextCells":
         """The cells with these spellings made null. Their text is shared, and not copied."""
         lowered, given, chunks = strings([*any_case]), strings([*exactly]), []
         for chunk in self.arrow.chunks:
@@ -57,7 +61,7 @@ class Cells:
             # An array's first buffer says which cells are valid, in the form of a mask's values.
             buffers = [pc.invert(is_absent).buffers()[1], *chunk.buffers()[1:]]
             chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), buffers))
-        return Cells(pa.chunked_array(chunks))
+        return TextCells(pa.chunked_array(chunks))
 
     def spellings(self) -> Iterator[str]:
         """Every text that occurs, perhaps more than once, without holding them all."""

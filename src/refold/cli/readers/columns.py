@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from refold.cli.readers import dates, numbers
-from refold.cli.readers.cells import Cells, respelled, rows_where
+from refold.cli.readers.cells import TextCells, respelled, rows_where
 from refold.cli.readers.numbers import MISSING, MISSING_NUMBER, bare, written
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.wanted import Need
@@ -31,41 +31,41 @@ _NO_CODE = r"\d[.,:/]\d|\d-\d\d?-|^#[^N]"  # decimals, dates and errors do not s
 _SPREADSHEET_ERROR = r"^(#(DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|####+)|Err:\d{3})$"
 
 
-class Column:
-    """Takes a column's cells out of the sheet, so that they are freed once they are read."""
+class ColumnReader:
+    """Reads one column. It takes the cells out of the sheet, so that they are freed afterwards."""
 
     def __init__(self, name: str, sheet: Sheet):
         self.name, self.need, self.sheet = name, sheet.chosen[name][1], sheet
-        self.cells = Cells(pa.chunked_array(sheet.chunks.pop(name)))
-        self.options = sheet.request.options
-        self.given = ["", *(self.options.missing or ())]  # spellings of a missing value
+        self.cells = TextCells(pa.chunked_array(sheet.chunks.pop(name)))
+        self.options = sheet.wanted.options
+        self.markers = ["", *(self.options.missing or ())]  # spellings of a missing value
 
     @cached_property
-    def present(self) -> Cells:
+    def present(self) -> TextCells:
         """The cells, with null for whatever means missing among numbers and dates."""
-        return self.cells.without(MISSING_NUMBER, self.given)
+        return self.cells.without(MISSING_NUMBER, self.markers)
 
     def values(self) -> Container | None:
-        """Missing cells are NaN, NaT or None. A column that is left out is None."""
+        """The values, with NaN, NaT or None for missing cells; or None to leave the column out."""
         values = self._from_type() if self.sheet.is_typed else self._from_text()
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             return values
-        markers = [float(text) for text in self.given if re.fullmatch(r"-?\d+(\.\d*)?", text)]
-        if markers and (is_marker := np.isin(values, markers)).any():  # -999 is also -999.0
+        numeric = [float(text) for text in self.markers if re.fullmatch(r"-?\d+(\.\d*)?", text)]
+        if numeric and (is_marker := np.isin(values, numeric)).any():  # -999 is also -999.0
             values = np.where(is_marker, np.nan, values)
         if np.isinf(values).any():
             place = self.sheet.place(int(np.isinf(values).argmax()), self.name)
             raise InputError(f"The value in {place} is infinite. Correct it.")
-        if self.need is self.sheet.request.rest and np.isnan(values).all():
+        if self.need is self.sheet.wanted.rest and np.isnan(values).all():
             return None
         return values.astype(np.int64) if _are_whole(values) else values  # 12.0 is 12 in any file
 
     def _from_type(self) -> Container | None:
-        """A typed column is what its type says. Its text is read only for numbers or times."""
+        """The values of a column that has a type. Its text is read only for numbers or times."""
         arrow, need = self.cells.arrow, self.need
         is_spelled = "string" in str(arrow.type) and "ordered=1" not in str(arrow.type)
         if need is Need.TEXT or (is_spelled and need in (Need.NUMBER, Need.TIME)):
-            self.cells = Cells(pc.fill_null(arrow.cast("string"), ""))
+            self.cells = TextCells(pc.fill_null(arrow.cast("string"), ""))
             return self._from_text()
         if arrow.type in ("int32", "int64", "float", "double") and not arrow.null_count:
             return np.concatenate(list(map(np.from_dlpack, arrow.chunks)))  # without pandas
@@ -74,6 +74,7 @@ class Column:
         return None if need is Need.NUMBER_OR_NOTHING else series
 
     def _from_text(self) -> Array | None:
+        """The values that the text spells, as the first kind that fits and that the need allows."""
         need = self.need
         if need is Need.TEXT or (need is Need.FEATURE and self._holds_codes()):
             return self._words()
@@ -94,6 +95,7 @@ class Column:
         return self._times(str) if self.present.all_match(dates.DATE) else self._words()
 
     def _read(self, respell: Callable[[str], str], dtype: str) -> Array:
+        """The values, by way of a function that gives each text the spelling that Arrow reads."""
         target = pa.from_numpy_dtype(np.dtype(dtype))
         return self.present.converted(lambda chunk: respelled(chunk, respell).cast(target), dtype)
 
@@ -106,10 +108,11 @@ class Column:
         return values if is_amount or self.present.arrow.null_count else values.astype(bool)
 
     def _holds_codes(self) -> bool:
+        """Whether the cells are codes such as 02134, whose leading zeros matter."""
         return not self.cells.find(_NO_CODE) and bool(self.cells.find(r"^0\d+$"))
 
     def _labels(self) -> Array:
-        """Numbers sort better than their spellings, but must not merge 1.1 with 1.10."""
+        """Labels: numbers, which sort better, unless that would merge 1.1 with 1.10."""
         if not self.present.all_match(r"[-+\d.,eE]+") or self.present.find(_CODE):
             return self._words()
         try:
@@ -123,19 +126,22 @@ class Column:
         return values if n_distinct == len(spellings) else self._words()
 
     def _words(self) -> Array:
+        """The cells as text, with None for those that are missing."""
         distinct = self.cells.arrow.unique()
         texts = distinct.to_pylist()
         words = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in texts]
         missing = () if self.need is Need.TEXT else MISSING
-        levels = [None if word in self.given or word.lower() in missing else word for word in words]
+        levels = [
+            None if word in self.markers or word.lower() in missing else word for word in words
+        ]
         if self.need is not Need.TEXT:
             self._refuse_unclear_labels(texts, levels)
-        codes = Cells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
+        codes = TextCells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
         return np.array(levels, dtype=object)[codes]
 
     def _refuse_unclear_labels(self, texts: list[str], levels: list[str | None]) -> None:
         as_text = f"--text {shlex.quote(self.name)}"
-        is_na_unsaid = "NA" in texts and "NA" not in self.given
+        is_na_unsaid = "NA" in texts and "NA" not in self.markers
         if is_na_unsaid and any(re.fullmatch("[A-Z]{2}", level or "") for level in levels):
             remedy = f"Say which with {as_text} or --missing NA."
             raise self._refusal("NA", "could be a code or a missing value", remedy)
@@ -183,6 +189,7 @@ class Column:
         return None
 
     def _numbers(self) -> Array:
+        """Numbers in any one spelling, with separators, a currency or a unit."""
         if self._bare is not None:
             return self._bare
         is_scaled = numbers.are_scaled(self.present)
@@ -238,6 +245,7 @@ class Column:
         return None if self._mostly_numbers() else str
 
     def _times(self, usual: dates.Respell) -> Array:
+        """Dates and times, in UTC if they have a zone."""
         with suppress(pa.ArrowInvalid):  # Arrow reads ISO dates
             zone = "UTC" if self.present.find(r":\d\d.*(Z|[-+]\d\d:?\d*)$") else None
             return self.present.converted(lambda c: c.cast(pa.timestamp("us", zone)), "M8[us]")
@@ -264,7 +272,7 @@ class Column:
 
     def _not_a_number(self, text: str, fault: str) -> InputError:
         name, line = shlex.quote(self.name), self.sheet.line_of(self.cells.row_of(text))
-        remedies = ["Correct it", f"leave the row out with {self.sheet.request.skip_option(line)}"]
+        remedies = ["Correct it", f"leave the row out with {self.sheet.wanted.skip_option(line)}"]
         if len(text) < 30 and text.isprintable() and not written(text):
             remedies.insert(1, f"count it as missing with --missing {shlex.quote(text)}")
         if self.need in (Need.VALUE, Need.FEATURE):

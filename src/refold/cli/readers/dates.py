@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
-from refold.cli.readers.cells import Cells
+from refold.cli.readers.cells import TextCells
 
 Respell = Callable[[str], str]
 
@@ -37,7 +37,7 @@ _ZONES = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET
 _LEAST_IN_ORDER = 10  # so many dates rise or fall by chance once in 10!/2, or 1.8 million, times
 
 
-def short_form(cells: Cells) -> Respell | None:
+def short_form(cells: TextCells) -> Respell | None:
     """What writes out a column of dates such as 3.2024 and 31012024, which are not numbers."""
     for form, full in _SHORT_FORMS.items():
         if cells.all_match(form):
@@ -50,8 +50,8 @@ def short_form(cells: Cells) -> Respell | None:
     return None
 
 
-def doubtful_form(cells: Cells, order: str | None) -> Respell | None:
-    """The same for cells that may be dates, and would then have another order than as numbers."""
+def doubtful_form(cells: TextCells, order: str | None) -> Respell | None:
+    """What writes out cells that may be dates, and would then sort otherwise than as numbers."""
     is_days = cells.all_match(r"\d?\d(0[1-9]|[12]\d|3[01])\d\d") and cells.find(r"\d{6}")
     if is_days and not cells.all_match(rf"{_YEAR}(0[1-9]|1[0-2])"):  # 011123, but not 202401
         return lambda text: f"{text[:-4]}/{text[-4:-2]}/{text[-2:]}"
@@ -65,8 +65,8 @@ def doubtful_form(cells: Cells, order: str | None) -> Respell | None:
     return None
 
 
-def _may_be_months(cells: Cells) -> bool:
-    """Nov-23, 11/23, or 1123 beside 0124."""
+def _may_be_months(cells: TextCells) -> bool:
+    """Whether the cells look like Nov-23, 11/23, or 1123 beside 0124."""
     if cells.all_match(r"(0[1-9]|1[0-2])\.?\d\d"):
         return bool(cells.find("^0"))
     return cells.all_match(rf"(0?[1-9]|1[0-2])/\d\d|(?i)({_MONTHS})[- ]\d\d")
@@ -93,12 +93,12 @@ def orders(texts: Iterable[str], respell: Respell) -> tuple[list[str], str]:
     if all(len(parts["first"]) == len(parts["last"]) == 2 for parts in dates):
         possible.append("ymd")
     days = {order: [_in_order(parts, order) for parts in dates] for order in possible}
-    fewest = min(own.count(None) for own in days.values())
-    days = {order: own for order, own in days.items() if own.count(None) == fewest}
+    fewest = min(read_as.count(None) for read_as in days.values())
+    days = {order: read_as for order, read_as in days.items() if read_as.count(None) == fewest}
     if "ymd" in days and not fewest and _has_year_last(days, full_years, has_names):
         del days["ymd"]
     for at, (_, text) in enumerate(found.values()):
-        if len({own[at] for own in days.values()} - {None}) > 1:
+        if len({read_as[at] for read_as in days.values()} - {None}) > 1:
             return list(days), text
     return list(days)[:1], ""
 
@@ -107,18 +107,21 @@ def _has_year_last(days: dict[str, list[Any]], full_years: set[int], has_names: 
     """Whether the column rules out that 23/11/01 is in 2023. `days` is what each order reads."""
     if len(days) == 1:
         return False
-    in_order = {order for order, own in days.items() if sorted(own) in (own, own[::-1])}
+    in_order = {
+        order for order, read_as in days.items() if sorted(read_as) in (read_as, read_as[::-1])
+    }
     is_long = len(days["ymd"]) >= _LEAST_IN_ORDER
     if has_names:  # 23-Nov-01 is nearly always day first, unless only the other order is sorted
         return not (is_long and in_order == {"ymd"})
     if is_long and in_order:
         return "ymd" not in in_order
     near = {year + step for year in full_years for step in (-1, 0, 1)}
-    fitting = {order for order, own in days.items() if all(day.year in near for day in own)}
+    fitting = {order for order, read_as in days.items() if all(day.year in near for day in read_as)}
     return bool(fitting) and "ymd" not in fitting
 
 
 def _in_order(parts: re.Match[str], order: str) -> date | None:
+    """The day that three parts name in an order such as "dmy", or None if there is none."""
     if parts["middle"].isalpha() and order == "mdy":  # the name shows where the month is
         order = "dmy"
     part = dict(zip(order, parts.group("first", "middle", "last"), strict=True))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refold.cli.readers.cells import Cells
+from refold.cli.readers.cells import TextCells
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 # These could be labels, so they mean "missing" only among numbers and dates.
@@ -46,12 +46,9 @@ SHOWS = {
 _UNCLEAR = {mark: rf"^\D*[1-9]\d?\d?[{mark}]\d{{3}}\D*$" for mark in _OTHER}  # 1.234
 
 
-class Mark(NamedTuple):
-    sign: str
-    doubt: str | None = None  # a cell such as 1.234 that the other mark would change
-
-
 class Written(NamedTuple):
+    """The parts of a number as it was written."""
+
     sign: str
     digits: str
     exponent: str
@@ -80,20 +77,21 @@ def written(text: str, is_scaled: bool = True) -> Written | None:
 
 
 def is_number(text: str) -> bool:
+    """Whether the text is a number, with no letters for a unit."""
     return (number := written(text)) is not None and not number.unit.isalpha()
 
 
 def bare(chunk: pa.Array, mark: str) -> pa.Array:
-    """Floats, if the cells have nothing but digits and this decimal mark. Otherwise it fails."""
+    """The cells as floats. It raises unless they have only digits and this decimal mark."""
     if mark == ",":  # a point must then fail, and not pass for the decimal mark
         chunk = pc.replace_substring(pc.replace_substring(chunk, ".", "!"), ",", ".")
     return chunk.cast("float64")
 
 
-def are_scaled(cells: Cells) -> bool:
+def are_scaled(cells: TextCells) -> bool:
     """Whether K, M and B multiply. One letter in every cell is a unit, such as kelvins."""
     found = pc.extract_regex(cells.arrow, r"\d ?(?P<letter>bn|[kKmMbBT])\)?$")
-    letters = set(Cells(pc.struct_field(found, "letter")).spellings())
+    letters = set(TextCells(pc.struct_field(found, "letter")).spellings())
     if not letters:
         return False
     has_bare = found.null_count > cells.arrow.null_count
@@ -111,25 +109,30 @@ def marks_shown(cells: Iterable[str]) -> Counter[str]:
     return Counter(m for c in cells for m in _OTHER if re.search(SHOWS[m], c) and written(c))
 
 
-def decimal_mark(cells: Cells, unit: str, in_file: Counter[str], point_is_usual: bool) -> Mark:
-    """The column's own numbers decide, then the file's other numbers, then what is usual."""
-    own = {m: pc.sum(pc.match_substring_regex(cells.arrow, SHOWS[m])).as_py() for m in _OTHER}
-    n_points, n_commas = max(own["."], in_file["."]), max(own[","], in_file[","])
-    if own[","] > own["."]:
+def decimal_mark(
+    cells: TextCells, unit: str, in_file: Counter[str], point_is_usual: bool
+) -> tuple[str, str | None]:
+    """The column's decimal mark and, if it is in doubt, a cell such as 1.234 that depends on it.
+
+    The column's numbers decide, then the file's other numbers, then what is usual.
+    """
+    in_column = {m: pc.sum(pc.match_substring_regex(cells.arrow, SHOWS[m])).as_py() for m in _OTHER}
+    n_points, n_commas = max(in_column["."], in_file["."]), max(in_column[","], in_file[","])
+    if in_column[","] > in_column["."]:
         # One mistyped 12,5 must not turn every 1.234 in the column into thousands.
-        return Mark(",", None if n_commas > 1 else cells.find(_UNCLEAR["."]))
-    if own["."] or (n_points and point_is_usual):
-        return Mark(".")
+        return ",", None if n_commas > 1 else cells.find(_UNCLEAR["."])
+    if in_column["."] or (n_points and point_is_usual):
+        return ".", None
     if n_commas > 1 and not n_points and not point_is_usual:
-        return Mark(",")
+        return ",", None
     # A program that writes 1.200 with three decimals would write 900 as 900.000.
     looks_grouped = cells.find(r"\.\d\d0") and cells.find(r"^[^.]*[1-9][^.]*$")
     if n_points and not n_commas and not looks_grouped:
-        return Mark(".")
+        return ".", None
     is_money = unit != "$" and re.search(_CURRENCY, unit)  # which seldom has three decimals
     if point_is_usual and not (n_commas or looks_grouped or is_money):
-        return Mark(".", cells.find(_UNCLEAR[","]))
-    return Mark(".", cells.find("|".join(_UNCLEAR.values())))
+        return ".", cells.find(_UNCLEAR[","])
+    return ".", cells.find("|".join(_UNCLEAR.values()))
 
 
 def spelled(value: object) -> str:

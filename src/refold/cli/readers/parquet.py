@@ -10,11 +10,12 @@ from refold.cli.readers.wanted import WantedColumns
 from refold.data.errors import InputError
 
 
-def read_parquet(path: Path, request: WantedColumns) -> Sheet:
+def read_parquet(path: Path, wanted: WantedColumns) -> Sheet:
     try:
         with path.open("rb") as stream:
-            names = (file := ParquetFile(stream)).schema_arrow.names
-            sheet = Sheet(names, [], request, "row")
+            file = ParquetFile(stream)
+            names = file.schema_arrow.names
+            sheet = Sheet(names, [], wanted, "row")
             for batch in file.iter_batches(columns=[names[at] for at in sheet.positions]):
                 rows = range(sheet.n_rows + 1, sheet.n_rows + 1 + len(batch))
                 sheet.add(rows, {at: batch[names[at]] for at in sheet.positions})

@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from refold.cli.readers.cells import strings
 from refold.cli.readers.layout import HEAD_ROWS
+from refold.cli.readers.names import plain_name
 from refold.cli.readers.numbers import spelled
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.text import rewound
-from refold.cli.readers.wanted import WantedColumns, plain_name
+from refold.cli.readers.wanted import WantedColumns
 from refold.data.errors import InputError
 from refold.data.limits import within_limit
 
@@ -29,42 +30,50 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # numbers keep thei
 Block = dict[int, Any]  # records, by their line or their place in the array
 
 
-def read_json(file: TextIO, size: int, request: WantedColumns) -> Sheet | None:
-    """None if the file does not start with JSON records."""
+def read_json(file: TextIO, size: int, wanted: WantedColumns) -> Sheet | None:
+    """The wanted columns, or None if the file does not start with JSON records."""
     start = _NOT_JSON.sub("", rewound(file).read(10_000))
     if re.match(r'\s*\{\s*"', start):
-        return _sheet(partial(_lines, file, request), request, "line")
+        return _sheet(partial(_lines, file, wanted), wanted, "line")
     if not re.match(r'\s*\[\s*\{\s*"', start):
         return None
     within_limit("The JSON array's size", size, ARRAY_BYTES, "Save it as JSON Lines.")
     items = enumerate(_parsed(_NOT_JSON.sub("", rewound(file).read()), 1), start=1)
-    block = _checked({at: item for at, item in items if not request.skips(at)})
-    return _sheet(lambda: iter([block]), request, "record")
+    block = _checked({at: item for at, item in items if not wanted.skips(at)})
+    return _sheet(lambda: iter([block]), wanted, "record")
 
 
 def _sheet(
     blocks: Callable[[], Iterator[Block]],
-    request: WantedColumns,
+    wanted: WantedColumns,
     unit: str,
     keys: list[str] | None = None,
 ) -> Sheet:
-    """The keys are taken from the first records. If another comes late, the file is read again."""
-    head = list(islice(chain.from_iterable(block.values() for block in blocks()), HEAD_ROWS))
+    """The records as columns.
 
-    def all_keys() -> list[str]:
-        return list({key: None for block in blocks() for r in block.values() for key in r})
+    The keys are taken from the first records. If another comes late, the file is read again.
+    """
+
+    def every_record() -> Iterator[dict[str, Any]]:
+        return chain.from_iterable(block.values() for block in blocks())
+
+    head = list(islice(every_record(), HEAD_ROWS))
 
     if keys is None:
-        keys = list({key: None for record in head for key in record})
-        if not request.plain_names <= set(map(plain_name, keys)):
-            keys = all_keys()
-    sheet = Sheet(keys, [[spelled(r.get(key)) for key in keys] for r in head], request, unit)
+        keys = _keys(head)
+        if not wanted.plain_names <= set(map(plain_name, keys)):
+            keys = _keys(every_record())
+    sheet = Sheet(keys, [[spelled(row.get(key)) for key in keys] for row in head], wanted, unit)
     for block in blocks():
         records = block.values()
-        if request.rest and set().union(*records).difference(keys):
-            return _sheet(blocks, request, unit, all_keys())
+        if wanted.rest and set().union(*records).difference(keys):
+            return _sheet(blocks, wanted, unit, _keys(every_record()))
         sheet.add(array("q", block), {at: _column(records, keys[at]) for at in sheet.positions})
     return sheet
+
+
+def _keys(records: Iterable[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(records)))
 
 
 def _column(records: Iterable[dict[str, Any]], key: str) -> pa.Array:
@@ -75,7 +84,8 @@ def _column(records: Iterable[dict[str, Any]], key: str) -> pa.Array:
         return strings([spelled(value) for value in values])
 
 
-def _lines(file: TextIO, request: WantedColumns) -> Iterator[Block]:
+def _lines(file: TextIO, wanted: WantedColumns) -> Iterator[Block]:
+    """The records of a file that has one in each line, a block at a time."""
     first = 1
     rewound(file)
     while texts := list(islice(file, BLOCK)):
@@ -83,10 +93,10 @@ def _lines(file: TextIO, request: WantedColumns) -> Iterator[Block]:
         first, records = lines.stop, []
         with suppress(ValueError, RecursionError):  # one call is much faster than one for each line
             records = _DECODER.decode(f"[{','.join(texts)}]")
-        if len(records) == len(lines) and not request.skips(lines[0], lines[-1]):
+        if len(records) == len(lines) and not wanted.skips(lines[0], lines[-1]):
             yield _checked(dict(zip(lines, records, strict=True)))
             continue
-        kept = (pair for pair in zip(lines, texts, strict=True) if not request.skips(pair[0]))
+        kept = (pair for pair in zip(lines, texts, strict=True) if not wanted.skips(pair[0]))
         yield _checked({n: _parsed(text, n) for n, text in kept if _NOT_JSON.sub("", text).strip()})
 
 

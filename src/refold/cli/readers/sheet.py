@@ -3,9 +3,11 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
+from refold.cli.readers.names import RoleColumns, find_roles
 from refold.cli.readers.numbers import marks_shown
 from refold.cli.readers.totals import Summaries
 from refold.cli.readers.wanted import WantedColumns
@@ -17,18 +19,23 @@ _LABEL_COLUMNS = 8  # those that are searched for words such as "Total"
 
 
 class Sheet:
-    """Starts empty. `head` is the first rows' text, or nothing if the format has types."""
+    """A file's wanted columns, which a reader fills a block of rows at a time.
+
+    `head` is the text of the first rows, or nothing if the format has types.
+    """
 
     def __init__(
-        self, header: Sequence[str], head: list[list[str]], request: WantedColumns, unit: str
+        self, header: Sequence[str], head: list[list[str]], wanted: WantedColumns, unit: str
     ):
-        self.request, self.chosen, self.is_typed = request, request.select(header), not head
+        self.wanted, self.chosen, self.is_typed = wanted, wanted.select(header), not head
         self.unit = unit  # what the format calls a line
+        # How many of the first cells prove each decimal mark.
         self.marks = marks_shown({cell for row in head for cell in row[:SAMPLE_COLUMNS]})
         self.point_is_usual = True  # as it is between commas, and unlike between semicolons
         width = min(len(header), SAMPLE_COLUMNS)
         filled = Counter(at for row in head for at, cell in enumerate(row[:width]) if cell)
-        self.labels = sorted(at for at, n in filled.items() if 2 * n > len(head))[:_LABEL_COLUMNS]
+        mostly_filled = sorted(at for at, count in filled.items() if 2 * count > len(head))
+        self.labels = mostly_filled[:_LABEL_COLUMNS]
         self.positions = sorted({*self.labels, *(at for at, _ in self.chosen.values())})
         self.chunks: dict[str, list[pa.Array]] = {name: [] for name in self.chosen}
         self.columns: dict[str, Container] = {}  # the values, once all rows are in
@@ -45,9 +52,16 @@ class Sheet:
             self._blocks.append((self.n_rows, lines))
             self.n_rows += len(lines)
 
+    @cached_property
+    def roles(self) -> RoleColumns:
+        """The columns of each role, by their names in `columns`."""
+        return find_roles(self.wanted.roles, self.columns)
+
     def line_of(self, row: int) -> int:
+        """The line in the file, counted from 1, of a row of the data, counted from 0."""
         first, lines = self._blocks[bisect(self._blocks, row, key=lambda block: block[0]) - 1]
         return lines[row - first]
 
     def place(self, row: int, name: str) -> str:
+        """Where a cell is, for a message."""
         return f"{self.unit} {self.line_of(row)}, column {shown(name)}"

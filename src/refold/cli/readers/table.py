@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from refold.cli.messages import say
-from refold.cli.readers.columns import Column
+from refold.cli.readers.columns import ColumnReader
 from refold.cli.readers.records import read_json
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.text import read_csv
@@ -23,11 +23,8 @@ from refold.examples import example_path
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932"
 
 
-class FileError(InputError):
-    """A message that is already in terms of the file and the command's options."""
-
-
 def located(file: str) -> Path:
+    """The path of a file, a folder or an example such as example:auto."""
     if file.startswith("example:"):
         return example_path(file.removeprefix("example:").lower())
     path = Path(file)
@@ -38,42 +35,41 @@ def located(file: str) -> Path:
     return path
 
 
-def read(file: str, request: WantedColumns) -> Sheet:
+def read(file: str, wanted: WantedColumns) -> Sheet:
+    """The wanted columns of a file, or of standard input if it is "-"."""
     try:
         with TemporaryDirectory(prefix="refold-") as folder:
             return _interpreted(
-                _sheet(None if file == "-" else located(file), Path(folder), request)
+                _sheet(None if file == "-" else located(file), Path(folder), wanted)
             )
-    except InputError as error:
-        raise FileError(str(error)) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise FileError(f"The gzip file is damaged ({error}). Make it again.") from None
+        raise InputError(f"The gzip file is damaged ({error}). Make it again.") from None
 
 
-def _sheet(path: Path | None, folder: Path, request: WantedColumns) -> Sheet:
-    """The format is told by the content, since standard input has no name."""
+def _sheet(path: Path | None, folder: Path, wanted: WantedColumns) -> Sheet:
+    """The file's cells. Its content tells the format, since standard input has no name."""
     if path is None or not path.is_file():  # a pipe cannot be read twice
         path = _copied(path.open("rb") if path else sys.stdin.buffer, folder / "piped")
     with path.open("rb") as file:
         start = file.read(5)
     if start.startswith(b"\x1f\x8b") and path != folder / "unpacked":
-        return _sheet(_copied(gzip.GzipFile(path), folder / "unpacked"), folder, request)
+        return _sheet(_copied(gzip.GzipFile(path), folder / "unpacked"), folder, wanted)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         from refold.cli.readers.workbook import read_workbook
 
-        return read_workbook(path, request)
-    if request.options.sheet:
+        return read_workbook(path, wanted)
+    if wanted.options.sheet:
         raise InputError("--sheet is for workbooks, and this file is not one. Leave it out.")
     if start.startswith(b"PAR1\x15"):
         from refold.cli.readers.parquet import read_parquet
 
-        if request.options.skip:
+        if wanted.options.skip:
             raise InputError("--skip is for text files and workbooks. Leave it out for Parquet.")
-        return read_parquet(path, request)
-    encoding = request.options.encoding or _encoding(path)
+        return read_parquet(path, wanted)
+    encoding = wanted.options.encoding or _encoding(path)
     try:
         with path.open(encoding=encoding) as text:
-            return read_json(text, path.stat().st_size, request) or read_csv(text, request)
+            return read_json(text, path.stat().st_size, wanted) or read_csv(text, wanted)
     except UnicodeError:
         raise InputError(f"The file is not text in {encoding}. Name its --encoding.") from None
 
@@ -99,26 +95,33 @@ def _encoding(path: Path) -> str:
 
 
 def _interpreted(sheet: Sheet) -> Sheet:
+    """The sheet with its cells read as values. A row of totals is refused."""
     if not sheet.n_rows:
         raise InputError("The file has no rows of data.")
-    request = sheet.request
-    read = {name: Column(name, sheet).values() for name in sheet.chosen}
+    wanted = sheet.wanted
+    read = {name: ColumnReader(name, sheet).values() for name in sheet.chosen}
     pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the text
     sheet.columns = columns = {name: values for name, values in read.items() if values is not None}
     needs = {sheet.chosen[name][1] for name in columns}
-    if request.rest is Need.NUMBER_OR_NOTHING and needs.isdisjoint({request.rest, Need.NUMBER}):
+    if wanted.rest is Need.NUMBER_OR_NOTHING and needs.isdisjoint({wanted.rest, Need.NUMBER}):
         raise InputError(
             "No column with numbers is left to work on. "
             f"If the columns are not {listed(read)}, set --delimiter or --header."
         )
     if left_out := [name for name in read if name not in columns]:
         sheet.remarks.append(f"left out for having no numbers: {listed(left_out, most=6)}")
-    amounts = [v for v in columns.values() if not sheet.is_typed and v.dtype.kind in "if"]
-    if not request.options.no_totals and (rows := sheet.summaries.found(amounts, sheet.n_rows)):
-        label, lines = sheet.summaries.texts.get(rows[0]), list(map(sheet.line_of, rows))
-        evidence = f"is labelled {shown(label)}" if label else "is the sum of other rows"
-        raise InputError(
-            f"There seems to be a row of totals: {sheet.unit} {lines[0]} {evidence}. "
-            f"Leave it out with {request.skip_option(*lines)}, or say --no-totals if it is data."
-        )
+    if not (sheet.is_typed or wanted.options.no_totals):
+        _refuse_totals(sheet)
     return sheet
+
+
+def _refuse_totals(sheet: Sheet) -> None:
+    amounts = [values for values in sheet.columns.values() if values.dtype.kind in "if"]
+    if rows := sheet.summaries.found(amounts, sheet.n_rows):
+        label, lines = sheet.summaries.texts.get(rows[0]), list(map(sheet.line_of, rows))
+        reason = f"is labelled {shown(label)}" if label else "is the sum of other rows"
+        raise InputError(
+            f"There seems to be a row of totals: {sheet.unit} {lines[0]} {reason}. "
+            f"Leave it out with {sheet.wanted.skip_option(*lines)}, or say --no-totals if it is "
+            "data."
+        )

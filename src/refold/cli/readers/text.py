@@ -27,39 +27,43 @@ csv.field_size_limit(CELL_LENGTH)
 
 
 def rewound(file: TextIO) -> TextIO:
+    """The file at its start, past any byte order mark."""
     file.seek(0)
     if file.read(1) != "\ufeff":
         file.seek(0)
     return file
 
 
-def read_csv(file: TextIO, request: WantedColumns) -> Sheet:
+def read_csv(file: TextIO, wanted: WantedColumns) -> Sheet:
+    """The wanted columns. Arrow splits the ordinary blocks, and Python's csv module the others."""
     start = rewound(file).read(2**20)
-    delimiter = _find_delimiter(start, request)
-    layout = find_layout(list(head_of(_rows(rewound(file), delimiter), request)), request)
+    delimiter = _find_delimiter(start, wanted)
+    layout = find_layout(list(head_of(_rows(rewound(file), delimiter), wanted)), wanted)
     layout = _with_row_names(layout, start)
-    body = Body(layout, request, "line", lambda: sum(1 for _ in rewound(file)))
+    body = Body(layout, wanted, "line", lambda: sum(1 for _ in rewound(file)))
     body.sheet.point_is_usual = delimiter == "," or body.width == 1
     line = layout.body[0][0]
     list(islice(rewound(file), line - 1))  # pass the lines above the first row
     size = BLOCK * (1 + body.width // 500)  # each column of each block has a fixed cost
     while text := file.read(size) + file.readline():
         lines = range(line, line + text.count("\n") + (not text.endswith("\n")))
-        is_plain = delimiter != " " and not body.after_gap and not request.skips(line, lines[-1])
+        is_plain = delimiter != " " and not body.after_gap and not wanted.skips(line, lines[-1])
         if is_plain and (block := _split(text, len(lines), delimiter, body)):
             body.sheet.add(lines, block)
             line = lines.stop
         else:
             # A quoted cell may go on below the block, so the lines are counted as they are taken.
             numbers = count(line)
-            source = (own for own, _ in zip(chain(io.StringIO(text), file), numbers, strict=False))
+            source = (
+                taken for taken, _ in zip(chain(io.StringIO(text), file), numbers, strict=False)
+            )
             body.add(_rows(source, delimiter, line, lines.stop))
             line = next(numbers)
     return body.finish()
 
 
 def _with_row_names(layout: Layout, start: str) -> Layout:
-    """R's write.table starts each row with its name in quotes, and gives that column no header."""
+    """The layout with a header for row names, which R's write.table quotes and leaves unnamed."""
     is_one_short = all(len(cells) == len(layout.header) + 1 for _, cells in layout.body)
     if layout.line == 1 and is_one_short and re.match(r'".*"\n"', start):
         names = [cells[0] for _, cells in layout.body]
@@ -110,16 +114,16 @@ def _split(text: str, n_lines: int, delimiter: str, body: Body) -> dict[int, pa.
     return None if len(table) < n_lines or reduce(pc.and_, blank_or_header).true_count else block
 
 
-def _find_delimiter(start: str, request: WantedColumns) -> str:
+def _find_delimiter(start: str, wanted: WantedColumns) -> str:
     """The separator that shows the wanted names, above rows of the same width."""
 
     def fit(delimiter: str) -> tuple[float, ...]:
         head: list[Row] = []
         with suppress(InputError):
-            head.extend(head_of(_rows(io.StringIO(start), delimiter), request))
+            head.extend(head_of(_rows(io.StringIO(start), delimiter), wanted))
         if not head:
             return (-1,)
-        line, header, body, n_found = _with_row_names(find_layout(head, request), start)
+        line, header, body, n_found = _with_row_names(find_layout(head, wanted), start)
         widths = [len(cells) for _, cells in body] or [len(header)]
         if delimiter == " " and median_high(widths) != len(header):
             return (-1,)  # it has only split a name, such as "unit price"
@@ -133,5 +137,5 @@ def _find_delimiter(start: str, request: WantedColumns) -> str:
         share_fitting = widths.count(len(header)) / len(head)
         return n_found, is_table, len(head) > 1, share_fitting
 
-    given = request.options.delimiter
+    given = wanted.options.delimiter
     return given.replace("\\t", "\t") if given else max(_DELIMITERS, key=fit)

@@ -23,7 +23,9 @@ _ROUNDED_SUM = 0.02  # the error of a total that adds up rounded parts, or is it
 Summary = Callable[[Array], Any]
 
 
-class Label(NamedTuple):
+class SummaryLabel(NamedTuple):
+    """A kind of label that marks a summary row, such as "Total" or "Average"."""
+
     pattern: str  # of the whole cell, in any letter case
     summaries: tuple[Summary, ...]  # what the row's numbers may be
     is_bare: bool = False  # whether it has no other words, as "Total Recall" has
@@ -39,22 +41,24 @@ def _in_phrase(words: str) -> str:
 
 _TOTALS = r"(grand[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
 _SUMS, _MEANS = "all|sum|overall", "average|avg|mean|median|mittelwert|durchschnitt|moyenne"
-_BLANK = Label("", (np.sum,))
-_TOTAL = Label(_bare(_TOTALS), (np.sum, np.mean), is_bare=True)  # a total of rates is their mean
-_SUBTOTAL = Label(r"(grand|sub)[ -]?total.*", ())
+_BLANK = SummaryLabel("", (np.sum,))
+_TOTAL = SummaryLabel(
+    _bare(_TOTALS), (np.sum, np.mean), is_bare=True
+)  # a total of rates is their mean
+_SUBTOTAL = SummaryLabel(r"(grand|sub)[ -]?total.*", ())
 _LABELS = (
     _BLANK,
     _TOTAL,
     _SUBTOTAL,
-    Label(_bare(_SUMS), (), is_bare=True),
-    Label(_bare(_MEANS), (), is_bare=True),
-    Label(_bare(r"st(an)?d(ard)?\.? ?dev(iation)?|std"), (), is_bare=True),
-    Label(_bare("count"), (), is_bare=True),
-    Label(_in_phrase(_TOTALS), (np.sum,)),
-    Label(_in_phrase(_SUMS), (np.sum, np.mean)),
-    Label(_in_phrase(_MEANS), (np.mean, np.median)),
-    Label(_in_phrase("max|maximum"), (np.max,)),
-    Label(_in_phrase("min|minimum"), (np.min,)),
+    SummaryLabel(_bare(_SUMS), (), is_bare=True),
+    SummaryLabel(_bare(_MEANS), (), is_bare=True),
+    SummaryLabel(_bare(r"st(an)?d(ard)?\.? ?dev(iation)?|std"), (), is_bare=True),
+    SummaryLabel(_bare("count"), (), is_bare=True),
+    SummaryLabel(_in_phrase(_TOTALS), (np.sum,)),
+    SummaryLabel(_in_phrase(_SUMS), (np.sum, np.mean)),
+    SummaryLabel(_in_phrase(_MEANS), (np.mean, np.median)),
+    SummaryLabel(_in_phrase("max|maximum"), (np.max,)),
+    SummaryLabel(_in_phrase("min|minimum"), (np.min,)),
 )
 _ANY_LABEL = "|".join(label.pattern for label in _LABELS)
 
@@ -63,11 +67,14 @@ class Summaries:
     """Notes the rows with such labels as the file is read, and judges them once it is."""
 
     def __init__(self) -> None:
-        self.rows: dict[tuple[Label, int], list[Ints]] = defaultdict(list)  # by label and column
+        self.rows: dict[tuple[SummaryLabel, int], list[Ints]] = defaultdict(
+            list
+        )  # by label and column
         self.texts: dict[int, str] = {}  # how the first row of each is spelled
         self.has_words = False  # whether any row has a label at all
 
     def note(self, first_row: int, columns: Sequence[pa.Array]) -> None:
+        """Note the labelled rows of a block, given the columns that may hold labels."""
         for at, cells in enumerate(columns):
             # Matching is slow, so one search leaves the few cells that are worth telling apart.
             if _has_letters(cells):
@@ -79,10 +86,10 @@ class Summaries:
                 continue
             rows, cells = first_row + rows_where(is_labelled), cells.filter(is_labelled)
             for label in _LABELS:
-                if len(own := rows_where(_matches(cells, label.pattern))):
-                    self.rows[label, at].append(rows[own])
+                if len(matching := rows_where(_matches(cells, label.pattern))):
+                    self.rows[label, at].append(rows[matching])
                     if label is not _BLANK:
-                        self.texts.setdefault(rows[own[0]], cells[own[0]].as_py())
+                        self.texts.setdefault(rows[matching[0]], cells[matching[0]].as_py())
 
     def found(self, amounts: Sequence[Array], n_rows: int) -> list[int]:
         """The summary rows, given the table's columns of numbers."""
@@ -111,7 +118,7 @@ class Summaries:
         return []
 
     def _is_unlikely(self, rows: list[int], columns: list[Array]) -> bool:
-        """Each digit that agrees makes chance about ten times less likely, and so do more parts."""
+        """Whether the sums are unlikely by chance, as more digits and more parts make them."""
         sums = {value for values in columns for value in values[rows].tolist()}
         n_digits = sum(len(f"{value:.10g}".replace(".", "").lstrip("0")) for value in sums)
         if len(sums) > 1 and n_digits >= 2 * len(sums):
@@ -126,7 +133,7 @@ class Summaries:
 
 
 def _has_letters(cells: pa.Array) -> bool:
-    """Digits and signs come before "A" in UTF-8, and the letters of every script from there on."""
+    """Whether any cell has a letter. In UTF-8, digits and signs come before "A", letters after."""
     return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("A"))
 
 
@@ -134,7 +141,7 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
 
 
-def _is_placed(label: Label, column: int, rows: Ints, is_data: Mask) -> bool:
+def _is_placed(label: SummaryLabel, column: int, rows: Ints, is_data: Mask) -> bool:
     """Whether the label and its place are proof enough, whatever the numbers are."""
     ends_table = not is_data[rows[-1] :].any()
     if label is not _TOTAL:
@@ -146,8 +153,8 @@ def _is_placed(label: Label, column: int, rows: Ints, is_data: Mask) -> bool:
     return ends_table or (column == 0 and not is_lone_inner_row)
 
 
-def _adds_up(label: Label, rows: Ints, is_data: Mask, amounts: Sequence[Array]) -> bool:
-    """Years and rates do not add up, so it is enough that a third of the columns do."""
+def _adds_up(label: SummaryLabel, rows: Ints, is_data: Mask, amounts: Sequence[Array]) -> bool:
+    """Whether the rows summarise a third of the columns. Years and rates need not add up."""
     is_other = is_data.copy()
     is_other[rows] = False
     filled = [values for values in amounts if not np.isnan(values[rows]).all()]
@@ -158,12 +165,14 @@ def _adds_up(label: Label, rows: Ints, is_data: Mask, amounts: Sequence[Array]) 
     return n_agreeing > 0 and 3 * n_agreeing >= len(filled)
 
 
-def _summarises(summary: Summary, label: Label, values: Array, rows: Ints, is_other: Mask) -> bool:
+def _summarises(
+    summary: Summary, label: SummaryLabel, values: Array, rows: Ints, is_other: Mask
+) -> bool:
     """Whether most of `rows` summarise the other rows just above them, just below them, or all."""
     is_foot = not is_other[rows[0] :].any()
     is_other = is_other & ~np.isnan(values)
-    own, others = values[rows], values[is_other]
-    if summary is not np.sum and _are_common(own, others, is_foot):
+    claimed, others = values[rows], values[is_other]
+    if summary is not np.sum and _are_common(claimed, others, is_foot):
         return False
 
     def agrees(value: float, part: Array) -> bool:
@@ -172,30 +181,30 @@ def _summarises(summary: Summary, label: Label, values: Array, rows: Ints, is_ot
         if label is _BLANK and abs(value) <= np.abs(part).max():  # a sum stands out from its parts
             return False
         n_decimals = next((n for n in range(9) if round(value, n) == value), 9)
-        slack = 0.5 / 10**n_decimals
+        tolerance = 0.5 / 10**n_decimals
         if summary is np.sum and label is not _BLANK:
-            slack = max(slack, _ROUNDED_SUM * abs(value))
-        return bool(abs(value - summary(part)) <= slack)
+            tolerance = max(tolerance, _ROUNDED_SUM * abs(value))
+        return bool(abs(value - summary(part)) <= tolerance)
 
     # Subtotals, each of two rows or more, add up to the whole however the rows are sorted.
-    if summary is np.sum and 2 * len(own) <= len(others) and agrees(own.sum(), others):
+    if summary is np.sum and 2 * len(claimed) <= len(others) and agrees(claimed.sum(), others):
         return True
     runs = np.split(others, np.cumsum(is_other)[rows[: _MOST_CHECKED + 1]].tolist())
     checked = [
         any(agrees(value, part) for part in (runs[at], runs[at + 1], others))
-        for at, value in enumerate(own[:_MOST_CHECKED].tolist())
+        for at, value in enumerate(claimed[:_MOST_CHECKED].tolist())
     ]
     return 2 * sum(checked) > len(checked)
 
 
-def _are_common(own: Array, others: Array, is_foot: bool) -> bool:
+def _are_common(claimed: Array, others: Array, is_foot: bool) -> bool:
     """Whether so many rows have these values that they equal a maximum or a mean by chance."""
     if len(np.unique(others[:1000])) < min(3, len(others)):  # such as 0 and 1
         return True
-    if not is_foot and len(own) == 1 and own[0] in range(10):  # one digit agrees too easily
+    if not is_foot and len(claimed) == 1 and claimed[0] in range(10):  # one digit agrees too easily
         return True
     # Each true maximum repeats one row, and one row in fifty may tie with it.
-    return not is_foot and bool(np.isin(others, own).sum() > len(own) + len(others) // 50)
+    return not is_foot and bool(np.isin(others, claimed).sum() > len(claimed) + len(others) // 50)
 
 
 def _closing_sums(values: Array) -> list[int]:

@@ -2,13 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from refold.cli.options import Reading, items
-from refold.data.errors import InputError, listed, shown, suggestion
+from refold.cli.options import FileOptions, items
+from refold.cli.readers.names import (
+    TypedRoles,
+    find,
+    flattened,
+    plain_name,
+    repeated_name,
+    split_names,
+)
+from refold.data.errors import InputError, shown
 
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
@@ -25,21 +33,17 @@ class Need(Enum):
     NUMBER_OR_NOTHING = auto()  # a column of text is left out
 
 
-def plain_name(name: str) -> str:
-    """A name without the letter case and spacing that people do not keep to."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+_ROLE_NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}  # or else LABEL
 
 
 @dataclass(frozen=True)
 class WantedColumns:
-    """`rest` is the need for every other column, or None to leave them unread."""
+    """What a command wants from a file, and the options that say how to read it."""
 
-    wanted: Mapping[str, Need]
-    rest: Need | None = None
-    options: Reading = field(default_factory=Reading)
-    # Columns whose names are known only once the header is, and the names that they may have.
-    more: Callable[[Sequence[str]], Mapping[str, Need]] = lambda header: {}
-    more_names: Sequence[str] = ()
+    needs: Mapping[str, Need]
+    rest: Need | None = None  # the need for every other column, or None to leave them unread
+    options: FileOptions = field(default_factory=FileOptions)
+    roles: TypedRoles = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         delimiter = self.options.delimiter
@@ -48,6 +52,7 @@ class WantedColumns:
 
     @cached_property
     def _skipped(self) -> list[tuple[int, int]]:
+        """The first and last line of each item of --skip."""
         spans = []
         for item in items(self.options.skip):
             span = re.fullmatch("([0-9]{1,12})(?:[:-]([0-9]{1,12}))?", item)
@@ -67,39 +72,35 @@ class WantedColumns:
 
     @cached_property
     def plain_names(self) -> set[str]:
-        return set(map(plain_name, [*self.wanted, *self.more_names]))
+        """Every name by which the header could be recognised, before it is known."""
+        texts = [text for typed in self.roles.values() for text in typed]
+        names = [*self.needs, *texts, *items(texts), *flattened(split_names(texts, ()))]
+        return set(map(plain_name, names))
+
+    def _role_needs(self, header: Sequence[str]) -> dict[str, Need]:
+        """The need of each column that has a role. Of two, any other wins over LABEL."""
+        return {
+            name: _ROLE_NEEDS.get(role, Need.LABEL)
+            for role in sorted(self.roles, key=lambda role: role in _ROLE_NEEDS)
+            for name in flattened(split_names(self.roles[role], header))
+        }
 
     def select(self, header: Sequence[str]) -> dict[str, tuple[int, Need]]:
         """The position and need of each column to read, under the name that the user gave it."""
         header = [unicodedata.normalize("NFC", name.strip()) for name in header]
-        chosen = {name: (find(name, header), need) for name, need in self.wanted.items()}
+        chosen = {name: (find(name, header), need) for name, need in self.needs.items()}
         name_at = {at: name for name, (at, _) in chosen.items()}
-        for name, need in self.more(header).items():
-            if (at := find(name, header)) not in name_at or need is Need.TIME:
+        for name, need in self._role_needs(header).items():
+            at = find(name, header)
+            if at not in name_at or need is Need.TIME:
                 chosen[name_at.setdefault(at, name)] = at, need
         taken = name_at.keys() | {find(name, header) for name in items(self.options.drop)}
         for at, name in enumerate(header):
             # A column without a name is a spreadsheet's margin or a frame's row numbers.
             if self.rest and at not in taken and name and not _ROW_NUMBERS.fullmatch(name):
                 if name in chosen:
-                    raise _repeated(name, [chosen[name][0], at])
+                    raise repeated_name(name, [chosen[name][0], at])
                 chosen[name] = at, self.rest
         told = {Need.TEXT: self.options.text, Need.NUMBER: self.options.numbers}
-        needs = {find(name, header): need for need, names in told.items() for name in items(names)}
-        return {name: (at, needs.get(at, need)) for name, (at, need) in chosen.items()}
-
-
-def find(name: str, header: Sequence[str]) -> int:
-    found = [at for at, other in enumerate(header) if other == name]
-    found = found or [at for at, o in enumerate(header) if o and plain_name(o) == plain_name(name)]
-    if not found:
-        names = [other for other in header if other]
-        raise InputError(f"There is no column {shown(name)}. {suggestion(name, names)}")
-    if len(found) > 1:
-        raise _repeated(name, found)
-    return found[0]
-
-
-def _repeated(name: str, positions: Sequence[int]) -> InputError:
-    numbers = listed(at + 1 for at in positions)
-    return InputError(f"Columns {numbers} share the name {shown(name)}. Rename all but one.")
+        forced = {find(name, header): need for need, names in told.items() for name in items(names)}
+        return {name: (at, forced.get(at, need)) for name, (at, need) in chosen.items()}

@@ -13,8 +13,9 @@ from refold.cli.readers.wanted import WantedColumns
 from refold.data.errors import InputError, listed, shown, suggestion
 
 
-def read_workbook(path: Path, request: WantedColumns) -> Sheet:
-    given = request.options.sheet
+def read_workbook(path: Path, wanted: WantedColumns) -> Sheet:
+    """The wanted columns, from the sheet that --sheet names or else the one that has them."""
+    given = wanted.options.sheet
     try:
         with path.open("rb") as file:  # by its path, calamine would go by the name's ending
             book = CalamineWorkbook.from_filelike(file)
@@ -24,10 +25,10 @@ def read_workbook(path: Path, request: WantedColumns) -> Sheet:
         raise InputError(f"The file cannot be read as a workbook ({error}).") from None
     if not sheets:
         raise InputError(f"There is no sheet {shown(given)}. {suggestion(given, book.sheet_names)}")
-    heads = {name: list(head_of(_rows(sheet), request)) for name, sheet in sheets.items()}
-    name = _choose(heads, request)
-    layout, rows = find_layout(heads[name], request), _rows(sheets[name])
-    body = Body(layout, request, "row", lambda: (sheets[name].end or (0, 0))[0] + 1)
+    heads = {name: list(head_of(_rows(sheet), wanted)) for name, sheet in sheets.items()}
+    name = _choose(heads, wanted)
+    layout, rows = find_layout(heads[name], wanted), _rows(sheets[name])
+    body = Body(layout, wanted, "row", lambda: (sheets[name].end or (0, 0))[0] + 1)
     if len(book.sheet_names) > 1:
         body.sheet.remarks.insert(0, f"sheet {shown(name)}")
     while block := list(islice(rows, 10_000)):
@@ -41,11 +42,11 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
         yield number, [spelled(getattr(cell, "value", cell)) for cell in row]  # an error has one
 
 
-def _choose(heads: dict[str, list[Row]], request: WantedColumns) -> str:
+def _choose(heads: dict[str, list[Row]], wanted: WantedColumns) -> str:
     """The one sheet that has the wanted columns and numbers, as a sheet of notes has not."""
 
     def fit(head: list[Row]) -> tuple[int, bool]:
-        layout = find_layout(head, request)
+        layout = find_layout(head, wanted)
         return layout.n_found, sum(has_numbers(cells) for _, cells in layout.body) > 1
 
     fits = {name: fit(head) for name, head in heads.items() if head}

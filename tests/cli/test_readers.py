@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refold import InputError
-from refold.cli.options import Reading
+from refold.cli.options import FileOptions
 from refold.cli.readers import columns, records, table, text
 from refold.cli.readers.wanted import Need, WantedColumns
 
@@ -36,7 +36,7 @@ def read(tmp_path_factory):
 
     def read(content, wanted=WANTED, rest=None, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        found = table.read(str(path), WantedColumns(wanted, rest, Reading(**options)))
+        found = table.read(str(path), WantedColumns(wanted, rest, FileOptions(**options)))
         return {name: values.tolist() for name, values in found.columns.items()}
 
     return read
@@ -424,13 +424,13 @@ LONG_FILES = {
 def test_neither_the_blocks_nor_the_quick_split_change_what_is_read(content, tmp_path, monkeypatch):
     path = tmp_path / "long.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    request = WantedColumns({"user": Need.LABEL, "day": Need.TIME}, Need.VALUE)
+    wanted = WantedColumns({"user": Need.LABEL, "day": Need.TIME}, Need.VALUE)
 
     def outcome(block, split):
         monkeypatch.setattr(text, "BLOCK", block)
         monkeypatch.setattr(text, "_split", split)
         try:
-            sheet = table.read(str(path), request)
+            sheet = table.read(str(path), wanted)
         except InputError as error:
             return str(error)
         lines = list(map(sheet.line_of, range(sheet.n_rows)))

@@ -1,4 +1,4 @@
-"""The values of --set and --grid, and the library's messages as options."""
+"""The values of --set and --grid."""
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from refold import InputError
 from refold.cli import grid
-from refold.cli.messages import as_options
 
 
 @pytest.mark.parametrize(
@@ -48,30 +47,3 @@ def test_any_text_gives_plain_values_or_an_input_error(text):
     except InputError:
         return
     assert all(isinstance(value, int | float | str | None) for value in values)
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ('Use cv=4 or cv="loo".', "Use --cv 4 or --cv loo."),
-        ('Drop them with nan_policy="omit".', "Drop them with --nan-policy omit."),
-        ("groups (column 'a cv=4') has one value.", "--groups (column 'a cv=4') has one value."),
-        ("Give paired=True, or studentize=False.", "Give --paired, or --no-studentize."),
-        ("The model's rng=-1 isn't a seed.", "The model's --seed -1 isn't a seed."),
-        ("groups has 4 values. The cv has none.", "--groups has 4 values. The cv has none."),
-        ('Say simpler={"k": "low"}.', "Say --simpler k=low."),
-        ("Name the pairs with groups.", "Name the pairs with --groups."),
-        (
-            'Give groups=["firm", "year"], or leave out cv.',
-            "Give --groups firm,year, or leave out --cv.",
-        ),
-        (
-            "cv has no effect beside groups: say why.",
-            "--cv has no effect beside --groups: say why.",
-        ),
-        ("KFold(cv=3) has alpha=2.", "KFold(cv=3) has alpha=2."),
-    ],
-)
-def test_keywords_read_as_options(message, expected):
-    names = ("cv", "nan_policy", "groups", "paired", "studentize", "seed", "simpler")
-    assert as_options(message, {name: "--" + name.replace("_", "-") for name in names}) == expected
