@@ -14,7 +14,10 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
 from refold.models.coefficients.whitened import WhitenedDesign
 
-_LEAST_RESIDUAL_DF = 10  # with fewer, an estimated dispersion is too noisy to rely on
+# A dispersion estimated on d degrees of freedom has a relative error of about sqrt(2 / d), which is
+# 45% at 10. Without this floor, a series whose events come in runs gets the limit of independent
+# rows: see test_runs_of_events_in_a_series_make_the_likelihood_less_sure.
+_LEAST_RESIDUAL_DF = 10
 _TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
 
 
@@ -98,14 +101,13 @@ class Likelihood:
         expected = np.bincount(unit_of_row, variances * self.weights)
         informative = np.count_nonzero(expected > 1e-4 * max(expected.max(), self.n_classes > 0))
         residual_df = informative - len(self.rows)
-        found = (
-            (sums**2).sum() / expected.sum() * informative / max(residual_df, 1)
-            if informative
-            else 0.0
-        )
+        found = 0.0
+        if informative:
+            found = (sums**2).sum() / expected.sum() * informative / max(residual_df, 1)
         if np.any(self.y % 1) and residual_df > 0:  # rates and amounts have no scale of their own
             return float(found)
-        # With few informative units, assume the worst: that all the rows of a unit agree.
+        # Kish's design effects: `least` if the rows are independent, and `most` if all the rows of
+        # a unit agree. With few degrees of freedom to estimate from, assume the worst.
         totals = np.bincount(unit_of_row, self.weights)
         least = self.weights @ self.weights / self.weights.sum()
         most = totals @ totals / totals.sum()

@@ -8,14 +8,16 @@ from scipy import sparse
 from refold.data.types import Floats, Ints
 from refold.models.coefficients.whitened import WhitenedDesign
 
-_LEADING_UNITS = 60  # past these, a unit has under 2% of the variance, and counts by its mean
+_LEADING_UNITS = 60  # any smaller unit has under 1 / 60 of the variance, and counts by its mean
 
 
 class ScoreLaw:
     """The distribution of a variance that is estimated as the sum of the units' squared scores.
 
-    For normal errors it is a weighted sum of chi-squares (Bell and McCaffrey, 2002). Half of an
-    error's variance is taken as shared within its unit, so that a large group counts for more.
+    For normal errors it is a weighted sum of chi-squares (Bell and McCaffrey, 2002). As in Imbens
+    and Kolesár (2016), the errors have a random effect for each unit, so that a large group counts
+    for more. Its share of the variance is not estimated, but fixed at a half, the middle of its
+    range.
     """
 
     def __init__(self, whitened: WhitenedDesign, unit_of_row: Ints) -> None:
