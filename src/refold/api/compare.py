@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from refold.data.choices import CVName, NanPolicy
-from refold.data.errors import InputError, fraction, shown, suggestion
+from refold.data.errors import InputError, as_given, fraction, suggestion
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.partitioned.cross_validation import validation_for
@@ -105,9 +106,13 @@ def compare(
     if not isinstance(models, Mapping) or not 2 <= len(models) == len(set(map(str, models))):
         raise InputError('models must name two or more, as in {"a": Linear(), "b": Ridge()}.')
     if baseline is not None and baseline not in list(models):
-        raise InputError(f"baseline={shown(baseline)} is unknown. {suggestion(baseline, models)}")
+        raise InputError(
+            f"{as_given('baseline', baseline)} is unknown. {suggestion(baseline, models)}"
+        )
     if not kind_of(cv).holds_out:
-        raise InputError(f'cv="{cv}" gives no intervals to compare by. Use cv="loo".')
+        raise InputError(
+            f"{keyword('cv', cv)} gives no intervals to compare by. Use {keyword('cv', 'loo')}."
+        )
     check_strata(strata, cv, list(models.values()))
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples)
     validation = validation_for(list(models.values()), X, y, options)

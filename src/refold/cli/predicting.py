@@ -17,7 +17,7 @@ from refold.cli.output import save_frame, save_picture
 from refold.cli.readers.numbers import MISSING
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, fraction, listed, shown
-from refold.data.messages import Message, tagged
+from refold.data.messages import tagged
 from refold.data.types import Array
 from refold.models.adapter.fitting import takes_missing
 from refold.plots.splits import plot_splits
@@ -125,7 +125,7 @@ class NewRows:
                 table["low"], table["high"] = bagging.predict_interval(self.X, level)
                 meaning = f"About {percent(level)} of new values lie from low to high. "
             except InputError as error:
-                notes += (Message(f"There are no prediction intervals. {tagged(error)}"),)
+                notes += (f"There are no prediction intervals. {tagged(error)}",)
         return Predicted(
             _fit=fit,
             _table=table,

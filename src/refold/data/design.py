@@ -10,6 +10,7 @@ import numpy as np
 from refold.data.containers import n_rows, same_rows, take
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode, encode_time
+from refold.data.messages import keyword, row_numbers
 from refold.data.roles import part_columns, role_column
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
@@ -118,9 +119,10 @@ def refuse_time_with_groups(design: Design) -> None:
     """Refuse a panel in a verb that keeps groups whole, where their order changes nothing."""
     if design.is_panel:
         raise InputError(
-            "time has no effect beside groups: a group stays whole, whatever the order of its "
-            "rows. If the groups share shocks in time, as firms share years, give both as "
-            'groups=["firm", "year"]. Otherwise leave out time.'
+            f"{keyword('time')} has no effect beside {keyword('groups')}: a group stays whole, "
+            "whatever the order of its rows. If the groups share shocks in time, as firms share "
+            f"years, give both as {keyword('groups', ['firm', 'year'])}. Otherwise leave out "
+            f"{keyword('time')}."
         )
 
 
@@ -179,8 +181,9 @@ def _outermost(groupings: Sequence[Labels]) -> tuple[Labels, Labels | None]:
             outer.append(grouping)
     if len(outer) > 2:
         raise InputError(
-            f"groups names {len(outer)} columns that all cross each other, and the most is two. "
-            'Keep the two that matter most. If an ID restarts inside another, write "region:site".'
+            f"{keyword('groups')} names {len(outer)} columns that all cross each other, and the "
+            "most is two. Keep the two that matter most. If an ID restarts inside another, write "
+            '"region:site".'
         )
     return outer[-1], outer[0] if len(outer) == 2 else None
 
@@ -192,7 +195,8 @@ def _weights(what: str, values: Container, kept: Ints | None) -> Floats:
     if weights.min() < 0 or weights.max() == 0:
         row = int(weights.argmin())
         raise InputError(
-            f"{what} has {shown(weights[row])} in row {row if kept is None else kept[row]}. "
-            "Weights cannot be negative, and some must be positive."
+            f"{what} has {shown(weights[row])} in "
+            f"{row_numbers([row if kept is None else kept[row]])}. Weights cannot be negative, "
+            "and some must be positive."
         )
     return weights

@@ -6,8 +6,8 @@ Python users read `cv="loo"` and "row 3", where users of the command must read `
     raise InputError(f"{keyword('time')} is missing in {row_numbers([3])}.")
 
 Each returns a tag, which is a string and so can be formatted, joined and passed on like any other.
-`Message` (which `InputError` makes of its text) turns the tags into fields. Nothing else in a
-message is ever reworded, so a user's column names and values are safe.
+`InputError` makes a `Message` of its text, and `Result` of each note, which turns the tags into
+fields. Nothing else is ever reworded, so a user's column names and values are safe.
 """
 
 import json

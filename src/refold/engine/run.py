@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, as_given
 from refold.engine.blas import one_blas_thread
 from refold.engine.interrupts import interruptible
 from refold.engine.progress import progress
@@ -75,7 +75,8 @@ def check_n_jobs(n_jobs: object) -> None:
     is_whole = hasattr(n_jobs, "__index__") and not isinstance(n_jobs, bool)
     if n_jobs is not None and (not is_whole or n_jobs == 0):
         raise InputError(
-            f"n_jobs={shown(n_jobs)} is not allowed. Give a number of workers, or -1 for all cores."
+            f"{as_given('n_jobs', n_jobs)} is not allowed. Give a number of workers, or -1 for "
+            "all cores."
         )
 
 

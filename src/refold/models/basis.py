@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError, shown, whole_number
+from refold.data.errors import InputError, in_column, shown, whole_number
 from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.models.columns import Columns, is_id
 from refold.models.least_squares import centre, decompose, triangle
@@ -70,7 +71,7 @@ class Basis:
         for position, labels in columns.text.items():
             if degree and is_id(labels):
                 raise InputError(
-                    f"X (column {shown(columns.names[position])}) has {labels.n_levels:,} "
+                    f"{in_column(keyword('X'), columns.names[position])} has {labels.n_levels:,} "
                     f"different texts in {len(x):,} rows, so it names the rows and cannot predict "
                     "new ones. Leave it out, or convert it to numbers if it holds them."
                 )
@@ -185,8 +186,8 @@ class Basis:
         if columns.text.keys() != self.text.keys():
             name = self.columns[min(columns.text.keys() ^ self.text.keys())]
             raise InputError(
-                f"X (column {shown(name)}) held text in the fit and numbers now, or the reverse. "
-                "Give it the same type in both."
+                f"{in_column(keyword('X'), name)} held text in the fit and numbers now, or the "
+                "reverse. Give it the same type in both."
             )
 
     def expand(self, columns: Columns) -> Floats:

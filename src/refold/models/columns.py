@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from refold.data.containers import column_names, is_table, n_rows
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, in_column
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
+from refold.data.messages import keyword, row_numbers
 from refold.data.storage import is_pandas, wrapped
 from refold.data.types import Container, Floats
 from refold.data.values import missing_rows, numbers
@@ -40,7 +41,7 @@ def read_columns(X: Container, check: bool = True) -> Columns:
         cells = [X[key] if is_table(X) else X[:, key] for key in keys]
         numeric = np.empty((len(cells), n_rows(X))).T
         for position, values in enumerate(cells):
-            what = f"X (column {shown(names[position])})"
+            what = in_column(keyword("X"), names[position])
             # Dates would be a level each, which nobody means, so `numbers` refuses them.
             if not is_categorical(values, what):
                 numeric[:, position - len(text)] = numbers(what, values)
@@ -51,7 +52,7 @@ def read_columns(X: Container, check: bool = True) -> Columns:
     numeric = np.asarray(numeric, dtype=np.float64)
     if check and missing_rows("X", numeric) is not None:
         for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
-            _refuse_missing(f"X (column {shown(name)})", values)
+            _refuse_missing(in_column(keyword("X"), name), values)
     return Columns(names, numeric, text)
 
 
@@ -80,8 +81,8 @@ def _refuse_missing(what: str, values: Container) -> None:
     missing = missing_rows(what, values)
     if missing is not None:
         raise InputError(
-            f"{what} has a missing value (NaN) in row {missing.argmax()}. "
-            "Fill it in, or drop the row."
+            f"{what} has a missing value (NaN) in {row_numbers([missing.argmax()])}. Fill it in, "
+            "or drop the row."
         )
 
 

@@ -23,6 +23,7 @@ from refold.data.containers import (
     same_rows,
 )
 from refold.data.errors import InputError, flag, listed, shown
+from refold.data.messages import keyword
 from refold.data.types import Array, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.basis import Basis
@@ -230,7 +231,9 @@ def as_table(X: Container) -> Container:
         and X.size
         and (X.dtype.names or X.ndim > 2 or (X.ndim == 1 and isinstance(X[0], dict)))
     ):
-        raise InputError("X is not a table of rows and columns. Give a data frame or a 2-D array.")
+        raise InputError(
+            f"{keyword('X')} is not a table of rows and columns. Give a data frame or a 2-D array."
+        )
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
         kind = X.dtype.kind
         if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):

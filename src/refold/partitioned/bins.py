@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 from pandas.util import hash_array
 
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, in_column
 from refold.data.labels import encode
 from refold.data.limits import FOLD_PRODUCTS, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.models.basis import Basis, Indicators
 from refold.models.columns import Columns, names_of, read_columns
@@ -177,7 +178,7 @@ def _common_basis(features: list[Hashable], summaries: list[_Summary]) -> tuple[
     for position in summaries[0].levels:
         name = features[position]
         joined = Levels.joined([summary.levels[position] for summary in summaries])
-        labels = encode(f"X (column {shown(name)})", joined.examples[name])
+        labels = encode(in_column(keyword("X"), name), joined.examples[name])
         shares = np.bincount(labels.codes, joined.weights) / weight
         text[position] = Indicators(labels.levels, shares)
     return Basis.linear(names_of(features), means[:-1], spreads, text), means[-1]

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.data.containers import is_partitioned
-from refold.data.errors import InputError, shown, whole_number
+from refold.data.errors import InputError, as_given, whole_number
+from refold.data.messages import keyword
 from refold.data.types import Container
 from refold.engine.streams import Stream, resolve_seed
 from refold.models.adapter.fitting import model_name
@@ -77,15 +78,15 @@ def _partitioned(
             _refuse(model_name(model))
     for name in metric if isinstance(metric, list | tuple) else [metric]:
         if name is not None and name not in _METRICS:
-            _refuse(f"metric={shown(name)}")
+            _refuse(as_given("metric", name))
     if options.time is not None or not (strata is None or is_auto(strata)):
-        _refuse("strata" if options.time is None else "time")
+        _refuse(keyword("strata" if options.time is None else "time"))
     seed = fold_seed = resolve_seed(options.rng)
     if type(cv) is KFold and cv.repeats == 1:
         fold_seed = seed if cv.rng is None else resolve_seed(cv.rng)
         cv = cv.n_splits
     if not isinstance(cv, int | np.integer):
-        _refuse(f"cv={shown(cv)}")
+        _refuse(as_given("cv", cv))
     n_folds = whole_number("cv", cv, 2, BINS // 4)
 
     salt = Stream(fold_seed, "bins").generator().integers(2**64, dtype=np.uint64)
@@ -113,5 +114,6 @@ def _partitioned(
 def _refuse(what: str) -> None:
     raise InputError(
         f"{what} needs the data in memory: partitioned data takes K folds of Linear, by mse, rmse "
-        "or r2, with groups and weights. Load it first with .compute()."
+        "or r2, with groups and weights. "
+        + keyword("in_memory", text="Load it first with .compute().")
     )

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from refold.data.containers import accept, column, column_names
-from refold.data.errors import InputError, listed, shown
+from refold.data.errors import InputError, as_given, listed, shown
+from refold.data.messages import keyword
 from refold.data.roles import named_columns
 from refold.data.types import ColumnLike
 
@@ -62,18 +63,21 @@ def role_names(frame: Any, role: str, value: ColumnLike) -> tuple[Hashable, ...]
         return ()
     items = list(value) if isinstance(value, list | tuple) else [value]
     if not (items and all(isinstance(item, str | int) for item in items)):
-        raise InputError(f"For partitioned data, {role} must be the name of a column.")
+        raise InputError(f"For partitioned data, {keyword(role)} must be the name of a column.")
     if role == "groups" and len(items) > 1:
         raise InputError(
-            f"groups={shown(value)} needs the data in memory, to see whether they nest or cross. "
-            'If they nest, name the outermost alone. For their combination, write "region:site".'
+            f"{as_given('groups', value)} needs the data in memory, to see whether they nest or "
+            "cross. If they nest, name the outermost alone. For their combination, write "
+            '"region:site".'
         )
     found = (named_columns(frame._meta, {role: item})[role] for item in items)
     names = tuple(name for columns in found for name in columns)
     for name in names:
         column(frame._meta, name, role)
     if role in ("y", "weights") and len(names) > 1:
-        raise InputError(f"{role} names {len(names)} columns, but takes one. Give just one.")
+        raise InputError(
+            f"{keyword(role)} names {len(names)} columns, but takes one. Give just one."
+        )
     return names
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import pandas
 
 from refold.data.choices import NanPolicy
-from refold.data.errors import InputError, one_of, shown
+from refold.data.errors import InputError, in_column, one_of, shown
 from refold.data.labels import Labels, encode
+from refold.data.messages import keyword, row_numbers, tagged
 from refold.data.types import Array, Floats, Ints
 from refold.data.values import complete_rows, missing_rows, numbers
 from refold.partitioned.fingerprints import row_keys
@@ -84,7 +85,10 @@ class Reader:
             weights = np.zeros(len(part))
             weights[kept] = self.numbers("weights", part[list(self.roles["weights"])][kept])
             if (weights < 0).any():
-                raise InputError(f"weights is negative in row {weights.argmin()}. Correct it.")
+                raise InputError(
+                    f"{keyword('weights')} is negative in {row_numbers([weights.argmin()])}. "
+                    "Correct it."
+                )
             kept = weights > 0
             weights = weights[kept]
         return Rows(part if kept.all() else part[kept], weights, n_dropped, incomplete)
@@ -92,7 +96,7 @@ class Reader:
     def numbers(self, role: str, table: Any) -> Floats:
         """The values of a role that takes one numeric column."""
         (name,) = self.roles[role]
-        return numbers(f"{role} (column {shown(name)})", table[name]).astype(np.float64)
+        return numbers(in_column(keyword(role), name), table[name]).astype(np.float64)
 
     def keys(self, table: Any) -> Array:
         """Each row's key: that of its group, or else of its values in every column."""
@@ -119,7 +123,7 @@ def placing_errors(first_row: int | None) -> Iterator[None]:
         if first_row == 0:
             raise
         if first_row is None:
-            raise InputError(f"In one of the partitions: {error}") from None
+            raise InputError(f"In one of the partitions: {tagged(error)}") from None
         raise InputError(
-            f"In the partition that starts after {first_row:,} rows: {error}"
+            f"In the partition that starts after {first_row:,} rows: {tagged(error)}"
         ) from None

@@ -12,7 +12,8 @@ from refold.data.choices import Criterion, SubsetCVName, SubsetSearch
 from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
 from refold.data.design import Design
-from refold.data.errors import InputError, listed, one_of, shown, whole_number
+from refold.data.errors import InputError, as_given, listed, one_of, shown, whole_number
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
@@ -56,14 +57,15 @@ class SubsetSelection:
             whole_number("max_size", self.max_size, 0)
         if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
             raise InputError(
-                f"max_seconds={shown(self.max_seconds)} is not allowed. Give a number above 0."
+                f"{as_given('max_seconds', self.max_seconds)} is not allowed. "
+                "Give a number above 0."
             )
         if isinstance(self.cv, str):
             one_of("cv", self.cv, get_args(SubsetCVName))
         if self.max_seconds != MAX_SECONDS and self.search != "exhaustive":
             raise InputError(
-                f"max_seconds has no effect on a {self.search} search, which always ends. "
-                "Leave it out, or limit the search with max_size."
+                f"{keyword('max_seconds')} has no effect on a {self.search} search, which always "
+                f"ends. Leave it out, or limit the search with {keyword('max_size')}."
             )
         if self.cv is not None and self.criterion not in ("auto", "cv"):
             raise self._unused("cv")
@@ -71,8 +73,8 @@ class SubsetSelection:
     def _unused(self, argument: str) -> InputError:
         name = CRITERIA["bic" if self.criterion == "auto" else self.criterion]
         return InputError(
-            f"{argument} has no effect on {name}, which is a formula for independent rows. "
-            f'Use criterion="cv", or leave out {argument}.'
+            f"{keyword(argument)} has no effect on {name}, which is a formula for independent "
+            f"rows. Use {keyword('criterion', 'cv')}, or leave out {keyword(argument)}."
         )
 
     def run(
@@ -81,7 +83,9 @@ class SubsetSelection:
         """Select the variables. `roles` are the groups, strata, time and weights."""
         data = dataset_for([Linear()], X, y, nan_policy=nan_policy, **roles)
         if is_sparse(data.X):
-            raise InputError("X is sparse, and centring would fill it in. Give X.toarray().")
+            raise InputError(
+                f"{keyword('X')} is sparse, and centring would fill it in. Give X.toarray()."
+            )
         if not self.inner:  # an inner loop is given the roles whether or not it needs them
             self._check_roles(data.design, roles)
         criterion, is_auto = self.criterion, self.criterion == "auto"
@@ -185,7 +189,9 @@ class SubsetSelection:
         """Refuse data in which the criterion cannot tell one subset from another."""
         n, p = regression.n_rows, regression.n_columns
         if n < 3:
-            raise InputError(f"X has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more.")
+            raise InputError(
+                f"{keyword('X')} has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more."
+            )
         limited = self.max_size is not None and self.max_size < regression.rank
         if not regression.is_saturated or self.criterion == "cv":
             return
@@ -194,10 +200,12 @@ class SubsetSelection:
                 name = shown(regression.basis.columns[position])
                 raise InputError(f"The column {name} has a level for each row. Leave it out.")
         if self.criterion == "cp" or not limited:
-            other = "a max_size with AIC or BIC" if self.criterion == "cp" else "a small max_size"
+            size = keyword("max_size")
+            other = f"a {size} with AIC or BIC" if self.criterion == "cp" else f"a small {size}"
             raise InputError(
                 f"{p:,} columns fit any {n:,} rows exactly, so {CRITERIA[self.criterion]} cannot "
-                f'tell signal from noise. Use criterion="cv" with search="forward", or {other}.'
+                f"tell signal from noise. Use {keyword('criterion', 'cv')} with "
+                f"{keyword('search', 'forward')}, or {other}."
             )
 
     def _notes(

@@ -9,7 +9,8 @@ from typing import ClassVar, Literal, get_args
 import numpy as np
 
 from refold.data.choices import BlockKind
-from refold.data.errors import InputError, one_of, shown, whole_number
+from refold.data.errors import InputError, as_given, one_of, whole_number
+from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
@@ -57,7 +58,7 @@ class Blocks:
         one_of("kind", self.kind, get_args(BlockKind))
         if isinstance(self.length, str) and self.length != "auto":
             raise InputError(
-                f'block={shown(self.length)} is not allowed. Give a length, or "auto".'
+                f'{as_given("block", self.length)} is not allowed. Give a length, or "auto".'
             )
         if self.length != "auto":
             whole_number("block", self.length, 1)
@@ -136,8 +137,9 @@ def block_scheme(
         return BlockScheme(units, stream, max(length, 1), blocks.kind)
     if int(blocks.length) >= shortest:
         raise InputError(
-            f"block={blocks.length} is too long for a series of {shortest:,} {units.noun}: every "
-            f'draw would be the same. Use block="auto", or at most {max(shortest // 3, 1):,}.'
+            f"{keyword('block', blocks.length)} is too long for a series of {shortest:,} "
+            f"{units.noun}: every draw would be the same. Use {keyword('block', 'auto')}, or at "
+            f"most {max(shortest // 3, 1):,}."
         )
     return BlockScheme(units, stream, int(blocks.length), blocks.kind)
 

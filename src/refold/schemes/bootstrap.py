@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
+from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
@@ -86,8 +87,9 @@ def bootstrap_scheme(
     stream = Stream(seed, "bootstrap")
     if block is not None and design.groups is not None:
         raise InputError(
-            "block and groups cannot be combined: a group is drawn whole, which already keeps "
-            "its rows in order. Leave out block, or for one long series leave out groups."
+            f"{keyword('block')} and {keyword('groups')} cannot be combined: a group is drawn "
+            f"whole, which already keeps its rows in order. Leave out {keyword('block')}, or for "
+            f"one long series leave out {keyword('groups')}."
         )
     if block is None and not units.is_series:
         knife = Bootknife(units, stream)

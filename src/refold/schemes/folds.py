@@ -7,6 +7,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Ints
 from refold.engine.streams import Stream
 from refold.schemes.dealing import dealing_order, dealt
@@ -16,9 +17,14 @@ from refold.schemes.splits import Splits
 def too_few(design: Design, purpose: str) -> InputError:
     """The error for a design with too few units to split."""
     count = design.n_units
-    has = "X has {:,} row" if design.groups is None else "groups has {:,} distinct value"
-    remedy = f'Use cv={count} or cv="loo".' if count > 1 else "At least 2 are needed."
-    return InputError(f"{has.format(count)}{'s' * (count > 1)}, too few for {purpose}. {remedy}")
+    if design.groups is None:
+        has = f"{keyword('X')} has {count:,} row"
+    else:
+        has = f"{keyword('groups')} has {count:,} distinct value"
+    if count <= 1:
+        return InputError(f"{has}, too few for {purpose}. At least 2 are needed.")
+    remedy = f"Use {keyword('cv', count)} or {keyword('cv', 'loo')}."
+    return InputError(f"{has}s, too few for {purpose}. {remedy}")
 
 
 def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
@@ -76,7 +82,7 @@ def refuse_crossed(design: Design, splitting: str) -> None:
     if design.is_crossed:
         raise InputError(
             f"{splitting} cannot keep two crossed kinds of groups apart. Give a number of folds, "
-            "such as cv=5, which deals each kind into that many."
+            f"such as {keyword('cv', 5)}, which deals each kind into that many."
         )
 
 
@@ -101,7 +107,7 @@ def holdout_sizes(count: int, test_size: float, train_size: float | None) -> tup
     if n_train < 1 or n_test + n_train > count:
         raise InputError(
             f"Holding out {n_test:,.0f} of {count:,} rows, groups or times leaves too few to "
-            "train on. Give a smaller test_size or train_size."
+            f"train on. Give a smaller {keyword('test_size')} or {keyword('train_size')}."
         )
     return int(n_test), int(n_train)
 

@@ -7,6 +7,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
+from refold.data.messages import keyword
 from refold.data.types import Ints
 from refold.schemes.folds import holdout_sizes, k_fold
 from refold.schemes.splits import Splits
@@ -18,7 +19,7 @@ def refuse_time(design: Design, splitting: str) -> None:
     """Refuse a series, for a way of splitting that ignores time."""
     if design.is_series:
         raise InputError(
-            f"{splitting} would train on the future, and time is given. "
+            f"{splitting} would train on the future, and {keyword('time')} is given. "
             "Use a number of folds, or Rolling."
         )
 
@@ -27,8 +28,9 @@ def refuse_crossed_in_time(design: Design) -> None:
     """Refuse crossed groups, for splits that go forward in time."""
     if design.is_crossed:
         raise InputError(
-            "time cannot be combined with crossed groups. To forecast, give the years as time "
-            'and the other kind as groups: groups="firm", time="year". Or leave out time.'
+            f"{keyword('time')} cannot be combined with crossed groups. To forecast, give the "
+            f"years as time and the other kind as groups: {keyword('groups', 'firm')}, "
+            f"{keyword('time', 'year')}. Or leave out {keyword('time')}."
         )
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.design import Design
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, as_given, shown
 from refold.data.labels import Labels
 from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.messages import keyword, row_numbers
 from refold.data.types import Ints
 from refold.schemes.splits import Splits
 
@@ -47,7 +48,7 @@ def _splitter_pairs(splitter: Any, data: Dataset, design: Design) -> Iterable[Pa
             groups = None if design.groups is None else design.groups.codes
             yield from splitter.split(data.X, y, groups)
     except ValueError as error:
-        raise InputError(f"cv={shown(splitter)} cannot split this data: {error}") from error
+        raise InputError(f"{as_given('cv', splitter)} cannot split this data: {error}") from error
 
 
 def _rows_of(units: Labels, chosen: Ints) -> Ints:
@@ -90,7 +91,9 @@ def _checked(pairs: Iterable[Pair], data: Dataset, name: str) -> Splits:
         within_limit("The size of cv's splits", stored, STORED_VALUES, "Use fewer splits.")
         tests.append(np.sort(test))
     if not tests:
-        raise InputError("cv has no splits. If it is a generator, it was used up: give a list.")
+        raise InputError(
+            f"{keyword('cv')} has no splits. If it is a generator, it was used up: give a list."
+        )
     splits = Splits.of(n_rows, tests, name=name)
     if not trains:
         return splits
@@ -102,7 +105,7 @@ def _fault(train: Ints, test: Ints, uses: Ints, design: Design) -> str | None:
     if not (len(train) and len(test)):
         return f"has no {'test' if len(train) else 'training'} rows"
     if uses[test].any():
-        return f"trains and tests on row {test[uses[test] > 0][0]}"
+        return f"trains and tests on {row_numbers(test[uses[test] > 0][:1])}"
     for groups in design.groupings:
         shared = groups.codes[test][np.isin(groups.codes[test], groups.codes[train])]
         if len(shared):

@@ -8,6 +8,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.limits import CANDIDATES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Ints
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import Independent
@@ -48,7 +49,9 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
         waiting[tests[bag]] = False
     bags = [bag for bag, test in tests.items() if len(test)]
     if not bags:
-        raise InputError("No bootstrap sample left a row out. Give a larger n_resamples.")
+        raise InputError(
+            f"No bootstrap sample left a row out. Give a larger {keyword('n_resamples')}."
+        )
     splits = Splits.of(
         design.n_rows,
         [tests[bag] for bag in bags],

@@ -9,8 +9,9 @@ from typing import Any, get_args
 from refold.data.choices import CVName, OutOfBagName
 from refold.data.dataset import Dataset
 from refold.data.design import Design
-from refold.data.errors import InputError, fraction, one_of, shown, whole_number
+from refold.data.errors import InputError, as_given, fraction, one_of, whole_number
 from refold.data.labels import encode
+from refold.data.messages import keyword
 from refold.schemes import folds, forward
 from refold.schemes.base_splitter import Splitter
 from refold.schemes.given_splits import from_pairs, from_splitter
@@ -49,12 +50,15 @@ def resolve_splits(
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
     if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in OUT_OF_BAG:
-        forward.refuse_time(design, f"cv={shown(cv)}")
+        forward.refuse_time(design, as_given("cv", cv))
         return out_of_bag(design, n_bags or N_BAGS, seed)
     if isinstance(cv, str):
-        folds.refuse_crossed(design, f"cv={shown(cv)}")
+        folds.refuse_crossed(design, as_given("cv", cv))
         if cv == "gcv" and design.groups is not None:
-            raise InputError('cv="gcv" cannot keep groups whole. Use cv="loo" or a number.')
+            raise InputError(
+                f"{keyword('cv', 'gcv')} cannot keep groups whole. Use {keyword('cv', 'loo')} or "
+                "a number."
+            )
         cv = LeaveOneOut()
     elif isinstance(cv, Integral):
         cv = KFold(whole_number("cv", cv, 2))
@@ -67,7 +71,7 @@ def resolve_splits(
     if isinstance(cv, Iterable):
         return from_pairs(cv, data)
     raise InputError(
-        f"cv={shown(cv)} is not allowed. Give a number of folds, a fraction to hold out, "
+        f"{as_given('cv', cv)} is not allowed. Give a number of folds, a fraction to hold out, "
         '"loo", "gcv", "oob", a splitter such as KFold(5), or a list of (train, test) rows.'
     )
 

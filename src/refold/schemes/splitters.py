@@ -7,6 +7,7 @@ from typing import Any
 from refold.data.containers import is_pandas
 from refold.data.design import Design
 from refold.data.errors import InputError, fraction, whole_number
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed
 from refold.schemes import folds, forward
@@ -100,7 +101,10 @@ class Holdout(Splitter):
         if self.train_size is not None:
             _check_size("train_size", self.train_size)
             if max(self.test_size, self.train_size) < 1 < self.test_size + self.train_size - 1e-9:
-                raise InputError("test_size and train_size add up to more than 1. Lower one.")
+                raise InputError(
+                    f"{keyword('test_size')} and {keyword('train_size')} add up to more than 1. "
+                    "Lower one."
+                )
         whole_number("repeats", self.repeats, 1)
         super().__post_init__()
 
@@ -212,7 +216,10 @@ def date_index(X: Container) -> ColumnLike:
 
 def _only_once(repeats: int) -> None:
     if repeats > 1:
-        raise InputError(f"repeats={repeats} cannot serve with time, which fixes the splits.")
+        raise InputError(
+            f"{keyword('repeats', repeats)} cannot serve with {keyword('time')}, which fixes the "
+            "splits."
+        )
 
 
 def _check_size(argument: str, size: object) -> None:

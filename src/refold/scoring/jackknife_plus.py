@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from refold.data.errors import InputError
+from refold.data.messages import keyword
 from refold.data.types import Floats, Ints, Mask
 from refold.inference.interval import student
 from refold.inference.variance import effective_count
@@ -64,7 +65,7 @@ class Calibration:
         if needed > count:
             noun = "rows" if self.groups is None else "groups"
             raise InputError(
-                f"A prediction interval at confidence_level={level} needs "
+                f"A prediction interval at {keyword('confidence_level', level)} needs "
                 f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} out of bag, and there are "
                 f"{int(count + 1e-9):,}{', given their weights' * (self.weights is not None)}. "
                 "Lower the level, or add data or estimators."

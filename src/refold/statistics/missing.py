@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.containers import column_names, is_table
 from refold.data.errors import in_column, listed
-from refold.data.messages import Message, tagged
+from refold.data.messages import tagged
 from refold.data.types import Container
 from refold.data.values import complete_rows, missing_rows
 from refold.statistics.columns import DATA, Found, find_columns, free_columns
@@ -102,7 +102,7 @@ def notes_by_name(
             concerned.setdefault(note, []).extend(outputs)
     n_outputs = sum(map(len, names))
     merged = [
-        note if len(outputs) == n_outputs else Message(f"{listed(outputs, 5)}: {tagged(note)}")
+        note if len(outputs) == n_outputs else f"{listed(outputs, 5)}: {tagged(note)}"
         for note, outputs in concerned.items()
     ]
     if len(merged) > _MOST_NOTES:

@@ -103,6 +103,7 @@ class Observations:
         if n_statistics > 1 or contrasts.contrast != "difference" or baseline is not None:
             raise InputError(
                 "A function of a tuple is given every sample, so it cannot be combined with "
-                "contrast, baseline or other statistics. Compute and return them all inside it."
+                f"{keyword('contrast')}, {keyword('baseline')} or other statistics. "
+                "Compute and return them all inside it."
             )
         return Contrasts()

@@ -21,6 +21,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import numbers
 from refold.engine.interrupts import interruptible
@@ -81,8 +82,8 @@ def dataset_for(
         return replace(data, y=numbers("y, the target of a regressor,", data.y))
     if data.y.dtype.kind == "f" and (fractional := data.y[data.y != data.y.round()]).size:
         raise InputError(
-            f"y has continuous values such as {shown(fractional[0])}, but the model is a "
-            "classifier. Give classes, or a regressor."
+            f"{keyword('y')} has continuous values such as {shown(fractional[0])}, but the model "
+            "is a classifier. Give classes, or a regressor."
         )
     return data
 
@@ -217,8 +218,8 @@ def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
         is_weighted(later[-1]) or any(map(requests_weights, later[:-1]))
     ):
         raise InputError(
-            f"{name} makes new rows, which have no weights. Leave out weights, or use a sampler "
-            "that repeats or drops rows, such as RandomOverSampler."
+            f"{name} makes new rows, which have no weights. Leave out {keyword('weights')}, or "
+            "use a sampler that repeats or drops rows, such as RandomOverSampler."
         )
     is_given = design.time or (design.groups and not isinstance(design.groups, _Copies))
     for step in filter(uses_design, later if is_given else ()):
@@ -291,7 +292,7 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
         return arguments | _arguments(inside[0], Design(design.n_rows, weights=design.weights))
     if not asked & {"sample_weight", "**"}:
         raise InputError(
-            f"weights are given, but {type(model).__name__} cannot be fitted with weights. "
-            "Leave them out, or use a model whose fit takes sample_weight."
+            f"{keyword('weights')} are given, but {type(model).__name__} cannot be fitted with "
+            "weights. Leave them out, or use a model whose fit takes sample_weight."
         )
     return arguments | {"sample_weight": design.weights}

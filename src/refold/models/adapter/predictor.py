@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from refold.data.errors import InputError
+from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats, Ints
 
 
@@ -29,7 +30,9 @@ class Predictor:
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
         if not hasattr(self.model, "predict_proba"):
-            raise InputError('The metric needs predict_proba, which it lacks. Use metric="error".')
+            raise InputError(
+                f"The metric needs predict_proba, which it lacks. Use {keyword('metric', 'error')}."
+            )
         return self._for_all_classes(self.model.predict_proba(X, **options), unseen=0)
 
     def votes(self, X: Container) -> Floats:
@@ -40,7 +43,8 @@ class Predictor:
     def decisions(self, X: Container) -> Floats:
         if not hasattr(self.model, "decision_function"):
             raise InputError(
-                'The metric needs decision_function, which it lacks. Use metric="error".'
+                "The metric needs decision_function, which it lacks. Use "
+                f"{keyword('metric', 'error')}."
             )
         decisions = self.model.decision_function(X)
         if decisions.ndim == 1:

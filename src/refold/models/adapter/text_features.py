@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
+from refold.data.messages import keyword
 from refold.data.types import Container
 from refold.models.adapter.parts import first_step
 
@@ -39,9 +40,10 @@ def naming_text(model: Any, X: Container) -> Iterator[None]:
             raise
         where = f" in {listed(_text_columns(X))}" * is_table(X)
         raise InputError(
-            f"X has values that are not numbers{where}, which {type(first).__name__} cannot take. "
-            "Leave them out, or encode them in a pipeline, as with make_column_transformer("
-            '(OneHotEncoder(handle_unknown="ignore"), columns), remainder="passthrough").'
+            f"{keyword('X')} has values that are not numbers{where}, which {type(first).__name__} "
+            "cannot take. Leave them out, or encode them in a pipeline, as with "
+            'make_column_transformer((OneHotEncoder(handle_unknown="ignore"), columns), '
+            'remainder="passthrough").'
         ) from error
 
 

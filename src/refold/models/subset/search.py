@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.models.subset.kernels import (
     FREE,
@@ -29,7 +30,10 @@ _SLICE = 20_000_000  # multiplications between looks at the clock and Ctrl-C: so
 _EVERY_SIZE = 40  # with more variables than this, proving every size gets only a short try
 _SHORT_TRY = 10  # slices
 _SHORT_TRY_VALUES = 2**23  # the largest stack that is worth allocating for a short try
-_REMEDY = 'Use search="forward", which is quick but not exact, or a smaller max_size'
+_REMEDY = (
+    f"Use {keyword('search', 'forward')}, which is quick but not exact, or a smaller "
+    f"{keyword('max_size')}"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +73,8 @@ class SubsetFinder:
         """Improve `best` until its optimum, or its subset of every size, is certain."""
         if not self._explore(best, every_size):
             raise InputError(
-                f"The exhaustive search of {len(self.regression.variables):,} variables ran out of "
-                f"time. {_REMEDY}, or allow more with max_seconds."
+                f"The exhaustive search of {len(self.regression.variables):,} variables ran out "
+                f"of time. {_REMEDY}, or allow more with {keyword('max_seconds')}."
             )
 
     def try_every_size(self, best: BestBySize) -> bool:
@@ -100,7 +104,7 @@ class SubsetFinder:
         if regression.is_saturated:
             raise InputError(
                 f"A backward search starts from all {regression.n_columns:,} columns, which "
-                f'{regression.n_rows:,} rows cannot fit. Use search="forward".'
+                f"{regression.n_rows:,} rows cannot fit. Use {keyword('search', 'forward')}."
             )
         # The ridge gives collinear columns full rank, so they need scores past the true rank.
         scale, shift, floor = self._scoring

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from refold.data.errors import InputError, listed, shown, suggestion
+from refold.data.messages import keyword
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.parts import is_estimator, parameters_of
 from refold.procedures.validation.grid import Params
@@ -53,7 +54,7 @@ def _with_params(template: Any, params: Params, seed: int) -> Any:
     try:
         candidate.set_params(**deepcopy(params))
     except ValueError as error:
-        raise InputError(f"grid cannot set {shown(params)}: {error}") from None
+        raise InputError(f"{keyword('grid')} cannot set {shown(params)}: {error}") from None
     return candidate if are_scalars else seeded(candidate, seed)
 
 
@@ -91,10 +92,12 @@ def _full_name(
         if name in (bare, prefix + bare) and not get_close_matches(bare, names, cutoff=_MISSPELT)
     ]
     if len(matches) > 1:
-        raise InputError(f"grid names {shown(name)}, which could be {listed(matches)}. Say which.")
+        raise InputError(
+            f"{keyword('grid')} names {shown(name)}, which could be {listed(matches)}. Say which."
+        )
     if not matches:
         raise InputError(
-            f"grid names {shown(name)}, which is not a parameter of the model. "
+            f"{keyword('grid')} names {shown(name)}, which is not a parameter of the model. "
             + suggestion(name, known)
         )
     return matches[0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.errors import InputError, shown
+from refold.data.messages import keyword
 from refold.data.types import Array
 from refold.inference.variance import influence_error
 from refold.results.display import number
@@ -70,7 +71,10 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
         f"{number(trivial.value, trivial.value)}."
     )
     if classes is not None and reads_classes and metric.per_row:
-        note += ' With uneven classes, metric="log_loss" or "auc" tells models apart better.'
+        note += (
+            f' With uneven classes, {keyword("metric", "log_loss")} or "auc" tells models apart '
+            "better."
+        )
     return (note,)
 
 

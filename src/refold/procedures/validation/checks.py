@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from refold.data.errors import InputError, fraction, shown, whole_number
+from refold.data.errors import InputError, as_given, fraction, whole_number
 from refold.data.limits import RESAMPLES
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike
 from refold.models.adapter.parts import comes_from, parameters_of, parts
 from refold.procedures.validation.kinds import kind_of
@@ -20,7 +21,8 @@ def checked_level(confidence_level: float, cv: Any) -> float:
     level = fraction("confidence_level", confidence_level)
     if level != DEFAULT_LEVEL and not kind_of(cv).holds_out:
         raise InputError(
-            f'confidence_level has no effect with cv="{cv}", which gives no interval. Use cv="loo".'
+            f"{keyword('confidence_level')} has no effect with {keyword('cv', cv)}, which gives "
+            f"no interval. Use {keyword('cv', 'loo')}."
         )
     return level
 
@@ -30,9 +32,10 @@ def check_n_bags(n_bags: int | None, cv: Any) -> None:
         return
     whole_number("n_resamples", n_bags, 1, RESAMPLES)
     if not kind_of(cv).out_of_bag:
+        repeated = keyword("repeats", 3, text="cv=KFold(10, repeats=3)")
         raise InputError(
-            'n_resamples serves only cv="oob", ".632", ".632+" and interval="nested". '
-            "To repeat folds, give cv=KFold(10, repeats=3)."
+            f'{keyword("n_resamples")} serves only {keyword("cv", "oob")}, ".632", ".632+" and '
+            f"{keyword('interval', 'nested')}. To repeat folds, give {repeated}."
         )
 
 
@@ -47,10 +50,11 @@ def check_strata(strata: ColumnLike, cv: Any, models: Sequence[Any] = ()) -> Non
     else:
         ignores = isinstance(cv, LeaveOneOut) or hasattr(cv, "__iter__")
     if ignores and not any(_has_inner_loop(part) for model in models for part in parts(model)):
-        which = shown(cv) if isinstance(cv, str) or hasattr(cv, "split") else "given splits"
+        is_named = isinstance(cv, str) or hasattr(cv, "split")
+        which = as_given("cv", cv) if is_named else keyword("cv", text="cv=given splits")
         raise InputError(
-            f"strata has no effect with cv={which}, whose splits do not depend on it. "
-            "Leave it out, or give a number of folds."
+            f"{keyword('strata')} has no effect with {which}, whose splits do not "
+            "depend on it. Leave it out, or give a number of folds."
         )
 
 
@@ -69,15 +73,15 @@ def check_metric(metric: Metric, cv: Any, splits: Splits, crossed: bool) -> None
         )
     if metric.needs == "margins" and splits.sizes.max() == 1:
         raise InputError(
-            f"{metric.name} needs both classes in a fold, and leave-one-out has one row. "
-            "Pooling the folds would bias it. Use a number of folds, such as cv=5."
+            f"{metric.name} needs both classes in a fold, and leave-one-out has one row. Pooling "
+            f"the folds would bias it. Use a number of folds, such as {keyword('cv', 5)}."
         )
 
 
 def check_positive(positive: Any, metrics: Sequence[Metric]) -> None:
     if positive is not None and not any(metric.sided for metric in metrics):
         raise InputError(
-            f"positive={shown(positive)} has no effect on {', '.join(m.name for m in metrics)}. "
-            'Leave it out, or use a metric such as "f1" or "recall", or a function that takes '
-            "y_prob or pos_label."
+            f"{as_given('positive', positive)} has no effect on "
+            f'{", ".join(m.name for m in metrics)}. Leave it out, or use a metric such as "f1" '
+            'or "recall", or a function that takes y_prob or pos_label.'
         )

@@ -9,8 +9,9 @@ from typing import Any, get_args
 import numpy as np
 
 from refold.data.choices import Direction
-from refold.data.errors import InputError, listed, one_of, shown, suggestion, whole_number
+from refold.data.errors import InputError, as_given, listed, one_of, shown, suggestion, whole_number
 from refold.data.limits import CANDIDATES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.engine.streams import Stream
 
@@ -27,18 +28,29 @@ def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
     """Every combination, the last name changing fastest, or a random `n_candidates` of them."""
     grids = [_checked(each) for each in (grid if isinstance(grid, list | tuple) else [grid])]
     if not any(grids):
-        raise InputError('grid is empty. Give values for a parameter, such as {"alpha": [1, 10]}.')
+        raise InputError(
+            f"{keyword('grid')} is empty. "
+            'Give values for a parameter, such as {"alpha": [1, 10]}.'
+        )
     if n_candidates is not None:
         whole_number("n_candidates", n_candidates, 1, CANDIDATES)
     if any(hasattr(values, "rvs") for each in grids for values in each.values()):
         if n_candidates is None:
-            raise InputError("grid has a distribution. Give n_candidates, the number to draw.")
+            raise InputError(
+                f"{keyword('grid')} has a distribution. Give {keyword('n_candidates')}, the "
+                "number to draw."
+            )
         generator = Stream(seed, "grid").generator()
         return [_drawn(grids, generator) for _ in range(n_candidates)]
     sizes = [math.prod(map(len, each.values())) for each in grids]
     total = sum(sizes)
     if n_candidates is None or n_candidates >= total:
-        within_limit("The size of grid", total, CANDIDATES, "Give n_candidates to try a sample.")
+        within_limit(
+            "The size of grid",
+            total,
+            CANDIDATES,
+            f"Give {keyword('n_candidates')} to try a sample.",
+        )
         return [_numbered(grids, sizes, number) for number in range(total)]
     chooser, numbers = random.Random(seed), set[int]()
     while len(numbers) < n_candidates:
@@ -49,7 +61,7 @@ def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
 def _checked(grid: Any) -> dict[str, Any]:
     if not isinstance(grid, Mapping):
         raise InputError(
-            f'grid={shown(grid)} is not a dict. Give one such as {{"alpha": [1, 10]}}.'
+            f'{as_given("grid", grid)} is not a dict. Give one such as {{"alpha": [1, 10]}}.'
         )
     checked = {}
     for name, values in grid.items():
@@ -92,11 +104,14 @@ def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None
     """For each parameter with a known direction, a number that is lower for simpler candidates."""
     names = list(dict.fromkeys(name for params in combinations for name in params))
     if not isinstance(simpler, Mapping | None):
-        raise InputError(f'simpler={shown(simpler)} is not a dict such as {{"{names[0]}": "low"}}.')
+        raise InputError(
+            f'{as_given("simpler", simpler)} is not a dict such as {{"{names[0]}": "low"}}.'
+        )
     for given in simpler or ():
         if not any(given in (name, name.rpartition("__")[2]) for name in names):
             raise InputError(
-                f"simpler names {shown(given)}, not in grid. {suggestion(given, names)}"
+                f"{keyword('simpler')} names {shown(given)}, not in grid. "
+                f"{suggestion(given, names)}"
             )
     directions, keys = _SIMPLER | dict(simpler or {}), []
     for name in names:
@@ -106,11 +121,13 @@ def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None
             continue
         if direction is None:
             raise InputError(
-                f'rule="1se" does not know which values of {shown(name)} are simpler. '
-                f'Say so with simpler={{"{name}": "low"}} or "high".'
+                f"{keyword('rule', '1se')} does not know which values of {shown(name)} are "
+                f'simpler. Say so with {keyword("simpler", {name: "low"})} or "high".'
             )
         if not all(isinstance(value, Real | None) for value in values):
-            raise InputError(f'rule="1se" needs numbers for {shown(name)}, not {listed(values)}.')
+            raise InputError(
+                f"{keyword('rule', '1se')} needs numbers for {shown(name)}, not {listed(values)}."
+            )
         sign = 1 if one_of("simpler", direction, get_args(Direction)) == "low" else -1
         key = np.array([np.inf if value is None else value for value in values], dtype=float)
         if name.endswith("max_depth"):

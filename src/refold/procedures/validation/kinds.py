@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refold.data.errors import InputError
+from refold.data.messages import keyword
 from refold.scoring.heldout import Truth
 from refold.scoring.metrics import Metric
 from refold.scoring.point_632 import point_632, point_632_plus
@@ -37,13 +38,19 @@ def check_directed(metric: Metric, obstacle: str) -> None:
 
 def _check_for_gcv(metric: Metric) -> None:
     if metric.power != 2:  # only squared errors follow from the formula
-        raise InputError(f'cv="gcv" gives mse, rmse or r2, not {metric.name}. Use cv="loo".')
+        raise InputError(
+            f"{keyword('cv', 'gcv')} gives mse, rmse or r2, not {metric.name}. Use "
+            f"{keyword('cv', 'loo')}."
+        )
 
 
 def _check_for_632_plus(metric: Metric) -> None:
-    check_directed(metric, 'cv=".632+" cannot use')
+    check_directed(metric, f"{keyword('cv', '.632+')} cannot use")
     if metric.needs == "model":
-        raise InputError(f'cv=".632+" cannot use the scorer {metric.name}. Use cv=".632".')
+        raise InputError(
+            f"{keyword('cv', '.632+')} cannot use the scorer {metric.name}. Use "
+            f"{keyword('cv', '.632')}."
+        )
 
 
 def _rule(name: str) -> Callable[[str], str]:

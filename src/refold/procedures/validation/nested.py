@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.errors import InputError, whole_number
+from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
 from refold.procedures.validation.validation import Validation
@@ -25,15 +26,23 @@ class NestedInterval:
     def __init__(self, validation: Validation, cv: Any, n_repeats: int | None) -> None:
         design = validation.data.design
         if not validation.in_memory:
-            raise InputError('interval="nested" needs the data in memory. Load it with .compute().')
+            remedy = keyword("in_memory", text="Load it with .compute().")
+            raise InputError(f"{keyword('interval', 'nested')} needs the data in memory. {remedy}")
         n_folds = getattr(cv, "n_splits", None) if "KFold" in type(cv).__name__ else cv
         if not isinstance(n_folds, int | np.integer) or n_folds < 3 or design.time:
-            raise InputError('interval="nested" needs 3 or more folds, such as cv=5, and no time.')
+            raise InputError(
+                f"{keyword('interval', 'nested')} needs 3 or more folds, such as "
+                f"{keyword('cv', 5)}, and no time."
+            )
         if design.crossed:
-            raise InputError('interval="nested" cannot keep crossed groups apart. Leave it out.')
+            raise InputError(
+                f"{keyword('interval', 'nested')} cannot keep crossed groups apart. Leave it out."
+            )
         for metric in validation.metrics:
             if isinstance(metric, Custom):
-                raise InputError(f'interval="nested" needs a built-in metric, not {metric.name}.')
+                raise InputError(
+                    f"{keyword('interval', 'nested')} needs a built-in metric, not {metric.name}."
+                )
         n_repeats = _DEFAULT_REPEATS if n_repeats is None else n_repeats
         self._validation, self._n_folds = validation, int(n_folds)
         self._n_repeats = whole_number("n_resamples", n_repeats, 1, _MOST_REPEATS)

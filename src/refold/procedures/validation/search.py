@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.choices import TuningRule
 from refold.data.errors import InputError, one_of, shown
+from refold.data.messages import keyword
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.assessment import assessment_fields, estimate_of
@@ -34,7 +35,10 @@ def search(
     """Score every combination of parameters, pick one by the rule, and fit it to all the rows."""
     one_se = one_of("rule", rule, get_args(TuningRule)) == "1se"
     if simpler is not None and not one_se:
-        raise InputError('simpler has no effect without rule="1se". Add that, or leave it out.')
+        raise InputError(
+            f"{keyword('simpler')} has no effect without {keyword('rule', '1se')}. Add that, or "
+            "leave it out."
+        )
     validation.check_directed()
     candidates = candidates_for(model, combinations, validation.seed)
     complexities = complexity(combinations, simpler) if one_se else []

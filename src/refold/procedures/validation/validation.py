@@ -13,6 +13,7 @@ from refold.data.dataset import Dataset
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.messages import keyword
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import resolve_seed
@@ -213,8 +214,8 @@ class Validation:
             residuals = gcv_residuals(self._job(candidates))
         except Declined as reason:
             raise InputError(
-                f'cv="gcv" needs a linear smoother such as Linear or SmoothingSpline, but '
-                f'{reason}. Use cv="loo" or a number of folds.'
+                f"{keyword('cv', 'gcv')} needs a linear smoother such as Linear or "
+                f"SmoothingSpline, but {reason}. Use {keyword('cv', 'loo')} or a number of folds."
             ) from None
         return Outcome(self.read(self.target - residuals), "GCV from one fit")
 
@@ -247,7 +248,8 @@ class Validation:
         needs = " (it needs both classes)" if score.metric.needs == "margins" else ""
         return (
             f"{name} is taken in each split, and is undefined in most{needs}; the smallest tests "
-            f"{smallest:,} row{'s' * (smallest > 1)}. Use fewer, larger folds, such as cv=3."
+            f"{smallest:,} row{'s' * (smallest > 1)}. Use fewer, larger folds, such as "
+            f"{keyword('cv', 3)}."
         )
 
     def check_directed(self) -> None:
@@ -302,7 +304,9 @@ def _roles(X: Container, options: ValidationOptions) -> dict[str, ColumnLike]:
         dates = date_index(X)
         time = np.arange(n_rows(accept("X", X))) if dates is None else dates
     if time is not None and strata is not None:
-        raise InputError("strata cannot be kept when time fixes the splits. Leave out one.")
+        raise InputError(
+            f"{keyword('strata')} cannot be kept when time fixes the splits. Leave out one."
+        )
     return {"weights": options.weights, "groups": options.groups, "strata": strata, "time": time}
 
 
