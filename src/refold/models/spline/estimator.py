@@ -123,9 +123,10 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
             self.df_ = fits[0].df
         else:
             additive = Backfitting(columns, knots, weights)
-            lam, fits = additive.fit(target, rule)
-            self.df_ = float(min(additive.df(fits), len(target)))
-            self.linear_ = Linear().fit(data.X, target - additive.at_rows(fits), weights)
+            additive.fit(target, rule)
+            lam, fits = additive.lams, additive.fits
+            self.df_ = float(min(additive.df, len(target)))
+            self.linear_ = Linear().fit(data.X, target - additive.parts.sum(axis=0), weights)
         self.lam_, self.curves_ = lam, [fit.curve for fit in fits]
         return self
 
