@@ -8,7 +8,7 @@ import pytest
 
 from refold import InputError, Linear, cross_validate
 from refold.models import linear, many_levels
-from refold.shortcuts.linear import levels, terms
+from refold.shortcuts.linear import levels, working
 
 
 def shops(n_rows, n_shops, seed=0):
@@ -81,7 +81,7 @@ def test_the_shortcut_gives_the_same_without_storing_the_indicators(monkeypatch)
     X, y = shops(3000, 40)
     expected = cross_validate(Linear(1.0), X, y, rng=0)
     monkeypatch.setattr(levels, "_WORTH_STORING", 0)
-    monkeypatch.setattr(terms, "_stacked", None)  # so that they cannot be stored
+    monkeypatch.setattr(working, "_stacked", None)  # so that they cannot be stored
     found = cross_validate(Linear(1.0), X, y, rng=0)
     assert found.path == expected.path == "linear shortcut (cross-products)"
     np.testing.assert_allclose(found.predictions, expected.predictions)

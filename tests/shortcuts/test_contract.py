@@ -295,8 +295,8 @@ def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):
     monkeypatch.setattr("refold.engine.run.CHUNK_BYTES", 1)
     monkeypatch.setattr("refold.shortcuts.common.KEPT_BYTES", 0)
     monkeypatch.setattr("refold.shortcuts.linear.sums.KEPT_BYTES", 0)
-    monkeypatch.setattr("refold.shortcuts.linear.terms._WORTH_COMPILING", 0)
-    monkeypatch.setattr("refold.shortcuts.linear.terms.Terms.block_rows", 2)
+    monkeypatch.setattr("refold.shortcuts.linear.working._WORTH_COMPILING", 0)
+    monkeypatch.setattr("refold.shortcuts.linear.working.WorkingColumns.block_rows", 2)
     assert check_served(*job_and_targets(CANDIDATES[name], "plain", scheme)) == 0
 
 

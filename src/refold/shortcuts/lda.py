@@ -16,30 +16,34 @@ from refold.shortcuts.common import Memo, columns_of, is_single_precision, name_
 from refold.shortcuts.contract import Declined, Job, Shortcut
 from refold.shortcuts.linear.inverse import MOST_INFLATION
 from refold.shortcuts.linear.sums import TrainingSums
-from refold.shortcuts.linear.terms import plain_terms
+from refold.shortcuts.linear.working import plain_columns
 
 _NEVER = -1e300  # the log of a prior of 0, kept finite for matrix products
-_MOST_SINGLE_INFLATION = 1e4
+_MOST_SINGLE_INFLATION = 1e4  # of rounding errors, where the model computes in float32
 _NEAR_SINGULAR = "the pooled covariance is singular, or nearly, in some split"
 
 
 class LdaShortcut(Shortcut):
+    """Held-out class probabilities of LinearDiscriminantAnalysis with its default solver."""
+
     name = "LDA shortcut (class sums)"
 
     def __init__(self, job: Job) -> None:
         self.job, self._tol = job, _common_tolerance(job)
-        self._terms = plain_terms(columns_of(job.data.X), job)
-        if self._terms.width > job.splits.n_rows:
+        self._working = plain_columns(columns_of(job.data.X), job)
+        if self._working.width > job.splits.n_rows:
             raise Declined(_NEAR_SINGULAR)
         most = _MOST_SINGLE_INFLATION if is_single_precision(job.data.X) else MOST_INFLATION
-        self._most = min(most, 1 / max(self._tol, 1e-8) ** 2)
-        self._whitenings = Memo(8 * len(job.splits) * self._terms.width**2)
+        self._most_inflation = min(most, 1 / max(self._tol, 1e-8) ** 2)
+        self._whitenings = Memo(8 * len(job.splits) * self._working.width**2)
 
     def predict(self, targets: Array) -> Floats:
         splits, n_classes = self.job.splits, int(targets.max()) + 1
         members = np.eye(n_classes).take(targets.T, axis=0).reshape(splits.n_rows, -1)
         squares = len(self._whitenings) < len(splits)
-        sums = TrainingSums(self.job, np.arange(len(splits)), self._terms, members, [None], squares)
+        sums = TrainingSums(
+            self.job, np.arange(len(splits)), self._working, members, [None], squares
+        )
         out = np.empty((len(targets), n_classes, len(splits.test_rows)))
         sums.predict(partial(self._solve, sums.total[0], *out.shape[:2]), out)
         out -= out.max(axis=1, keepdims=True)
@@ -65,20 +69,21 @@ class LdaShortcut(Shortcut):
         """The map that centres and whitens the training rows, and how it magnifies errors."""
         whitening = inverse_root(gram)[:, 1:]
         inflation = float((total.diagonal() @ whitening**2).sum())
-        if not inflation < self._most:
+        if not inflation < self._most_inflation:
             raise Declined(_NEAR_SINGULAR)
         return whitening, inflation
 
     def _discriminants(
         self, counts: Floats, sums: Floats, inflation: float
     ) -> tuple[Floats, Floats]:
+        """Each class's intercept and slopes, from its count and its sum of whitened rows."""
         size, present = counts.sum(axis=1)[:, None, None], np.count_nonzero(counts, axis=1)
         if present.min() < 2:
             raise Declined("some split trains on a single class")
         roots = np.sqrt(np.maximum(counts, 1))[..., np.newaxis]
         sums = np.where(counts[..., np.newaxis] > 0, sums / roots, 0)
         between, axes = np.linalg.eigh(sums @ sums.swapaxes(1, 2))
-        if not (1 - between.max()) * self._most > inflation:
+        if not (1 - between.max()) * self._most_inflation > inflation:
             raise Declined(_NEAR_SINGULAR)
         ratios = between / (1 - between)
         kept = ratios > self._tol**2 * ratios[:, -1:]  # as the model drops weak directions
@@ -89,6 +94,7 @@ class LdaShortcut(Shortcut):
 
 
 def _common_tolerance(job: Job) -> float:
+    """The candidates' `tol`, which is all that their predictions depend on."""
     if job.data.design.weights is not None:
         raise Declined("LinearDiscriminantAnalysis takes no row weights")
     tolerances = set()
@@ -107,6 +113,6 @@ def _common_tolerance(job: Job) -> float:
 
 @cache
 def _lost_per_class() -> int:
-    """Releases of scikit-learn divide the pooled scatter by n or by n less the classes."""
+    """1 if this release of scikit-learn divides the scatter by n less the classes; 0 if by n."""
     model = LinearDiscriminantAnalysis().fit([[-1.0], [1.0], [0.0], [2.0]], [0, 0, 1, 1])
     return int(model.coef_.item() < 0.75)  # 1 if divided by 4, and 0.5 if by 2

@@ -24,7 +24,7 @@ from refold.shortcuts.contract import Declined, Job, Shortcut
 
 Query = Callable[[Floats], tuple[Floats, Ints]]  # from points to their distances and neighbours
 
-_FREE_OF_Y = {
+_UNSUPERVISED_STEPS = {
     preprocessing.StandardScaler,
     preprocessing.MinMaxScaler,
     preprocessing.MaxAbsScaler,
@@ -33,7 +33,7 @@ _FREE_OF_Y = {
     SimpleImputer,
 }
 _POWERS = {"minkowski": None, "euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "chebyshev": np.inf}
-_SEARCH = ("algorithm", "leaf_size", "metric", "p")
+_SEARCH_SETTINGS = ("algorithm", "leaf_size", "metric", "p")
 _SMALL_TEST = 16  # rows; up to here one query on all rows is cheaper than one for each split
 _BRUTE_ROWS = 20_000
 _MOST_BLOCKS = 32  # of queries; each may ask again about a point that many rows share
@@ -47,7 +47,7 @@ _SHARED_TIES = (
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class NearestRows:
     """The nearest training rows, in order, of the held-out predictions at `places`."""
 
     candidates: dict[int, int]  # each one's k
@@ -58,6 +58,8 @@ class Found:
 
 
 class NeighboursShortcut(Shortcut):
+    """Held-out predictions from each row's neighbours, which are found once for all targets."""
+
     name = "neighbours shortcut (one query for every k)"
 
     def __init__(self, job: Job) -> None:
@@ -69,7 +71,9 @@ class NeighboursShortcut(Shortcut):
         for index, candidate in enumerate(job.candidates):
             alike[_search_key(candidate)][index] = int(steps_of(candidate)[-1].n_neighbors)
         try:
-            self._found = [found for ks in alike.values() for found in _Search(job, ks).run()]
+            self._found = [
+                found for ks in alike.values() for found in _NeighbourSearch(job, ks).run()
+            ]
         except ValueError as error:
             raise Declined("a split cannot be fitted") from error
         self.notes = () if all(found.as_refitted for found in self._found) else (_SHARED_TIES,)
@@ -87,7 +91,8 @@ class NeighboursShortcut(Shortcut):
         return out if self._classifies else out[..., 0]
 
 
-def _vote(found: Found, values: Floats, out: Floats) -> None:
+def _vote(found: NearestRows, values: Floats, out: Floats) -> None:
+    """Write each candidate's weighted mean of its neighbours' values."""
     sums, totals = np.zeros((len(found.rows), *values.shape[1:])), np.zeros((len(found.rows), 1, 1))
     weights = None
     if found.distances is not None:
@@ -117,10 +122,10 @@ def _once_each(query: Query, points: Floats) -> tuple[Floats, Ints]:
 
 
 def _search_key(candidate: Any) -> str:
-    """Equal for candidates that differ only in k."""
+    """A key that is equal for candidates that differ only in k. It declines unusual settings."""
     *leading, model = steps_of(candidate)
     for step in leading:
-        if type(step) not in _FREE_OF_Y:
+        if type(step) not in _UNSUPERVISED_STEPS:
             raise Declined(f"the pipeline has the step {name_of(step)}")
     if model.metric not in list(_POWERS) or model.metric_params:
         raise Declined("the metric is not a plain Minkowski distance")
@@ -128,40 +133,41 @@ def _search_key(candidate: Any) -> str:
         raise Declined("the neighbours' weights are not uniform or by distance")
     if not isinstance(model.n_neighbors, Integral) or model.n_neighbors < 1:
         raise Declined("n_neighbors is not a whole number from 1 up")
-    settings = [getattr(model, name) for name in ("weights", *_SEARCH)]
+    settings = [getattr(model, name) for name in ("weights", *_SEARCH_SETTINGS)]
     return repr(([(type(step), vars(step)) for step in leading], settings))
 
 
-class _Search:
+class _NeighbourSearch:
     """Finds the neighbours for candidates that differ only in k."""
 
     def __init__(self, job: Job, ks: dict[int, int]) -> None:
         self.job, self.ks, self.most = job, ks, max(ks.values())
         *self.leading, self.model = steps_of(job.candidates[next(iter(ks))])
         self.model._validate_params()
-        self.options = {name: getattr(self.model, name) for name in _SEARCH}
+        self.options = {name: getattr(self.model, name) for name in _SEARCH_SETTINGS}
         self.weighs = self.model.weights == "distance"
         # In the type that the model would hold, on which its choice among ties depends.
         self.X = check_array(job.data.X, order="C", ensure_all_finite=False)
 
-    def run(self) -> list[Found]:
-        """Later entries, which are the model's own choices among ties, overrule earlier ones."""
+    def run(self) -> list[NearestRows]:
+        """The neighbours. Later entries are the model's choices among ties, and take priority."""
         splits, n_jobs = self.job.splits, self.job.n_jobs
         largest = int(splits.sizes.max())
         is_small = largest <= _SMALL_TEST and self.most + largest < splits.n_rows
         if is_small and splits.training is None and not self.leading:
             return self._on_all_rows(largest)
-        work = min(CHUNK_BYTES, 2**14 * largest)  # a query takes as long as moving that many bytes
-        chunks = run(self._on_splits, len(splits), compiled=True, n_jobs=n_jobs, item_bytes=work)
+        most = max(1, 1024 // largest)  # splits, so that a chunk asks about 1,024 rows
+        chunks = run(self._on_splits, len(splits), compiled=True, n_jobs=n_jobs, max_chunk=most)
         firsts, ties = [], []
         for first, *others in (each for chunk in chunks for each in chunk):
             firsts.append(first)
             ties += others
         rows = np.concatenate([first.rows for first in firsts])
         distances = np.concatenate([first.distances for first in firsts]) if self.weighs else None
-        return [Found(self.ks, slice(None), rows, distances), *ties]
+        return [NearestRows(self.ks, slice(None), rows, distances), *ties]
 
-    def _on_splits(self, chunk: range) -> list[list[Found]]:
+    def _on_splits(self, chunk: range) -> list[list[NearestRows]]:
+        """For each split, the neighbours at the largest k, and then corrections for ties."""
         found = []
         for split in chunk:
             train, known, asked = self._features(split)
@@ -169,15 +175,16 @@ class _Search:
                 raise Declined("n_neighbors is more than the training rows")
             query, noise = self._query(known, asked, min(self.most + 1, len(train)))
             distances, nearest = query(asked)
-            first = self._found(self.ks, slice(None), train[nearest], distances)
+            first = self._nearest(self.ks, slice(None), train[nearest], distances)
             found.append([first, *self._ties(split, self._tied(distances, noise), known, asked)])
         return found
 
-    def _on_all_rows(self, largest: int) -> list[Found]:
+    def _on_all_rows(self, largest: int) -> list[NearestRows]:
+        """One search among all the rows, for test sets of up to `largest` rows."""
         splits, found, marks = self.job.splits, [], []
         query, noise = self._query(self.X, self.X, self.most + largest + 1)
         for places, distances, rows in self._in_training(query, self.most + 1):
-            found.append(self._found(self.ks, places, rows, distances))
+            found.append(self._nearest(self.ks, places, rows, distances))
             marks.append(self._tied(distances, noise))
         tied = np.concatenate(marks)
         in_split = np.logical_or.reduceat(tied, splits.bounds[:-1])
@@ -187,8 +194,8 @@ class _Search:
             search = NearestNeighbors(n_neighbors=k + largest, **self.options).fit(self.X)
             query = partial(_once_each, search.kneighbors)
             for places, distances, rows in self._in_training(query, k, is_tied):
-                own = self._found({candidate: k}, places, rows, distances)
-                found.append(replace(own, as_refitted=False))
+                picked = self._nearest({candidate: k}, places, rows, distances)
+                found.append(replace(picked, as_refitted=False))
         for split in np.flatnonzero((in_split & ~shared).any(axis=1)).tolist():
             followed = tied[splits.span(split)] & ~shared
             found += self._ties(split, followed, *self._features(split)[1:])
@@ -212,14 +219,15 @@ class _Search:
             kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= k)
             yield block, distances[kept].reshape(-1, k), rows[kept].reshape(-1, k)
 
-    def _found(
+    def _nearest(
         self, ks: dict[int, int], places: Ints | slice, rows: Ints, distances: Floats
-    ) -> Found:
+    ) -> NearestRows:
         most = max(ks.values())
         kept = distances[:, :most] if self.weighs else None
-        return Found(ks, places, rows[:, :most].astype(np.int32), kept)
+        return NearestRows(ks, places, rows[:, :most].astype(np.int32), kept)
 
     def _features(self, split: int) -> tuple[Ints, Floats, Floats]:
+        """A split's training rows, and its transformed training and test features."""
         train = self.job.splits.train(split)
         source = self.job.data.X if self.leading else self.X
         known, asked = take(source, train), take(source, self.job.splits.test(split))
@@ -240,9 +248,8 @@ class _Search:
             search = NearestNeighbors(n_neighbors=k, **self.options | {"algorithm": "brute"})
             search.fit(known)
             noise = 1e-15 * (width + 4) * length
-            return partial(
-                _once_each, lambda points: search.kneighbors(points.astype(float))
-            ), noise
+            query = partial(_once_each, lambda points: search.kneighbors(points.astype(float)))
+            return query, noise
         tree = KDTree(known, leafsize=16, balanced_tree=False, compact_nodes=False)
         power = _POWERS[self.model.metric] or self.model.p
         return partial(_once_each, partial(tree.query, k=range(1, k + 1), p=power)), 0.0
@@ -255,7 +262,7 @@ class _Search:
         tied = squares[:, ks] * (1 - precision) - squares[:, ks - 1] <= noise
         return tied | (self.weighs & (squares[:, :1] < 1e7 * noise))
 
-    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[Found]:
+    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[NearestRows]:
         """Ask the model's own search, at each k, about the rows that are tied there."""
         found, searches = [], {}
         for (candidate, k), is_tied in zip(self.ks.items(), tied.T, strict=True):
@@ -273,5 +280,5 @@ class _Search:
             query = partial(search.kneighbors, n_neighbors=k)
             distances, nearest = query(asked) if is_brute else _once_each(query, asked[is_tied])
             places = self.job.splits.bounds[split] + np.flatnonzero(is_tied)
-            found.append(self._found({candidate: k}, places, train[nearest], distances))
+            found.append(self._nearest({candidate: k}, places, train[nearest], distances))
         return found

@@ -19,7 +19,7 @@ Offer = Literal["held_out", "resampled", "gcv", "degrees_of_freedom"]
 
 
 @dataclass(frozen=True)
-class ModelFamily:
+class ShortcutFamily:
     """Model types, and what their algebra offers in place of refitting.
 
     Each offer names a callable in this package, as "module:name". It raises Declined wherever it
@@ -34,7 +34,7 @@ class ModelFamily:
     degrees_of_freedom: str | None = None  # from a Job, its steps and the listed type to a number
 
 
-_LEAST_SQUARES = ModelFamily(
+_LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
     gcv="linear.shortcut:gcv_residuals",
@@ -47,16 +47,16 @@ FAMILIES = {
         models=("refold.models.linear:Linear",),
         resampled="linear.resamples:ResampledCoefficients",
     ),
-    "spline": ModelFamily(
+    "spline": ShortcutFamily(
         ("refold.models.spline.estimator:SmoothingSpline",),
         held_out="spline:SplineShortcut",
         gcv="spline:gcv_residuals",
     ),
-    "neighbours": ModelFamily(
+    "neighbours": ShortcutFamily(
         ("sklearn.neighbors:KNeighborsClassifier", "sklearn.neighbors:KNeighborsRegressor"),
         held_out="neighbours:NeighboursShortcut",
     ),
-    "LDA": ModelFamily(
+    "LDA": ShortcutFamily(
         ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",),
         held_out="lda:LdaShortcut",
     ),

@@ -6,6 +6,7 @@ from refold.engine.compile import kernel
 
 @kernel
 def gather(values: Floats, shift: Floats, rows: Ints, out: Floats) -> None:
+    """Write a 1 and then `values - shift` for each of these rows."""
     for index in range(len(rows)):
         row, out[index, 0] = rows[index], 1
         for column in range(len(shift)):

@@ -13,40 +13,43 @@ DECADES = 10  # that the alphas of one factorisation may span
 
 @dataclass(frozen=True, eq=False)
 class Inverse:
-    """For the a-th alpha, the inverse is `axes @ diag(gains[a]) @ axes.T`.
+    """A penalised matrix's inverse for each alpha: `axes @ diag(gains[a]) @ axes.T` for the a-th.
 
-    `slack[a]` is the factor by which errors could still grow. Below 1, the gains are NaN.
+    `headroom[a]` is the factor by which rounding errors could still grow before the answer is in
+    doubt. Where it is below 1, the gains are NaN.
     `traces[a]` is the fit's degrees of freedom.
     """
 
     axes: Floats
     gains: Floats
-    slack: Floats
+    headroom: Floats
     traces: Floats
 
     def solve(self, sides: Floats) -> Floats:
-        """From (size, targets) to (targets, alphas, size)."""
+        """The solutions, as (targets, alphas, size), for right-hand sides (size, targets)."""
         along = (sides.T @ self.axes)[:, np.newaxis] * self.gains
         return (along.reshape(-1, along.shape[-1]) @ self.axes.T).reshape(*along.shape[:2], -1)
 
     def blocks(self, along: Floats) -> Floats:
-        """Rows of sets along the axes (sets, m, axes) give the blocks (alphas, sets, m, m)."""
+        """X inverse X' for sets of m rows X, as (alphas, sets, m, m). `along` is X @ axes."""
         if along.shape[1] == 1:
             return (self.gains @ np.square(along[:, 0]).T)[..., np.newaxis, np.newaxis]
         return np.stack([(along * gains) @ along.swapaxes(1, 2) for gains in self.gains])
 
-    def limited(self, slack: Floats | float) -> "Inverse":
-        slack = np.minimum(self.slack, slack)
-        gains = np.where(slack[:, np.newaxis] >= 1, self.gains, np.nan)
-        return replace(self, gains=gains, slack=slack)
+    def limited(self, headroom: Floats | float) -> "Inverse":
+        """The inverse with no more than this headroom."""
+        headroom = np.minimum(self.headroom, headroom)
+        gains = np.where(headroom[:, np.newaxis] >= 1, self.gains, np.nan)
+        return replace(self, gains=gains, headroom=headroom)
 
 
 def times(penalty: Floats, matrix: Floats) -> Floats:
-    """A vector stands for a diagonal matrix."""
+    """The matrix product, where a `penalty` that is a vector stands for a diagonal matrix."""
     return penalty[:, np.newaxis] * matrix if penalty.ndim == 1 else penalty @ matrix
 
 
 def middle_alpha(alphas: Floats) -> float:
+    """The geometric mean of the least and the greatest."""
     return float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
 
 

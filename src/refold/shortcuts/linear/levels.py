@@ -15,7 +15,7 @@ _SQUARED_LEVELS_PER_FIT = 4500
 
 
 def refits_are_faster(columns: Columns, job: Job) -> bool:
-    """Linear's own fit never forms the indicators, so its cost does not grow with their number."""
+    """Whether there are so many levels that refitting wins, since Linear forms no indicators."""
     if any(map(is_id, columns.text.values())):
         return False  # so that it is refused for all the rows, and not in the first split
     n_levels = [labels.n_levels for labels in columns.text.values()]
@@ -25,7 +25,7 @@ def refits_are_faster(columns: Columns, job: Job) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Unstored:
+class UnstoredTerms:
     """The matrix of a basis's terms, whose rows are made only when they are asked for."""
 
     basis: Basis
@@ -34,14 +34,14 @@ class Unstored:
 
     @classmethod
     def if_large(cls, basis: Basis, columns: Columns) -> Any:
-        """None if the indicators are few enough to store, or the terms outnumber the rows."""
+        """The matrix; or None if its indicators are few, or its terms outnumber the rows."""
         n_rows, n_indicators = len(columns.numeric), int(basis.is_indicator.sum())
         is_large = n_rows * n_indicators > _WORTH_STORING and n_indicators > 3 * len(basis.columns)
-        return cls(basis, columns) if is_large and n_rows > len(basis.sources) + 1 else None
+        return cls(basis, columns) if is_large and n_rows > len(basis.terms) + 1 else None
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.basis.sources)
+        return len(self), len(self.basis.terms)
 
     def __len__(self) -> int:
         return len(self.columns.numeric)

@@ -11,12 +11,12 @@ from refold.shortcuts.common import Memo
 from refold.shortcuts.contract import Job
 
 # From the rows of some sets (sets, m) to their residuals (targets, candidates, sets × m), and a
-# function for the y-free blocks (I - H_SS)⁻¹, which are (candidates, sets, m, m).
+# function for the blocks (I - H_SS)⁻¹, which are (candidates, sets, m, m) and do not depend on y.
 System = Callable[[Ints], tuple[Floats, Callable[[], Floats]]]
 
 
 class Leverages:
-    """Serves the `chosen` splits, all those of one size together."""
+    """Held-out predictions for the `chosen` splits, taking test sets of one size together."""
 
     def __init__(self, job: Job, chosen: Ints) -> None:
         self.job, sizes = job, job.splits.sizes[chosen]
@@ -27,6 +27,7 @@ class Leverages:
         self._inverses = Memo(8 * len(job.candidates) * int(sizes @ sizes))
 
     def fill(self, system: System, width: int, targets: Floats, out: Floats) -> None:
+        """Write the predictions into `out`. `width` is the length of a row in the system."""
         for size, starts in self._starts.items():
             work = 32 * size * (3 * width + out[..., 0].size + size * out.shape[1])
             task = partial(self._predict, system, targets, size)
@@ -49,7 +50,7 @@ class Leverages:
 
 
 def inverses_of(matrices: Array) -> Array:
-    """Singular matrices give huge or undefined inverses, and no error."""
+    """The inverse of each matrix. A singular one gives huge or undefined values, and no error."""
     if matrices.shape[-1] == 1:
         with np.errstate(divide="ignore"):
             return 1 / matrices

@@ -20,10 +20,10 @@ class PipelineSteps:
 
     model: type
     degree: int = 1
-    # Linear's terms, or products of columns with or without repeats.
-    products: Literal["own", "all", "distinct"] = "all"
+    # Linear's powers of each column, or products of columns with or without repeats.
+    products: Literal["powers", "all", "distinct"] = "all"
     centred: bool = False  # the columns, before their products are taken
-    scaling: Literal["none", "columns", "terms"] = "none"
+    scaling: Literal["none", "columns", "terms"] = "none"  # before or after the products
     tolerance: float = 0.0  # LinearRegression drops relative singular values below it
     intercept: bool = True
 
@@ -38,8 +38,8 @@ class PipelineSteps:
         return self.recentres or self.scaling != "none"
 
 
-def read_recipe(candidate: Any) -> tuple[PipelineSteps, float]:
-    """A candidate's recipe and alpha."""
+def read_steps(candidate: Any) -> tuple[PipelineSteps, float]:
+    """A candidate's steps and its alpha. It declines any that the algebra does not cover."""
     *leading, model = steps_of(candidate)
     alpha = getattr(model, "alpha", 0.0)
     if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
@@ -50,7 +50,7 @@ def read_recipe(candidate: Any) -> tuple[PipelineSteps, float]:
         if not leading:
             degree = _degree(model.degree, least=0)
             scaling: Any = "terms" if model.scale else "none"
-            return PipelineSteps(Linear, degree, "own", True, scaling), float(alpha)
+            return PipelineSteps(Linear, degree, "powers", True, scaling), float(alpha)
         if model.degree != 1 or model.scale:
             raise Declined("Linear expands or scales what a pipeline has transformed already")
     elif model.positive or (leading and not model.fit_intercept):
@@ -59,27 +59,28 @@ def read_recipe(candidate: Any) -> tuple[PipelineSteps, float]:
         raise Declined(f"Ridge's solver {model.solver!r} stops short of the exact answer")
     tolerance = getattr(model, "tol", 1e-6) if type(model) is LinearRegression else 0.0
     intercept = type(model) is Linear or bool(model.fit_intercept)
-    recipe = PipelineSteps(type(model), tolerance=tolerance, intercept=intercept)
+    steps = PipelineSteps(type(model), tolerance=tolerance, intercept=intercept)
     expanded = False
     for step in leading:
         if type(step) is StandardScaler:
-            recipe = replace(recipe, scaling="terms") if step.with_std else recipe
+            steps = replace(steps, scaling="terms") if step.with_std else steps
         elif type(step) is PolynomialFeatures and not expanded:
-            recipe, expanded = _expanded(recipe, step, leading[: leading.index(step)]), True
+            steps, expanded = _expanded(steps, step, leading[: leading.index(step)]), True
         else:
             raise Declined(f"the pipeline has the step {name_of(step)}")
-    return recipe, float(alpha)
+    return steps, float(alpha)
 
 
 def _expanded(
-    recipe: PipelineSteps, step: PolynomialFeatures, scalers: list[StandardScaler]
+    steps: PipelineSteps, step: PolynomialFeatures, scalers: list[StandardScaler]
 ) -> PipelineSteps:
+    """The steps with polynomial features after these scalers."""
     return replace(
-        recipe,
+        steps,
         degree=_degree(step.degree, least=1),
         products="distinct" if step.interaction_only else "all",
         centred=any(scaler.with_mean for scaler in scalers),
-        scaling="none" if recipe.scaling == "none" else "columns",
+        scaling="none" if steps.scaling == "none" else "columns",
     )
 
 

@@ -16,6 +16,7 @@ from refold.engine.run import batches
 from refold.models.coefficients.parameters import with_ones, with_parameters
 from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
 from refold.models.columns import read_columns
+from refold.models.least_squares import solve_full_rank
 from refold.models.linear import Linear
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
@@ -42,23 +43,21 @@ class ResampledCoefficients(ResampleShortcut):
             raise Declined("the penalty depends on the resample")
         if not fitted.alpha and readout and len(readout.whitened.null) and job.read:
             raise Declined("the columns are collinear")
-        self.fitted, self.read = fitted, job.read
-        self.units = job.units
+        self.fitted, self.read, self.units = fitted, job.read, job.units
         design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
         if fitted.alpha or readout is None:
-            terms = WhitenedDesign.of(
-                design, weights, np.append(0, np.sqrt(fitted.alpha) / basis.units)
-            )
+            penalty_roots = np.append(0, np.sqrt(fitted.alpha) / basis.units)
+            whitened = WhitenedDesign.of(design, weights, penalty_roots)
         else:
-            terms = readout.whitened
-        if len(terms.null):
-            tangled = np.array(["intercept", *basis.names])[terms.tangled]
+            whitened = readout.whitened
+        if len(whitened.null):
+            tangled = np.array(["intercept", *basis.names])[whitened.tangled]
             raise InputError(
                 f"The coefficients of {listed(tangled)} cannot be told apart: "
                 "the columns are constant or collinear. Drop one, or make alpha positive."
             )
-        self.rows, self.to_working = terms.rows, terms.to_parameters
-        self.residuals = (job.data.y - design @ fitted.working_coef_) * np.sqrt(terms.weights)
+        self.rows, self.to_working = whitened.rows, whitened.to_parameters
+        self.residuals = (job.data.y - design @ fitted.working_coef_) * np.sqrt(whitened.weights)
         self.to_reported = basis.reported(self.to_working.T).T
         self.estimate = job.read(fitted) if job.read else np.append(fitted.intercept_, fitted.coef_)
         self.directions = readout.directions if readout else None
@@ -66,9 +65,7 @@ class ResampledCoefficients(ResampleShortcut):
         # cross-products are taken to the basis that has no penalty.
         self.to_unpenalised = None
         if fitted.alpha and readout:
-            self.to_unpenalised = np.linalg.lstsq(self.to_working, readout.whitened.to_parameters)[
-                0
-            ]
+            self.to_unpenalised = solve_full_rank(self.to_working, readout.whitened.to_parameters)
         size = len(self.rows)
         self.penalty = np.eye(size) - self.rows @ self.rows.T if fitted.alpha else 0.0
         self.penalty_gradient = self.rows @ self.residuals  # 0 for least squares

@@ -1,14 +1,12 @@
 """The linear shortcut: algebra wherever it is sure of the answer, and refits for the rest."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
@@ -16,22 +14,22 @@ from refold.data.errors import listed
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import run
+from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.linear import Linear, unseen_note
 from refold.schemes.splits import Splits
-from refold.shortcuts.common import columns_of, is_single_precision, steps_of
+from refold.shortcuts.common import columns_of, is_single_precision
 from refold.shortcuts.contract import Declined, Job, Shortcut
 from refold.shortcuts.linear import path_name
-from refold.shortcuts.linear.families import sort_into_families
+from refold.shortcuts.linear.alpha_grid import sort_into_grids
 from refold.shortcuts.linear.inverse import MOST_INFLATION
 from refold.shortcuts.linear.levels import refits_are_faster
-from refold.shortcuts.linear.pipeline_steps import read_recipe
-from refold.shortcuts.linear.tall import Tall
-from refold.shortcuts.linear.terms import build_terms
-from refold.shortcuts.linear.wide import Wide
+from refold.shortcuts.linear.pipeline_steps import read_steps
+from refold.shortcuts.linear.tall import TallRoute
+from refold.shortcuts.linear.wide import WideRoute
+from refold.shortcuts.linear.working import working_columns
 
 _SINGLE_PRECISION_INFLATION = 1e3  # for each term; past it, float32 changes the model's answer
-_OWN_LIMITS = {
+_WHY_INEXACT = {
     LinearRegression: "LinearRegression may drop singular values below its tol on these features, "
     "and then does not give the least-squares fit",
     Ridge: "Ridge solves ill-conditioned equations on these features, and loses accuracy",
@@ -39,34 +37,36 @@ _OWN_LIMITS = {
 
 
 class LinearShortcut(Shortcut):
+    """Held-out predictions of least squares and ridge, from a few factorisations."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         if job.data.y.dtype.kind not in "biuf":
             raise Declined("the target is not numeric")
-        read = [read_recipe(candidate) for candidate in job.candidates]
-        self._recipes = [recipe for recipe, _ in read]
+        read = [read_steps(candidate) for candidate in job.candidates]
+        self._steps = [steps for steps, _ in read]
         self._unpenalised = np.array([alpha == 0 for _, alpha in read])
-        self._columns = columns_of(job.data.X, text=self._recipes[0].products == "own")
+        self._columns = columns_of(job.data.X, text=self._steps[0].products == "powers")
         if refits_are_faster(self._columns, job):
-            raise Declined("it is faster with so many levels", tuple(self._unseen()[1]))
+            raise Declined("it is faster with so many levels", tuple(self._unseen_levels()[1]))
         with one_blas_thread():
-            terms = build_terms(self._columns, self._recipes, job)
-        route = Wide if terms.width >= job.splits.n_rows else Tall
-        self._route = route(job, sort_into_families(terms, read))
+            working = working_columns(self._columns, self._steps, job)
+        route = WideRoute if working.width >= job.splits.n_rows else TallRoute
+        self._route = route(job, sort_into_grids(working, read))
         self.name = path_name(self._route.name)
 
     def predict(self, targets: Array) -> Floats:
         centred, offsets = self._centred(targets)
-        out = np.empty((len(targets), len(self._recipes), len(self.job.splits.test_rows)))
+        out = np.empty((len(targets), len(self._steps), len(self.job.splits.test_rows)))
         with np.errstate(all="ignore"), one_blas_thread():
             self._route.fill(centred, out)
-        strays = self._straying(too_many=np.all)
+        inexact = self._inexact(too_many=np.all)
         out += offsets[:, np.newaxis, np.newaxis]
-        self._refit(self._doubts(out[0], strays), targets, out)
+        self._refit(self._in_doubt(out[0], inexact), targets, out)
         return out
 
     def n_coefficients(self) -> Floats | None:
-        if not isinstance(self._route, Tall):
+        if not isinstance(self._route, TallRoute):
             return None
         if not self._route.whole:  # nothing has been predicted, so the fit to all rows is due
             with np.errstate(all="ignore"), one_blas_thread():
@@ -76,25 +76,25 @@ class LinearShortcut(Shortcut):
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
             residuals = self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
-        self._straying(too_many=np.any)
+        self._inexact(too_many=np.any)
         if not np.isfinite(residuals).all():
             raise Declined("the fit leaves no degrees of freedom that can be counted")
         return residuals
 
     def fitted(self, candidate: int) -> Any:
-        model, terms = clone(self.job.candidates[candidate]), self._route.terms
-        degree = self._recipes[candidate].degree
-        is_plain = type(model) in (Linear, Ridge) and terms.mixing is None and degree > 0
+        model, working = clone(self.job.candidates[candidate]), self._route.working
+        steps = self._steps[candidate]
+        is_plain = type(model) in (Linear, Ridge) and steps.intercept and steps.degree > 0
         target, offset = self._centred(self.job.data.y[np.newaxis])
-        fit = self._route.fit(target, candidate) if is_plain else None
-        if fit is None or terms.basis is None or not np.isfinite(fit).all():
+        fit = self._route.fit(target, candidate) if is_plain and working.mixing is None else None
+        if fit is None or not np.isfinite(fit).all():
             return super().fitted(candidate)
-        working = fit[terms.degrees <= degree]
-        working[0] += offset[0]
+        coefficients = fit[working.degrees <= steps.degree]
+        coefficients[0] += offset[0]
         validate_data(model, self.job.data.X, skip_check_array=True)
         if type(model) is Linear:
-            return model.adopt(terms.basis.up_to(degree), working)
-        reported = terms.basis.reported(working)
+            return model.adopt(working.basis.up_to(steps.degree), coefficients)
+        reported = working.basis.reported(coefficients)
         model.intercept_, model.coef_, model.n_iter_ = reported[0], reported[1:], None
         model.solver_ = "cholesky" if model.solver == "auto" else model.solver
         return model
@@ -103,27 +103,30 @@ class LinearShortcut(Shortcut):
         """The targets as columns less their means, and those means."""
         targets = np.asarray(targets, dtype=np.float64)
         offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
-        offsets *= self._recipes[0].intercept
+        offsets *= self._steps[0].intercept
         return np.subtract(targets.T, offsets, order="C"), offsets
 
-    def _straying(self, too_many: Callable[[Mask], Any]) -> Mask:
-        """The candidates that scikit-learn fits inexactly, so that only it can say how."""
-        model, route = self._recipes[0].model, self._route
-        strays = np.zeros(len(self._recipes), dtype=bool)
-        if model is Linear or not route.whole:
-            return strays
-        slack = np.empty(len(strays))
-        for family, inverse in zip(route.families, route.whole, strict=True):
-            slack[family.members] = inverse.slack
-        strays = ~(slack >= 1)
-        if too_many(strays):
-            raise Declined(_OWN_LIMITS[model], (_stray_note(model),))
-        most = _SINGLE_PRECISION_INFLATION * route.terms.width
-        if not slack.min() > MOST_INFLATION / most and is_single_precision(self.job.data.X):
-            raise Declined("the features are float32 and ill-conditioned")
-        return strays
+    def _inexact(self, too_many: Callable[[Mask], Any]) -> Mask:
+        """The candidates that scikit-learn fits inexactly, so that only a refit gives its answer.
 
-    def _unseen(self) -> tuple[Mask, list[str]]:
+        It declines if `too_many` says so of them.
+        """
+        model, route = self._steps[0].model, self._route
+        inexact = np.zeros(len(self._steps), dtype=bool)
+        if model is Linear or not route.whole:
+            return inexact
+        headroom = np.empty(len(inexact))
+        for grid, inverse in zip(route.grids, route.whole, strict=True):
+            headroom[grid.members] = inverse.headroom
+        inexact = ~(headroom >= 1)
+        if too_many(inexact):
+            raise Declined(_WHY_INEXACT[model], (_inexact_note(model),))
+        most = _SINGLE_PRECISION_INFLATION * route.working.width
+        if not headroom.min() > MOST_INFLATION / most and is_single_precision(self.job.data.X):
+            raise Declined("the features are float32 and ill-conditioned")
+        return inexact
+
+    def _unseen_levels(self) -> tuple[Mask, list[str]]:
         """The splits whose training rows lack a level, and notes on those that they test."""
         splits, weights = self.job.splits, self.job.data.design.weights
         unseen, notes = np.zeros(len(splits), dtype=bool), []
@@ -134,22 +137,23 @@ class LinearShortcut(Shortcut):
                 notes.append(unseen_note(self._columns.names[position], levels))
         return unseen, notes
 
-    def _doubts(self, predictions: Floats, strays: Mask) -> Mask:
-        """Which (candidate, split) to refit. It writes the notes, since it knows why."""
-        splits, (unseen, notes) = self.job.splits, self._unseen()
+    def _in_doubt(self, predictions: Floats, inexact: Mask) -> Mask:
+        """Which (candidate, split) to refit. It also sets the notes that say why."""
+        splits, (unseen, notes) = self.job.splits, self._unseen_levels()
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
-        singular = np.flatnonzero(doubts[self._unpenalised & ~strays].any(axis=0) & ~unseen)
-        if isinstance(self._route, Tall) and len(singular):
+        singular = np.flatnonzero(doubts[self._unpenalised & ~inexact].any(axis=0) & ~unseen)
+        if isinstance(self._route, TallRoute) and len(singular):
             notes.append(self._not_estimable(singular))
-        if strays.any():
-            note = _stray_note(self._recipes[0].model)
-            notes.append(f"Refitted {strays.sum():,} of {len(strays):,} candidates. {note}")
+        if inexact.any():
+            note = _inexact_note(self._steps[0].model)
+            notes.append(f"Refitted {inexact.sum():,} of {len(inexact):,} candidates. {note}")
         self.notes = tuple(notes)
         return doubts | unseen
 
     def _not_estimable(self, singular: Ints) -> str:
+        """The note on the splits whose training rows are singular."""
         splits, kept = self.job.splits, self.job.data.kept
         what, which = "split", singular
         if splits.training is None and splits.sizes[singular].max() == 1:
@@ -162,38 +166,34 @@ class LinearShortcut(Shortcut):
         )
 
     def _refit(self, doubts: Mask, targets: Array, out: Floats) -> None:
-        pairs = np.argwhere(doubts)
-        if len(pairs):
-            task = partial(_refit_pairs, self.job, targets, pairs)
-            results = run(task, len(pairs), compiled=False, n_jobs=self.job.n_jobs)
-            refits = (each for chunk in results for each in chunk)
-            for (candidate, split), predictions in zip(pairs, refits, strict=True):
-                out[:, candidate, self.job.splits.span(split)] = predictions
+        """Refit the marked (candidate, split), each to all the targets at once."""
+        if not doubts.any():
+            return
+        pairs, splits = np.argwhere(doubts), self.job.splits
+        data = replace(self.job.data, y=targets.T)
+        refitters = [Refitter(candidate, seed=0) for candidate in self.job.candidates]
+
+        def held_out(refitter: Refitter, split: int) -> Floats:
+            test, model = splits.test(split), refitter.fit(data, splits.train(split))
+            return model.predict(take(data.X, test)).reshape(len(test), -1).T
+
+        def fit_one(pair: int) -> Floats | Failure:
+            refitter, split = refitters[pairs[pair, 0]], pairs[pair, 1]
+            return refitter.attempt(held_out, refitter, split, tolerated=ValueError)
+
+        refits = fit_many(fit_one, len(pairs), n_jobs=self.job.n_jobs)
+        for (candidate, split), predictions in zip(pairs, refits, strict=True):
+            if isinstance(predictions, Failure):
+                raise Declined("a split cannot be fitted") from predictions.error
+            out[:, candidate, splits.span(split)] = predictions
 
 
 def gcv_residuals(job: Job) -> Floats:
     return LinearShortcut(job).gcv_residuals()
 
 
-def _stray_note(model: type) -> str:
-    return f"{_OWN_LIMITS[model]}. refold.Linear gives the exact fit."
-
-
-def _refit_pairs(job: Job, targets: Array, pairs: Ints, chunk: range) -> list[Floats]:
-    """These models fit all the targets at once."""
-    found, X, weights = [], job.data.X, job.data.design.weights
-    for candidate, split in pairs[chunk.start : chunk.stop]:
-        train, test = job.splits.train(split), job.splits.test(split)
-        steps = enumerate(steps_of(job.candidates[candidate]))
-        model = Pipeline([(str(index), clone(step)) for index, step in steps])
-        options = {} if weights is None else {f"{len(model) - 1}__sample_weight": weights[train]}
-        try:
-            with sklearn.config_context(enable_metadata_routing=False):
-                model.fit(take(X, train), targets[:, train].T, **options)
-            found.append(model.predict(take(X, test)).reshape(len(test), -1).T)
-        except ValueError as error:
-            raise Declined("a split cannot be fitted") from error
-    return found
+def _inexact_note(model: type) -> str:
+    return f"{_WHY_INEXACT[model]}. refold.Linear gives the exact fit."
 
 
 def _untrained_levels(labels: Labels, splits: Splits, weights: Floats | None) -> tuple[Mask, Array]:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.engine.run import CHUNK_BYTES, run
+from refold.engine.run import run
 from refold.shortcuts.common import KEPT_BYTES
 from refold.shortcuts.contract import Job
-from refold.shortcuts.linear.terms import Terms
+from refold.shortcuts.linear.working import WorkingColumns
 
+_CELLS_IN_A_CHUNK = 2**21  # enough work to be worth handing to a thread
 _MOST_REUSED = 100  # sets of rows; with more, a pass of its own is the cheaper way to the total
 
 
@@ -29,42 +30,43 @@ class TrainingSums:
         self,
         job: Job,
         chosen: Ints,
-        terms: Terms,
+        working: WorkingColumns,
         targets: Floats,  # (rows, targets)
         weightings: Sequence[Floats | None],
         squares: bool,
     ) -> None:
-        self.job, self.terms, self.targets = job, terms, targets
+        self.job, self.working, self.targets = job, working, targets
         self.weightings, self.squares = weightings, squares
-        self.shape = len(weightings), terms.width, terms.width * squares + targets.shape[1]
-        each = np.prod(self.shape) + len(job.candidates) * targets.shape[1] * terms.width
-        each += job.splits.n_rows * (job.splits.training is not None)
-        size = max(1, max(KEPT_BYTES, terms.values.nbytes) // (8 * int(each)))
+        self.shape = len(weightings), working.width, working.width * squares + targets.shape[1]
+        # Splits are taken in batches, whose sums, coefficients and rows must fit in memory.
+        per_split = np.prod(self.shape) + len(job.candidates) * targets.shape[1] * working.width
+        per_split += job.splits.n_rows * (job.splits.training is not None)
+        size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * int(per_split)))
         self._batches = np.split(chosen, range(size, len(chosen), size))
         row_sets, adds = self._row_sets(self._batches[0])
-        sums = self._over(row_sets)
+        sums = self._sums_of_sets(row_sets)
         self.total = self._total(row_sets, sums)
         self._first = self._accumulated(sums, adds)
 
     def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> None:
         """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
-        splits, per_row = self.job.splits, self.terms.width + out[..., 0].size
+        splits, per_row = self.job.splits, self.working.width + out[..., 0].size
         for number, batch in enumerate(self._batches):
             sums = self._first
             if number:
                 row_sets, adds = self._row_sets(batch)
-                sums = self._accumulated(self._over(row_sets), adds)
+                sums = self._accumulated(self._sums_of_sets(row_sets), adds)
             tasks = list(zip(batch.tolist(), sums, strict=True))
             pieces, places = [], []
             for split, solved in zip(batch, self._map(solve, tasks, 0), strict=True):
                 start = splits.bounds[split]
                 for rows in self._pieces(splits.test(split)):
                     pieces.append((solved, rows))
-                    places.append(slice(start, start := start + len(rows)))
+                    places.append(slice(start, start + len(rows)))
+                    start += len(rows)
             cells = max((len(rows) for _, rows in pieces), default=0) * per_row
-            for place, found in zip(
-                places, self._map(self.terms.predict, pieces, cells), strict=True
-            ):
+            predictions = self._map(self.working.predict, pieces, cells)
+            for place, found in zip(places, predictions, strict=True):
                 out[..., place] = found
 
     def _row_sets(self, batch: Ints) -> tuple[list[Ints], Mask]:
@@ -89,27 +91,29 @@ class TrainingSums:
             if not (left[rows].all() and (np.diff(rows) > 0).all()):
                 break
             left[rows], reused = False, reused + 1
-        return sums[:reused].sum(axis=0) + self._over([np.flatnonzero(left)])[0]
+        return sums[:reused].sum(axis=0) + self._sums_of_sets([np.flatnonzero(left)])[0]
 
     def _accumulated(self, sums: Floats, adds: Mask) -> Floats:
+        """Each split's training sums, from those of its `_row_sets`."""
         if self.job.splits.training is None:
             return np.subtract(self.total, sums, out=sums)
         for index in np.flatnonzero(adds):
             sums[index] += sums[index - 1]
         return sums
 
-    def _over(self, row_sets: Sequence[Ints]) -> Floats:
+    def _sums_of_sets(self, row_sets: Sequence[Ints]) -> Floats:
+        """The sums over each set of rows."""
         owned = [(at, piece) for at, rows in enumerate(row_sets) for piece in self._pieces(rows)]
         cells = max((len(rows) for _, rows in owned), default=0) * (self.shape[1] + self.shape[2])
-        found = self._map(self._of, [(rows,) for _, rows in owned], cells)
+        found = self._map(self._sums_of_rows, [(rows,) for _, rows in owned], cells)
         out = np.zeros((len(row_sets), *self.shape))
         for (owner, _), sums in zip(owned, found, strict=True):
             out[owner] += sums
         return out
 
-    def _of(self, rows: Ints) -> Floats:
+    def _sums_of_rows(self, rows: Ints) -> Floats:
         out, n_targets = np.zeros(self.shape), self.targets.shape[1]
-        for span, block in self.terms.blocks(rows):
+        for span, block in self.working.blocks(rows):
             y = self.targets.take(rows[span], axis=0)
             for sums, weights in zip(out, self.weightings, strict=True):
                 left, right = block, y
@@ -123,16 +127,22 @@ class TrainingSums:
 
     def _pieces(self, rows: Ints) -> list[Ints]:
         """Parts small enough for the threads to share evenly."""
-        size = self.terms.block_rows * (8 if self.terms.width < 256 else 1)
+        size = self.working.block_rows * (8 if self.working.width < 256 else 1)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def _map(
         self, function: Callable[..., Floats], items: Sequence[Any], cells: int
     ) -> Iterator[Floats]:
-        """Rows stream through in blocks, so `cells` sizes a chunk's time more than its memory."""
-        work = max(64 * int(np.prod(self.shape)), min(8 * cells, CHUNK_BYTES))
-        task = partial(_apply, function, items)
-        for chunk in run(task, len(items), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work):
+        """`function(*item)` for each item, on threads. The largest reads `cells` values."""
+        chunks = run(
+            partial(_apply, function, items),
+            len(items),
+            compiled=True,
+            n_jobs=self.job.n_jobs,
+            item_bytes=64 * int(np.prod(self.shape)),
+            max_chunk=_CELLS_IN_A_CHUNK // max(cells, 1),
+        )
+        for chunk in chunks:
             yield from chunk
 
 

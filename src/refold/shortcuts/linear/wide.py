@@ -11,53 +11,53 @@ from refold.engine.run import run
 from refold.models.least_squares import centre
 from refold.shortcuts.common import Memo
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.linear.families import Family
+from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse, invert
 from refold.shortcuts.linear.leverages import Leverages, inverses_of
 
 
-class Wide:
-    """One inverse on all rows where the penalty is fixed, and otherwise one for each split."""
+class WideRoute:
+    """Solves the dual form of ridge: once if the penalty is fixed, and else for each split."""
 
     name = "inner products of rows"
 
-    def __init__(self, job: Job, families: list[Family]) -> None:
-        self.job, self.families, self.terms = job, families, families[0].terms
-        if any(family.recipe.scaling == "columns" for family in families):
+    def __init__(self, job: Job, grids: list[AlphaGrid]) -> None:
+        self.job, self.grids, self.working = job, grids, grids[0].working
+        if any(grid.steps.scaling == "columns" for grid in grids):
             raise Declined("there are more polynomial terms than rows, scaled in each fold")
-        if not families[0].recipe.intercept:
+        if not grids[0].steps.intercept:
             raise Declined("there are more terms than rows, and no intercept")
         size, weights = job.splits.n_rows, job.data.design.weights
         self.weights = np.ones(size) if weights is None else weights
-        # Then the inverse on all rows serves every split.
+        # Whether the inverse on all rows serves every split.
         self._is_fixed = job.splits.training is None and bool(self.weights.all())
-        self._is_fixed &= not any(family.recipe.adapts for family in families)
-        self.whole: list[Inverse] = []  # for each family, on all rows
+        self._is_fixed &= not any(grid.steps.adapts for grid in grids)
+        self.whole: list[Inverse] = []  # for each grid, on all rows
         self._leverages = Leverages(job, np.arange(len(job.splits)))
-        self._folds = Memo(8 * len(job.splits) * len(families) * size**2)
+        self._folds = Memo(8 * len(job.splits) * len(grids) * size**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
         """Write held-out predictions for `targets`, which is (rows, targets)."""
-        if any(family.recipe.recentres for family in self.families):
+        if any(grid.steps.recentres for grid in self.grids):
             raise Declined("there are more polynomial terms than rows, centred in each fold")
         splits = self.job.splits
         if self._is_fixed:
             system = partial(self._system, self._duals(targets))
             self._leverages.fill(system, splits.n_rows, targets, out)
             return
-        task, work = partial(self._from_folds, targets), 24 * self.terms.values.size
+        task, work = partial(self._from_folds, targets), 24 * self.working.values.size
         for chunk in run(task, len(splits), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work):
             for split, members, predictions in chunk:
                 out[:, members, splits.span(split)] = predictions
 
     def gcv_residuals(self, target: Floats) -> Floats:
-        """Alpha cancels between residuals and n - df, so 0 gives the limit of ridge."""
+        """Each candidate's residuals over 1 - df / n. Alpha cancels, so 0 gives ridge's limit."""
         if not self.weights.all():
             raise Declined("some weights are 0, and there are more terms than rows")
         residuals = self._duals(target)[0] / np.sqrt(self.weights) * len(target)
-        for family, inverse in zip(self.families, self.whole, strict=True):
+        for grid, inverse in zip(self.grids, self.whole, strict=True):
             trace = inverse.gains @ np.square(inverse.axes).sum(axis=0)
-            residuals[family.members] /= trace[:, np.newaxis]
+            residuals[grid.members] /= trace[:, np.newaxis]
         return residuals
 
     def fit(self, target: Floats, candidate: int) -> Floats | None:
@@ -65,8 +65,8 @@ class Wide:
         if not self._is_fixed:
             return None
         duals = self._duals(target)[0, candidate] * np.sqrt(self.weights)
-        sums, totals = np.array([duals, self.weights]) @ (self.terms.values - self.terms.shift)
-        slopes = sums * self.terms.units[1:] ** 2
+        sums, totals = np.array([duals, self.weights]) @ (self.working.values - self.working.shift)
+        slopes = sums * self.working.units[1:] ** 2
         return np.append(-slopes @ totals / self.weights.sum(), slopes)
 
     def _duals(self, targets: Floats) -> Floats:
@@ -74,21 +74,23 @@ class Wide:
         rows = np.arange(len(self.weights))
         self.whole = self.whole or [inverse for inverse, _ in self._invert(rows, rows[:0])]
         out = np.empty((targets.shape[1], len(self.job.candidates), len(rows)))
-        for family, inverse in zip(self.families, self.whole, strict=True):
-            out[:, family.members] = inverse.solve(targets * np.sqrt(self.weights)[:, np.newaxis])
+        for grid, inverse in zip(self.grids, self.whole, strict=True):
+            out[:, grid.members] = inverse.solve(targets * np.sqrt(self.weights)[:, np.newaxis])
         return out
 
     def _system(self, duals: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
+        """See `leverages.System`."""
         return duals.take(sets.ravel(), axis=2), partial(self._invert_blocks, sets)
 
     def _invert_blocks(self, sets: Ints) -> Floats:
-        """I - H is alpha times the inverse on all rows, so alpha cancels here too."""
+        """Alpha times (I - H_SS)⁻¹, since I - H is alpha times the inverse on all rows."""
         out = np.empty((len(self.job.candidates), *sets.shape, sets.shape[1]))
-        for family, inverse in zip(self.families, self.whole, strict=True):
-            out[family.members] = inverses_of(inverse.blocks(inverse.axes[sets]))
+        for grid, inverse in zip(self.grids, self.whole, strict=True):
+            out[grid.members] = inverses_of(inverse.blocks(inverse.axes[sets]))
         return out / np.sqrt(self.weights[sets])[..., np.newaxis]
 
     def _from_folds(self, targets: Floats, chunk: range) -> list[tuple[int, Ints, Floats]]:
+        """For each split and grid: the split, the grid's members and their predictions."""
         found = []
         for split in chunk:
             train, test = self.job.splits.train(split), self.job.splits.test(split)
@@ -96,50 +98,53 @@ class Wide:
             means = weights @ targets[train] / weights.sum()
             sides = (targets[train] - means) * np.sqrt(weights)[:, np.newaxis]
             inverses = self._folds.get(split, self._invert, train, test)
-            for family, (inverse, cross) in zip(self.families, inverses, strict=True):
+            for grid, (inverse, cross) in zip(self.grids, inverses, strict=True):
                 predictions = inverse.solve(sides) @ cross + means[:, np.newaxis, np.newaxis]
-                found.append((split, family.members, predictions))
+                found.append((split, grid.members, predictions))
         return found
 
     def _invert(self, train: Ints, test: Ints) -> list[tuple[Inverse, Floats]]:
-        """Each family's inverse on the training rows, and their inner products with the test's."""
+        """Each grid's inverse on the training rows, and their inner products with the test's."""
         kernels, found = {}, []
         constant = np.sqrt(self.weights[train] / self.weights[train].sum())
-        for family in self.families:
-            if family.recipe not in kernels:
-                kernels[family.recipe] = self._kernels(family, train, test)
-            kernel, cross = kernels[family.recipe]
-            # Centring emptied the constant's axis: fill it to invert, and then take it out.
+        for grid in self.grids:
+            if grid.steps not in kernels:
+                kernels[grid.steps] = self._kernels(grid, train, test)
+            kernel, cross = kernels[grid.steps]
+            # Centring makes the kernel singular along the constant. Add that direction so that it
+            # can be inverted, and project it out afterwards.
             level = kernel.diagonal().mean()
             filled = kernel + np.outer(constant, constant * level)
             filled[np.diag_indices_from(filled)] += level * (constant == 0)
-            inverse = invert(filled, np.ones(len(train)), family.alphas, filled.diagonal())
+            inverse = invert(filled, np.ones(len(train)), grid.alphas, filled.diagonal())
             axes = inverse.axes - np.outer(constant, constant @ inverse.axes)
             inverse = replace(inverse, axes=axes)
-            if family.recipe.tolerance:
+            if grid.steps.tolerance:
                 bound = kernel.trace() * np.square(axes).sum()
-                inverse = inverse.limited(0.5 / max(family.recipe.tolerance, 1e-10) ** 2 / bound)
+                inverse = inverse.limited(0.5 / max(grid.steps.tolerance, 1e-10) ** 2 / bound)
             found.append((inverse, cross))
         return found
 
-    def _kernels(self, family: Family, train: Ints, test: Ints) -> tuple[Floats, Floats]:
+    def _kernels(self, grid: AlphaGrid, train: Ints, test: Ints) -> tuple[Floats, Floats]:
         """Inner products of the weighted training rows with themselves and with the test rows."""
         shares = self.weights[train] / self.weights[train].sum()
-        own = family.recipe.products == "own"  # a pipeline's scaler is fitted without weights
-        scaler_shares = shares if own else np.full(len(train), 1 / len(train))
+        is_weighted = grid.steps.products == "powers"  # a pipeline's scaler takes no weights
+        scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
         rows, size = np.concatenate([train, test]), max(512, 2**16 // len(self.weights))
-        kernel, used = np.zeros((len(rows), len(rows))), family.used[1:]
+        kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
         for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
             is_run = len(columns) and columns[-1] - columns[0] == len(columns) - 1
-            block = self.terms.values[:, slice(columns[0], columns[-1] + 1) if is_run else columns]
+            block = self.working.values[
+                :, slice(columns[0], columns[-1] + 1) if is_run else columns
+            ]
             block = block[rows]
             block[len(train) :] -= centre(block[: len(train)], shares)
-            if family.recipe.scaling != "none":
+            if grid.steps.scaling != "none":
                 means = scaler_shares @ block[: len(train)]
                 variances = scaler_shares @ np.square(block[: len(train)]) - means**2
                 block *= 1 / np.sqrt(np.where(variances > 0, variances, 1))
             else:
-                block *= self.terms.units[1 + columns]
+                block *= self.working.units[1 + columns]
             kernel += block @ block.T
         roots = np.sqrt(self.weights[train])[:, np.newaxis]
         square, cross = np.hsplit(roots * kernel[: len(train)], [len(train)])
