@@ -19,7 +19,7 @@ from refold.data.types import Array, Container
 
 
 class Kind(Enum):
-    """The values are the words that messages use."""
+    """What a column holds. The values are the words that messages use."""
 
     NUMBER = "numbers"  # booleans too
     ORDERED = "ordered categories"
@@ -57,7 +57,7 @@ _OF_CLASS = (
     ((Real, Decimal, np.bool_), Kind.NUMBER),
     ((bytes, tuple), Kind.CATEGORY),
 )
-_FOUND: dict[type, Kind | None] = {}
+_KIND_CACHE: dict[type, Kind | None] = {}
 
 
 def kind_of(what: str, column: Container) -> Kind:
@@ -90,16 +90,18 @@ def is_numeric(column: Container) -> bool:
 
 
 def is_missing(cell: object) -> bool:
+    """Whether one cell is missing, in the manner of Python, NumPy or pandas."""
     kind = kind_of_class(type(cell))
     # NaN and NaT differ from themselves.
     return kind is Kind.MISSING or (kind is not None and bool(cell != cell))
 
 
 def kind_of_class(cls: type) -> Kind | None:
-    if cls not in _FOUND:
+    """The kind of the cells of a Python class, or None if it is unknown."""
+    if cls not in _KIND_CACHE:
         of_class = (kind for classes, kind in _OF_CLASS if issubclass(cls, classes))
-        _FOUND[cls] = _OF_CLASS_NAME.get(cls.__name__) or next(of_class, None)
-    return _FOUND[cls]
+        _KIND_CACHE[cls] = _OF_CLASS_NAME.get(cls.__name__) or next(of_class, None)
+    return _KIND_CACHE[cls]
 
 
 def _kinds(what: str, column: Container) -> set[Kind | None]:

@@ -16,7 +16,7 @@ from refold.data.types import Array, Container, Ints
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Row i has the label `levels[codes[i]]`. Every level occurs."""
+    """A column of labels, in which row i has `levels[codes[i]]`. Every level occurs."""
 
     codes: Ints
     levels: Array
@@ -31,11 +31,12 @@ class Labels:
 
     @cached_property
     def bounds(self) -> Ints:
-        """Level k has the rows `order[bounds[k]:bounds[k + 1]]`."""
+        """Where each level starts in `order`: level k has `order[bounds[k]:bounds[k + 1]]`."""
         return np.concatenate([[0], np.cumsum(self.sizes)])
 
     @cached_property
     def order(self) -> Ints:
+        """The rows sorted by level, and in their first order within each."""
         # NumPy sorts 16-bit integers by radix, in linear time.
         small = self.codes.astype(np.uint16) if self.n_levels <= 2**16 else self.codes
         return np.argsort(small, kind="stable")
@@ -48,11 +49,13 @@ class Labels:
         return rows
 
     def rows(self, level: int) -> Ints:
+        """The rows of one level, in order."""
         if self.n_levels <= 4:  # a few scans beat a sort
             return np.flatnonzero(self.codes == level)
         return self.order[self.bounds[level] : self.bounds[level + 1]]
 
     def take(self, rows: Ints) -> "Labels":
+        """The labels of these rows, without the levels that no longer occur."""
         kept = _encode_array(self.codes[rows])
         return Labels(kept.codes, self.levels[kept.levels])
 
@@ -127,7 +130,7 @@ def encode_time(what: str, data: Container) -> Labels:
 
 
 def _encode_times(what: str, data: Container) -> Labels:
-    """The levels are what the clock showed, in the column's own zone."""
+    """Times as labels, whose levels are what the clock showed in the column's zone."""
     times = read_times(what, data)
     labels = _encode_array(times.instants)
     levels = labels.levels if times.utc is None else times.clock[labels.examples]
@@ -135,6 +138,7 @@ def _encode_times(what: str, data: Container) -> Labels:
 
 
 def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
+    """The labels renumbered, so that the levels are in sorted order."""
     try:
         order = np.argsort(levels)
     except TypeError:
@@ -146,6 +150,7 @@ def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
 
 
 def _encode_array(cells: Array) -> Labels:
+    """The labels in an array that NumPy can sort."""
     if cells.dtype.kind in "biu" and len(cells):
         low, high = int(cells.min()), int(cells.max())
         if high - low <= 4 * len(cells) and high < 2**63:  # dense enough to count, not sort

@@ -13,5 +13,6 @@ EXPRESSION_DEPTH = 100
 
 
 def within_limit(what: str, size: int, limit: int, remedy: str) -> None:
+    """Refuse a size past its limit."""
     if size > limit:
         raise InputError(f"{what} is {size:,}, past the limit of {limit:,}. {remedy}")

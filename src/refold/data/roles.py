@@ -68,7 +68,7 @@ def role_columns(data: Container, role: str, value: ColumnLike) -> dict[str, Con
 
 
 def role_column(data: Container, role: str, value: ColumnLike) -> tuple[str, Container]:
-    """What messages call a role that takes a single column, such as `y`, and its values."""
+    """The name in messages, and the values, of a role that takes one column, such as `y`."""
     (what, values), *others = role_columns(data, role, value).items()
     if others:
         raise InputError(

@@ -97,8 +97,10 @@ def is_ordered(column: Container) -> bool:
 
 
 def categories(column: Container) -> tuple[Ints, Array, bool]:
-    """A categorical series' codes (-1 if missing), all its categories, and whether the user
-    listed them. polars and Arrow otherwise list them as they happened to occur."""
+    """A categorical series' codes (-1 if missing), categories, and whether the user listed them.
+
+    If not, polars and Arrow list them as they happened to occur.
+    """
     listed = is_ordered(column)
     if _arrow(column) is not None:
         column = _arrow(column).to_pandas()

@@ -20,14 +20,14 @@ _UNITS = ("D", "s", "ms", "us")
 
 @dataclass(frozen=True, eq=False)
 class Times:
-    """`clock` is what each time reads in its own zone. `utc` is None if they have no zone."""
+    """A column of times, as the clock read in their zone and, if they have a zone, in UTC."""
 
     clock: Array
     utc: Array | None = None
 
     @property
     def instants(self) -> Array:
-        """What puts the times in order: the clock alone repeats an hour each autumn."""
+        """The times on a scale that orders them, which a clock that goes back an hour does not."""
         return self.clock if self.utc is None else self.utc
 
     def take(self, rows: Any) -> "Times":
@@ -68,15 +68,17 @@ def in_coarsest_unit(times: Array) -> Array:
 
 
 def sort_keys(times: Array) -> Array:
-    """Seconds and nanoseconds as complex numbers, which NumPy sorts by one and then the other.
+    """Keys that order times of any unit exactly: seconds and nanoseconds as complex numbers.
 
-    No single unit holds both the year 9999 and a nanosecond, and NumPy overflows without a word.
+    NumPy sorts those by one part and then the other. No single unit holds both the year 9999 and a
+    nanosecond, and NumPy overflows without a word.
     """
     seconds = times.astype(f"{times.dtype.kind}8[s]")
     return seconds.astype(np.int64) + 1j * (times - seconds).astype("m8[ns]").astype(np.int64)
 
 
 def _parsed(what: str, text: str) -> datetime:
+    """A time in ISO form. A year or a month stands for its first day."""
     try:
         return datetime.fromisoformat(
             f"{text}-01-01"[:10] if _YEAR_OR_MONTH.fullmatch(text) else text

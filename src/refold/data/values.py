@@ -35,6 +35,7 @@ def missing_rows(what: str, data: Container) -> Mask | None:
 
 
 def _missing_cells(what: str, cells: Array) -> Mask | None:
+    """Which cells are missing, or None if it is quickly plain that none is."""
     if cells.dtype.kind == "O":
         classes = set(map(type, cells.flat))
         if classes <= {str, int, bool}:
@@ -146,4 +147,5 @@ def without_decimals(X: Container) -> Container:
 
 
 def _spells_number(cell: object) -> bool:
+    """Whether a cell is a plain number stored as text."""
     return str(cell).strip().lstrip("+-").replace(".", "", 1).isdigit()

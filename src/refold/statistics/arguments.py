@@ -34,9 +34,11 @@ class Argument:
 
     @property
     def batches(self) -> bool:
+        """Whether many draws can be given at once, as one array."""
         return True
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
+        """The rows that this argument has in a draw, or in each of a batch of draws."""
         if self.sample is not None and self.member is None:
             places = scheme.units.sample_places[self.sample] if self.places is None else self.places
             picks, kept = picks.take(places, axis=-1), None if kept is None else kept[places]
@@ -44,6 +46,7 @@ class Argument:
         return rows if self.member is None else rows[self.member[rows]]
 
     def taken(self, rows: Ints, rows_last: bool) -> Container:
+        """The data of these rows, which lie on the last axis if `rows_last`."""
         if self._is_plain_column:
             return _gather(self.data, rows)
         return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
@@ -58,8 +61,8 @@ class Argument:
 class Shuffled(Argument):
     """A part whose rows, or just one of whose columns, are shuffled against the other parts."""
 
-    moves: bool = True
-    column: Any = None
+    moves: bool = True  # false for the parts that stay in place
+    column: Any = None  # the name or position of the column that moves; None for whole rows
 
     @property
     def batches(self) -> bool:
@@ -82,9 +85,10 @@ class Shuffled(Argument):
 def converted(
     calls: Sequence[Sequence[Argument]], convert: Callable[[Container], Container]
 ) -> list[list[Argument]]:
+    """The calls with each distinct container converted, once."""
     distinct = {id(argument.data): argument.data for call in calls for argument in call}
-    changed = {key: convert(data) for key, data in distinct.items()}
-    return [[replace(own, data=changed[id(own.data)]) for own in call] for call in calls]
+    new = {key: convert(data) for key, data in distinct.items()}
+    return [[replace(item, data=new[id(item.data)]) for item in call] for call in calls]
 
 
 def changed(
@@ -104,6 +108,7 @@ def changed(
 
 
 def with_rows_last(reserved: Collection[Hashable], data: Container) -> Array:
+    """The measurements as one array with the rows on its last axis, as `axis=-1` needs."""
     if is_table(data):
         data = np.array(
             [np.asarray(data[name]) for name in column_names(data) if name not in reserved]
@@ -114,6 +119,7 @@ def with_rows_last(reserved: Collection[Hashable], data: Container) -> Array:
 
 @kernel
 def _gather(values: Array, rows: Ints) -> Array:
+    """`values[rows]`, without NumPy's copy of 32-bit row numbers to 64 bits."""
     out = np.empty(rows.shape, values.dtype)
     for place in range(rows.size):
         out.flat[place] = values[rows.flat[place]]

@@ -16,15 +16,15 @@ class Outputs:
     """The outputs that the function has on the data itself. Replicates are matched to these."""
 
     size: int
-    labels: Sequence[Hashable] | None = None
-    shown_as: Sequence[Hashable] | None = None
+    labels: Sequence[Hashable] | None = None  # the keys, if it returns a dict or a series
+    shown_as: Sequence[Hashable] | None = None  # their names in the result
 
     @classmethod
     def of(cls, returned: Sequence[Any]) -> "Outputs":
-        """From what it returned for each sample."""
+        """The outputs, from what the function returned for each sample."""
         returned = list(map(_unwrapped, returned))
         if _labelled(returned[0]) is not None:
-            labels = list(dict.fromkeys(key for own in returned for key in _labelled(own) or ()))
+            labels = list(dict.fromkeys(key for item in returned for key in _labelled(item) or ()))
             outputs = cls(len(labels), labels, labels)
         else:
             outputs = cls(_floats(returned[0]).size)
@@ -33,13 +33,15 @@ class Outputs:
         return outputs
 
     def names(self, function: str) -> tuple[str, ...]:
+        """The outputs' names, which without labels come from the function's."""
         if self.shown_as is not None:
             return tuple(map(str, self.shown_as))
-        return (
-            (function,) if self.size == 1 else tuple(f"{function}[{j}]" for j in range(self.size))
-        )
+        if self.size == 1:
+            return (function,)
+        return tuple(f"{function}[{number}]" for number in range(self.size))
 
     def of_one(self, returned: Any) -> Floats | float:
+        """One replicate's outputs. A label that it lacks is NaN."""
         if self.size == 1 and isinstance(returned, float):
             return returned
         returned = _unwrapped(returned)
@@ -54,6 +56,7 @@ class Outputs:
         return values
 
     def of_batch(self, returned: Any) -> Floats:
+        """A batch's outputs, as (outputs, replicates)."""
         returned = _unwrapped(returned)
         if self.labels is not None and (by_label := _labelled(returned)) is not None:
             returned = [by_label[label] for label in self.labels]
@@ -61,12 +64,13 @@ class Outputs:
 
 
 def _unwrapped(returned: Any) -> Any:
-    """Of one of SciPy's test results, the statistic."""
+    """The statistic in one of SciPy's test results, or anything else as it is."""
     is_test = hasattr(returned, "pvalue") and not is_pandas(returned)
     return getattr(returned, "statistic", returned) if is_test else returned
 
 
 def _labelled(returned: Any) -> Mapping[Hashable, Any] | None:
+    """The returned values by label, or None if they have no labels."""
     if isinstance(returned, Mapping):
         return returned
     if hasattr(returned, "_asdict"):
