@@ -9,7 +9,7 @@ import numpy as np
 
 from refold.cli import models
 from refold.cli.arguments import label, scoring_arguments
-from refold.cli.encoding import Encoding, is_categorical, levels_of
+from refold.cli.encoding import Encoding, levels_of
 from refold.cli.invocation import Invocation
 from refold.cli.loading import OMIT, load, open_folder, refuse_missing
 from refold.cli.messages import say
@@ -23,6 +23,7 @@ from refold.data.kinds import Kind, is_missing, is_numeric, kind_of
 from refold.data.types import Array, Container
 from refold.data.values import numbers
 from refold.models.adapter.fitting import takes_missing
+from refold.models.columns import is_categorical
 
 _OF_CLASSES = {"error", "accuracy", "log_loss", "brier", "f1", "auc"}
 _MOST_NAMED = 8  # features in one line

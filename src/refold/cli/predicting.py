@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from refold.cli.encoding import is_categorical, levels_of
+from refold.cli.encoding import levels_of
 from refold.cli.invocation import Invocation
 from refold.cli.loading import load, refuse_missing
 from refold.cli.model_inputs import ModelInputs
@@ -20,6 +20,7 @@ from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.messages import tagged
 from refold.data.types import Array
 from refold.models.adapter.fitting import takes_missing
+from refold.models.columns import is_categorical
 from refold.plots.splits import plot_splits
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation

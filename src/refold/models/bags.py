@@ -15,16 +15,13 @@ from refold.models.adapter.fitting import fit, plain_features
 from refold.models.adapter.predictor import Predictor
 from refold.models.adapter.routing import is_weighted
 from refold.models.adapter.text_features import naming_text
-
-
-def is_tree(model: Any) -> bool:
-    return type(model).__module__.startswith("sklearn.tree.")
+from refold.models.families import family_of
 
 
 def features_for(model: Any, X: Container) -> Container:
     """X converted once, so that no member of the ensemble need convert it again."""
     X = plain_features([model], X)
-    if is_tree(model) and not is_sparse(X):
+    if family_of(model).is_tree and not is_sparse(X):
         with naming_text(model, X):
             return sklearn.utils.check_array(X, dtype=np.float32, ensure_all_finite="allow-nan")
     return X
@@ -40,9 +37,11 @@ def fit_member(
         codes, drawn = np.arange(labels.n_levels), labels.codes[rows]
         if drawn.min() == drawn.max():  # most classifiers refuse a single class
             return Predictor(DummyClassifier().fit([[0]], drawn[:1]), codes)
-        if is_tree(model) and model.class_weight is None:  # codes are quicker to sort than labels
+        if (
+            family_of(model).is_tree and model.class_weight is None
+        ):  # codes are quicker to sort than labels
             y, classes = labels.codes, codes
-    if not is_tree(model):
+    if not family_of(model).is_tree:
         return Predictor(fit(model, data, seed, rows), classes)
     # As in a random forest, a row drawn several times is one row with more weight.
     counts = np.bincount(rows)
@@ -55,7 +54,7 @@ def fit_member(
 
 def member_outputs(member: Predictor, X: Container) -> Floats:
     """A column of values, or a column for each class: of probabilities, or else of votes."""
-    unchecked = {"check_input": False} if is_tree(member.model) and _is_clean(X) else {}
+    unchecked = {"check_input": False} if family_of(member.model).is_tree and _is_clean(X) else {}
     if member.classes is None:
         return member.values(X, **unchecked).reshape(n_rows(X), 1)
     if hasattr(member.model, "predict_proba"):

@@ -16,7 +16,8 @@ from refold.engine.run import CHUNK_BYTES, run
 from refold.inference.interval import Interval
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
-from refold.models.bags import fit_member, is_tree, member_outputs
+from refold.models.bags import fit_member, member_outputs
+from refold.models.families import family_of
 from refold.procedures.out_of_bag import OutOfBag
 from refold.results.bagging import BaggingResult
 from refold.schemes.blocks import Blocks
@@ -147,7 +148,7 @@ def _for_each_bag(
     work: Callable[[int], T], count: int, model: Any, X: Container, n_jobs: int | None, label: str
 ) -> Iterator[T]:
     """The work's result for each bag. Large trees share the cores even if `n_jobs` is unset."""
-    on_threads = is_tree(model) and X.size >= _WORTH_THREADS
+    on_threads = family_of(model).is_tree and X.size >= _WORTH_THREADS
     size = CHUNK_BYTES if on_threads else 8 * n_rows(X)
     return fit_many(work, count, n_jobs=n_jobs, label=label, on_threads=on_threads, item_bytes=size)
 
