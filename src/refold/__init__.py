@@ -11,13 +11,13 @@ _HOMES = {
     "BaggingResult": "results.bagging",
     "BestSubset": "api.best_subset",
     "Blocks": "schemes.blocks",
-    "BootstrapResult": "results.estimates",
+    "BootstrapResult": "results.bootstrap",
     "Comparison": "results.comparison",
     "CrossValidation": "results.cross_validation",
     "Holdout": "schemes.splitters",
     "InputError": "data.errors",
     "Interval": "inference.interval",
-    "JackknifeResult": "api.jackknife",
+    "JackknifeResult": "results.jackknife",
     "KFold": "schemes.splitters",
     "LeaveOneOut": "schemes.splitters",
     "Linear": "models.linear",
@@ -49,7 +49,6 @@ if TYPE_CHECKING:
     from refold.api.bootstrap_model import bootstrap_model as bootstrap_model
     from refold.api.compare import compare as compare
     from refold.api.cross_validate import cross_validate as cross_validate
-    from refold.api.jackknife import JackknifeResult as JackknifeResult
     from refold.api.jackknife import jackknife as jackknife
     from refold.api.permutation_test import permutation_test as permutation_test
     from refold.api.permutation_test_model import (
@@ -63,9 +62,10 @@ if TYPE_CHECKING:
     from refold.models.linear import Linear as Linear
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bagging import BaggingResult as BaggingResult
+    from refold.results.bootstrap import BootstrapResult as BootstrapResult
     from refold.results.comparison import Comparison as Comparison
     from refold.results.cross_validation import CrossValidation as CrossValidation
-    from refold.results.estimates import BootstrapResult as BootstrapResult
+    from refold.results.jackknife import JackknifeResult as JackknifeResult
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult

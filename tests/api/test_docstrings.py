@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import refold
 from refold.data import choices
-from refold.results.estimates import METHODS
+from refold.inference.methods import METHODS
 from refold.results.subsets import CRITERIA
 from refold.statistics.statistic import CONTRASTS
 

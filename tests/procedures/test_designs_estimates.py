@@ -196,7 +196,7 @@ def test_many_samples_that_share_groups_are_held_sparsely(monkeypatch):
     for many in (16, 1000):
         monkeypatch.setattr(compiled, "_MANY_SAMPLES", many)
         found.append(bootstrap(x, ["mean", "var"], n_resamples=99, **options))
-        features = found[-1]._source.measured.statistic.features
+        features = found[-1]._runs[0][0].analysis.statistic.features
         assert isinstance(features, np.ndarray) == (many == 1000)
     np.testing.assert_allclose(found[0].replicates, found[1].replicates, atol=1e-12)
     np.testing.assert_allclose(*(own.confidence_interval for own in found), atol=1e-10)

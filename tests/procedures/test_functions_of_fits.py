@@ -21,7 +21,7 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from refold import Linear, bootstrap_model, load_example
-from refold.inference.coefficient import exact_critical
+from refold.inference.critical import exact_critical
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.coefficients.whitened import WhitenedDesign
 

@@ -108,7 +108,7 @@ def test_delta_method_errors_match_the_jackknife_in_large_samples(statistic, des
     table = {"x": x, "y": x + r.normal(size=len(x)) + 5}
     design = {key: np.tile(own, 200) if key != "baseline" else own for key, own in design.items()}
     design |= {"groups": design["groups"] + 24 * copies} if "groups" in design else {}
-    found = bootstrap(table, statistic, n_resamples=9, **design)._source.evidence(0).errors()[0]
+    found = bootstrap(table, statistic, n_resamples=9, **design)._runs[0][0].inputs(0).errors()[0]
     assert found == pytest.approx(jackknife(table, statistic, **design).standard_error, rel=0.005)
 
 

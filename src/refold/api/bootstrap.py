@@ -1,30 +1,19 @@
 """How sure is this number?"""
 
-from functools import partial
 from typing import Any, Literal
 
 from refold.data.choices import Contrast, IntervalMethod, NanPolicy
 from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike, StatisticLike
+from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.procedures.estimation.analysis import Analysis, analyses, described_runs, notes_of
-from refold.procedures.estimation.combined import Joined, TwoWay
-from refold.procedures.estimation.resampled import Resampled
-from refold.results.estimates import (
-    BootstrapDistribution,
-    BootstrapResult,
-    bootstrap_result,
-    check_interval,
-    check_size,
-)
+from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
+from refold.procedures.estimation.of_statistic import analyse
+from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
-from refold.schemes.bootstrap import Independent, bootstrap_scheme
+from refold.schemes.bootstrap import Independent
 from refold.schemes.poisson import Poisson
-from refold.schemes.scheme import Identity
-from refold.statistics.missing import notes_by_name
-from refold.statistics.named import (
-    named_statistics,
-)
+from refold.statistics.named import named_statistics
 
 
 def bootstrap(
@@ -135,12 +124,13 @@ def bootstrap(
     """
     in_blocks = block is not None or (time is not None and groups is None)
     in_parts = is_partitioned(data)
-    kind = Poisson if in_parts else BlockScheme if in_blocks else Independent
-    check_interval(confidence_level, method, kind)
-    check_size(n_resamples, 1)
-    seed = resolve_seed(rng)
-    result = partial(
-        bootstrap_result, confidence_level=confidence_level, method=method, scheme=kind, seed=seed
+    options = BootstrapOptions(
+        scheme=Poisson if in_parts else BlockScheme if in_blocks else Independent,
+        block=block,
+        n_resamples=n_resamples,
+        confidence_level=confidence_level,
+        method=method,
+        seed=resolve_seed(rng),
     )
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
@@ -158,44 +148,20 @@ def bootstrap(
             baseline=baseline,
             n_resamples=int(n_resamples),
             nan_policy=nan_policy,
-            seed=seed,
+            seed=options.seed,
         )
-        return result(
-            Joined(parts) if len(parts) > 1 else parts[0],
-            drawn_from=described_runs([[Identity(own.units)] for own in parts]),
-            notes=notes_by_name([own.names for own in parts], [own.notes for own in parts]),
-            subject=parts[0].subject,
-        )
-    runs = analyses(
+        return bootstrap_result([[part] for part in parts], options)
+    check_n_jobs(n_jobs)
+    runs = analyse(
         data,
         statistic,
+        {"by": by, "groups": groups, "strata": strata, "time": time},
         contrast=contrast,
         baseline=baseline,
         paired=paired,
         nan_policy=nan_policy,
-        seed=seed,
+        seed=options.seed,
         n_jobs=n_jobs,
-        blocks=block is not None,
-        by=by,
-        groups=groups,
-        strata=strata,
-        time=time,
+        in_blocks=in_blocks,
     )
-    check_size(n_resamples, sum(len(run[0].measured.names) for run in runs))
-
-    def resampled(start: Analysis) -> Resampled:
-        measured = start.measured
-        scheme = bootstrap_scheme(start.design, measured.units, seed, block, measured.series)
-        studentizes = method == "studentized" or (method == "auto" and not measured.in_order)
-        return Resampled(measured, scheme, int(n_resamples), errors=studentizes)
-
-    drawn = [list(map(resampled, run)) for run in runs]
-    sources: list[BootstrapDistribution] = [
-        TwoWay(*own) if len(own) > 1 else own[0] for own in drawn
-    ]
-    return result(
-        Joined(sources) if len(sources) > 1 else sources[0],
-        drawn_from=described_runs([[own.scheme for own in run] for run in drawn]),
-        notes=notes_of(runs),
-        subject=runs[0][0].subject,
-    )
+    return bootstrap_result(draw(runs, options), options)

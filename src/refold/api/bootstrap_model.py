@@ -1,16 +1,13 @@
 """How sure are a model's coefficients, or anything else that is read off its fit?"""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, Literal, get_args
-
-import numpy as np
 
 from refold.data.choices import IntervalMethod, NanPolicy, Resampling
 from refold.data.design import Design, refuse_time_with_groups
-from refold.data.errors import InputError, one_of, shown
+from refold.data.errors import InputError, as_given, one_of
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
-from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import (
@@ -22,24 +19,13 @@ from refold.models.adapter.fitting import (
 )
 from refold.models.adapter.routing import is_weighted
 from refold.models.coefficients.pipeline import last_step
-from refold.models.linear import Linear
-from refold.procedures.estimation.analysis import check_units, described
-from refold.procedures.estimation.combined import TwoWay
-from refold.procedures.estimation.fit_statistic import FitStatistic
-from refold.procedures.estimation.fitted import Fitted
-from refold.procedures.estimation.resampled import Measured, Resampled
-from refold.results.estimates import (
-    BootstrapResult,
-    bootstrap_result,
-    check_defined,
-    check_interval,
-    check_size,
-)
+from refold.procedures.estimation.bootstrap import BootstrapOptions
+from refold.procedures.estimation.of_model import bootstrap_fit
+from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
-from refold.schemes.bootstrap import Independent, bootstrap_scheme
+from refold.schemes.bootstrap import Independent
 from refold.schemes.residuals import RESIDUAL_SCHEMES
-from refold.schemes.units import Units, design_units
-from refold.statistics.statistic import Evaluation
+from refold.schemes.units import design_units
 
 
 def bootstrap_model(
@@ -134,64 +120,35 @@ def bootstrap_model(
     """
     in_blocks = block is not None or (time is not None and groups is None)
     one_of("resample", resample, get_args(Resampling))
-    of_residuals = RESIDUAL_SCHEMES.get(resample)
-    kind = of_residuals or (BlockScheme if in_blocks else Independent)
-    check_interval(confidence_level, method, kind)
-    check_size(n_resamples, 1)
+    options = BootstrapOptions(
+        scheme=RESIDUAL_SCHEMES.get(resample) or (BlockScheme if in_blocks else Independent),
+        block=block,
+        n_resamples=n_resamples,
+        confidence_level=confidence_level,
+        method=method,
+        seed=resolve_seed(rng),
+    )
     check_n_jobs(n_jobs)
     _check_model(model, statistic)
-    seed, roles = resolve_seed(rng), {"groups": groups, "strata": strata, "time": time}
+    roles = {"groups": groups, "strata": strata, "time": time}
     data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
     refuse_time_with_groups(data.design)
     if weights is not None and not is_weighted(last_step(model)):
         raise InputError(
-            "weights would have no effect on the coefficients: the model's set_fit_request "
-            "declines them. Leave out weights, or use set_fit_request(sample_weight=True)."
+            f"{keyword('weights')} would have no effect on the coefficients: the model's "
+            f"set_fit_request declines them. Leave out {keyword('weights')}, or use "
+            "set_fit_request(sample_weight=True)."
         )
-    designs = data.design.one_way()
-    units = [design_units(design) for design in designs]
-    _check_resample(resample, model, data.design, units[0], in_blocks)
-    cautions = [check_units(*own) for own in zip(units, designs, strict=True)]
-
-    with one_blas_thread() if type(model) is Linear else nullcontext():
-        # The copy keeps later changes to the user's arrays from reaching `result.interval`.
-        kept = (
-            data if type(model) is Linear and not model.alpha else data.take(np.arange(len(data.y)))
-        )
-        fitted = Fitted(model, kept, statistic, seed)
-        check_size(n_resamples, len(fitted.names))
-        _check_fit(fitted, resample)
-        statistics = [FitStatistic(fitted, own, resample) for own in units]
-    sources = []
-    for design, own in zip(designs, statistics, strict=True):
-        measured = Measured(own, own.units, own.names, seed, n_jobs, in_blocks)
-        series = own.residual_series if fitted.signs.any() else measured.series
-        draws = bootstrap_scheme(design, own.units, seed, block, series)
-        scheme = of_residuals.instead_of(draws) if of_residuals else draws
-        sources.append(Resampled(measured, scheme, int(n_resamples), errors=False))
-    n_separated = max(source.drawn.n_separated for source in sources)
-    counted = (
-        f"{fitted.separates} in {n_separated:,} of {n_resamples:,} resamples. A coefficient that "
-        "runs off in one counts as infinite there, which can leave a limit open."
-    )
-    return bootstrap_result(
-        TwoWay(*sources) if data.design.is_crossed else sources[0],
-        confidence_level=confidence_level,
-        method=method,
-        scheme=kind,
-        seed=seed,
-        drawn_from=described(*(source.scheme for source in sources)),
-        notes=(*data.notes, *cautions[0], *fitted.notes, *[counted] * (n_separated > 0)),
-        remarks=[*fitted.remarks, *filter(None, [data.left_out.removeprefix("; ")])],
-        tolerant=True,
-    )
+    if resample != "pairs":
+        _check_fixed_design(resample, model, data.design, in_blocks)
+    return bootstrap_fit(model, data, statistic, resample, options, n_jobs)
 
 
 def _check_model(model: Any, statistic: Any) -> None:
     check_model(model)
     if statistic is not None and not callable(statistic):
         raise InputError(
-            f"statistic={shown(statistic)} is not allowed. Give a function of the fit."
+            f"{as_given('statistic', statistic)} is not allowed. Give a function of the fit."
         )
     if is_pairwise(model):
         raise InputError(
@@ -201,39 +158,27 @@ def _check_model(model: Any, statistic: Any) -> None:
         )
 
 
-def _check_resample(
-    resample: str, model: Any, design: Design, units: Units, in_blocks: bool
-) -> None:
-    is_residual, is_wild = resample == "residual", resample == "wild"
-    obstacles = {
-        "a classifier has no residuals": resample != "pairs" and is_classifier(model),
-        "flipping signs breaks the dependence in a series": is_wild and in_blocks,
-        f"residuals cannot move between {units.noun}": is_residual and not units.are_rows,
-        "weighted rows differ in variance": is_residual and design.weights is not None,
-    }
-    for obstacle in filter(obstacles.get, obstacles):
+def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bool) -> None:
+    """Refuse the residual or wild bootstrap where the model or the design rules it out."""
+    obstacle = None
+    if is_classifier(model):
+        obstacle = "a classifier has no residuals"
+    elif resample == "wild":
+        obstacle = "flipping signs breaks the dependence in a series" if in_blocks else None
+    elif not (units := design_units(design.one_way()[0])).are_rows:
+        obstacle = f"residuals cannot move between {units.noun}"
+    elif design.weights is not None:
+        obstacle = "weighted rows differ in variance"
+    if obstacle:
         only_pairs = is_classifier(model) or in_blocks or design.strata
         remedy = '"pairs"' if only_pairs else '"pairs" or "wild"'
-        raise InputError(f'resample="{resample}" cannot be used: {obstacle}. Use {remedy}.')
-    if is_wild and design.strata:
         raise InputError(
-            'strata has no effect with resample="wild": each residual stays in its row, whatever '
-            'its stratum. Leave out strata, or use resample="pairs" to draw within them.'
+            f"{keyword('resample', resample)} cannot be used: {obstacle}. Use {remedy}."
         )
-
-
-def _check_fit(fitted: Fitted, resample: str) -> None:
-    bounded, y = np.where(fitted.signs == 0, fitted.estimate, 0), fitted.data.y
-    check_defined(fitted.names, Evaluation(bounded[:, np.newaxis], np.zeros(len(bounded))))
-    if resample == "pairs":
-        return
-    if fitted.signs.any():
+    if resample == "wild" and design.strata:
+        strata = keyword("strata")
         raise InputError(
-            f'resample="{resample}" cannot be used: counts of 0 separate, so the fit has no finite '
-            'coefficients to start from. Use "pairs".'
-        )
-    if np.ptp(y - fitted.predictions) <= 1e-9 * np.ptp(y):
-        raise InputError(
-            f'resample="{resample}" needs residuals, but the model fits all {len(y):,} rows '
-            'exactly. Use "pairs", a simpler model or more rows.'
+            f"{strata} has no effect with {keyword('resample', 'wild')}: each residual stays in "
+            f"its row, whatever its stratum. Leave out {strata}, or use "
+            f"{keyword('resample', 'pairs')} to draw within them."
         )

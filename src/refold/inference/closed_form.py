@@ -1,32 +1,25 @@
-"""Limits that follow from the data itself, and what else is known of a statistic's traits."""
+"""Intervals that need no resamples: for a share, an AUC or a quantile, and for their contrasts."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from refold.data.types import Floats
-from refold.inference.interval import wilson
-
-if TYPE_CHECKING:
-    from refold.inference.interval_inputs import IntervalInputs, Verdict
-
-Limits = tuple[float, float]
-UNBOUNDED = (-math.inf, math.inf)
+from refold.inference.interval import NORMAL, Limits, wilson
 
 
 class ClosedForm(Protocol):
-    """A statistic of one sample with an interval of its own. `tail` is each side's miss rate."""
+    """A statistic of one sample with an interval of its own."""
 
     @property
     def method(self) -> str: ...
 
     @property
     def sufficient(self) -> bool:
-        """If not, it only backs up the bootstrap's interval."""
+        """Whether it stands alone. If not, it is widened to the bootstrap's interval."""
 
     @property
     def estimate(self) -> float: ...
@@ -35,33 +28,16 @@ class ClosedForm(Protocol):
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What the automatic interval may assume of one output."""
-
-    family: str = "other"  # or "smooth", "spread", "correlation", "quantile", "coefficient"
-    bounds: Limits = UNBOUNDED
-    closed_forms: tuple[ClosedForm, ...] = ()  # one sample's, or a sample's and its baseline's
-    contrast: str = "difference"
-    independent: bool = False  # rows and samples are, so `closed_forms` holds as it stands
-    quantiles: tuple[tuple[float, int], ...] = ()  # the level of each inside, and its sample's size
-    uneven: bool = False  # units hold differing numbers of rows
-    most_freedom: float = math.inf  # degrees of it, where the output rests on few units
-    is_discrete: Callable[[], bool] = bool  # whether it moves only in steps, and has no units
-    interval: "Callable[[IntervalInputs, float], Verdict] | None" = (
-        None  # replaces the automatic choice
-    )
-    separated: bool = False  # the data's own fit diverges in it, so only `interval` can bound it
-
-
-@dataclass(frozen=True)
 class Proportion:
+    """A share of independent trials, with Wilson's interval."""
+
     estimate: float
     trials: float
     method: ClassVar[str] = "Wilson"
     sufficient: ClassVar[bool] = True
 
     def limits(self, tail: float) -> Limits:
-        return wilson(self.estimate, self.trials, -NormalDist().inv_cdf(tail))
+        return wilson(self.estimate, self.trials, -NORMAL.inv_cdf(tail))
 
 
 @dataclass(frozen=True)
@@ -77,16 +53,17 @@ class Area:
         return 1 - self._upper(1 - self.estimate, tail), self._upper(self.estimate, tail)
 
     def _upper(self, estimate: float, tail: float) -> float:
-        areas = np.linspace(estimate, 1, 2001)
+        areas = np.linspace(estimate, 1, 2001)  # a grid that finds the limit to within 0.0005
         pairs = (sum(self.class_sizes) / 2 - 1) * ((1 - areas) / (2 - areas) + areas / (1 + areas))
         variance = areas * (1 - areas) * (1 + pairs) / math.prod(self.class_sizes)
-        return float(
-            areas[(areas - estimate) ** 2 <= NormalDist().inv_cdf(tail) ** 2 * variance][-1]
-        )
+        is_plausible = (areas - estimate) ** 2 <= NORMAL.inv_cdf(tail) ** 2 * variance
+        return float(areas[is_plausible][-1])
 
 
 @dataclass(frozen=True)
 class Quantile:
+    """A quantile, with limits between order statistics."""
+
     estimate: float
     level: float
     ordered: Floats  # the sorted values, less the offset
@@ -107,6 +84,7 @@ def _lower_limit(ordered: Floats, level: float, tail: float) -> float:
         return float(ordered[-1])
     if (1 - level) ** n > tail:
         return -math.inf
+    # The binomial mass beyond 12 standard deviations and 30 counts is lost in rounding anyway.
     reach = 12 * math.sqrt(n * level * (1 - level)) + 30
     counts = np.arange(max(0, int(n * level - reach)), min(n, int(n * level + reach)))
     log_mass = np.cumsum([0.0, *np.log((n - counts) / (counts + 1) * level / (1 - level))])
@@ -114,10 +92,8 @@ def _lower_limit(ordered: Floats, level: float, tail: float) -> float:
     missed /= missed[-1]
     at = max(int(np.searchsorted(missed, tail, "right")), 1)
     rank = int(counts[0]) + at  # the rank-th smallest value misses with chance missed[at - 1]
-    spare, short = (
-        (n - rank) * level * (tail - missed[at - 1]),
-        rank * (1 - level) * (missed[at] - tail),
-    )
+    spare = (n - rank) * level * (tail - missed[at - 1])
+    short = rank * (1 - level) * (missed[at] - tail)
     step = ordered[min(rank, n - 1)] - ordered[rank - 1]
     return float(ordered[rank - 1] + step * spare / (spare + short))
 
@@ -146,13 +122,8 @@ class Rescaled:
         return rescaled(self.inner.limits(tail), self.factor, self.shift)
 
 
-def hull(*intervals: Limits) -> Limits:
-    """The shortest interval that holds them all."""
-    lows, highs = zip(*intervals, strict=True)
-    return min(lows), max(highs)
-
-
 def rescaled(limits: Limits, factor: float, shift: float) -> Limits:
+    """The limits of factor × value + shift."""
     low, high = sorted(factor * limit + shift for limit in limits)
     return low, high
 
@@ -163,31 +134,32 @@ def rows_needed(level: float, tail: float) -> float:
     return math.inf if nearer == 1 else math.ceil(math.log(tail) / math.log(nearer))
 
 
-def closed_form_limits(traits: Traits, tail: float) -> Limits | None:
-    """Two samples' limits combine by recovering their variances (Newcombe; Donner and Zou)."""
-    own, base = traits.closed_forms[0], traits.closed_forms[-1]
-    low, high = own.limits(tail)
-    if len(traits.closed_forms) == 1:
+def closed_form_limits(forms: Sequence[ClosedForm], contrast: str, tail: float) -> Limits | None:
+    """The limits of one sample, or of its contrast with a baseline, which comes second.
+
+    A contrast recovers each sample's variance from its limits (Newcombe, 1998; Donner and Zou,
+    2012). A ratio has none unless both samples are clearly positive.
+    """
+    low, high = forms[0].limits(tail)
+    if len(forms) == 1:
         return low, high
-    (a, b), (base_low, base_high) = (own.estimate, base.estimate), base.limits(tail)
-    if traits.contrast == "difference":
-        return a - b - math.hypot(a - low, base_high - b), a - b + math.hypot(
-            high - a, b - base_low
-        )
+    value, base = forms[0].estimate, forms[1].estimate
+    base_low, base_high = forms[1].limits(tail)
+    if contrast == "difference":
+        below = math.hypot(value - low, base_high - base)
+        above = math.hypot(high - value, base - base_low)
+        return value - base - below, value - base + above
     if low < 0 or base_low <= 0:
         return None
-    shift = traits.contrast == "relative"
-    return _least_ratio(a, low, b, base_high) - shift, 1 / _least_ratio(
-        b, base_low, a, high
-    ) - shift
+    least = _least_ratio(value, low, base, base_high)
+    most = 1 / _least_ratio(base, base_low, value, high)
+    return (least - 1, most - 1) if contrast == "relative" else (least, most)
 
 
 def _least_ratio(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
-    """The smallest r for which top - r × bottom is not clearly positive."""
+    """The smallest r for which top - r × bottom is not clearly positive: a quadratic's root."""
     if top_low == 0 or math.isinf(bottom_high):
-        return np.float64(0.0)
-    reach = top_low * (2 * top - top_low)
-    return reach / (
-        top * bottom
-        + math.sqrt((top * bottom) ** 2 - reach * bottom_high * (2 * bottom - bottom_high))
-    )
+        return np.float64(0.0)  # its reciprocal is then infinite, and not an error
+    constant = top_low * (2 * top - top_low)
+    discriminant = (top * bottom) ** 2 - constant * bottom_high * (2 * bottom - bottom_high)
+    return constant / (top * bottom + math.sqrt(discriminant))

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats
-from refold.inference.closed_form import UNBOUNDED, Limits
+from refold.inference.interval import UNBOUNDED, Limits
 
-FAR = np.array([1e2, 1e5, 1e8])
+FAR = np.array([1e2, 1e5, 1e8])  # distances at which to see whether a statistic has a limit
 _KNOTS = np.geomspace(1e-2, 1e3, 100)  # in standard errors; 12% apart, which interpolates to 1e-4
-_NEAR = 10  # standard errors, within which a statistic that turns back has no index
+# A statistic that turns back within this many standard errors has no curve. Beyond, the turn is
+# out of reach of a 95% interval on two or more degrees of freedom, where Student's t is 4.3.
+_NEAR = 10
 
 
 def limit_of(start: Any, far: Floats, sign: Any) -> Floats:
@@ -28,45 +30,26 @@ def limit_of(start: Any, far: Floats, sign: Any) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The index is 0 at the estimate, and the statistic's slope there is 1."""
+    """A statistic tabulated against its index. At the estimate the index is 0 and the slope 1."""
 
-    at: Callable[[Floats], Floats]
-    knots: Floats
-    values: Floats
+    at: Callable[[Floats], Floats]  # the statistic at any indices
+    knots: Floats  # rising indices
+    values: Floats  # the statistic at each of them
     ends: tuple[float, float]  # the least and most that the statistic can be
     poles: tuple[float, float]  # the indices past which it jumps from one end to the other
 
     @classmethod
     def of(cls, at: Callable[[Floats], Floats], scale: float) -> "Curve | None":
-        """`at` gives the statistic at each index, whose standard error is roughly `scale`."""
-        knots, values, ends, poles = [], [], [], []
-        for sign in (-1, 1):
-            places = sign * scale * np.append(0, _KNOTS)
-            found = at(places)
-            with np.errstate(all="ignore"):
-                slopes = np.diff(found) / np.diff(places)
-            last = int(np.append(np.isfinite(slopes) & (slopes > 0), False).argmin())
-            if last == len(slopes):
-                end = float(limit_of(found[0], at(places[-1] * FAR), sign))
-                if sign * end < sign * found[-1]:  # it has come back from a pole
-                    end = sign * np.inf
-            elif last == 0:
-                return None
-            elif slopes[last - 1] > 1.01 or not np.isfinite(slopes[last]):  # a pole, or an overflow
-                end = sign * np.inf
-            elif slopes[last] < -1e-9 and _KNOTS[last] < _NEAR:
-                return None
-            else:
-                end = found[last]
-            knots.append(places[: last + 1])
-            values.append(found[: last + 1])
-            ends.append(float(end))
-            jumps = np.isinf(end) and last < len(slopes) and -np.inf < slopes[last] < 0
-            poles.append(places[last] if jumps else sign * np.inf)
-        joined = (np.append(low[:0:-1], high) for low, high in (knots, values))
-        return cls(at, next(joined), next(joined), (ends[0], ends[1]), (poles[0], poles[1]))
+        """The curve of `at`, unless it is not monotone. `scale` is about one standard error."""
+        down, up = _Branch.of(at, scale, -1), _Branch.of(at, scale, 1)
+        if down is None or up is None:
+            return None
+        knots = np.append(down.knots[:0:-1], up.knots)
+        values = np.append(down.values[:0:-1], up.values)
+        return cls(at, knots, values, (down.end, up.end), (down.pole, up.pole))
 
     def index(self, values: Floats) -> Floats:
+        """The index at which the statistic has each value; infinite at or past its ends."""
         from scipy.interpolate import PchipInterpolator
 
         unit = self.knots[self.knots > 0][0]
@@ -88,3 +71,37 @@ class Curve:
         if self.knots[0] <= index <= self.knots[-1]:
             return float(self.at(np.array([index]))[0])
         return self.ends[int(index > 0)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Branch:
+    """One side of a curve, from the estimate outwards for as long as it is monotone."""
+
+    knots: Floats
+    values: Floats
+    end: float
+    pole: float
+
+    @classmethod
+    def of(cls, at: Callable[[Floats], Floats], scale: float, sign: int) -> "_Branch | None":
+        knots = sign * scale * np.append(0, _KNOTS)
+        values = at(knots)
+        with np.errstate(all="ignore"):
+            slopes = np.diff(values) / np.diff(knots)
+        last = int(np.append(np.isfinite(slopes) & (slopes > 0), False).argmin())
+        end = pole = sign * np.inf
+        if last == 0:
+            return None
+        if last == len(slopes):
+            limit = float(limit_of(values[0], at(knots[-1] * FAR), sign))
+            is_past_a_pole = sign * limit < sign * values[-1]
+            end = end if is_past_a_pole else limit
+        elif slopes[last - 1] > 1.01 or not np.isfinite(slopes[last]):
+            # It grew steeper, and then overflowed or jumped to the other end.
+            if -np.inf < slopes[last] < 0:
+                pole = knots[last]
+        elif slopes[last] < -1e-9 and _KNOTS[last] < _NEAR:
+            return None
+        else:
+            end = float(values[last])
+        return cls(knots[: last + 1], values[: last + 1], end, pole)

@@ -1,13 +1,22 @@
-"""The pair of limits that every result reports, and the formulas that several intervals share."""
+"""Pairs of limits, and the formulas that several intervals share.
+
+Throughout this folder, `tail` is the chance that one limit misses: 0.025 for a 95% interval.
+"""
 
 import math
+from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 from refold.data.types import FloatOrArray
 
-# No limit lies further out than this many times Student's. Without it, the study's cells of
-# discrete data, where a resample can have no spread at all, get infinite limits.
-LONGEST_ARM = 3.0
+Limits = tuple[float, float]
+UNBOUNDED = (-math.inf, math.inf)
+NORMAL = NormalDist()
+
+# No limit that follows the skew lies further out than this many times Student's. A resample with
+# no spread has an infinite t, so some cap is needed to give discrete data finite limits.
+MOST_STRETCH = 3.0
 
 
 class Interval(NamedTuple):
@@ -32,6 +41,35 @@ class Interval(NamedTuple):
     high: FloatOrArray
 
 
+@dataclass(frozen=True)
+class IntervalEstimate:
+    """One output's limits, the method that gave them, and what the user should know of them."""
+
+    limits: Limits
+    method: str  # empty if no method could bound the output
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def unbounded(cls, reason: str) -> "IntervalEstimate":
+        return cls(UNBOUNDED, "", (reason,))
+
+    def shifted(self, amount: float) -> "IntervalEstimate":
+        low, high = self.limits
+        return IntervalEstimate((low + amount, high + amount), self.method, self.notes)
+
+
+def hull(*intervals: Limits) -> Limits:
+    """The shortest interval that holds them all."""
+    lows, highs = zip(*intervals, strict=True)
+    return min(lows), max(highs)
+
+
+def clipped(limits: Limits, bounds: Limits) -> Limits:
+    """The limits, each moved inside the bounds."""
+    (low, high), (least, most) = limits, bounds
+    return float(min(max(low, least), most)), float(min(max(high, least), most))
+
+
 def student(degrees_of_freedom: float, tail: float) -> float:
     """The value of Student's t that has `tail` beyond it."""
     from scipy.special import stdtrit
@@ -39,9 +77,9 @@ def student(degrees_of_freedom: float, tail: float) -> float:
     return float(-stdtrit(max(degrees_of_freedom, 1), tail))
 
 
-def wilson(share: float, trials: float, critical: float) -> tuple[float, float]:
-    """The shares within `critical` of their own standard errors from the one observed."""
+def wilson(share: float, trials: float, critical: float) -> Limits:
+    """Wilson's (1927) limits: the shares within `critical` standard errors of the one observed."""
     pull = critical**2 / trials
-    arm = math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
-    low, high = ((share + pull / 2 + sign * arm) / (1 + pull) for sign in (-1, 1))
+    half_width = math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
+    low, high = ((share + pull / 2 + sign * half_width) / (1 + pull) for sign in (-1, 1))
     return max(min(low, share), 0.0), min(max(high, share), 1.0)

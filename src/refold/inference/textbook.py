@@ -4,14 +4,11 @@ Replicates come sorted and without NaN. They may hold infinities, which keep the
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
 from refold.data.types import Floats
-from refold.inference.closed_form import Limits
-
-NORMAL = NormalDist()
+from refold.inference.interval import NORMAL, Limits
 
 
 def quantile(ordered: Floats, level: float) -> float:
@@ -23,7 +20,7 @@ def quantile(ordered: Floats, level: float) -> float:
     low, high = float(ordered[rank - 1]), float(ordered[rank])
     if (count + 1) * level - rank < 1e-9 or low == high or math.isinf(low):
         return low
-    start, stop = (NORMAL.inv_cdf(own / (count + 1)) for own in (rank, rank + 1))
+    start, stop = NORMAL.inv_cdf(rank / (count + 1)), NORMAL.inv_cdf((rank + 1) / (count + 1))
     return low + (NORMAL.inv_cdf(level) - start) / (stop - start) * (high - low)
 
 
@@ -37,23 +34,24 @@ def basic(estimate: float, ordered: Floats, tail: float) -> Limits:
 
 
 def normal(estimate: float, standard_error: float, tail: float) -> Limits:
-    arm = -NORMAL.inv_cdf(tail) * standard_error
-    return estimate - arm, estimate + arm
+    half_width = -NORMAL.inv_cdf(tail) * standard_error
+    return estimate - half_width, estimate + half_width
 
 
-def shares_around(estimate: float, ordered: Floats) -> tuple[float, float]:
+def _shares_around(estimate: float, ordered: Floats) -> tuple[float, float]:
     """The shares of replicates below and above the estimate by more than rounding."""
     finite = ordered[np.isfinite(ordered)]
-    slack = 1e-10 * (finite[-len(finite) // 50] - finite[len(finite) // 50]) + 1e-15 * abs(estimate)
-    below = np.searchsorted(ordered, estimate - slack)
-    not_above = np.searchsorted(ordered, estimate + slack, "right")
+    spread = finite[-len(finite) // 50] - finite[len(finite) // 50]  # safe from a few outliers
+    rounding = 1e-10 * spread + 1e-15 * abs(estimate)
+    below = np.searchsorted(ordered, estimate - rounding)
+    not_above = np.searchsorted(ordered, estimate + rounding, "right")
     return below / len(ordered), 1 - not_above / len(ordered)
 
 
 def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> Limits:
     """Efron (1987). Replicates that tie with the estimate count as half below it."""
-    below, above = shares_around(estimate, ordered)
-    edge = 0.5 / len(ordered)
+    below, above = _shares_around(estimate, ordered)
+    edge = 0.5 / len(ordered)  # half a replicate, so that the shift stays finite
     shift = NORMAL.inv_cdf(min(max((1 + below - above) / 2, edge), 1 - edge))
 
     def limit(z: float) -> float:

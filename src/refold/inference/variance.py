@@ -7,7 +7,22 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.inference.two_way import two_way
+
+
+def two_way_error(first: float, second: float, combination: float) -> float:
+    """The standard error under crossed groups, from those under each of `Design.one_way()`.
+
+    The variance is the first's plus the second's, less their combination's (Cameron, Gelbach and
+    Miller, 2011). That difference is noisy and can be negative, so it is never taken below either
+    one-way variance (MacKinnon, Nielsen and Webb, 2024).
+    """
+    larger = max(first, second)
+    if not 0 < larger < math.inf:
+        return larger
+    shared = min(combination, first, second)
+    return larger * math.sqrt(
+        (first / larger) ** 2 + (second / larger) ** 2 - (shared / larger) ** 2
+    )
 
 
 def influence_error(influences: Sequence[Floats]) -> float:
@@ -18,7 +33,7 @@ def influence_error(influences: Sequence[Floats]) -> float:
     from scipy.linalg.blas import dnrm2  # plain squares could overflow
 
     errors = [dnrm2(np.ravel(influence)) for influence in influences]
-    return two_way(*errors) if len(errors) > 1 else errors[0]
+    return two_way_error(*errors) if len(errors) > 1 else errors[0]
 
 
 def satterthwaite(variances: Floats, freedom: Any) -> Any:

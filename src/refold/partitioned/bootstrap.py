@@ -26,8 +26,10 @@ from refold.partitioned.poisson import as_totals
 from refold.partitioned.reader import Levels, Reader, Rows
 from refold.partitioned.survey import Survey
 from refold.partitioned.unit_sums import UnitSums
-from refold.results.estimates import check_defined, check_size
+from refold.procedures.estimation.analysis import check_defined
+from refold.procedures.estimation.bootstrap import check_size
 from refold.results.result import full_name
+from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.formula import Formula, is_smooth
@@ -82,8 +84,6 @@ def refuse(what: str) -> NoReturn:
 class PartitionedBootstrap:
     """The estimates and replicates of statistics that use the same rows, from two reads."""
 
-    block: int | None = None
-    off_centre = False
     path = "compiled (Poisson weights, added over partitions)"
 
     def __init__(
@@ -106,7 +106,7 @@ class PartitionedBootstrap:
         contrasts = replace(sampled.contrasts(contrast, baseline), among_others=among_others)
         self.names = contrasts.labels(evaluated.names)
         self.subject = contrasts.subject(evaluated.names)
-        self.notes = survey.notes
+        self.notes: tuple[str, ...] = survey.notes
         check_size(n_resamples, len(self.names))
         formula = Formula(
             trees_in(statistics),
@@ -126,27 +126,27 @@ class PartitionedBootstrap:
         assert both.errors is not None
         self._observed = Evaluation(both.values[:, :1], both.offsets, both.errors[:, :1])
         self.drawn = replace(both, values=both.values[:, 1:], errors=both.errors[:, 1:])
-        check_defined([full_name(self.subject, name) for name in self.names], self._observed)
+        names = [full_name(self.subject, name) for name in self.names]
+        check_defined(names, both.values[:, 0] + both.offsets)
         cells, noun = np.append(0, np.cumsum(sizes)), "groups" if reader.has_groups else "rows"
-        self.units = Units(noun, None, cells, np.arange(len(sizes)))
-        self._traits = ExpressionTraits(formula, tallies, [{}] * len(tallies), self.units)
+        self.scheme: Scheme = Identity(Units(noun, None, cells, np.arange(len(sizes))))
+        self._traits = ExpressionTraits(formula, tallies, [{}] * len(tallies), self.scheme.units)
 
-    def evidence(self, output: int) -> IntervalInputs:
+    def inputs(self, output: int) -> IntervalInputs:
         observed, drawn = self._observed, self.drawn
         assert observed.errors is not None and drawn.errors is not None
         errors = float(observed.errors[output, 0]), drawn.errors[output]
-        cells = self.units.cell_sizes
+        cells = self.scheme.units.cell_sizes
         return IntervalInputs(
-            float(observed.values[output, 0]),
-            drawn.values[output],
-            float(observed.offsets[output]),
-            self._traits.of(output),
-            cells,
-            None,
-            lambda: errors,
-            lambda: Influence(
-                np.zeros(len(cells)), np.arange(len(cells) + 1), cells - 1
-            ),  # none is known
+            estimate=float(observed.values[output, 0]),
+            replicates=drawn.values[output],
+            offset=float(observed.offsets[output]),
+            n_inverted=drawn.n_inverted[output],
+            traits=self._traits.of(output),
+            cell_sizes=cells,
+            errors=lambda: errors,
+            # No unit's influence is known, so each sample counts as one bin without any.
+            influence=lambda: Influence(np.zeros(len(cells)), np.arange(len(cells) + 1), cells - 1),
         )
 
 

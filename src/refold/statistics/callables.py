@@ -18,7 +18,7 @@ from refold.data.containers import (
 )
 from refold.data.types import Array, Floats, Mask
 from refold.engine.run import batches
-from refold.inference.closed_form import Traits
+from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.arguments import Argument, changed, converted, with_rows_last
 from refold.statistics.outputs import Outputs

@@ -10,7 +10,7 @@ import numpy as np
 from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, batches
 from refold.engine.streams import Stream
-from refold.inference.closed_form import Traits
+from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth

@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
-from refold.inference.closed_form import Traits
+from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value, apply, chained
 

@@ -9,16 +9,9 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.inference.closed_form import (
-    UNBOUNDED,
-    Area,
-    ClosedForm,
-    Proportion,
-    Quantile,
-    Rescaled,
-    Traits,
-    rescaled,
-)
+from refold.inference.closed_form import Area, ClosedForm, Proportion, Quantile, Rescaled, rescaled
+from refold.inference.interval import UNBOUNDED
+from refold.inference.traits import Traits
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, is_smooth
 from refold.statistics.syntax import Call, Constant, Node, aggregates_in

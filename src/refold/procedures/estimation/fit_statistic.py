@@ -10,16 +10,17 @@ from refold.data.containers import is_table
 from refold.data.errors import InputError
 from refold.data.types import Container, Floats, Ints
 from refold.engine.streams import Stream
-from refold.inference.closed_form import Traits
-from refold.inference.coefficient import FitInterval, exact_critical, with_noisier_leaders
+from refold.inference.critical import exact_critical, with_noisier_leaders
 from refold.inference.curve import Curve
 from refold.inference.interval import student
+from refold.inference.traits import Traits
 from refold.inference.variance import effective_count
 from refold.models.adapter.fitting import is_classifier
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.columns import read_columns
-from refold.procedures.estimation.fitted import Fitted, Refitted
+from refold.procedures.estimation.full_fit import FullFit
+from refold.procedures.estimation.refitting import Refitting
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
@@ -28,107 +29,108 @@ from refold.shortcuts.registry import find_resample_shortcut
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
-_FEW = 10  # units that share a column's variation
-_VERY_MANY = 2000  # units that share a variance; the mean leverage then stands for each one's
+_FEW_UNITS = 10  # a column that varies in fewer is worth the fits that `nudged_units` takes
+# From this many effective units, the mean leverage stands for each one's. Student's t is then
+# within 0.1% of the normal, so the exact law is not worth its cost.
+_VERY_MANY_UNITS = 2000
 _MOST_CURVES = 200  # outputs; each curve costs 200 calls of the statistic, which gives them all
 _NUDGED_BINS = 100  # enough for a few units to stand out, at two fits each
 _NOISE_FITS = 10  # each gives a variance from all the rows, so a few are enough
 
 
 class FitStatistic:
+    """The outputs of a fit as a `Statistic`, so that they are bootstrapped like any other."""
+
     notes = ()
 
-    def __init__(self, fitted: Fitted, units: Units, resample: str) -> None:
-        self.fitted, self.units, self.resample, self.names = fitted, units, resample, fitted.names
-        read = None if fitted.is_coefficients else fitted.read
-        job = ResampleJob(fitted.model, fitted.data, units, fitted.readout, read)
-        self.fits: ResampleShortcut | Refitted
+    def __init__(self, fit: FullFit, units: Units, resample: str) -> None:
+        self.fit, self.units, self.resample, self.names = fit, units, resample, fit.names
+        read = None if fit.is_coefficients else fit.read
+        job = ResampleJob(fit.model, fit.data, units, fit.readout, read)
+        self.fits: ResampleShortcut | Refitting
         try:
             self.fits = find_resample_shortcut(job)
         except Declined as reason:
-            self.fits = Refitted(fitted, str(reason))
+            self.fits = Refitting(fit, str(reason))
         self.smooth = self.fits.smooth
-        self.outputs = [_Output(self, number) for number in range(len(self.names))]
+        self.outputs = [FitOutput(self, number) for number in range(len(self.names))]
 
     def traits(self, output: int) -> Traits:
-        own = self.outputs[output]
-        interval = FitInterval(own, self.resample)
-        return Traits("coefficient", interval=interval, separated=own.sign != 0)
+        return Traits("coefficient", model=self.outputs[output])
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
-        evaluator = self.fits.bind(scheme)
+        """The outputs under a scheme. A jackknife gives the index of any with a curve."""
+        bound = self.fits.bind(scheme)
         if not scheme.is_jackknife:
-            return evaluator
-        curves = {own.number: own.curve for own in self.outputs if own.curve}
-        separated = self.fitted.signs != 0
+            return bound
+        curves = {output.number: output.curve for output in self.outputs if output.curve}
+        diverges = self.fit.divergence != 0
 
         def of_indices(chunk: range) -> Evaluation:
-            found = evaluator.evaluate(chunk)
-            found.values[separated] = np.nan
-            for output, curve in curves.items():
-                index = curve.index(found.values[output])
-                found.values[output] = self.fitted.estimate[output] + index
+            found = bound.evaluate(chunk)
+            found.values[diverges] = np.nan
+            for number, curve in curves.items():
+                found.values[number] = self.fit.estimate[number] + curve.index(found.values[number])
             return found
 
-        return replace(evaluator, evaluate=of_indices) if curves or separated.any() else evaluator
+        return replace(bound, evaluate=of_indices) if curves or diverges.any() else bound
 
     @cached_property
     def unit_of_row(self) -> Ints:
-        return self.units.of_rows(np.arange(len(self.fitted.data.y)))
+        return self.units.of_rows(np.arange(len(self.fit.data.y)))
 
     @cached_property
     def score_law(self) -> ScoreLaw:
-        assert self.fitted.readout is not None
-        return ScoreLaw(self.fitted.readout.whitened, self.unit_of_row)
+        assert self.fit.readout is not None
+        return ScoreLaw(self.fit.readout.whitened, self.unit_of_row)
 
     def residual_series(self) -> Floats:
         """What a block length is fitted to if the data separate, so that no influence is finite."""
-        assert self.fitted.likelihood is not None
-        return self.fitted.likelihood.residuals(self.unit_of_row).T
+        assert self.fit.likelihood is not None
+        return self.fit.likelihood.residuals(self.unit_of_row).T
 
     @cached_property
     def residual_share(self) -> float:
         """The share of the noise that is left in the residuals: 1 - p / n for least squares."""
-        fitted, n = self.fitted, len(self.unit_of_row)
-        if fitted.readout:
-            return max(n - len(fitted.readout.whitened.rows), 1) / n
-        generator, left = Stream(fitted.seed, "noise").generator(), []
-        residuals = fitted.data.y - fitted.predictions
+        fit, n = self.fit, len(self.unit_of_row)
+        if fit.readout:
+            return max(n - len(fit.readout.whitened.rows), 1) / n
+        # Otherwise it is measured, by fitting targets whose noise is known.
+        generator, left = Stream(fit.seed, "noise").generator(), []
+        residuals = fit.data.y - fit.predictions
         for _ in range(_NOISE_FITS):
-            y = fitted.predictions + residuals * generator.choice([-1, 1], n)
+            y = fit.predictions + residuals * generator.choice([-1, 1], n)
             try:
-                left.append(np.var(y - np.ravel(fitted.to_targets(y).predict(fitted.data.X))))
+                left.append(np.var(y - np.ravel(fit.to_targets(y).predict(fit.data.X))))
             except UNDEFINED:
                 left.append(residuals.var())
         return float(np.clip(np.mean(left) / residuals.var(), 1 / n, 1))
 
     @cached_property
-    def nudged_sharing(self) -> Floats:
+    def nudged_units(self) -> Floats:
         """How many units each output rests on, where no coefficient tells.
 
         If some column varies in only a few units, each unit's targets are moved in turn, to see
         how far the outputs follow.
         """
-        fitted, y = self.fitted, self.fitted.data.y
-        least = _least_sharing(fitted.data.X, self.unit_of_row)
-        if least >= _FEW:
+        fit, y = self.fit, self.fit.data.y
+        least = _fewest_varying(fit.data.X, self.unit_of_row)
+        if least >= _FEW_UNITS:
             return np.full(len(self.names), np.inf)
-        ends = np.unique(y)[[0, -1]] if is_classifier(fitted.model) else np.array([y, y + y.std()])
-        scheme = jackknife_scheme(self.units, _NUDGED_BINS, fitted.seed)
+        ends = np.unique(y)[[0, -1]] if is_classifier(fit.model) else np.array([y, y + y.std()])
+        scheme = jackknife_scheme(self.units, _NUDGED_BINS, fit.seed)
         changes = np.zeros((scheme.count, len(self.names)))
         for number, change in enumerate(changes):
             moved = scheme.bin_of_unit[self.unit_of_row] == number
             try:
-                low, high = (
-                    fitted.read(fitted.to_targets(np.where(moved, end, y))) for end in ends
-                )
+                low, high = (fit.read(fit.to_targets(np.where(moved, end, y))) for end in ends)
             except UNDEFINED:
                 continue
             change[:] = np.where(np.isfinite(high - low), high - low, 0)
-        return np.maximum([effective_count(own**2) for own in changes.T], least)
+        return np.maximum([effective_count(of_output**2) for of_output in changes.T], least)
 
 
-def _least_sharing(X: Container, unit_of_row: Ints) -> float:
+def _fewest_varying(X: Container, unit_of_row: Ints) -> float:
     """The fewest units that share a column's variation, or a level; 1 if X is not a plain table."""
     if not (is_table(X) or isinstance(X, np.ndarray)):
         return 1.0
@@ -146,26 +148,30 @@ def _least_sharing(X: Container, unit_of_row: Ints) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class _Output:
-    """See `inference.coefficient.Output`."""
+class FitOutput:
+    """One output of a `FitStatistic`. Its members are described in `ModelOutput`."""
 
     statistic: FitStatistic
     number: int
 
     @property
-    def sign(self) -> float:
-        return float(self.statistic.fitted.signs[self.number])
+    def resample(self) -> str:
+        return self.statistic.resample
+
+    @property
+    def divergence(self) -> float:
+        return float(self.statistic.fit.divergence[self.number])
 
     @cached_property
     def _readout(self) -> Readout | None:
-        """Unless the output does not respond smoothly to any coefficient."""
-        readout = self.statistic.fitted.readout
+        """The fit's readout, if this output responds smoothly to some coefficient."""
+        readout = self.statistic.fit.readout
         return readout if readout and readout.directions[self.number].any() else None
 
     @cached_property
     def curve(self) -> Curve | None:
         readout = self._readout
-        if readout is None or self.sign or readout.is_linear[self.number]:
+        if readout is None or self.divergence or readout.is_linear[self.number]:
             return None
         if np.count_nonzero(~readout.is_linear) > _MOST_CURVES:
             return None
@@ -177,7 +183,7 @@ class _Output:
     @property
     def has_index(self) -> bool:
         if self._readout is None:
-            return self.statistic.fitted.is_coefficients
+            return self.statistic.fit.is_coefficients
         return self.curve is not None or bool(self._readout.is_linear[self.number])
 
     @property
@@ -188,33 +194,34 @@ class _Output:
         return directions[np.abs(directions).max(axis=1).argmax()]
 
     @cached_property
-    def sharing(self) -> float:
+    def effective_units(self) -> float:
         statistic = self.statistic
         if self._readout:
             return self._readout.whitened.sharing(self._direction, statistic.units.of_row)
-        if statistic.fitted.is_coefficients:
+        if statistic.fit.is_coefficients:
             return math.inf
-        return float(statistic.nudged_sharing[self.number])
+        return float(statistic.nudged_units[self.number])
 
     def critical(self, tail: float, resample: str) -> float:
         statistic, units = self.statistic, self.statistic.units
         if resample == "residual":
             share = statistic.residual_share
             return student(units.count * share, tail) / math.sqrt(share)
-        if self._readout is None or self.sharing > _VERY_MANY:
-            plain = student(min(self.sharing, units.count) - 1, tail)
+        if self._readout is None or self.effective_units > _VERY_MANY_UNITS:
+            plain = student(min(self.effective_units, units.count) - 1, tail)
             return plain if resample == "pairs" else plain / statistic.residual_share
         spectrum = statistic.score_law.spectrum(self._direction, resample == "pairs")
         if resample == "pairs":
             spectrum = with_noisier_leaders(*spectrum)
         return exact_critical(*spectrum, tail)
 
-    def likelihood_limit(self, side: int, tail: float, block: int | None) -> float | None:
-        likelihood, readout = self.statistic.fitted.likelihood, self._readout
+    def likelihood_limit(self, side: int, tail: float, block_length: int | None) -> float | None:
+        likelihood, readout = self.statistic.fit.likelihood, self._readout
         if likelihood is None or readout is None:
             return None
+        blocks = self.statistic.unit_of_row // (block_length or 1)
         # For a cell with no events, this drop gives Clopper and Pearson's exact limit.
-        drop = -math.log(tail) * likelihood.dispersion(self.statistic.unit_of_row // (block or 1))
+        drop = -math.log(tail) * likelihood.dispersion(blocks)
         point = likelihood.farthest(side * readout.contrast(self.number), drop)
         if point is None:
             return side * math.inf
@@ -223,4 +230,5 @@ class _Output:
 
 
 def _along(readout: Readout, step: Floats, output: int, indices: Floats) -> Floats:
+    """One output, with the coefficients moved by each multiple of `step`."""
     return readout.along(np.outer(indices, step))[:, output]

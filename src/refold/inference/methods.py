@@ -1,0 +1,119 @@
+"""The bootstrap interval that `method` names, with the notes that go with it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from refold.inference import textbook
+from refold.inference.automatic import automatic
+from refold.inference.coefficient import model_interval
+from refold.inference.interval import IntervalEstimate, clipped
+from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.series import block_error
+from refold.inference.two_way import two_way_interval
+
+# Past this share of undefined replicates there is no interval. A resample lacks one given unit at
+# least 25% of the time, and two at most 13.5%, so it singles out what rests on one unit.
+MOST_UNDEFINED = 0.2
+
+
+def _percentile(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    return IntervalEstimate(textbook.percentile(inputs.ordered, tail), "percentile")
+
+
+def _basic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    return IntervalEstimate(textbook.basic(inputs.estimate, inputs.ordered, tail), "basic")
+
+
+def _normal(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    return IntervalEstimate(textbook.normal(inputs.estimate, inputs.standard_error, tail), "normal")
+
+
+def _bca(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    influence = inputs.influence()
+    limits = textbook.bca(inputs.estimate, inputs.ordered, influence.acceleration, tail)
+    note = "Leaving a row out never changes it, so BCa's acceleration is undefined and taken as 0."
+    is_undefined = influence.is_flat and inputs.standard_error > 0
+    return IntervalEstimate(limits, "bca", (note,) if is_undefined else ())
+
+
+def _studentized(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    error, errors = inputs.errors()
+    if inputs.block_length:
+        error = block_error(inputs)
+    pivots = textbook.pivots(inputs.estimate, inputs.replicates, errors)
+    n_infinite = int(np.isinf(pivots).sum())
+    note = f"{n_infinite:,} resamples have a standard error of 0, and count as an infinite t."
+    limits = textbook.studentized(inputs.estimate, error, pivots, tail)
+    return IntervalEstimate(limits, "studentized", (note,) if n_infinite else ())
+
+
+METHODS: dict[str, Callable[[IntervalInputs, float], IntervalEstimate]] = {
+    "auto": automatic,
+    "percentile": _percentile,
+    "basic": _basic,
+    "normal": _normal,
+    "bca": _bca,
+    "studentized": _studentized,
+}
+
+
+def bootstrap_interval(inputs: IntervalInputs, level: float, method: str) -> IntervalEstimate:
+    """One output's interval as the user gets it: with the offset put back, and with all notes."""
+    count, tail = len(inputs.replicates), (1 - level) / 2
+    if inputs.n_unusable > MOST_UNDEFINED * count:
+        return IntervalEstimate.unbounded(
+            f"Undefined in {inputs.n_unusable / count:.0%} of resamples, too many for an interval."
+        )
+    if method == "auto" and tail < inputs.n_inverted / count < 1 - tail:  # Fieller's (1954) case
+        return IntervalEstimate.unbounded(
+            "What it is divided by could be 0, so no limits can hold. Take a difference instead."
+        )
+    if inputs.off_centre and math.isfinite(inputs.bias):
+        inputs = replace(inputs, replicates=inputs.replicates - inputs.bias)
+    interval = _by_method(inputs, tail, method)
+    low, high = interval.limits
+    limits = low + inputs.offset, high + inputs.offset
+    if 0 < high - low < 1e-13 * abs(inputs.offset):  # too narrow for a float: round outwards
+        limits = math.nextafter(limits[0], -math.inf), math.nextafter(limits[1], math.inf)
+    cautions = _cautions(inputs, level, method, has_width=high > low)
+    return IntervalEstimate(limits, interval.method, (*interval.notes, *cautions))
+
+
+def _by_method(inputs: IntervalInputs, tail: float, method: str) -> IntervalEstimate:
+    if inputs.traits.model and (method == "auto" or inputs.traits.diverges):
+        return model_interval(inputs, tail)
+    compute = METHODS[method]
+    if not inputs.one_way:
+        return compute(inputs, tail)
+    parts = [compute(part, tail).shifted(-part.estimate) for part in inputs.one_way]
+    interval = two_way_interval(parts).shifted(inputs.estimate)
+    if method == "auto":
+        return replace(interval, limits=clipped(interval.limits, inputs.bounds))
+    return interval
+
+
+def _cautions(inputs: IntervalInputs, level: float, method: str, has_width: bool) -> list[str]:
+    count, notes = len(inputs.replicates), []
+    if inputs.n_unusable:
+        notes.append(f"Undefined in {inputs.n_unusable:,} of {count:,} resamples.")
+    needed = math.ceil(2 / (1 - level) - 1 - 1e-9)  # for order statistic (B + 1) × tail to exist
+    if count < needed:
+        notes.append(
+            f"{count:,} resamples are too few for a {100 * level:.10g}% interval, which needs at "
+            f"least {needed:,}. Use several times that for steady limits."
+        )
+    if inputs.standard_error == 0 and not has_width:
+        notes.append(
+            "Every resample gives the same value, as constant data does, so the interval has no "
+            "width: the data shows no variation to measure."
+        )
+    if inputs.off_centre:
+        notes.append("Moving blocks are off-centre, so the interval allows for their bias.")
+    if method != "auto" and any(quantile in (0, 1) for quantile, _ in inputs.traits.quantiles):
+        notes.append(
+            'Resampling cannot bound a minimum or maximum; method="auto" leaves that limit open.'
+        )
+    return notes

@@ -1,0 +1,67 @@
+"""What is known of an output apart from its resamples, from which its interval is chosen."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from refold.inference.closed_form import ClosedForm
+from refold.inference.curve import Curve
+from refold.inference.interval import UNBOUNDED, Limits
+
+
+class ModelOutput(Protocol):
+    """What the model and the design say of something that is read off a fit."""
+
+    @property
+    def resample(self) -> str:
+        """How the fit is resampled: "pairs", "residual" or "wild"."""
+
+    @property
+    def has_index(self) -> bool:
+        """Whether it is a combination of coefficients, or a monotone function of one."""
+
+    @property
+    def curve(self) -> Curve | None:
+        """That function, unless it is a straight line."""
+
+    @property
+    def divergence(self) -> float:
+        """Which way it runs off if the data separate: 0 if it does not, NaN if either way."""
+
+    @property
+    def effective_units(self) -> float:
+        """How many units of equal weight it rests on."""
+
+    def critical(self, tail: float, resample: str) -> float:
+        """The distance to a limit, in standard errors: the jackknife's for "pairs", and otherwise
+        those of that scheme's replicates."""
+
+    def likelihood_limit(self, side: int, tail: float, block_length: int | None) -> float | None:
+        """A limit from the profile likelihood, for a model that can separate."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the automatic interval may assume of one output."""
+
+    family: str = "other"  # or "smooth", "spread", "correlation", "quantile", "coefficient"
+    bounds: Limits = UNBOUNDED
+    closed_forms: tuple[ClosedForm, ...] = ()  # one sample's, or a sample's and its baseline's
+    contrast: str = "difference"
+    independent: bool = False  # rows and samples are, so `closed_forms` holds as it stands
+    quantiles: tuple[tuple[float, int], ...] = ()  # the level of each inside, and its sample's size
+    uneven: bool = False  # units hold differing numbers of rows
+    most_freedom: float = math.inf  # caps the degrees of freedom, if it rests on few units
+    is_discrete: Callable[[], bool] = bool  # whether it moves only in steps, and has no units
+    model: ModelOutput | None = None  # if it is read off a fit
+
+    @property
+    def has_error_formula(self) -> bool:
+        """Whether the delta method gives its standard error in each resample."""
+        return self.family in ("smooth", "spread", "correlation")
+
+    @property
+    def diverges(self) -> bool:
+        """Whether the data separate, so that it rests on a coefficient with no finite estimate."""
+        return self.model is not None and self.model.divergence != 0

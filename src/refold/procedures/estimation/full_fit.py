@@ -1,0 +1,152 @@
+"""A model's fit to all the data, and what is read off it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError, listed, shown
+from refold.data.types import Array, Floats
+from refold.models.adapter.fitting import (
+    fit_clone,
+    is_classifier,
+    model_name,
+    seeded,
+    shielded,
+)
+from refold.models.adapter.many_fits import Refitter
+from refold.models.coefficients.likelihood import Likelihood
+from refold.models.coefficients.parameters import (
+    coefficients,
+    design_matrix,
+    has_coefficients,
+    has_intercept,
+    parameters,
+    penalty,
+    term_names,
+)
+from refold.models.coefficients.pipeline import (
+    keep_categories,
+    last_step,
+    rescaling,
+)
+from refold.models.coefficients.readout import Readout
+from refold.models.coefficients.separation import separation
+from refold.models.coefficients.whitened import WhitenedDesign
+from refold.models.families import family_of
+from refold.statistics.outputs import Outputs
+
+_NEGLIGIBLE = 1e-4  # a penalty below this, as in C=1e5, is the usual way to ask for none
+
+
+class FullFit:
+    """The fit to all the data. Its outputs are those of `statistic`, or else its coefficients."""
+
+    def __init__(
+        self, model: Any, data: Dataset, statistic: Callable[[Any], Any] | None, seed: int
+    ) -> None:
+        try:
+            self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
+        self.refitter = Refitter(seeded(model, seed), seed)
+        keep_categories(self.refitter.template, self.model)
+        self._read = statistic or partial(coefficients, X=data.X)
+        self.is_coefficients, returned = statistic is None, self._read(self.model)
+        self._outputs = Outputs.of([returned])
+        self.names = self._outputs.names("statistic")
+        self.estimate = np.ravel(self._outputs.of_one(returned))
+        self.divergence = np.zeros(len(self.names))  # each output's `ModelOutput.divergence`
+        self.notes: tuple[str, ...] = ()
+        self.readout = self.readout_of(self.model, data, self.is_coefficients)
+        self.likelihood: Likelihood | None = None  # where it could lack a maximum
+        self.penalty = penalty(self.model)
+        last = last_step(self.model)
+        if self.readout and family_of(last).can_separate(last):
+            self._look_for_separation(self.readout)
+
+    def read(self, model: Any) -> Floats:
+        """The outputs of any fit."""
+        return np.ravel(self._outputs.of_one(self._read(model)))
+
+    def readout_of(self, model: Any, data: Dataset, is_coefficients: bool) -> Readout | None:
+        """How the outputs depend on a fit's coefficients, if it has any to examine."""
+        design = design_matrix(model, shielded(model, data.X))
+        if design is None:
+            return None
+        whitened, scale = WhitenedDesign.of_fit(model, design, data.design.weights), 1.0
+        last = last_step(model)
+        if not (is_coefficients or is_classifier(model) or family_of(last).can_separate(last)):
+            linear = design @ parameters(model)[0]
+            if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
+                scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
+        scale *= np.sqrt(whitened.weights.mean())
+        return Readout(model, self.read, design, whitened, scale, is_coefficients)
+
+    def _look_for_separation(self, readout: Readout) -> None:
+        last = last_step(self.model)
+        likelihood = Likelihood.of(last, readout.whitened, self.data.y)
+        if self.penalty and _is_negligible(last, readout.whitened):
+            self.penalty = None
+        found = separation(likelihood.demands())
+        if found and self.penalty:
+            self.notes = (
+                f"{self.what_separates}, so only the penalty keeps the coefficients finite.",
+            )
+        elif found:
+            self.readout = readout.moderated(found)
+            limits, self.divergence = self.readout.at_infinity(found)
+            self.estimate = np.where(self.divergence == 0, self.estimate, limits)
+            self.notes = (
+                f"{self.what_separates}: the features predict some rows' outcomes without "
+                "error, so the likelihood has no maximum. For finite estimates, merge rare levels "
+                "or penalise.",
+            )
+        self.likelihood = None if self.penalty else likelihood
+
+    @property
+    def what_separates(self) -> str:
+        return "The classes separate" if is_classifier(self.model) else "Counts of 0 separate"
+
+    @property
+    def remark(self) -> str:
+        """For the heading: how the coefficients differ from plain ones in the columns' units."""
+        if not has_coefficients(self.model):
+            return ""
+        ways, classes = [], np.asarray(getattr(self.model, "classes_", ())).tolist()
+        if len(classes) == 2 and classes != [0, 1]:
+            ways.append(f"for the class {shown(classes[1])}")
+        if self.penalty:
+            ways.append(f"penalised ({self.penalty})")
+        if scaled := rescaling(self.model):
+            ways.append(f"those of {scaled}")
+        if self.readout and not self.penalty:
+            is_tangled = self.readout.whitened.tangled[has_intercept(last_step(self.model)) :]
+            if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
+                names = list(compress(term_names(self.model, self.data.X), is_tangled))
+                ways.append(f"shared out by the solver among collinear columns ({listed(names)})")
+        return f"the coefficients are {' and '.join(ways)}" if ways else ""
+
+    @cached_property
+    def predictions(self) -> Floats:
+        return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
+
+    def to_targets(self, y: Array) -> Any:
+        """The model fitted to the same rows with other targets."""
+        return self.refitter.fit(replace(self.data, y=y))
+
+
+def _is_negligible(last: Any, whitened: WhitenedDesign) -> bool:
+    """Whether a penalty is tiny, both as it is set and beside what the data say."""
+    if hasattr(last, "C_"):
+        return False
+    setting = 1 / last.C if hasattr(last, "C") else last.alpha
+    strength = setting if hasattr(last, "C") else setting * whitened.weights.sum()
+    variances = (whitened.to_parameters[int(last.fit_intercept) :] ** 2).sum(axis=1)
+    return bool(setting <= _NEGLIGIBLE and strength * variances.max() <= 10 * _NEGLIGIBLE)

@@ -1,0 +1,124 @@
+"""The jackknife: from runs of analyses to a result."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from refold.data.errors import InputError, shown
+from refold.data.limits import STORED_VALUES
+from refold.engine.streams import Stream
+from refold.inference.influence import Influence
+from refold.inference.interval import clipped
+from refold.inference.jackknife import JackknifeEstimate, jackknife_limits, two_way_estimate
+from refold.procedures.estimation.analysis import Analysis, described
+from refold.results.estimates import as_interval
+from refold.results.jackknife import JackknifeResult
+from refold.results.result import full_name, one_or_many
+from refold.schemes.bootstrap import Bootknife
+from refold.schemes.scheme import Identity
+from refold.statistics.missing import notes_by_name
+
+_MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
+_BINS = 1000  # for more units than that; the standard error is then off by 1 / √2000, or 2%
+
+# Without one row, a quantile between two order statistics takes one of 3 values, and a rate from
+# a 2 × 2 table one of 4. A small bootstrap tells them apart, given clearly more units than values.
+_FEW_VALUES, _FEWEST_UNITS = 4, 10
+# Its standard error is off by 1 / √800, or 3.5%, so a gap of a quarter is not chance.
+_CHECK_RESAMPLES, _MOST_GAP = 400, 0.25
+
+
+def jackknife_result(runs: Sequence[Sequence[Analysis]], level: float) -> JackknifeResult:
+    """Leave out each unit of every analysis, and report all the outputs together."""
+    outputs: list[JackknifeEstimate] = []
+    leading, paths, binned = [run[0] for run in runs], [], []
+    for run in runs:
+        one_way, run_paths = zip(*(_jackknife(part, (1 - level) / 2) for part in run), strict=True)
+        outputs += map(two_way_estimate, zip(*one_way, strict=True)) if run[1:] else one_way[0]
+        paths.append(run_paths[0])
+        units, n_bins = run[0].units, len(one_way[0][0].replicates)
+        if n_bins < units.count:
+            binned.append(f"Left out {n_bins:,} random bins of {units.noun}, to bound the time.")
+    replicates = np.full((max(len(output.replicates) for output in outputs), len(outputs)), np.nan)
+    for column, output in zip(replicates.T, outputs, strict=True):
+        column[: len(output.replicates)] = output.replicates
+    notes = notes_by_name([first.names for first in leading], [first.notes for first in leading])
+    left_out = described([[Identity(analysis.units) for analysis in run] for run in runs])
+    return JackknifeResult(
+        names=tuple(name for first in leading for name in first.names),
+        estimate=one_or_many(np.array([output.estimate for output in outputs])),
+        standard_error=one_or_many(np.array([output.standard_error for output in outputs])),
+        bias=one_or_many(np.array([output.bias for output in outputs])),
+        acceleration=one_or_many(np.array([output.acceleration for output in outputs])),
+        confidence_interval=as_interval([clipped(one.limits, one.bounds) for one in outputs]),
+        confidence_level=float(level),
+        n_undefined=one_or_many(np.zeros(len(outputs), int)),
+        replicates=one_or_many(replicates),
+        seed=leading[0].seed,
+        path=" and ".join(dict.fromkeys(paths)),
+        notes=(*notes, *dict.fromkeys(binned)),
+        _subject=leading[0].subject,
+        _title=f"Jackknife of {left_out}",
+    )
+
+
+def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate], str]:
+    """Each output's jackknife under one grouping, and the path that computed it."""
+    statistic, units, observed = analysis.statistic, analysis.units, analysis.observed
+    names = [full_name(analysis.subject, name) for name in analysis.names]
+    all_traits = [statistic.traits(output) for output in range(len(names))]
+    for name, traits in zip(names, all_traits, strict=True):
+        if traits.quantiles:
+            _refuse_quantile(name)
+    most = STORED_VALUES // len(names) if statistic.smooth else _MOST_PASSES
+    influences, path = analysis.leave_out(most if units.count <= most else _BINS)
+    for name, influence in zip(names, influences, strict=True):
+        if not np.isfinite(influence.left_out).all():
+            raise InputError(
+                f"The statistic {shown(name)} is undefined once one of the {units.noun} is left "
+                "out. Get more data."
+            )
+    _refuse_hidden_quantiles(analysis, names, influences)
+    estimates = []
+    for output, (influence, traits) in enumerate(zip(influences, all_traits, strict=True)):
+        value, offset = observed.values[output, 0], observed.offsets[output]
+        replicates = influence.left_out + offset
+        if len(replicates) == units.count and units.noun == "rows" and units.of_row is not None:
+            replicates = replicates[units.of_row]  # back in the order of the data
+        estimates.append(
+            JackknifeEstimate(
+                estimate=value + offset,
+                standard_error=influence.standard_error,
+                bias=influence.bias(value),
+                acceleration=influence.acceleration,
+                limits=jackknife_limits(value + offset, influence, traits, tail),
+                bounds=traits.bounds,
+                replicates=replicates,
+            )
+        )
+    return estimates, path
+
+
+def _refuse_hidden_quantiles(
+    analysis: Analysis, names: Sequence[str], influences: Sequence[Influence]
+) -> None:
+    """Refuse a function whose jackknife takes few values and disagrees with a small bootstrap."""
+    if analysis.statistic.smooth or analysis.units.count < _FEWEST_UNITS:
+        return
+    n_values = [len(np.unique(influence.left_out)) for influence in influences]
+    if min(n_values) > _FEW_VALUES:
+        return
+    bound = analysis.statistic.bind(Bootknife(analysis.units, Stream(0, "check")))
+    drawn = bound.evaluate_all(_CHECK_RESAMPLES, analysis.n_jobs).values
+    for output in np.flatnonzero(np.array(n_values) <= _FEW_VALUES).tolist():
+        spread, error = np.nanstd(drawn[output]), influences[output].standard_error
+        if abs(error - spread) > _MOST_GAP * spread + 1e-12 * abs(drawn[output, 0]):
+            _refuse_quantile(names[output])
+
+
+def _refuse_quantile(name: str) -> NoReturn:
+    raise InputError(
+        f"The jackknife cannot measure the error of {shown(name)}: like any median or quantile, it "
+        "hardly moves when one row is left out. Use the bootstrap."
+    )
