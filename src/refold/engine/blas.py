@@ -18,7 +18,7 @@ _holders = 0
 
 @cache
 def _libraries(scipy_loaded: bool) -> Any:
-    """Finding them takes milliseconds, so look again only once SciPy has brought its own."""
+    """The loaded BLAS libraries. The search is slow, so it is repeated only once SciPy adds one."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -26,7 +26,7 @@ def _libraries(scipy_loaded: bool) -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is process-wide, so the last of several overlapping calls lifts it."""
+    """Limit BLAS to one thread in the whole process, until the last overlapping call ends."""
     global _holders
     with _lock:
         if _holders == 0:
@@ -42,6 +42,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _unlock_in_child() -> None:
+    """Replace the lock after a fork, since the thread that held it is not copied."""
     global _lock
     _lock = threading.Lock()
 

@@ -10,7 +10,7 @@ from numba.core.serialize import dumps
 
 
 class _Checked(CompileResultCacheImpl):
-    """Damaged machine code would crash the process, so zlib's checksum guards it."""
+    """A cache entry with zlib's checksum, since damaged machine code would crash the process."""
 
     def reduce(self, compiled: Any) -> bytes:
         return zlib.compress(dumps(super().reduce(compiled)), level=0)
@@ -20,7 +20,7 @@ class _Checked(CompileResultCacheImpl):
 
 
 class ForgivingCache(FunctionCache):
-    """After a fault the kernel's index is emptied, so that it points to no bad or stale file."""
+    """A kernel's cache, whose index is emptied after a fault so that it points to no bad file."""
 
     _impl_class = _Checked
 

@@ -30,11 +30,11 @@ class Kernel:
 
         # This lets one kernel call another: Numba sees the compiled function in its place.
         typeof_impl.register(Kernel, lambda callee, _: numba.typeof(callee._compiled))
-        # Free of the GIL on our own threads: parallel=True breaks forks and repeatable sums.
+        # The engine's threads share out the work: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
         compiled: Any = jit(self._function)
         with suppress(RuntimeError):  # no folder is writable: compile in each process
-            # Numba has no public way to choose a cache, and its own one crashes on a damaged file.
+            # Numba has no public way to choose a cache, and the usual one fails on a damaged file.
             compiled._cache = ForgivingCache(self._function)
         # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
         compiled.compile = interruptible(wait=True)(compiled.compile)

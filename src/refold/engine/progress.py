@@ -10,7 +10,7 @@ PATIENCE = 2.0  # seconds
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how much of `total` is done."""
+    """A context that gives a function to call with how much of `total` is done."""
     started = time.monotonic()
     bar = None
 

@@ -66,7 +66,7 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class BlockScheme(Draws):
-    """The block bootstrap, in which each cell is a series of its own."""
+    """The block bootstrap, in which each cell is a separate series."""
 
     length: int
     kind: str
@@ -133,6 +133,7 @@ def block_scheme(
     if blocks.length == "auto":
         columns = series().T
         best = max(optimal_length(column, blocks.kind) for column in columns)
+        # A third of the series is the longest block that `optimal_length` allows, too.
         length = min(math.ceil(best * units.count / columns.shape[1]), shortest // 3)
         return BlockScheme(units, stream, max(length, 1), blocks.kind)
     if int(blocks.length) >= shortest:
@@ -144,7 +145,7 @@ def block_scheme(
     return BlockScheme(units, stream, int(blocks.length), blocks.kind)
 
 
-def autocovariances(centred: Floats, lags: int) -> Floats:
+def _autocovariances(centred: Floats, lags: int) -> Floats:
     """The autocovariances at lags 0 to `lags`, each divided by the length of the series."""
     size = 1 << (len(centred) + lags).bit_length()
     power = np.abs(np.fft.rfft(centred, size)) ** 2
@@ -162,7 +163,7 @@ def optimal_length(series: Floats, kind: str) -> float:
     centred = (series - series.mean()) / np.ptp(series)
     run = max(5, int(math.log10(n)))
     most = min(math.ceil(math.sqrt(n)) + run, n - 2)
-    covariance = autocovariances(centred, most)
+    covariance = _autocovariances(centred, most)
 
     # The window ends at twice the first lag that starts a run of negligible correlations.
     squares, lags = np.cumsum(centred**2), np.arange(most + 1)

@@ -51,6 +51,7 @@ class Arrangements(Scheme):
 
     def at_random(self, stream: Stream) -> Self:
         """The scheme that draws from `stream`, even where it could enumerate."""
+        # Any replicate can still be asked for, and one is too few to hold all the arrangements.
         return replace(self, stream=stream, n_resamples=min(self.n_resamples, 1))
 
 
@@ -76,7 +77,7 @@ class SignFlips(Arrangements):
         of_row = None if of_row is None else np.concatenate([of_row, of_row + count])
         return replace(self.units, of_row=of_row, cells=2 * self.units.cells)
 
-    def flips(self, replicates: range) -> Array:
+    def _flips(self, replicates: range) -> Array:
         """1 where a unit changes sign, as uint32."""
         if self.n_resamples == 0:
             return np.zeros((len(replicates), self.units.count), np.uint32)
@@ -86,10 +87,10 @@ class SignFlips(Arrangements):
         return self.stream.bits(replicates, self.units.count)
 
     def multipliers(self, replicates: range) -> Floats:
-        return 1.0 - 2.0 * self.flips(replicates)
+        return 1.0 - 2.0 * self._flips(replicates)
 
     def picks(self, replicates: range) -> Array:
-        picks = self.flips(replicates)
+        picks = self._flips(replicates)
         picks *= self.units.count
         picks += np.arange(self.units.count, dtype=np.uint32)
         return picks

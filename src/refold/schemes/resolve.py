@@ -88,7 +88,7 @@ def adapted(cv: Any, design: Design) -> Any:
         return "loo"
     if not isinstance(cv, Integral) or int(cv) < 2:
         return cv
-    if design.time:
+    if design.time:  # the first time is only ever trained on
         return Rolling(min(int(cv), max(design.time.n_levels - 1, 1)))
     return min(int(cv), max(design.n_units, 2))
 

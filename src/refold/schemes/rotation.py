@@ -1,4 +1,4 @@
-"""Arrangements that keep a series' own dependence: its labels move along time, and wrap around."""
+"""Arrangements that keep the dependence in a series: labels move along time, and wrap around."""
 
 import math
 from dataclasses import dataclass

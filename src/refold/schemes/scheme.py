@@ -81,12 +81,7 @@ class Scheme:
         """How often each unit is picked, as (replicates, units)."""
         counts: Array = np.empty((len(replicates), self.population.count), dtype)
         for batch in batches(replicates, 4 * self.units.count):
-            picks, kept = self.picks(batch), self.kept(batch)
-            out = counts[batch.start - replicates.start :]
-            if kept is None:
-                _count(picks, out)
-            else:
-                _count_kept(picks, kept, out)
+            _count(self.picks(batch), self.kept(batch), counts[batch.start - replicates.start :])
         return counts
 
     def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> Array:
@@ -121,21 +116,16 @@ class Draws(Scheme):
 
 
 @kernel
-def _count(picks: Array, counts: Array) -> None:
+def _count(picks: Array, kept: Array | None, counts: Array) -> None:
     for replicate in range(len(picks)):
         for unit in range(counts.shape[1]):
             counts[replicate, unit] = 0
         for place in range(picks.shape[1]):
-            counts[replicate, picks[replicate, place]] += 1
-
-
-@kernel
-def _count_kept(picks: Array, kept: Array, counts: Array) -> None:
-    for replicate in range(len(picks)):
-        for unit in range(counts.shape[1]):
-            counts[replicate, unit] = 0
-        for place in range(picks.shape[1]):
-            counts[replicate, picks[replicate, place]] += kept[replicate, place]
+            # Numba compiles this test away, once for each type of `kept`.
+            if kept is None:
+                counts[replicate, picks[replicate, place]] += 1
+            else:
+                counts[replicate, picks[replicate, place]] += kept[replicate, place]
 
 
 @kernel
