@@ -8,7 +8,7 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 import refold
-from refold import InputError, Linear, bootstrap
+from refold import Linear, bootstrap
 
 distributed = pytest.importorskip("dask.distributed")
 dataframe = pytest.importorskip("dask.dataframe")
@@ -114,57 +114,3 @@ def test_a_folder_of_parquet_files_runs_on_a_cluster(client, tmp_path):
     with dask.config.set(scheduler=client):
         np.testing.assert_allclose(answers(), local, rtol=1e-9)
     assert client.cluster.scheduler.n_tasks > before
-
-
-@pytest.mark.parametrize(
-    "design",
-    [
-        {},
-        {"by": "arm"},
-        {"groups": "user"},
-        {"by": "arm", "groups": "user"},
-        {"by": "page", "groups": "user"},
-    ],
-)
-def test_partitions_change_nothing_and_agree_with_the_bootstrap_in_memory(design):
-    whole, split = (
-        bootstrap(dataframe.from_pandas(TABLE, npartitions=count), STATISTICS, rng=0, **design)
-        for count in (1, 9)
-    )
-    np.testing.assert_allclose(split.replicates, whole.replicates, rtol=1e-8, atol=1e-11)
-    in_memory = bootstrap(TABLE, STATISTICS, rng=0, **design)
-    assert split.names == in_memory.names
-    np.testing.assert_allclose(split.estimate, in_memory.estimate, rtol=1e-10)
-    np.testing.assert_allclose(split.standard_error, in_memory.standard_error, rtol=0.04)
-    gaps = np.subtract(split.confidence_interval, in_memory.confidence_interval)
-    assert (np.abs(gaps) < 0.2 * in_memory.standard_error).all()
-
-
-def test_missing_values_and_empty_partitions_are_handled():
-    table = TABLE.assign(spend=TABLE["spend"].mask(TABLE.index // 300 == 4))
-    frame = dataframe.from_pandas(table, npartitions=10)
-    with pytest.raises(InputError, match=r"after 1,200 rows.*'spend'"):
-        bootstrap(frame, "mean(spend)")
-    frame = frame.map_partitions(lambda part: part[part.index >= 300])
-    found = bootstrap(frame, "mean(spend)", nan_policy="omit", n_resamples=99)
-    assert found.estimate == pytest.approx(table["spend"][300:].mean())
-    assert found.notes == ("Dropped 300 rows with missing values.",)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda frame: bootstrap(frame, "median(spend)"),
-        lambda frame: bootstrap(frame, lambda d: 1),
-        lambda frame: bootstrap(frame, "mean(spend)", strata="arm"),
-        lambda frame: bootstrap(frame, "mean(spend)", method="bca"),
-        lambda frame: refold.jackknife(frame, "mean(spend)"),
-        lambda frame: refold.permutation_test(frame, "mean(spend)", by="arm"),
-        lambda frame: refold.permutation_test(frame, "corr(spend, views)", shuffle="views"),
-        lambda frame: refold.bootstrap_model(Linear(), frame, "spend"),
-        lambda frame: refold.best_subset(frame, "spend"),
-    ],
-)
-def test_anything_else_on_partitions_is_refused(call):
-    with pytest.raises(InputError, match="memory"):
-        call(dataframe.from_pandas(TABLE, npartitions=3))

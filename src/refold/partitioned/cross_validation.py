@@ -68,20 +68,14 @@ def validation_for(
 def _partitioned(
     models: Sequence[Any], X: Container, y: Any, options: ValidationOptions
 ) -> Validation:
+    """Read the data twice, and make the validation of its pseudo-rows."""
     from refold.partitioned.bins import BinnedData
     from refold.partitioned.duplicates import BINS
     from refold.partitioned.folds import Folds
 
-    cv, metric, groups, strata = options.cv, options.metric, options.groups, options.strata
-    for model in models:
-        if type(model) is not Linear:
-            _refuse(model_name(model))
-    for name in metric if isinstance(metric, list | tuple) else [metric]:
-        if name is not None and name not in _METRICS:
-            _refuse(as_given("metric", name))
-    if options.time is not None or not (strata is None or is_auto(strata)):
-        _refuse(keyword("strata" if options.time is None else "time"))
-    seed = fold_seed = resolve_seed(options.rng)
+    _check_supported(models, options)
+    cv, seed = options.cv, resolve_seed(options.rng)
+    fold_seed = seed
     if type(cv) is KFold and cv.repeats == 1:
         fold_seed = seed if cv.rng is None else resolve_seed(cv.rng)
         cv = cv.n_splits
@@ -90,25 +84,40 @@ def _partitioned(
     n_folds = whole_number("cv", cv, 2, BINS // 4)
 
     salt = Stream(fold_seed, "bins").generator().integers(2**64, dtype=np.uint64)
-    roles = {"y": y, "groups": groups, "weights": options.weights}
+    roles = {"y": y, "groups": options.groups, "weights": options.weights}
     data = BinnedData(X, roles, options.nan_policy, salt)
     folds = Folds(data, n_folds, models)
-    bins = np.repeat(np.flatnonzero(folds.weights), 2)
-    fold_of = folds.fold_of_bin[bins]
-    if (filled := len(set(fold_of))) < n_folds:
+
+    bins = np.repeat(np.flatnonzero(folds.weights), 2)  # of each pseudo-row
+    targets = folds.means[bins] + np.sqrt(folds.variances[bins]) * np.resize([1, -1], len(bins))
+    rows, fold_of = np.arange(len(bins)), folds.fold_of_bin[bins]
+    n_filled = len(set(fold_of))
+    if n_filled < n_folds:
         raise InputError(
-            f"The data has too few {'rows' if groups is None else 'groups'} for {n_folds} folds "
-            f"while it is partitioned: they fill {filled}. Use fewer, or load it with .compute()."
+            f"The data has too few {'groups' if data.reader.has_groups else 'rows'} for {n_folds} "
+            f"folds while it is partitioned: they fill {n_filled}. Use fewer, or load it with "
+            ".compute()."
         )
-    pairs = folds.means[bins] + np.sqrt(folds.variances[bins]) * np.resize([1, -1], len(bins))
-    rows = np.arange(len(bins))
-    splits = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(n_folds)]
-    options = replace(options, cv=splits, rng=seed, groups=bins, weights=folds.weights[bins])
-    validation = Validation.of(models, np.c_[bins], pairs, options)
-    notes = data.survey.notes
-    named = replace(validation.splits, name=f"{n_folds}-fold cross-validation", notes=notes)
-    fields: dict[str, Any] = vars(validation) | {"splits": named, "folds": folds}
+    pairs = [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(n_folds)]
+    options = replace(options, cv=pairs, rng=seed, groups=bins, weights=folds.weights[bins])
+    validation = Validation.of(models, np.c_[bins], targets, options)
+    name = f"{n_folds}-fold cross-validation"
+    splits = replace(validation.splits, name=name, notes=data.survey.notes)
+    fields: dict[str, Any] = vars(validation) | {"splits": splits, "folds": folds}
     return PartitionedValidation(**fields)
+
+
+def _check_supported(models: Sequence[Any], options: ValidationOptions) -> None:
+    for model in models:
+        if type(model) is not Linear:
+            _refuse(model_name(model))
+    for name in options.metric if isinstance(options.metric, list | tuple) else [options.metric]:
+        if name is not None and name not in _METRICS:
+            _refuse(as_given("metric", name))
+    if options.time is not None:
+        _refuse(keyword("time"))
+    if not (options.strata is None or is_auto(options.strata)):
+        _refuse(keyword("strata"))
 
 
 def _refuse(what: str) -> None:

@@ -9,6 +9,7 @@ from refold.engine.blas import one_blas_thread
 from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.partitioned.fingerprints import every_copy
+from refold.schemes.poisson import Poisson
 from refold.statistics.cell_sums import products
 from refold.statistics.sums import Totals, covariances
 
@@ -59,10 +60,10 @@ def _moments(features: Floats, pairs: Ints) -> Floats:
 
 def _weighted_sums(stream: Stream, n_resamples: int, keys: Array, moments: Floats) -> Floats:
     """The sums over some units: first plain, and then under each replicate's weights."""
-    sums = np.empty((len(moments), 1 + n_resamples))
+    scheme, sums = Poisson.of(stream, keys), np.empty((len(moments), 1 + n_resamples))
     sums[:, 0] = moments.sum(axis=1)
     for batch in batches(range(n_resamples), 8 * _UNITS_AT_ONCE):
-        sums[:, 1 + batch.start : 1 + batch.stop] = moments @ stream.poisson(batch, keys)
+        sums[:, 1 + batch.start : 1 + batch.stop] = moments @ scheme.multipliers(batch).T
     return sums
 
 

@@ -16,7 +16,6 @@ from refold.data.messages import keyword, row_numbers, tagged
 from refold.data.types import Array, Floats, Ints
 from refold.data.values import complete_rows, missing_rows, numbers
 from refold.partitioned.fingerprints import row_keys
-from refold.partitioned.frames import open_partitioned as open_partitioned
 
 
 @dataclass(frozen=True, eq=False)

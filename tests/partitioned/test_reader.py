@@ -13,6 +13,7 @@ import pytest
 
 from refold import InputError, KFold, Linear, bootstrap, cross_validate
 from refold.partitioned import unit_sums
+from refold.partitioned.reader import Reader
 
 r = np.random.default_rng(0)
 SURVEY = pd.DataFrame({"a": r.integers(2, size=2000), "b": r.integers(3, size=2000)})
@@ -88,10 +89,13 @@ DAYS = [date(2024, 1, 11 + int(day)) for day in IDS]
 STORED = {
     "widths": (pa.array(IDS, pa.int32()), pa.array(IDS)),
     "floats": (pa.array(IDS, pa.int8()), pa.array(IDS / 1)),
-    "decimals": (pa.array([Decimal(int(own)) for own in IDS], pa.decimal128(9, 2)), pa.array(IDS)),
+    "decimals": (
+        pa.array([Decimal(int(value)) for value in IDS], pa.decimal128(9, 2)),
+        pa.array(IDS),
+    ),
     "long": (pa.array([None, *(2**60 + IDS[1:])]), pa.array(2**60 + IDS).cast(pa.uint64())),
     "texts": (pa.array(IDS.astype(str)).dictionary_encode(), pa.array(IDS.astype(str))),
-    "days": (pa.array(DAYS), pa.array([datetime(2024, 1, own.day) for own in DAYS])),
+    "days": (pa.array(DAYS), pa.array([datetime(2024, 1, day.day) for day in DAYS])),
 }
 
 
@@ -101,15 +105,17 @@ def test_a_group_is_one_group_in_any_storage_type(name, tmp_path):
     first, second = STORED[name]
     mixed = folder(tmp_path / "mixed", columns | {"id": first}, columns | {"id": second})
     same = folder(
-        tmp_path / "same", *(columns | {"id": own.cast(second.type)} for own in (first, second))
+        tmp_path / "same", *(columns | {"id": ids.cast(second.type)} for ids in (first, second))
     )
     options = {"groups": "id", "nan_policy": "omit", "rng": 0}
     found, expected = (
-        bootstrap(own, "mean(y)", n_resamples=99, **options) for own in (mixed, same)
+        bootstrap(data, "mean(y)", n_resamples=99, **options) for data in (mixed, same)
     )
     assert "20 groups" in str(found)
     np.testing.assert_allclose(found.replicates, expected.replicates)
-    found, expected = (cross_validate(Linear(), own, "y", cv=3, **options) for own in (mixed, same))
+    found, expected = (
+        cross_validate(Linear(), data, "y", cv=3, **options) for data in (mixed, same)
+    )
     np.testing.assert_allclose(found.fold_scores, expected.fold_scores)
 
 
@@ -159,3 +165,39 @@ def test_each_statistic_uses_the_rows_that_are_complete_for_it(statistic):
     found = bootstrap(dd.from_pandas(table, 3), statistic, **options)
     np.testing.assert_allclose(found.estimate, table.groupby("a").mean().diff().iloc[1])
     assert found.names == bootstrap(table, statistic, **options).names
+
+
+def test_the_reader_keeps_the_complete_rows_that_have_weight():
+    part = pd.DataFrame({"kind": list("babab"), "y": [1, 2, np.nan, 4, 5], "w": [1, 2, 3, 0, 4]})
+    roles = {"y": ("y",), "groups": (), "weights": ("w",)}
+    rows = Reader(list(part), roles, "omit").read(part)
+    assert rows.table["y"].tolist() == [1, 2, 5]
+    assert (rows.n_dropped, rows.incomplete) == (1, ["y"])
+    levels, codes = rows.levels(["kind"])
+    assert levels.examples["kind"].tolist() == ["a", "b"]
+    assert (levels.weights.tolist(), codes.tolist()) == ([2, 5], [1, 0, 1])
+    with pytest.raises(InputError, match="'y' has a missing value in row 2"):
+        Reader(list(part), roles, "raise").read(part)
+    with pytest.raises(InputError, match="negative in row 4"):
+        Reader(list(part), roles, "omit").read(part.assign(w=[1, 1, 1, 1, -1]))
+
+
+@pytest.mark.parametrize("groups", [None, "site"])
+@pytest.mark.parametrize(
+    ("call", "n_reads"),
+    [
+        (lambda data, **roles: bootstrap(data, "mean(y)", by="a", n_resamples=99, **roles), 2),
+        (lambda data, **roles: cross_validate(Linear(), data, "y", cv=3, **roles), 3),
+    ],
+    ids=["bootstrap", "cross_validate"],
+)
+def test_each_partition_is_read_as_often_as_documented(call, n_reads, groups):
+    reads = []
+
+    def read(number):
+        reads.append(number)
+        return SITES.iloc[number::3]
+
+    data = dd.from_delayed([dask.delayed(read)(number) for number in range(3)], SITES.head(0))
+    call(data, groups=groups, rng=0)
+    assert np.bincount(reads).tolist() == [n_reads] * 3

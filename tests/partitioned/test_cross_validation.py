@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from refold import InputError, KFold, Linear, compare, cross_validate, tune
 from refold.partitioned.cross_validation import validation_for
 from refold.partitioned.fingerprints import copy_keys
+from refold.procedures.validation.options import ValidationOptions
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +33,8 @@ def frame():
 
 def folds_of(frame, **roles):
     """The folds that a partitioned run with seed 0 uses, as (train, test) rows."""
-    defaults = dict.fromkeys(["metric", "groups", "strata", "time", "weights"])
-    options = defaults | roles | {"cv": 4, "rng": 0, "nan_policy": "raise"}
-    folds = validation_for([Linear()], dd.from_pandas(frame, 1), "y", **options).folds
+    options = ValidationOptions(cv=4, rng=0, **roles)
+    folds = validation_for([Linear()], dd.from_pandas(frame, 1), "y", options).folds
     keys = folds.data.reader.keys(frame)
     if not roles.get("groups"):
         keys = copy_keys(keys, pd.Series(keys).groupby(keys).cumcount().to_numpy())
