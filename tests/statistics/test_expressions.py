@@ -10,7 +10,8 @@ from sklearn import metrics
 
 from refold import Blocks, InputError, bootstrap, jackknife
 from refold.statistics import sums
-from refold.statistics.syntax import AGGREGATES, FUNCTIONS, columns_in
+from refold.statistics.aggregates import AGGREGATES
+from refold.statistics.syntax import FUNCTIONS, columns_in
 
 r = np.random.default_rng(0)
 N = 72
@@ -195,7 +196,7 @@ def trees(leaves, names):
 ROWS = trees(ATOMS, [*FUNCTIONS, "-"])
 CALLS = st.builds(
     "{}({})".format,
-    st.sampled_from(AGGREGATES),
+    st.sampled_from(list(AGGREGATES)),
     st.lists(ROWS, min_size=1, max_size=2).map(",".join),
 )
 

@@ -15,18 +15,10 @@ from refold.data.types import Array
 from refold.scoring.heldout import Needs
 from refold.scoring.metrics import METRICS, Metric
 from refold.scoring.scorers import Custom, Function
+from refold.statistics.aggregates import Task, metric_names
 
-_SAME_AS = {  # scikit-learn's functions, with their default settings
-    "mean_squared_error": "mse",
-    "root_mean_squared_error": "rmse",
-    "mean_absolute_error": "mae",
-    "r2_score": "r2",
-    "accuracy_score": "accuracy",
-    "zero_one_loss": "error",
-    "log_loss": "log_loss",
-    "brier_score_loss": "brier",
-    "roc_auc_score": "auc",
-}
+# The named metrics that scikit-learn's functions equal, with their default settings.
+_SAME_AS = {metric.aggregate.sklearn_function: metric for metric in METRICS.values()}
 _RANKS = {"average_precision_score", "roc_auc_score"}  # those that read only the order of scores
 _RATES = {  # and those that lie between 0 and 1
     *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
@@ -74,7 +66,7 @@ def resolve_metrics(
 ) -> tuple[Metric, ...]:
     """`labels` are a classifier's target, and `positive` is a position among its classes."""
     if metric is None:
-        metric = "mse" if labels is None else "error"
+        metric = metric_names("regression" if labels is None else "classification")[0]
     if greater_is_better is not None:
         flag("greater_is_better", greater_is_better)
     lookup = _Lookup(labels, positive, greater_is_better)
@@ -120,7 +112,7 @@ class _Lookup:
         return None if self.labels is None else self.labels.levels
 
     @property
-    def task(self) -> str:
+    def task(self) -> Task:
         return "regression" if self.labels is None else "classification"
 
     @property
@@ -141,8 +133,8 @@ class _Lookup:
     def _named(self, name: str) -> Metric:
         if name not in METRICS:
             return self._scorer(get_scorer(name), name.removeprefix("neg_"))
-        if METRICS[name].task != self.task:
-            suitable = ", ".join(key for key, each in METRICS.items() if each.task == self.task)
+        if METRICS[name].aggregate.task != self.task:
+            suitable = ", ".join(metric_names(self.task))
             raise InputError(f"metric={name!r} does not suit {self.task}. Choose from {suitable}.")
         return METRICS[name]
 
@@ -200,12 +192,11 @@ class _Lookup:
             elif sided := needs != "values" or settings.get("average", "binary") == "binary":
                 function = partial(function, pos_label=self.classes[positive])
         return Function(
-            name,
-            function,
+            name=name,
+            function=function,
             needs=needs,
             form="complement" if is_rate else "negative" if higher else "loss",
             support="rate" if is_rate else "any",
-            per_row=False,
             sided=sided or indicates,
             sign=-1 if higher else 1,
             positive=positive,
@@ -215,19 +206,17 @@ class _Lookup:
 
     def _same_as(self, function: Any) -> Metric | None:
         name = "" if isinstance(function, partial) else _sklearn_name(function)
-        same = METRICS.get(_SAME_AS.get(name, ""))
-        return same if same and same.task == self.task else None
+        same = _SAME_AS.get(name)
+        return same if same and same.aggregate.task == self.task else None
 
 
 def _needing_model(name: str, scorer: Any, higher: bool) -> Custom:
     return Custom(
-        name,
-        scorer,
+        name=name,
+        function=scorer,
         needs="model",
         form="negative" if higher else "loss",
-        support="any",
         pooled=False,
-        per_row=False,
         sign=-1 if higher else 1,
     )
 

@@ -1,8 +1,8 @@
-"""The named metrics.
+"""Metrics of held-out predictions, and the named ones, which come from the table of aggregates.
 
-Each gives a term for every held-out row, such that the terms' weighted mean is the loss and their
-spread is its uncertainty. For a plain mean the terms are the rows' losses; for a ratio or AUC they
-are its linearisation. Intervals, comparisons and selection then need know nothing else.
+A metric gives a term for every held-out row, such that the terms' weighted mean is the loss and
+their spread is its uncertainty. For a plain mean the terms are the rows' losses; for a ratio or
+AUC they are its linearisation. Intervals, comparisons and selection need know nothing else.
 """
 
 from collections.abc import Callable
@@ -11,25 +11,34 @@ from typing import Any, Literal
 
 import numpy as np
 
-from refold.data.types import Array, Floats, Mask
+from refold.data.types import Array, Floats
 from refold.scoring.heldout import Clusters, Needs, Prediction, Truth
+from refold.scoring.linearisation import HeldOutMeans, HeldOutRows
 from refold.scoring.selection import BINS
+from refold.statistics.aggregates import AGGREGATES, Aggregate, ArgumentKind
+from refold.statistics.definitions import definition
+from refold.statistics.syntax import Call, Constant, aggregates_in, is_aggregate
 
-Mean = Callable[[Array], Any]  # over all the rows, or over each row's own split
+Form = Literal["loss", "root", "complement", "negative"]
+
+_NEEDS_OF_KIND: dict[ArgumentKind, Needs] = {
+    ArgumentKind.NUMBER: "values",
+    ArgumentKind.CLASS: "values",
+    ArgumentKind.PROBABILITY: "probabilities",
+    ArgumentKind.SCORE: "margins",
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Metric:
-    """Inside refold lower is always better; `form` says how that loss is shown."""
+    """A way to score held-out predictions. Inside refold it is a loss, so lower is better."""
 
     name: str
-    function: Callable[..., Any]  # of the truth, a prediction and a `Mean`; gives the terms
-    task: Literal["regression", "classification"] = "regression"
     needs: Needs = "values"
-    form: Literal["loss", "root", "complement", "negative"] = "loss"
-    support: Literal["positive", "rate", "any"] = "positive"
+    form: Form = "loss"  # what users see: the loss, its root, 1 - loss, or -loss
+    support: Literal["positive", "rate", "any"] = "any"  # the values that the loss can take
     pooled: bool = True  # or else taken in each split, and averaged by size
-    per_row: bool = True  # whether each term depends on its own row alone
+    per_row: bool = False  # whether each term depends on its own row alone
     directed: bool = True  # whether it is known which way is better
     sided: bool = False  # whether it depends on which of two classes is positive
     power: int = 0  # of a regressor's errors, with which the loss grows
@@ -39,9 +48,12 @@ class Metric:
         return self.form in ("complement", "negative")
 
     def shown(self, loss: Any) -> Any:
+        """The score that users see."""
         if self.form == "root":
             return np.sqrt(loss)
-        return {"loss": loss, "complement": 1 - loss, "negative": -loss}[self.form]
+        if self.form == "complement":
+            return 1 - loss
+        return -loss if self.form == "negative" else loss
 
     def slope(self, loss: float) -> float:
         """The derivative of `shown`."""
@@ -50,27 +62,27 @@ class Metric:
         return -1.0 if self.greater_is_better else 1.0
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        return self.function(truth, prediction, truth.mean)
+        """Each held-out row's term. It is NaN where the metric is undefined."""
+        raise NotImplementedError
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
         return self.average(truth, self.terms(truth, prediction))
 
     def average(self, truth: Truth, terms: Floats) -> float:
-        """A metric that is not pooled passes over the splits in which it is undefined."""
+        """The terms' mean. A metric that is not pooled skips the splits where it is undefined."""
         if self.pooled or (defined := ~np.isnan(terms)).all():
             return truth.mean(terms)
         return float(np.divide(truth.mean(np.where(defined, terms, 0)), truth.mean(defined)))
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
-        if self.pooled and not self.per_row:
-            terms = self.function(truth, prediction, lambda x: truth.spread(truth.fold_means(x)))
+        """The loss in each split."""
         return truth.fold_means(terms)
 
     def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
         """The clusters whose influence is measured. Few will do for `ranking` candidates."""
         if not ranking:
             return truth.clusterings
-        return tuple(own.binned(BINS, truth.seed) for own in truth.clusterings)
+        return tuple(clusters.binned(BINS, truth.seed) for clusters in truth.clusterings)
 
     def influence(
         self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters
@@ -83,133 +95,158 @@ class Metric:
         return clusters.sum(deviations)
 
     def across_splits(self) -> "Metric":
-        """A metric that is taken in each split, taken on all the held-out rows at once instead."""
-
-        def function(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-            return self.function(replace(truth, bounds=truth.bounds[[0, -1]]), prediction, mean)
-
-        return replace(self, function=function, pooled=True)
+        """The same metric, taken on all the held-out rows at once."""
+        return replace(self, pooled=True)
 
     def error_power(self, truth: Truth, prediction: Prediction) -> float:
         """The power of the errors with which the loss grows, or 0 if it is no such loss."""
         return self.power
 
-    def n_trials(self, truth: Truth) -> float:
+    def n_trials(self, truth: Truth, prediction: Prediction) -> float:
         """For a rate, the number of chances to err, which bounds it when no errors are seen."""
-        if self.function is _wrong:
-            return truth.n_tested
-        counts = np.bincount(truth.y, minlength=2) * truth.n_tested / len(truth.y)
-        binary_f1 = self.function is _f1_shortfall and len(counts) == 2
-        return max(counts[truth.positive] if binary_f1 else counts.min(), 1)
+        return truth.n_tested if self.per_row else max(_class_sizes(truth).min(), 1)
 
 
-def _squared(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    errors = np.subtract(truth.y, prediction.values, dtype=float)
-    return np.square(errors, out=errors)
+@dataclass(frozen=True, kw_only=True)
+class NamedMetric(Metric):
+    """An aggregate of the table, as a metric. `tree` is its loss, in terms of its arguments."""
+
+    aggregate: Aggregate
+    tree: Call
+
+    def _rows(self, truth: Truth, prediction: Prediction) -> list[HeldOutRows]:
+        """The rows as each class sees them, if the metric is the mean over several classes."""
+        if truth.classes is None or self.aggregate.over_classes is None:
+            return [HeldOutRows(truth.y, prediction, None)]
+        n_classes = len(truth.classes)
+        if n_classes == 2:
+            return [HeldOutRows(truth.y, prediction, truth.positive)]
+        if self.aggregate.over_classes == "sum":
+            return [HeldOutRows(truth.y, prediction, slice(n_classes))]
+        return [HeldOutRows(truth.y, prediction, label) for label in range(n_classes)]
+
+    def _averaged(
+        self, truth: Truth, prediction: Prediction, losses_of: Callable[[HeldOutRows], Floats]
+    ) -> Floats:
+        """The mean of each class's losses, over the classes for which they are defined."""
+        of_classes = self._rows(truth, prediction)
+        if len(of_classes) == 1:
+            return losses_of(of_classes[0])
+        total = count = np.zeros(1)
+        for losses in map(losses_of, of_classes):
+            is_defined = ~np.isnan(losses)
+            total, count = total + np.where(is_defined, losses, 0), count + is_defined
+        return total / count
+
+    def row_losses(self, y: Array, predicted: Array) -> Floats:
+        """Each row's loss, for a metric that is a plain mean and reads only predicted values."""
+        return HeldOutRows(y, Prediction(predicted), None).evaluate(self.tree.arguments[0])
 
 
-def _absolute(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    return np.abs(truth.y - prediction.values)
+class _MeanLoss(NamedMetric):
+    """The mean of a loss for each row."""
+
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        def losses_of(rows: HeldOutRows) -> Floats:
+            losses = rows.evaluate(self.tree.arguments[0])
+            return losses if losses.ndim == 1 else np.einsum("ij->i", losses)
+
+        return self._averaged(truth, prediction, losses_of)
 
 
-def _ratio(above: Array, below: Array, mean: Mean) -> Floats:
-    total = mean(below)
-    total = np.where(total > 0, total, np.nan)
-    ratio = mean(above) / total
-    return ratio + (above - ratio * below) / total
+class _FunctionOfMeans(NamedMetric):
+    """A smooth function of several means, such as a ratio."""
+
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        return self._from_means(truth, prediction, HeldOutMeans.terms)
+
+    def loss(self, truth: Truth, prediction: Prediction) -> float:
+        return float(self._from_means(truth, prediction, HeldOutMeans.value)[0])
+
+    def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
+        return self._from_means(truth, prediction, HeldOutMeans.value, by_split=True)
+
+    def _from_means(
+        self, truth: Truth, prediction: Prediction, finish: Any, by_split: bool = False
+    ) -> Floats:
+        def losses_of(rows: HeldOutRows) -> Floats:
+            means = HeldOutMeans(truth, rows, by_split)
+            losses = finish(means, self.tree)
+            if rows.label is None or not np.isnan(losses).any():
+                return losses
+            # As in scikit-learn, a class that occurs but has no defined score is given 0.
+            occurs = means.mean(rows.column("truth") | rows.column("prediction")) > 0
+            return np.where(np.isnan(losses) & occurs, 1.0, losses)
+
+        return self._averaged(truth, prediction, losses_of)
+
+    def n_trials(self, truth: Truth, prediction: Prediction) -> float:
+        """The rows of the positive class, or fewer if the rate is out of fewer, as precision is."""
+        sizes = _class_sizes(truth)
+        if len(sizes) > 2:
+            return max(sizes.min(), 1)
+        rows, divisor = self._rows(truth, prediction)[0], aggregates_in(self.tree)[-1]
+        n_counted = np.count_nonzero(rows.evaluate(divisor.arguments[0]))
+        return max(min(sizes[truth.positive], n_counted * truth.n_tested / len(truth.y)), 1)
 
 
-def _unexplained(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    y = truth.y - truth.y[0]
-    deviations = y - mean(y)
-    deviations[abs(deviations) <= 1e-14 * abs(y)] = 0  # rounding must not give a constant variance
-    return _ratio(_squared(truth, prediction, mean), deviations**2, mean)
+class _OfRanks(NamedMetric):
+    """1 - an aggregate of ranks, in each split alone: different fits' scores share no scale."""
+
+    def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        bounds = truth.bounds[[0, -1]] if self.pooled else truth.bounds
+
+        def losses_of(rows: HeldOutRows) -> Floats:
+            columns = list(map(rows.column, self.aggregate.arguments))
+            terms = np.full(len(truth.y), np.nan)
+            for split in np.flatnonzero(np.diff(bounds) > 1):
+                span = slice(bounds[split], bounds[split + 1])
+                weights = truth.shares[span]
+                arguments = (column[span] for column in columns)
+                value, influences = self.aggregate.ranks.in_one_sample(*arguments, weights)
+                terms[span] = (1 - value) - influences * weights.sum()
+            return terms
+
+        return self._averaged(truth, prediction, losses_of)
 
 
-def _wrong(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    return (truth.y != prediction.values).astype(float)
+def _class_sizes(truth: Truth) -> Floats:
+    """How many distinct held-out rows each class has."""
+    return np.bincount(truth.y, minlength=2) * truth.n_tested / len(truth.y)
 
 
-def _log_loss(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    assert prediction.probabilities is not None
-    chances = prediction.probabilities[np.arange(len(truth.y)), truth.y]
-    return -np.log(np.clip(chances, np.finfo(float).eps, 1))
+def _as_loss(aggregate: Aggregate) -> tuple[Call, Form]:
+    """A metric's definition as a loss, and the form that turns that back into the metric."""
+    tree, one = definition(aggregate), Constant(1)
+    inner = tree.arguments[-1]
+    if aggregate.better == "lower":
+        return (
+            (inner, "root") if tree.name == "sqrt" and isinstance(inner, Call) else (tree, "loss")
+        )
+    assert aggregate.bounds[1] == 1, "a score is taken to be 1 at best"
+    if tree.name == "-" and tree.arguments[0] == one and isinstance(inner, Call):
+        return inner, "complement"
+    if is_aggregate(tree) and tree.aggregate.is_linear:
+        return Call(tree.name, (Call("-", (one, inner)),)), "complement"
+    return Call("-", (one, tree)), "complement"
 
 
-def _brier(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    assert prediction.probabilities is not None
-    errors = prediction.probabilities.copy()
-    errors[np.arange(len(truth.y)), truth.y] -= 1
-    return np.einsum("ij,ij->i", errors, errors) / (2 if errors.shape[1] == 2 else 1)
-
-
-def _over_classes(truth: Truth, terms_of: Callable[[int], Floats]) -> Floats:
-    """For the positive one of two classes, or else the mean over the classes that are defined."""
-    assert truth.classes is not None
-    if len(truth.classes) == 2:
-        return terms_of(truth.positive)
-    total, count = np.zeros(len(truth.y)), np.zeros(len(truth.y))
-    for terms in map(terms_of, range(len(truth.classes))):
-        total += np.nan_to_num(terms)
-        count += ~np.isnan(terms)
-    return total / count
-
-
-def _f1_shortfall(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    def terms_of(label: int) -> Floats:
-        actual, called = truth.y == label, prediction.values == label
-        return _ratio(actual != called, actual.astype(float) + called, mean)
-
-    return _over_classes(truth, terms_of)
-
-
-def _auc_shortfall(truth: Truth, prediction: Prediction, mean: Mean) -> Floats:
-    """In each split alone, since different fits' scores are not on one scale."""
-
-    def terms_of(label: int) -> Floats:
-        assert prediction.margins is not None
-        actual, terms = truth.y == label, np.full(len(truth.y), np.nan)
-        for split in np.flatnonzero(np.diff(truth.bounds) > 1):
-            span = slice(*truth.bounds[split : split + 2])
-            terms[span] = _misranked(
-                prediction.margins[span, label], actual[span], truth.shares[span]
-            )
-        return terms
-
-    return _over_classes(truth, terms_of)
-
-
-def _misranked(margins: Floats, actual: Mask, weights: Floats) -> Floats | float:
-    """The share of pairs in the wrong order, linearised by DeLong's placements."""
-    rank = np.unique(margins, return_inverse=True)[1]
-    positives, negatives = np.bincount(rank, weights * actual), np.bincount(rank, weights * ~actual)
-    n_positive, n_negative = positives.sum(), negatives.sum()
-    if not (n_positive and n_negative):
-        return np.nan
-    above = (np.cumsum(negatives[::-1])[::-1] - negatives / 2) / n_negative
-    below = (np.cumsum(positives) - positives / 2) / n_positive
-    share = (above * positives).sum() / n_positive
-    deviations = np.where(
-        actual, (above[rank] - share) / n_positive, (below[rank] - share) / n_negative
+def _named_metric(aggregate: Aggregate) -> NamedMetric:
+    tree, form = _as_loss(aggregate)
+    per_row = is_aggregate(tree) and tree.aggregate.is_linear
+    kind = _MeanLoss if per_row else _OfRanks if aggregate.ranks else _FunctionOfMeans
+    return kind(
+        name=aggregate.name,
+        needs=_NEEDS_OF_KIND[list(aggregate.arguments.values())[-1]],
+        form=form,
+        support="rate" if aggregate.scale == "rate" else "positive",
+        pooled=not aggregate.ranks,
+        per_row=per_row,
+        sided=aggregate.over_classes == "mean",
+        power=aggregate.error_power,
+        aggregate=aggregate,
+        tree=tree,
     )
-    return share + deviations * (n_positive + n_negative)
 
 
-_RATE: Any = {"task": "classification", "form": "complement", "support": "rate"}
-METRICS = {
-    metric.name: metric
-    for metric in (
-        Metric("mse", _squared, power=2),
-        Metric("rmse", _squared, form="root", power=2),
-        Metric("mae", _absolute, power=1),
-        Metric("r2", _unexplained, form="complement", per_row=False, power=2),
-        Metric("error", _wrong, "classification", support="rate"),
-        Metric("accuracy", _wrong, **_RATE),
-        Metric("log_loss", _log_loss, "classification", needs="probabilities"),
-        Metric("brier", _brier, "classification", needs="probabilities"),
-        Metric("f1", _f1_shortfall, **_RATE, per_row=False, sided=True),
-        Metric(
-            "auc", _auc_shortfall, **_RATE, needs="margins", pooled=False, per_row=False, sided=True
-        ),
-    )
-}
+METRICS = {name: _named_metric(record) for name, record in AGGREGATES.items() if record.better}

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,7 @@ LossOn = Callable[[Places], float]
 class Custom(Metric):
     """A scorer that is called with each split's model. Its variance comes from the splits."""
 
+    function: Callable[..., Any]
     sign: int  # -1 if the function's higher values are better
 
     def call(self, *arguments: Any, weights: Floats | None, **options: Any) -> float:
@@ -127,9 +128,6 @@ class Function(Custom):
                     within[present] += shares * (own - terms[rows[0]])
         within -= clusters.sum(truth.shares) * within.sum()
         return between + within / truth.mean(~np.isnan(terms))
-
-    def across_splits(self) -> Metric:
-        return replace(self, pooled=True)
 
     def error_power(self, truth: Truth, prediction: Prediction) -> float:
         """Found by scaling the errors: a loss is 0 without them, and positive for either sign."""

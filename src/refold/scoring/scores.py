@@ -239,7 +239,7 @@ class Score:
                 return matching
             return min(matching, self.truth.n_tested / self.inflation)
         n_clusters = min(clusters.count for clusters in self.truth.clusterings)
-        return min(self.metric.n_trials(self.truth), n_clusters) / self.inflation
+        return min(self.metric.n_trials(self.truth, self.prediction), n_clusters) / self.inflation
 
 
 def difference(score: Score, baseline: Score, level: float) -> tuple[float, ...]:

@@ -1,157 +1,233 @@
-"""The aggregates that are functions of column sums, and those that are written in their terms."""
+"""The table of aggregates: the statistics of expressions, and the named metrics of models.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+Everything that refold knows of an aggregate is in its record, and no other module tests its name.
+To add one, add its record here and its reference value to tests/statistics/test_aggregates.py.
+"""
 
-import numpy as np
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+from typing import Any, Literal
 
-from refold.data.types import Array, Floats
-from refold.statistics.syntax import Call, Constant, Node
-from refold.statistics.value import Value, apply, chained
+from refold.statistics import moments
+from refold.statistics.moments import Feature, Finish
+from refold.statistics.ranks import Auc, Spearman, TrimmedWindow, Window
 
-# A feature is the product of these arguments, each centred and scaled. () counts the rows.
-Feature = tuple[Node, ...]
+Task = Literal["regression", "classification"]
 
-# A difference this small beside its terms is rounding: the values were all the same.
-ROUNDING = 2e-14
+
+class ArgumentKind(Enum):
+    """What an argument holds. For a metric's second argument, it is what the model must give."""
+
+    NUMBER = auto()
+    CLASS = auto()  # a label of any type; it reaches the aggregate as 1 for one class, else 0
+    PROBABILITY = auto()  # of that class
+    SCORE = auto()  # any number that is higher where that class is likelier
 
 
 @dataclass(frozen=True)
-class Scale:
-    """Values are summed as (value - centre) / unit, each given as (outputs, 1)."""
+class Setting:
+    """A constant that follows the arguments, such as a quantile's level."""
 
-    centre: Array
-    unit: Floats
-
-    @classmethod
-    def of(cls, values: Array, for_products: bool) -> "Scale":
-        # A typical value, not the mean: integers stay whole, and an outlier cannot drag it off.
-        probe = np.sort(values[:, :: max(1, values.shape[1] // 32)], axis=1).astype(np.float64)
-        centre = probe[:, [probe.shape[1] // 2]]
-        if not for_products:  # a sum of zeros must come out as exactly 0, to divide by
-            centre = np.where((probe[:, :1] <= 0) & (probe[:, -1:] >= 0), 0.0, centre)
-        low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-        reach = np.maximum(high / 2 - centre / 2, centre / 2 - low / 2)
-        if values.dtype.kind in "iu" and np.abs(centre).max() > 2**53:
-            centre = np.where(np.abs(centre) < 2**63, centre, centre - 2048).astype(values.dtype)
-        return cls(centre, np.ldexp(1.0, np.clip(np.frexp(reach)[1], -1000, 1023)))
-
-    def centred(self, values: Array) -> Floats:
-        if self.centre.dtype.kind == "f":
-            return np.subtract(values, self.centre, dtype=np.float64)
-        distance = (np.maximum(values, self.centre) - np.minimum(values, self.centre)).astype(
-            np.uint64
-        )
-        return np.where(values < self.centre, -1.0, 1.0) * distance
-
-    def apply(self, values: Array) -> Floats:
-        centred = self.centred(values)
-        centred *= 1 / self.unit
-        return centred
+    limit: float = math.inf  # it lies between 0 and this
+    may_equal_limit: bool = True
+    default: float | None = None
+    is_public: bool = True  # if not, only definitions and NumPy's functions set it
 
 
-class Sums(Protocol):
-    """One sample's sums, in every replicate."""
+@dataclass(frozen=True)
+class CrossProduct:
+    """How to write an aggregate as `centre` + Σ u·v / divisor, for centred columns u and v.
 
-    def of(self, *feature: Node) -> Value: ...
+    Shuffling one column then changes only the sum. The divisor is the degrees of freedom, the
+    product of the columns' lengths, or the number of pairs of rows from different classes.
+    """
 
-    def scale(self, argument: Node) -> Scale: ...
+    divisor: Literal["freedom", "lengths", "pairs"]
+    ranked: tuple[bool, bool] = (False, False)  # whether u and v are the arguments' ranks
+    centre: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """One number computed from the rows, in one of three ways.
+
+    - From sums: `features` lists the products of its arguments that are summed over the rows, and
+      `finish` turns those sums into the value and its gradient.
+    - From the order of the rows, by the algorithm `ranks`.
+    - By a `definition`: an expression of other aggregates, in the names of its arguments. That of
+      a classifier's metric may also name `correct`, which is 1 where the predicted class is the
+      true one, and `likelihood`, the probability that was given to the true class.
+    """
+
+    name: str
+    title: str
+    arguments: Mapping[str, ArgumentKind]
+    _: KW_ONLY
+    setting: Setting | None = None
+
+    features: Callable[..., list[Feature]] | None = None
+    finish: Finish | None = None
+    ranks: Any = None
+    definition: str | None = None
+    # With two classes it is the positive one's. With more, it is the mean of each class's value,
+    # or each row's term is added up over the classes.
+    over_classes: Literal["mean", "sum"] | None = None
+
+    # For intervals. The bounds of a classifier's metric are those for two classes.
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    scale: Literal["linear", "log", "atanh", "rate", "quantile"] = "linear"
+
+    # For scoring models. An aggregate with a direction is a metric.
+    better: Literal["lower", "higher"] | None = None
+    error_power: int = 0  # a regressor's loss grows with this power of its errors
+    sklearn_function: str | None = None  # the one with the same value under its default settings
+
+    # For permutation tests, which see a defined aggregate only as the parts of its definition.
+    is_linear: bool = False  # it is the mean or the sum of its argument
+    is_total: bool = False  # it grows with the number of rows
+    is_variance: bool = False
+    ignores_shift: bool = False  # it is a moment about the mean
+    parity: Literal[-1, 0, 1] = 0  # negating the data negates it (-1), or leaves it as it is (1)
+    cross_product: CrossProduct | None = None
 
     @property
-    def expansion(self) -> Floats | None:
-        """What a total is multiplied by, to stand for a sample of a set size."""
+    def is_order_statistic(self) -> bool:
+        return self.scale == "quantile"
+
+    @property
+    def task(self) -> Task:
+        return "classification" if ArgumentKind.CLASS in self.arguments.values() else "regression"
+
+    def parity_at(self, setting: float | None) -> int:
+        """Its `parity` with this setting. Of the quantiles, only the median is odd."""
+        return -1 if self.is_order_statistic and setting == 0.5 else self.parity
 
 
-def _mean(sums: Sums, call: Call) -> Value:
-    scale = sums.scale(call.arguments[0])
-    total, count = sums.of(*call.arguments), sums.of()
-    per_row = scale.unit / count.whole
-    rest = total.rest * per_row
-    links = (total, lambda: per_row), (count, lambda: -rest / count.whole)
-    return chained(rest, scale.centre.astype(np.float64), *links)
+_X = {"x": ArgumentKind.NUMBER}
+_X_AND_Y = {"x": ArgumentKind.NUMBER, "y": ArgumentKind.NUMBER}
+_NUMBERS = {"truth": ArgumentKind.NUMBER, "prediction": ArgumentKind.NUMBER}
+_CLASSES = {"truth": ArgumentKind.CLASS, "prediction": ArgumentKind.CLASS}
+_PROBABILITIES = {"truth": ArgumentKind.CLASS, "probability": ArgumentKind.PROBABILITY}
+_SCORES = {"truth": ArgumentKind.CLASS, "score": ArgumentKind.SCORE}
+_DDOF = Setting(is_public=False)
+_NOT_NEGATIVE, _SHARE, _CORRELATION = (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
+
+# fmt: off
+_TABLE = (
+    Aggregate(
+        "mean", "mean", _X,
+        features=lambda x: [(x,)], finish=moments.mean,
+        is_linear=True, parity=-1,
+    ),
+    Aggregate(
+        "sum", "sum", _X,
+        features=lambda x: [(x,)], finish=moments.total,
+        is_linear=True, is_total=True, parity=-1,
+    ),
+    Aggregate(
+        "var", "variance", _X, setting=_DDOF,
+        features=lambda x: [(x,), (x, x)], finish=moments.covariance,
+        bounds=_NOT_NEGATIVE, scale="log", is_variance=True, ignores_shift=True, parity=1,
+    ),
+    Aggregate(
+        "std", "standard deviation", _X, setting=_DDOF,
+        features=lambda x: [(x,), (x, x)], finish=moments.standard_deviation,
+        bounds=_NOT_NEGATIVE, scale="log", ignores_shift=True, parity=1,
+    ),
+    Aggregate(
+        "cov", "covariance", _X_AND_Y,
+        features=lambda x, y: [(x,), (y,), (x, y)], finish=moments.covariance,
+        ignores_shift=True, cross_product=CrossProduct("freedom"),
+    ),
+    Aggregate(
+        "corr", "Pearson's correlation", _X_AND_Y,
+        features=lambda x, y: [(x,), (y,), (x, x), (y, y), (x, y)], finish=moments.correlation,
+        bounds=_CORRELATION, scale="atanh",
+        ignores_shift=True, cross_product=CrossProduct("lengths"),
+    ),
+    Aggregate(
+        "spearman", "Spearman's correlation", _X_AND_Y, ranks=Spearman,
+        bounds=_CORRELATION, cross_product=CrossProduct("lengths", ranked=(True, True)),
+    ),
+    Aggregate("quantile", "quantile", _X, setting=Setting(1), ranks=Window, scale="quantile"),
+    Aggregate("median", "median", _X, definition="quantile(x, 0.5)", scale="quantile"),
+    Aggregate("min", "minimum", _X, definition="quantile(x, 0)", scale="quantile"),
+    Aggregate("max", "maximum", _X, definition="quantile(x, 1)", scale="quantile"),
+    Aggregate(
+        "trimmed_mean", "trimmed mean", _X, ranks=TrimmedWindow,
+        setting=Setting(0.5, may_equal_limit=False, default=0.1), parity=-1,
+    ),
+
+    # The first metric of each task is its default.
+    Aggregate(
+        "mse", "mean squared error", _NUMBERS,
+        definition="mean((truth - prediction)^2)",
+        bounds=_NOT_NEGATIVE, better="lower", error_power=2, sklearn_function="mean_squared_error",
+    ),
+    Aggregate(
+        "rmse", "root mean squared error", _NUMBERS,
+        definition="sqrt(mse(truth, prediction))",
+        bounds=_NOT_NEGATIVE, better="lower", error_power=2,
+        sklearn_function="root_mean_squared_error",
+    ),
+    Aggregate(
+        "mae", "mean absolute error", _NUMBERS,
+        definition="mean(abs(truth - prediction))",
+        bounds=_NOT_NEGATIVE, better="lower", error_power=1, sklearn_function="mean_absolute_error",
+    ),
+    Aggregate(
+        "r2", "share of variance explained", _NUMBERS,
+        definition="1 - mse(truth, prediction) / var(truth, 0)",
+        bounds=(-math.inf, 1.0), better="higher", error_power=2, sklearn_function="r2_score",
+    ),
+    Aggregate(
+        "error", "error rate", _CLASSES,
+        definition="mean(1 - correct)",
+        bounds=_SHARE, scale="rate", better="lower", sklearn_function="zero_one_loss",
+    ),
+    Aggregate(
+        "accuracy", "accuracy", _CLASSES,
+        definition="mean(correct)",
+        bounds=_SHARE, scale="rate", better="higher", sklearn_function="accuracy_score",
+    ),
+    Aggregate(
+        "log_loss", "log loss", _PROBABILITIES,
+        definition="mean(-log(likelihood))",
+        bounds=_NOT_NEGATIVE, better="lower", sklearn_function="log_loss",
+    ),
+    Aggregate(
+        "brier", "Brier score", _PROBABILITIES,
+        definition="mean((truth - probability)^2)", over_classes="sum",
+        bounds=_SHARE, better="lower", sklearn_function="brier_score_loss",
+    ),
+    Aggregate(
+        "precision", "precision", _CLASSES,
+        definition="sum(truth * prediction) / sum(prediction)", over_classes="mean",
+        bounds=_SHARE, scale="rate", better="higher",
+    ),
+    Aggregate(
+        "recall", "recall", _CLASSES,
+        definition="sum(truth * prediction) / sum(truth)", over_classes="mean",
+        bounds=_SHARE, scale="rate", better="higher",
+    ),
+    Aggregate(
+        "f1", "F1 score", _CLASSES,
+        definition="sum(truth * prediction) / sum((truth + prediction) / 2)", over_classes="mean",
+        bounds=_SHARE, scale="rate", better="higher",
+    ),
+    Aggregate(
+        "auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="mean",
+        bounds=_SHARE, scale="rate", better="higher", sklearn_function="roc_auc_score",
+        cross_product=CrossProduct("pairs", ranked=(False, True), centre=0.5),
+    ),
+)
+# fmt: on
+
+AGGREGATES = {aggregate.name: aggregate for aggregate in _TABLE}
 
 
-def _sum(sums: Sums, call: Call) -> Value:
-    scale = sums.scale(call.arguments[0])
-    total, count, centre = sums.of(*call.arguments), sums.of(), scale.centre.astype(np.float64)
-    links = (total, lambda: scale.unit), (count, lambda: centre)
-    value = chained(total.rest * scale.unit + count.rest * centre, count.offset * centre, *links)
-    if (expansion := sums.expansion) is None:
-        return value
-    rest = value.rest * expansion + value.offset * (expansion - 1)
-    return chained(rest, value.offset, (value, lambda: expansion))
-
-
-def _scatter(sums: Sums, x: Node, y: Node) -> Value:
-    """The sum of products about the means, in scaled units."""
-    xs, ys, products, count = sums.of(x), sums.of(y), sums.of(x, y), sums.of()
-    x_mean, y_mean = xs.rest / count.whole, ys.rest / count.whole
-    scatter = products.rest - xs.rest * y_mean
-    scatter[np.abs(scatter) <= ROUNDING * np.abs(products.rest)] = 0.0
-    links = (xs, lambda: -y_mean), (ys, lambda: -x_mean), (count, lambda: x_mean * y_mean)
-    return chained(scatter, 0.0, (products, lambda: 1.0), *links)
-
-
-def _scaled_covariance(sums: Sums, call: Call) -> Value:
-    ddof = 1.0 if call.setting is None else call.setting
-    scatter = _scatter(sums, call.arguments[0], call.arguments[-1])
-    return apply("/", scatter, apply("-", sums.of(), Value(ddof)))
-
-
-def _times(value: Value, unit: Any) -> Value:
-    return chained(value.rest * unit, 0.0, (value, lambda: unit))
-
-
-def _covariance(sums: Sums, call: Call) -> Value:
-    first, last = sums.scale(call.arguments[0]), sums.scale(call.arguments[-1])
-    return _times(_scaled_covariance(sums, call), first.unit * last.unit)
-
-
-def _std(sums: Sums, call: Call) -> Value:
-    return _times(apply("sqrt", _scaled_covariance(sums, call)), sums.scale(call.arguments[0]).unit)
-
-
-def _correlation(sums: Sums, call: Call) -> Value:
-    x, y = call.arguments
-    spread = apply("sqrt", apply("*", _scatter(sums, x, x), _scatter(sums, y, y)))
-    ratio = apply("/", _scatter(sums, x, y), spread)
-    return Value(np.where(spread.rest > 0, np.clip(ratio.rest, -1, 1), np.nan), 0.0, ratio.gradient)
-
-
-@dataclass(frozen=True)
-class OfSums:
-    features: Callable[..., list[Feature]]  # from the arguments
-    finish: Callable[[Sums, Call], Value]
-
-
-OF_SUMS = {
-    "mean": OfSums(lambda x: [(x,)], _mean),
-    "sum": OfSums(lambda x: [(x,)], _sum),
-    "var": OfSums(lambda x: [(x,), (x, x)], _covariance),
-    "std": OfSums(lambda x: [(x,), (x, x)], _std),
-    "cov": OfSums(lambda x, y: [(x,), (y,), (x, y)], _covariance),
-    "corr": OfSums(lambda x, y: [(x,), (y,), (x, x), (y, y), (x, y)], _correlation),
-}
-
-_LEVELS = {"median": 0.5, "min": 0.0, "max": 1.0}
-
-
-def simplified(node: Node) -> Node:
-    """The tree with classification metrics as sums, and medians and extremes as quantiles."""
-    if not isinstance(node, Call):
-        return node
-    name, arguments = node.name, tuple(map(simplified, node.arguments))
-    if name in _LEVELS:
-        return Call("quantile", arguments, _LEVELS[name])
-    if name == "auc":
-        return Call(name, (Call("is positive", arguments[:1]), arguments[1]))
-    if name == "accuracy":
-        return Call("mean", (Call("agree", arguments),))
-    if name not in ("precision", "recall", "f1"):
-        return Call(name, arguments, node.setting)
-    actual, predicted = Call("is positive", arguments), Call("is positive", arguments[::-1])
-    halves = Call("/", (Call("+", (actual, predicted)), Constant(2)))
-    out_of = {"precision": predicted, "recall": actual, "f1": halves}[name]
-    hits = Call("*", (actual, predicted))
-    return Call("/", (Call("sum", (hits,)), Call("sum", (out_of,))))
+def metric_names(task: Task) -> list[str]:
+    """The metrics that suit this task, with its default first."""
+    return [name for name, record in AGGREGATES.items() if record.better and record.task == task]

@@ -14,7 +14,7 @@ from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.ranks import OF_RANKS, Ordered, Window, draw_ranks
+from refold.statistics.ranks import Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import Call, Node, aggregates_in
@@ -51,7 +51,7 @@ class Compiled:
             units_are_rows=units.are_rows,
         )
         self.features = self._features(samples, units)
-        calls = {call for tree in trees for call in aggregates_in(tree) if call.name in OF_RANKS}
+        calls = {call for call in aggregates_in(*trees) if call.aggregate.ranks}
         self.terms = [_rank_terms(calls, sample, units) for sample in samples]
         counted = np.array([tallies(trees, sample.arguments) for sample in samples])
         self._traits = ExpressionTraits(self.formula, counted, self.terms, units)
@@ -120,7 +120,7 @@ class Compiled:
             and units.are_rows
             and len(units.cell_sizes) == len(self.terms)
             and not self.formula.side_by_side
-            and {call.name for call in calls} == {"quantile"}
+            and all(call.aggregate.is_order_statistic for call in calls)
             and len({call.arguments for call in calls}) == 1
             and all(len(term.values.values) == 1 for term in calls.values())
         )
@@ -156,4 +156,7 @@ def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Wi
     nodes = {node for call in calls for node in call.arguments}
     of_row = np.arange(units.count if nodes else 0) if sample.units is None else sample.units
     ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
-    return {call: OF_RANKS[call.name](call, *map(ordered.get, call.arguments)) for call in calls}
+    return {
+        call: call.aggregate.ranks(call.setting, *map(ordered.get, call.arguments))
+        for call in calls
+    }

@@ -1,17 +1,21 @@
 """The arguments of expressions' aggregates, computed on every row of the observations."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from refold.data.errors import InputError, shown
 from refold.data.types import Array, Floats
+from refold.statistics.aggregates import AGGREGATES
+from refold.statistics.classes import classes_to_average
 from refold.statistics.columns import Found
+from refold.statistics.definitions import macro_averaged
 from refold.statistics.named import NamedStatistic, columns_used, trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.rowwise import Rowwise, arithmetic
-from refold.statistics.syntax import AGGREGATES, Node, Unnamed, names_in
+from refold.statistics.syntax import Node, Unnamed, names_in
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,39 @@ def evaluate_rows(observations: Observations, part: int = 0, whole: bool = True)
 
     `whole` is false for one partition of a table, where a label may be absent by chance.
     """
-    statistics, columns = observations.statistics, {}
-    for name in columns_used(statistics):
-        found = observations.columns[part][name]
-        columns[name] = replace(found, values=observations.complete(found.values))
-    rowwise = Rowwise(columns, observations.design.n_rows, observations.kept, whole)
+    statistics = observations.statistics
+    rowwise = _rowwise(observations, part, columns_used(statistics), whole)
     names: list[str] = []
     for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
-        names += _output_names(statistic, tree, columns, observations)
+        names += _output_names(statistic, tree, rowwise.columns, observations)
     return Evaluated(rowwise.arguments(trees_in(statistics)), tuple(names), rowwise)
+
+
+def with_classes(observations: Observations) -> Observations:
+    """The observations, with metrics such as F1 averaged over the classes if there are several."""
+
+    def classes_in(columns: Sequence[Node]) -> list[Any]:
+        names = list(dict.fromkeys(name for column in columns for name in names_in(column)))
+        parts = (_rowwise(observations, part, names) for part in range(len(observations.parts)))
+        return classes_to_average([list(map(part.classes, columns)) for part in parts], names)
+
+    statistics = []
+    for statistic in observations.statistics:
+        tree = statistic.definition
+        if not callable(tree) and (averaged := macro_averaged(tree, classes_in)) is not tree:
+            statistic = replace(statistic, definition=averaged)
+        statistics.append(statistic)
+    return replace(observations, statistics=statistics)
+
+
+def _rowwise(
+    observations: Observations, part: int, names: Sequence[Hashable], whole: bool = True
+) -> Rowwise:
+    columns = {}
+    for name in names:
+        found = observations.columns[part][name]
+        columns[name] = replace(found, values=observations.complete(found.values))
+    return Rowwise(columns, observations.design.n_rows, observations.kept, whole)
 
 
 def _output_names(

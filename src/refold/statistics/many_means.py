@@ -9,7 +9,7 @@ import numpy as np
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling, SignFlips
-from refold.statistics.aggregates import ROUNDING, Scale
+from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import covariances
 

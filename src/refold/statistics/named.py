@@ -9,7 +9,7 @@ import numpy as np
 
 from refold.data.errors import InputError, as_given
 from refold.data.messages import keyword
-from refold.statistics.aggregates import simplified
+from refold.statistics.definitions import expanded
 from refold.statistics.syntax import Call, Column, Node, Unnamed, names_in, parse
 
 # Functions with an aggregate of the same meaning, and its ddof where that is not 1.
@@ -48,7 +48,7 @@ def named_statistics(statistic: Any) -> list[NamedStatistic]:
 
 def _named(statistic: Any) -> NamedStatistic:
     if isinstance(statistic, str):
-        return NamedStatistic(statistic.strip(), simplified(parse(statistic)))
+        return NamedStatistic(statistic.strip(), expanded(parse(statistic)))
     if not callable(statistic):
         raise InputError(
             f"{as_given('statistic', statistic)} is not allowed. "
@@ -57,7 +57,7 @@ def _named(statistic: Any) -> NamedStatistic:
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")
     for known, (name, ddof) in _KNOWN_FUNCTIONS.items():
         if statistic is known:  # not a lookup, because a function need not be hashable
-            return NamedStatistic(label, simplified(Call(name, (Column(Unnamed.EACH),), ddof)))
+            return NamedStatistic(label, expanded(Call(name, (Column(Unnamed.EACH),), ddof)))
     return NamedStatistic(label, statistic)
 
 

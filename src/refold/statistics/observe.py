@@ -18,6 +18,7 @@ from refold.data.roles import named_columns, reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.data.values import complete_rows
 from refold.statistics.columns import DATA, find_columns
+from refold.statistics.evaluated import with_classes
 from refold.statistics.missing import columns_to_check, on_same_rows
 from refold.statistics.named import NamedStatistic, columns_used
 from refold.statistics.observations import Observations
@@ -69,7 +70,7 @@ def observe(
     read = _aligned if are_aligned else _pooled
     observed = []
     for run in runs:
-        observations = read(parts, run, roles, skipped, nan_policy)
+        observations = with_classes(read(parts, run, roles, skipped, nan_policy))
         if paired is not None and not from_tuple:
             _check_paired(paired, observations, for_test)
         observed.append(

@@ -8,8 +8,8 @@ import numpy as np
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling
-from refold.statistics.aggregates import Scale
 from refold.statistics.formula import Arguments
+from refold.statistics.moments import Scale
 from refold.statistics.ranks import Ordered
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.syntax import Call, Node, names_in

@@ -1,17 +1,23 @@
-"""The aggregates that depend on order. Each sorts once, then walks every replicate's counts."""
+"""The algorithms of the aggregates that depend on the order of the rows.
+
+Each is a class that is made from its setting and its `Ordered` arguments, and so sorts only once.
+Calling it gives the value for each replicate's counts of the units. `with_influences` gives the
+value and the influences in each sample of a `Division`, and `closed_form` any interval that needs
+no resampling. One that can score a model also has `in_one_sample`, which needs no compiled kernel.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.types import Array, Floats, Ints
-from refold.statistics.aggregates import Scale
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.inference.closed_form import Area, Quantile
 from refold.statistics.kernels import ranks as rank_kernels
-from refold.statistics.syntax import Call
+from refold.statistics.moments import Scale
 from refold.statistics.value import Value
 
 
@@ -39,10 +45,10 @@ class Ordered:
 
     @cached_property
     def ties(self) -> Array:
-        """For each row, how many values are below its own, and how many are not above."""
+        """For each row, how many values are below it and how many not above: (outputs, 2, rows)."""
         ties = np.empty((len(self.values), 2, len(self.units)), np.uint32)
-        for own, ordered, order in zip(ties, self.sorted, self.order, strict=True):
-            own[:, order] = [ordered.searchsorted(ordered, side) for side in ("left", "right")]
+        for counts, ordered, order in zip(ties, self.sorted, self.order, strict=True):
+            counts[:, order] = [ordered.searchsorted(ordered, side) for side in ("left", "right")]
         return ties
 
     @property
@@ -63,7 +69,8 @@ class Division:
     clusters: Ints  # for each unit, the set of units that it may depend on
 
     def of_rows(self, units: Array) -> "Division":
-        samples, weights = (own.take(units, axis=1) for own in (self.samples, self.weights))
+        """The same division with an entry for each row, given the rows' units."""
+        samples, weights = self.samples.take(units, axis=1), self.weights.take(units, axis=1)
         return Division(samples, weights, self.n_samples, self.clusters[units])
 
     def totals(self, amounts: Any) -> Floats:
@@ -78,6 +85,23 @@ class Division:
         """The weighted amount that lies below each row in its own sample. Ties count as half."""
         layout = values.order[output], values.ties[output], self.n_samples
         return rank_kernels.below(self.samples, self.weights * amounts, *layout)
+
+
+class _OneSample:
+    """The `totals`, `spread` and `below` of a `Division`, for one weighted sample in NumPy."""
+
+    def __init__(self, weights: Floats, values: Floats) -> None:
+        self.weights, self.ranks = weights, np.unique(values, return_inverse=True)[1]
+
+    def totals(self, amounts: Array) -> Any:
+        return (self.weights * amounts).sum()
+
+    def spread(self, total: Any) -> Any:
+        return total
+
+    def below(self, amounts: Array) -> Floats:
+        at_rank = np.bincount(self.ranks, self.weights * amounts)
+        return (at_rank.cumsum() - at_rank / 2)[self.ranks]
 
 
 def _by_unit(
@@ -99,10 +123,12 @@ def _by_unit(
 
 
 class Window:
-    """A quantile or trimmed mean: the average over a stretch of the sorted values."""
+    """A quantile, as the mean over a window of the sorted values that is one rank wide."""
 
-    def __init__(self, call: Call, values: Ordered) -> None:
-        self.trimmed, self.level, self.values = call.name == "trimmed_mean", call.setting, values
+    trimmed = False
+
+    def __init__(self, level: float, values: Ordered) -> None:
+        self.level, self.values = level, values
 
     def __call__(self, counts: Array) -> Value:
         values = self.values
@@ -129,8 +155,7 @@ class Window:
 
     @property
     def ranks(self) -> tuple[int, int, float]:
-        """Among as many rows as there are: the two ranks around a quantile, and how far between."""
-        assert self.level is not None
+        """The two ranks on either side of the quantile, and its share of the way between them."""
         fraction, below = math.modf((len(self.values.units) - 1) * self.level)
         return int(below), int(below) + (fraction > 0), fraction
 
@@ -139,6 +164,20 @@ class Window:
         below, above, fraction = self.ranks
         low, high = (self.values.sorted[:, positions[rank]] for rank in (below, above))
         return Value(low + fraction * (high - low), self.values.offset)
+
+    def closed_form(self, output: int) -> Quantile | None:
+        if self.trimmed:
+            return None
+        ordered, offset = self.values.sorted[output], self.values.offset[output, 0]
+        below, above, fraction = self.ranks
+        estimate = ordered[below] + fraction * (ordered[above] - ordered[below]) + offset
+        return Quantile(estimate, self.level, ordered, offset)
+
+
+class TrimmedWindow(Window):
+    """A trimmed mean: the window leaves out the share `level` of the rows at each end."""
+
+    trimmed = True
 
 
 def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: int) -> Ints:
@@ -152,48 +191,74 @@ def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: 
 
 
 class Auc:
-    def __init__(self, call: Call, actual: Ordered, score: Ordered) -> None:
-        self.actual, self.score, self.arrays = actual, score, []
-        for classes, order, ordered in zip(actual.values, score.order, score.sorted, strict=True):
+    """The share of pairs of a positive and a negative row in which the positive scores higher."""
+
+    def __init__(self, setting: None, truth: Ordered, score: Ordered) -> None:
+        self.truth, self.score = truth, score
+        self.arrays = []  # the kernel's arguments, for each output
+        for classes, order, ordered in zip(truth.values, score.order, score.sorted, strict=True):
             is_positive, units = classes[order] > 0, score.units[order]
             negatives, positives = ordered[~is_positive], ordered[is_positive]
             ties = [negatives.searchsorted(positives, side) for side in ("left", "right")]
             self.arrays.append((units[~is_positive], units[is_positive], np.array(ties, np.uint32)))
 
-    @property
-    def class_sizes(self) -> tuple[int, int]:
-        return len(self.arrays[0][0]), len(self.arrays[0][1])
-
     def __call__(self, counts: Array) -> Value:
-        return Value(np.array([rank_kernels.auc(counts, *own) for own in self.arrays]))
+        return Value(np.array([rank_kernels.auc(counts, *arrays) for arrays in self.arrays]))
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
-        return _by_unit(division, self.score.units, self._placements, len(self.arrays))
+        def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
+            below = partial(rows.below, values=self.score, output=output)
+            return _placements(rows, self.truth.values[output] > 0, below)
 
-    def _placements(self, rows: Division, output: int) -> tuple[Floats, Floats]:
-        """A row's influence is the share of the other class that it is rightly ordered with
-        (DeLong, DeLong and Clarke-Pearson, 1988)."""
-        positive = self.actual.values[output] > 0
-        n_positive, n_negative = rows.totals(positive), rows.totals(~positive)
-        beaten = rows.below(~positive, self.score, output)
-        beating = rows.spread(n_positive) - rows.below(positive, self.score, output)
-        pairs = n_positive * n_negative
-        area = rows.totals(beaten * positive) / pairs
-        expected = np.where(
-            positive, rows.spread(area * n_negative), rows.spread(area * n_positive)
-        )
-        return area, (np.where(positive, beaten, beating) - expected) / rows.spread(pairs)
+        return _by_unit(division, self.score.units, of_output, len(self.arrays))
+
+    @staticmethod
+    def in_one_sample(truth: Mask, score: Floats, weights: Floats) -> tuple[float, Floats]:
+        """The value, and its derivative by each row's weight."""
+        rows = _OneSample(weights, score)
+        return _placements(rows, truth, rows.below)
+
+    def closed_form(self, output: int) -> Area | None:
+        """A score interval, where few pairs are in the wrong order or few in the right one.
+
+        Resamples then understate how many there could be. "Few" is the usual rule for a
+        proportion: an expected count below 5, here in the smaller class.
+        """
+        arrays = self.arrays[output]
+        class_sizes = len(arrays[0]), len(arrays[1])
+        once_each = np.ones((1, int(self.score.units.max()) + 1), np.int32)
+        area = float(rank_kernels.auc(once_each, *arrays)[0])
+        return Area(area, class_sizes) if min(class_sizes) * min(area, 1 - area) < 5 else None
+
+
+def _placements(
+    rows: Division | _OneSample, positive: Mask, below: Callable[[Mask], Floats]
+) -> tuple[Any, Floats]:
+    """The AUC and each row's influence on it, from how much of the other class the row is wrongly
+    ordered with (DeLong, DeLong and Clarke-Pearson, 1988)."""
+    negative = ~positive
+    n_positive, n_negative = rows.totals(positive), rows.totals(negative)
+    misordered = np.where(positive, rows.spread(n_negative) - below(negative), below(positive))
+    n_pairs = n_positive * n_negative
+    share = rows.totals(misordered * negative) / n_pairs
+    expected = np.where(positive, rows.spread(share * n_negative), rows.spread(share * n_positive))
+    # With no pair misordered every influence is 0, and rounding must not say otherwise.
+    return 1 - share, (expected - misordered) * rows.spread((share > 0) / n_pairs)
 
 
 class Spearman:
-    def __init__(self, call: Call, x: Ordered, y: Ordered) -> None:
+    """Pearson's correlation of the midranks."""
+
+    def __init__(self, setting: None, x: Ordered, y: Ordered) -> None:
         self.units, self.x, self.y = x.units, x, y
         self.arrays = list(zip(x.sorted_units, y.sorted_units, x.ties, y.ties, strict=True))
 
     def __call__(self, counts: Array) -> Value:
-        return Value(
-            np.array([rank_kernels.spearman(counts, self.units, *own) for own in self.arrays])
-        )
+        values = [rank_kernels.spearman(counts, self.units, *arrays) for arrays in self.arrays]
+        return Value(np.array(values))
+
+    def closed_form(self, output: int) -> None:
+        return None
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         return _by_unit(division, self.units, self._of_output, len(self.arrays))
@@ -201,7 +266,7 @@ class Spearman:
     def _of_output(self, rows: Division, output: int) -> tuple[Floats, Floats]:
         """A row adds its own product of ranks, and also raises the ranks of those above it."""
         middle = rows.spread(rows.totals(1.0)) / 2
-        u, v = (rows.below(1.0, own, output) - middle for own in (self.x, self.y))
+        u, v = (rows.below(1.0, values, output) - middle for values in (self.x, self.y))
         uu, vv, uv = rows.totals(u * u), rows.totals(v * v), rows.totals(u * v)
         correlation = uv / np.sqrt(uu * vv)
         product = u * v - rows.below(v, self.x, output) - rows.below(u, self.y, output)
@@ -209,6 +274,3 @@ class Spearman:
         v_square = (v * v - 2 * rows.below(v, self.y, output)) / rows.spread(vv)
         influence = product / rows.spread(np.sqrt(uu * vv))
         return correlation, influence - rows.spread(correlation / 2) * (u_square + v_square)
-
-
-OF_RANKS = {"quantile": Window, "trimmed_mean": Window, "auc": Auc, "spearman": Spearman}

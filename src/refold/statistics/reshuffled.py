@@ -9,10 +9,10 @@ from refold.engine.run import batches
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Identity
 from refold.schemes.units import Units, inverse
-from refold.statistics.aggregates import ROUNDING
 from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.kernels.ranks import add_by
 from refold.statistics.linearised import Cells, Linearised
+from refold.statistics.moments import ROUNDING
 from refold.statistics.pairing import centred_within
 from refold.statistics.rowwise import Rowwise
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation

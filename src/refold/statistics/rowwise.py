@@ -1,57 +1,45 @@
-"""The part of an expression inside its aggregates, evaluated on every row.
+"""The parts of an expression that lie inside its aggregates, evaluated on every row.
 
 Numbers come out as (outputs, rows), where there is one output unless a bare name met a table.
 """
 
 import copy
-import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from refold.data.errors import InputError, listed, shown
 from refold.data.kinds import Kind, holds, is_numeric
 from refold.data.labels import Labels, encode
+from refold.data.messages import row_numbers
 from refold.data.types import Array, Floats, Ints
 from refold.data.values import numbers
 from refold.inference.ties import rounding
+from refold.statistics.classes import (
+    Classes,
+    check_comparable,
+    is_boolean,
+    is_class,
+    likelihood_floor,
+    two_classes,
+)
 from refold.statistics.columns import Found
 from refold.statistics.comparisons import Operand, check_rising, compared_ranks
-from refold.statistics.syntax import (
-    COMPARISONS,
-    Call,
-    Column,
-    Constant,
-    Node,
-    aggregates_in,
-    names_in,
-)
+from refold.statistics.definitions import AGREE, IS_CLASS, IS_POSITIVE, LIKELIHOOD, PROBABILITY
+from refold.statistics.syntax import Call, Column, Constant, Node, aggregates_in, names_in
+from refold.statistics.value import COMPARISONS, OPERATIONS
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "**": np.power,
-    "negative": np.negative,
-    "log": np.log,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+Cells = Array | Labels | str  # numbers, a column of anything else, or a quoted text
 
-Cells = Array | Labels | str
+_ADDITIVE = ("+", "-", "negative", "abs")
 
 
 class Rowwise:
-    """`whole` is false for one partition of a table, where a label may be absent by chance."""
+    """Evaluates the arguments of aggregates on a table's columns.
+
+    `kept` has each row's number in the user's data, if some were dropped. `whole` is false for one
+    partition of a table, where a label may be absent by chance.
+    """
 
     def __init__(
         self, columns: Mapping[Hashable, Found], n_rows: int, kept: Ints | None, whole: bool
@@ -59,168 +47,201 @@ class Rowwise:
         self.columns, self.n_rows, self.kept, self.whole = columns, n_rows, kept, whole
         self.cells = {name: _read(found) for name, found in columns.items()}
         self.operands = {
-            name: Operand(columns[name].what, columns[name].values, own)
-            for name, own in self.cells.items()
-            if isinstance(own, Labels)
+            name: Operand(columns[name].what, columns[name].values, cells)
+            for name, cells in self.cells.items()
+            if isinstance(cells, Labels)
         }
         self.notes: dict[str, None] = {}  # each once, in order
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
-        nodes = (node for tree in trees for call in aggregates_in(tree) for node in call.arguments)
+        """The values of every argument of the trees' aggregates."""
+        nodes = (node for call in aggregates_in(*trees) for node in call.arguments)
         return {node: self.numbers(node) for node in dict.fromkeys(nodes)}
 
     def numbers(self, node: Node) -> Array:
+        """A node's value in every row, which must be finite."""
         with np.errstate(all="ignore"):
             values = self._numeric(node)
         values = np.broadcast_to(values, (len(values), self.n_rows))
         if not isinstance(node, Column) and not np.isfinite(values).all():
-            row = np.argwhere(~np.isfinite(values))[0, 1]
             raise InputError(
                 f"The statistic's arithmetic on {listed(names_in(node)) or 'constants'} has no "
-                f"finite value in row {row if self.kept is None else self.kept[row]}. Look for a "
+                f"finite value in {self._first_row(~np.isfinite(values))}. Look for a "
                 "division by 0, or a log or root of a value that is not positive."
             )
         return values
 
+    def classes(self, node: Node) -> Classes:
+        """A node's value in every row, where labels will do as well as numbers."""
+        with np.errstate(all="ignore"):
+            cells = self._evaluate(node)
+        if isinstance(cells, str):
+            raise InputError("A class must be a column or a comparison, as in f1(y, score > 0.5).")
+        return cells
+
     def shuffled(self, name: Hashable, sources: Array) -> "Rowwise":
-        """With one column replaced by its shuffles, which lie where outputs otherwise would."""
-        own, changed = self.cells[name], copy.copy(self)
-        own = Labels(own.codes[sources], own.levels) if isinstance(own, Labels) else own[0][sources]
-        changed.cells = {**self.cells, name: own}
+        """A copy with one column replaced by its shuffles, one in the place of each output."""
+        cells, changed = self.cells[name], copy.copy(self)
+        if isinstance(cells, Labels):
+            changed.cells = {**self.cells, name: Labels(cells.codes[sources], cells.levels)}
+        else:
+            changed.cells = {**self.cells, name: cells[0][sources]}
         return changed
 
     def rounding(self, node: Node) -> Floats:
         """About the most by which rounding has changed a value, in the data or the arithmetic."""
         values = self.numbers(node)
-        own = rounding(values) * (values.dtype.kind == "f")
+        total = rounding(values) * (values.dtype.kind == "f")
         if not isinstance(node, Call) or values.dtype.kind != "f":
-            return own
+            return total
         for argument in node.arguments:
             error = self.rounding(argument)
             if node.name not in ("+", "-"):  # relative errors carry over
                 sizes = [np.abs(part).max(axis=1) for part in (values, self._numeric(argument))]
                 error = error * sizes[0] / np.maximum(sizes[1], np.finfo(float).tiny)
-            own = own + error
-        return own
+            total = total + error
+        return total
+
+    def _first_row(self, is_wrong: Array) -> str:
+        row = np.argwhere(is_wrong)[0, 1]
+        return row_numbers([row if self.kept is None else self.kept[row]])
 
     def _numeric(self, node: Node) -> Array:
-        values = self._evaluate(node)
-        if isinstance(values, str):
+        cells = self._evaluate(node)
+        if isinstance(cells, str):
             raise InputError(
-                f"The text {shown(values)} can only be compared with a column of text. "
+                f"The text {shown(cells)} can only be compared with a column of text. "
                 "Double quotes name a column, and numbers take no quotes."
             )
-        if isinstance(values, Labels):
+        if isinstance(cells, Labels):
             assert isinstance(node, Column)
             found = self.columns[node.name]
             return numbers(found.what, found.values)[np.newaxis]
-        return values
+        return cells
 
     def _evaluate(self, node: Node) -> Cells:
         if isinstance(node, Constant):
             return node.value if isinstance(node.value, str) else np.array([[node.value]])
         if isinstance(node, Column):
             return self.cells[node.name]
-        if node.name in ("is positive", "agree"):
-            return self._classes(node)
         if node.name in COMPARISONS:
             return self._compare(node)
-        return arithmetic(node.name, *map(self._numeric, node.arguments))
+        if node.name in OPERATIONS:
+            return arithmetic(node.name, *map(self._numeric, node.arguments))
+        readers = {
+            IS_POSITIVE: self._is_positive,
+            IS_CLASS: self._is_class,
+            AGREE: self._agree,
+            PROBABILITY: self._probability,
+            LIKELIHOOD: self._likelihood,
+        }
+        return readers[node.name](node)
 
     def _compare(self, node: Call) -> Array:
         sides = [self._evaluate(argument) for argument in node.arguments]
         is_equality = node.name in ("==", "!=")
         if any(isinstance(side, np.ndarray) for side in sides):
-            for own in node.arguments:
-                if isinstance(own, Column) and not is_equality:
-                    check_rising(self.columns[own.name].what, self.columns[own.name].values)
+            for argument in node.arguments:
+                if isinstance(argument, Column) and not is_equality:
+                    found = self.columns[argument.name]
+                    check_rising(found.what, found.values)
             return OPERATIONS[node.name](*self._numbers_to_compare(node, sides))
         left, right = (
-            self.operands[own.name] if isinstance(own, Column) else Operand.of_text(str(side))
-            for own, side in zip(node.arguments, sides, strict=True)
+            self.operands[part.name] if isinstance(part, Column) else Operand.of_text(str(side))
+            for part, side in zip(node.arguments, sides, strict=True)
         )
         for text, other in zip(sides, (right, left), strict=True):
             if self.whole and is_equality and isinstance(text, str) and other.lacks(text):
                 self.notes[f"No row has the text {shown(text)}."] = None
         ranks = [
-            own[side.codes] if isinstance(side, Labels) else own
-            for side, own in zip(sides, compared_ranks(left, right, is_equality), strict=True)
+            of_levels[side.codes] if isinstance(side, Labels) else of_levels
+            for side, of_levels in zip(sides, compared_ranks(left, right, is_equality), strict=True)
         ]
         return np.atleast_2d(OPERATIONS[node.name](*ranks))
 
     def _numbers_to_compare(self, node: Call, sides: list[Cells]) -> list[Array]:
         """Both sides in the precision of the coarser: 0.1 as a float32 is 0.1, and not above it."""
-        precisions = [own for own in map(self._precision, node.arguments) if own is not None]
+        precisions = [dtype for dtype in map(self._precision, node.arguments) if dtype is not None]
         if not precisions:
-            pairs = zip(node.arguments, sides, strict=True)
-            return [own if isinstance(own, np.ndarray) else self._numeric(at) for at, own in pairs]
+            return [
+                side if isinstance(side, np.ndarray) else self._numeric(argument)
+                for argument, side in zip(node.arguments, sides, strict=True)
+            ]
         coarsest = min(precisions, key=lambda dtype: dtype.itemsize)
-        rounded = (_with_rounded_constants(own, coarsest) for own in node.arguments)
-        return [_rounded(self._numeric(own), coarsest) for own in rounded]
+        arguments = (_with_rounded_constants(argument, coarsest) for argument in node.arguments)
+        return [_rounded(self._numeric(argument), coarsest) for argument in arguments]
 
     def _precision(self, node: Node) -> np.dtype | None:
         """The type of a side's columns, if they are all floats of fewer than 64 bits."""
         types = [getattr(self.cells[name], "dtype", np.dtype(object)) for name in names_in(node)]
-        is_coarse = types and all(own.kind == "f" and own.itemsize < 8 for own in types)
+        is_coarse = types and all(dtype.kind == "f" and dtype.itemsize < 8 for dtype in types)
         return np.result_type(*types) if is_coarse else None
 
-    def _classes(self, node: Call) -> Array:
-        """Whether two labels agree, or whether the first is the later of the two classes."""
-        sides = [self._evaluate(argument) for argument in node.arguments]
-        own = sides[0]
-        if any(isinstance(side, str) for side in sides):
-            raise InputError("A class must be a column or a comparison, as in f1(y, score > 0.5).")
-        if node.name == "agree" and not any(map(_is_boolean, sides)):
-            return self._agree(node, sides)
-        if node.name == "agree":
-            return np.equal(
-                *(self._classes(Call("is positive", (part,))) for part in node.arguments)
-            )
-        if _is_boolean(own):
-            return own  # type: ignore[return-value]
-        classes = {label for side in sides if not _is_boolean(side) for label in _levels(side)}
-        if classes <= {0, 1}:
-            classes = {0, 1}
-        elif len(classes) != 2 or len({isinstance(c, str) for c in classes}) > 1 or not self.whole:
-            raise InputError(
-                f"This statistic needs two classes (0 and 1, if the data is partitioned), but "
-                f"{listed(names_in(node))} gives {listed(sorted(classes, key=str), most=5)}. Put "
-                "the true class first, and compare to make classes: f1(y == 'yes', p > 0.5)."
-            )
-        operands = [self.operands.get(name) for name in names_in(node)]
-        orders = [own.order for own in operands if own and own.order and classes <= set(own.order)]
-        positive = max(classes, key=orders[0].index) if orders else max(classes)
+    def _is_positive(self, node: Call) -> Array:
+        """Whether each row has the later of two classes, in their categories' order or sorted."""
+        columns = list(map(self.classes, node.arguments))
+        if is_boolean(columns[0]):
+            return np.asarray(columns[0])
+        names = names_in(node)
+        classes = two_classes(columns, names, self.whole)
+        orders = [self.operands[name].order for name in names if name in self.operands]
+        order = next((order for order in orders if order and classes <= set(order)), None)
+        positive = max(classes, key=order.index) if order else max(classes)
         if classes != {0, 1}:
             self.notes[f"The positive class is {shown(positive)}."] = None
-        if isinstance(own, Labels):
-            return np.atleast_2d((own.levels == positive)[own.codes])
-        return own == positive
+        return is_class(columns[0], positive)
 
-    def _agree(self, node: Call, sides: list[Cells]) -> Array:
-        if self.whole and not set(_levels(sides[0])) & set(_levels(sides[1])):
-            fractional = any(isinstance(level, float) and level % 1 for level in _levels(sides[1]))
-            if fractional or len(_levels(sides[0])) > 1:
-                raise InputError(
-                    f"accuracy compares classes, but {listed(names_in(node))} have none in common. "
-                    "Turn scores into classes, as in accuracy(y, score > 0.5)."
-                )
-        return self._numeric(Call("==", node.arguments))
+    def _is_class(self, node: Call) -> Array:
+        column, label = node.arguments
+        assert isinstance(label, Constant)
+        if not self.whole:
+            raise InputError(
+                "On partitioned data this statistic needs two classes, 0 and 1. Compare to make "
+                "them, as in f1(y == 'yes', guess == 'yes'), or load the data first."
+            )
+        self.notes["There are more than two classes, and each counts equally (macro)."] = None
+        return is_class(self.classes(column), label.value)
+
+    def _agree(self, node: Call) -> Array:
+        truth, prediction = map(self.classes, node.arguments)
+        if is_boolean(truth) or is_boolean(prediction):
+            sides = (self._is_positive(Call(IS_POSITIVE, (part,))) for part in node.arguments)
+            return np.equal(*sides)
+        if self.whole:
+            check_comparable(truth, prediction, names_in(node))
+        return self._compare(Call("==", node.arguments))
+
+    def _probability(self, node: Call) -> Array:
+        values = self._numeric(node.arguments[0]).astype(float, copy=False)
+        is_outside = ~((values >= 0) & (values <= 1))
+        if is_outside.any():
+            raise InputError(
+                f"This statistic needs probabilities, but {listed(names_in(node)) or 'it'} gives "
+                f"{values[is_outside][0]:g} in {self._first_row(is_outside)}. Put the true "
+                "class first, and then the probability of the positive class."
+            )
+        return values
+
+    def _likelihood(self, node: Call) -> Array:
+        is_positive, probability = map(self._numeric, node.arguments)
+        return likelihood_floor(np.where(is_positive, probability, 1 - probability))
 
 
 def arithmetic(name: str, *values: Array) -> Array:
-    """Integers add exactly, which keeps the difference of two timestamps right."""
-    exact = name in ("+", "-", "negative", "abs") and all(own.dtype.kind in "biu" for own in values)
-    exact = exact and sum(max(int(own.max()), -int(own.min())) for own in values) < 2**63
+    """An operation on columns. Integers add exactly, as the difference of two timestamps must."""
+    exact = name in _ADDITIVE and all(part.dtype.kind in "biu" for part in values)
+    exact = exact and sum(max(int(part.max()), -int(part.min())) for part in values) < 2**63
     return OPERATIONS[name](*values, dtype=np.int64 if exact else float, casting="unsafe")
 
 
 def _read(found: Found) -> Array | Labels:
-    if len(found.values.shape if hasattr(found.values, "shape") else [0]) == 2:
+    """A column as numbers if it holds them, and otherwise as labels."""
+    if len(getattr(found.values, "shape", ())) == 2:
         return numbers(found.what, found.values).T
     if is_numeric(found.values):
         return numbers(found.what, found.values)[np.newaxis]
     if holds(found.values, Kind.NUMBER):
-        numbers(found.what, found.values)  # names the stray word
+        numbers(found.what, found.values)  # raises, and names the word among the numbers
     labels = encode(found.what, found.values)
     if is_numeric(labels.levels):  # numbers that are kept as categories
         return numbers(found.what, labels.levels)[labels.codes][np.newaxis]
@@ -236,17 +257,10 @@ def _rounded(values: Array, dtype: np.dtype) -> Array:
 
 
 def _with_rounded_constants(node: Node, dtype: np.dtype) -> Node:
-    """Only those that are added or subtracted, where a difference could cancel to rounding."""
+    """The tree with its added and subtracted constants rounded, so that x - 0.1 can be 0."""
     if isinstance(node, Constant) and isinstance(node.value, float):
         return Constant(float(_rounded(np.array(node.value), dtype)))
-    if isinstance(node, Call) and node.name in ("+", "-", "negative", "abs"):
-        return Call(node.name, tuple(_with_rounded_constants(own, dtype) for own in node.arguments))
+    if isinstance(node, Call) and node.name in _ADDITIVE:
+        arguments = (_with_rounded_constants(argument, dtype) for argument in node.arguments)
+        return Call(node.name, tuple(arguments))
     return node
-
-
-def _is_boolean(cells: Cells) -> bool:
-    return isinstance(cells, np.ndarray) and cells.dtype == bool
-
-
-def _levels(cells: Cells) -> list[Any]:
-    return (cells.levels if isinstance(cells, Labels) else np.unique(cells)).tolist()

@@ -18,8 +18,8 @@ from refold.schemes.jackknife import Jackknife
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
-from refold.statistics.aggregates import ROUNDING
 from refold.statistics.kernels import sums as sum_kernels
+from refold.statistics.moments import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature

@@ -1,23 +1,21 @@
 """The statistic language: text in, a tree out. Nothing is ever run as Python."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import NoReturn
+from typing import NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown, suggestion
 from refold.data.limits import EXPRESSION_DEPTH, EXPRESSION_LENGTH, within_limit
+from refold.statistics.aggregates import AGGREGATES, Aggregate, ArgumentKind, Setting
+from refold.statistics.value import COMPARISONS
 
 FUNCTIONS = ("log", "exp", "sqrt", "abs")
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-OF_ONE = ("mean", "sum", "var", "std", "median", "quantile", "trimmed_mean", "min", "max")
-OF_LABELS = ("accuracy", "precision", "recall", "f1")
-OF_TWO = ("cov", "corr", "spearman", "auc", *OF_LABELS)
-AGGREGATES = OF_ONE + OF_TWO
 
-_POWER = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "**": 5}
-_SIGN_POWER = 4
+_PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "**": 5}
+_SIGN_PRECEDENCE = 4
+_TOO_LARGE = "Compute part of it as a column first."
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>[^\W\d][\w.]*)|(?P<column>"(?:[^"]|"")*")|(?P<text>'(?:[^']|'')*')
@@ -36,11 +34,15 @@ class Unnamed(Enum):
 
 @dataclass(frozen=True)
 class Constant:
+    """A number, a quoted text, or the label of a class."""
+
     value: int | float | str
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of the data, by its name or as one of the `Unnamed`."""
+
     name: Hashable
 
 
@@ -51,32 +53,42 @@ class Call:
     name: str
     arguments: tuple["Node", ...]
     setting: float | None = None
+    # In an expanded tree, the aggregate whose definition this call is.
+    defines: Aggregate | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def aggregate(self) -> Aggregate:
+        """Its record, if it is an aggregate."""
+        return AGGREGATES[self.name]
 
 
 Node = Constant | Column | Call
 
 
+def is_aggregate(node: object) -> TypeGuard[Call]:
+    return isinstance(node, Call) and node.name in AGGREGATES
+
+
 def walk(node: Node) -> Iterator[Node]:
+    """The node and all those below it, each before its arguments."""
     yield node
     for argument in node.arguments if isinstance(node, Call) else ():
         yield from walk(argument)
 
 
-def aggregates_in(node: Node) -> list[Call]:
-    return [part for part in walk(node) if isinstance(part, Call) and part.name in AGGREGATES]
-
-
-def uses_aggregate(trees: Iterable[Node], name: str) -> bool:
-    return any(call.name == name for tree in trees for call in aggregates_in(tree))
+def aggregates_in(*trees: Node) -> list[Call]:
+    return [node for tree in trees for node in walk(tree) if is_aggregate(node)]
 
 
 def names_in(node: Node) -> list[Hashable]:
+    """The columns that a tree names, each once."""
     return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
 
 
 def renamed(node: Node, names: Mapping[Hashable, Hashable]) -> Node:
+    """The tree with some of its columns replaced by others."""
     if isinstance(node, Call):
-        return replace(node, arguments=tuple(renamed(own, names) for own in node.arguments))
+        return replace(node, arguments=tuple(renamed(part, names) for part in node.arguments))
     return Column(names.get(node.name, node.name)) if isinstance(node, Column) else node
 
 
@@ -85,20 +97,24 @@ def columns_in(expression: str) -> dict[str, bool]:
     tree = parse(expression)
     numeric = dict.fromkeys(names_in(tree), False)
     for call in walk(tree):
-        if not isinstance(call, Call) or call.name in OF_LABELS:
-            continue
-        constants = [part.value for part in call.arguments if isinstance(part, Constant)]
-        if call.name in COMPARISONS and all(isinstance(value, str) for value in constants):
-            continue
-        for part in call.arguments[call.name == "auc" :]:
-            if isinstance(part, Column):
-                numeric[part.name] = True
+        for argument in _numeric_arguments(call) if isinstance(call, Call) else ():
+            if isinstance(argument, Column):
+                numeric[argument.name] = True
     return {name: must for name, must in numeric.items() if isinstance(name, str)}
 
 
+def _numeric_arguments(call: Call) -> list[Node]:
+    if is_aggregate(call):
+        kinds = zip(call.arguments, call.aggregate.arguments.values(), strict=True)
+        return [argument for argument, kind in kinds if kind is not ArgumentKind.CLASS]
+    constants = [part.value for part in call.arguments if isinstance(part, Constant)]
+    may_be_text = call.name in COMPARISONS and all(isinstance(value, str) for value in constants)
+    return [] if may_be_text else list(call.arguments)
+
+
 def parse(expression: str) -> Node:
-    remedy = "Compute part of it as a column first."
-    within_limit("The length of statistic", len(expression), EXPRESSION_LENGTH, remedy)
+    """The tree of a user's expression, or an InputError that says what is wrong with it."""
+    within_limit("The length of statistic", len(expression), EXPRESSION_LENGTH, _TOO_LARGE)
     parser = _Parser(expression)
     tree = parser.expression()
     if parser.kind != "end":
@@ -111,15 +127,21 @@ def parse(expression: str) -> Node:
     return tree
 
 
-class _Parser:
-    """Precedence climbing over one token at a time."""
+def parse_definition(definition: str) -> Node:
+    """The tree of an aggregate's definition, which may also give settings that users cannot."""
+    return _Parser(definition, any_setting=True).expression()
 
-    def __init__(self, source: str) -> None:
-        self.source, self.position, self.depth = source, 0, 0
+
+class _Parser:
+    """A parser by precedence climbing, which looks at one token at a time."""
+
+    def __init__(self, source: str, any_setting: bool = False) -> None:
+        self.source, self.any_setting, self.position, self.depth = source, any_setting, 0, 0
         self.kind = self.token = ""
         self.advance()
 
     def advance(self) -> str:
+        """Move on to the next token, and return the one that was passed."""
         passed, match = self.token, _TOKEN.match(self.source, self.position)
         assert match is not None and match.lastgroup is not None
         self.kind, self.position = match.lastgroup, match.end()
@@ -136,12 +158,13 @@ class _Parser:
         self.refuse(f"{found} where {expected} should come. {hint}")
 
     def expression(self, above: int = 0) -> Node:
+        """Read on for as long as the operators have a precedence above this one."""
         self.depth += 1
         self.check_depth(self.depth)
         left = self.operand()
-        while self.kind == "mark" and _POWER.get(self.token, 0) > above:
+        while self.kind == "mark" and _PRECEDENCE.get(self.token, 0) > above:
             operator = self.advance()
-            right = self.expression(_SIGN_POWER if operator == "**" else _POWER[operator])
+            right = self.expression(_SIGN_PRECEDENCE if operator == "**" else _PRECEDENCE[operator])
             if operator in COMPARISONS and self.token in COMPARISONS:
                 self.refuse("comparisons cannot be chained. Write (0 < x) * (x < 1).")
             left = Call(operator, (left, right))
@@ -164,7 +187,7 @@ class _Parser:
             inner = self.expression()
             self.close()
             return inner
-        signed = self.expression(_SIGN_POWER)
+        signed = self.expression(_SIGN_PRECEDENCE)
         return Call("negative", (signed,)) if token == "-" else signed
 
     def arguments(self) -> list[Node]:
@@ -181,32 +204,41 @@ class _Parser:
         self.advance()
 
     def call(self, spelled: str, arguments: list[Node]) -> Call:
-        name, known = spelled.lower(), AGGREGATES + FUNCTIONS
-        if name not in known:
+        """A call of a function or an aggregate. No arguments means that the name stood bare."""
+        name, setting = spelled.lower(), None
+        if name in FUNCTIONS:
+            form = ["x"]
+        elif name in AGGREGATES:
+            form, rule = list(AGGREGATES[name].arguments), AGGREGATES[name].setting
+            if rule and (rule.is_public or self.any_setting):
+                is_given = arguments and isinstance(arguments[-1], Constant)
+                setting = self.setting(name, rule, arguments.pop() if is_given else None)
+            unnamed = [Unnamed.FIRST, Unnamed.SECOND] if len(form) == 2 else [Unnamed.EACH]
+            arguments = arguments or [Column(which) for which in unnamed]
+        else:
             hint = "" if arguments else f" If it is a column, write mean({spelled})."
-            self.refuse(f"{shown(spelled)} is not a function.{hint} {suggestion(name, known)}")
-        setting = None
-        if name in ("quantile", "trimmed_mean"):
-            given = arguments and isinstance(arguments[-1], Constant)
-            setting = self.setting(name, arguments.pop() if given else None)
-        if not arguments and name in AGGREGATES:
-            unnamed = [Unnamed.FIRST, Unnamed.SECOND] if name in OF_TWO else [Unnamed.EACH]
-            arguments = [Column(which) for which in unnamed]
-        if len(arguments) != 1 + (name in OF_TWO):
-            form = "x, y" if name in OF_TWO else "x" if setting is None else "x, 0.1"
-            self.refuse(f"{name} has the wrong arguments. Write {name}({form}).")
+            known = suggestion(name, [*AGGREGATES, *FUNCTIONS])
+            self.refuse(f"{shown(spelled)} is not a function.{hint} {known}")
+        if len(arguments) != len(form):
+            example = ", ".join(form if setting is None else [*form, "0.1"])
+            self.refuse(f"{name} has the wrong arguments. Write {name}({example}).")
         return Call(name, tuple(arguments), setting)
 
-    def setting(self, name: str, given: Node | None) -> float:
-        value = given.value if isinstance(given, Constant) else 0.1 if name != "quantile" else ""
-        if isinstance(value, str) or value > 1 or (name != "quantile" and value >= 0.5):
-            top = 1 if name == "quantile" else 0.5
-            self.refuse(f"{name} needs a number between 0 and {top}, as in {name}(x, 0.1).")
-        return float(value)
+    def setting(self, name: str, rule: Setting, given: Node | None) -> float | None:
+        value = given.value if isinstance(given, Constant) else rule.default
+        if value is None and not rule.is_public:
+            return None
+        is_outside = (
+            not isinstance(value, int | float)
+            or value > rule.limit
+            or (value == rule.limit and not rule.may_equal_limit)
+        )
+        if is_outside:
+            self.refuse(f"{name} needs a number between 0 and {rule.limit}, as in {name}(x, 0.1).")
+        return float(value or 0)
 
     def check_depth(self, depth: int) -> None:
-        remedy = "Compute part of it as a column first."
-        within_limit("The depth of statistic", depth, EXPRESSION_DEPTH, remedy)
+        within_limit("The depth of statistic", depth, EXPRESSION_DEPTH, _TOO_LARGE)
 
     def check(self, node: Node, depth: int, inside: str | None) -> None:
         """Columns and text belong inside an aggregate, and aggregates do not nest."""

@@ -1,54 +1,32 @@
-"""Arithmetic on aggregates, for all replicates at once, carrying derivatives along."""
+"""Arithmetic on the values of aggregates, for all replicates at once, with their gradients."""
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from refold.statistics.rowwise import OPERATIONS
-
-
-@dataclass(frozen=True)
-class Value:
-    """The value is `offset + rest`, as (outputs, replicates).
-
-    The offset is the same in every replicate, and is kept apart so that a mean of timestamps does
-    not round away its own spread. `gradient` holds the derivative by each sum, for the delta method.
-    """
-
-    rest: Any
-    offset: Any = 0.0
-    gradient: dict[tuple[int, int], Any] = field(default_factory=dict)
-    inverted: Any = False  # where it has been divided by a negative number
-
-    @property
-    def whole(self) -> Any:
-        return self.rest + self.offset if np.any(self.offset) else self.rest
-
-    @property
-    def n_inverted(self) -> Any:
-        """For each output."""
-        if self.inverted is False:
-            return np.zeros(len(self.rest), int)
-        return np.broadcast_to(self.inverted, self.rest.shape).sum(axis=1)
-
-    @property
-    def is_constant(self) -> bool:
-        return np.ndim(self.rest) == 0
-
-
-def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> Value:
-    """A function of other values, given each with a function for the derivative by it."""
-    gradient: dict[tuple[int, int], Any] = {}
-    for inner, derivative in links:
-        outer = derivative() if inner.gradient else None
-        for key, slope in inner.gradient.items():
-            gradient[key] = gradient[key] + outer * slope if key in gradient else outer * slope
-    return Value(rest, offset, gradient)
-
-
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+    "negative": np.negative,
+    "log": np.log,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 # The derivatives by each argument, from the arguments x and y and the result z.
 _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
     "*": (lambda x, y, z: y, lambda x, y, z: x),
@@ -61,15 +39,63 @@ _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
 }
 
 
+@dataclass(slots=True)
+class Value:
+    """A statistic in every replicate: `offset + rest`, with the shape (outputs, replicates).
+
+    The offset is the same in every replicate, and is kept apart so that a mean of timestamps does
+    not round away its own spread. `gradient` holds the derivative by each sum that the statistic
+    depends on, for the delta method.
+    """
+
+    rest: Any
+    offset: Any = 0.0
+    gradient: dict[Any, Any] = field(default_factory=dict)
+    inverted: Any = False  # where it has been divided by a negative number
+
+    @property
+    def whole(self) -> Any:
+        has_offset = self.offset.any() if isinstance(self.offset, np.ndarray) else self.offset
+        return self.rest + self.offset if has_offset else self.rest
+
+    @property
+    def n_inverted(self) -> Any:
+        """For each output, the number of replicates with a negative divisor."""
+        if self.inverted is False:
+            return np.zeros(len(self.rest), int)
+        return np.broadcast_to(self.inverted, self.rest.shape).sum(axis=1)
+
+    @property
+    def is_constant(self) -> bool:
+        return not getattr(self.rest, "ndim", 0)
+
+
+def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> Value:
+    """A function of other values, with its gradient by the chain rule.
+
+    Each link is an inner value and the derivative by it, which is computed only if needed.
+    """
+    gradient: dict[Any, Any] = {}
+    for inner, derivative in links:
+        outer = derivative() if inner.gradient else None
+        for key, part in inner.gradient.items():
+            gradient[key] = gradient[key] + outer * part if key in gradient else outer * part
+    return Value(rest, offset, gradient)
+
+
 def apply(name: str, *values: Value) -> Value:
+    """The result of one of the `OPERATIONS`."""
+    result = _apply(name, *values)
     inverted = [value.inverted for value in values if value.inverted is not False]
     if name == "/" and not values[1].is_constant:
         inverted.append(values[1].whole < 0)
-    result = _apply(name, *values)
-    return replace(result, inverted=reduce(np.logical_xor, inverted)) if inverted else result
+    if inverted:
+        result.inverted = reduce(np.logical_xor, inverted)
+    return result
 
 
 def _apply(name: str, *values: Value) -> Value:
+    """Linear operations keep the offset apart. The others add it in."""
     operation, first, last = OPERATIONS[name], values[0], values[-1]
     if name == "negative":
         return chained(-first.rest, -first.offset, (first, lambda: -1.0))
@@ -83,7 +109,22 @@ def _apply(name: str, *values: Value) -> Value:
         return chained(rest, offset, (first, lambda: operation(1.0, last.whole)))
     wholes = [value.whole for value in values]
     result = operation(*wholes)
-    if name not in _DERIVATIVES:  # a comparison, which is undefined if either side is
+    if name in COMPARISONS:  # undefined if either side is
         return Value(np.where(np.isnan(wholes[0]) | np.isnan(wholes[1]), np.nan, result))
-    derivatives = (lambda by=by: by(*wholes, result) for by in _DERIVATIVES[name])
+    derivatives = [partial(derivative, *wholes, result) for derivative in _DERIVATIVES[name]]
     return chained(result, 0.0, *zip(values, derivatives, strict=True))
+
+
+def macro_average(values: Sequence[Value], sizes: Sequence[Value]) -> Value:
+    """The mean of the classes' values, over the classes that have a size.
+
+    As in scikit-learn, a class that occurs but has no defined value counts as 0.
+    """
+    n_classes = sum(size.whole > 0 for size in sizes)
+    total, gradient = 0.0, dict[Any, Any]()
+    for value in values:
+        is_defined = np.isfinite(value.whole)
+        total = total + np.where(is_defined, value.whole, 0.0)
+        for key, part in value.gradient.items():
+            gradient[key] = gradient.get(key, 0.0) + np.where(is_defined, part, 0.0) / n_classes
+    return Value(total / n_classes, 0.0, gradient)

@@ -23,7 +23,7 @@ from refold.schemes.permutation import Arrangements, Relabelling
 from refold.statistics.compiled import Compiled
 from refold.statistics.linearised import Influences, Linearised
 from refold.statistics.statistic import BoundStatistic, Evaluation
-from refold.statistics.syntax import uses_aggregate
+from refold.statistics.syntax import aggregates_in
 
 
 def influence_evaluator(
@@ -52,7 +52,8 @@ def by_influence(compiled: Compiled, blocking: Blocking, baseline: int, studenti
         if blocking.is_balanced:
             scaled, estimate = estimate, observed(compiled.bind(scheme.observed))
             if not np.allclose(scaled, estimate, rtol=1e-6, atol=0) and np.ptp(sizes):
-                notes = (_UNEQUAL_TOTALS,) * uses_aggregate(compiled.formula.trees, "sum")
+                calls = aggregates_in(*compiled.formula.trees)
+                notes = (_UNEQUAL_TOTALS,) * any(call.aggregate.is_total for call in calls)
         if not studentize:
             return test(bind=difference, estimate=estimate, form="plain")
         t = bind(lambda found: blocking.estimated(found).t(signs))
@@ -88,7 +89,9 @@ def _has_own_law(compiled: Compiled, scheme: Relabelling) -> bool:
     return (
         scheme.units.are_rows
         and scheme.clusters is None
-        and uses_aggregate(compiled.formula.trees, "quantile")
+        and any(
+            call.aggregate.is_order_statistic for call in aggregates_in(*compiled.formula.trees)
+        )
     )
 
 

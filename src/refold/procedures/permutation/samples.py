@@ -39,7 +39,7 @@ from refold.statistics.named import (
 )
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import Contrasts, Evaluation
-from refold.statistics.syntax import uses_aggregate
+from refold.statistics.syntax import aggregates_in
 
 _FEW_GROUPS = 100  # in a sample; from here, degrees of freedom move the limit of a t by about 1%
 
@@ -143,7 +143,7 @@ def _of_expressions(
     scheme, trees, sizes = blocking.scheme, trees_in(requests), blocking.scheme.units.sample_sizes
     evaluated = evaluate_rows(observations)
     studentize = studentize and all(map(has_influences, trees))
-    has_sum = uses_aggregate(trees, "sum")
+    has_sum = any(call.aggregate.is_total for call in aggregates_in(*trees))
     is_one_block = scheme.n_blocks == 1 and scheme.clusters is None
     # Without errors or weights, blocks change only the arrangements.
     is_pooled = is_one_block or (blocking.is_balanced and not studentize and len(sizes) == 2)

@@ -1,0 +1,130 @@
+"""Means, variances and their kin as functions of column sums, without losing digits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from refold.data.types import Array, Floats
+from refold.statistics.value import Value, apply, chained
+
+Factor = Any  # an aggregate's argument; only the `Sums` know its values
+# The product of any number of factors, each centred and scaled. The empty one counts the rows.
+Feature = tuple[Factor, ...]
+
+# A difference this small beside its terms (about 100 roundings) means that the values were equal.
+ROUNDING = 2e-14
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The centre and unit of a column, which is summed as (value - centre) / unit.
+
+    Both have the shape (outputs, 1). The unit is a power of 2, so that dividing by it is exact.
+    """
+
+    centre: Array
+    unit: Floats
+
+    @classmethod
+    def of(cls, values: Array, for_products: bool) -> "Scale":
+        # A typical value, not the mean: integers stay whole, and an outlier cannot drag it off.
+        few = np.sort(values[:, :: max(1, values.shape[1] // 32)], axis=1).astype(np.float64)
+        centre = few[:, [few.shape[1] // 2]]
+        if not for_products:  # a sum of zeros must come out as exactly 0, in case it is a divisor
+            centre = np.where((few[:, :1] <= 0) & (few[:, -1:] >= 0), 0.0, centre)
+        low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        half_range = np.maximum(high / 2 - centre / 2, centre / 2 - low / 2)
+        if values.dtype.kind in "iu" and np.abs(centre).max() > 2**53:
+            # As a float, one of the largest integers may have rounded up past its type's range.
+            centre = np.where(np.abs(centre) < 2**63, centre, centre - 2048).astype(values.dtype)
+        return cls(centre, np.ldexp(1.0, np.clip(np.frexp(half_range)[1], -1000, 1023)))
+
+    def centred(self, values: Array) -> Floats:
+        if self.centre.dtype.kind == "f":
+            return np.subtract(values, self.centre, dtype=np.float64)
+        # Large integers are subtracted exactly, the smaller from the larger, and only then rounded.
+        distance = np.maximum(values, self.centre) - np.minimum(values, self.centre)
+        return np.where(values < self.centre, -1.0, 1.0) * distance.astype(np.uint64)
+
+    def apply(self, values: Array) -> Floats:
+        centred = self.centred(values)
+        centred *= 1 / self.unit
+        return centred
+
+
+class Sums(Protocol):
+    """One sample's sums of features, in every replicate."""
+
+    def of(self, *feature: Factor) -> Value: ...
+
+    def scale(self, factor: Factor) -> Scale: ...
+
+    @property
+    def expansion(self) -> Floats | None:
+        """What a total is multiplied by, to stand for a sample of a set size."""
+
+
+# From the sums, an aggregate's arguments and its setting.
+Finish = Callable[[Sums, Sequence[Factor], float | None], Value]
+
+
+def mean(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
+    scale = sums.scale(arguments[0])
+    summed, count = sums.of(*arguments), sums.of()
+    per_row = scale.unit / count.whole
+    rest = summed.rest * per_row
+    links = (summed, lambda: per_row), (count, lambda: -rest / count.whole)
+    return chained(rest, scale.centre.astype(np.float64), *links)
+
+
+def total(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
+    scale = sums.scale(arguments[0])
+    summed, count, centre = sums.of(*arguments), sums.of(), scale.centre.astype(np.float64)
+    links = (summed, lambda: scale.unit), (count, lambda: centre)
+    value = chained(summed.rest * scale.unit + count.rest * centre, count.offset * centre, *links)
+    if (expansion := sums.expansion) is None:
+        return value
+    rest = value.rest * expansion + value.offset * (expansion - 1)
+    return chained(rest, value.offset, (value, lambda: expansion))
+
+
+def covariance(sums: Sums, arguments: Sequence[Factor], ddof: float | None) -> Value:
+    """The covariance of two arguments, or the variance of one."""
+    unit = sums.scale(arguments[0]).unit * sums.scale(arguments[-1]).unit
+    return _scatter_over_freedom(sums, arguments, ddof, unit)
+
+
+def standard_deviation(sums: Sums, arguments: Sequence[Factor], ddof: float | None) -> Value:
+    # The root is taken in scaled units, where the variance cannot overflow.
+    root = apply("sqrt", _scatter_over_freedom(sums, arguments, ddof, 1.0))
+    unit = sums.scale(arguments[0]).unit
+    return chained(root.rest * unit, 0.0, (root, lambda: unit))
+
+
+def correlation(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
+    x, y = arguments
+    spread = apply("sqrt", apply("*", _scatter(sums, x, x), _scatter(sums, y, y)))
+    ratio = apply("/", _scatter(sums, x, y), spread)
+    return Value(np.where(spread.rest > 0, np.clip(ratio.rest, -1, 1), np.nan), 0.0, ratio.gradient)
+
+
+def _scatter(sums: Sums, x: Factor, y: Factor) -> Value:
+    """The sum of products about the means, in scaled units."""
+    xs, ys, products, count = sums.of(x), sums.of(y), sums.of(x, y), sums.of()
+    x_mean, y_mean = xs.rest / count.whole, ys.rest / count.whole
+    scatter = products.rest - xs.rest * y_mean
+    scatter[np.abs(scatter) <= ROUNDING * np.abs(products.rest)] = 0.0
+    links = (xs, lambda: -y_mean), (ys, lambda: -x_mean), (count, lambda: x_mean * y_mean)
+    return chained(scatter, 0.0, (products, lambda: 1.0), *links)
+
+
+def _scatter_over_freedom(
+    sums: Sums, arguments: Sequence[Factor], ddof: float | None, unit: Any
+) -> Value:
+    """The scatter over n - ddof, where ddof is 1 by default, times `unit`."""
+    scatter, count = _scatter(sums, arguments[0], arguments[-1]), sums.of()
+    freedom = count.whole - (1.0 if ddof is None else ddof)
+    rest = scatter.rest / freedom * unit
+    return chained(rest, 0.0, (scatter, lambda: unit / freedom), (count, lambda: -rest / freedom))
