@@ -145,7 +145,7 @@ def test_values_equal_the_references_on_the_data_and_on_resampled_rows(design):
 @each(lambda record: not record.is_order_statistic and not record.is_total)
 def test_the_jackknife_leaves_out_each_group_and_recomputes(case):
     found = jackknife(TABLE, case.expression, groups=ROW % 4).replicates
-    rest = [{name: TABLE[name][ROW % 4 != group] for name in TABLE} for group in range(4)]
+    rest = [{name: TABLE[name][group != ROW % 4] for name in TABLE} for group in range(4)]
     np.testing.assert_allclose(found, list(map(case, rest)), rtol=1e-10)
 
 
@@ -259,7 +259,7 @@ def test_held_out_terms_are_the_derivatives_by_the_rows_weights(case):
     assert metric.shown(loss) == pytest.approx(case(TABLE, sample_weight=weights))
     assert metric.average(truth, terms) == pytest.approx(loss)
     for row in range(0, N, 24):
-        up, down = (case(TABLE, sample_weight=weights + h * (ROW == row)) for h in (1e-4, -1e-4))
+        up, down = (case(TABLE, sample_weight=weights + h * (row == ROW)) for h in (1e-4, -1e-4))
         derivative = metric.slope(loss) * (terms[row] - loss) / weights.sum()
         assert derivative == pytest.approx((up - down) / 2e-4, rel=1e-5, abs=1e-9)
 

@@ -121,7 +121,8 @@ def macro_average(values: Sequence[Value], sizes: Sequence[Value]) -> Value:
     As in scikit-learn, a class that occurs but has no defined value counts as 0.
     """
     n_classes = sum(size.whole > 0 for size in sizes)
-    total, gradient = 0.0, dict[Any, Any]()
+    total: Any = 0.0
+    gradient: dict[Any, Any] = {}
     for value in values:
         is_defined = np.isfinite(value.whole)
         total = total + np.where(is_defined, value.whole, 0.0)
