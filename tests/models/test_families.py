@@ -15,6 +15,7 @@ EXAMPLES = {
     "sklearn.BayesianRidge": (linear_model.BayesianRidge(), "by a prior", False),
     "sklearn.ARDRegression": (linear_model.ARDRegression(), "by a prior", False),
     "sklearn.LogisticRegression": (linear_model.LogisticRegression(C=np.inf), None, True),
+    "sklearn.LogisticRegressionCV": (linear_model.LogisticRegressionCV(Cs=[2], cv=2), "C=2", True),
     "sklearn.PoissonRegressor": (linear_model.PoissonRegressor(), "alpha=1", True),
     "sklearn.TweedieRegressor": (linear_model.TweedieRegressor(power=1.5, alpha=0), None, True),
     "sklearn.SVC": (svm.SVC(kernel="linear"), "C=1", False),
@@ -27,6 +28,7 @@ EXAMPLES = {
 X, Y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 4
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # of changes to LogisticRegressionCV
 @pytest.mark.parametrize("name", MODEL_FAMILIES)
 def test_a_family_has_the_properties_that_it_declares(name):
     model, expected_penalty, can_separate = EXAMPLES[name]
@@ -44,6 +46,19 @@ def test_a_family_has_the_properties_that_it_declares(name):
         np.testing.assert_allclose(
             np.exp(linear[:, 0]) if can_separate else linear[:, 0], fitted.predict(X)
         )
+
+
+@pytest.mark.parametrize(
+    ("model", "mean"),
+    [
+        (linear_model.LogisticRegression(C=0.1, tol=1e-10), lambda fit: fit.predict_proba(X)[:, 1]),
+        (linear_model.PoissonRegressor(alpha=0.1, tol=1e-10), lambda fit: fit.predict(X)),
+    ],
+)
+def test_the_weight_of_the_penalty_balances_the_gradient_of_the_likelihood(model, mean):
+    fitted = clone(model).fit(X, Y % 2)
+    weight = family_of(fitted).penalty_weight(fitted, len(X))
+    np.testing.assert_allclose(weight * fitted.coef_.ravel(), (Y % 2 - mean(fitted)) @ X, rtol=1e-4)
 
 
 def test_a_subclass_joins_its_family_unless_it_is_a_tree():

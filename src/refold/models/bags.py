@@ -31,17 +31,15 @@ def fit_member(
     model: Any, data: Dataset, labels: Labels | None, rows: Ints, seed: int
 ) -> Predictor:
     """One member of the ensemble: a copy of the model with this seed, fitted to these rows."""
-    model = seeded(model, seed, overwrite=True)
+    model, is_tree = seeded(model, seed, overwrite=True), family_of(model).is_tree
     y, classes = data.y, None if labels is None else labels.levels
     if labels is not None:
         codes, drawn = np.arange(labels.n_levels), labels.codes[rows]
         if drawn.min() == drawn.max():  # most classifiers refuse a single class
             return Predictor(DummyClassifier().fit([[0]], drawn[:1]), codes)
-        if (
-            family_of(model).is_tree and model.class_weight is None
-        ):  # codes are quicker to sort than labels
+        if is_tree and model.class_weight is None:  # codes are quicker to sort than labels
             y, classes = labels.codes, codes
-    if not family_of(model).is_tree:
+    if not is_tree:
         return Predictor(fit(model, data, seed, rows), classes)
     # As in a random forest, a row drawn several times is one row with more weight.
     counts = np.bincount(rows)

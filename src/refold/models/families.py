@@ -4,7 +4,7 @@ To add a family, add a record to `MODEL_FAMILIES`. Any other model gets the reco
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -46,6 +46,8 @@ class ModelFamily:
     penalty: Callable[[Any], str | None] = _penalty_setting
     # Whether its likelihood, of classes or of counts, can lack a maximum.
     can_separate: Callable[[Any], bool] = _is_binary_logistic
+    # For one that can: the penalty's weight beside the log-likelihood, given the total row weight.
+    penalty_weight: Callable[[Any, float], float] = lambda fitted, total: fitted.alpha * total
     # It has a row of coefficients for each pair of classes, and not for each class.
     is_one_vs_one: bool = False
     # It is one of scikit-learn's trees, which take float32 features and `check_input=False`.
@@ -55,7 +57,7 @@ class ModelFamily:
 
 
 _BAYESIAN = ModelFamily(penalty=lambda _: "by a prior")  # their alpha_ is the noise's precision
-_SEPARABLE = ModelFamily(can_separate=lambda _: True)
+_LOGISTIC = ModelFamily(can_separate=lambda _: True, penalty_weight=lambda fitted, _: 1 / fitted.C)
 _ONE_VS_ONE = ModelFamily(is_one_vs_one=True)
 _TREE = ModelFamily(is_tree=True, has_subclasses=False)
 
@@ -64,8 +66,10 @@ MODEL_FAMILIES = {
     "refold.Linear": ModelFamily(has_basis=True),
     "sklearn.BayesianRidge": _BAYESIAN,
     "sklearn.ARDRegression": _BAYESIAN,
-    "sklearn.LogisticRegression": _SEPARABLE,
-    "sklearn.PoissonRegressor": _SEPARABLE,
+    "sklearn.LogisticRegression": _LOGISTIC,
+    # A penalty that was tuned is meant, however small it is.
+    "sklearn.LogisticRegressionCV": replace(_LOGISTIC, penalty_weight=lambda *_: np.inf),
+    "sklearn.PoissonRegressor": ModelFamily(can_separate=lambda _: True),
     "sklearn.TweedieRegressor": ModelFamily(can_separate=_has_zeros_and_log_link),
     "sklearn.SVC": _ONE_VS_ONE,
     "sklearn.NuSVC": _ONE_VS_ONE,

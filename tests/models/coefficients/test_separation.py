@@ -24,9 +24,9 @@ def events(control, treated):
     return np.append(np.arange(20) < control, np.arange(20) < treated).astype(int)
 
 
-def highest(objective, demands):
+def highest(objective, constraints):
     """By linear programming, over the steps in a box that obey every row."""
-    found = optimize.linprog(-objective, -demands, np.zeros(len(demands)), bounds=(-1, 1))
+    found = optimize.linprog(-objective, -constraints, np.zeros(len(constraints)), bounds=(-1, 1))
     return -found.fun > 1e-7
 
 
@@ -36,12 +36,12 @@ def test_separation_and_its_signs_agree_with_linear_programming():
         n, p = r.integers(6, 40), r.integers(1, 5)
         x = np.column_stack([np.ones(n), r.integers(-1, 2, (n, p)), r.normal(size=n)])
         y = x @ r.normal(size=p + 2) + r.logistic(size=n) > 0
-        demands = x * np.where(y, 1, -1)[:, np.newaxis]
+        constraints = x * np.where(y, 1, -1)[:, np.newaxis]
         rotation = np.linalg.qr(r.normal(size=(p + 2, p + 2)))[0]  # ties become inexact
-        found = separation(demands @ rotation)
-        assert (found is not None) == highest(demands.sum(axis=0), demands)
+        found = separation(constraints @ rotation)
+        assert (found is not None) == highest(constraints.sum(axis=0), constraints)
         for axis in np.eye(p + 2) if found else ():
-            up, down = highest(axis, demands), highest(-axis, demands)
+            up, down = highest(axis, constraints), highest(-axis, constraints)
             expected = np.nan if up and down else float(up) - float(down)
             np.testing.assert_equal(found.sign(axis @ rotation), expected)
             kinds.add(str(expected))

@@ -40,7 +40,7 @@ class Likelihood:
         y, weights = np.searchsorted(classes, y) if len(classes) else y, weights / weights.mean()
         return cls(whitened.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
 
-    def demands(self, rows: Ints | slice = slice(None)) -> Floats:
+    def constraints(self, rows: Ints | slice = slice(None)) -> Floats:
         """The rows z such that a step w lowers no row's likelihood, however long, if z·w >= 0."""
         x, y = self.rows.T[rows], self.y[rows]
         if not self.n_classes:  # the mean of a 0 may fall, and any other must stay as it is

@@ -94,7 +94,7 @@ class FullFit:
         likelihood = Likelihood.of(last, readout.whitened, self.data.y)
         if self.penalty and _is_negligible(last, readout.whitened):
             self.penalty = None
-        found = separation(likelihood.demands())
+        found = separation(likelihood.constraints())
         if found and self.penalty:
             self.notes = (
                 f"{self.what_separates}, so only the penalty keeps the coefficients finite.",
@@ -144,9 +144,7 @@ class FullFit:
 
 def _is_negligible(last: Any, whitened: WhitenedDesign) -> bool:
     """Whether a penalty is tiny, both as it is set and beside what the data say."""
-    if hasattr(last, "C_"):
-        return False
-    setting = 1 / last.C if hasattr(last, "C") else last.alpha
-    strength = setting if hasattr(last, "C") else setting * whitened.weights.sum()
+    penalty_weight = family_of(last).penalty_weight
+    setting, strength = penalty_weight(last, 1.0), penalty_weight(last, whitened.weights.sum())
     variances = (whitened.to_parameters[int(last.fit_intercept) :] ** 2).sum(axis=1)
     return bool(setting <= _NEGLIGIBLE and strength * variances.max() <= 10 * _NEGLIGIBLE)

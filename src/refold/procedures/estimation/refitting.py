@@ -25,6 +25,7 @@ from refold.models.coefficients.pipeline import (
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.separation import Separation, separation
 from refold.models.families import family_of
+from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.full_fit import FullFit
 from refold.schemes.scheme import Scheme
 from refold.statistics.callables import UNDEFINED
@@ -88,7 +89,7 @@ class Refitting:
         complete = with_last_step(model, original)
         design = design_matrix(complete, shielded(model, X))
         assert design is not None
-        solution = np.linalg.lstsq(design[rows], model.predict(take(X, rows)))[0]
+        solution = solve_minimum_norm(design[rows], model.predict(take(X, rows)))
         return with_parameters(complete, solution[np.newaxis])
 
     def _separation(
@@ -103,8 +104,9 @@ class Refitting:
             readout = fit.readout_of(model, fit.data.take(rows), is_coefficients=False)
             if readout is None:
                 return None
-            demands = Likelihood.of(last_step(model), readout.whitened, fit.data.y[rows]).demands()
+            likelihood = Likelihood.of(last_step(model), readout.whitened, fit.data.y[rows])
+            constraints = likelihood.constraints()
         else:
-            readout, demands = replace(whole, fitted=model), fit.likelihood.demands(rows)
-        how = separation(demands)
+            readout, constraints = replace(whole, fitted=model), fit.likelihood.constraints(rows)
+        how = separation(constraints)
         return None if how is None else (readout, how)
