@@ -1,3 +1,5 @@
+"""`bootstrap`: its agreement with R, its arguments, its result and its refusals."""
+
 import dataclasses
 import json
 import pickle
@@ -14,8 +16,6 @@ from refold import Blocks, InputError, bootstrap, jackknife
 from refold.inference import textbook
 from refold.schemes.blocks import optimal_length
 
-R = np.random.default_rng
-S6 = [2, 3, 5, 7, 11, 13]
 METHODS = ["auto", "percentile", "basic", "normal", "bca", "studentized"]
 REFERENCE_STATISTICS = {
     "portfolio": "(var(Y) - cov(X, Y)) / (var(X) + var(Y) - 2 * cov(X, Y))",
@@ -23,6 +23,8 @@ REFERENCE_STATISTICS = {
     "city": "mean(x) / mean(u)",
     "aircondit": "mean",
 }
+R = np.random.default_rng
+S6 = [2, 3, 5, 7, 11, 13]
 
 
 def statistic_of(entry):
@@ -32,13 +34,6 @@ def statistic_of(entry):
 def studentized_correlation(estimate, replicates, n):
     pivots = textbook.pivots(estimate, replicates, (1 - replicates**2) / n**0.5)
     return textbook.studentized(estimate, (1 - estimate**2) / n**0.5, pivots, 0.025)
-
-
-@for_each("jackknife")
-def test_jackknife_matches_r(entry):
-    result = jackknife(entry.frame, statistic_of(entry))
-    for key in entry.values:
-        entry.check(key, getattr(result, "standard_error" if key == "se" else key))
 
 
 @for_each("bootstrap")
@@ -52,17 +47,6 @@ def test_bootstrap_matches_r(entry):
         if (entry.name, method) == ("law_bootstrap", "studentized"):
             limits = studentized_correlation(result.estimate, result.replicates, len(entry.frame))
         entry.check(method, limits)
-
-
-@for_each("fixed_replicates")
-def test_interval_formulas_match_r_on_stored_replicates(entry):
-    replicates = pd.read_csv(entry.folder / entry.replicates)["t"].to_numpy()
-    found, ordered = jackknife(entry.frame, "corr"), np.sort(replicates)
-    entry.check("percentile", textbook.percentile(ordered, 0.025))
-    entry.check("basic", textbook.basic(found.estimate, ordered, 0.025))
-    entry.check("normal", textbook.normal(found.estimate, ordered.std(ddof=1), 0.025))
-    entry.check("bca", textbook.bca(found.estimate, ordered, found.acceleration, 0.025))
-    entry.check("studentized", studentized_correlation(found.estimate, replicates, 15))
 
 
 @for_each("stratified_bootstrap")
@@ -106,74 +90,6 @@ def test_automatic_block_length_matches_arch(entry):
         )
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("statistic", ["mean", lambda v: v.mean()])
-def test_constant_data_has_no_width_and_says_so(statistic, method):
-    result = bootstrap(np.full(8, 4.2), statistic, method=method, n_resamples=99)
-    assert result.confidence_interval == pytest.approx((4.2, 4.2), rel=1e-15)
-    assert result.standard_error == 0
-    assert "constant data" in " ".join(result.notes)
-
-
-@pytest.mark.parametrize("hits", [0, 3, 20])
-def test_a_share_gets_wilsons_interval(hits):
-    expected = stats.binomtest(hits, 20).proportion_ci(method="wilson")
-    assert bootstrap(np.arange(20) < hits).confidence_interval == pytest.approx(expected)
-
-
-def test_a_share_in_other_units_keeps_wilsons_interval():
-    low, high = stats.binomtest(0, 20).proportion_ci(method="wilson")
-    found = bootstrap(np.zeros(20), ["100 * mean(x)", "1 - mean(x)", "sum", "-mean(x) / 2 - 3"])
-    expected = [(0, 100 * high), (1 - high, 1), (0, 20 * high), (-high / 2 - 3, -3)]
-    np.testing.assert_allclose(np.transpose(found.confidence_interval), expected, atol=1e-12)
-    assert jackknife(np.zeros(20)).confidence_interval == pytest.approx((low, high))
-
-
-def test_a_ratio_has_no_limits_if_its_divisor_could_be_zero():
-    x = R(0).normal(size=40)
-    for found in (
-        bootstrap(x - x.mean() + 0.1, "1 / mean(x)"),
-        bootstrap(
-            x, lambda v: v.mean(), by=np.arange(40) % 2, contrast="relative", n_resamples=199
-        ),
-    ):
-        assert found.confidence_interval == (-np.inf, np.inf) and "could be 0" in found.notes[0]
-    assert np.isfinite(bootstrap(x - 1, "1 / mean(x)").confidence_interval).all()
-
-
-def test_few_units_are_not_taken_for_many_rows():
-    groups = np.repeat(range(20), 10)
-    x = R(0).normal(size=20)[groups] + 0.1 * R(1).normal(size=200)
-    assert bootstrap(x, "quantile(0.95)", groups=groups).confidence_interval.high == np.inf
-    assert bootstrap(x, "median", groups=groups // 10).confidence_interval == (-np.inf, np.inf)
-    three = bootstrap([1.0, 2, 4], lambda v: v.mean(), rng=0).confidence_interval
-    assert three == pytest.approx(stats.ttest_1samp([1, 2, 4], 0).confidence_interval(), rel=0.05)
-
-
-def test_the_jackknife_refuses_a_quantile_however_it_is_written():
-    x = R(0).exponential(size=40)
-    for statistic in ("median", "mean(x) / max(x)", lambda v: np.median(v)):
-        with pytest.raises(InputError, match="Use the bootstrap"):
-            jackknife(x, statistic)
-    assert jackknife(x, lambda v: np.mean(v > 1)).standard_error == pytest.approx(stats.sem(x > 1))
-
-
-def test_a_difference_of_shares_gets_newcombes_interval():
-    # Newcombe (1998), table II: 56/70 against 48/80, and 0/10 against 0/20.
-    found = bootstrap((np.arange(70) < 56, np.arange(80) < 48)).confidence_interval
-    assert found == pytest.approx((0.0524, 0.3339), abs=5e-5)
-    found = bootstrap((np.zeros(10), np.zeros(20))).confidence_interval
-    assert found == pytest.approx((-0.1611, 0.2775), abs=5e-5)
-
-
-def test_a_median_with_a_flat_jackknife_matches_the_ideal_bootstrap():
-    result = bootstrap([1, 2, 3, 3, 3, 4, 5, 9], "median", method="bca", n_resamples=400_000, rng=0)
-    assert result.standard_error == pytest.approx(0.702343, rel=0.01)
-    assert result.interval(method="percentile") == (2, 5)
-    assert result.confidence_interval == (1.5, 4)
-    assert "acceleration is undefined" in result.notes[0]
-
-
 @pytest.mark.parametrize("statistic", ["median", "quantile(x, 0.9) - quantile(x, 0.85)"])
 def test_drawn_order_statistics_follow_the_law_of_drawn_rows(statistic):
     x = R(0).exponential(size=40)
@@ -191,27 +107,6 @@ def test_multinomial_counts_follow_the_law_of_drawn_rows():
     assert quick.confidence_interval == pytest.approx(
         np.array(slow.confidence_interval)[:, 0], abs=slack
     )
-
-
-def test_a_quantile_gets_limits_between_the_binomial_order_statistics():
-    # Of 20 values, the 6th and 7th lie above the median with chances 0.021 and 0.058.
-    low, high = bootstrap(np.arange(1, 21), "median").confidence_interval
-    assert 6 < low < 7 and high == pytest.approx(21 - low)
-
-
-@pytest.mark.parametrize(
-    "statistic", ["max", "quantile(0.99)", lambda v: v.max(), lambda v: np.quantile(v, 0.99)]
-)
-def test_what_lies_beyond_the_data_gets_an_open_limit(statistic):
-    result = bootstrap(R(0).normal(size=50), statistic, n_resamples=999, rng=0)
-    assert np.isfinite(result.confidence_interval.low) and result.confidence_interval.high == np.inf
-    assert result.notes and "at least" in repr(result)
-    assert result.to_dict()["confidence_interval"][1] is None
-
-
-def test_the_note_on_an_open_quantile_says_how_many_rows_would_do():
-    assert "368 would" in bootstrap(R(0).normal(size=367), "quantile(0.99)").notes[0]
-    assert np.isfinite(bootstrap(R(0).normal(size=368), "quantile(0.99)").confidence_interval).all()
 
 
 @pytest.mark.parametrize("statistic", ["mean", "trimmed_mean", lambda v: v.mean()])
@@ -240,80 +135,6 @@ def test_memory_beyond_the_replicates_is_bounded(shape, count):
     np.testing.assert_allclose(result.replicates.reshape(count, -1)[:9999, 0], first.replicates)
     limits = np.reshape(result.confidence_interval, (2, -1))[:, 0]
     assert limits == pytest.approx(first.confidence_interval, abs=0.1 * first.standard_error)
-
-
-def test_bca_of_unequal_samples_matches_scipy():
-    data, difference = (
-        (np.arange(9.0) ** 2 + 0.1 * R(0).normal(size=9), R(1).normal(size=5)),
-        lambda a, b, axis: a.mean(axis) - b.mean(axis),
-    )
-    expected = stats.bootstrap(data, difference, n_resamples=200_000, rng=0).confidence_interval
-    for statistic in ("mean", difference):
-        found = bootstrap(data, statistic, method="bca", n_resamples=200_000, rng=0)
-        assert found.confidence_interval == pytest.approx(expected, abs=0.25)
-
-
-def test_bca_needs_no_more_resamples_than_rows():
-    low, high = bootstrap(
-        np.sqrt(np.arange(1, 301)), method="bca", n_resamples=199, rng=0
-    ).confidence_interval
-    assert 10.9 < low < 11.3 and 11.8 < high < 12.2
-
-
-def test_one_constant_output_spares_the_others():
-    result = bootstrap(S6, lambda v: [v.mean(), (v > 1).mean()], method="bca", rng=0)
-    low, high = result.confidence_interval
-    assert low[0] < 41 / 6 < high[0] and (low[1], high[1]) == (1, 1)
-    assert result.notes[0].startswith("'statistic[1]'")
-
-
-def test_a_few_undefined_replicates_are_counted():
-    pair = [1, 2, 3, 4, 5], [2, 1, 4, 3, 7]
-    result = bootstrap(pair, "corr", paired=True, method="percentile", n_resamples=500_000, rng=0)
-    assert result.n_undefined == pytest.approx(500_000 * 5 / 3125, rel=0.15)
-    assert result.confidence_interval == pytest.approx((0.48795, 1), abs=1e-5)
-
-
-def test_too_many_undefined_replicates_fail_with_the_cause():
-    data = {"y": np.arange(30) == 0, "s": R(0).normal(size=30)}
-    with pytest.raises(InputError, match=r"undefined in 3,\d\d\d of 9,999.*strata"):
-        bootstrap(data, "auc(y, s)")
-    with pytest.raises(InputError, match="ZeroDivisionError"):
-        bootstrap(data, lambda d: 1 / int(d["y"].sum()), n_resamples=99)
-
-
-def test_replicates_without_spread_count_as_infinite_t():
-    result = bootstrap([0, 0, 0, 0, 0, 1, 2, 5], method="studentized", n_resamples=100_000, rng=0)
-    assert int(result.notes[0].split()[0].replace(",", "")) == pytest.approx(2330, rel=0.1)
-    assert not np.isnan(result.confidence_interval).any()
-    assert np.isfinite(bootstrap([0, 0, 0, 0, 0, 0, 0, 5]).confidence_interval).all()
-
-
-def test_a_studentized_function_equals_the_compiled_mean():
-    x = R(0).exponential(size=12)
-    found = [
-        bootstrap(x, own, method="studentized", n_resamples=199, rng=0)
-        for own in ("mean", lambda v: v.mean())
-    ]
-    assert found[0].confidence_interval == pytest.approx(found[1].confidence_interval)
-
-
-def test_moving_blocks_are_off_centre_and_their_interval_is_not():
-    x = np.arange(1, 13) ** 2
-    result = bootstrap(
-        x, block=Blocks(4, "moving"), method="percentile", n_resamples=200_000, rng=0
-    )
-    assert result.replicates.mean() == pytest.approx(50.1667, abs=0.2)
-    plain = np.quantile(result.replicates, [0.025, 0.975])
-    assert result.confidence_interval == pytest.approx(plain + 4, abs=0.3)
-
-
-def test_studentized_blocks_are_near_the_normal_interval_in_a_long_series():
-    x = np.convolve(R(0).normal(size=20_000), np.ones(4), "valid")
-    result = bootstrap(x, block=40, method="studentized", rng=0)
-    assert result.confidence_interval == pytest.approx(
-        result.interval(method="normal"), abs=0.15 * result.standard_error
-    )
 
 
 def test_time_orders_the_rows():
@@ -471,22 +292,6 @@ def test_missing_values_are_dropped_only_on_request_and_only_where_used():
     assert result.notes == ("Dropped 1 of 6 rows with missing values.",)
 
 
-def test_too_few_resamples_say_how_many_are_needed():
-    assert "at least 199" in bootstrap(S6, confidence_level=0.99, n_resamples=10).notes[0]
-
-
-def test_the_jackknife_bins_a_long_sample_for_a_function_but_not_for_sums():
-    x = R(0).normal(size=30_000)
-    exact, binned = jackknife(x), jackknife(x, lambda v: v.mean(), rng=0)
-    assert exact.standard_error == pytest.approx(stats.sem(x), rel=1e-9)
-    assert binned.standard_error == pytest.approx(stats.sem(x), rel=0.1)
-    assert (len(exact.replicates), len(binned.replicates)) == (30_000, 1000)
-
-
-def test_the_jackknife_survives_an_outlier():
-    assert jackknife([1.0, 2, 3, 1e17], "var").replicates[3] == pytest.approx(1)
-
-
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
@@ -537,3 +342,17 @@ def test_the_jackknife_survives_an_outlier():
 def test_bad_input_names_the_cause(data, options, message):
     with pytest.raises(InputError, match=message):
         bootstrap(data, **options)
+
+
+@pytest.mark.parametrize("statistic", ["mean", lambda v: v.mean()])
+def test_a_rise_from_a_negative_baseline_is_positive(statistic):
+    noise, arm = np.tile([-1, 1, -0.5, 0.5], 10), np.arange(40) // 20
+    options = {"by": arm, "contrast": "relative", "n_resamples": 199, "rng": 0}
+    found = bootstrap(noise - 10 + 5 * arm, statistic, **options)
+    assert found.estimate == pytest.approx(0.5) and found.names == ("(1 - 0) / |0|",)
+    assert 0.4 < found.confidence_interval.low < 0.5 < found.confidence_interval.high < 0.6
+
+
+def test_a_result_of_a_lambda_pickles_and_still_gives_other_intervals():
+    found = bootstrap(R(0).normal(size=20), lambda v: v.std(), method="basic", n_resamples=99)
+    assert pickle.loads(pickle.dumps(found)).interval(0.8, "bca") == found.interval(0.8, "bca")

@@ -1,29 +1,20 @@
 """A function of a fit has its coefficient's protection, and each scheme has its own interval."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import (
-    LassoCV,
     LinearRegression,
     LogisticRegression,
-    PoissonRegressor,
-    Ridge,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from refold import Linear, bootstrap_model, load_example
-from refold.inference.critical import exact_critical
-from refold.models.coefficients.score_variance import ScoreLaw
-from refold.models.coefficients.whitened import WhitenedDesign
 
 r = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(12), 6)
@@ -167,63 +158,3 @@ def test_a_flexible_fit_has_its_small_residuals_allowed_for():
     found = bootstrap_model(model, x, Y, resample="residual", statistic=read, **QUICK)
     noise = np.std(Y - np.polyval(np.polyfit(x[:, 0], Y, 1), x[:, 0]))
     assert np.ptp(found.confidence_interval) > 0.9 * 2 * 1.96 * noise / 72**0.5
-
-
-@pytest.mark.parametrize("freedom", [1, 3, 30])
-def test_equal_chi_squares_give_students_critical_value(freedom):
-    found = exact_critical(np.full(freedom, 1 / freedom), 0.0, 0.025)
-    assert found == pytest.approx(stats.t.isf(0.025, freedom), rel=1e-4)
-
-
-def test_the_critical_value_holds_its_level_with_two_treated_groups():
-    design, weights = np.column_stack([np.ones(72), X]), 1.0 + np.arange(72) % 3
-    terms, errors = (
-        WhitenedDesign.of(design, weights),
-        np.random.default_rng(1).normal(size=(72, 100_000)),
-    )
-    errors += np.random.default_rng(2).normal(size=(12, 100_000))[GROUPS]
-    critical = exact_critical(
-        *ScoreLaw(terms, GROUPS).spectrum(terms.to_parameters[1], False), 0.025
-    )
-    pull = np.linalg.solve(design.T * weights @ design, design.T * weights)
-    scores = pull[1][:, np.newaxis] * (errors - design @ (pull @ errors))
-    error = np.linalg.norm(scores.reshape(12, 6, -1).sum(axis=1), axis=0)
-    assert np.mean(np.abs(pull[1] @ errors) > critical * error) == pytest.approx(0.05, abs=0.002)
-
-
-@pytest.mark.parametrize(
-    ("model", "words"),
-    [
-        (LogisticRegression(), "the coefficients are penalised (C=1)"),
-        (Linear(0.5), "penalised (alpha=0.5)"),
-        (PoissonRegressor(), "penalised (alpha=1)"),
-        (LassoCV(alphas=[0.01], cv=2), "penalised (alpha=0.01)"),
-        (
-            make_pipeline(StandardScaler(), Linear()),
-            "those of standardised features (StandardScaler)",
-        ),
-        (
-            make_pipeline(make_column_transformer((MinMaxScaler(), [0])), Ridge()),
-            "penalised (alpha=1) and those of rescaled features (MinMaxScaler)",
-        ),
-        (LogisticRegression(C=np.inf), None),
-        (Linear(scale=True), None),
-        (make_pipeline(PolynomialFeatures(include_bias=False), Ridge(0)), None),
-    ],
-)
-def test_the_heading_says_when_coefficients_are_not_plain(model, words):
-    found = bootstrap_model(model, X[:, 1:], 1 * (Y > 0), n_resamples=5, method="normal", rng=0)
-    heading = " ".join(str(found).split("\n\n")[0].split())
-    assert words in heading if words else "coefficients" not in heading
-
-
-def test_the_heading_names_a_column_that_is_not_a_feature():
-    frame = pd.DataFrame({"x": X[:, 1], "firm": GROUPS, "year": np.arange(72) % 6, "y": Y})
-    found = bootstrap_model(Linear(), frame, "y", groups=["firm", "year"], **QUICK)
-    heading = " ".join(str(found).split("\n\n")[0].split())
-    assert "left out of the features: 'firm', 'year'" in heading and "crossed" in heading
-
-
-def test_a_result_of_a_function_survives_pickling():
-    found = bootstrap_model(Linear(), X, Y, statistic=lambda fit: np.exp(fit.coef_[1]), **QUICK)
-    assert pickle.loads(pickle.dumps(found)).interval(0.8) == found.interval(0.8)

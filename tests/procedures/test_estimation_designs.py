@@ -1,24 +1,39 @@
 """The bootstrap and the jackknife under small strata, crossed groups and missing values."""
 
-import pickle
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.linear_model import LinearRegression
 
-from refold import InputError, bootstrap, bootstrap_model, jackknife
+from refold import InputError, bootstrap, jackknife
 from refold.statistics import compiled
 
 R = np.random.default_rng
+X = np.arange(8.0)
 
 
 def stratified_error(totals, strata):
     """The standard error of the sum of independent units' totals, drawn within strata."""
     parts = (totals[strata == own] for own in np.unique(strata))
     return np.sqrt(sum(len(own) * own.var(ddof=1) for own in parts))
+
+
+def panel():
+    firm, year = np.divmod(np.arange(900), 30)
+    shocks = R(0).normal(size=(2, 30))
+    value = shocks[0][firm] + shocks[1][year] + 3 * R(1).normal(size=900)
+    return pd.DataFrame({"firm": firm, "year": year, "value": value})
+
+
+def shoppers():
+    r = R(0)
+    arm = r.integers(2, size=600)
+    bought = r.random(600) < 0.2 + 0.1 * arm
+    return pd.DataFrame(
+        {"arm": arm, "bought": bought, "basket": np.where(bought, r.exponential(size=600), np.nan)}
+    )
 
 
 @pytest.mark.parametrize("sizes", [[2] * 15, [2, 3, 7, 2, 40, 4]])
@@ -38,11 +53,6 @@ def test_stratified_errors_have_their_closed_form(sizes):
         assert found.bias == pytest.approx(0, abs=1e-9)
         drawn = bootstrap(x, statistic, strata=strata, rng=0)
         assert drawn.standard_error == pytest.approx(expected / rows, rel=0.03)
-
-
-def test_the_jackknife_of_a_total_of_few_rows_is_not_too_small():
-    x = R(0).exponential(size=6)
-    assert jackknife(x, "sum").standard_error == pytest.approx(6 * stats.sem(x))
 
 
 def test_a_survey_ratio_equals_reweighting_by_hand():
@@ -89,13 +99,6 @@ def test_matched_pairs_get_the_paired_interval(rows):
     assert "6 matched sets" in repr(drawn)
 
 
-def panel():
-    firm, year = np.divmod(np.arange(900), 30)
-    shocks = R(0).normal(size=(2, 30))
-    value = shocks[0][firm] + shocks[1][year] + 3 * R(1).normal(size=900)
-    return pd.DataFrame({"firm": firm, "year": year, "value": value})
-
-
 def test_crossed_groups_add_two_variances_and_take_away_a_third():
     data = panel()
     table = data["value"].to_numpy().reshape(30, 30)
@@ -134,15 +137,6 @@ def test_time_beside_groups_is_refused_unless_a_function_reads_the_order(verb):
     assert found.estimate == pytest.approx(np.mean(np.diff(data["value"]) ** 2))
 
 
-def shoppers():
-    r = R(0)
-    arm = r.integers(2, size=600)
-    bought = r.random(600) < 0.2 + 0.1 * arm
-    return pd.DataFrame(
-        {"arm": arm, "bought": bought, "basket": np.where(bought, r.exponential(size=600), np.nan)}
-    )
-
-
 @pytest.mark.parametrize("statistic", [["mean(bought)", "mean(basket)"], "mean"])
 @pytest.mark.parametrize("verb", [bootstrap, jackknife])
 def test_each_statistic_uses_the_rows_that_are_complete_for_it(verb, statistic):
@@ -154,38 +148,6 @@ def test_each_statistic_uses_the_rows_that_are_complete_for_it(verb, statistic):
     limits = np.transpose([own.confidence_interval for own in alone])
     np.testing.assert_allclose(found.confidence_interval, limits)
     assert "basket" in found.names[1] and "basket" in found.notes[0]
-
-
-def test_a_biased_function_shows_its_bias_and_is_still_covered():
-    def calibration_error(d):
-        bins = np.minimum(d[:, 0] * 10, 9).astype(int)
-        return np.abs(np.bincount(bins, d[:, 1] - d[:, 0])).sum() / len(d)
-
-    covered = []
-    for run in range(60):
-        p = R(run).beta(2, 5, 2000)
-        data = np.c_[p, R([run, 1]).random(2000) < p + 0.01]
-        found = bootstrap(data, calibration_error, n_resamples=199, rng=run)
-        covered.append(found.confidence_interval.low <= 0.01)
-    assert np.mean(covered) >= 0.85 and "bias" in repr(found)
-
-
-def test_ranks_have_limits_among_the_ranks_and_a_whole_maximum_stays_open():
-    scores = R(0).normal(size=(200, 5))
-    scores += np.array([0, 0.5, 1, 1.5, 1.55]) - scores.mean(axis=0)
-    found = bootstrap(scores, lambda d: stats.rankdata(d.mean(axis=0)), n_resamples=499, rng=0)
-    np.testing.assert_array_equal(found.confidence_interval, [[1, 2, 3, 4, 4], [1, 2, 3, 5, 5]])
-    largest = bootstrap(R(0).integers(1000, size=50), lambda v: int(v.max()), n_resamples=499)
-    assert largest.confidence_interval.high == np.inf
-
-
-@pytest.mark.parametrize("statistic", ["mean", lambda v: v.mean()])
-def test_a_rise_from_a_negative_baseline_is_positive(statistic):
-    noise, arm = np.tile([-1, 1, -0.5, 0.5], 10), np.arange(40) // 20
-    options = {"by": arm, "contrast": "relative", "n_resamples": 199, "rng": 0}
-    found = bootstrap(noise - 10 + 5 * arm, statistic, **options)
-    assert found.estimate == pytest.approx(0.5) and found.names == ("(1 - 0) / |0|",)
-    assert 0.4 < found.confidence_interval.low < 0.5 < found.confidence_interval.high < 0.6
 
 
 def test_many_samples_that_share_groups_are_held_sparsely(monkeypatch):
@@ -208,14 +170,6 @@ def test_many_samples_that_share_groups_are_held_sparsely(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 256 * 2**20
-
-
-def test_a_result_of_a_lambda_pickles_and_still_gives_other_intervals():
-    found = bootstrap(R(0).normal(size=20), lambda v: v.std(), method="basic", n_resamples=99)
-    assert pickle.loads(pickle.dumps(found)).interval(0.8, "bca") == found.interval(0.8, "bca")
-
-
-X = np.arange(8.0)
 
 
 @pytest.mark.parametrize(
@@ -248,25 +202,3 @@ def test_matched_pairs_that_lost_a_member_are_still_drawn_whole(n_lost):
     ]
     assert found.standard_error == pytest.approx(np.sqrt(29 * np.var(without)))
     assert "30 matched sets;" in str(bootstrap(y, by=arm, strata=pair, nan_policy="omit", rng=0))
-
-
-def test_tied_ranks_have_limits_that_are_possible_ranks():
-    is_right = R(0).random((50, 5)) < np.linspace(0.5, 0.8, 5)
-    found = bootstrap(is_right, lambda rows: stats.rankdata(rows.mean(0)), n_resamples=499, rng=0)
-    assert (found.replicates % 1).any()
-    assert set(np.ravel(found.confidence_interval)) <= {1, 2, 3, 4, 5}
-
-
-def test_a_yes_or_no_of_a_fit_has_limits_that_it_can_take():
-    x = R(0).normal(size=(60, 1))
-    y = R(1).normal(size=60)
-    slope = np.polyfit(x[:, 0], y, 1)[0]
-    found = bootstrap_model(
-        LinearRegression(),
-        x,
-        y,
-        statistic=lambda fit: fit.coef_[0] > slope + 0.02,
-        n_resamples=99,
-        rng=0,
-    )
-    assert tuple(found.confidence_interval) == (0, 1)

@@ -1,0 +1,57 @@
+"""`jackknife`: its agreement with R, its bins and its refusals."""
+
+import numpy as np
+import pytest
+from references import for_each
+from scipy import stats
+
+from refold import InputError, jackknife
+
+REFERENCE_STATISTICS = {
+    "portfolio": "(var(Y) - cov(X, Y)) / (var(X) + var(Y) - 2 * cov(X, Y))",
+    "law": "corr",
+    "city": "mean(x) / mean(u)",
+    "aircondit": "mean",
+}
+R = np.random.default_rng
+
+
+def statistic_of(entry):
+    return REFERENCE_STATISTICS[entry.name.split("_")[0]]
+
+
+@for_each("jackknife")
+def test_jackknife_matches_r(entry):
+    result = jackknife(entry.frame, statistic_of(entry))
+    for key in entry.values:
+        entry.check(key, getattr(result, "standard_error" if key == "se" else key))
+
+
+def test_the_jackknife_refuses_a_quantile_however_it_is_written():
+    x = R(0).exponential(size=40)
+    for statistic in ("median", "mean(x) / max(x)", lambda v: np.median(v)):
+        with pytest.raises(InputError, match="Use the bootstrap"):
+            jackknife(x, statistic)
+    assert jackknife(x, lambda v: np.mean(v > 1)).standard_error == pytest.approx(stats.sem(x > 1))
+
+
+def test_the_jackknife_bins_a_long_sample_for_a_function_but_not_for_sums():
+    x = R(0).normal(size=30_000)
+    exact, binned = jackknife(x), jackknife(x, lambda v: v.mean(), rng=0)
+    assert exact.standard_error == pytest.approx(stats.sem(x), rel=1e-9)
+    assert binned.standard_error == pytest.approx(stats.sem(x), rel=0.1)
+    assert (len(exact.replicates), len(binned.replicates)) == (30_000, 1000)
+
+
+def test_the_jackknife_survives_an_outlier():
+    assert jackknife([1.0, 2, 3, 1e17], "var").replicates[3] == pytest.approx(1)
+
+
+def test_the_jackknife_of_a_total_of_few_rows_is_not_too_small():
+    x = R(0).exponential(size=6)
+    assert jackknife(x, "sum").standard_error == pytest.approx(6 * stats.sem(x))
+
+
+def test_a_statistic_that_needs_every_row_is_refused():
+    with pytest.raises(InputError, match="undefined once one of the rows is left out"):
+        jackknife({"y": np.arange(12) == 0, "score": R(0).normal(size=12)}, "auc(y, score)")
