@@ -15,7 +15,7 @@ from refold.inference.variance import effective_count
 
 _STRETCHES = 10  # of time; each must be long enough to be nearly independent of the next
 
-# What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
+# What a metric reads of a model. "scores" are probabilities, or the decisions of a model that has none.
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
@@ -25,13 +25,15 @@ class Prediction:
 
     values: Array  # numbers, or class codes
     probabilities: Floats | None = None  # a column for each class
-    margins: Floats | None = None  # likewise; any number that ranks the rows
+    margins: Floats | None = None  # likewise, but any numbers that rank the rows
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
     decisions: Floats | None = None  # the decision function, with a column for each class
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
+        """The predictions of several splits, end to end."""
+
         def join(name: str) -> Any:
             arrays = [getattr(split, name) for split in splits]
             return None if any(array is None for array in arrays) else np.concatenate(arrays)
@@ -76,8 +78,11 @@ class Clusters:
         return values if self.codes is None else np.bincount(self.codes, values, self.count)
 
     def shared_part(self, residuals: Floats, shares: Floats) -> tuple[float, float]:
-        """The part of the mean squared residual that lies in the clusters' means, and Kish's
-        effective number of clusters. `shares` are the rows' parts of the weight."""
+        """The share of the mean squared residual that the clusters' means account for.
+
+        Kish's effective number of clusters comes second. `shares` are the rows' weights, summing
+        to 1.
+        """
         scaled, weights = residuals / (abs(residuals).max() or 1), self.sum(shares)
         between = np.square(self.sum(scaled * shares)) / np.where(weights > 0, weights, 1)
         total = np.sum(shares * scaled**2)
@@ -93,28 +98,39 @@ class Clusters:
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """The target of the held-out `rows`. Split j has the places `bounds[j]:bounds[j + 1]`."""
+    """What held-out predictions are scored against: the target, weight and cluster of each."""
 
     y: Array  # numbers, or codes into `classes`
-    rows: Ints
-    bounds: Ints
+    rows: Ints  # the row of the data that each prediction is for
+    bounds: Ints  # split j has the predictions `bounds[j]:bounds[j + 1]`
     weights: Floats | None
     design: Design
     seed: int
     classes: Array | None = None
     positive: int = 1
     complementary: bool = False  # whether several splits each train on all that they do not test
-    has_residuals: bool = True  # or else the rows only stand in for sums of squares
+    has_residuals: bool = True  # False where pseudo-rows stand in for sums of squares
+
+    @property
+    def n_splits(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def n_repeats(self) -> float:
+        """How many times a held-out row is tested, on average."""
+        return len(self.y) / self.n_tested
 
     def mean(self, values: Array) -> float:
+        """The weighted mean of a value for each prediction."""
         if self.weights is None:
             return float(values.sum()) / len(values)
         return float(np.einsum("i,i", values, self.shares))  # BLAS would wake its threads
 
     def fold_means(self, values: Array) -> Floats:
+        """The weighted mean in each split."""
+        if self.weights is None and self.n_splits == len(values):  # leave-one-out
+            return values
         weighted = values if self.weights is None else values * self.weights
-        if len(self.bounds) > len(values) and self.weights is None:
-            return weighted
         return np.add.reduceat(weighted, self.bounds[:-1], dtype=float) / self.fold_weights
 
     def spread(self, of_folds: Array) -> Array:
@@ -145,17 +161,18 @@ class Truth:
     def tested_share(self) -> float:
         """The share of the rows that are held out; in a panel, of the groups or times if more."""
         design = self.design
-        ways = [design.groups, design.time] if design.groups and design.time else []
-        of_ways = [
-            np.mean(np.bincount(own.codes[self.rows], None, own.n_levels) > 0) for own in ways
-        ]
-        return max([self.n_tested / design.n_rows, *map(float, of_ways)])
+        shares = [self.n_tested / design.n_rows]
+        if design.groups and design.time:
+            for labels in design.groups, design.time:
+                counts = np.bincount(labels.codes[self.rows], minlength=labels.n_levels)
+                shares.append(float(np.mean(counts > 0)))
+        return max(shares)
 
     @cached_property
     def clusterings(self) -> tuple[Clusters, ...]:
         """One way to cluster the predictions; or two that cross, and their combination."""
         design = self.design
-        ways = [Clusters.of(own.codes[self.rows]) for own in (design.groups, design.crossed) if own]
+        ways = [Clusters.of(groups.codes[self.rows]) for groups in design.groupings]
         if design.time is not None:
             times = Clusters.of(design.time.codes[self.rows])
             assert times.codes is not None
@@ -169,19 +186,18 @@ class Truth:
     def related_pairs(self) -> float:
         """Of the pairs of rows that are tested in one split, the share that are of one group."""
         share, of_splits = 0.0, self.folds.sum(self.shares)
-        for groups in filter(None, (self.design.groups, self.design.crossed)):
+        split_shares = self.spread(np.where(of_splits == 0, 1, of_splits))
+        for groups in self.design.groupings:
             cells = self.folds.crossed(Clusters.of(groups.codes[self.rows]))
-            together = cells.sum(self.shares)[cells.codes] / self.spread(
-                of_splits + (of_splits == 0)
-            )
-            share += self.mean(together)
+            share += self.mean(cells.sum(self.shares)[cells.codes] / split_shares)
         return share
 
     @cached_property
     def spans(self) -> list[slice]:
+        """Where each split's predictions lie."""
         return list(map(slice, self.bounds, self.bounds[1:]))
 
     @cached_property
     def folds(self) -> Clusters:
-        count = len(self.bounds) - 1
-        return Clusters(self.spread(np.arange(count)), count)
+        """The splits as clusters."""
+        return Clusters(self.spread(np.arange(self.n_splits)), self.n_splits)

@@ -17,12 +17,14 @@ from refold.inference.interval import student
 from refold.inference.variance import effective_count
 from refold.scoring.heldout import Clusters
 
-MOST_ROWS = 20_000  # a random sample of the rows calibrates as validly, and within 0.3 points
+# A random sample of the rows calibrates as validly as all of them. With this many, coverage of
+# 95% has a standard error of √(0.95 · 0.05 / 20,000), which is 0.15 points.
+MOST_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Rows that were out of some bag."""
+    """The rows that some bag left out, whose residuals set the width of prediction intervals."""
 
     out_of_bag: Mask  # (bags, rows)
     residuals: Floats  # out of bag
@@ -38,9 +40,10 @@ class Calibration:
         return np.array([-self._upper(misses - means, level), self._upper(misses + means, level)])
 
     def _widening(self, level: float) -> float:
-        """The rows of one time share its shock, and a few times say little of the next one's.
+        """The factor on the residuals that allows for having seen only a few times.
 
-        That part of the squared error gets Student's limit for a new draw in place of the normal.
+        The rows of one time share its shock. That part of the squared error gets Student's limit
+        for a new draw, in place of the normal one.
         """
         if self.times is None or not len(self.times):
             return 1.0
@@ -60,14 +63,16 @@ class Calibration:
         return masses / total * effective_count(np.bincount(units, masses)) if total else masses
 
     def _upper(self, values: Floats, level: float) -> Floats:
+        """The conformal quantile of each row of `values`, which it may reorder."""
         count = len(self.residuals) if self._masses is None else self._masses.sum()
         needed = level * (count + 1) - 1e-9
         if needed > count:
             noun = "rows" if self.groups is None else "groups"
+            weighted = "" if self.weights is None else ", given their weights"
             raise InputError(
                 f"A prediction interval at {keyword('confidence_level', level)} needs "
                 f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} out of bag, and there are "
-                f"{int(count + 1e-9):,}{', given their weights' * (self.weights is not None)}. "
+                f"{int(count + 1e-9):,}{weighted}. "
                 "Lower the level, or add data or estimators."
             )
         if self._masses is None:

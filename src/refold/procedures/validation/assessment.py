@@ -7,12 +7,6 @@ import numpy as np
 from refold.inference.interval import Interval
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
-from refold.scoring.scores import Score
-
-
-def estimate_of(score: Score, level: float) -> tuple[float, ...]:
-    """The estimate, its standard error and its limits."""
-    return score.value, score.standard_error, *score.interval(level)
 
 
 def assessment_fields(

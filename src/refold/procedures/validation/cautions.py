@@ -13,6 +13,7 @@ from refold.data.types import Array
 from refold.inference.variance import influence_error
 from refold.results.display import number
 from refold.scoring.heldout import Prediction
+from refold.scoring.score_intervals import standard_error
 from refold.scoring.scorers import Custom
 from refold.scoring.scores import Score
 
@@ -20,8 +21,8 @@ _FEWEST_VALUES = 3  # with two, every choice is at an edge
 
 
 def score_notes(score: Score) -> list[str]:
-    """What taking the metric in each split did to it."""
-    name, n_splits, notes = score.metric.name, len(score.truth.bounds) - 1, []
+    """Notes on a metric that is taken in each split, and not on all the rows at once."""
+    name, n_splits, notes = score.metric.name, score.truth.n_splits, []
     if score.undefined_share:
         notes.append(
             f"{name} is undefined in {np.isnan(score.fold_values).sum():,} of {n_splits:,} splits, "
@@ -33,7 +34,7 @@ def score_notes(score: Score) -> list[str]:
             "named metric or a function of the predictions."
         )
     pooled = score.across_splits
-    if pooled and abs(pooled.value - score.value) > score.standard_error:
+    if pooled and abs(pooled.value - score.value) > standard_error(score):
         notes.append(
             f"{name} is taken in each split, and so largely within groups. Across all the groups "
             f"it is {number(pooled.value, pooled.value)}, and the interval allows for both. Fewer "
@@ -52,18 +53,18 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
         what, constant = "the mean", Prediction(np.broadcast_to(truth.mean(truth.y), len(truth.y)))
     else:
         shares: Array = np.bincount(truth.y, truth.shares, len(classes))
-        each = np.broadcast_to(shares, (len(truth.y), len(shares)))
-        constant = Prediction(np.broadcast_to(shares.argmax(), len(truth.y)), each, each)
+        chances = np.broadcast_to(shares, (len(truth.y), len(shares)))
+        constant = Prediction(np.broadcast_to(shares.argmax(), len(truth.y)), chances, chances)
         what = shown(classes[shares.argmax()]) if reads_classes else "the classes' shares"
     try:
         with warnings.catch_warnings(action="ignore"):
             trivial = Score.of(metric, truth, constant)
     except InputError:
         return ()
-    gain = trivial.loss - score.loss
-    if not gain <= 3 * score.naive_spread and not np.isnan(score.naive_spread):
+    gain, naive_error = trivial.loss - score.loss, score.naive_loss_error
+    if not gain <= 3 * naive_error and not np.isnan(naive_error):
         return ()  # plainly better, so the paired error is not worth its cost
-    paired = [score.influence(own) - trivial.influence(own) for own in metric.clusterings(truth)]
+    paired = [score.influence(each) - trivial.influence(each) for each in metric.clusterings(truth)]
     if not gain <= influence_error(paired) + 1e-12 * abs(trivial.loss):
         return ()
     note = (
@@ -91,7 +92,8 @@ def edge_notes(
         values = {value for value in tried if _is_number(value)}
         if not _is_number(chosen) or len(values) < _FEWEST_VALUES:
             continue
-        is_floor = chosen == 0 or (isinstance(chosen, Integral) and chosen == 1 and _whole(values))
+        is_one = isinstance(chosen, Integral) and chosen == 1
+        is_floor = chosen == 0 or (is_one and _are_counts(values))
         # None stands for no limit, as in max_depth.
         is_ceiling = chosen == np.inf or any(value is None for value in tried)
         if chosen == min(values) and (floors or not is_floor):
@@ -111,6 +113,6 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _whole(values: set[Any]) -> bool:
+def _are_counts(values: set[Any]) -> bool:
     """Whether they look like counts, such as 1, 2, 3, and not like powers of ten."""
     return all(isinstance(value, Integral) for value in values) and sorted(values)[1] < 10

@@ -11,12 +11,13 @@ from refold.inference.interval import Interval
 from refold.inference.pvalues import holm
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.assessment import assessment_fields, estimate_of
+from refold.procedures.validation.assessment import assessment_fields
 from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.validation import Validation
 from refold.results.comparison import Comparison
 from refold.results.result import one_or_many
-from refold.scoring.scores import Score, difference
+from refold.scoring.score_intervals import difference, estimate_of
+from refold.scoring.scores import Score
 
 
 def compare_models(
@@ -42,7 +43,7 @@ def compare_models(
     if baseline in failures:
         raise failures[baseline].as_error(shown(baseline))
 
-    # Each table has four numbers for each model and metric, which stay NaN if the model failed.
+    # A `ScoreEstimate` and a `Difference` for each model and metric, or NaN if the model failed.
     others = [name for name in models if name != baseline]
     estimates = np.full((len(models), len(validation.metrics), 4), np.nan)
     differences = np.full_like(estimates[1:], np.nan)

@@ -33,13 +33,13 @@ class SelectionBias:
         for influence, bins in zip(self._influences, self._clusterings, strict=True):
             for place, position in enumerate(self._positions):
                 score = scores[position]
-                influence[:, place, candidate] = _steepness(score) * score.influence(bins)
+                influence[:, place, candidate] = score.steepness * score.influence(bins)
 
     def corrected(self, winner: Score, losses: Floats, rule: PickingRule) -> Score:
         """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
         shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
         bias = optimism(losses[self._positions], *_as_one(self._influences, shares), rule)[-1]
-        loss = winner.loss + bias / (_steepness(winner) or 1)
+        loss = winner.loss + bias / (winner.steepness or 1)
         if winner.metric.support != "any":
             loss = max(loss, 0)
         if winner.metric.support == "rate":
@@ -55,7 +55,3 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
     gaps = [each[:, 0] - each[:, 0].mean(axis=1, keepdims=True) for each in influences]
     scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
-
-
-def _steepness(score: Score) -> float:
-    return abs(score.metric.slope(score.loss))

@@ -14,6 +14,7 @@ from refold.engine.streams import Stream
 from refold.procedures.validation.validation import Validation
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
+from refold.scoring.score_intervals import ScoreEstimate, score_interval
 from refold.scoring.scorers import Custom
 from refold.scoring.scores import Score
 
@@ -47,26 +48,26 @@ class NestedInterval:
         self._validation, self._n_folds = validation, int(n_folds)
         self._n_repeats = whole_number("n_resamples", n_repeats, 1, _MOST_REPEATS)
 
-    def estimates(self, model: Any, scores: list[Score], level: float) -> list[tuple[float, ...]]:
-        """For each metric: the estimate, its standard error and its limits."""
+    def estimates(self, model: Any, scores: list[Score], level: float) -> list[ScoreEstimate]:
+        """The estimate by each metric. Its value is that of `scores`, which its limits hold."""
         generator = Stream(self._validation.seed, "nested").generator()
         seeds = generator.integers(2**32, size=self._n_repeats).tolist()
         draws = np.array([self._repeat(model, seed) for seed in seeds])
         means = np.nanmean(draws, axis=(0, 2))  # over the repeats and the folds
         return [self._estimate(score, row, level) for score, row in zip(scores, means, strict=True)]
 
-    def _estimate(self, score: Score, means: Floats, level: float) -> tuple[float, ...]:
+    def _estimate(self, score: Score, means: Floats, level: float) -> ScoreEstimate:
         (inner, outer, squared_error), n_folds = means, self._n_folds
         # As in the paper, the error is rescaled to all the rows, and held between the naive one
         # and √K times that.
         error = math.sqrt(max(squared_error, 0) * (n_folds - 1) / n_folds)
-        error = min(max(error, score.naive_spread), math.sqrt(n_folds) * score.naive_spread)
+        error = min(max(error, score.naive_loss_error), math.sqrt(n_folds) * score.naive_loss_error)
         # Each fold that is withheld costs about as much as the one before: extrapolate to none.
         loss = inner - (2 - 2 / n_folds) * (inner - outer)
         loss = np.clip(loss, outer / 2, 1 if score.metric.support == "rate" else np.inf)
-        low, high = replace(score, loss=float(loss)).interval(level, error)
-        standard_error = abs(score.metric.slope(score.loss)) * error
-        return score.value, standard_error, min(low, score.value), max(high, score.value)
+        low, high = score_interval(replace(score, loss=float(loss)), level, error)
+        value = score.value
+        return ScoreEstimate(value, score.steepness * error, min(low, value), max(high, value))
 
     def _repeat(self, model: Any, seed: int) -> list[Floats]:
         """For each metric, the table of `_by_fold` on one random division into folds."""

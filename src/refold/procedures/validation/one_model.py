@@ -7,13 +7,14 @@ import numpy as np
 from refold.data.types import Array, Floats
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
-from refold.procedures.validation.assessment import assessment_fields, estimate_of
+from refold.procedures.validation.assessment import assessment_fields
 from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.nested import NestedInterval
 from refold.procedures.validation.validation import Validation
 from refold.results.cross_validation import CrossValidation
 from refold.results.result import one_or_many
 from refold.scoring.heldout import Prediction
+from refold.scoring.score_intervals import estimate_of
 
 
 def cross_validate_model(

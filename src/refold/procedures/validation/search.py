@@ -11,7 +11,7 @@ from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.assessment import assessment_fields, estimate_of
+from refold.procedures.validation.assessment import assessment_fields
 from refold.procedures.validation.candidates import candidates_for
 from refold.procedures.validation.cautions import constant_note, edge_notes
 from refold.procedures.validation.correction import SelectionBias
@@ -19,6 +19,7 @@ from refold.procedures.validation.grid import Params, complexity
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.tuning import Tuning
+from refold.scoring.score_intervals import estimate_of
 from refold.scoring.selection import PickingRule
 
 _MOST_FAILURES_NOTED = 3

@@ -1,0 +1,220 @@
+"""The default standard error and interval of a score, and the test of a difference of scores.
+
+The cells named below are those of the coverage study, in `studies/`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, stdtr
+
+from refold.inference.interval import Interval, student, wilson
+from refold.inference.variance import influence_error, influence_freedom
+from refold.scoring.scores import Score
+
+# The factors for least squares are infinite at one coefficient a row, so that ratio is capped.
+_MOST_COEFFICIENTS_PER_ROW = 0.95
+_PRIOR_ROWS = 40
+_PRIOR_VARIANCE = 5
+_FEW_CLUSTERS = 50
+_BIAS_ALLOWED = 0.1
+_RANGES = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}
+
+
+class ScoreEstimate(NamedTuple):
+    """A score as it is shown, with its standard error and confidence limits."""
+
+    value: float
+    standard_error: float
+    low: float
+    high: float
+
+
+class Difference(NamedTuple):
+    """One score less another, with its confidence limits and the p-value for no difference."""
+
+    value: float
+    low: float
+    high: float
+    pvalue: float
+
+
+def estimate_of(score: Score, level: float) -> ScoreEstimate:
+    return ScoreEstimate(score.value, standard_error(score), *score_interval(score, level))
+
+
+def standard_error(score: Score) -> float:
+    """The standard error of the score as it is shown."""
+    return score.steepness * _loss_error(score)
+
+
+def score_interval(score: Score, level: float, loss_error: float | None = None) -> Interval:
+    """The confidence limits. Give `loss_error` for a loss that has no bias and this error."""
+    limits = [_limits(each, level, loss_error) for each in (score, score.across_splits) if each]
+    return Interval(min(each.low for each in limits), max(each.high for each in limits))
+
+
+def _loss_error(score: Score) -> float:
+    """The standard error of the loss. A correction for picking is as unsure as it is large."""
+    return math.hypot(math.sqrt(_inflation(score)) * score.naive_loss_error, score.correction)
+
+
+def _inflation(score: Score) -> float:
+    """How much the variance grows because tested rows also train the other splits' fits.
+
+    It is 1 plus the share of the rows that are tested, so 2 for K folds. Nadeau and Bengio's
+    (2003) factor, 1 + K / (K - 1), falls to that as K grows. Least squares with g coefficients
+    a row may need more: 1 / (1 - g) for the noise in the held-out errors, and g / (1 - g) for
+    that in the true error of the fit to all the data.
+    """
+    truth, (in_split, in_all) = score.truth, _coefficients_per_row(score)
+    if truth.n_splits == 1:
+        return 1.0
+    tested = truth.tested_share
+    if score.metric.needs == "model":  # its clusters are splits, which repeats only multiply
+        tested *= truth.n_repeats
+    return max(1 + tested, 1 / (1 - in_split) + in_all / (1 - in_all))
+
+
+def _coefficients_per_row(score: Score) -> tuple[float, float]:
+    """Those of a least-squares fit to a split's training rows, and of one to all the data."""
+    truth = score.truth
+    if not (truth.complementary and score.n_coefficients):
+        return 0.0, 0.0
+    n_train = truth.design.n_rows - len(truth.y) / truth.n_splits
+    in_split = min(score.n_coefficients / n_train, _MOST_COEFFICIENTS_PER_ROW)
+    return in_split, in_split * n_train / truth.design.n_rows
+
+
+def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
+    """Limits that follow the skew: Wilson's for a rate, and on the log scale if positive."""
+    loss, metric, tail = score.loss, score.metric, (1 - level) / 2
+    error = _loss_error(score) if loss_error is None else loss_error
+    low: float
+    high: float
+    if not score.freedom:
+        low, high = _RANGES[metric.support]
+    elif metric.support == "rate":
+        low, high = wilson(loss, _n_trials(score, error**2), student(score.freedom, tail))
+    elif _is_share_of_rows(score):
+        limits = wilson(abs(loss), _n_trials(score, error**2), student(score.freedom, tail))
+        low, high = np.multiply(limits, -1 if metric.greater_is_better else 1)
+    else:
+        # Overlapping fits and a few dominant clusters each call for width: the greater decides.
+        least_freedom = min(map(influence_freedom, score.influences))
+        half_width = max(
+            student(score.freedom, tail) * error,
+            student(least_freedom, tail) * score.naive_loss_error,
+        )
+        if loss > 0 and (metric.support == "positive" or score.error_power):
+            low, high = _log_limits(score, half_width, tail, is_biased=loss_error is None)
+        else:
+            low, high = loss - half_width, loss + half_width
+    ends = float(metric.shown(low)), float(metric.shown(high))
+    return Interval(*sorted(ends))
+
+
+def _log_limits(
+    score: Score, half_width: float, tail: float, is_biased: bool
+) -> tuple[float, float]:
+    """The limits of a positive loss, which lie a factor below and above it."""
+    down = half_width / score.loss
+    up = max(down, student(score.freedom, tail) * _holdout_error(score))
+    # Past a factor of e the upper limit follows its tangent, so that it stays usable.
+    ratio = max(math.exp(up) if up < 1 else math.e * up, _unseen_cluster_ratio(score, tail))
+    shrinkage = min(_full_fit_ratio(score) * (1 + _BIAS_ALLOWED * down), 1) if is_biased else 1
+    return score.loss * shrinkage * math.exp(-down), score.loss * max(shrinkage * ratio, 1)
+
+
+def _full_fit_ratio(score: Score) -> float:
+    """The loss of a least-squares fit to all the data, over that of a split's fit.
+
+    With g coefficients a row, the squared error on new rows goes as 1 / (1 - g).
+    """
+    in_split, in_all = _coefficients_per_row(score)
+    return ((1 - in_split) / (1 - in_all)) ** (score.error_power / 2)
+
+
+def _holdout_error(score: Score) -> float:
+    """The relative error of the loss on a validation set, drawn towards that of heavy tails.
+
+    A small set often lacks the rare, large errors, and so understates its own uncertainty.
+    """
+    count = score.truth.n_tested
+    if count == score.truth.design.n_rows or not score.error_power:
+        return 0.0
+    seen = count * (score.naive_loss_error / score.loss) ** 2
+    prior = _PRIOR_VARIANCE * (score.error_power / 2) ** 2
+    return math.sqrt((seen + _PRIOR_ROWS * prior / count) / (count + _PRIOR_ROWS))
+
+
+def _unseen_cluster_ratio(score: Score, tail: float) -> float:
+    """How many times the loss may be what was seen, if no cluster with a large effect was met.
+
+    A few clusters with small effects have a small loss and a small spread, and so mislead
+    twice. The part of the squared error that they share gets a variance's chi-squared limit.
+    """
+    truth, excesses = score.truth, []
+    for clusters in truth.clusterings[:2]:
+        if score.error_power and truth.has_residuals and clusters.count <= _FEW_CLUSTERS:
+            part, count = clusters.shared_part(truth.y - score.prediction.values, truth.shares)
+            excesses.append(part * (count / chdtri(count, 1 - tail) - 1))
+    return (1 + math.hypot(*excesses)) ** (score.error_power / 2)
+
+
+def _is_share_of_rows(score: Score) -> bool:
+    """Whether a user's function gives each row 0 or 1, as an error rate does."""
+    if score.metric.support != "any" or score.truth.classes is None:
+        return False
+    shown = score.metric.shown(score.terms)
+    return bool((np.minimum(abs(shown), abs(shown - 1)) < 1e-6).all())
+
+
+def _n_trials(score: Score, variance: float) -> float:
+    """How many independent trials would give a rate this variance."""
+    rate, truth = abs(score.loss), score.truth
+    if variance > 1e-20 and 0 < rate < 1:  # a smaller variance is only rounding
+        matching = rate * (1 - rate) / variance
+        if not score.metric.per_row:
+            return matching
+        return min(matching, truth.n_tested / _inflation(score))
+    n_clusters = min(clusters.count for clusters in truth.clusterings)
+    return min(score.metric.n_trials(truth, score.prediction), n_clusters) / _inflation(score)
+
+
+def difference(score: Score, baseline: Score, level: float) -> Difference:
+    """The difference of two scores on the same splits.
+
+    Where they are also taken across the splits, both versions must agree on a difference.
+    """
+    within = _paired(score, baseline, level)
+    if score.across_splits is None or baseline.across_splits is None:
+        return within
+    across = _paired(score.across_splits, baseline.across_splits, level)
+    pvalue = max(within.pvalue, across.pvalue) if within.value * across.value > 0 else 1.0
+    low, high = min(within.low, across.low), max(within.high, across.high)
+    return Difference(within.value, low, high, pvalue)
+
+
+def _paired(score: Score, baseline: Score, level: float) -> Difference:
+    """A paired t test over the clusters, with the variance inflated for overlapping fits."""
+    gap, freedom = score.value - baseline.value, score.freedom
+    if not freedom:
+        return Difference(gap, -math.inf, math.inf, 1.0)
+    gradient, baseline_gradient = (each.metric.slope(each.loss) for each in (score, baseline))
+    pairs = zip(score.influences, baseline.influences, strict=True)
+    naive_error = influence_error([gradient * a - baseline_gradient * b for a, b in pairs])
+    error = math.sqrt(max(_inflation(score), _inflation(baseline))) * naive_error
+    rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
+    if abs(gap) <= rounding and error <= rounding:
+        return Difference(0.0, 0.0, 0.0, 1.0)
+    half_width = student(freedom, (1 - level) / 2) * error
+    pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
+    if error <= rounding:
+        # All the clusters show the same gap. By the sign test, n of them agree with a chance
+        # of 2^(1 - n), so the p-value can be no smaller.
+        pvalue = max(pvalue, 2.0**-freedom)
+        if pvalue >= 1 - level:
+            half_width = math.inf
+    return Difference(gap, gap - half_width, gap + half_width, float(pvalue))
