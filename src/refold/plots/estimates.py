@@ -6,32 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from refold.data.types import Floats
-from refold.plots.canvas import CHOSEN, DATA, axes, label
+from refold.plots.canvas import CHOSEN, DATA, axes, histogram, label, legend_above, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_OUTPUTS = 40
-
-
-def histogram(ax: "Axes", values: Floats, caption: str) -> None:
-    """Of all but the farthest outliers. Few distinct values get a line each, not uneven bars."""
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return
-    low, high = np.quantile(values, [0.001, 0.999])
-    values = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
-    steps = np.round((values - low) / ((high - low) or 1), 9)
-    _, first, counts = np.unique(steps, return_index=True, return_counts=True)
-    if len(counts) <= min(60, len(values) / 2):
-        ax.vlines(values[first], 0, counts, color=DATA, linewidth=4, label=caption)
-        ax.set_ylim(bottom=0)
-    else:
-        ax.hist(values, bins=min(50, 5 + len(values) // 10), color=DATA, label=caption)
-
-
-def legend(ax: "Axes") -> None:
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)
 
 
 def distribution(
@@ -42,8 +22,9 @@ def distribution(
     limits: tuple[float, float],
     caption: str,
 ) -> "Axes":
+    """Draw the replicates of one estimate, with its interval shaded."""
     ax = axes(ax)
-    ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    whole_ticks(ax.yaxis)
     histogram(ax, replicates, "replicates")
     ax.axvline(estimate, color=CHOSEN, linewidth=2, label="estimate")
     ax.update_datalim([(limit, 0) for limit in limits if np.isfinite(limit)])
@@ -52,7 +33,7 @@ def distribution(
     caption += "" if np.isfinite(limits).all() else " (open)"
     ax.axvspan(*np.clip(limits, *edges), color=CHOSEN, alpha=0.13, zorder=0, label=caption)
     ax.set(xlim=edges, xlabel=label(name), ylabel="count")
-    legend(ax)
+    legend_above(ax)
     return ax
 
 
@@ -64,7 +45,10 @@ def intervals(
     figures: Sequence[str],
     caption: str,
 ) -> "Axes":
-    """`limits` is (2, outputs). Outputs too unlike to share an axis each get their own scale."""
+    """Draw each estimate and its interval on a line, with its `figures` beside it.
+
+    `limits` is (2, outputs). Outputs too unlike to share an axis each get their own scale.
+    """
     count = min(len(names), MOST_OUTPUTS)
     ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
     points = np.array([estimates[:count], *limits[:, :count]])
@@ -75,8 +59,9 @@ def intervals(
         sizes = np.nanmax(np.abs(finite), axis=0)
         points, xlabel = points / np.where(sizes > 0, sizes, 1), "each output on a scale of its own"
         ax.set_xticks([0])
+        ax.update_datalim([(0, 0)])
     ax.plot(points[0], rows, "o", color=CHOSEN, zorder=3, label="estimate")
-    ax.update_datalim([(own, 0) for own in points[np.isfinite(points)]] + [(0, 0)] * bool(unlike))
+    ax.update_datalim([(point, 0) for point in points[np.isfinite(points)]])
     ax.autoscale_view()
     edges = ax.get_xlim()
     ax.hlines(rows, *np.clip(points[1:], *edges), color=DATA, linewidth=2.5, label=caption)
@@ -85,12 +70,13 @@ def intervals(
         ax.plot([edge] * len(open_rows), open_rows, marker, color=DATA, clip_on=False)
     if edges[0] < 0 < edges[1]:
         ax.axvline(0, color="black", linewidth=0.6)
-    ax.set_yticks(rows, [label(name, 28, lines=1 + (count < 12)) for name in names[:count]])
+    ax.set_yticks(rows, [label(name, 28, lines=2 if count < 12 else 1) for name in names[:count]])
     beside = ax.secondary_yaxis("right")
     beside.set_yticks(rows, figures[:count], fontsize="small")
     beside.tick_params(length=0)
     beside.spines["right"].set_visible(False)
-    more = f" (the first {count} of {len(names):,})" * (len(names) > count)
-    ax.set(xlim=edges, ylim=(count - 0.4, -0.6), xlabel=xlabel + more)
-    legend(ax)
+    if len(names) > count:
+        xlabel += f" (the first {count} of {len(names):,})"
+    ax.set(xlim=edges, ylim=(count - 0.4, -0.6), xlabel=xlabel)
+    legend_above(ax)
     return ax

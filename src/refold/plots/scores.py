@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.data.types import Floats
-from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label
+from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +24,7 @@ def plot_folds(
     title: str,
     ax: "Axes | None",
 ) -> "Axes":
-    from matplotlib.ticker import MaxNLocator
-
+    """Draw each split's score as a point, and the estimate as a line in its interval."""
     ax = axes(ax)
     splits = np.arange(len(scores))[:: len(scores) // _MOST_POINTS + 1]
     if np.isfinite(scores).any():
@@ -34,9 +33,9 @@ def plot_folds(
     ax.axhline(estimate, color=CHOSEN, label="estimate")
     if limits is not None and np.isfinite(limits).all():
         ax.axhspan(*limits, color=CHOSEN, alpha=0.15, linewidth=0, label=f"{level} interval")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    whole_ticks(ax.xaxis)
     ax.xaxis.set_visible(bool(np.isfinite(scores).any()))
-    return _finished(ax, "split", metric, title)
+    return _labelled(ax, "split", metric, title)
 
 
 def plot_differences(
@@ -48,9 +47,10 @@ def plot_differences(
     title: str,
     ax: "Axes | None",
 ) -> "Axes":
-    ax = _rows(names, differences, (differences - lows, highs - differences), ax)
+    """Draw each model's difference from the baseline, with its interval."""
+    ax = _error_bars(names, differences, (differences - lows, highs - differences), ax)
     ax.axvline(0, color=MUTED, linestyle="--", zorder=0)
-    return _finished(ax, what, "", title)
+    return _labelled(ax, what, "", title)
 
 
 def plot_tuning(
@@ -62,20 +62,20 @@ def plot_tuning(
     title: str,
     ax: "Axes | None",
 ) -> "Axes":
-    """Curves along the numeric parameter with most values; failing that, a ranked list."""
+    """Draw curves along the numeric parameter with most values or, failing that, a ranked list."""
     best, chosen = best_and_chosen
     texts = {name: [_text(value) for value in values] for name, values in parameters.items()}
     varying = [name for name in texts if len(set(texts[name])) > 1] or list(texts)
-    numeric = [
-        n
-        for n in varying
-        if all(type(v) is not bool and isinstance(v, Real) for v in parameters[n])
-    ]
+    numeric = [name for name in varying if all(map(_is_number, parameters[name]))]
     across = max(numeric, key=lambda name: len(set(texts[name])), default=None)
 
     def settings(names: Sequence[str]) -> list[str]:
-        short = [(name.rpartition("__")[2], texts[name]) for name in names]
-        return [", ".join(f"{n}={t[i]}" for n, t in short if t[i]) for i in range(len(scores))]
+        """Each candidate's values of these parameters, as text."""
+        cells = [
+            [f"{name.rpartition('__')[2]}={text}" if text else "" for text in texts[name]]
+            for name in names
+        ]
+        return [", ".join(column[i] for column in cells if column[i]) for i in range(len(scores))]
 
     lines = np.array(settings([name for name in varying if name != across]))
     mark: Any = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
@@ -83,12 +83,12 @@ def plot_tuning(
     edges = scores[best] - errors[best], scores[best] + errors[best]
     if across is None or len(set(lines)) > _MOST_LINES:
         nearest = np.argsort(abs(scores - scores[best]), kind="stable")[:_MOST_ROWS].tolist()
-        rows = nearest + [chosen] * (chosen not in nearest)
-        ax = _rows(np.array(settings(varying))[rows].tolist(), scores[rows], errors[rows], ax)
+        rows = nearest if chosen in nearest else [*nearest, chosen]
+        ax = _error_bars(np.array(settings(varying))[rows].tolist(), scores[rows], errors[rows], ax)
         ax.axvspan(*edges, **band)
         ax.plot(scores[chosen], rows.index(chosen), "o", label="chosen", **mark)
-        part = f" (the best {len(rows)} of {len(scores):,})" * (len(rows) < len(scores))
-        return _finished(ax, metric + part, "", title)
+        part = f" (the best {len(rows)} of {len(scores):,})" if len(rows) < len(scores) else ""
+        return _labelled(ax, metric + part, "", title)
 
     ax, x = axes(ax), np.array(parameters[across], dtype=float)
     for line in dict.fromkeys(lines):
@@ -97,17 +97,20 @@ def plot_tuning(
         ax.errorbar(x[on], scores[on], errors[on], fmt="o-", markersize=4, elinewidth=0.7, **style)
     ax.axhspan(*edges, **band)
     ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
-    _scale(ax, x)
-    return _finished(ax, across, metric, title)
+    _scale_x(ax, x)
+    return _labelled(ax, across, metric, title)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _scale(ax: "Axes", x: Floats) -> None:
-    from matplotlib.ticker import MaxNLocator
-
+def _scale_x(ax: "Axes", x: Floats) -> None:
+    """Use a log scale for values that span orders of magnitude, and whole ticks for counts."""
     positive = np.unique(x[(x > 0) & np.isfinite(x)])
     if len(positive) > 2 and positive[-1] > max(5 * np.median(positive), 50 * positive[0]):
         if x.min() > 0:
@@ -117,24 +120,25 @@ def _scale(ax: "Axes", x: Floats) -> None:
         ax.xaxis.set_major_formatter("{x:g}")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
     elif (x == x.round()).all():
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        whole_ticks(ax.xaxis)
 
 
-def _rows(names: Sequence[str], values: Floats, reach: Any, ax: "Axes | None") -> "Axes":
+def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: "Axes | None") -> "Axes":
+    """Draw a line for each name. `errors` reach both ways, or are a pair for below and above."""
     ax = axes(ax, height=1.7 + 0.36 * len(names))
-    reach = np.nan_to_num(reach, posinf=0)
-    ax.errorbar(values, range(len(names)), xerr=reach, fmt="o", color=DATA, capsize=3)
-    failed = [" (failed)" * bool(np.isnan(value)) for value in values]
+    errors = np.nan_to_num(errors, posinf=0)
+    ax.errorbar(values, range(len(names)), xerr=errors, fmt="o", color=DATA, capsize=3)
+    failed = [" (failed)" if np.isnan(value) else "" for value in values]
     ticks = [label(name + mark, 42) for name, mark in zip(names, failed, strict=True)]
     ax.set_yticks(range(len(names)), ticks, fontsize=8.5)
     ax.set_ylim(len(names) - 0.4, -0.6)
     return ax
 
 
-def _finished(ax: "Axes", across: str, up: str, title: str) -> "Axes":
-    ax.set_xlabel(label(across, 55))
-    ax.set_ylabel(label(up, 40))
-    ax.set_title(label(title, 75 if up else 58, 3), loc="left", fontsize=10)
+def _labelled(ax: "Axes", xlabel: str, ylabel: str, title: str) -> "Axes":
+    ax.set_xlabel(label(xlabel, 55))
+    ax.set_ylabel(label(ylabel, 40))
+    ax.set_title(label(title, 75 if ylabel else 58, 3), loc="left", fontsize=10)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize=9, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from refold.data.types import Ints
-from refold.plots.canvas import CHOSEN, DATA, axes, label
+from refold.plots.canvas import CHOSEN, DATA, axes, label, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,10 +24,9 @@ def plot_splits(
     title: str,
     ax: "Axes | None",
 ) -> "Axes":
-    """A band for each split, with the rows across in `order`."""
+    """Draw a band for each split, with the rows across in `order`."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
-    from matplotlib.ticker import MaxNLocator
 
     shown = min(n_splits, _MOST_SPLITS)
     columns = order[:: max(1, len(order) // _MOST_ROWS)]
@@ -48,7 +47,7 @@ def plot_splits(
         extent=(0, len(order), shown + 0.5, 0.5),
     )
     ax.hlines(np.arange(1.5, shown), 0, len(order), color="white", linewidth=min(3, 40 / shown))
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    whole_ticks(ax.yaxis)
     ax.set_xlabel(f"rows, sorted by {sorted_by}" if sorted_by else "rows")
     ax.set_ylabel("split" if shown == n_splits else f"split (the first {shown} of {n_splits:,})")
     ax.set_title(label(title), loc="left")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label
+from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NAMES = 40
-_CURVE, _ROW = 2.6, 0.18  # inches
+_CURVE, _ROW = 2.6, 0.18  # the heights of the curve and of a variable's row, in inches
 
 
 def plot_subsets(
@@ -24,6 +24,7 @@ def plot_subsets(
     name: str,
     ax: "Axes | None",
 ) -> "Axes":
+    """Draw the criterion `name` by size. `chosen` is a position among the `sizes`."""
     from matplotlib.ticker import MaxNLocator
 
     in_order = list(dict.fromkeys(each for subset in variables for each in subset))
@@ -53,16 +54,18 @@ def plot_subsets(
     colours = np.where(columns == chosen, CHOSEN, MUTED)
     grid.scatter(sizes[columns], rows, s=min(24, (300 / len(sizes)) ** 2), c=colours, marker="s")
 
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_ticks(ax.xaxis)
     ax.set_xlabel("number of variables")
     ax.set_ylabel(name, y=1 - _CURVE / (_CURVE + below) / 2)
-    cut = f" (the first {len(names)} of {len(in_order)} are named)" * (len(names) < len(in_order))
-    count = f"{sizes[chosen]} variable{'s' * int(sizes[chosen] != 1)}"
-    exact = ", an exact fit" * bool(np.isneginf(values[chosen]))
-    ax.set_title(f"{name} chooses {count}{exact}{cut}")
+    title = f"{name} chooses {sizes[chosen]} variable{'' if sizes[chosen] == 1 else 's'}"
+    if np.isneginf(values[chosen]):
+        title += ", an exact fit"
+    if len(names) < len(in_order):
+        title += f" (the first {len(names)} of {len(in_order)} are named)"
+    ax.set_title(title)
     return ax
 
 
 def _both_ends(name: str) -> str:
-    """Long names often differ only in their endings."""
+    """A long name without its middle, since such names often differ only in their endings."""
     return name if len(name) <= 32 else f"{name[:19]}…{name[-12:]}"

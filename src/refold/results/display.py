@@ -16,13 +16,15 @@ _WIDTH = 100
 
 @dataclass(frozen=True)
 class Report:
+    """What a result prints."""
+
     title: str
     table: Mapping[str, Sequence[Any] | np.ndarray]  # numbers are formatted, text is kept
     sentence: str  # what the numbers mean, in plain words
 
 
 def number(value: float, precision: float | None = None) -> str:
-    """Six significant digits or, given an uncertainty, enough to show three of its digits."""
+    """A number in six significant digits, or in enough to show three of its uncertainty."""
     if not math.isfinite(value):
         return "undefined" if math.isnan(value) else str(value)
     digits = 6
@@ -54,6 +56,7 @@ def _cell(value: Any) -> str:
 
 
 def _rows(report: Report) -> list[list[str]]:
+    """The cells to show, with the headings first."""
     columns = list(report.table.values())
     count = len(columns[0])
     rows = [[printable(heading) for heading in report.table]]
@@ -62,8 +65,9 @@ def _rows(report: Report) -> list[list[str]]:
 
 
 def _rest(report: Report) -> list[str]:
+    """A line that counts the rows left out, if there are any."""
     hidden = len(next(iter(report.table.values()))) - _MOST_ROWS
-    return [f"... and {hidden:,} more rows"] * (hidden > 0)
+    return [f"... and {hidden:,} more rows"] if hidden > 0 else []
 
 
 def _is_words(cells: Sequence[str]) -> bool:
@@ -73,7 +77,8 @@ def _is_words(cells: Sequence[str]) -> bool:
 def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
     padded = []
     for cells in zip(*_rows(report), strict=True):
-        pad, width = str.ljust if _is_words(cells[1:]) else str.rjust, max(map(len, cells))
+        width = max(map(len, cells))
+        pad = str.ljust if _is_words(cells[1:]) else str.rjust
         padded.append([pad(cell, width) for cell in cells])
     table = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
     after = [footer, *(f"note: {note}" for note in notes), report.sentence]

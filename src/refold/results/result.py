@@ -159,7 +159,7 @@ def full_name(subject: str, name: str) -> str:
 
 
 def one_or_many(values: np.ndarray) -> Any:
-    """Outputs lie along the last axis, which goes if there is only one."""
+    """The values without their last axis, of outputs or metrics, if it has only one entry."""
     if values.shape[-1] != 1:
         return values
     return values[0].item() if values.ndim == 1 else values[..., 0]
