@@ -1,12 +1,13 @@
-"""`Tuned` reads containers as the verbs do, when it is fitted and when it predicts."""
+"""`Tuned` keeps scikit-learn's conventions, and reads containers as the verbs do."""
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from refold import Bagging, InputError, Tuned, cross_validate
 
@@ -57,3 +58,10 @@ def test_an_inner_search_has_the_positive_class_of_the_outer_loop(wrap):
     search = Tuned(LogisticRegression(), {"C": [1, 2]}, metric=spy, greater_is_better=True, cv=2)
     cross_validate(wrap(search), np.c_[x], risk, cv=2, rng=0)
     assert seen == {"high"}
+
+
+@parametrize_with_checks(
+    [Tuned(Ridge(), {"alpha": [1, 2]}, cv=2), Tuned(LogisticRegression(), {"C": [1]}, cv=2)]
+)
+def test_tuned_passes_the_estimator_checks(estimator, check):
+    check(estimator)

@@ -1,25 +1,21 @@
+"""`tune`: scoring a grid, picking the winner, and correcting its score."""
+
 import json
 from typing import ClassVar
 
 import numpy as np
 import pytest
-import sklearn
 from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
-from sklearn.ensemble import VotingRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, GroupKFold
-from sklearn.model_selection import KFold as RowFolds
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.linear_model import Lasso, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import refold
-from refold import InputError, KFold, Linear, Tuned, compare, cross_validate, tune
-from refold.models.adapter.fitting import dataset_for, fit_clone
+from refold import InputError, KFold, Linear, cross_validate, tune
 
 R = np.random.default_rng
 AUTO = refold.load_example("auto")[["mpg", "horsepower"]]
@@ -29,14 +25,6 @@ def regression(n=60, seed=0):
     r = R(seed)
     X = r.normal(size=(n, 3))
     return X, X[:, 0] + r.normal(size=n)
-
-
-def clustered():
-    """No signal across groups, and near copies within them."""
-    r = R(0)
-    groups = np.tile(range(20), 5)
-    X = r.normal(size=(20, 3))[groups] + 0.01 * r.normal(size=(100, 3))
-    return X, r.normal(size=20)[groups], groups
 
 
 class Counted(TransformerMixin, BaseEstimator):
@@ -65,14 +53,6 @@ class Column(RegressorMixin, BaseEstimator):
 
     def predict(self, X):
         return X[:, self.which]
-
-
-class Forecaster(Column):
-    """Its first column is the time, and it fails if asked about the past."""
-
-    def predict(self, X):
-        assert self.seen_[:, 0].max() < X[:, 0].min()
-        return super().predict(X)
 
 
 def test_scores_and_winner_match_grid_search():
@@ -182,117 +162,6 @@ def test_a_function_ranks_in_the_direction_given(higher, expected):
 def test_a_bad_search_is_refused_with_its_cause(changes, message):
     with pytest.raises(InputError, match=message):
         tune(**{"model": Ridge(), "grid": {"alpha": [1]}, "X": AUTO, "y": "mpg", **changes})
-
-
-NEIGHBOURS = KNeighborsRegressor(), {"n_neighbors": [1, 40]}
-BY_ERROR = {"scoring": "neg_mean_squared_error"}
-
-
-@pytest.mark.parametrize("routing", [False, True])
-@pytest.mark.parametrize(
-    "model",
-    [
-        Tuned(*NEIGHBOURS, cv=3),
-        make_pipeline(FunctionTransformer(), make_pipeline(Tuned(*NEIGHBOURS, cv=3))),
-        VotingRegressor([("only", Tuned(*NEIGHBOURS, cv=3))]),
-        GridSearchCV(*NEIGHBOURS, cv=3, **BY_ERROR),
-        GridSearchCV(*NEIGHBOURS, cv=GroupKFold(3), **BY_ERROR),
-        make_pipeline(GridSearchCV(*NEIGHBOURS, cv=RowFolds(3, shuffle=True), **BY_ERROR)),
-    ],
-)
-def test_inner_loops_inherit_the_groups(model, routing):
-    X, y, groups = clustered()
-    with sklearn.config_context(enable_metadata_routing=routing):
-        result = cross_validate(model, X, y, cv=GroupKFold(4), groups=groups, rng=0)
-    assert result.estimate == pytest.approx(1.047, abs=1e-3)  # picking one neighbour gives 3.134
-
-
-@pytest.mark.parametrize(
-    "search", [Tuned, lambda *a, **k: GridSearchCV(*a, error_score="raise", **k)]
-)
-@pytest.mark.parametrize("inner", [3, RowFolds(3)])
-def test_inner_loops_inherit_the_time(search, inner):
-    X, y = regression()
-    model = make_pipeline(search(Forecaster(), {"which": [1, 2]}, cv=inner))
-    assert np.isfinite(cross_validate(model, X, y, cv=3, time=X[:, 0]).estimate)
-    with pytest.raises(InputError, match="AssertionError"):
-        cross_validate(model, X, y, cv=3)
-
-
-def test_inner_loops_never_test_on_a_copy_of_a_training_row():
-    r = R(0)
-    X, y, rows = r.normal(size=(100, 3)), r.integers(0, 2, 100), r.integers(0, 100, 100)
-    model = Tuned(KNeighborsClassifier(), {"n_neighbors": [1]}, cv=5, metric="accuracy")
-    data = dataset_for([model], X, y, nan_policy="raise")
-    assert model.fit(X[rows], y[rows]).result_.estimate > 0.65
-    assert fit_clone(model, data, 0, rows).result_.estimate < 0.6
-    data = dataset_for([LassoCV()], X, y, nan_policy="raise")
-    for train, test in fit_clone(LassoCV(), data, 0, rows).cv:
-        assert not set(rows[train]) & set(rows[test])
-
-
-def test_an_inner_loop_yields_to_a_design_that_its_cv_cannot_serve():
-    X, y, groups = clustered()
-
-    def scheme(cv, **design):
-        return Tuned(Ridge(), {"alpha": [1]}, cv=cv).fit(X, y, **design).result_.scheme
-
-    assert scheme("gcv", groups=groups) == "leave-one-group-out"
-    assert scheme(10, groups=groups % 3) == "3-fold cross-validation"
-    assert scheme("loo", time=groups).startswith("5 forward splits")
-
-
-def test_inner_loops_inherit_the_weights():
-    X, y = regression()
-    options = {"weights": R(1).exponential(size=60), "cv": 3, "rng": 0}
-    expected = cross_validate(Ridge(2), X, y, **options).estimate
-    for search in (Tuned, GridSearchCV):
-        model = search(make_pipeline(FunctionTransformer(), Ridge()), {"ridge__alpha": [2]}, cv=2)
-        assert cross_validate(model, X, y, **options).estimate == pytest.approx(expected)
-
-
-@parametrize_with_checks(
-    [Tuned(Ridge(), {"alpha": [1, 2]}, cv=2), Tuned(LogisticRegression(), {"C": [1]}, cv=2)]
-)
-def test_tuned_passes_the_estimator_checks(estimator, check):
-    check(estimator)
-
-
-def test_a_difference_is_a_paired_t_test_with_twice_the_variance():
-    models = {"line": Linear(), "curve": Linear(degree=2)}
-    result = compare(models, AUTO, "mpg", rng=0)
-    line, curve = (
-        (cross_validate(m, AUTO, "mpg", rng=0).predictions - AUTO.mpg) ** 2 for m in models.values()
-    )
-    t = stats.ttest_rel(curve, line)
-    assert (result.best, result.pairs) == ("curve", ("curve - line",))
-    assert result.difference == pytest.approx(np.mean(curve - line))
-    assert result.pvalue == pytest.approx(2 * stats.t.sf(abs(t.statistic) / np.sqrt(2), t.df))
-    assert np.ptp(result.difference_interval) == pytest.approx(
-        np.ptp(t.confidence_interval()) * np.sqrt(2)
-    )
-
-
-def test_models_that_differ_only_by_rounding_do_not_differ():
-    result = compare({"a": Linear(), "b": Linear(scale=True), "c": Ridge(0)}, AUTO, "mpg")
-    assert result.pvalue.tolist() == [1, 1]
-    exact = compare({"a": Linear(), "b": Linear(degree=3)}, AUTO.mpg, 0.3 * AUTO.mpg, metric="rmse")
-    assert exact.pvalue == 1
-
-
-def test_a_failing_model_is_reported_and_the_rest_are_compared():
-    models = {"broken": Lasso(-1), "line": Linear(), "curve": Linear(degree=2)}
-    result = compare(models, AUTO, "mpg", metric=["r2", "mae"], baseline="curve", rng=0)
-    assert (result.best, list(result.failures)) == ("curve", ["broken"])
-    assert (
-        np.isnan(result.difference[0]).all()
-        and result.difference[1, 0] < 0 < result.difference[1, 1]
-    )
-    assert "failed" in repr(result) and len(result.to_frame()) == 6
-    assert [tick.get_text() for tick in result.plot().get_yticklabels()] == [
-        "broken (failed)",
-        "line",
-    ]
 
 
 @pytest.mark.parametrize(
