@@ -8,12 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_array,
-    check_is_fitted,
-    column_or_1d,
-)
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from refold.data.choices import CVName, Direction, TuningRule
 from refold.data.containers import (
@@ -174,7 +169,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         if weights is not None and sample_weight is not None:
             raise InputError("weights and sample_weight mean the same. Give only one of them.")
         weights = sample_weight if weights is None else weights
-        X, y = _by_convention(self.model, _unmasked("X", X), _unmasked("y", y), weights)
+        X, y = _by_convention(self.model, _unmasked("X", X), _unmasked("y", y))
         roles = {"groups": groups, "time": time, "weights": weights}
         named_strata = None if is_auto(strata) else strata
         self._not_features = reserved_columns(X, {"y": y, **roles, "strata": named_strata})
@@ -281,14 +276,12 @@ def _unmasked(argument: str, values: Any) -> Any:
     return as_array(argument, values) if np.ma.isMaskedArray(values) else values
 
 
-def _by_convention(model: Any, X: Container, y: Any, weights: Any) -> tuple[Container, Any]:
-    """Faults in arrays of numbers get the errors that scikit-learn expects of an estimator."""
-    if is_sparse(X) or (
-        isinstance(X, np.ndarray) and not any(isinstance(c, str) for c in X[:1].flat)
-    ):
+def _by_convention(model: Any, X: Container, y: Any) -> tuple[Container, Any]:
+    """X and y, checked so that a fault in an array gets the error that scikit-learn expects."""
+    has_numbers = isinstance(X, np.ndarray) and not any(isinstance(c, str) for c in X[:1].flat)
+    if has_numbers or is_sparse(X):
         finite = "allow-nan" if takes_missing(model, if_unsure=True) else True
         X = check_array(X, "csr", ensure_all_finite=finite, allow_nd=True, ensure_min_samples=2)
         if np.asarray(y).ndim != 1:  # a series stays one, to keep the order of its categories
             y = column_or_1d(y, warn=True)
-        _check_sample_weight(weights, X)
     return X, y

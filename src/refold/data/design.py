@@ -197,6 +197,6 @@ def _weights(what: str, values: Container, kept: Ints | None) -> Floats:
         raise InputError(
             f"{what} has {shown(weights[row])} in "
             f"{row_numbers([row if kept is None else kept[row]])}. Weights cannot be negative, "
-            "and some must be positive."
+            "nor all zero."
         )
     return weights

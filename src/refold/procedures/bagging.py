@@ -12,7 +12,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Array, Container, Floats, Ints
-from refold.engine.run import CHUNK_BYTES, run
+from refold.engine.run import run
 from refold.inference.interval import Interval
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
@@ -32,7 +32,7 @@ T = TypeVar("T")
 Block = int | Literal["auto"] | Blocks | None
 
 _WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
-_STRETCHES = 5  # of time, which the bags take turns to forecast
+_STRETCHES = 5  # of time, which the bags take turns to forecast; the default of TimeSeriesSplit
 _MOST_PREDICTIONS = 2**23  # of members for new rows, that are held at once: 64 MiB
 
 
@@ -84,7 +84,7 @@ def fit_ensemble(
 ) -> tuple[Ensemble, BaggingResult]:
     """The members, and their error on the rows left out. `labels` is a classifier's target."""
     design, tally = data.design, OutOfBag(data, labels, seed)
-    designs = design.one_way()[:2] if design.crossed else [design]
+    designs = design.one_way()[:2]
     schemes = [_scheme(each, tally.target, seed + way, block) for way, each in enumerate(designs)]
     forward = None
     if design.time and (design.time.n_levels > 1 or not design.groups):
@@ -149,8 +149,15 @@ def _for_each_bag(
 ) -> Iterator[T]:
     """The work's result for each bag. Large trees share the cores even if `n_jobs` is unset."""
     on_threads = family_of(model).is_tree and X.size >= _WORTH_THREADS
-    size = CHUNK_BYTES if on_threads else 8 * n_rows(X)
-    return fit_many(work, count, n_jobs=n_jobs, label=label, on_threads=on_threads, item_bytes=size)
+    return fit_many(
+        work,
+        count,
+        n_jobs=n_jobs,
+        label=label,
+        on_threads=on_threads,
+        item_bytes=8 * n_rows(X),
+        max_chunk=1 if on_threads else None,
+    )
 
 
 def _scheme(design: Design, target: Array, seed: int, block: Block) -> Scheme:

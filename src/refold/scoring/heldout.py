@@ -13,9 +13,11 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.variance import effective_count
 
-_STRETCHES = 10  # of time; each must be long enough to be nearly independent of the next
+# Predictions in time are clustered by batch means: in stretches that are long enough to be nearly
+# independent. Using as few as eight to ten costs little width (Schmeiser, 1982).
+_STRETCHES = 10
 
-# What a metric reads of a model. "scores" are probabilities, or the decisions of a model that has none.
+# What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
@@ -162,8 +164,8 @@ class Truth:
         """The share of the rows that are held out; in a panel, of the groups or times if more."""
         design = self.design
         shares = [self.n_tested / design.n_rows]
-        if design.groups and design.time:
-            for labels in design.groups, design.time:
+        if design.is_panel:
+            for labels in filter(None, (design.groups, design.time)):
                 counts = np.bincount(labels.codes[self.rows], minlength=labels.n_levels)
                 shares.append(float(np.mean(counts > 0)))
         return max(shares)

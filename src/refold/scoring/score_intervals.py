@@ -15,8 +15,12 @@ from refold.scoring.scores import Score
 
 # The factors for least squares are infinite at one coefficient a row, so that ratio is capped.
 _MOST_COEFFICIENTS_PER_ROW = 0.95
-_PRIOR_ROWS = 40
-_PRIOR_VARIANCE = 5
+# The relative variance of a squared error is 2 for normal errors, and 5 for Laplace's.
+# Beside a validation set, the latter counts as 40 rows. With 2, or with no such rows, the cell
+# "least squares, uneven noise, 20 of 100 rows held out" covers 90%.
+_PRIOR_VARIANCE, _PRIOR_ROWS = 5, 40
+# Up to this many clusters get `_unseen_cluster_ratio`. Without it, the cell "tune, few groups, mean
+# loss" covers 91%.
 _FEW_CLUSTERS = 50
 _BIAS_ALLOWED = 0.1
 _RANGES = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}
@@ -121,7 +125,8 @@ def _log_limits(
     """The limits of a positive loss, which lie a factor below and above it."""
     down = half_width / score.loss
     up = max(down, student(score.freedom, tail) * _holdout_error(score))
-    # Past a factor of e the upper limit follows its tangent, so that it stays usable.
+    # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, where its
+    # tangent passes through 0, the limit grows in proportion to the half-width instead.
     ratio = max(math.exp(up) if up < 1 else math.e * up, _unseen_cluster_ratio(score, tail))
     shrinkage = min(_full_fit_ratio(score) * (1 + _BIAS_ALLOWED * down), 1) if is_biased else 1
     return score.loss * shrinkage * math.exp(-down), score.loss * max(shrinkage * ratio, 1)

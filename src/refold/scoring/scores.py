@@ -11,6 +11,9 @@ from refold.inference.variance import effective_count, influence_error
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.metrics import Metric
 
+# AUC is a mean over pairs of rows. So if a share s of a split's pairs lie within a group, its AUC
+# is off by s times the gap between the AUC within groups and that across them. Up to this share,
+# that is at most a tenth of the gap, and is ignored.
 _FEW_RELATED_PAIRS = 0.1
 
 

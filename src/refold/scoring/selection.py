@@ -8,9 +8,11 @@ import numpy as np
 from refold.data.types import Floats, Ints
 from refold.engine.blas import one_blas_thread
 
-BINS = 128  # the held-out rows are summed into this many, which are resampled
-_DRAWS = 400
-_ROUNDING = 1e-12
+# These two only bound the cost. The held-out rows are summed into bins, which are then resampled:
+# a spread from B bins is off by about 1 / √(2B) of itself, which is 6% here.
+BINS = 128
+_DRAWS = 400  # the mean over this many has a twentieth of the error of one draw
+_ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 
 
 @dataclass(frozen=True, eq=False)

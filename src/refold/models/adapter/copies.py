@@ -15,20 +15,20 @@ _BOOSTERS = {"LGBMModel", "XGBModel", "CatBoost"}
 
 
 def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
-    """An unfitted copy with every unset seed set, that leaves its input as it is.
+    """An unfitted copy with every unset seed set, and told not to overwrite its input.
 
     `overwrite` replaces the seeds that are set too, so that the members of an ensemble differ.
     """
     model = _unfitted(model)
     for number, part in enumerate(parts(model)):
-        own_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
+        part_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
         settings = getattr(part, "__dict__", {})
         if _BOOSTERS & _ancestors(part):
-            _seed_booster(part, own_seed, overwrite)
+            _seed_booster(part, part_seed, overwrite)
         elif "random_state" in settings and (overwrite or part.random_state is None):
-            part.random_state = own_seed
+            part.random_state = part_seed
         if "cv" in settings:
-            part.cv = seeded_splitter(part.cv, own_seed)
+            part.cv = seeded_splitter(part.cv, part_seed)
         for name in ("copy", "copy_X"):
             if settings.get(name) is False:
                 setattr(part, name, True)

@@ -55,16 +55,16 @@ def bind_splits(model: Any, data: Dataset, seed: int, passed: bool = True) -> li
 
     `passed` says whether the arguments of `fit` reach this model.
     """
-    if passed and len(_named_roles(model)) == 2:
+    if passed and len(_named_roles(model)) == 2:  # it takes groups and time, and splits by them
         return []
     if _takes_splits(model):
         _set_cv(model, list(_InnerSplits.of(model, data, seed).pairs(data)))
     elif _named_roles(model):
         return [] if passed else [model]
     if type(model).__name__ in _ROUTE_ROWS:
-        return [part for child in _followed(model) for part in _loops(child)]
+        return [part for child in _traceable(model) for part in _inner_loops(child)]
     passed = passed and isinstance(model, Pipeline)
-    return [part for child in _followed(model) for part in bind_splits(child, data, seed, passed)]
+    return [part for child in _traceable(model) for part in bind_splits(child, data, seed, passed)]
 
 
 def route_design(model: Any, loops: list[Any], data: Dataset, seed: int) -> dict[str, Ints]:
@@ -123,7 +123,7 @@ class _InnerSplits:
 
     def split(self, X: Container, y: Any = None, groups: Ints | None = None) -> Iterator[Pair]:
         design = Design(len(y)) if groups is None else self.data.design.take(groups)
-        units = design.time or design.groups
+        units = design.held_out_units
         if units is not None and units.n_levels < 2:  # one group or time cannot be split
             design = Design(len(y))
         return self.pairs(Dataset(X, np.ravel(y), design, len(y)))
@@ -151,12 +151,14 @@ def _takes_splits(model: Any) -> bool:
     """Whether it has a `cv` that is open to choice, and may be a list of splits."""
     if isinstance(model, FrozenEstimator):
         return False
-    allowed = getattr(model, "_parameter_constraints", {}).get("cv", ["cv_object"])
+    if type(model).__name__ == "TargetEncoder" and sklearn.__version__.startswith("1.8."):
+        return False  # before scikit-learn 1.9 it takes only a number of folds
     cv = getattr(model, "__dict__", {}).get("cv", "prefit")
-    return "cv_object" in allowed and not isinstance(cv, list | tuple) and cv != "prefit"
+    return not isinstance(cv, list | tuple) and cv != "prefit"
 
 
 def _predicts_every_row(model: Any) -> bool:
+    """Whether it needs a held-out prediction for every training row."""
     ensemble = vars(model).get("ensemble")
     if ensemble == "auto":  # calibration fits an ensemble unless its model is frozen
         ensemble = not any(isinstance(child, FrozenEstimator) for child in children(model))
@@ -172,7 +174,7 @@ def _set_cv(model: Any, cv: Any) -> None:
     model.cv = cv
 
 
-def _followed(model: Any) -> list[Any]:
+def _traceable(model: Any) -> list[Any]:
     """The parts whose rows are known: the model's own, or a subset that routing selects."""
     kind, inside = type(model).__name__, children(model)
     if isinstance(model, Pipeline):
@@ -193,14 +195,16 @@ def _swaps_loops(search: Any) -> bool:
     )
 
 
-def _loops(model: Any) -> Iterator[Any]:
+def _inner_loops(model: Any) -> Iterator[Any]:
+    """The model and those of its traceable parts that split their rows."""
     if _takes_splits(model) or _named_roles(model):
         yield model
-    for child in _followed(model):
-        yield from _loops(child)
+    for child in _traceable(model):
+        yield from _inner_loops(child)
 
 
 def _request_roles(model: Any, loop: Any, design: Design) -> dict[str, Ints]:
+    """Have the loop request the roles that its `fit` names. Returns those that can reach it."""
     given = {"groups": design.groups, "time": design.time}
     roles = {role: labels for role in _named_roles(loop) if (labels := given[role])}
     if not (roles and isinstance(loop, BaseEstimator)):
@@ -213,4 +217,5 @@ def _request_roles(model: Any, loop: Any, design: Design) -> dict[str, Ints]:
 
 
 def _reached(model: Any, alias: str) -> bool:
+    """Whether routing takes this argument of `fit` to some part of the model."""
     return bool(get_routing_for_object(model).consumes("fit", [alias]))

@@ -23,9 +23,10 @@ def request(model: Any, name: str, method: str = "fit") -> bool | str | None:
         return None
     # The base class gives a wrapper's own requests, without those of its parts.
     requests = getattr(BaseEstimator.get_metadata_routing(model), method).requests
-    own = requests.get(name)
-    own = requests.get(_ALIASES.get(name)) if own is None else own
-    return None if own == WARN else own
+    asked = requests.get(name)
+    if asked is None:
+        asked = requests.get(_ALIASES.get(name))
+    return None if asked == WARN else asked
 
 
 def requests_weights(model: Any) -> bool:
@@ -49,10 +50,10 @@ def routed_weights(model: Any, weights: Floats) -> dict[str, Floats]:
         for method in ("fit", "score"):
             if "sample_weight" not in parameters_of(getattr(type(part), method, len)):
                 continue
-            own = request(part, "sample_weight", method)
-            if isinstance(own, str):
-                names.add(own)
-            elif own is None and isinstance(part, BaseEstimator):
+            asked = request(part, "sample_weight", method)
+            if isinstance(asked, str):
+                names.add(asked)
+            elif asked is None and isinstance(part, BaseEstimator):
                 wanted = method == "score" or is_classifier(part) or is_regressor(part)
                 getattr(part, f"set_{method}_request")(sample_weight=wanted)
         if isinstance(vars(part).get("scoring"), str) and part.scoring in get_scorer_names():

@@ -16,10 +16,9 @@ from refold.models.adapter.parts import first_step
 
 @contextmanager
 def naming_text(model: Any, X: Container) -> Iterator[None]:
-    """Around a fit of the model to X."""
-    first = first_step(
-        model.estimator if hasattr(model, "param_grid") else model
-    )  # a search passes X on
+    """Around a fit of the model to X, turn an error that text caused into one that says so."""
+    is_search = hasattr(model, "param_grid")  # which passes X on
+    first = first_step(model.estimator if is_search else model)
     if isinstance(first, CountVectorizer | HashingVectorizer) and len(getattr(X, "shape", ())) == 2:
         # It would take the names of a frame's columns for the texts.
         name = next(iter(_text_columns(X)), "text")
@@ -38,7 +37,7 @@ def naming_text(model: Any, X: Container) -> Iterator[None]:
         cause = " ".join(str(error).split()).lower()
         if "float" not in cause or "' parameter of" in cause or not _has_text(X):
             raise
-        where = f" in {listed(_text_columns(X))}" * is_table(X)
+        where = f" in {listed(_text_columns(X))}" if is_table(X) else ""
         raise InputError(
             f"{keyword('X')} has values that are not numbers{where}, which {type(first).__name__} "
             "cannot take. Leave them out, or encode them in a pipeline, as with "

@@ -64,6 +64,7 @@ class NestedInterval:
         error = min(max(error, score.naive_loss_error), math.sqrt(n_folds) * score.naive_loss_error)
         # Each fold that is withheld costs about as much as the one before: extrapolate to none.
         loss = inner - (2 - 2 / n_folds) * (inner - outer)
+        # Lest that reach 0, where a log scale has no limits, it may at most halve the loss.
         loss = np.clip(loss, outer / 2, 1 if score.metric.support == "rate" else np.inf)
         low, high = score_interval(replace(score, loss=float(loss)), level, error)
         value = score.value
