@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 from refold.data.errors import flag, whole_number
 from refold.data.types import Floats, Ints, Mask
 from refold.models.basis import MAX_DEGREE, Basis
-from refold.models.least_squares import solve, triangle
+from refold.models.least_squares import decompose, solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
 from refold.partitioned.bins import BinnedData, BinnedRows, check_terms
 from refold.partitioned.duplicates import BINS
@@ -78,8 +78,9 @@ class _Training:
         self.mixtures = basis.shifted(np.eye(len(factor) - 1), -self.means[linear])
         self.curved = np.ones(len(linear), dtype=bool)
         if basis.terms.degree > 1:  # a column has only two values if its square is linear in it
-            left = [triangle(self.centred[:, [term, term + 1]])[1, 1] for term in linear]
-            self.curved = np.abs(left) > _NEGLIGIBLE * lengths[linear + 1]
+            pairs = (slice(term, term + 2) for term in linear)
+            ranks = [decompose(self.centred[:, at], lengths[at], _NEGLIGIBLE).rank for at in pairs]
+            self.curved = np.equal(ranks, 2)
         straight = basis.sources[linear[~self.curved] - 1]
         self.kept = ~(np.isin(basis.sources, straight) & (basis.terms.degrees > 1))
         self.notes = [note for position in basis.text for note in self._recode(position)]

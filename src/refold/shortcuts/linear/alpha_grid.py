@@ -119,9 +119,8 @@ class AlphaGrid:
         variances, forward = covariance.diagonal(), None
         if self.steps.recentres:
             # Maps of coefficients to those of the terms about these rows' means, and back.
-            identity, centres = np.eye(len(means)), means[self._plain_terms]
-            forward = self.terms.shifted(identity, centres).T
-            backward = self.terms.shifted(identity, -centres).T
+            forward = self.terms.shifted(np.eye(len(means)), means[self._plain_terms]).T
+            backward = forward * self._signs
             variances = ((covariance @ backward) * backward).sum(axis=0)
             if self.steps.products == "powers" and self._may_have_two_values(
                 covariance, magnitudes
@@ -143,10 +142,16 @@ class AlphaGrid:
         positions = np.flatnonzero(self.terms.degrees == 1)
         return 1 + positions[np.argsort(self.terms.first_columns[positions])]
 
+    @cached_property
+    def _signs(self) -> Floats:
+        """Reversing a shift negates its map's entries between terms an odd degree apart."""
+        signs = (-1.0) ** self.working.degrees[self.used]
+        return np.outer(signs, signs)
+
     def _may_have_two_values(self, covariance: Floats, magnitudes: Floats) -> bool:
         """Whether a column may be down to two values, so that Linear would drop its powers."""
-        lower, term, _, power = self.terms.derivatives
-        plain, square = 1 + lower[power == 2], 1 + term[power == 2]
+        derivatives = self.terms.derivatives
+        plain, square = 1 + derivatives[:2, derivatives[3] == 2]
         explained = covariance[square, plain] ** 2 / covariance[plain, plain]
         return not (covariance[square, square] - explained > _FLAT * magnitudes[square]).all()
 
