@@ -13,7 +13,7 @@ from references import for_each
 from scipy import stats
 
 from refold import InputError, permutation_test
-from refold.procedures.permutation import test as nulls
+from refold.procedures.permutation import expressions
 
 R = np.random.default_rng
 SIDES = {"p_greater": "greater", "p_less": "less", "p_doubled": "doubled", "p_abs": "absolute"}
@@ -83,7 +83,7 @@ def test_shuffles_within_blocks_match_enumeration_in_r(entry, role):
 @for_each("max_t")
 @pytest.mark.parametrize("many", [2, 100])
 def test_max_t_matches_enumeration_in_r(entry, many, monkeypatch):
-    monkeypatch.setattr(nulls, "MANY_COLUMNS", many)
+    monkeypatch.setattr(expressions, "MANY_COLUMNS", many)
     options = {"by": entry.group, "baseline": "virginica"} if hasattr(entry, "group") else {}
     for key in ("two_sided", "greater", "less"):
         result = permutation_test(
@@ -406,7 +406,7 @@ def test_many_means_at_once_equal_the_general_route(n_samples, studentize, monke
     X = (R(0).normal(size=(19, 12)) * np.arange(1, 13) + 500).round(1)
     options = {"by": np.arange(19) % n_samples, "studentize": studentize}
     quick = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
-    monkeypatch.setattr(nulls, "MANY_COLUMNS", 100)
+    monkeypatch.setattr(expressions, "MANY_COLUMNS", 100)
     general = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
     assert quick.path != general.path
     for key in ("estimate", "statistic", "pvalue", "pvalue_adjusted", "null_distribution"):

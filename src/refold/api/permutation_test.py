@@ -1,39 +1,24 @@
-"""Could it be chance?"""
+"""`permutation_test`: could an effect in the data be chance?"""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
-from typing import Any, NamedTuple, get_args
-
-import numpy as np
+from typing import Any, get_args
 
 from refold.data.choices import Adjustment, Alternative, NanPolicy
 from refold.data.containers import column_names, is_table
-from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
+from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.inference.pvalues import benjamini_hochberg, holm
-from refold.procedures.permutation.counting import chosen_side, for_maximum, tested
-from refold.procedures.permutation.independence import independent
-from refold.procedures.permutation.samples import exchanged
-from refold.procedures.permutation.signs import symmetric
-from refold.procedures.permutation.test import Test
-from refold.procedures.permutation.together import as_one_result, as_one_test, in_order
+from refold.procedures.permutation.contract import Settings
+from refold.procedures.permutation.planning import plan_tests
+from refold.procedures.permutation.running import run_plan
 from refold.results.permutation import PermutationResult
-from refold.statistics.named import (
-    NamedStatistic,
-    columns_used,
-    has_function,
-    named_statistics,
-)
-from refold.statistics.observations import Observations
+from refold.statistics.named import NamedStatistic, columns_used, has_function, named_statistics
 from refold.statistics.observe import observe
 from refold.statistics.paired import as_table, is_samples
-from refold.statistics.syntax import Unnamed, names_in, renamed
+from refold.statistics.syntax import Unnamed
 
 
 def permutation_test(
@@ -137,169 +122,62 @@ def permutation_test(
     if adjust is not None:
         one_of("adjust", adjust, get_args(Adjustment))
     check_n_jobs(n_jobs)
-    seed, requests = resolve_seed(rng), named_statistics(statistic)
-    settings: dict[str, Any] = {
-        "studentize": flag("studentize", studentize),
-        "n_resamples": whole_number("n_resamples", n_resamples, 1, RESAMPLES),
-        "seed": seed,
-    }
-    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
-    _check_null(data, requests, roles, baseline, shuffle, paired)
-    observed = observe(
-        data, requests, roles, nan_policy=nan_policy, paired=paired, shuffle=shuffle, for_test=True
+    seed, statistics = resolve_seed(rng), named_statistics(statistic)
+    settings = Settings(
+        flag("studentize", studentize), whole_number("n_resamples", n_resamples, 1, RESAMPLES), seed
     )
-    shuffle, settings["several"] = observed[0].shuffle, observed[0].several
-    for seen in observed:
-        _check_design(seen.design)
-    # Missing values can take a whole sample from one statistic and not from another.
-    samples = {tuple(seen.design.by.levels) for seen in observed if seen.design.by}
-    parts = [
-        _Part(replace(test, notes=seen.notes + test.notes), (number, contrast))
-        for number, seen in enumerate(observed)
-        for kind in _of_one_kind(seen.statistics, shuffle)
-        for contrast, test in enumerate(
-            _tests(kind, seen.only(kind), shuffle, baseline, len(samples) > 1, settings)
-        )
-    ]
-
-    is_signed = any(part.test.form in ("t", "plain") for part in parts)
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+    _check_null(data, statistics, roles, baseline, shuffle, paired)
+    runs = observe(
+        data,
+        statistics,
+        roles,
+        nan_policy=nan_policy,
+        paired=paired,
+        shuffle=shuffle,
+        for_test=True,
+    )
+    plan = plan_tests(runs, settings, baseline)
+    is_signed = any(test.statistic.kind in ("estimate", "t") for test in plan.tests)
     if alternative in ("less", "greater") and is_signed and by is not None and baseline is None:
         raise InputError(
-            f'alternative="{alternative}" needs to know what is compared with what. Name the '
-            "sample to compare against with baseline."
+            f"{keyword('alternative', alternative)} needs to know what is compared with what. "
+            f"Name the sample to compare against with {keyword('baseline')}."
         )
-    if adjust is not None and len(parts) == len(parts[0].test.names) == 1:
-        raise InputError(f'adjust="{adjust}" has no effect on a single test. Leave it out.')
-    result = _result(parts, alternative, adjust, studentize, seed, n_jobs)
-    return replace(result, hypothesis=_hypothesis(parts, len(samples) > 1))
-
-
-class _Part(NamedTuple):
-    test: Test
-    rows: tuple[int, int]  # which statistics' complete rows it is on, and which contrast's
-
-
-def _check_design(design: Design) -> None:
-    refuse_time_with_groups(design)
-    if design.crossed is not None:
+    if adjust is not None and len(plan.order) == 1:
         raise InputError(
-            "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
-            "same groups, and see whether its interval holds 0."
+            f"{keyword('adjust', adjust)} has no effect on a single test. Leave it out."
         )
-
-
-def _of_one_kind(
-    requests: Sequence[NamedStatistic], shuffle: Any
-) -> Iterator[Sequence[NamedStatistic]]:
-    """Each function alone, and runs of expressions that differ only in their columns.
-
-    An expression's form decides its standard error and its tails, so only these can share a test.
-    """
-
-    def kind(request: NamedStatistic) -> object:
-        if callable(tree := request.definition):
-            return id(request)
-        return renamed(tree, {name: Unnamed.EACH for name in names_in(tree) if name != shuffle})
-
-    return (list(run) for _, run in groupby(requests, kind))
-
-
-def _tests(
-    requests: Sequence[NamedStatistic],
-    seen: Observations,
-    shuffle: Any,
-    baseline: Any,
-    samples_vary: bool,
-    settings: dict[str, Any],
-) -> list[Test]:
-    """One test or, for several samples and a baseline, one on the rows of each pair."""
-    by = seen.design.by
-    if shuffle is not None:
-        return [independent(requests, seen, shuffle, **settings)]
-    if by is None:
-        return [symmetric(requests, seen, **settings)]
-    if baseline is None or by.n_levels <= 2:
-        return [exchanged(requests, seen, baseline, is_contrast=samples_vary, **settings)]
-    pairs = seen.contrasts("difference", baseline).members
-    return [
-        exchanged(requests, seen.of_samples(pair), baseline, is_contrast=True, **settings)
-        for pair in pairs
-    ]
-
-
-def _result(
-    parts: list[_Part],
-    alternative: str,
-    adjust: Adjustment | None,
-    studentize: bool,
-    seed: int,
-    n_jobs: int | None,
-) -> PermutationResult:
-    tests = [part.test for part in parts]
-    sides = [chosen_side(test, alternative, adjust) for test in tests]
-    if adjust == "maxT":
-        if len(set(sides)) > 1:
-            raise InputError(
-                'adjust="maxT" needs outputs that are extreme in the same tail, but these mix '
-                'effects with distances. Use adjust="holm".'
-            )
-        is_mixed = len(tests) > 1 and not all(test.studentized for test in tests)
-        centre = alternative == "two-sided" and sides[0] == "absolute"
-        tests = [for_maximum(test, centre, studentize, is_mixed) for test in tests]
-        test = tests[0] if len(tests) == 1 else as_one_test(tests, [part.rows for part in parts])
-        result = tested(test, sides[0], True, seed, n_jobs)
-    else:
-        found = [
-            tested(test, side, False, seed, n_jobs) for test, side in zip(tests, sides, strict=True)
-        ]
-        result = found[0] if len(found) == 1 else as_one_result(found)
-    if adjust in ("holm", "bh"):
-        adjusted = (holm if adjust == "holm" else benjamini_hochberg)(result.pvalue)
-        result = replace(result, pvalue_adjusted=adjusted)
-    result = replace(result, adjust=adjust)
-    if len(parts) == 1:
-        return result
-    # Each statistic is followed by all its contrasts, as in the bootstrap.
-    kinds = np.cumsum([part.rows[1] == 0 for part in parts])
-    keys = [
-        (kind, output)
-        for kind, test in zip(kinds, tests, strict=True)
-        for output in range(len(test.names))
-    ]
-    return in_order(result, np.lexsort(np.transpose(keys)[::-1]))
-
-
-def _hypothesis(parts: list[_Part], samples_vary: bool) -> str:
-    """The strongest claim that any of the tests needs."""
-    weakest = min((part.test for part in parts), key=lambda test: test.studentized)
-    claim = weakest.hypothesis.partition(" have the same ")[2]
-    if any(part.rows[1] for part in parts):
-        return f"each sample and the baseline have the same {claim}"
-    if samples_vary:
-        return f"the samples that are not missing have the same {claim}"
-    return weakest.hypothesis
+    return run_plan(plan, alternative, adjust, studentize, n_jobs)
 
 
 def _check_null(
     data: Any,
-    requests: Sequence[NamedStatistic],
+    statistics: list[NamedStatistic],
     roles: dict[str, Any],
     baseline: Any,
     shuffle: Any,
     paired: Any,
 ) -> None:
-    by, names = roles["by"], [] if has_function(requests) else columns_used(requests)
+    """Refuse arguments that do not make one null hypothesis."""
+    by, names = roles["by"], [] if has_function(statistics) else columns_used(statistics)
     if shuffle is not None and by is not None:
-        raise InputError("by and shuffle are different hypotheses. Give one, or try strata for by.")
+        raise InputError(
+            f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "
+            f"{keyword('strata')} for {keyword('by')}."
+        )
     if (
         baseline is not None
         and by is None
         and (paired or shuffle is not None or not is_samples(data))
     ):
-        raise InputError("baseline compares samples. Name them with by.")
+        raise InputError(f"{keyword('baseline')} compares samples. Name them with {keyword('by')}.")
     if paired is False and shuffle is not None:
-        raise InputError("paired=False has no effect: shuffle needs paired columns. Leave it out.")
-    if shuffle is None and is_samples(data) and as_table(data, requests) is not data:
+        raise InputError(
+            f"{keyword('paired', False)} has no effect: {keyword('shuffle')} needs paired columns. "
+            "Leave it out."
+        )
+    if shuffle is None and is_samples(data) and as_table(data, statistics) is not data:
         raise InputError(
             "This statistic relates two columns. To test whether they are related, give "
             "shuffle=1, which shuffles the second against the first."
@@ -309,5 +187,5 @@ def _check_null(
         if len(free) == 2:
             raise InputError(
                 f"A bare statistic tests {listed(free)} each on its own. To compare them, write "
-                f'mean("{free[0]}" - "{free[1]}"); to test each, leave out paired.'
+                f'mean("{free[0]}" - "{free[1]}"); to test each, leave out {keyword("paired")}.'
             )

@@ -1,25 +1,17 @@
-"""Does this model beat chance?"""
+"""`permutation_test_model`: does a model beat chance?"""
 
-from collections.abc import Generator
-from contextlib import closing, suppress
 from typing import Any
-
-import numpy as np
 
 from refold.data.choices import CVName, NanPolicy
 from refold.data.errors import InputError, flag, whole_number
 from refold.data.limits import RESAMPLES
-from refold.data.types import ColumnLike, Container, Floats, MetricLike, SplitsLike
+from refold.data.messages import keyword
+from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
-from refold.inference.pvalues import pvalue, pvalue_interval
-from refold.models.adapter.fitting import model_name, seeded
-from refold.procedures.permutation.model import Shuffles
+from refold.procedures.permutation.nulls.model import run_model_test
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
 from refold.results.permutation import PermutationResult
-from refold.shortcuts.contract import Declined
-
-_ENOUGH = 20  # shuffles that do as well as the real target, after which refitting stops
 
 
 def permutation_test_model(
@@ -109,57 +101,8 @@ def permutation_test_model(
     flag("stop_early", stop_early)
     validation = Validation.of([model], X, y, ValidationOptions.from_arguments(locals()))
     if len(validation.metrics) > 1:
-        raise InputError(f"metric names {len(validation.metrics)}, but a test needs one metric.")
+        raise InputError(
+            f"{keyword('metric')} names {len(validation.metrics)}, but a test needs one metric."
+        )
     validation.check_directed()
-    shuffles, model = Shuffles.of(validation, n_resamples), seeded(model, validation.seed)
-    outcome, (observed,) = validation.assess(model)
-    scheme, slack = shuffles.scheme, observed.rounding
-
-    null = None
-    if outcome.shortcut is not None and shuffles.share_work:
-        with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
-            null = shuffles.batched(outcome.shortcut)
-    if null is None:
-        stops = stop_early and not scheme.exact and outcome.shortcut is None
-        null = _until(shuffles.one_by_one(model), observed.loss + slack, _ENOUGH if stops else None)
-
-    extreme, count = int(np.sum(~(null > observed.loss + slack))), len(null)
-    least = (
-        np.mean(~(null > np.fmin.reduce(null) + slack)) if scheme.exact else 1 / (n_resamples + 1)
-    )
-    notes = [*validation.notes([observed]), *outcome.notes]
-    if stopped := count < scheme.count:
-        notes.append(f"Stopped early, when {extreme} of {count:,} shuffles had done as well.")
-    if undefined := int(np.isnan(null).sum()):
-        notes.append(f"{undefined:,} shuffles could not be scored, and count as doing as well.")
-    # Stopping at the h-th exceedance, at draw L, gives p = h / L (Besag and Clifford, 1991).
-    p: Any = extreme / count if stopped else pvalue(extreme, count, scheme.exact)
-    score: Any = observed.value
-    return PermutationResult(
-        names=validation.names,
-        estimate=score,
-        statistic=score,
-        pvalue=p,
-        pvalue_interval=pvalue_interval(extreme, count, scheme.exact),
-        min_pvalue=float(least),
-        exact=scheme.exact,
-        n_resamples=count,
-        alternative="greater" if observed.metric.greater_is_better else "less",
-        hypothesis=f"{model_name(model)} predicts no better than chance ({validation.title})",
-        null_distribution=observed.metric.shown(null),
-        _moved=shuffles.described,
-        seed=validation.seed,
-        path=outcome.path,
-        notes=tuple(notes),
-    )
-
-
-def _until(losses: Generator[float, None, None], threshold: float, enough: int | None) -> Floats:
-    taken, reached = [], 0
-    with closing(losses):
-        for loss in losses:
-            taken.append(loss)
-            reached += not loss > threshold
-            if reached == enough:
-                break
-    return np.array(taken)
+    return run_model_test(validation, model, n_resamples, stop_early)

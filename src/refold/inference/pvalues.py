@@ -1,17 +1,20 @@
 """p-values from counts of arrangements at least as extreme as the observed one."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.inference.interval import Interval
 
 
 def pvalue(extreme: Any, count: int, exact: bool) -> Any:
-    """An enumeration includes the observed arrangement; a random sample has it added."""
+    """The share of arrangements that are extreme.
+
+    An enumeration includes the data's own arrangement, and a random sample has it added (Phipson
+    and Smyth, 2010).
+    """
     return extreme / count if exact else (extreme + 1) / (count + 1)
 
 
@@ -28,6 +31,7 @@ def pvalue_interval(extreme: Any, count: int, exact: bool) -> Interval:
 
 
 def holm(pvalues: Floats) -> Floats:
+    """P-values adjusted to control the chance of any false finding (Holm, 1979)."""
     order = np.argsort(pvalues)
     adjusted = np.empty_like(pvalues)
     adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1))
@@ -35,6 +39,7 @@ def holm(pvalues: Floats) -> Floats:
 
 
 def benjamini_hochberg(pvalues: Floats) -> Floats:
+    """P-values adjusted to control the false discovery rate (Benjamini and Hochberg, 1995)."""
     order = np.argsort(pvalues)[::-1]
     adjusted = np.empty_like(pvalues)
     scaled = pvalues[order] * len(order) / np.arange(len(order), 0, -1)
@@ -42,44 +47,49 @@ def benjamini_hochberg(pvalues: Floats) -> Floats:
     return np.minimum(adjusted, 1)
 
 
-@dataclass(frozen=True)
+def turned(side: str, values: Floats) -> Floats:
+    """The values, made large where they are extreme: negated for "less", absolute if two-sided."""
+    return values if side == "greater" else -values if side == "less" else np.abs(values)
+
+
 class Tail:
-    """Counts how often null statistics reach the observed ones, a chunk at a time."""
+    """The "greater", "less" or "absolute" tail beyond each output's observed statistic.
 
-    side: str  # "greater", "less" or "absolute"
-    thresholds: Floats  # the observed statistics, turned to the upper tail, less the tolerance
-    order: Ints  # outputs from the least extreme to the most
+    An undefined value never makes for significance. In the data everything is as extreme as it,
+    and in an arrangement it counts as extreme.
+    """
 
-    @classmethod
-    def beyond(cls, side: str, observed: Floats, tolerance: Floats) -> "Tail":
-        turned = _turned(side, observed)
-        return cls(side, turned - tolerance, np.argsort(turned, kind="stable"))
+    def __init__(self, side: str, observed: Floats, tolerance: Floats) -> None:
+        self.side, self.tolerance = side, tolerance
+        extremeness = np.where(np.isnan(observed), -np.inf, turned(side, observed))
+        self.thresholds = extremeness - tolerance
+        self.order = np.argsort(extremeness, kind="stable")  # from the least extreme output
 
     def count(self, null: Floats, outputs: Ints, counts: Ints, maxima: Floats) -> None:
         """Take in `null`, as (outputs, replicates), for the next `outputs` in `order`.
 
-        `counts` is (2, all outputs), plain and step-down; `maxima` has an entry for each replicate.
+        `maxima` keeps each replicate's most extreme output so far. For each output, `counts[0]`
+        gets the number of replicates in which it is in the tail, and `counts[1]` the number in
+        which that maximum is.
         """
         sign = -1.0 if self.side == "less" else 1.0
         other = -1.0 if self.side == "absolute" else sign
         _count(np.ascontiguousarray(null), sign, other, self.thresholds, outputs, counts, maxima)
 
-    def rarest(self, null: Floats, tolerance: float, are_maxima: bool) -> float:
-        """The share of a whole null distribution that lies at its far end."""
-        turned = null if are_maxima else _turned(self.side, null)
-        return float(np.mean(turned >= turned.max() - tolerance))
+    def is_reached_by(self, null: Floats) -> Mask:
+        """Which values of a lone output are in the tail."""
+        return ~(turned(self.side, null) < self.thresholds[0])
+
+    def smallest_pvalue(self, null: Floats) -> float:
+        """The share at the far end of a whole null distribution, or of several outputs' maxima."""
+        values = turned(self.side, null) if len(self.order) == 1 else null
+        return float(np.mean(~(values < np.fmax.reduce(values) - self.tolerance.max())))
 
     def step_down(self, pvalues: Floats) -> Floats:
         """Westfall and Young's last step: no output does better than a more extreme one."""
         adjusted = np.empty_like(pvalues)
         adjusted[self.order[::-1]] = np.maximum.accumulate(pvalues[self.order[::-1]])
         return adjusted
-
-
-def _turned(side: str, values: Floats) -> Floats:
-    """Large where extreme. An undefined value is never significant."""
-    turned = np.abs(values) if side == "absolute" else -values if side == "less" else values
-    return np.where(np.isnan(turned), -np.inf, turned)
 
 
 @kernel
@@ -92,6 +102,7 @@ def _count(
     counts: Ints,
     maxima: Floats,
 ) -> None:
+    """The loop of `Tail.count`. A value is turned by taking the larger of its two multiples."""
     for row, output in enumerate(outputs):
         values, threshold = null[row], thresholds[output]
         alone = together = 0

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats
+from refold.inference.pvalues import turned
 from refold.inference.variance import satterthwaite
 
-_ROUNDING = 1e-13  # a result this small beside its terms is what is left of an exact 0
+# Both matter only where a quantity is 0 on paper, so that rounding alone would decide the result.
+_ROUNDING = 1e-13  # an effect or error this small beside its terms, 450 machine epsilons, is 0
+_RIDGE = 1e-12  # a variance of 0 is raised to this share of the others, so that it can be inverted
 
 
 @dataclass(frozen=True)
-class Estimated:
+class SampleEstimates:
     """Each sample's value with its error, in two parts that are independent of each other."""
 
     values: Floats  # (outputs, replicates, samples)
@@ -21,6 +24,7 @@ class Estimated:
 
     @property
     def _size(self) -> Floats:
+        """The size of all the errors together, beside which others may be negligible."""
         return np.sqrt(self.variances.sum(axis=-1) + np.square(self.errors).sum(axis=(-2, -1)))
 
     def t(self, signs: Floats) -> Floats:
@@ -35,7 +39,7 @@ class Estimated:
         return np.nan_to_num(satterthwaite(self.variances, freedom), nan=freedom.sum())
 
     def hotelling(self, freedom: float) -> Floats:
-        """Hotelling's F, which has one law however the samples' errors are related."""
+        """Hotelling's T² as an F, whose distribution is the same however errors are related."""
         k = self.values.shape[-1]
         # Orthonormal contrasts treat the samples alike, so swapping two samples gives a tie.
         contrasts = np.linalg.qr(np.eye(k)[:, 1:] - np.eye(k)[:, :1])[0]
@@ -45,7 +49,8 @@ class Estimated:
         size = self._size[..., np.newaxis]
         effects = np.where(np.abs(effects) <= _ROUNDING * size, 0.0, effects)
         # The ridge keeps a contrast that never varies solvable, and gives it a huge F.
-        ridge = np.trace(covariance, axis1=-2, axis2=-1)[..., np.newaxis] * 1e-12 + 1e-26 * size**2
+        trace = np.trace(covariance, axis1=-2, axis2=-1)[..., np.newaxis]
+        ridge = _RIDGE * trace + (_ROUNDING * size) ** 2
         covariance += (ridge + np.finfo(float).tiny)[..., np.newaxis] * np.eye(k - 1)
         solved = np.linalg.solve(covariance, effects[..., np.newaxis])[..., 0]
         return (effects * solved).sum(axis=-1) * (freedom - k + 2) / (freedom * (k - 1))
@@ -58,40 +63,47 @@ class Estimated:
         k, negligible = self.values.shape[-1], (_ROUNDING * self._size) ** 2
         between = np.square(self.values - self.values.mean(axis=-1, keepdims=True)).sum(axis=-1)
         errors = self.errors - self.errors.mean(axis=-1, keepdims=True)
-        shared, own = np.square(errors).sum(axis=-2), self.variances
-        trace = shared.sum(axis=-1) + (1 - 1 / k) * own.sum(axis=-1)
+        shared, unshared = np.square(errors).sum(axis=-2), self.variances
+        trace = shared.sum(axis=-1) + (1 - 1 / k) * unshared.sum(axis=-1)
+        # The trace of the squared covariance, by way of the smaller of two Gram matrices.
         wide = errors if errors.shape[-2] < k else errors.swapaxes(-2, -1)
         squared = np.square(wide @ wide.swapaxes(-2, -1)).sum(axis=(-2, -1))
-        squared += (own * (2 * shared + (1 - 2 / k) * own)).sum(axis=-1) + own.mean(axis=-1) ** 2
+        of_unshared = (unshared * (2 * shared + (1 - 2 / k) * unshared)).sum(axis=-1)
+        squared += of_unshared + unshared.mean(axis=-1) ** 2
         is_flat = trace <= negligible
         ratio = np.where(between <= negligible, 0.0, between / np.where(is_flat, 0.0, trace))
         return ratio, np.where(is_flat, k - 1, trace**2 / squared)
 
 
 def textbook_pvalue(statistic: Floats, side: str, freedom: tuple[Any, ...]) -> Floats:
-    """From Student's t, given one number of degrees of freedom, or from F, given two."""
+    """The p-value of Student's t, given one number of degrees of freedom, or of F, given two."""
     from scipy.special import fdtrc, stdtr
 
     if len(freedom) == 2:
         return np.nan_to_num(fdtrc(*freedom, statistic))
-    toward = {"greater": statistic, "less": -statistic}.get(side, np.abs(statistic))
-    return np.nan_to_num(stdtr(freedom[0], -toward)) * (1 if side in ("greater", "less") else 2)
+    n_tails = 1 if side in ("greater", "less") else 2
+    return n_tails * np.nan_to_num(stdtr(freedom[0], -turned(side, statistic)))
 
 
-def f_surprise(ratio: Floats, freedom: Floats, *, per_freedom: float) -> Floats:
-    """Minus the log of an F's upper tail. It puts Fs with different degrees of freedom on one
-    scale, which keeps a test's level when the samples' errors are unequal or correlated."""
+def f_surprise(ratio: Floats, box_freedom: Floats, error_freedom: float) -> Floats:
+    """Minus the log of an F's upper tail, on `box_freedom` and that times `error_freedom`.
+
+    It puts Fs with different degrees of freedom on one scale, which keeps a test's level when the
+    samples' errors are unequal or correlated.
+    """
     from scipy.special import betainc
 
-    return -np.log(betainc(freedom * per_freedom / 2, freedom / 2, 1 / (1 + ratio / per_freedom)))
+    share = 1 / (1 + ratio / error_freedom)
+    return -np.log(betainc(box_freedom * error_freedom / 2, box_freedom / 2, share))
 
 
-def f_of_surprise(surprise: Floats, freedom: float, per_freedom: float) -> Floats:
+def f_of_surprise(surprise: Floats, box_freedom: float, error_freedom: float) -> Floats:
+    """The inverse of `f_surprise`."""
     from scipy.special import betaincinv
 
-    share = betaincinv(freedom * per_freedom / 2, freedom / 2, np.exp(-surprise))
+    share = betaincinv(box_freedom * error_freedom / 2, box_freedom / 2, np.exp(-surprise))
     with np.errstate(divide="ignore"):
-        return per_freedom * (1 / share - 1)
+        return error_freedom * (1 / share - 1)
 
 
 def one_way_f(values: Floats, errors: Floats, sizes: Array, welch: bool) -> Floats:
@@ -108,8 +120,8 @@ def one_way_f(values: Floats, errors: Floats, sizes: Array, welch: bool) -> Floa
 
 
 def _precisions(variances: Floats) -> Floats:
-    # A constant sample all but fixes the centre.
-    return 1 / np.maximum(variances, 1e-12 * variances.max(axis=-1, keepdims=True))
+    """Each sample's weight in Welch's F. A constant sample all but fixes the centre."""
+    return 1 / np.maximum(variances, _RIDGE * variances.max(axis=-1, keepdims=True))
 
 
 def welch_f_freedom(variances: Floats, sizes: Array) -> Floats:
@@ -120,7 +132,7 @@ def welch_f_freedom(variances: Floats, sizes: Array) -> Floats:
 
 
 def mean_square(values: Floats, weights: Any) -> Floats:
-    """Between the samples, which lie along the last axis."""
+    """The weighted mean square between the samples, which lie along the last axis."""
     values = values - values[..., :1]
     centre = (values * weights).sum(axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
     return (weights * (values - centre) ** 2).sum(axis=-1) / (values.shape[-1] - 1)

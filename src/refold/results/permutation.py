@@ -1,19 +1,23 @@
 """The result of a permutation test, of data or of a model."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from refold.data.choices import Adjustment
 from refold.data.types import FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
+from refold.inference.pvalues import turned
 from refold.plots.null import null_distribution
 from refold.results.display import Report
 from refold.results.result import Result, full_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# What was compared with the null distribution. Several outputs may be of "mixed" kinds.
+StatisticKind = Literal["estimate", "t", "F", "mean square", "mixed"]
 
 _ALTERNATIVES = {
     "absolute": "two-sided, by absolute value",
@@ -86,32 +90,32 @@ class PermutationResult(Result):
     adjust: Adjustment | None = None
     hypothesis: str
     null_distribution: Floats
-    _moved: str  # what was rearranged
-    _subject: str = ""  # the one statistic, where the name says only which samples are compared
-    _form: str = "plain"  # or "t", "F", "mean square" or "mixed"
-    _studentized: bool = True  # if not, a small p refutes the hypothesis, whatever the estimate
+    _arrangements: str  # in words, such as "sign flips of 9 rows"
+    _kind: StatisticKind
+    _shared_name: str = ""  # of the one statistic, where names say only which samples are compared
+    _weak_conclusion: str = ""  # all that a small p-value shows, if there was no standard error
 
     def _columns(self) -> dict[str, Any]:
         low, high = self.pvalue_interval
         values = {"estimate": self.estimate, "statistic": self.statistic, "pvalue": self.pvalue}
         values |= {"pvalue_low": low, "pvalue_high": high, "pvalue_adjusted": self.pvalue_adjusted}
-        kept = {key: np.atleast_1d(own) for key, own in values.items() if own is not None}
+        kept = {key: np.atleast_1d(value) for key, value in values.items() if value is not None}
         return {"name": np.array(self.names, object), **kept}
 
     def _report(self) -> Report:
         columns = self._columns()
-        if len(self.names) > 12:
+        if len(self.names) > 12:  # too many to read, so the most significant come first
             order = np.lexsort([-np.abs(columns["statistic"]), columns["pvalue"]])
-            columns = {key: own[order] for key, own in columns.items()}
+            columns = {key: column[order] for key, column in columns.items()}
 
         def rounded(key: str) -> list[str]:
             return [f"{value:.4g}" for value in columns[key][:50]]
 
-        table = {self._subject or "statistic": columns["name"]}
-        if self._form not in ("F", "mean square"):
+        table = {self._shared_name or "statistic": columns["name"]}
+        if self._kind not in ("F", "mean square"):
             table["estimate"] = columns["estimate"]
-        if self._form != "plain":
-            table[self._form.replace("mixed", "tested")] = rounded("statistic")
+        if self._kind != "estimate":
+            table["tested" if self._kind == "mixed" else self._kind] = rounded("statistic")
         table["p-value"] = rounded("pvalue")
         if self.adjust:
             table[f"adjusted ({self.adjust})"] = rounded("pvalue_adjusted")
@@ -120,7 +124,7 @@ class PermutationResult(Result):
             table["p could be"] = [f"{low:.3g} to {high:.3g}" for low, high in limits]
         how = f"all {self.n_resamples:,}" if self.exact else f"{self.n_resamples:,} random"
         title = (
-            f"Permutation test that {self.hypothesis}: {how} {self._moved}; "
+            f"Permutation test that {self.hypothesis}: {how} {self._arrangements}; "
             f"{_ALTERNATIVES[self.alternative]}; smallest possible p {self.min_pvalue:.3g}"
         )
         return Report(title, table, self._sentence())
@@ -128,27 +132,22 @@ class PermutationResult(Result):
     def _sentence(self) -> str:
         if self.min_pvalue > 0.05:
             return "With so few rows, groups or distinct values, nothing could reach p = 0.05."
-        if len(self.names) == 1:
-            verdict = "is hard to put down to chance" if self.pvalue <= 0.05 else "could be chance"
-            often = f"{100 * self.pvalue:.3g}% of the time"
-            sentence = f"Chance alone gives a result this extreme {often}, so it {verdict}."
-            return sentence + self._caution * bool(self.pvalue <= 0.05)
         found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
         sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
-        if self.adjust:
+        if len(self.names) == 1:
+            verdict = "is hard to put down to chance" if found else "could be chance"
+            often = f"{100 * self.pvalue:.3g}% of the time"
+            sentence = f"Chance alone gives a result this extreme {often}, so it {verdict}."
+        elif self.adjust:
             sentence += " after allowing for their number."
         else:
             sentence += f"; with no adjustment, chance alone would give {len(self.names) / 20:g}."
-        return sentence + self._caution * bool(found)
-
-    @property
-    def _caution(self) -> str:
-        if self._studentized:
-            return ""
-        shown = "the distributions differ"
-        if "distribution" not in self.hypothesis:
-            shown = "this hypothesis is false"
-        return f" With no standard error, that shows only that {shown}, perhaps in another way."
+        if found and self._weak_conclusion:
+            sentence += (
+                f" With no standard error, that shows only that {self._weak_conclusion}, perhaps "
+                "in another way."
+            )
+        return sentence
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the null distribution, and mark the observed statistic.
@@ -163,13 +162,13 @@ class PermutationResult(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        name = full_name(self._subject, self.names[0])
+        name = full_name(self._shared_name, self.names[0])
         marked = np.atleast_1d(self.statistic)
-        if self._form != "plain":
-            name = f"{self._form} of {name}"
+        if self._kind != "estimate":
+            name = f"{self._kind} of {name}"
         if len(self.names) > 1:
-            what = "value" if self._form in ("plain", "mixed") else self._form
+            what = "value" if self._kind in ("estimate", "mixed") else self._kind
             name = f"the most extreme {what} of {len(self.names):,} outputs"
-            marked = {"less": -marked, "greater": marked}.get(self.alternative, np.abs(marked))
+            marked = turned(self.alternative, marked)
         caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
         return null_distribution(ax, name, self.null_distribution, marked, caption)

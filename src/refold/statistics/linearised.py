@@ -4,6 +4,7 @@ To first order, a statistic's error is the sum of its units' influences. Adding 
 gives its standard error under any design: within strata, or between groups.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,17 +12,22 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel, summing_kernel
+from refold.schemes.scheme import Scheme
 from refold.statistics.compiled import Compiled
 from refold.statistics.ranks import Division, Window
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import Totals
 from refold.statistics.value import Value
 
-_OF_RANKS = -1  # in a slope's key, in place of the sample whose sums it refers to
+_OF_RANKS = -1  # in a gradient's key, in place of the sample whose sums it refers to
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Cell c has the places from `bounds[c]` up to `bounds[c + 1]`, of one sample and weight."""
+    """Runs of an arrangement's places, each with one sample and one weight.
+
+    Cell c has the places from `bounds[c]` up to `bounds[c + 1]`.
+    """
 
     bounds: Ints
     samples: Ints
@@ -38,29 +44,42 @@ class Cells:
 
 @dataclass(frozen=True)
 class Influences:
-    """Influences are measured from their sample's mean, in multiples of `unit`."""
+    """Each sample's value, and its units' influences on it, added up by cell.
+
+    Influences are measured from their sample's mean, in multiples of `scale`.
+    """
 
     values: Floats  # (outputs, replicates, samples), less the offsets
     offsets: Floats  # (outputs,)
-    unit: Floats  # (outputs, 1, 1): about the largest influence, so that squares cannot overflow
+    scale: Floats  # (outputs, 1, 1): about the largest influence, so that squares cannot overflow
     totals: Floats  # (outputs, replicates, cells)
     scatters: Floats  # (outputs, replicates, cells): sums of squares about each cell's own mean
 
 
 class Linearised:
-    """A `sum` is scaled to the mean size of the samples, so that those of any size compare."""
+    """Compiled expressions that give their `Influences`, when called on a scheme's picks.
+
+    A total is scaled to the mean size of the samples, so that those of any size compare.
+    """
 
     def __init__(self, compiled: Compiled, cells: Cells, clusters: Ints | None = None) -> None:
         self.compiled, self.cells = compiled, cells
         self.n_units = compiled.features.shape[1]
         self.clusters = np.arange(self.n_units) if clusters is None else clusters
-        arrays = 3 + len(compiled.terms[0]) * 4
-        self.item_bytes = (
-            8
-            * compiled.formula.first_outputs[-1]
-            * (self.n_units * len(compiled.terms[0]) + arrays * len(cells.samples))
-            + 4 * arrays * self.n_units
-        )
+        n_ranked, n_outputs = len(compiled.terms[0]), compiled.formula.first_outputs[-1]
+        n_arrays = 3 + 4 * n_ranked
+        per_output = self.n_units * n_ranked + n_arrays * len(cells.samples)
+        self._item_bytes = 32 * n_outputs * per_output + 16 * n_arrays * self.n_units
+
+    def bind(self, scheme: Scheme, finish: Callable[[Influences], Floats]) -> BoundStatistic:
+        """The statistic that `finish` makes of the influences in each replicate."""
+
+        def evaluate(chunk: range) -> Evaluation:
+            with np.errstate(all="ignore"):
+                values = finish(self(scheme.picks(chunk)))
+            return Evaluation(values, np.zeros(len(values)))
+
+        return BoundStatistic(evaluate, self._item_bytes, "compiled (each unit's influence)")
 
     def __call__(self, picks: Array) -> Influences:
         formula, cells = self.compiled.formula, self.cells
@@ -76,7 +95,7 @@ class Linearised:
                 self._of_value(formula.value(tree, totals, ranked, 0, True), of_ranks, picks)
                 for tree in formula.trees
             ]
-        return Influences(*(np.concatenate(own) for own in zip(*parts, strict=True)))
+        return Influences(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     def _ranked(self, picks: Array) -> tuple[dict, list[Floats]]:
         """The aggregates of ranks, and each unit's influence on each."""
@@ -91,35 +110,33 @@ class Linearised:
             _divide(picks, cells.bounds, samples, cells.weights, division.samples, division.weights)
         for number, (call, term) in enumerate(terms.items()):
             values, influence = term.with_influences(division)
-            offset, unit = np.zeros((1, 1)), np.ones((1, 1))
+            offset, scale = np.zeros((1, 1)), np.ones((1, 1))
             if isinstance(term, Window):
                 ordered, offset = term.values.sorted, term.values.offset
-                unit = ordered[:, -1:] / 2 - ordered[:, :1] / 2
-                unit[unit == 0] = 1.0  # constant data, in which no row has any influence
-                influence /= unit[..., np.newaxis]
-            gradient = {(_OF_RANKS, number): unit}
+                scale = ordered[:, -1:] / 2 - ordered[:, :1] / 2
+                scale[scale == 0] = 1.0  # constant data, in which no row has any influence
+                influence /= scale[..., np.newaxis]
+            gradient = {(_OF_RANKS, number): scale}
             ranked[0, call] = Value(values.reshape(len(values), -1), offset, gradient)
             influences.append(influence)
         return ranked, influences
 
     def _of_value(self, value: Value, of_ranks: list[Floats], picks: Array) -> tuple[Floats, ...]:
+        """The fields of `Influences` for one expression, by the chain rule."""
         cells, n_outputs = self.cells, len(value.rest)
         shape = n_outputs, len(picks), len(cells.sample_sizes)
         keys = sorted(value.gradient, key=lambda key: key[0] == _OF_RANKS)
         gradient = np.array(
             [np.broadcast_to(value.gradient[key], value.rest.shape) for key in keys]
         )
-        unit = (
-            np.abs(gradient).max(
-                axis=(0, 2), initial=np.finfo(float).tiny, where=np.isfinite(gradient)
-            )
-            if keys
-            else np.ones(n_outputs)
-        )
-        gradient = gradient.reshape(len(keys), *shape) / unit[:, np.newaxis, np.newaxis]
+        scale = np.ones(n_outputs)
+        if keys:
+            tiny = np.finfo(float).tiny
+            scale = np.abs(gradient).max(axis=(0, 2), initial=tiny, where=np.isfinite(gradient))
+        gradient = gradient.reshape(len(keys), *shape) / scale[:, np.newaxis, np.newaxis]
         starts = [start for pool, start in keys if pool != _OF_RANKS]
         rows = np.array(
-            [np.resize(self.compiled.formula.rows_from(own), n_outputs) for own in starts], np.int64
+            [np.resize(self.compiled.formula.rows_from(at), n_outputs) for at in starts], np.int64
         )
         ranks = [of_ranks[number] for pool, number in keys if pool == _OF_RANKS]
         totals, scatters = np.empty((2, n_outputs, len(picks), len(cells.samples)))
@@ -136,13 +153,14 @@ class Linearised:
             scatters,
         )
         offsets = np.zeros(n_outputs) + np.ravel(value.offset)
-        return value.rest.reshape(shape), offsets, unit.reshape(-1, 1, 1), totals, scatters
+        return value.rest.reshape(shape), offsets, scale.reshape(-1, 1, 1), totals, scatters
 
 
 @summing_kernel
 def _add_up(
     picks: Array, bounds: Ints, samples: Ints, weights: Floats, features: Floats, sums: Floats
 ) -> None:
+    """Add each cell's weighted features to its sample's `sums`."""
     for feature in range(len(features)):
         for replicate in range(len(picks)):
             for cell in range(len(samples)):
@@ -156,14 +174,13 @@ def _add_up(
 def _divide(
     picks: Array, bounds: Ints, samples: Ints, weights: Floats, sample_of: Ints, weight_of: Floats
 ) -> None:
+    """Give each unit the sample and the weight of the cell that it is placed in."""
     for replicate in range(len(picks)):
         for cell in range(len(samples)):
             for place in range(bounds[cell], bounds[cell + 1]):
                 unit = picks[replicate, np.uint64(place)]
-                sample_of[replicate, unit], weight_of[replicate, unit] = (
-                    samples[cell],
-                    weights[cell],
-                )
+                sample_of[replicate, unit] = samples[cell]
+                weight_of[replicate, unit] = weights[cell]
 
 
 @summing_kernel
@@ -177,7 +194,10 @@ def _cell_moments(
     totals: Floats,
     scatters: Floats,
 ) -> None:
-    """A unit's influence is its features, then its influences on ranks, each times its slope."""
+    """Fill in the `totals` and `scatters` of each cell's influences.
+
+    A unit's influence adds up its features and its influences on ranks, weighted by `gradient`.
+    """
     bounds, samples, weights = cells
     buffer = np.empty(picks.shape[1])
     means, sizes = np.empty(gradient.shape[3]), np.zeros(gradient.shape[3])
@@ -192,9 +212,9 @@ def _cell_moments(
                 else:
                     source = of_ranks[term - len(rows), output, replicate]
                 for cell in range(len(samples)):
-                    slope = gradient[term, output, replicate, samples[cell]]
+                    derivative = gradient[term, output, replicate, samples[cell]]
                     for place in range(np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])):
-                        buffer[place] += slope * source[picks[replicate, place]]
+                        buffer[place] += derivative * source[picks[replicate, place]]
             for cell in range(len(samples)):
                 first, stop = np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])
                 total = scatter = 0.0

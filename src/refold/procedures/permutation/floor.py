@@ -1,0 +1,61 @@
+"""The one rule for when a test's p-value is never less than that of Student's t or the F.
+
+Shuffling mixes the samples and evens out the groups' effects. So when only the statistic is equal,
+a t or F whose error rests on few units can have longer tails than the shuffles show. Its textbook
+p-value allows for that, and taking the larger of two p-values can only lower the level.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refold.data.design import Design
+from refold.data.types import Floats
+from refold.inference.studentized import textbook_pvalue
+from refold.procedures.permutation.contract import Test
+from refold.procedures.permutation.expressions import has_quantile, is_linear
+from refold.procedures.permutation.samples.blocking import Blocking
+from refold.schemes.permutation import Relabelling
+from refold.statistics.formula import is_smooth
+from refold.statistics.syntax import Node
+
+# In every sample. From here the 5% limit of Student's t is within 1.3% of the normal one.
+_MANY_GROUPS = 100
+
+
+def needs_floor(scheme: Relabelling, design: Design, trees: Sequence[Node]) -> bool:
+    """Whether a t or F with known degrees of freedom gets the floor. A function has no `trees`.
+
+    It does, except in the cases below. In those the shuffles alone keep the level (see the table
+    for `permutation_test` in docs/coverage.md), and a floor would only cost power.
+    """
+    units = scheme.units
+    has_replicates = units.cell_sizes.max() > 1
+    if scheme.exact and units.are_rows and not (scheme.clusters and has_replicates):
+        return False  # every arrangement of single rows is tried, and the test is left exact
+    if design.by is None:  # a shuffled column needs it only for an error between groups
+        return design.groups is not None
+    if not trees:
+        return True
+    if units.are_rows and scheme.clusters is None and has_quantile(trees):
+        return False  # the error from order statistics is already calibrated
+    is_t, are_smooth = len(units.sample_sizes) == 2, all(map(is_smooth, trees))
+    if Blocking(scheme, design).has_clusters:
+        are_means = all(map(is_linear, trees))
+        if is_t:  # not for a difference of means, nor for any statistic of matched pairs
+            return bool(has_replicates) and not are_means
+        return not (are_means and design.time)  # not for the F of rotated means
+    if units.are_rows:  # of independent rows, only for the t of ranks or of a trimmed mean
+        return is_t and not are_smooth
+    # Whole groups: not for a smooth statistic of many, or of two samples with as many in each.
+    sizes = units.sample_sizes
+    are_enough = sizes.min() >= _MANY_GROUPS or (is_t and sizes[0] == sizes[1])
+    return not (are_smooth and scheme.n_blocks == 1 and are_enough)
+
+
+def pvalue_floor(test: Test, side: str) -> Floats:
+    """The least p-value that each output may get: 0, unless the test has the floor."""
+    freedom = test.statistic.degrees_of_freedom
+    if freedom is None or not test.has_floor:
+        return np.zeros(len(test.names))
+    return textbook_pvalue(test.reported, side, freedom())

@@ -1,0 +1,1 @@
+"""The null hypotheses. Each module turns one of them into a `Test`."""

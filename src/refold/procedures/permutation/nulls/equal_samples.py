@@ -1,0 +1,198 @@
+"""The null hypothesis that samples do not differ, so that their labels can be exchanged."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import InputError, listed
+from refold.data.messages import keyword
+from refold.data.types import Array, Container, Floats
+from refold.procedures.permutation.contract import (
+    Hypothesis,
+    Settings,
+    Test,
+    TestStatistic,
+    effect_or_t,
+)
+from refold.procedures.permutation.expressions import are_many_means, has_total, is_linear
+from refold.procedures.permutation.floor import needs_floor
+from refold.procedures.permutation.functions import distance_tail, shifted, trial_values
+from refold.procedures.permutation.pilots import notes_on_confounding
+from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
+from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
+from refold.procedures.permutation.samples.from_influences import from_influences
+from refold.procedures.permutation.samples.from_pieces import from_pieces
+from refold.procedures.permutation.samples.from_sums import from_many_means, from_sums
+from refold.schemes.permutation import Relabelling
+from refold.statistics.arguments import Argument, changed
+from refold.statistics.build import build
+from refold.statistics.callables import Called
+from refold.statistics.compiled import Compiled
+from refold.statistics.evaluated import Evaluated, evaluate_rows
+from refold.statistics.formula import has_influences
+from refold.statistics.named import trees_in
+from refold.statistics.observations import Observations
+from refold.statistics.statistic import Contrasts
+
+_MOST_NAMED = 6  # samples that a hypothesis lists
+
+
+def equal_samples_test(
+    observations: Observations, settings: Settings, baseline: Any, *, among_pairs: bool
+) -> Test:
+    """Test one function, or expressions of one form, between the samples of `design.by`.
+
+    `among_pairs` says that the result compares other samples too, so names must say which.
+    """
+    design, trees = observations.design, trees_in(observations.statistics)
+    assert design.by is not None
+    contrasts = observations.contrasts("difference", baseline)
+    samples = contrasts.samples
+    if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
+        raise InputError(
+            "Some times have rows of several samples, so the labels are no series that could be "
+            f"rotated. Use the bootstrap, with the same {keyword('by')} and {keyword('time')}."
+        )
+    scheme = label_scheme(design, design.by, settings.seed, settings.n_resamples)
+    blocking = Blocking(scheme, design)
+    why_no_error = _why_no_error(blocking) if settings.studentize else ()
+    studentize = settings.studentize and not why_no_error
+
+    if trees:
+        evaluated = evaluate_rows(observations)
+        statistic = _of_expressions(evaluated, observations, blocking, contrasts, studentize)
+        names, notes = evaluated.names, evaluated.notes + statistic.notes
+        rounding = rounding_of_expressions(trees, evaluated, scheme.anchors)
+    else:
+        if observations.from_tuple:
+            contrasts = observations.for_function(contrasts, 1 + observations.several, baseline)
+        called = build(observations, scheme.observed, _pair_or_each(contrasts))
+        assert isinstance(called, Called)
+        statistic = _of_function(called, observations, blocking, studentize)
+        names, notes = called.names, ()
+        rounding = rounding_of_data(observations, scheme.anchors)
+
+    notes += scheme.notes + why_no_error
+    if not blocking.is_balanced:
+        notes += notes_on_confounding(statistic, scheme)
+    what = names[0] if len(names) == 1 and not observations.several else "statistics"
+    shared_name = ""
+    if len(samples) == 2 and (among_pairs or contrasts.subject(names)):
+        names, shared_name = contrasts.labels(names), contrasts.subject(names)
+    elif len(samples) == 2 and contrasts.contrast:
+        shared_name = " - ".join(samples[sample] for sample in contrasts.members[0])
+    if statistic.is_within_blocks:
+        names = tuple(f"{name} within {blocking.noun}" for name in names)
+    return Test(
+        hypothesis=_hypothesis(samples, what, blocking, statistic.is_studentized),
+        scheme=scheme,
+        statistic=statistic,
+        names=names,
+        shared_name=shared_name,
+        relative_rounding=rounding,
+        has_floor=bool(statistic.degrees_of_freedom) and needs_floor(scheme, design, trees),
+        notes=notes,
+    )
+
+
+def _why_no_error(blocking: Blocking) -> tuple[str, ...]:
+    """A note, if the design leaves nothing to measure a standard error by."""
+    scheme, design = blocking.scheme, blocking.design
+    if scheme.clusters and design.groups and blocking.clusters.n_levels < 2:
+        return (ONE_GROUP_NOTE,)
+    if scheme.units.sample_sizes.min() < 2:
+        assert design.by is not None
+        alone = listed(design.by.levels[scheme.units.sample_sizes < 2])
+        return (f"A sample of one ({alone}) has no standard error, so the test is plain.",)
+    return ()
+
+
+def _hypothesis(
+    samples: tuple[str, ...], what: str, blocking: Blocking, is_studentized: bool
+) -> Hypothesis:
+    subject = f"{', '.join(samples[:-1])} and {samples[-1]}"
+    if len(samples) > _MOST_NAMED:
+        subject = f"all {len(samples):,} samples"
+    claim = f"have the same {what if is_studentized else 'distribution'}"
+    if blocking.scheme.n_blocks > 1:
+        claim += f" within {blocking.noun}" + (", on average" if is_studentized else "")
+    return Hypothesis(subject, claim, "the distributions differ")
+
+
+def _pair_or_each(contrasts: Contrasts) -> Contrasts:
+    """Two samples give their difference. More each give their own value, to make an F of."""
+    return replace(contrasts, contrast=None) if len(contrasts.samples) > 2 else contrasts
+
+
+def _of_expressions(
+    evaluated: Evaluated,
+    observations: Observations,
+    blocking: Blocking,
+    contrasts: Contrasts,
+    studentize: bool,
+) -> TestStatistic:
+    """The statistic by the quickest route that suits the expressions and the design."""
+    scheme, trees = blocking.scheme, trees_in(observations.statistics)
+    sizes = scheme.units.sample_sizes
+    studentize = studentize and all(map(has_influences, trees))
+    is_plain_difference = len(sizes) == 2 and not studentize
+    # Balanced blocks change only the arrangements of a statistic that has no error.
+    can_ignore_blocks = (scheme.n_blocks == 1 and scheme.clusters is None) or (
+        is_plain_difference and blocking.is_balanced
+    )
+    if can_ignore_blocks and are_many_means(trees, evaluated, scheme):
+        (values,) = evaluated.arguments.values()
+        statistic = from_many_means(values, scheme, contrasts.baseline, studentize)
+    else:
+        compiled = build(observations, scheme.observed, _pair_or_each(contrasts))
+        assert isinstance(compiled, Compiled)
+        # Sums give no error of ranks and no degrees of freedom, and leave totals unscaled.
+        sums_suffice = can_ignore_blocks and (
+            is_plain_difference
+            or (
+                compiled.smooth
+                and not (has_total(trees) and np.ptp(sizes))
+                and not (studentize and needs_floor(scheme, blocking.design, trees))
+            )
+        )
+        if sums_suffice:
+            statistic = from_sums(compiled, scheme, studentize)
+        else:
+            statistic = from_influences(compiled, blocking, contrasts.baseline, studentize)
+    has_mean_zero = all(map(is_linear, trees)) and (studentize or not has_total(trees))
+    return replace(statistic, is_centred=has_mean_zero or blocking.is_symmetric)
+
+
+def _of_function(
+    called: Called, observations: Observations, blocking: Blocking, studentize: bool
+) -> TestStatistic:
+    scheme = blocking.scheme
+    if not observations.from_tuple:
+        return from_pieces(called, blocking, studentize) or from_sums(called, scheme, False)
+    # A function of a tuple is given all the samples, and compares them itself.
+    statistic = from_pieces(called, blocking, False) or effect_or_t(called, scheme, False)
+    if len(scheme.units.sample_sizes) > 2:
+        return replace(statistic, kind="F")  # it is taken to grow with any difference
+    return replace(statistic, only_tail=partial(_only_tail, called, observations, scheme))
+
+
+def _only_tail(called: Called, observations: Observations, scheme: Relabelling) -> str | None:
+    """A function of two samples is a distance if it does not care which comes first."""
+    by, pooled = observations.design.by, observations.complete(observations.parts[0])
+    assert by is not None
+
+    def trials(data: Container, order: tuple[int, int]) -> Floats:
+        call = [Argument(data, sample) for sample in order]
+        function = Called(called.function, "", [call], Contrasts(), scheme.observed)
+        return trial_values(function, scheme)
+
+    def far_apart(values: Array) -> Array:
+        return np.where(by.codes == 0, shifted(1, values).T, values.T).T
+
+    return distance_tail(
+        trials(pooled, (0, 1)),
+        lambda: trials(pooled, (1, 0)),
+        lambda: trials(changed(pooled, far_apart, ()), (0, 1)),
+    )

@@ -1,0 +1,214 @@
+"""The null hypothesis that one column is independent of the rest, so that it can be shuffled."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import (
+    as_array,
+    column,
+    is_table,
+    like,
+    with_column,
+)
+from refold.data.design import Design
+from refold.data.errors import InputError, shown
+from refold.data.kinds import is_numeric
+from refold.data.labels import Labels, encode
+from refold.data.messages import keyword
+from refold.data.types import Container, Floats
+from refold.procedures.permutation.contract import (
+    Hypothesis,
+    Settings,
+    Test,
+    TestStatistic,
+    effect_or_t,
+    on_data,
+)
+from refold.procedures.permutation.expressions import is_magnitude, slope_numerator
+from refold.procedures.permutation.floor import needs_floor
+from refold.procedures.permutation.functions import distance_tail, trial_values
+from refold.procedures.permutation.pilots import PILOT_SIZE, notes_on_confounding, pilot_scheme
+from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
+from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
+from refold.schemes.permutation import Relabelling
+from refold.statistics.arguments import Shuffled
+from refold.statistics.callables import Called
+from refold.statistics.evaluated import Evaluated, evaluate_rows
+from refold.statistics.formula import has_influences
+from refold.statistics.many_means import t_of_cosine
+from refold.statistics.named import trees_in
+from refold.statistics.observations import Observations
+from refold.statistics.pairing import CROSS_PRODUCTS, SumsOfProducts, is_cross_product
+from refold.statistics.reshuffled import Reshuffled
+from refold.statistics.statistic import Contrasts
+from refold.statistics.syntax import Node
+
+_SMALL_BLOCK = 10  # units in a block, and also the fewest blocks that show a variance
+
+
+def independence_test(observations: Observations, settings: Settings) -> Test:
+    """Test one function, or expressions of one form, with `observations.shuffle` shuffled."""
+    design, shuffle = observations.design, observations.shuffle
+    trees = trees_in(observations.statistics)
+    parts = [observations.complete(part) for part in observations.parts]
+    scheme = _scheme(design, _row_labels(_shuffled_column(parts, shuffle)), settings)
+    within = f" within {Blocking(scheme, design).noun}" if scheme.n_blocks > 1 else ""
+    studentize, notes = settings.studentize, scheme.notes
+    if studentize and scheme.clusters and scheme.clusters.n_levels < 2:
+        studentize, notes = False, (*notes, ONE_GROUP_NOTE)
+
+    if trees:
+        evaluated = evaluate_rows(observations)
+        _check_others_vary(evaluated, shuffle, scheme, within)
+        statistic = _of_expressions(trees, evaluated, shuffle, scheme, studentize)
+        names, notes = evaluated.names, evaluated.notes + notes
+        rounding = rounding_of_expressions(trees, evaluated, scheme.anchors)
+    else:
+        called = _called(observations, parts, scheme)
+        only_tail = partial(_only_tail, observations, parts, scheme)
+        statistic = replace(effect_or_t(called, scheme, False), only_tail=only_tail)
+        names, rounding = called.names, rounding_of_data(observations, scheme.anchors)
+
+    if within:
+        notes += notes_on_confounding(statistic, scheme)
+    claim = f"is independent of the rest{within}"
+    if statistic.is_studentized:
+        claim = f"is unrelated to the rest{within}, by this measure"
+    return Test(
+        hypothesis=Hypothesis(f"column {shown(shuffle)}", claim),
+        scheme=scheme,
+        statistic=statistic,
+        names=tuple(name + within for name in names) if statistic.is_within_blocks else names,
+        relative_rounding=rounding,
+        has_floor=bool(statistic.degrees_of_freedom) and needs_floor(scheme, design, trees),
+        notes=notes,
+    )
+
+
+def _scheme(design: Design, labels: Labels, settings: Settings) -> Relabelling:
+    scheme = label_scheme(design, labels, settings.seed, settings.n_resamples)
+    are_small = scheme.units.count < _SMALL_BLOCK * scheme.n_blocks
+    if scheme.clusters is None and are_small and scheme.n_blocks >= _SMALL_BLOCK:
+        # Centring ties a small block's rows together, so the error is measured between blocks.
+        return replace(scheme, clusters=encode("strata", scheme.block_of_unit[scheme.units.of_row]))
+    return scheme
+
+
+def _shuffled_column(parts: list[Container], shuffle: Any) -> Container:
+    if len(parts) > 1:
+        return parts[shuffle]
+    return column(parts[0], shuffle, "shuffle") if is_table(parts[0]) else parts[0][:, shuffle]
+
+
+def _row_labels(values: Container) -> Labels:
+    """A label for each row. The rows of a part with several columns move whole."""
+    cells = as_array("shuffle", values)
+    if cells.ndim == 2:
+        values = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    return encode("shuffle", values)
+
+
+def _check_others_vary(
+    evaluated: Evaluated, shuffle: Hashable, scheme: Relabelling, within: str
+) -> None:
+    """A shuffle within blocks cannot show a relation with what is constant in each."""
+    others = [cells for name, cells in evaluated.rowwise.cells.items() if name != shuffle]
+    columns = (cells.codes[np.newaxis] if isinstance(cells, Labels) else cells for cells in others)
+    if within and all((values == values[:, scheme.anchors]).all() for values in columns):
+        raise InputError(
+            f"{shown(shuffle)} is shuffled{within}, where the other columns do not vary. Shuffle "
+            "a column that is constant within groups, which then move whole, and leave out "
+            f"{keyword('strata')}."
+        )
+
+
+def _of_expressions(
+    trees: list[Node],
+    evaluated: Evaluated,
+    shuffle: Hashable,
+    scheme: Relabelling,
+    studentize: bool,
+) -> TestStatistic:
+    """The statistic from sums of products where that can be done, and else evaluated afresh."""
+    studentize = studentize and all(map(has_influences, trees))
+    n_clusters = scheme.clusters.n_levels if scheme.clusters and studentize else 0
+    statistic = partial(
+        TestStatistic,
+        kind="t" if studentize else "estimate",
+        is_studentized=studentize,
+        degrees_of_freedom=(lambda: (n_clusters - 1,)) if n_clusters else None,
+    )
+    is_of_every_column = len(evaluated.names) > len(trees)
+    tested = list(map(slope_numerator, trees)) if studentize and not is_of_every_column else trees
+    general = Reshuffled(trees, evaluated.rowwise, shuffle, scheme)
+
+    are_products = all(is_cross_product(tree, shuffle) for tree in tested)
+    if are_products and (scheme.units.are_rows or studentize):
+        products = SumsOfProducts(tested, evaluated.arguments, shuffle, scheme)
+        return statistic(
+            bind=partial(products.bind, studentize=studentize),
+            estimate=on_data(products.bind if tested == trees else general.bind, scheme),
+            is_centred=studentize or products.are_centred,
+            is_within_blocks=True,
+            to_reported=partial(_t_between_clusters, n_clusters) if n_clusters else None,
+        )
+    if is_of_every_column:
+        raise InputError(
+            f"Only {', '.join(CROSS_PRODUCTS)} can be taken of every column at once. Name the "
+            "columns in a list of statistics."
+        )
+    are_magnitudes, bind = all(map(is_magnitude, trees)), general.bind
+    if studentize:
+        bind = general.studentized(None if are_magnitudes else pilot_scheme(scheme), PILOT_SIZE)
+    return statistic(
+        bind=bind,
+        estimate=on_data(general.bind, scheme),
+        is_within_blocks=general.is_within_blocks,
+        only_tail=lambda: "greater" if are_magnitudes else None,
+    )
+
+
+def _t_between_clusters(n_clusters: int, ratios: Floats) -> Floats:
+    """The t of the clusters' sums, from their total over the root of their sum of squares."""
+    return t_of_cosine(ratios / n_clusters**0.5, n_clusters)
+
+
+def _called(observations: Observations, parts: list[Container], scheme: Relabelling) -> Called:
+    """The function of a table with one column shuffled, or of several parts with one shuffled."""
+    (statistic,), shuffle = observations.statistics, observations.shuffle
+    assert callable(statistic.definition)
+    arguments = [Shuffled(part, moves=number == shuffle) for number, part in enumerate(parts)]
+    if len(parts) == 1:
+        arguments = [Shuffled(parts[0], column=shuffle)]
+    return Called(statistic.definition, statistic.label, [arguments], Contrasts(), scheme.observed)
+
+
+def _only_tail(
+    observations: Observations, parts: list[Container], scheme: Relabelling
+) -> str | None:
+    """A function measures only the strength of a relation if reversing the column leaves it."""
+
+    def trials(parts: list[Container]) -> Floats:
+        return trial_values(_called(observations, parts, scheme), scheme)
+
+    values = trials(parts)
+    return distance_tail(
+        values, lambda: trials(_reversed(parts, observations.shuffle)), lambda: values
+    )
+
+
+def _reversed(parts: list[Container], shuffle: Any) -> list[Container]:
+    """The data with the shuffled column's high and low values swapped."""
+    original = _shuffled_column(parts, shuffle)
+    labels = encode("shuffle", original)
+    levels, codes = labels.levels, labels.codes
+    values = levels[::-1][codes]
+    if is_numeric(original):
+        values = levels[-1] - levels[codes].astype(float) + levels[0]
+    if len(parts) == 1:
+        return [with_column(parts[0], shuffle, values)]
+    return [*parts[:shuffle], like(original, values), *parts[shuffle + 1 :]]

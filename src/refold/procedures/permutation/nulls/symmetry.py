@@ -1,0 +1,172 @@
+"""The null hypothesis that values or paired differences are symmetric about 0, so signs flip."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from refold.data.containers import joined
+from refold.data.errors import InputError, shown
+from refold.data.messages import keyword
+from refold.data.types import Container, Floats
+from refold.inference.studentized import SampleEstimates
+from refold.procedures.permutation.contract import (
+    Hypothesis,
+    Settings,
+    Test,
+    TestStatistic,
+    effect_or_t,
+    on_data,
+)
+from refold.procedures.permutation.expressions import are_many_means, is_linear, is_location
+from refold.procedures.permutation.functions import agree, distance_tail, shifted, trial_values
+from refold.procedures.permutation.rounding import rounding_of_differences, rounding_of_expressions
+from refold.schemes.permutation import SignFlips, sign_flips
+from refold.statistics.arguments import Argument, changed
+from refold.statistics.callables import Called
+from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.evaluated import Evaluated, evaluate_rows
+from refold.statistics.linearised import Cells, Influences, Linearised
+from refold.statistics.many_means import sign_cosines, t_of_cosine
+from refold.statistics.named import trees_in
+from refold.statistics.observations import Observations
+from refold.statistics.statistic import Contrasts
+from refold.statistics.syntax import Node
+
+
+def symmetry_test(observations: Observations, settings: Settings) -> Test:
+    """Test one function, or expressions of one form, of one sample or of a pair's differences."""
+    _check(observations)
+    scheme = sign_flips(observations.design, settings.seed, settings.n_resamples)
+    what = "paired differences" if observations.from_tuple else "values"
+    hypothesis = Hypothesis(f"the {what}", "are symmetric about 0")
+    if trees := trees_in(observations.statistics):
+        evaluated = _signed_values(observations)
+        studentize = settings.studentize and scheme.units.count > 1
+        statistic = replace(_of_expressions(trees, evaluated, scheme, studentize), is_centred=True)
+        names, rounding = evaluated.names, rounding_of_expressions(trees, evaluated, None)
+        if studentize:
+            centre = names[0] if len(names) == 1 and not observations.several else "centre"
+            hypothesis = Hypothesis(f"the {centre} of the {what}", "is 0")
+        if observations.from_tuple and not all(map(is_linear, trees)):
+            names = tuple(f"{name} of the differences" for name in names)
+    else:
+        called, tail = _checked_function(observations, scheme)
+        statistic = replace(effect_or_t(called, scheme, False), only_tail=lambda: tail)
+        names, rounding = called.names, rounding_of_differences(observations)
+    return Test(
+        hypothesis=hypothesis,
+        scheme=scheme,
+        statistic=statistic,
+        names=names,
+        relative_rounding=rounding,
+    )
+
+
+def _check(observations: Observations) -> None:
+    if len(observations.parts) > 2:
+        raise InputError(
+            f"{keyword('paired', True)} takes two samples. For more, put them in one column, and "
+            f"name the samples with {keyword('by')} and the subjects with {keyword('groups')}."
+        )
+    if observations.design.time is not None:
+        raise InputError(
+            "Flipping signs would break the dependence in a series, and rotating it leaves its "
+            f"centre as it is. Use the bootstrap, with the same {keyword('time')}."
+        )
+    if observations.design.strata is not None:
+        raise InputError(
+            f"{keyword('strata')} has no effect here: each row or group flips its sign alone, and "
+            "none moves between strata. Leave it out."
+        )
+
+
+def _refuse(label: str) -> NoReturn:
+    raise InputError(
+        f"Flipping signs tests whether a mean or median is 0, and cannot test {shown(label)}. To "
+        "test against another value, write mean(x - 5). To test whether columns are related, name "
+        f"one with {keyword('shuffle', 'column')}. To compare samples, name them with "
+        f"{keyword('by')}."
+    )
+
+
+def _signed_values(observations: Observations) -> Evaluated:
+    """The values whose signs flip: the aggregates' arguments, or their paired differences."""
+    statistics = observations.statistics
+    for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
+        if not is_location(tree):
+            _refuse(statistic.label)
+    first, *others = (evaluate_rows(observations, part) for part in range(len(observations.parts)))
+    if others:
+        return first.minus(others[0])
+    if any(values.dtype == bool for values in first.arguments.values()):
+        _refuse(statistics[0].label)  # a share is never negative
+    floats = {node: values.astype(float, copy=False) for node, values in first.arguments.items()}
+    return replace(first, arguments=floats)
+
+
+def _of_expressions(
+    trees: list[Node], evaluated: Evaluated, scheme: SignFlips, studentize: bool
+) -> TestStatistic:
+    t_statistic = partial(TestStatistic, kind="t", is_studentized=True)
+    if studentize and are_many_means(trees, evaluated, scheme):
+        (values,) = evaluated.arguments.values()
+        return t_statistic(
+            bind=partial(sign_cosines, values),
+            to_reported=partial(t_of_cosine, n_rows=values.shape[1]),
+            estimate=values.mean(axis=1),
+        )
+    mirrored = {node: np.hstack([values, -values]) for node, values in evaluated.arguments.items()}
+    sample = Sample(mirrored, scheme.population.of_row)
+    compiled = Compiled(trees, evaluated.names, [sample], scheme.population, Contrasts())
+    if compiled.smooth or not studentize:
+        return effect_or_t(compiled, scheme, studentize)
+    linearised = Linearised(compiled, Cells(scheme.units.cells, np.zeros(1, int), np.ones(1)))
+    return t_statistic(
+        bind=partial(linearised.bind, finish=partial(_one_sample_t, scheme.units.count)),
+        estimate=on_data(compiled.bind, scheme),
+    )
+
+
+def _one_sample_t(n_units: int, influences: Influences) -> Floats:
+    values = (influences.values + influences.offsets[:, np.newaxis, np.newaxis]) / influences.scale
+    variances = influences.scatters * n_units / (n_units - 1)
+    return SampleEstimates(values, variances, np.zeros((*values.shape[:2], 0, 1))).t(np.ones(1))
+
+
+def _checked_function(observations: Observations, scheme: SignFlips) -> tuple[Called, str | None]:
+    """The function, if it proves to be a statistic of location, and its tail if it has but one."""
+    (statistic,) = observations.statistics
+    label, function, reserved = statistic.label, statistic.definition, observations.reserved
+    assert callable(function)
+
+    def called(parts: list[Container], flipped: bool = False) -> Called:
+        """The function of each part followed by its mirror image, as `SignFlips` picks from."""
+        mirrors = parts[::-1] if len(parts) == 2 else [changed(parts[0], np.negative, reserved)]
+        pairs = zip(mirrors, parts, strict=True) if flipped else zip(parts, mirrors, strict=True)
+        arguments = [Argument(joined(pair)) for pair in pairs]
+        return Called(function, label, [arguments], Contrasts(), scheme.observed, reserved)
+
+    def trials(parts: list[Container], flipped: bool = False) -> Floats:
+        return trial_values(called(parts, flipped), scheme)
+
+    parts = [observations.complete(part) for part in observations.parts]
+    values, mirrored = trials(parts), trials(parts, flipped=True)
+    raised, lowered = (
+        trials([changed(parts[0], partial(shifted, sign), reserved), *parts[1:]])
+        for sign in (1, -1)
+    )
+    observed = values[:, 0]
+    if observed.any() and agree(observed, raised[:, 0]) and agree(observed, lowered[:, 0]):
+        _refuse(label)  # it ignores the location
+    if agree(values, -mirrored):
+        return called(parts), None
+    tail = distance_tail(values, lambda: mirrored, lambda: raised)
+    if tail is None:
+        # Counts and ranks of positive values flip about a centre of their own, and have no units.
+        doubled = trials([changed(part, partial(np.multiply, 2), reserved) for part in parts])
+        centres = values + mirrored
+        if not (agree(values, doubled) and agree(centres, centres[:, :1])):
+            _refuse(label)
+    return called(parts), tail
