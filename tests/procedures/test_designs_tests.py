@@ -134,6 +134,28 @@ def test_blocks_that_lack_a_sample_do_not_pass_for_an_effect():
     assert found.statistic == pytest.approx((without - with_arms) / 2 / (with_arms / 58), rel=0.15)
 
 
+@pytest.mark.parametrize("statistic", ["mean", "sum", "std", "median"])
+@pytest.mark.parametrize("role", ["groups", "strata"])
+def test_the_f_of_incomplete_blocks_ignores_the_order_of_the_rows(statistic, role):
+    block = np.arange(120) // 6
+    data = pd.DataFrame({"block": block, "arm": (block + np.arange(120) % 2) % 3})
+    data["x"] = R(0).normal(size=120) + block % 3
+    one, other = (
+        permutation_test(rows, f"{statistic}(x)", by="arm", n_resamples=1, **{role: "block"})
+        for rows in (data, data.sample(frac=1, random_state=0))
+    )
+    assert one.statistic == pytest.approx(other.statistic, rel=1e-9)
+
+
+def test_incomplete_blocks_measure_each_sample_from_the_means_of_its_blocks():
+    block = np.arange(72) // 4
+    arm = (block + np.arange(72) % 2) % 3
+    x = pd.Series(R(0).normal(size=72) + 20 * (block % 3))
+    effects = (x - x.groupby(block).transform("mean")).groupby(arm).mean()
+    found = permutation_test(x, by=arm, strata=block, studentize=False, n_resamples=1)
+    assert found.statistic == pytest.approx(24 * effects.var())
+
+
 def confounded():
     stratum = np.repeat([0, 1, 2], [70, 40, 70])
     treated = np.concatenate([np.arange(n) < k for k, n in [(10, 70), (20, 40), (60, 70)]])

@@ -9,7 +9,6 @@ import numpy as np
 from refold.data.types import Floats
 from refold.procedures.permutation.contract import Bind, TestStatistic, on_data
 from refold.procedures.permutation.expressions import has_total
-from refold.procedures.permutation.pilots import PILOT_SIZE, pilot_scheme
 from refold.procedures.permutation.samples.blocking import Blocking
 from refold.procedures.permutation.samples.comparison import (
     SampleEstimator,
@@ -17,7 +16,7 @@ from refold.procedures.permutation.samples.comparison import (
     two_way_f,
 )
 from refold.statistics.compiled import Compiled
-from refold.statistics.linearised import Influences, Linearised
+from refold.statistics.linearised import Cells, Influences, Linearised
 
 _UNEQUAL_TOTALS_NOTE = (
     "The samples differ in size, so their totals differ by chance too. The t measures how far the "
@@ -49,7 +48,7 @@ def from_influences(
 
 def _estimator(compiled: Compiled, blocking: Blocking) -> SampleEstimator:
     linearised = Linearised(compiled, blocking.cells, blocking.scheme.cluster_of_unit)
-    centred = _centring(linearised, blocking)
+    centred = _centring(compiled, blocking)
 
     def of_influences(finish: Callable[[Influences], Floats]) -> Bind:
         return partial(linearised.bind, finish=lambda influences: finish(centred(influences)))
@@ -64,16 +63,32 @@ def _estimator(compiled: Compiled, blocking: Blocking) -> SampleEstimator:
     )
 
 
-def _centring(linearised: Linearised, blocking: Blocking) -> Callable[[Influences], Influences]:
-    """Where blocks lack some samples, each is measured from what its own blocks would give."""
+def _centring(compiled: Compiled, blocking: Blocking) -> Callable[[Influences], Influences]:
+    """Where blocks lack some samples, each is measured from what its own blocks would give.
+
+    That is the statistic of all the units of those blocks, each weighted by its chance of falling
+    in the sample. For a mean it is exactly the mean over the arrangements. It is the same for every
+    arrangement, so the test stays exact.
+    """
     if blocking.is_complete:
         return lambda found: found
-    pilot = pilot_scheme(blocking.scheme)
-    values, totals = np.zeros(()), np.zeros(())
-    for number in range(PILOT_SIZE):
-        found = linearised(pilot.picks(range(number, number + 1)))
-        values = values + np.nan_to_num(found.values) / PILOT_SIZE
-        totals = totals + np.nan_to_num(found.totals * found.scale) / PILOT_SIZE
+    scheme, cells, block = blocking.scheme, blocking.cells, blocking.scheme.block_of_cell
+    picks, one_sample = scheme.observed.picks(range(1)), np.zeros(len(block), int)
+    shape = len(compiled.names), 1
+    values, totals = np.zeros((*shape, len(cells.sample_sizes))), np.zeros((*shape, len(block)))
+    for sample, size in enumerate(cells.sample_sizes):
+        is_in = cells.samples == sample
+        sizes = cells.sizes * is_in
+        weights = np.bincount(block, cells.weights * sizes) / np.bincount(block, cells.sizes)
+        weights *= cells.sample_sizes.mean() / size  # as totals are scaled
+        spread_out = Cells(cells.bounds, one_sample, weights[block])
+        found = Linearised(compiled, spread_out, scheme.block_of_unit)(picks)
+        values[..., sample] = np.nan_to_num(found.values[..., 0])
+        of_blocks = np.add.reduceat(
+            np.nan_to_num(found.totals * found.scale), scheme.blocks[:-1], 2
+        )
+        shares = sizes[is_in] / np.bincount(block, sizes)[block[is_in]]
+        totals[..., is_in] = of_blocks[..., block[is_in]] * shares
     return lambda found: replace(
         found, values=found.values - values, totals=found.totals - totals / found.scale
     )
