@@ -1,7 +1,7 @@
 """The interface of a statistic, which expressions, functions and fitted models all share."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,7 +57,9 @@ class BoundStatistic:
         with one_blas_thread() if self.compiled else nullcontext():
             return self.evaluate(range(count))
 
-    def map_chunks(self, task: Callable[[range], T], count: int, n_jobs: int | None) -> Iterator[T]:
+    def map_chunks(
+        self, task: Callable[[range], T], count: int, n_jobs: int | None
+    ) -> Generator[T, None, None]:
         """Run `task` over `count` replicates, in the chunks and on the workers that suit this."""
         return run(
             task,
