@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from refold.data.choices import Contrast, IntervalMethod, NanPolicy
 from refold.data.containers import is_partitioned
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
@@ -138,7 +139,7 @@ def bootstrap(
         in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
         for name, value in in_memory_only.items():
             if value is not None:
-                refuse(name)
+                refuse(keyword(name))
         parts = partitioned(
             data,
             named_statistics(statistic),

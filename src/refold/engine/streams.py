@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, as_given
 from refold.data.types import Array, Floats
 from refold.engine.compile import kernel
 
@@ -36,7 +36,7 @@ def resolve_seed(rng: Any, argument: str = "rng") -> int:
         return int(np.random.default_rng(rng).integers(2**53))
     except (TypeError, ValueError):
         raise InputError(
-            f"{argument}={shown(rng)} is not a seed. "
+            f"{as_given(argument, rng)} is not a seed. "
             "Give a whole number from 0 up, or a numpy.random.Generator."
         ) from None
 

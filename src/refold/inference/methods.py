@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from refold.data.messages import keyword
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
@@ -114,6 +115,7 @@ def _cautions(inputs: IntervalInputs, level: float, method: str, has_width: bool
         notes.append("Moving blocks are off-centre, so the interval allows for their bias.")
     if method != "auto" and any(quantile in (0, 1) for quantile, _ in inputs.traits.quantiles):
         notes.append(
-            'Resampling cannot bound a minimum or maximum; method="auto" leaves that limit open.'
+            f"Resampling cannot bound a minimum or maximum; {keyword('method', 'auto')} leaves "
+            "that limit open."
         )
     return notes

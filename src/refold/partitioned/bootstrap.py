@@ -16,6 +16,7 @@ import pandas
 from refold.data.containers import column
 from refold.data.design import resolve_design
 from refold.data.errors import InputError, shown
+from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Ints
 from refold.engine.streams import Stream
 from refold.inference.influence import Influence
@@ -77,7 +78,8 @@ def partitioned(
 def refuse(what: str) -> NoReturn:
     raise InputError(
         f"{what} needs the data in memory: on partitioned data, the bootstrap takes expressions of "
-        "sums (means, variances, correlations, ratios), with by and groups. Load it first."
+        "sums (means, variances, correlations, ratios), with by and groups. "
+        + keyword("in_memory", text="Load it first.")
     )
 
 

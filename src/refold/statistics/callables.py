@@ -30,7 +30,10 @@ UNDEFINED = (ArithmeticError, ValueError)
 
 
 class Called:
-    """Each inner list of `calls` is one call's arguments; `comparison` combines the calls."""
+    """A user's function as a `Statistic`, which is called on the rows of each draw.
+
+    Each inner list of `calls` is one call's arguments, and `comparison` combines the calls.
+    """
 
     smooth, notes = False, ()
 
@@ -46,72 +49,77 @@ class Called:
     ) -> None:
         self.function, self.comparison, self.calls = function, comparison, calls
         self._original, self._reserved = original, reserved
-        self.batched, self.axis = False, dict[str, int]()
-        self.group_column: Hashable = None
-        self.outputs = self._first_call(original, reserved)
+        self.batched = False  # whether one call takes many draws
+        self.axis: dict[str, int] = {}  # the function's `axis` argument, if it is given one
+        self.group_column: Hashable = None  # a column in which each drawn group gets a new label
+        self.outputs = self._first_call()
         self.names = self.outputs.names(name)
-        if groups is not None and not self.batched and self._tells_groups_apart(original, groups):
+        if groups is not None and not self.batched and self._tells_groups_apart(groups):
             self.group_column = groups
 
-    def _first_call(self, original: Scheme, reserved: Collection[Hashable]) -> Outputs:
+    def _first_call(self) -> Outputs:
         """Settle what the function is given: arrays if it has `axis`, else the type that came."""
         given, axis = self.calls, _axis_parameter(self.function)
         if axis and given[0][0].batches:
             with suppress(*UNDEFINED, TypeError, AttributeError, LookupError):
-                return self._try_batches(original, reserved)
+                return self._try_batches()
         self.calls, self.axis = given, {"axis": 0} if axis and axis.default is axis.empty else {}
         try:
-            return self._outputs(original)
+            return self._outputs()
         except (TypeError, AttributeError):
             if not any(isinstance(argument.data, list) for argument in given[0]):
                 raise
         self.calls = converted(given, partial(as_array, "data"))  # it does arithmetic on lists
-        return self._outputs(original)
+        return self._outputs()
 
-    def _try_batches(self, original: Scheme, reserved: Collection[Hashable]) -> Outputs:
-        """Raises unless a batch of the data twice over gives its outputs twice over."""
-        data, picks = self.calls[0][0].data, original.picks(range(1))[0]
-        self.calls, self.axis = (
-            converted(self.calls, partial(with_rows_last, reserved)),
-            {"axis": -1},
-        )
-        outputs = self._outputs(original)
+    def _try_batches(self) -> Outputs:
+        """Switch to batches. It raises unless a batch of two draws gives two sets of outputs."""
+        data, original, picks = self.calls[0][0].data, self._original, self._unchanged()
+        self.calls = converted(self.calls, partial(with_rows_last, self._reserved))
+        self.axis = {"axis": -1}
+        outputs = self._outputs()
         twice = [
-            own.taken(np.tile(own.rows(original, picks, None), (2, 1)), True)
-            for own in self.calls[0]
+            argument.taken(np.tile(argument.rows(original, picks, None), (2, 1)), True)
+            for argument in self.calls[0]
         ]
         with np.errstate(all="ignore"):
             outputs.of_batch(self.function(*twice, axis=-1)).reshape(outputs.size, 2)
         self.batched = True
-        names = column_names(without(data, reserved)) if is_table(data) else []
+        names = column_names(without(data, self._reserved)) if is_table(data) else []
         return replace(outputs, shown_as=names) if len(names) == outputs.size > 1 else outputs
 
-    def _outputs(self, original: Scheme) -> Outputs:
-        picks = original.picks(range(1))[0]
-        with np.errstate(all="ignore"):
-            return Outputs.of([self._call(call, original, picks, None) for call in self.calls])
+    def _unchanged(self) -> Array:
+        """The picks of the draw that leaves the data as it is."""
+        return self._original.picks(range(1))[0]
 
-    def _tells_groups_apart(self, original: Scheme, groups: Hashable) -> bool:
+    def _outputs(self) -> Outputs:
+        picks = self._unchanged()
+        with np.errstate(all="ignore"):
+            returned = [self._call(call, self._original, picks, None) for call in self.calls]
+            return Outputs.of(returned)
+
+    def _tells_groups_apart(self, groups: Hashable) -> bool:
         """Whether the function groups by the column, yet does not care what the labels are.
 
         Then a group drawn twice must appear as two, or the function would merge the copies.
         """
-        picks = original.picks(range(1))[0]
+        picks = self._unchanged()
+        # Some groups twice and some once, so that merging the copies changes the value.
         doubled = np.concatenate([picks[::2], picks[::4], picks[1:2]]).astype(np.uint32)
-        call = [replace(own, sample=None, member=None) for own in self.calls[0]]
+        call = [replace(argument, sample=None, member=None) for argument in self.calls[0]]
 
         def value(drawn: Array, renumbered: Hashable) -> Any:
             self.group_column = renumbered
-            return self.outputs.of_one(self._call(call, original, drawn, None))
+            return self.outputs.of_one(self._call(call, self._original, drawn, None))
 
-        def minds_numbers(drawn: Array) -> bool:
+        def labels_matter(drawn: Array) -> bool:
             return not np.allclose(
                 value(drawn, None), value(drawn, groups), 1e-12, 0, equal_nan=True
             )
 
         try:
-            return minds_numbers(doubled) and not minds_numbers(picks)
-        except Exception:  # it looks its labels up somewhere
+            return labels_matter(doubled) and not labels_matter(picks)
+        except Exception:  # such as a function that looks its labels up in a dict
             return False
         finally:
             self.group_column = None
@@ -119,6 +127,7 @@ class Called:
     def _call(
         self, call: Sequence[Argument], scheme: Scheme, picks: Array, kept: Array | None
     ) -> Any:
+        """The function's return value for one draw, or for a batch."""
         arguments = []
         for argument in call:
             rows = argument.rows(scheme, picks, kept)
@@ -137,12 +146,12 @@ class Called:
 
     @cached_property
     def _discrete_outputs(self) -> Mask:
-        """A rank or a count stays as it is when the data is nudged, and does not grow with it."""
+        """Which outputs, like a rank or a count, ignore a nudge and do not grow with the data."""
 
         def value(change: Callable[[Array], Array]) -> Floats:
             move = partial(changed, change=change, reserved=self._reserved)
             call = converted(self.calls, move)[0]
-            picks = self._original.picks(range(1))[0]
+            picks = self._unchanged()
             return np.atleast_1d(self.outputs.of_one(self._call(call, self._original, picks, None)))
 
         discrete = np.zeros(self.outputs.size, bool)
@@ -150,11 +159,13 @@ class Called:
         with suppress(Exception), np.errstate(all="ignore"):
             plain = value(np.positive)
             discrete = value(_nudged) == plain
-            discrete &= ~(np.abs(value(partial(np.multiply, 16))) >= 8 * np.abs(plain) + 1e-300)
+            # An output on the data's scale would grow 16-fold, so half of that tells them apart.
+            scaled = value(partial(np.multiply, 16))
+            discrete &= ~(np.abs(scaled) >= 8 * np.abs(plain) + 1e-300)
         return discrete
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
-        path = f"general (a Python function{', in batches' * self.batched})"
+        path = f"general (a Python function{', in batches' if self.batched else ''})"
         item_bytes = 16 * self.outputs.size * len(self.calls) + scheme.units.count
         return BoundStatistic(partial(self._evaluate, scheme), item_bytes, path, compiled=False)
 
@@ -180,8 +191,8 @@ class Called:
             else:
                 values[number, :, columns] = read(returned)
         if failure and picks.ndim == 2:  # find which of the batch it was
-            for column, own in enumerate(picks, columns.start):
-                self._fill(values, column, scheme, own, None)
+            for column, one_draw in enumerate(picks, columns.start):
+                self._fill(values, column, scheme, one_draw, None)
         return failure
 
     def _draws(self, scheme: Scheme, chunk: range) -> Iterator[tuple[Any, Array, Array | None]]:
@@ -192,12 +203,12 @@ class Called:
             if self.batched and kept is None and scheme.population.are_rows:
                 yield slice(first, first + len(batch)), picks, None
                 continue
-            for number, own in enumerate(picks):
-                yield first + number, own, None if kept is None else kept[number]
+            for number, one_draw in enumerate(picks):
+                yield first + number, one_draw, None if kept is None else kept[number]
 
 
 def _nudged(values: Array) -> Array:
-    """Values moved by under a billionth, in the same order and with the same ties and 0/1 flags."""
+    """The values moved by under a billionth, with the same order, ties and 0/1 flags."""
     if np.isin(values, (0, 1)).all():
         return values
     return values * (1 + 1e-9 * np.tanh(np.abs(values) / np.abs(values).max()))
