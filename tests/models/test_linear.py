@@ -109,6 +109,19 @@ def test_bad_input_is_named(model, column, message):
         model.fit(pd.DataFrame({"x": column}), [1, 2, 4])
 
 
+@pytest.mark.parametrize(
+    "weights", [[1, -1, 1], [0, 0, 0], [1, np.nan, 1], [1, np.inf, 1], [1, 1], [], np.ones((3, 2))]
+)
+def test_bad_weights_are_named(weights):
+    with pytest.raises(InputError, match="sample_weight"):
+        Linear().fit([[1], [2], [3]], [1, 2, 4], weights)
+
+
+def test_one_number_is_the_weight_of_every_row():
+    X, y = [[1], [2], [3]], [1, 2, 4]
+    assert Linear(alpha=4).fit(X, y, 2).coef_ == pytest.approx(6 / (4 + 4))  # Sxy / (Sxx + alpha)
+
+
 def test_a_column_with_two_values_gets_no_higher_powers():
     X = pd.DataFrame({"on": [3, 5, 3, 5, 5, 3], "x": [1.0, 2, 4, 3, 9, 5]})
     model = Linear(degree=2).fit(X, 7 + 4 * X["on"] + 2 * X["x"] - X["x"] ** 2)

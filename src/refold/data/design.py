@@ -154,7 +154,7 @@ def resolve_design(
     for role in given:
         if role == "weights":
             what, _ = role_column(data, role, given[role])
-            design = replace(design, weights=_weights(what, columns[what], kept))
+            design = replace(design, weights=checked_weights(what, columns[what], kept))
             continue
         found = [labels_of(role, part) for part in parts[role]]
         if role == "groups":
@@ -188,7 +188,8 @@ def _outermost(groupings: Sequence[Labels]) -> tuple[Labels, Labels | None]:
     return outer[-1], outer[0] if len(outer) == 2 else None
 
 
-def _weights(what: str, values: Container, kept: Ints | None) -> Floats:
+def checked_weights(what: str, values: Container, kept: Ints | None = None) -> Floats:
+    """One column of weights, none negative and not all zero. `kept` has the rows' numbers."""
     weights = numbers(what, values).astype(np.float64)
     if weights.ndim != 1:
         raise InputError(f"{what} has the shape {weights.shape}. Give one column.")

@@ -46,13 +46,13 @@ def read_columns(X: Container, check: bool = True) -> Columns:
             if not is_categorical(values, what):
                 numeric[:, position - len(text)] = numbers(what, values)
             else:
-                _refuse_missing(what, values)
+                refuse_missing(what, values)
                 text[position] = encode(what, values)
         numeric = numeric[:, : len(cells) - len(text)]
     numeric = np.asarray(numeric, dtype=np.float64)
     if check and missing_rows("X", numeric) is not None:
         for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
-            _refuse_missing(in_column(keyword("X"), name), values)
+            refuse_missing(in_column(keyword("X"), name), values)
     return Columns(names, numeric, text)
 
 
@@ -77,7 +77,7 @@ def _all_numeric(X: Container) -> bool:
     return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
 
 
-def _refuse_missing(what: str, values: Container) -> None:
+def refuse_missing(what: str, values: Container) -> None:
     missing = missing_rows(what, values)
     if missing is not None:
         raise InputError(

@@ -6,12 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_array,
-    check_is_fitted,
-    validate_data,
-)
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from refold.data.containers import (
     accept,
@@ -22,12 +17,13 @@ from refold.data.containers import (
     is_table,
     same_rows,
 )
+from refold.data.design import checked_weights
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.basis import Basis
-from refold.models.columns import Columns, read_columns
+from refold.models.columns import Columns, read_columns, refuse_missing
 from refold.models.least_squares import solve
 
 _FEW_LEVELS, _FEW_INDICATORS = 16, 2**22  # up to either, a column for each level is cheap: 32 MB
@@ -117,10 +113,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         validate_data(self, X, y, skip_check_array=True)
         targets = as_targets(y)
         same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
-        weights = np.ones(len(targets))
-        if sample_weight is not None:
-            weights = numbers("sample_weight", sample_weight)
-            weights = _check_sample_weight(weights, targets, ensure_non_negative=True)
+        weights = as_weights(sample_weight, targets)
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
         working, is_collinear = _working_coefficients(
@@ -239,6 +232,18 @@ def as_table(X: Container) -> Container:
         if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):
             return np.asarray(X)
     return check_array(X, dtype=np.float64, input_name="X")
+
+
+def as_weights(sample_weight: Container, y: Array) -> Floats:
+    """A weight for each row of y. One number, or None for 1, is the weight of every row."""
+    if sample_weight is None:
+        return np.ones(len(y))
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(len(y), sample_weight)
+    given = as_array("sample_weight", sample_weight)
+    same_rows({"y": y, "sample_weight": given})
+    refuse_missing("sample_weight", given)
+    return checked_weights("sample_weight", given)
 
 
 def as_targets(y: Container) -> Floats:

@@ -5,7 +5,6 @@ from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import _check_sample_weight
 
 from refold.data.choices import PenaltyRule
 from refold.data.errors import InputError, shown
@@ -13,7 +12,7 @@ from refold.data.types import Array, ColumnLike, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
 from refold.models.columns import read_columns
-from refold.models.linear import Linear
+from refold.models.linear import Linear, as_weights
 from refold.models.spline.additive import Backfitting
 from refold.models.spline.knots import Knots, LamChoice
 from refold.schemes.resolve import resolve_splits
@@ -107,7 +106,7 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
         """
         rule: float | LamChoice = checked_lam(self.lam)
         data = fit_inputs(self, X, y, groups=groups, time=time)
-        weights = _check_sample_weight(sample_weight, data.y, dtype=float, ensure_non_negative=True)
+        weights = as_weights(sample_weight, data.y)
         if not weights.all():
             data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
         columns, target = read_columns(data.X), numbers("y", data.y).astype(np.float64)
