@@ -9,7 +9,6 @@ import numpy as np
 
 from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, batches
-from refold.engine.streams import Stream
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
@@ -21,17 +20,22 @@ from refold.statistics.syntax import Call, Node, aggregates_in
 from refold.statistics.traits import ExpressionTraits, tallies
 from refold.statistics.value import Value
 
-_MANY_SAMPLES = 16
+_MANY_SAMPLES = 16  # past this, samples that share groups get sparse features
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One sample's rows, as the aggregates see them."""
+
     arguments: Arguments
     units: Ints | None  # the unit of each row; None where row i is unit i
 
 
 class Compiled:
-    """`samples` has one entry for each sample, or one that a relabelling divides anew each time."""
+    """Expressions as a statistic: sums of features and order statistics, and a formula of those.
+
+    `samples` has one entry for each sample, or one that a relabelling divides anew each time.
+    """
 
     def __init__(
         self,
@@ -39,24 +43,26 @@ class Compiled:
         names: tuple[str, ...],
         samples: Sequence[Sample],
         units: Units,
-        comparison: Contrasts,
+        contrasts: Contrasts,
         notes: tuple[str, ...] = (),
     ) -> None:
         self.names, self.notes, self.smooth = names, notes, all(map(is_smooth, trees))
         self.formula = Formula(
             trees,
             [sample.arguments for sample in samples],
-            comparison,
+            contrasts,
             side_by_side=len(samples) > len(units.sample_sizes),
             units_are_rows=units.are_rows,
         )
         self.features = self._features(samples, units)
         calls = {call for call in aggregates_in(*trees) if call.aggregate.ranks}
+        # For each sample, its aggregates that go by ranks and not by sums.
         self.terms = [_rank_terms(calls, sample, units) for sample in samples]
         counted = np.array([tallies(trees, sample.arguments) for sample in samples])
         self._traits = ExpressionTraits(self.formula, counted, self.terms, units)
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
+        """What each unit adds to each sum, as (features, units)."""
         slots = len(samples) if self.formula.side_by_side else 1
         shape = self.formula.width * slots, units.count
         if slots > _MANY_SAMPLES and shape[0] and not units.is_series and not units.are_rows:
@@ -67,14 +73,14 @@ class Compiled:
         return features
 
     def _sparse_features(self, samples: Sequence[Sample], shape: tuple[int, int]) -> Any:
-        """A group has rows in few of very many samples, so most of its features are 0."""
+        """The features as a sparse matrix, since a group has rows in few of very many samples."""
         from scipy import sparse
 
         entries = [
-            (own, np.full(len(own), row), sample.units)
+            (feature, np.full(len(feature), row), sample.units)
             for number, sample in enumerate(samples)
             for rows, values in self.formula.row_features(number, sample.arguments)
-            for row, own in enumerate(values, rows.start)
+            for row, feature in enumerate(values, rows.start)
         ]
         values, rows, units = map(np.concatenate, zip(*entries, strict=True))
         return sparse.csr_array((values, (rows, units)), shape)
@@ -95,10 +101,8 @@ class Compiled:
         if self.terms[0] and alone and sums is None and self._only_order_statistics(scheme):
             ranked, routes = partial(self._drawn_ranks, cast(Draws, scheme)), ["order statistics"]
         elif self.terms[0]:
-            ranked, routes = (
-                partial(self._counted_ranks, scheme),
-                [*routes, "counts in sorted order"],
-            )
+            ranked = partial(self._counted_ranks, scheme)
+            routes.append("counts in sorted order")
             item_bytes += 4 * scheme.units.count * len(self.names)
 
         def evaluate(chunk: range) -> Evaluation:
@@ -106,11 +110,11 @@ class Compiled:
             totals = sums.totals(chunk) if sums else None
             return self.formula.evaluate(totals, values, errors)
 
-        # Each chunk has a cost for each sample, so many samples call for larger chunks.
+        # Each chunk has a fixed cost for each sample. So that enough replicates share it, a chunk
+        # gets the usual memory for every 50 samples, up to five times over.
         min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // item_bytes)
-        return BoundStatistic(
-            evaluate, item_bytes, f"compiled ({', '.join(routes)})", min_chunk=min_chunk
-        )
+        path = f"compiled ({', '.join(routes)})"
+        return BoundStatistic(evaluate, item_bytes, path, min_chunk=min_chunk)
 
     def _only_order_statistics(self, scheme: Scheme) -> bool:
         """Whether all that is asked is quantiles of one column of independent rows."""
@@ -126,20 +130,22 @@ class Compiled:
         )
 
     def _drawn_ranks(self, scheme: Draws, chunk: range) -> Ranked:
+        """Quantiles from the law of the order statistics, without drawing any rows."""
         values: dict[tuple[int, Call], Value] = {}
         for sample, terms in enumerate(self.terms):
             ranks = sorted({rank for term in terms.values() for rank in term.ranks[:2]})
             draw = partial(draw_ranks, ranks=ranks, n=int(scheme.units.cell_sizes[sample]))
-            drawn = Stream(scheme.stream.seed, f"ranks {sample}").by_generator(chunk, draw)
+            drawn = scheme.stream.for_purpose(f"ranks {sample}").by_generator(chunk, draw)
             positions = dict(zip(ranks, drawn.T, strict=True))
             values |= {(sample, call): term.at_ranks(positions) for call, term in terms.items()}
         return values
 
     def _counted_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
+        """Aggregates of ranks, from each unit's count in sorted order."""
         parts: dict[tuple[int, Call], list[Value]] = {}
         for batch in batches(chunk, 8 * scheme.units.count):
             if scheme.relabels:
-                samples = [(self.terms[0], own) for own in scheme.counts_by_sample(batch)]
+                samples = [(self.terms[0], counts) for counts in scheme.counts_by_sample(batch)]
             else:
                 counts = scheme.counts(batch)
                 samples = [(terms, counts) for terms in self.terms]
@@ -147,12 +153,13 @@ class Compiled:
                 for call, term in terms.items():
                     parts.setdefault((sample, call), []).append(term(counts))
         return {
-            key: Value(np.hstack([part.rest for part in own]), own[0].offset)
-            for key, own in parts.items()
+            key: Value(np.hstack([part.rest for part in batched]), batched[0].offset)
+            for key, batched in parts.items()
         }
 
 
 def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Window]:
+    """Each aggregate of ranks, ready to take counts. Each argument is sorted only once."""
     nodes = {node for call in calls for node in call.arguments}
     of_row = np.arange(units.count if nodes else 0) if sample.units is None else sample.units
     ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
