@@ -88,7 +88,7 @@ SCHEMES = [
     (Jackknife, left_out(N), UNORDERED),
     (Jackknife, left_out(9), UNORDERED),
     (JackknifeOfDraws, draws_less_a_bin, UNORDERED),
-    (Residual, lambda design: Residual.instead_of(drawn(Independent)(design)), ["rows", "strata"]),
+    (Residual, lambda design: Residual.from_draws(drawn(Independent)(design)), ["rows", "strata"]),
     (Wild, drawn(Wild), ["rows", "groups"]),
     (Poisson, drawn(Poisson, np.arange(N, dtype=np.uint64)), ["rows"]),
     (SignFlips, lambda design: sign_flips(design, 0, 99), ["rows", "groups"]),
@@ -364,13 +364,13 @@ def test_compiled_coefficients_equal_least_squares_on_the_new_errors(resample, n
     draws = bootstrap_scheme(design, design_units(design), 3, block, series=None)
     X, y = np.column_stack([np.ones(N), TABLE.x]), TABLE.y.to_numpy()
     fitted = X @ np.linalg.lstsq(X, y)[0]
-    errors = RESIDUAL_SCHEMES[resample].instead_of(draws).errors(y - fitted)(range(20))
+    errors = RESIDUAL_SCHEMES[resample].from_draws(draws).errors(y - fitted)(range(20))
     np.testing.assert_allclose(result.replicates[:20], np.linalg.lstsq(X, (fitted + errors).T)[0].T)
 
 
 def test_residuals_are_centred_and_drawn_from_their_rows_stratum():
     design, residuals = design_of("strata"), TABLE.y.to_numpy()
-    errors = Residual.instead_of(drawn(Independent)(design)).errors(residuals)(range(20))
+    errors = Residual.from_draws(drawn(Independent)(design)).errors(residuals)(range(20))
     for stratum in range(3):
         rows = (TABLE.stratum == stratum).to_numpy()
         assert set(errors[:, rows].ravel()) == set(residuals[rows] - residuals.mean())

@@ -139,7 +139,7 @@ def bootstrap_model(
             f"set_fit_request declines them. Leave out {keyword('weights')}, or use "
             "set_fit_request(sample_weight=True)."
         )
-    if resample != "pairs":
+    if options.scheme.redraws_residuals:
         _check_fixed_design(resample, model, data.design, in_blocks)
     return bootstrap_fit(model, data, statistic, resample, options, n_jobs)
 

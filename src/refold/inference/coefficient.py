@@ -35,7 +35,7 @@ def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
             return interval.shifted(inputs.estimate)
         low, high = output.curve.limits(*interval.limits)
     limits = low - inputs.offset, high - inputs.offset
-    if output.resample == "pairs":  # a ratio's replicates can lie past the ends of its curve
+    if not output.redraws_residuals:  # a ratio's replicates can lie past the ends of its curve
         limits = hull(limits, textbook.percentile(parts[0].ordered, tail))
     return replace(interval, limits=limits)
 
@@ -48,7 +48,7 @@ def _output_of(inputs: IntervalInputs) -> ModelOutput:
 def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """The interval of the index under one grouping, by the way that the fit was resampled."""
     output = _output_of(inputs)
-    if output.resample == "pairs" and not output.has_index:
+    if not (output.redraws_residuals or output.has_index):
         # A fit is not tried on changed data, so its values alone must show a rank or a count.
         traits = Traits(
             most_freedom=output.effective_units - 1, is_discrete=lambda: inputs.has_rank_values
@@ -59,14 +59,14 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     else:
         changes = output.curve.index(inputs.replicates + inputs.offset)
     index = replace(inputs, estimate=0.0, replicates=changes)
-    if output.resample == "residual":
+    if output.redraws_residuals and not output.has_multipliers:
         return _residual_t(index, tail)
     left_out = inputs.influence().left_out
     if np.isnan(left_out).any():
         return IntervalEstimate.unbounded(
             "It rests on one row or group, whose error cannot be measured."
         )
-    if output.resample == "wild":
+    if output.has_multipliers:
         return _wild_t(index, tail)
     interval = _jackknife_t(index, tail)
     return _with_likelihood(interval, inputs, tail) if np.isinf(left_out).any() else interval
@@ -81,7 +81,7 @@ def _student(index: IntervalInputs, tail: float) -> float:
 def _jackknife_half_width(index: IntervalInputs, tail: float) -> float:
     output, critical = _output_of(index), _student(index, tail)
     if output.effective_units < _MANY_UNITS:
-        critical = max(critical, output.critical(tail, "pairs"))
+        critical = max(critical, output.critical(tail, of_jackknife=True))
     return critical * index.influence().standard_error
 
 
@@ -106,7 +106,7 @@ def _wild_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
     units decide the output, the jackknife makes up for their being unequal.
     """
     output = _output_of(index)
-    half_width = output.critical(tail, "wild") * index.standard_error
+    half_width = output.critical(tail) * index.standard_error
     if output.effective_units < _MANY_UNITS:
         half_width = max(half_width, _jackknife_half_width(index, tail))
     return IntervalEstimate((-half_width, half_width), "wild t")
@@ -118,7 +118,7 @@ def _residual_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
     With X fixed, the replicates' errors have the law of the estimate's error, but are too small.
     So the basic limits are stretched by as much as makes them Student's if that law is normal.
     """
-    critical, error = _output_of(index).critical(tail, "residual"), index.standard_error
+    critical, error = _output_of(index).critical(tail), index.standard_error
     if len(index.cell_sizes) > 1:
         # Each stratum has a variance to estimate, and an effect that the model may leave out.
         # Where X is not balanced, such effects shift the replicates as they did the estimate,

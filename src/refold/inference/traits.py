@@ -14,8 +14,12 @@ class ModelOutput(Protocol):
     """What the model and the design say of something that is read off a fit."""
 
     @property
-    def resample(self) -> str:
-        """How the fit is resampled: "pairs", "residual" or "wild"."""
+    def redraws_residuals(self) -> bool:
+        """Whether the scheme keeps every row and draws new errors, in place of drawing pairs."""
+
+    @property
+    def has_multipliers(self) -> bool:
+        """Whether those errors are each unit's residuals, multiplied as in the wild bootstrap."""
 
     @property
     def has_index(self) -> bool:
@@ -33,9 +37,8 @@ class ModelOutput(Protocol):
     def effective_units(self) -> float:
         """How many units of equal weight it rests on."""
 
-    def critical(self, tail: float, resample: str) -> float:
-        """The distance to a limit, in standard errors: the jackknife's for "pairs", and otherwise
-        those of that scheme's replicates."""
+    def critical(self, tail: float, of_jackknife: bool = False) -> float:
+        """The distance to a limit, in standard errors of the replicates or of the jackknife."""
 
     def likelihood_limit(self, side: int, tail: float, block_length: int | None) -> float | None:
         """A limit from the profile likelihood, for a model that can separate."""

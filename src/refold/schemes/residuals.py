@@ -19,11 +19,6 @@ class FixedDesign(Scheme):
         ("bca", "studentized"), "it leaves out rows, and this scheme keeps them all"
     )
 
-    @classmethod
-    def instead_of(cls, draws: Draws) -> Self:
-        """The scheme for a design whose rows would be bootstrapped by `draws`."""
-        raise NotImplementedError
-
 
 @dataclass(frozen=True, eq=False)
 class Residual(FixedDesign):
@@ -32,7 +27,7 @@ class Residual(FixedDesign):
     draws: Draws
 
     @classmethod
-    def instead_of(cls, draws: Draws) -> Self:
+    def from_draws(cls, draws: Draws) -> Self:
         return cls(draws.units, draws)
 
     @property
@@ -65,7 +60,7 @@ class Wild(FixedDesign):
     has_multipliers = True
 
     @classmethod
-    def instead_of(cls, draws: Draws) -> Self:
+    def from_draws(cls, draws: Draws) -> Self:
         return cls(draws.units, draws.stream.for_purpose("wild"))
 
     @property

@@ -36,6 +36,11 @@ class Scheme:
     # The bootstrap intervals that are wrong under this scheme, each with the reason.
     invalid_intervals: ClassVar[Mapping[str, str]] = {}
 
+    @classmethod
+    def from_draws(cls, draws: "Draws") -> "Scheme":
+        """The scheme of this kind for a design whose rows `draws` would bootstrap."""
+        return draws
+
     @property
     def description(self) -> str:
         """What is drawn, for a heading."""

@@ -18,7 +18,6 @@ from refold.results.estimates import as_interval
 from refold.results.result import full_name, one_or_many
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.residuals import FixedDesign
 from refold.schemes.scheme import Scheme
 from refold.statistics.missing import notes_by_name
 
@@ -55,7 +54,7 @@ def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[
 def _replicates(analysis: Analysis, options: BootstrapOptions) -> Replicates:
     design, units, method = analysis.design, analysis.units, options.method
     draws = bootstrap_scheme(design, units, options.seed, options.block, analysis.series)
-    scheme = options.scheme.instead_of(draws) if issubclass(options.scheme, FixedDesign) else draws
+    scheme = options.scheme.from_draws(draws)
     studentizes = method == "studentized" or (method == "auto" and not analysis.in_blocks)
     return Replicates(analysis, scheme, int(options.n_resamples), errors=studentizes)
 

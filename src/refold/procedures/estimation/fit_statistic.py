@@ -43,8 +43,8 @@ class FitStatistic:
 
     notes = ()
 
-    def __init__(self, fit: FullFit, units: Units, resample: str) -> None:
-        self.fit, self.units, self.resample, self.names = fit, units, resample, fit.names
+    def __init__(self, fit: FullFit, units: Units, scheme: type[Scheme]) -> None:
+        self.fit, self.units, self.scheme, self.names = fit, units, scheme, fit.names
         read = None if fit.is_coefficients else fit.read
         job = ResampleJob(fit.model, fit.data, units, fit.readout, read)
         self.fits: ResampleShortcut | Refitting
@@ -155,8 +155,12 @@ class FitOutput:
     number: int
 
     @property
-    def resample(self) -> str:
-        return self.statistic.resample
+    def redraws_residuals(self) -> bool:
+        return self.statistic.scheme.redraws_residuals
+
+    @property
+    def has_multipliers(self) -> bool:
+        return self.statistic.scheme.has_multipliers
 
     @property
     def divergence(self) -> float:
@@ -202,16 +206,16 @@ class FitOutput:
             return math.inf
         return float(statistic.nudged_units[self.number])
 
-    def critical(self, tail: float, resample: str) -> float:
+    def critical(self, tail: float, of_jackknife: bool = False) -> float:
         statistic, units = self.statistic, self.statistic.units
-        if resample == "residual":
+        if not (of_jackknife or self.has_multipliers):
             share = statistic.residual_share
             return student(units.count * share, tail) / math.sqrt(share)
         if self._readout is None or self.effective_units > _VERY_MANY_UNITS:
             plain = student(min(self.effective_units, units.count) - 1, tail)
-            return plain if resample == "pairs" else plain / statistic.residual_share
-        spectrum = statistic.score_law.spectrum(self._direction, resample == "pairs")
-        if resample == "pairs":
+            return plain if of_jackknife else plain / statistic.residual_share
+        spectrum = statistic.score_law.spectrum(self._direction, of_jackknife)
+        if of_jackknife:
             spectrum = with_noisier_leaders(*spectrum)
         return exact_critical(*spectrum, tail)
 

@@ -37,8 +37,10 @@ def bootstrap_fit(
     kept = data if is_linear and not model.alpha else data.take(np.arange(len(data.y)))
     with one_blas_thread() if is_linear else nullcontext():
         fit = FullFit(model, kept, statistic, options.seed)
-        _check_fit(fit, resample)
-        statistics = [FitStatistic(fit, units, resample) for units in all_units]
+        check_defined(fit.names, np.where(fit.divergence == 0, fit.estimate, 0))
+        if options.scheme.redraws_residuals:
+            _check_residuals(fit, resample)
+        statistics = [FitStatistic(fit, units, options.scheme) for units in all_units]
     run = [
         Analysis(
             statistic=of_fit,
@@ -63,11 +65,8 @@ def bootstrap_fit(
     return bootstrap_result(runs, options, notes, list(filter(None, [fit.remark, left_out])))
 
 
-def _check_fit(fit: FullFit, resample: str) -> None:
-    """Refuse a fit with an undefined output, or without the residuals that `resample` needs."""
-    check_defined(fit.names, np.where(fit.divergence == 0, fit.estimate, 0))
-    if resample == "pairs":
-        return
+def _check_residuals(fit: FullFit, resample: str) -> None:
+    """Refuse a fit that lacks the residuals which `resample` needs."""
     y, asked = fit.data.y, keyword("resample", resample)
     if fit.divergence.any():
         raise InputError(
