@@ -1,5 +1,6 @@
 """The contract of every record in the table of aggregates. A new one needs a line in CASES."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,8 +13,10 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier
+from typer.testing import CliRunner
 
 from refold import Blocks, InputError, bootstrap, cross_validate, jackknife, permutation_test
+from refold.cli.app import app
 from refold.data.design import Design
 from refold.schemes.units import Units
 from refold.scoring.heldout import Prediction, Truth
@@ -353,6 +356,12 @@ def test_a_record_is_all_that_a_new_aggregate_needs_even_with_three_factors(monk
         TABLE, ["third(y)", lambda table: stats.moment(table["y"], 3)], n_resamples=20
     )
     np.testing.assert_allclose(*found.replicates.T)
+
+
+@pytest.mark.parametrize(("command", "names"), [("bootstrap", AGGREGATES), ("cv", METRICS)])
+def test_the_commands_help_lists_every_name(command, names):
+    words = re.findall(r"\w+", CliRunner().invoke(app, [command, "--help"]).output)
+    assert set(names) <= set(words)
 
 
 def test_scoring_by_every_metric_does_not_load_numba():

@@ -56,9 +56,10 @@ def cross_validate(
         ".632+" blend in the error on the training data [3]_.
     metric : str, callable, list or dict, optional
         For regression, "mse" (the default), "rmse", "mae" or "r2". For classification, "error" (the
-        default), "accuracy", "log_loss", "brier", "f1" or "auc". It may also be a scikit-learn
-        scorer or its name, a function ``f(y_true, y_pred)``, or several of these. A function whose
-        second parameter is `y_prob`, `y_proba` or `y_score` gets a classifier's probabilities.
+        default), "accuracy", "log_loss", "brier", "precision", "recall", "f1" or "auc". It may also
+        be a scikit-learn scorer or its name, a function ``f(y_true, y_pred)``, or several of these.
+        A function whose second parameter is `y_prob`, `y_proba` or `y_score` gets a classifier's
+        probabilities.
     groups : column name, array or list of them, optional
         Units, such as patients, that are never on both sides of a split. Two kinds may cross, as
         firms and years do. The interval counts groups, not rows.

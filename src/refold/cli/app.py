@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from refold import __version__
 from refold.cli.commands import models as model_commands
@@ -47,6 +48,24 @@ def overview(
     """
 
 
+class _CommandWithNames(TyperCommand):
+    """Puts the names of aggregates into its help when that is shown, since they load NumPy."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from refold.statistics.aggregates import AGGREGATES, metric_names
+
+        lists = {
+            "{aggregates}": list(AGGREGATES),
+            "{regression}": metric_names("regression"),
+            "{classification}": metric_names("classification"),
+        }
+        for option in self.params:
+            for placeholder, names in lists.items():
+                if placeholder in (text := getattr(option, "help", None) or ""):
+                    option.help = text.replace(placeholder, ", ".join(names))  # type: ignore[attr-defined]
+        super().format_help(ctx, formatter)
+
+
 def _register(command: Callable[..., Any]) -> None:
     """Add `command(invocation, ...)`, where a dataclass parameter stands for a group of options."""
     declared = list(inspect.signature(command).parameters.values())[1:]
@@ -82,7 +101,9 @@ def _register(command: Callable[..., Any]) -> None:
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     help = inspect.getdoc(command) or ""
     summary = help.partition("\n")[0]
-    app.command(command.__name__, help=help, short_help=summary, no_args_is_help=True)(run)
+    app.command(
+        command.__name__, cls=_CommandWithNames, help=help, short_help=summary, no_args_is_help=True
+    )(run)
 
 
 def _options(group: type) -> list[inspect.Parameter]:

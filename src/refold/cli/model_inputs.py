@@ -24,8 +24,8 @@ from refold.data.types import Array, Container
 from refold.data.values import numbers
 from refold.models.adapter.fitting import takes_missing
 from refold.models.columns import is_categorical
+from refold.statistics.aggregates import metric_names
 
-_OF_CLASSES = {"error", "accuracy", "log_loss", "brier", "f1", "auc"}
 _MOST_NAMED = 8  # features in one line
 
 
@@ -173,9 +173,9 @@ def _is_classes(
             return model.regressor is None
     if scoring is not None and (scoring.metric or scoring.positive):
         metrics = set(items(scoring.metric))
-        if metrics & _OF_CLASSES or scoring.positive:
+        if metrics & set(metric_names("classification")) or scoring.positive:
             return True
-        if metrics <= {"mse", "rmse", "mae", "r2"}:
+        if metrics <= set(metric_names("regression")):
             return False
     if target.dtype == bool or not is_numeric(target):
         return True

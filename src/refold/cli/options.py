@@ -57,8 +57,8 @@ BlockKind = Annotated[choices.BlockKind | None, option("Kind of block; circular 
 Metrics = Annotated[
     Names,
     option(
-        "mse (default for numbers), error (for classes), rmse, mae, r2, accuracy, log_loss, "
-        "brier, f1, auc, or a scikit-learn scorer. Repeat for several.",
+        "For numbers: {regression}. For classes: {classification}. The first is the default. "
+        "Or a scikit-learn scorer. Repeat for several.",
         "NAME",
         "--metric",
     ),
@@ -82,7 +82,7 @@ class StatisticOptions:
         Names,
         option(
             'A name such as mean (the default) or an expression such as "sum(a) / sum(b)". '
-            "Repeat for several.",
+            "Repeat for several. The names are {aggregates}.",
             "EXPR",
             "--stat",
             "--statistic",

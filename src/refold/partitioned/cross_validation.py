@@ -22,12 +22,13 @@ from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Outcome, Validation
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.splitters import KFold
+from refold.scoring.metrics import METRICS
 from refold.shortcuts.linear import path_name
 
 if TYPE_CHECKING:
     from refold.partitioned.folds import Folds
 
-_METRICS = ("mse", "rmse", "r2")
+_METRICS = [name for name, metric in METRICS.items() if metric.power == 2]  # of squared errors
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ def half_sample_influence(
     """
     count = len(shares)
     # Any two columns of a Hadamard matrix agree in half of its rows.
+    # Its first column is all 1, and so is left out.
     signs = hadamard(1 << count.bit_length())[:, 1 : count + 1]
     changes = np.zeros(len(signs))
     for number, half in enumerate(signs > 0):

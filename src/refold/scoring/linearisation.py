@@ -1,5 +1,8 @@
 """A metric's definition, evaluated on held-out predictions and linearised row by row."""
 
+import math
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,11 @@ from refold.scoring.heldout import Prediction, Truth
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.definitions import evaluate_tree
 from refold.statistics.moments import Scale
-from refold.statistics.syntax import Call, Column, Constant, Node
+from refold.statistics.syntax import Call, Column, Constant, Node, is_aggregate
 from refold.statistics.value import OPERATIONS, Value
 
 _UNSCALED = Scale(np.zeros(1), np.ones(1))
 _ONE = Value(np.ones(1))
-_TWO = Constant(2)
 
 
 class HeldOutRows:
@@ -50,16 +52,20 @@ class HeldOutRows:
 
     def evaluate(self, node: Node) -> Any:
         """An aggregate's argument in every row."""
-        if isinstance(node, Column):
+        if type(node) is Column:
             return self.column(node.name)
-        if isinstance(node, Constant):
+        if type(node) is Constant:
             return node.value
-        values = [self.evaluate(argument) for argument in node.arguments]
+        assert type(node) is Call
+        first, last = node.arguments[0], node.arguments[-1]
+        values = self.evaluate(first)
         # The result of an earlier operation can be overwritten, which saves an allocation.
-        out = values[0] if isinstance(node.arguments[0], Call) else None
-        if node.name == "**" and node.arguments[1] == _TWO:  # faster than a general power
-            return np.square(values[0], out=out, dtype=float)
-        return OPERATIONS[node.name](*values, out=out, dtype=float)
+        out = values if type(first) is Call else None
+        if len(node.arguments) == 1:
+            return OPERATIONS[node.name](values, out, dtype=float)
+        if node.name == "**" and type(last) is Constant and last.value == 2:
+            return np.square(values, out, dtype=float)  # faster than a general power
+        return OPERATIONS[node.name](values, self.evaluate(last), out, dtype=float)
 
 
 class HeldOutMeans:
@@ -77,20 +83,33 @@ class HeldOutMeans:
 
     def value(self, tree: Node) -> Floats:
         """The tree's value in each split, or a single one. NaN where it is undefined."""
-        value = evaluate_tree(tree, self._value_of).whole
+        value = self._without_gradient(tree)
         return np.where(np.isfinite(value), value, np.nan)
+
+    def _without_gradient(self, node: Node) -> Any:
+        """Plain arithmetic, which is several times faster on the few numbers of one shuffle."""
+        if not isinstance(node, Call):
+            return self.rows.evaluate(node)
+        if not is_aggregate(node):
+            return OPERATIONS[node.name](*map(self._without_gradient, node.arguments))
+        if node.aggregate.is_linear:
+            return self.mean(self.rows.evaluate(node.arguments[0]))
+        return self._value_of(node).whole
 
     def terms(self, tree: Node) -> Floats:
         """The value plus each row's influence, which is gradient · (features - their means)."""
         value = evaluate_tree(tree, self._value_of)
-        if not np.isfinite(value.whole[0]):
+        estimate = value.whole.item()
+        if not math.isfinite(estimate):
             return np.full(len(self.truth.y), np.nan)
-        terms, at_means = np.zeros(len(self.truth.y)), 0.0
+        parts, at_means = [], 0.0
         for feature, derivative in value.gradient.items():
             column, mean = self._features[feature]
-            terms += derivative * column
-            at_means += derivative * mean.rest
-        terms += value.whole - at_means
+            derivative = derivative.item() if isinstance(derivative, np.ndarray) else derivative
+            parts.append(derivative * column)
+            at_means += derivative * mean.rest.item()
+        terms = reduce(operator.iadd, parts)
+        terms += estimate - at_means
         return terms
 
     def of(self, *feature: int) -> Value:
@@ -100,7 +119,8 @@ class HeldOutMeans:
             column = self._columns[feature[0]]
             for factor in feature[1:]:
                 column = column * self._columns[factor]
-            self._features[feature] = column, Value(self.mean(column), 0.0, {feature: 1.0})
+            mean = np.array(self.mean(column), ndmin=1)
+            self._features[feature] = column, Value(mean, 0.0, {feature: 1.0})
         return self._features[feature][1]
 
     def scale(self, factor: int) -> Scale:
@@ -115,10 +135,11 @@ class HeldOutMeans:
         assert aggregate.finish is not None
         return aggregate.finish(self, range(first, len(self._columns)), call.setting)
 
-    def mean(self, column: Array) -> Floats:
+    def mean(self, column: Array) -> Any:
+        """The weighted mean of all the rows, or an array of each split's."""
         if self.by_split:
             return self.truth.fold_means(column).astype(float, copy=False)
-        return np.array([self.truth.mean(column)])
+        return self.truth.mean(column)
 
     def _centred(self, column: Array) -> Floats:
         """The deviations from the mean. Taking one value off first makes equal ones exactly 0."""

@@ -1,4 +1,4 @@
-"""Any value of `metric` as metrics: names, functions and scikit-learn's scorers."""
+"""Turning the argument `metric` (names, functions and scikit-learn's scorers) into metrics."""
 
 import inspect
 from collections.abc import Mapping
@@ -9,18 +9,20 @@ from typing import Any
 import sklearn
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from refold.data.errors import InputError, flag, listed, one_of, shown, suggestion
+from refold.data.errors import InputError, as_given, flag, listed, one_of, shown, suggestion
 from refold.data.labels import Labels
+from refold.data.messages import keyword
 from refold.data.types import Array
 from refold.scoring.heldout import Needs
 from refold.scoring.metrics import METRICS, Metric
-from refold.scoring.scorers import Custom, Function
+from refold.scoring.scorers import Custom, PredictionFunction
 from refold.statistics.aggregates import Task, metric_names
 
 # The named metrics that scikit-learn's functions equal, with their default settings.
 _SAME_AS = {metric.aggregate.sklearn_function: metric for metric in METRICS.values()}
-_RANKS = {"average_precision_score", "roc_auc_score"}  # those that read only the order of scores
-_RATES = {  # and those that lie between 0 and 1
+# Its functions that read only the order of the scores, and those that lie between 0 and 1.
+_RANKS = {"average_precision_score", "roc_auc_score"}
+_RATES = {
     *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
     *("top_k_accuracy_score", "balanced_accuracy_score", *_RANKS),
 }
@@ -33,7 +35,7 @@ _NEEDS_OF_PARAMETER: dict[str, Needs] = {
     "y_pred": "values",
     **dict.fromkeys(["y_prob", "y_proba", "y_score"], "scores"),
 }
-_OPTIONS = ("sample_weight", "pos_label")  # which a function is given by name
+_OPTIONS = ("sample_weight", "pos_label")  # a function is given these by name
 _NEEDS_OF_RESPONSE: dict[str, Needs] = {
     "predict": "values",
     "predict_proba": "probabilities",
@@ -42,18 +44,23 @@ _NEEDS_OF_RESPONSE: dict[str, Needs] = {
 
 
 def positive_class(labels: Labels | None, positive: Any, highest: Any) -> int:
-    """Its position among a classifier's classes. By default it is the `highest`, or the later."""
+    """The positive class's code. By default it is the `highest` category, or else the later."""
     if labels is not None and labels.n_levels < 2:
-        raise InputError(f"y has only the class {listed(labels.levels)}. A classifier needs two.")
+        raise InputError(
+            f"{keyword('y')} has only the class {listed(labels.levels)}. A classifier needs two."
+        )
     if positive is None:
         return int(labels is None or highest is None or labels.levels[0] != highest)
     if labels is None or labels.n_levels > 2:
         raise InputError(
-            f"positive={shown(positive)} needs a classifier of two classes. Leave it out."
+            f"{as_given('positive', positive)} needs a classifier of two classes. Leave it out."
         )
     classes = labels.levels.tolist()
     if positive not in classes:
-        raise InputError(f"positive={shown(positive)} is not in y. {suggestion(positive, classes)}")
+        raise InputError(
+            f"{as_given('positive', positive)} is not in {keyword('y')}. "
+            + suggestion(positive, classes)
+        )
     return classes.index(positive)
 
 
@@ -64,7 +71,10 @@ def resolve_metrics(
     greater_is_better: bool | None,
     weighted: bool,
 ) -> tuple[Metric, ...]:
-    """`labels` are a classifier's target, and `positive` is a position among its classes."""
+    """The metrics that were asked for, each with a name of its own.
+
+    `labels` are a classifier's target, or None for a regressor. `positive` is a class's code.
+    """
     if metric is None:
         metric = metric_names("regression" if labels is None else "classification")[0]
     if greater_is_better is not None:
@@ -76,10 +86,11 @@ def resolve_metrics(
     for name, each in named:
         found = lookup.metric(each)
         name = found.name if name is None else str(name)
-        name += f" {len(metrics) + 1}" * (name in metrics)
+        if name in metrics:
+            name = f"{name} {len(metrics) + 1}"
         if weighted and isinstance(found, Custom) and not _takes_weights(found.function):
             raise InputError(
-                f"weights are given, but the metric {name} cannot take them. "
+                f"{keyword('weights')} are given, but the metric {name} cannot take them. "
                 "Give it a sample_weight parameter."
             )
         if weighted and _declines_weights(each):
@@ -89,7 +100,7 @@ def resolve_metrics(
             )
         metrics[name] = replace(found, name=name)
     if not metrics:
-        raise InputError("metric is empty. Name at least one.")
+        raise InputError(f"{keyword('metric')} is empty. Name at least one.")
     if greater_is_better is not None and not any(
         _is_function(each) and found.greater_is_better == greater_is_better
         for (_, each), found in zip(named, metrics.values(), strict=True)
@@ -103,6 +114,8 @@ def resolve_metrics(
 
 @dataclass(frozen=True)
 class _Lookup:
+    """Makes a metric of one name, function or scorer, to suit the target."""
+
     labels: Labels | None
     positive: int
     higher: bool | None  # whether the higher values of a user's function are better
@@ -128,17 +141,23 @@ class _Lookup:
         if _takes_model(metric):
             name = _name(metric) if hasattr(metric, "__name__") else "score"
             return _needing_model(name, metric, self.higher is not False)
-        return self._own(metric) if not _sklearn_name(metric) else self._sklearn(metric)
+        return (
+            self._sklearn_function(metric)
+            if _sklearn_name(metric)
+            else self._users_function(metric)
+        )
 
     def _named(self, name: str) -> Metric:
         if name not in METRICS:
             return self._scorer(get_scorer(name), name.removeprefix("neg_"))
         if METRICS[name].aggregate.task != self.task:
             suitable = ", ".join(metric_names(self.task))
-            raise InputError(f"metric={name!r} does not suit {self.task}. Choose from {suitable}.")
+            raise InputError(
+                f"{as_given('metric', name)} does not suit {self.task}. Choose from {suitable}."
+            )
         return METRICS[name]
 
-    def _own(self, function: Any) -> Metric:
+    def _users_function(self, function: Any) -> Metric:
         second = _second_parameter(function)
         needs = "values" if self.labels is None else _NEEDS_OF_PARAMETER.get(second)
         if needs is None:
@@ -150,7 +169,7 @@ class _Lookup:
         found = self._function(_name(function), function, needs, bool(self.higher))
         return replace(found, directed=self.higher is not None)
 
-    def _sklearn(self, function: Any) -> Metric:
+    def _sklearn_function(self, function: Any) -> Metric:
         name, is_bare = _sklearn_name(function), not isinstance(function, partial)
         if is_bare and (same := self._same_as(function)):
             return same
@@ -161,7 +180,10 @@ class _Lookup:
         return self._function(name, function, needs, name.endswith(("_score", "_corrcoef")))
 
     def _scorer(self, scorer: Any, name: str) -> Metric:
-        """A scorer has no public way to tell its function, sign or settings."""
+        """A scorer as a function of the predictions if possible, which shortcuts can serve.
+
+        Its function, sign and settings have no public names, so the private ones are read.
+        """
         function, settings, higher = scorer._score_func, scorer._kwargs, scorer._sign > 0
         response = scorer._response_method
         needs = _NEEDS_OF_RESPONSE.get(response) if isinstance(response, str) else None
@@ -180,7 +202,8 @@ class _Lookup:
             found = replace(found, indicates=False, positive=1, sided=False)
         return replace(found, pooled=on_classes)
 
-    def _function(self, name: str, function: Any, needs: Needs, higher: bool) -> Function:
+    def _function(self, name: str, function: Any, needs: Needs, higher: bool) -> PredictionFunction:
+        """A function as a metric. One that takes `pos_label` is told the positive class."""
         settings, parameters = getattr(function, "keywords", {}), _parameters(function)
         is_rate = higher and _sklearn_name(function) in _RATES and not settings.get("adjusted")
         positive, sided, indicates = self.positive, False, self.is_binary and needs != "values"
@@ -189,9 +212,10 @@ class _Lookup:
             indicates = False
             if settings.get("pos_label") is not None:
                 positive = int(self.classes[1] == settings["pos_label"])
-            elif sided := needs != "values" or settings.get("average", "binary") == "binary":
+            elif needs != "values" or settings.get("average", "binary") == "binary":
+                sided = True
                 function = partial(function, pos_label=self.classes[positive])
-        return Function(
+        return PredictionFunction(
             name=name,
             function=function,
             needs=needs,
@@ -211,6 +235,7 @@ class _Lookup:
 
 
 def _needing_model(name: str, scorer: Any, higher: bool) -> Custom:
+    """A metric that is called with each split's model."""
     return Custom(
         name=name,
         function=scorer,
@@ -234,6 +259,7 @@ def _name(function: Any) -> str:
 
 
 def _sklearn_name(function: Any) -> str:
+    """The function's name if it is scikit-learn's, and otherwise an empty string."""
     module = str(getattr(_unwrapped(function), "__module__", ""))
     return _name(function) if module.startswith("sklearn.") else ""
 
@@ -260,6 +286,7 @@ def _takes_model(function: Any) -> bool:
 
 
 def _declines_weights(scorer: Any) -> bool:
+    """Whether a scorer has asked, by metadata routing, not to be given weights."""
     if not (sklearn.get_config()["enable_metadata_routing"] and hasattr(scorer, "_score_func")):
         return False
     return scorer.get_metadata_routing().score.requests.get("sample_weight") is False

@@ -121,7 +121,7 @@ class NamedMetric(Metric):
         n_classes = len(truth.classes)
         if n_classes == 2:
             return [HeldOutRows(truth.y, prediction, truth.positive)]
-        if self.aggregate.over_classes == "sum":
+        if self.aggregate.over_classes == "added":
             return [HeldOutRows(truth.y, prediction, slice(n_classes))]
         return [HeldOutRows(truth.y, prediction, label) for label in range(n_classes)]
 
@@ -132,10 +132,14 @@ class NamedMetric(Metric):
         of_classes = self._rows(truth, prediction)
         if len(of_classes) == 1:
             return losses_of(of_classes[0])
-        total = count = np.zeros(1)
+        total: Any = 0.0
+        count: Any = 0
         for losses in map(losses_of, of_classes):
-            is_defined = ~np.isnan(losses)
-            total, count = total + np.where(is_defined, losses, 0), count + is_defined
+            is_undefined = np.isnan(losses)
+            if is_undefined.any():
+                total, count = total + np.where(is_undefined, 0, losses), count + ~is_undefined
+            else:
+                total, count = total + losses, count + 1
         return total / count
 
     def row_losses(self, y: Array, predicted: Array) -> Floats:
@@ -147,6 +151,9 @@ class _MeanLoss(NamedMetric):
     """The mean of a loss for each row."""
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
+        if self.aggregate.over_classes is None:
+            return HeldOutRows(truth.y, prediction, None).evaluate(self.tree.arguments[0])
+
         def losses_of(rows: HeldOutRows) -> Floats:
             losses = rows.evaluate(self.tree.arguments[0])
             return losses if losses.ndim == 1 else np.einsum("ij->i", losses)
@@ -161,17 +168,21 @@ class _FunctionOfMeans(NamedMetric):
         return self._from_means(truth, prediction, HeldOutMeans.terms)
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
-        return float(self._from_means(truth, prediction, HeldOutMeans.value)[0])
+        return float(self._from_means(truth, prediction, HeldOutMeans.value).item())
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
         return self._from_means(truth, prediction, HeldOutMeans.value, by_split=True)
 
     def _from_means(
-        self, truth: Truth, prediction: Prediction, finish: Any, by_split: bool = False
+        self,
+        truth: Truth,
+        prediction: Prediction,
+        result: Callable[[HeldOutMeans, Call], Floats],
+        by_split: bool = False,
     ) -> Floats:
         def losses_of(rows: HeldOutRows) -> Floats:
             means = HeldOutMeans(truth, rows, by_split)
-            losses = finish(means, self.tree)
+            losses = result(means, self.tree)
             if rows.label is None or not np.isnan(losses).any():
                 return losses
             # As in scikit-learn, a class that occurs but has no defined score is given 0.
@@ -242,7 +253,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
         support="rate" if aggregate.scale == "rate" else "positive",
         pooled=not aggregate.ranks,
         per_row=per_row,
-        sided=aggregate.over_classes == "mean",
+        sided=aggregate.over_classes == "macro",
         power=aggregate.error_power,
         aggregate=aggregate,
         tree=tree,

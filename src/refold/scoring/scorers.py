@@ -20,32 +20,39 @@ from refold.scoring.metrics import Metric
 
 # A standard error from B random bins is off by about 1 / √(2B) of itself, which is 3% here.
 _BINS = 511
-_RANKING_BINS = 31  # for each of a search's candidates, where only their order is at stake
-_FEWEST_BINS = 15
-_MOST_PAIRS = 128  # of a true and a predicted class; with more, half-samples take fewer calls
-# A function is all but linear on this many rows, if they hold this many of the rarest class.
-_AMPLE_ROWS, _AMPLE_OF_CLASS = 4000, 200
+_RANKING_BINS = 31  # off by 13%, for a search's candidates, where only their order is at stake
+# The jackknife calls a function once for each pair of a true and a predicted class, and
+# half-samples call it once for each bin. With more pairs than this, the bins are used.
+_MOST_PAIRS = 128
+# To save time, half-samples of large data are taken within parts of it. A function's departure from
+# linearity shrinks as 1 / √rows, so a part keeps this many rows, of the rarest class too, and bins.
+_AMPLE_ROWS, _AMPLE_OF_CLASS, _FEWEST_BINS = 4000, 200, 15
 
-Places = Ints | slice
+Places = Ints | slice  # among the held-out predictions
 LossOn = Callable[[Places], float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Metric):
-    """A scorer that is called with each split's model. Its variance comes from the splits."""
+    """A user's metric. This base class is a scorer, which is called with each split's model.
+
+    That gives one number for each split, so its variance comes from the splits.
+    """
 
     function: Callable[..., Any]
     sign: int  # -1 if the function's higher values are better
 
     def call(self, *arguments: Any, weights: Floats | None, **options: Any) -> float:
-        options |= {} if weights is None else {"sample_weight": weights}
+        """The function's value, as a loss."""
+        if weights is not None:
+            options["sample_weight"] = weights
         try:
             value = self.function(*arguments, **options)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"The metric {self.name} failed: {error}") from error
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"The metric {self.name} returned {shown(value)}. Return one number.")
-        return (self.form == "complement") + self.sign * float(value)
+        return 1 - float(value) if self.form == "complement" else self.sign * float(value)
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         return truth.spread(prediction.scored[self.name])
@@ -55,7 +62,7 @@ class Custom(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Function(Custom):
+class PredictionFunction(Custom):
     """A function of the truth and the predictions, pooled or taken in each split.
 
     It gives each cluster's influence, as a named metric does, so the rest is the same for both.
@@ -66,8 +73,9 @@ class Function(Custom):
     takes_labels: bool = False  # whether it must be told the classes, since a part may lack one
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        """Each row's pseudo-value if the rows are of few kinds, or else the value that it is in."""
-        loss_on = self._bound(truth, prediction)
+        """Jackknife pseudo-values if the rows are of few kinds. Otherwise every row has the loss
+        of the whole, or of its split, and `influence` finds the variation."""
+        loss_on = self._loss_function(truth, prediction)
         if not self.pooled:
             losses = np.array([_or_nan(loss_on, span) for span in truth.spans])
             if self.needs == "margins":  # rows of one class have no right or wrong order
@@ -85,7 +93,7 @@ class Function(Custom):
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
         if self.pooled:
-            return self._bound(truth, prediction)(slice(None))
+            return self._loss_function(truth, prediction)(slice(None))
         return super().loss(truth, prediction)
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
@@ -93,7 +101,7 @@ class Function(Custom):
             return terms[truth.bounds[:-1]]
         if len(truth.bounds) > len(truth.y):  # most functions mean nothing on one row
             return np.full(len(truth.y), np.nan)
-        loss_on = self._bound(truth, prediction)
+        loss_on = self._loss_function(truth, prediction)
         with _quietly():
             return np.array([_or_nan(loss_on, span) for span in truth.spans])
 
@@ -102,51 +110,60 @@ class Function(Custom):
             return Metric.clusterings(self, truth, ranking)
         most = _RANKING_BINS if ranking else _BINS
         if self.pooled:
-            return tuple(own.binned(most, truth.seed) for own in truth.clusterings)
-        return tuple(_binned_by_split(own, truth, most) for own in truth.clusterings)
+            return tuple(clusters.binned(most, truth.seed) for clusters in truth.clusterings)
+        return tuple(_binned_by_split(clusters, truth, most) for clusters in truth.clusterings)
 
     def influence(
         self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters
     ) -> Floats:
+        """That which the terms show, plus that within each part or split, from half-samples."""
         between = super().influence(truth, prediction, terms, clusters)
         if self._has_few_kinds(truth):
             return between
         assert clusters.codes is not None
-        loss_on, within = self._bound(truth, prediction), np.zeros(clusters.count)
+        loss_on, within = self._loss_function(truth, prediction), np.zeros(clusters.count)
         with _quietly():
             if self.pooled:
                 loss_on = _at_full_size(loss_on, terms[0], truth)
             parts = _ample_parts(truth, clusters) if self.pooled else truth.folds
             assert parts.codes is not None
-            for rows in map(Labels(parts.codes, np.arange(parts.count)).rows, range(parts.count)):
+            of_rows, on_half = (
+                Labels(parts.codes, np.arange(parts.count)),
+                partial(_or_nan, loss_on),
+            )
+            for rows in map(of_rows.rows, range(parts.count)):
                 present, bins = np.unique(clusters.codes[rows], return_inverse=True)
                 shares: Array = np.bincount(bins, truth.shares[rows])
-                own = _or_nan(loss_on, rows) if self.pooled else terms[rows[0]]
-                if math.isfinite(own) and shares.any():
-                    on_half = partial(_or_nan, loss_on)
-                    within[present] += half_sample_influence(on_half, own, rows, bins, shares)
-                    within[present] += shares * (own - terms[rows[0]])
+                loss = _or_nan(loss_on, rows) if self.pooled else terms[rows[0]]
+                if math.isfinite(loss) and shares.any():
+                    within[present] += half_sample_influence(on_half, loss, rows, bins, shares)
+                    within[present] += shares * (loss - terms[rows[0]])
         within -= clusters.sum(truth.shares) * within.sum()
         return between + within / truth.mean(~np.isnan(terms))
 
     def error_power(self, truth: Truth, prediction: Prediction) -> float:
-        """Found by scaling the errors: a loss is 0 without them, and positive for either sign."""
+        """The power with which the loss grows, found by halving the errors.
+
+        It is 0 unless the function is 0 with no errors, and not negative for errors of either sign.
+        """
         if truth.classes is not None or self.greater_is_better:
             return 0.0
         scaled = (truth.y + k * (prediction.values - truth.y) for k in (0, 0.5, 1, -0.5))
         with _quietly():
             none, half, whole, mirrored = (
-                _or_nan(self._bound(truth, Prediction(values)), slice(None)) for values in scaled
+                _or_nan(self._loss_function(truth, Prediction(values)), slice(None))
+                for values in scaled
             )
         is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
         return math.log2(whole / half) if is_loss else 0.0
 
     def _has_few_kinds(self, truth: Truth) -> bool:
+        """Whether a row is no more than its true and predicted class, and those are few."""
         reads_classes = self.pooled and self.needs == "values"
         return reads_classes and truth.classes is not None and truth.classes.size**2 <= _MOST_PAIRS
 
-    def _bound(self, truth: Truth, prediction: Prediction) -> LossOn:
-        """The loss on any places among the held-out predictions."""
+    def _loss_function(self, truth: Truth, prediction: Prediction) -> LossOn:
+        """The loss as a function of the places, with the classes coded as the user expects."""
         classes, outputs = truth.classes, prediction.read(self.needs)
         if classes is None:
             return self._on(truth.y, outputs, truth.weights, None)
@@ -166,8 +183,8 @@ class Function(Custom):
 
         def loss_on(places: Places) -> float:
             # The copies keep a function that works in place from harming the next call.
-            own = None if weights is None else weights[places].copy()
-            return self.call(y[places].copy(), outputs[places].copy(), weights=own, **options)
+            copied = None if weights is None else weights[places].copy()
+            return self.call(y[places].copy(), outputs[places].copy(), weights=copied, **options)
 
         return loss_on
 
@@ -193,14 +210,14 @@ class Function(Custom):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """For calls on parts of the rows, whose warnings would not be about the user's data."""
-    checked = sklearn.config_context(skip_parameter_validation=True)
-    with checked, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    """Silence calls on parts of the rows, whose warnings would not be about the user's data."""
+    unchecked = sklearn.config_context(skip_parameter_validation=True)
+    with unchecked, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         yield
 
 
 def _or_nan(loss_on: LossOn, places: Places) -> float:
-    """A function that takes all the rows may still be undefined on some of them."""
+    """The loss, or NaN if the function fails on these rows."""
     try:
         return loss_on(places)
     except InputError:
@@ -208,7 +225,7 @@ def _or_nan(loss_on: LossOn, places: Places) -> float:
 
 
 def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
-    """A total, such as a cost, doubles with the rows. On fewer of them it is scaled up."""
+    """The loss, scaled up to all the rows if it is a total: one that doubles when they do."""
     twice = _or_nan(loss_on, np.tile(np.arange(len(truth.y)), 2))
     if not (whole and math.isclose(twice, 2 * whole, rel_tol=1e-6)):
         return loss_on
@@ -216,7 +233,7 @@ def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
 
 
 def _pseudo_values(loss_on: LossOn, whole: float, kinds: Labels, truth: Truth) -> Floats:
-    """The jackknife's. Rows of one kind are alike, so leaving out one of them speaks for all."""
+    """The jackknife's pseudo-values. Rows of one kind are alike, so only one is left out."""
     changes, places = np.zeros(kinds.n_levels), np.arange(len(truth.y))
     for kind in range(kinds.n_levels):
         rows = kinds.rows(kind)
@@ -241,6 +258,7 @@ def _binned_by_split(clusters: Clusters, truth: Truth, most: int) -> Clusters:
     """Bins of which each split holds few, since it calls the function for each that it holds."""
     splits = truth.folds
     assert splits.codes is not None
+    # One less than a power of 2, and at least 3, uses all the columns of a Hadamard matrix.
     each = (1 << max((most // splits.count + 1).bit_length() - 1, 2)) - 1
     codes = np.arange(len(truth.y)) if clusters.codes is None else clusters.codes
     of_rows = Labels(codes, np.arange(clusters.count))

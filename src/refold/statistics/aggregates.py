@@ -71,9 +71,9 @@ class Aggregate:
     finish: Finish | None = None
     ranks: Any = None
     definition: str | None = None
-    # With two classes it is the positive one's. With more, it is the mean of each class's value,
-    # or each row's term is added up over the classes.
-    over_classes: Literal["mean", "sum"] | None = None
+    # With two classes it is the positive one's. With more, it is the mean of each class's value
+    # ("macro"), or each row's term is added up over the classes.
+    over_classes: Literal["macro", "added"] | None = None
 
     # For intervals. The bounds of a classifier's metric are those for two classes.
     bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -199,26 +199,26 @@ _TABLE = (
     ),
     Aggregate(
         "brier", "Brier score", _PROBABILITIES,
-        definition="mean((truth - probability)^2)", over_classes="sum",
+        definition="mean((truth - probability)^2)", over_classes="added",
         bounds=_SHARE, better="lower", sklearn_function="brier_score_loss",
     ),
     Aggregate(
         "precision", "precision", _CLASSES,
-        definition="sum(truth * prediction) / sum(prediction)", over_classes="mean",
+        definition="sum(truth * prediction) / sum(prediction)", over_classes="macro",
         bounds=_SHARE, scale="rate", better="higher",
     ),
     Aggregate(
         "recall", "recall", _CLASSES,
-        definition="sum(truth * prediction) / sum(truth)", over_classes="mean",
+        definition="sum(truth * prediction) / sum(truth)", over_classes="macro",
         bounds=_SHARE, scale="rate", better="higher",
     ),
     Aggregate(
         "f1", "F1 score", _CLASSES,
-        definition="sum(truth * prediction) / sum((truth + prediction) / 2)", over_classes="mean",
+        definition="sum(truth * prediction) / sum((truth + prediction) / 2)", over_classes="macro",
         bounds=_SHARE, scale="rate", better="higher",
     ),
     Aggregate(
-        "auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="mean",
+        "auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="macro",
         bounds=_SHARE, scale="rate", better="higher", sklearn_function="roc_auc_score",
         cross_product=CrossProduct("pairs", ranked=(False, True), centre=0.5),
     ),

@@ -30,7 +30,7 @@ class Operand:
 
     @cached_property
     def kind(self) -> Kind:
-        """That of the levels, since categories may themselves be dates."""
+        """The kind of its levels, since categories may themselves be dates."""
         return kind_of(self.what, self.labels.levels)
 
     @cached_property
@@ -40,14 +40,15 @@ class Operand:
 
     @cached_property
     def texts(self) -> Array:
+        """Its levels, as text."""
         levels = self.labels.levels
         if isinstance(levels[0], bytes):  # Latin-1 has a character for every byte
-            levels = np.array([own.decode("latin-1") for own in levels], dtype=object)
+            levels = np.array([level.decode("latin-1") for level in levels], dtype=object)
         return levels.astype(np.dtypes.StringDType())
 
     @cached_property
     def times(self) -> Times:
-        """Those of the levels."""
+        """Its levels, read as times."""
         if self.labels.levels.dtype == object:
             return read_times(self.what, self.labels.levels)
         return read_times(self.what, self.values).take(self.labels.examples)
@@ -66,7 +67,7 @@ def compared_ranks(left: Operand, right: Operand, is_equality: bool) -> list[Int
     """For each side, a number for each of its levels, which compares as the level does."""
     kinds = {left.kind, right.kind}
     if Kind.DURATION in kinds:
-        keys = [_durations(own) for own in (left, right)]
+        keys = [_durations(side) for side in (left, right)]
     elif Kind.TIME in kinds:
         keys = _times(left, right)
     elif is_equality:
@@ -92,42 +93,43 @@ def check_rising(what: str, values: Container) -> None:
 
 
 def _times(left: Operand, right: Operand) -> list[Array]:
-    """A time with no zone is read in the zone of the other side."""
-    for own in (left, right):
-        if own.kind is Kind.CATEGORY:
+    """Sort keys for two sides of times. One with no zone is read in the zone of the other."""
+    for side in (left, right):
+        if side.kind is Kind.CATEGORY:
             raise InputError(
-                f"{own.what} has labels with no order, such as {shown(own.labels.levels[0])}. "
+                f"{side.what} has labels with no order, such as {shown(side.labels.levels[0])}. "
                 "Compare them with == or !=, or convert them to ordered categories."
             )
     if left.times.utc is not None and right.times.utc is not None:
-        return [sort_keys(own.times.instants) for own in (left, right)]
-    for own, other in ((left, right), (right, left)):
-        if own.times.utc is not None and own.values is own.labels.levels:
+        return [sort_keys(side.times.instants) for side in (left, right)]
+    for side, other in ((left, right), (right, left)):
+        if side.times.utc is not None and side.values is side.labels.levels:
             raise InputError(
-                f"{shown(own.texts[0])} has a time zone, but the other side of the comparison has "
+                f"{shown(side.texts[0])} has a time zone, but the other side of the comparison has "
                 f"none: {other.what}. Leave the zone out."
             )
-    return [sort_keys(own.times.clock) for own in (left, right)]
+    return [sort_keys(side.times.clock) for side in (left, right)]
 
 
-def _durations(own: Operand) -> Array:
-    if own.kind is Kind.DURATION:
-        return sort_keys(own.times.clock)
+def _durations(side: Operand) -> Array:
+    """Sort keys for durations or times of day, which may be written as text."""
+    if side.kind is Kind.DURATION:
+        return sort_keys(side.times.clock)
     try:
-        clock = np.array([time.fromisoformat(text) for text in own.texts.tolist() if ":" in text])
+        clock = np.array([time.fromisoformat(text) for text in side.texts.tolist() if ":" in text])
     except ValueError:
         clock = np.array([])
-    if len(clock) < own.labels.n_levels:
+    if len(clock) < side.labels.n_levels:
         raise InputError(
-            f"{own.what} has {shown(own.texts[0])}, which cannot be compared with durations or "
+            f"{side.what} has {shown(side.texts[0])}, which cannot be compared with durations or "
             "times of day. Write it as '09:30', or convert the column to numbers."
         )
-    return sort_keys(read_times(own.what, clock).clock)
+    return sort_keys(read_times(side.what, clock).clock)
 
 
 def _places(left: Operand, right: Operand) -> list[Array]:
     """The place of each level among the ordered categories."""
-    orders = [list(map(str, own.order)) for own in (left, right) if own.order]
+    orders = [list(map(str, side.order)) for side in (left, right) if side.order]
     order, fewer = max(orders, key=len), min(orders[::-1], key=len)
     place_of = {text: place for place, text in enumerate(order)}
     places = [place_of.get(text, -1) for text in fewer]
@@ -136,11 +138,11 @@ def _places(left: Operand, right: Operand) -> list[Array]:
             f"{left.what} has the ordered categories {listed(orders[0])}, but the other column has "
             f"{listed(orders[1])}. Give them the same ones."
         )
-    for own in (left, right):
-        for text in own.texts.tolist():
+    for side in (left, right):
+        for text in side.texts.tolist():
             if text not in place_of:
                 raise InputError(
-                    f"{own.what} has {shown(text)}, which is not one of the ordered categories. "
+                    f"{side.what} has {shown(text)}, which is not one of the ordered categories. "
                     + suggestion(text, order)
                 )
-    return [np.array([place_of[text] for text in own.texts.tolist()]) for own in (left, right)]
+    return [np.array([place_of[text] for text in side.texts.tolist()]) for side in (left, right)]

@@ -95,7 +95,7 @@ def macro_averaged(node: Node, classes_in: Callable[[Sequence[Node]], Sequence[A
     """
     if not isinstance(node, Call):
         return node
-    if node.defines is None or node.defines.over_classes != "mean":
+    if node.defines is None or node.defines.over_classes != "macro":
         if node.name in AGGREGATES:
             return node
         parts = tuple(macro_averaged(argument, classes_in) for argument in node.arguments)

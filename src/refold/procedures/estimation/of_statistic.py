@@ -19,7 +19,7 @@ from refold.statistics.named import has_function, named_statistics
 from refold.statistics.observations import Observations
 from refold.statistics.observe import observe
 from refold.statistics.statistic import Contrasts, Statistic
-from refold.statistics.syntax import Call
+from refold.statistics.syntax import is_aggregate
 
 
 def analyse(
@@ -78,7 +78,7 @@ def _unambiguous_names(
     names, tree = analysis.statistic.names, observations.statistics[0].definition
     if contrasts.contrast == "relative" and np.any(analysis.observed.n_inverted):
         return contrasts.labels(names, "({0} - {1}) / |{1}|")
-    is_linear = isinstance(tree, Call) and tree.name in ("mean", "sum")
+    is_linear = is_aggregate(tree) and tree.aggregate.is_linear
     if len(observations.parts) > 1 and contrasts.contrast and not (is_linear and len(names) == 1):
         # A difference of medians is not the median of the pairs' differences.
         return contrasts.spelled_out(names)

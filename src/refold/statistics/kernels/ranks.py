@@ -1,4 +1,8 @@
-"""The loops behind ranks.py."""
+"""The compiled loops of the aggregates of ranks.
+
+The rows are sorted once. A replicate is then the running total of its counts in that order, in
+which any rank is found by bisection.
+"""
 
 import math
 
@@ -14,7 +18,7 @@ _REACH = 1.96
 
 @kernel
 def _accumulate(counts: Array, units: Array, running: Array) -> int:
-    """`running[j]` is how many of the first j sorted rows the replicate holds."""
+    """Set `running[j]` to the replicate's count of the first j sorted rows, and return all."""
     total, after = 0, running[1:]
     for j in range(len(units)):
         total += counts[units[j]]
@@ -24,6 +28,7 @@ def _accumulate(counts: Array, units: Array, running: Array) -> int:
 
 @kernel
 def _first_past(running: Array, rank: float) -> int:
+    """The sorted row that holds this rank, counting ranks from 0."""
     low, high = 0, len(running) - 2
     while low < high:
         middle = (low + high) // 2
@@ -36,6 +41,7 @@ def _first_past(running: Array, rank: float) -> int:
 
 @summing_kernel
 def _weighted_excess(running: Array, values: Floats, anchor: float) -> float:
+    """The sum of the values less `anchor`, each times its count."""
     total = 0.0
     for j in range(len(values)):
         total += (running[j + 1] - running[j]) * (values[j] - anchor)
@@ -54,12 +60,14 @@ def _window_mean(running: Array, values: Floats, start: float, width: float) -> 
 
 @kernel
 def _window(n: float, trimmed: bool, level: float) -> tuple[float, float]:
+    """The first rank and the width of a trimmed mean's or a quantile's window on n rows."""
     start = float(int(n * level)) if trimmed else (n - 1) * level
     return start, n - 2 * start if trimmed else 1.0
 
 
 @kernel
 def windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: float) -> Floats:
+    """Each quantile or trimmed mean, as (outputs, replicates)."""
     means = np.empty((len(values), len(counts)))
     running = np.zeros(values.shape[1] + 1, np.int64)
     for output in range(len(values)):
@@ -73,7 +81,7 @@ def windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: f
 
 @kernel
 def _trimmed_scores(running: Floats, values: Floats, level: float, scores: Floats) -> None:
-    """A row's influence on a trimmed mean is its winsorized value, as in Yuen's test."""
+    """Fill in the rows' influences on a trimmed mean: their winsorized values (Yuen, 1974)."""
     n = round(running[-1], 9)
     start, width = _window(n, True, level)
     low = values[_first_past(running, start + 0.5)]
@@ -111,8 +119,11 @@ def _cluster_variance(running: Floats, scores: Floats, clusters: Array, sums: Fl
 def _rise_per_rank(
     running: Floats, values: Floats, level: float, variance: float, side: float
 ) -> float:
-    """How fast a quantile moves with its rank, out to the limit of its usual interval on the side
-    with this sign, or for 0 on both."""
+    """The slope of the sorted values against their ranks, near a quantile.
+
+    It is measured out to the limit of the quantile's usual interval: the upper one if `side` is
+    positive, the lower if it is negative, and both if it is 0.
+    """
     n = round(running[-1], 9)
     start = (n - 1) * level
     reach = _REACH * math.sqrt(max(variance, n * level * (1 - level)))
@@ -171,23 +182,24 @@ def window_influences(
             faced = found.mean() if n_samples > 1 else 0.0
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
-                ranks, own = running[first + sample : stop + sample + 1], dealt_units[first:stop]
+                ranks = running[first + sample : stop + sample + 1]
+                members = dealt_units[first:stop]
                 ordered, value, factor = dealt[first:stop], found[sample], 1.0
                 if trimmed:
                     _trimmed_scores(ranks, ordered, level, scores)
                 else:
-                    for j in range(len(own)):
+                    for j in range(len(members)):
                         scores[j] = 0.5 * (ordered[j] > value) - 0.5 * (ordered[j] < value)
                 variance = _centre(ranks, scores)
                 if not trimmed:
                     if len(sums) < n_rows:  # some rows share a cluster
-                        between = _cluster_variance(ranks, scores, clusters[own], sums)
+                        between = _cluster_variance(ranks, scores, clusters[members], sums)
                         variance = max(variance, between)
                     side = 0.0 if are_shared else faced - value
                     factor = _rise_per_rank(ranks, ordered, level, variance, side)
                 influence = influences[output, replicate]
-                for j in range(len(own)):
-                    influence[own[j]] += factor * scores[j]
+                for j in range(len(members)):
+                    influence[members[j]] += factor * scores[j]
 
 
 @kernel
@@ -196,16 +208,16 @@ def below(samples: Array, amounts: Floats, order: Array, ties: Array, n_samples:
     that in those of equal value."""
     found, running = np.empty(amounts.shape), np.empty(n_samples + 1)
     for replicate in range(len(amounts)):
-        sample_of, amount, own = samples[replicate], amounts[replicate], found[replicate]
+        sample_of, amount, beneath = samples[replicate], amounts[replicate], found[replicate]
         running[:], first = 0.0, 0
         while first < len(order):
             last = int(np.int64(ties[1, order[first]]))
             for j in range(first, last):
-                own[order[j]] = running[sample_of[order[j]]] / 2
+                beneath[order[j]] = running[sample_of[order[j]]] / 2
             for j in range(first, last):
                 running[sample_of[order[j]]] += amount[order[j]]
             for j in range(first, last):
-                own[order[j]] += running[sample_of[order[j]]] / 2
+                beneath[order[j]] += running[sample_of[order[j]]] / 2
             first = last
     return found
 
@@ -215,22 +227,24 @@ def add_by(keys: Array, amounts: Floats, count: int) -> Floats:
     """Each replicate's amounts, added up by key. `keys` has a row for each, or one for all."""
     totals = np.zeros((len(amounts), count))
     for replicate in range(len(amounts)):
-        own = keys[replicate % len(keys)]
+        key_of = keys[replicate % len(keys)]
         for row in range(amounts.shape[1]):
-            totals[replicate, own[row]] += amounts[replicate, row]
+            totals[replicate, key_of[row]] += amounts[replicate, row]
     return totals
 
 
 @kernel
 def auc(counts: Array, negatives: Array, positives: Array, ties: Array) -> Floats:
+    """Each replicate's AUC. `negatives` and `positives` are the units of each class's sorted rows,
+    and `ties` says how many negatives are below each positive, and how many are not above."""
     aucs, running = np.empty(len(counts)), np.zeros(len(negatives) + 1, np.int64)
     below, not_above = ties[0], ties[1]
     for replicate in range(len(counts)):
-        own = counts[replicate]
-        n_negative = _accumulate(own, negatives, running)
+        of_unit = counts[replicate]
+        n_negative = _accumulate(of_unit, negatives, running)
         n_positive = twice_wins = 0
         for j in range(len(positives)):
-            count = own[positives[j]]
+            count = of_unit[positives[j]]
             n_positive += count
             twice_wins += count * (running[below[j]] + running[not_above[j]])
         aucs[replicate] = twice_wins / (2.0 * n_positive * n_negative)
@@ -241,17 +255,18 @@ def auc(counts: Array, negatives: Array, positives: Array, ties: Array) -> Float
 def spearman(
     counts: Array, units: Array, x_units: Array, y_units: Array, x_ties: Array, y_ties: Array
 ) -> Floats:
+    """Each replicate's correlation of midranks, which are doubled and centred to stay whole."""
     correlations = np.empty(len(counts))
     x_running, y_running = np.zeros(len(units) + 1, np.int64), np.zeros(len(units) + 1, np.int64)
     for replicate in range(len(counts)):
-        own = counts[replicate]
-        n = _accumulate(own, x_units, x_running)
-        _accumulate(own, y_units, y_running)
+        of_unit = counts[replicate]
+        n = _accumulate(of_unit, x_units, x_running)
+        _accumulate(of_unit, y_units, y_running)
         xx = yy = xy = 0.0
         for row in range(len(units)):
             x = float(x_running[x_ties[0, row]] + x_running[x_ties[1, row]] - n)
             y = float(y_running[y_ties[0, row]] + y_running[y_ties[1, row]] - n)
-            count = own[units[row]]
+            count = of_unit[units[row]]
             xx, yy, xy = xx + count * x * x, yy + count * y * y, xy + count * x * y
         correlations[replicate] = xy / math.sqrt(xx * yy)
     return correlations
