@@ -158,3 +158,28 @@ def test_a_flexible_fit_has_its_small_residuals_allowed_for():
     found = bootstrap_model(model, x, Y, resample="residual", statistic=read, **QUICK)
     noise = np.std(Y - np.polyval(np.polyfit(x[:, 0], Y, 1), x[:, 0]))
     assert np.ptp(found.confidence_interval) > 0.9 * 2 * 1.96 * noise / 72**0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (Linear(), {}),
+        (Linear(), {"resample": "residual"}),
+        (Linear(), {"resample": "wild", "groups": GROUPS}),
+        (Linear(), {"groups": [GROUPS, np.arange(72) % 6]}),
+        (LinearRegression(), {}),
+    ],
+)
+def test_a_folded_coefficient_reaches_its_turn_whenever_the_coefficient_reaches_0(model, options):
+    x = X[:, 1:]
+    flat = Y - np.polyfit(x[:, 0], Y, 1)[0] * x[:, 0]
+    low, high = limits(model, x, flat, **options)[:, 1]
+
+    def folded(fit):
+        return [abs(fit.coef_[0]), fit.coef_[0] ** 2, 1 - abs(fit.coef_[0])]
+
+    for slope in (-0.97 * low, -0.97 * high, -0.3 * low):
+        found = limits(model, x, flat + slope * x[:, 0], statistic=folded, **options)
+        assert (found[0, :2] <= 0).all() and found[1, 2] >= 1 - 1e-6
+    far = limits(model, x, flat - 2 * low * x[:, 0], statistic=folded, **options)
+    assert far[0, 0] > 0 and far[1, 2] < 1

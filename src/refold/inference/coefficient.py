@@ -32,7 +32,7 @@ def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         intervals = [_of_index(part, tail) for part in parts]
         interval = two_way_interval(intervals) if inputs.one_way else intervals[0]
         if output.curve is None:
-            return interval.shifted(inputs.estimate)
+            return _with_turn(interval.shifted(inputs.estimate), inputs, tail)
         low, high = output.curve.limits(*interval.limits)
     limits = low - inputs.offset, high - inputs.offset
     if not output.redraws_residuals:  # a ratio's replicates can lie past the ends of its curve
@@ -134,6 +134,14 @@ def _residual_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
     half_width, stretch = critical * error, critical / -NORMAL.inv_cdf(tail)
     basic = -stretch * high, -stretch * low
     return IntervalEstimate(hull((-half_width, half_width), basic), method)
+
+
+def _with_turn(interval: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    """The interval, widened to a plausible turning point, such as the 0 of an absolute value."""
+    value = _output_of(inputs).turning_value(tail)
+    if value is None:
+        return interval
+    return replace(interval, limits=hull(interval.limits, (value - inputs.offset,) * 2))
 
 
 def _with_likelihood(

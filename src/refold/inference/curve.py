@@ -73,6 +73,29 @@ class Curve:
         return self.ends[int(index > 0)]
 
 
+def nearest_turn(at: Callable[[Floats], Floats], scale: float) -> tuple[float, float] | None:
+    """The index and value at which a statistic without a curve first turns back, if it does."""
+    from scipy.optimize import minimize_scalar
+
+    turns = []
+    for sign in (-1, 1):
+        knots = sign * scale * np.append(0, _KNOTS[_KNOTS < _NEAR])
+        values = at(knots)
+        falls = np.flatnonzero(sign * np.diff(values) < 0)
+        if not len(falls):
+            continue
+        found = minimize_scalar(
+            lambda index, sign=sign: -sign * at(np.array([index]))[0],
+            bounds=sorted(knots[[max(falls[0] - 1, 0), falls[0] + 1]]),
+            options={"xatol": 1e-10 * scale},
+        )
+        # The search is good to about 1e-8 of the index, so it stops just short of an exact 0.
+        value = 0.0 if abs(found.fun) < 1e-6 * scale else -sign * float(found.fun)
+        if np.isfinite(value):
+            turns.append((float(found.x), value))
+    return min(turns, key=lambda turn: abs(turn[0]), default=None)
+
+
 @dataclass(frozen=True, eq=False)
 class _Branch:
     """One side of a curve, from the estimate outwards for as long as it is monotone."""

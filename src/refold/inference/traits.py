@@ -37,6 +37,9 @@ class ModelOutput(Protocol):
     def effective_units(self) -> float:
         """How many units of equal weight it rests on."""
 
+    def turning_value(self, tail: float) -> float | None:
+        """The value at which it turns back, if that lies within the limits of its index."""
+
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         """The distance to a limit, in standard errors of the replicates or of the jackknife."""
 

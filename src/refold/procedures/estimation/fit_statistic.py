@@ -1,6 +1,7 @@
 """What is read off a model's fit, as a statistic of one way of drawing units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,7 +12,7 @@ from refold.data.errors import InputError
 from refold.data.types import Container, Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.critical import exact_critical, with_noisier_leaders
-from refold.inference.curve import Curve
+from refold.inference.curve import Curve, nearest_turn
 from refold.inference.interval import student
 from refold.inference.traits import Traits
 from refold.inference.variance import effective_count
@@ -21,6 +22,7 @@ from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.columns import read_columns
 from refold.procedures.estimation.full_fit import FullFit
 from refold.procedures.estimation.refitting import Refitting
+from refold.procedures.estimation.turns import Turn
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
@@ -54,6 +56,7 @@ class FitStatistic:
             self.fits = Refitting(fit, str(reason))
         self.smooth = self.fits.smooth
         self.outputs = [FitOutput(self, number) for number in range(len(self.names))]
+        self.turns: dict[int, Turn] = {}  # by output; set once their indices are bootstrapped
 
     def traits(self, output: int) -> Traits:
         return Traits("coefficient", model=self.outputs[output])
@@ -173,7 +176,8 @@ class FitOutput:
         return readout if readout and readout.directions[self.number].any() else None
 
     @cached_property
-    def curve(self) -> Curve | None:
+    def _section(self) -> tuple[Callable[[Floats], Floats], float] | None:
+        """The output as a function of its index, and about one standard error, if it bends."""
         readout = self._readout
         if readout is None or self.divergence or readout.is_linear[self.number]:
             return None
@@ -181,8 +185,19 @@ class FitOutput:
             return None
         gradient = readout.directions[self.number].ravel()
         size = float(np.linalg.norm(gradient))
-        at = partial(_along, readout, gradient / size / size, self.number)
-        return Curve.of(at, size * readout.scale)
+        return partial(_along, readout, gradient / size / size, self.number), size * readout.scale
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        return Curve.of(*self._section) if self._section else None
+
+    def find_turn(self) -> tuple[float, float] | None:
+        """The index and value at which it turns back, if that is why it has no curve."""
+        return nearest_turn(*self._section) if self._section and not self.curve else None
+
+    def turning_value(self, tail: float) -> float | None:
+        turn = self.statistic.turns.get(self.number)
+        return turn.value if turn and turn.is_plausible(tail) else None
 
     @property
     def has_index(self) -> bool:

@@ -15,8 +15,9 @@ from refold.procedures.estimation.analysis import Analysis, check_defined
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
 from refold.procedures.estimation.fit_statistic import FitStatistic
 from refold.procedures.estimation.full_fit import FullFit
+from refold.procedures.estimation.turns import Turn, indices_of
 from refold.procedures.estimation.units import check_units
-from refold.results.bootstrap import BootstrapResult
+from refold.results.bootstrap import BootstrapResult, Distributions, each_output
 from refold.schemes.units import design_units
 
 
@@ -29,33 +30,43 @@ def bootstrap_fit(
     n_jobs: int | None,
 ) -> BootstrapResult:
     """Bootstrap `statistic` of the model's fit, or else its coefficients."""
+    is_linear, left_out = type(model) is Linear, data.left_out.removeprefix("; ")
     designs = data.design.one_way()
     all_units = [design_units(design) for design in designs]
     cautions = list(map(check_units, all_units, designs))
-    is_linear, left_out = type(model) is Linear, data.left_out.removeprefix("; ")
     # `result.interval` may fit again, so a copy keeps later changes to the user's arrays from it.
     kept = data if is_linear and not model.alpha else data.take(np.arange(len(data.y)))
-    with one_blas_thread() if is_linear else nullcontext():
-        fit = FullFit(model, kept, statistic, options.seed)
-        check_defined(fit.names, np.where(fit.divergence == 0, fit.estimate, 0))
-        if options.scheme.redraws_residuals:
-            _check_residuals(fit, resample)
-        statistics = [FitStatistic(fit, units, options.scheme) for units in all_units]
-    run = [
-        Analysis(
-            statistic=of_fit,
-            design=design,
-            units=of_fit.units,
-            names=fit.names,
-            notes=(*data.notes, *cautions[0], *fit.notes),
-            in_blocks=options.block is not None or design.is_series,
-            seed=options.seed,
-            n_jobs=n_jobs,
-            stand_in_series=of_fit.residual_series if fit.divergence.any() else None,
-        )
-        for design, of_fit in zip(designs, statistics, strict=True)
-    ]
-    runs, notes = draw([run], options), []
+
+    def resample_fit(read: Callable[[Any], Any] | None) -> tuple[FitStatistic, Distributions]:
+        with one_blas_thread() if is_linear else nullcontext():
+            fit = FullFit(model, kept, read, options.seed)
+            check_defined(fit.names, np.where(fit.divergence == 0, fit.estimate, 0))
+            if options.scheme.redraws_residuals:
+                _check_residuals(fit, resample)
+            statistics = [FitStatistic(fit, units, options.scheme) for units in all_units]
+        run = [
+            Analysis(
+                statistic=of_fit,
+                design=design,
+                units=of_fit.units,
+                names=fit.names,
+                notes=(*data.notes, *cautions[0], *fit.notes),
+                in_blocks=options.block is not None or design.is_series,
+                seed=options.seed,
+                n_jobs=n_jobs,
+                stand_in_series=of_fit.residual_series if fit.divergence.any() else None,
+            )
+            for design, of_fit in zip(designs, statistics, strict=True)
+        ]
+        return statistics[0], draw([run], options)
+
+    of_fit, runs = resample_fit(statistic)
+    fit, notes = of_fit.fit, []
+    turns = {output.number: turn for output in of_fit.outputs if (turn := output.find_turn())}
+    if turns and not fit.divergence.any():
+        _, index_runs = resample_fit(indices_of(fit, list(turns)))
+        for output, index_inputs in zip(turns, each_output(index_runs), strict=True):
+            of_fit.turns[output] = Turn(*turns[output], index_inputs)
     if n_separated := max(replicates.drawn.n_separated for replicates in runs[0]):
         notes.append(
             f"{fit.what_separates} in {n_separated:,} of {options.n_resamples:,} resamples. A "
