@@ -415,6 +415,16 @@ def test_many_means_at_once_equal_the_general_route(n_samples, studentize, monke
         )
 
 
+def test_many_means_are_on_the_scale_of_other_statistics_under_max_t(monkeypatch):
+    X, options = R(0).normal(size=(30, 10)), {"adjust": "maxT", "n_resamples": 199, "rng": 0}
+    X[:, 0] += 1.5
+    quick = permutation_test(X, ["mean", "median"], **options)
+    monkeypatch.setattr(expressions, "MANY_COLUMNS", 100)
+    general = permutation_test(X, ["mean", "median"], **options)
+    assert quick.path != general.path and quick.pvalue_adjusted[0] == 1 / 200
+    np.testing.assert_array_equal(quick.pvalue_adjusted, general.pvalue_adjusted)
+
+
 def test_holm_and_bh_follow_their_definitions():
     X = R(0).normal(size=(12, 9)) + np.linspace(0, 1.5, 9)
     bh, holm = (permutation_test(X, adjust=own) for own in ("bh", "holm"))

@@ -26,8 +26,22 @@ def joint_test(
     `centre` and `rescale` say whether outputs may be given a common centre and spread.
     """
     is_mixed = len(tests) > 1 and not all(test.statistic.is_studentized for test in tests)
+    if len(tests) > 1:
+        tests = list(map(_as_plain_t, tests))
     tests = [_standardised(test, centre, rescale, is_mixed) for test in tests]
     return tests[0] if len(tests) == 1 else _side_by_side(tests, row_sets)
+
+
+def _as_plain_t(test: Test) -> Test:
+    """A test that counts a cheaper function of its t must give the t, to compare with others."""
+    statistic = test.statistic
+    if statistic.kind != "t" or statistic.to_reported is None:
+        return test
+
+    def bind(scheme: Arrangements) -> BoundStatistic:
+        return followed_by(statistic.bind(scheme), lambda raw: statistic.as_reported(raw.values))
+
+    return replace(test, statistic=replace(statistic, bind=bind, to_reported=None))
 
 
 def _standardised(test: Test, centre: bool, rescale: bool, is_mixed: bool) -> Test:
