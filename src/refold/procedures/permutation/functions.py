@@ -38,18 +38,23 @@ def shifted(sign: int, values: Array) -> Array:
 def distance_tail(
     values: Floats,
     with_reversed_effect: Callable[[], Floats],
-    with_large_effect: Callable[[], Floats],
+    falls_with_effect: Callable[[], bool],
 ) -> str | None:
     """The one tail of a function that ignores the direction of an effect; None for any other.
 
-    Each argument gives `trial_values`. The tail is the upper one unless a large effect lowers the
-    function, as it does a p-value.
+    The first two arguments give `trial_values`. The tail is the upper one, unless a large effect
+    lowers the function as it does a p-value.
     """
     tail = None
     with suppress(Exception):  # on data that it was never meant for, it may fail in any way
         if agree(values, with_reversed_effect()):
-            tail = "greater"
-            extreme = with_large_effect()[:, 0]
-            if (extreme < np.median(values, axis=1)).all() and not agree(values[:, 0], extreme):
-                tail = "less"
+            tail = "greater"  # stands if the next trial fails
+            tail = "less" if falls_with_effect() else "greater"
     return tail
+
+
+def is_lowered(values: Floats, when_shifted: Floats) -> bool:
+    """Whether a shift of the data moved a function below its usual values. Both are trials."""
+    shifted_value = when_shifted[:, 0]
+    is_low = (shifted_value < np.median(values, axis=1)).all()
+    return bool(is_low) and not agree(values[:, 0], shifted_value)

@@ -18,7 +18,7 @@ from refold.procedures.permutation.contract import (
 )
 from refold.procedures.permutation.expressions import are_many_means, has_total, is_linear
 from refold.procedures.permutation.floor import needs_floor
-from refold.procedures.permutation.functions import distance_tail, shifted, trial_values
+from refold.procedures.permutation.functions import distance_tail, is_lowered, shifted, trial_values
 from refold.procedures.permutation.pilots import notes_on_confounding
 from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
 from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
@@ -191,8 +191,9 @@ def _only_tail(called: Called, observations: Observations, scheme: Relabelling) 
     def far_apart(values: Array) -> Array:
         return np.where(by.codes == 0, shifted(1, values).T, values.T).T
 
+    values = trials(pooled, (0, 1))
     return distance_tail(
-        trials(pooled, (0, 1)),
+        values,
         lambda: trials(pooled, (1, 0)),
-        lambda: trials(changed(pooled, far_apart, ()), (0, 1)),
+        lambda: is_lowered(values, trials(changed(pooled, far_apart, ()), (0, 1))),
     )

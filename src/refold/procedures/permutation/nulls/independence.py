@@ -10,8 +10,10 @@ import numpy as np
 from refold.data.containers import (
     as_array,
     column,
+    column_names,
     is_table,
     like,
+    take,
     with_column,
 )
 from refold.data.design import Design
@@ -195,10 +197,27 @@ def _only_tail(
     def trials(parts: list[Container]) -> Floats:
         return trial_values(_called(observations, parts, scheme), scheme)
 
-    values = trials(parts)
+    def falls_with_relation() -> bool:
+        # Sorting every column relates them all. A distance that looks for a curve may then be low
+        # too, but its null has a long upper tail, which a p-value's lacks.
+        related = trials([_sorted(part) for part in parts])[:, 0]
+        bound = _called(observations, parts, scheme).bind(pilot_scheme(scheme))
+        null = bound.evaluate_first(PILOT_SIZE).values
+        low, middle, high = np.nanquantile(null, [0, 0.5, 1], axis=1)
+        return bool(((related <= low) & (middle - related > (high - middle) / 2)).all())
+
     return distance_tail(
-        values, lambda: trials(_reversed(parts, observations.shuffle)), lambda: values
+        trials(parts), lambda: trials(_reversed(parts, observations.shuffle)), falls_with_relation
     )
+
+
+def _sorted(part: Container) -> Container:
+    """The part with each column in its own rising order."""
+    if not is_table(part):
+        return like(part, np.sort(as_array("data", part), axis=0))
+    for name in column_names(part):
+        part = with_column(part, name, take(part[name], encode("data", part[name]).order))
+    return part
 
 
 def _reversed(parts: list[Container], shuffle: Any) -> list[Container]:

@@ -20,7 +20,13 @@ from refold.procedures.permutation.contract import (
     on_data,
 )
 from refold.procedures.permutation.expressions import are_many_means, is_linear, is_location
-from refold.procedures.permutation.functions import agree, distance_tail, shifted, trial_values
+from refold.procedures.permutation.functions import (
+    agree,
+    distance_tail,
+    is_lowered,
+    shifted,
+    trial_values,
+)
 from refold.procedures.permutation.rounding import rounding_of_differences, rounding_of_expressions
 from refold.schemes.permutation import SignFlips, sign_flips
 from refold.statistics.arguments import Argument, changed
@@ -162,7 +168,7 @@ def _checked_function(observations: Observations, scheme: SignFlips) -> tuple[Ca
         _refuse(label)  # it ignores the location
     if agree(values, -mirrored):
         return called(parts), None
-    tail = distance_tail(values, lambda: mirrored, lambda: raised)
+    tail = distance_tail(values, lambda: mirrored, lambda: is_lowered(values, raised))
     if tail is None:
         # Counts and ranks of positive values flip about a centre of their own, and have no units.
         doubled = trials([changed(part, partial(np.multiply, 2), reserved) for part in parts])
