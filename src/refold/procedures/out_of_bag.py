@@ -9,6 +9,7 @@ from refold.engine.streams import Stream
 from refold.results.bagging import BaggingResult
 from refold.schemes.scheme import Scheme
 from refold.scoring.jackknife_plus import MOST_ROWS, Calibration
+from refold.scoring.metrics import METRICS
 
 
 class OutOfBag:
@@ -17,21 +18,23 @@ class OutOfBag:
     def __init__(self, data: Dataset, labels: Labels | None, seed: int) -> None:
         n, weights = len(data.y), data.design.weights
         self._data, self._labels, self._seed = data, labels, seed
+        self._metric = METRICS["mse" if labels is None else "error"]
         self._weights = np.ones(n) if weights is None else weights
         self._losses, self._curve = np.zeros(n), list[float]()
         self.target = data.y if labels is None else labels.codes
         self._sums = np.zeros((n, 1 if labels is None else labels.n_levels))
         self._counts = np.zeros(n, int)
+        # A random sample of the rows calibrates the prediction intervals.
         self._sample = Stream(seed, "calibration").generator().permutation(n)[:MOST_ROWS].copy()
         self._sample_out: list[Mask] = []  # for each bag, which of the sample it left out
 
     def add(self, rows: Ints, outputs: Floats) -> None:
+        """Count in one model's outputs for the rows that it left out, and extend the curve."""
         before = self._counts[self._sample]
         self._sums[rows] += outputs
         self._counts[rows] += 1
         self._sample_out.append(self._counts[self._sample] > before)
-        misses = self._predictions(rows) - self.target[rows]
-        self._losses[rows] = misses**2 if self._labels is None else misses != 0
+        self._losses[rows] = self._metric.row_losses(self.target[rows], self._predictions(rows))
         weight = np.sum(self._weights, where=self._counts > 0)
         self._curve.append((self._weights * self._losses).sum() / weight if weight else np.nan)
 
@@ -66,7 +69,7 @@ class OutOfBag:
         if data.design.strata:
             drawn += " within strata"
         return BaggingResult(
-            metric="mse" if self._labels is None else "error",
+            metric=self._metric.name,
             oob_error=float(self._curve[-1]),
             n_estimators=len(self._curve),
             n_rows=len(kept),
@@ -77,7 +80,7 @@ class OutOfBag:
             path=f"refitting on draws of {drawn}",
             notes=tuple(notes),
             _y=_placed(data.y, kept, data.n_given),
-            _noun="later times" if is_forward else scheme.units.noun,
+            _new_data="later times" if is_forward else scheme.units.noun,
             _extent=data.extent,
         )
 

@@ -9,11 +9,10 @@ from refold.data.types import Array, Floats
 from refold.plots.bagging import plot_curve
 from refold.results.display import Report, number
 from refold.results.result import Result
+from refold.statistics.aggregates import AGGREGATES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_METRICS = {"mse": "mean squared error", "error": "error rate"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,19 +59,19 @@ class BaggingResult(Result):
     oob_curve: Floats
     oob_predictions: Array
     _y: Array
-    _noun: str
-    _extent: str
+    _new_data: str  # what the error is a forecast for, such as "groups"
+    _extent: str  # the size of the data, in words
 
     def _columns(self) -> dict[str, Any]:
         return {"y": self._y, "oob_prediction": self.oob_predictions}
 
     def _report(self) -> Report:
-        name, error = _METRICS[self.metric], number(self.oob_error)
+        name, error = AGGREGATES[self.metric].title, number(self.oob_error)
         counts = np.unique(np.ceil(self.n_estimators * np.array([0.1, 0.25, 0.5, 1])).astype(int))
         return Report(
             f"Bagging of {self.n_estimators:,} models; {self._extent}",
             {"models": counts, f"out-of-bag {name}": self.oob_curve[counts - 1]},
-            f"On {self._noun} that it was not fitted to, the bagged model's {name} is {error}.",
+            f"On {self._new_data} that it was not fitted to, the bagged model's {name} is {error}.",
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -88,4 +87,4 @@ class BaggingResult(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        return plot_curve(self.oob_curve, _METRICS[self.metric], ax)
+        return plot_curve(self.oob_curve, AGGREGATES[self.metric].title, ax)
