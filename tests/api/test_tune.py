@@ -131,6 +131,22 @@ def test_random_search_repeats_and_never_lists_a_vast_grid():
     assert len({params["alpha"] for params in drawn({"alpha": range(10**12)})}) == 6
 
 
+def test_a_grid_too_vast_to_number_is_still_sampled():
+    grid = {"alpha": range(10**12), "max_iter": range(1, 10**12)}
+    drawn = tune(Ridge(), grid, *regression(), n_candidates=6, cv=3, rng=0).candidates
+    assert [list(params) for params in drawn] == [["alpha", "max_iter"]] * 6
+    assert len({value for params in drawn for value in params.values()}) == 12
+
+
+@pytest.mark.parametrize("n_candidates", [None, 3])
+def test_candidates_keep_the_order_of_the_grid_and_the_last_name_changes_fastest(n_candidates):
+    grid = {"tol": [0.2, 0.1], "alpha": np.array([3, 1])}
+    result = tune(Ridge(), grid, *regression(), n_candidates=n_candidates, cv=3, rng=0)
+    tried = [tuple(params.values()) for params in result.candidates]
+    assert tried == [pair for pair in [(0.2, 3), (0.2, 1), (0.1, 3), (0.1, 1)] if pair in tried]
+    assert len(tried) == (n_candidates or 4) and type(tried[0][1]) is int
+
+
 @pytest.mark.parametrize("model", [Linear(), Ridge(), Lasso()], ids=repr)
 def test_a_failing_candidate_is_reported_and_never_wins(model):
     result = tune(model, {"alpha": [-1, 0.1, 1e3]}, *regression(), rng=0)

@@ -2,11 +2,13 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
+from scipy.stats import uniform
+from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from refold.data.choices import Direction
 from refold.data.errors import InputError, as_given, listed, one_of, shown, suggestion, whole_number
@@ -16,6 +18,10 @@ from refold.data.types import Floats
 from refold.engine.streams import Stream
 
 Params = dict[str, Any]
+# scikit-learn sorts the names of a grid. Keying each by its position too keeps the user's order.
+_Ordered = dict[tuple[int, Any], Any]
+
+_MOST_NUMBERED = 2**62  # scikit-learn numbers the combinations with 64-bit integers
 
 # Which way the values of common parameters give a simpler model.
 _SIMPLER = {
@@ -40,64 +46,61 @@ def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
                 f"{keyword('grid')} has a distribution. Give {keyword('n_candidates')}, the "
                 "number to draw."
             )
-        generator = Stream(seed, "grid").generator()
-        return [_drawn(grids, generator) for _ in range(n_candidates)]
-    sizes = [math.prod(map(len, each.values())) for each in grids]
-    total = sum(sizes)
+        return _drawn(grids, n_candidates, seed)
+    total = sum(math.prod(map(len, each.values())) for each in grids)
     if n_candidates is None or n_candidates >= total:
-        within_limit(
-            "The size of grid",
-            total,
-            CANDIDATES,
-            f"Give {keyword('n_candidates')} to try a sample.",
-        )
-        return [_numbered(grids, sizes, number) for number in range(total)]
+        remedy = f"Give {keyword('n_candidates')} to try a sample."
+        within_limit("The size of grid", total, CANDIDATES, remedy)
+        return [_by_name(params) for params in ParameterGrid(grids)]
+    if total > _MOST_NUMBERED:
+        # One distribution makes the sampler draw each value separately, which needs no numbering.
+        padded = [each | {(-1, None): uniform()} for each in grids]
+        return _drawn(padded, n_candidates, seed)
+    # The sampler would shuffle these. In the grid's order, a tie goes to the value listed first.
     chooser, numbers = random.Random(seed), set[int]()
     while len(numbers) < n_candidates:
         numbers.add(chooser.randrange(total))
-    return [_numbered(grids, sizes, number) for number in sorted(numbers)]
+    combinations = ParameterGrid(grids)
+    return [_by_name(combinations[number]) for number in sorted(numbers)]
 
 
-def _checked(grid: Any) -> dict[str, Any]:
+def _drawn(grids: list[_Ordered], count: int, seed: int) -> list[Params]:
+    state = np.random.RandomState(Stream(seed, "grid").generator().bit_generator)
+    return [_by_name(params) for params in ParameterSampler(grids, count, random_state=state)]
+
+
+def _by_name(params: _Ordered) -> Params:
+    """A combination under the user's names and in their order, with Python's own numbers."""
+    return {
+        name: _plain(value) for (position, name), value in sorted(params.items()) if position >= 0
+    }
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _checked(grid: Any) -> _Ordered:
     if not isinstance(grid, Mapping):
         raise InputError(
             f'{as_given("grid", grid)} is not a dict. Give one such as {{"alpha": [1, 10]}}.'
         )
-    checked = {}
-    for name, values in grid.items():
-        if hasattr(values, "rvs") or (isinstance(values, range) and values and not values[2**62 :]):
-            checked[name] = values
-            continue
-        listing = isinstance(values, Sized) and not isinstance(values, str | Mapping | Set | range)
-        if (
-            not listing
-            or hasattr(values, "fit")
-            or getattr(values, "ndim", 1) == 0
-            or not len(values)
-        ):
-            raise InputError(f"grid[{shown(name)}] is {shown(values)}. Give a list of values.")
-        checked[name] = [v.item() if isinstance(v, np.generic) else v for v in values]
-    return checked
+    return {(at, name): _values(name, values) for at, (name, values) in enumerate(grid.items())}
 
 
-def _numbered(grids: Sequence[Params], sizes: Sequence[int], number: int) -> Params:
-    part = 0
-    while number >= sizes[part]:
-        number, part = number - sizes[part], part + 1
-    params = dict.fromkeys(grids[part])
-    for name, values in reversed(grids[part].items()):
-        number, place = divmod(number, len(values))
-        params[name] = values[place]
-    return params
-
-
-def _drawn(grids: Sequence[Params], generator: np.random.Generator) -> Params:
-    def draw(values: Any) -> Any:
-        if hasattr(values, "rvs"):
-            return np.asarray(values.rvs(random_state=generator)).tolist()
-        return values[generator.integers(len(values))]
-
-    return {name: draw(values) for name, values in draw(grids).items()}
+def _values(name: Any, values: Any) -> Any:
+    """One parameter's distribution, range or list."""
+    if hasattr(values, "rvs"):
+        return values
+    if isinstance(values, range):
+        if values and not values[_MOST_NUMBERED:]:  # `len` would overflow
+            return values
+    elif isinstance(values, Collection) and not isinstance(values, str | Mapping | Set):
+        is_single = hasattr(values, "fit") or getattr(values, "ndim", 1) == 0
+        if not is_single and len(values):
+            # Converted once, since candidates share a step only if its values are the same objects.
+            return [_plain(value) for value in values]
+    raise InputError(f"grid[{shown(name)}] is {shown(values)}. Give a list of values.")
 
 
 def complexity(combinations: Sequence[Params], simpler: Mapping[str, str] | None) -> list[Floats]:
