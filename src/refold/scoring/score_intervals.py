@@ -22,6 +22,8 @@ _PRIOR_VARIANCE, _PRIOR_ROWS = 5, 40
 # Up to this many clusters get `_unseen_cluster_ratio`. Without it, the cell "tune, few groups, mean
 # loss" covers 91%.
 _FEW_CLUSTERS = 50
+# A bias of this share of the half-width is left uncorrected, since a normal 95% interval then still
+# covers Φ(1.96 · 0.9) - Φ(-1.96 · 1.1) = 94.6%.
 _BIAS_ALLOWED = 0.1
 _RANGES = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}
 
