@@ -3,6 +3,9 @@
 Shuffling mixes the samples and evens out the groups' effects. So when only the statistic is equal,
 a t or F whose error rests on few units can have longer tails than the shuffles show. Its textbook
 p-value allows for that, and taking the larger of two p-values can only lower the level.
+
+Without it, these cells of the study reject over 6.5% of true nulls: "groups, median", "groups,
+trimmed mean", "few groups, F of medians" and "within few groups, F of means".
 """
 
 from collections.abc import Sequence

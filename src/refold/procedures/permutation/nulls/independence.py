@@ -49,7 +49,10 @@ from refold.statistics.reshuffled import Reshuffled
 from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import Node
 
-_SMALL_BLOCK = 10  # units in a block, and also the fewest blocks that show a variance
+# After centring within blocks of m units, a variance taken row by row has a bias of order 1 / m,
+# and one taken between B blocks has only B - 1 degrees of freedom (Stock and Watson, 2008). The
+# second is used where m is under 10 and B is not.
+_SMALL_BLOCK = 10
 
 
 def independence_test(observations: Observations, settings: Settings) -> Test:

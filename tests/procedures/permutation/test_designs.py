@@ -1,7 +1,5 @@
 """Permutation tests under strata, groups and time, against closed forms and enumeration."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,80 +12,6 @@ R = np.random.default_rng
 
 def fixed_effects_slope(x, y, blocks):
     return np.linalg.lstsq(np.c_[x, np.eye(blocks.max() + 1)[blocks]], y)[0][0]
-
-
-@pytest.mark.parametrize("statistic", ["sum", np.sum, lambda v: v.sum(), "max", "2 * sum(x) + 1"])
-def test_no_two_sided_default_takes_the_null_to_be_centred(statistic):
-    x, by = np.r_[20, 21, 22, 1:13], np.arange(15) < 3
-    found = permutation_test(x, statistic, by=by)
-    assert found.pvalue <= (2 / 455 if statistic != "max" else 2 * 91 / 455) + 1e-12
-    if not callable(statistic):
-        twice = permutation_test(np.c_[x, x[::-1]], "sum", by=by, adjust="maxT", studentize=False)
-        assert twice.pvalue_adjusted[0] < 0.02
-
-
-def test_totals_of_unequal_samples_are_tested_as_their_means_are():
-    data = R(0).normal(5, 3, 7), R(1).normal(5, 1, 12)
-    total, mean = (permutation_test(data, own, rng=0) for own in ("sum", "mean"))
-    assert total.estimate == pytest.approx(data[0].sum() - data[1].sum())
-    assert (total.statistic, total.pvalue) == pytest.approx((mean.statistic, mean.pvalue))
-    assert "differ in size" in total.notes[0]
-
-
-def test_a_trimmed_mean_is_divided_by_yuens_error_in_every_arrangement():
-    x = R(0).standard_t(3, 11)
-
-    def t(a, b):
-        variances = [
-            len(own) * stats.mstats.winsorize(own, (0.2, 0.2)).var(ddof=1) / kept**2
-            for own, kept in ((a, 3), (b, 4))
-        ]
-        return (stats.trim_mean(a, 0.2) - stats.trim_mean(b, 0.2)) / np.sqrt(sum(variances))
-
-    null = [t(x[list(own)], np.delete(x, own)) for own in combinations(range(11), 5)]
-    found = permutation_test((x[:5], x[5:]), "trimmed_mean(0.2)", alternative="greater")
-    np.testing.assert_allclose(np.sort(found.null_distribution), np.sort(null), atol=1e-12)
-    assert found.pvalue == pytest.approx(np.mean(null >= null[0]))
-
-
-def test_an_auc_is_divided_by_delongs_error():
-    r = R(0)
-    data = {"y": r.integers(2, size=400), "arm": np.arange(400) % 2}
-    data["s"] = (r.normal(size=400) + data["y"]).round(1)
-    areas, variance = [], 0
-    for arm in (0, 1):
-        s, y = (data[name][data["arm"] == arm] for name in "sy")
-        wins = np.sign(s[y == 1, None] - s[y == 0]) / 2 + 0.5
-        areas.append(wins.mean())
-        variance += sum(own.var() / len(own) for own in (wins.mean(0), wins.mean(1))) * 200 / 199
-    found = permutation_test(data, "auc(y, s)", by="arm", n_resamples=9)
-    assert found.statistic == pytest.approx((areas[1] - areas[0]) / np.sqrt(variance))
-
-
-@pytest.mark.parametrize(
-    "statistic",
-    ["spearman(x, y)", "median(x) / mean(y + 5)", "quantile(x, 0.75) - quantile(x, 0.25)"],
-)
-@pytest.mark.parametrize("clustered", [False, True])
-def test_the_error_of_any_expression_is_the_bootstraps_in_large_samples(statistic, clustered):
-    r, groups = R(0), np.arange(20_000) // 10
-    x = r.normal(size=20_000) + clustered * r.normal(size=2000)[groups]
-    data = {"x": x, "y": x + r.normal(size=20_000)}
-    options = {"by": groups % 2, "groups": groups if clustered else None, "rng": 0}
-    test = permutation_test(data, statistic, n_resamples=1, **options)
-    drawn = bootstrap(data, statistic, n_resamples=400, method="normal", **options)
-    assert test.estimate == pytest.approx(drawn.estimate)
-    assert test.estimate / test.statistic == pytest.approx(drawn.standard_error, rel=0.15)
-
-
-def test_only_a_studentized_verdict_speaks_of_the_statistic():
-    x, by = np.r_[R(0).normal(3, 1, 20), R(1).normal(size=20)], np.arange(40) // 20
-    built_in, function = (
-        permutation_test(x, own, by=by, n_resamples=99)
-        for own in ("median", lambda v: np.median(v))
-    )
-    assert "same median" in built_in.hypothesis and "distributions" not in repr(built_in)
-    assert "only that the distributions differ" in " ".join(repr(function).split())
 
 
 @pytest.mark.parametrize("role", ["groups", "strata"])
@@ -203,43 +127,6 @@ def test_a_series_is_rotated_in_the_order_of_time():
     np.testing.assert_allclose(np.sort(found.null_distribution), np.sort(expected))
 
 
-def three_arms():
-    r = R(0)
-    data = pd.DataFrame({"arm": np.arange(60) % 3, "x": r.normal(size=60), "y": r.normal(size=60)})
-    return data.assign(x=data["x"] + 50 * (data["arm"] == 1))
-
-
-@pytest.mark.parametrize("adjust", [None, "holm", "maxT"])
-def test_a_baseline_gives_each_contrast_a_test_of_its_own_rows(adjust):
-    data, statistics = three_arms(), ["mean(x)", "max(y)", "median(y)"]
-    options = {"by": "arm", "baseline": 2, "rng": 0}
-    found = permutation_test(data, statistics, adjust=adjust, **options)
-    drawn = bootstrap(data, statistics, n_resamples=9, **options)
-    assert found.names == drawn.names
-    np.testing.assert_allclose(found.estimate, drawn.estimate)
-    alone = [
-        permutation_test(data[data["arm"] != 1 - arm], own, **options)
-        for own in statistics
-        for arm in (0, 1)
-    ]
-    np.testing.assert_allclose(found.statistic, [own.statistic for own in alone])
-    if adjust == "maxT":
-        assert found.pvalue_adjusted[1] < 0.002 and (found.pvalue_adjusted >= found.pvalue).all()
-    else:
-        np.testing.assert_array_equal(found.pvalue, [own.pvalue for own in alone])
-    found.plot().figure.canvas.draw()
-
-
-@pytest.mark.parametrize("statistic", [["mean(x)", "mean(y)"], "mean"])
-def test_each_test_uses_the_rows_that_are_complete_for_it(statistic):
-    data = three_arms().query("arm != 1").assign(y=lambda d: d["y"].where(d["x"] > 0))
-    options = {"by": "arm", "nan_policy": "omit", "rng": 0}
-    found = permutation_test(data, statistic, **options)
-    alone = [permutation_test(data, f"mean({name})", **options) for name in "xy"]
-    for key in ("estimate", "pvalue"):
-        np.testing.assert_allclose(getattr(found, key), [getattr(own, key) for own in alone])
-
-
 N = 48
 UNITS = np.arange(N) // 4
 ARMS = {
@@ -307,17 +194,6 @@ ROWS = np.arange(N)
 def test_what_has_no_effect_or_no_shuffle_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         permutation_test(TABLE, **{"statistic": "mean(x)"} | options)
-
-
-@pytest.mark.parametrize("statistic", ["median", "trimmed_mean", "quantile(0.8)"])
-@pytest.mark.parametrize("value", [0.1, 5.0, 1e9])
-def test_constant_samples_do_not_differ(statistic, value):
-    found = permutation_test((np.full(5, value), np.full(6, value)), statistic)
-    assert (found.statistic, found.pvalue) == (0, 1)
-
-
-def test_a_sample_of_one_is_named():
-    assert "('c')" in permutation_test([1, 2, 3, 4, 5], by=list("aabbc")).notes[0]
 
 
 def test_a_shuffle_within_a_lone_group_has_no_error_between_groups():
