@@ -12,8 +12,8 @@ _HOMES = {
     "BestSubset": "api.best_subset",
     "Blocks": "schemes.blocks",
     "BootstrapResult": "results.bootstrap",
-    "Comparison": "results.comparison",
-    "CrossValidation": "results.cross_validation",
+    "Comparison": "results.validation",
+    "CrossValidation": "results.validation",
     "Holdout": "schemes.splitters",
     "InputError": "data.errors",
     "Interval": "inference.interval",
@@ -27,7 +27,7 @@ _HOMES = {
     "SmoothingSpline": "models.spline.estimator",
     "SubsetResult": "results.subsets",
     "Tuned": "api.tuned",
-    "Tuning": "results.tuning",
+    "Tuning": "results.validation",
     "best_subset": "api.best_subset",
     "bootstrap": "api.bootstrap",
     "bootstrap_model": "api.bootstrap_model",
@@ -63,13 +63,13 @@ if TYPE_CHECKING:
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bagging import BaggingResult as BaggingResult
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
-    from refold.results.comparison import Comparison as Comparison
-    from refold.results.cross_validation import CrossValidation as CrossValidation
     from refold.results.jackknife import JackknifeResult as JackknifeResult
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult
-    from refold.results.tuning import Tuning as Tuning
+    from refold.results.validation import Comparison as Comparison
+    from refold.results.validation import CrossValidation as CrossValidation
+    from refold.results.validation import Tuning as Tuning
     from refold.schemes.blocks import Blocks as Blocks
     from refold.schemes.splitters import Holdout as Holdout
     from refold.schemes.splitters import KFold as KFold

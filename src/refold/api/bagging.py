@@ -20,8 +20,9 @@ from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.data.values import numbers
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.interval import Interval
-from refold.models.adapter.fitting import check_model, is_classifier, is_pairwise, takes_missing
+from refold.models.adapter.fitting import check_model, takes_missing
 from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
+from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.bags import features_for
 from refold.models.columns import read_columns
 from refold.procedures.bagging import fit_ensemble
@@ -141,7 +142,7 @@ class Bagging(BaseEstimator):
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
         labels = encode("y", data.y) if is_classifier(self.model) else None
         self._ensemble, self.result_ = fit_ensemble(
-            self.model, data, labels, n_bags=count, block=self.block, seed=seed, n_jobs=self.n_jobs
+            self.model, data, labels, count, self.block, seed, self.n_jobs
         )
         self.estimators_ = [member.model for member in self._ensemble.members]
         self.oob_error_ = self.result_.oob_error

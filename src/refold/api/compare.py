@@ -9,11 +9,11 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.partitioned.cross_validation import validation_for
+from refold.procedures.validation.assessment import compare_models
 from refold.procedures.validation.checks import check_strata
-from refold.procedures.validation.comparison import compare_models
 from refold.procedures.validation.kinds import kind_of
 from refold.procedures.validation.options import ValidationOptions
-from refold.results.comparison import Comparison
+from refold.results.validation import Comparison
 
 
 def compare(

@@ -12,11 +12,11 @@ from refold.data.types import (
 )
 from refold.engine.streams import Seed
 from refold.partitioned.cross_validation import validation_for
+from refold.procedures.validation.assessment import cross_validate_model
 from refold.procedures.validation.checks import check_strata, checked_level
 from refold.procedures.validation.nested import NestedInterval
-from refold.procedures.validation.one_model import cross_validate_model
 from refold.procedures.validation.options import ValidationOptions
-from refold.results.cross_validation import CrossValidation
+from refold.results.validation import CrossValidation
 
 
 def cross_validate(

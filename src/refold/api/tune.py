@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from refold.data.choices import CVName, Direction, NanPolicy, TuningRule
-from refold.data.containers import (
-    is_partitioned,
-)
+from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model
@@ -16,7 +14,7 @@ from refold.procedures.validation.checks import check_strata, checked_level
 from refold.procedures.validation.grid import expand
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.search import search
-from refold.results.tuning import Tuning
+from refold.results.validation import Tuning
 
 
 def tune(

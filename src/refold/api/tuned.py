@@ -11,11 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from refold.data.choices import CVName, Direction, TuningRule
-from refold.data.containers import (
-    as_array,
-    framed,
-    is_sparse,
-)
+from refold.data.containers import as_array, framed, is_sparse
 from refold.data.errors import InputError
 from refold.data.roles import reserved_columns
 from refold.data.types import Array, ColumnLike, Container, MetricLike, SplitsLike

@@ -1,12 +1,12 @@
-"""Pictures of estimates: one with its replicates, or several with their intervals."""
+"""Pictures of statistics: with their replicates, their intervals or their null distribution."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from refold.data.types import Floats
-from refold.plots.canvas import CHOSEN, DATA, axes, histogram, label, legend_above, whole_ticks
+from refold.plots.canvas import CHOSEN, DATA, axes, label, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ def distribution(
     """Draw the replicates of one estimate, with its interval shaded."""
     ax = axes(ax)
     whole_ticks(ax.yaxis)
-    histogram(ax, replicates, "replicates")
+    _histogram(ax, replicates, "replicates")
     ax.axvline(estimate, color=CHOSEN, linewidth=2, label="estimate")
     ax.update_datalim([(limit, 0) for limit in limits if np.isfinite(limit)])
     ax.autoscale_view()
@@ -33,7 +33,7 @@ def distribution(
     caption += "" if np.isfinite(limits).all() else " (open)"
     ax.axvspan(*np.clip(limits, *edges), color=CHOSEN, alpha=0.13, zorder=0, label=caption)
     ax.set(xlim=edges, xlabel=label(name), ylabel="count")
-    legend_above(ax)
+    _legend_above(ax)
     return ax
 
 
@@ -78,5 +78,40 @@ def intervals(
     if len(names) > count:
         xlabel += f" (the first {count} of {len(names):,})"
     ax.set(xlim=edges, ylim=(count - 0.4, -0.6), xlabel=xlabel)
-    legend_above(ax)
+    _legend_above(ax)
     return ax
+
+
+def null_distribution(
+    ax: "Axes | None", name: str, null: Floats, observed: Floats, caption: str
+) -> "Axes":
+    """Draw the values by chance, with a line at one observed value or a tick at each of many."""
+    ax = axes(ax)
+    _histogram(ax, null, "by chance")
+    finite = observed[np.isfinite(observed)]
+    height, width = (1, 2) if len(observed) == 1 else (0.08, 1)
+    style: Any = {"color": CHOSEN, "linewidth": width, "label": caption}
+    ax.vlines(finite, 0, height, transform=ax.get_xaxis_transform(), **style)
+    ax.set(xlabel=label(name), ylabel="arrangements")
+    _legend_above(ax)
+    return ax
+
+
+def _histogram(ax: "Axes", values: Floats, caption: str) -> None:
+    """Draw a histogram without far outliers, or a line for each of a few distinct values."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return
+    low, high = np.quantile(values, [0.001, 0.999])
+    values = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
+    steps = np.round((values - low) / ((high - low) or 1), 9)
+    _, first, counts = np.unique(steps, return_index=True, return_counts=True)
+    if len(counts) <= min(60, len(values) / 2):
+        ax.vlines(values[first], 0, counts, color=DATA, linewidth=4, label=caption)
+        ax.set_ylim(bottom=0)
+    else:
+        ax.hist(values, bins=min(50, 5 + len(values) // 10), color=DATA, label=caption)
+
+
+def _legend_above(ax: "Axes") -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)

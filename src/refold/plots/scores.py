@@ -1,4 +1,4 @@
-"""Pictures of cross-validated scores: by split, by model and by parameter."""
+"""Pictures of held-out scores: by split, by model, by parameter and by the number of bags."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -141,4 +141,16 @@ def _labelled(ax: "Axes", xlabel: str, ylabel: str, title: str) -> "Axes":
     ax.set_title(label(title, 75 if ylabel else 58, 3), loc="left", fontsize=10)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize=9, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def plot_curve(errors: Floats, metric: str, ax: "Axes | None") -> "Axes":
+    """Draw the error of the first 1, 2, ... models, and mark that of them all."""
+    ax = axes(ax)
+    ax.plot(np.arange(1, len(errors) + 1), errors, color=DATA)
+    ax.plot(len(errors), errors[-1], "o", color=CHOSEN)
+    ax.axhline(errors[-1], color=CHOSEN, linewidth=1, linestyle="--", alpha=0.6)
+    whole_ticks(ax.xaxis)
+    ax.set(xlabel="number of models", ylabel=f"out-of-bag {metric}")
+    ax.set_title(f"Out-of-bag {metric} of {len(errors):,} models: {errors[-1]:.4g}")
     return ax

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.plots.bagging import plot_curve
+from refold.plots.scores import plot_curve
 from refold.results.display import Report, number
 from refold.results.result import Result
 from refold.statistics.aggregates import AGGREGATES

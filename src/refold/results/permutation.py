@@ -9,7 +9,7 @@ from refold.data.choices import Adjustment
 from refold.data.types import FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
 from refold.inference.pvalues import turned
-from refold.plots.null import null_distribution
+from refold.plots.estimates import null_distribution
 from refold.results.display import Report
 from refold.results.result import Result, full_name
 

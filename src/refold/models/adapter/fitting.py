@@ -41,7 +41,8 @@ from refold.models.adapter.parts import (
 from refold.models.adapter.routing import is_weighted, request, requests_weights, routed_weights
 from refold.models.adapter.text_features import naming_text
 
-_KNOWN = ("sklearn", "refold")
+_TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leave X as it is
+# scikit-learn's classes with these words in their names may pick columns by name.
 _READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
@@ -100,7 +101,7 @@ def _square(data: Dataset) -> Container:
 
 
 def takes_missing(model: Any, if_unsure: bool = False) -> bool:
-    kind = type(model).__name__
+    """Whether the model accepts missing features, with `if_unsure` where it does not say."""
     if isinstance(model, Pipeline):
         for step in active_steps(model):
             kinds = {type(part).__name__ for part in parts(step)}
@@ -116,9 +117,9 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
     inside = children(model)
     if if_unsure and any("Imputer" in type(part).__name__ for part in parts(model)):
         return True  # perhaps in a grid
-    if inside and kind != "BestSubset":
+    if inside and type(model).__name__ != "BestSubset":
         return all(takes_missing(child, if_unsure) for child in inside)
-    return if_unsure and not comes_from(model, *_KNOWN)
+    return if_unsure and not comes_from(model, *_TRUSTED)
 
 
 def plain_features(models: Sequence[Any], X: Container) -> Container:
@@ -137,7 +138,7 @@ def plain_features(models: Sequence[Any], X: Container) -> Container:
 
 
 def _may_read_names(part: Any) -> bool:
-    """A user's own scorer or splitter is given X too, so it counts as much as a step does."""
+    """Whether it may need the columns' names. A user's scorer or splitter in it gets X too."""
     helpers = (value for value in settings(part) if callable(value) or hasattr(value, "split"))
     return (
         not comes_from(part, "sklearn")
@@ -156,7 +157,7 @@ def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     """Fit this very model, which must be an unfitted copy."""
     data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
     design = data.design
-    is_plain = not (design.groups or design.time or design.strata) and design.weights is None
+    is_plain = not (design.has_dependent_rows or design.strata) and design.weights is None
     if is_plain or type(model).__module__ not in ("sklearn.pipeline", "imblearn.pipeline"):
         _call(model, model.fit, data, seed)
         return model
@@ -184,7 +185,7 @@ def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
 def shielded(model: Any, X: Container) -> Container:
     """X, or a copy of it if the model runs users' code, which may write to its input."""
     for part in parts(model):
-        if not comes_from(part, *_KNOWN) or type(part).__name__ == "FunctionTransformer":
+        if not comes_from(part, *_TRUSTED) or type(part).__name__ == "FunctionTransformer":
             return deepcopy(X)
     return X
 
@@ -197,7 +198,7 @@ def training_set(data: Dataset, rows: Ints) -> Dataset:
     """These rows. Copies of one row form a group, so that no inner loop tests on a twin."""
     taken = data.take(rows)
     design = taken.design
-    if design.groups is None and design.time is None and np.bincount(rows).max() > 1:
+    if not design.has_dependent_rows and np.bincount(rows).max() > 1:
         copies = encode("rows", rows)
         return replace(taken, design=replace(design, groups=_Copies(copies.codes, copies.levels)))
     return taken
@@ -235,22 +236,22 @@ def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> A
     """Call `fit` or `fit_transform`, having handed the design to the model and its inner loops."""
     design = data.design
     routed: dict[str, Any] = {}
-    loops = bind_splits(model, data, seed) if design.groups or design.time else []
-    is_own = comes_from(model, "refold")
-    if design.weights is not None and not is_own and children(model) and requests_weights(model):
+    loops = bind_splits(model, data, seed) if design.has_dependent_rows else []
+    is_refold = comes_from(model, "refold")
+    if design.weights is not None and not is_refold and children(model) and requests_weights(model):
         routed = routed_weights(model, design.weights) if is_weighted(model) else {}
         design = replace(design, weights=None)
     if loops and design.weights is None:  # weights that nothing has requested cannot be routed
         routed |= route_design(model, loops, data, seed)
     arguments = routed or _arguments(model, design)
     # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
-    is_on = bool(routed) if arguments and not is_own else None
-    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_on):
+    routing = bool(routed) if arguments and not is_refold else None
+    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=routing):
         return method(data.X, _target_for(model, data), **arguments)
 
 
 def _target_for(model: Any, data: Dataset) -> Container:
-    """Ordered classes stay ordered for a search of refold's, whose positive class is the higher."""
+    """y, with ordered classes kept so for a search of refold's, where the higher is positive."""
     if data.highest is None or not is_classifier(model):
         return data.y
     if not any(comes_from(part, "refold") for part in parts(model)):

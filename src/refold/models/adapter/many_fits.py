@@ -26,27 +26,18 @@ def fit_many(
     n_jobs: int | None,
     label: str = "Fitting",
     on_threads: bool = False,
-    item_bytes: int = 0,
-    max_chunk: int | None = None,
+    **limits: Any,
 ) -> Generator[T, None, None]:
     """Yield `fit_one(0)` to `fit_one(count - 1)` in order, however many workers share them.
 
-    `on_threads` is for fits that release the GIL. `item_bytes` and `max_chunk` limit a chunk, as
-    in `run`. Close the generator to stop early.
+    `on_threads` is for fits that release the GIL. The `limits` on a chunk, such as `item_bytes`,
+    are those of `run`. Close the generator to stop early.
     """
 
     def task(chunk: range) -> list[T]:
         return [fit_one(item) for item in chunk]
 
-    chunks = run(
-        task,
-        count,
-        compiled=on_threads,
-        n_jobs=n_jobs,
-        item_bytes=item_bytes,
-        max_chunk=max_chunk,
-        label=label,
-    )
+    chunks = run(task, count, compiled=on_threads, n_jobs=n_jobs, label=label, **limits)
     with closing(chunks):
         for chunk in chunks:
             yield from chunk

@@ -17,14 +17,9 @@ from refold.data.messages import keyword
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import resolve_seed
-from refold.models.adapter.fitting import (
-    dataset_for,
-    fit_clone,
-    is_classifier,
-    is_pairwise,
-    model_name,
-)
+from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
+from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.procedures.validation import checks
 from refold.procedures.validation.cautions import score_notes
 from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, check_directed, kind_of
@@ -96,7 +91,7 @@ class Validation:
         split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=options.n_bags)
         splits = split(data)
         for metric in metrics:
-            checks.check_metric(metric, cv, splits, data.design.crossed is not None)
+            checks.check_metric(metric, cv, splits, data.design.is_crossed)
         kind = kind_of(cv)
         return cls(data, splits, metrics, labels, positive, kind, seed, options.n_jobs, split)
 
@@ -280,7 +275,7 @@ class Validation:
     def new_data(self) -> str:
         """In words, the data that the score is a forecast for."""
         design = self.data.design
-        if design.time and design.groups:
+        if design.is_panel:
             return "later times of new groups"
         if design.time:
             return "later times"

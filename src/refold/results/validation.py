@@ -1,0 +1,421 @@
+"""The results of `cross_validate`, `compare` and `tune`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.choices import TuningRule
+from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
+from refold.inference.interval import Interval
+from refold.plots.scores import plot_differences, plot_folds, plot_tuning
+from refold.results.display import Report, number, percent, span
+from refold.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 30
+_REASONS = {
+    "best": "has the best score",
+    "1se": "is the simplest within a standard error of the best",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Assessment(Result):
+    """Cross-validated scores. With several metrics, a last axis follows `names`."""
+
+    names: tuple[str, ...]
+    estimate: FloatOrArray
+    standard_error: FloatOrArray | MaybeNone
+    confidence_interval: Interval | MaybeNone
+    confidence_level: float
+    scheme: str
+    _title: str
+    _new_data: str
+
+    def _estimate_columns(self) -> dict[str, np.ndarray]:
+        """The estimates, and their uncertainty if they have one, as columns."""
+        columns = {"estimate": self.estimate}
+        if self.confidence_interval is not None:
+            columns |= {"standard_error": self.standard_error, **self.confidence_interval._asdict()}
+        return {name: np.ravel(values) for name, values in columns.items()}
+
+    def _first_row(self) -> dict[str, float]:
+        return {name: column[0] for name, column in self._estimate_columns().items()}
+
+    def _expectation(self) -> str:
+        """The end of the printed sentence, which states the score by the first metric."""
+        first = self._first_row()
+        error = first.get("standard_error")
+        value = number(first["estimate"], error)
+        text = f"expect {self.names[0]} of about {value} on {self._new_data}"
+        if error is None:
+            return text
+        limits = span(first["low"], first["high"], error)
+        return f"{text}, and with {percent(self.confidence_level)} confidence {limits}"
+
+    def _printed_columns(self) -> dict[str, Sequence[Any]]:
+        columns = self._estimate_columns()
+        if self.confidence_interval is None:
+            return {"estimate": list(columns["estimate"])}
+        errors = columns["standard_error"]
+        intervals = map(span, columns["low"], columns["high"], errors)
+        return {
+            "estimate": list(map(number, columns["estimate"], errors)),
+            "std. error": list(map(number, errors, errors)),
+            f"{percent(self.confidence_level)} interval": list(intervals),
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CrossValidation(Assessment):
+    """The result of `cross_validate`.
+
+    Values are floats for one metric, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The name of each metric.
+    estimate : float or array
+        The cross-validated score.
+    standard_error : float, array or None
+        Its standard error. None for "gcv".
+    confidence_interval : Interval or None
+        Its limits. None for "gcv".
+    confidence_level : float
+        The level of the interval.
+    scheme : str
+        The splits, in words.
+    interval_for : str or None
+        In words, the quantity that the interval is for.
+    fold_scores : array or None
+        Each split's own score, with a column for each of several metrics. None for "gcv".
+    predictions : array or None
+        A held-out prediction for each row of the input. A row held out several times has the mean,
+        or the commonest class; one never held out has NaN, or None. There are none for "gcv" or for
+        partitioned data.
+    probabilities : array or None
+        Likewise, with a column for each class. They are kept if a metric needs them.
+    classes : array or None
+        A classifier's classes, in the order of the columns of `probabilities`.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.cross_validate(refold.Linear(), cars, "mpg", cv=5, rng=0)
+    >>> result.names, result.fold_scores.shape, result.predictions.shape
+    (('mse',), (5,), (392,))
+    """
+
+    interval_for: str | None
+    fold_scores: Floats | MaybeNone
+    classes: Array | MaybeNone
+    predictions: Array | MaybeNone
+    probabilities: Floats | MaybeNone
+    _fitted_to: str
+
+    def _columns(self) -> Mapping[str, Any]:
+        return {"metric": self.names, **self._estimate_columns()}
+
+    def _report(self) -> Report:
+        sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
+        return Report(self._title, {"metric": self.names, **self._printed_columns()}, sentence)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each split's score by the first metric, with the estimate and its interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        first = self._first_row()
+        scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
+        limits = (first["low"], first["high"]) if "low" in first else None
+        level = percent(self.confidence_level)
+        return plot_folds(scores, first["estimate"], limits, level, self.names[0], self._title, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Assessment):
+    """The result of `compare`.
+
+    Scores follow `models`. Differences and p-values follow `pairs`, and are floats for one pair.
+    Several metrics add a last axis that follows `names`. A model that failed has NaN.
+
+    Attributes
+    ----------
+    models : tuple of str
+        The names of the models.
+    names : tuple of str
+        The name of each metric.
+    estimate : array
+        Each model's cross-validated score.
+    standard_error : array
+        The standard error of each score.
+    confidence_interval : Interval
+        The limits of each score.
+    confidence_level : float
+        The level of each interval, with no allowance for the others.
+    scheme : str
+        The splits, in words.
+    best : str
+        The model with the best score by the first metric.
+    baseline : str
+        The model that the others are compared with.
+    pairs : tuple of str
+        The name of each comparison: another model less the baseline.
+    difference : float or array
+        The difference between the scores of each pair.
+    difference_interval : Interval
+        The limits of each difference.
+    pvalue : float or array
+        The p-value for no difference.
+    pvalue_adjusted : float or array
+        Holm's adjustment of it, over the pairs.
+    failures : dict of str to str
+        For each model that failed, the reason.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> models = {"mean": refold.Linear(degree=0), "line": refold.Linear()}
+    >>> result = refold.compare(models, cars, "mpg", rng=0)
+    >>> result.pairs, result.pvalue < 0.05
+    (('line - mean',), True)
+    """
+
+    models: tuple[str, ...]
+    best: str
+    baseline: str
+    pairs: tuple[str, ...]
+    difference: FloatOrArray
+    difference_interval: Interval
+    pvalue: FloatOrArray
+    pvalue_adjusted: FloatOrArray
+    failures: Mapping[str, str]
+
+    def _columns(self) -> Mapping[str, Any]:
+        low, high = self.difference_interval
+        of_pairs = {
+            "difference": self.difference,
+            "difference_low": low,
+            "difference_high": high,
+            "pvalue": self.pvalue,
+            "pvalue_adjusted": self.pvalue_adjusted,
+        }
+        place, width = self.models.index(self.baseline), len(self.names)
+        return {
+            "model": np.repeat(self.models, width),
+            "metric": np.tile(self.names, len(self.models)),
+            **self._estimate_columns(),
+            **{
+                name: np.insert(np.reshape(values, (-1, width)), place, np.nan, axis=0).ravel()
+                for name, values in of_pairs.items()
+            },
+        }
+
+    def _report(self) -> Report:
+        columns, printed = self._columns(), self._printed_columns()
+        del printed["std. error"]
+        table = {"model": columns["model"]}
+        if len(self.names) > 1:
+            table["metric"] = columns["metric"]
+        else:
+            printed = {self.names[0]: printed.pop("estimate"), **printed}
+        for heading, cells in printed.items():
+            table[heading] = np.where(np.isnan(columns["estimate"]), "failed", cells)
+
+        gaps, lows, highs = (columns[f"difference{end}"] for end in ("", "_low", "_high"))
+        precisions = (highs - lows) / 4  # about a standard error
+        pvalue_heading = "adjusted p" if len(self.pairs) > 1 else "p"
+        of_pairs = {
+            "difference": list(map(number, gaps, precisions)),
+            "its interval": list(map(span, lows, highs, precisions)),
+            pvalue_heading: [f"{pvalue:.2g}" for pvalue in columns["pvalue_adjusted"]],
+        }
+        for heading, cells in of_pairs.items():
+            table[heading] = np.where(np.isnan(gaps), "", cells)
+        return Report(self._title, table, self._sentence())
+
+    def _sentence(self) -> str:
+        pvalues, others = self._by_first_metric(self.pvalue_adjusted), self._others()
+        if np.isnan(pvalues).all():
+            return f"Only {self.best} could be fitted, so there is nothing to compare."
+        different = list(compress(others, pvalues < 1 - self.confidence_level))
+        subject = ", ".join(different) or "no model"
+        verb = "differ" if len(different) > 1 else "differs"
+        text = (
+            f"{self.best} has the best {self.names[0]}; {subject} {verb} from {self.baseline} by "
+            "more than chance would explain"
+        )
+        if len(others) > 1:
+            text += f", allowing for {len(others)} comparisons (each interval is for its own alone)"
+        return f"{text}."
+
+    def _others(self) -> list[str]:
+        return [model for model in self.models if model != self.baseline]
+
+    def _by_first_metric(self, of_pairs: FloatOrArray) -> Floats:
+        return np.reshape(of_pairs, (len(self.pairs), -1))[:, 0]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each model's difference from the baseline by the first metric, with its interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        gaps, lows, highs = map(self._by_first_metric, (self.difference, *self.difference_interval))
+        level = percent(self.confidence_level)
+        what = f"{self.names[0]} less that of {self.baseline}, with {level} interval"
+        return plot_differences(self._others(), gaps, lows, highs, what, self._title, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Tuning(Assessment):
+    """The result of `tune`.
+
+    Values are floats for one metric, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    best_params : dict
+        The winner's parameters.
+    best_index : int
+        Its position in `candidates`.
+    rule : {"best", "1se"}
+        The rule that picked it, by the first metric.
+    model : estimator
+        The winner, fitted to all the rows.
+    names : tuple of str
+        The name of each metric.
+    estimate : float or array
+        The winner's score, corrected for its having been picked.
+    standard_error : float, array or None
+        Its standard error. None for "gcv".
+    confidence_interval : Interval or None
+        Its limits. None for "gcv".
+    confidence_level : float
+        The level of the interval.
+    scheme : str
+        The splits, in words.
+    candidates : tuple of dict
+        Every combination that was tried. In a full grid, the last name changes fastest.
+    scores : array
+        Each candidate's own score, with a column for each of several metrics. NaN if it failed.
+    score_errors : array
+        The standard deviation of each candidate's K fold scores, over √K.
+    failures : dict of int to str
+        For the position of each candidate that failed, the reason.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.tune(refold.Linear(), {"degree": [1, 2, 3]}, cars, "mpg", cv="loo", rng=0)
+    >>> result.scores.round(2).tolist(), result.best_index
+    ([24.23, 19.25, 19.33], 1)
+    """
+
+    best_params: dict[str, Any]
+    best_index: int
+    rule: TuningRule
+    model: Any
+    candidates: tuple[dict[str, Any], ...]
+    scores: Floats
+    score_errors: Floats
+    failures: Mapping[int, str]
+    _ranking: tuple[int, ...]  # the candidates' positions, from the best score to the worst
+
+    def _parameters(self) -> dict[str, list[Any]]:
+        names = dict.fromkeys(name for params in self.candidates for name in params)
+        return {name: [params.get(name, "") for params in self.candidates] for name in names}
+
+    def _columns(self) -> Mapping[str, Any]:
+        columns: dict[str, Any] = self._parameters()
+        for name, scores, errors in self._by_metric():
+            error = "standard_error" if name == self.names[0] else f"{name}_standard_error"
+            columns |= {name: scores, error: errors}
+        return columns | {"chosen": np.arange(len(self.candidates)) == self.best_index}
+
+    def _by_metric(self) -> list[tuple[str, Floats, Floats]]:
+        return list(zip(self.names, np.c_[self.scores].T, np.c_[self.score_errors].T, strict=True))
+
+    def _report(self) -> Report:
+        rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
+        marks = dict.fromkeys(self.failures, "failed")
+        marks |= {self._ranking[0]: "best score", self.best_index: "chosen"}
+        table = {
+            name: [_setting(values[i]) for i in rows] for name, values in self._parameters().items()
+        }
+        for name, scores, errors in self._by_metric():
+            table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
+            heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
+            table[heading] = ["" if np.isnan(each) else number(each, each) for each in errors[rows]]
+        table[""] = [marks.get(i, "") for i in rows]
+        count = len(self.candidates)
+        part = f"the best {len(rows)} of " if len(rows) < count else ""
+        return Report(f"{self._title}; {part}{count:,} candidates", table, self._sentence())
+
+    def _sentence(self) -> str:
+        chosen = ", ".join(f"{name}={_setting(value)}" for name, value in self.best_params.items())
+        why = _REASONS[self.rule]
+        return f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the first metric against the parameters, with error bars and the choice.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        metric, scores, errors = self._by_metric()[0]
+        marked = self._ranking[0], self.best_index
+        return plot_tuning(self._parameters(), scores, errors, marked, metric, self._title, ax)
+
+
+def _setting(value: Any) -> str:
+    return number(value) if isinstance(value, float) else " ".join(str(value).split())[:60]
