@@ -10,13 +10,8 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.models.adapter.fitting import (
-    check_model,
-    dataset_for,
-    is_classifier,
-    is_pairwise,
-    model_name,
-)
+from refold.models.adapter.fitting import check_model, dataset_for, model_name
+from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.adapter.routing import is_weighted
 from refold.models.coefficients.pipeline import last_step
 from refold.procedures.estimation.bootstrap import BootstrapOptions

@@ -118,7 +118,7 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
         else:
             low, high = loss - half_width, loss + half_width
     ends = float(metric.shown(low)), float(metric.shown(high))
-    return Interval(*sorted(ends))
+    return Interval(min(ends), max(ends))
 
 
 def _log_limits(

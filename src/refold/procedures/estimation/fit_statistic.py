@@ -16,7 +16,7 @@ from refold.inference.curve import Curve, nearest_turn
 from refold.inference.interval import student
 from refold.inference.traits import Traits
 from refold.inference.variance import effective_count
-from refold.models.adapter.fitting import is_classifier
+from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.columns import read_columns

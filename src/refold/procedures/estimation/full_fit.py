@@ -11,14 +11,10 @@ import numpy as np
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed, shown
 from refold.data.types import Array, Floats
-from refold.models.adapter.fitting import (
-    fit_clone,
-    is_classifier,
-    model_name,
-    seeded,
-    shielded,
-)
+from refold.models.adapter.copies import seeded
+from refold.models.adapter.fitting import fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Refitter
+from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.likelihood import Likelihood
 from refold.models.coefficients.parameters import (
     coefficients,

@@ -9,9 +9,7 @@ from sklearn.pipeline import Pipeline
 
 from refold.data.containers import take
 from refold.data.types import Floats, Ints
-from refold.models.adapter.fitting import (
-    shielded,
-)
+from refold.models.adapter.fitting import shielded
 from refold.models.adapter.many_fits import Failure
 from refold.models.coefficients.likelihood import Likelihood
 from refold.models.coefficients.parameters import (
