@@ -43,7 +43,6 @@ def test_a_replicate_depends_only_on_its_number():
     stream, keys = Stream(5, "test"), np.arange(9, dtype=np.uint64)
     for make in [
         lambda chunk: draw(stream, chunk, 10, 33),
-        lambda chunk: stream.bits(chunk, 33),
         lambda chunk: stream.uniforms(chunk, 3),
         lambda chunk: stream.poisson(chunk, keys).T,
         lambda chunk: stream.by_generator(
@@ -51,10 +50,3 @@ def test_a_replicate_depends_only_on_its_number():
         ),
     ]:
         np.testing.assert_array_equal(make(range(1200))[501:1031], make(range(501, 1031)))
-
-
-def test_bits_are_draws_from_two_integers():
-    stream = Stream(5, "test")
-    np.testing.assert_array_equal(
-        stream.bits(range(3, 9), 2501), draw(stream, range(3, 9), 2, 2501)
-    )

@@ -28,7 +28,7 @@ from refold import (
     permutation_test_model,
     tune,
 )
-from refold.schemes import out_of_bag
+from refold.schemes import folds
 from studies.designs_models import CELLS
 from studies.outcome import summarise
 
@@ -277,7 +277,7 @@ def test_out_of_bag_rows_take_turns_once_the_predictions_are_ample(monkeypatch):
     y = X[:, 0] + r.normal(size=2000)
     full = cross_validate(Linear(), X, y, cv=".632+", rng=0)
     asked = []
-    monkeypatch.setattr(out_of_bag, "_AMPLE_PREDICTIONS", 4000)
+    monkeypatch.setattr(folds, "_AMPLE_PREDICTIONS", 4000)
     counted = type(
         "Counted", (Linear,), {"predict": lambda m, X: asked.append(len(X)) or Linear.predict(m, X)}
     )

@@ -127,10 +127,7 @@ def refuse_time_with_groups(design: Design) -> None:
 
 
 def resolve_design(
-    data: Container,
-    used: Mapping[str, Container],
-    roles: Mapping[str, ColumnLike],
-    nan_policy: str,
+    data: Container, used: Mapping[str, Container], roles: Mapping[str, ColumnLike], nan_policy: str
 ) -> tuple[Design, Ints | None, tuple[str, ...]]:
     """The design, the rows kept (None for all), and notes.
 
@@ -138,31 +135,27 @@ def resolve_design(
     """
     given = {role: value for role, value in roles.items() if value is not None}
     parts = {role: part_columns(data, role, value) for role, value in given.items()}
-    columns = {
-        what: values for role in parts for part in parts[role] for what, values in part.items()
-    }
+    columns = {what: part[what] for role in parts for part in parts[role] for what in part}
     same_rows({"the data": data, **columns})
     kept, notes = complete_rows({**used, **columns}, nan_policy)
     if kept is not None:
         columns = {what: take(values, kept) for what, values in columns.items()}
 
-    def labels_of(role: str, part: Mapping[str, Container]) -> Labels:
+    def labels_of(role: str) -> list[Labels]:
         read = encode_time if role == "time" else encode
-        return reduce(_combination, [read(what, columns[what]) for what in part])
+        found = ([read(what, columns[what]) for what in part] for part in parts[role])
+        return [reduce(_combination, of_part) for of_part in found]
 
-    design = Design(n_rows(data) if kept is None else len(kept))
-    for role in given:
+    fields: dict[str, Any] = {}
+    for role, value in given.items():
         if role == "weights":
-            what, _ = role_column(data, role, given[role])
-            design = replace(design, weights=checked_weights(what, columns[what], kept))
-            continue
-        found = [labels_of(role, part) for part in parts[role]]
-        if role == "groups":
-            groups, crossed = _outermost(found)
-            design = replace(design, groups=groups, crossed=crossed)
+            what, _ = role_column(data, role, value)
+            fields[role] = checked_weights(what, columns[what], kept)
+        elif role == "groups":
+            fields[role], fields["crossed"] = _outermost(labels_of(role))
         else:
-            design = replace(design, **{role: reduce(_combination, found)})  # type: ignore[arg-type]
-    return design, kept, notes
+            fields[role] = reduce(_combination, labels_of(role))
+    return Design(n_rows(data) if kept is None else len(kept), **fields), kept, notes
 
 
 def _combination(first: Labels, second: Labels) -> Labels:

@@ -85,12 +85,6 @@ class Stream:
         _fill_integers(self._key, replicates.start, lows, sizes, out)
         return out
 
-    def bits(self, replicates: range, width: int) -> Array:
-        """A row for each replicate, of fair draws from 0 and 1, as uint32."""
-        out = np.empty((len(replicates), width), dtype=np.uint32)
-        _fill_bits(self._key, replicates.start, out)
-        return out
-
     def uniforms(self, replicates: range, width: int) -> Floats:
         """A row for each replicate, uniform strictly between 0 and 1."""
         out = np.empty((len(replicates), width))
@@ -142,20 +136,6 @@ def _fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: A
                     retry = _word(retry, 0)
                     product = (retry >> np.uint64(32)) * width
                     drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
-
-
-@kernel
-def _fill_bits(key: np.uint64, first: int, out: Array) -> None:
-    words = np.empty(_BUFFER // 2, dtype=np.uint64)
-    halves = words.view(np.uint32)
-    for replicate in range(out.shape[0]):
-        replicate_key = _word(key, first + replicate)
-        for start in range(0, out.shape[1], _BUFFER):
-            drawn = out[replicate, start : start + _BUFFER]
-            for j in range((len(drawn) + 1) // 2):
-                words[j] = _word(replicate_key, start // 2 + j)
-            for j in range(len(drawn)):
-                drawn[j] = halves[j] >> np.uint32(31)
 
 
 @kernel

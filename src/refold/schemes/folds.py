@@ -1,20 +1,28 @@
-"""Folds and validation sets of a design's units, for data that is not a series."""
+"""Splits that ignore time: folds, validation sets and bootstrap samples of a design's units."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
-from refold.data.limits import STORED_VALUES, within_limit
+from refold.data.labels import Labels
+from refold.data.limits import CANDIDATES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
-from refold.data.types import Ints
+from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
-from refold.schemes.dealing import dealing_order, dealt
+from refold.schemes.bootstrap import Independent
 from refold.schemes.splits import Splits
+from refold.schemes.units import design_units
+
+# Out of bag, this many predictions take about 130 MB to score. Past it, rows take turns.
+_AMPLE_PREDICTIONS = 2**21
+_LEFT_OUT = 0.368  # the share of rows that a bootstrap sample leaves out
+_MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
 
 
-def too_few(design: Design, purpose: str) -> InputError:
+def _too_few(design: Design, purpose: str) -> InputError:
     """The error for a design with too few units to split."""
     count = design.n_units
     if design.groups is None:
@@ -32,13 +40,13 @@ def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
     count = design.n_units
     # Each kind of crossed groups takes as many folds as it can.
     if count < (2 if design.is_crossed else n_splits):
-        raise too_few(design, f"{n_splits:,} folds")
-    check_stored(design.n_rows, repeats)
+        raise _too_few(design, f"{n_splits:,} folds")
+    _check_stored(design.n_rows, repeats)
     if design.is_crossed:
         return _two_way_folds(design, n_splits, repeats, seed)
     tests, sizes = [], []
     for repeat in range(repeats):
-        folds = dealt(design, n_splits, Stream(seed, "folds").generator(repeat))
+        folds = _dealt(design, n_splits, Stream(seed, "folds").generator(repeat))
         tests.append(folds.order)
         sizes.append(folds.sizes)
     bounds = np.cumsum(np.concatenate([[0], *sizes]))
@@ -58,7 +66,7 @@ def _two_way_folds(design: Design, n_splits: int, repeats: int, seed: int) -> Sp
     folds_of_split: list[list[Ints]] = []
     for repeat in range(repeats):
         generator = Stream(seed, "folds").generator(repeat)
-        first, second = (dealt(way, n, generator) for way, n in zip(ways, counts, strict=True))
+        first, second = (_dealt(way, n, generator) for way, n in zip(ways, counts, strict=True))
         blocks = first.crossed(second)
         tests += np.split(blocks.order, blocks.bounds[1:-1])
         folds_of_split += [[first.codes, second.codes]] * blocks.n_levels
@@ -90,7 +98,7 @@ def leave_one_out(design: Design) -> Splits:
     """A split for each row, or for each group."""
     refuse_crossed(design, "Leave-one-out")
     if design.n_units < 2:
-        raise too_few(design, "cross-validation")
+        raise _too_few(design, "cross-validation")
     if design.groups is None:
         bounds = np.arange(design.n_rows + 1)
         return Splits(design.n_rows, bounds[:-1], bounds, name="leave-one-out")
@@ -119,7 +127,7 @@ def holdout(
     refuse_crossed(design, "A validation set")
     count = design.n_units
     n_test, n_train = holdout_sizes(count, test_size, train_size)
-    check_stored(design.n_rows, repeats)
+    _check_stored(design.n_rows, repeats)
 
     def rows(units: Ints) -> Ints:
         return np.flatnonzero(design.to_rows(np.bincount(units, minlength=count) > 0))
@@ -127,7 +135,7 @@ def holdout(
     tests, trains = [], []
     for repeat in range(repeats):
         generator = Stream(seed, "holdout").generator(repeat)
-        order = dealing_order(design, max(2, count // n_test), generator)
+        order = _dealing_order(design, max(2, count // n_test), generator)
         tested = _evenly(count, n_test, generator)
         tests.append(rows(order[tested]))
         if n_test + n_train < count:
@@ -137,7 +145,7 @@ def holdout(
     return Splits.of(design.n_rows, tests, trains.__getitem__ if trains else None, name)
 
 
-def check_stored(n_rows: int, repeats: int) -> None:
+def _check_stored(n_rows: int, repeats: int) -> None:
     """Refuse splits whose test rows would not fit in memory."""
     within_limit("Rows × repeats", n_rows * repeats, STORED_VALUES, "Use fewer repeats.")
 
@@ -149,3 +157,105 @@ def _repeated(name: str, repeats: int) -> str:
 def _evenly(count: int, chosen: int, generator: np.random.Generator) -> Ints:
     """Evenly spaced positions in `range(count)`, from a random start."""
     return (np.arange(chosen) * count + generator.integers(count)) // chosen
+
+
+def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
+    """A split for each of `n_bags` bootstrap samples that leaves some row out."""
+    refuse_crossed(design, "Out-of-bag error")
+    if design.n_units < 2:
+        raise _too_few(design, "out-of-bag error")
+    period = _turn_period(design.n_rows, n_bags)
+    within_limit("n_resamples", n_bags, CANDIDATES, "Use fewer bootstrap samples.")
+    _check_stored(design.n_rows, n_bags // period)
+    classes = _to_balance(design)[0]
+    if classes.n_levels == design.n_units:  # nothing could ever be left out
+        classes = _one_class(design.n_units)
+    units = design_units(Design(design.n_units, strata=classes))
+    scheme = Independent(units, Stream(seed, "bags"))
+    unit_of_row = design.to_rows(units.of_rows(np.arange(units.count)))
+
+    def counts(bag: int) -> Ints:
+        return scheme.counts(range(bag, bag + 1))[0, unit_of_row]
+
+    turn = design.to_rows(Stream(seed, "turns").generator().integers(period, size=design.n_units))
+    # From its turn on, a row waits for the next bag that leaves it out.
+    tests, waiting = {}, np.zeros(design.n_rows, dtype=bool)
+    for bag in range(n_bags):
+        waiting |= turn == bag % period
+        tests[bag] = np.flatnonzero(waiting & (counts(bag) == 0))
+        waiting[tests[bag]] = False
+    bags = [bag for bag, test in tests.items() if len(test)]
+    if not bags:
+        raise InputError(
+            f"No bootstrap sample left a row out. Give a larger {keyword('n_resamples')}."
+        )
+    splits = Splits.of(
+        design.n_rows,
+        [tests[bag] for bag in bags],
+        lambda split: np.repeat(np.arange(design.n_rows), counts(bags[split])),
+        f"{n_bags:,} bootstrap samples, out of bag",
+    )
+    if len(bags) == n_bags:
+        return splits
+    note = f"Skipped {n_bags - len(bags):,} bootstrap samples that left no row out."
+    return replace(splits, notes=(note,))
+
+
+def _turn_period(n_rows: int, n_bags: int) -> int:
+    """In how many bags a row gets one turn at being tested, to keep the predictions few enough."""
+    crowding = _LEFT_OUT * n_rows * n_bags / _AMPLE_PREDICTIONS
+    if crowding <= 1:
+        return 1
+    # Every row gets two turns at least, so that one which comes too late does not leave it out.
+    return max(min(math.ceil(crowding / _LEFT_OUT), n_bags // 2), 1)
+
+
+def _dealt(design: Design, n_splits: int, generator: np.random.Generator) -> Labels:
+    """Each row's fold, from one deal of the units into `n_splits` folds."""
+    count = design.n_units
+    fold = np.empty(count, dtype=np.intp)
+    turns = np.tile(np.arange(n_splits), count // n_splits + 1)[:count]
+    fold[_dealing_order(design, n_splits, generator)] = turns
+    return Labels(design.to_rows(fold), np.arange(n_splits))
+
+
+def _dealing_order(design: Design, run: int, generator: np.random.Generator) -> Ints:
+    """The units in a random order in which like follows like, so that dealing balances them.
+
+    `run` is the number of folds that they will be dealt into.
+    """
+    order = generator.permutation(design.n_units)
+    if design.strata is None and design.groups is None:
+        return order
+    classes, amount = _to_balance(design)
+    if amount is not None:
+        # Sorting alone would give the same folds every time, so shuffle each run of neighbours.
+        order = order[np.lexsort((amount[order], classes.codes[order]))]
+        order = order[np.argsort(np.arange(len(order)) // run + generator.random(len(order)))]
+    return order[Labels(classes.codes[order], classes.levels).order]
+
+
+def _to_balance(design: Design) -> tuple[Labels, Array | None]:
+    """What to balance: a class of each unit, and within classes an amount."""
+    strata, groups = design.strata, design.groups
+    everyone = _one_class(design.n_units)
+    if strata is None:
+        return everyone, None if groups is None else groups.sizes
+    has_many_values = strata.n_levels > min(_MOST_CLASSES, design.n_rows // 2)
+    if has_many_values and strata.levels.dtype.kind in "iuf":
+        if groups is None:
+            return everyone, strata.codes
+        return everyone, np.bincount(groups.codes, strata.codes) / groups.sizes
+    if groups is None:
+        return strata, None
+    # A group counts for its rarest class, by how many rows of it it holds.
+    rarity = np.argsort(np.argsort(strata.sizes, kind="stable"))[strata.codes]
+    rarest = np.minimum.reduceat(rarity[groups.order], groups.bounds[:-1])
+    held = np.bincount(groups.codes, rarity == rarest[groups.codes])
+    levels, codes = np.unique(rarest, return_inverse=True)
+    return Labels(codes, levels), held
+
+
+def _one_class(count: int) -> Labels:
+    """Labels that are all the same."""
+    return Labels(np.zeros(count, dtype=np.intp), np.zeros(1))

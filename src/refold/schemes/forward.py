@@ -65,9 +65,8 @@ def last_stretch(design: Design, test_size: float, train_size: float | None, see
     count = _times(design).n_levels
     n_test, n_train = holdout_sizes(count, test_size, train_size)
     starts = np.array([count - n_test])
-    return _forward(
-        design, starts, n_test, n_train, 0, seed, "a validation set of the latest times"
-    )
+    name = "a validation set of the latest times"
+    return _forward(design, starts, n_test, n_train, 0, seed, name)
 
 
 def later_half(splits: Splits) -> Splits:

@@ -32,11 +32,6 @@ class Arrangements(Scheme):
         raise NotImplementedError
 
     @property
-    def has_clusters(self) -> bool:
-        """Whether rows that share an effect are rearranged one by one."""
-        return False
-
-    @property
     def exact(self) -> bool:
         return self.n_arrangements <= self.n_resamples
 
@@ -77,6 +72,10 @@ class SignFlips(Arrangements):
         of_row = None if of_row is None else np.concatenate([of_row, of_row + count])
         return replace(self.units, of_row=of_row, cells=2 * self.units.cells)
 
+    @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        return np.zeros(self.units.count, np.uint32), np.full(self.units.count, 2, np.uint32)
+
     def _flips(self, replicates: range) -> Array:
         """1 where a unit changes sign, as uint32."""
         if self.n_resamples == 0:
@@ -84,7 +83,7 @@ class SignFlips(Arrangements):
         if self.exact:
             numbers = np.array(replicates, np.uint32)[:, np.newaxis]
             return (numbers >> np.arange(self.units.count, dtype=np.uint32)) & 1
-        return self.stream.bits(replicates, self.units.count)
+        return self.stream.integers(replicates, *self._ranges)
 
     def multipliers(self, replicates: range) -> Floats:
         return 1.0 - 2.0 * self._flips(replicates)
@@ -121,10 +120,6 @@ class Relabelling(Arrangements):
     @cached_property
     def block_of_unit(self) -> Ints:
         return np.repeat(self.block_of_cell, self.units.cell_sizes)
-
-    @property
-    def has_clusters(self) -> bool:
-        return self.clusters is not None
 
     @property
     def cluster_of_unit(self) -> Ints | None:

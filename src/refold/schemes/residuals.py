@@ -68,7 +68,8 @@ class Wild(FixedDesign):
         return f"the residuals' signs in {self.units.description}"
 
     def multipliers(self, replicates: range) -> Floats:
-        return 1.0 - 2.0 * self.stream.bits(replicates, self.units.count)
+        lows = np.zeros(self.units.count, np.uint32)
+        return 1.0 - 2.0 * self.stream.integers(replicates, lows, lows + 2)
 
     def errors(self, residuals: Floats) -> Callable[[range], Floats]:
         return lambda replicates: residuals * self.units.to_rows(self.multipliers(replicates))

@@ -15,7 +15,6 @@ from refold.data.messages import keyword
 from refold.schemes import folds, forward
 from refold.schemes.base_splitter import Splitter
 from refold.schemes.given_splits import from_pairs, from_splitter
-from refold.schemes.out_of_bag import out_of_bag
 from refold.schemes.splits import Splits
 from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling
 
@@ -51,7 +50,7 @@ def resolve_splits(
         design = replace(design, strata=encode("y", data.y))
     if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in OUT_OF_BAG:
         forward.refuse_time(design, as_given("cv", cv))
-        return out_of_bag(design, n_bags or N_BAGS, seed)
+        return folds.out_of_bag(design, n_bags or N_BAGS, seed)
     if isinstance(cv, str):
         folds.refuse_crossed(design, as_given("cv", cv))
         if cv == "gcv" and design.groups is not None:

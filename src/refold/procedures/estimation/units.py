@@ -23,7 +23,7 @@ def with_pairs_whole(design: Design) -> tuple[Design, Units]:
     is a set that has lost all but one sample.
     """
     units = design_units(design)
-    if not (design.by and design.strata) or design.time or not _too_many_alone(units):
+    if not (design.by and design.strata) or design.is_series or not _too_many_alone(units):
         return design, units
     unit_of_row = units.of_rows(np.arange(design.n_rows))
     strata, n_strata = design.strata.codes, design.strata.n_levels

@@ -87,7 +87,7 @@ class _Shuffles:
             )
         labels = validation.labels or encode("y", data.y)
         within_strata = " within strata" if design.strata else ""
-        if design.time and (design.groups is None or labels.of_each(design.groups) is None):
+        if design.is_series and (design.groups is None or labels.of_each(design.groups) is None):
             within = " within groups" if design.groups else within_strata
             rotated = rotations(design, labels, seed, n_resamples)
             return cls(validation, rotated, f"rotations of y in time{within}")
@@ -97,7 +97,7 @@ class _Shuffles:
                 return cls(validation, scheme, "shuffles of y within folds")
         scheme, how = relabelling(design, labels, seed, n_resamples), ""
         if design.groups:
-            how = " among whole groups" if scheme.units.noun == "groups" else " within groups"
+            how = " among whole groups" if scheme.units.are_groups else " within groups"
         trials = scheme.sources(range(min(scheme.count, _SPLIT_TRIALS)))
         splits = (validation.split(replace(data, y=data.y[rows])) for rows in trials)
         are_same = all(np.array_equal(new.test_rows, validation.splits.test_rows) for new in splits)

@@ -76,7 +76,7 @@ def _check(observations: Observations) -> None:
             f"{keyword('paired', True)} takes two samples. For more, put them in one column, and "
             f"name the samples with {keyword('by')} and the subjects with {keyword('groups')}."
         )
-    if observations.design.time is not None:
+    if observations.design.is_series:
         raise InputError(
             "Flipping signs would break the dependence in a series, and rotating it leaves its "
             f"centre as it is. Use the bootstrap, with the same {keyword('time')}."

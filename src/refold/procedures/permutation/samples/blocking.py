@@ -26,7 +26,7 @@ ONE_GROUP_NOTE = "Labels vary in only one group, so the test speaks of that grou
 
 def label_scheme(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:
     """How labels are rearranged: rotated along a series, and otherwise shuffled."""
-    scheme = (rotations if design.time else relabelling)(design, labels, seed, n_resamples)
+    scheme = (rotations if design.is_series else relabelling)(design, labels, seed, n_resamples)
     if scheme.n_arrangements == 1 or labels.n_levels == 1:
         raise InputError(
             "No label can move: there is only one in every stratum or group, or in all the data. "
@@ -54,7 +54,7 @@ class Blocking:
     @property
     def noun(self) -> str:
         """What the user calls the blocks."""
-        return "groups" if self.design.groups and self.scheme.units.noun == "rows" else "strata"
+        return "groups" if self.design.groups and not self.scheme.units.are_groups else "strata"
 
     @cached_property
     def parts(self) -> Parts:
@@ -83,7 +83,7 @@ class Blocking:
     @property
     def is_symmetric(self) -> bool:
         """Whether samples can swap places, so that a difference is as likely as its negative."""
-        is_shuffled = self.design.time is None
+        is_shuffled = not self.scheme.rotates
         return is_shuffled and self.is_balanced and not np.ptp(self.scheme.units.sample_sizes)
 
     @property
