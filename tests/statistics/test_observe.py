@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import refold
-from refold.statistics import observe as boundary
+from refold.statistics import missing
 from refold.statistics.named import named_statistics
 from refold.statistics.observe import observe
 from refold.statistics.syntax import Unnamed
@@ -71,7 +71,7 @@ def test_shuffle_is_a_column_for_expressions_and_a_position_for_functions(
 
 @pytest.mark.parametrize("verb", [refold.bootstrap, refold.jackknife, refold.permutation_test])
 def test_verbs_find_their_columns_once(verb, monkeypatch):
-    calls, find_columns = [], boundary.find_columns
-    monkeypatch.setattr(boundary, "find_columns", lambda *a: calls.append(a) or find_columns(*a))
+    calls, find_columns = [], missing.find_columns
+    monkeypatch.setattr(missing, "find_columns", lambda *a: calls.append(a) or find_columns(*a))
     result = verb(pd.DataFrame(TABLE), "mean(a)", by="arm", rng=0)
     assert len(calls) == 1 and result.estimate == pytest.approx(7 - 2.75)

@@ -16,8 +16,7 @@ from refold.procedures.permutation.planning import plan_tests
 from refold.procedures.permutation.running import run_plan
 from refold.results.permutation import PermutationResult
 from refold.statistics.named import NamedStatistic, columns_used, has_function, named_statistics
-from refold.statistics.observe import observe
-from refold.statistics.paired import as_table, is_samples
+from refold.statistics.observe import as_table, is_samples, observe
 from refold.statistics.syntax import Unnamed
 
 

@@ -9,14 +9,7 @@ import numpy as np
 
 from refold.cli.invocation import Invocation
 from refold.cli.messages import say
-from refold.cli.readers.names import (
-    TypedRoles,
-    as_arguments,
-    find,
-    find_roles,
-    flattened,
-    split_names,
-)
+from refold.cli.readers import names
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.table import read
 from refold.cli.readers.wanted import Need, WantedColumns
@@ -36,7 +29,7 @@ def load(file: str, wanted: WantedColumns) -> Sheet:
     remarks = f" ({'; '.join(dict.fromkeys(sheet.remarks))})" if sheet.remarks else ""
     rows = "row" if sheet.n_rows == 1 else "rows"
     say(f"Read {sheet.n_rows:,} {rows} from {'standard input' if file == '-' else file}{remarks}.")
-    times = flattened(sheet.roles.get("time", []))
+    times = names.flattened(sheet.roles.get("time", []))
     for name, values in sheet.columns.items():
         if name in times or wanted.needs.get(name) is Need.TIME:
             _say_span(name, values)
@@ -44,30 +37,28 @@ def load(file: str, wanted: WantedColumns) -> Sheet:
 
 
 def open_folder(
-    invocation: Invocation, columns: Collection[str], roles: TypedRoles
+    invocation: Invocation, columns: Collection[str], roles: names.TypedRoles
 ) -> tuple[Any, dict[str, Any]]:
     """A folder of Parquet files, with these columns or else all, and the roles as arguments."""
-    if invocation.command in ("permute", "subset", "bag"):
-        raise InputError(
-            f"{shown(invocation.file)} is a folder. Give {invocation.command} one file."
-        )
+    file, command = invocation.file, invocation.command
+    if command in ("permute", "subset", "bag"):
+        raise InputError(f"{shown(file)} is a folder. Give {command} one file.")
     invocation.refuse("for a folder", **vars(invocation.reading))
     from refold.partitioned.frames import open_partitioned
 
-    folder = Path(invocation.file)
-    frame = open_partitioned(folder)
+    frame = open_partitioned(Path(file))
     header = list(frame.columns)
     if not columns:
-        return folder, as_arguments(find_roles(roles, header))
-    for_roles = flattened(*(split_names(texts, header) for texts in roles.values()))
-    typed_as = {header[find(name, header)]: name for name in [*for_roles, *columns]}
+        return Path(file), names.as_arguments(names.find_roles(roles, header))
+    for_roles = names.flattened(*names.split_roles(roles, header).values())
+    typed_as = {header[names.find(name, header)]: name for name in [*for_roles, *columns]}
     frame = frame[list(typed_as)].rename(columns=typed_as)
-    return frame, as_arguments(find_roles(roles, typed_as.values()))
+    return frame, names.as_arguments(names.find_roles(roles, typed_as.values()))
 
 
-def refuse_missing(sheet: Sheet, names: Iterable[str], remedy: str) -> None:
+def refuse_missing(sheet: Sheet, columns: Iterable[str], remedy: str) -> None:
     """Refuse a missing value as the verbs would, but with the remedies that suit a file."""
-    for name in names:
+    for name in columns:
         what, values = f"Column {shown(name)}", sheet.columns[name]
         missing = missing_rows(what, values)
         if missing is None:

@@ -5,18 +5,12 @@ import sys
 from collections.abc import Mapping
 
 from refold.cli.readers.sheet import Sheet
-from refold.data.messages import Keyword, Message, RowNumbers, enumerated
+from refold.data.messages import ROWS, Message, Reference, numbered
 from refold.results.display import printable
 
 # The library's arguments whose options have another name.
-OPTION_NAMES = {
-    "rng": "seed",
-    "random_state": "seed",
-    "y": "target",
-    "statistic": "stat",
-    "n_splits": "cv",
-    "test_size": "cv",
-}
+OPTION_NAMES = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
+OPTION_NAMES |= {"n_splits": "cv", "test_size": "cv"}
 # What the command says in place of arguments and remedies that only Python has.
 PHRASES = {"X": "the data", "data": "the data", "in_memory": "Give one file, not a folder."}
 
@@ -29,22 +23,18 @@ def say(message: str) -> None:
 def for_command(message: str, options: Mapping[str, str], sheet: Sheet | None) -> str:
     """The message with the command's options for its arguments, and the file's lines for rows."""
 
-    def word(reference: Keyword | RowNumbers) -> str:
-        if isinstance(reference, Keyword):
+    def word(reference: Reference) -> str:
+        if reference.name != ROWS:
             return _as_option(reference, options)
-        if sheet is None or max(reference.numbers) >= sheet.n_rows:
+        if sheet is None or max(reference.value) >= sheet.n_rows:
             return reference.text
-        lines = [sheet.line_of(row) for row in reference.numbers]
-        return enumerated(sheet.unit, lines, reference.has_more)
+        return numbered(sheet.unit, [sheet.line_of(row) for row in reference.value])
 
-    parsed = Message(message)
-    text, opening = parsed.worded(word), [part for part in parsed.parts if part][:1]
-    if opening and isinstance(opening[0], Keyword) and opening[0].name in PHRASES:
-        return text[0].upper() + text[1:]
-    return text
+    text = Message(message).worded(word)
+    return "T" + text[1:] if text.startswith(PHRASES["data"]) else text
 
 
-def _as_option(keyword: Keyword, options: Mapping[str, str]) -> str:
+def _as_option(keyword: Reference, options: Mapping[str, str]) -> str:
     """`cv="loo"` as `--cv loo`. An argument that has no option keeps Python's spelling."""
     option, value = options.get(OPTION_NAMES.get(keyword.name, keyword.name)), keyword.value
     if option is None:

@@ -28,6 +28,7 @@ from refold.data.storage import (
 from refold.data.types import Array, Container, Ints
 
 _BY_POSITION = "<position>"  # names the index of a series made from values that had none
+_PLAIN = np.ndarray | list | Mapping  # the containers that need no library of data frames
 _RARE_TYPE = re.compile("[Dd]ecimal|Int128|_view")  # types that NumPy and most models cannot take
 
 
@@ -49,11 +50,6 @@ def is_table(data: Container) -> bool:
         return not is_sparse(data)  # one sparse format is a dict
     n_dimensions = getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))
     return n_dimensions == 2 and hasattr(data, "columns")
-
-
-def is_plain(data: Container) -> bool:
-    """Whether the data is a list, array or dict, which need no library of data frames."""
-    return isinstance(data, np.ndarray | list | Mapping)
 
 
 def accept(argument: str, data: Any) -> Container:
@@ -204,11 +200,8 @@ def joined(parts: Sequence[Container]) -> Container:
         return cells if cells.dtype == object else like(first, cells)
     import narwhals
 
-    return (
-        narwhals.concat([wrapped(part).alias("").to_frame() for part in parts])[""]
-        .alias(getattr(first, "name", ""))
-        .to_native()
-    )
+    frame = narwhals.concat([wrapped(part).alias("").to_frame() for part in parts])
+    return frame[""].alias(getattr(first, "name", "")).to_native()
 
 
 def _joined_arrays(parts: Sequence[Container]) -> Array:
@@ -224,7 +217,7 @@ def _joined_arrays(parts: Sequence[Container]) -> Array:
 
 def like(data: Container, values: Any) -> Container:
     """An array, or for a table a dict of columns, in the type of `data`."""
-    if is_plain(data):
+    if isinstance(data, _PLAIN):
         return values.tolist() if isinstance(data, list) else values
     import narwhals
 
@@ -246,7 +239,7 @@ def with_column(table: Container, name: Any, values: Container) -> Container:
         table = table.copy(deep=False)
         table[name] = getattr(values, "array", values)  # by position, not by index
         return table
-    values = like(table[name], values) if is_plain(values) else values
+    values = like(table[name], values) if isinstance(values, _PLAIN) else values
     return wrapped(table).with_columns(wrapped(values).alias(name)).to_native()
 
 
@@ -281,11 +274,8 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
     if is_pandas(table) and is_table(values):
         raise InputError(f"Several columns are named {shown(name)}. Rename or drop them.")
     has_rows = isinstance(values, list) and isinstance(values[0], list | tuple)
-    if (
-        has_rows
-        or is_table(values)
-        or (isinstance(values, np.ndarray) and values.size != len(values))
-    ):
+    is_wide = isinstance(values, np.ndarray) and values.size != len(values)
+    if has_rows or is_wide or is_table(values):
         raise InputError(f"Column {shown(name)} has several values in each row. Give it one.")
     return values
 

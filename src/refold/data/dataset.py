@@ -87,7 +87,9 @@ def resolve_dataset(
     same_rows({_X: X, what: target, **ChainMap(*given)})
 
     features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
-    used = _feature_columns(features)
+    used = {_X: features}
+    if is_table(features):
+        used = {in_column(_X, name): features[name] for name in column_names(features)}
     if allow_missing_features:
         for name, values in used.items():
             missing_rows(name, values)  # infinities are still refused
@@ -114,13 +116,6 @@ def _features(X: Container) -> Container:
     if len(X.shape) == 1 and is_numeric(X):
         return X.to_frame() if getattr(X, "name", None) else numbers(_X, X)[:, np.newaxis]
     return X
-
-
-def _feature_columns(X: Container) -> dict[str, Container]:
-    """The columns of X, under the names that messages use."""
-    if not is_table(X):
-        return {_X: X}
-    return {in_column(_X, name): X[name] for name in column_names(X)}
 
 
 def _target(what: str, target: Container) -> Array:

@@ -120,12 +120,10 @@ def encode_time(what: str, data: Container) -> Labels:
             f"{what} has the label {shown(labels.levels[0])}, whose order in time is not clear. "
             "Convert it to dates, numbers or ordered categories."
         )
-    if kind is not Kind.TEXT or sorts_by_spelling(labels.levels):
-        if given is Kind.TEXT:
-            return labels
-        ranks = encode(what, labels.levels)
-    else:
-        ranks = _encode_times(what, labels.levels)
+    sorts_as_it_is = kind is not Kind.TEXT or sorts_by_spelling(labels.levels)
+    if sorts_as_it_is and given is Kind.TEXT:
+        return labels
+    ranks = (encode if sorts_as_it_is else _encode_times)(what, labels.levels)
     return Labels(ranks.codes[labels.codes], ranks.levels)
 
 

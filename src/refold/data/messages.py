@@ -20,41 +20,34 @@ import numpy as np
 
 # Unicode sets these two code points aside for a program's internal use, so no text has them.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
-_TAG = re.compile(f'{_OPEN}(\\["(?:Keyword|RowNumbers)", [ -~]*\\]){_CLOSE}')
+_TAG = re.compile(f'{_OPEN}(\\["[ -~]*\\]){_CLOSE}')
 _MOST_ROWS = 5
+ROWS = "<rows>"  # the name of a reference to rows
 
 
-class Keyword(NamedTuple):
-    """An argument that a message names, with its value unless that is None."""
+class Reference(NamedTuple):
+    """An argument that a message names, with its value unless that is None; or some rows."""
 
-    text: str  # as Python spells it
+    text: str  # as Python users read it
     name: str
     value: Any
-
-
-class RowNumbers(NamedTuple):
-    """The rows that a message names, counted from 0. There may be more than are listed."""
-
-    text: str
-    numbers: list[int]
-    has_more: bool
 
 
 class Message(str):
     """The text of an error or a note as Python users read it, and the parts that it is made of."""
 
-    parts: tuple[str | Keyword | RowNumbers, ...]
+    parts: list[str | Reference]
 
     def __new__(cls, text: str) -> Self:
-        pieces = _TAG.split(tagged(text))  # plain text and tags, in turn
-        parts = [_read_tag(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
-        message = super().__new__(cls, _joined(parts, lambda reference: reference.text))
-        message.parts = tuple(parts)
+        parts: list[Any] = _TAG.split(tagged(text))  # plain text and tags, in turn
+        parts[1::2] = [Reference(*json.loads(tag)) for tag in parts[1::2]]
+        message = super().__new__(cls, "".join(getattr(part, "text", part) for part in parts))
+        message.parts = parts
         return message
 
-    def worded(self, word: Callable[[Keyword | RowNumbers], str]) -> str:
-        """The message with each argument and row as `word` spells it."""
-        return _joined(self.parts, word)
+    def worded(self, word: Callable[[Reference], str]) -> str:
+        """The message with each reference as `word` spells it."""
+        return "".join(part if isinstance(part, str) else word(part) for part in self.parts)
 
 
 def keyword(name: str, value: Any = None, *, text: str | None = None) -> str:
@@ -66,42 +59,27 @@ def keyword(name: str, value: Any = None, *, text: str | None = None) -> str:
     if text is None and value is not None:
         literal = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
         text = f"{name}={literal}"
-    return _tag(Keyword(text or name, name, value))
+    return _tag(Reference(text or name, name, value))
 
 
 def row_numbers(rows: Iterable[Any], *, say_origin: bool = False) -> str:
     """The tag of some rows: "row 3" or "rows 3, 8", and perhaps "(counting from 0)"."""
-    first = [int(row) for row in islice(rows, _MOST_ROWS + 1)]
-    numbers, has_more = first[:_MOST_ROWS], len(first) > _MOST_ROWS
-    text = enumerated("row", numbers, has_more)
-    if say_origin:
-        text += " (counting from 0)"
-    return _tag(RowNumbers(text, numbers, has_more))
+    first = [int(row) for row in islice(rows, _MOST_ROWS + 1)]  # the extra one shows there are more
+    origin = " (counting from 0)" if say_origin else ""
+    return _tag(Reference(numbered("row", first) + origin, ROWS, first))
 
 
-def enumerated(noun: str, numbers: list[int], has_more: bool) -> str:
-    """Such as "row 3" or "lines 5, 10", with an ellipsis if there are more."""
-    plural = "s" if len(numbers) > 1 else ""
-    return f"{noun}{plural} {', '.join(map(str, numbers))}{', ...' if has_more else ''}"
+def numbered(noun: str, numbers: list[int]) -> str:
+    """Such as "row 3" or "lines 5, 10", with an ellipsis past the first few."""
+    items = [*numbers[:_MOST_ROWS], "..."] if len(numbers) > _MOST_ROWS else numbers
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(map(str, items))}"
 
 
 def tagged(message: object) -> str:
-    """A message or an error with its tags put back, for quoting it inside another message."""
-    if isinstance(message, BaseException) and len(message.args) == 1:
-        message = message.args[0] if isinstance(message.args[0], Message) else message
+    """A message or an `InputError` with its tags put back, for quoting it in another message."""
+    message = getattr(message, "message", message)
     return message.worded(_tag) if isinstance(message, Message) else str(message)
 
 
-def _joined(
-    parts: Iterable[str | Keyword | RowNumbers], word: Callable[[Keyword | RowNumbers], str]
-) -> str:
-    return "".join(part if isinstance(part, str) else word(part) for part in parts)
-
-
-def _tag(reference: Keyword | RowNumbers) -> str:
-    return f"{_OPEN}{json.dumps([type(reference).__name__, *reference])}{_CLOSE}"
-
-
-def _read_tag(content: str) -> Keyword | RowNumbers:
-    kind, *fields = json.loads(content)
-    return Keyword(*fields) if kind == "Keyword" else RowNumbers(*fields)
+def _tag(reference: Reference) -> str:
+    return f"{_OPEN}{json.dumps(reference)}{_CLOSE}"

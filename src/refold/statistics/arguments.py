@@ -7,14 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from refold.data.containers import (
-    as_array,
-    column_names,
-    is_table,
-    like,
-    take,
-    with_column,
-)
+from refold.data.containers import as_array, column_names, is_table, like, take, with_column
 from refold.data.kinds import is_numeric
 from refold.data.types import Array, Container, Ints
 from refold.data.values import numbers
@@ -34,8 +27,8 @@ class Argument:
 
     @property
     def batches(self) -> bool:
-        """Whether many draws can be given at once, as one array."""
-        return True
+        """Whether many draws can be given at once, as they cannot if one column moves alone."""
+        return getattr(self, "column", None) is None
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
         """The rows that this argument has in a draw, or in each of a batch of draws."""
@@ -63,10 +56,6 @@ class Shuffled(Argument):
 
     moves: bool = True  # false for the parts that stay in place
     column: Any = None  # the name or position of the column that moves; None for whole rows
-
-    @property
-    def batches(self) -> bool:
-        return self.column is None
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
         assert scheme.relabels and scheme.units.of_row is not None

@@ -1,6 +1,6 @@
 """The arguments of expressions' aggregates, computed on every row of the observations."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +10,8 @@ from refold.data.errors import InputError, shown
 from refold.data.types import Array, Floats
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.classes import classes_to_average
-from refold.statistics.columns import Found
 from refold.statistics.definitions import macro_averaged
-from refold.statistics.named import NamedStatistic, columns_used, trees_in
+from refold.statistics.named import columns_used, trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.rowwise import Rowwise, arithmetic
 from refold.statistics.syntax import Node, Unnamed, names_in
@@ -58,10 +57,10 @@ def evaluate_rows(observations: Observations, part: int = 0, whole: bool = True)
     """
     statistics = observations.statistics
     rowwise = _rowwise(observations, part, columns_used(statistics), whole)
-    names: list[str] = []
-    for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
-        names += _output_names(statistic, tree, rowwise.columns, observations)
-    return Evaluated(rowwise.arguments(trees_in(statistics)), tuple(names), rowwise)
+    names, trees = list[str](), trees_in(statistics)
+    for statistic, tree in zip(statistics, trees, strict=True):
+        names += _output_names(statistic.label, names_in(tree), observations, part)
+    return Evaluated(rowwise.arguments(trees), tuple(names), rowwise)
 
 
 def with_classes(observations: Observations) -> Observations:
@@ -92,16 +91,12 @@ def _rowwise(
 
 
 def _output_names(
-    statistic: NamedStatistic,
-    tree: Node,
-    columns: Mapping[Hashable, Found],
-    observations: Observations,
+    label: str, used: Sequence[Hashable], observations: Observations, part: int
 ) -> list[str]:
     """A statistic's label or, for a bare name such as "mean", a name for each column."""
-    label, used = statistic.label, names_in(tree)
     if Unnamed.EACH not in used:
         return [label]
-    each = columns[Unnamed.EACH].names
+    each = observations.columns[part][Unnamed.EACH].names
     if len(each) == 1:
         says_column = each != ("x",) and label in AGGREGATES and not observations.several
         return [f"{label}({each[0]})" if says_column else label]

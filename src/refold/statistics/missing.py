@@ -1,7 +1,6 @@
 """Under nan_policy="omit", each statistic uses the rows that are complete for it."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -19,21 +18,19 @@ _MOST_NOTES = 12
 _NOTES_IF_CUT = 8  # fewer, so that "more notes" never stands for just one or two
 
 
-def columns_to_check(
-    what: str,
-    part: Container,
-    statistics: Sequence[NamedStatistic],
-    columns: Mapping[Hashable, Found],
-) -> dict[str, Container]:
-    """The columns of a part that must be complete, under the names that messages use.
+def used_columns(
+    what: str, part: Container, statistics: Sequence[NamedStatistic], skipped: Collection[Hashable]
+) -> tuple[dict[Hashable, Found], dict[str, Container]]:
+    """The columns that the expressions name, and those that must be complete.
 
-    These are the `columns` that the expressions use or, if there is a function, all.
+    The latter have the names that messages use, and are all the columns if there is a function.
     """
+    columns = find_columns(part, columns_used(statistics), skipped)
     if not is_table(part):
         if has_function(statistics) or len(getattr(part, "shape", ())) != 2:
-            return {what: part}
+            return columns, {what: part}
     elif has_function(statistics):
-        return {in_column(what, name): part[name] for name in column_names(part)}
+        return columns, {in_column(what, name): part[name] for name in column_names(part)}
     checked = {}
     for found in columns.values():
         if len(found.names) == 1:
@@ -42,7 +39,7 @@ def columns_to_check(
         elif found.values.dtype.kind != "f" or not np.isfinite(found.values).all():
             names = (in_column(what, name) for name in found.names)
             checked |= zip(names, found.values.T, strict=True)
-    return checked
+    return columns, checked
 
 
 def on_same_rows(
@@ -58,16 +55,13 @@ def on_same_rows(
     if nan_policy != "omit":
         return [statistics]
 
-    def checked(part: Container, chosen: Sequence[NamedStatistic]) -> dict[str, Container]:
-        columns = find_columns(part, columns_used(chosen), skipped)
-        return columns_to_check(DATA, part, chosen, columns)
-
     def rows_kept(statistic: NamedStatistic) -> list[bytes | None]:
-        kept = (complete_rows(checked(part, [statistic]), nan_policy)[0] for part in parts)
+        used = (used_columns(DATA, part, [statistic], skipped)[1] for part in parts)
+        kept = (complete_rows(columns, nan_policy)[0] for columns in used)
         return [None if rows is None else rows.tobytes() for rows in kept]
 
-    used = (item for part in parts for item in checked(part, statistics).items())
-    if all(missing_rows(what, values) is None for what, values in used):
+    used = (used_columns(DATA, part, statistics, skipped)[1] for part in parts)
+    if all(missing_rows(*item) is None for columns in used for item in columns.items()):
         return [statistics]
     free, several = free_columns(parts[0], skipped), len(statistics) > 1
     singles = [single for item in statistics for single in _by_column(item, free, several)]
@@ -82,14 +76,9 @@ def _by_column(
     tree = statistic.definition
     if callable(tree) or Unnamed.EACH not in names_in(tree) or len(columns) < 2:
         return [statistic]
-    return [
-        replace(
-            statistic,
-            label=f"{statistic.label}({name})" if several else str(name),
-            definition=renamed(tree, {Unnamed.EACH: name}),
-        )
-        for name in columns
-    ]
+    labels = [f"{statistic.label}({name})" if several else str(name) for name in columns]
+    trees = [renamed(tree, {Unnamed.EACH: name}) for name in columns]
+    return list(map(NamedStatistic, labels, trees))
 
 
 def notes_by_name(

@@ -35,9 +35,9 @@ class Observations:
     role_columns: Mapping[str, tuple[Hashable, ...]]  # the columns named for groups, by and so on
     kept: Ints | None  # the rows that nan_policy left; None for all
     notes: tuple[str, ...]
-    from_tuple: bool = False
-    shuffle: Hashable = None  # the name of a table's shuffled column; otherwise its position
-    among_others: bool = False  # whether the result has more statistics than these
+    from_tuple: bool
+    shuffle: Hashable  # the name of a table's shuffled column; otherwise its position
+    among_others: bool  # whether the result has more statistics than these
 
     @property
     def several(self) -> bool:

@@ -4,25 +4,26 @@ Here the user's container, in whichever form it came, becomes columns and a desi
 the `Observations` that result, and need not ask what the container was.
 """
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import accept, is_table, joined, n_rows, same_rows
+from refold.data.containers import accept, as_array, column, is_table, joined, n_rows, same_rows
 from refold.data.design import resolve_design
-from refold.data.errors import InputError, flag
+from refold.data.errors import InputError, flag, shown, whole_number
 from refold.data.messages import keyword
 from refold.data.roles import named_columns, reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.data.values import complete_rows
-from refold.statistics.columns import DATA, find_columns
+from refold.statistics.columns import DATA, free_columns
 from refold.statistics.evaluated import with_classes
-from refold.statistics.missing import columns_to_check, on_same_rows
-from refold.statistics.named import NamedStatistic, columns_used
+from refold.statistics.missing import on_same_rows, used_columns
+from refold.statistics.named import NamedStatistic, columns_used, has_function, trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.paired import as_table, is_samples, parts_of, with_shuffled_column
+from refold.statistics.syntax import Unnamed, aggregates_in, names_in, renamed
 
 
 def observe(
@@ -47,84 +48,57 @@ def observe(
     if paired is not None:
         flag("paired", paired)
     if shuffle is not None:
-        data, shuffle, statistics = with_shuffled_column(data, shuffle, statistics, roles)
+        data, shuffle, statistics = _with_shuffled_column(data, shuffle, statistics, roles)
     elif paired and is_samples(data):
         data = as_table(data, statistics)
 
-    parts = _accepted(data)
-    first, from_tuple = next(iter(parts.values())), len(parts) > 1
-    are_aligned = not from_tuple or paired or shuffle is not None
+    given, from_tuple = parts_of(data), is_samples(data)
+    names = [f"data[{number}]" for number in range(len(given))] if from_tuple else [DATA]
+    parts = {what: accept(what, part) for what, part in zip(names, given, strict=True)}
     if from_tuple and roles.get("by") is not None:
         raise InputError("by cannot be used with a tuple, whose parts are already the samples.")
-    if are_aligned:
-        same_rows(parts)
-    elif paired is None and not for_test and len(set(map(n_rows, parts.values()))) == 1:
-        raise InputError(
-            "The samples have equal lengths, so they may be paired. Say paired=True if row i of "
-            "each belongs to the same subject, or paired=False if they are independent."
-        )
 
     # A bare statistic such as "mean" applies to every column but these.
-    skipped = reserved_columns(first, roles) | ({shuffle} if shuffle is not None else set())
+    skipped = reserved_columns(parts[names[0]], roles) | ({shuffle} - {None})
     runs = on_same_rows(list(parts.values()), statistics, skipped, nan_policy)
-    read = _aligned if are_aligned else _pooled
-    observed = []
+    if from_tuple and not paired and shuffle is None:
+        if paired is None and not for_test and len(set(map(n_rows, parts.values()))) == 1:
+            raise InputError(
+                "The samples have equal lengths, so they may be paired. Say paired=True if row i "
+                "of each belongs to the same subject, or paired=False if they are independent."
+            )
+        # Each is checked before they are joined, so that messages count its own rows.
+        for run, (what, part) in product(runs, parts.items()):
+            complete_rows(used_columns(what, part, run, skipped)[1], nan_policy)
+        parts, roles = _pooled(list(parts.values()), roles)
+    same_rows(parts)
+
+    tables, observed = tuple(parts.values()), []
     for run in runs:
-        observations = with_classes(read(parts, run, roles, skipped, nan_policy))
+        found = [used_columns(what, part, run, skipped) for what, part in parts.items()]
+        columns = tuple(by_name for by_name, _ in found)
+        to_check = {what: values for _, used in found for what, values in used.items()}
+        design, kept, notes = resolve_design(tables[0], to_check, roles, nan_policy)
+        named, among_others = named_columns(tables[0], roles), len(runs) > 1
+        observations = Observations(
+            run, tables, columns, design, named, kept, notes, from_tuple, shuffle, among_others
+        )
         if paired is not None and not from_tuple:
             _check_paired(paired, observations, for_test)
-        observed.append(
-            replace(
-                observations, from_tuple=from_tuple, shuffle=shuffle, among_others=len(runs) > 1
-            )
-        )
+        observed.append(with_classes(observations))
     return observed
 
 
-def _accepted(data: Any) -> dict[str, Container]:
-    """The data or a tuple's samples, under the names that messages use."""
-    parts = parts_of(data)
-    names = [f"data[{number}]" for number in range(len(parts))] if len(parts) > 1 else [DATA]
-    return {what: accept(what, part) for what, part in zip(names, parts, strict=True)}
-
-
-def _aligned(
-    parts: Mapping[str, Container],
-    statistics: Sequence[NamedStatistic],
-    roles: Mapping[str, ColumnLike],
-    skipped: Collection[Hashable],
-    nan_policy: str,
-) -> Observations:
-    """One table or column, or paired samples, whose rows belong together."""
-    first, columns = next(iter(parts.values())), []
-    must_be_complete: dict[str, Container] = {}
-    for what, part in parts.items():
-        columns.append(find_columns(part, columns_used(statistics), skipped))
-        must_be_complete |= columns_to_check(what, part, statistics, columns[-1])
-    design, kept, notes = resolve_design(first, must_be_complete, roles, nan_policy)
-    role_columns = named_columns(first, roles)
-    return Observations(
-        statistics, tuple(parts.values()), tuple(columns), design, role_columns, kept, notes
-    )
-
-
 def _pooled(
-    parts: Mapping[str, Container],
-    statistics: Sequence[NamedStatistic],
-    roles: Mapping[str, ColumnLike],
-    skipped: Collection[Hashable],
-    nan_policy: str,
-) -> Observations:
-    """Independent samples, joined end to end and told apart as if by `by`."""
-    for what, part in parts.items():  # checked apart, so that messages count each sample's rows
-        columns = find_columns(part, columns_used(statistics), skipped)
-        complete_rows(columns_to_check(what, part, statistics, columns), nan_policy)
-    roles = {
+    samples: list[Container], roles: Mapping[str, ColumnLike]
+) -> tuple[dict[str, Container], dict[str, ColumnLike]]:
+    """Independent samples and their roles, joined end to end and told apart as if by `by`."""
+    pooled = {
         role: joined([accept(role, part) for part in value]) if is_samples(value) else value
         for role, value in roles.items()
     }
-    roles["by"] = np.repeat(np.arange(len(parts)), [n_rows(part) for part in parts.values()])
-    return _aligned({DATA: joined(list(parts.values()))}, statistics, roles, skipped, nan_policy)
+    pooled["by"] = np.repeat(np.arange(len(samples)), list(map(n_rows, samples)))
+    return {DATA: joined(samples)}, pooled
 
 
 def _check_paired(paired: bool, observations: Observations, for_test: bool) -> None:
@@ -149,3 +123,94 @@ def _check_paired(paired: bool, observations: Observations, for_test: bool) -> N
             f"together. Leave out {keyword('paired')}, or give each sample's groups their own "
             "labels."
         )
+
+
+def parts_of(data: Any) -> tuple[Any, ...]:
+    """The samples of a tuple, even of one. Other data, such as a tuple of numbers, is one part."""
+    is_wrapped = isinstance(data, tuple) and len(data) > 0 and not np.isscalar(data[0])
+    return data if is_wrapped else (data,)
+
+
+def is_samples(data: Any) -> bool:
+    """Whether the data is a tuple of two samples or more."""
+    return len(parts_of(data)) > 1
+
+
+def as_table(parts: tuple[Any, ...], statistics: Sequence[NamedStatistic]) -> Any:
+    """Paired columns as one table if the expressions need them together, or else as they are."""
+    names = set(columns_used(statistics))
+    if len(names - {Unnamed.EACH}) < 2 or has_function(statistics) or any(map(is_table, parts)):
+        return parts
+    series_names = [getattr(part, "name", None) for part in parts]
+    if names <= set(series_names):
+        return dict(zip(series_names, parts, strict=True))
+    if {"x", "y"} <= names:
+        return {"x": parts[0], "y": parts[1]}
+    return _numbered(parts)
+
+
+def _numbered(parts: tuple[Any, ...]) -> dict[str, Any]:
+    return {f"x{number}": part for number, part in enumerate(parts)}
+
+
+def _with_shuffled_column(
+    data: Any, shuffle: Any, statistics: Sequence[NamedStatistic], roles: Mapping[str, ColumnLike]
+) -> tuple[Any, Hashable, Sequence[NamedStatistic]]:
+    """The data, `shuffle` and the statistics of a test of independence, made explicit.
+
+    Expressions always get a table, and bare names such as "corr" are spelled out. A function may
+    also get a tuple or a 2-D array, and `shuffle` is then a position.
+    """
+    data = data if is_samples(data) else accept(DATA, *parts_of(data))
+    if not is_table(data):
+        data, shuffle = _by_position(data, shuffle, statistics)
+        if has_function(statistics):
+            return data, shuffle, statistics
+    column(data, shuffle, keyword("shuffle"))  # refuses an unknown name
+    free = free_columns(data, reserved_columns(data, roles))
+    names: dict[Hashable, Hashable] = {Unnamed.FIRST: shuffle, Unnamed.SECOND: Unnamed.EACH}
+    if len(free) == 2:
+        names = {Unnamed.FIRST: free[0], Unnamed.SECOND: free[1]}
+    spelled_out = []
+    for statistic in statistics:
+        if not callable(statistic.definition):
+            tree = renamed(statistic.definition, names)
+            together = map(names_in, aggregates_in(tree))
+            if not any(shuffle in used and len(used) > 1 for used in together):
+                raise InputError(
+                    f"Shuffling {shown(shuffle)} cannot change {shown(statistic.label)}. Use a "
+                    "statistic that pairs it with another column, such as corr, or compare "
+                    f"samples with {keyword('by')}."
+                )
+            statistic = replace(statistic, definition=tree)
+        spelled_out.append(statistic)
+    return data, shuffle, spelled_out
+
+
+def _by_position(
+    data: Container, shuffle: Any, statistics: Sequence[NamedStatistic]
+) -> tuple[Any, Hashable]:
+    """The data and `shuffle`, for a tuple or an array, whose columns have no names."""
+    if trees_in(statistics) and has_function(statistics):
+        raise InputError(
+            "With shuffle, expressions and functions can share a call only if the data is a "
+            "table. Give a frame or a dict of columns, or test them in two calls."
+        )
+    if not is_samples(data):
+        data = as_array(DATA, data)
+        if data.ndim != 2 or data.shape[1] < 2:
+            raise InputError(
+                f"{keyword('shuffle')} needs two columns or more. "
+                "Give a table, or a tuple of columns."
+            )
+    n_columns = len(data) if is_samples(data) else data.shape[1]
+    if isinstance(shuffle, str):
+        positions = {"x": 0, "y": 1} | {f"x{number}": number for number in range(n_columns)}
+        shuffle = positions.get(shuffle, shuffle)
+    position = whole_number("shuffle", shuffle, 0, n_columns - 1)
+    if has_function(statistics):
+        return data, position
+    parts = data if is_samples(data) else tuple(data.T)
+    table = as_table(parts, statistics)
+    table = table if is_table(table) else _numbered(parts)
+    return table, list(table)[whole_number("shuffle", position, 0, len(table) - 1)]

@@ -5,21 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import refold
-from refold.cli.options import (
-    Block,
-    BlockKind,
-    Grid,
-    Level,
-    ModelOptions,
-    Names,
-    ScoringOptions,
-    Time,
-    VariableOptions,
-    Weights,
-    flag,
-    option,
-    shown_option,
-)
+from refold.cli import options
+from refold.cli.options import Names, flag, option, shown_option
 from refold.data import choices
 
 if TYPE_CHECKING:
@@ -28,10 +15,10 @@ if TYPE_CHECKING:
 
 def cv(
     invocation: "Invocation",
-    variables: VariableOptions,
-    modelling: ModelOptions,
-    scoring: ScoringOptions,
-    grid: Grid = None,
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
+    grid: options.Grid = None,
     interval: Annotated[
         choices.CVInterval | None, option("nested is slower, and for this very fit.")
     ] = None,
@@ -95,10 +82,10 @@ def cv(
 
 def tune(
     invocation: "Invocation",
-    variables: VariableOptions,
-    grid: Grid,
-    modelling: ModelOptions,
-    scoring: ScoringOptions,
+    variables: options.VariableOptions,
+    grid: options.Grid,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
     rule: Annotated[
         choices.TuningRule, shown_option("1se picks the simplest within a standard error.")
     ] = "best",
@@ -129,10 +116,10 @@ def tune(
 
 def compare(
     invocation: "Invocation",
-    variables: VariableOptions,
-    modelling: ModelOptions,
-    scoring: ScoringOptions,
-    grid: Grid = None,
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
+    grid: options.Grid = None,
     baseline: Annotated[
         str | None, option("The model that the others are compared with.", "NAME")
     ] = None,
@@ -160,7 +147,7 @@ def compare(
 
 def subset(
     invocation: "Invocation",
-    variables: VariableOptions,
+    variables: options.VariableOptions,
     criterion: Annotated[
         choices.Criterion,
         shown_option(
@@ -174,8 +161,8 @@ def subset(
     max_size: Annotated[int | None, option("Keep at most this many features.", "N")] = None,
     max_seconds: Annotated[float | None, option("Give up an exact search after this.", "N")] = None,
     cv: Annotated[str | None, option("When cv picks the size: folds, or loo.", "SPLITS")] = None,
-    time: Time = None,
-    weights: Weights = None,
+    time: options.Time = None,
+    weights: options.Weights = None,
 ) -> Any:
     """Which features should I keep? The best linear model of each size.
 
@@ -188,7 +175,7 @@ def subset(
     from refold.cli.model_inputs import model_inputs
 
     inputs = model_inputs(
-        invocation, variables, ModelOptions(["linear"]), time=time, weights=weights
+        invocation, variables, options.ModelOptions(["linear"]), time=time, weights=weights
     )
     return refold.best_subset(
         **inputs.keywords,
@@ -201,17 +188,17 @@ def subset(
 
 def bag(
     invocation: "Invocation",
-    variables: VariableOptions,
-    modelling: ModelOptions,
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
     n_estimators: Annotated[int, shown_option("Number of models to average.", "N")] = 200,
-    time: Time = None,
-    block: Block = None,
-    block_kind: BlockKind = None,
-    weights: Weights = None,
+    time: options.Time = None,
+    block: options.Block = None,
+    block_kind: options.BlockKind = None,
+    weights: options.Weights = None,
     predict: Annotated[
         str | None, option("Predict this file's rows; --output then saves them.", "NEW_FILE")
     ] = None,
-    confidence_level: Level = None,
+    confidence_level: options.Level = None,
 ) -> Any:
     """Average a model over bootstrap samples, and score it on the rows left out.
 

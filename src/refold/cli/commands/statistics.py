@@ -4,21 +4,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import refold
-from refold.cli.options import (
-    Block,
-    BlockKind,
-    Level,
-    ModelOptions,
-    Names,
-    Resamples,
-    StatisticOptions,
-    Time,
-    VariableOptions,
-    flag,
-    items,
-    option,
-    shown_option,
-)
+from refold.cli import options
+from refold.cli.options import Names, flag, items, option, shown_option
 from refold.data import choices
 
 if TYPE_CHECKING:
@@ -27,22 +14,21 @@ if TYPE_CHECKING:
 
 def bootstrap(
     invocation: "Invocation",
-    statistic: StatisticOptions,
+    statistic: options.StatisticOptions,
     contrast: Annotated[
-        choices.Contrast | None,
-        option("How --by compares samples; by their difference if unsaid."),
+        choices.Contrast | None, option("How --by compares samples; by their difference if unsaid.")
     ] = None,
-    time: Time = None,
-    block: Block = None,
-    block_kind: BlockKind = None,
+    time: options.Time = None,
+    block: options.Block = None,
+    block_kind: options.BlockKind = None,
     method: Annotated[
         choices.IntervalMethod | None,
         option(
             "Kind of interval; by default the one that suits the statistic.", case_sensitive=False
         ),
     ] = None,
-    confidence_level: Level = None,
-    n_resamples: Resamples = None,
+    confidence_level: options.Level = None,
+    n_resamples: options.Resamples = None,
     jackknife: Annotated[
         bool, flag("--jackknife", "Leave out each row or group in turn, and draw nothing.")
     ] = False,
@@ -56,8 +42,7 @@ def bootstrap(
     ] = None,
     weights: Annotated[str | None, option("With --target: column of row weights.", "COL")] = None,
     resample: Annotated[
-        choices.Resampling | None,
-        option("With --target: what to draw; pairs if unsaid."),
+        choices.Resampling | None, option("With --target: what to draw; pairs if unsaid.")
     ] = None,
 ) -> Any:
     """How sure is this number? Its standard error and interval.
@@ -82,13 +67,9 @@ def bootstrap(
 
         if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
             raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
-        inputs = model_inputs(
-            invocation,
-            VariableOptions(target, features),
-            ModelOptions(model, settings),
-            time=time,
-            weights=weights,
-        )
+        variables = options.VariableOptions(target, features)
+        modelling = options.ModelOptions(model, settings)
+        inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
         draws |= arguments.given(resample=resample)
         return refold.bootstrap_model(inputs.model, **inputs.keywords, **draws)
     invocation.refuse("without --target", features=features, model=model, settings=settings)
@@ -106,7 +87,7 @@ def bootstrap(
 
 def permute(
     invocation: "Invocation",
-    statistic: StatisticOptions,
+    statistic: options.StatisticOptions,
     shuffle: Annotated[
         str | None, option("Test whether this column is independent of the others.", "COL")
     ] = None,
@@ -120,18 +101,16 @@ def permute(
         ),
     ] = False,
     alternative: Annotated[
-        choices.Alternative,
-        shown_option("Which tail counts against the null."),
+        choices.Alternative, shown_option("Which tail counts against the null.")
     ] = "two-sided",
     studentize: Annotated[
-        bool,
-        shown_option("Divide by the standard error.", None, "--studentize/--no-studentize"),
+        bool, shown_option("Divide by the standard error.", None, "--studentize/--no-studentize")
     ] = True,
     adjust: Annotated[
         choices.Adjustment | None,
         option("Adjust the p-values for testing many columns.", case_sensitive=False),
     ] = None,
-    n_resamples: Resamples = None,
+    n_resamples: options.Resamples = None,
 ) -> Any:
     """Could it be chance? A permutation test.
 

@@ -30,31 +30,29 @@ def find(name: str, header: Sequence[str]) -> int:
         names = [other for other in header if other]
         raise InputError(f"There is no column {shown(name)}. {suggestion(name, names)}")
     if len(found) > 1:
-        raise repeated_name(name, found)
+        numbers = listed(at + 1 for at in found)
+        raise InputError(f"Columns {numbers} share the name {shown(name)}. Rename all but one.")
     return found[0]
 
 
-def repeated_name(name: str, positions: Sequence[int]) -> InputError:
-    numbers = listed(at + 1 for at in positions)
-    return InputError(f"Columns {numbers} share the name {shown(name)}. Rename all but one.")
-
-
-def split_names(texts: Sequence[str], header: Iterable[str]) -> list[list[str]]:
-    """One role's columns, spelled as they were typed."""
-    known, parts = set(map(plain_name, header)), []
-    for text in texts:
-        for item in [text] if plain_name(text) in known else items([text]):
-            is_one = plain_name(item) in known
-            parts.append([item] if is_one else [name.strip() for name in item.split(":")])
-    return parts
+def split_roles(roles: TypedRoles, header: Iterable[str]) -> RoleColumns:
+    """Each role's columns, spelled as they were typed."""
+    known = set(map(plain_name, header))
+    found: RoleColumns = {role: [] for role in roles}
+    for role, texts in roles.items():
+        for text in texts:
+            for item in [text] if plain_name(text) in known else items([text]):
+                is_one = plain_name(item) in known
+                found[role].append([item] if is_one else list(map(str.strip, item.split(":"))))
+    return found
 
 
 def find_roles(roles: TypedRoles, names: Iterable[str]) -> RoleColumns:
     """Each role's columns, spelled as they are among `names`."""
     header = list(names)
     return {
-        role: [[header[find(name, header)] for name in part] for part in split_names(texts, header)]
-        for role, texts in roles.items()
+        role: [[header[find(name, header)] for name in part] for part in parts]
+        for role, parts in split_roles(roles, header).items()
     }
 
 

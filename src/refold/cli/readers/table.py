@@ -39,9 +39,8 @@ def read(file: str, wanted: WantedColumns) -> Sheet:
     """The wanted columns of a file, or of standard input if it is "-"."""
     try:
         with TemporaryDirectory(prefix="refold-") as folder:
-            return _interpreted(
-                _sheet(None if file == "-" else located(file), Path(folder), wanted)
-            )
+            path = None if file == "-" else located(file)
+            return _interpreted(_sheet(path, Path(folder), wanted))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"The gzip file is damaged ({error}). Make it again.") from None
 
@@ -61,17 +60,32 @@ def _sheet(path: Path | None, folder: Path, wanted: WantedColumns) -> Sheet:
     if wanted.options.sheet:
         raise InputError("--sheet is for workbooks, and this file is not one. Leave it out.")
     if start.startswith(b"PAR1\x15"):
-        from refold.cli.readers.parquet import read_parquet
-
         if wanted.options.skip:
             raise InputError("--skip is for text files and workbooks. Leave it out for Parquet.")
-        return read_parquet(path, wanted)
+        return _read_parquet(path, wanted)
     encoding = wanted.options.encoding or _encoding(path)
     try:
         with path.open(encoding=encoding) as text:
             return read_json(text, path.stat().st_size, wanted) or read_csv(text, wanted)
     except UnicodeError:
         raise InputError(f"The file is not text in {encoding}. Name its --encoding.") from None
+
+
+def _read_parquet(path: Path, wanted: WantedColumns) -> Sheet:
+    """The wanted columns of a Parquet file, which keep their types."""
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with path.open("rb") as stream:
+            file = ParquetFile(stream)
+            names = file.schema_arrow.names
+            sheet = Sheet(names, [], wanted, "row")
+            for batch in file.iter_batches(columns=[names[at] for at in sheet.positions]):
+                rows = range(sheet.n_rows + 1, sheet.n_rows + 1 + len(batch))
+                sheet.add(rows, {at: batch[names[at]] for at in sheet.positions})
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"The file cannot be read as Parquet ({error}).") from None
+    return sheet
 
 
 def _copied(stream: Any, path: Path) -> Path:

@@ -8,14 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from refold.cli.options import FileOptions, items
-from refold.cli.readers.names import (
-    TypedRoles,
-    find,
-    flattened,
-    plain_name,
-    repeated_name,
-    split_names,
-)
+from refold.cli.readers.names import TypedRoles, find, flattened, plain_name, split_roles
 from refold.data.errors import InputError, shown
 
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")
@@ -74,32 +67,27 @@ class WantedColumns:
     def plain_names(self) -> set[str]:
         """Every name by which the header could be recognised, before it is known."""
         texts = [text for typed in self.roles.values() for text in typed]
-        names = [*self.needs, *texts, *items(texts), *flattened(split_names(texts, ()))]
-        return set(map(plain_name, names))
-
-    def _role_needs(self, header: Sequence[str]) -> dict[str, Need]:
-        """The need of each column that has a role. Of two, any other wins over LABEL."""
-        return {
-            name: _ROLE_NEEDS.get(role, Need.LABEL)
-            for role in sorted(self.roles, key=lambda role: role in _ROLE_NEEDS)
-            for name in flattened(split_names(self.roles[role], header))
-        }
+        parts = flattened(*split_roles(self.roles, ()).values())
+        return set(map(plain_name, [*self.needs, *texts, *items(texts), *parts]))
 
     def select(self, header: Sequence[str]) -> dict[str, tuple[int, Need]]:
         """The position and need of each column to read, under the name that the user gave it."""
         header = [unicodedata.normalize("NFC", name.strip()) for name in header]
         chosen = {name: (find(name, header), need) for name, need in self.needs.items()}
         name_at = {at: name for name, (at, _) in chosen.items()}
-        for name, need in self._role_needs(header).items():
+        # A column with two roles is read for the one that needs more than labels.
+        roles = sorted(split_roles(self.roles, header).items(), key=lambda x: x[0] in _ROLE_NEEDS)
+        role_of = {name: role for role, parts in roles for name in flattened(parts)}
+        for name, role in role_of.items():
             at = find(name, header)
-            if at not in name_at or need is Need.TIME:
-                chosen[name_at.setdefault(at, name)] = at, need
+            if at not in name_at or role == "time":
+                chosen[name_at.setdefault(at, name)] = at, _ROLE_NEEDS.get(role, Need.LABEL)
         taken = name_at.keys() | {find(name, header) for name in items(self.options.drop)}
         for at, name in enumerate(header):
             # A column without a name is a spreadsheet's margin or a frame's row numbers.
             if self.rest and at not in taken and name and not _ROW_NUMBERS.fullmatch(name):
                 if name in chosen:
-                    raise repeated_name(name, [chosen[name][0], at])
+                    find(name, header)  # refuses it, since two columns have this name
                 chosen[name] = at, self.rest
         told = {Need.TEXT: self.options.text, Need.NUMBER: self.options.numbers}
         forced = {find(name, header): need for need, names in told.items() for name in items(names)}

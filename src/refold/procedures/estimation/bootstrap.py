@@ -42,7 +42,8 @@ def check_size(n_resamples: int, n_outputs: int) -> None:
     """Refuse more replicates than can be stored."""
     whole_number("n_resamples", n_resamples, 2, RESAMPLES)
     remedy = "Use fewer resamples, or take the outputs in several calls."
-    within_limit("n_resamples × outputs", int(n_resamples) * n_outputs, STORED_VALUES, remedy)
+    what = f"{keyword('n_resamples')} × outputs"
+    within_limit(what, int(n_resamples) * n_outputs, STORED_VALUES, remedy)
 
 
 def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[list[Replicates]]:

@@ -10,8 +10,8 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
-from refold.data.errors import listed
 from refold.data.labels import Labels
+from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
@@ -155,14 +155,13 @@ class LinearShortcut(Shortcut):
     def _not_estimable(self, singular: Ints) -> str:
         """The note on the splits whose training rows are singular."""
         splits, kept = self.job.splits, self.job.data.kept
-        what, which = "split", singular
+        which = f"{numbered('split', singular.tolist())} (counting from 0)"
         if splits.training is None and splits.sizes[singular].max() == 1:
-            what, which = "row", np.unique(splits.test_rows[splits.bounds[singular]])
-            which = which if kept is None else kept[which]
+            rows = np.unique(splits.test_rows[splits.bounds[singular]])
+            which = row_numbers(rows if kept is None else kept[rows], say_origin=True)
         return (
-            f"The prediction for held-out {what}{'s' * (len(which) > 1)} {listed(which, most=5)} "
-            "(counting from 0) is not estimable, or barely: the training rows leave a coefficient "
-            "undetermined. The fit with the smallest coefficients was used."
+            f"The prediction for held-out {which} is not estimable, or barely: the training rows "
+            "leave a coefficient undetermined. The fit with the smallest coefficients was used."
         )
 
     def _refit(self, doubts: Mask, targets: Array, out: Floats) -> None:
