@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import LinearRegression
 
-from refold import bootstrap, bootstrap_model
+from refold import bootstrap, bootstrap_model, jackknife
 from refold.inference.automatic import RULES
 
 R = np.random.default_rng
@@ -111,3 +111,17 @@ def test_each_rule_is_reached_and_gives_nested_limits_around_the_estimate(rule):
     assert found.method == rule.method
     (low, high), (inner_low, inner_high) = found.confidence_interval, found.interval(0.8)
     assert low <= inner_low <= found.estimate <= inner_high <= high
+
+
+def test_a_function_of_few_groups_holds_the_jackknifes_limits():
+    x, groups = R(0).lognormal(size=80), np.arange(80) // 10
+    options = {"statistic": lambda v: np.abs(v - v.mean()).mean(), "groups": groups, "rng": 0}
+    low, high = bootstrap(x, n_resamples=999, **options).confidence_interval
+    least, most = jackknife(x, **options).confidence_interval
+    assert low <= least + 1e-12 and high >= most - 1e-12
+
+
+def test_the_mean_of_three_rows_is_not_taken_for_an_extreme():
+    found = bootstrap([1.0, 2.3, 4.1], lambda v: v.mean(), rng=0).confidence_interval
+    expected = stats.ttest_1samp([1, 2.3, 4.1], 0).confidence_interval()
+    assert found == pytest.approx(expected, rel=0.05)

@@ -73,7 +73,8 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
 
 
 def _student(index: IntervalInputs, tail: float) -> float:
-    # A column that is normal gives about n - 4, since a third of its rows share the variance.
+    # A normal column has about (Σx²)² / Σx⁴ = (n + 2) / 3 effective units, so this gives its slope
+    # the classical n - 2 degrees of freedom.
     freedom = 3 * _output_of(index).effective_units - 4
     return student(min(index.influence().degrees_of_freedom(), freedom), tail)
 

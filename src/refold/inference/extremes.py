@@ -51,13 +51,16 @@ def open_at_a_pile(
 def _is_piled(inputs: IntervalInputs, edge: float, tail: float) -> bool:
     """Whether clearly more than `tail` of the replicates equal the least or greatest of them."""
     finite = inputs.finite
+    # Even a mean is at its edge when one of n units is drawn n times, which has the chance n^-n.
+    n_units = float(inputs.cell_sizes.sum())
+    expected = max(tail, n_units**-n_units) * len(finite)
     # The count is about Poisson, so 3 standard deviations and 2 more are seldom passed by chance.
-    expected = tail * len(finite)
     if np.count_nonzero(finite == edge) <= expected + 3 * math.sqrt(expected) + 2:
         return False
     if round(abs(edge + inputs.offset), 9) in (0, 1):  # the bounds of shares and correlations
         return False
     # Discrete data piles up too, but on few values. A maximum misses its k largest rows with
-    # chance exp(-k), so it shows 4 values in as few as 100 resamples.
+    # chance exp(-k), so it shows 4 values in as few as 100 resamples. Without these floors, 1% of
+    # the intervals are open in the cell "callable, Poisson(2), n = 10" of docs/coverage.md.
     n_distinct = 1 + np.count_nonzero(finite[1:] != finite[:-1])
     return bool(n_distinct >= (4 if edge == inputs.estimate else 10))

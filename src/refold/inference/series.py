@@ -11,7 +11,8 @@ from refold.inference.interval import NORMAL, Limits, hull, student
 from refold.inference.interval_inputs import IntervalInputs
 
 # The block length that best estimates a variance is too short for an interval, where bias matters
-# more. So dependence is measured over this many blocks. With 1, the cell "time, std" covers 92%.
+# more. So dependence is measured over this many blocks. With 1, the cells "time, std" and "time,
+# function" of docs/coverage.md fall from 93.8% and 93.4% to the edge of their target, 93%.
 _BLOCKS_IN_WINDOW = 3
 # A series keeps this many windows, or else few degrees of freedom are left. Without it, the cell
 # "series, AR(0.8), n = 200" is 1.85 times as wide as the percentile interval.
@@ -59,8 +60,8 @@ def _prewhitened_error(influence: Influence, window: int) -> float:
         slope = float(series[1:] @ series[:-1] / (series @ series))
         whitened = series[1:] - slope * series[:-1]
         # Kendall's (1954) correction for the slope's bias can reach 1, where the variance has no
-        # bound, so the slope is capped.
-        slope = min(slope + (1 + 3 * slope) / count, 1 - 1 / count**0.75)
+        # bound. So it is capped where the dependence would last as long as the whole series.
+        slope = min(slope + (1 + 3 * slope) / count, 1 - 1 / count)
         # Centring takes this share from a block's variance. No block is over half of the series.
         lost_to_mean = min(window / count, 0.5)
         long_run = _block_variance(whitened - whitened.mean(), window) / (1 - lost_to_mean)

@@ -24,6 +24,9 @@ _WIDEST_SPREAD = 1.7
 # Up to this many groups, the standard error is at least the jackknife's. At 0, the cell "clusters,
 # exponential, 10 groups" covers 92.7%. The two differ by O(1 / groups), so the cap only saves time.
 _FEW_GROUPS = 1000
+# Below this many degrees of freedom, the expanded level lies among the last few replicates, which
+# cannot pass the ends of the data. At 0, the mean of 3 normal values, as a function, covers 81%,
+# and of 5, 92.7%. From 7 values on it covers 95% either way.
 _FEW_UNITS = 7
 
 
@@ -57,7 +60,7 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     pivots = textbook.pivots(centre, scale.forward(replicates), errors)
     lowest, highest = textbook.percentile(pivots, tail)
     critical = student(inputs.cell_sizes.sum() - len(inputs.cell_sizes), tail)
-    # Groups get no easing: with it, "clusters, exponential, 10 groups" falls to the target.
+    # Groups get no easing: with it, "clusters, exponential, 10 groups" falls from 93.4% to 93.0%.
     easing = 0.0 if traits.uneven else _EASING
     low = scale.back(centre - _restrained(highest, -lowest, critical, easing) * error)
     high = scale.back(centre + _restrained(-lowest, highest, critical, easing) * error)
@@ -67,7 +70,7 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     if traits.family == "spread":
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, scale.back(centre + critical * error)))
-        if traits.uneven or inputs.bootknife:  # without this, "few groups, std" loses 2 points
+        if traits.uneven or inputs.bootknife:  # without this, "few groups, std" covers 91%
             return hull((low, high), _jackknife_limits(inputs, tail))
     return low, high
 
@@ -112,17 +115,12 @@ def expanded_bca(inputs: IntervalInputs, tail: float) -> Limits:
     bca = textbook.bca(estimate, ordered, inputs.influence().acceleration, wider)
     limits = hull(textbook.percentile(ordered, wider), bca, (estimate, estimate))
     if freedom < _FEW_UNITS:
-        # The expanded level lies beyond the last replicate, so go by their spread.
         half_width = critical * inputs.narrowness * inputs.standard_error
         limits = hull(limits, (estimate - half_width, estimate + half_width))
-    if inputs.traits.uneven and not inputs.traits.quantiles and _jackknife_agrees(inputs):
+    if inputs.traits.uneven and not inputs.traits.quantiles:
+        # Without this, the cell "few groups, function" loses 2.5 points.
         limits = hull(limits, _jackknife_limits(inputs, tail))
     return limits
-
-
-def _jackknife_agrees(inputs: IntervalInputs) -> bool:
-    """Whether the jackknife sees the error that the draws do, as it does not for a quantile."""
-    return inputs.influence().standard_error < 1.5 * inputs.narrowness * inputs.standard_error
 
 
 def expanded_bca_and_basic(inputs: IntervalInputs, tail: float) -> Limits:

@@ -139,7 +139,8 @@ class Called:
         return self.function(*arguments, **self.axis)
 
     def traits(self, output: int) -> Traits:
-        return Traits(is_discrete=partial(self._is_discrete, output))
+        uneven = not self._original.units.are_rows
+        return Traits(uneven=uneven, is_discrete=partial(self._is_discrete, output))
 
     def _is_discrete(self, output: int) -> bool:
         return bool(self._discrete_outputs[output // len(self.comparison.members)])
