@@ -311,6 +311,11 @@ def test_a_class_that_is_never_predicted_or_never_true_counts_as_zero(name):
     assert result.estimate == pytest.approx(case.reference(y, ["a"] * 21))
 
 
+def test_a_macro_average_with_no_errors_still_leaves_doubt():
+    interval = bootstrap({"kind": list("abc") * 10}, "f1(kind, kind)", rng=0).confidence_interval
+    assert interval == pytest.approx(stats.binomtest(30, 30).proportion_ci(method="wilson"))
+
+
 def test_a_precision_of_few_calls_is_unsure():
     model, y = DummyClassifier(), (np.arange(200) % 3 == 0) * 1
     result = cross_validate(model, np.c_[range(200)], y, metric="precision", rng=0)

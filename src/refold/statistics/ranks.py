@@ -20,6 +20,10 @@ from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.moments import Scale
 from refold.statistics.value import Value
 
+# Resamples of fewer events than this, such as errors, understate how many there could be. It is
+# the usual least expected count for a normal approximation (Cochran, 1954).
+FEW_EVENTS = 5
+
 
 class Ordered:
     """One argument's values in one sample, as (outputs, rows), with the unit of each row."""
@@ -219,16 +223,13 @@ class Auc:
         return _placements(rows, truth, rows.below)
 
     def closed_form(self, output: int) -> Area | None:
-        """A score interval, where few pairs are in the wrong order or few in the right one.
-
-        Resamples then understate how many there could be. "Few" is the usual rule for a
-        proportion: an expected count below 5, here in the smaller class.
-        """
+        """A score interval, if few rows of the smaller class are out of order, or few in it."""
         arrays = self.arrays[output]
         class_sizes = len(arrays[0]), len(arrays[1])
         once_each = np.ones((1, int(self.score.units.max()) + 1), np.int32)
         area = float(rank_kernels.auc(once_each, *arrays)[0])
-        return Area(area, class_sizes) if min(class_sizes) * min(area, 1 - area) < 5 else None
+        are_few = min(class_sizes) * min(area, 1 - area) < FEW_EVENTS
+        return Area(area, class_sizes) if are_few else None
 
 
 def _placements(

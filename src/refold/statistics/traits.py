@@ -13,11 +13,20 @@ from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, resca
 from refold.inference.interval import UNBOUNDED
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
+from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
 from refold.statistics.formula import Arguments, Formula, is_smooth
+from refold.statistics.ranks import FEW_EVENTS
 from refold.statistics.syntax import Call, Constant, Node, aggregates_in, is_aggregate
+from refold.statistics.value import Value
 
 _FAMILY_OF_SCALE = {"log": "spread", "atanh": "correlation", "quantile": "quantile"}
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
+
+
+class _MeanOfShares(Proportion):
+    """A macro average. It is only roughly a share, so its interval also holds the bootstrap's."""
+
+    method, sufficient = "Wilson and percentile", False
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +101,16 @@ class ExpressionTraits:
         if not hits >= 0:
             return None
         share = hits / trials
+        is_macro = core.name == MACRO_AVERAGE
+        if is_macro and min(hits, trials - hits) >= FEW_EVENTS:
+            return None
         if squares != trials and hits:
             # Some trials count as half, as in F1. The ratio's variance by the delta method is
             # Σ(hit - share × trial)² / trials², and this many whole trials would have the same.
             trials = hits * (trials - hits) / (hits * (1 - 2 * share) + share**2 * squares)
         n_units = self.units.sample_sizes[min(sample, len(self.units.sample_sizes) - 1)]
-        return Proportion(share, trials if self.units.are_rows else min(trials, int(n_units)))
+        form = _MeanOfShares if is_macro else Proportion
+        return form(share, trials if self.units.are_rows else min(trials, int(n_units)))
 
 
 def _linear_core(tree: Node) -> tuple[Call, float, float]:
@@ -131,6 +144,8 @@ def tallies(trees: Sequence[Node], arguments: Arguments) -> Floats:
 
 
 def _tally(core: Call, arguments: Arguments) -> Floats:
+    if core.name == MACRO_AVERAGE:
+        return _tally_of_classes(core, arguments)
     calls = aggregates_in(core)
     hits = arguments[calls[0].arguments[0]]
     is_share = np.zeros(max(len(arguments[node]) for node in calls[0].arguments), bool)
@@ -148,12 +163,23 @@ def _tally(core: Call, arguments: Arguments) -> Floats:
     return np.array([np.where(is_share, total, np.nan) for total in (n_hits, n_trials, squares)])
 
 
+def _tally_of_classes(core: Call, arguments: Arguments) -> Floats:
+    """The mean of K equal shares of n₁, n₂... rows has the variance of one of K² / Σ(1 / n)."""
+
+    def total(call: Node) -> Value:
+        assert is_aggregate(call) and call.aggregate.is_total
+        return Value(arguments[call.arguments[0]].sum(axis=1, dtype=float))
+
+    sizes = np.array([total(call).rest for call in core.arguments[len(core.arguments) // 2 :]])
+    with np.errstate(all="ignore"):
+        trials = (sizes > 0).sum(axis=0) ** 2 / np.sum(1 / sizes, axis=0, where=sizes > 0)
+        return np.array([evaluate_tree(core, total).whole * trials, trials, trials])
+
+
 def _is_ratio_of_sums(call: Call) -> bool:
     """Whether it is one sum over another, or one mean over another."""
-    if call.name != "/":
-        return False
-    above, below = call.arguments
-    if not (is_aggregate(above) and is_aggregate(below)):
+    above, below = call.arguments[0], call.arguments[-1]
+    if not (call.name == "/" and is_aggregate(above) and is_aggregate(below)):
         return False
     return above.aggregate is below.aggregate and above.aggregate.is_linear
 
