@@ -132,8 +132,7 @@ class NamedMetric(Metric):
         of_classes = self._rows(truth, prediction)
         if len(of_classes) == 1:
             return losses_of(of_classes[0])
-        total: Any = 0.0
-        count: Any = 0
+        total, count = np.zeros(1), np.zeros(1)
         for losses in map(losses_of, of_classes):
             is_undefined = np.isnan(losses)
             if is_undefined.any():
@@ -174,11 +173,7 @@ class _FunctionOfMeans(NamedMetric):
         return self._from_means(truth, prediction, HeldOutMeans.value, by_split=True)
 
     def _from_means(
-        self,
-        truth: Truth,
-        prediction: Prediction,
-        result: Callable[[HeldOutMeans, Call], Floats],
-        by_split: bool = False,
+        self, truth: Truth, prediction: Prediction, result: Callable, by_split: bool = False
     ) -> Floats:
         def losses_of(rows: HeldOutRows) -> Floats:
             means = HeldOutMeans(truth, rows, by_split)

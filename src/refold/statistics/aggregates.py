@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Any, Literal
 
 from refold.statistics import moments
@@ -111,117 +112,67 @@ _NUMBERS = {"truth": ArgumentKind.NUMBER, "prediction": ArgumentKind.NUMBER}
 _CLASSES = {"truth": ArgumentKind.CLASS, "prediction": ArgumentKind.CLASS}
 _PROBABILITIES = {"truth": ArgumentKind.CLASS, "probability": ArgumentKind.PROBABILITY}
 _SCORES = {"truth": ArgumentKind.CLASS, "score": ArgumentKind.SCORE}
-_DDOF = Setting(is_public=False)
-_NOT_NEGATIVE, _SHARE, _CORRELATION = (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
+_NOT_NEGATIVE = (0.0, math.inf)
+
+# What the aggregates of one family have in common.
+_spread = partial(Aggregate, bounds=_NOT_NEGATIVE, scale="log", ignores_shift=True, parity=1)
+_quantile = partial(Aggregate, scale="quantile")
+_loss = partial(Aggregate, bounds=_NOT_NEGATIVE, better="lower")
+_rate = partial(Aggregate, bounds=(0.0, 1.0), scale="rate", better="higher")
 
 # fmt: off
 _TABLE = (
-    Aggregate(
-        "mean", "mean", _X,
-        features=lambda x: [(x,)], finish=moments.mean,
-        is_linear=True, parity=-1,
-    ),
-    Aggregate(
-        "sum", "sum", _X,
-        features=lambda x: [(x,)], finish=moments.total,
-        is_linear=True, is_total=True, parity=-1,
-    ),
-    Aggregate(
-        "var", "variance", _X, setting=_DDOF,
-        features=lambda x: [(x,), (x, x)], finish=moments.covariance,
-        bounds=_NOT_NEGATIVE, scale="log", is_variance=True, ignores_shift=True, parity=1,
-    ),
-    Aggregate(
-        "std", "standard deviation", _X, setting=_DDOF,
-        features=lambda x: [(x,), (x, x)], finish=moments.standard_deviation,
-        bounds=_NOT_NEGATIVE, scale="log", ignores_shift=True, parity=1,
-    ),
-    Aggregate(
-        "cov", "covariance", _X_AND_Y,
-        features=lambda x, y: [(x,), (y,), (x, y)], finish=moments.covariance,
-        ignores_shift=True, cross_product=CrossProduct("freedom"),
-    ),
-    Aggregate(
-        "corr", "Pearson's correlation", _X_AND_Y,
-        features=lambda x, y: [(x,), (y,), (x, x), (y, y), (x, y)], finish=moments.correlation,
-        bounds=_CORRELATION, scale="atanh",
-        ignores_shift=True, cross_product=CrossProduct("lengths"),
-    ),
-    Aggregate(
-        "spearman", "Spearman's correlation", _X_AND_Y, ranks=Spearman,
-        bounds=_CORRELATION, cross_product=CrossProduct("lengths", ranked=(True, True)),
-    ),
-    Aggregate("quantile", "quantile", _X, setting=Setting(1), ranks=Window, scale="quantile"),
-    Aggregate("median", "median", _X, definition="quantile(x, 0.5)", scale="quantile"),
-    Aggregate("min", "minimum", _X, definition="quantile(x, 0)", scale="quantile"),
-    Aggregate("max", "maximum", _X, definition="quantile(x, 1)", scale="quantile"),
-    Aggregate(
-        "trimmed_mean", "trimmed mean", _X, ranks=TrimmedWindow,
-        setting=Setting(0.5, may_equal_limit=False, default=0.1), parity=-1,
-    ),
+    Aggregate("mean", "mean", _X, features=lambda x: [(x,)], finish=moments.mean,
+              is_linear=True, parity=-1),
+    Aggregate("sum", "sum", _X, features=lambda x: [(x,)], finish=moments.total,
+              is_linear=True, is_total=True, parity=-1),
+    _spread("var", "variance", _X, setting=Setting(is_public=False), is_variance=True,
+            features=lambda x: [(x,), (x, x)], finish=moments.covariance),
+    _spread("std", "standard deviation", _X, setting=Setting(is_public=False),
+            features=lambda x: [(x,), (x, x)], finish=moments.standard_deviation),
+    Aggregate("cov", "covariance", _X_AND_Y,
+              features=lambda x, y: [(x,), (y,), (x, y)], finish=moments.covariance,
+              ignores_shift=True, cross_product=CrossProduct("freedom")),
+    Aggregate("corr", "Pearson's correlation", _X_AND_Y, bounds=(-1.0, 1.0), scale="atanh",
+              features=lambda x, y: [(x,), (y,), (x, x), (y, y), (x, y)],
+              finish=moments.correlation,
+              ignores_shift=True, cross_product=CrossProduct("lengths")),
+    Aggregate("spearman", "Spearman's correlation", _X_AND_Y, ranks=Spearman,
+              bounds=(-1.0, 1.0), cross_product=CrossProduct("lengths", ranked=(True, True))),
+    _quantile("quantile", "quantile", _X, setting=Setting(1), ranks=Window),
+    _quantile("median", "median", _X, definition="quantile(x, 0.5)"),
+    _quantile("min", "minimum", _X, definition="quantile(x, 0)"),
+    _quantile("max", "maximum", _X, definition="quantile(x, 1)"),
+    Aggregate("trimmed_mean", "trimmed mean", _X, ranks=TrimmedWindow,
+              setting=Setting(0.5, may_equal_limit=False, default=0.1), parity=-1),
 
     # The first metric of each task is its default.
-    Aggregate(
-        "mse", "mean squared error", _NUMBERS,
-        definition="mean((truth - prediction)^2)",
-        bounds=_NOT_NEGATIVE, better="lower", error_power=2, sklearn_function="mean_squared_error",
-    ),
-    Aggregate(
-        "rmse", "root mean squared error", _NUMBERS,
-        definition="sqrt(mse(truth, prediction))",
-        bounds=_NOT_NEGATIVE, better="lower", error_power=2,
-        sklearn_function="root_mean_squared_error",
-    ),
-    Aggregate(
-        "mae", "mean absolute error", _NUMBERS,
-        definition="mean(abs(truth - prediction))",
-        bounds=_NOT_NEGATIVE, better="lower", error_power=1, sklearn_function="mean_absolute_error",
-    ),
-    Aggregate(
-        "r2", "share of variance explained", _NUMBERS,
-        definition="1 - mse(truth, prediction) / var(truth, 0)",
-        bounds=(-math.inf, 1.0), better="higher", error_power=2, sklearn_function="r2_score",
-    ),
-    Aggregate(
-        "error", "error rate", _CLASSES,
-        definition="mean(1 - correct)",
-        bounds=_SHARE, scale="rate", better="lower", sklearn_function="zero_one_loss",
-    ),
-    Aggregate(
-        "accuracy", "accuracy", _CLASSES,
-        definition="mean(correct)",
-        bounds=_SHARE, scale="rate", better="higher", sklearn_function="accuracy_score",
-    ),
-    Aggregate(
-        "log_loss", "log loss", _PROBABILITIES,
-        definition="mean(-log(likelihood))",
-        bounds=_NOT_NEGATIVE, better="lower", sklearn_function="log_loss",
-    ),
-    Aggregate(
-        "brier", "Brier score", _PROBABILITIES,
-        definition="mean((truth - probability)^2)", over_classes="added",
-        bounds=_SHARE, better="lower", sklearn_function="brier_score_loss",
-    ),
-    Aggregate(
-        "precision", "precision", _CLASSES,
-        definition="sum(truth * prediction) / sum(prediction)", over_classes="macro",
-        bounds=_SHARE, scale="rate", better="higher",
-    ),
-    Aggregate(
-        "recall", "recall", _CLASSES,
-        definition="sum(truth * prediction) / sum(truth)", over_classes="macro",
-        bounds=_SHARE, scale="rate", better="higher",
-    ),
-    Aggregate(
-        "f1", "F1 score", _CLASSES,
-        definition="sum(truth * prediction) / sum((truth + prediction) / 2)", over_classes="macro",
-        bounds=_SHARE, scale="rate", better="higher",
-    ),
-    Aggregate(
-        "auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="macro",
-        bounds=_SHARE, scale="rate", better="higher", sklearn_function="roc_auc_score",
-        cross_product=CrossProduct("pairs", ranked=(False, True), centre=0.5),
-    ),
+    _loss("mse", "mean squared error", _NUMBERS, definition="mean((truth - prediction)^2)",
+          error_power=2, sklearn_function="mean_squared_error"),
+    _loss("rmse", "root mean squared error", _NUMBERS, definition="sqrt(mse(truth, prediction))",
+          error_power=2, sklearn_function="root_mean_squared_error"),
+    _loss("mae", "mean absolute error", _NUMBERS, definition="mean(abs(truth - prediction))",
+          error_power=1, sklearn_function="mean_absolute_error"),
+    Aggregate("r2", "share of variance explained", _NUMBERS,
+              definition="1 - mse(truth, prediction) / var(truth, 0)",
+              bounds=(-math.inf, 1.0), better="higher", error_power=2, sklearn_function="r2_score"),
+    _rate("error", "error rate", _CLASSES, definition="mean(1 - correct)",
+          better="lower", sklearn_function="zero_one_loss"),
+    _rate("accuracy", "accuracy", _CLASSES, definition="mean(correct)",
+          sklearn_function="accuracy_score"),
+    _loss("log_loss", "log loss", _PROBABILITIES, definition="mean(-log(likelihood))",
+          sklearn_function="log_loss"),
+    _loss("brier", "Brier score", _PROBABILITIES, definition="mean((truth - probability)^2)",
+          over_classes="added", bounds=(0.0, 1.0), sklearn_function="brier_score_loss"),
+    _rate("precision", "precision", _CLASSES, over_classes="macro",
+          definition="sum(truth * prediction) / sum(prediction)"),
+    _rate("recall", "recall", _CLASSES, over_classes="macro",
+          definition="sum(truth * prediction) / sum(truth)"),
+    _rate("f1", "F1 score", _CLASSES, over_classes="macro",
+          definition="sum(truth * prediction) / sum((truth + prediction) / 2)"),
+    _rate("auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="macro",
+          cross_product=CrossProduct("pairs", ranked=(False, True), centre=0.5),
+          sklearn_function="roc_auc_score"),
 )
 # fmt: on
 

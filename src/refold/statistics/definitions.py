@@ -10,16 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.statistics.aggregates import AGGREGATES, Aggregate, ArgumentKind
-from refold.statistics.syntax import (
-    Call,
-    Column,
-    Constant,
-    Node,
-    is_aggregate,
-    parse_definition,
-    walk,
-)
+from refold.statistics.aggregates import Aggregate, ArgumentKind
+from refold.statistics.syntax import Call, Column, Constant, Node, is_aggregate, parse, walk
 from refold.statistics.value import Value, apply, macro_average
 
 # Operations that no user can type. The first five apply to each row.
@@ -36,7 +28,7 @@ def definition(aggregate: Aggregate) -> Call:
     """An aggregate in terms of those that have no definition. Its arguments are the columns."""
     if aggregate.definition is None:
         return Call(aggregate.name, tuple(map(Column, aggregate.arguments)))
-    tree = _expanded(parse_definition(aggregate.definition), _as_given)
+    tree = _expanded(parse(aggregate.definition, any_setting=True), _as_given)
     assert isinstance(tree, Call)
     return replace(tree, defines=aggregate)
 
@@ -93,11 +85,9 @@ def macro_averaged(node: Node, classes_in: Callable[[Sequence[Node]], Sequence[A
 
     `classes_in` gives the labels that a true and a predicted column hold between them.
     """
-    if not isinstance(node, Call):
+    if not isinstance(node, Call) or is_aggregate(node):
         return node
     if node.defines is None or node.defines.over_classes != "macro":
-        if node.name in AGGREGATES:
-            return node
         parts = tuple(macro_averaged(argument, classes_in) for argument in node.arguments)
         return replace(node, arguments=parts)
     calls = (part for part in walk(node) if isinstance(part, Call))

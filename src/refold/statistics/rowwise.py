@@ -15,14 +15,7 @@ from refold.data.messages import row_numbers
 from refold.data.types import Array, Floats, Ints
 from refold.data.values import numbers
 from refold.inference.ties import rounding
-from refold.statistics.classes import (
-    Classes,
-    check_comparable,
-    is_boolean,
-    is_class,
-    likelihood_floor,
-    two_classes,
-)
+from refold.statistics import classes
 from refold.statistics.columns import Found
 from refold.statistics.comparisons import Operand, check_rising, compared_ranks
 from refold.statistics.definitions import AGREE, IS_CLASS, IS_POSITIVE, LIKELIHOOD, PROBABILITY
@@ -71,7 +64,7 @@ class Rowwise:
             )
         return values
 
-    def classes(self, node: Node) -> Classes:
+    def classes(self, node: Node) -> Array | Labels:
         """A node's value in every row, where labels will do as well as numbers."""
         with np.errstate(all="ignore"):
             cells = self._evaluate(node)
@@ -180,16 +173,16 @@ class Rowwise:
     def _is_positive(self, node: Call) -> Array:
         """Whether each row has the later of two classes, in their categories' order or sorted."""
         columns = list(map(self.classes, node.arguments))
-        if is_boolean(columns[0]):
+        if classes.is_boolean(columns[0]):
             return np.asarray(columns[0])
         names = names_in(node)
-        classes = two_classes(columns, names, self.whole)
+        labels = classes.two_classes(columns, names, self.whole)
         orders = [self.operands[name].order for name in names if name in self.operands]
-        order = next((order for order in orders if order and classes <= set(order)), None)
-        positive = max(classes, key=order.index) if order else max(classes)
-        if classes != {0, 1}:
+        order = next((order for order in orders if order and labels <= set(order)), None)
+        positive = max(labels, key=order.index) if order else max(labels)
+        if labels != {0, 1}:
             self.notes[f"The positive class is {shown(positive)}."] = None
-        return is_class(columns[0], positive)
+        return classes.is_class(columns[0], positive)
 
     def _is_class(self, node: Call) -> Array:
         column, label = node.arguments
@@ -200,15 +193,15 @@ class Rowwise:
                 "them, as in f1(y == 'yes', guess == 'yes'), or load the data first."
             )
         self.notes["There are more than two classes, and each counts equally (macro)."] = None
-        return is_class(self.classes(column), label.value)
+        return classes.is_class(self.classes(column), label.value)
 
     def _agree(self, node: Call) -> Array:
         truth, prediction = map(self.classes, node.arguments)
-        if is_boolean(truth) or is_boolean(prediction):
+        if classes.is_boolean(truth) or classes.is_boolean(prediction):
             sides = (self._is_positive(Call(IS_POSITIVE, (part,))) for part in node.arguments)
             return np.equal(*sides)
         if self.whole:
-            check_comparable(truth, prediction, names_in(node))
+            classes.check_comparable(truth, prediction, names_in(node))
         return self._compare(Call("==", node.arguments))
 
     def _probability(self, node: Call) -> Array:
@@ -224,7 +217,7 @@ class Rowwise:
 
     def _likelihood(self, node: Call) -> Array:
         is_positive, probability = map(self._numeric, node.arguments)
-        return likelihood_floor(np.where(is_positive, probability, 1 - probability))
+        return classes.likelihood_floor(np.where(is_positive, probability, 1 - probability))
 
 
 def arithmetic(name: str, *values: Array) -> Array:

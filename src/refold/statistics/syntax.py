@@ -1,5 +1,6 @@
 """The statistic language: text in, a tree out. Nothing is ever run as Python."""
 
+import math
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -112,10 +113,10 @@ def _numeric_arguments(call: Call) -> list[Node]:
     return [] if may_be_text else list(call.arguments)
 
 
-def parse(expression: str) -> Node:
-    """The tree of a user's expression, or an InputError that says what is wrong with it."""
+def parse(expression: str, any_setting: bool = False) -> Node:
+    """The tree of an expression. A definition may give `any_setting`, also those users cannot."""
     within_limit("The length of statistic", len(expression), EXPRESSION_LENGTH, _TOO_LARGE)
-    parser = _Parser(expression)
+    parser = _Parser(expression, any_setting)
     tree = parser.expression()
     if parser.kind != "end":
         parser.fail("an operator")
@@ -127,15 +128,10 @@ def parse(expression: str) -> Node:
     return tree
 
 
-def parse_definition(definition: str) -> Node:
-    """The tree of an aggregate's definition, which may also give settings that users cannot."""
-    return _Parser(definition, any_setting=True).expression()
-
-
 class _Parser:
     """A parser by precedence climbing, which looks at one token at a time."""
 
-    def __init__(self, source: str, any_setting: bool = False) -> None:
+    def __init__(self, source: str, any_setting: bool) -> None:
         self.source, self.any_setting, self.position, self.depth = source, any_setting, 0, 0
         self.kind = self.token = ""
         self.advance()
@@ -228,14 +224,10 @@ class _Parser:
         value = given.value if isinstance(given, Constant) else rule.default
         if value is None and not rule.is_public:
             return None
-        is_outside = (
-            not isinstance(value, int | float)
-            or value > rule.limit
-            or (value == rule.limit and not rule.may_equal_limit)
-        )
-        if is_outside:
+        number = float(value) if isinstance(value, int | float) else math.inf
+        if number > rule.limit or (number == rule.limit and not rule.may_equal_limit):
             self.refuse(f"{name} needs a number between 0 and {rule.limit}, as in {name}(x, 0.1).")
-        return float(value or 0)
+        return number
 
     def check_depth(self, depth: int) -> None:
         within_limit("The depth of statistic", depth, EXPRESSION_DEPTH, _TOO_LARGE)
