@@ -229,7 +229,7 @@ def influences(expression, table):
     compiled = Compiled(trees, (), [Sample(arguments, None)], rows, Contrasts())
     cells = Cells(np.arange(n + 1), np.zeros(n, int), np.ones(n))
     found = Linearised(compiled, cells)(np.arange(n, dtype=np.uint32)[np.newaxis])
-    return (found.totals * found.unit).ravel()
+    return (found.totals * found.scale).ravel()
 
 
 @each(lambda record: not record.is_order_statistic)
