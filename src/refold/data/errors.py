@@ -64,7 +64,10 @@ def in_column(what: str, name: object) -> str:
 def suggestion(value: object, options: Collection[object]) -> str:
     """The sentence that ends a message about an unknown name."""
     by_spelling = {str(option).casefold(): option for option in options}
-    nearest = get_close_matches(str(value)[:100].casefold(), by_spelling, n=1)
+    typed = str(value)[:100].casefold()
+    # Two letters swapped are the commonest slip, which difflib ranks below a letter too many.
+    nearest = get_close_matches(typed, by_spelling)
+    nearest.sort(key=lambda spelling: sorted(spelling) != sorted(typed))
     guess = f"Did you mean {shown(by_spelling[nearest[0]])}? " if nearest else ""
     return f"{guess}Choose from {listed(options, most=24)}."
 
