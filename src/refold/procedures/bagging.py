@@ -219,7 +219,7 @@ class OutOfBag:
             )
         if scheme.block_length:
             drawn = f"blocks of {scheme.block_length:,} {drawn}"
-        if data.design.crossed:
+        if data.design.is_crossed:
             drawn = "both kinds of groups"
         if data.design.strata:
             drawn += " within strata"

@@ -222,7 +222,7 @@ def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
             f"{name} makes new rows, which have no weights. Leave out {keyword('weights')}, or "
             "use a sampler that repeats or drops rows, such as RandomOverSampler."
         )
-    is_given = design.time or (design.groups and not isinstance(design.groups, _Copies))
+    is_given = design.is_series or (design.groups and not isinstance(design.groups, _Copies))
     for step in filter(uses_design, later if is_given else ()):
         raise InputError(
             f"{name} makes new rows, which belong to no group or time, so {model_name(step)} "
@@ -273,17 +273,15 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             for key, value in _arguments(step, design if step is last else unweighted).items()
         }
     asked = parameters_of(type(model).fit)
-    roles = {"groups": design.groups, "time": design.time, "strata": design.strata}
-    arguments: dict[str, Any] = {
-        role: labels.codes
-        for role, labels in roles.items()
-        if labels and role in asked and request(model, role) is not False
+    arguments = {
+        role: codes
+        for role, codes in design.as_arguments().items()
+        if role in asked and request(model, role) is not False
     }
-    if "groups" in arguments and design.crossed:
-        if comes_from(model, "refold"):
-            arguments["groups"] = [arguments["groups"], design.crossed.codes]
-        elif not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
+    if "groups" in arguments and design.is_crossed and not comes_from(model, "refold"):
+        if not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
             raise refuse_crossed(model)
+        arguments["groups"] = arguments["groups"][0]
     if design.weights is None or not is_weighted(model):
         return arguments
     if "weights" in asked:

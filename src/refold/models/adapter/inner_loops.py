@@ -26,8 +26,7 @@ from refold.models.adapter.parts import (
     parts,
 )
 from refold.models.adapter.routing import request
-from refold.schemes.given_splits import Pair
-from refold.schemes.resolve import resolve_splits
+from refold.schemes.resolve import Pair, resolve_splits
 
 # These fit their parts on all the rows they get, so splits of those rows suit the parts too.
 _KEEP_ROWS = {
@@ -116,7 +115,7 @@ class _InnerSplits:
         return cls(5 if cv is None else cv, rows_only, seed, any(map(is_classifier, parts(model))))
 
     def pairs(self, data: Dataset) -> Iterator[Pair]:
-        if self.data.design.time is None:
+        if not self.data.design.is_series:
             data = replace(data, design=replace(data.design, time=None))
         splits = resolve_splits(self.cv, data, self.seed, stratify=self.stratify, inner=True)
         return ((splits.train(split), splits.test(split)) for split in range(len(splits)))
@@ -209,7 +208,7 @@ def _request_roles(model: Any, loop: Any, design: Design) -> dict[str, Ints]:
     roles = {role: labels for role in _named_roles(loop) if (labels := given[role])}
     if not (roles and isinstance(loop, BaseEstimator)):
         return {}
-    if design.crossed and "groups" in roles:
+    if design.is_crossed and "groups" in roles:
         raise refuse_crossed(loop)
     wanted = [role for role in roles if request(loop, role) is not False]
     loop.set_fit_request(**dict.fromkeys(wanted, True))

@@ -62,9 +62,9 @@ def _fitted_to(validation: Validation) -> str:
         return kind.fitted_to
     if len(splits) == 1:
         return "the training rows"
-    if design.time:
+    if design.is_series:
         return "the past"
-    if splits.training and not (kind.out_of_bag or design.crossed):
+    if splits.training and not (kind.out_of_bag or design.is_crossed):
         return "a training set"
     return "all the data"
 

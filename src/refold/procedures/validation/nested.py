@@ -30,12 +30,12 @@ class NestedInterval:
             remedy = keyword("in_memory", text="Load it with .compute().")
             raise InputError(f"{keyword('interval', 'nested')} needs the data in memory. {remedy}")
         n_folds = getattr(cv, "n_splits", None) if "KFold" in type(cv).__name__ else cv
-        if not isinstance(n_folds, int | np.integer) or n_folds < 3 or design.time:
+        if not isinstance(n_folds, int | np.integer) or n_folds < 3 or design.is_series:
             raise InputError(
                 f"{keyword('interval', 'nested')} needs 3 or more folds, such as "
                 f"{keyword('cv', 5)}, and no time."
             )
-        if design.crossed:
+        if design.is_crossed:
             raise InputError(
                 f"{keyword('interval', 'nested')} cannot keep crossed groups apart. Leave it out."
             )

@@ -277,9 +277,9 @@ class Validation:
         design = self.data.design
         if design.is_panel:
             return "later times of new groups"
-        if design.time:
+        if design.is_series:
             return "later times"
-        return "new groups" if design.groups else "new rows"
+        return f"new {design.unit_name}"
 
     @property
     def title(self) -> str:
