@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from refold.inference.critical import exact_critical
+from refold.inference.coefficient import exact_critical
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.coefficients.whitened import WhitenedDesign
 

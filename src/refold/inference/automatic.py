@@ -1,15 +1,19 @@
-"""The default interval: a closed form if one holds, or else the first of `RULES` that fits."""
+"""The default interval: a closed form if one holds, or else the first of `RULES` that fits.
 
+A limit that lies beyond the data, where no resample can go, is then left open.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refold.inference import series, small_sample, textbook
-from refold.inference.closed_form import closed_form_limits
-from refold.inference.extremes import open_at_a_pile, open_past_the_data
+from refold.inference import small_sample, textbook
+from refold.inference.closed_form import closed_form_limits, rows_needed
 from refold.inference.interval import UNBOUNDED, IntervalEstimate, Limits, clipped, hull
 from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.traits import Traits
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ RULES = (
     Rule(
         "prewhitened percentile",
         lambda inputs: inputs.block_length is not None,
-        series.prewhitened_percentile,
+        small_sample.prewhitened_percentile,
     ),
     Rule("studentized", lambda inputs: inputs.traits.has_error_formula, small_sample.studentized),
     Rule(
@@ -55,9 +59,9 @@ def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     with np.errstate(all="ignore"):
         interval = _by_closed_form(inputs, tail) or _by_rule(inputs, tail)
     if traits.quantiles:
-        interval = open_past_the_data(interval, traits, tail)
+        interval = _open_past_the_data(interval, traits, tail)
     elif traits.family == "other" and traits.bounds == UNBOUNDED:
-        interval = open_at_a_pile(interval, inputs, tail)
+        interval = _open_at_a_pile(interval, inputs, tail)
     return replace(interval, limits=clipped(interval.limits, inputs.bounds))
 
 
@@ -89,3 +93,61 @@ def _by_closed_form(inputs: IntervalInputs, tail: float) -> IntervalEstimate | N
     else:
         resampled = textbook.percentile(inputs.ordered, tail)
     return replace(interval, limits=hull(interval.limits, resampled))
+
+
+def _open_past_the_data(
+    interval: IntervalEstimate, traits: Traits, tail: float
+) -> IntervalEstimate:
+    """The interval, left open where a quantile in the output has too few rows beyond it."""
+    short = [(level, n) for level, n in traits.quantiles if n < rows_needed(level, tail)]
+    if not short:
+        return interval
+    level, n = max(short, key=lambda quantile: abs(quantile[0] - 0.5))
+    (low, high), needed = interval.limits, rows_needed(level, tail)
+    if math.isinf(needed):
+        note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
+    else:
+        rows = f"{n:,} rows"
+        if traits.uneven:
+            rows = f"These groups count as {n:,} independent rows, which"
+        note = f"{rows} cannot bound the {level:g} quantile at this level; {needed:,} would."
+    if traits.family == "quantile" and len(traits.closed_forms) == 1:  # one quantile of one sample
+        low = -math.inf if (1 - level) ** n > tail else low
+        high = math.inf if level**n > tail else high
+    elif math.isfinite(high - low):
+        low, high = UNBOUNDED
+    return IntervalEstimate((low, high), interval.method, (note,))
+
+
+def _open_at_a_pile(
+    interval: IntervalEstimate, inputs: IntervalInputs, tail: float
+) -> IntervalEstimate:
+    """The interval, left open where a function's replicates pile up as an extreme quantile's do."""
+    low_is_piled, high_is_piled = (_is_piled(inputs, inputs.finite[end], tail) for end in (0, -1))
+    if not (low_is_piled or high_is_piled) or inputs.traits.is_discrete():
+        return interval
+    note = (
+        "Resamples pile up at the end of the data, as with a maximum or an extreme quantile, so "
+        "that limit is open. A quantile nearer the middle, or more rows, would close it."
+    )
+    low, high = interval.limits
+    limits = -math.inf if low_is_piled else low, math.inf if high_is_piled else high
+    return IntervalEstimate(limits, interval.method, (note,))
+
+
+def _is_piled(inputs: IntervalInputs, edge: float, tail: float) -> bool:
+    """Whether clearly more than `tail` of the replicates equal the least or greatest of them."""
+    finite = inputs.finite
+    # Even a mean is at its edge when one of n units is drawn n times, which has the chance n^-n.
+    n_units = float(inputs.cell_sizes.sum())
+    expected = max(tail, n_units**-n_units) * len(finite)
+    # The count is about Poisson, so 3 standard deviations and 2 more are seldom passed by chance.
+    if np.count_nonzero(finite == edge) <= expected + 3 * math.sqrt(expected) + 2:
+        return False
+    if round(abs(edge + inputs.offset), 9) in (0, 1):  # the bounds of shares and correlations
+        return False
+    # Discrete data piles up too, but on few values. A maximum misses its k largest rows with
+    # chance exp(-k), so it shows 4 values in as few as 100 resamples. Without these floors, 1% of
+    # the intervals are open in the cell "callable, Poisson(2), n = 10" of docs/coverage.md.
+    n_distinct = 1 + np.count_nonzero(finite[1:] != finite[:-1])
+    return bool(n_distinct >= (4 if edge == inputs.estimate else 10))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.interval import NORMAL, IntervalEstimate, hull, student
@@ -20,6 +21,10 @@ from refold.inference.two_way import two_way_interval
 # From this many effective units, Student's t is within 3% of the normal, so their exact law no
 # longer matters. At 0, the cell "rare level, coefficient, pairs" of docs/coverage.md covers 88%.
 _MANY_UNITS = 50
+# How many times the variance of the others the leading units are allowed to have. At 1, the cell
+# "rare level, coefficient, pairs" of docs/coverage.md covers 90.5%.
+_NOISIER = 4
+_ANGLES = (np.arange(200) + 0.5) * np.pi / 400  # the midpoint rule over a right angle
 
 
 def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
@@ -138,11 +143,17 @@ def _residual_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
 
 
 def _with_turn(interval: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
-    """The interval, widened to a plausible turning point, such as the 0 of an absolute value."""
-    value = _output_of(inputs).turning_value(tail)
-    if value is None:
-        return interval
-    return replace(interval, limits=hull(interval.limits, (value - inputs.offset,) * 2))
+    """The interval, widened to a plausible turning point, such as the 0 of an absolute value.
+
+    No replicate lies past a turn, so only the interval of the signed index can tell.
+    """
+    output = _output_of(inputs)
+    if output.turn and output.index_inputs:
+        (index, value), of_index = output.turn, output.index_inputs
+        low, high = model_interval(of_index, tail).shifted(of_index.offset).limits
+        if low <= index <= high:
+            return replace(interval, limits=hull(interval.limits, (value - inputs.offset,) * 2))
+    return interval
 
 
 def _with_likelihood(
@@ -181,3 +192,29 @@ def _of_divergent(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         side = "upper" if sign > 0 else "lower"
         note = f"It has no finite estimate, so its {side} limit is open."
     return IntervalEstimate(limits, "profile likelihood", (note,))
+
+
+def exact_critical(weights: Floats, rest: float, tail: float) -> float:
+    """Student's critical value, for a variance that is `rest` plus a weighted sum of chi-squares.
+
+    Craig's (1991) form of the normal tail turns the tail's mean into one integral over an angle.
+    """
+    from scipy.optimize import brentq
+
+    def excess(log_critical: float) -> float:
+        ratios = math.exp(2 * log_critical) / np.sin(_ANGLES) ** 2
+        logs = np.log1p(np.outer(ratios, weights)).sum(axis=1) + rest * ratios
+        return float(np.exp(-logs / 2).mean() / 2 - tail)
+
+    return math.exp(brentq(excess, -20, 20, xtol=1e-10)) if excess(20) < 0 else math.inf
+
+
+def with_noisier_leaders(weights: Floats, rest: float) -> tuple[Floats, float]:
+    """The same sum of chi-squares if its largest parts came from noisier units than the others.
+
+    A few treated units may vary more than the controls, and then the controls' steady part of the
+    variance is less of a safeguard. The total is kept.
+    """
+    tilted = weights * (1 + (_NOISIER - 1) * weights / weights.max())
+    scale = (weights.sum() + rest) / (tilted.sum() + rest)
+    return tilted * scale, rest * scale

@@ -41,12 +41,12 @@ class Curve:
     @classmethod
     def of(cls, at: Callable[[Floats], Floats], scale: float) -> "Curve | None":
         """The curve of `at`, unless it is not monotone. `scale` is about one standard error."""
-        down, up = _Branch.of(at, scale, -1), _Branch.of(at, scale, 1)
+        down, up = _branch(at, scale, -1), _branch(at, scale, 1)
         if down is None or up is None:
             return None
-        knots = np.append(down.knots[:0:-1], up.knots)
-        values = np.append(down.values[:0:-1], up.values)
-        return cls(at, knots, values, (down.end, up.end), (down.pole, up.pole))
+        knots, values, ends, poles = zip(down, up, strict=True)
+        all_knots, all_values = (np.append(low[:0:-1], high) for low, high in (knots, values))
+        return cls(at, all_knots, all_values, ends, poles)
 
     def index(self, values: Floats) -> Floats:
         """The index at which the statistic has each value; infinite at or past its ends."""
@@ -96,35 +96,26 @@ def nearest_turn(at: Callable[[Floats], Floats], scale: float) -> tuple[float, f
     return min(turns, key=lambda turn: abs(turn[0]), default=None)
 
 
-@dataclass(frozen=True, eq=False)
-class _Branch:
-    """One side of a curve, from the estimate outwards for as long as it is monotone."""
-
-    knots: Floats
-    values: Floats
-    end: float
-    pole: float
-
-    @classmethod
-    def of(cls, at: Callable[[Floats], Floats], scale: float, sign: int) -> "_Branch | None":
-        knots = sign * scale * np.append(0, _KNOTS)
-        values = at(knots)
-        with np.errstate(all="ignore"):
-            slopes = np.diff(values) / np.diff(knots)
-        last = int(np.append(np.isfinite(slopes) & (slopes > 0), False).argmin())
-        end = pole = sign * np.inf
-        if last == 0:
-            return None
-        if last == len(slopes):
-            limit = float(limit_of(values[0], at(knots[-1] * FAR), sign))
-            is_past_a_pole = sign * limit < sign * values[-1]
-            end = end if is_past_a_pole else limit
-        elif slopes[last - 1] > 1.01 or not np.isfinite(slopes[last]):
-            # It grew steeper, and then overflowed or jumped to the other end.
-            if -np.inf < slopes[last] < 0:
-                pole = knots[last]
-        elif slopes[last] < -1e-9 and _KNOTS[last] < _NEAR:
-            return None
-        else:
-            end = float(values[last])
-        return cls(knots[: last + 1], values[: last + 1], end, pole)
+def _branch(at: Callable[[Floats], Floats], scale: float, sign: int) -> tuple[Any, ...] | None:
+    """The knots, values, end and pole of one side of a curve, for as long as it is monotone."""
+    knots = sign * scale * np.append(0, _KNOTS)
+    values = at(knots)
+    with np.errstate(all="ignore"):
+        slopes = np.diff(values) / np.diff(knots)
+    last = int(np.append(np.isfinite(slopes) & (slopes > 0), False).argmin())
+    end = pole = sign * np.inf
+    if last == 0:
+        return None
+    if last == len(slopes):
+        limit = float(limit_of(values[0], at(knots[-1] * FAR), sign))
+        is_past_a_pole = sign * limit < sign * values[-1]
+        end = end if is_past_a_pole else limit
+    elif slopes[last - 1] > 1.01 or not np.isfinite(slopes[last]):
+        # It grew steeper, and then overflowed or jumped to the other end.
+        if -np.inf < slopes[last] < 0:
+            pole = knots[last]
+    elif slopes[last] < -1e-9 and _KNOTS[last] < _NEAR:
+        return None
+    else:
+        end = float(values[last])
+    return knots[: last + 1], values[: last + 1], end, pole

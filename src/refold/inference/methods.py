@@ -12,7 +12,7 @@ from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
 from refold.inference.interval import IntervalEstimate, clipped
 from refold.inference.interval_inputs import IntervalInputs
-from refold.inference.series import block_error
+from refold.inference.small_sample import block_error
 from refold.inference.two_way import two_way_interval
 
 # Past this share of undefined replicates there is no interval. A resample lacks one given unit at

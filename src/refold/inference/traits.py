@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from refold.inference.closed_form import ClosedForm
 from refold.inference.curve import Curve
@@ -12,6 +12,8 @@ from refold.inference.interval import UNBOUNDED, Limits
 
 class ModelOutput(Protocol):
     """What the model and the design say of something that is read off a fit."""
+
+    index_inputs: Any  # the `IntervalInputs` of its index, if it has a turn; or else None
 
     @property
     def redraws_residuals(self) -> bool:
@@ -37,8 +39,9 @@ class ModelOutput(Protocol):
     def effective_units(self) -> float:
         """How many units of equal weight it rests on."""
 
-    def turning_value(self, tail: float) -> float | None:
-        """The value at which it turns back, if that lies within the limits of its index."""
+    @property
+    def turn(self) -> tuple[float, float] | None:
+        """The index and value at which it turns back, if that is why it has no curve."""
 
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         """The distance to a limit, in standard errors of the replicates or of the jackknife."""

@@ -11,18 +11,17 @@ from refold.data.containers import is_table
 from refold.data.errors import InputError
 from refold.data.types import Container, Floats, Ints
 from refold.engine.streams import Stream
-from refold.inference.critical import exact_critical, with_noisier_leaders
+from refold.inference.coefficient import exact_critical, with_noisier_leaders
 from refold.inference.curve import Curve, nearest_turn
 from refold.inference.interval import student
+from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.traits import Traits
 from refold.inference.variance import effective_count
 from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.score_variance import ScoreLaw
 from refold.models.columns import read_columns
-from refold.procedures.estimation.full_fit import FullFit
-from refold.procedures.estimation.refitting import Refitting
-from refold.procedures.estimation.turns import Turn
+from refold.procedures.estimation.full_fit import FullFit, Refitting
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
@@ -56,7 +55,6 @@ class FitStatistic:
             self.fits = Refitting(fit, str(reason))
         self.smooth = self.fits.smooth
         self.outputs = [FitOutput(self, number) for number in range(len(self.names))]
-        self.turns: dict[int, Turn] = {}  # by output; set once their indices are bootstrapped
 
     def traits(self, output: int) -> Traits:
         return Traits("coefficient", model=self.outputs[output])
@@ -150,12 +148,13 @@ def _fewest_varying(X: Container, unit_of_row: Ints) -> float:
     return float(min(counts))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class FitOutput:
     """One output of a `FitStatistic`. Its members are described in `ModelOutput`."""
 
     statistic: FitStatistic
     number: int
+    index_inputs: IntervalInputs | None = None
 
     @property
     def redraws_residuals(self) -> bool:
@@ -191,13 +190,9 @@ class FitOutput:
     def curve(self) -> Curve | None:
         return Curve.of(*self._section) if self._section else None
 
-    def find_turn(self) -> tuple[float, float] | None:
-        """The index and value at which it turns back, if that is why it has no curve."""
+    @cached_property
+    def turn(self) -> tuple[float, float] | None:
         return nearest_turn(*self._section) if self._section and not self.curve else None
-
-    def turning_value(self, tail: float) -> float | None:
-        turn = self.statistic.turns.get(self.number)
-        return turn.value if turn and turn.is_plausible(tail) else None
 
     @property
     def has_index(self) -> bool:

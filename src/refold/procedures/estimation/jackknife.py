@@ -1,16 +1,20 @@
 """The jackknife: from runs of analyses to a result."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from refold.data.errors import InputError, shown
 from refold.data.limits import STORED_VALUES
+from refold.data.types import Floats
 from refold.engine.streams import Stream
+from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
-from refold.inference.interval import clipped
-from refold.inference.jackknife import JackknifeEstimate, jackknife_limits, two_way_estimate
+from refold.inference.interval import Limits, clipped
+from refold.inference.traits import Traits
+from refold.inference.two_way import two_way_limits
+from refold.inference.variance import two_way_error
 from refold.procedures.estimation.analysis import Analysis, described
 from refold.results.estimates import as_interval
 from refold.results.jackknife import JackknifeResult
@@ -29,13 +33,52 @@ _FEW_VALUES, _FEWEST_UNITS = 4, 10
 _CHECK_RESAMPLES, _MOST_GAP = 400, 0.25
 
 
+class JackknifeEstimate(NamedTuple):
+    """What the jackknife reports of one output. The limits may still lie outside `bounds`."""
+
+    estimate: float
+    standard_error: float
+    bias: float
+    acceleration: float
+    limits: Limits
+    bounds: Limits
+    replicates: Floats
+
+
+def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) -> Limits:
+    """Wilson's limits for a share of independent rows, and otherwise Student's.
+
+    Student's follow the skew of a spread, a statistic of ranks or a function.
+    """
+    forms = traits.closed_forms
+    if forms and forms[0].sufficient and (traits.independent or influence.is_flat):
+        limits = closed_form_limits(forms, traits.contrast, tail)
+        if limits is not None:
+            return limits
+    return influence.limits(estimate, tail, skewed=traits.family in ("spread", "other"))
+
+
+def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
+    """The jackknife under crossed groups, from those under each of `Design.one_way()`.
+
+    Its replicates leave out each group of the first kind, and then each of the second.
+    """
+    first, second, combination = parts
+    return max(first, second, key=lambda part: part.standard_error)._replace(
+        standard_error=two_way_error(*(part.standard_error for part in parts)),
+        bias=first.bias + second.bias - combination.bias,
+        limits=two_way_limits(first.estimate, [part.limits for part in parts]),
+        replicates=np.concatenate([first.replicates, second.replicates]),
+    )
+
+
 def jackknife_result(runs: Sequence[Sequence[Analysis]], level: float) -> JackknifeResult:
     """Leave out each unit of every analysis, and report all the outputs together."""
     outputs: list[JackknifeEstimate] = []
     leading, paths, binned = [run[0] for run in runs], [], []
     for run in runs:
         one_way, run_paths = zip(*(_jackknife(part, (1 - level) / 2) for part in run), strict=True)
-        outputs += map(two_way_estimate, zip(*one_way, strict=True)) if run[1:] else one_way[0]
+        outputs += map(_two_way, zip(*one_way, strict=True)) if run[1:] else one_way[0]
         paths.append(run_paths[0])
         units, n_bins = run[0].units, len(one_way[0][0].replicates)
         if n_bins < units.count:
@@ -86,16 +129,10 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
         replicates = influence.left_out + offset
         if len(replicates) == units.count and units.noun == "rows" and units.of_row is not None:
             replicates = replicates[units.of_row]  # back in the order of the data
+        figures = value + offset, influence.standard_error, influence.bias(value)
+        limits = _limits(value + offset, influence, traits, tail)
         estimates.append(
-            JackknifeEstimate(
-                estimate=value + offset,
-                standard_error=influence.standard_error,
-                bias=influence.bias(value),
-                acceleration=influence.acceleration,
-                limits=jackknife_limits(value + offset, influence, traits, tail),
-                bounds=traits.bounds,
-                replicates=replicates,
-            )
+            JackknifeEstimate(*figures, influence.acceleration, limits, traits.bounds, replicates)
         )
     return estimates, path
 

@@ -11,12 +11,10 @@ from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.engine.blas import one_blas_thread
 from refold.models.linear import Linear
-from refold.procedures.estimation.analysis import Analysis, check_defined
+from refold.procedures.estimation.analysis import Analysis, check_defined, check_units
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
 from refold.procedures.estimation.fit_statistic import FitStatistic
 from refold.procedures.estimation.full_fit import FullFit
-from refold.procedures.estimation.turns import Turn, indices_of
-from refold.procedures.estimation.units import check_units
 from refold.results.bootstrap import BootstrapResult, Distributions, each_output
 from refold.schemes.units import design_units
 
@@ -62,11 +60,11 @@ def bootstrap_fit(
 
     of_fit, runs = resample_fit(statistic)
     fit, notes = of_fit.fit, []
-    turns = {output.number: turn for output in of_fit.outputs if (turn := output.find_turn())}
-    if turns and not fit.divergence.any():
-        _, index_runs = resample_fit(indices_of(fit, list(turns)))
-        for output, index_inputs in zip(turns, each_output(index_runs), strict=True):
-            of_fit.turns[output] = Turn(*turns[output], index_inputs)
+    turning = [output for output in of_fit.outputs if output.turn]
+    if turning and not fit.divergence.any():
+        _, index_runs = resample_fit(fit.indices_of([output.number for output in turning]))
+        for output, index_inputs in zip(turning, each_output(index_runs), strict=True):
+            output.index_inputs = index_inputs
     if n_separated := max(replicates.drawn.n_separated for replicates in runs[0]):
         notes.append(
             f"{fit.what_separates} in {n_separated:,} of {options.n_resamples:,} resamples. A "

@@ -9,8 +9,12 @@ import numpy as np
 from refold.data.design import Design, refuse_time_with_groups
 from refold.data.labels import Labels
 from refold.data.types import ColumnLike
-from refold.procedures.estimation.analysis import Analysis, check_defined
-from refold.procedures.estimation.units import check_units, with_pairs_whole
+from refold.procedures.estimation.analysis import (
+    Analysis,
+    check_defined,
+    check_units,
+    with_pairs_whole,
+)
 from refold.results.result import full_name
 from refold.schemes.scheme import Identity
 from refold.schemes.units import design_units
