@@ -6,6 +6,7 @@ import sklearn
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from refold import InputError
+from refold.data.messages import keyword
 from refold.models.adapter.fitting import dataset_for
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
@@ -56,3 +57,12 @@ def test_outputs_have_a_column_for_a_class_that_the_model_never_saw():
     np.testing.assert_equal(predictor.margins(X), np.c_[-decisions, [-np.inf] * 12, decisions])
     with pytest.raises(InputError, match="labels that are not in"):
         Predictor(model, np.array(["a", "b"])).values(X)
+
+
+def test_a_failure_keeps_the_arguments_that_its_error_names():
+    failure = Failure(InputError(f"Leave out {keyword('weights')}."), split=2)
+    message = failure.as_error("Ridge").args[0]
+    assert str(failure) == "Leave out weights."
+    assert message.worded(lambda argument: f"--{argument.name}") == (
+        "Ridge failed in split 2. Leave out --weights."
+    )

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
+from refold.data.messages import Message, tagged
 from refold.data.types import Ints
 from refold.engine.run import run
 from refold.models.adapter.fitting import fit
@@ -53,15 +54,19 @@ class Failure:
     def as_error(self, model_name: str) -> InputError:
         """The error to raise when nothing can be done without this model."""
         place = "" if self.split is None else f"{model_name} failed in split {self.split}. "
-        error = InputError(f"{place}{self}")
+        error = InputError(f"{place}{self.reason}")
         error.__cause__ = None if isinstance(self.error, InputError) else self.error
         return error
 
-    def __str__(self) -> str:
-        text = " ".join(str(self.error).split())[:400]
+    @property
+    def reason(self) -> str:
+        """The error in words, with the tags of its arguments, to quote in a message or note."""
         if isinstance(self.error, InputError):
-            return text
-        return f"{type(self.error).__name__}: {text}"
+            return tagged(self.error)
+        return f"{type(self.error).__name__}: {' '.join(str(self.error).split())[:400]}"
+
+    def __str__(self) -> str:
+        return str(Message(self.reason))
 
 
 @dataclass(eq=False)

@@ -139,7 +139,7 @@ def compare_models(
         adjusted[is_tested] = np.apply_along_axis(holm, 0, pvalue[is_tested])
 
     best = min(scores, key=lambda name: scores[name][0].loss)
-    notes += [f"{name} failed, and cannot win. {why}" for name, why in failures.items()]
+    notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
     if validation.labels is not None:
         notes += constant_note(scores[best][0], best)
     return Comparison(

@@ -107,7 +107,7 @@ def search(
 
 def _failure_notes(failures: Mapping[int, Failure], combinations: Sequence[Params]) -> list[str]:
     notes = [
-        f"{shown(combinations[candidate])} failed, and cannot win. {why}"
+        f"{shown(combinations[candidate])} failed, and cannot win. {why.reason}"
         for candidate, why in islice(failures.items(), _MOST_FAILURES_NOTED)
     ]
     if len(failures) > len(notes):
