@@ -4,7 +4,7 @@ The cells named below are those of the coverage study, in `studies/`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, stdtr
@@ -117,7 +117,7 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
             low, high = _log_limits(score, half_width, tail, is_biased=loss_error is None)
         else:
             low, high = loss - half_width, loss + half_width
-    ends = float(metric.shown(low)), float(metric.shown(high))
+    ends: list[Any] = [float(metric.shown(low)), float(metric.shown(high))]
     return Interval(min(ends), max(ends))
 
 
