@@ -12,8 +12,7 @@ from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.permutation.contract import Settings
-from refold.procedures.permutation.planning import plan_tests
-from refold.procedures.permutation.running import run_plan
+from refold.procedures.permutation.procedure import run_tests
 from refold.results.permutation import PermutationResult
 from refold.statistics.named import NamedStatistic, columns_used, has_function, named_statistics
 from refold.statistics.observe import as_table, is_samples, observe
@@ -122,9 +121,9 @@ def permutation_test(
         one_of("adjust", adjust, get_args(Adjustment))
     check_n_jobs(n_jobs)
     seed, statistics = resolve_seed(rng), named_statistics(statistic)
-    settings = Settings(
-        flag("studentize", studentize), whole_number("n_resamples", n_resamples, 1, RESAMPLES), seed
-    )
+    flag("studentize", studentize)
+    count = whole_number("n_resamples", n_resamples, 1, RESAMPLES)
+    settings = Settings(baseline, alternative, bool(studentize), adjust, count, seed, n_jobs)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     _check_null(data, statistics, roles, baseline, shuffle, paired)
     runs = observe(
@@ -136,18 +135,7 @@ def permutation_test(
         shuffle=shuffle,
         for_test=True,
     )
-    plan = plan_tests(runs, settings, baseline)
-    is_signed = any(test.statistic.kind in ("estimate", "t") for test in plan.tests)
-    if alternative in ("less", "greater") and is_signed and by is not None and baseline is None:
-        raise InputError(
-            f"{keyword('alternative', alternative)} needs to know what is compared with what. "
-            f"Name the sample to compare against with {keyword('baseline')}."
-        )
-    if adjust is not None and len(plan.order) == 1:
-        raise InputError(
-            f"{keyword('adjust', adjust)} has no effect on a single test. Leave it out."
-        )
-    return run_plan(plan, alternative, adjust, studentize, n_jobs)
+    return run_tests(runs, settings)
 
 
 def _check_null(
@@ -165,11 +153,8 @@ def _check_null(
             f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "
             f"{keyword('strata')} for {keyword('by')}."
         )
-    if (
-        baseline is not None
-        and by is None
-        and (paired or shuffle is not None or not is_samples(data))
-    ):
+    has_samples = by is not None or (is_samples(data) and not paired and shuffle is None)
+    if baseline is not None and not has_samples:
         raise InputError(f"{keyword('baseline')} compares samples. Name them with {keyword('by')}.")
     if paired is False and shuffle is not None:
         raise InputError(

@@ -126,32 +126,20 @@ class Linearised:
         cells, n_outputs = self.cells, len(value.rest)
         shape = n_outputs, len(picks), len(cells.sample_sizes)
         keys = sorted(value.gradient, key=lambda key: key[0] == _OF_RANKS)
-        gradient = np.array(
-            [np.broadcast_to(value.gradient[key], value.rest.shape) for key in keys]
-        )
-        scale = np.ones(n_outputs)
-        if keys:
-            tiny = np.finfo(float).tiny
-            scale = np.abs(gradient).max(axis=(0, 2), initial=tiny, where=np.isfinite(gradient))
+        terms = [np.broadcast_to(value.gradient[key], value.rest.shape) for key in keys]
+        gradient = np.reshape(terms, (len(keys), *value.rest.shape))
+        tiny = np.finfo(float).tiny if keys else 1.0
+        scale = np.abs(gradient).max(axis=(0, 2), initial=tiny, where=np.isfinite(gradient))
         gradient = gradient.reshape(len(keys), *shape) / scale[:, np.newaxis, np.newaxis]
         starts = [start for pool, start in keys if pool != _OF_RANKS]
-        rows = np.array(
-            [np.resize(self.compiled.formula.rows_from(at), n_outputs) for at in starts], np.int64
-        )
+        rows = [np.resize(self.compiled.formula.rows_from(start), n_outputs) for start in starts]
+        table = np.array(rows, np.int64).reshape(len(starts), n_outputs)
         ranks = [of_ranks[number] for pool, number in keys if pool == _OF_RANKS]
+        lone = ranks[0] if len(ranks) == 1 else ranks  # so that a single one is not copied
+        stacked = np.reshape(lone, (len(ranks), *shape[:2], self.n_units))
         totals, scatters = np.empty((2, n_outputs, len(picks), len(cells.samples)))
-        _cell_moments(
-            picks,
-            (cells.bounds, cells.samples, cells.weights),
-            self.compiled.features,
-            rows.reshape(len(starts), n_outputs),
-            ranks[0][np.newaxis]
-            if len(ranks) == 1
-            else np.reshape(ranks, (len(ranks), *shape[:2], self.n_units)),
-            gradient,
-            totals,
-            scatters,
-        )
+        layout, features = (cells.bounds, cells.samples, cells.weights), self.compiled.features
+        _cell_moments(picks, layout, features, table, stacked, gradient, totals, scatters)
         offsets = np.zeros(n_outputs) + np.ravel(value.offset)
         return value.rest.reshape(shape), offsets, scale.reshape(-1, 1, 1), totals, scatters
 

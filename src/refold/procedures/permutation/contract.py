@@ -1,12 +1,13 @@
 """What a null hypothesis hands over to be counted, and the helpers that build it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from refold.data.choices import Adjustment, Alternative
 from refold.data.types import Floats
 from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Arrangements
@@ -17,24 +18,15 @@ Bind = Callable[[Any], BoundStatistic]  # takes the test's scheme, or a variant 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options that every null hypothesis is given."""
+    """The checked options of `permutation_test`."""
 
+    baseline: Any
+    alternative: Alternative
     studentize: bool
+    adjust: Adjustment | None
     n_resamples: int
     seed: int
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """A null hypothesis in words: "a and b" (the subject) "have the same mean" (the claim)."""
-
-    subject: str
-    claim: str
-    # All that a small p-value shows, if the test statistic has no standard error.
-    weak_conclusion: str = "this hypothesis is false"
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.claim}"
+    n_jobs: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,23 +48,39 @@ class TestStatistic:
     reported: Floats | None = None  # the observed statistic, where `to_reported` cannot give it
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of_effect(cls, effect: Statistic, scheme: Arrangements, studentize: bool) -> Self:
+        """An effect as it is or, with `studentize`, a smooth one over its standard error."""
+
+        def finish(evaluation: Evaluation) -> Floats:
+            values, errors = whole_values(evaluation), evaluation.errors
+            return values if errors is None else np.where(values == 0, 0.0, values / errors)
+
+        return cls(
+            bind=lambda arrangements: followed_by(
+                effect.bind(arrangements, errors=studentize), finish
+            ),
+            kind="t" if studentize else "estimate",
+            estimate=on_data(effect.bind, scheme),
+            is_studentized=studentize,
+        )
+
     def as_reported(self, values: Floats) -> Floats:
         return values if self.to_reported is None else self.to_reported(values)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Test:
     """The arrangements that a null hypothesis makes equally likely, and a statistic of them."""
 
-    hypothesis: Hypothesis
+    subject: str  # of the hypothesis in words, such as "a and b"
+    claim: str  # the rest of it, such as "have the same mean"
     scheme: Arrangements
     statistic: TestStatistic
     names: tuple[str, ...]
-    shared_name: str = ""  # of the one statistic, where `names` say only which samples are compared
-    # The data's rounding error over its spread, which decides what counts as a tie.
-    relative_rounding: Floats = field(default_factory=lambda: np.zeros(1))
-    has_floor: bool = False  # see `floor.needs_floor`
+    rounding: Floats  # the data's rounding error over its spread, which decides what is a tie
     notes: tuple[str, ...] = ()
+    shared_name: str = ""  # of the one statistic, where `names` say only which samples are compared
 
     @cached_property
     def observed(self) -> Floats:
@@ -85,17 +93,6 @@ class Test:
         if self.statistic.reported is not None:
             return self.statistic.reported
         return self.statistic.as_reported(self.observed)
-
-
-def effect_or_t(effect: Statistic, scheme: Arrangements, studentize: bool) -> TestStatistic:
-    """An effect as it is or, if it is smooth and `studentize` is set, over its standard error."""
-    finish = _t_ratio if studentize else whole_values
-    return TestStatistic(
-        bind=lambda arrangements: followed_by(effect.bind(arrangements, errors=studentize), finish),
-        kind="t" if studentize else "estimate",
-        estimate=on_data(effect.bind, scheme),
-        is_studentized=studentize,
-    )
 
 
 def on_data(bind: Bind, scheme: Arrangements) -> Floats:
@@ -118,10 +115,3 @@ def followed_by(bound: BoundStatistic, finish: Callable[[Evaluation], Floats]) -
 def whole_values(evaluation: Evaluation) -> Floats:
     """The values with their offsets added back."""
     return evaluation.values + evaluation.offsets[:, np.newaxis]
-
-
-def _t_ratio(evaluation: Evaluation) -> Floats:
-    """The values over their standard errors. No effect gives 0, even with no error."""
-    assert evaluation.errors is not None
-    values = whole_values(evaluation)
-    return np.where(values == 0, 0.0, values / evaluation.errors)

@@ -75,7 +75,7 @@ def count_test(
         exact=scheme.exact,
         n_resamples=n_tried,
         alternative=side,
-        hypothesis=str(test.hypothesis),
+        hypothesis=f"{test.subject} {test.claim}",
         seed=scheme.stream.seed,
         path=bound.path,
         notes=(*notes, *_notes_on_undefined(test.names, observed, null)),

@@ -9,6 +9,7 @@ trimmed mean", "few groups, F of medians" and "within few groups, F of means".
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from refold.procedures.permutation.expressions import has_quantile, is_linear
 from refold.procedures.permutation.samples.blocking import Blocking
 from refold.schemes.permutation import Relabelling
 from refold.statistics.formula import is_smooth
+from refold.statistics.named import trees_in
+from refold.statistics.observations import Observations
 from refold.statistics.syntax import Node
 
 # In every sample. From here the 5% limit of Student's t is within 1.3% of the normal one.
@@ -56,9 +59,9 @@ def needs_floor(scheme: Relabelling, design: Design, trees: Sequence[Node]) -> b
     return not (are_smooth and scheme.n_blocks == 1 and are_enough)
 
 
-def pvalue_floor(test: Test, side: str) -> Floats:
+def pvalue_floor(test: Test, side: str, observations: Observations) -> Floats:
     """The least p-value that each output may get: 0, unless the test has the floor."""
-    freedom = test.statistic.degrees_of_freedom
-    if freedom is None or not test.has_floor:
-        return np.zeros(len(test.names))
-    return textbook_pvalue(test.reported, side, freedom())
+    freedom, trees = test.statistic.degrees_of_freedom, trees_in(observations.statistics)
+    if freedom and needs_floor(cast(Relabelling, test.scheme), observations.design, trees):
+        return textbook_pvalue(test.reported, side, freedom())
+    return np.zeros(len(test.names))

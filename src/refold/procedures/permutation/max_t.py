@@ -1,11 +1,12 @@
 """Max-T compares outputs with each other, so their tests become one, on one scale."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from refold.data.types import Floats
 from refold.procedures.permutation.contract import Test, TestStatistic, followed_by
 from refold.procedures.permutation.pilots import PILOT_SIZE, centre_and_spread
 from refold.schemes.permutation import Arrangements
@@ -32,16 +33,20 @@ def joint_test(
     return tests[0] if len(tests) == 1 else _side_by_side(tests, row_sets)
 
 
-def _as_plain_t(test: Test) -> Test:
-    """A test that counts a cheaper function of its t must give the t, to compare with others."""
-    statistic = test.statistic
-    if statistic.kind != "t" or statistic.to_reported is None:
-        return test
+def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
+    """The test that counts `transform` of its statistic's values, and reports what it did."""
 
     def bind(scheme: Arrangements) -> BoundStatistic:
-        return followed_by(statistic.bind(scheme), lambda raw: statistic.as_reported(raw.values))
+        return followed_by(test.statistic.bind(scheme), lambda raw: transform(raw.values))
 
-    return replace(test, statistic=replace(statistic, bind=bind, to_reported=None))
+    statistic = replace(test.statistic, bind=bind, to_reported=None, reported=test.reported)
+    return replace(test, statistic=statistic)
+
+
+def _as_plain_t(test: Test) -> Test:
+    """A test that counts a cheaper function of its t must give the t, to compare with others."""
+    to_t = test.statistic.to_reported if test.statistic.kind == "t" else None
+    return _transformed(test, to_t) if to_t else test
 
 
 def _standardised(test: Test, centre: bool, rescale: bool, is_mixed: bool) -> Test:
@@ -60,15 +65,9 @@ def _standardised(test: Test, centre: bool, rescale: bool, is_mixed: bool) -> Te
         return test
     centres = np.where(is_moved, centres, 0)[:, np.newaxis]
     spreads = np.where(rescale & (spreads > 0), spreads, 1)[:, np.newaxis]
-
-    def bind(scheme: Arrangements) -> BoundStatistic:
-        return followed_by(statistic.bind(scheme), lambda raw: (raw.values - centres) / spreads)
-
-    return replace(
-        test,
-        statistic=replace(statistic, bind=bind, to_reported=None, reported=test.reported),
-        notes=(*test.notes, "Max-T measures each output from the centre of its own null."),
-    )
+    test = _transformed(test, lambda values: (values - centres) / spreads)
+    note = "Max-T measures each output from the centre of its own null."
+    return replace(test, notes=(*test.notes, note))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +107,16 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
 
     kinds = {statistic.kind for statistic in statistics}
     are_all_transformed = all(statistic.to_reported for statistic in statistics)
-    rounding = [np.resize(test.relative_rounding, len(test.names)) for test in tests]
-    return Test(
-        hypothesis=tests[0].hypothesis,
-        scheme=scheme,
-        statistic=TestStatistic(
-            bind=bind,
-            kind=kinds.pop() if len(kinds) == 1 else "mixed",
-            estimate=np.concatenate([statistic.estimate for statistic in statistics]),
-            to_reported=statistics[0].to_reported if are_all_transformed else None,
-            reported=np.concatenate([test.reported for test in tests]),
-        ),
-        names=tuple(name for test in tests for name in test.names),
-        shared_name=tests[0].shared_name,
-        relative_rounding=np.concatenate(rounding),
-        notes=notes_by_name([test.names for test in tests], [test.notes for test in tests]),
+    statistic = TestStatistic(
+        bind=bind,
+        kind=kinds.pop() if len(kinds) == 1 else "mixed",
+        estimate=np.concatenate([statistic.estimate for statistic in statistics]),
+        to_reported=statistics[0].to_reported if are_all_transformed else None,
+        reported=np.concatenate([test.reported for test in tests]),
+    )
+    names = tuple(name for test in tests for name in test.names)
+    rounding = np.concatenate([np.resize(test.rounding, len(test.names)) for test in tests])
+    notes = notes_by_name([test.names for test in tests], [test.notes for test in tests])
+    return replace(
+        tests[0], scheme=scheme, statistic=statistic, names=names, rounding=rounding, notes=notes
     )

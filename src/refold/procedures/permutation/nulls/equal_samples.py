@@ -2,29 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from refold.data.errors import InputError, listed
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats
-from refold.procedures.permutation.contract import (
-    Hypothesis,
-    Settings,
-    Test,
-    TestStatistic,
-    effect_or_t,
-)
+from refold.procedures.permutation import pilots
+from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.expressions import are_many_means, has_total, is_linear
 from refold.procedures.permutation.floor import needs_floor
-from refold.procedures.permutation.functions import distance_tail, is_lowered, shifted, trial_values
-from refold.procedures.permutation.pilots import notes_on_confounding
 from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
 from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
-from refold.procedures.permutation.samples.from_influences import from_influences
-from refold.procedures.permutation.samples.from_pieces import from_pieces
-from refold.procedures.permutation.samples.from_sums import from_many_means, from_sums
+from refold.procedures.permutation.samples.pieces import from_pieces
+from refold.procedures.permutation.samples.routes import from_influences, from_many_means, from_sums
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.build import build
@@ -39,16 +30,14 @@ from refold.statistics.statistic import Contrasts
 _MOST_NAMED = 6  # samples that a hypothesis lists
 
 
-def equal_samples_test(
-    observations: Observations, settings: Settings, baseline: Any, *, among_pairs: bool
-) -> Test:
+def equal_samples_test(observations: Observations, settings: Settings, among_pairs: bool) -> Test:
     """Test one function, or expressions of one form, between the samples of `design.by`.
 
     `among_pairs` says that the result compares other samples too, so names must say which.
     """
     design, trees = observations.design, trees_in(observations.statistics)
     assert design.by is not None
-    contrasts = observations.contrasts("difference", baseline)
+    contrasts = observations.contrasts("difference", settings.baseline)
     samples = contrasts.samples
     if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
         raise InputError(
@@ -67,7 +56,9 @@ def equal_samples_test(
         rounding = rounding_of_expressions(trees, evaluated, scheme.anchors)
     else:
         if observations.from_tuple:
-            contrasts = observations.for_function(contrasts, 1 + observations.several, baseline)
+            contrasts = observations.for_function(
+                contrasts, 1 + observations.several, settings.baseline
+            )
         called = build(observations, scheme.observed, _pair_or_each(contrasts))
         assert isinstance(called, Called)
         statistic = _of_function(called, observations, blocking, studentize)
@@ -76,7 +67,7 @@ def equal_samples_test(
 
     notes += scheme.notes + why_no_error
     if not blocking.is_balanced:
-        notes += notes_on_confounding(statistic, scheme)
+        notes += pilots.notes_on_confounding(statistic, scheme)
     what = names[0] if len(names) == 1 and not observations.several else "statistics"
     shared_name = ""
     if len(samples) == 2 and (among_pairs or contrasts.subject(names)):
@@ -85,16 +76,13 @@ def equal_samples_test(
         shared_name = " - ".join(samples[sample] for sample in contrasts.members[0])
     if statistic.is_within_blocks:
         names = tuple(f"{name} within {blocking.noun}" for name in names)
-    return Test(
-        hypothesis=_hypothesis(samples, what, blocking, statistic.is_studentized),
-        scheme=scheme,
-        statistic=statistic,
-        names=names,
-        shared_name=shared_name,
-        relative_rounding=rounding,
-        has_floor=bool(statistic.degrees_of_freedom) and needs_floor(scheme, design, trees),
-        notes=notes,
-    )
+    subject = f"{', '.join(samples[:-1])} and {samples[-1]}"
+    if len(samples) > _MOST_NAMED:
+        subject = f"all {len(samples):,} samples"
+    claim = f"have the same {what if statistic.is_studentized else 'distribution'}"
+    if scheme.n_blocks > 1:
+        claim += f" within {blocking.noun}" + (", on average" if statistic.is_studentized else "")
+    return Test(subject, claim, scheme, statistic, names, rounding, notes, shared_name)
 
 
 def _why_no_error(blocking: Blocking) -> tuple[str, ...]:
@@ -107,18 +95,6 @@ def _why_no_error(blocking: Blocking) -> tuple[str, ...]:
         alone = listed(design.by.levels[scheme.units.sample_sizes < 2])
         return (f"A sample of one ({alone}) has no standard error, so the test is plain.",)
     return ()
-
-
-def _hypothesis(
-    samples: tuple[str, ...], what: str, blocking: Blocking, is_studentized: bool
-) -> Hypothesis:
-    subject = f"{', '.join(samples[:-1])} and {samples[-1]}"
-    if len(samples) > _MOST_NAMED:
-        subject = f"all {len(samples):,} samples"
-    claim = f"have the same {what if is_studentized else 'distribution'}"
-    if blocking.scheme.n_blocks > 1:
-        claim += f" within {blocking.noun}" + (", on average" if is_studentized else "")
-    return Hypothesis(subject, claim, "the distributions differ")
 
 
 def _pair_or_each(contrasts: Contrasts) -> Contrasts:
@@ -139,9 +115,8 @@ def _of_expressions(
     studentize = studentize and all(map(has_influences, trees))
     is_plain_difference = len(sizes) == 2 and not studentize
     # Balanced blocks change only the arrangements of a statistic that has no error.
-    can_ignore_blocks = (scheme.n_blocks == 1 and scheme.clusters is None) or (
-        is_plain_difference and blocking.is_balanced
-    )
+    has_no_blocks = scheme.n_blocks == 1 and scheme.clusters is None
+    can_ignore_blocks = has_no_blocks or (is_plain_difference and blocking.is_balanced)
     if can_ignore_blocks and are_many_means(trees, evaluated, scheme):
         (values,) = evaluated.arguments.values()
         statistic = from_many_means(values, scheme, contrasts.baseline, studentize)
@@ -149,15 +124,10 @@ def _of_expressions(
         compiled = build(observations, scheme.observed, _pair_or_each(contrasts))
         assert isinstance(compiled, Compiled)
         # Sums give no error of ranks and no degrees of freedom, and leave totals unscaled.
-        sums_suffice = can_ignore_blocks and (
-            is_plain_difference
-            or (
-                compiled.smooth
-                and not (has_total(trees) and np.ptp(sizes))
-                and not (studentize and needs_floor(scheme, blocking.design, trees))
-            )
-        )
-        if sums_suffice:
+        needs_scaling = has_total(trees) and np.ptp(sizes) > 0
+        needs_freedom = studentize and needs_floor(scheme, blocking.design, trees)
+        sums_suffice = compiled.smooth and not (needs_scaling or needs_freedom)
+        if can_ignore_blocks and (is_plain_difference or sums_suffice):
             statistic = from_sums(compiled, scheme, studentize)
         else:
             statistic = from_influences(compiled, blocking, contrasts.baseline, studentize)
@@ -172,7 +142,9 @@ def _of_function(
     if not observations.from_tuple:
         return from_pieces(called, blocking, studentize) or from_sums(called, scheme, False)
     # A function of a tuple is given all the samples, and compares them itself.
-    statistic = from_pieces(called, blocking, False) or effect_or_t(called, scheme, False)
+    statistic = from_pieces(called, blocking, False) or TestStatistic.of_effect(
+        called, scheme, False
+    )
     if len(scheme.units.sample_sizes) > 2:
         return replace(statistic, kind="F")  # it is taken to grow with any difference
     return replace(statistic, only_tail=partial(_only_tail, called, observations, scheme))
@@ -186,14 +158,14 @@ def _only_tail(called: Called, observations: Observations, scheme: Relabelling) 
     def trials(data: Container, order: tuple[int, int]) -> Floats:
         call = [Argument(data, sample) for sample in order]
         function = Called(called.function, "", [call], Contrasts(), scheme.observed)
-        return trial_values(function, scheme)
+        return pilots.trial_values(function, scheme)
 
     def far_apart(values: Array) -> Array:
-        return np.where(by.codes == 0, shifted(1, values).T, values.T).T
+        return np.where(by.codes == 0, pilots.shifted(1, values).T, values.T).T
 
     values = trials(pooled, (0, 1))
-    return distance_tail(
+    return pilots.distance_tail(
         values,
         lambda: trials(pooled, (1, 0)),
-        lambda: is_lowered(values, trials(changed(pooled, far_apart, ()), (0, 1))),
+        lambda: pilots.is_lowered(values, trials(changed(pooled, far_apart, ()), (0, 1))),
     )

@@ -1,39 +1,21 @@
 """The null hypothesis that one column is independent of the rest, so that it can be shuffled."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import (
-    as_array,
-    column,
-    column_names,
-    is_table,
-    like,
-    take,
-    with_column,
-)
+from refold.data.containers import as_array, column_names, is_table, like, take, with_column
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
-from refold.procedures.permutation.contract import (
-    Hypothesis,
-    Settings,
-    Test,
-    TestStatistic,
-    effect_or_t,
-    on_data,
-)
+from refold.procedures.permutation import pilots
+from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import is_magnitude, slope_numerator
-from refold.procedures.permutation.floor import needs_floor
-from refold.procedures.permutation.functions import distance_tail, trial_values
-from refold.procedures.permutation.pilots import PILOT_SIZE, notes_on_confounding, pilot_scheme
 from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
 from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
 from refold.schemes.permutation import Relabelling
@@ -60,7 +42,7 @@ def independence_test(observations: Observations, settings: Settings) -> Test:
     design, shuffle = observations.design, observations.shuffle
     trees = trees_in(observations.statistics)
     parts = [observations.complete(part) for part in observations.parts]
-    scheme = _scheme(design, _row_labels(_shuffled_column(parts, shuffle)), settings)
+    scheme = _scheme(design, _shuffled_column(parts, shuffle), settings)
     within = f" within {Blocking(scheme, design).noun}" if scheme.n_blocks > 1 else ""
     studentize, notes = settings.studentize, scheme.notes
     if studentize and scheme.clusters and scheme.clusters.n_levels < 2:
@@ -75,27 +57,24 @@ def independence_test(observations: Observations, settings: Settings) -> Test:
     else:
         called = _called(observations, parts, scheme)
         only_tail = partial(_only_tail, observations, parts, scheme)
-        statistic = replace(effect_or_t(called, scheme, False), only_tail=only_tail)
+        statistic = replace(TestStatistic.of_effect(called, scheme, False), only_tail=only_tail)
         names, rounding = called.names, rounding_of_data(observations, scheme.anchors)
 
     if within:
-        notes += notes_on_confounding(statistic, scheme)
+        notes += pilots.notes_on_confounding(statistic, scheme)
     claim = f"is independent of the rest{within}"
     if statistic.is_studentized:
         claim = f"is unrelated to the rest{within}, by this measure"
-    return Test(
-        hypothesis=Hypothesis(f"column {shown(shuffle)}", claim),
-        scheme=scheme,
-        statistic=statistic,
-        names=tuple(name + within for name in names) if statistic.is_within_blocks else names,
-        relative_rounding=rounding,
-        has_floor=bool(statistic.degrees_of_freedom) and needs_floor(scheme, design, trees),
-        notes=notes,
-    )
+    if statistic.is_within_blocks:
+        names = tuple(name + within for name in names)
+    return Test(f"column {shown(shuffle)}", claim, scheme, statistic, names, rounding, notes)
 
 
-def _scheme(design: Design, labels: Labels, settings: Settings) -> Relabelling:
-    scheme = label_scheme(design, labels, settings.seed, settings.n_resamples)
+def _scheme(design: Design, values: Container, settings: Settings) -> Relabelling:
+    cells = as_array("shuffle", values)
+    if cells.ndim == 2:  # the rows of a part with several columns move whole
+        values = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+    scheme = label_scheme(design, encode("shuffle", values), settings.seed, settings.n_resamples)
     are_small = scheme.units.count < _SMALL_BLOCK * scheme.n_blocks
     if scheme.clusters is None and are_small and scheme.n_blocks >= _SMALL_BLOCK:
         # Centring ties a small block's rows together, so the error is measured between blocks.
@@ -106,19 +85,11 @@ def _scheme(design: Design, labels: Labels, settings: Settings) -> Relabelling:
 def _shuffled_column(parts: list[Container], shuffle: Any) -> Container:
     if len(parts) > 1:
         return parts[shuffle]
-    return column(parts[0], shuffle, "shuffle") if is_table(parts[0]) else parts[0][:, shuffle]
-
-
-def _row_labels(values: Container) -> Labels:
-    """A label for each row. The rows of a part with several columns move whole."""
-    cells = as_array("shuffle", values)
-    if cells.ndim == 2:
-        values = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-    return encode("shuffle", values)
+    return parts[0][shuffle] if is_table(parts[0]) else parts[0][:, shuffle]
 
 
 def _check_others_vary(
-    evaluated: Evaluated, shuffle: Hashable, scheme: Relabelling, within: str
+    evaluated: Evaluated, shuffle: Any, scheme: Relabelling, within: str
 ) -> None:
     """A shuffle within blocks cannot show a relation with what is constant in each."""
     others = [cells for name, cells in evaluated.rowwise.cells.items() if name != shuffle]
@@ -132,11 +103,7 @@ def _check_others_vary(
 
 
 def _of_expressions(
-    trees: list[Node],
-    evaluated: Evaluated,
-    shuffle: Hashable,
-    scheme: Relabelling,
-    studentize: bool,
+    trees: list[Node], evaluated: Evaluated, shuffle: Any, scheme: Relabelling, studentize: bool
 ) -> TestStatistic:
     """The statistic from sums of products where that can be done, and else evaluated afresh."""
     studentize = studentize and all(map(has_influences, trees))
@@ -168,7 +135,9 @@ def _of_expressions(
         )
     are_magnitudes, bind = all(map(is_magnitude, trees)), general.bind
     if studentize:
-        bind = general.studentized(None if are_magnitudes else pilot_scheme(scheme), PILOT_SIZE)
+        bind = general.studentized(
+            None if are_magnitudes else scheme.at_random(pilots.PILOT_STREAM), pilots.PILOT_SIZE
+        )
     return statistic(
         bind=bind,
         estimate=on_data(general.bind, scheme),
@@ -198,18 +167,18 @@ def _only_tail(
     """A function measures only the strength of a relation if reversing the column leaves it."""
 
     def trials(parts: list[Container]) -> Floats:
-        return trial_values(_called(observations, parts, scheme), scheme)
+        return pilots.trial_values(_called(observations, parts, scheme), scheme)
 
     def falls_with_relation() -> bool:
         # Sorting every column relates them all. A distance that looks for a curve may then be low
         # too, but its null has a long upper tail, which a p-value's lacks.
         related = trials([_sorted(part) for part in parts])[:, 0]
-        bound = _called(observations, parts, scheme).bind(pilot_scheme(scheme))
-        null = bound.evaluate_first(PILOT_SIZE).values
+        bound = _called(observations, parts, scheme).bind(scheme.at_random(pilots.PILOT_STREAM))
+        null = bound.evaluate_first(pilots.PILOT_SIZE).values
         low, middle, high = np.nanquantile(null, [0, 0.5, 1], axis=1)
         return bool(((related <= low) & (middle - related > (high - middle) / 2)).all())
 
-    return distance_tail(
+    return pilots.distance_tail(
         trials(parts), lambda: trials(_reversed(parts, observations.shuffle)), falls_with_relation
     )
 

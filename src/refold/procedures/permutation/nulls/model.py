@@ -12,7 +12,7 @@ from refold.data.labels import Labels, encode
 from refold.data.types import Ints
 from refold.models.adapter.fitting import model_name, seeded
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.permutation.contract import Hypothesis, Test, TestStatistic
+from refold.procedures.permutation.contract import Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
 from refold.procedures.validation.validation import Validation
 from refold.results.permutation import PermutationResult
@@ -40,22 +40,17 @@ def run_model_test(
     outcome, (score,) = validation.assess(model)
     value, notes = np.array([score.value]), (*validation.notes([score]), *outcome.notes)
     claim = f"predicts no better than chance ({validation.title})"
+    loss, tolerance, names = np.array([score.loss]), np.array([score.rounding]), validation.names
 
     def counted(losses: BoundStatistic, stop_after: int | None) -> PermutationResult:
-        test = Test(
-            hypothesis=Hypothesis(model_name(model), claim),
-            scheme=shuffles.scheme,
-            statistic=TestStatistic(
-                bind=lambda _: replace(losses, path=outcome.path),
-                kind="estimate",
-                estimate=value,
-                to_reported=score.metric.shown,
-                reported=value,
-            ),
-            names=validation.names,
-            notes=notes,
+        statistic = TestStatistic(
+            bind=lambda _: replace(losses, path=outcome.path),
+            kind="estimate",
+            estimate=value,
+            to_reported=score.metric.shown,
+            reported=value,
         )
-        loss, tolerance = np.array([score.loss]), np.array([score.rounding])
+        test = Test(model_name(model), claim, shuffles.scheme, statistic, names, np.zeros(1), notes)
         result = count_test(test, loss, tolerance, "less", validation.n_jobs, stop_after=stop_after)
         alternative = "greater" if score.metric.greater_is_better else "less"
         return replace(result, alternative=alternative, _arrangements=shuffles.description)

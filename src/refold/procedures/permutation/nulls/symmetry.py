@@ -11,22 +11,9 @@ from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
 from refold.inference.studentized import SampleEstimates
-from refold.procedures.permutation.contract import (
-    Hypothesis,
-    Settings,
-    Test,
-    TestStatistic,
-    effect_or_t,
-    on_data,
-)
+from refold.procedures.permutation import pilots
+from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import are_many_means, is_linear, is_location
-from refold.procedures.permutation.functions import (
-    agree,
-    distance_tail,
-    is_lowered,
-    shifted,
-    trial_values,
-)
 from refold.procedures.permutation.rounding import rounding_of_differences, rounding_of_expressions
 from refold.schemes.permutation import SignFlips, sign_flips
 from refold.statistics.arguments import Argument, changed
@@ -46,7 +33,7 @@ def symmetry_test(observations: Observations, settings: Settings) -> Test:
     _check(observations)
     scheme = sign_flips(observations.design, settings.seed, settings.n_resamples)
     what = "paired differences" if observations.from_tuple else "values"
-    hypothesis = Hypothesis(f"the {what}", "are symmetric about 0")
+    subject, claim = f"the {what}", "are symmetric about 0"
     if trees := trees_in(observations.statistics):
         evaluated = _signed_values(observations)
         studentize = settings.studentize and scheme.units.count > 1
@@ -54,20 +41,14 @@ def symmetry_test(observations: Observations, settings: Settings) -> Test:
         names, rounding = evaluated.names, rounding_of_expressions(trees, evaluated, None)
         if studentize:
             centre = names[0] if len(names) == 1 and not observations.several else "centre"
-            hypothesis = Hypothesis(f"the {centre} of the {what}", "is 0")
+            subject, claim = f"the {centre} of the {what}", "is 0"
         if observations.from_tuple and not all(map(is_linear, trees)):
             names = tuple(f"{name} of the differences" for name in names)
     else:
         called, tail = _checked_function(observations, scheme)
-        statistic = replace(effect_or_t(called, scheme, False), only_tail=lambda: tail)
+        statistic = replace(TestStatistic.of_effect(called, scheme, False), only_tail=lambda: tail)
         names, rounding = called.names, rounding_of_differences(observations)
-    return Test(
-        hypothesis=hypothesis,
-        scheme=scheme,
-        statistic=statistic,
-        names=names,
-        relative_rounding=rounding,
-    )
+    return Test(subject, claim, scheme, statistic, names, rounding)
 
 
 def _check(observations: Observations) -> None:
@@ -127,7 +108,7 @@ def _of_expressions(
     sample = Sample(mirrored, scheme.population.of_row)
     compiled = Compiled(trees, evaluated.names, [sample], scheme.population, Contrasts())
     if compiled.smooth or not studentize:
-        return effect_or_t(compiled, scheme, studentize)
+        return TestStatistic.of_effect(compiled, scheme, studentize)
     linearised = Linearised(compiled, Cells(scheme.units.cells, np.zeros(1, int), np.ones(1)))
     return t_statistic(
         bind=partial(linearised.bind, finish=partial(_one_sample_t, scheme.units.count)),
@@ -155,24 +136,28 @@ def _checked_function(observations: Observations, scheme: SignFlips) -> tuple[Ca
         return Called(function, label, [arguments], Contrasts(), scheme.observed, reserved)
 
     def trials(parts: list[Container], flipped: bool = False) -> Floats:
-        return trial_values(called(parts, flipped), scheme)
+        return pilots.trial_values(called(parts, flipped), scheme)
 
     parts = [observations.complete(part) for part in observations.parts]
     values, mirrored = trials(parts), trials(parts, flipped=True)
     raised, lowered = (
-        trials([changed(parts[0], partial(shifted, sign), reserved), *parts[1:]])
+        trials([changed(parts[0], partial(pilots.shifted, sign), reserved), *parts[1:]])
         for sign in (1, -1)
     )
     observed = values[:, 0]
-    if observed.any() and agree(observed, raised[:, 0]) and agree(observed, lowered[:, 0]):
+    if (
+        observed.any()
+        and pilots.agree(observed, raised[:, 0])
+        and pilots.agree(observed, lowered[:, 0])
+    ):
         _refuse(label)  # it ignores the location
-    if agree(values, -mirrored):
+    if pilots.agree(values, -mirrored):
         return called(parts), None
-    tail = distance_tail(values, lambda: mirrored, lambda: is_lowered(values, raised))
+    tail = pilots.distance_tail(values, lambda: mirrored, lambda: pilots.is_lowered(values, raised))
     if tail is None:
         # Counts and ranks of positive values flip about a centre of their own, and have no units.
         doubled = trials([changed(part, partial(np.multiply, 2), reserved) for part in parts])
         centres = values + mirrored
-        if not (agree(values, doubled) and agree(centres, centres[:, :1])):
+        if not (pilots.agree(values, doubled) and pilots.agree(centres, centres[:, :1])):
             _refuse(label)
     return called(parts), tail

@@ -30,6 +30,7 @@ class SampleEstimator:
     sizes: Floats  # each sample's weight in a mean square
     cluster_freedom: float | None  # None if the samples share no clusters, and are independent
     sample_freedom: Floats | None = None  # of each sample's error, if they are independent
+    is_smooth: bool = False  # whether the statistic is a smooth function of sums
 
     def observed(self, finish: Callable[[SampleEstimates], Floats]) -> Floats:
         return on_data(self.of_estimates(finish), self.scheme)
@@ -39,20 +40,23 @@ def compare_samples(estimator: SampleEstimator, baseline: int, studentize: bool)
     """For two samples their difference or its t, and for more their mean square or an F."""
     if len(estimator.sizes) <= 2:
         return _difference(estimator, baseline, studentize)
+    has_replicates = estimator.scheme.units.cell_sizes.max() > 1
+    if not studentize and estimator.is_smooth and not has_replicates:
+        return _two_way_f(estimator)  # the classical test of a block design
     if not studentize:
         bind = estimator.of_values(lambda values: mean_square(values, estimator.sizes))
         return _omnibus(estimator, bind, kind="mean square")
     if estimator.cluster_freedom is None:
         return _welch_f(estimator)
     # Single rows get the usual F of blocks. Hotelling's F spends a degree of freedom on each
-    # further contrast, and is used while it keeps more than half of them.
-    has_replicates = estimator.scheme.units.cell_sizes.max() > 1
+    # further contrast, and is used while it keeps more than half of them. Below that it loses
+    # power: for 3 samples in 4 groups, 30% against 75% at an effect of 1.2 with 4 rows a cell.
     if has_replicates and estimator.cluster_freedom > 2 * (len(estimator.sizes) - 1):
         return _hotelling_f(estimator, estimator.cluster_freedom)
     return _box_adjusted_f(estimator, max(estimator.cluster_freedom, 1))
 
 
-def two_way_f(estimator: SampleEstimator) -> TestStatistic:
+def _two_way_f(estimator: SampleEstimator) -> TestStatistic:
     """The F of a two-way analysis of variance, of samples by clusters."""
     return _omnibus(estimator, estimator.of_estimates(lambda each: each.anova_type()[0]))
 
@@ -113,7 +117,7 @@ def _hotelling_f(estimator: SampleEstimator, freedom: float) -> TestStatistic:
 
 def _box_adjusted_f(estimator: SampleEstimator, freedom: float) -> TestStatistic:
     """The two-way F, with arrangements ranked by its p-value on their own degrees of freedom."""
-    statistic = two_way_f(estimator)
+    statistic = _two_way_f(estimator)
     observed_freedom = estimator.observed(lambda each: each.anova_type()[1])[0]
     return replace(
         statistic,

@@ -21,7 +21,7 @@ from refold.procedures.permutation.contract import (
     on_data,
     whole_values,
 )
-from refold.procedures.permutation.functions import agree
+from refold.procedures.permutation.pilots import agree
 from refold.procedures.permutation.samples.blocking import Blocking
 from refold.procedures.permutation.samples.comparison import SampleEstimator, compare_samples
 from refold.statistics.callables import Called
