@@ -32,7 +32,7 @@ UNDEFINED = (ArithmeticError, ValueError)
 class Called:
     """A user's function as a `Statistic`, which is called on the rows of each draw.
 
-    Each inner list of `calls` is one call's arguments, and `comparison` combines the calls.
+    Each inner list of `calls` is one call's arguments, and `contrasts` combines the calls.
     """
 
     smooth, notes = False, ()
@@ -42,12 +42,12 @@ class Called:
         function: Callable[..., Any],
         name: str,
         calls: Sequence[Sequence[Argument]],
-        comparison: Contrasts,
+        contrasts: Contrasts,
         original: Scheme,
         reserved: Collection[Hashable] = (),
         groups: Hashable = None,
     ) -> None:
-        self.function, self.comparison, self.calls = function, comparison, calls
+        self.function, self.contrasts, self.calls = function, contrasts, calls
         self._original, self._reserved = original, reserved
         self.batched = False  # whether one call takes many draws
         self.axis: dict[str, int] = {}  # the function's `axis` argument, if it is given one
@@ -143,7 +143,7 @@ class Called:
         return Traits(uneven=uneven, is_discrete=partial(self._is_discrete, output))
 
     def _is_discrete(self, output: int) -> bool:
-        return bool(self._discrete_outputs[output // len(self.comparison.members)])
+        return bool(self._discrete_outputs[output // len(self.contrasts.members)])
 
     @cached_property
     def _discrete_outputs(self) -> Mask:
@@ -176,7 +176,7 @@ class Called:
         with np.errstate(all="ignore"):
             for columns, picks, kept in self._draws(scheme, chunk):
                 failure = self._fill(values, columns, scheme, picks, kept) or failure
-            combined = self.comparison.combine(list(map(Value, values)))
+            combined = self.contrasts.combine(list(map(Value, values)))
         return replace(as_evaluation(combined), failure=failure)
 
     def _fill(
