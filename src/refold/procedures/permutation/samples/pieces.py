@@ -43,7 +43,7 @@ def from_pieces(called: Called, blocking: Blocking, studentize: bool) -> TestSta
     estimator = _estimator(called, blocking, studentize)
     if estimator is None:
         return None
-    baseline = called.comparison.baseline
+    baseline = called.contrasts.baseline
     statistic = compare_samples(estimator, baseline, studentize)
     if statistic.kind == "t" and not np.isfinite(on_data(statistic.bind, scheme)).all():
         statistic = compare_samples(estimator, baseline, studentize=False)
@@ -134,5 +134,5 @@ def _called_on_pieces(called: Called, blocking: Blocking, pieces: Labels) -> Cal
         for piece in range(pieces.n_levels)
         for call in called.calls
     ]
-    repeated.comparison = Contrasts(("",) * len(repeated.calls))
+    repeated.contrasts = Contrasts(("",) * len(repeated.calls))
     return repeated
