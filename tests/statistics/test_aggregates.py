@@ -184,6 +184,12 @@ def test_a_metric_of_good_predictions_beats_chance_in_its_own_direction(case):
     assert result.pvalue < 0.02
 
 
+@each(lambda record: record.better)
+def test_a_metric_alone_is_not_tested_for_being_zero(case):
+    with pytest.raises(InputError, match="Flipping signs"):
+        permutation_test(TABLE, case.expression)
+
+
 @each()
 def test_the_default_interval_holds_the_value_and_stays_within_the_bounds(case):
     low, high = case.record.bounds

@@ -25,7 +25,7 @@ from refold.statistics.many_means import sign_cosines, t_of_cosine
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import Contrasts
-from refold.statistics.syntax import Node
+from refold.statistics.syntax import Node, aggregates_in
 
 
 def symmetry_test(observations: Observations, settings: Settings) -> Test:
@@ -89,6 +89,10 @@ def _signed_values(observations: Observations) -> Evaluated:
         return first.minus(others[0])
     if any(values.dtype == bool for values in first.arguments.values()):
         _refuse(statistics[0].label)  # a share is never negative
+    for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
+        call, *more = aggregates_in(tree)
+        if call.defines and call.defines.bounds[0] >= 0 and not more:
+            _refuse(statistic.label)  # nor is a loss, though a difference of losses may be
     floats = {node: values.astype(float, copy=False) for node, values in first.arguments.items()}
     return replace(first, arguments=floats)
 
