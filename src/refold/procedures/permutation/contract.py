@@ -1,7 +1,7 @@
 """What a null hypothesis hands over to be counted, and the helpers that build it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -109,7 +109,9 @@ def followed_by(bound: BoundStatistic, finish: Callable[[Evaluation], Floats]) -
             values = finish(evaluation)
         return Evaluation(values, np.zeros(len(values)), failure=evaluation.failure)
 
-    return replace(bound, evaluate=evaluate)
+    # A plain one, since a subclass may offer another way to the values, which would skip `finish`.
+    settings = bound.item_bytes, bound.path, bound.compiled, bound.min_chunk, bound.max_chunk
+    return BoundStatistic(evaluate, *settings)
 
 
 def whole_values(evaluation: Evaluation) -> Floats:
