@@ -10,7 +10,7 @@ from typer.main import get_command
 
 import refold
 from refold.cli.app import app
-from refold.cli.messages import OPTION_NAMES, for_command
+from refold.cli.invocation import OPTION_NAMES, for_command
 from refold.data.errors import InputError, as_given, in_column
 from refold.data.messages import keyword, row_numbers
 

@@ -1,19 +1,26 @@
 """The `refold` program: its commands, and the options that all of them take."""
 
 import atexit
-import dataclasses
 import gc
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from functools import partial
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
 from refold import __version__
-from refold.cli.commands import models as model_commands
-from refold.cli.commands import statistics as statistic_commands
-from refold.cli.options import DesignOptions, File, FileOptions, RunOptions
+from refold.cli.commands import COMMANDS
+from refold.cli.options import DesignOptions, FileOptions, RunOptions
+
+_SHARED = {"design": DesignOptions, "running": RunOptions, "reading": FileOptions}
+_FILE = typer.Argument(
+    metavar="FILE",
+    help="CSV, TSV, Excel, Parquet or JSON Lines, gzipped or not; - for standard input; "
+    "or example:auto, default, hitters, portfolio or wage.",
+)
 
 # Plain help starts at once, and cannot take a user's brackets for markup.
 app = typer.Typer(
@@ -31,12 +38,13 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    False, "--version", callback=_show_version, help="Show the version and exit."
+)
+
+
 @app.callback()
-def overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+def overview(version: bool = _VERSION) -> None:
     """Resampling for a table in a file: how sure is this number, could it be chance, how good is
     my model, and which should I pick?
 
@@ -48,17 +56,14 @@ def overview(
     """
 
 
-class _CommandWithNames(TyperCommand):
-    """Puts the names of aggregates into its help when that is shown, since they load NumPy."""
+class _ListsNames(TyperCommand):
+    """A command whose help lists the aggregates. They load NumPy, so only when it is shown."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from refold.statistics.aggregates import AGGREGATES, metric_names
 
-        lists = {
-            "{aggregates}": list(AGGREGATES),
-            "{regression}": metric_names("regression"),
-            "{classification}": metric_names("classification"),
-        }
+        lists = {f"{{{task}}}": metric_names(task) for task in ("regression", "classification")}
+        lists["{aggregates}"] = list(AGGREGATES)
         for option in self.params:
             for placeholder, names in lists.items():
                 if placeholder in (text := getattr(option, "help", None) or ""):
@@ -67,58 +72,41 @@ class _CommandWithNames(TyperCommand):
 
 
 def _register(command: Callable[..., Any]) -> None:
-    """Add `command(invocation, ...)`, where a dataclass parameter stands for a group of options."""
-    declared = list(inspect.signature(command).parameters.values())[1:]
-    groups: dict[str, Any] = {
-        parameter.name: parameter.annotation
-        for parameter in declared
-        if dataclasses.is_dataclass(parameter.annotation)
-    }
-    shared = {"design": DesignOptions, "running": RunOptions, "reading": FileOptions}
+    """Add a command, whose parameters are the invocation, groups of options, and single options."""
+    parameters = list(inspect.signature(command).parameters.values())[1:]
+    groups = {item.name: item.annotation for item in parameters if item.default is item.empty}
 
     def run(context: typer.Context, file: str, **values: Any) -> None:
         from refold.cli.invocation import Invocation
 
         options = {parameter.name: parameter.opts[0] for parameter in context.command.params}
-        for name, group in (groups | shared).items():
-            values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
-        invocation = Invocation(
-            command.__name__, file, options, **{name: values.pop(name) for name in shared}
-        )
+        for name, group in (groups | _SHARED).items():
+            values[name] = group(*(values.pop(field.name) for field in fields(group)))
+        invocation = Invocation(command.__name__, file, options, *map(values.pop, _SHARED))
         raise typer.Exit(invocation.run(lambda: command(invocation, **values)))
 
     # Typer reads the options from the signature, so `run` is given one with the groups unpacked.
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
-        inspect.Parameter("file", keyword, annotation=File),
-    ]
-    for parameter in declared:
-        parameters += _options(groups[parameter.name]) if parameter.name in groups else [parameter]
-    parameters += [parameter for group in shared.values() for parameter in _options(group)]
-    signature = inspect.Signature([parameter.replace(kind=keyword) for parameter in parameters])
-    run.__signature__ = signature  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    help = inspect.getdoc(command) or ""
+    declared = _options(groups.values())
+    declared += [(item.name, item.annotation, item.default) for item in parameters[len(groups) :]]
+    declared += _options(_SHARED.values())
+    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    unpacked = [keyword("context", annotation=typer.Context)]
+    unpacked.append(keyword("file", annotation=str, default=_FILE))
+    for name, annotation, field in declared:
+        unpacked.append(keyword(name, annotation=annotation, default=field.metadata["option"]))
+    run.__signature__ = inspect.Signature(unpacked)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in unpacked}
+    name, help = command.__name__, inspect.getdoc(command) or ""
     summary = help.partition("\n")[0]
-    app.command(
-        command.__name__, cls=_CommandWithNames, help=help, short_help=summary, no_args_is_help=True
-    )(run)
+    app.command(name, cls=_ListsNames, help=help, short_help=summary, no_args_is_help=True)(run)
 
 
-def _options(group: type) -> list[inspect.Parameter]:
-    return list(inspect.signature(group).parameters.values())
+def _options(groups: Iterable[Any]) -> list[tuple[str, Any, Any]]:
+    """The name, type and declaration of each option in these groups."""
+    return [(field.name, field.type, field) for group in groups for field in fields(group)]
 
 
-for _command in (
-    statistic_commands.bootstrap,
-    statistic_commands.permute,
-    model_commands.cv,
-    model_commands.tune,
-    model_commands.compare,
-    model_commands.subset,
-    model_commands.bag,
-):
+for _command in COMMANDS:
     _register(_command)
 
 

@@ -15,6 +15,8 @@ from refold.data.values import missing_rows, numbers
 from refold.models.basis import Indicators
 from refold.models.columns import is_categorical
 
+Features = Mapping[str, Container]
+
 
 def levels_of(values: Container) -> list[Any]:
     """The labels that occur, in the order that the verbs give them."""
@@ -30,7 +32,7 @@ class Encoding:
     text: Mapping[str, Indicators]
 
     @classmethod
-    def of(cls, features: Mapping[str, Container], has_intercept: bool, fills: bool) -> "Encoding":
+    def of(cls, features: Features, has_intercept: bool, fills: bool) -> "Encoding":
         """The encoding of these features. If it `fills`, a missing text is a level too."""
         text = {}
         for name, values in features.items():
@@ -46,7 +48,7 @@ class Encoding:
             text[name] = Indicators(np.array(levels, object), np.zeros(len(levels)), is_implied)
         return cls(text)
 
-    def __call__(self, features: Mapping[str, Container]) -> dict[str, Array]:
+    def __call__(self, features: Features) -> dict[str, Array]:
         encoded = {}
         for name, values in features.items():
             if name not in self.text:

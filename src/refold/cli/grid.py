@@ -16,6 +16,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 _WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
 _LOG_POINTS = 20
+_LONG_FORMS = "FROM:TO:STEP or log:FROM:TO:COUNT"
 
 
 def value(text: str) -> Value:
@@ -43,9 +44,8 @@ def _pairs(texts: Iterable[str], option: str, example: str) -> dict[str, str]:
     for text in texts:
         name, _, values = (part.strip() for part in text.partition("="))
         if not name or not values or "=" in values:
-            raise InputError(
-                f"{option} has {shown(text)}. Give one name at a time, as in {example!r}."
-            )
+            remedy = f"Give one name at a time, as in {example!r}."
+            raise InputError(f"{option} has {shown(text)}. {remedy}")
         if name in pairs:
             raise InputError(f"{option} gives {shown(name)} twice. Give it once.")
         pairs[name] = values
@@ -68,33 +68,22 @@ def _check_size(size: int) -> None:
 
 def _range(text: str) -> list[Value]:
     """`1:10`, `0:1:0.25` or `log:0.01:100:9`, with both ends included."""
-    is_log = text.startswith("log:")
+    is_log, given = text.startswith("log:"), f"--grid has {shown(text)}"
     parts = [part.strip() for part in text.removeprefix("log:").split(":")]
     if len(parts) not in (2, 3) or not all(map(_NUMBER.fullmatch, parts)):
-        raise InputError(
-            f"--grid has {shown(text)}, which is not a range. "
-            "Write FROM:TO, FROM:TO:STEP or log:FROM:TO:COUNT."
-        )
+        raise InputError(f"{given}, which is not a range. Write FROM:TO, {_LONG_FORMS}.")
     are_whole = all(map(_WHOLE.fullmatch, parts))
     low, high, third = map(Decimal, [*parts, _LOG_POINTS if is_log else 1][:3])  # type: ignore[arg-type]
     if is_log:
         if min(low, high) <= 0 or third < 2 or third != int(third):
-            raise InputError(
-                f"--grid has {shown(text)}. A log range needs ends above 0 and a count from 2 up."
-            )
+            raise InputError(f"{given}. A log range needs ends above 0 and a count from 2 up.")
         _check_size(int(third))
-        return [_rounded(point) for point in np.geomspace(float(low), float(high), int(third))]
+        points = np.geomspace(float(low), float(high), int(third))
+        return [float(f"{point:.12g}") for point in points]  # 0.1, and not 0.09999999999999999
     if third <= 0 or high < low:
-        raise InputError(f"--grid has {shown(text)}. Go from low to high, in steps above 0.")
+        raise InputError(f"{given}. Go from low to high, in steps above 0.")
     if len(parts) == 2 and (high - low) != int(high - low):
-        raise InputError(
-            f"--grid has {shown(text)}, whose steps of 1 would miss its end. "
-            "Write FROM:TO:STEP or log:FROM:TO:COUNT."
-        )
+        raise InputError(f"{given}, whose steps of 1 would miss its end. Write {_LONG_FORMS}.")
     count = math.floor((high - low) / third) + 1
     _check_size(count)
     return [(int if are_whole else float)(low + step * third) for step in range(count)]
-
-
-def _rounded(point: float) -> float:
-    return float(f"{point:.12g}")  # 0.1, and not 0.09999999999999999

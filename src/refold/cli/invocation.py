@@ -1,23 +1,30 @@
 """One run of a command: check where results go, work, save and print, or say what is wrong."""
 
 import json
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from refold.cli import output
-from refold.cli.messages import for_command, say
 from refold.cli.options import DesignOptions, FileOptions, RunOptions
-from refold.cli.readers.names import TypedRoles
+from refold.cli.output import say
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.table import located
 from refold.data.errors import InputError, shown, whole_number
+from refold.data.messages import ROWS, Message, Reference, numbered
 from refold.results.result import Result
+
+# The library's arguments whose options have another name.
+OPTION_NAMES = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
+OPTION_NAMES |= {"n_splits": "cv", "test_size": "cv"}
+# What the command says in place of arguments and remedies that only Python has.
+PHRASES = {"X": "the data", "data": "the data", "in_memory": "Give one file, not a folder."}
 
 
 @dataclass
@@ -31,7 +38,6 @@ class Invocation:
     running: RunOptions
     reading: FileOptions
     sheet: Sheet | None = None  # FILE once it is read, so that messages can give its lines
-    _stack: ExitStack = field(default_factory=ExitStack)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -39,14 +45,11 @@ class Invocation:
         seed, n_jobs = self.running.seed, self.running.n_jobs
         return {"nan_policy": self.design.nan_policy, "rng": seed, "n_jobs": n_jobs}
 
-    def roles(self, **others: Sequence[str] | str | None) -> TypedRoles:
+    def roles(self, **others: Sequence[str] | str | None) -> dict[str, Sequence[str]]:
         """The roles that were given, among --groups, --strata and the command's `others`."""
         roles = {"groups": self.design.groups, "strata": self.design.strata, **others}
-        return {
-            role: [typed] if isinstance(typed, str) else typed
-            for role, typed in roles.items()
-            if typed
-        }
+        typed = {role: text for role, text in roles.items() if text}
+        return {role: [text] if isinstance(text, str) else text for role, text in typed.items()}
 
     def refuse(self, circumstance: str, **values: object) -> None:
         """Refuse any of these options that was given: one that does nothing shows a mistake."""
@@ -58,21 +61,22 @@ class Invocation:
     def is_folder(self) -> bool:
         return self.file != "-" and located(self.file).is_dir()
 
-    def check_outputs(self, others: Mapping[str, Path | None], *inputs: str | None) -> None:
+    def check_outputs(self, other_input: str | None = None, /, **others: Path | None) -> None:
         """Refuse now what could not be saved later. The arguments are a command's other files."""
-        files = [self.file, *filter(None, inputs)]
-        sources = [None if file == "-" else located(file) for file in files]
-        output.check(
-            {"--output": self.running.output, "--plot": self.running.plot, **others}, sources
-        )
+        paths = {"output": self.running.output, "plot": self.running.plot, **others}
+        inputs = [self.file, other_input] if other_input else [self.file]
+        sources = [None if file == "-" else located(file) for file in inputs]
+        output.check({self.options[name]: path for name, path in paths.items() if path}, sources)
 
     def run(self, work: Callable[[], Result]) -> int:
         """Do the work, save and print its result, and return the exit status."""
         if hasattr(sys.stdout, "reconfigure"):  # a label may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
-        with self._stack, warnings.catch_warnings(record=True) as warned:
+        with ExitStack() as stack, warnings.catch_warnings(record=True) as warned:
             try:
-                self._prepare()
+                self._check_options()
+                if self.running.scheduler:
+                    _join_cluster(self.running.scheduler, stack)
                 result = work()
                 output.save(result, self.running.output, self.running.plot)
             except InputError as error:
@@ -82,9 +86,8 @@ class Invocation:
                 say(f"error: {error}")
                 return 2
             except (MemoryError, BrokenExecutor):
-                say(
-                    "error: Memory ran out or a worker was killed. Use less data or fewer --n-jobs."
-                )
+                remedy = "Use less data or fewer --n-jobs."
+                say(f"error: Memory ran out or a worker was killed. {remedy}")
                 return 1
             # Many fits repeat one warning, with figures of their own after its first sentence.
             openings = (str(warning.message).split(". ")[0].strip() for warning in warned)
@@ -96,26 +99,56 @@ class Invocation:
         print(text, flush=True)
         return 0
 
-    def _prepare(self) -> None:
-        self.check_outputs({})
+    def _check_options(self) -> None:
+        self.check_outputs()
         if self.running.seed is not None:
             whole_number("seed", self.running.seed, 0)
         try:
             "a".encode(self.reading.encoding or "utf-8")
         except (LookupError, UnicodeError):
             raise InputError("--encoding is not known. Give one such as cp1252 or gbk.") from None
-        if self.running.scheduler:
-            self._join_cluster(self.running.scheduler)
 
-    def _join_cluster(self, address: str) -> None:
-        try:
-            from dask.distributed import Client
-        except ImportError:
-            raise InputError('--scheduler needs Dask: pip install "refold[cluster]".') from None
-        from joblib import parallel_config
 
-        try:
-            self._stack.enter_context(Client(address))
-        except (OSError, ValueError) as error:
-            raise InputError(f"No Dask scheduler answers at {shown(address)}: {error}") from None
-        self._stack.enter_context(parallel_config(backend="dask"))
+def _join_cluster(address: str, stack: ExitStack) -> None:
+    """Send the work to a Dask cluster until the stack closes."""
+    try:
+        from dask.distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs Dask: pip install "refold[cluster]".') from None
+    from joblib import parallel_config
+
+    try:
+        stack.enter_context(Client(address))
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {shown(address)}: {error}") from None
+    stack.enter_context(parallel_config(backend="dask"))
+
+
+def for_command(message: str, options: Mapping[str, str], sheet: Sheet | None) -> str:
+    """The message with the command's options for its arguments, and the file's lines for rows."""
+
+    def word(reference: Reference) -> str:
+        if reference.name != ROWS:
+            return _as_option(reference, options)
+        if sheet is None or max(reference.value) >= sheet.n_rows:
+            return reference.text
+        return numbered(sheet.unit, [sheet.line_of(row) for row in reference.value])
+
+    text = Message(message).worded(word)
+    return "T" + text[1:] if text.startswith(PHRASES["data"]) else text
+
+
+def _as_option(keyword: Reference, options: Mapping[str, str]) -> str:
+    """`cv="loo"` as `--cv loo`. An argument that has no option keeps Python's spelling."""
+    option, value = options.get(OPTION_NAMES.get(keyword.name, keyword.name)), keyword.value
+    if option is None:
+        return PHRASES.get(keyword.name, keyword.text)
+    if value is None or value is True:
+        return option
+    if value is False:
+        return option.replace("--", "--no-", 1)
+    if isinstance(value, dict):
+        value = [f"{name}={item}" for name, item in value.items()]
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    return f"{option} {shlex.quote(str(value))}"

@@ -1,5 +1,6 @@
 """A file's columns as the features and target of models."""
 
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+import refold
 from refold.cli import models
-from refold.cli.arguments import label, scoring_arguments
-from refold.cli.encoding import Encoding, levels_of
+from refold.cli.encoding import Encoding, Features, levels_of
+from refold.cli.grid import value
+from refold.cli.inputs import OMIT, label, load, open_folder, refuse_missing
 from refold.cli.invocation import Invocation
-from refold.cli.loading import OMIT, load, open_folder, refuse_missing
-from refold.cli.messages import say
-from refold.cli.options import ModelOptions, ScoringOptions, VariableOptions, items
-from refold.cli.readers.names import TypedRoles, as_arguments, flattened
+from refold.cli.options import ModelOptions, ScoringOptions, VariableOptions, given, items
+from refold.cli.output import say
+from refold.cli.readers.names import as_arguments, flattened
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.containers import as_array
@@ -35,7 +37,7 @@ class ModelInputs:
 
     candidates: Mapping[str, models.Candidate]
     keywords: dict[str, Any]  # X, y, the design, and what every verb takes
-    features: Mapping[str, Container]  # as they were read, before any encoding
+    features: Features  # as they were read, before any encoding
     encoding: Encoding | None = None
 
     @property
@@ -44,10 +46,6 @@ class ModelInputs:
         if len(self.candidates) > 1:
             raise InputError("--model is given more than once. Give one, or use refold compare.")
         return next(iter(self.candidates.values()))
-
-    @property
-    def model(self) -> Any:
-        return self.candidate.model
 
 
 def model_inputs(
@@ -62,19 +60,25 @@ def model_inputs(
     keywords = {"y": variables.target, **invocation.keywords}
     if scoring is not None:
         other_roles |= {"time": scoring.time, "weights": scoring.weights}
-        keywords |= scoring_arguments(invocation, scoring)
-    roles = dict(invocation.roles(**other_roles))
+        metrics = items(scoring.metric)
+        metric = metrics[0] if len(metrics) == 1 else metrics or None
+        keywords |= given(cv=_splitter(invocation, scoring), n_resamples=scoring.n_resamples)
+        keywords |= given(metric=metric, confidence_level=scoring.confidence_level)
+    roles = invocation.roles(**other_roles)
     if roles.get("strata") == ["none"]:
         del roles["strata"]
         keywords["strata"] = None
+    names = items(variables.features)
     if invocation.is_folder:
-        names = items(variables.features)
         folder, named = open_folder(invocation, [*names, variables.target] if names else (), roles)
         candidates = models.build(modelling, False, grid or ())
         return ModelInputs(candidates, {"X": folder, **keywords, **named}, {})
 
-    chosen = models.chosen(modelling)
-    sheet, features = _read(invocation, variables, roles)
+    chosen = list(map(models.model_name, modelling.descriptions))
+    needs = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
+    wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
+    sheet = invocation.sheet = load(invocation.file, wanted)
+    features = _features(sheet, variables.target, names)
     target = as_array(variables.target, sheet.columns[variables.target])
     is_classes = _is_classes(target, chosen, modelling.task, scoring)
     _say_task(variables.target, target, is_classes, features)
@@ -89,7 +93,7 @@ def model_inputs(
     if scoring is not None and scoring.positive is not None:
         keywords["positive"] = label("--positive", scoring.positive, target)
 
-    has_intercept = not chosen or any(model.has_intercept for model in chosen)
+    has_intercept = not chosen or not models.WITH_INTERCEPT.isdisjoint(chosen)
     reads_text = all(type(model).__module__.startswith("refold") for model in estimators)
     encoding = None if reads_text else Encoding.of(features, has_intercept, modelling.impute)
     X = features if encoding is None else encoding(features)
@@ -100,7 +104,7 @@ def model_inputs(
     return ModelInputs(candidates, {"X": X, **keywords, **role_arguments}, features, encoding)
 
 
-def _roles(sheet: Sheet, features: Mapping[str, Container]) -> tuple[dict[str, Any], list[str]]:
+def _roles(sheet: Sheet, features: Features) -> tuple[dict[str, Any], list[str]]:
     """The roles as a verb takes them, and the columns that they name.
 
     A verb takes a column that is named for a role out of the features. So a role with a column that
@@ -125,22 +129,16 @@ def _combined(columns: Sequence[Container]) -> Container:
     return np.fromiter((None if any(map(is_missing, row)) else row for row in rows), object)
 
 
-def _read(
-    invocation: Invocation, variables: VariableOptions, roles: TypedRoles
-) -> tuple[Sheet, dict[str, Container]]:
-    """The file, and those of its columns that are features."""
-    names = items(variables.features)
-    needs = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
-    wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
-    sheet = invocation.sheet = load(invocation.file, wanted)
+def _features(sheet: Sheet, target: str, names: list[str]) -> dict[str, Container]:
+    """The columns that --features names, or else all that can serve as features."""
     # Names match in any letter case, so only the header tells whether two are one column.
     position = {name: at for name, (at, _) in sheet.chosen.items()}
-    if position[variables.target] in map(position.get, names):
-        raise InputError(f"--features includes the target, {shown(variables.target)}. Remove it.")
+    if position[target] in map(position.get, names):
+        raise InputError(f"--features includes the target, {shown(target)}. Remove it.")
     features = {name: sheet.columns[name] for name in names}
     for_roles = flattened(*sheet.roles.values())
     for name, values in sheet.columns.items():
-        if name in for_roles and name not in needs:
+        if name in for_roles and name not in sheet.wanted.needs:
             continue
         if kind_of(f"Column {shown(name)}", values) is Kind.TIME:
             quoted = shlex.quote(name)
@@ -148,7 +146,7 @@ def _read(
                 f"Column {shown(name)} holds dates. Order the rows by it with --time {quoted}, "
                 f"leave it out with --drop {quoted}, or read it as categories with --text {quoted}."
             )
-        if name in needs:
+        if name in sheet.wanted.needs:
             continue
         if is_categorical(values) and len(set(as_array(name, values).tolist())) == len(values) > 2:
             say(f"Left out {shown(name)}, whose text differs in every row.")
@@ -156,21 +154,18 @@ def _read(
             features[name] = values
     if not features:
         raise InputError("No column is left to predict from. Name some with --features.")
-    return sheet, features
+    return features
 
 
 def _is_classes(
-    target: Array,
-    chosen: Sequence[models.NamedModel],
-    task: str | None,
-    scoring: ScoringOptions | None,
+    target: Array, chosen: Sequence[str], task: str | None, scoring: ScoringOptions | None
 ) -> bool:
     """Whether to predict classes: as the options say or imply, or else as the target looks."""
     if task:
         return task == "classification"
-    for model in chosen:
-        if not (model.regressor and model.classifier):
-            return model.regressor is None
+    for name in chosen:
+        if (name in models.REGRESSORS) != (name in models.CLASSIFIERS):
+            return name in models.CLASSIFIERS
     if scoring is not None and (scoring.metric or scoring.positive):
         metrics = set(items(scoring.metric))
         if metrics & set(metric_names("classification")) or scoring.positive:
@@ -184,9 +179,7 @@ def _is_classes(
     return len(present) == 2 and bool((present == present.round()).all())
 
 
-def _say_task(
-    target: str, values: Array, is_classes: bool, features: Mapping[str, Container]
-) -> None:
+def _say_task(target: str, values: Array, is_classes: bool, features: Features) -> None:
     """Say what is predicted from what, so that a wrong guess shows at once."""
     if is_categorical(values) and not is_classes:
         raise InputError(
@@ -201,3 +194,27 @@ def _say_task(
         names.sort(key=lambda name: name in features)  # categories are the likelier surprise
         names[_MOST_NAMED - 1 :] = [f"and {len(names) - _MOST_NAMED + 1:,} more"]
     say(f"Predicting {'the class of ' if is_classes else ''}{target} from {', '.join(names)}.")
+
+
+def _splitter(invocation: Invocation, options: ScoringOptions) -> Any:
+    """The `cv` that --cv and the options beside it describe, or None for the default."""
+    text = "10" if options.cv is None else options.cv.lower()
+    text = re.sub(r"^0(?=\.632\+?$)", "", text)  # 0.632 means the rule, and not a fraction
+    cv = text if text == ".632" else value(text)
+    rolling = given(window=options.window, gap=options.gap)
+    sizes = given(repeats=options.repeats, train_size=options.train_size)
+    if options.time is None:
+        invocation.refuse("without --time", **rolling)
+    if isinstance(cv, float):
+        invocation.refuse("when a fraction is held out", **rolling)
+        return refold.Holdout(cv, **sizes) if sizes else cv
+    invocation.refuse("unless --cv is a fraction", train_size=options.train_size)
+    if not isinstance(cv, int):
+        invocation.refuse(f"with --cv {options.cv}", **rolling, **sizes)
+        return text
+    if rolling:
+        invocation.refuse("with --time", **sizes)
+        return refold.Rolling(cv, **rolling)
+    if sizes:
+        return refold.KFold(cv, **sizes)
+    return None if options.cv is None else cv

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from importlib import import_module
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import refold
@@ -12,63 +12,35 @@ from refold.cli.grid import Value
 from refold.cli.options import ModelOptions, items
 from refold.data.errors import InputError, one_of, shown, suggestion, whole_number
 
-
-@dataclass(frozen=True)
-class NamedModel:
-    """The classes behind one name of --model, and the settings that they start with."""
-
-    module: str
-    regressor: str | None
-    classifier: str | None
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    has_intercept: bool = False
-
-    def class_name(self, is_classes: bool) -> str | None:
-        return self.classifier if is_classes else self.regressor
-
-
-MODELS = {
-    "linear": NamedModel("refold", "Linear", None, has_intercept=True),
-    "spline": NamedModel("refold", "SmoothingSpline", None, has_intercept=True),
+REGRESSORS = {
+    "linear": "refold:Linear",
+    "spline": "refold:SmoothingSpline",
+    "knn": "sklearn.neighbors:KNeighborsRegressor",
+    "tree": "sklearn.tree:DecisionTreeRegressor",
+    "forest": "sklearn.ensemble:RandomForestRegressor",
+    "boosting": "sklearn.ensemble:HistGradientBoostingRegressor",
+}
+CLASSIFIERS = {
+    "logistic": "sklearn.linear_model:LogisticRegression",
+    "lda": "sklearn.discriminant_analysis:LinearDiscriminantAnalysis",
+    "knn": "sklearn.neighbors:KNeighborsClassifier",
+    "tree": "sklearn.tree:DecisionTreeClassifier",
+    "forest": "sklearn.ensemble:RandomForestClassifier",
+    "boosting": "sklearn.ensemble:HistGradientBoostingClassifier",
+}
+WITH_INTERCEPT = {"linear", "spline", "logistic", "lda"}
+_DEFAULTS: dict[str, dict[str, Any]] = {
     # No penalty unless asked for, and a solver that is indifferent to the features' units.
-    "logistic": NamedModel(
-        "sklearn.linear_model",
-        None,
-        "LogisticRegression",
-        {"C": math.inf, "solver": "newton-cholesky"},
-        has_intercept=True,
-    ),
-    "lda": NamedModel(
-        "sklearn.discriminant_analysis", None, "LinearDiscriminantAnalysis", has_intercept=True
-    ),
-    "knn": NamedModel("sklearn.neighbors", "KNeighborsRegressor", "KNeighborsClassifier"),
-    "tree": NamedModel("sklearn.tree", "DecisionTreeRegressor", "DecisionTreeClassifier"),
-    "forest": NamedModel("sklearn.ensemble", "RandomForestRegressor", "RandomForestClassifier"),
+    "logistic": {"C": math.inf, "solver": "newton-cholesky"},
     # Its early stopping would split the rows with no regard for groups or time.
-    "boosting": NamedModel(
-        "sklearn.ensemble",
-        "HistGradientBoostingRegressor",
-        "HistGradientBoostingClassifier",
-        {"early_stopping": False},
-    ),
+    "boosting": {"early_stopping": False},
 }
 _SELECT = "select__k"
 
 
-def _model_name(description: str) -> str:
+def model_name(description: str) -> str:
     """The name in a description, such as `knn` in `knn:n_neighbors=3`."""
-    return one_of("model", description.partition(":")[0].strip().lower(), MODELS)
-
-
-def descriptions(options: ModelOptions) -> list[str]:
-    """The models as typed, where `linear,knn` is two."""
-    return [
-        one for text in options.model or () for one in ([text] if ":" in text else items([text]))
-    ]
-
-
-def chosen(options: ModelOptions) -> list[NamedModel]:
-    return [MODELS[_model_name(description)] for description in descriptions(options)]
+    return one_of("model", description.partition(":")[0].strip().lower(), REGRESSORS | CLASSIFIERS)
 
 
 @dataclass(frozen=True)
@@ -91,20 +63,18 @@ class Candidate:
         return fewer | grid.settings(texts, "--simpler") or None
 
 
-def build(
-    options: ModelOptions, is_classes: bool, grid_texts: Iterable[str]
-) -> dict[str, Candidate]:
+def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict[str, Candidate]:
     """The models, by description. Each setting and grid goes to those with such a parameter."""
-    settings, values = grid.settings(options.settings or ()), grid.grid(grid_texts)
+    settings, values = grid.settings(options.settings or ()), grid.grid(grids)
     if in_both := settings.keys() & values.keys():
         raise InputError(f"{shown(min(in_both))} is in both --set and --grid. Give it once.")
     counts = values.pop("select", [] if options.select is None else [options.select])
     counts = [whole_number("select", count, 1) for count in counts]
     candidates, known = {}, set()
-    for description in descriptions(options) or ["logistic" if is_classes else "linear"]:
+    for description in options.descriptions or ["logistic" if is_classes else "linear"]:
         if description in candidates:
             raise InputError(f"--model {shown(description)} is given twice. Give it once.")
-        model = _estimator(_model_name(description), is_classes)
+        model = _estimator(model_name(description), is_classes)
         names = model.get_params().keys()
         known |= names
         inline = grid.settings(items([description.partition(":")[2]]), "--model")
@@ -125,15 +95,10 @@ def _check_names(given: Iterable[str], known: Iterable[str]) -> None:
 
 
 def _estimator(name: str, is_classes: bool) -> Any:
-    named = MODELS[name]
-    estimator = named.class_name(is_classes)
-    if estimator is None:
-        fitting = [other for other, model in MODELS.items() if model.class_name(is_classes)]
-        raise InputError(
-            f"--model {name} cannot predict {'classes' if is_classes else 'amounts'}. "
-            f"Choose from {', '.join(fitting)}."
-        )
-    return getattr(import_module(named.module), estimator)(**named.defaults)
+    task, fitting = ("classes", CLASSIFIERS) if is_classes else ("amounts", REGRESSORS)
+    if name not in fitting:
+        raise InputError(f"--model {name} cannot predict {task}. Choose from {', '.join(fitting)}.")
+    return resolve_name(fitting[name])(**_DEFAULTS.get(name, {}))
 
 
 def _prepared(model: Any, options: ModelOptions, counts: list[Value], is_classes: bool) -> Any:
@@ -146,9 +111,8 @@ def _prepared(model: Any, options: ModelOptions, counts: list[Value], is_classes
     if counts:
         from sklearn.feature_selection import SelectKBest, f_classif, f_regression
 
-        steps.append(
-            ("select", SelectKBest(f_classif if is_classes else f_regression, k=counts[0]))
-        )
+        score = f_classif if is_classes else f_regression
+        steps.append(("select", SelectKBest(score, k=counts[0])))
     if options.scale and "scale" in model.get_params():
         model.set_params(scale=True)
     elif options.scale:

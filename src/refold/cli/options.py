@@ -2,28 +2,34 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from refold.data import choices
 
 
-def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
-    """An option whose help says what happens without it."""
-    return Option(*names, help=help, metavar=metavar, show_default=False, **more)
+def option(
+    help: str, metavar: str | None = None, *names: str, default: Any = None, **more: Any
+) -> Any:
+    """An option, as the default of a command's parameter or of a group's field.
 
-
-def shown_option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
-    """An option whose default is worth showing."""
-    return Option(*names, help=help, metavar=metavar, **more)
+    With no default, its help says what happens without it. A default of `...` makes it required.
+    """
+    more |= {"help": help, "metavar": metavar, "show_default": default is not None}
+    return field(default=default, metadata={"option": Option(default, *names, **more)})
 
 
 def flag(name: str, help: str) -> Any:
     """An option that is off unless given, and has no --no- form."""
-    return Option(name, help=help)
+    return option(help, None, name, default=False)
+
+
+def given(**keywords: Any) -> dict[str, Any]:
+    """The arguments that the user set. The verb keeps its default for the others."""
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def items(values: Sequence[str] | None) -> list[str]:
@@ -32,184 +38,130 @@ def items(values: Sequence[str] | None) -> list[str]:
     return [item for pairs in found for quoted, bare in pairs if (item := quoted or bare.strip())]
 
 
-File = Annotated[
-    str,
-    Argument(
-        metavar="FILE",
-        help="CSV, TSV, Excel, Parquet or JSON Lines, gzipped or not; - for standard input; "
-        "or example:auto, default, hitters, portfolio or wage.",
-    ),
-]
 Names = list[str] | None
-Level = Annotated[
-    float | None,
-    option("Level of the intervals; 0.95 if unsaid.", "LEVEL", "--confidence-level", "--level"),
-]
-Resamples = Annotated[
-    int | None, option("Number of resamples; 9,999 if unsaid.", "N", "--n-resamples", "-B")
-]
-Time = Annotated[str | None, option("Column that puts the rows in order of time.", "COL")]
-Weights = Annotated[str | None, option("Column of row weights.", "COL")]
-Block = Annotated[
-    str | None, option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
-]
-BlockKind = Annotated[choices.BlockKind | None, option("Kind of block; circular if unsaid.")]
-Metrics = Annotated[
-    Names,
-    option(
-        "For numbers: {regression}. For classes: {classification}. The first is the default. "
-        "Or a scikit-learn scorer. Repeat for several.",
-        "NAME",
-        "--metric",
-    ),
-]
-Grid = Annotated[
-    Names,
-    option(
-        "Values to try: degree=1:10, depth=2:10:2, alpha=0,0.1,1 or alpha=log:0.01:100:9. "
-        "Repeat for several parameters.",
-        "NAME=VALUES",
-        "--grid",
-    ),
-]
+LEVEL = option("Level of the intervals; 0.95 if unsaid.", "LEVEL", "--confidence-level", "--level")
+RESAMPLES = option("Number of resamples; 9,999 if unsaid.", "N", "--n-resamples", "-B")
+TIME = option("Column that puts the rows in order of time.", "COL")
+WEIGHTS = option("Column of row weights.", "COL")
+BLOCK = option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
+BLOCK_KIND = option("Kind of block; circular if unsaid.")
+GRID_HELP = (
+    "Values to try: degree=1:10, depth=2:10:2, alpha=0,0.1,1 or alpha=log:0.01:100:9. "
+    "Repeat for several parameters."
+)
 
 
 @dataclass(frozen=True)
 class StatisticOptions:
     """What to compute, and which samples to compare."""
 
-    stat: Annotated[
-        Names,
-        option(
-            'A name such as mean (the default) or an expression such as "sum(a) / sum(b)". '
-            "Repeat for several. The names are {aggregates}.",
-            "EXPR",
-            "--stat",
-            "--statistic",
-        ),
-    ] = None
-    columns: Annotated[
-        Names, option("Columns for a bare name; all that hold numbers if unsaid.", "A,B")
-    ] = None
-    by: Annotated[Names, option("Columns of the samples to compare.", "A,B")] = None
-    baseline: Annotated[
-        str | None, option("The sample that the others are compared with.", "LABEL")
-    ] = None
+    stat: Names = option(
+        'A name such as mean (the default) or an expression such as "sum(a) / sum(b)". '
+        "Repeat for several. The names are {aggregates}.",
+        "EXPR",
+        "--stat",
+        "--statistic",
+    )
+    columns: Names = option("Columns for a bare name; all that hold numbers if unsaid.", "A,B")
+    by: Names = option("Columns of the samples to compare.", "A,B")
+    baseline: str | None = option("The sample that the others are compared with.", "LABEL")
 
 
 @dataclass(frozen=True)
 class DesignOptions:
     """The structure of the rows, which every command takes."""
 
-    groups: Annotated[
-        Names,
-        option(
-            "Column of the sampled unit, such as user. Kept whole. Give firm,year for units that "
-            "cross, and region:site for IDs that restart in each region.",
-            "A,B",
-        ),
-    ] = None
-    strata: Annotated[Names, option("Columns to draw, split or shuffle within.", "A,B")] = None
-    nan_policy: Annotated[
-        choices.NanPolicy, shown_option("Stop at a missing value, or drop its row.")
-    ] = "raise"
+    groups: Names = option(
+        "Column of the sampled unit, such as user. Kept whole. Give firm,year for units that "
+        "cross, and region:site for IDs that restart in each region.",
+        "A,B",
+    )
+    strata: Names = option("Columns to draw, split or shuffle within.", "A,B")
+    nan_policy: choices.NanPolicy = option(
+        "Stop at a missing value, or drop its row.", default="raise"
+    )
 
 
 @dataclass(frozen=True)
 class VariableOptions:
     """What to predict, and from what."""
 
-    target: Annotated[str, option("Column to predict.", "COL")]
-    features: Annotated[Names, option("Columns to predict from; all if unsaid.", "A,B")] = None
+    target: str = option("Column to predict.", "COL", default=...)
+    features: Names = option("Columns to predict from; all if unsaid.", "A,B")
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """Which models to fit, and how to prepare their features."""
 
-    model: Annotated[
-        Names,
-        option(
-            "linear (default for numbers), spline, logistic (default for classes), lda, knn, tree, "
-            "forest or boosting, with any settings of its own: knn:n_neighbors=3.",
-            "NAME",
-        ),
-    ] = None
-    settings: Annotated[
-        Names, option("A parameter of the model. Repeat for several.", "NAME=VALUE", "--set")
-    ] = None
-    task: Annotated[
-        Literal["regression", "classification"] | None,
-        option("Whether the target's numbers are amounts or classes."),
-    ] = None
-    scale: Annotated[bool, flag("--scale", "Standardise the features, in each fit.")] = False
-    impute: Annotated[
-        bool, flag("--impute", "Fill missing features with the median, in each fit.")
-    ] = False
-    select: Annotated[
-        int | None, option("Keep the K features most related to the target, in each fit.", "K")
-    ] = None
+    model: Names = option(
+        "linear (default for numbers), spline, logistic (default for classes), lda, knn, tree, "
+        "forest or boosting, with any settings of its own: knn:n_neighbors=3.",
+        "NAME",
+    )
+    settings: Names = option("A parameter of the model. Repeat for several.", "NAME=VALUE", "--set")
+    task: Literal["regression", "classification"] | None = option(
+        "Whether the target's numbers are amounts or classes."
+    )
+    scale: bool = flag("--scale", "Standardise the features, in each fit.")
+    impute: bool = flag("--impute", "Fill missing features with the median, in each fit.")
+    select: int | None = option("Keep the K features most related to the target, in each fit.", "K")
+
+    @property
+    def descriptions(self) -> list[str]:
+        """The models as typed, where `linear,knn` is two."""
+        typed = ([text] if ":" in text else items([text]) for text in self.model or ())
+        return [description for of_one in typed for description in of_one]
 
 
 @dataclass(frozen=True)
 class ScoringOptions:
     """How to split the rows and score the predictions."""
 
-    cv: Annotated[
-        str | None,
-        option(
-            "Folds (10 if unsaid), a fraction to hold out, loo, gcv, oob, .632 or .632+.", "SPLITS"
-        ),
-    ] = None
-    repeats: Annotated[int | None, option("Split afresh this many times.", "N")] = None
-    train_size: Annotated[
-        float | None, option("Fraction to train on, when holding one out.", "FRACTION")
-    ] = None
-    time: Time = None
-    window: Annotated[int | None, option("With --time, train on the last N times only.", "N")] = (
-        None
+    cv: str | None = option(
+        "Folds (10 if unsaid), a fraction to hold out, loo, gcv, oob, .632 or .632+.", "SPLITS"
     )
-    gap: Annotated[int | None, option("With --time, skip N times before each test.", "N")] = None
-    metric: Metrics = None
-    positive: Annotated[str | None, option("The positive class.", "LABEL")] = None
-    weights: Weights = None
-    n_resamples: Annotated[
-        int | None, option("Bags for oob and .632, or repeats of a nested interval.", "N")
-    ] = None
-    confidence_level: Level = None
+    repeats: int | None = option("Split afresh this many times.", "N")
+    train_size: float | None = option("Fraction to train on, when holding one out.", "FRACTION")
+    time: str | None = TIME
+    window: int | None = option("With --time, train on the last N times only.", "N")
+    gap: int | None = option("With --time, skip N times before each test.", "N")
+    metric: Names = option(
+        "For numbers: {regression}. For classes: {classification}. The first is the default. "
+        "Or a scikit-learn scorer. Repeat for several.",
+        "NAME",
+    )
+    positive: str | None = option("The positive class.", "LABEL")
+    weights: str | None = WEIGHTS
+    n_resamples: int | None = option("Bags for oob and .632, or repeats of a nested interval.", "N")
+    confidence_level: float | None = LEVEL
 
 
 @dataclass(frozen=True)
 class RunOptions:
     """Where the work runs and its results go, which every command takes."""
 
-    seed: Annotated[int | None, option("Repeat a result; fresh if unsaid.", "N")] = None
-    n_jobs: Annotated[int | None, option("Workers; -1 for all cores.", "N")] = None
-    scheduler: Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS")] = None
-    json: Annotated[bool, flag("--json", "Print the result as JSON.")] = False
-    output: Annotated[
-        Path | None, option("Save the result as .csv, .json or .parquet.", "FILE")
-    ] = None
-    plot: Annotated[Path | None, option("Save a picture as .png, .svg or .pdf.", "FILE")] = None
+    seed: int | None = option("Repeat a result; fresh if unsaid.", "N")
+    n_jobs: int | None = option("Workers; -1 for all cores.", "N")
+    scheduler: str | None = option("Run on this Dask cluster.", "ADDRESS")
+    json: bool = flag("--json", "Print the result as JSON.")
+    output: Path | None = option("Save the result as .csv, .json or .parquet.", "FILE")
+    plot: Path | None = option("Save a picture as .png, .svg or .pdf.", "FILE")
 
 
 @dataclass(frozen=True)
 class FileOptions:
     """How to read FILE, which every command takes."""
 
-    drop: Annotated[Names, option("Columns to leave out.", "A,B")] = None
-    text: Annotated[Names, option("Columns to read as labels, exactly as written.", "A,B")] = None
-    numbers: Annotated[Names, option("Columns to read as numbers, even 007.", "A,B")] = None
-    missing: Annotated[Names, option("One more spelling of a missing value.", "TEXT")] = None
-    decimal: Annotated[Literal[".", ","] | None, option("The decimal mark.")] = None
-    dates: Annotated[
-        Literal["dmy", "mdy", "ymd"] | None, option("The order of day, month and year.")
-    ] = None
-    delimiter: Annotated[str | None, option("The separator between cells.", "CHAR")] = None
-    encoding: Annotated[str | None, option("The text's encoding, such as cp1252.", "NAME")] = None
-    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None
-    header: Annotated[
-        int | None, option("The line with the names; 0 for none, to get c1, c2, ...", "LINE")
-    ] = None
-    skip: Annotated[Names, option("Lines or ranges of lines to leave out.", "2,17:22")] = None
-    no_totals: Annotated[bool, flag("--no-totals", "Rows that look like totals are data.")] = False
+    drop: Names = option("Columns to leave out.", "A,B")
+    text: Names = option("Columns to read as labels, exactly as written.", "A,B")
+    numbers: Names = option("Columns to read as numbers, even 007.", "A,B")
+    missing: Names = option("One more spelling of a missing value.", "TEXT")
+    decimal: Literal[".", ","] | None = option("The decimal mark.")
+    dates: Literal["dmy", "mdy", "ymd"] | None = option("The order of day, month and year.")
+    delimiter: str | None = option("The separator between cells.", "CHAR")
+    encoding: str | None = option("The text's encoding, such as cp1252.", "NAME")
+    sheet: str | None = option("The sheet of a workbook.", "NAME")
+    header: int | None = option("The line with the names; 0 for none, to get c1, c2, ...", "LINE")
+    skip: Names = option("Lines or ranges of lines to leave out.", "2,17:22")
+    no_totals: bool = flag("--no-totals", "Rows that look like totals are data.")

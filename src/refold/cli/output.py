@@ -1,4 +1,4 @@
-"""Saving results: whole or not at all, never over the input, and with text that stays text."""
+"""Printing messages, and saving results: whole or not at all, and never over the input."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from refold.data.errors import InputError, shown
+from refold.results.display import printable
 from refold.results.result import Result, plain
 
 if TYPE_CHECKING:
@@ -22,15 +23,18 @@ _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
-def check(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
+def say(message: str) -> None:
+    """Print progress, a note or an error, where it cannot mix with the result."""
+    print(printable(message), file=sys.stderr)
+
+
+def check(outputs: Mapping[str, Path], inputs: Sequence[Path | None]) -> None:
     """Refuse files that cannot be written, or that would replace an input or each other.
 
     `outputs` maps options to their files. An input of None is standard input.
     """
     seen: dict[Path, str] = {}
     for option, path in outputs.items():
-        if path is None:
-            continue
         named = f"{option} {shown(str(path))}"
         endings = _PICTURES if option.startswith("--plot") else _TABLES
         target = Path(os.path.realpath(path))
@@ -51,9 +55,8 @@ def _overwrites(target: Path, source: Path | None) -> bool:
     if source is not None and source.is_dir():
         return target.suffix.lower() == ".parquet" and target.is_relative_to(source.resolve())
     with suppress(OSError):
-        return os.path.samestat(
-            target.stat(), source.stat() if source else os.fstat(sys.stdin.fileno())
-        )
+        of_source = source.stat() if source else os.fstat(sys.stdin.fileno())
+        return os.path.samestat(target.stat(), of_source)
     return False
 
 
@@ -80,6 +83,7 @@ def save_picture(draw: Callable[[], Any], path: Path) -> None:
 
 
 def save_frame(frame: "pandas.DataFrame", path: Path) -> None:
+    """Save a pandas frame, in the format that the path's ending names."""
     if path.suffix.lower() == ".json":
         _write_json(plain(frame.to_dict("records")), path)
     elif path.suffix.lower() == ".parquet":

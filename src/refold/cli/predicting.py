@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 import pandas
 
 from refold.cli.encoding import levels_of
+from refold.cli.inputs import load, refuse_missing
 from refold.cli.invocation import Invocation
-from refold.cli.loading import load, refuse_missing
 from refold.cli.model_inputs import ModelInputs
 from refold.cli.output import save_frame, save_picture
 from refold.cli.readers.numbers import MISSING
@@ -38,17 +37,14 @@ def save_held_out(result: Any, observed: Array, path: Path) -> None:
 
 def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) -> None:
     """Save a picture of a result's splits, which its seed makes again."""
-    options = ValidationOptions.from_arguments(
-        keywords, rng=seed, n_bags=keywords.get("n_resamples")
-    )
+    n_bags = keywords.get("n_resamples")
+    options = ValidationOptions.from_arguments(keywords, rng=seed, n_bags=n_bags)
     validation = Validation.of([model], keywords["X"], keywords["y"], options)
     splits, design = validation.splits, validation.data.design
     by, labels = ("time", design.time) if design.time else ("group", design.groups)
     by, order = (by, labels.order) if labels else ("", np.arange(design.n_rows))
-    picture = partial(
-        plot_splits, splits.train, splits.test, len(splits), order, by, validation.title, None
-    )
-    save_picture(picture, path)
+    rows = splits.train, splits.test, len(splits), order
+    save_picture(lambda: plot_splits(*rows, by, validation.title, None), path)
 
 
 def _by_class(classes: Array, probabilities: Array) -> dict[str, Array]:
@@ -80,58 +76,39 @@ class Predicted(Result):
         return self._fit.plot(ax)
 
 
-@dataclass(frozen=True)
-class NewRows:
-    """The rows of --predict, encoded as the training rows were."""
+def read_new_rows(invocation: Invocation, file: str, inputs: ModelInputs) -> tuple[Any, list[str]]:
+    """The features of --predict, read and encoded as they were in training, and notes on them."""
+    labelled = {name: values for name, values in inputs.features.items() if is_categorical(values)}
+    needs = {name: Need.TEXT if name in labelled else Need.NUMBER for name in inputs.features}
+    # It is saved in the same way as FILE, but has other lines and columns.
+    cleared: Any = dict.fromkeys(("drop", "text", "numbers", "sheet", "header", "skip"))
+    options, notes = replace(invocation.reading, **cleared), []
+    try:
+        sheet = load(file, WantedColumns(needs, None, options))
+        for name, trained_on in labelled.items():
+            cells, levels = sheet.columns[name], set(levels_of(trained_on))
+            cells[[cell not in levels and str(cell).lower() in MISSING for cell in cells]] = None
+            if unseen := sorted(set(cells.tolist()) - levels - {None}):
+                notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
+        if not takes_missing(inputs.candidate.model):
+            refuse_missing(sheet, needs, "Fill it in, or use --impute.")
+    except InputError as error:
+        raise InputError(f"--predict {shown(file)}: {error}") from None
+    columns = inputs.encoding(sheet.columns) if inputs.encoding else sheet.columns
+    return pandas.DataFrame(columns), notes
 
-    X: pandas.DataFrame
-    notes: tuple[str, ...]
 
-    @classmethod
-    def read(cls, invocation: Invocation, file: str, inputs: ModelInputs) -> "NewRows":
-        """The file's features, each read as the kind that it was in training."""
-        known = {
-            name: set(levels_of(values))
-            for name, values in inputs.features.items()
-            if is_categorical(values)
-        }
-        needs = {name: Need.TEXT if name in known else Need.NUMBER for name in inputs.features}
-        # It is saved in the same way as FILE, but has other lines and columns.
-        cleared: Any = dict.fromkeys(("drop", "text", "numbers", "sheet", "header", "skip"))
-        options, notes = replace(invocation.reading, **cleared), []
+def predicted(bagging: Any, X: pandas.DataFrame, notes: list[str], level: float) -> Predicted:
+    """The bagged model's result, with its predictions for new rows."""
+    fit, level = bagging.result_, fraction("confidence_level", level)
+    table, meaning = {"prediction": bagging.predict(X)}, ""
+    if hasattr(bagging, "classes_"):
+        table |= _by_class(bagging.classes_, bagging.predict_proba(X))
+    else:
         try:
-            sheet = load(file, WantedColumns(needs, None, options))
-            for name, levels in known.items():
-                cells = sheet.columns[name]
-                cells[[cell not in levels and str(cell).lower() in MISSING for cell in cells]] = (
-                    None
-                )
-                if unseen := sorted(set(cells.tolist()) - levels - {None}):
-                    notes.append(f"The model never saw {listed(unseen, 5)} in {shown(name)}.")
-            if not takes_missing(inputs.model):
-                refuse_missing(sheet, needs, "Fill it in, or use --impute.")
+            table["low"], table["high"] = bagging.predict_interval(X, level)
+            meaning = f"About {percent(level)} of new values lie from low to high. "
         except InputError as error:
-            raise InputError(f"--predict {shown(file)}: {error}") from None
-        columns = inputs.encoding(sheet.columns) if inputs.encoding else sheet.columns
-        return cls(pandas.DataFrame(columns), tuple(notes))
-
-    def predicted(self, bagging: Any, level: float) -> Predicted:
-        """The bagged model's result, with its predictions for these rows."""
-        fit, level = bagging.result_, fraction("confidence_level", level)
-        table, notes, meaning = {"prediction": bagging.predict(self.X)}, self.notes, ""
-        if hasattr(bagging, "classes_"):
-            table |= _by_class(bagging.classes_, bagging.predict_proba(self.X))
-        else:
-            try:
-                table["low"], table["high"] = bagging.predict_interval(self.X, level)
-                meaning = f"About {percent(level)} of new values lie from low to high. "
-            except InputError as error:
-                notes += (f"There are no prediction intervals. {tagged(error)}",)
-        return Predicted(
-            _fit=fit,
-            _table=table,
-            _meaning=meaning,
-            seed=fit.seed,
-            path=fit.path,
-            notes=fit.notes + notes,
-        )
+            notes = [*notes, f"There are no prediction intervals. {tagged(error)}"]
+    of_fit = {"seed": fit.seed, "path": fit.path, "notes": (*fit.notes, *notes)}
+    return Predicted(_fit=fit, _table=table, _meaning=meaning, **of_fit)

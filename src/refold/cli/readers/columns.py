@@ -131,9 +131,8 @@ class ColumnReader:
         texts = distinct.to_pylist()
         words = [unicodedata.normalize("NFC", text).replace("\xa0", " ") for text in texts]
         missing = () if self.need is Need.TEXT else MISSING
-        levels = [
-            None if word in self.markers or word.lower() in missing else word for word in words
-        ]
+        absent = {*self.markers, *(word for word in words if word.lower() in missing)}
+        levels = [None if word in absent else word for word in words]
         if self.need is not Need.TEXT:
             self._refuse_unclear_labels(texts, levels)
         codes = TextCells(pc.index_in(self.cells.arrow, distinct)).converted(lambda c: c, "int32")
@@ -172,9 +171,8 @@ class ColumnReader:
     def _bare(self) -> Array | None:
         """The usual case, in one pass: bare numbers, whose decimal mark is not in doubt."""
         mark: str | None = self.options.decimal
-        shown_marks = self.sheet.marks
-        if not mark and len(shown_marks) == 1 and shown_marks.total() > 1:
-            [mark] = shown_marks
+        if not mark and len(self.sheet.marks) == 1 and self.sheet.marks.total() > 1:
+            [mark] = self.sheet.marks
         # Where a point is not usual, `decimal_mark` must judge a column with no proof of its own.
         is_doubtful = mark == "." and not (self.options.decimal or self.sheet.point_is_usual)
         if not mark and self.cells.find("[.,]"):
@@ -195,9 +193,8 @@ class ColumnReader:
         is_scaled = numbers.are_scaled(self.present)
         sample = filter(None, (written(text, is_scaled) for text in self._sample))
         unit = mode([number.unit for number in sample] or [""])
-        mark, doubt = numbers.decimal_mark(
-            self.present, unit, self.sheet.marks, self.sheet.point_is_usual
-        )
+        in_file, point_is_usual = self.sheet.marks, self.sheet.point_is_usual
+        mark, doubt = numbers.decimal_mark(self.present, unit, in_file, point_is_usual)
         if doubt and not self.options.decimal:
             remedy = 'Give the file\'s decimal mark, with --decimal "." or --decimal ",".'
             raise self._refusal(doubt, "could have a decimal mark or thousands", remedy)
@@ -234,15 +231,15 @@ class ColumnReader:
         """What gives each date its usual spelling, or None if the times are numbers."""
         if respell := dates.short_form(self.present):
             return respell
-        if respell := dates.doubtful_form(self.present, self.options.dates):
-            if self.options.dates:
-                return respell
-            if not written(self._sample[0]):
-                remedy = "Say --dates mdy if it is a month, or else write the year in full."
-                raise self._refusal(self._sample[0], "could be a day or a month", remedy)
-            remedy = f"Say --dates dmy, mdy or ymd, or else --numbers {shlex.quote(self.name)}."
-            raise self._refusal(self._sample[0], "could be a date or a number", remedy)
-        return None if self._mostly_numbers() else str
+        if not (respell := dates.doubtful_form(self.present, self.options.dates)):
+            return None if self._mostly_numbers() else str
+        if self.options.dates:
+            return respell
+        if not written(self._sample[0]):
+            remedy = "Say --dates mdy if it is a month, or else write the year in full."
+            raise self._refusal(self._sample[0], "could be a day or a month", remedy)
+        remedy = f"Say --dates dmy, mdy or ymd, or else --numbers {shlex.quote(self.name)}."
+        raise self._refusal(self._sample[0], "could be a date or a number", remedy)
 
     def _times(self, usual: dates.Respell) -> Array:
         """Dates and times, in UTC if they have a zone."""

@@ -107,9 +107,7 @@ def _has_year_last(days: dict[str, list[Any]], full_years: set[int], has_names: 
     """Whether the column rules out that 23/11/01 is in 2023. `days` is what each order reads."""
     if len(days) == 1:
         return False
-    in_order = {
-        order for order, read_as in days.items() if sorted(read_as) in (read_as, read_as[::-1])
-    }
+    in_order = {order for order, read in days.items() if sorted(read) in (read, read[::-1])}
     is_long = len(days["ymd"]) >= _LEAST_IN_ORDER
     if has_names:  # 23-Nov-01 is nearly always day first, unless only the other order is sorted
         return not (is_long and in_order == {"ymd"})

@@ -75,12 +75,10 @@ def _find_header(rows: list[list[str]], wanted: WantedColumns) -> int:
 
 
 class Body:
-    """Checks the rows below the header, and adds them to `sheet`."""
+    """Checks the rows below the header, and adds them to `sheet`. `end` finds the last line."""
 
-    def __init__(
-        self, layout: Layout, wanted: WantedColumns, unit: str, last_line: Callable[[], int]
-    ):
-        self.header, self.wanted, self.last_line = layout.header, wanted, last_line
+    def __init__(self, layout: Layout, wanted: WantedColumns, unit: str, end: Callable[[], int]):
+        self.header, self.wanted, self.last_line = layout.header, wanted, end
         if wanted.options.header is None and not wanted.plain_names and has_numbers(self.header):
             raise InputError(
                 f"The header, {unit} {layout.line}, has numbers where names are expected. If they "
@@ -170,11 +168,9 @@ class Body:
     def _refuse_second_table(self, line: int, cells: list[str]) -> None:
         """Refuse a table that shows by a title, a repeated header, or words below numbers."""
         pairs = zip(self.head[0], cells, strict=False)
-        has_names = not has_numbers(cells) and any(
-            is_number(a) and self._is_word(b) for a, b in pairs
-        )
+        word_below_number = (is_number(above) and self._is_word(cell) for above, cell in pairs)
         headings = [title for title, _ in self.titles]
-        if has_names or self._is_header(cells):
+        if self._is_header(cells) or (not has_numbers(cells) and any(word_below_number)):
             headings.append(line)
         if headings:
             raise InputError(

@@ -28,6 +28,7 @@ _NOT_JSON = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # comments and code fe
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # numbers keep their spelling
 
 Block = dict[int, Any]  # records, by their line or their place in the array
+Blocks = Callable[[], Iterable[Block]]  # each call starts again at the top of the file
 
 
 def read_json(file: TextIO, size: int, wanted: WantedColumns) -> Sheet | None:
@@ -40,15 +41,10 @@ def read_json(file: TextIO, size: int, wanted: WantedColumns) -> Sheet | None:
     within_limit("The JSON array's size", size, ARRAY_BYTES, "Save it as JSON Lines.")
     items = enumerate(_parsed(_NOT_JSON.sub("", rewound(file).read()), 1), start=1)
     block = _checked({at: item for at, item in items if not wanted.skips(at)})
-    return _sheet(lambda: iter([block]), wanted, "record")
+    return _sheet(lambda: [block], wanted, "record")
 
 
-def _sheet(
-    blocks: Callable[[], Iterator[Block]],
-    wanted: WantedColumns,
-    unit: str,
-    keys: list[str] | None = None,
-) -> Sheet:
+def _sheet(blocks: Blocks, wanted: WantedColumns, unit: str, has_late_key: bool = False) -> Sheet:
     """The records as columns.
 
     The keys are taken from the first records. If another comes late, the file is read again.
@@ -58,16 +54,14 @@ def _sheet(
         return chain.from_iterable(block.values() for block in blocks())
 
     head = list(islice(every_record(), HEAD_ROWS))
-
-    if keys is None:
-        keys = _keys(head)
-        if not wanted.plain_names <= set(map(plain_name, keys)):
-            keys = _keys(every_record())
+    keys = _keys(head)
+    if has_late_key or not wanted.plain_names <= set(map(plain_name, keys)):
+        keys = _keys(every_record())
     sheet = Sheet(keys, [[spelled(row.get(key)) for key in keys] for row in head], wanted, unit)
     for block in blocks():
         records = block.values()
         if wanted.rest and set().union(*records).difference(keys):
-            return _sheet(blocks, wanted, unit, _keys(every_record()))
+            return _sheet(blocks, wanted, unit, has_late_key=True)
         sheet.add(array("q", block), {at: _column(records, keys[at]) for at in sheet.positions})
     return sheet
 

@@ -24,9 +24,7 @@ class Sheet:
     `head` is the text of the first rows, or nothing if the format has types.
     """
 
-    def __init__(
-        self, header: Sequence[str], head: list[list[str]], wanted: WantedColumns, unit: str
-    ):
+    def __init__(self, header: list[str], head: list[list[str]], wanted: WantedColumns, unit: str):
         self.wanted, self.chosen, self.is_typed = wanted, wanted.select(header), not head
         self.unit = unit  # what the format calls a line
         # How many of the first cells prove each decimal mark.

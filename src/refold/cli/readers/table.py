@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from refold.cli.messages import say
+from refold.cli.output import say
 from refold.cli.readers.columns import ColumnReader
 from refold.cli.readers.records import read_json
 from refold.cli.readers.sheet import Sheet

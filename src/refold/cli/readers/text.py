@@ -39,8 +39,9 @@ def read_csv(file: TextIO, wanted: WantedColumns) -> Sheet:
     start = rewound(file).read(2**20)
     delimiter = _find_delimiter(start, wanted)
     layout = find_layout(list(head_of(_rows(rewound(file), delimiter), wanted)), wanted)
-    layout = _with_row_names(layout, start)
-    body = Body(layout, wanted, "line", lambda: sum(1 for _ in rewound(file)))
+    body = Body(
+        _with_row_names(layout, start), wanted, "line", lambda: sum(1 for _ in rewound(file))
+    )
     body.sheet.point_is_usual = delimiter == "," or body.width == 1
     line = layout.body[0][0]
     list(islice(rewound(file), line - 1))  # pass the lines above the first row
@@ -54,10 +55,8 @@ def read_csv(file: TextIO, wanted: WantedColumns) -> Sheet:
         else:
             # A quoted cell may go on below the block, so the lines are counted as they are taken.
             numbers = count(line)
-            source = (
-                taken for taken, _ in zip(chain(io.StringIO(text), file), numbers, strict=False)
-            )
-            body.add(_rows(source, delimiter, line, lines.stop))
+            counted = zip(chain(io.StringIO(text), file), numbers, strict=False)
+            body.add(_rows((taken for taken, _ in counted), delimiter, line, lines.stop))
             line = next(numbers)
     return body.finish()
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from refold.cli.readers.cells import rows_where
 from refold.data.types import Array, Ints, Mask
 
-MOST_LISTED = 1000  # rows in one message
+_MOST_LISTED = 1000  # rows in one message
 _MOST_CHECKED = 20  # columns, and rows with one label
 _LONGEST_RUN = 1000  # rows above a subtotal that has no known label
 _ROUNDED_SUM = 0.02  # the error of a total that adds up rounded parts, or is itself rounded
@@ -31,34 +31,32 @@ class SummaryLabel(NamedTuple):
     is_bare: bool = False  # whether it has no other words, as "Total Recall" has
 
 
-def _bare(words: str) -> str:
-    return rf"[[:punct:] ]*({words})( \(.*\)|[\dQ/ _-]+)?[[:punct:] ]*"
+def _alone(words: str, *summaries: Summary) -> SummaryLabel:
+    """A label of one of these words, with at most a remark in brackets or a period after it."""
+    pattern = rf"[[:punct:] ]*({words})( \(.*\)|[\dQ/ _-]+)?[[:punct:] ]*"
+    return SummaryLabel(pattern, summaries, is_bare=True)
 
 
-def _in_phrase(words: str) -> str:
-    return rf"({words})([ .:(_-].*)?|\S+ ({words}):?"
+def _in_phrase(words: str, *summaries: Summary) -> SummaryLabel:
+    """A label that starts or ends with one of these words."""
+    return SummaryLabel(rf"({words})([ .:(_-].*)?|\S+ ({words}):?", summaries)
 
 
 _TOTALS = r"(grand[ -]?)?(totals?|totale|totaal|summe|gesamt|итого|合計|合计|总计|합계)"
 _SUMS, _MEANS = "all|sum|overall", "average|avg|mean|median|mittelwert|durchschnitt|moyenne"
 _BLANK = SummaryLabel("", (np.sum,))
-_TOTAL = SummaryLabel(
-    _bare(_TOTALS), (np.sum, np.mean), is_bare=True
-)  # a total of rates is their mean
+_TOTAL = _alone(_TOTALS, np.sum, np.mean)  # a total of rates is their mean
 _SUBTOTAL = SummaryLabel(r"(grand|sub)[ -]?total.*", ())
 _LABELS = (
     _BLANK,
     _TOTAL,
     _SUBTOTAL,
-    SummaryLabel(_bare(_SUMS), (), is_bare=True),
-    SummaryLabel(_bare(_MEANS), (), is_bare=True),
-    SummaryLabel(_bare(r"st(an)?d(ard)?\.? ?dev(iation)?|std"), (), is_bare=True),
-    SummaryLabel(_bare("count"), (), is_bare=True),
-    SummaryLabel(_in_phrase(_TOTALS), (np.sum,)),
-    SummaryLabel(_in_phrase(_SUMS), (np.sum, np.mean)),
-    SummaryLabel(_in_phrase(_MEANS), (np.mean, np.median)),
-    SummaryLabel(_in_phrase("max|maximum"), (np.max,)),
-    SummaryLabel(_in_phrase("min|minimum"), (np.min,)),
+    *map(_alone, (_SUMS, _MEANS, r"st(an)?d(ard)?\.? ?dev(iation)?|std", "count")),
+    _in_phrase(_TOTALS, np.sum),
+    _in_phrase(_SUMS, np.sum, np.mean),
+    _in_phrase(_MEANS, np.mean, np.median),
+    _in_phrase("max|maximum", np.max),
+    _in_phrase("min|minimum", np.min),
 )
 _ANY_LABEL = "|".join(label.pattern for label in _LABELS)
 
@@ -67,9 +65,8 @@ class Summaries:
     """Notes the rows with such labels as the file is read, and judges them once it is."""
 
     def __init__(self) -> None:
-        self.rows: dict[tuple[SummaryLabel, int], list[Ints]] = defaultdict(
-            list
-        )  # by label and column
+        # The rows that have each label in each column, a block at a time.
+        self.rows: dict[tuple[SummaryLabel, int], list[Ints]] = defaultdict(list)
         self.texts: dict[int, str] = {}  # how the first row of each is spelled
         self.has_words = False  # whether any row has a label at all
 
@@ -104,8 +101,8 @@ class Summaries:
         found: set[int] = set()
         for (label, at), rows in candidates.items():
             if _is_placed(label, at, rows, is_data) or _adds_up(label, rows, is_data, amounts):
-                found.update(rows[:MOST_LISTED].tolist())
-        return sorted(found)[:MOST_LISTED] or self._unlabelled(amounts)
+                found.update(rows[:_MOST_LISTED].tolist())
+        return sorted(found)[:_MOST_LISTED] or self._unlabelled(amounts)
 
     def _unlabelled(self, amounts: Sequence[Array]) -> list[int]:
         """Rows that are exact sums in half of the columns, and are unlikely to be by chance."""
@@ -211,7 +208,7 @@ def _closing_sums(values: Array) -> list[int]:
     """If the column is nothing but runs of rows that each end with their sum, those last rows."""
     rows: list[int] = []
     last = len(values) - 1
-    while last >= 0 and len(rows) < MOST_LISTED:
+    while last >= 0 and len(rows) < _MOST_LISTED:
         total, above = values[last], values[max(0, last - _LONGEST_RUN) : last]
         is_sum = np.isclose(np.nancumsum(above[::-1], dtype=float), total, rtol=1e-9, atol=0)
         if is_sum.any():

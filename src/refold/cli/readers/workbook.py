@@ -50,9 +50,9 @@ def _choose(heads: dict[str, list[Row]], wanted: WantedColumns) -> str:
         return layout.n_found, sum(has_numbers(cells) for _, cells in layout.body) > 1
 
     fits = {name: fit(head) for name, head in heads.items() if head}
-    best = [name for name in fits if fits[name] == max(fits.values())]
-    if not best:
+    if not fits:
         raise InputError("The file is empty.")
+    best = [name for name in fits if fits[name] == max(fits.values())]
     if len(best) > 1 and any(fits[best[0]]):
         raise InputError(f"The sheets {listed(best)} could each be meant. Choose one with --sheet.")
     return best[0]

@@ -1,0 +1,301 @@
+"""A function for each subcommand. Each imports what it needs, so that `--help` starts at once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import refold
+from refold.cli import options
+from refold.cli.options import Names, flag, given, items, option
+from refold.data import choices
+
+if TYPE_CHECKING:
+    from refold.cli.invocation import Invocation
+
+
+def bootstrap(
+    invocation: "Invocation",
+    statistic: options.StatisticOptions,
+    contrast: choices.Contrast | None = option(
+        "How --by compares samples; by their difference if unsaid."
+    ),
+    time: str | None = options.TIME,
+    block: str | None = options.BLOCK,
+    block_kind: choices.BlockKind | None = options.BLOCK_KIND,
+    method: choices.IntervalMethod | None = option(
+        "Kind of interval; by default the one that suits the statistic.", case_sensitive=False
+    ),
+    confidence_level: float | None = options.LEVEL,
+    n_resamples: int | None = options.RESAMPLES,
+    jackknife: bool = flag("--jackknife", "Leave out each row or group in turn, and draw nothing."),
+    target: str | None = option("Bootstrap the coefficients of a model of this column.", "COL"),
+    features: Names = option("With --target: its features; all if unsaid.", "A,B"),
+    model: Names = option("With --target: linear, logistic or lda.", "NAME"),
+    settings: Names = option("With --target: a parameter of the model.", "NAME=VALUE", "--set"),
+    weights: str | None = option("With --target: column of row weights.", "COL"),
+    resample: choices.Resampling | None = option("With --target: what to draw; pairs if unsaid."),
+) -> Any:
+    """How sure is this number? Its standard error and interval.
+
+    \b
+    Examples:
+      refold bootstrap example:auto --stat "quantile(mpg, 0.9)"
+      refold bootstrap example:hitters --stat "mean(Salary)" --by DivisionW --contrast relative
+      refold bootstrap example:auto --target mpg --features horsepower,weight
+    """
+    from refold.cli.inputs import statistic_inputs
+
+    level, blocks = given(confidence_level=confidence_level), _blocks(block, block_kind)
+    draws = given(n_resamples=n_resamples, method=method, block=blocks, **level)
+    if target is not None:
+        from refold.cli.model_inputs import model_inputs
+
+        invocation.refuse("with --target", **vars(statistic))
+        invocation.refuse("with --target", contrast=contrast, jackknife=jackknife)
+        if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
+            raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
+        variables = options.VariableOptions(target, features)
+        modelling = options.ModelOptions(model, settings)
+        inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
+        draws |= given(resample=resample)
+        return refold.bootstrap_model(inputs.candidate.model, **inputs.keywords, **draws)
+    invocation.refuse("without --target", features=features, model=model, settings=settings)
+    invocation.refuse("without --target", resample=resample, weights=weights)
+    if statistic.by is None:
+        invocation.refuse("without --by", contrast=contrast)
+    keywords = statistic_inputs(invocation, statistic, time=time) | given(contrast=contrast)
+    if not jackknife:
+        return refold.bootstrap(**keywords, **draws)
+    invocation.refuse("with --jackknife", block=blocks, method=method, n_resamples=n_resamples)
+    return refold.jackknife(**keywords, **level)
+
+
+def permute(
+    invocation: "Invocation",
+    statistic: options.StatisticOptions,
+    shuffle: str | None = option("Test whether this column is independent of the others.", "COL"),
+    time: str | None = option("Column that orders rows which depend on their neighbours.", "COL"),
+    paired: bool = flag(
+        "--paired", "Test the difference of two --columns; or with --by, of pairs in --groups."
+    ),
+    alternative: choices.Alternative = option(
+        "Which tail counts against the null.", default="two-sided"
+    ),
+    studentize: bool = option(
+        "Divide by the standard error.", None, "--studentize/--no-studentize", default=True
+    ),
+    adjust: choices.Adjustment | None = option(
+        "Adjust the p-values for testing many columns.", case_sensitive=False
+    ),
+    n_resamples: int | None = options.RESAMPLES,
+) -> Any:
+    """Could it be chance? A permutation test.
+
+    With --by it exchanges the samples' labels, with --shuffle it shuffles one column, and with
+    neither it flips signs. With --baseline, each other sample gets a test of its own.
+
+    \b
+    Examples:
+      refold permute example:hitters --stat "mean(Salary)" --by DivisionW
+      refold permute example:auto --stat "corr(mpg, acceleration)" --shuffle mpg
+      refold permute example:hitters --by LeagueN --adjust maxT
+    """
+    from refold.cli.inputs import statistic_inputs
+
+    pair, names = items(statistic.columns), statistic.stat or ["mean"]
+    if paired and pair and statistic.by is None:
+        if len(pair) != 2 or not all(map(str.isidentifier, names)):
+            raise refold.InputError(
+                "--paired takes two --columns and a bare --stat, such as median. "
+                'Or leave out --columns, and write --stat "mean(after - before)".'
+            )
+        stats = [f'{name}("{pair[0]}" - "{pair[1]}")' for name in names]
+        statistic = replace(statistic, stat=stats, columns=None)
+    keywords = statistic_inputs(invocation, statistic, shuffle=shuffle, time=time)
+    keywords |= given(paired=paired or None, adjust=adjust, n_resamples=n_resamples)
+    return refold.permutation_test(**keywords, alternative=alternative, studentize=studentize)
+
+
+def cv(
+    invocation: "Invocation",
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
+    grid: Names = option(options.GRID_HELP, "NAME=VALUES"),
+    interval: choices.CVInterval | None = option("nested is slower, and for this very fit."),
+    permutations: int | None = option(
+        "Test the score against this many shuffles of the target.", "N"
+    ),
+    no_stop_early: bool = flag(
+        "--no-stop-early", "Go on shuffling when there is plainly no effect."
+    ),
+    plot_splits: Path | None = option("Save a picture of each split's rows.", "FILE"),
+    predictions: Path | None = option("Save each row's held-out prediction.", "FILE"),
+) -> Any:
+    """How good is my model? Its cross-validated score, with an interval.
+
+    With --grid, the parameters are tuned inside each fold.
+
+    \b
+    Examples:
+      refold cv example:auto --target mpg --features horsepower --set degree=2 --cv loo
+      refold cv example:default --target default --model lda --metric auc --permutations 99
+    """
+    from refold.cli import predicting
+    from refold.cli.model_inputs import model_inputs
+
+    files = {"predictions": predictions, "plot_splits": plot_splits}
+    invocation.check_outputs(**files)
+    if str(scoring.cv).lower() == "gcv" or invocation.is_folder:
+        invocation.refuse("with --cv gcv or a folder, which keep none", **files)
+    if permutations is None:
+        invocation.refuse("without --permutations", no_stop_early=no_stop_early)
+    else:
+        sizes = given(n_resamples=scoring.n_resamples, confidence_level=scoring.confidence_level)
+        invocation.refuse("with --permutations", interval=interval, **files, **sizes)
+        invocation.options["n_resamples"] = "--permutations"
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
+    model = inputs.candidate.tuned(inputs.keywords)
+    if permutations is not None:
+        shuffles = given(n_resamples=permutations, stop_early=not no_stop_early)
+        return refold.permutation_test_model(model, **inputs.keywords, **shuffles)
+    result = refold.cross_validate(model, **inputs.keywords, **given(interval=interval))
+    if predictions:
+        predicting.save_held_out(result, inputs.keywords["X"][variables.target], predictions)
+    if plot_splits:
+        predicting.save_splits(model, inputs.keywords, result.seed, plot_splits)
+    return result
+
+
+def tune(
+    invocation: "Invocation",
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
+    grid: Names = option(options.GRID_HELP, "NAME=VALUES", default=...),
+    rule: choices.TuningRule = option(
+        "1se picks the simplest within a standard error.", default="best"
+    ),
+    simpler: Names = option("For 1se, which way a parameter is simpler.", "NAME=low|high"),
+    n_candidates: int | None = option("Try only this many, at random.", "N"),
+) -> Any:
+    """Which parameters should I pick? A search, and the winner's honest score.
+
+    \b
+    Examples:
+      refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --rule 1se
+      refold tune example:hitters --target Salary --scale --grid alpha=log:0.01:1000:11
+    """
+    from refold.cli.model_inputs import model_inputs
+
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
+    candidate = inputs.candidate
+    search = given(simpler=candidate.simpler(simpler or (), rule), n_candidates=n_candidates)
+    return refold.tune(candidate.model, candidate.grid, **inputs.keywords, rule=rule, **search)
+
+
+def compare(
+    invocation: "Invocation",
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    scoring: options.ScoringOptions,
+    grid: Names = option(options.GRID_HELP, "NAME=VALUES"),
+    baseline: str | None = option("The model that the others are compared with.", "NAME"),
+) -> Any:
+    """Which model should I pick? Their differences on the same splits.
+
+    --set and --grid go to each model that has the parameter. A grid is tuned inside each fold.
+
+    \b
+    Examples:
+      refold compare example:default --target default --model logistic --model knn --scale
+      refold compare example:auto --target mpg --model linear --model linear:degree=2
+    """
+    from refold.cli.model_inputs import model_inputs
+
+    if len(modelling.descriptions) < 2:
+        raise refold.InputError("Give --model at least twice, as in --model linear --model knn.")
+    inputs = model_inputs(invocation, variables, modelling, scoring, grid)
+    named = {name: model.tuned(inputs.keywords) for name, model in inputs.candidates.items()}
+    return refold.compare(named, **inputs.keywords, baseline=baseline)
+
+
+def subset(
+    invocation: "Invocation",
+    variables: options.VariableOptions,
+    criterion: choices.Criterion = option(
+        "What picks the size; auto is bic, dbic if weights differ, or cv with groups or time.",
+        default="auto",
+        case_sensitive=False,
+    ),
+    search: choices.SubsetSearch = option("Only exhaustive is exact.", default="exhaustive"),
+    max_size: int | None = option("Keep at most this many features.", "N"),
+    max_seconds: float | None = option("Give up an exact search after this.", "N"),
+    cv: str | None = option("When cv picks the size: folds, or loo.", "SPLITS"),
+    time: str | None = options.TIME,
+    weights: str | None = options.WEIGHTS,
+) -> Any:
+    """Which features should I keep? The best linear model of each size.
+
+    \b
+    Examples:
+      refold subset example:hitters --target Salary
+      refold subset example:hitters --target Salary --criterion cv --search forward
+    """
+    from refold.cli import grid
+    from refold.cli.model_inputs import model_inputs
+
+    linear = options.ModelOptions(["linear"])
+    inputs = model_inputs(invocation, variables, linear, time=time, weights=weights)
+    limits = given(cv=cv and grid.value(cv), max_size=max_size, max_seconds=max_seconds)
+    return refold.best_subset(**inputs.keywords, **limits, criterion=criterion, search=search)
+
+
+def bag(
+    invocation: "Invocation",
+    variables: options.VariableOptions,
+    modelling: options.ModelOptions,
+    n_estimators: int = option("Number of models to average.", "N", default=200),
+    time: str | None = options.TIME,
+    block: str | None = options.BLOCK,
+    block_kind: choices.BlockKind | None = options.BLOCK_KIND,
+    weights: str | None = options.WEIGHTS,
+    predict: str | None = option("Predict this file's rows; --output then saves them.", "NEW_FILE"),
+    confidence_level: float | None = options.LEVEL,
+) -> Any:
+    """Average a model over bootstrap samples, and score it on the rows left out.
+
+    The model is a tree unless --model says otherwise.
+
+    \b
+    Examples:
+      refold bag example:hitters --target Salary --model tree
+      refold bag example:auto --target mpg --predict example:auto --output predicted.csv
+    """
+    from refold.cli import predicting
+    from refold.cli.model_inputs import model_inputs
+
+    invocation.check_outputs(predict)
+    if predict is None:
+        invocation.refuse("without --predict", confidence_level=confidence_level)
+    level = 0.95 if confidence_level is None else confidence_level
+    modelling = replace(modelling, model=modelling.model or ["tree"])
+    inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
+    new = None if predict is None else predicting.read_new_rows(invocation, predict, inputs)
+    data, blocks = dict(inputs.keywords), _blocks(block, block_kind)
+    running = {name: data.pop(name) for name in ("n_jobs", "nan_policy")}
+    running["random_state"] = data.pop("rng")
+    bagging = refold.Bagging(inputs.candidate.model, n_estimators, block=blocks, **running)
+    bagging.fit(**data)
+    return bagging.result_ if new is None else predicting.predicted(bagging, *new, level)
+
+
+def _blocks(length: str | None, kind: choices.BlockKind | None) -> Any:
+    """The `block` that --block and --block-kind describe, or None."""
+    from refold.cli import grid
+
+    parsed: Any = length and grid.value(length)  # the verb checks it
+    return parsed if kind is None else refold.Blocks(parsed if length else "auto", kind=kind)
+
+
+COMMANDS = (bootstrap, permute, cv, tune, compare, subset, bag)
