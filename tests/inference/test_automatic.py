@@ -6,7 +6,6 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression
 
 from refold import bootstrap, bootstrap_model, jackknife
-from refold.inference.automatic import RULES
 
 R = np.random.default_rng
 
@@ -104,11 +103,11 @@ SERVED = {
 }
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.method)
-def test_each_rule_is_reached_and_gives_nested_limits_around_the_estimate(rule):
-    data, statistic, options = SERVED[rule.method]
+@pytest.mark.parametrize("method", SERVED)
+def test_each_method_is_reached_and_gives_nested_limits_around_the_estimate(method):
+    data, statistic, options = SERVED[method]
     found = bootstrap(data, statistic, n_resamples=999, rng=0, **options)
-    assert found.method == rule.method
+    assert found.method == method
     (low, high), (inner_low, inner_high) = found.confidence_interval, found.interval(0.8)
     assert low <= inner_low <= found.estimate <= inner_high <= high
 

@@ -8,13 +8,14 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
+from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
-from refold.procedures.estimation.of_statistic import analyse
 from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent
 from refold.schemes.poisson import Poisson
 from refold.statistics.named import named_statistics
+from refold.statistics.observe import observe
 
 
 def bootstrap(
@@ -124,15 +125,10 @@ def bootstrap(
     [23, 24]
     """
     in_blocks = block is not None or (time is not None and groups is None)
-    in_parts = is_partitioned(data)
-    options = BootstrapOptions(
-        scheme=Poisson if in_parts else BlockScheme if in_blocks else Independent,
-        block=block,
-        n_resamples=n_resamples,
-        confidence_level=confidence_level,
-        method=method,
-        seed=resolve_seed(rng),
-    )
+    in_parts, seed = is_partitioned(data), resolve_seed(rng)
+    scheme = Poisson if in_parts else BlockScheme if in_blocks else Independent
+    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed)
+    statistics = named_statistics(statistic)
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
 
@@ -142,27 +138,18 @@ def bootstrap(
                 refuse(keyword(name))
         parts = partitioned(
             data,
-            named_statistics(statistic),
+            statistics,
             by=by,
             groups=groups,
             contrast=contrast,
             baseline=baseline,
             n_resamples=int(n_resamples),
             nan_policy=nan_policy,
-            seed=options.seed,
+            seed=seed,
         )
         return bootstrap_result([[part] for part in parts], options)
     check_n_jobs(n_jobs)
-    runs = analyse(
-        data,
-        statistic,
-        {"by": by, "groups": groups, "strata": strata, "time": time},
-        contrast=contrast,
-        baseline=baseline,
-        paired=paired,
-        nan_policy=nan_policy,
-        seed=options.seed,
-        n_jobs=n_jobs,
-        in_blocks=in_blocks,
-    )
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+    observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
+    runs = analyse(observed, contrast, baseline, seed, n_jobs, in_blocks)
     return bootstrap_result(draw(runs, options), options)

@@ -8,9 +8,11 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
+from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.jackknife import jackknife_result
-from refold.procedures.estimation.of_statistic import analyse
 from refold.results.jackknife import JackknifeResult
+from refold.statistics.named import named_statistics
+from refold.statistics.observe import observe
 
 
 def jackknife(
@@ -95,15 +97,7 @@ def jackknife(
             "The jackknife leaves out single rows, so it cannot see how those of a series depend "
             f"on each other. Use the bootstrap, with the same {keyword('time')}."
         )
-    runs = analyse(
-        data,
-        statistic,
-        {"by": by, "groups": groups, "strata": strata, "time": time},
-        contrast=contrast,
-        baseline=baseline,
-        paired=paired,
-        nan_policy=nan_policy,
-        seed=resolve_seed(rng),
-        n_jobs=n_jobs,
-    )
-    return jackknife_result(runs, confidence_level)
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+    statistics, seed = named_statistics(statistic), resolve_seed(rng)
+    observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
+    return jackknife_result(analyse(observed, contrast, baseline, seed, n_jobs), confidence_level)

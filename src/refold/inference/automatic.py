@@ -1,75 +1,44 @@
-"""The default interval: a closed form if one holds, or else the first of `RULES` that fits.
+"""The default interval: a closed form if one holds, or else the method that suits the output.
 
 A limit that lies beyond the data, where no resample can go, is then left open.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from refold.inference import small_sample, textbook
 from refold.inference.closed_form import closed_form_limits, rows_needed
-from refold.inference.interval import UNBOUNDED, IntervalEstimate, Limits, clipped, hull
+from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped, hull
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.traits import Traits
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A method of the default interval, and the outputs that it is for."""
-
-    method: str  # as results report it
-    applies: Callable[[IntervalInputs], bool]
-    limits: Callable[[IntervalInputs, float], Limits | None]  # None passes on to the next rule
-
-
-def _is_a_rank(inputs: IntervalInputs) -> bool:
-    """Whether it has the values of a rank or a count, and like those has no units."""
-    traits = inputs.traits
-    return traits.family == "other" and inputs.has_rank_values and traits.is_discrete()
-
-
-RULES = (
-    Rule(
-        "percentile",
-        lambda inputs: inputs.standard_error == 0,
-        lambda inputs, tail: textbook.percentile(inputs.ordered, tail),
-    ),
-    Rule("expanded percentile", _is_a_rank, small_sample.expanded_whole_numbers),
-    Rule(
-        "prewhitened percentile",
-        lambda inputs: inputs.block_length is not None,
-        small_sample.prewhitened_percentile,
-    ),
-    Rule("studentized", lambda inputs: inputs.traits.has_error_formula, small_sample.studentized),
-    Rule(
-        "expanded bca and basic",
-        lambda inputs: inputs.is_biased and not inputs.traits.quantiles,
-        small_sample.expanded_bca_and_basic,
-    ),
-    Rule("expanded bca", lambda inputs: True, small_sample.expanded_bca),
-)
 
 
 def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """The default interval under one grouping. A limit that the data cannot give is open."""
     traits = inputs.traits
     with np.errstate(all="ignore"):
-        interval = _by_closed_form(inputs, tail) or _by_rule(inputs, tail)
+        interval = _by_closed_form(inputs, tail) or _by_replicates(inputs, tail)
     if traits.quantiles:
-        interval = _open_past_the_data(interval, traits, tail)
+        interval = _open_quantile(interval, traits, tail)
     elif traits.family == "other" and traits.bounds == UNBOUNDED:
-        interval = _open_at_a_pile(interval, inputs, tail)
+        interval = _open_pile(interval, inputs, tail)
     return replace(interval, limits=clipped(interval.limits, inputs.bounds))
 
 
-def _by_rule(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
-    for rule in RULES:
-        if rule.applies(inputs) and (limits := rule.limits(inputs, tail)):
-            return IntervalEstimate(limits, rule.method)
-    raise AssertionError("The last rule applies to every output.")
+def _by_replicates(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    """The interval by the first of these methods that suits the output."""
+    traits = inputs.traits
+    if inputs.standard_error == 0:
+        return IntervalEstimate(textbook.percentile(inputs.ordered, tail), "percentile")
+    if traits.family == "other" and inputs.has_rank_values and traits.is_discrete():
+        return small_sample.expanded_whole_numbers(inputs, tail)
+    if inputs.block_length is not None:
+        return small_sample.prewhitened_percentile(inputs, tail)
+    if traits.has_error_formula and (limits := small_sample.studentized(inputs, tail)):
+        return IntervalEstimate(limits, "studentized")
+    return small_sample.expanded_bca(inputs, tail)
 
 
 def _by_closed_form(inputs: IntervalInputs, tail: float) -> IntervalEstimate | None:
@@ -89,15 +58,13 @@ def _by_closed_form(inputs: IntervalInputs, tail: float) -> IntervalEstimate | N
     if form.sufficient:
         return interval
     if inputs.block_length or traits.uneven:
-        resampled = _by_rule(inputs, tail).limits
+        resampled = _by_replicates(inputs, tail).limits
     else:
         resampled = textbook.percentile(inputs.ordered, tail)
     return replace(interval, limits=hull(interval.limits, resampled))
 
 
-def _open_past_the_data(
-    interval: IntervalEstimate, traits: Traits, tail: float
-) -> IntervalEstimate:
+def _open_quantile(interval: IntervalEstimate, traits: Traits, tail: float) -> IntervalEstimate:
     """The interval, left open where a quantile in the output has too few rows beyond it."""
     short = [(level, n) for level, n in traits.quantiles if n < rows_needed(level, tail)]
     if not short:
@@ -107,9 +74,8 @@ def _open_past_the_data(
     if math.isinf(needed):
         note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
     else:
-        rows = f"{n:,} rows"
-        if traits.uneven:
-            rows = f"These groups count as {n:,} independent rows, which"
+        as_rows = f"These groups count as {n:,} independent rows, which"
+        rows = as_rows if traits.uneven else f"{n:,} rows"
         note = f"{rows} cannot bound the {level:g} quantile at this level; {needed:,} would."
     if traits.family == "quantile" and len(traits.closed_forms) == 1:  # one quantile of one sample
         low = -math.inf if (1 - level) ** n > tail else low
@@ -119,9 +85,7 @@ def _open_past_the_data(
     return IntervalEstimate((low, high), interval.method, (note,))
 
 
-def _open_at_a_pile(
-    interval: IntervalEstimate, inputs: IntervalInputs, tail: float
-) -> IntervalEstimate:
+def _open_pile(interval: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """The interval, left open where a function's replicates pile up as an extreme quantile's do."""
     low_is_piled, high_is_piled = (_is_piled(inputs, inputs.finite[end], tail) for end in (0, -1))
     if not (low_is_piled or high_is_piled) or inputs.traits.is_discrete():

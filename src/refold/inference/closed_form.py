@@ -1,9 +1,9 @@
 """Intervals that need no resamples: for a share, an AUC or a quantile, and for their contrasts."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -11,43 +11,35 @@ from refold.data.types import Floats
 from refold.inference.interval import NORMAL, Limits, wilson
 
 
-class ClosedForm(Protocol):
+@dataclass
+class ClosedForm(ABC):
     """A statistic of one sample with an interval of its own."""
 
-    @property
-    def method(self) -> str: ...
+    estimate: float
+    method = ""  # as results report it
+    sufficient = True  # whether it stands alone; if not, it is widened to the bootstrap's interval
 
-    @property
-    def sufficient(self) -> bool:
-        """Whether it stands alone. If not, it is widened to the bootstrap's interval."""
-
-    @property
-    def estimate(self) -> float: ...
-
+    @abstractmethod
     def limits(self, tail: float) -> Limits: ...
 
 
-@dataclass(frozen=True)
-class Proportion:
+@dataclass
+class Proportion(ClosedForm):
     """A share of independent trials, with Wilson's interval."""
 
-    estimate: float
     trials: float
-    method: ClassVar[str] = "Wilson"
-    sufficient: ClassVar[bool] = True
+    method = "Wilson"
 
     def limits(self, tail: float) -> Limits:
         return wilson(self.estimate, self.trials, -NORMAL.inv_cdf(tail))
 
 
-@dataclass(frozen=True)
-class Area:
+@dataclass
+class Area(ClosedForm):
     """An AUC, with Newcombe's (2006) score interval on the Hanley-McNeil variance."""
 
-    estimate: float
     class_sizes: tuple[int, int]
-    method: ClassVar[str] = "score and percentile"
-    sufficient: ClassVar[bool] = False
+    method, sufficient = "score and percentile", False
 
     def limits(self, tail: float) -> Limits:
         return 1 - self._upper(1 - self.estimate, tail), self._upper(self.estimate, tail)
@@ -60,16 +52,14 @@ class Area:
         return float(areas[is_plausible][-1])
 
 
-@dataclass(frozen=True)
-class Quantile:
+@dataclass
+class Quantile(ClosedForm):
     """A quantile, with limits between order statistics."""
 
-    estimate: float
     level: float
     ordered: Floats  # the sorted values, less the offset
     offset: float
-    method: ClassVar[str] = "order statistics"
-    sufficient: ClassVar[bool] = True
+    method = "order statistics"
 
     def limits(self, tail: float) -> Limits:
         low = _lower_limit(self.ordered, self.level, tail) + self.offset
@@ -98,25 +88,13 @@ def _lower_limit(ordered: Floats, level: float, tail: float) -> float:
     return float(ordered[rank - 1] + step * spare / (spare + short))
 
 
-@dataclass(frozen=True)
-class Rescaled:
+class Rescaled(ClosedForm):
     """A statistic in other units, such as a share as a percentage."""
 
-    inner: ClosedForm
-    factor: float
-    shift: float
-
-    @property
-    def method(self) -> str:
-        return self.inner.method
-
-    @property
-    def sufficient(self) -> bool:
-        return self.inner.sufficient
-
-    @property
-    def estimate(self) -> float:
-        return self.factor * self.inner.estimate + self.shift
+    def __init__(self, inner: ClosedForm, factor: float, shift: float) -> None:
+        self.inner, self.factor, self.shift = inner, factor, shift
+        self.estimate = factor * inner.estimate + shift
+        self.method, self.sufficient = inner.method, inner.sufficient
 
     def limits(self, tail: float) -> Limits:
         return rescaled(self.inner.limits(tail), self.factor, self.shift)

@@ -1,40 +1,36 @@
 """What leaving each unit out says of one output: its standard error, bias and skew."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.inference.interval import MOST_STRETCH, Limits, student
 from refold.inference.variance import satterthwaite
 
 
-@dataclass(frozen=True, eq=False)
 class Influence:
-    """The jackknife of one output. A bin is one unit, or several that are left out together."""
+    """The jackknife of one output. A bin is one unit, or several that are left out together.
 
-    left_out: Floats  # the statistic without each bin
-    bins: Ints  # cell c has the bins from `bins[c]` up to `bins[c + 1]`
-    freedom: Ints  # each cell's degrees of freedom
+    `left_out` is the statistic without each bin. Cell c has the bins from `bins[c]` up to
+    `bins[c + 1]`, and `freedom[c]` degrees of freedom.
+    """
 
-    @cached_property
-    def _counts(self) -> Ints:
-        return np.diff(self.bins)
+    def __init__(self, left_out: Floats, bins: Ints, freedom: Ints) -> None:
+        self.left_out, self.bins, self.freedom = left_out, bins, freedom
+        self._counts, defined = np.diff(bins), np.isfinite(left_out)
+        # The unit of `values`, which keeps their powers from overflowing.
+        self.scale = float(np.ptp(left_out[defined])) if defined.any() else 0.0
+        self.values = self._influences(defined) if self.scale else np.zeros(len(left_out))
+        squares = self._per_cell(self.values**2)
+        self._variances = squares * self._counts / np.maximum(self._counts - 1, 1)
+        self.standard_error = self.scale * math.sqrt(self._variances.sum())
+        self.is_flat = not self._variances.any()  # leaving a bin out never changes the statistic
+        # In proportion to each cell's part of the variance.
+        self._shares = freedom.astype(np.float64) if self.is_flat else self._variances
 
-    @cached_property
-    def scale(self) -> float:
-        """The unit of `values`, which keeps their powers from overflowing."""
-        defined = self.left_out[np.isfinite(self.left_out)]
-        return float(np.ptp(defined)) if len(defined) else 0.0
-
-    @cached_property
-    def values(self) -> Floats:
+    def _influences(self, defined: Mask) -> Floats:
         """Each bin's share of the statistic's error, in units of `scale`; 0 where undefined."""
-        defined = np.isfinite(self.left_out)
-        if not self.scale:
-            return np.zeros(len(defined))
         changes = np.where(defined, self.left_out - self.left_out[defined.argmax()], 0) / self.scale
         means = self._per_cell(changes) / np.maximum(self._per_cell(defined.astype(float)), 1)
         shrink = np.repeat(1 - 1 / self._counts, self._counts)
@@ -42,19 +38,6 @@ class Influence:
 
     def _per_cell(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.bins[:-1])
-
-    @cached_property
-    def _variances(self) -> Floats:
-        return self._per_cell(self.values**2) * self._counts / np.maximum(self._counts - 1, 1)
-
-    @property
-    def is_flat(self) -> bool:
-        """Whether leaving a bin out never changes the statistic."""
-        return not self._variances.any()
-
-    @property
-    def standard_error(self) -> float:
-        return self.scale * math.sqrt(self._variances.sum())
 
     def bias(self, estimate: float) -> float:
         return float(self._per_cell(self.left_out - estimate) @ (1 - 1 / self._counts))
@@ -64,11 +47,6 @@ class Influence:
         """BCa's constant: a sixth of the skewness of the influences' sum (Efron, 1987)."""
         squares = self.values**2
         return 0.0 if self.is_flat else float(squares @ self.values / (6 * squares.sum() ** 1.5))
-
-    @property
-    def _shares(self) -> Floats:
-        """In proportion to each cell's part of the variance."""
-        return self.freedom.astype(np.float64) if self.is_flat else self._variances
 
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""

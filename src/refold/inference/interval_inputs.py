@@ -79,11 +79,6 @@ class IntervalInputs:
         return self._moments[0] - self.estimate
 
     @property
-    def is_biased(self) -> bool:
-        """Whether the bias is large enough to matter."""
-        return abs(self.bias) > NOTABLE_BIAS * self.standard_error > 0
-
-    @property
     def bounds(self) -> Limits:
         """The least and most that the output can be, less the offset."""
         least, most = self.traits.bounds

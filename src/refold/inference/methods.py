@@ -10,7 +10,7 @@ from refold.data.messages import keyword
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
-from refold.inference.interval import IntervalEstimate, clipped
+from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.small_sample import block_error
 from refold.inference.two_way import two_way_interval
@@ -91,9 +91,8 @@ def _by_method(inputs: IntervalInputs, tail: float, method: str) -> IntervalEsti
         return compute(inputs, tail)
     parts = [compute(part, tail).shifted(-part.estimate) for part in inputs.one_way]
     interval = two_way_interval(parts).shifted(inputs.estimate)
-    if method == "auto":
-        return replace(interval, limits=clipped(interval.limits, inputs.bounds))
-    return interval
+    bounds = inputs.bounds if method == "auto" else UNBOUNDED
+    return replace(interval, limits=clipped(interval.limits, bounds))
 
 
 def _cautions(inputs: IntervalInputs, level: float, method: str, has_width: bool) -> list[str]:

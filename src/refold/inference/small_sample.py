@@ -6,7 +6,6 @@ and, where it measures one, a width of at most 1.75 times the percentile interva
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.influence import Influence
-from refold.inference.interval import MOST_STRETCH, NORMAL, Limits, hull, student
-from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.interval import MOST_STRETCH, NORMAL, IntervalEstimate, Limits, hull, student
+from refold.inference.interval_inputs import NOTABLE_BIAS, IntervalInputs
 
 # The share of what skew adds to one side that the other side may give up. At 0, the cell
 # "mean, lognormal, n = 10" is 1.83 times as wide as the percentile interval, and covers no better.
@@ -38,47 +37,38 @@ _BLOCKS_IN_WINDOW = 3
 # "series, AR(0.8), n = 200" is 1.85 times as wide as the percentile interval.
 _FEWEST_WINDOWS = 10
 
-
-@dataclass(frozen=True)
-class _Scale:
-    """A scale on which a statistic's standard error depends little on its value."""
-
-    forward: Callable[[Any], Any]
-    derivative: Callable[[Any], Any]
-    back: Callable[[Any], Any]
-
-
-_SCALES = {
-    "smooth": _Scale(lambda x: x, lambda x: 1.0, lambda x: x),
-    "spread": _Scale(np.log, np.reciprocal, np.exp),
-    "correlation": _Scale(np.arctanh, lambda r: 1 / (1 - np.square(r)), np.tanh),
+# For each family, a scale on which the standard error depends little on the statistic's value:
+# the function that leads there, its derivative and its inverse.
+_SCALES: dict[str, tuple[Callable[[Any], Any], ...]] = {
+    "smooth": (lambda x: x, lambda x: 1.0, lambda x: x),
+    "spread": (np.log, np.reciprocal, np.exp),
+    "correlation": (np.arctanh, lambda r: 1 / (1 - np.square(r)), np.tanh),
 }
 
 
 def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     """The bootstrap t on a steadying scale, or None if the estimate has no error there."""
     traits, replicates, estimate = inputs.traits, inputs.replicates, np.float64(inputs.estimate)
-    scale, (error, errors) = _SCALES[traits.family], inputs.errors()
+    (forward, derivative, back), (error, errors) = _SCALES[traits.family], inputs.errors()
     if traits.uneven and inputs.cell_sizes.sum() <= _FEW_GROUPS:
         # A large group pulls the estimate towards itself, and so hides its own error.
         error = max(error, inputs.influence().standard_error)
-    centre, error = scale.forward(estimate), error * scale.derivative(estimate)
+    centre, error = forward(estimate), error * derivative(estimate)
     if not (np.isfinite(centre) and 0 < error < math.inf):
         return None
-    errors = errors * scale.derivative(replicates)
-    pivots = textbook.pivots(centre, scale.forward(replicates), errors)
+    pivots = textbook.pivots(centre, forward(replicates), errors * derivative(replicates))
     lowest, highest = textbook.percentile(pivots, tail)
     critical = student(inputs.cell_sizes.sum() - len(inputs.cell_sizes), tail)
     # Groups get no easing: with it, "clusters, exponential, 10 groups" falls from 93.4% to 93.0%.
     easing = 0.0 if traits.uneven else _EASING
-    low = scale.back(centre - _restrained(highest, -lowest, critical, easing) * error)
-    high = scale.back(centre + _restrained(-lowest, highest, critical, easing) * error)
+    low = back(centre - _restrained(highest, -lowest, critical, easing) * error)
+    high = back(centre + _restrained(-lowest, highest, critical, easing) * error)
     plain = textbook.percentile(inputs.ordered, tail)
     if traits.family == "correlation":  # without this, "corr, t(3), n = 20" covers 88%
         return hull((low, high), plain)
     if traits.family == "spread":
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
-        high = min(high, max(widest, scale.back(centre + critical * error)))
+        high = min(high, max(widest, back(centre + critical * error)))
         if traits.uneven or inputs.bootknife:  # without this, "few groups, std" covers 91%
             return hull((low, high), _jackknife_limits(inputs, tail))
     return low, high
@@ -104,21 +94,18 @@ def expanded_tail(inputs: IntervalInputs, critical: float) -> float:
     return max(NORMAL.cdf(-critical * inputs.narrowness), 1e-12)  # at 0 it has no normal quantile
 
 
-def _freedom(inputs: IntervalInputs) -> float:
-    return min(inputs.influence().degrees_of_freedom(), inputs.traits.most_freedom)
-
-
-def expanded_whole_numbers(inputs: IntervalInputs, tail: float) -> Limits:
-    """Percentile limits at the expanded level, rounded outwards to whole numbers."""
+def expanded_whole_numbers(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    """Percentile limits at the expanded level, rounded outwards, for a rank or a count."""
     critical, offset = student(inputs.influence().degrees_of_freedom(), tail), inputs.offset
     low, high = textbook.percentile(inputs.ordered, expanded_tail(inputs, critical))
     limits = math.floor(low + offset) - offset, math.ceil(high + offset) - offset
-    return hull(limits, (inputs.estimate, inputs.estimate))
+    return IntervalEstimate(hull(limits, (inputs.estimate, inputs.estimate)), "expanded percentile")
 
 
-def expanded_bca(inputs: IntervalInputs, tail: float) -> Limits:
+def expanded_bca(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """The wider of the percentile and BCa limits, at the expanded level."""
-    estimate, ordered, freedom = inputs.estimate, inputs.ordered, _freedom(inputs)
+    estimate, ordered, traits = inputs.estimate, inputs.ordered, inputs.traits
+    freedom = min(inputs.influence().degrees_of_freedom(), traits.most_freedom)
     critical = student(freedom, tail)
     wider = expanded_tail(inputs, critical)
     bca = textbook.bca(estimate, ordered, inputs.influence().acceleration, wider)
@@ -126,22 +113,17 @@ def expanded_bca(inputs: IntervalInputs, tail: float) -> Limits:
     if freedom < _FEW_UNITS:
         half_width = critical * inputs.narrowness * inputs.standard_error
         limits = hull(limits, (estimate - half_width, estimate + half_width))
-    if inputs.traits.uneven and not inputs.traits.quantiles:
+    if traits.uneven and not traits.quantiles:
         # Without this, the cell "few groups, function" loses 2.5 points.
         limits = hull(limits, _jackknife_limits(inputs, tail))
-    return limits
+    if abs(inputs.bias) > NOTABLE_BIAS * inputs.standard_error > 0 and not traits.quantiles:
+        # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
+        basic = textbook.basic(estimate, ordered, wider)
+        return IntervalEstimate(hull(limits, basic), "expanded bca and basic")
+    return IntervalEstimate(limits, "expanded bca")
 
 
-def expanded_bca_and_basic(inputs: IntervalInputs, tail: float) -> Limits:
-    """The same, widened to the basic limits, for an estimate with a notable bias.
-
-    The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
-    """
-    wider = expanded_tail(inputs, student(_freedom(inputs), tail))
-    return hull(expanded_bca(inputs, tail), textbook.basic(inputs.estimate, inputs.ordered, wider))
-
-
-def prewhitened_percentile(inputs: IntervalInputs, tail: float) -> Limits:
+def prewhitened_percentile(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """Percentile limits, stretched by the dependence that blocks cut and by their small number."""
     influence, length = inputs.influence(), _bins_in_block(inputs)
     n_bins = len(influence.left_out)
@@ -157,8 +139,8 @@ def prewhitened_percentile(inputs: IntervalInputs, tail: float) -> Limits:
     if inputs.traits.family == "spread" and median > below:
         # A spread's error grows with it, so the upper limit mirrors the lower on the log scale.
         # Without this, the cell "time, std" covers 91%.
-        return hull(limits, (estimate, estimate**2 / (median - below)))
-    return limits
+        limits = hull(limits, (estimate, estimate**2 / (median - below)))
+    return IntervalEstimate(limits, "prewhitened percentile")
 
 
 def block_error(inputs: IntervalInputs) -> float:

@@ -13,35 +13,14 @@ from refold.inference.interval import UNBOUNDED, Limits
 class ModelOutput(Protocol):
     """What the model and the design say of something that is read off a fit."""
 
+    redraws_residuals: bool  # the scheme keeps every row and draws new errors, in place of pairs
+    has_multipliers: bool  # those errors are each unit's residuals times a sign: the wild bootstrap
+    has_index: bool  # it is a combination of coefficients, or a monotone function of one
+    curve: Curve | None  # that function, unless it is a straight line
+    turn: tuple[float, float] | None  # the index and value at which it turns back, if it does
     index_inputs: Any  # the `IntervalInputs` of its index, if it has a turn; or else None
-
-    @property
-    def redraws_residuals(self) -> bool:
-        """Whether the scheme keeps every row and draws new errors, in place of drawing pairs."""
-
-    @property
-    def has_multipliers(self) -> bool:
-        """Whether those errors are each unit's residuals, multiplied as in the wild bootstrap."""
-
-    @property
-    def has_index(self) -> bool:
-        """Whether it is a combination of coefficients, or a monotone function of one."""
-
-    @property
-    def curve(self) -> Curve | None:
-        """That function, unless it is a straight line."""
-
-    @property
-    def divergence(self) -> float:
-        """Which way it runs off if the data separate: 0 if it does not, NaN if either way."""
-
-    @property
-    def effective_units(self) -> float:
-        """How many units of equal weight it rests on."""
-
-    @property
-    def turn(self) -> tuple[float, float] | None:
-        """The index and value at which it turns back, if that is why it has no curve."""
+    divergence: float  # which way it runs off if the data separate: 0 if not, NaN if either way
+    effective_units: float  # how many units of equal weight it rests on
 
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         """The distance to a limit, in standard errors of the replicates or of the jackknife."""

@@ -132,10 +132,8 @@ class BootstrapResult(Estimates):
         level = self.confidence_level if confidence_level is None else confidence_level
         method = self._asked if method is None else method
         check_interval(level, method, self._scheme)
-        intervals = (
-            bootstrap_interval(inputs, level, method) for inputs in each_output(self._runs)
-        )
-        return as_interval([interval.limits for interval in intervals])
+        found = [bootstrap_interval(inputs, level, method) for inputs in each_output(self._runs)]
+        return as_interval([interval.limits for interval in found])
 
 
 def check_interval(confidence_level: float, method: str, scheme: type[Scheme]) -> None:

@@ -1,6 +1,5 @@
 """What the results of the bootstrap and the jackknife share: their fields, table and plot."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,8 @@ from refold.results.result import Result, full_name, one_or_many
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_COLUMNS = "estimate", "standard_error", "bias", "low", "high"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,15 +38,8 @@ class Estimates(Result):
     _subject: str = ""  # the one statistic, where the names say only which samples are compared
 
     def _columns(self) -> dict[str, Any]:
-        low, high = self.confidence_interval
-        values = {
-            "estimate": self.estimate,
-            "standard_error": self.standard_error,
-            "bias": self.bias,
-            "low": low,
-            "high": high,
-        }
-        return {"name": self.names} | {key: np.atleast_1d(value) for key, value in values.items()}
+        values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
+        return {"name": self.names} | dict(zip(_COLUMNS, map(np.atleast_1d, values), strict=True))
 
     def _figures(self, *keys: str) -> list[list[str]]:
         """The first outputs' values, each to the precision that its standard error allows."""
@@ -53,37 +47,24 @@ class Estimates(Result):
         errors = columns["standard_error"][:50]
         return [[number(*pair) for pair in zip(columns[key], errors, strict=False)] for key in keys]
 
-    @property
-    def _has_notable_bias(self) -> bool:
-        errors = np.atleast_1d(self.standard_error)
-        return bool(((np.abs(self.bias) > NOTABLE_BIAS * errors) & (errors > 0)).any())
-
     def _report(self) -> Report:
-        level = percent(self.confidence_level)
-        keys = "estimate", "standard_error", "bias", "low", "high"
-        estimates, errors, biases, lows, highs = self._figures(*keys)
-        table = {
-            self._subject or "statistic": self.names,
-            "estimate": estimates,
-            "standard error": errors,
-            **({"bias": biases} if self._has_notable_bias else {}),
-            f"{level} low": lows,
-            f"{level} high": highs,
-        }
+        level, error = percent(self.confidence_level), self.standard_error
+        estimates, errors, biases, lows, highs = self._figures(*_COLUMNS)
+        table = {self._subject or "statistic": self.names, "estimate": estimates}
+        table["standard error"] = errors
+        if np.any((np.abs(self.bias) > NOTABLE_BIAS * error) & (error > 0)):
+            table["bias"] = biases
+        table |= {f"{level} low": lows, f"{level} high": highs}
         if len(self.names) > 1:
             sentence = f"Each interval holds its own true value with {level} confidence."
+            return Report(self._title, table, sentence)
+        has_low, has_high = np.isfinite(self.confidence_interval)
+        if has_low:
+            claim = f"is between {lows[0]} and {highs[0]}" if has_high else f"is at least {lows[0]}"
         else:
-            low, high = self.confidence_interval
-            claim = {
-                (True, True): f"is between {lows[0]} and {highs[0]}",
-                (True, False): f"is at least {lows[0]}",
-                (False, True): f"is at most {highs[0]}",
-                (False, False): "cannot be bounded from this data",
-            }[math.isfinite(low), math.isfinite(high)]
-            sentence = (
-                f"The estimate is {estimates[0]}; with {level} confidence, the true value {claim}."
-            )
-        return Report(self._title, table, sentence)
+            claim = f"is at most {highs[0]}" if has_high else "cannot be bounded from this data"
+        finding = f"with {level} confidence, the true value {claim}"
+        return Report(self._title, table, f"The estimate is {estimates[0]}; {finding}.")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the replicates of one output with its interval, or the intervals of several.

@@ -4,22 +4,28 @@ Each verb makes *runs* of analyses. A run holds the outputs that use the same ro
 analysis for each of `Design.one_way()`: three for crossed groups, and otherwise one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from refold.data.design import Design
+from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, listed, shown
-from refold.data.labels import encode
+from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.inference.influence import Influence
+from refold.results.result import full_name
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units, design_units
-from refold.statistics.statistic import Evaluation, Statistic
+from refold.statistics.build import build
+from refold.statistics.named import has_function
+from refold.statistics.observations import Observations
+from refold.statistics.statistic import Contrasts, Evaluation, Statistic
+from refold.statistics.syntax import is_aggregate
 
 # These bound the cost of the influences. A standard error from B bins is off by about 1 / √(2B).
 _BINS_OF_SUMS = 2**21  # in all outputs together
@@ -30,7 +36,7 @@ _RANDOM_BINS = 200  # for more units than that
 _MOST_ALONE = 0.05
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False)
 class Analysis:
     """A statistic and the units that it is resampled by."""
 
@@ -38,11 +44,11 @@ class Analysis:
     design: Design
     units: Units
     names: tuple[str, ...]
-    subject: str = ""  # the one statistic, where the names say only which samples are compared
     notes: tuple[str, ...]
-    in_blocks: bool  # if so, the jackknife's bins are runs of the series, and not random
     seed: int
     n_jobs: int | None
+    in_blocks: bool  # if so, the jackknife's bins are runs of the series, and not random
+    subject: str = ""  # the one statistic, where the names say only which samples are compared
     stand_in_series: Callable[[], Floats] | None = None  # for `series`, if no influence is finite
 
     @cached_property
@@ -78,6 +84,67 @@ class Analysis:
         return np.array([influence.values for influence in self.influences]).T
 
 
+def analyse(
+    observed: Iterable[Observations],
+    contrast: str,
+    baseline: Any,
+    seed: int,
+    n_jobs: int | None,
+    in_blocks: bool = False,
+) -> list[list[Analysis]]:
+    """A run of analyses for each set of statistics that use the same rows."""
+
+    def under(design: Design, observations: Observations, contrasts: Contrasts) -> Analysis:
+        design, units = _with_pairs_whole(design)
+        cautions = check_units(units, design)
+        built = build(replace(observations, design=design), Identity(units), contrasts)
+        may_use_time = design.is_panel and has_function(observations.statistics)
+        if not (may_use_time and _reads_order(built, design)):
+            refuse_time_with_groups(design)
+        names, subject = contrasts.labels(built.names), contrasts.subject(built.names)
+        notes = (*observations.notes, *built.notes, *cautions)
+        analysis = Analysis(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
+        estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
+        check_defined([full_name(subject, name) for name in names], estimates)
+        analysis.names = _unambiguous_names(analysis, observations, contrasts)
+        return analysis
+
+    runs = []
+    for observations in observed:
+        contrasts = observations.contrasts(contrast, baseline)
+        if observations.from_tuple and has_function(observations.statistics):
+            contrasts = observations.for_function(contrasts, len(observations.statistics), baseline)
+        designs = observations.design.one_way()
+        runs.append([under(design, observations, contrasts) for design in designs])
+    return runs
+
+
+def _unambiguous_names(
+    analysis: Analysis, observations: Observations, contrasts: Contrasts
+) -> tuple[str, ...]:
+    """Labels that leave no doubt about which quantity is meant."""
+    names, tree = analysis.statistic.names, observations.statistics[0].definition
+    if contrasts.contrast == "relative" and np.any(analysis.observed.n_inverted):
+        return contrasts.labels(names, "({0} - {1}) / |{1}|")
+    is_linear = is_aggregate(tree) and tree.aggregate.is_linear
+    if len(observations.parts) > 1 and contrasts.contrast and not (is_linear and len(names) == 1):
+        # A difference of medians is not the median of the pairs' differences.
+        return contrasts.spelled_out(names)
+    return analysis.names
+
+
+def _reads_order(statistic: Statistic, design: Design) -> bool:
+    """Whether the statistic changes when each group's rows are put in another order."""
+
+    def value(time: Labels | None) -> np.ndarray:
+        units = design_units(replace(design, time=time))
+        return statistic.bind(Identity(units)).evaluate_first().values
+
+    jumbled = np.random.default_rng(0).permutation(design.n_rows)
+    ordered, disordered = value(design.time), value(Labels(jumbled, jumbled))
+    return not np.allclose(ordered, disordered, rtol=1e-9, atol=1e-12 * np.abs(ordered).max())
+
+
 def check_defined(names: Sequence[str], estimates: Floats) -> None:
     """Refuse any output that has no value on the data itself."""
     undefined = np.array(names)[~np.isfinite(estimates)]
@@ -92,13 +159,11 @@ def described(runs: Sequence[Sequence[Scheme]]) -> str:
     """What is drawn, for a heading. It speaks of the run with the most units."""
     counts = [run[0].units.count for run in runs]
     first, *others = runs[counts.index(max(counts))]
-    text = first.description
-    if others:
-        text += f" crossed with {others[0].units.description}"
+    text = first.description + (f" crossed with {others[0].units.description}" if others else "")
     return f"up to {text}" if min(counts) < max(counts) else text
 
 
-def with_pairs_whole(design: Design) -> tuple[Design, Units]:
+def _with_pairs_whole(design: Design) -> tuple[Design, Units]:
     """The design and its units, with matched sets as groups.
 
     A stratum that has just one unit of some sample, as a matched pair does, shows no variation
@@ -134,10 +199,8 @@ def check_units(units: Units, design: Design) -> tuple[str, ...]:
     A unit alone in its cell is in every resample, so its variation goes unseen.
     """
     one, sizes, by = units.noun[:-1], units.sample_sizes, design.by
-    if by is not None and len(sizes) == 1 and units.of_row is not None:
-        whole = design.units
-        assert whole is not None
-        sizes = np.bincount(by.crossed(whole).levels // whole.n_levels)
+    if by and design.units and len(sizes) == 1 and units.of_row is not None:
+        sizes = np.bincount(by.crossed(design.units).levels // design.units.n_levels)
     if sizes.min() < 2:
         where = "The data" if by is None else f"The sample {shown(by.levels[sizes.argmin()])}"
         raise InputError(

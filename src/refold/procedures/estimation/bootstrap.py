@@ -29,18 +29,45 @@ from refold.statistics.statistic import MANY_VALUES, Evaluation
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
 
 
+@dataclass(frozen=True)
+class BootstrapOptions:
+    """The arguments that every bootstrap takes, checked before any data is read."""
+
+    scheme: type[Scheme]  # the kind of scheme that will be drawn
+    block: int | Literal["auto"] | Blocks | None
+    n_resamples: int
+    confidence_level: float
+    method: IntervalMethod
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_interval(self.confidence_level, self.method, self.scheme)
+        check_size(self.n_resamples, 1)
+
+
+def check_size(n_resamples: int, n_outputs: int) -> None:
+    """Refuse more replicates than can be stored."""
+    whole_number("n_resamples", n_resamples, 2, RESAMPLES)
+    remedy = "Use fewer resamples, or take the outputs in several calls."
+    what = f"{keyword('n_resamples')} × outputs"
+    within_limit(what, int(n_resamples) * n_outputs, STORED_VALUES, remedy)
+
+
 class Replicates:
     """The `BootstrapDistribution` of data in memory.
 
-    With `errors`, each replicate's standard error is taken in the same pass, and not later.
+    If the interval is likely to need each replicate's standard error, that is taken at once.
     """
 
-    def __init__(self, analysis: Analysis, scheme: Scheme, count: int, errors: bool) -> None:
-        self.analysis, self.scheme, self.count = analysis, scheme, count
+    def __init__(self, analysis: Analysis, options: BootstrapOptions) -> None:
+        design, units, method = analysis.design, analysis.units, options.method
+        draws = bootstrap_scheme(design, units, options.seed, options.block, analysis.series)
+        self.analysis, self.scheme = analysis, options.scheme.from_draws(draws)
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
-        bound = analysis.statistic.bind(scheme, errors=errors)
-        self.drawn = _with_offsets_added(bound.evaluate_all(count, analysis.n_jobs))
-        self.path = bound.path
+        studentizes = method == "studentized" or (method == "auto" and not analysis.in_blocks)
+        bound = analysis.statistic.bind(self.scheme, errors=studentizes)
+        self.count, self.path = int(options.n_resamples), bound.path
+        self.drawn = _with_offsets_added(bound.evaluate_all(self.count, analysis.n_jobs))
 
     def inputs(self, output: int) -> IntervalInputs:
         analysis, offset = self.analysis, float(self.drawn.offsets[output])
@@ -107,49 +134,14 @@ def _with_offsets_added(drawn: Evaluation) -> Evaluation:
     return replace(drawn, offsets=kept)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BootstrapOptions:
-    """The arguments that every bootstrap takes, checked before any data is read."""
-
-    scheme: type[Scheme]  # the kind of scheme that will be drawn
-    block: int | Literal["auto"] | Blocks | None
-    n_resamples: int
-    confidence_level: float
-    method: IntervalMethod
-    seed: int
-
-    def __post_init__(self) -> None:
-        check_interval(self.confidence_level, self.method, self.scheme)
-        check_size(self.n_resamples, 1)
-
-
-def check_size(n_resamples: int, n_outputs: int) -> None:
-    """Refuse more replicates than can be stored."""
-    whole_number("n_resamples", n_resamples, 2, RESAMPLES)
-    remedy = "Use fewer resamples, or take the outputs in several calls."
-    what = f"{keyword('n_resamples')} × outputs"
-    within_limit(what, int(n_resamples) * n_outputs, STORED_VALUES, remedy)
-
-
 def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[list[Replicates]]:
     """The replicates of every analysis."""
     check_size(options.n_resamples, sum(len(run[0].names) for run in runs))
-    return [[_replicates(analysis, options) for analysis in run] for run in runs]
-
-
-def _replicates(analysis: Analysis, options: BootstrapOptions) -> Replicates:
-    design, units, method = analysis.design, analysis.units, options.method
-    draws = bootstrap_scheme(design, units, options.seed, options.block, analysis.series)
-    scheme = options.scheme.from_draws(draws)
-    studentizes = method == "studentized" or (method == "auto" and not analysis.in_blocks)
-    return Replicates(analysis, scheme, int(options.n_resamples), errors=studentizes)
+    return [[Replicates(analysis, options) for analysis in run] for run in runs]
 
 
 def bootstrap_result(
-    runs: Distributions,
-    options: BootstrapOptions,
-    notes: Sequence[str] = (),
-    remarks: Sequence[str] = (),
+    runs: Distributions, options: BootstrapOptions, note: str = "", remarks: Sequence[str] = ()
 ) -> BootstrapResult:
     """The result, with an interval for each output. `remarks` are added to its heading."""
     leading, count = [run[0] for run in runs], int(options.n_resamples)
@@ -175,6 +167,8 @@ def bootstrap_result(
     method = ", ".join(dict.fromkeys(found.method for found in intervals if found.method)) or "open"
     drawn_from = described([[part.scheme for part in run] for run in runs])
     heading = [f"Bootstrap: {count:,} resamples of {drawn_from}", f"{method} interval", *remarks]
+    on_data = notes_by_name([first.names for first in leading], [first.notes for first in leading])
+    on_intervals = notes_by_name([[name] for name in names], [found.notes for found in intervals])
     return BootstrapResult(
         names=names,
         estimate=estimate,
@@ -189,12 +183,8 @@ def bootstrap_result(
         block_length=max(first.scheme.block_length or 0 for first in leading) or None,
         seed=options.seed,
         path=" and ".join(dict.fromkeys(first.path for first in leading)),
-        notes=(
-            *notes_by_name([first.names for first in leading], [first.notes for first in leading]),
-            *notes,
-            *notes_by_name([[name] for name in names], [found.notes for found in intervals]),
-        ),
-        _title="; ".join(heading),
+        notes=tuple(filter(None, [*on_data, note, *on_intervals])),
+        _title="; ".join(filter(None, heading)),
         _subject=subject,
         _runs=runs,
         _asked=options.method,

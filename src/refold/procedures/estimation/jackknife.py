@@ -51,10 +51,9 @@ def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) 
     Student's follow the skew of a spread, a statistic of ranks or a function.
     """
     forms = traits.closed_forms
-    if forms and forms[0].sufficient and (traits.independent or influence.is_flat):
-        limits = closed_form_limits(forms, traits.contrast, tail)
-        if limits is not None:
-            return limits
+    has_form = forms and forms[0].sufficient and (traits.independent or influence.is_flat)
+    if has_form and (limits := closed_form_limits(forms, traits.contrast, tail)):
+        return limits
     return influence.limits(estimate, tail, skewed=traits.family in ("spread", "other"))
 
 
@@ -116,15 +115,13 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
             _refuse_quantile(name)
     most = STORED_VALUES // len(names) if statistic.smooth else _MOST_PASSES
     influences, path = analysis.leave_out(most if units.count <= most else _BINS)
-    for name, influence in zip(names, influences, strict=True):
-        if not np.isfinite(influence.left_out).all():
-            raise InputError(
-                f"The statistic {shown(name)} is undefined once one of the {units.noun} is left "
-                "out. Get more data."
-            )
-    _refuse_hidden_quantiles(analysis, names, influences)
     estimates = []
     for output, (influence, traits) in enumerate(zip(influences, all_traits, strict=True)):
+        if not np.isfinite(influence.left_out).all():
+            raise InputError(
+                f"The statistic {shown(names[output])} is undefined once one of the {units.noun} "
+                "is left out. Get more data."
+            )
         value, offset = observed.values[output, 0], observed.offsets[output]
         replicates = influence.left_out + offset
         if len(replicates) == units.count and units.noun == "rows" and units.of_row is not None:
@@ -134,24 +131,23 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
         estimates.append(
             JackknifeEstimate(*figures, influence.acceleration, limits, traits.bounds, replicates)
         )
+    _refuse_hidden_quantiles(analysis, influences)
     return estimates, path
 
 
-def _refuse_hidden_quantiles(
-    analysis: Analysis, names: Sequence[str], influences: Sequence[Influence]
-) -> None:
+def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]) -> None:
     """Refuse a function whose jackknife takes few values and disagrees with a small bootstrap."""
     if analysis.statistic.smooth or analysis.units.count < _FEWEST_UNITS:
         return
-    n_values = [len(np.unique(influence.left_out)) for influence in influences]
-    if min(n_values) > _FEW_VALUES:
+    is_suspect = [len(np.unique(influence.left_out)) <= _FEW_VALUES for influence in influences]
+    if not any(is_suspect):
         return
     bound = analysis.statistic.bind(Bootknife(analysis.units, Stream(0, "check")))
     drawn = bound.evaluate_all(_CHECK_RESAMPLES, analysis.n_jobs).values
-    for output in np.flatnonzero(np.array(n_values) <= _FEW_VALUES).tolist():
+    for output in np.flatnonzero(is_suspect).tolist():
         spread, error = np.nanstd(drawn[output]), influences[output].standard_error
         if abs(error - spread) > _MOST_GAP * spread + 1e-12 * abs(drawn[output, 0]):
-            _refuse_quantile(names[output])
+            _refuse_quantile(full_name(analysis.subject, analysis.names[output]))
 
 
 def _refuse_quantile(name: str) -> NoReturn:

@@ -59,19 +59,19 @@ def bootstrap_fit(
         return statistics[0], draw([run], options)
 
     of_fit, runs = resample_fit(statistic)
-    fit, notes = of_fit.fit, []
+    fit, note = of_fit.fit, ""
     turning = [output for output in of_fit.outputs if output.turn]
     if turning and not fit.divergence.any():
         _, index_runs = resample_fit(fit.indices_of([output.number for output in turning]))
         for output, index_inputs in zip(turning, each_output(index_runs), strict=True):
             output.index_inputs = index_inputs
     if n_separated := max(replicates.drawn.n_separated for replicates in runs[0]):
-        notes.append(
+        note = (
             f"{fit.what_separates} in {n_separated:,} of {options.n_resamples:,} resamples. A "
             "coefficient that runs off in one counts as infinite there, which can leave a limit "
             "open."
         )
-    return bootstrap_result(runs, options, notes, list(filter(None, [fit.remark, left_out])))
+    return bootstrap_result(runs, options, note, [fit.remark, left_out])
 
 
 def _check_residuals(fit: FullFit, resample: str) -> None:
