@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import refold
-from refold.engine import progress, run, workers
+from refold.engine import run, workers
 
 X = np.random.default_rng(0).normal(size=3000)
 
@@ -35,10 +35,10 @@ def test_progress_shows_only_on_long_work_in_a_terminal(monkeypatch):
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr(progress, "PATIENCE", 1e9)
+    monkeypatch.setattr(run, "PATIENCE", 1e9)
     list(run.run(len, 5, compiled=False, n_jobs=None))
     assert sys.stderr.getvalue() == ""
-    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setattr(run, "PATIENCE", 0)
     list(run.run(len, 5, compiled=False, n_jobs=None))
     assert "Resampling" in sys.stderr.getvalue()
 

@@ -161,7 +161,7 @@ def test_picks_counts_and_rows_agree(scheme, design):
         times_used = np.bincount(scheme.rows(replicate), minlength=len(of_row))
         np.testing.assert_array_equal(times_used, counts[of_row])
         for sample, found in enumerate(scheme.counts_by_sample(replicates)[:, replicate]):
-            in_sample = picks[replicate, sample_of_place == sample]
+            in_sample = picks[replicate, (sample_of_place == sample) & kept[replicate]]
             np.testing.assert_array_equal(found, np.bincount(in_sample, minlength=len(found)))
 
 

@@ -107,12 +107,10 @@ class Design:
 
     def take(self, rows: Ints) -> "Design":
         """The design of these rows."""
-        groups, strata, time, by, crossed = (
-            None if labels is None else labels.take(rows)
-            for labels in (self.groups, self.strata, self.time, self.by, self.crossed)
-        )
+        roles = {role: value for role, value in vars(self).items() if isinstance(value, Labels)}
+        taken = {role: labels.take(rows) for role, labels in roles.items()}
         weights = None if self.weights is None else self.weights[rows]
-        return Design(len(rows), groups, strata, time, by, weights, crossed)
+        return Design(len(rows), weights=weights, **taken)
 
 
 def refuse_time_with_groups(design: Design) -> None:
@@ -188,9 +186,6 @@ def checked_weights(what: str, values: Container, kept: Ints | None = None) -> F
         raise InputError(f"{what} has the shape {weights.shape}. Give one column.")
     if weights.min() < 0 or weights.max() == 0:
         row = int(weights.argmin())
-        raise InputError(
-            f"{what} has {shown(weights[row])} in "
-            f"{row_numbers([row if kept is None else kept[row]])}. Weights cannot be negative, "
-            "nor all zero."
-        )
+        cell = f"{shown(weights[row])} in {row_numbers([row if kept is None else kept[row]])}"
+        raise InputError(f"{what} has {cell}. Weights cannot be negative, nor all zero.")
     return weights

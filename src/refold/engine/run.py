@@ -3,24 +3,30 @@
 import math
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, nullcontext
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from refold.data.errors import InputError, as_given
 from refold.engine.blas import one_blas_thread
 from refold.engine.interrupts import interruptible
-from refold.engine.progress import progress
-from refold.engine.workers import joblib_settings, on_cluster, on_joblib, on_threads
-
-T = TypeVar("T")
-Task = Callable[[range], T]
+from refold.engine.workers import (
+    Results,
+    T,
+    Task,
+    joblib_settings,
+    on_cluster,
+    on_joblib,
+    on_threads,
+)
 
 CHUNK_BYTES = 16 * 2**20  # working memory of one chunk; it bounds the wait after Ctrl-C too
 _CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if chunks are oversized
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
+PATIENCE = 2.0  # seconds before a progress bar shows
 
 _this_thread = threading.local()
 
@@ -35,7 +41,7 @@ def run(
     min_chunk: int = 1,
     max_chunk: int | None = None,
     label: str = "Resampling",
-) -> Generator[T, None, None]:
+) -> Results[T]:
     """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
 
     A `compiled` task releases the GIL and runs on threads; any other goes to joblib. Close the
@@ -48,18 +54,15 @@ def run(
     """
     check_n_jobs(n_jobs)
     size = max(CHUNK_BYTES // max(item_bytes, 1), min_chunk)
-    if max_chunk is not None:
-        size = min(size, max_chunk)
-    if not compiled:
-        size = min(size, math.ceil(count / _PYTHON_CHUNKS))
-    size = max(size, 1)
+    size = min(size, count if compiled else math.ceil(count / _PYTHON_CHUNKS))
+    size = max(1, size if max_chunk is None else min(size, max_chunk))
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
     with one_blas_thread() if compiled else nullcontext():
         if getattr(_this_thread, "in_task", False):
             yield from map(task, chunks)
             return
         results = _share_out(task, chunks, compiled, n_jobs, min_chunk * item_bytes)
-        with closing(results), progress(label, count) as report:
+        with closing(results), _progress(label, count) as report:
             for chunk, result in zip(chunks, results, strict=True):
                 report(chunk.stop)
                 yield result
@@ -74,51 +77,58 @@ def batches(chunk: range, item_bytes: int) -> Iterator[range]:
 def check_n_jobs(n_jobs: object) -> None:
     is_whole = hasattr(n_jobs, "__index__") and not isinstance(n_jobs, bool)
     if n_jobs is not None and (not is_whole or n_jobs == 0):
-        raise InputError(
-            f"{as_given('n_jobs', n_jobs)} is not allowed. Give a number of workers, or -1 for "
-            "all cores."
-        )
+        remedy = "Give a number of workers, or -1 for all cores."
+        raise InputError(f"{as_given('n_jobs', n_jobs)} is not allowed. {remedy}")
 
 
 def _share_out(
     task: Task[T], chunks: list[range], compiled: bool, n_jobs: int | None, least_bytes: int
-) -> Generator[T, None, None]:
+) -> Results[T]:
     """Choose the workers. `least_bytes` is the working memory of the smallest possible chunk."""
-    task = _with_sklearn_settings(task if compiled else partial(_call_interruptibly, task))
+    get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
+    task = partial(_call, task, compiled, get_config and get_config())
     backend, default_jobs = joblib_settings()
     workers = n_jobs or default_jobs
     if client := getattr(backend, "client", None):
-        return on_cluster(client, partial(_call, task, compiled), chunks)
+        return on_cluster(client, task, chunks)
     if backend is not None or (not compiled and workers not in (None, 1)):
-        return on_joblib(backend, partial(_call, task, compiled), chunks, n_jobs)
+        return on_joblib(backend, task, chunks, n_jobs)
     most = max(2, _THREADS_BYTES // max(least_bytes, 1)) if compiled else 1
-    return on_threads(partial(_call, task, False), chunks, workers or -1, most)
+    return on_threads(task, chunks, workers or -1, min(most, len(chunks)))
 
 
-def _call(task: Task[T], limit_blas: bool, chunk: range) -> T:
-    """Run one chunk, and mark this thread as a worker meanwhile."""
-    was_in_task = getattr(_this_thread, "in_task", False)
-    _this_thread.in_task = True
-    try:
-        with one_blas_thread() if limit_blas else nullcontext():
-            return task(chunk)
-    finally:
-        _this_thread.in_task = was_in_task
+def _call(task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range) -> T:
+    """Run one chunk on a worker, under the caller's scikit-learn settings if it has any."""
+    with one_blas_thread() if compiled else interruptible(), ExitStack() as cleanup:
+        if sklearn_settings is not None:
+            import sklearn
 
-
-def _call_interruptibly(task: Task[T], chunk: range) -> T:
-    with interruptible():
+            if sklearn.get_config() != sklearn_settings:
+                cleanup.enter_context(sklearn.config_context(**sklearn_settings))
+        cleanup.callback(setattr, _this_thread, "in_task", getattr(_this_thread, "in_task", False))
+        _this_thread.in_task = True
         return task(chunk)
 
 
-def _with_sklearn_settings(task: Task[T]) -> Task[T]:
-    """The task under this thread's scikit-learn settings, which workers would start without."""
-    get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
-    return task if get_config is None else partial(_call_configured, task, get_config())
+@contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A function to call with how much is done. It shows a bar if the work is long and watched."""
+    started, bar = time.monotonic(), None
+
+    def report(done: int) -> None:
+        nonlocal bar
+        if bar is None and time.monotonic() - started > PATIENCE and _is_watched():
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            cleanup.enter_context(bar).add_task(label, total=total)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as cleanup:
+        yield report
 
 
-def _call_configured(task: Task[T], settings: dict[str, Any], chunk: range) -> T:
-    import sklearn
-
-    with nullcontext() if sklearn.get_config() == settings else sklearn.config_context(**settings):
-        return task(chunk)
+def _is_watched() -> bool:
+    return (sys.stderr is not None and sys.stderr.isatty()) or "ipywidgets" in sys.modules

@@ -18,6 +18,7 @@ from refold.data.types import Array, Floats
 from refold.engine.compile import kernel
 
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
+Draw = Callable[[np.random.Generator, int], Array]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # 2³² times the chances that a Poisson(1) count is at most 0, 1, ..., 11. Beyond lies under 1e-10.
@@ -35,10 +36,8 @@ def resolve_seed(rng: Any, argument: str = "rng") -> int:
     try:
         return int(np.random.default_rng(rng).integers(2**53))
     except (TypeError, ValueError):
-        raise InputError(
-            f"{as_given(argument, rng)} is not a seed. "
-            "Give a whole number from 0 up, or a numpy.random.Generator."
-        ) from None
+        remedy = "Give a whole number from 0 up, or a numpy.random.Generator."
+        raise InputError(f"{as_given(argument, rng)} is not a seed. {remedy}") from None
 
 
 @dataclass(frozen=True)
@@ -57,17 +56,14 @@ class Stream:
         return Stream(self.seed, purpose)
 
     def _sequence(self, *number: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(
-            self.seed, spawn_key=(zlib.crc32(self.purpose.encode()), *number)
-        )
+        spawn_key = zlib.crc32(self.purpose.encode()), *number
+        return np.random.SeedSequence(self.seed, spawn_key=spawn_key)
 
     def generator(self, number: int = 0) -> np.random.Generator:
         """A separate NumPy generator for each `number`, for draws that are not a hot loop."""
         return np.random.default_rng(self._sequence(number))
 
-    def by_generator(
-        self, replicates: range, draw: Callable[[np.random.Generator, int], Array]
-    ) -> Array:
+    def by_generator(self, replicates: range, draw: Draw) -> Array:
         """A row for each replicate, from `draw(generator, rows)`, for laws that NumPy has."""
         rows = []
         for number in range(replicates.start // _RUN, (replicates.stop - 1) // _RUN + 1):
@@ -143,9 +139,8 @@ def _fill_uniforms(key: np.uint64, first: int, out: Floats) -> None:
     for replicate in range(out.shape[0]):
         replicate_key = _word(key, first + replicate)
         for j in range(out.shape[1]):
-            out[replicate, j] = (
-                np.int64(_word(replicate_key, j) >> np.uint64(12)) + 0.5
-            ) * 2.0**-52
+            top_bits = np.int64(_word(replicate_key, j) >> np.uint64(12))
+            out[replicate, j] = (top_bits + 0.5) * 2.0**-52
 
 
 @kernel

@@ -6,12 +6,15 @@ Each of these yields the results in the order of the chunks, and stops its worke
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Task = Callable[[range], T]
+Results = Generator[T, None, None]
+
 _LARGEST_BUNDLE = 64  # chunks in one Dask task
 
 
@@ -27,39 +30,34 @@ def joblib_settings() -> tuple[Any, int | None]:
     return backend if is_chosen else None, n_jobs
 
 
-def on_threads(
-    task: Callable[[range], T], chunks: Sequence[range], n_jobs: int, most: int
-) -> Generator[T, None, None]:
+def on_threads(task: Task[T], chunks: list[range], n_jobs: int, most: int) -> Results[T]:
     """Run the chunks on `n_jobs` threads, or `most` if fewer. A single worker needs no pool."""
-    n_threads = min(most, len(chunks))
-    if n_threads > 1:
-        n_threads = min(n_threads, _n_threads(n_jobs))
+    if n_jobs < 0 and most > 1:
+        from joblib import cpu_count  # it knows of container limits
+
+        n_jobs = cpu_count() + 1 + n_jobs
+    n_threads = min(int(n_jobs), most)
     if n_threads <= 1:
         yield from map(task, chunks)
         return
     pool = ThreadPoolExecutor(n_threads)
     submitted = (pool.submit(task, chunk) for chunk in chunks)
     try:
-        ahead = deque(islice(submitted, 2 * n_threads))
-        while ahead:
-            result = ahead.popleft().result()
-            ahead.extend(islice(submitted, 1))
-            yield result
+        yield from _in_order(deque(islice(submitted, 2 * n_threads)), submitted)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _n_threads(n_jobs: int) -> int:
-    if n_jobs > 0:
-        return int(n_jobs)
-    from joblib import cpu_count  # it knows of container limits
+def _in_order(running: deque[Any], to_submit: Iterator[Any]) -> Iterator[Any]:
+    """The results of the `running` futures, each of which is replaced by a new one as it ends."""
+    while running:
+        result = running[0].result()
+        running.popleft()
+        running.extend(islice(to_submit, 1))
+        yield result
 
-    return cpu_count() + 1 + n_jobs
 
-
-def on_joblib(
-    backend: Any, task: Callable[[range], T], chunks: Sequence[range], n_jobs: int | None
-) -> Generator[T, None, None]:
+def on_joblib(backend: Any, task: Task[T], chunks: list[range], n_jobs: int | None) -> Results[T]:
     """Run the chunks through joblib. `backend` is the one that the user chose, if any."""
     from joblib import Parallel, delayed
 
@@ -73,9 +71,7 @@ def on_joblib(
             del results
 
 
-def on_cluster(
-    client: Any, task: Callable[[range], T], chunks: Sequence[range]
-) -> Generator[T, None, None]:
+def on_cluster(client: Any, task: Task[T], chunks: list[range]) -> Results[T]:
     """Run the chunks on a Dask cluster, sending the task and its data to each worker once.
 
     They go as a task of their own and are not scattered, as joblib would do, because the scheduler
@@ -92,16 +88,12 @@ def on_cluster(
         client.submit(_run_bundle, shared, tuple(chunks[start : start + size]), pure=False)
         for start in range(0, len(chunks), size)
     )
-    ahead = deque(islice(submitted, 3 * threads))
+    running = deque(islice(submitted, 3 * threads))
     try:
-        while ahead:
-            results = ahead[0].result()
-            ahead.popleft()
-            ahead.extend(islice(submitted, 1))
-            yield from results
+        yield from chain.from_iterable(_in_order(running, submitted))
     finally:
-        client.cancel([shared, *ahead])
+        client.cancel([shared, *running])
 
 
-def _run_bundle(task: Callable[[range], T], chunks: Sequence[range]) -> list[T]:
+def _run_bundle(task: Task[T], chunks: tuple[range, ...]) -> list[T]:
     return list(map(task, chunks))

@@ -1,16 +1,18 @@
 """What all pictures share: the axes, the colours, and labels that stay text."""
 
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
+else:  # Matplotlib is optional, and slow to import
+    Axes = Axis = Any
 
 DATA, CHOSEN, MUTED = "#3b6ea5", "#d1495b", "#9aa5b1"
 
 
-def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
+def axes(ax: Axes | None, height: float = 4.2) -> Axes:
     """The user's axes, or new ones of this height in inches."""
     if ax is None:
         from matplotlib import pyplot
@@ -20,7 +22,7 @@ def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
     return ax
 
 
-def whole_ticks(axis: "Axis") -> None:
+def whole_ticks(axis: Axis) -> None:
     """Put the ticks of an axis of counts at whole numbers."""
     from matplotlib.ticker import MaxNLocator
 

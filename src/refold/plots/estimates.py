@@ -1,27 +1,21 @@
 """Pictures of statistics: with their replicates, their intervals or their null distribution."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats
-from refold.plots.canvas import CHOSEN, DATA, axes, label, whole_ticks
+from refold.plots.canvas import CHOSEN, DATA, Axes, axes, label, whole_ticks
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+Limits = tuple[float, float]
 
-MOST_OUTPUTS = 40
+_MOST_OUTPUTS = 40
 
 
 def distribution(
-    ax: "Axes | None",
-    name: str,
-    replicates: Floats,
-    estimate: float,
-    limits: tuple[float, float],
-    caption: str,
-) -> "Axes":
+    ax: Axes | None, name: str, replicates: Floats, estimate: float, limits: Limits, caption: str
+) -> Axes:
     """Draw the replicates of one estimate, with its interval shaded."""
     ax = axes(ax)
     whole_ticks(ax.yaxis)
@@ -38,18 +32,18 @@ def distribution(
 
 
 def intervals(
-    ax: "Axes | None",
+    ax: Axes | None,
     names: Sequence[str],
     estimates: Floats,
     limits: Floats,
     figures: Sequence[str],
     caption: str,
-) -> "Axes":
+) -> Axes:
     """Draw each estimate and its interval on a line, with its `figures` beside it.
 
     `limits` is (2, outputs). Outputs too unlike to share an axis each get their own scale.
     """
-    count = min(len(names), MOST_OUTPUTS)
+    count = min(len(names), _MOST_OUTPUTS)
     ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
     points = np.array([estimates[:count], *limits[:, :count]])
     finite = np.where(np.isfinite(points), points, np.nan)
@@ -83,8 +77,8 @@ def intervals(
 
 
 def null_distribution(
-    ax: "Axes | None", name: str, null: Floats, observed: Floats, caption: str
-) -> "Axes":
+    ax: Axes | None, name: str, null: Floats, observed: Floats, caption: str
+) -> Axes:
     """Draw the values by chance, with a line at one observed value or a tick at each of many."""
     ax = axes(ax)
     _histogram(ax, null, "by chance")
@@ -97,7 +91,7 @@ def null_distribution(
     return ax
 
 
-def _histogram(ax: "Axes", values: Floats, caption: str) -> None:
+def _histogram(ax: Axes, values: Floats, caption: str) -> None:
     """Draw a histogram without far outliers, or a line for each of a few distinct values."""
     values = values[np.isfinite(values)]
     if not len(values):
@@ -113,5 +107,5 @@ def _histogram(ax: "Axes", values: Floats, caption: str) -> None:
         ax.hist(values, bins=min(50, 5 + len(values) // 10), color=DATA, label=caption)
 
 
-def _legend_above(ax: "Axes") -> None:
+def _legend_above(ax: Axes) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderaxespad=0.2)

@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats
-from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label, whole_ticks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from refold.plots.canvas import CHOSEN, DATA, MUTED, Axes, axes, label, whole_ticks
 
 _MOST_POINTS, _MOST_LINES, _MOST_ROWS = 5000, 8, 15
 
@@ -22,8 +19,8 @@ def plot_folds(
     level: str,
     metric: str,
     title: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw each split's score as a point, and the estimate as a line in its interval."""
     ax = axes(ax)
     splits = np.arange(len(scores))[:: len(scores) // _MOST_POINTS + 1]
@@ -45,8 +42,8 @@ def plot_differences(
     highs: Floats,
     what: str,
     title: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw each model's difference from the baseline, with its interval."""
     ax = _error_bars(names, differences, (differences - lows, highs - differences), ax)
     ax.axvline(0, color=MUTED, linestyle="--", zorder=0)
@@ -60,8 +57,8 @@ def plot_tuning(
     best_and_chosen: tuple[int, int],
     metric: str,
     title: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw curves along the numeric parameter with most values or, failing that, a ranked list."""
     best, chosen = best_and_chosen
     texts = {name: [_text(value) for value in values] for name, values in parameters.items()}
@@ -109,7 +106,7 @@ def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _scale_x(ax: "Axes", x: Floats) -> None:
+def _scale_x(ax: Axes, x: Floats) -> None:
     """Use a log scale for values that span orders of magnitude, and whole ticks for counts."""
     positive = np.unique(x[(x > 0) & np.isfinite(x)])
     if len(positive) > 2 and positive[-1] > max(5 * np.median(positive), 50 * positive[0]):
@@ -123,7 +120,7 @@ def _scale_x(ax: "Axes", x: Floats) -> None:
         whole_ticks(ax.xaxis)
 
 
-def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: "Axes | None") -> "Axes":
+def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: Axes | None) -> Axes:
     """Draw a line for each name. `errors` reach both ways, or are a pair for below and above."""
     ax = axes(ax, height=1.7 + 0.36 * len(names))
     errors = np.nan_to_num(errors, posinf=0)
@@ -135,7 +132,7 @@ def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: "Axes | N
     return ax
 
 
-def _labelled(ax: "Axes", xlabel: str, ylabel: str, title: str) -> "Axes":
+def _labelled(ax: Axes, xlabel: str, ylabel: str, title: str) -> Axes:
     ax.set_xlabel(label(xlabel, 55))
     ax.set_ylabel(label(ylabel, 40))
     ax.set_title(label(title, 75 if ylabel else 58, 3), loc="left", fontsize=10)
@@ -144,7 +141,7 @@ def _labelled(ax: "Axes", xlabel: str, ylabel: str, title: str) -> "Axes":
     return ax
 
 
-def plot_curve(errors: Floats, metric: str, ax: "Axes | None") -> "Axes":
+def plot_curve(errors: Floats, metric: str, ax: Axes | None) -> Axes:
     """Draw the error of the first 1, 2, ... models, and mark that of them all."""
     ax = axes(ax)
     ax.plot(np.arange(1, len(errors) + 1), errors, color=DATA)

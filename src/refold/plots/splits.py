@@ -1,15 +1,11 @@
 """Which rows each split uses."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from refold.data.types import Ints
-from refold.plots.canvas import CHOSEN, DATA, axes, label, whole_ticks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from refold.plots.canvas import CHOSEN, DATA, Axes, axes, label, whole_ticks
 
 _MOST_SPLITS, _MOST_ROWS = 60, 2000
 _ROLES = {"unused": "#e9ecef", "train": DATA, "test": CHOSEN}
@@ -22,8 +18,8 @@ def plot_splits(
     order: Ints,
     sorted_by: str,
     title: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw a band for each split, with the rows across in `order`."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
@@ -37,15 +33,8 @@ def plot_splits(
         image[split] = roles[columns]
 
     ax = axes(ax, height=min(1.6 + 0.28 * shown, 6))
-    ax.imshow(
-        image,
-        cmap=ListedColormap(list(_ROLES.values())),
-        vmin=0,
-        vmax=2,
-        aspect="auto",
-        interpolation="nearest",
-        extent=(0, len(order), shown + 0.5, 0.5),
-    )
+    colours, extent = ListedColormap(list(_ROLES.values())), (0, len(order), shown + 0.5, 0.5)
+    ax.imshow(image, colours, vmin=0, vmax=2, aspect="auto", interpolation="nearest", extent=extent)
     ax.hlines(np.arange(1.5, shown), 0, len(order), color="white", linewidth=min(3, 40 / shown))
     whole_ticks(ax.yaxis)
     ax.set_xlabel(f"rows, sorted by {sorted_by}" if sorted_by else "rows")

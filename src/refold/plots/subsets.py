@@ -1,15 +1,11 @@
 """A criterion by subset size, above the variables that each subset has."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.plots.canvas import CHOSEN, DATA, MUTED, axes, label, whole_ticks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from refold.plots.canvas import CHOSEN, DATA, MUTED, Axes, axes, label, whole_ticks
 
 _MOST_NAMES = 40
 _CURVE, _ROW = 2.6, 0.18  # the heights of the curve and of a variable's row, in inches
@@ -22,8 +18,8 @@ def plot_subsets(
     unproved: Mask,
     chosen: int,
     name: str,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     """Draw the criterion `name` by size. `chosen` is a position among the `sizes`."""
     from matplotlib.ticker import MaxNLocator
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,9 @@ from refold.data.design import Design, resolve_design
 from refold.data.roles import role_column
 from refold.data.types import ColumnLike, Container, Ints
 from refold.engine.streams import resolve_seed
+from refold.plots.canvas import Axes
 from refold.plots.splits import plot_splits
 from refold.schemes.splits import Splits
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,8 +122,8 @@ class Splitter(ABC):
         *,
         strata: ColumnLike = "auto",
         time: ColumnLike = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw which rows each split trains and tests on.
 
         Parameters
@@ -164,22 +159,11 @@ class Splitter(ABC):
         X = accept("X", X)
         if is_auto(strata):
             strata = y if y is not None and _holds_classes(role_column(X, "y", y)[1]) else None
-        time = self.default_time(X) if time is None else time
+        time = self._default_time(X) if time is None else time
         return resolve_design(X, {}, {"groups": groups, "strata": strata, "time": time}, "raise")[0]
 
-    def default_time(self, X: Container) -> ColumnLike:
-        """Find the times to go by when none are given.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-
-        Returns
-        -------
-        series or None
-            For `Rolling`, a pandas index of dates. Otherwise None.
-        """
+    def _default_time(self, X: Container) -> ColumnLike:
+        """The times to go by when none are given."""
         return None
 
     def __repr__(self) -> str:
@@ -201,6 +185,4 @@ def is_auto(strata: ColumnLike) -> bool:
 def _holds_classes(y: Container) -> bool:
     """Whether y is one column of labels or whole numbers."""
     cells = as_array("y", y)
-    if cells.ndim != 1 or cells.dtype.kind != "f":
-        return cells.ndim == 1
-    return bool((cells == cells.round()).all())
+    return cells.ndim == 1 and (cells.dtype.kind != "f" or bool((cells == cells.round()).all()))

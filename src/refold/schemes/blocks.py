@@ -13,9 +13,8 @@ from refold.data.errors import InputError, as_given, one_of, whole_number
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
-from refold.engine.streams import Stream
 from refold.schemes.scheme import Draws
-from refold.schemes.units import Units
+from refold.schemes.units import Units, bounds_of
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,11 @@ class Blocks:
 
     def __post_init__(self) -> None:
         one_of("kind", self.kind, get_args(BlockKind))
-        if isinstance(self.length, str) and self.length != "auto":
-            raise InputError(
-                f'{as_given("block", self.length)} is not allowed. Give a length, or "auto".'
-            )
-        if self.length != "auto":
+        if not isinstance(self.length, str):
             whole_number("block", self.length, 1)
+        elif self.length != "auto":
+            given = as_given("block", self.length)
+            raise InputError(f'{given} is not allowed. Give a length, or "auto".')
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +91,7 @@ class BlockScheme(Draws):
         needed = self.units.cell_sizes / self.length
         if self.kind == "stationary":  # the chance that these run out is below 1e-14
             needed = np.minimum(needed + 8 * np.sqrt(needed) + 16, self.units.cell_sizes)
-        return np.concatenate([[0], np.cumsum(np.ceil(needed).astype(np.int64))])
+        return bounds_of(np.ceil(needed).astype(np.int64))
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
@@ -125,31 +123,21 @@ class BlockScheme(Draws):
         return _unroll(*self.blocks(replicates), self.slots, self.units.cells)
 
 
-def block_scheme(
-    units: Units, stream: Stream, blocks: Blocks, series: Callable[[], Floats]
-) -> BlockScheme:
-    """The scheme that `blocks` asks for. An automatic length is fitted to `series()`."""
+def chosen_length(units: Units, blocks: Blocks, series: Callable[[], Floats]) -> int:
+    """The length that `blocks` asks for. An automatic one is fitted to `series()`."""
     shortest = int(units.cell_sizes.min())
     if blocks.length == "auto":
         columns = series().T
         best = max(optimal_length(column, blocks.kind) for column in columns)
         # A third of the series is the longest block that `optimal_length` allows, too.
-        length = min(math.ceil(best * units.count / columns.shape[1]), shortest // 3)
-        return BlockScheme(units, stream, max(length, 1), blocks.kind)
+        return max(1, min(math.ceil(best * units.count / columns.shape[1]), shortest // 3))
     if int(blocks.length) >= shortest:
         raise InputError(
             f"{keyword('block', blocks.length)} is too long for a series of {shortest:,} "
             f"{units.noun}: every draw would be the same. Use {keyword('block', 'auto')}, or at "
             f"most {max(shortest // 3, 1):,}."
         )
-    return BlockScheme(units, stream, int(blocks.length), blocks.kind)
-
-
-def _autocovariances(centred: Floats, lags: int) -> Floats:
-    """The autocovariances at lags 0 to `lags`, each divided by the length of the series."""
-    size = 1 << (len(centred) + lags).bit_length()
-    power = np.abs(np.fft.rfft(centred, size)) ** 2
-    return np.fft.irfft(power, size)[: lags + 1] / len(centred)
+    return int(blocks.length)
 
 
 def optimal_length(series: Floats, kind: str) -> float:
@@ -163,7 +151,8 @@ def optimal_length(series: Floats, kind: str) -> float:
     centred = (series - series.mean()) / np.ptp(series)
     run = max(5, int(math.log10(n)))
     most = min(math.ceil(math.sqrt(n)) + run, n - 2)
-    covariance = _autocovariances(centred, most)
+    padded = 1 << (n + most).bit_length()  # so that the transform does not wrap around
+    covariance = np.fft.irfft(np.abs(np.fft.rfft(centred, padded)) ** 2)[: most + 1] / n
 
     # The window ends at twice the first lag that starts a run of negligible correlations.
     squares, lags = np.cumsum(centred**2), np.arange(most + 1)

@@ -12,7 +12,7 @@ from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
-from refold.schemes.blocks import Blocks, block_scheme
+from refold.schemes.blocks import Blocks, BlockScheme, chosen_length
 from refold.schemes.scheme import Draws
 from refold.schemes.units import Units
 
@@ -95,6 +95,5 @@ def bootstrap_scheme(
         knife = Bootknife(units, stream)
         is_needed = bootknife and design.strata is not None and knife.bootknife_cells.any()
         return knife if is_needed else Independent(units, stream)
-    if not isinstance(block, Blocks):
-        block = Blocks("auto" if block is None else block)
-    return block_scheme(units, stream, block, series)
+    blocks = block if isinstance(block, Blocks) else Blocks("auto" if block is None else block)
+    return BlockScheme(units, stream, chosen_length(units, blocks, series), blocks.kind)

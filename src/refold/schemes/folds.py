@@ -7,51 +7,46 @@ import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
-from refold.data.labels import Labels
+from refold.data.labels import Labels, encode
 from refold.data.limits import CANDIDATES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import Independent
 from refold.schemes.splits import Splits
-from refold.schemes.units import design_units
+from refold.schemes.units import bounds_of, design_units
 
 # Out of bag, this many predictions take about 130 MB to score. Past it, rows take turns.
 _AMPLE_PREDICTIONS = 2**21
 _LEFT_OUT = 0.368  # the share of rows that a bootstrap sample leaves out
-_MOST_CLASSES = 20  # numbers with more distinct values than this are a measurement
+# Numeric strata with more distinct values are balanced by their order, and not as classes. This
+# decides only how evenly they are shared out: either way, the splits are valid.
+_MOST_CLASSES = 20
 
 
-def _too_few(design: Design, purpose: str) -> InputError:
-    """The error for a design with too few units to split."""
+def _check_enough(design: Design, least: int, purpose: str) -> None:
+    """Refuse a design with too few units to split."""
     count = design.n_units
-    if design.groups is None:
-        has = f"{keyword('X')} has {count:,} row"
-    else:
-        has = f"{keyword('groups')} has {count:,} distinct value"
-    if count <= 1:
-        return InputError(f"{has}, too few for {purpose}. At least 2 are needed.")
-    remedy = f"Use {keyword('cv', count)} or {keyword('cv', 'loo')}."
-    return InputError(f"{has}s, too few for {purpose}. {remedy}")
+    if count < least:
+        argument, noun = ("groups", "distinct value") if design.groups else ("X", "row")
+        has = f"{keyword(argument)} has {count:,} {noun}"
+        if count <= 1:
+            raise InputError(f"{has}, too few for {purpose}. At least 2 are needed.")
+        remedy = f"Use {keyword('cv', count)} or {keyword('cv', 'loo')}."
+        raise InputError(f"{has}s, too few for {purpose}. {remedy}")
 
 
 def k_fold(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
     """Balanced random folds, each of which is tested once in each repeat."""
-    count = design.n_units
     # Each kind of crossed groups takes as many folds as it can.
-    if count < (2 if design.is_crossed else n_splits):
-        raise _too_few(design, f"{n_splits:,} folds")
+    _check_enough(design, 2 if design.is_crossed else n_splits, f"{n_splits:,} folds")
     _check_stored(design.n_rows, repeats)
     if design.is_crossed:
         return _two_way_folds(design, n_splits, repeats, seed)
-    tests, sizes = [], []
-    for repeat in range(repeats):
-        folds = _dealt(design, n_splits, Stream(seed, "folds").generator(repeat))
-        tests.append(folds.order)
-        sizes.append(folds.sizes)
-    bounds = np.cumsum(np.concatenate([[0], *sizes]))
+    deals = (_dealt(design, n_splits, Stream(seed, "folds").generator(j)) for j in range(repeats))
+    tests, sizes = zip(*((folds.order, folds.sizes) for folds in deals), strict=True)
     name = _repeated(f"{n_splits}-fold cross-validation", repeats)
-    return Splits(design.n_rows, np.concatenate(tests), bounds, name=name)
+    return Splits(design.n_rows, np.concatenate(tests), bounds_of(np.concatenate(sizes)), name=name)
 
 
 def _two_way_folds(design: Design, n_splits: int, repeats: int, seed: int) -> Splits:
@@ -97,13 +92,11 @@ def refuse_crossed(design: Design, splitting: str) -> None:
 def leave_one_out(design: Design) -> Splits:
     """A split for each row, or for each group."""
     refuse_crossed(design, "Leave-one-out")
-    if design.n_units < 2:
-        raise _too_few(design, "cross-validation")
-    if design.groups is None:
-        bounds = np.arange(design.n_rows + 1)
-        return Splits(design.n_rows, bounds[:-1], bounds, name="leave-one-out")
-    groups = design.groups
-    return Splits(design.n_rows, groups.order, groups.bounds, name="leave-one-group-out")
+    _check_enough(design, 2, "cross-validation")
+    if groups := design.groups:
+        return Splits(design.n_rows, groups.order, groups.bounds, name="leave-one-group-out")
+    bounds = np.arange(design.n_rows + 1)
+    return Splits(design.n_rows, bounds[:-1], bounds, name="leave-one-out")
 
 
 def holdout_sizes(count: int, test_size: float, train_size: float | None) -> tuple[int, int]:
@@ -162,15 +155,14 @@ def _evenly(count: int, chosen: int, generator: np.random.Generator) -> Ints:
 def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     """A split for each of `n_bags` bootstrap samples that leaves some row out."""
     refuse_crossed(design, "Out-of-bag error")
-    if design.n_units < 2:
-        raise _too_few(design, "out-of-bag error")
+    _check_enough(design, 2, "out-of-bag error")
     period = _turn_period(design.n_rows, n_bags)
     within_limit("n_resamples", n_bags, CANDIDATES, "Use fewer bootstrap samples.")
     _check_stored(design.n_rows, n_bags // period)
     classes = _to_balance(design)[0]
-    if classes.n_levels == design.n_units:  # nothing could ever be left out
-        classes = _one_class(design.n_units)
-    units = design_units(Design(design.n_units, strata=classes))
+    # If each unit were a stratum, nothing could ever be left out.
+    strata = None if classes.n_levels == design.n_units else classes
+    units = design_units(Design(design.n_units, strata=strata))
     scheme = Independent(units, Stream(seed, "bags"))
     unit_of_row = design.to_rows(units.of_rows(np.arange(units.count)))
 
@@ -179,35 +171,31 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
 
     turn = design.to_rows(Stream(seed, "turns").generator().integers(period, size=design.n_units))
     # From its turn on, a row waits for the next bag that leaves it out.
-    tests, waiting = {}, np.zeros(design.n_rows, dtype=bool)
+    bags, tests, waiting = [], [], np.zeros(design.n_rows, dtype=bool)
     for bag in range(n_bags):
         waiting |= turn == bag % period
-        tests[bag] = np.flatnonzero(waiting & (counts(bag) == 0))
-        waiting[tests[bag]] = False
-    bags = [bag for bag, test in tests.items() if len(test)]
+        test = np.flatnonzero(waiting & (counts(bag) == 0))
+        if len(test):
+            waiting[test] = False
+            bags.append(bag)
+            tests.append(test)
     if not bags:
-        raise InputError(
-            f"No bootstrap sample left a row out. Give a larger {keyword('n_resamples')}."
-        )
-    splits = Splits.of(
-        design.n_rows,
-        [tests[bag] for bag in bags],
-        lambda split: np.repeat(np.arange(design.n_rows), counts(bags[split])),
-        f"{n_bags:,} bootstrap samples, out of bag",
-    )
-    if len(bags) == n_bags:
-        return splits
-    note = f"Skipped {n_bags - len(bags):,} bootstrap samples that left no row out."
-    return replace(splits, notes=(note,))
+        remedy = f"Give a larger {keyword('n_resamples')}."
+        raise InputError(f"No bootstrap sample left a row out. {remedy}")
+
+    def training(split: int) -> Ints:
+        return np.repeat(np.arange(design.n_rows), counts(bags[split]))
+
+    name, n_skipped = f"{n_bags:,} bootstrap samples, out of bag", n_bags - len(bags)
+    note = f"Skipped {n_skipped:,} bootstrap samples that left no row out."
+    return Splits.of(design.n_rows, tests, training, name, (note,) if n_skipped else ())
 
 
 def _turn_period(n_rows: int, n_bags: int) -> int:
     """In how many bags a row gets one turn at being tested, to keep the predictions few enough."""
-    crowding = _LEFT_OUT * n_rows * n_bags / _AMPLE_PREDICTIONS
-    if crowding <= 1:
-        return 1
+    crowding = n_rows * n_bags / _AMPLE_PREDICTIONS
     # Every row gets two turns at least, so that one which comes too late does not leave it out.
-    return max(min(math.ceil(crowding / _LEFT_OUT), n_bags // 2), 1)
+    return max(min(math.ceil(crowding), n_bags // 2), 1) if _LEFT_OUT * crowding > 1 else 1
 
 
 def _dealt(design: Design, n_splits: int, generator: np.random.Generator) -> Labels:
@@ -238,24 +226,16 @@ def _dealing_order(design: Design, run: int, generator: np.random.Generator) -> 
 def _to_balance(design: Design) -> tuple[Labels, Array | None]:
     """What to balance: a class of each unit, and within classes an amount."""
     strata, groups = design.strata, design.groups
-    everyone = _one_class(design.n_units)
+    everyone = Labels(np.zeros(design.n_units, dtype=np.intp), np.zeros(1))
     if strata is None:
         return everyone, None if groups is None else groups.sizes
     has_many_values = strata.n_levels > min(_MOST_CLASSES, design.n_rows // 2)
     if has_many_values and strata.levels.dtype.kind in "iuf":
-        if groups is None:
-            return everyone, strata.codes
-        return everyone, np.bincount(groups.codes, strata.codes) / groups.sizes
+        ranks = np.bincount(groups.codes, strata.codes) / groups.sizes if groups else strata.codes
+        return everyone, ranks
     if groups is None:
         return strata, None
     # A group counts for its rarest class, by how many rows of it it holds.
     rarity = np.argsort(np.argsort(strata.sizes, kind="stable"))[strata.codes]
     rarest = np.minimum.reduceat(rarity[groups.order], groups.bounds[:-1])
-    held = np.bincount(groups.codes, rarity == rarest[groups.codes])
-    levels, codes = np.unique(rarest, return_inverse=True)
-    return Labels(codes, levels), held
-
-
-def _one_class(count: int) -> Labels:
-    """Labels that are all the same."""
-    return Labels(np.zeros(count, dtype=np.intp), np.zeros(1))
+    return encode("classes", rarest), np.bincount(groups.codes, rarity == rarest[groups.codes])

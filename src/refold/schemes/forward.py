@@ -1,7 +1,5 @@
 """Splits in which training precedes testing, and equal times stay together."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from refold.data.design import Design
@@ -12,7 +10,9 @@ from refold.data.types import Ints
 from refold.schemes.folds import holdout_sizes, k_fold
 from refold.schemes.splits import Splits
 
-_PANEL_TURNS = 5  # each split tests a fifth of a panel's groups, as 5-fold validation would
+# Each split tests a fifth of a panel's groups. Like any number of folds it sets what is estimated,
+# and 5 is the usual compromise (Hastie, Tibshirani and Friedman, 2009, section 7.10.1).
+_PANEL_TURNS = 5
 
 
 def refuse_time(design: Design, splitting: str) -> None:
@@ -36,13 +36,13 @@ def refuse_crossed_in_time(design: Design) -> None:
 
 def _times(design: Design) -> Labels:
     """The rows' times, which without `time` are their positions."""
+    refuse_crossed_in_time(design)
     positions = np.arange(design.n_rows)
     return design.time or Labels(positions, positions)
 
 
 def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: int) -> Splits:
     """Test on each of the last `n_splits` equal stretches of time."""
-    refuse_crossed_in_time(design)
     count = _times(design).n_levels
     if count - gap <= n_splits:
         most = count - gap - 1
@@ -61,12 +61,10 @@ def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: i
 
 def last_stretch(design: Design, test_size: float, train_size: float | None, seed: int) -> Splits:
     """One split, which tests on the latest times."""
-    refuse_crossed_in_time(design)
     count = _times(design).n_levels
     n_test, n_train = holdout_sizes(count, test_size, train_size)
-    starts = np.array([count - n_test])
     name = "a validation set of the latest times"
-    return _forward(design, starts, n_test, n_train, 0, seed, name)
+    return _forward(design, np.array([count - n_test]), n_test, n_train, 0, seed, name)
 
 
 def later_half(splits: Splits) -> Splits:
@@ -74,49 +72,44 @@ def later_half(splits: Splits) -> Splits:
     first = len(splits) // 2
     tests = [splits.test(split) for split in range(first, len(splits))]
     name = f"the last {len(tests):,} of {splits.name}" if first else splits.name
-    later = Splits.of(splits.n_rows, tests, lambda split: splits.train(first + split), name)
-    return replace(later, notes=splits.notes)
+    return Splits.of(splits.n_rows, tests, lambda j: splits.train(first + j), name, splits.notes)
 
 
 def _forward(
     design: Design, starts: Ints, length: int, window: int, gap: int, seed: int, name: str
 ) -> Splits:
-    """Test on `length` times from each start, and train on `window` times, `gap` earlier."""
+    """Test on `length` times from each start, and train on `window` times, `gap` earlier.
+
+    With groups, a split trains only on those that it does not test.
+    """
     times = _times(design)
 
     def between(first: int, stop: int) -> Ints:
         return times.order[times.bounds[max(first, 0)] : times.bounds[stop]]
 
-    splits = Splits.of(
-        design.n_rows,
-        [np.sort(between(start, start + length)) for start in starts],
-        lambda split: between(starts[split] - gap - window, starts[split] - gap),
-        name,
-    )
-    return splits if design.groups is None else _without_shared_groups(splits, design, seed)
+    def earlier(split: int) -> Ints:
+        return between(starts[split] - gap - window, starts[split] - gap)
 
-
-def _without_shared_groups(splits: Splits, design: Design, seed: int) -> Splits:
-    """Train only on groups that the split does not test."""
-    assert design.groups is not None
-    group = design.groups.codes
-    tests = [splits.test(split) for split in range(len(splits))]
+    tests = [np.sort(between(start, start + length)) for start in starts]
+    if design.groups is None:
+        return Splits.of(design.n_rows, tests, earlier, name)
+    group, numbers = design.groups.codes, range(len(tests))
 
     def training(split: int) -> Ints:
-        rows = splits.train(split)
+        rows = earlier(split)
         return rows[~np.isin(group[rows], group[tests[split]])]
 
-    note = "Each split trains on earlier rows of groups other than those it tests."
-    if any(2 * len(training(j)) < len(splits.train(j)) for j in range(len(splits))):
+    if any(2 * len(training(split)) < len(earlier(split)) for split in numbers):
         # The groups run through time, as in a panel, so they take turns at being tested.
         for split, test in enumerate(tests):
             present = Design(len(test), groups=design.groups.take(test))
             n_turns = min(_PANEL_TURNS, present.n_units)
             if n_turns > 1:
                 tests[split] = test[k_fold(present, n_turns, 1, seed).test(split % n_turns)]
-    if not all(len(training(split)) for split in range(len(splits))):
+    if not all(len(training(split)) for split in numbers):
         raise InputError(
             "With groups and time, a split has no earlier rows of other groups to train on. "
             "Leave out groups to forecast the same groups, or time to predict new ones."
         )
-    return replace(Splits.of(splits.n_rows, tests, training, splits.name), notes=(note,))
+    note = "Each split trains on earlier rows of groups other than those it tests."
+    return Splits.of(design.n_rows, tests, training, name, (note,))

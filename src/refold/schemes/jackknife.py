@@ -9,9 +9,12 @@ from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
-from refold.schemes.units import Units, inverse
+from refold.schemes.units import Units, bounds_of, inverse
 
-_MERGED_BINS = 12  # the most bins that a set of merged strata is cut into; it bounds the time
+# The most bins that a set of merged strata is cut into. Any number k from 2 up gives an unbiased
+# variance of a mean (random groups; Wolter, 2007, ch. 4), on k - 1 degrees of freedom for k
+# evaluations. So 12 wastes under a tenth of the work, and more would only add to the time.
+_MERGED_BINS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,6 @@ class Jackknife(Scheme):
         """For each bin, the share of its sample that is left without it."""
         return 1 - self.sizes / self.each(self.units.sample_sizes[self.sample_of_cell])
 
-    @property
-    def is_stratified(self) -> bool:
-        return len(self.units.cell_sizes) > len(self.units.sample_sizes)
-
     def as_if_reweighted(self, left_out: Floats, estimate: Floats, offset: Floats) -> Floats:
         """What reweighting would have given, for a statistic that cannot take weights.
 
@@ -71,9 +70,9 @@ class Jackknife(Scheme):
         # The parts that are left out of a total add up to the total.
         missed = np.abs(change.sum(axis=1, keepdims=True) + estimate + offset)
         is_total = missed < 1e-9 * np.abs(change).sum(axis=1, keepdims=True)
-        if not (self.is_stratified or is_total.any()):
+        if not (self.units.are_stratified or is_total.any()):
             return left_out
-        counts = np.diff(self.bins)
+        freedom = self.count - len(self.sample_of_cell)  # the bins less the cells
         with np.errstate(all="ignore"):
             defined = np.isfinite(change)
             change = np.where(defined, change, 0.0)
@@ -85,8 +84,8 @@ class Jackknife(Scheme):
             # Bias grows with variance, so strata take the same share out of both.
             kept = (within**2 @ self.rest_of_cell) / (change**2 @ self.rest_of_sample)
             bias = np.nan_to_num(change @ self.rest_of_sample * kept)[:, np.newaxis]
-            adjusted = estimate + within + np.where(is_total, 0, bias) / (counts - 1).sum()
-        return np.where(defined & (is_total | self.is_stratified), adjusted, left_out)
+            adjusted = estimate + within + np.where(is_total, 0, bias) / freedom
+        return np.where(defined & (is_total | self.units.are_stratified), adjusted, left_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +124,13 @@ def jackknife_scheme(
     if 2 * len(sizes) > most and seed is not None and not reweighted:
         merged, per_cell = _merged_cells(units, most), np.minimum(sizes, _MERGED_BINS)
     else:
-        # A small cell can carry most of the variance, so it keeps enough bins to show that.
+        # Bins go by size, and their number sets only how precise the variance is. A small cell
+        # can carry most of it, so each gets at least a quarter of an equal share, which adds at
+        # most a quarter to the time, and the 2 without which it would show no variance at all.
         share = np.maximum(sizes * most // units.count, max(2, most // (4 * len(sizes))))
         merged, per_cell = np.arange(len(sizes)), np.minimum(sizes, share)
     member = np.unique(merged, return_index=True)[1]
-    bins = np.concatenate([[0], np.cumsum(per_cell[member])])
+    bins = bounds_of(per_cell[member])
     bin_of_unit = bins[merged[cell]] + (place - units.cells[cell]) * per_cell[cell] // sizes[cell]
     freedom = np.bincount(merged, sizes - 1).astype(np.int64)
     return Jackknife(units, bin_of_unit, bins, samples[member], freedom, reweighted)

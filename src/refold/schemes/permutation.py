@@ -13,7 +13,7 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
-from refold.schemes.units import Units, design_units, inverse, spans, strata_of_groups
+from refold.schemes.units import Units, bounds_of, design_units, inverse, spans, strata_of_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ class Relabelling(Arrangements):
     """
 
     blocks: Ints
-    clusters: Labels | None = None  # of rows that share an effect, if larger than the units
+    clusters: Labels | None  # of rows that share an effect, if larger than the units
 
     relabels = True
     rotates: ClassVar[bool] = False  # units keep their order in time, and are not exchangeable
@@ -164,9 +164,7 @@ class Relabelling(Arrangements):
     def _row_of_unit(self) -> Array:
         """One row of each unit."""
         assert self.units.of_row is not None
-        rows = np.empty(self.units.count, np.uint32)
-        rows[self.units.of_row] = np.arange(len(self.units.of_row))
-        return rows
+        return Labels(self.units.of_row, np.arange(self.units.count)).examples.astype(np.uint32)
 
 
 class Permutations(Relabelling):
@@ -221,11 +219,9 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
 
     Labels that are constant within groups move between whole groups. Others move inside each group.
     """
-    strata, of_row, clusters = design.strata, None, None
-    of_groups = design.groups and labels.of_each(design.groups)
-    if design.groups and of_groups:
-        labels, of_row = of_groups, design.groups.codes
-        strata = strata and strata_of_groups(design)
+    strata, whole, clusters = design.strata, None, None
+    if design.groups and (of_groups := labels.of_each(design.groups)):
+        labels, whole, strata = of_groups, design.groups, strata and strata_of_groups(design)
     elif design.groups:
         strata, clusters = design.groups.crossed(strata), design.groups
     cell = strata.crossed(labels) if strata else labels
@@ -233,14 +229,10 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
     stratum = strata.codes[member] if strata else np.zeros(cell.n_levels, int)
     order = np.lexsort([cell.sizes, stratum])
     number = inverse(cell.order[spans(cell.bounds[order], cell.sizes[order])])
-    units = Units(
-        "rows" if of_row is None else "groups",
-        number if of_row is None else number[of_row],
-        np.concatenate([[0], np.cumsum(cell.sizes[order])]),
-        labels.codes[member][order],
-    )
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(stratum))])
-    return Permutations(units, Stream(seed, "relabelling"), n_resamples, bounds, clusters)
+    noun, of_row = ("groups", number[whole.codes]) if whole else ("rows", number)
+    units = Units(noun, of_row, bounds_of(cell.sizes[order]), labels.codes[member][order])
+    blocks = bounds_of(np.bincount(stratum))
+    return Permutations(units, Stream(seed, "relabelling"), n_resamples, blocks, clusters)
 
 
 @kernel

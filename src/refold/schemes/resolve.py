@@ -12,7 +12,7 @@ from refold.data.choices import CVName, OutOfBagName
 from refold.data.dataset import Dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, as_given, fraction, one_of, shown, whole_number
-from refold.data.labels import Labels, encode
+from refold.data.labels import encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Ints
@@ -23,8 +23,7 @@ from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling
 
 Pair = tuple[Ints, Ints]  # training rows and test rows
 
-OUT_OF_BAG = get_args(OutOfBagName)
-N_BAGS = 200
+_N_BAGS = 200
 
 # Splitters that need not train on the future.
 _FORWARD = {"Rolling", "Holdout", "TimeSeriesSplit", "PredefinedSplit"}
@@ -58,16 +57,14 @@ def resolve_splits(
     cv = adapted(cv, design) if inner else cv
     if stratify and design.strata is None:
         design = replace(design, strata=encode("y", data.y))
-    if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in OUT_OF_BAG:
+    if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in get_args(OutOfBagName):
         forward.refuse_time(design, as_given("cv", cv))
-        return folds.out_of_bag(design, n_bags or N_BAGS, seed)
+        return folds.out_of_bag(design, n_bags or _N_BAGS, seed)
     if isinstance(cv, str):
         folds.refuse_crossed(design, as_given("cv", cv))
         if cv == "gcv" and design.groups is not None:
-            raise InputError(
-                f"{keyword('cv', 'gcv')} cannot keep groups whole. Use {keyword('cv', 'loo')} or "
-                "a number."
-            )
+            remedy = f"Use {keyword('cv', 'loo')} or a number."
+            raise InputError(f"{keyword('cv', 'gcv')} cannot keep groups whole. {remedy}")
         cv = LeaveOneOut()
     elif isinstance(cv, Integral):
         cv = KFold(whole_number("cv", cv, 2))
@@ -122,17 +119,14 @@ def _splitter_pairs(splitter: Any, data: Dataset, design: Design) -> Iterable[Pa
             yield from _given_pairs(splitter.split(), data)
         elif units is not None and type(splitter).__name__ in _OF_ROWS:
             firsts = units.order[units.bounds[:-1]]
+            codes = units.codes[units.order]
             for train, test in splitter.split(firsts, y[firsts]):
-                yield _rows_of(units, train), _rows_of(units, test)
+                yield units.order[np.isin(codes, train)], units.order[np.isin(codes, test)]
         else:
             groups = None if design.groups is None else design.groups.codes
             yield from splitter.split(data.X, y, groups)
     except ValueError as error:
         raise InputError(f"{as_given('cv', splitter)} cannot split this data: {error}") from error
-
-
-def _rows_of(units: Labels, chosen: Ints) -> Ints:
-    return units.order[np.isin(units.codes, chosen)[units.order]]
 
 
 def _given_pairs(pairs: Iterable[Any], data: Dataset) -> Iterable[Pair]:

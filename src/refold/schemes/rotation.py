@@ -11,10 +11,10 @@ from refold.data.labels import Labels, encode
 from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
 from refold.schemes.permutation import Relabelling
-from refold.schemes.units import Units, inverse
+from refold.schemes.units import Units, bounds_of, inverse
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Rotations(Relabelling):
     """The labels of each block, which is a series, are shifted along time and wrap around."""
 
@@ -76,12 +76,7 @@ def rotations(design: Design, labels: Labels, seed: int, n_resamples: int) -> Ro
     cell = (series.crossed(stretches) if series else stretches).crossed(labels)
     member = cell.order[cell.bounds[:-1]]
     block = series.codes[member] if series else np.zeros(cell.n_levels, int)
-    return Rotations(
-        Units("rows", inverse(cell.order), cell.bounds, labels.codes[member]),
-        Stream(seed, "rotations"),
-        n_resamples,
-        np.concatenate([[0], np.cumsum(np.bincount(block))]),
-        stretches if n_stretches > 2 else None,
-        times=time.codes[cell.order].astype(np.int64),
-        in_step=in_step,
-    )
+    units = Units("rows", inverse(cell.order), cell.bounds, labels.codes[member])
+    stream, blocks = Stream(seed, "rotations"), bounds_of(np.bincount(block))
+    clusters, times = stretches if n_stretches > 2 else None, time.codes[cell.order].astype(int)
+    return Rotations(units, stream, n_resamples, blocks, clusters, times, in_step)

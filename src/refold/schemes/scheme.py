@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -84,18 +84,18 @@ class Scheme:
 
     def counts(self, replicates: range, dtype: type = np.int32) -> Array:
         """How often each unit is picked, as (replicates, units)."""
-        counts: Array = np.empty((len(replicates), self.population.count), dtype)
-        for batch in batches(replicates, 4 * self.units.count):
-            _count(self.picks(batch), self.kept(batch), counts[batch.start - replicates.start :])
-        return counts
+        everywhere = np.array([0, self.units.count])
+        return self._counts(replicates, everywhere, np.zeros(1, int), dtype)[0]
 
     def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> Array:
         """How often each unit is picked for each sample, as (samples, replicates, units)."""
-        cells, samples = self.units.cells, self.units.sample_of_cell
+        return self._counts(replicates, self.units.cells, self.units.sample_of_cell, dtype)
+
+    def _counts(self, replicates: range, cells: Ints, samples: Ints, dtype: type) -> Array:
         counts: Array = np.empty((samples.max() + 1, len(replicates), self.population.count), dtype)
         for batch in batches(replicates, 4 * self.units.count):
             first = batch.start - replicates.start
-            _count_by_sample(self.picks(batch), cells, samples, counts, first)
+            _count(self.picks(batch), self.kept(batch), cells, samples, counts, first)
         return counts
 
     def rows(self, replicate: int) -> Ints:
@@ -121,25 +121,15 @@ class Draws(Scheme):
 
 
 @kernel
-def _count(picks: Array, kept: Array | None, counts: Array) -> None:
-    for replicate in range(len(picks)):
-        for unit in range(counts.shape[1]):
-            counts[replicate, unit] = 0
-        for place in range(picks.shape[1]):
-            # Numba compiles this test away, once for each type of `kept`.
-            if kept is None:
-                counts[replicate, picks[replicate, place]] += 1
-            else:
-                counts[replicate, picks[replicate, place]] += kept[replicate, place]
-
-
-@kernel
-def _count_by_sample(picks: Array, cells: Ints, samples: Ints, counts: Array, first: int) -> None:
+def _count(picks: Array, kept: Any, cells: Ints, samples: Ints, counts: Array, first: int) -> None:
+    """Count each cell's kept picks for its sample, filling `counts` from replicate `first`."""
     for replicate in range(len(picks)):
         row = np.uint64(first + replicate)
         for sample in range(len(counts)):
             for unit in range(counts.shape[2]):
                 counts[sample, row, unit] = 0
         for cell in range(len(samples)):
-            for place in range(cells[cell], cells[cell + 1]):
-                counts[np.uint64(samples[cell]), row, picks[replicate, np.uint64(place)]] += 1
+            for place in range(np.uint64(cells[cell]), np.uint64(cells[cell + 1])):
+                # Numba compiles this test away, once for each type of `kept`.
+                is_kept = True if kept is None else kept[replicate, place]
+                counts[np.uint64(samples[cell]), row, picks[replicate, place]] += is_kept

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,16 +28,10 @@ class Splits:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        n_rows: int,
-        tests: Sequence[Ints],
-        training: Callable[[int], Ints] | None = None,
-        name: str = "given splits",
-    ) -> "Splits":
-        """The splits with these test rows."""
+    def of(cls, n_rows: int, tests: Sequence[Ints], *fields: Any, **named: Any) -> Self:
+        """The splits with these test rows. The other arguments are the fields from `training`."""
         bounds = np.cumsum([0, *map(len, tests)])
-        return cls(n_rows, np.concatenate(tests), bounds, training, name)
+        return cls(n_rows, np.concatenate(tests), bounds, *fields, **named)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -66,11 +61,9 @@ def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
     unseen: dict[int, int] = {}
     if splits.training is not None:
         for split in range(len(splits)):
-            tested, trained = (
-                np.bincount(labels.codes[rows], minlength=labels.n_levels) > 0
-                for rows in (splits.test(split), splits.train(split))
-            )
-            unseen = dict.fromkeys(np.flatnonzero(tested & ~trained).tolist(), split) | unseen
+            tested, trained = labels.codes[splits.test(split)], labels.codes[splits.train(split)]
+            missing = np.unique(tested[np.isin(tested, trained, invert=True, kind="table")])
+            unseen = dict.fromkeys(missing.tolist(), split) | unseen
     elif labels.sizes.min() <= splits.sizes.max():
         split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)
         pairs = split_of * labels.n_levels + labels.codes[splits.test_rows]

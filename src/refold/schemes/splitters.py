@@ -101,10 +101,8 @@ class Holdout(Splitter):
         if self.train_size is not None:
             _check_size("train_size", self.train_size)
             if max(self.test_size, self.train_size) < 1 < self.test_size + self.train_size - 1e-9:
-                raise InputError(
-                    f"{keyword('test_size')} and {keyword('train_size')} add up to more than 1. "
-                    "Lower one."
-                )
+                sizes = f"{keyword('test_size')} and {keyword('train_size')}"
+                raise InputError(f"{sizes} add up to more than 1. Lower one.")
         whole_number("repeats", self.repeats, 1)
         super().__post_init__()
 
@@ -204,22 +202,14 @@ class Rolling(Splitter):
     def _splits(self, design: Design, seed: int) -> Splits:
         return forward.rolling(design, self.n_splits, self.window, self.gap, seed)
 
-    def default_time(self, X: Container) -> ColumnLike:
+    def _default_time(self, X: Container) -> ColumnLike:
         return date_index(X)
-
-
-def date_index(X: Container) -> ColumnLike:
-    """The index of a pandas input as a column, if it holds dates."""
-    dated = is_pandas(X) and X.index.inferred_type in ("datetime64", "datetime", "date", "period")
-    return X.index.to_series() if dated else None
 
 
 def _only_once(repeats: int) -> None:
     if repeats > 1:
-        raise InputError(
-            f"{keyword('repeats', repeats)} cannot serve with {keyword('time')}, which fixes the "
-            "splits."
-        )
+        given = keyword("repeats", repeats)
+        raise InputError(f"{given} cannot serve with {keyword('time')}, which fixes the splits.")
 
 
 def _check_size(argument: str, size: object) -> None:
@@ -227,3 +217,9 @@ def _check_size(argument: str, size: object) -> None:
         whole_number(argument, size, 1)
     else:
         fraction(argument, size, example=0.2)
+
+
+def date_index(X: Container) -> ColumnLike:
+    """The index of a pandas input as a column, if it holds dates."""
+    dated = is_pandas(X) and X.index.inferred_type in ("datetime64", "datetime", "date", "period")
+    return X.index.to_series() if dated else None

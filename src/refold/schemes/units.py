@@ -35,6 +35,11 @@ class Units:
         return self.noun == "groups"
 
     @property
+    def are_independent(self) -> bool:
+        """Whether the units are rows that neither groups nor time tie together."""
+        return self.noun == "rows"
+
+    @property
     def is_series(self) -> bool:
         """Whether the units are times, and so depend on their neighbours."""
         return self.noun == "times"
@@ -42,12 +47,14 @@ class Units:
     @property
     def description(self) -> str:
         """The units in a heading, as "120 rows within 4 strata"."""
-        text = f"{self.count:,} {self.noun}"
-        n_cells, n_samples = len(self.cell_sizes), len(self.sample_sizes)
-        if n_cells <= n_samples:
-            return text
-        cells = "strata" if n_samples == 1 else "strata of the samples"
-        return f"{text} within {n_cells:,} {cells}"
+        text, n_cells = f"{self.count:,} {self.noun}", len(self.cell_sizes)
+        cells = "strata" if len(self.sample_sizes) == 1 else "strata of the samples"
+        return f"{text} within {n_cells:,} {cells}" if self.are_stratified else text
+
+    @property
+    def are_stratified(self) -> bool:
+        """Whether some sample has several cells."""
+        return len(self.cell_sizes) > len(self.sample_sizes)
 
     @cached_property
     def cell_sizes(self) -> Ints:
@@ -84,9 +91,8 @@ class Units:
         """The rows of these units, one unit after another."""
         if self.of_row is None:
             return units
-        if self.are_rows:
-            return self._order[units]
-        return self._order[spans(self._starts[units], self.sizes[units])]
+        places = units if self.are_rows else spans(self._starts[units], self.sizes[units])
+        return self._order[places]
 
     @cached_property
     def sizes(self) -> Ints:
@@ -110,6 +116,11 @@ class Units:
         return np.lexsort([self.of_row] if self.time is None else [self.time.codes, self.of_row])
 
 
+def bounds_of(sizes: Ints) -> Ints:
+    """Where each of some consecutive runs starts, and then where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """`range(start, start + length)` for each pair, end to end."""
     ends = np.cumsum(lengths)
@@ -125,20 +136,18 @@ def inverse(order: Ints) -> Ints:
 
 def design_units(design: Design) -> Units:
     """The design's units, in cells by sample and stratum."""
-    whole, noun = design.units, design.unit_name
-    by, strata = design.by, design.strata
+    whole, by, strata = design.units, design.by, design.strata
     if whole is not None:
         # A unit in several samples, or a time in several strata, is drawn once for all of them.
         by = by and by.of_each(whole)
         strata = strata and (strata_of_groups(design) if design.groups else strata.of_each(whole))
     cell = by.crossed(strata) if by else strata
     of_row = None if whole is None else whole.codes
-    if cell is None:
-        return Units(noun, of_row, np.array([0, design.n_units]), np.zeros(1, int), design.time)
-    number = inverse(cell.order)
-    samples = by.codes[cell.order[cell.bounds[:-1]]] if by else np.zeros(cell.n_levels, int)
-    of_row = number if of_row is None else number[of_row]
-    return Units(noun, of_row, cell.bounds, samples, design.time)
+    cells, samples = np.array([0, design.n_units]), np.zeros(1, int)
+    if cell is not None:
+        of_row, cells = design.to_rows(inverse(cell.order)), cell.bounds
+        samples = by.codes[cell.order[cells[:-1]]] if by else np.zeros(cell.n_levels, int)
+    return Units(design.unit_name, of_row, cells, samples, design.time)
 
 
 def strata_of_groups(design: Design) -> Labels:

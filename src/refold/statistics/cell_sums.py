@@ -15,7 +15,7 @@ from refold.data.types import Floats, Ints
 from refold.engine.run import batches
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
-from refold.statistics.kernels import sums as sum_kernels
+from refold.statistics.kernels.sums import gather, weigh
 
 CellSums = Callable[[range], Floats]
 Categories = list[tuple[Floats, Floats]]  # each cell's distinct units, and their shares of it
@@ -40,22 +40,20 @@ def products_in_parts(features: Floats, pairs: Ints) -> Iterator[Floats]:
 def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Look up each picked unit in turn. This suits few features, or many cells."""
     units = scheme.units
-    starts, stops = units.cells[:-1], units.cells[1:]
-    into = units.sample_of_cell if scheme.relabels else np.arange(len(starts))
+    into = units.sample_of_cell if scheme.relabels else np.arange(len(units.cell_sizes))
+    stretches = np.column_stack([units.cells[:-1], units.cells[1:], into])
     shape = into.max() + 1, len(features) + pairs.shape[1]
     largest, grand = None, np.zeros(0)
     if scheme.relabels and units.count > _FEW_UNITS:
         # The grand total never changes, so the largest sample has what the others leave of it.
         largest = units.sample_sizes.argmax()
         grand = np.concatenate([features.sum(axis=1), products(features, pairs).sum(axis=1)])
-        others = into != largest
-        starts, stops, into = starts[others], stops[others], into[others]
+        stretches = stretches[into != largest]
 
     def sums(chunk: range) -> Floats:
         out = np.zeros((*shape, len(chunk)))
         for batch in batches(chunk, 4 * units.count):
-            picks, first = scheme.picks(batch), batch.start - chunk.start
-            sum_kernels.gather(picks, starts, stops, into, features, pairs, out, first)
+            gather(scheme.picks(batch), stretches, features, pairs, out, batch.start - chunk.start)
         if largest is not None:
             out[largest] = grand[:, np.newaxis] - out.sum(axis=0)
         return out
@@ -65,14 +63,7 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 
 def by_weighing(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Weigh the units by their counts, in order. This suits features too large for the cache."""
-    cells = scheme.units.cells
-
-    def sums(chunk: range) -> Floats:
-        out = np.zeros((len(cells) - 1, len(features) + pairs.shape[1], len(chunk)))
-        sum_kernels.weigh(scheme.counts(chunk), cells, features, pairs, out)
-        return out
-
-    return sums
+    return lambda chunk: weigh(scheme.counts(chunk), scheme.units.cells, features, pairs)
 
 
 def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:

@@ -47,18 +47,15 @@ class Compiled:
         notes: tuple[str, ...] = (),
     ) -> None:
         self.names, self.notes, self.smooth = names, notes, all(map(is_smooth, trees))
-        self.formula = Formula(
-            trees,
-            [sample.arguments for sample in samples],
-            contrasts,
-            side_by_side=len(samples) > len(units.sample_sizes),
-            units_are_rows=units.are_rows,
-        )
+        arguments = [sample.arguments for sample in samples]
+        share_units = len(samples) > len(units.sample_sizes)
+        layout = {"side_by_side": share_units, "units_are_rows": units.are_rows}
+        self.formula = Formula(trees, arguments, contrasts, **layout)
         self.features = self._features(samples, units)
         calls = {call for call in aggregates_in(*trees) if call.aggregate.ranks}
         # For each sample, its aggregates that go by ranks and not by sums.
         self.terms = [_rank_terms(calls, sample, units) for sample in samples]
-        counted = np.array([tallies(trees, sample.arguments) for sample in samples])
+        counted = np.array([tallies(trees, of_sample) for of_sample in arguments])
         self._traits = ExpressionTraits(self.formula, counted, self.terms, units)
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
@@ -93,10 +90,8 @@ class Compiled:
         routes, item_bytes = [], 64 * len(self.names) * len(self.formula.comparison.samples)
         sums, ranked = None, None
         if self.features.shape[0]:
-            any_draws = alone and not self.terms[0]
-            sums = sum_route(
-                scheme, self.features, self.formula.pairs, errors=errors, any_draws=any_draws
-            )
+            pairs, any_draws = self.formula.pairs, alone and not self.terms[0]
+            sums = sum_route(scheme, self.features, pairs, errors=errors, any_draws=any_draws)
             routes, item_bytes = [sums.name], item_bytes + sums.item_bytes
         if self.terms[0] and alone and sums is None and self._only_order_statistics(scheme):
             ranked, routes = partial(self._drawn_ranks, cast(Draws, scheme)), ["order statistics"]
@@ -106,9 +101,8 @@ class Compiled:
             item_bytes += 4 * scheme.units.count * len(self.names)
 
         def evaluate(chunk: range) -> Evaluation:
-            values = ranked(chunk) if ranked else {}
             totals = sums.totals(chunk) if sums else None
-            return self.formula.evaluate(totals, values, errors)
+            return self.formula.evaluate(totals, ranked(chunk) if ranked else {}, errors)
 
         # Each chunk has a fixed cost for each sample. So that enough replicates share it, a chunk
         # gets the usual memory for every 50 samples, up to five times over.
@@ -122,8 +116,7 @@ class Compiled:
         return (
             scheme.is_multinomial
             and units.are_rows
-            and len(units.cell_sizes) == len(self.terms)
-            and not self.formula.side_by_side
+            and not (units.are_stratified or self.formula.side_by_side)
             and all(call.aggregate.is_order_statistic for call in calls)
             and len({call.arguments for call in calls}) == 1
             and all(len(term.values.values) == 1 for term in calls.values())
@@ -163,7 +156,5 @@ def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Wi
     nodes = {node for call in calls for node in call.arguments}
     of_row = np.arange(units.count if nodes else 0) if sample.units is None else sample.units
     ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
-    return {
-        call: call.aggregate.ranks(call.setting, *map(ordered.get, call.arguments))
-        for call in calls
-    }
+    sorted_arguments = {call: map(ordered.get, call.arguments) for call in calls}
+    return {call: call.aggregate.ranks(call.setting, *sorted_arguments[call]) for call in calls}

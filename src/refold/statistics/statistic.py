@@ -1,22 +1,21 @@
 """The interface of a statistic, which expressions, functions and fitted models all share."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
+from refold.engine.workers import Results, T, Task
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value, apply, chained
-
-T = TypeVar("T")
 
 MANY_VALUES = 2**22  # from here, a copy of the replicates is worth avoiding
 CONTRASTS = {"difference": "{} - {}", "ratio": "{} / {}", "relative": "{} / {} - 1"}
@@ -57,19 +56,11 @@ class BoundStatistic:
         with one_blas_thread() if self.compiled else nullcontext():
             return self.evaluate(range(count))
 
-    def map_chunks(
-        self, task: Callable[[range], T], count: int, n_jobs: int | None
-    ) -> Generator[T, None, None]:
+    def map_chunks(self, task: Task[T], count: int, n_jobs: int | None) -> Results[T]:
         """Run `task` over `count` replicates, in the chunks and on the workers that suit this."""
-        return run(
-            task,
-            count,
-            compiled=self.compiled,
-            n_jobs=n_jobs,
-            item_bytes=self.item_bytes,
-            min_chunk=self.min_chunk,
-            max_chunk=self.max_chunk,
-        )
+        least, most = self.min_chunk, self.max_chunk
+        chunked = partial(run, item_bytes=self.item_bytes, min_chunk=least, max_chunk=most)
+        return chunked(task, count, compiled=self.compiled, n_jobs=n_jobs)
 
     def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
         """All `count` replicates, shared among the workers."""
@@ -139,11 +130,15 @@ class Contrasts:
         """The label of each output. `form` spells a contrast, if not in the usual way."""
         if self.contrast is None:
             return tuple(names)
-        form = form or CONTRASTS[self.contrast]
-        pairs = [form.format(self.samples[one], self.samples[base]) for one, base in self.members]
+        pairs = self._spelled(self.samples, form)
         if self.subject(names):
             return tuple(pairs)
         return tuple(f"{name}: {pair}" for name in names for pair in pairs)
+
+    def _spelled(self, samples: Sequence[str], form: str | None = None) -> list[str]:
+        """Each contrast in words, given those for each sample."""
+        form = form or CONTRASTS[str(self.contrast)]
+        return [form.format(samples[one], samples[base]) for one, base in self.members]
 
     def subject(self, names: Sequence[str]) -> str:
         """The name that `labels` leaves out."""
@@ -151,13 +146,8 @@ class Contrasts:
 
     def spelled_out(self, names: Sequence[str]) -> tuple[str, ...]:
         """Labels that name the statistic of each sample, as in "median of a - median of b"."""
-        assert self.contrast is not None
-        form = CONTRASTS[self.contrast]
-        return tuple(
-            form.format(f"{name} of {self.samples[one]}", f"{name} of {self.samples[base]}")
-            for name in names
-            for one, base in self.members
-        )
+        of_samples = ([f"{name} of {sample}" for sample in self.samples] for name in names)
+        return tuple(label for samples in of_samples for label in self._spelled(samples))
 
     def combine(self, values: Sequence[Value]) -> list[Value]:
         """The value of each contrast, from that of each sample."""
@@ -203,9 +193,7 @@ def concatenated(parts: Sequence[Evaluation]) -> Evaluation:
         errors = np.concatenate(missing)
     failure = next((part.failure for part in parts if part.failure), None)
     offsets = np.concatenate([part.offsets for part in parts])
-    inverted = np.concatenate(
-        [np.broadcast_to(part.n_inverted, len(part.values)) for part in parts]
-    )
+    inverted = np.concatenate([np.full(len(part.values), part.n_inverted) for part in parts])
     return Evaluation(values, offsets, errors, failure, inverted)
 
 
@@ -216,9 +204,7 @@ def side_by_side(parts: Sequence[BoundStatistic]) -> BoundStatistic:
         sum(part.item_bytes for part in parts),
         " and ".join(dict.fromkeys(part.path for part in parts)),
         all(part.compiled for part in parts),
-        max_chunk=min(
-            (part.max_chunk for part in parts if part.max_chunk is not None), default=None
-        ),
+        max_chunk=min((p.max_chunk for p in parts if p.max_chunk is not None), default=None),
     )
 
 

@@ -11,14 +11,15 @@ from typing import cast
 import numpy as np
 
 from refold.data.containers import is_sparse
-from refold.data.types import Array, Floats, Ints, Mask
+from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.jackknife import Jackknife
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
-from refold.statistics.kernels import sums as sum_kernels
+from refold.statistics.cell_sums import CellSums
+from refold.statistics.kernels.sums import block_sums, doubled_prefixes
 from refold.statistics.moments import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
@@ -38,11 +39,14 @@ class Totals:
     expansion: Floats | None = None  # (samples, 1 or replicates): scales a `sum` to a set size
 
 
+TotalsOf = Callable[[range], Totals]
+
+
 @dataclass(frozen=True)
 class SumRoute:
     """One way to compute the totals of any chunk of replicates."""
 
-    totals: Callable[[range], Totals]
+    totals: TotalsOf
     item_bytes: int  # the working memory of one replicate
     name: str  # for a result's `path`
 
@@ -62,7 +66,7 @@ def sum_route(
     results_bytes = 32 * (n_features + n_pairs) * n_cells
     wanted = pairs if errors else pairs[:, :0].copy()
 
-    def route(sums: cell_sums.CellSums, draws_bytes: int, name: str) -> SumRoute:
+    def route(sums: CellSums, draws_bytes: int, name: str) -> SumRoute:
         return SumRoute(_pooled(scheme, sums, features, wanted), results_bytes + draws_bytes, name)
 
     if is_sparse(features):
@@ -96,15 +100,11 @@ def covariances(sizes: Array, sums: Floats, products: Floats, pairs: Ints) -> Fl
     return scatter
 
 
-def _pooled(
-    scheme: Scheme, sums_of: cell_sums.CellSums, features: Floats, pairs: Ints
-) -> Callable[[range], Totals]:
+def _pooled(scheme: Scheme, sums_of: CellSums, features: Floats, pairs: Ints) -> TotalsOf:
     """A function that adds up the cells' sums and covariances within each sample."""
     units, n_features = scheme.units, features.shape[0]
     full_sizes = (units.sample_sizes if scheme.relabels else units.cell_sizes)[:, np.newaxis]
-    correction = None
-    if scheme.bootknife_cells is not None and pairs.size:
-        correction = _bootknife_correction(units, scheme.bootknife_cells, features, pairs)
+    correction = _bootknife_correction(scheme, features, pairs) if pairs.size else None
 
     def totals(chunk: range) -> Totals:
         found, kept, sizes = sums_of(chunk), scheme.kept(chunk), full_sizes
@@ -122,14 +122,15 @@ def _pooled(
     return totals
 
 
-def _bootknife_correction(
-    units: Units, knifed: Mask, features: Floats, pairs: Ints
-) -> tuple[Floats, Floats]:
+def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list[Floats] | None:
     """A factor and a shift for each cell, which undo the bias of the covariances within a draw.
 
     A draw from n - 1 of a cell's units shows 1 / (n - 1) too little of the cell's covariance. Most
     cells are scaled up. The smallest often show none, so their lost part is taken from the data.
     """
+    units, knifed = scheme.units, scheme.bootknife_cells
+    if knifed is None:
+        return None
     sizes, cell_of_unit = units.cell_sizes, units.each(np.arange(len(units.cell_sizes)))
     parts = [features, *cell_sums.products_in_parts(features, pairs)]
     found = np.vstack([_by_key(part, cell_of_unit) for part in parts]).T[..., np.newaxis]
@@ -138,27 +139,21 @@ def _bootknife_correction(
     is_scaled = knifed & (sizes >= _SCALABLE_CELL)
     factor = np.where(is_scaled, (sizes - 1) / np.maximum(sizes - 2, 1), 1.0)
     lost_share = (knifed & ~is_scaled) / np.maximum(sizes - 1, 1)
-    return factor.reshape(-1, 1, 1), of_data * lost_share.reshape(-1, 1, 1)
+    return [factor.reshape(-1, 1, 1), of_data * lost_share.reshape(-1, 1, 1)]
 
 
-def _by_prefixes(
-    scheme: BlockScheme, features: Floats, pairs: Ints, results_bytes: int
-) -> SumRoute:
+def _by_prefixes(scheme: BlockScheme, features: Floats, pairs: Ints, item_bytes: int) -> SumRoute:
     """The route for blocks, each of whose sums is a difference of two running sums."""
-    units, n_features, n_blocks = scheme.units, len(features), int(scheme.slots[-1])
-    prefixes = sum_kernels.doubled_prefixes(features, units.cells)
+    units, n_features, draws_bytes = scheme.units, len(features), 8 * int(scheme.slots[-1])
+    prefixes = doubled_prefixes(features, units.cells)
 
     def totals(chunk: range) -> Totals:
-        out = np.zeros((len(units.cell_sizes), n_features + pairs.shape[1], len(chunk)))
-        for batch in batches(chunk, 8 * n_blocks):
-            (starts, lengths), first = scheme.blocks(batch), batch.start - chunk.start
-            sum_kernels.add_blocks(
-                starts, lengths, scheme.slots, units.cells, prefixes, pairs, out, first
-            )
-        out = _by_sample(units, out)
+        drawn = map(scheme.blocks, batches(chunk, draws_bytes))
+        parts = [block_sums(*each, scheme.slots, units.cells, prefixes, pairs) for each in drawn]
+        out = _by_sample(units, np.concatenate(parts, axis=2))
         return Totals(units.sample_sizes[:, np.newaxis], out[:, :n_features], out[:, n_features:])
 
-    return SumRoute(totals, results_bytes + 8 * n_blocks, "prefix sums")
+    return SumRoute(totals, item_bytes + draws_bytes, "prefix sums")
 
 
 def _by_subtraction(scheme: Jackknife, features: Floats) -> SumRoute:
@@ -176,7 +171,7 @@ def _by_subtraction(scheme: Jackknife, features: Floats) -> SumRoute:
         largest = np.abs(bins[:, span]).argmax(axis=1)
         others = np.arange(span.stop - span.start) != largest[:, np.newaxis]
         rest[np.arange(len(bins)), span.start + largest] = bins[:, span].sum(axis=1, where=others)
-    if scheme.reweighted and scheme.is_stratified:
+    if scheme.reweighted and units.are_stratified:
         # The rest of the cell stands in for the bin, and a cell's only unit stands in for itself.
         in_cell = scheme.each(np.add.reduceat(bins, scheme.bins[:-1], axis=1)) - bins
         share, alone = scheme.rest_of_cell, scheme.rest_of_cell == 0

@@ -73,7 +73,7 @@ class ExpressionTraits:
             if call.aggregate.is_order_statistic and call.setting is not None
         )
         # Strata only narrow the spread of a proportion or quantile, but by an amount unknown here.
-        independent = self.units.noun == "rows" and len(self.units.cell_sizes) == len(self.terms)
+        independent = self.units.are_independent and len(self.units.cell_sizes) == len(self.terms)
         return Traits(
             family=family,
             bounds=rescaled(bounds, factor, shift) if len(samples) == 1 else UNBOUNDED,

@@ -1,6 +1,6 @@
 """The loops that add up features for each replicate.
 
-`out` is (cells, features + pairs, replicates), and is filled from replicate `first`.
+`out` is (cells, features + pairs, replicates).
 Indices are unsigned, which spares the check for a negative one and lets the loops vectorise.
 """
 
@@ -24,22 +24,18 @@ def _dot(buffer: Floats, left: int, right: int, count: int) -> float:
 
 @summing_kernel
 def gather(
-    picks: Array,
-    starts: Ints,
-    stops: Ints,
-    into: Ints,
-    features: Floats,
-    pairs: Ints,
-    out: Floats,
-    first: int,
+    picks: Array, stretches: Ints, features: Floats, pairs: Ints, out: Floats, first: int
 ) -> None:
-    """Add the units picked at each stretch of places into that stretch's cell of `out`."""
+    """Add the units picked at each stretch of places into `out`, from replicate `first`.
+
+    A row of `stretches` has the first place, the place after the last, and the cell of `out`.
+    """
     buffer = np.empty((len(features), _BUFFER))
     for replicate in range(len(picks)):
-        for stretch in range(len(starts)):
-            cell, column = into[stretch], first + replicate
-            for start in range(starts[stretch], stops[stretch], _BUFFER):
-                count = min(_BUFFER, stops[stretch] - start)
+        for stretch in range(len(stretches)):
+            stop, cell, column = stretches[stretch, 1], stretches[stretch, 2], first + replicate
+            for start in range(stretches[stretch, 0], stop, _BUFFER):
+                count = min(_BUFFER, stop - start)
                 for feature in range(len(features)):
                     total = 0.0
                     for j in range(count):
@@ -53,8 +49,9 @@ def gather(
 
 
 @summing_kernel
-def weigh(counts: Array, cells: Ints, features: Floats, pairs: Ints, out: Floats) -> None:
+def weigh(counts: Array, cells: Ints, features: Floats, pairs: Ints) -> Floats:
     """Add each unit as often as it is counted, reading the features once and in order."""
+    out = np.zeros((len(cells) - 1, len(features) + pairs.shape[1], len(counts)))
     buffer = np.empty((len(features), _BUFFER))
     for replicate in range(len(counts)):
         for cell in range(len(cells) - 1):
@@ -72,6 +69,7 @@ def weigh(counts: Array, cells: Ints, features: Floats, pairs: Ints, out: Floats
                     for j in range(count):
                         total += buffer[left, j] * features[right, np.uint64(start + j)]
                     out[cell, len(features) + pair, replicate] += total
+    return out
 
 
 def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
@@ -84,25 +82,18 @@ def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
 
 
 @summing_kernel
-def add_blocks(
-    starts: Array,
-    lengths: Array,
-    slots: Ints,
-    cells: Ints,
-    prefixes: Floats,
-    pairs: Ints,
-    out: Floats,
-    first: int,
-) -> None:
+def block_sums(
+    starts: Array, lengths: Array, slots: Ints, cells: Ints, prefixes: Floats, pairs: Ints
+) -> Floats:
     """Add up each replicate's blocks, from running sums.
 
     The pairs get covariances, not products, taking blocks as independent (Götze and Künsch, 1996).
     """
+    out = np.empty((len(cells) - 1, len(prefixes) + pairs.shape[1], len(starts)))
     buffer = np.empty((len(prefixes), starts.shape[1]))
     for replicate in range(len(starts)):
         for cell in range(len(cells) - 1):
-            count, column = slots[cell + 1] - slots[cell], first + replicate
-            start = starts[replicate, slots[cell] :]
+            count, start = slots[cell + 1] - slots[cell], starts[replicate, slots[cell] :]
             length = lengths[replicate % len(lengths), slots[cell] :]
             for feature in range(len(prefixes)):
                 running, total = prefixes[feature, cells[cell] :], 0.0
@@ -110,10 +101,11 @@ def add_blocks(
                     block = running[start[j] + length[j]] - running[start[j]]
                     buffer[feature, j] = block
                     total += block
-                out[cell, feature, column] = total
+                out[cell, feature, replicate] = total
                 mean = total / (cells[cell + 1] - cells[cell])
                 for j in range(count if pairs.shape[1] else 0):
                     buffer[feature, j] -= length[j] * mean
             for pair in range(pairs.shape[1]):
                 product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
-                out[cell, len(prefixes) + pair, column] = product
+                out[cell, len(prefixes) + pair, replicate] = product
+    return out
