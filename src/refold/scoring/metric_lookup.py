@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,6 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from refold.data.errors import InputError, as_given, flag, listed, one_of, shown, suggestion
 from refold.data.labels import Labels
 from refold.data.messages import keyword
-from refold.data.types import Array
 from refold.scoring.heldout import Needs
 from refold.scoring.metrics import METRICS, Metric
 from refold.scoring.scorers import Custom, PredictionFunction
@@ -22,10 +21,8 @@ from refold.statistics.aggregates import Task, metric_names
 _SAME_AS = {metric.aggregate.sklearn_function: metric for metric in METRICS.values()}
 # Its functions that read only the order of the scores, and those that lie between 0 and 1.
 _RANKS = {"average_precision_score", "roc_auc_score"}
-_RATES = {
-    *("precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"),
-    *("top_k_accuracy_score", "balanced_accuracy_score", *_RANKS),
-}
+_RATES = {"precision_score", "recall_score", "f1_score", "fbeta_score", "jaccard_score"}
+_RATES |= {"top_k_accuracy_score", "balanced_accuracy_score", *_RANKS}
 _NEEDS_OF_FUNCTION: dict[str, Needs] = {
     **dict.fromkeys(["log_loss", "d2_log_loss_score"], "probabilities"),
     **dict.fromkeys(["brier_score_loss", "d2_brier_score"], "probabilities"),
@@ -75,13 +72,13 @@ def resolve_metrics(
 
     `labels` are a classifier's target, or None for a regressor. `positive` is a class's code.
     """
-    if metric is None:
-        metric = metric_names("regression" if labels is None else "classification")[0]
     if greater_is_better is not None:
         flag("greater_is_better", greater_is_better)
     lookup = _Lookup(labels, positive, greater_is_better)
+    metric = metric_names(lookup.task)[0] if metric is None else metric
     given = metric if isinstance(metric, list | tuple) else [metric]
-    named = list(metric.items()) if isinstance(metric, Mapping) else [(None, m) for m in given]
+    named = metric.items() if isinstance(metric, Mapping) else [(None, each) for each in given]
+    direction_is_used = greater_is_better is None
     metrics: dict[str, Metric] = {}
     for name, each in named:
         found = lookup.metric(each)
@@ -98,13 +95,12 @@ def resolve_metrics(
                 f"The scorer {name} asks not to be given sample_weight, but weights count in the "
                 "score too. Request them with set_score_request(sample_weight=True)."
             )
+        if callable(each) and not hasattr(each, "_score_func"):
+            direction_is_used |= found.greater_is_better == greater_is_better
         metrics[name] = replace(found, name=name)
     if not metrics:
         raise InputError(f"{keyword('metric')} is empty. Name at least one.")
-    if greater_is_better is not None and not any(
-        _is_function(each) and found.greater_is_better == greater_is_better
-        for (_, each), found in zip(named, metrics.values(), strict=True)
-    ):
+    if not direction_is_used:
         raise InputError(
             f"greater_is_better has no effect on {', '.join(metrics)}, whose direction is known. "
             "Leave it out: it is for a function of your own."
@@ -112,25 +108,16 @@ def resolve_metrics(
     return tuple(metrics.values())
 
 
-@dataclass(frozen=True)
 class _Lookup:
-    """Makes a metric of one name, function or scorer, to suit the target."""
+    """Makes a metric of one name, function or scorer, to suit the target.
 
-    labels: Labels | None
-    positive: int
-    higher: bool | None  # whether the higher values of a user's function are better
+    `higher` says whether the higher values of a user's function are better.
+    """
 
-    @property
-    def classes(self) -> Array | None:
-        return None if self.labels is None else self.labels.levels
-
-    @property
-    def task(self) -> Task:
-        return "regression" if self.labels is None else "classification"
-
-    @property
-    def is_binary(self) -> bool:
-        return self.labels is not None and self.labels.n_levels == 2
+    def __init__(self, labels: Labels | None, positive: int, higher: bool | None) -> None:
+        self.positive, self.higher = positive, higher
+        self.classes = [] if labels is None else list(labels.levels)
+        self.task: Task = "classification" if self.classes else "regression"
 
     def metric(self, metric: Any) -> Metric:
         if not callable(metric):
@@ -141,11 +128,9 @@ class _Lookup:
         if _takes_model(metric):
             name = _name(metric) if hasattr(metric, "__name__") else "score"
             return _needing_model(name, metric, self.higher is not False)
-        return (
-            self._sklearn_function(metric)
-            if _sklearn_name(metric)
-            else self._users_function(metric)
-        )
+        if _sklearn_name(metric):
+            return self._sklearn_function(metric)
+        return self._users_function(metric)
 
     def _named(self, name: str) -> Metric:
         if name not in METRICS:
@@ -159,7 +144,7 @@ class _Lookup:
 
     def _users_function(self, function: Any) -> Metric:
         second = _second_parameter(function)
-        needs = "values" if self.labels is None else _NEEDS_OF_PARAMETER.get(second)
+        needs = _NEEDS_OF_PARAMETER.get(second) if self.classes else "values"
         if needs is None:
             raise InputError(
                 "A metric function must say whether it needs a classifier's classes or its "
@@ -171,12 +156,12 @@ class _Lookup:
 
     def _sklearn_function(self, function: Any) -> Metric:
         name, is_bare = _sklearn_name(function), not isinstance(function, partial)
-        if is_bare and (same := self._same_as(function)):
+        if same := self._same_as(function):
             return same
-        if is_bare and name == "average_precision_score" and self.labels is not None:
+        if is_bare and name == "average_precision_score" and self.classes:
             return replace(self._named("average_precision"), name=name)
         by_parameter = _NEEDS_OF_PARAMETER.get(_second_parameter(function), "values")
-        needs = "values" if self.labels is None else _NEEDS_OF_FUNCTION.get(name, by_parameter)
+        needs = _NEEDS_OF_FUNCTION.get(name, by_parameter) if self.classes else "values"
         return self._function(name, function, needs, name.endswith(("_score", "_corrcoef")))
 
     def _scorer(self, scorer: Any, name: str) -> Metric:
@@ -191,9 +176,9 @@ class _Lookup:
         on_classes = needs == "values"
         if same and same.greater_is_better == higher and on_classes == (same.needs == "values"):
             return same
-        if needs is None and self.is_binary and _sklearn_name(function) in _RANKS:
+        if needs is None and len(self.classes) == 2 and _sklearn_name(function) in _RANKS:
             needs = "margins"
-        if needs is None or (self.labels is None and not on_classes):
+        if needs is None or not (self.classes or on_classes):
             # Called whole, a scorer negates its losses.
             return replace(_needing_model(name, scorer, higher), sign=-1)
         found = self._function(name, partial(function, **settings), needs, higher)
@@ -206,10 +191,9 @@ class _Lookup:
         """A function as a metric. One that takes `pos_label` is told the positive class."""
         settings, parameters = getattr(function, "keywords", {}), _parameters(function)
         is_rate = higher and _sklearn_name(function) in _RATES and not settings.get("adjusted")
-        positive, sided, indicates = self.positive, False, self.is_binary and needs != "values"
-        if self.is_binary and "pos_label" in parameters:
-            assert self.classes is not None
-            indicates = False
+        is_binary, positive = len(self.classes) == 2, self.positive
+        sided = indicates = is_binary and needs != "values" and "pos_label" not in parameters
+        if is_binary and "pos_label" in parameters:
             if settings.get("pos_label") is not None:
                 positive = int(self.classes[1] == settings["pos_label"])
             elif needs != "values" or settings.get("average", "binary") == "binary":
@@ -221,7 +205,7 @@ class _Lookup:
             needs=needs,
             form="complement" if is_rate else "negative" if higher else "loss",
             support="rate" if is_rate else "any",
-            sided=sided or indicates,
+            sided=sided,
             sign=-1 if higher else 1,
             positive=positive,
             indicates=indicates,
@@ -236,18 +220,8 @@ class _Lookup:
 
 def _needing_model(name: str, scorer: Any, higher: bool) -> Custom:
     """A metric that is called with each split's model."""
-    return Custom(
-        name=name,
-        function=scorer,
-        needs="model",
-        form="negative" if higher else "loss",
-        pooled=False,
-        sign=-1 if higher else 1,
-    )
-
-
-def _is_function(metric: Any) -> bool:
-    return callable(metric) and not hasattr(metric, "_score_func")
+    scorer_of_models = Custom(name=name, function=scorer, needs="model", pooled=False)
+    return replace(scorer_of_models, form="negative", sign=-1) if higher else scorer_of_models
 
 
 def _unwrapped(function: Any) -> Any:

@@ -5,28 +5,29 @@ their spread is its uncertainty. For a plain mean the terms are the rows' losses
 AUC they are its linearisation. Intervals, comparisons and selection need know nothing else.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import iadd
 from typing import Any, Literal
 
 import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.scoring.heldout import Clusters, Needs, Prediction, Truth
-from refold.scoring.linearisation import HeldOutMeans, HeldOutRows
 from refold.scoring.selection import BINS
-from refold.statistics.aggregates import AGGREGATES, Aggregate, ArgumentKind
-from refold.statistics.definitions import definition
-from refold.statistics.syntax import Call, Constant, aggregates_in, is_aggregate
+from refold.statistics.aggregates import AGGREGATES, Aggregate
+from refold.statistics.classes import likelihood_floor
+from refold.statistics.definitions import definition, evaluate_tree
+from refold.statistics.syntax import Call, Column, Constant, Node, aggregates_in, is_aggregate
+from refold.statistics.value import OPERATIONS, Value
 
 Form = Literal["loss", "root", "complement", "negative"]
 
-_NEEDS_OF_KIND: dict[ArgumentKind, Needs] = {
-    ArgumentKind.NUMBER: "values",
-    ArgumentKind.CLASS: "values",
-    ArgumentKind.PROBABILITY: "probabilities",
-    ArgumentKind.SCORE: "margins",
-}
+_NEEDS_OF_KIND: dict[str, Needs] = {"probability": "probabilities", "score": "margins"}
+_ONE, _TWO = Constant(1), Constant(2)
+_ONE_AND_CORRECT = _ONE, Column("correct")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,86 +115,95 @@ class NamedMetric(Metric):
     aggregate: Aggregate
     tree: Call
 
-    def _rows(self, truth: Truth, prediction: Prediction) -> list[HeldOutRows]:
-        """The rows as each class sees them, if the metric is the mean over several classes."""
-        if truth.classes is None or self.aggregate.over_classes is None:
-            return [HeldOutRows(truth.y, prediction, None)]
-        n_classes = len(truth.classes)
-        if n_classes == 2:
-            return [HeldOutRows(truth.y, prediction, truth.positive)]
-        if self.aggregate.over_classes == "added":
-            return [HeldOutRows(truth.y, prediction, slice(n_classes))]
-        return [HeldOutRows(truth.y, prediction, label) for label in range(n_classes)]
-
-    def _averaged(
-        self, truth: Truth, prediction: Prediction, losses_of: Callable[[HeldOutRows], Floats]
-    ) -> Floats:
-        """The mean of each class's losses, over the classes for which they are defined."""
-        of_classes = self._rows(truth, prediction)
-        if len(of_classes) == 1:
-            return losses_of(of_classes[0])
-        total, count = np.zeros(1), np.zeros(1)
-        for losses in map(losses_of, of_classes):
-            is_undefined = np.isnan(losses)
-            if is_undefined.any():
-                total, count = total + np.where(is_undefined, 0, losses), count + ~is_undefined
-            else:
-                total, count = total + losses, count + 1
-        return total / count
-
     def row_losses(self, y: Array, predicted: Array) -> Floats:
         """Each row's loss, for a metric that is a plain mean and reads only predicted values."""
-        return HeldOutRows(y, Prediction(predicted), None).evaluate(self.tree.arguments[0])
+        return _in_rows(self.tree.arguments[0], y, Prediction(predicted))
+
+    def _over_classes(self, truth: Truth, losses_of: Callable[[int | None], Any]) -> Any:
+        """The positive class's losses, or those of several classes put together.
+
+        A macro average leaves out the classes whose loss is undefined.
+        """
+        if truth.classes is None or self.aggregate.over_classes is None:
+            return losses_of(None)
+        if len(truth.classes) == 2:
+            return losses_of(truth.positive)
+        of_classes = map(losses_of, range(len(truth.classes)))
+        if self.aggregate.over_classes == "added":
+            return sum(of_classes)
+        total, count = np.float64(0), np.int64(0)
+        for losses in of_classes:
+            is_defined = ~np.isnan(losses)
+            total, count = total + np.where(is_defined, losses, 0), count + is_defined
+        return total / count
 
 
 class _MeanLoss(NamedMetric):
     """The mean of a loss for each row."""
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        if self.aggregate.over_classes is None:
-            return HeldOutRows(truth.y, prediction, None).evaluate(self.tree.arguments[0])
-
-        def losses_of(rows: HeldOutRows) -> Floats:
-            losses = rows.evaluate(self.tree.arguments[0])
-            return losses if losses.ndim == 1 else np.einsum("ij->i", losses)
-
-        return self._averaged(truth, prediction, losses_of)
+        losses_of = partial(_in_rows, self.tree.arguments[0], truth.y, prediction)
+        return self._over_classes(truth, losses_of)
 
 
 class _FunctionOfMeans(NamedMetric):
     """A smooth function of several means, such as a ratio."""
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        return self._from_means(truth, prediction, HeldOutMeans.terms)
+        """The loss plus each row's influence, which is gradient · (its values - their means)."""
+
+        def terms_of(label: int | None) -> Floats:
+            loss, parts = self._of_class(truth, prediction, label)
+            if not parts:
+                return np.full(len(truth.y), loss)
+            terms = reduce(iadd, (derivative * column for derivative, _, column in parts))
+            terms += loss - sum(derivative * mean for derivative, mean, _ in parts)
+            return terms
+
+        return self._over_classes(truth, terms_of)
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
-        return float(self._from_means(truth, prediction, HeldOutMeans.value).item())
+        return float(self._over_classes(truth, lambda k: self._of_class(truth, prediction, k)[0]))
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
-        return self._from_means(truth, prediction, HeldOutMeans.value, by_split=True)
+        return self._over_classes(truth, lambda k: self._of_class(truth, prediction, k, True)[0])
 
-    def _from_means(
-        self, truth: Truth, prediction: Prediction, result: Callable, by_split: bool = False
-    ) -> Floats:
-        def losses_of(rows: HeldOutRows) -> Floats:
-            means = HeldOutMeans(truth, rows, by_split)
-            losses = result(means, self.tree)
-            if rows.label is None or not np.isnan(losses).any():
-                return losses
-            # As in scikit-learn, a class that occurs but has no defined score is given 0.
-            occurs = means.mean(rows.column("truth") | rows.column("prediction")) > 0
-            return np.where(np.isnan(losses) & occurs, 1.0, losses)
+    def _of_class(
+        self, truth: Truth, prediction: Prediction, label: int | None, by_split: bool = False
+    ) -> tuple[Any, list[tuple[float, float, Array]]]:
+        """One class's loss, in all the rows or in each split.
 
-        return self._averaged(truth, prediction, losses_of)
+        Second, if it is one defined number, come its derivative by each mean, that mean, and the
+        column that it is the mean of.
+        """
+        mean: Callable[[Array], Any] = truth.fold_means if by_split else truth.mean
+        averaged: list[tuple[Any, Array]] = []
+
+        def value_of(call: Call) -> Value:
+            column = _in_rows(call.arguments[0], truth.y, prediction, label)
+            if call.aggregate.is_variance:
+                column = _squared_deviations(column, truth, by_split)
+            averaged.append((np.float64(mean(column)), column))
+            return Value(averaged[-1][0], 0.0, {} if by_split else {len(averaged) - 1: 1.0})
+
+        loss = evaluate_tree(self.tree, value_of)
+        if not by_split and math.isfinite(loss.whole):
+            return loss.whole, [(loss.gradient[k], *pair) for k, pair in enumerate(averaged)]
+        if_undefined: Any = np.nan
+        if self.aggregate.zero_if_undefined:
+            # A macro average still leaves out a class that is neither true nor predicted.
+            occurs = mean((truth.y == label) | (prediction.values == label)) > 0
+            if_undefined = np.where(occurs | (np.size(truth.classes) == 2), 1.0, np.nan)
+        return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
 
     def n_trials(self, truth: Truth, prediction: Prediction) -> float:
         """The rows of the positive class, or fewer if the rate is out of fewer, as precision is."""
         sizes = _class_sizes(truth)
         if len(sizes) > 2:
             return max(sizes.min(), 1)
-        rows, divisor = self._rows(truth, prediction)[0], aggregates_in(self.tree)[-1]
-        n_counted = np.count_nonzero(rows.evaluate(divisor.arguments[0]))
-        return max(min(sizes[truth.positive], n_counted * truth.n_tested / len(truth.y)), 1)
+        divisor = aggregates_in(self.tree)[-1].arguments[0]
+        n_counted = np.count_nonzero(_in_rows(divisor, truth.y, prediction, truth.positive))
+        return max(min(sizes[truth.positive], n_counted / truth.n_repeats), 1)
 
 
 class _OfRanks(NamedMetric):
@@ -201,19 +211,57 @@ class _OfRanks(NamedMetric):
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         bounds = truth.bounds[[0, -1]] if self.pooled else truth.bounds
+        names = self.aggregate.arguments
 
-        def losses_of(rows: HeldOutRows) -> Floats:
-            columns = list(map(rows.column, self.aggregate.arguments))
+        def terms_of(label: int | None) -> Floats:
+            columns = [_column(name, truth.y, prediction, label) for name in names]
             terms = np.full(len(truth.y), np.nan)
             for split in np.flatnonzero(np.diff(bounds) > 1):
                 span = slice(bounds[split], bounds[split + 1])
-                weights = truth.shares[span]
-                arguments = (column[span] for column in columns)
-                value, influences = self.aggregate.ranks.in_one_sample(*arguments, weights)
-                terms[span] = (1 - value) - influences * weights.sum()
+                arguments = (column[span] for column in (*columns, truth.shares))
+                value, influences = self.aggregate.ranks.in_one_sample(*arguments)
+                np.subtract(1 - value, influences, out=terms[span])
             return terms
 
-        return self._averaged(truth, prediction, losses_of)
+        return self._over_classes(truth, terms_of)
+
+
+def _in_rows(node: Node, y: Array, prediction: Prediction, label: int | None = None) -> Any:
+    """A part of a definition, in every held-out row. `label` is the class that counts as 1."""
+    if not isinstance(node, Call):
+        return _column(node.name, y, prediction, label) if isinstance(node, Column) else node.value
+    first, last = node.arguments[0], node.arguments[-1]
+    if node.name == "-" and node.arguments == _ONE_AND_CORRECT:  # the error rate, in one pass
+        return (y != prediction.values).astype(float)
+    values = _in_rows(first, y, prediction, label)
+    # The result of an earlier operation can be overwritten, which saves an allocation.
+    out = values if isinstance(first, Call) else None
+    if len(node.arguments) == 1:
+        return OPERATIONS[node.name](values, out, dtype=float)
+    if node.name == "**" and last == _TWO:
+        return np.square(values, out, dtype=float)  # faster than a general power
+    other = _in_rows(last, y, prediction, label)
+    if node.name == "*" and np.result_type(values, other) == np.bool_:
+        return (values & other).astype(float)
+    return OPERATIONS[node.name](values, other, out, dtype=float)
+
+
+def _column(name: Any, y: Array, prediction: Prediction, label: int | None) -> Array:
+    """One of the columns that a definition may name."""
+    if name in ("truth", "prediction"):
+        values = y if name == "truth" else prediction.values
+        return values if label is None else values == label
+    if name == "likelihood":
+        return likelihood_floor(prediction.read("probabilities")[np.arange(len(y)), y])
+    return prediction.read(_NEEDS_OF_KIND[name])[:, label]
+
+
+def _squared_deviations(values: Array, truth: Truth, by_split: bool) -> Floats:
+    """From the mean of all, or of each split. Taking one value off first makes equal ones 0."""
+    first = truth.spread(values[truth.bounds[:-1]]) if by_split else values[0]
+    values = np.subtract(values, first, dtype=float)
+    values -= truth.spread(truth.fold_means(values)) if by_split else truth.mean(values)
+    return np.square(values, out=values)
 
 
 def _class_sizes(truth: Truth) -> Floats:
@@ -223,18 +271,15 @@ def _class_sizes(truth: Truth) -> Floats:
 
 def _as_loss(aggregate: Aggregate) -> tuple[Call, Form]:
     """A metric's definition as a loss, and the form that turns that back into the metric."""
-    tree, one = definition(aggregate), Constant(1)
-    inner = tree.arguments[-1]
+    tree = replace(definition(aggregate), defines=None)  # `_of_class` deals with 0 / 0 itself
+    inner: Any = tree.arguments[-1]
     if aggregate.better == "lower":
-        return (
-            (inner, "root") if tree.name == "sqrt" and isinstance(inner, Call) else (tree, "loss")
-        )
-    assert aggregate.bounds[1] == 1, "a score is taken to be 1 at best"
-    if tree.name == "-" and tree.arguments[0] == one and isinstance(inner, Call):
+        return (inner, "root") if tree.name == "sqrt" else (tree, "loss")
+    if tree.name == "-" and tree.arguments[0] == _ONE:
         return inner, "complement"
     if is_aggregate(tree) and tree.aggregate.is_linear:
-        return Call(tree.name, (Call("-", (one, inner)),)), "complement"
-    return Call("-", (one, tree)), "complement"
+        return Call(tree.name, (Call("-", (_ONE, inner)),)), "complement"
+    return Call("-", (_ONE, tree)), "complement"
 
 
 def _named_metric(aggregate: Aggregate) -> NamedMetric:
@@ -243,7 +288,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
     kind = _MeanLoss if per_row else _OfRanks if aggregate.ranks else _FunctionOfMeans
     return kind(
         name=aggregate.name,
-        needs=_NEEDS_OF_KIND[list(aggregate.arguments.values())[-1]],
+        needs=_NEEDS_OF_KIND.get(list(aggregate.arguments.values())[-1], "values"),
         form=form,
         support="rate" if aggregate.scale == "rate" else "positive",
         pooled=not aggregate.ranks,

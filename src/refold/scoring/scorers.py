@@ -5,16 +5,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import sklearn
+from scipy.linalg import hadamard
 
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Floats, Ints
-from refold.scoring.half_samples import half_sample_influence
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.metrics import Metric
 
@@ -28,8 +27,7 @@ _MOST_PAIRS = 128
 # linearity shrinks as 1 / √rows, so a part keeps this many rows, of the rarest class too, and bins.
 _AMPLE_ROWS, _AMPLE_OF_CLASS, _FEWEST_BINS = 4000, 200, 15
 
-Places = Ints | slice  # among the held-out predictions
-LossOn = Callable[[Places], float]
+LossOn = Callable[[Ints | slice], float]  # the loss at some places among the held-out predictions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +38,7 @@ class Custom(Metric):
     """
 
     function: Callable[..., Any]
-    sign: int  # -1 if the function's higher values are better
+    sign: int = 1  # -1 if the function's higher values are better
 
     def call(self, *arguments: Any, weights: Floats | None, **options: Any) -> float:
         """The function's value, as a loss."""
@@ -86,10 +84,8 @@ class PredictionFunction(Custom):
         whole = loss_on(slice(None))
         if not (self._has_few_kinds(truth) and math.isfinite(whole)):
             return np.full(len(truth.y), whole)
-        assert truth.classes is not None
-        kinds = encode("pairs", truth.y * len(truth.classes) + prediction.values)
         with _quietly():
-            return _pseudo_values(_at_full_size(loss_on, whole, truth), whole, kinds, truth)
+            return _pseudo_values(_at_full_size(loss_on, whole, truth), whole, truth, prediction)
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
         if self.pooled:
@@ -122,21 +118,17 @@ class PredictionFunction(Custom):
             return between
         assert clusters.codes is not None
         loss_on, within = self._loss_function(truth, prediction), np.zeros(clusters.count)
+        places = np.arange(len(truth.y))
         with _quietly():
             if self.pooled:
                 loss_on = _at_full_size(loss_on, terms[0], truth)
-            parts = _ample_parts(truth, clusters) if self.pooled else truth.folds
-            assert parts.codes is not None
-            of_rows, on_half = (
-                Labels(parts.codes, np.arange(parts.count)),
-                partial(_or_nan, loss_on),
-            )
-            for rows in map(of_rows.rows, range(parts.count)):
+            for span in _ample_parts(truth, clusters) if self.pooled else truth.spans:
+                rows = places[span]
                 present, bins = np.unique(clusters.codes[rows], return_inverse=True)
                 shares: Array = np.bincount(bins, truth.shares[rows])
                 loss = _or_nan(loss_on, rows) if self.pooled else terms[rows[0]]
                 if math.isfinite(loss) and shares.any():
-                    within[present] += half_sample_influence(on_half, loss, rows, bins, shares)
+                    within[present] += _half_sample_influence(loss_on, loss, rows, bins, shares)
                     within[present] += shares * (loss - terms[rows[0]])
         within -= clusters.sum(truth.shares) * within.sum()
         return between + within / truth.mean(~np.isnan(terms))
@@ -149,11 +141,9 @@ class PredictionFunction(Custom):
         if truth.classes is not None or self.greater_is_better:
             return 0.0
         scaled = (truth.y + k * (prediction.values - truth.y) for k in (0, 0.5, 1, -0.5))
+        functions = (self._loss_function(truth, Prediction(values)) for values in scaled)
         with _quietly():
-            none, half, whole, mirrored = (
-                _or_nan(self._loss_function(truth, Prediction(values)), slice(None))
-                for values in scaled
-            )
+            none, half, whole, mirrored = map(_or_nan, functions)
         is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
         return math.log2(whole / half) if is_loss else 0.0
 
@@ -166,9 +156,9 @@ class PredictionFunction(Custom):
         """The loss as a function of the places, with the classes coded as the user expects."""
         classes, outputs = truth.classes, prediction.read(self.needs)
         if classes is None:
-            return self._on(truth.y, outputs, truth.weights, None)
+            return self._on(truth.y, outputs, truth.weights)
         if self.needs == "values":
-            return self._on(classes[truth.y], classes[outputs], truth.weights, None)
+            return self._on(classes[truth.y], classes[outputs], truth.weights)
         outputs = np.nan_to_num(outputs[:, self.positive] if len(classes) == 2 else outputs)
         if self.indicates and len(classes) == 2:
             is_usual = classes.tolist() in ([0, 1], [-1, 1])
@@ -178,10 +168,11 @@ class PredictionFunction(Custom):
                 return self._on(y, outputs, truth.weights, coding)
         return self._on(classes[truth.y], outputs, truth.weights, classes)
 
-    def _on(self, y: Array, outputs: Array, weights: Floats | None, labels: Array | None) -> LossOn:
+    def _on(self, y: Array, outputs: Array, weights: Floats | None, labels: Any = None) -> LossOn:
+        """The loss of these outputs, as a function of the places."""
         options = {"labels": labels} if self.takes_labels and labels is not None else {}
 
-        def loss_on(places: Places) -> float:
+        def loss_on(places: Ints | slice) -> float:
             # The copies keep a function that works in place from harming the next call.
             copied = None if weights is None else weights[places].copy()
             return self.call(y[places].copy(), outputs[places].copy(), weights=copied, **options)
@@ -196,16 +187,12 @@ class PredictionFunction(Custom):
             return False
         if scores.min() == scores.max():  # which could hide the truth from any function
             scores = np.linspace(0.1, 0.9, len(scores))
-
-        def value(y: Array) -> float:
-            return _or_nan(self._on(y, scores, weights, None), slice(None))
-
-        seen = value(indicators)
+        seen = _or_nan(self._on(indicators, scores, weights))
         if math.isfinite(seen):
             with _quietly():
-                if seen != value(np.zeros_like(indicators)):
+                if seen != _or_nan(self._on(np.zeros_like(indicators), scores, weights)):
                     return False
-        return math.isfinite(value(labels))
+        return math.isfinite(_or_nan(self._on(labels, scores, weights)))
 
 
 @contextmanager
@@ -216,7 +203,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _or_nan(loss_on: LossOn, places: Places) -> float:
+def _or_nan(loss_on: LossOn, places: Ints | slice = slice(None)) -> float:
     """The loss, or NaN if the function fails on these rows."""
     try:
         return loss_on(places)
@@ -232,8 +219,9 @@ def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
     return lambda places: loss_on(places) / truth.shares[places].sum()
 
 
-def _pseudo_values(loss_on: LossOn, whole: float, kinds: Labels, truth: Truth) -> Floats:
+def _pseudo_values(loss_on: LossOn, whole: float, truth: Truth, prediction: Prediction) -> Floats:
     """The jackknife's pseudo-values. Rows of one kind are alike, so only one is left out."""
+    kinds = encode("pairs", truth.y * np.size(truth.classes) + prediction.values)
     changes, places = np.zeros(kinds.n_levels), np.arange(len(truth.y))
     for kind in range(kinds.n_levels):
         rows = kinds.rows(kind)
@@ -244,25 +232,47 @@ def _pseudo_values(loss_on: LossOn, whole: float, kinds: Labels, truth: Truth) -
     return whole + of_rows - truth.mean(of_rows)
 
 
-def _ample_parts(truth: Truth, bins: Clusters) -> Clusters:
-    """Sets of bins that are each large enough to measure influence in, which saves time."""
+def _ample_parts(truth: Truth, bins: Clusters) -> list[Ints]:
+    """The places of sets of bins, each large enough to measure influence in, which saves time."""
     assert bins.codes is not None
     most = len(truth.y) // _AMPLE_ROWS
     if truth.classes is not None:
         counts = np.bincount(truth.y) * truth.n_tested // len(truth.y)
         most = min(most, counts.min() // _AMPLE_OF_CLASS)
-    return Clusters.of(bins.codes % max(min(most, bins.count // _FEWEST_BINS), 1))
+    n_parts = max(min(most, bins.count // _FEWEST_BINS), 1)
+    parts = Labels(bins.codes % n_parts, np.arange(n_parts))
+    return list(map(parts.rows, range(n_parts)))
+
+
+def _half_sample_influence(
+    loss_on: LossOn, whole: float, rows: Ints, bins: Ints, shares: Floats
+) -> Floats:
+    """What each bin adds to the loss of the `rows`, from balanced half-samples (McCarthy, 1969).
+
+    Leaving out one small bin at a time fails for a median, which barely moves. Leaving out half of
+    them serves medians too, and is exact for a mean. `whole` is the rows' loss, `bins` numbers each
+    row's bin from 0, and `shares` are the bins' weights. The result sums to 0.
+    """
+    # Any two columns of a Hadamard matrix agree in half of its rows.
+    # Its first column is all 1, and so is left out.
+    signs = hadamard(1 << len(shares).bit_length())[:, 1 : len(shares) + 1]
+    changes = np.zeros(len(signs))
+    for number, half in enumerate(signs > 0):
+        if not half.all() and (share := shares[half].sum()) > 0:
+            changes[number] = share * (_or_nan(loss_on, rows[half[bins]]) - whole)
+    defined = np.isfinite(changes)
+    # A half on which the loss is undefined is taken to vary as much as the others.
+    influence = 2 * changes[defined] @ signs[defined] / np.sqrt(len(signs) * defined.sum())
+    return influence - shares * influence.sum() / shares.sum()
 
 
 def _binned_by_split(clusters: Clusters, truth: Truth, most: int) -> Clusters:
     """Bins of which each split holds few, since it calls the function for each that it holds."""
-    splits = truth.folds
-    assert splits.codes is not None
     # One less than a power of 2, and at least 3, uses all the columns of a Hadamard matrix.
-    each = (1 << max((most // splits.count + 1).bit_length() - 1, 2)) - 1
+    each = (1 << max((most // truth.n_splits + 1).bit_length() - 1, 2)) - 1
     codes = np.arange(len(truth.y)) if clusters.codes is None else clusters.codes
-    of_rows = Labels(codes, np.arange(clusters.count))
-    home = Labels(splits.codes, np.arange(splits.count)).of_each(of_rows)
+    splits = np.arange(truth.n_splits)
+    home = Labels(truth.spread(splits), splits).of_each(Labels(codes, np.arange(clusters.count)))
     if home is None:  # a cluster is tested in several splits, and needs the same bin in all
         return clusters.binned(max(each, min(most, _RANKING_BINS)), truth.seed)
     order = np.random.default_rng(truth.seed).permutation(clusters.count)

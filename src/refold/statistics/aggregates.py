@@ -7,24 +7,17 @@ To add one, add its record here and its reference value to tests/statistics/test
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from enum import Enum, auto
 from functools import partial
 from typing import Any, Literal
 
 from refold.statistics import moments
 from refold.statistics.moments import Feature, Finish
-from refold.statistics.ranks import Auc, Spearman, TrimmedWindow, Window
+from refold.statistics.ranks import Auc, Spearman, Window
 
 Task = Literal["regression", "classification"]
-
-
-class ArgumentKind(Enum):
-    """What an argument holds. For a metric's second argument, it is what the model must give."""
-
-    NUMBER = auto()
-    CLASS = auto()  # a label of any type; it reaches the aggregate as 1 for one class, else 0
-    PROBABILITY = auto()  # of that class
-    SCORE = auto()  # any number that is higher where that class is likelier
+# What an argument holds. A class is a label of any type, and reaches the aggregate as 1 for one
+# class and 0 for the rest. A score is any number that is higher where that class is likelier.
+ArgumentKind = Literal["number", "class", "probability", "score"]
 
 
 @dataclass(frozen=True)
@@ -75,12 +68,14 @@ class Aggregate:
     # With two classes it is the positive one's. With more, it is the mean of each class's value
     # ("macro"), or each row's term is added up over the classes.
     over_classes: Literal["macro", "added"] | None = None
+    zero_if_undefined: bool = False  # 0 / 0 counts as 0, as it does in scikit-learn
 
     # For intervals. The bounds of a classifier's metric are those for two classes.
     bounds: tuple[float, float] = (-math.inf, math.inf)
     scale: Literal["linear", "log", "atanh", "rate", "quantile"] = "linear"
 
-    # For scoring models. An aggregate with a direction is a metric.
+    # For scoring models. An aggregate with a direction is a metric. If it has a definition, that is
+    # a function of means, sums and variances, each of which is taken as a weighted mean of rows.
     better: Literal["lower", "higher"] | None = None
     error_power: int = 0  # a regressor's loss grows with this power of its errors
     sklearn_function: str | None = None  # the one with the same value under its default settings
@@ -99,19 +94,20 @@ class Aggregate:
 
     @property
     def task(self) -> Task:
-        return "classification" if ArgumentKind.CLASS in self.arguments.values() else "regression"
+        return "classification" if "class" in self.arguments.values() else "regression"
 
     def parity_at(self, setting: float | None) -> int:
         """Its `parity` with this setting. Of the quantiles, only the median is odd."""
         return -1 if self.is_order_statistic and setting == 0.5 else self.parity
 
 
-_X = {"x": ArgumentKind.NUMBER}
-_X_AND_Y = {"x": ArgumentKind.NUMBER, "y": ArgumentKind.NUMBER}
-_NUMBERS = {"truth": ArgumentKind.NUMBER, "prediction": ArgumentKind.NUMBER}
-_CLASSES = {"truth": ArgumentKind.CLASS, "prediction": ArgumentKind.CLASS}
-_PROBABILITIES = {"truth": ArgumentKind.CLASS, "probability": ArgumentKind.PROBABILITY}
-_SCORES = {"truth": ArgumentKind.CLASS, "score": ArgumentKind.SCORE}
+_Arguments = Mapping[str, ArgumentKind]
+_X: _Arguments = {"x": "number"}
+_X_AND_Y: _Arguments = {"x": "number", "y": "number"}
+_NUMBERS: _Arguments = {"truth": "number", "prediction": "number"}
+_CLASSES: _Arguments = {"truth": "class", "prediction": "class"}
+_PROBABILITIES: _Arguments = {"truth": "class", "probability": "probability"}
+_SCORES: _Arguments = {"truth": "class", "score": "score"}
 _NOT_NEGATIVE = (0.0, math.inf)
 
 # What the aggregates of one family have in common.
@@ -143,7 +139,7 @@ _TABLE = (
     _quantile("median", "median", _X, definition="quantile(x, 0.5)"),
     _quantile("min", "minimum", _X, definition="quantile(x, 0)"),
     _quantile("max", "maximum", _X, definition="quantile(x, 1)"),
-    Aggregate("trimmed_mean", "trimmed mean", _X, ranks=TrimmedWindow,
+    Aggregate("trimmed_mean", "trimmed mean", _X, ranks=partial(Window, trimmed=True),
               setting=Setting(0.5, may_equal_limit=False, default=0.1), parity=-1),
 
     # The first metric of each task is its default.
@@ -164,9 +160,9 @@ _TABLE = (
           sklearn_function="log_loss"),
     _loss("brier", "Brier score", _PROBABILITIES, definition="mean((truth - probability)^2)",
           over_classes="added", bounds=(0.0, 1.0), sklearn_function="brier_score_loss"),
-    _rate("precision", "precision", _CLASSES, over_classes="macro",
+    _rate("precision", "precision", _CLASSES, over_classes="macro", zero_if_undefined=True,
           definition="sum(truth * prediction) / sum(prediction)"),
-    _rate("recall", "recall", _CLASSES, over_classes="macro",
+    _rate("recall", "recall", _CLASSES, over_classes="macro", zero_if_undefined=True,
           definition="sum(truth * prediction) / sum(truth)"),
     _rate("f1", "F1 score", _CLASSES, over_classes="macro",
           definition="sum(truth * prediction) / sum((truth + prediction) / 2)"),

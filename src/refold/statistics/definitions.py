@@ -3,15 +3,15 @@
 Only aggregates of sums and of ranks are left in them, and all their arguments are numbers.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from refold.statistics.aggregates import Aggregate, ArgumentKind
-from refold.statistics.syntax import Call, Column, Constant, Node, is_aggregate, parse, walk
+from refold.statistics.aggregates import Aggregate
+from refold.statistics.syntax import Call, Column, Constant, Node, is_aggregate, parse, rewritten
 from refold.statistics.value import Value, apply, macro_average
 
 # Operations that no user can type. The first five apply to each row.
@@ -28,7 +28,7 @@ def definition(aggregate: Aggregate) -> Call:
     """An aggregate in terms of those that have no definition. Its arguments are the columns."""
     if aggregate.definition is None:
         return Call(aggregate.name, tuple(map(Column, aggregate.arguments)))
-    tree = _expanded(parse(aggregate.definition, any_setting=True), _as_given)
+    tree = expanded(parse(aggregate.definition, any_setting=True))
     assert isinstance(tree, Call)
     return replace(tree, defines=aggregate)
 
@@ -38,66 +38,52 @@ def expanded(tree: Node) -> Node:
 
     It takes there to be two classes. `macro_averaged` corrects that once the data is known.
     """
-    return _expanded(tree, _as_numbers)
+    return rewritten(tree, lambda node: _expanded_call(node) if is_aggregate(node) else None)
 
 
-def _expanded(node: Node, bind: Callable[[Call], Mapping[Any, Node]]) -> Node:
-    if not isinstance(node, Call):
-        return node
-    if not is_aggregate(node):
-        return Call(node.name, tuple(_expanded(argument, bind) for argument in node.arguments))
-    bound = bind(node)
-    if node.aggregate.definition is None:
-        arguments = tuple(bound[name] for name in node.aggregate.arguments)
-        return Call(node.name, arguments, node.setting)
-    return _substituted(definition(node.aggregate), bound)
-
-
-def _substituted(node: Node, bound: Mapping[Any, Node]) -> Node:
-    if isinstance(node, Call):
-        arguments = tuple(_substituted(argument, bound) for argument in node.arguments)
-        return Call(node.name, arguments, node.setting, node.defines)
-    return bound.get(node.name, node) if isinstance(node, Column) else node
-
-
-def _as_given(call: Call) -> dict[str, Node]:
-    return dict(zip(call.aggregate.arguments, call.arguments, strict=True))
-
-
-def _as_numbers(call: Call) -> dict[str, Node]:
-    """What each name in the aggregate's definition stands for, in a call on a user's columns."""
-    bound, kinds = _as_given(call), call.aggregate.arguments
-    classes = {name: bound[name] for name, kind in kinds.items() if kind is ArgumentKind.CLASS}
+def _expanded_call(call: Call) -> Node:
+    """An aggregate's definition, with the call's arguments in the place of its names."""
+    kinds = call.aggregate.arguments
+    bound: dict[Any, Node] = dict(zip(kinds, call.arguments, strict=True))
+    classes = {name: bound[name] for name, kind in kinds.items() if kind == "class"}
     for name, kind in kinds.items():
-        if kind is ArgumentKind.CLASS:
+        if kind == "class":
             others = [node for other, node in classes.items() if other != name]
             bound[name] = Call(IS_POSITIVE, (classes[name], *others))
-        elif kind is ArgumentKind.PROBABILITY:
+        elif kind == "probability":
             bound[name] = Call(PROBABILITY, (bound[name],))
             bound["likelihood"] = Call(LIKELIHOOD, (bound["truth"], bound[name]))
     if len(classes) == 2:
         bound["correct"] = Call(AGREE, tuple(classes.values()))
-    return bound
+    if call.aggregate.definition is None:
+        return Call(call.name, tuple(bound[name] for name in kinds), call.setting)
+    tree = definition(call.aggregate)
+    return rewritten(tree, lambda node: bound[node.name] if type(node) is Column else None)
 
 
-def macro_averaged(node: Node, classes_in: Callable[[Sequence[Node]], Sequence[Any]]) -> Node:
+def macro_averaged(tree: Node, classes_in: Callable[[Sequence[Node]], Sequence[Any]]) -> Node:
     """An expanded tree in which metrics such as F1 are averaged over the classes, if over two.
 
     `classes_in` gives the labels that a true and a predicted column hold between them.
     """
-    if not isinstance(node, Call) or is_aggregate(node):
-        return node
-    if node.defines is None or node.defines.over_classes != "macro":
-        parts = tuple(macro_averaged(argument, classes_in) for argument in node.arguments)
-        return replace(node, arguments=parts)
-    calls = (part for part in walk(node) if isinstance(part, Call))
-    columns = next(call.arguments for call in calls if call.name == IS_POSITIVE)
-    labels = classes_in(columns)
-    if len(labels) <= 2:
-        return node
-    values = [_for_class(node, label) for label in labels]
-    sizes = [_class_size(columns, label) for label in labels]
-    return Call(MACRO_AVERAGE, (*values, *sizes), defines=node.defines)
+
+    def averaged(node: Any) -> Node | None:
+        if is_aggregate(node) or not isinstance(node, Call):
+            return node
+        if node.defines is None or node.defines.over_classes != "macro":
+            return None
+        first: Any = node
+        while first.name != IS_POSITIVE:
+            first = first.arguments[0]
+        if len(labels := classes_in(first.arguments)) <= 2:
+            return node
+        # A class's size is the mean of its true and predicted counts, which F1 sums anyway.
+        both = Call("+", (first, Call(IS_POSITIVE, first.arguments[::-1])))
+        size = Call("sum", (Call("/", (both, Constant(2))),))
+        of_classes = tuple(_for_class(part, label) for part in (node, size) for label in labels)
+        return Call(MACRO_AVERAGE, of_classes, defines=node.defines)
+
+    return rewritten(tree, averaged)
 
 
 def _for_class(node: Node, label: Any) -> Node:
@@ -109,12 +95,6 @@ def _for_class(node: Node, label: Any) -> Node:
     return Call(node.name, tuple(_for_class(part, label) for part in node.arguments), node.setting)
 
 
-def _class_size(columns: Sequence[Node], label: Any) -> Node:
-    """The mean of a class's true and predicted counts, which F1 has to sum anyway."""
-    truth, prediction = (Call(IS_CLASS, (column, Constant(label))) for column in columns)
-    return Call("sum", (Call("/", (Call("+", (truth, prediction)), Constant(2))),))
-
-
 def evaluate_tree(node: Node, value_of: Callable[[Call], Value]) -> Value:
     """The value of an expanded tree, given a function for that of each aggregate in it."""
     if isinstance(node, Constant):
@@ -124,6 +104,5 @@ def evaluate_tree(node: Node, value_of: Callable[[Call], Value]) -> Value:
         return value_of(node)
     values = [evaluate_tree(argument, value_of) for argument in node.arguments]
     if node.name == MACRO_AVERAGE:
-        n_classes = len(values) // 2
-        return macro_average(values[:n_classes], values[n_classes:])
+        return macro_average(values[: len(values) // 2], values[len(values) // 2 :])
     return apply(node.name, *values)

@@ -8,9 +8,8 @@ no resampling. One that can score a model also has `in_one_sample`, which needs 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,8 +59,7 @@ class Ordered:
         return (self.ties.sum(axis=1) + 1) / 2
 
 
-@dataclass(frozen=True, eq=False)
-class Division:
+class Division(NamedTuple):
     """How each replicate divides the units among samples. The first two are (replicates, units).
 
     Units that are in no sample have the number `n_samples`.
@@ -71,11 +69,6 @@ class Division:
     weights: Floats
     n_samples: int
     clusters: Ints  # for each unit, the set of units that it may depend on
-
-    def of_rows(self, units: Array) -> "Division":
-        """The same division with an entry for each row, given the rows' units."""
-        samples, weights = self.samples.take(units, axis=1), self.weights.take(units, axis=1)
-        return Division(samples, weights, self.n_samples, self.clusters[units])
 
     def totals(self, amounts: Any) -> Floats:
         """Each sample's weighted total, as (replicates, samples and then the rest)."""
@@ -98,7 +91,7 @@ class _OneSample:
         self.weights, self.ranks = weights, np.unique(values, return_inverse=True)[1]
 
     def totals(self, amounts: Array) -> Any:
-        return (self.weights * amounts).sum()
+        return np.einsum("i,i", self.weights, amounts)  # BLAS would wake its threads
 
     def spread(self, total: Any) -> Any:
         return total
@@ -109,53 +102,40 @@ class _OneSample:
 
 
 def _by_unit(
-    division: Division,
-    units: Array,
-    of_output: Callable[[Division, int], tuple[Floats, Floats]],
-    n_outputs: int,
+    division: Division, argument: Ordered, of_output: Callable[[Division, int], tuple[Any, Floats]]
 ) -> tuple[Floats, Floats]:
     """Gather each output's values, and add up its rows' centred influences by unit."""
-    rows, values, influences = division.of_rows(units), [], []
-    for output in range(n_outputs):
+    units, n_units, values, influences = argument.units, division.samples.shape[1], [], []
+    samples, weights = division.samples.take(units, axis=1), division.weights.take(units, axis=1)
+    rows = Division(samples, weights, division.n_samples, division.clusters[units])
+    for output in range(len(argument.values)):
         value, influence = of_output(rows, output)
         influence -= rows.spread(rows.totals(influence) / rows.totals(1.0))
         values.append(value[:, :-1])
-        influences.append(
-            rank_kernels.add_by(units[np.newaxis], influence, division.samples.shape[1])
-        )
+        influences.append(rank_kernels.add_by(units[np.newaxis], influence, n_units))
     return np.array(values), np.array(influences)
 
 
 class Window:
-    """A quantile, as the mean over a window of the sorted values that is one rank wide."""
+    """A quantile, as the mean over a window of the sorted values that is one rank wide.
 
-    trimmed = False
+    If `trimmed`, the window instead leaves out the share `level` of the rows at each end.
+    """
 
-    def __init__(self, level: float, values: Ordered) -> None:
-        self.level, self.values = level, values
+    def __init__(self, level: float, values: Ordered, trimmed: bool = False) -> None:
+        self.level, self.values, self.trimmed = level, values, trimmed
+
+    @property
+    def _kernel_arguments(self) -> tuple[Array, Floats, bool, float]:
+        return self.values.sorted_units, self.values.sorted, self.trimmed, self.level
 
     def __call__(self, counts: Array) -> Value:
-        values = self.values
-        means = rank_kernels.windows(
-            counts, values.sorted_units, values.sorted, self.trimmed, self.level
-        )
-        return Value(means, values.offset)
+        return Value(rank_kernels.windows(counts, *self._kernel_arguments), self.values.offset)
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
         its sample's value, as (outputs, replicates, units)."""
-        values, shape = self.values, division.samples.shape
-        means = np.empty((len(values.values), shape[0], division.n_samples))
-        influences = np.zeros((len(values.values), *shape))
-        data = (
-            division.samples,
-            division.weights,
-            division.clusters,
-            values.sorted_units,
-            values.sorted,
-        )
-        rank_kernels.window_influences(*data, self.trimmed, self.level, means, influences)
-        return means, influences
+        return rank_kernels.window_influences(tuple(division), *self._kernel_arguments)
 
     @property
     def ranks(self) -> tuple[int, int, float]:
@@ -176,12 +156,6 @@ class Window:
         below, above, fraction = self.ranks
         estimate = ordered[below] + fraction * (ordered[above] - ordered[below]) + offset
         return Quantile(estimate, self.level, ordered, offset)
-
-
-class TrimmedWindow(Window):
-    """A trimmed mean: the window leaves out the share `level` of the rows at each end."""
-
-    trimmed = True
 
 
 def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: int) -> Ints:
@@ -214,12 +188,12 @@ class Auc:
             below = partial(rows.below, values=self.score, output=output)
             return _placements(rows, self.truth.values[output] > 0, below)
 
-        return _by_unit(division, self.score.units, of_output, len(self.arrays))
+        return _by_unit(division, self.score, of_output)
 
     @staticmethod
     def in_one_sample(truth: Mask, score: Floats, weights: Floats) -> tuple[float, Floats]:
-        """The value, and its derivative by each row's weight."""
-        rows = _OneSample(weights, score)
+        """The value, and its derivative by each row's share of the weight."""
+        rows = _OneSample(weights / weights.sum(), score)
         return _placements(rows, truth, rows.below)
 
     def closed_form(self, output: int) -> Area | None:
@@ -239,30 +213,30 @@ def _placements(
     ordered with (DeLong, DeLong and Clarke-Pearson, 1988)."""
     negative = ~positive
     n_positive, n_negative = rows.totals(positive), rows.totals(negative)
-    misordered = np.where(positive, rows.spread(n_negative) - below(negative), below(positive))
-    n_pairs = n_positive * n_negative
-    share = rows.totals(misordered * negative) / n_pairs
-    expected = np.where(positive, rows.spread(share * n_negative), rows.spread(share * n_positive))
+    n_pairs, positives_below = n_positive * n_negative, below(positive)
+    share = rows.totals(positives_below * negative) / n_pairs  # of the pairs that are misordered
+    of_positives = below(negative) - rows.spread((1 - share) * n_negative)
+    excess = np.where(positive, of_positives, rows.spread(share * n_positive) - positives_below)
     # With no pair misordered every influence is 0, and rounding must not say otherwise.
-    return 1 - share, (expected - misordered) * rows.spread((share > 0) / n_pairs)
+    return 1 - share, excess * rows.spread((share > 0) / n_pairs)
 
 
 class Spearman:
     """Pearson's correlation of the midranks."""
 
     def __init__(self, setting: None, x: Ordered, y: Ordered) -> None:
-        self.units, self.x, self.y = x.units, x, y
+        self.x, self.y = x, y
         self.arrays = list(zip(x.sorted_units, y.sorted_units, x.ties, y.ties, strict=True))
 
     def __call__(self, counts: Array) -> Value:
-        values = [rank_kernels.spearman(counts, self.units, *arrays) for arrays in self.arrays]
+        values = [rank_kernels.spearman(counts, self.x.units, *arrays) for arrays in self.arrays]
         return Value(np.array(values))
 
     def closed_form(self, output: int) -> None:
         return None
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
-        return _by_unit(division, self.units, self._of_output, len(self.arrays))
+        return _by_unit(division, self.x, self._of_output)
 
     def _of_output(self, rows: Division, output: int) -> tuple[Floats, Floats]:
         """A row adds its own product of ranks, and also raises the ranks of those above it."""

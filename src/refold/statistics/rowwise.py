@@ -74,11 +74,9 @@ class Rowwise:
 
     def shuffled(self, name: Hashable, sources: Array) -> "Rowwise":
         """A copy with one column replaced by its shuffles, one in the place of each output."""
-        cells, changed = self.cells[name], copy.copy(self)
-        if isinstance(cells, Labels):
-            changed.cells = {**self.cells, name: Labels(cells.codes[sources], cells.levels)}
-        else:
-            changed.cells = {**self.cells, name: cells[0][sources]}
+        old, changed = self.cells[name], copy.copy(self)
+        new = Labels(old.codes[sources], old.levels) if isinstance(old, Labels) else old[0][sources]
+        changed.cells = {**self.cells, name: new}
         return changed
 
     def rounding(self, node: Node) -> Floats:
@@ -99,8 +97,9 @@ class Rowwise:
         row = np.argwhere(is_wrong)[0, 1]
         return row_numbers([row if self.kept is None else self.kept[row]])
 
-    def _numeric(self, node: Node) -> Array:
-        cells = self._evaluate(node)
+    def _numeric(self, node: Node, cells: Cells | None = None) -> Array:
+        """A node's value, which must be numbers. Give its `cells` if they are known already."""
+        cells = self._evaluate(node) if cells is None else cells
         if isinstance(cells, str):
             raise InputError(
                 f"The text {shown(cells)} can only be compared with a column of text. "
@@ -156,10 +155,7 @@ class Rowwise:
         """Both sides in the precision of the coarser: 0.1 as a float32 is 0.1, and not above it."""
         precisions = [dtype for dtype in map(self._precision, node.arguments) if dtype is not None]
         if not precisions:
-            return [
-                side if isinstance(side, np.ndarray) else self._numeric(argument)
-                for argument, side in zip(node.arguments, sides, strict=True)
-            ]
+            return list(map(self._numeric, node.arguments, sides))
         coarsest = min(precisions, key=lambda dtype: dtype.itemsize)
         arguments = (_with_rounded_constants(argument, coarsest) for argument in node.arguments)
         return [_rounded(self._numeric(argument), coarsest) for argument in arguments]

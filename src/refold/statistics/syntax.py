@@ -2,17 +2,15 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import NoReturn, TypeGuard
+from typing import Any, NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown, suggestion
 from refold.data.limits import EXPRESSION_DEPTH, EXPRESSION_LENGTH, within_limit
-from refold.statistics.aggregates import AGGREGATES, Aggregate, ArgumentKind, Setting
-from refold.statistics.value import COMPARISONS
-
-FUNCTIONS = ("log", "exp", "sqrt", "abs")
+from refold.statistics.aggregates import AGGREGATES, Aggregate, Setting
+from refold.statistics.value import COMPARISONS, FUNCTIONS
 
 _PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "**": 5}
 _SIGN_PRECEDENCE = 4
@@ -86,28 +84,32 @@ def names_in(node: Node) -> list[Hashable]:
     return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
 
 
+def rewritten(node: Node, rule: Callable[[Any], Node | None]) -> Node:
+    """The tree with its parts replaced, from the top down, wherever `rule` gives a replacement."""
+    if (replacement := rule(node)) or not isinstance(node, Call):
+        return replacement or node
+    arguments = tuple(rewritten(argument, rule) for argument in node.arguments)
+    return Call(node.name, arguments, node.setting, node.defines)
+
+
 def renamed(node: Node, names: Mapping[Hashable, Hashable]) -> Node:
     """The tree with some of its columns replaced by others."""
-    if isinstance(node, Call):
-        return replace(node, arguments=tuple(renamed(part, names) for part in node.arguments))
-    return Column(names.get(node.name, node.name)) if isinstance(node, Column) else node
+    columns = {old: Column(new) for old, new in names.items()}
+    return rewritten(node, lambda part: columns.get(part.name) if type(part) is Column else None)
 
 
 def columns_in(expression: str) -> dict[str, bool]:
     """The columns that an expression names, and whether each must hold numbers."""
     tree = parse(expression)
-    numeric = dict.fromkeys(names_in(tree), False)
-    for call in walk(tree):
-        for argument in _numeric_arguments(call) if isinstance(call, Call) else ():
-            if isinstance(argument, Column):
-                numeric[argument.name] = True
-    return {name: must for name, must in numeric.items() if isinstance(name, str)}
+    numeric = [part for call in walk(tree) if type(call) is Call for part in _numeric_parts(call)]
+    return {name: Column(name) in numeric for name in names_in(tree) if isinstance(name, str)}
 
 
-def _numeric_arguments(call: Call) -> list[Node]:
+def _numeric_parts(call: Call) -> list[Node]:
+    """The arguments of a call that must be numbers."""
     if is_aggregate(call):
         kinds = zip(call.arguments, call.aggregate.arguments.values(), strict=True)
-        return [argument for argument, kind in kinds if kind is not ArgumentKind.CLASS]
+        return [argument for argument, kind in kinds if kind != "class"]
     constants = [part.value for part in call.arguments if isinstance(part, Constant)]
     may_be_text = call.name in COMPARISONS and all(isinstance(value, str) for value in constants)
     return [] if may_be_text else list(call.arguments)
@@ -156,7 +158,7 @@ class _Parser:
     def expression(self, above: int = 0) -> Node:
         """Read on for as long as the operators have a precedence above this one."""
         self.depth += 1
-        self.check_depth(self.depth)
+        within_limit("The depth of statistic", self.depth, EXPRESSION_DEPTH, _TOO_LARGE)
         left = self.operand()
         while self.kind == "mark" and _PRECEDENCE.get(self.token, 0) > above:
             operator = self.advance()
@@ -229,20 +231,16 @@ class _Parser:
             self.refuse(f"{name} needs a number between 0 and {rule.limit}, as in {name}(x, 0.1).")
         return number
 
-    def check_depth(self, depth: int) -> None:
-        within_limit("The depth of statistic", depth, EXPRESSION_DEPTH, _TOO_LARGE)
-
     def check(self, node: Node, depth: int, inside: str | None) -> None:
         """Columns and text belong inside an aggregate, and aggregates do not nest."""
-        self.check_depth(depth)
+        within_limit("The depth of statistic", depth, EXPRESSION_DEPTH, _TOO_LARGE)
         if isinstance(node, Call):
             if node.name in AGGREGATES and inside:
                 self.refuse(f"{node.name} is inside {inside}. Use a function for such statistics.")
             for argument in node.arguments:
                 self.check(argument, depth + 1, node.name if node.name in AGGREGATES else inside)
         elif not inside and isinstance(node, Column):
-            self.refuse(
-                f"{shown(node.name)} is outside any aggregate. Put it in mean() or another."
-            )
+            column = shown(node.name)
+            self.refuse(f"{column} is outside any aggregate. Put it in mean() or another.")
         elif not inside and isinstance(node, Constant) and isinstance(node.value, str):
             self.refuse(f"the text {shown(node.value)} can only be compared with a column.")

@@ -1,32 +1,17 @@
 """Arithmetic on the values of aggregates, for all replicates at once, with their gradients."""
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 import numpy as np
 
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "**": np.power,
-    "negative": np.negative,
-    "log": np.log,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
+FUNCTIONS = {"log": np.log, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs}
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
+OPERATIONS: dict[str, Any] = {**_ARITHMETIC, "negative": np.negative, **FUNCTIONS, **COMPARISONS}
 # The derivatives by each argument, from the arguments x and y and the result z.
 _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
     "*": (lambda x, y, z: y, lambda x, y, z: x),
@@ -67,7 +52,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return not getattr(self.rest, "ndim", 0)
+        return not (self.gradient or getattr(self.rest, "ndim", 0))
 
 
 def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> Value:

@@ -29,7 +29,7 @@ def _accumulate(counts: Array, units: Array, running: Array) -> int:
 @kernel
 def _first_past(running: Array, rank: float) -> int:
     """The sorted row that holds this rank, counting ranks from 0."""
-    low, high = 0, len(running) - 2
+    low, high = 0, len(running) - 2  # with np.searchsorted, a small sample takes a tenth longer
     while low < high:
         middle = (low + high) // 2
         if running[middle + 1] > rank:
@@ -134,17 +134,9 @@ def _rise_per_rank(
 
 @kernel
 def window_influences(
-    samples: Array,
-    weights: Floats,
-    clusters: Array,
-    units: Array,
-    values: Floats,
-    trimmed: bool,
-    level: float,
-    means: Floats,
-    influences: Floats,
-) -> None:
-    """Fill `means` (outputs, replicates, samples) and `influences` (outputs, replicates, units).
+    division: tuple, units: Array, values: Floats, trimmed: bool, level: float
+) -> tuple[Floats, Floats]:
+    """The result of `Window.with_influences`, from the fields of a `Division`.
 
     One pass deals the sorted rows out to their samples, so the time does not grow with those. A
     quantile's error is read on the side that faces the other samples, or a lone sample's 0. Its t
@@ -152,7 +144,10 @@ def window_influences(
     population of any shape. Samples that share clusters use both sides, so that what they share
     cancels.
     """
-    n_rows, n_samples = values.shape[1], means.shape[2]
+    samples, weights, n_samples, clusters = division
+    n_outputs, n_rows = values.shape
+    means = np.empty((n_outputs, len(samples), n_samples))
+    influences = np.zeros((n_outputs, *samples.shape))
     dealt, dealt_units = np.empty(n_rows), np.empty(n_rows, np.uint32)
     running, scores = np.zeros(n_rows + n_samples), np.empty(n_rows)
     sums = np.zeros(clusters.max() + 1)
@@ -200,6 +195,7 @@ def window_influences(
                 influence = influences[output, replicate]
                 for j in range(len(members)):
                     influence[members[j]] += factor * scores[j]
+    return means, influences
 
 
 @kernel
