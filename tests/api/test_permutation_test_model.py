@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from refold import InputError, KFold, Linear, Tuned, cross_validate, permutation_test_model
 from refold.data.design import resolve_design
 from refold.data.labels import encode
-from refold.schemes.rotation import rotations
+from refold.schemes.permutation import rotations
 
 R = np.random.default_rng
 

@@ -23,13 +23,14 @@ from refold.schemes.permutation import (
     Arrangements,
     Permutations,
     Relabelling,
+    Rotations,
     SignFlips,
     relabelling,
+    rotations,
     sign_flips,
 )
 from refold.schemes.poisson import Poisson
 from refold.schemes.residuals import RESIDUAL_SCHEMES, FixedDesign, Residual, Wild
-from refold.schemes.rotation import Rotations, rotations
 from refold.schemes.scheme import Draws, Identity, Scheme
 from refold.schemes.units import design_units
 from refold.statistics import cell_sums

@@ -16,8 +16,7 @@ from refold.procedures.permutation.contract import Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
 from refold.procedures.validation.validation import Validation
 from refold.results.permutation import PermutationResult
-from refold.schemes.permutation import Relabelling, relabelling
-from refold.schemes.rotation import rotations
+from refold.schemes.permutation import Relabelling, relabelling, rotations
 from refold.shortcuts.contract import Declined, Shortcut
 from refold.statistics.statistic import BoundStatistic, Evaluation
 

@@ -16,8 +16,7 @@ from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints, Mask
 from refold.inference.studentized import SampleEstimates
-from refold.schemes.permutation import Relabelling, relabelling
-from refold.schemes.rotation import rotations
+from refold.schemes.permutation import Relabelling, relabelling, rotations
 from refold.statistics.kernels.ranks import add_by
 from refold.statistics.linearised import Cells, Influences
 
