@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from refold import Linear, bootstrap_model
 from refold.inference.coefficient import exact_critical
-from refold.models.coefficients.score_variance import ScoreLaw
-from refold.models.coefficients.whitened import WhitenedDesign
+from refold.models.coefficients.whitened import ScoreLaw, WhitenedDesign
 
 r = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(12), 6)
@@ -33,3 +33,16 @@ def test_the_critical_value_holds_its_level_with_two_treated_groups():
     scores = pull[1][:, np.newaxis] * (errors - design @ (pull @ errors))
     error = np.linalg.norm(scores.reshape(12, 6, -1).sum(axis=1), axis=0)
     assert np.mean(np.abs(pull[1] @ errors) > critical * error) == pytest.approx(0.05, abs=0.002)
+
+
+def test_a_few_large_groups_widen_the_wild_interval():
+    """There are too many groups for the jackknife to set a floor, so only the law protects it."""
+    groups, covered = np.repeat(np.arange(300), [25] * 2 + [1] * 298), []
+    x = 1.0 * (groups < 150)
+    for run in range(300):
+        r = np.random.default_rng(run)
+        y = x + 3 * r.normal(size=300)[groups] + r.normal(size=len(groups))
+        options = {"groups": groups, "resample": "wild", "n_resamples": 199, "n_jobs": 1}
+        low, high = bootstrap_model(Linear(), x, y, rng=run, **options).confidence_interval
+        covered.append(low[1] <= 1 <= high[1])
+    assert np.mean(covered) > 0.935

@@ -99,9 +99,8 @@ def best_subset(
     >>> refold.best_subset(refold.load_example("auto"), "mpg").selected
     ('weight', 'year', 'origin')
     """
-    selection = SubsetSelection(
-        criterion, search, max_size, max_seconds, cv, resolve_seed(rng), n_jobs
-    )
+    seed = resolve_seed(rng)
+    selection = SubsetSelection(criterion, search, max_size, max_seconds, cv, seed, n_jobs)
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
     return selection.run(X, y, nan_policy=nan_policy, **roles)
 

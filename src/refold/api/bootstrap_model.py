@@ -13,7 +13,7 @@ from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.adapter.routing import is_weighted
-from refold.models.coefficients.pipeline import last_step
+from refold.models.coefficients.parameters import last_step
 from refold.procedures.estimation.bootstrap import BootstrapOptions
 from refold.procedures.estimation.of_model import bootstrap_fit
 from refold.results.bootstrap import BootstrapResult

@@ -12,9 +12,9 @@ from refold.data.labels import Labels
 from refold.data.types import Container, Floats, Ints
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import fit, plain_features
+from refold.models.adapter.inputs import naming_text
 from refold.models.adapter.predictor import Predictor
 from refold.models.adapter.routing import is_weighted
-from refold.models.adapter.text_features import naming_text
 from refold.models.families import family_of
 
 

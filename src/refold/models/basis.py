@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError, in_column, shown, whole_number
+from refold.data.errors import InputError, in_column, whole_number
 from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
@@ -45,6 +45,9 @@ class Indicators:
         out[np.ix_(rows, codes < 0)] = self.shares[self.first :, np.newaxis]
 
 
+TextColumns = dict[int, Indicators]  # by the column's position
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """The terms of a linear model, and what they have learned from its training rows.
@@ -57,7 +60,7 @@ class Basis:
     columns: list[str]
     centres: Floats  # of the numeric columns
     spreads: Floats
-    text: dict[int, Indicators]  # by the column's position
+    text: TextColumns
     terms: Terms
 
     @classmethod
@@ -86,11 +89,7 @@ class Basis:
 
     @classmethod
     def linear(
-        cls,
-        columns: list[str],
-        centres: Floats,
-        spreads: Floats,
-        text: dict[int, Indicators] | None = None,
+        cls, columns: list[str], centres: Floats, spreads: Floats, text: TextColumns | None = None
     ) -> "Basis":
         """The basis of degree 1 with these centres, spreads and levels."""
         return cls(columns, centres, spreads, text or {}, Terms([])).with_powers(1)
@@ -103,11 +102,12 @@ class Basis:
         """
         if degree <= 1 and not self.text:  # the commonest case, with no work for each column
             return replace(self, terms=Terms.interactions(len(self.columns), degree))
-        highest = np.full(len(self._origins), min(degree, 1))
-        highest[: len(self.centres)][slice(None) if curved is None else curved] = degree
-        order = np.argsort(self._origins, kind="stable")
-        terms = Terms.powers(tuple(order.tolist()), tuple(highest[order].tolist()))
-        return replace(self, terms=terms)
+        highest = [degree] * len(self.centres)
+        if curved is not None:
+            highest = [degree if is_curved else min(degree, 1) for is_curved in curved.tolist()]
+        highest += [min(degree, 1)] * (len(self._origins) - len(highest))
+        order = self._origins.argsort(kind="stable")
+        return replace(self, terms=Terms.powers(tuple(order.tolist()), tuple(highest)))
 
     def with_interactions(self, degree: int, distinct: bool = False) -> "Basis":
         """The basis of every product of up to `degree` encoded columns."""
@@ -117,35 +117,26 @@ class Basis:
         """The basis without its terms of a higher degree."""
         return replace(self, terms=self.terms.take(self.terms.degrees <= degree))
 
-    def made_of(self, support: Mask) -> Mask:
-        """Which terms use none but the columns that `support` marks."""
-        return self.terms.at(support[self._origins].astype(float)) > 0
-
     def select(self, support: Mask) -> "Basis":
-        """The basis for a table that has only the columns that `support` marks."""
-        numeric, position = support[self._numeric], np.cumsum(support) - 1
+        """The basis of degree 1 for a table that has only the columns that `support` marks."""
+        numeric, position = np.delete(support, list(self.text)), np.cumsum(support) - 1
         text = {int(position[old]): each for old, each in self.text.items() if support[old]}
-        renumbered = (np.cumsum(support[self._origins]) - 1).tolist()
-        kept = self.terms.take(self.made_of(support)).products
-        terms = Terms([tuple(renumbered[column] for column in term) for term in kept])
         columns = list(compress(self.columns, support))
-        return Basis(columns, self.centres[numeric], self.spreads[numeric], text, terms)
-
-    @cached_property
-    def _numeric(self) -> Ints:
-        """The positions of the numeric columns."""
-        positions = np.arange(len(self.columns))
-        return np.delete(positions, list(self.text)) if self.text else positions
+        return Basis.linear(columns, self.centres[numeric], self.spreads[numeric], text)
 
     @cached_property
     def _origins(self) -> Ints:
         """The position of the column that each encoded column came from."""
+        positions = np.arange(len(self.columns))
+        if not self.text:
+            return positions
         indicators = [np.full(len(each), position) for position, each in self.text.items()]
-        return np.concatenate([self._numeric, *indicators])
+        return np.concatenate([np.delete(positions, list(self.text)), *indicators])
 
     def _encoded(self, numeric: Floats, indicator: float) -> Floats:
         """A value for each encoded column, from those of the numeric columns."""
-        return np.concatenate([numeric, np.full(len(self._origins) - len(numeric), indicator)])
+        n_indicators = len(self._origins) - len(numeric)
+        return np.append(numeric, np.full(n_indicators, indicator)) if n_indicators else numeric
 
     @cached_property
     def sources(self) -> Ints:
@@ -164,7 +155,7 @@ class Basis:
     @property
     def names(self) -> list[str]:
         """The name of each term, such as "weight^2", "League[N]" or "weight:League[N]"."""
-        encoded = [self.columns[position] for position in self._numeric.tolist()]
+        encoded = [name for position, name in enumerate(self.columns) if position not in self.text]
         for position, indicators in self.text.items():
             encoded += indicators.names(self.columns[position])
 
@@ -174,59 +165,48 @@ class Basis:
 
         return [encoded[term[0]] if len(term) == 1 else name(term) for term in self.terms.products]
 
-    def codes(self, columns: Columns) -> list[Ints]:
-        """For each text column, each row's position among the levels, or -1 for one not seen."""
-        self._check_kinds(columns)
-        return [
-            self.text[position].codes(labels.levels.tolist())[labels.codes]
-            for position, labels in columns.text.items()
-        ]
-
-    def _check_kinds(self, columns: Columns) -> None:
+    def split(self, columns: Columns) -> tuple[Floats, list[Ints]]:
+        """The standardised numeric columns, and the `Indicators.codes` of each text column."""
         if columns.text.keys() != self.text.keys():
             name = self.columns[min(columns.text.keys() ^ self.text.keys())]
             raise InputError(
                 f"{in_column(keyword('X'), name)} held text in the fit and numbers now, or the "
                 "reverse. Give it the same type in both."
             )
+        x, text = columns.numeric - self.centres, columns.text.items()
+        x /= self.spreads
+        return x, [self.text[j].codes(labels.levels.tolist())[labels.codes] for j, labels in text]
 
     def expand(self, columns: Columns) -> Floats:
         """The design matrix of the working terms, without a column for the intercept."""
-        self._check_kinds(columns)
-        x = columns.numeric - self.centres
-        x /= self.spreads
-        if self.terms.degree == 1 and not self.text:
-            return x
-        if self.text:
-            remedy = "Merge rare levels, or leave out the text column that has the most."
-            within_limit("Rows × levels", len(x) * int(self.is_indicator.sum()), INDICATORS, remedy)
-        within_limit("Rows × terms", len(x) * len(self.terms), STORED_VALUES, "Lower the degree.")
-        values = np.empty((len(self.terms), len(x)))
-        if len(values):
-            is_plain = self.terms.degrees == 1
-            values[is_plain & ~self.is_indicator] = x.T
-            for position, codes in zip(columns.text, self.codes(columns), strict=True):
-                rows = np.flatnonzero(is_plain & (self.sources == position))
-                self.text[position].write(codes, values, rows)
+        x, all_codes = self.split(columns)
+        if not self.text or not self.terms:
+            return self.numeric_terms(x)
+        remedy = "Merge rare levels, or leave out the text column that has the most."
+        within_limit("Rows × levels", len(x) * int(self.is_indicator.sum()), INDICATORS, remedy)
+        values, is_plain = _room_for(self.terms, len(x)), self.terms.degrees == 1
+        values[is_plain & ~self.is_indicator] = x.T
+        for position, codes in zip(columns.text, all_codes, strict=True):
+            rows = np.flatnonzero(is_plain & (self.sources == position))
+            self.text[position].write(codes, values, rows)
         return self.terms.multiply(values).T
 
-    def expand_numeric(self, columns: Columns) -> Floats:
-        """The part of the design matrix that involves no text column."""
-        basis = self._numeric_part
-        return basis.expand(Columns(basis.columns, columns.numeric, {}))
-
-    @cached_property
-    def _numeric_part(self) -> "Basis":
-        return self.select(~np.isin(np.arange(len(self.columns)), list(self.text)))
+    def numeric_terms(self, x: Floats) -> Floats:
+        """The terms of the standardised numeric columns. No interaction may involve text."""
+        if self.terms.degree <= 1:
+            return x if self.terms else x[:, :0]
+        terms = self.terms.take(~self.is_indicator) if self.text else self.terms
+        values = _room_for(terms, len(x))
+        values[terms.degrees == 1] = x.T
+        return terms.multiply(values).T
 
     def predict(self, columns: Columns, working: Floats) -> Floats:
-        """The fitted values for coefficients of the working terms, intercept first."""
-        slopes, n_indicators = working[1:], self.is_indicator.sum()
-        if not n_indicators or n_indicators + len(self._numeric_part.terms) < len(self.terms):
-            return self.expand(columns) @ slopes + working[0]
-        # No text column is in an interaction, so each level's effect can be looked up.
-        all_codes = self.codes(columns)
-        fitted = self.expand_numeric(columns) @ slopes[~self.is_indicator] + working[0]
+        """The fitted values for working coefficients, intercept first, of a basis of powers."""
+        if not self.text or not self.terms:
+            return self.expand(columns) @ working[1:] + working[0]
+        # Each level's effect is looked up, so that no indicators are formed.
+        (x, all_codes), slopes = self.split(columns), working[1:]
+        fitted = self.numeric_terms(x) @ slopes[~self.is_indicator] + working[0]
         for position, codes in zip(columns.text, all_codes, strict=True):
             effects = np.insert(slopes[self.sources == position], 0, 0.0, axis=0)
             average = self.text[position].shares @ effects  # for the code -1
@@ -246,18 +226,21 @@ class Basis:
 
     def check_powers(self, columns: Columns, weights: Floats) -> None:
         """Refuse a degree whose powers differ in the data, but not beyond rounding."""
-        standardised = (columns.numeric[weights > 0] - self.centres) / self.spreads
-        for position, x in zip(self._numeric, standardised.T, strict=True):
+        for j, x in enumerate(self.split(columns)[0][weights > 0].T):
             degree = min(self.terms.degree, len(np.unique(x)) - 1)
-            if degree < 3:
-                continue
             centred = triangle(np.vander(x, degree + 1, increasing=True))[1:, 1:]
-            if decompose(centred).rank < degree:
+            if degree >= 3 and decompose(centred).rank < degree:
+                column = in_column(keyword("X"), self.columns[self._origins[j]])
                 raise InputError(
-                    f"degree={self.terms.degree} is too high for X (column "
-                    f"{shown(self.columns[position])}), whose powers cannot be told apart in "
-                    "double precision. Lower it, or transform the column."
+                    f"degree={self.terms.degree} is too high for {column}, whose powers cannot be "
+                    "told apart in double precision. Lower it, or transform the column."
                 )
+
+
+def _room_for(terms: Terms, n_rows: int) -> Floats:
+    """An empty design matrix, transposed."""
+    within_limit("Rows × terms", n_rows * len(terms), STORED_VALUES, "Lower the degree.")
+    return np.empty((len(terms), n_rows))
 
 
 def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Least squares, ridge and polynomials as one estimator."""
 
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Real
 from typing import Any, Self
 
@@ -8,22 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from refold.data.containers import (
-    accept,
-    as_array,
-    column_names,
-    framed,
-    is_partitioned,
-    is_table,
-    same_rows,
-)
+from refold.data import containers
 from refold.data.design import checked_weights
 from refold.data.errors import InputError, flag, listed, shown
 from refold.data.messages import keyword
-from refold.data.types import Array, Container, FloatOrArray, Floats
+from refold.data.types import Array, Container, FloatOrArray, Floats, Mask
 from refold.data.values import numbers
 from refold.models.basis import Basis
-from refold.models.columns import Columns, read_columns, refuse_missing
+from refold.models.columns import read_columns, refuse_missing
 from refold.models.least_squares import solve
 
 _FEW_LEVELS, _FEW_INDICATORS = 16, 2**22  # up to either, a column for each level is cheap: 32 MB
@@ -112,16 +105,22 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X = as_table(X)
         validate_data(self, X, y, skip_check_array=True)
         targets = as_targets(y)
-        same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
+        containers.same_rows({"X": X, "y": y if hasattr(y, "shape") else targets})
         weights = as_weights(sample_weight, targets)
         columns = read_columns(X)
         basis = Basis.of(columns, self.degree, weights)
-        working, is_collinear = _working_coefficients(
-            basis, columns, np.c_[targets], weights, alpha, scale
-        )
+        n_levels = [len(indicators.levels) for indicators in basis.text.values()]
+        targets, is_single = targets.reshape(len(targets), -1), targets.ndim == 1
+        if basis.terms.degree and has_many_levels(len(targets), n_levels):
+            from refold.models.many_levels import solve_with_levels
+
+            found, is_collinear = solve_with_levels(basis, columns, targets, weights, alpha, scale)
+        else:
+            units = None if scale else basis.units
+            found, is_collinear = solve(basis.expand(columns), targets, weights, alpha, units)
         if is_collinear and basis.terms.degree > 2 and not (scale and alpha):
             basis.check_powers(columns, weights)
-        return self.adopt(basis, working.T if targets.ndim == 2 else working[:, 0])
+        return self.adopt(basis, found[:, 0] if is_single else found.T)
 
     def adopt(self, basis: Basis, working: Floats) -> Self:
         """Become a fit that was solved elsewhere, as the shortcuts do to save refitting.
@@ -168,33 +167,38 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self.basis_.predict(read_columns(X), self.working_coef_.T)
 
 
+class SelectedLinear(Linear):
+    """A `Linear` on some columns, which predicts from a table of all or of just those."""
+
+    @classmethod
+    def of(cls, X: Container, support: Mask, basis: Basis, working: Floats) -> Self:
+        """The model with these coefficients, intercept first, of a basis for all of X."""
+        kept = np.append(True, support[basis.sources])
+        model = cls().adopt(basis.select(support), working[kept])
+        model.support_ = support
+        is_table = containers.is_table(X)
+        model._keys = list(compress(containers.column_names(X), support)) if is_table else None
+        return model
+
+    def predict(self, X: Container) -> Floats:
+        if not hasattr(self, "support_"):  # a clone, fitted afresh
+            return super().predict(X)
+        if not self.support_.any():
+            return np.full(containers.n_rows(X), self.intercept_)
+        X = as_table(X)
+        if containers.is_table(X) and self._keys is not None:
+            chosen = {key: containers.column(X, key, "The model") for key in self._keys}
+            return self.basis_.predict(read_columns(chosen), self.working_coef_)
+        X = np.asarray(X)
+        return super().predict(X[:, self.support_] if X.shape[1] == len(self.support_) else X)
+
+
 def has_many_levels(n_rows: int, n_levels: Sequence[int]) -> bool:
     """Whether these text columns are better fitted without a column for each level."""
     total = sum(n_levels)
     others = total - max(n_levels, default=0)
     is_large = total > _FEW_LEVELS and n_rows * total > _FEW_INDICATORS
     return is_large and others < min(n_rows, _MOST_OTHER_LEVELS)
-
-
-def _working_coefficients(
-    basis: Basis, columns: Columns, targets: Floats, weights: Floats, alpha: float, scale: bool
-) -> tuple[Floats, bool]:
-    """Solve for the working terms, intercept first, and say whether they are collinear."""
-    n_levels = [len(indicators.levels) for indicators in basis.text.values()]
-    if not (basis.terms.degree and has_many_levels(len(targets), n_levels)):
-        return solve(basis.expand(columns), targets, weights, alpha, None if scale else basis.units)
-    from refold.models.many_levels import solve_with_levels
-
-    if not weights.all():
-        rows = np.flatnonzero(weights)
-        columns, targets, weights = columns.take(rows), targets[rows], weights[rows]
-    units = None if scale else basis.units[~basis.is_indicator]
-    found, is_collinear = solve_with_levels(
-        basis.expand_numeric(columns), basis.codes(columns), targets, weights, alpha, units
-    )
-    # The numeric terms came first. Put the coefficients back in the order of the columns.
-    found[1 + np.argsort(basis.is_indicator, kind="stable")] = found[1:].copy()
-    return found, is_collinear
 
 
 def checked_alpha(alpha: Any) -> float:
@@ -214,22 +218,17 @@ def unseen_note(column: str, levels: Array) -> str:
 def as_table(X: Container) -> Container:
     """X as a frame or a 2-D array. Anything else gets scikit-learn's usual errors."""
     if isinstance(X, list | np.ma.MaskedArray):
-        X = as_array("X", X)
-    X = framed("X", X)
-    is_lazy = is_partitioned(X) or hasattr(X, "collect")  # which `accept` refuses
-    if is_lazy or (is_table(X) and all(X.shape) and column_names(X)):
-        return accept("X", X)
-    if (
-        isinstance(X, np.ndarray)
-        and X.size
-        and (X.dtype.names or X.ndim > 2 or (X.ndim == 1 and isinstance(X[0], dict)))
-    ):
-        raise InputError(
-            f"{keyword('X')} is not a table of rows and columns. Give a data frame or a 2-D array."
-        )
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
-        kind = X.dtype.kind
-        if kind in "biufU" or (kind == "O" and any(isinstance(cell, str) for cell in X.flat)):
+        X = containers.as_array("X", X)
+    X = containers.framed("X", X)
+    is_lazy = containers.is_partitioned(X) or hasattr(X, "collect")  # which `accept` refuses
+    if is_lazy or (containers.is_table(X) and all(X.shape) and containers.column_names(X)):
+        return containers.accept("X", X)
+    if isinstance(X, np.ndarray) and X.size:
+        if X.dtype.names or X.ndim > 2 or (X.ndim == 1 and isinstance(X[0], dict)):
+            remedy = "Give a data frame or a 2-D array."
+            raise InputError(f"{keyword('X')} is not a table of rows and columns. {remedy}")
+        has_text = X.dtype == object and any(isinstance(cell, str) for cell in X.flat)
+        if X.ndim == 2 and (X.dtype.kind in "biufU" or has_text):
             return np.asarray(X)
     return check_array(X, dtype=np.float64, input_name="X")
 
@@ -240,15 +239,15 @@ def as_weights(sample_weight: Container, y: Array) -> Floats:
         return np.ones(len(y))
     if isinstance(sample_weight, Real):
         sample_weight = np.full(len(y), sample_weight)
-    given = as_array("sample_weight", sample_weight)
-    same_rows({"y": y, "sample_weight": given})
+    given = containers.as_array("sample_weight", sample_weight)
+    containers.same_rows({"y": y, "sample_weight": given})
     refuse_missing("sample_weight", given)
     return checked_weights("sample_weight", given)
 
 
 def as_targets(y: Container) -> Floats:
     """The target as finite floats, with a column for each of several."""
-    targets = as_array("y", y)
+    targets = containers.as_array("y", y)
     if targets.dtype.kind != "c":
         targets = numbers("y", targets)
         if targets.ndim in (1, 2) and targets.size and np.isfinite(targets).all():

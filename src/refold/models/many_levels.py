@@ -5,13 +5,13 @@ fitted to what is left (Frisch, Waugh and Lovell). A row has just one level of a
 equations of the column with the most levels are diagonal, and cost no more than its means.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from refold.data.types import Floats, Ints
+from refold.models.basis import Basis
+from refold.models.columns import Columns
 from refold.models.least_squares import centre, decompose, solve_full_rank, triangle
 
 # An indicator depends on the others if they explain all but this share of its sum of squares.
@@ -23,31 +23,26 @@ _COLUMNS_AT_ONCE = 256
 
 
 def solve_with_levels(
-    terms: Floats,
-    codes: Sequence[Ints],
-    targets: Floats,
-    weights: Floats,
-    alpha: float,
-    units: Floats | None,
+    basis: Basis, columns: Columns, targets: Floats, weights: Floats, alpha: float, scale: bool
 ) -> tuple[Floats, bool]:
-    """As `least_squares.solve`, with an indicator for each code but 0 of each text column.
-
-    `units` are those of the numeric `terms`. The coefficients are the intercept, the numeric
-    terms' and then each column's indicators'. Weights are positive, and every code occurs.
-    """
-    shares, width = weights / weights.sum(), terms.shape[1]
-    table = np.hstack([terms, targets])
-    del terms  # which can be as large as the data
+    """As `least_squares.solve`, for the terms of a basis of powers that these rows gave."""
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        columns, targets, weights = columns.take(rows), targets[rows], weights[rows]
+    x, codes = basis.split(columns)
+    table = np.hstack([basis.numeric_terms(x), targets])
+    del x  # which can be as large as the data
+    shares, width = weights / weights.sum(), table.shape[1] - targets.shape[1]
     means = centre(table, shares)
     spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, table[:, :width], table[:, :width]))
-    indicators = _IndicatorFit(codes, weights, alpha, is_scaled=units is None)
+    indicators = _IndicatorFit(codes, weights, alpha, scale)
     effects = indicators.take_out(table)
     table *= np.sqrt(shares)[:, np.newaxis]
 
     # The squared errors and the penalty are each a sum of squares in the numeric slopes.
     errors = triangle(table)
-    costs = np.zeros((width, table.shape[1]))
-    costs[range(width), range(width)] = spreads if units is None else 1 / units
+    costs = spreads if scale else 1 / basis.units[~basis.is_indicator]
+    costs = np.eye(width, table.shape[1]) * costs[:, np.newaxis]
     penalty = triangle(np.vstack([indicators.costs[:, np.newaxis] * effects, costs]))
     slopes, is_collinear = np.zeros((width, targets.shape[1])), False
     varies = spreads > 0
@@ -58,7 +53,9 @@ def solve_with_levels(
         )
     effects = effects[:, width:] - effects[:, :width] @ slopes
     intercept = effects[0] + means[width:] - means[:width] @ slopes
-    return np.vstack([intercept, slopes, effects[1:]]), is_collinear
+    # The numeric terms came first. Put the coefficients back in the order of the columns.
+    order = np.argsort(np.argsort(basis.is_indicator, kind="stable"))
+    return np.vstack([intercept, np.vstack([slopes, effects[1:]])[order]]), is_collinear
 
 
 def _numeric_slopes(
@@ -89,9 +86,7 @@ class _IndicatorFit:
     all the others.
     """
 
-    def __init__(
-        self, codes: Sequence[Ints], weights: Floats, alpha: float, is_scaled: bool
-    ) -> None:
+    def __init__(self, codes: list[Ints], weights: Floats, alpha: float, scale: bool) -> None:
         rows = np.arange(len(weights), dtype=np.int32)
         blocks = [
             sparse.csc_array((np.ones(len(rows)), (rows, column.astype(np.int32))))[:, 1:]
@@ -100,7 +95,7 @@ class _IndicatorFit:
         self.matrix = sparse.hstack([sparse.csc_array(np.ones((len(rows), 1))), *blocks], "csc")
         self.weights, totals = weights, self.matrix.T @ weights
         shares = totals / totals[0]
-        self.costs = np.sqrt(shares * (1 - shares)) if is_scaled else np.ones(len(totals))
+        self.costs = np.sqrt(shares * (1 - shares)) if scale else np.ones(len(totals))
         self.costs[0] = 0  # the intercept is free
         self.penalties = alpha * self.costs**2
 
@@ -120,9 +115,8 @@ class _IndicatorFit:
         gram = np.empty((len(self.few),) * 2, order="F")
         for start in range(0, len(gram), _COLUMNS_AT_ONCE):
             span = slice(start, start + _COLUMNS_AT_ONCE)
-            gram[:, span] = (
-                weighted.T @ few[:, span] - shared.T @ self.explained[:, span]
-            ).toarray()
+            block = weighted.T @ few[:, span] - shared.T @ self.explained[:, span]
+            gram[:, span] = block.toarray()
         gram[np.diag_indices_from(gram)] += self.penalties[self.few]
         # The intercept's entries would cancel where the first level is rare, so add them directly.
         left = 1 - many.sum(axis=1) + many @ (self.penalties / diagonal)[self.many]
@@ -132,17 +126,14 @@ class _IndicatorFit:
         gram /= scales[:, np.newaxis]
         gram, order, rank, _ = lapack.dpstrf(gram, _DEPENDENT, overwrite_a=True)
         self.solved, dependent = order[:rank] - 1, order[rank:] - 1
-        self.root, self.scales = (
-            np.asfortranarray(gram[:rank, :rank]),
-            scales[self.solved, np.newaxis],
-        )
+        self.root = np.asfortranarray(gram[:rank, :rank])
+        self.scales = scales[self.solved, np.newaxis]
 
         # Where one column's levels nest in another's, these directions change no fitted value.
         self.free = np.zeros((len(gram), len(dependent)))
         self.free[dependent, range(len(dependent))] = 1
-        self.free[self.solved] = -solve_triangular(
-            self.root, gram[:rank, rank:], check_finite=False
-        )
+        coupling = gram[:rank, rank:]
+        self.free[self.solved] = -solve_triangular(self.root, coupling, check_finite=False)
         self.free /= scales[:, np.newaxis]
 
     def take_out(self, table: Floats) -> Floats:

@@ -4,7 +4,7 @@ The *encoded columns* of a table are its numeric columns, followed by the indica
 column. A term lists, in order, the encoded columns that it multiplies: (0, 0, 2) is x0² × x2.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations, combinations_with_replacement, compress
@@ -26,14 +26,13 @@ class Terms:
     products: list[Term]
 
     @staticmethod
-    @lru_cache(8)  # every refit of a model asks for the same terms
-    def powers(columns: tuple[int, ...], highest: tuple[int, ...]) -> "Terms":
+    @lru_cache(32)  # every refit of a model asks for the same terms
+    def powers(columns: Sequence[int], highest: tuple[int, ...]) -> "Terms":
         """The powers of each of these columns up to its `highest`, column after column."""
-        pairs = zip(columns, highest, strict=True)
-        return Terms([(column,) * power for column, most in pairs for power in range(1, most + 1)])
+        return Terms([(j,) * power for j in columns for power in range(1, highest[j] + 1)])
 
     @staticmethod
-    @lru_cache(8)
+    @lru_cache(32)
     def interactions(n_columns: int, degree: int, distinct: bool = False) -> "Terms":
         """Every product of up to `degree` columns, in the order of `PolynomialFeatures`.
 
@@ -46,7 +45,7 @@ class Terms:
     def __len__(self) -> int:
         return len(self.products)
 
-    def take(self, kept: Iterable[bool] | Mask) -> "Terms":
+    def take(self, kept: Mask) -> "Terms":
         return Terms(list(compress(self.products, kept)))
 
     @cached_property
@@ -67,21 +66,19 @@ class Terms:
         return {term: position for position, term in enumerate(self.products)}
 
     @cached_property
-    def _steps(self) -> list[Ints]:
-        """For each degree from 2, three rows: its terms, and the two that multiply to each."""
+    def _steps(self) -> list[tuple[Ints, ...]]:
+        """For each degree from 2, its terms and the two that multiply to give each."""
         steps: list[list[tuple[int, int, int]]] = [[] for _ in range(self.degree - 1)]
         for position in np.flatnonzero(self.degrees > 1).tolist():
             term = self.products[position]
             left, right = self._position[term[:-1]], self._position[term[-1:]]
             steps[len(term) - 2].append((position, left, right))
-        return [np.transpose(step) for step in steps]
+        return [tuple(np.transpose(step).copy()) for step in steps]
 
     def multiply(self, values: Floats) -> Floats:
         """Fill in, in place, the rows of the higher terms from those of the terms of degree 1."""
         for terms, left, right in self._steps:
-            product = values[left]
-            product *= values[right]
-            values[terms] = product
+            values[terms] = values.take(left, axis=0) * values.take(right, axis=0)
         return values
 
     def at(self, point: Floats) -> Floats:
@@ -104,23 +101,25 @@ class Terms:
                 found.append((lower, position, column, term.count(column)))
         return np.array(sorted(found), int).reshape(-1, 4).T
 
+    @cached_property
+    def _runs(self) -> tuple[Ints, Ints]:
+        """Each `lower` term among the `derivatives`, and where its entries start."""
+        return np.unique(self.derivatives[0], return_index=True)
+
     def shifted(self, coefficients: Floats, steps: Floats) -> Floats:
         """The coefficients of the same function in the terms of u - steps, from those in u.
 
         The map is linear, and acts on the last axis, which has the intercept first. `steps` has an
         entry for each encoded column.
         """
-        # Taylor's series of a polynomial ends at its degree. It is summed by Horner's scheme.
-        to_intercept = np.where(self.degrees == 1, steps[self.first_columns], 0)
-        series = coefficients
+        shifted = coefficients.copy()
+        slopes = shifted[..., 1:]
+        shifted[..., 0] += slopes @ self.at(steps)
         if self.degree > 1:
-            lower, terms, columns, powers = self.derivatives
-            starts = np.flatnonzero(np.append(True, lower[1:] != lower[:-1]))
-            rates = powers * steps[columns]
-        for order in range(self.degree, 0, -1):
-            slopes, series = series[..., 1:], coefficients.copy()
-            series[..., 0] += slopes @ to_intercept / order
-            if self.degree > 1:
-                changes = np.add.reduceat(slopes[..., terms] * rates, starts, axis=-1)
-                series[..., 1 + lower[starts]] += changes / order
-        return series
+            # Taylor's series of a polynomial ends at its degree. It is summed by Horner's scheme.
+            (_, terms, columns, powers), (lower, starts) = self.derivatives, self._runs
+            rates, original = powers * steps[columns], slopes.take(lower, axis=-1)
+            for order in range(self.degree - 1, 0, -1):
+                changes = np.add.reduceat(slopes.take(terms, axis=-1) * rates, starts, axis=-1)
+                slopes[..., lower] = original + changes / order
+        return shifted

@@ -1,6 +1,7 @@
 """Searching for the subset of each size, and choosing among the sizes."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from numbers import Real
@@ -20,11 +21,10 @@ from refold.engine.run import check_n_jobs
 from refold.models.adapter.fitting import dataset_for
 from refold.models.adapter.many_fits import fit_many
 from refold.models.columns import Columns, read_columns
-from refold.models.linear import Linear, as_table
+from refold.models.linear import Linear, SelectedLinear, as_table
 from refold.models.subset.kernels import TIE, BestBySize
 from refold.models.subset.regression import ReducedRegression
 from refold.models.subset.search import SubsetFinder
-from refold.models.subset.selected import SelectedLinear
 from refold.procedures.validation.checks import check_strata
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
@@ -56,10 +56,8 @@ class SubsetSelection:
         if self.max_size is not None:
             whole_number("max_size", self.max_size, 0)
         if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
-            raise InputError(
-                f"{as_given('max_seconds', self.max_seconds)} is not allowed. "
-                "Give a number above 0."
-            )
+            given = as_given("max_seconds", self.max_seconds)
+            raise InputError(f"{given} is not allowed. Give a number above 0.")
         if isinstance(self.cv, str):
             one_of("cv", self.cv, get_args(SubsetCVName))
         if self.max_seconds != MAX_SECONDS and self.search != "exhaustive":
@@ -88,9 +86,8 @@ class SubsetSelection:
             )
         if not self.inner:  # an inner loop is given the roles whether or not it needs them
             self._check_roles(data.design, roles)
-        criterion, is_auto = self.criterion, self.criterion == "auto"
-        if is_auto:
-            criterion, data = _automatic_criterion(data)
+        is_auto = self.criterion == "auto"
+        criterion, data = _automatic_criterion(data) if is_auto else (self.criterion, data)
         validation = None
         if criterion == "cv":
             cv = _FOLDS if self.cv is None else self.cv
@@ -106,11 +103,10 @@ class SubsetSelection:
         if self.criterion == "cv" or (self.criterion == "auto" and design.has_dependent_rows):
             check_strata(roles.get("strata"), self.cv)
             return
-        if self.cv is not None:
-            raise self._unused("cv")
-        for role in ("groups", "time", "strata"):
-            if roles.get(role) is not None:
-                raise self._unused(role)
+        given = {"cv": self.cv, **roles}
+        for argument in ("cv", "groups", "time", "strata"):
+            if given.get(argument) is not None:
+                raise self._unused(argument)
 
     def _select(self, data: Dataset, validation: Validation | None) -> SubsetResult:
         """Search all the rows, and choose a size by the criterion or on the validation's splits."""
@@ -134,6 +130,7 @@ class SubsetSelection:
         working = regression.coefficients(best.members[sizes[[chosen]]])[0]
         model = SelectedLinear.of(data.X, members[chosen], regression.basis, working)
         exhaustive = self.search == "exhaustive"
+        notes = *data.notes, *_notes(regression, exhaustive and not every_size)
         return SubsetResult(
             selected=variables[chosen],
             criterion=self.criterion,
@@ -147,17 +144,15 @@ class SubsetSelection:
             exact=every_size | (sizes == 0) | ((sizes == sizes[chosen]) & exhaustive),
             seed=self.seed,
             path="branch and bound" if exhaustive else f"{self.search} stepwise",
-            notes=self._notes(data, regression, every_size)
-            + (validation.splits.notes if validation else ()),
+            notes=notes + (validation.splits.notes if validation else ()),
             _scope=validation.title if validation else f"{regression.n_rows:,} rows{data.left_out}",
         )
 
     def _search(self, regression: ReducedRegression) -> tuple[BestBySize, bool]:
         """The subsets, and whether that of every size is proved the best."""
-        by_cv, deadline = self.criterion == "cv", self.started + self.max_seconds
-        search = SubsetFinder(
-            regression, "aic" if by_cv else self.criterion, self.max_size, deadline
-        )
+        by_cv = self.criterion == "cv"
+        criterion, deadline = "aic" if by_cv else self.criterion, self.started + self.max_seconds
+        search = SubsetFinder(regression, criterion, self.max_size, deadline)
         with one_blas_thread():
             best = search.stepwise(backward=self.search == "backward")
             if self.search != "exhaustive":
@@ -182,8 +177,7 @@ class SubsetSelection:
 
         # Not on threads, which Ctrl-C would have to wait for.
         by_split = fit_many(held_out, len(splits), n_jobs=self.n_jobs, label="Searching")
-        predictions = np.hstack(list(by_split))
-        return np.array([validation.score(row).value for row in predictions])
+        return np.array([validation.score(row).value for row in np.hstack(list(by_split))])
 
     def _check_enough_rows(self, regression: ReducedRegression) -> None:
         """Refuse data in which the criterion cannot tell one subset from another."""
@@ -192,14 +186,13 @@ class SubsetSelection:
             raise InputError(
                 f"{keyword('X')} has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more."
             )
-        limited = self.max_size is not None and self.max_size < regression.rank
         if not regression.is_saturated or self.criterion == "cv":
             return
         for position, indicators in regression.basis.text.items():
             if len(indicators.levels) == n:
                 name = shown(regression.basis.columns[position])
                 raise InputError(f"The column {name} has a level for each row. Leave it out.")
-        if self.criterion == "cp" or not limited:
+        if self.criterion == "cp" or self.max_size is None or self.max_size >= regression.rank:
             size = keyword("max_size")
             other = f"a {size} with AIC or BIC" if self.criterion == "cp" else f"a small {size}"
             raise InputError(
@@ -208,21 +201,17 @@ class SubsetSelection:
                 f"{keyword('search', 'forward')}, or {other}."
             )
 
-    def _notes(
-        self, data: Dataset, regression: ReducedRegression, every_size: bool
-    ) -> tuple[str, ...]:
-        notes = list(data.notes)
-        constant = np.delete(regression.basis.columns, regression.variables).tolist()
-        if constant:
-            notes.append(f"Left out as constant: {listed(constant)}.")
-        if regression.rank < regression.n_columns and not regression.is_saturated:
-            notes.append(
-                f"The {regression.n_columns:,} columns have rank {regression.rank:,}, "
-                "so other subsets may fit just as well as those shown."
-            )
-        if self.search == "exhaustive" and not every_size:
-            notes.append("The selected subset is proved the best; other sizes show the best found.")
-        return tuple(notes)
+
+def _notes(regression: ReducedRegression, is_partly_proved: bool) -> Iterator[str]:
+    if constant := np.delete(regression.basis.columns, regression.variables).tolist():
+        yield f"Left out as constant: {listed(constant)}."
+    if regression.rank < regression.n_columns and not regression.is_saturated:
+        yield (
+            f"The {regression.n_columns:,} columns have rank {regression.rank:,}, "
+            "so other subsets may fit just as well as those shown."
+        )
+    if is_partly_proved:
+        yield "The selected subset is proved the best; other sizes show the best found."
 
 
 def _automatic_criterion(data: Dataset) -> tuple[Criterion, Dataset]:

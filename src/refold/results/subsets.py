@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.choices import Criterion, SubsetSearch
 from refold.data.types import Floats, Ints, Mask, MaybeNone
-from refold.models.subset.selected import SelectedLinear
+from refold.models.linear import SelectedLinear
 from refold.results.display import Report
 from refold.results.result import Result
 
@@ -125,11 +125,8 @@ class SubsetResult(Result):
             among = f" of those that a {self.search} search meets"
         if len(self.size) > _ROWS_SHOWN:
             window = f"; sizes {table['size'][0]} to {table['size'][-1]} of {self.size[-1]}"
-        return Report(
-            f"Best subset by {name} ({self._scope}{window})",
-            table,
-            f"By {name}, the best model{among} has {has}.",
-        )
+        title = f"Best subset by {name} ({self._scope}{window})"
+        return Report(title, table, f"By {name}, the best model{among} has {has}.")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the criterion by size, above the variables in the subset of each size.

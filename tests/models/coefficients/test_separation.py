@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from refold import InputError, Linear, bootstrap_model
-from refold.models.coefficients.separation import separation
+from refold.models.coefficients.likelihood import separation
 
 ARM = np.repeat([0.0, 1.0], 20)[:, np.newaxis]
 QUICK = {"n_resamples": 99, "rng": 0}

@@ -25,8 +25,9 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import numbers
 from refold.engine.interrupts import interruptible
+from refold.models.adapter import routing
 from refold.models.adapter.copies import seeded
-from refold.models.adapter.inner_loops import bind_splits, refuse_crossed, route_design, uses_design
+from refold.models.adapter.inputs import naming_text
 from refold.models.adapter.parts import (
     active_steps,
     children,
@@ -38,8 +39,6 @@ from refold.models.adapter.parts import (
     parts,
     settings,
 )
-from refold.models.adapter.routing import is_weighted, request, requests_weights, routed_weights
-from refold.models.adapter.text_features import naming_text
 
 _TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leave X as it is
 # scikit-learn's classes with these words in their names may pick columns by name.
@@ -52,10 +51,8 @@ def check_model(model: Any, argument: str = "model") -> None:
     if isinstance(model, type):
         raise InputError(f"{argument} is a class. Give an instance, such as {model.__name__}().")
     # Some ensembles hide `predict` until they are fitted, so the class is asked too.
-    if not all(
-        hasattr(type(model), name) or hasattr(model, name)
-        for name in ("fit", "predict", "get_params")
-    ):
+    needed = "fit", "predict", "get_params"
+    if not all(hasattr(type(model), name) or hasattr(model, name) for name in needed):
         raise InputError(
             f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
             "that can fit and predict, such as refold.Linear()."
@@ -114,37 +111,30 @@ def takes_missing(model: Any, if_unsure: bool = False) -> bool:
         return if_unsure
     if get_tags(model).input_tags.allow_nan:
         return True
-    inside = children(model)
     if if_unsure and any("Imputer" in type(part).__name__ for part in parts(model)):
         return True  # perhaps in a grid
-    if inside and type(model).__name__ != "BestSubset":
+    if inside := children(model):
         return all(takes_missing(child, if_unsure) for child in inside)
     return if_unsure and not comes_from(model, *_TRUSTED)
 
 
 def plain_features(models: Sequence[Any], X: Container) -> Container:
     """A frame of numbers as an array, if no model needs its names: checking frames is slow."""
-    if (
-        is_table(X)
-        and not any(_may_read_names(part) for model in models for part in parts(model))
-        and all(is_numeric(X[name]) for name in column_names(X))
-    ):
-        array = np.asarray(X)
-        if array.dtype == object:  # columns of several types: converting each alone is quicker
-            array = np.column_stack([numbers("X", X[name]) for name in column_names(X)])
-        if array.dtype.kind in "iuf":
-            return np.ascontiguousarray(array)
-    return X
+    if not is_table(X) or any(_may_read_names(part) for model in models for part in parts(model)):
+        return X
+    if not all(is_numeric(X[name]) for name in column_names(X)):
+        return X
+    array = np.asarray(X)
+    if array.dtype == object:  # columns of several types: converting each alone is quicker
+        array = np.column_stack([numbers("X", X[name]) for name in column_names(X)])
+    return np.ascontiguousarray(array) if array.dtype.kind in "iuf" else X
 
 
 def _may_read_names(part: Any) -> bool:
     """Whether it may need the columns' names. A user's scorer or splitter in it gets X too."""
     helpers = (value for value in settings(part) if callable(value) or hasattr(value, "split"))
-    return (
-        not comes_from(part, "sklearn")
-        or any(word in type(part).__name__ for word in _READ_NAMES)
-        or not all(comes_from(helper, "sklearn") for helper in helpers)
-    )
+    picks_columns = any(word in type(part).__name__ for word in _READ_NAMES)
+    return picks_columns or not all(comes_from(each, "sklearn") for each in (part, *helpers))
 
 
 def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
@@ -174,7 +164,7 @@ def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
 
 def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
     """Fit this very step of a pipeline, and return the features that leave it."""
-    if data.design.weights is not None and not requests_weights(step):
+    if data.design.weights is not None and not routing.requests_weights(step):
         data = replace(data, design=replace(data.design, weights=None))
     if hasattr(step, "fit_transform"):
         return _call(step, step.fit_transform, data, seed)
@@ -215,15 +205,14 @@ def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
             taken = replace(taken, groups=_Copies(taken.groups.codes, taken.groups.levels))
         return replace(data, X=X, y=y, design=taken)
     name = type(sampler).__name__
-    if design.weights is not None and (
-        is_weighted(later[-1]) or any(map(requests_weights, later[:-1]))
-    ):
+    needs_weights = routing.is_weighted(later[-1]) or any(map(routing.requests_weights, later[:-1]))
+    if design.weights is not None and needs_weights:
         raise InputError(
             f"{name} makes new rows, which have no weights. Leave out {keyword('weights')}, or "
             "use a sampler that repeats or drops rows, such as RandomOverSampler."
         )
     is_given = design.is_series or (design.groups and not isinstance(design.groups, _Copies))
-    for step in filter(uses_design, later if is_given else ()):
+    for step in filter(routing.uses_design, later if is_given else ()):
         raise InputError(
             f"{name} makes new rows, which belong to no group or time, so {model_name(step)} "
             "cannot split them. Put the search around the whole pipeline, with refold.Tuned or "
@@ -236,17 +225,18 @@ def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> A
     """Call `fit` or `fit_transform`, having handed the design to the model and its inner loops."""
     design = data.design
     routed: dict[str, Any] = {}
-    loops = bind_splits(model, data, seed) if design.has_dependent_rows else []
+    loops = routing.bind_splits(model, data, seed) if design.has_dependent_rows else []
     is_refold = comes_from(model, "refold")
-    if design.weights is not None and not is_refold and children(model) and requests_weights(model):
-        routed = routed_weights(model, design.weights) if is_weighted(model) else {}
+    has_requests = not is_refold and routing.requests_weights(model)
+    if design.weights is not None and has_requests and children(model):
+        routed = routing.routed_weights(model, design.weights) if routing.is_weighted(model) else {}
         design = replace(design, weights=None)
     if loops and design.weights is None:  # weights that nothing has requested cannot be routed
-        routed |= route_design(model, loops, data, seed)
+        routed |= routing.route_design(model, loops, data, seed)
     arguments = routed or _arguments(model, design)
     # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
-    routing = bool(routed) if arguments and not is_refold else None
-    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=routing):
+    is_routed = bool(routed) if arguments and not is_refold else None
+    with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_routed):
         return method(data.X, _target_for(model, data), **arguments)
 
 
@@ -273,16 +263,13 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             for key, value in _arguments(step, design if step is last else unweighted).items()
         }
     asked = parameters_of(type(model).fit)
-    arguments = {
-        role: codes
-        for role, codes in design.as_arguments().items()
-        if role in asked and request(model, role) is not False
-    }
+    named = {role: codes for role, codes in design.as_arguments().items() if role in asked}
+    arguments = {role: named[role] for role in named if routing.request(model, role) is not False}
     if "groups" in arguments and design.is_crossed and not comes_from(model, "refold"):
         if not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
-            raise refuse_crossed(model)
+            raise routing.refuse_crossed(model)
         arguments["groups"] = arguments["groups"][0]
-    if design.weights is None or not is_weighted(model):
+    if design.weights is None or not routing.is_weighted(model):
         return arguments
     if "weights" in asked:
         return arguments | {"weights": design.weights}

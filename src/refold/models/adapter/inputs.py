@@ -1,16 +1,22 @@
-"""The inputs of an estimator's `fit` and `predict`, checked as scikit-learn's conventions ask."""
+"""The inputs of an estimator's `fit` and `predict`, and the errors for those it cannot take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from refold.data.containers import as_array, column_names, framed, is_table, without
+from refold.data.containers import as_array, column_names, framed, is_sparse, is_table, without
 from refold.data.dataset import Dataset, resolve_dataset
+from refold.data.errors import InputError, listed
+from refold.data.kinds import is_numeric
+from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, Container
 from refold.data.values import without_decimals
+from refold.models.adapter.parts import first_step
 from refold.models.linear import as_table
 
 Reader = Callable[[Container], Container]
@@ -51,3 +57,40 @@ def only_features(estimator: Any, X: Container) -> Container:
     if estimator._not_features and is_table(X):
         return without(X, estimator._not_features.intersection(column_names(X)))
     return X
+
+
+@contextmanager
+def naming_text(model: Any, X: Container) -> Iterator[None]:
+    """Around a fit of the model to X, turn an error that text caused into one that says so."""
+    is_search = hasattr(model, "param_grid")  # which passes X on
+    first = first_step(model.estimator if is_search else model)
+    if isinstance(first, CountVectorizer | HashingVectorizer) and len(getattr(X, "shape", ())) == 2:
+        # It would take the names of a frame's columns for the texts.
+        name = next(iter(_text_columns(X)), "text")
+        raise InputError(
+            f"{type(first).__name__} takes one column of texts, but X is a table. Give "
+            f"X=data[{name!r}], or let the pipeline pick the column, with "
+            f"make_column_transformer(({type(first).__name__}(), {name!r})) as its first step."
+        )
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        # Estimators do not declare reliably whether they take text, but each library's error for
+        # a value that is not a number speaks of floats. So does that for a parameter out of range.
+        cause = " ".join(str(error).split()).lower()
+        has_text = _text_columns(X) if is_table(X) else not (is_sparse(X) or is_numeric(X))
+        if "float" not in cause or "' parameter of" in cause or not has_text:
+            raise
+        where = f" in {listed(_text_columns(X))}" if is_table(X) else ""
+        raise InputError(
+            f"{keyword('X')} has values that are not numbers{where}, which {type(first).__name__} "
+            "cannot take. Leave them out, or encode them in a pipeline, as with "
+            'make_column_transformer((OneHotEncoder(handle_unknown="ignore"), columns), '
+            'remainder="passthrough").'
+        ) from error
+
+
+def _text_columns(X: Container) -> list[Any]:
+    return [name for name in column_names(X) if not is_numeric(X[name])] if is_table(X) else []

@@ -29,11 +29,7 @@ class Predictor:
         return numbers
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
-        if not hasattr(self.model, "predict_proba"):
-            raise InputError(
-                f"The metric needs predict_proba, which it lacks. Use {keyword('metric', 'error')}."
-            )
-        return self._for_all_classes(self.model.predict_proba(X, **options), unseen=0)
+        return self._for_all_classes(self._method("predict_proba")(X, **options), unseen=0)
 
     def votes(self, X: Container) -> Floats:
         """1 in the column of the predicted class, and 0 elsewhere."""
@@ -41,12 +37,7 @@ class Predictor:
         return self._for_all_classes(chosen, unseen=0)
 
     def decisions(self, X: Container) -> Floats:
-        if not hasattr(self.model, "decision_function"):
-            raise InputError(
-                "The metric needs decision_function, which it lacks. Use "
-                f"{keyword('metric', 'error')}."
-            )
-        decisions = self.model.decision_function(X)
+        decisions = self._method("decision_function")(X)
         if decisions.ndim == 1:
             decisions = np.column_stack([-decisions, decisions])
         return self._for_all_classes(decisions, unseen=-np.inf)
@@ -58,6 +49,12 @@ class Predictor:
         if hasattr(self.model, "decision_function") and (is_binary or not has_probabilities):
             return self.decisions(X)
         return self.probabilities(X)
+
+    def _method(self, name: str) -> Any:
+        if hasattr(self.model, name):
+            return getattr(self.model, name)
+        remedy = f"Use {keyword('metric', 'error')}."
+        raise InputError(f"The metric needs {name}, which it lacks. {remedy}")
 
     def _predict(self, X: Container, **options: Any) -> Array:
         model = self.model

@@ -1,24 +1,31 @@
-"""The likelihoods that can lack a maximum: of classes, and of counts with a log link."""
+"""The likelihoods of classes and of counts, and which way coefficients run if one has no maximum.
 
-import math
+Each row gives a constraint z·w >= 0 on a step w of the coefficients, which holds if the step makes
+the row's outcome no less likely. The step *helps* the row if z·w > 0. The data separate if some
+step meets every constraint and helps at least one row (Albert and Anderson, 1984). That is a
+question of geometry alone, so no solver's tolerance enters.
+"""
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+from scipy.optimize import brentq, minimize, nnls
 from scipy.special import log_softmax
 from sklearn.utils.class_weight import compute_sample_weight
 
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
-from refold.models.coefficients.whitened import WhitenedDesign
+from refold.models.coefficients.whitened import SINGULAR, UNSEEN, WhitenedDesign
 
 # A dispersion estimated on d degrees of freedom has a relative error of about sqrt(2 / d), which is
 # 45% at 10. Without this floor, a series whose events come in runs gets the limit of independent
 # rows: see test_runs_of_events_in_a_series_make_the_likelihood_less_sure.
 _LEAST_RESIDUAL_DF = 10
 _TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
+_FLAT = 1e-9  # the cosine below which a row counts as lying on the boundary
+_MOST_FREE = 50  # directions; past these, few coefficients have a sign, and finding out is slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +40,7 @@ class Likelihood:
 
     @classmethod
     def of(cls, last: Any, whitened: WhitenedDesign, y: Array) -> "Likelihood":
-        classes = getattr(last, "classes_", ())
-        weights = whitened.weights
+        classes, weights = getattr(last, "classes_", ()), whitened.weights
         if getattr(last, "class_weight", None):
             weights = weights * compute_sample_weight(last.class_weight, y)
         y, weights = np.searchsorted(classes, y) if len(classes) else y, weights / weights.mean()
@@ -60,16 +66,9 @@ class Likelihood:
         if self.n_classes:
             free = len(linear)
             logs = log_softmax(np.vstack([0 * linear, linear]) if free == 1 else linear, axis=0)
-            is_observed, probabilities = (
-                self.y == np.arange(self.n_classes)[:, np.newaxis],
-                np.exp(logs),
-            )
-            variances = (probabilities * (1 - probabilities))[-free:].sum(axis=0)
-            return (
-                -(logs * is_observed).sum(axis=0),
-                (probabilities - is_observed)[-free:],
-                variances,
-            )
+            is_observed, chances = self.y == np.arange(self.n_classes)[:, np.newaxis], np.exp(logs)
+            variances = (chances * (1 - chances))[-free:].sum(axis=0)
+            return -(logs * is_observed).sum(axis=0), (chances - is_observed)[-free:], variances
         linear, power = linear[0].clip(-200, 200), self.power
         high, low = np.exp((2 - power) * linear), self.y * np.exp((1 - power) * linear)
         loss = high / (2 - power) - (self.y * linear if power == 1 else low / (1 - power))
@@ -138,7 +137,7 @@ class Likelihood:
 
         start = near = float(direction @ best.x)
         # A step of this length moves the typical row's linear predictor by about 1.
-        for length in math.sqrt(self.rows.shape[1] / (self.rows**2).sum()) * 2.0 ** np.arange(20):
+        for length in np.sqrt(self.rows.shape[1] / (self.rows**2).sum()) * 2.0 ** np.arange(20):
             if profile(start + length)[0] > 0:
                 if profile(near)[0] > 0:
                     return None
@@ -146,3 +145,84 @@ class Likelihood:
                 return profile(edge)[1]
             near = start + length
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """The steps of the coefficients along which a likelihood rises without end."""
+
+    step: Floats  # helps every row that any step can help, each by at least 1
+    free: Floats  # an orthonormal basis, in rows, of the steps that the other rows do not see
+    cone: Floats  # the constraints of the rows that are helped, in that basis
+
+    def sign(self, direction: Floats) -> float:
+        """Which way a combination of coefficients runs off as the likelihood rises.
+
+        It is 0 if it stays finite, ±1 if it must go to ±infinity, and NaN if the likelihood is as
+        high at any value of it.
+        """
+        part = self.free @ direction
+        size = np.linalg.norm(part)
+        if size <= UNSEEN * np.linalg.norm(direction):
+            return 0.0
+        sign = float(np.sign(self.step @ direction))
+        if not sign or len(self.free) > _MOST_FREE:
+            return np.nan
+        # By Farkas's lemma, every step moves it this way only if it is a sum of constraints.
+        is_forced = np.linalg.norm(_beyond_cone(self.cone, sign * part / size)) < UNSEEN
+        return sign if is_forced else np.nan
+
+
+def separation(constraints: Floats) -> Separation | None:
+    """How the data separate, or None if the likelihood has a maximum. Each z is a row."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", constraints, constraints))
+    rows = constraints[lengths > 0] / lengths[lengths > 0, np.newaxis]
+    helped, step = np.zeros(len(rows), bool), np.zeros(rows.shape[1])
+    while not helped.all():
+        rest = rows[~helped] if helped.any() else rows
+        # If no positive weights make the constraints cancel, the remainder is a step that helps.
+        found = -_beyond_cone(rest, -rest.sum(axis=0))
+        if (size := np.linalg.norm(found)) < 1e-7:
+            break
+        found /= size
+        gains = rows @ found
+        newly = ~helped & (gains > 100 * _FLAT)
+        if not newly.any():
+            break
+        # Enough of the earlier step makes up for any harm to the rows that it helped.
+        step = found + step * (1 + 2 * (-gains[helped] / (rows[helped] @ step)).max(initial=0))
+        helped |= newly
+    if not helped.any():
+        return None
+    sizes, axes = np.linalg.eigh(rows[~helped].T @ rows[~helped])
+    free = axes[:, sizes < SINGULAR].T
+    step = free.T @ (free @ step)
+    least = (constraints[lengths > 0][helped] @ step).min()
+    if not least > 0:
+        return None  # the step was rounding error
+    return Separation(step / least, free, rows[helped] @ free.T)
+
+
+def _beyond_cone(rows: Floats, target: Floats) -> Floats:
+    """The target less the nearest sum of rows with weights of 0 or more.
+
+    Only a few rows matter, so those that would help most are brought in a batch at a time.
+    """
+    active, left, width = np.empty(0, np.int64), target, len(target)
+    noise = 1e-14 * np.linalg.norm(target)
+    while (size := np.linalg.norm(left)) > 100 * noise:
+        gains = rows @ left
+        gains[active] = 0
+        useful = np.flatnonzero(gains > max(_FLAT * size, noise))
+        if not len(useful):
+            break
+        if len(useful) > 2 * width:
+            useful = useful[np.argpartition(gains[useful], -2 * width)[-2 * width :]]
+        active = np.append(active, useful)
+        # A trace of ridge keeps huge weights from turning rounding errors into a direction.
+        system = np.vstack([rows[active].T, 1e-10 * np.eye(len(active))])
+        weights, _ = nnls(system, np.append(target, 0 * active), maxiter=50 * len(active))
+        before, left, active = left, target - weights @ rows[active], active[weights > 0]
+        if not np.linalg.norm(left) < size:
+            return before
+    return left

@@ -6,6 +6,7 @@ this combination rests on, and is lost or runs off to infinity when that combina
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +15,8 @@ import numpy as np
 
 from refold.data.types import Floats, Mask
 from refold.inference.curve import FAR, limit_of
-from refold.models.coefficients.parameters import parameters, with_parameters
-from refold.models.coefficients.pipeline import last_step
-from refold.models.coefficients.separation import Separation
+from refold.models.coefficients.likelihood import Separation
+from refold.models.coefficients.parameters import last_step, parameters, with_parameters
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
 
@@ -62,10 +62,8 @@ class Readout:
         found = np.full((len(steps), len(self.values)), np.nan)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             for number, step in enumerate(steps):
-                try:
+                with suppress(ArithmeticError, ValueError):
                     found[number] = self.read(self.moved(step))
-                except (ArithmeticError, ValueError):
-                    continue
         return found
 
     @cached_property

@@ -82,26 +82,21 @@ class Knots:
 
     def fit(self, y: Floats, lam: float) -> SplineFit:
         """The spline that minimises the weighted squared error plus lam × its roughness."""
-        is_positive = lam * _INTERPOLATES > self._unit
-        inverse_penalty = self._unit / lam if is_positive else _INTERPOLATES
+        inverse = self._unit / lam if lam * _INTERPOLATES > self._unit else _INTERPOLATES
         means = _means(self.totals(y), self.weights)
-        values, slopes, precisions, weighted_predictions = smooth(
-            self.gaps, self.weights, means, inverse_penalty
-        )
+        values, slopes, precisions, weighted = smooth(self.gaps, self.weights, means, inverse)
         has_weight = self.weights > 0
         # The sum over the knots of 1 - leverage.
         unused = float((precisions[has_weight] / (precisions + self.weights)[has_weight]).sum())
         n_knots = np.count_nonzero(has_weight)
         df, residual_df = n_knots - unused, self.n_rows - n_knots + unused
         curve = SplineCurve(self.x, values.copy(), slopes / self.span)
-        return SplineFit(curve, float(df), float(residual_df), precisions, weighted_predictions)
+        return SplineFit(curve, float(df), float(residual_df), precisions, weighted)
 
     def others_at_knot(self, y: Floats) -> tuple[Floats, Floats]:
         """For each row, the weight and the weighted sum of y of the other rows at its knot."""
-        return (
-            self.weights[self.of_row] - self.row_weights,
-            self.totals(y)[self.of_row] - self.row_weights * y,
-        )
+        weights, totals = self.weights[self.of_row], self.totals(y)[self.of_row]
+        return weights - self.row_weights, totals - self.row_weights * y
 
     def best_lam(self, y: Floats, rule: LamChoice, other_df: float = 0.0) -> float:
         """The penalty that is best by "gcv", by "loo", or on these splits.
@@ -139,8 +134,7 @@ class Knots:
 
     def _loo(self, y: Floats) -> PenaltyScore:
         """The score of leaving out each row."""
-        test_rows = np.array([self.row_weights, y, *self.others_at_knot(y)])
-        test_rows = test_rows.take(self.order, axis=1)
+        test_rows = np.take([self.row_weights, y, *self.others_at_knot(y)], self.order, axis=1)
         errors_of = partial(score_penalties, self.gaps, self.weights, self.totals(y) / self.weights)
         return lambda inverse_penalties: errors_of(inverse_penalties, self.bounds, test_rows)[0]
 
@@ -157,10 +151,8 @@ class Knots:
             at = self.of_row[test]
             bounds = np.append(0, np.bincount(at, minlength=len(weights)).cumsum())
             test_rows = np.array([self.row_weights[test], y[test], weights[at], totals[at]])
-            means = _means(totals, weights)
-            errors += score_penalties(
-                self.gaps, weights, means, inverse_penalties, bounds, test_rows
-            )[0]
+            errors_of = partial(score_penalties, self.gaps, weights, _means(totals, weights))
+            errors += errors_of(inverse_penalties, bounds, test_rows)[0]
         return errors
 
 
@@ -182,8 +174,8 @@ def _minimise(score: PenaltyScore, low: float, high: float) -> float:
         if step < 0.15:
             break
         low, high = grid[max(best - 1, 0)], grid[min(best + 1, LANES - 1)]
-    around = errors[max(best - 1, 0) : best + 2]
-    if len(around) == 3 and np.isfinite(around).all() and around[0] > around[1] < around[2]:
-        vertex = (around[0] - around[2]) / (around[0] - 2 * around[1] + around[2]) / 2
-        return float(np.exp(grid[best] + step * vertex))
+    if 0 < best < LANES - 1:
+        before, least, after = errors[best - 1 : best + 2]
+        if least < before < np.inf and least < after < np.inf:
+            grid[best] += step * (before - after) / (before - 2 * least + after) / 2
     return float(np.exp(grid[best]))

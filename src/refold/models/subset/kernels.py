@@ -23,7 +23,7 @@ SPANNED = 1e-22  # a unit column whose squared residual is smaller adds nothing
 FREE, IN, OUT = 0, 1, 2
 
 
-class RssScore(NamedTuple):
+class Scoring(NamedTuple):
     """A criterion as a function of the RSS and the rank k, of which less is better.
 
     The score is `scale[k] * max(RSS, floor) + shift[k]`.
@@ -41,7 +41,7 @@ class Bounds(NamedTuple):
     least_rank: Ints  # that each variable adds, if it adds any
     diagonal: Floats  # the D of the module's docstring
     rounding: float  # how far the backward side may overstate the root of an RSS
-    scoring: RssScore
+    scoring: Scoring
 
 
 class SearchSide(NamedTuple):
@@ -192,7 +192,7 @@ def _bound(
 
 
 @kernel
-def _score(scoring: RssScore, rss: float, rank: int) -> float:
+def _score(scoring: Scoring, rss: float, rank: int) -> float:
     """The score of a subset, which is infinite if its rank is too high to leave a residual."""
     k = min(rank, len(scoring.scale) - 1)
     score = scoring.scale[k] * max(rss, scoring.floor) + scoring.shift[k]
@@ -201,7 +201,7 @@ def _score(scoring: RssScore, rss: float, rank: int) -> float:
 
 @kernel
 def record(
-    scoring: RssScore, best: BestBySize, size: int, rss: float, rank: int, states: Ints
+    scoring: Scoring, best: BestBySize, size: int, rss: float, rank: int, states: Ints
 ) -> None:
     """Keep the variables that are in, if they beat the best subset of their size."""
     score = _score(scoring, rss, rank)
@@ -213,13 +213,7 @@ def record(
 
 @kernel
 def next_step(
-    scoring: RssScore,
-    side: SearchSide,
-    states: Ints,
-    starts: Ints,
-    rss: float,
-    rank: int,
-    sign: int,
+    scoring: Scoring, side: SearchSide, states: Ints, starts: Ints, rss: float, rank: int, sign: int
 ) -> int:
     """The free variable that is best to take in (`sign` 1) or to drop (-1), or -1 if none is."""
     chosen, lowest, current = -1, np.inf, np.int64(0)  # a literal would compile `decide` twice

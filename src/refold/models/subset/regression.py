@@ -9,16 +9,10 @@ from scipy.linalg import lapack, solve_triangular
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints, Mask
 from refold.inference.variance import effective_count
+from refold.models import least_squares
 from refold.models.basis import Basis
 from refold.models.columns import Columns
-from refold.models.least_squares import (
-    RANK_TOLERANCE,
-    centre,
-    decompose,
-    solve_minimum_norm,
-    triangle,
-)
-from refold.models.subset.kernels import RssScore
+from refold.models.subset.kernels import Scoring
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
@@ -58,7 +52,7 @@ class ReducedRegression:
         matrix = np.empty((len(y), len(basis.terms) + 1), order="F")
         matrix[:, :-1], matrix[:, -1] = basis.expand(columns), y
         scales = np.ones(len(y)) if weights is None else weights
-        means = centre(matrix, scales / scales.sum())
+        means = least_squares.centre(matrix, scales / scales.sum())
         if weights is not None:
             matrix *= np.sqrt(weights)[:, np.newaxis]
         lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
@@ -67,7 +61,7 @@ class ReducedRegression:
         # A column with a large offset has fewer digits left for its variation, so the tolerances
         # for rank and for an exact fit grow with the offsets of X and of y.
         relative_offset = np.abs(basis.centres / basis.spreads).max(initial=0)
-        tolerance = float(np.clip(4 * _EPSILON * relative_offset, RANK_TOLERANCE, 1e-7))
+        tolerance = np.clip(4 * _EPSILON * relative_offset, least_squares.RANK_TOLERANCE, 1e-7)
         y_rounding = _EPSILON * abs(means[-1]) * np.sqrt(scales.sum()) / lengths[-1]
         exact = float(np.clip(y_rounding, _EXACT, 1e-5))
         rows = _reduce(matrix if varies.all() else matrix[:, varies], lengths[varies], tolerance)
@@ -108,17 +102,17 @@ class ReducedRegression:
         residual_df = self.n_rows - self.rank - 1
         return max(self.least_rss, self.floor) / residual_df if residual_df > 0 else np.nan
 
-    def scoring(self, criterion: str) -> RssScore:
+    def scoring(self, criterion: str) -> Scoring:
         """The criterion in a form that rises with the RSS, for each rank that leaves a residual."""
         n = self.n_rows
         k = np.arange(min(self.rank, max(n - 2, 0)) + 1.0)
         if criterion == "cp":
-            return RssScore(np.ones_like(k), 2 * k * self._variance, self.floor)
+            return Scoring(np.ones_like(k), 2 * k * self._variance, self.floor)
         if criterion == "adj_r2":
-            return RssScore(1 / (n - k - 1), 0 * k, self.floor)
+            return Scoring(1 / (n - k - 1), 0 * k, self.floor)
         count = self.n_effective if criterion == "dbic" else n
         exponents = k / count * (2 if criterion == "aic" else np.log(count))
-        return RssScore(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
+        return Scoring(np.exp(exponents.clip(max=_LARGEST_EXPONENT)), 0 * k, self.floor)
 
     def criteria(self, shares: Floats, k: Ints) -> dict[str, Floats]:
         """Each criterion, for subsets of rank k whose RSS is these shares of the total."""
@@ -150,7 +144,7 @@ class ReducedRegression:
             least = np.linalg.svd(stacked[:, :-1], compute_uv=False)[-1]
             ridge = np.sqrt(_EPSILON * least) * np.eye(self.n_columns, self.n_columns + 1)
             stacked = np.vstack([stacked, ridge])
-        root = triangle(stacked)[: self.n_columns]
+        root = least_squares.triangle(stacked)[: self.n_columns]
         inverse = solve_triangular(root[:, :-1], np.eye(self.n_columns), check_finite=False)
         return np.vstack([inverse, root[:, -1]]), 8 * _EPSILON * float(np.linalg.norm(inverse))
 
@@ -160,7 +154,7 @@ class ReducedRegression:
         terms = np.flatnonzero(self.lengths[:-1])
         for out, used in zip(slopes, members.repeat(np.diff(self.starts), axis=1), strict=True):
             if used.any():
-                found = solve_minimum_norm(self.rows[:-1][used].T, self.rows[-1])
+                found = least_squares.solve_minimum_norm(self.rows[:-1][used].T, self.rows[-1])
                 out[terms[used]] = found * self.lengths[-1] / self.lengths[terms[used]]
         return np.column_stack([self.means[-1] - slopes @ self.means[:-1], slopes])
 
@@ -171,8 +165,9 @@ def _reduce(matrix: Floats, lengths: Floats, tolerance: float) -> Floats:
         root, failed = lapack.dpotrf(matrix.T @ matrix / np.outer(lengths, lengths))
         if not failed and (lapack.dtrtri(root)[0] ** 2).sum(axis=1).max() < _INFLATION:
             return np.ascontiguousarray(root.T)
-        matrix = triangle(matrix)
-    svd, y = decompose(matrix[:, :-1], lengths[:-1], tolerance), matrix[:, -1] / lengths[-1]
+        matrix = least_squares.triangle(matrix)
+    svd = least_squares.decompose(matrix[:, :-1], lengths[:-1], tolerance)
+    y = matrix[:, -1] / lengths[-1]
     rows = np.zeros((len(lengths), svd.rank + 1))
     rows[:-1, :-1] = svd.reduced.T
     rows[-1, :-1] = y @ svd.left

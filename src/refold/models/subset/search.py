@@ -1,7 +1,6 @@
 """The best subset of each size: step by step, or proved by branch and bound."""
 
 import time
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,20 +9,8 @@ from refold.data.errors import InputError
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Floats
-from refold.models.subset.kernels import (
-    FREE,
-    IN,
-    OUT,
-    BestBySize,
-    Bounds,
-    NodeStack,
-    RssScore,
-    SearchSide,
-    decide,
-    explore,
-    next_step,
-    record,
-)
+from refold.models.subset import kernels
+from refold.models.subset.kernels import FREE, IN, OUT, BestBySize, Bounds, Scoring, SearchSide
 from refold.models.subset.regression import ReducedRegression
 
 _SLICE = 20_000_000  # multiplications between looks at the clock and Ctrl-C: some milliseconds
@@ -36,37 +23,43 @@ _REMEDY = (
 )
 
 
-@dataclass(frozen=True, eq=False)
 class SubsetFinder:
-    """Searches the subsets of up to `max_size` variables, ranked by `criterion`."""
+    """Searches the subsets of up to `max_size` variables, ranked by `criterion`.
 
-    regression: ReducedRegression
-    criterion: str
-    max_size: int | None
-    deadline: float  # as `time.time()`, which workers in other processes share
+    The `deadline` is as `time.time()`, which workers in other processes share.
+    """
+
+    def __init__(
+        self, regression: ReducedRegression, criterion: str, max_size: int | None, deadline: float
+    ) -> None:
+        self.regression, self.deadline = regression, deadline
+        self._scoring = regression.scoring(criterion)
+        most = min(len(regression.variables), len(self._scoring.scale) - 1)
+        self._n_sizes = 1 + (most if max_size is None else min(most, max_size))
+        self._values = self._n_sizes * regression.rows.size  # the most on one side of the stack
 
     def stepwise(self, backward: bool = False) -> BestBySize:
         """Add the variable that helps most, or drop the one missed least, one at a time."""
-        starts, sizes = self.regression.starts, self._largest + 1
+        starts, sizes = self.regression.starts, self._n_sizes
         order = self._backward_order() if backward and sizes > 1 else None
         states = np.full(len(starts) - 1, FREE)
         members = np.zeros((sizes, len(states)), bool)
         best = BestBySize(np.full(sizes, np.inf), np.zeros(sizes), np.zeros(sizes, int), members)
         side, rank = _side(self.regression.rows, 2), 0
-        record(self._scoring, best, 0, side.squares[0, -1], rank, states)
+        kernels.record(self._scoring, best, 0, side.squares[0, -1], rank, states)
         for size in range(1, sizes):
             if order is None:
-                variable = next_step(self._scoring, side, states, starts, 0.0, rank, 1)
+                variable = kernels.next_step(self._scoring, side, states, starts, 0.0, rank, 1)
             else:
                 variable = order.pop()
             if variable < 0:
                 break
             states[variable] = IN
-            added = decide(side, 0, 0, variable, states, starts)[1]
+            added = kernels.decide(side, 0, 0, variable, states, starts)[1]
             if not added:
                 break
             rank += added
-            record(self._scoring, best, size, side.squares[0, -1], rank, states)
+            kernels.record(self._scoring, best, size, side.squares[0, -1], rank, states)
         return best
 
     def prove(self, best: BestBySize, every_size: bool) -> None:
@@ -83,21 +76,6 @@ class SubsetFinder:
             return self._explore(best, True)
         return self._values <= _SHORT_TRY_VALUES and self._explore(best, True, _SHORT_TRY)
 
-    @cached_property
-    def _scoring(self) -> RssScore:
-        return self.regression.scoring(self.criterion)
-
-    @cached_property
-    def _largest(self) -> int:
-        """The largest size to search."""
-        most = min(len(self.regression.variables), len(self._scoring.scale) - 1)
-        return most if self.max_size is None else min(most, self.max_size)
-
-    @property
-    def _values(self) -> int:
-        """How many numbers one side of the stack may come to hold."""
-        return (self._largest + 1) * self.regression.rows.size
-
     def _backward_order(self) -> list[int]:
         """The variables in the order that they are dropped."""
         regression, starts, order = self.regression, self.regression.starts, []
@@ -109,13 +87,13 @@ class SubsetFinder:
         # The ridge gives collinear columns full rank, so they need scores past the true rank.
         scale, shift, floor = self._scoring
         extra = (0, regression.n_columns + 1 - len(scale))
-        scoring = RssScore(np.pad(scale, extra, "edge"), np.pad(shift, extra, "edge"), floor)
+        scoring = Scoring(np.pad(scale, extra, "edge"), np.pad(shift, extra, "edge"), floor)
         side, states = _side(regression.inverse[0], 2), np.full(len(starts) - 1, FREE)
         rss, rank = regression.least_rss, regression.n_columns
         for _ in states:
-            order.append(next_step(scoring, side, states, starts, rss, rank, -1))
+            order.append(kernels.next_step(scoring, side, states, starts, rss, rank, -1))
             states[order[-1]] = OUT
-            cost, lost = decide(side, 0, 0, order[-1], states, starts)
+            cost, lost = kernels.decide(side, 0, 0, order[-1], states, starts)
             rss, rank = rss + cost, rank - lost
         return order
 
@@ -137,7 +115,7 @@ class SubsetFinder:
 
     def _explore(self, best: BestBySize, every_size: bool, slices: float = np.inf) -> bool:
         """Run branch and bound for up to `slices` slices, and say whether it finished in time."""
-        levels, rows = self._largest + 1, self.regression.rows
+        levels, rows = self._n_sizes, self.regression.rows
         if levels == 1:
             return True
         what = "The memory of an exhaustive search, in numbers,"
@@ -146,12 +124,11 @@ class SubsetFinder:
         states = np.full((levels, best.members.shape[1]), FREE)
         branches, ranks, copies = np.zeros((3, levels), int)
         floors = np.full(levels, self.regression.least_rss)
-        stack = NodeStack(
-            _side(rows, levels), _side(backward, levels), states, branches, ranks, copies, floors
-        )
+        sides = _side(rows, levels), _side(backward, levels)
+        stack = kernels.NodeStack(*sides, states, branches, ranks, copies, floors)
         level, nodes = 0, _SLICE // max(rows.size, 2000) + 1
         while True:
-            level = explore(bounds, stack, level, best, every_size, nodes)
+            level = kernels.explore(bounds, stack, level, best, every_size, nodes)
             slices -= 1
             if level < 0 or not slices or time.time() > self.deadline:
                 return level < 0

@@ -19,7 +19,7 @@ from refold.inference.traits import Traits
 from refold.inference.variance import effective_count
 from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.readout import Readout
-from refold.models.coefficients.score_variance import ScoreLaw
+from refold.models.coefficients.whitened import ScoreLaw
 from refold.models.columns import read_columns
 from refold.procedures.estimation.full_fit import FullFit, Refitting
 from refold.schemes.jackknife import jackknife_scheme

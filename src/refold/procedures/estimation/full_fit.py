@@ -17,25 +17,22 @@ from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
 from refold.models.adapter.parts import is_classifier
-from refold.models.coefficients.likelihood import Likelihood
+from refold.models.coefficients.likelihood import Likelihood, Separation, separation
 from refold.models.coefficients.parameters import (
     coefficients,
     design_matrix,
     has_coefficients,
     has_intercept,
-    parameters,
-    penalty,
-    term_names,
-    with_parameters,
-)
-from refold.models.coefficients.pipeline import (
     keep_categories,
     last_step,
+    parameters,
+    penalty,
     rescaling,
+    term_names,
     with_last_step,
+    with_parameters,
 )
 from refold.models.coefficients.readout import Readout
-from refold.models.coefficients.separation import Separation, separation
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
 from refold.models.least_squares import solve_minimum_norm
