@@ -3,18 +3,18 @@
 from typing import Any, get_args
 
 from refold.data.choices import Adjustment, Alternative, NanPolicy
-from refold.data.containers import column_names, is_table
+from refold.data.containers import is_table
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
 from refold.data.limits import RESAMPLES
 from refold.data.messages import keyword
-from refold.data.roles import reserved_columns
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.permutation.contract import Settings
 from refold.procedures.permutation.procedure import run_tests
 from refold.results.permutation import PermutationResult
-from refold.statistics.named import NamedStatistic, columns_used, has_function, named_statistics
+from refold.statistics.columns import free_columns
+from refold.statistics.named import columns_used, named_statistics
 from refold.statistics.observe import as_table, is_samples, observe
 from refold.statistics.syntax import Unnamed
 
@@ -125,38 +125,12 @@ def permutation_test(
     count = whole_number("n_resamples", n_resamples, 1, RESAMPLES)
     settings = Settings(baseline, alternative, bool(studentize), adjust, count, seed, n_jobs)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
-    _check_null(data, statistics, roles, baseline, shuffle, paired)
-    runs = observe(
-        data,
-        statistics,
-        roles,
-        nan_policy=nan_policy,
-        paired=paired,
-        shuffle=shuffle,
-        for_test=True,
-    )
-    return run_tests(runs, settings)
-
-
-def _check_null(
-    data: Any,
-    statistics: list[NamedStatistic],
-    roles: dict[str, Any],
-    baseline: Any,
-    shuffle: Any,
-    paired: Any,
-) -> None:
-    """Refuse arguments that do not make one null hypothesis."""
-    by, names = roles["by"], [] if has_function(statistics) else columns_used(statistics)
     if shuffle is not None and by is not None:
         raise InputError(
             f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "
             f"{keyword('strata')} for {keyword('by')}."
         )
-    has_samples = by is not None or (is_samples(data) and not paired and shuffle is None)
-    if baseline is not None and not has_samples:
-        raise InputError(f"{keyword('baseline')} compares samples. Name them with {keyword('by')}.")
-    if paired is False and shuffle is not None:
+    if shuffle is not None and paired is False:
         raise InputError(
             f"{keyword('paired', False)} has no effect: {keyword('shuffle')} needs paired columns. "
             "Leave it out."
@@ -166,10 +140,15 @@ def _check_null(
             "This statistic relates two columns. To test whether they are related, give "
             "shuffle=1, which shuffles the second against the first."
         )
-    if paired and by is None and shuffle is None and is_table(data) and Unnamed.EACH in names:
-        free = [name for name in column_names(data) if name not in reserved_columns(data, roles)]
-        if len(free) == 2:
+    null = {"paired": paired, "shuffle": shuffle}
+    runs = observe(data, statistics, roles, nan_policy=nan_policy, for_test=True, **null)
+    if baseline is not None and runs[0].design.by is None:
+        raise InputError(f"{keyword('baseline')} compares samples. Name them with {keyword('by')}.")
+    if paired and by is None and shuffle is None and is_table(data):
+        free = free_columns(data, runs[0].reserved)
+        if len(free) == 2 and Unnamed.EACH in columns_used(statistics):
             raise InputError(
                 f"A bare statistic tests {listed(free)} each on its own. To compare them, write "
                 f'mean("{free[0]}" - "{free[1]}"); to test each, leave out {keyword("paired")}.'
             )
+    return run_tests(runs, settings)

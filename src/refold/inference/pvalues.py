@@ -8,6 +8,9 @@ from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.inference.interval import Interval
 
+# A value is made large where it is extreme by taking the larger of these two multiples of it.
+_SIGNS = {"greater": (1.0, 1.0), "less": (-1.0, -1.0), "absolute": (1.0, -1.0)}
+
 
 def pvalue(extreme: Any, count: int, exact: bool) -> Any:
     """The share of arrangements that are extreme.
@@ -30,21 +33,24 @@ def pvalue_interval(extreme: Any, count: int, exact: bool) -> Interval:
     return Interval(low[which][()], high[which][()])
 
 
+def step_down(pvalues: Floats, order: Ints) -> Floats:
+    """Each p-value raised to the largest of those that come before it in `order`."""
+    adjusted = np.empty_like(pvalues)
+    adjusted[order] = np.maximum.accumulate(pvalues[order])
+    return adjusted
+
+
 def holm(pvalues: Floats) -> Floats:
     """P-values adjusted to control the chance of any false finding (Holm, 1979)."""
     order = np.argsort(pvalues)
-    adjusted = np.empty_like(pvalues)
-    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
+    return np.minimum(step_down(pvalues * (len(order) - np.argsort(order)), order), 1)
 
 
 def benjamini_hochberg(pvalues: Floats) -> Floats:
     """P-values adjusted to control the false discovery rate (Benjamini and Hochberg, 1995)."""
-    order = np.argsort(pvalues)[::-1]
-    adjusted = np.empty_like(pvalues)
-    scaled = pvalues[order] * len(order) / np.arange(len(order), 0, -1)
-    adjusted[order] = np.minimum.accumulate(scaled)
-    return np.minimum(adjusted, 1)
+    order = np.argsort(pvalues)
+    scaled = pvalues * len(order) / (np.argsort(order) + 1)
+    return np.minimum(-step_down(-scaled, order[::-1]), 1)  # negated, for a running minimum
 
 
 def turned(side: str, values: Floats) -> Floats:
@@ -60,7 +66,7 @@ class Tail:
     """
 
     def __init__(self, side: str, observed: Floats, tolerance: Floats) -> None:
-        self.side, self.tolerance = side, tolerance
+        self.side, self.observed, self.tolerance = side, observed, tolerance
         extremeness = np.where(np.isnan(observed), -np.inf, turned(side, observed))
         self.thresholds = extremeness - tolerance
         self.order = np.argsort(extremeness, kind="stable")  # from the least extreme output
@@ -72,9 +78,8 @@ class Tail:
         gets the number of replicates in which it is in the tail, and `counts[1]` the number in
         which that maximum is.
         """
-        sign = -1.0 if self.side == "less" else 1.0
-        other = -1.0 if self.side == "absolute" else sign
-        _count(np.ascontiguousarray(null), sign, other, self.thresholds, outputs, counts, maxima)
+        null = np.ascontiguousarray(null)
+        _count(null, _SIGNS[self.side], self.thresholds, outputs, counts, maxima)
 
     def is_reached_by(self, null: Floats) -> Mask:
         """Which values of a lone output are in the tail."""
@@ -85,29 +90,17 @@ class Tail:
         values = turned(self.side, null) if len(self.order) == 1 else null
         return float(np.mean(~(values < np.fmax.reduce(values) - self.tolerance.max())))
 
-    def step_down(self, pvalues: Floats) -> Floats:
-        """Westfall and Young's last step: no output does better than a more extreme one."""
-        adjusted = np.empty_like(pvalues)
-        adjusted[self.order[::-1]] = np.maximum.accumulate(pvalues[self.order[::-1]])
-        return adjusted
-
 
 @kernel
 def _count(
-    null: Floats,
-    sign: float,
-    other_sign: float,
-    thresholds: Floats,
-    outputs: Ints,
-    counts: Ints,
-    maxima: Floats,
+    null: Floats, signs: tuple, thresholds: Floats, outputs: Ints, counts: Ints, maxima: Floats
 ) -> None:
-    """The loop of `Tail.count`. A value is turned by taking the larger of its two multiples."""
+    """The loop of `Tail.count`."""
     for row, output in enumerate(outputs):
         values, threshold = null[row], thresholds[output]
         alone = together = 0
         for replicate in range(len(values)):
-            one, other = sign * values[replicate], other_sign * values[replicate]
+            one, other = signs[0] * values[replicate], signs[1] * values[replicate]
             value = one if one > other else other
             largest = value if value > maxima[replicate] else maxima[replicate]
             maxima[replicate] = largest

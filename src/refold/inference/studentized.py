@@ -7,7 +7,6 @@ import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.inference.pvalues import turned
-from refold.inference.variance import satterthwaite
 
 # Both matter only where a quantity is 0 on paper, so that rounding alone would decide the result.
 _ROUNDING = 1e-13  # an effect or error this small beside its terms, 450 machine epsilons, is 0
@@ -21,6 +20,12 @@ class SampleEstimates:
     values: Floats  # (outputs, replicates, samples)
     variances: Floats  # the same shape: the part that the samples do not share
     errors: Floats  # (outputs, replicates, clusters, samples): squares add up to the other part
+    unit: Any = 1.0  # of the errors, chosen so that their squares cannot overflow
+
+    @property
+    def scaled(self) -> Floats:
+        """The values in the unit of the errors."""
+        return self.values / self.unit
 
     @property
     def _size(self) -> Floats:
@@ -29,21 +34,21 @@ class SampleEstimates:
 
     def t(self, signs: Floats) -> Floats:
         """The combination of the samples' values, over its standard error."""
-        effect, negligible = self.values @ signs, _ROUNDING * self._size
+        effect, negligible = self.scaled @ signs, _ROUNDING * self._size
         error = np.sqrt(self.variances @ signs**2 + np.square(self.errors @ signs).sum(axis=-1))
         error = np.where(error <= negligible, 0.0, error)
         return np.where(np.abs(effect) <= negligible, 0.0, effect / error)
 
-    def welch_freedom(self, freedom: Floats) -> Floats:
-        """The degrees of freedom of a difference of independent samples, given their own."""
-        return np.nan_to_num(satterthwaite(self.variances, freedom), nan=freedom.sum())
+    def welch(self, sizes: Floats) -> Floats:
+        """Welch's F, for samples that share no errors."""
+        return one_way_f(self.scaled, np.sqrt(self.variances), sizes, welch=True)
 
     def hotelling(self, freedom: float) -> Floats:
         """Hotelling's T² as an F, whose distribution is the same however errors are related."""
         k = self.values.shape[-1]
         # Orthonormal contrasts treat the samples alike, so swapping two samples gives a tie.
         contrasts = np.linalg.qr(np.eye(k)[:, 1:] - np.eye(k)[:, :1])[0]
-        effects, errors = (self.values - self.values[..., :1]) @ contrasts, self.errors @ contrasts
+        effects, errors = (self.scaled - self.scaled[..., :1]) @ contrasts, self.errors @ contrasts
         covariance = errors.swapaxes(-2, -1) @ errors
         covariance += (contrasts.T * self.variances[..., np.newaxis, :]) @ contrasts
         size = self._size[..., np.newaxis]
@@ -61,7 +66,7 @@ class SampleEstimates:
         With one row for each sample in each cluster, it is the F of a two-way analysis of variance.
         """
         k, negligible = self.values.shape[-1], (_ROUNDING * self._size) ** 2
-        between = np.square(self.values - self.values.mean(axis=-1, keepdims=True)).sum(axis=-1)
+        between = np.square(self.scaled - self.scaled.mean(axis=-1, keepdims=True)).sum(axis=-1)
         errors = self.errors - self.errors.mean(axis=-1, keepdims=True)
         shared, unshared = np.square(errors).sum(axis=-2), self.variances
         trace = shared.sum(axis=-1) + (1 - 1 / k) * unshared.sum(axis=-1)
@@ -74,6 +79,18 @@ class SampleEstimates:
         ratio = np.where(between <= negligible, 0.0, between / np.where(is_flat, 0.0, trace))
         return ratio, np.where(is_flat, k - 1, trace**2 / squared)
 
+    def surprise(self, error_freedom: float) -> Floats:
+        """Minus the log of that F's upper tail, on Box's freedom and that times `error_freedom`.
+
+        It puts Fs with different degrees of freedom on one scale, which keeps a test's level when
+        the samples' errors are unequal or correlated.
+        """
+        from scipy.special import betainc
+
+        ratio, box_freedom = self.anova_type()
+        share = 1 / (1 + ratio / error_freedom)
+        return -np.log(betainc(box_freedom * error_freedom / 2, box_freedom / 2, share))
+
 
 def textbook_pvalue(statistic: Floats, side: str, freedom: tuple[Any, ...]) -> Floats:
     """The p-value of Student's t, given one number of degrees of freedom, or of F, given two."""
@@ -85,20 +102,8 @@ def textbook_pvalue(statistic: Floats, side: str, freedom: tuple[Any, ...]) -> F
     return n_tails * np.nan_to_num(stdtr(freedom[0], -turned(side, statistic)))
 
 
-def f_surprise(ratio: Floats, box_freedom: Floats, error_freedom: float) -> Floats:
-    """Minus the log of an F's upper tail, on `box_freedom` and that times `error_freedom`.
-
-    It puts Fs with different degrees of freedom on one scale, which keeps a test's level when the
-    samples' errors are unequal or correlated.
-    """
-    from scipy.special import betainc
-
-    share = 1 / (1 + ratio / error_freedom)
-    return -np.log(betainc(box_freedom * error_freedom / 2, box_freedom / 2, share))
-
-
 def f_of_surprise(surprise: Floats, box_freedom: float, error_freedom: float) -> Floats:
-    """The inverse of `f_surprise`."""
+    """The inverse of `SampleEstimates.surprise`."""
     from scipy.special import betaincinv
 
     share = betaincinv(box_freedom * error_freedom / 2, box_freedom / 2, np.exp(-surprise))
@@ -112,7 +117,7 @@ def one_way_f(values: Floats, errors: Floats, sizes: Array, welch: bool) -> Floa
     between = mean_square(values, sizes)
     values, variances = values / largest, (errors / largest) ** 2
     if welch:
-        correction = 1 + 2 * (k - 2) / (3 * welch_f_freedom(variances, sizes))
+        correction = 1 + 2 * (k - 2) / (3 * welch_freedom(variances, sizes))
         ratio = mean_square(values, _precisions(variances)) / correction
     else:
         ratio = mean_square(values, sizes) * (sizes.sum() - k) / (variances @ (sizes * (sizes - 1)))
@@ -124,7 +129,7 @@ def _precisions(variances: Floats) -> Floats:
     return 1 / np.maximum(variances, _RIDGE * variances.max(axis=-1, keepdims=True))
 
 
-def welch_f_freedom(variances: Floats, sizes: Array) -> Floats:
+def welch_freedom(variances: Floats, sizes: Array) -> Floats:
     """The second degrees of freedom of Welch's (1951) F."""
     precisions = _precisions(variances)
     shares = precisions / precisions.sum(axis=-1, keepdims=True)

@@ -20,6 +20,7 @@ from refold.statistics.sums import Totals
 from refold.statistics.value import Value
 
 _OF_RANKS = -1  # in a gradient's key, in place of the sample whose sums it refers to
+_Layout = tuple[Ints, Ints, Floats]  # the fields of `Cells`, as kernels take them
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,7 @@ class Linearised:
 
     def __init__(self, compiled: Compiled, cells: Cells, clusters: Ints | None = None) -> None:
         self.compiled, self.cells = compiled, cells
+        self._layout = cells.bounds, cells.samples, cells.weights
         self.n_units = compiled.features.shape[1]
         self.clusters = np.arange(self.n_units) if clusters is None else clusters
         n_ranked, n_outputs = len(compiled.terms[0]), compiled.formula.first_outputs[-1]
@@ -86,7 +88,7 @@ class Linearised:
         n_samples, sizes = len(cells.sample_sizes), np.tile(cells.sample_sizes, len(picks))
         # The finish sees each sample of each replicate as one more replicate of a single sample.
         sums = np.zeros((len(self.compiled.features), len(picks), n_samples))
-        _add_up(picks, cells.bounds, cells.samples, cells.weights, self.compiled.features, sums)
+        _add_up(picks, self._layout, self.compiled.features, sums)
         sums = sums.reshape(1, len(sums), len(sizes))
         totals = Totals(sizes[np.newaxis], sums, sums[:, :0], (sizes.mean() / sizes)[np.newaxis])
         with np.errstate(all="ignore"):
@@ -102,12 +104,8 @@ class Linearised:
         terms, cells, ranked, influences = self.compiled.terms[0], self.cells, {}, []
         if terms:
             n_samples = len(cells.sample_sizes)
-            samples = np.where(cells.weights > 0, cells.samples, n_samples)
-            shape = len(picks), self.n_units
-            division = Division(
-                np.full(shape, n_samples), np.zeros(shape), n_samples, self.clusters
-            )
-            _divide(picks, cells.bounds, samples, cells.weights, division.samples, division.weights)
+            samples, weights = _divided(picks, self._layout, n_samples, self.n_units)
+            division = Division(samples, weights, n_samples, self.clusters)
         for number, (call, term) in enumerate(terms.items()):
             values, influence = term.with_influences(division)
             offset, scale = np.zeros((1, 1)), np.ones((1, 1))
@@ -137,18 +135,16 @@ class Linearised:
         ranks = [of_ranks[number] for pool, number in keys if pool == _OF_RANKS]
         lone = ranks[0] if len(ranks) == 1 else ranks  # so that a single one is not copied
         stacked = np.reshape(lone, (len(ranks), *shape[:2], self.n_units))
-        totals, scatters = np.empty((2, n_outputs, len(picks), len(cells.samples)))
-        layout, features = (cells.bounds, cells.samples, cells.weights), self.compiled.features
-        _cell_moments(picks, layout, features, table, stacked, gradient, totals, scatters)
+        features = self.compiled.features
+        totals, scatters = _cell_moments(picks, self._layout, features, table, stacked, gradient)
         offsets = np.zeros(n_outputs) + np.ravel(value.offset)
         return value.rest.reshape(shape), offsets, scale.reshape(-1, 1, 1), totals, scatters
 
 
 @summing_kernel
-def _add_up(
-    picks: Array, bounds: Ints, samples: Ints, weights: Floats, features: Floats, sums: Floats
-) -> None:
+def _add_up(picks: Array, cells: _Layout, features: Floats, sums: Floats) -> None:
     """Add each cell's weighted features to its sample's `sums`."""
+    bounds, samples, weights = cells
     for feature in range(len(features)):
         for replicate in range(len(picks)):
             for cell in range(len(samples)):
@@ -159,35 +155,31 @@ def _add_up(
 
 
 @kernel
-def _divide(
-    picks: Array, bounds: Ints, samples: Ints, weights: Floats, sample_of: Ints, weight_of: Floats
-) -> None:
-    """Give each unit the sample and the weight of the cell that it is placed in."""
+def _divided(picks: Array, cells: _Layout, n_samples: int, n_units: int) -> tuple[Ints, Floats]:
+    """Each unit's sample and weight, by its cell. With no weight, its sample is `n_samples`."""
+    bounds, samples, weights = cells
+    sample_of = np.full((len(picks), n_units), n_samples)
+    weight_of, used_cells = np.zeros(sample_of.shape), np.flatnonzero(weights)
     for replicate in range(len(picks)):
-        for cell in range(len(samples)):
+        for cell in used_cells:
             for place in range(bounds[cell], bounds[cell + 1]):
                 unit = picks[replicate, np.uint64(place)]
                 sample_of[replicate, unit] = samples[cell]
                 weight_of[replicate, unit] = weights[cell]
+    return sample_of, weight_of
 
 
 @summing_kernel
 def _cell_moments(
-    picks: Array,
-    cells: tuple[Ints, Ints, Floats],
-    features: Floats,
-    rows: Ints,
-    of_ranks: Floats,
-    gradient: Floats,
-    totals: Floats,
-    scatters: Floats,
-) -> None:
-    """Fill in the `totals` and `scatters` of each cell's influences.
+    picks: Array, cells: _Layout, features: Floats, rows: Ints, ranks: Floats, gradient: Floats
+) -> tuple[Floats, Floats]:
+    """The `totals` and `scatters` of each cell's influences.
 
-    A unit's influence adds up its features and its influences on ranks, weighted by `gradient`.
+    A unit's influence adds up its features and its influences on `ranks`, weighted by `gradient`.
     """
     bounds, samples, weights = cells
-    buffer = np.empty(picks.shape[1])
+    totals = np.empty((gradient.shape[1], len(picks), len(samples)))
+    scatters, buffer = np.empty_like(totals), np.empty(picks.shape[1])
     means, sizes = np.empty(gradient.shape[3]), np.zeros(gradient.shape[3])
     for cell in range(len(samples)):
         sizes[samples[cell]] += weights[cell] * (bounds[cell + 1] - bounds[cell])
@@ -198,7 +190,7 @@ def _cell_moments(
                 if term < len(rows):
                     source = features[rows[term, output]]
                 else:
-                    source = of_ranks[term - len(rows), output, replicate]
+                    source = ranks[term - len(rows), output, replicate]
                 for cell in range(len(samples)):
                     derivative = gradient[term, output, replicate, samples[cell]]
                     for place in range(np.uint64(bounds[cell]), np.uint64(bounds[cell + 1])):
@@ -218,3 +210,4 @@ def _cell_moments(
             for cell in range(len(samples)):
                 size = weights[cell] * (bounds[cell + 1] - bounds[cell])
                 totals[output, replicate, cell] -= size * means[samples[cell]]
+    return totals, scatters

@@ -11,7 +11,6 @@ from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.statistic import BoundStatistic, Evaluation
-from refold.statistics.sums import covariances
 
 _MOST_REPLICATES = 419  # in a chunk, so that a few hundred outputs of it fit in the cache
 
@@ -25,20 +24,20 @@ class ByOutputs(BoundStatistic):
 
     prepare: Callable[[range], Callable[[Ints], Floats]]
 
-    @classmethod
-    def of(
-        cls, prepare: Callable[[range], Callable[[Ints], Floats]], values: Array, n_samples: int = 1
-    ) -> "ByOutputs":
-        def evaluate(chunk: range) -> Evaluation:
-            return Evaluation(prepare(chunk)(np.arange(len(values))), np.zeros(len(values)))
 
-        return cls(
-            evaluate,
-            24 * n_samples * values.shape[1],
-            "compiled (one matrix product for all columns)",
-            max_chunk=max(1, _MOST_REPLICATES // n_samples),
-            prepare=prepare,
-        )
+def _by_outputs(
+    values_of: Callable[[Floats, Ints], Floats], weights_of: Callable[[range], Floats], data: Array
+) -> ByOutputs:
+    """`weights_of(chunk)` is (replicates, rows), and `values_of` takes it transposed."""
+
+    def prepare(chunk: range) -> Callable[[Ints], Floats]:
+        return partial(values_of, weights_of(chunk).T)
+
+    def evaluate(chunk: range) -> Evaluation:
+        return Evaluation(prepare(chunk)(np.arange(len(data))), np.zeros(len(data)))
+
+    path, item_bytes = "compiled (one matrix product for all columns)", 24 * data.shape[1]
+    return ByOutputs(evaluate, item_bytes, path, max_chunk=_MOST_REPLICATES, prepare=prepare)
 
 
 def sign_cosines(values: Array, scheme: SignFlips) -> BoundStatistic:
@@ -47,12 +46,7 @@ def sign_cosines(values: Array, scheme: SignFlips) -> BoundStatistic:
     lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * columns.shape[1])
     columns /= np.where(lengths > 0, lengths, 1)[:, np.newaxis]
     columns = np.ascontiguousarray(columns)
-
-    def prepare(chunk: range) -> Callable[[Ints], Floats]:
-        signs = scheme.multipliers(chunk).T
-        return lambda outputs: columns[outputs] @ signs
-
-    return ByOutputs.of(prepare, values)
+    return _by_outputs(lambda signs, outputs: columns[outputs] @ signs, scheme.multipliers, values)
 
 
 def t_of_cosine(cosine: Floats, n_rows: int) -> Floats:
@@ -62,31 +56,25 @@ def t_of_cosine(cosine: Floats, n_rows: int) -> Floats:
         return cosine * np.sqrt((n_rows - 1) / np.where(unexplained > ROUNDING, unexplained, 0.0))
 
 
-def _moments(values: Array, scheme: Relabelling) -> tuple[Scale, Floats]:
-    """The centred values and their squares, in the order of the units."""
+def welch_t(
+    values: Array, scheme: Relabelling, sample: int
+) -> tuple[Floats, Callable[[Relabelling], ByOutputs]]:
+    """The mean of one of two samples less the other's, and a way to bind Welch's t of that."""
     scale, moments = Scale.of(values, for_products=True), np.empty((2, *values.shape))
     moments[0][:, scheme.units.of_row] = scale.apply(values)
     np.square(moments[0], out=moments[1])
-    return scale, moments
-
-
-def welch_t(values: Array, scheme: Relabelling, sample: int) -> BoundStatistic:
-    """Welch's t of one of two samples against the other."""
-    _, moments = _moments(values, scheme)
-    totals, sizes = (
-        moments.sum(axis=2),
-        scheme.units.sample_sizes[[sample, 1 - sample]].astype(float),
-    )
+    totals, sizes = moments.sum(axis=2), 1.0 * scheme.units.sample_sizes[[sample, 1 - sample]]
 
     def t_values(members: Floats, outputs: Ints) -> Floats:
         sums, squares = moments.take(outputs, axis=1) @ members
         _welch(sums, squares, totals.take(outputs, axis=1), *sizes)
         return sums
 
-    def prepare(chunk: range) -> Callable[[Ints], Floats]:
-        return partial(t_values, scheme.counts_by_sample(chunk, float)[sample].T)
+    def bind(new: Relabelling) -> ByOutputs:
+        return _by_outputs(t_values, lambda run: new.counts_by_sample(run, float)[sample], values)
 
-    return ByOutputs.of(prepare, values)
+    means = [moments[0][:, places].mean(axis=1) for places in scheme.units.sample_places]
+    return (means[sample] - means[1 - sample]) * scale.unit.ravel(), bind
 
 
 @kernel
@@ -106,28 +94,3 @@ def _welch(sums: Floats, squares: Floats, totals: Floats, size: float, other_siz
             variance = variance if scatter + other_scatter > ROUNDING * total_squares else 0.0
             difference = one * share - other * other_share
             column_sums[replicate] = difference / np.sqrt(variance) if difference else 0.0
-
-
-def sample_means(
-    values: Array, scheme: Relabelling, finish: Callable[[Evaluation], Floats]
-) -> BoundStatistic:
-    """The statistic that `finish` makes of every sample's mean and standard error."""
-    scale, moments = _moments(values, scheme)
-    sizes, itself = scheme.units.sample_sizes[:, np.newaxis], np.zeros((2, 1), int)
-
-    def finished(members: Floats, outputs: Ints) -> Floats:
-        sums, squares = (moments.take(outputs, axis=1) @ members).reshape(
-            2, len(outputs) * len(sizes), 1, -1
-        )
-        each = np.tile(sizes, (len(outputs), 1))
-        errors = np.sqrt(covariances(each, sums, squares, itself)[:, 0])
-        units = np.repeat(scale.unit[outputs], len(sizes), axis=0) / each
-        with np.errstate(all="ignore"):
-            return finish(Evaluation(sums[:, 0] * units, np.zeros(len(sums)), errors * units))
-
-    def prepare(chunk: range) -> Callable[[Ints], Floats]:
-        return partial(
-            finished, scheme.counts_by_sample(chunk, float).reshape(-1, values.shape[1]).T
-        )
-
-    return ByOutputs.of(prepare, values, len(sizes))

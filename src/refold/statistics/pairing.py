@@ -1,19 +1,30 @@
-"""Correlations and their kin, with one column shuffled against the others."""
+"""Expressions with one column shuffled against the others.
 
-from collections.abc import Hashable, Sequence
+`SumsOfProducts` is the quick route, for correlations and their kin. `Reshuffled` takes any other.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
+from refold.engine.run import batches
 from refold.schemes.permutation import Relabelling
+from refold.schemes.scheme import Identity
+from refold.schemes.units import Units, inverse
 from refold.statistics.aggregates import AGGREGATES
+from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.formula import Arguments
-from refold.statistics.moments import Scale
+from refold.statistics.kernels.ranks import add_by
+from refold.statistics.linearised import Cells, Linearised
+from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.ranks import Ordered
-from refold.statistics.statistic import BoundStatistic, Evaluation
-from refold.statistics.syntax import Call, Node, is_aggregate, names_in
+from refold.statistics.rowwise import Rowwise
+from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
+from refold.statistics.syntax import Call, Node, aggregates_in, is_aggregate, names_in
 
 CROSS_PRODUCTS = [name for name, aggregate in AGGREGATES.items() if aggregate.cross_product]
 
@@ -128,3 +139,96 @@ def _squares_by_cluster(fixed: Floats, shuffled: Floats, clusters: Ints) -> Floa
                 sums[clusters[row]] += fixed[output, row] * shuffled[replicate, row]
             squares[output, replicate] = np.square(sums).sum()
     return squares
+
+
+class Reshuffled:
+    """Expressions whose arguments are evaluated afresh for each shuffle of one column.
+
+    The shuffles are laid side by side, as if they were more columns.
+    """
+
+    def __init__(
+        self, trees: Sequence[Node], rowwise: Rowwise, shuffle: Hashable, scheme: Relabelling
+    ) -> None:
+        self.trees, self.rowwise, self.shuffle, self.scheme = trees, rowwise, shuffle, scheme
+        self.rows = Units("rows", None, np.array([0, rowwise.n_rows]), np.zeros(1, int))
+        self.block = scheme.block_of_unit[scheme.units.of_row]  # of each row
+        ignore_shifts = all(call.aggregate.ignores_shift for call in aggregates_in(*trees))
+        # These can be taken about each block's mean, as a slope with fixed effects is.
+        self.is_within_blocks = scheme.n_blocks > 1 and ignore_shifts
+        self.item_bytes = 128 * rowwise.n_rows * len(trees)
+
+    def _compiled(self, sources: Array) -> Compiled:
+        """The expressions with an output for each shuffle."""
+        arguments = self.rowwise.shuffled(self.shuffle, sources).arguments(self.trees)
+        wide = {node: np.broadcast_to(values, sources.shape) for node, values in arguments.items()}
+        if self.is_within_blocks:
+            order, bounds = np.argsort(self.block), np.append(0, np.cumsum(np.bincount(self.block)))
+            wide = {
+                node: centred_within(1.0 * values[:, order], bounds)[:, inverse(order)]
+                for node, values in wide.items()
+            }
+        return Compiled(self.trees, (), [Sample(wide, None)], self.rows, Contrasts())
+
+    def _bound(self, values: Callable[[Array], Floats], scheme: Relabelling) -> BoundStatistic:
+        def evaluate(chunk: range) -> Evaluation:
+            return Evaluation(values(scheme.sources(chunk)), np.zeros(len(self.trees)))
+
+        path = "compiled (columns evaluated for each shuffle)"
+        return BoundStatistic(evaluate, self.item_bytes, path)
+
+    def bind(self, scheme: Relabelling) -> BoundStatistic:
+        def values(sources: Array) -> Floats:
+            found = self._compiled(sources).bind(Identity(self.rows)).evaluate(range(1))
+            return (found.values[:, 0] + found.offsets).reshape(len(self.trees), -1)
+
+        return self._bound(values, scheme)
+
+    def _with_influences(self, sources: Array) -> tuple[Floats, Floats]:
+        """The values, as (trees, shuffles), and the influences, as (trees, shuffles, rows)."""
+        n_rows = self.rows.count
+        cells = Cells(np.arange(n_rows + 1), np.zeros(n_rows, int), np.ones(n_rows))
+        found = Linearised(self._compiled(sources), cells)(Identity(self.rows).picks(range(1)))
+        values = (found.values[:, 0, 0] + found.offsets).reshape(len(self.trees), -1)
+        return values, (found.totals * found.scale).reshape(len(self.trees), -1, n_rows)
+
+    def _under_the_null(self, pilot: Relabelling, count: int) -> tuple[Floats, Floats, Floats]:
+        """The mean value, and the mean influence of each row and of each row's shuffled cell.
+
+        Those influences come from one column alone, so no shuffle can change what they add up to.
+        """
+        shape, n_blocks = (len(self.trees), self.rows.count), self.scheme.n_blocks
+        values, of_row, of_source, uses = [], np.zeros(shape), np.zeros(shape), np.zeros(shape[1])
+        for batch in batches(range(count), self.item_bytes // 32):
+            sources = pilot.sources(batch)
+            found, influences = self._with_influences(sources)
+            influences = np.nan_to_num(influences)
+            values.append(found)
+            of_row += influences.sum(axis=1) / count
+            of_source += [add_by(sources, each, shape[1]).sum(axis=0) for each in influences]
+            uses += np.bincount(sources.ravel(), minlength=shape[1])
+        # Both hold the mean of the row's block, which must be taken out only once.
+        shared = add_by(self.block[np.newaxis], of_row, n_blocks) / np.bincount(self.block)
+        centre = np.ma.masked_invalid(np.hstack(values)).mean(axis=1, keepdims=True).filled(0)
+        return centre, of_row - shared[:, self.block], of_source / np.maximum(uses, 1)
+
+    def studentized(self, pilot: Relabelling | None, count: int) -> Callable[..., BoundStatistic]:
+        """Like `bind`, for the t about the null's centre: as `pilot` shows it, or else 0."""
+        zeros = np.zeros((len(self.trees), self.rows.count))
+        centre, of_row, of_source = zeros[:, :1], zeros, zeros
+        if pilot is not None:
+            centre, of_row, of_source = self._under_the_null(pilot, count)
+        clusters = self.scheme.clusters.codes if self.scheme.clusters else self.scheme.units.of_row
+        assert clusters is not None
+        n_clusters = int(clusters.max()) + 1
+
+        def t(sources: Array) -> Floats:
+            values, influences = self._with_influences(sources)
+            influences -= of_row[:, np.newaxis] + of_source[:, sources]
+            sums = np.array([add_by(clusters[np.newaxis], each, n_clusters) for each in influences])
+            with np.errstate(all="ignore"):
+                errors = sums.std(axis=-1, ddof=1) * np.sqrt(n_clusters)
+                is_level = np.abs(values - centre) <= ROUNDING * np.abs(centre)
+                return np.where(is_level, 0.0, (values - centre) / errors)
+
+        return partial(self._bound, t)

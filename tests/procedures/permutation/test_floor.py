@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from refold import permutation_test
-from refold.procedures.permutation import floor
+from refold.procedures.permutation import procedure
 
 ROWS = np.arange(96)
 DATA = dict(zip("xy", np.random.default_rng(0).normal(size=(2, 96)), strict=True))
@@ -54,7 +54,7 @@ DESIGNS = {
     ],
 )
 def test_the_rule(design, statistic, has_floor, monkeypatch):
-    monkeypatch.setattr(floor, "textbook_pvalue", lambda *_: np.array([2.0]))  # above any count
+    monkeypatch.setattr(procedure, "textbook_pvalue", lambda *_: np.array([2.0]))  # above any count
     options = DESIGNS[design]
     data = {name: values[: len(options.get("by", ROWS))] for name, values in DATA.items()}
     count = 999 if design == "few rows" else 19

@@ -70,11 +70,10 @@ def test_large_samples_give_welchs_t_in_every_arrangement():
     )
 
 
-@pytest.mark.parametrize("studentize", [True, False])
-@pytest.mark.parametrize("n_samples", [2, 3])
-def test_many_means_at_once_equal_the_general_route(n_samples, studentize, monkeypatch):
+@pytest.mark.parametrize("baseline", [0, 1])
+def test_many_means_at_once_equal_the_general_route(baseline, monkeypatch):
     X = (R(0).normal(size=(19, 12)) * np.arange(1, 13) + 500).round(1)
-    options = {"by": np.arange(19) % n_samples, "studentize": studentize}
+    options = {"by": np.arange(19) % 2, "baseline": baseline}
     quick = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)
     monkeypatch.setattr(expressions, "MANY_COLUMNS", 100)
     general = permutation_test(X, adjust="maxT", n_resamples=499, rng=0, **options)

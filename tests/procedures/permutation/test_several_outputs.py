@@ -102,15 +102,14 @@ def test_each_test_uses_the_rows_that_are_complete_for_it(statistic):
         np.testing.assert_allclose(getattr(found, key), [getattr(own, key) for own in alone])
 
 
-def test_many_means_of_a_single_case_are_standardised_in_every_arrangement(monkeypatch):
+def test_many_means_of_a_single_case_are_standardised_in_every_arrangement():
     X = R(0).normal(size=(30, 10)) * np.arange(1, 11) ** 2
     X[0, 0] += 20
     options = {"by": np.arange(30) == 0, "adjust": "maxT"}
-    quick = permutation_test(X, **options)
-    monkeypatch.setattr(expressions, "MANY_COLUMNS", 100)
-    general = permutation_test(X, **options)
-    assert quick.path != general.path and quick.pvalue[0] == 1 / 30
-    np.testing.assert_array_equal(quick.pvalue_adjusted, general.pvalue_adjusted)
+    compiled = permutation_test(X, **options)
+    general = permutation_test(X, lambda rows: rows.mean(axis=0), **options)
+    assert compiled.pvalue[0] == 1 / 30
+    np.testing.assert_array_equal(compiled.pvalue_adjusted, general.pvalue_adjusted)
 
 
 def test_contrasts_of_many_columns_stay_in_bounded_memory():

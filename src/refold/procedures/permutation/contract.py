@@ -2,16 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
 
 from refold.data.choices import Adjustment, Alternative
-from refold.data.types import Floats
+from refold.data.containers import as_array, is_table
+from refold.data.kinds import is_numeric
+from refold.data.types import Floats, Ints
+from refold.data.values import numbers
+from refold.inference.ties import relative_rounding, rounding
 from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Arrangements
+from refold.statistics.columns import free_columns
+from refold.statistics.evaluated import Evaluated
+from refold.statistics.observations import Observations
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic
+from refold.statistics.syntax import Node, aggregates_in
 
 Bind = Callable[[Any], BoundStatistic]  # takes the test's scheme, or a variant of it
 
@@ -29,7 +37,7 @@ class Settings:
     n_jobs: int | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TestStatistic:
     """What is computed in each arrangement, with what is known of its null distribution."""
 
@@ -41,10 +49,10 @@ class TestStatistic:
     is_within_blocks: bool = False  # whether the estimate is not simply that of all the rows
     # The tail of a statistic that has only one, such as a distance. Finding out may be costly.
     only_tail: Callable[[], str | None] = lambda: None
-    # Those of the textbook t (one number) or F (two), where there is one.
-    degrees_of_freedom: Callable[[], tuple[Any, ...]] | None = None
+    # The degrees of freedom of the t (one number) or F (two), if its p-value is a floor.
+    floor_freedom: Callable[[], tuple[Any, ...]] | None = None
     # `bind` may give any increasing function of the statistic, which this turns back.
-    to_reported: Callable[[Floats], Floats] | None = None
+    to_reported: Callable[[Floats], Floats] = np.asarray
     reported: Floats | None = None  # the observed statistic, where `to_reported` cannot give it
     notes: tuple[str, ...] = ()
 
@@ -56,17 +64,11 @@ class TestStatistic:
             values, errors = whole_values(evaluation), evaluation.errors
             return values if errors is None else np.where(values == 0, 0.0, values / errors)
 
-        return cls(
-            bind=lambda arrangements: followed_by(
-                effect.bind(arrangements, errors=studentize), finish
-            ),
-            kind="t" if studentize else "estimate",
-            estimate=on_data(effect.bind, scheme),
-            is_studentized=studentize,
-        )
+        def bind(arrangements: Arrangements) -> BoundStatistic:
+            return followed_by(effect.bind(arrangements, errors=studentize), finish)
 
-    def as_reported(self, values: Floats) -> Floats:
-        return values if self.to_reported is None else self.to_reported(values)
+        kind: StatisticKind = "t" if studentize else "estimate"
+        return cls(bind, kind, on_data(effect.bind, scheme), is_studentized=studentize)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Test:
     rounding: Floats  # the data's rounding error over its spread, which decides what is a tie
     notes: tuple[str, ...] = ()
     shared_name: str = ""  # of the one statistic, where `names` say only which samples are compared
+    stop_after: int | None = None  # extreme arrangements, for a test of one output and one tail
 
     @cached_property
     def observed(self) -> Floats:
@@ -90,9 +93,32 @@ class Test:
     @property
     def reported(self) -> Floats:
         """The observed statistic, as the result shows it."""
-        if self.statistic.reported is not None:
-            return self.statistic.reported
-        return self.statistic.as_reported(self.observed)
+        known = self.statistic.reported
+        return self.statistic.to_reported(self.observed) if known is None else known
+
+
+def rounding_of_expressions(
+    trees: list[Node], evaluated: Evaluated, anchors: Ints | None
+) -> Floats:
+    """`Test.rounding` for each output: the worst among the arguments of its aggregates."""
+    of_argument = {
+        node: relative_rounding(values, evaluated.rounding(node), anchors)
+        for node, values in evaluated.arguments.items()
+    }
+    used = ([node for call in aggregates_in(tree) for node in call.arguments] for tree in trees)
+    return np.concatenate([reduce(np.maximum, map(of_argument.__getitem__, each)) for each in used])
+
+
+def rounding_of_data(observations: Observations, anchors: Ints | None) -> Floats:
+    """`Test.rounding` for a function: the worst of all the numeric columns, as it may use any."""
+    worst = np.zeros(1)
+    for part in map(observations.complete, observations.parts):
+        names = free_columns(part, observations.reserved)
+        columns = [part[name] for name in names] if is_table(part) else [as_array("data", part)]
+        for column in filter(is_numeric, columns):
+            values = numbers("data", column).reshape(observations.design.n_rows, -1).T
+            worst = np.maximum(worst, relative_rounding(values, rounding(values), anchors).max())
+    return worst
 
 
 def on_data(bind: Bind, scheme: Arrangements) -> Floats:

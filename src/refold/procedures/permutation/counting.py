@@ -1,15 +1,15 @@
 """Counting the arrangements that are as extreme as the data, and the result that follows."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from refold.data.errors import listed
 from refold.data.types import Floats, Ints
 from refold.inference.interval import Interval
-from refold.inference.pvalues import Tail, pvalue, pvalue_interval
+from refold.inference.pvalues import Tail, pvalue, pvalue_interval, step_down
 from refold.procedures.permutation.contract import Test
 from refold.results.permutation import PermutationResult
 from refold.results.result import one_or_many
@@ -20,33 +20,22 @@ _OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the c
 
 
 def count_test(
-    test: Test,
-    observed: Floats,
-    tolerance: Floats,
-    side: str,
-    n_jobs: int | None,
-    *,
-    floor: Floats | float = 0.0,
-    max_t: bool = False,
-    stop_after: int | None = None,
+    test: Test, tails: list[Tail], n_jobs: int | None, floor: Any = 0.0, max_t: bool = False
 ) -> PermutationResult:
-    """Run a test. Values within `tolerance` of `observed` tie with it, and so count as extreme.
+    """Run a test in one tail or, given two, double the smaller.
 
     No p-value is less than `floor`. With `max_t`, the result has step-down adjusted p-values too.
-    A test of one output and one tail can stop once `stop_after` arrangements have been extreme.
     """
-    scheme, statistic = test.scheme, test.statistic
-    sides = ("greater", "less") if side == "doubled" else (side,)
-    tails = [Tail(tail_side, observed, tolerance) for tail_side in sides]
+    scheme, statistic, observed = test.scheme, test.statistic, tails[0].observed
     bound = statistic.bind(scheme)
-    counts, null = _count(bound, tails, scheme.count, n_jobs, stop_after)
+    counts, null = _count(bound, tails, scheme.count, n_jobs, test.stop_after)
     extreme, n_tried, notes = counts[:, 0].min(axis=0), len(null), list(test.notes)
 
     pvalues = pvalue(extreme, n_tried, scheme.exact)
     if n_tried < scheme.count:
         # Stopping at the h-th extreme one, at draw L, gives p = h / L (Besag and Clifford, 1991).
         pvalues = extreme / n_tried
-        notes.append(f"Stopped early, when {stop_after} of {n_tried:,} shuffles had done as well.")
+        notes.append(f"Stopped early, when {extreme[0]} of {n_tried:,} shuffles had done as well.")
     limits = pvalue_interval(extreme, n_tried, scheme.exact)
     pvalues, low, high = np.minimum(len(tails) * np.array([pvalues, *limits]), 1.0)
     if (floor > high).any():
@@ -55,11 +44,15 @@ def count_test(
             "given."
         )
     pvalues, low, high = np.maximum([pvalues, low, high], floor)
+    if undefined := [test.names[output] for output in np.flatnonzero(np.isnan(observed)).tolist()]:
+        notes.append(f"Undefined on the data, so given p = 1: {listed(undefined)}.")
+    if n_undefined := np.isnan(null).sum():
+        notes.append(f"Undefined in {n_undefined:,} arrangements, which count as extreme.")
 
     adjusted = None
-    if max_t:
+    if max_t:  # no output does better than a more extreme one (Westfall and Young, 1993)
         of_maxima = pvalue(counts[0, 1], n_tried, scheme.exact)
-        adjusted = one_or_many(tails[0].step_down(np.maximum(of_maxima, pvalues)))
+        adjusted = one_or_many(step_down(np.maximum(of_maxima, pvalues), tails[0].order[::-1]))
     smallest = 1 / (scheme.count + 1)
     if scheme.exact:
         smallest = min(tail.smallest_pvalue(null) for tail in tails)
@@ -71,14 +64,14 @@ def count_test(
         pvalue_adjusted=adjusted,
         pvalue_interval=Interval(one_or_many(low), one_or_many(high)),
         min_pvalue=min(len(tails) * smallest, 1.0),
-        null_distribution=statistic.as_reported(null),
+        null_distribution=statistic.to_reported(null),
         exact=scheme.exact,
         n_resamples=n_tried,
-        alternative=side,
+        alternative="doubled" if len(tails) == 2 else tails[0].side,
         hypothesis=f"{test.subject} {test.claim}",
         seed=scheme.stream.seed,
         path=bound.path,
-        notes=(*notes, *_notes_on_undefined(test.names, observed, null)),
+        notes=tuple(notes),
         _kind=statistic.kind,
         _shared_name=test.shared_name,
         _arrangements=scheme.description,
@@ -119,12 +112,3 @@ def _count_chunk(bound: BoundStatistic, tails: list[Tail], chunk: range) -> tupl
         for tail, tail_counts, tail_maxima in zip(tails, counts, maxima, strict=True):
             tail.count(null, outputs, tail_counts, tail_maxima)
     return counts, null[0] if len(order) == 1 else maxima.max(axis=0)
-
-
-def _notes_on_undefined(names: Sequence[str], observed: Floats, null: Floats) -> list[str]:
-    notes = []
-    if undefined := [names[output] for output in np.flatnonzero(np.isnan(observed)).tolist()]:
-        notes.append(f"Undefined on the data, so given p = 1: {listed(undefined)}.")
-    if count := np.isnan(null).sum():
-        notes.append(f"Undefined in {count:,} arrangements, which count as extreme.")
-    return notes

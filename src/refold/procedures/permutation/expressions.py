@@ -16,10 +16,6 @@ def has_total(trees: Sequence[Node]) -> bool:
     return any(call.aggregate.is_total for call in aggregates_in(*trees))
 
 
-def has_quantile(trees: Sequence[Node]) -> bool:
-    return any(call.aggregate.is_order_statistic for call in aggregates_in(*trees))
-
-
 def are_many_means(trees: Sequence[Node], evaluated: Evaluated, scheme: Arrangements) -> bool:
     """Whether it is just the mean of each of many columns, whose rows move one by one."""
     tree = trees[0]

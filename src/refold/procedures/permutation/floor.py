@@ -9,47 +9,37 @@ trimmed mean", "few groups, F of medians" and "within few groups, F of means".
 """
 
 from collections.abc import Sequence
-from typing import cast
 
-import numpy as np
-
-from refold.data.design import Design
-from refold.data.types import Floats
-from refold.inference.studentized import textbook_pvalue
-from refold.procedures.permutation.contract import Test
-from refold.procedures.permutation.expressions import has_quantile, is_linear
-from refold.procedures.permutation.samples.blocking import Blocking
-from refold.schemes.permutation import Relabelling
+from refold.procedures.permutation.blocking import Blocking
+from refold.procedures.permutation.expressions import is_linear
 from refold.statistics.formula import is_smooth
-from refold.statistics.named import trees_in
-from refold.statistics.observations import Observations
-from refold.statistics.syntax import Node
+from refold.statistics.syntax import Node, aggregates_in
 
 # In every sample. From here the 5% limit of Student's t is within 1.3% of the normal one.
 _MANY_GROUPS = 100
 
 
-def needs_floor(scheme: Relabelling, design: Design, trees: Sequence[Node]) -> bool:
+def needs_floor(blocking: Blocking, trees: Sequence[Node]) -> bool:
     """Whether a t or F with known degrees of freedom gets the floor. A function has no `trees`.
 
     It does, except in the cases below. In those the shuffles alone keep the level (see the table
     for `permutation_test` in docs/coverage.md), and a floor would only cost power.
     """
-    units = scheme.units
-    has_replicates = units.cell_sizes.max() > 1
-    if scheme.exact and units.are_rows and not (scheme.clusters and has_replicates):
+    scheme, design, units = blocking.scheme, blocking.design, blocking.scheme.units
+    if scheme.exact and units.are_rows and not (scheme.clusters and blocking.has_replicates):
         return False  # every arrangement of single rows is tried, and the test is left exact
     if design.by is None:  # a shuffled column needs it only for an error between groups
         return design.groups is not None
     if not trees:
         return True
-    if units.are_rows and scheme.clusters is None and has_quantile(trees):
+    has_quantile = any(call.aggregate.is_order_statistic for call in aggregates_in(*trees))
+    if units.are_rows and scheme.clusters is None and has_quantile:
         return False  # the error from order statistics is already calibrated
     is_t, are_smooth = len(units.sample_sizes) == 2, all(map(is_smooth, trees))
-    if Blocking(scheme, design).has_clusters:
+    if blocking.has_clusters:
         are_means = all(map(is_linear, trees))
         if is_t:  # not for a difference of means, nor for any statistic of matched pairs
-            return bool(has_replicates) and not are_means
+            return blocking.has_replicates and not are_means
         return not (are_means and design.time)  # not for the F of rotated means
     if units.are_rows:  # of independent rows, only for the t of ranks or of a trimmed mean
         return is_t and not are_smooth
@@ -57,11 +47,3 @@ def needs_floor(scheme: Relabelling, design: Design, trees: Sequence[Node]) -> b
     sizes = units.sample_sizes
     are_enough = sizes.min() >= _MANY_GROUPS or (is_t and sizes[0] == sizes[1])
     return not (are_smooth and scheme.n_blocks == 1 and are_enough)
-
-
-def pvalue_floor(test: Test, side: str, observations: Observations) -> Floats:
-    """The least p-value that each output may get: 0, unless the test has the floor."""
-    freedom, trees = test.statistic.degrees_of_freedom, trees_in(observations.statistics)
-    if freedom and needs_floor(cast(Relabelling, test.scheme), observations.design, trees):
-        return textbook_pvalue(test.reported, side, freedom())
-    return np.zeros(len(test.names))

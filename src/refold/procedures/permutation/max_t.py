@@ -26,11 +26,14 @@ def joint_test(
 
     `centre` and `rescale` say whether outputs may be given a common centre and spread.
     """
-    is_mixed = len(tests) > 1 and not all(test.statistic.is_studentized for test in tests)
-    if len(tests) > 1:
-        tests = list(map(_as_plain_t, tests))
-    tests = [_standardised(test, centre, rescale, is_mixed) for test in tests]
-    return tests[0] if len(tests) == 1 else _side_by_side(tests, row_sets)
+    if len(tests) == 1:
+        return _standardised(tests[0], centre, rescale, is_mixed=False)
+    is_mixed, comparable = not all(test.statistic.is_studentized for test in tests), []
+    for test in tests:
+        if test.statistic.kind == "t":  # it may count a cheaper function of its t
+            test = _transformed(test, test.statistic.to_reported)
+        comparable.append(_standardised(test, centre, rescale, is_mixed))
+    return _side_by_side(comparable, row_sets)
 
 
 def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
@@ -39,14 +42,8 @@ def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
     def bind(scheme: Arrangements) -> BoundStatistic:
         return followed_by(test.statistic.bind(scheme), lambda raw: transform(raw.values))
 
-    statistic = replace(test.statistic, bind=bind, to_reported=None, reported=test.reported)
+    statistic = replace(test.statistic, bind=bind, to_reported=np.asarray, reported=test.reported)
     return replace(test, statistic=statistic)
-
-
-def _as_plain_t(test: Test) -> Test:
-    """A test that counts a cheaper function of its t must give the t, to compare with others."""
-    to_t = test.statistic.to_reported if test.statistic.kind == "t" else None
-    return _transformed(test, to_t) if to_t else test
 
 
 def _standardised(test: Test, centre: bool, rescale: bool, is_mixed: bool) -> Test:
@@ -93,30 +90,24 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
     if not share_rows:
         scheme = _SeparateArrangements(scheme.units, scheme.stream, scheme.n_resamples)
 
-    def bind_one(test: Test, row_set: Hashable, joint: Arrangements) -> BoundStatistic:
-        if share_rows:
-            return test.statistic.bind(joint)
-        # Never enumerated, since two enumerations would not be independent of each other.
-        stream = joint.stream.for_purpose(f"{joint.stream.purpose} {row_set}")
-        separate = test.scheme.at_random(stream) if joint.n_resamples else test.scheme.observed
-        return test.statistic.bind(separate)
-
     def bind(joint: Arrangements) -> BoundStatistic:
-        pairs = zip(tests, row_sets, strict=True)
-        return side_by_side([bind_one(test, row_set, joint) for test, row_set in pairs])
+        parts = []
+        for test, row_set in zip(tests, row_sets, strict=True):
+            # Never enumerated, since two enumerations would not be independent of each other.
+            stream = joint.stream.for_purpose(f"{joint.stream.purpose} {row_set}")
+            separate = test.scheme.at_random(stream) if joint.n_resamples else test.scheme.observed
+            parts.append(test.statistic.bind(joint if share_rows else separate))
+        return side_by_side(parts)
 
     kinds = {statistic.kind for statistic in statistics}
-    are_all_transformed = all(statistic.to_reported for statistic in statistics)
-    statistic = TestStatistic(
-        bind=bind,
-        kind=kinds.pop() if len(kinds) == 1 else "mixed",
-        estimate=np.concatenate([statistic.estimate for statistic in statistics]),
-        to_reported=statistics[0].to_reported if are_all_transformed else None,
-        reported=np.concatenate([test.reported for test in tests]),
-    )
+    kind = kinds.pop() if len(kinds) == 1 else "mixed"
+    estimate = np.concatenate([statistic.estimate for statistic in statistics])
+    reported = np.concatenate([test.reported for test in tests])
+    statistic = TestStatistic(bind, kind, estimate, reported=reported)
+    if all(each.to_reported is not np.asarray for each in statistics):
+        statistic = replace(statistic, to_reported=statistics[0].to_reported)
     names = tuple(name for test in tests for name in test.names)
     rounding = np.concatenate([np.resize(test.rounding, len(test.names)) for test in tests])
     notes = notes_by_name([test.names for test in tests], [test.notes for test in tests])
-    return replace(
-        tests[0], scheme=scheme, statistic=statistic, names=names, rounding=rounding, notes=notes
-    )
+    joint = replace(tests[0], scheme=scheme, statistic=statistic)
+    return replace(joint, names=names, rounding=rounding, notes=notes)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.design import Design, refuse_time_with_groups
+from refold.data.design import refuse_time_with_groups
 from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.inference.interval import Interval
-from refold.inference.pvalues import benjamini_hochberg, holm, turned
+from refold.inference.pvalues import Tail, benjamini_hochberg, holm, turned
+from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
-from refold.procedures.permutation.floor import pvalue_floor
 from refold.procedures.permutation.max_t import joint_test
 from refold.procedures.permutation.nulls.equal_samples import equal_samples_test
 from refold.procedures.permutation.nulls.independence import independence_test
@@ -36,19 +36,24 @@ def run_tests(runs: Sequence[Observations], settings: Settings) -> PermutationRe
     """Give each statistic the test that it would get alone. `runs` is as `observe` returns it."""
     # Missing values can take a whole sample from one statistic and not from another.
     samples_vary = len({tuple(run.design.by.levels) for run in runs if run.design.by}) > 1
-    tests, data, row_sets, order = list[Test](), [], [], list[int]()
+    tests, row_sets, order = list[Test](), [], list[int]()
     for number, run in enumerate(runs):
-        _check_design(run.design)
+        refuse_time_with_groups(run.design)
+        if run.design.is_crossed:
+            raise InputError(
+                "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
+                f"same {keyword('groups')}, and see whether its interval holds 0."
+            )
         for alike in _of_one_form(run):
             pairs = _by_contrast(alike, settings.baseline)
             new = [_null_test(pair, settings, samples_vary or len(pairs) > 1) for pair in pairs]
             tests += [replace(test, notes=run.notes + test.notes) for test in new]
-            data += pairs
             row_sets += [(number, contrast) for contrast in range(len(pairs))]
             # In the result, each output is followed by all its contrasts, as in the bootstrap.
             outputs = [output for test in new for output in range(len(test.names))]
             order += (len(order) + np.argsort(outputs, kind="stable")).tolist()
-    result = _counted(tests, data, row_sets, settings)
+    sides = [_side(test.statistic, settings, runs[0]) for test in tests]
+    result = _counted(tests, sides, row_sets, settings)
 
     # The result states the strongest claim that any of the tests needs.
     test = min(tests, key=lambda test: test.statistic.is_studentized)
@@ -94,22 +99,12 @@ def _of_one_form(run: Observations) -> Iterator[Observations]:
     return (run.only(list(alike)) for _, alike in groupby(run.statistics, form))
 
 
-def _check_design(design: Design) -> None:
-    refuse_time_with_groups(design)
-    if design.is_crossed:
-        raise InputError(
-            "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
-            f"same {keyword('groups')}, and see whether its interval holds 0."
-        )
-
-
 def _counted(
-    tests: list[Test], data: list[Observations], row_sets: list[Any], settings: Settings
+    tests: list[Test], sides: list[str], row_sets: list[Any], settings: Settings
 ) -> PermutationResult:
     """The p-values of all the tests, adjusted as was asked."""
     adjust, n_jobs = settings.adjust, settings.n_jobs
-    sides = [_side(test.statistic, settings, data[0]) for test in tests]
-    floors = list(map(pvalue_floor, tests, sides, data))
+    floors = list(map(_floor, tests, sides))
     if adjust and len(tests) == len(tests[0].names) == 1:
         given = keyword("adjust", adjust)
         raise InputError(f"{given} has no effect on a single test. Leave it out.")
@@ -157,6 +152,12 @@ def _side(statistic: TestStatistic, settings: Settings, observations: Observatio
     return statistic.only_tail() or ("absolute" if is_absolute else "doubled")
 
 
+def _floor(test: Test, side: str) -> Floats:
+    """The least p-value that each output may get: 0, unless the test has the floor."""
+    freedom = test.statistic.floor_freedom
+    return textbook_pvalue(test.reported, side, freedom()) if freedom else np.zeros(len(test.names))
+
+
 def _run(
     test: Test, side: str, floor: Floats, n_jobs: int | None, max_t: bool = False
 ) -> PermutationResult:
@@ -168,7 +169,9 @@ def _run(
     pilot = pilot_values(test.statistic, test.scheme, _TIE_PILOT)
     n_units, is_ratio = test.scheme.units.count, test.statistic.kind != "estimate"
     tolerance = tie_tolerance(test.observed, pilot, test.rounding, n_units, is_ratio)
-    return count_test(test, test.observed, tolerance, side, n_jobs, floor=floor, max_t=max_t)
+    sides = ("greater", "less") if side == "doubled" else (side,)
+    tails = [Tail(one_side, test.observed, tolerance) for one_side in sides]
+    return count_test(test, tails, n_jobs, floor, max_t)
 
 
 def _joined(results: Sequence[PermutationResult]) -> PermutationResult:
@@ -178,43 +181,35 @@ def _joined(results: Sequence[PermutationResult]) -> PermutationResult:
     def each(attribute: str) -> list[Any]:
         return [getattr(result, attribute) for result in results]
 
-    def stacked(attribute: str) -> Any:
-        return np.hstack(each(attribute))
-
     def if_shared(attribute: str, otherwise: str) -> Any:
         values = set(each(attribute))
         return values.pop() if len(values) == 1 else otherwise
 
-    def extremes(result: PermutationResult) -> Floats:
-        null = np.resize(result.null_distribution, count)
-        return null if len(result.names) > 1 else turned(result.alternative, null)
-
+    # The null distribution of several outputs already holds their most extreme values.
+    sides = ["greater" if len(result.names) > 1 else result.alternative for result in results]
+    nulls = [np.resize(null, count) for null in map(turned, sides, each("null_distribution"))]
+    stacked: Any = {key: np.hstack(each(key)) for key in ("estimate", "statistic", "pvalue")}
+    arrangements = if_shared("_arrangements", "arrangements, at most, of each output's own rows")
     return replace(
         results[0],
         names=tuple(name for result in results for name in result.names),
-        estimate=stacked("estimate"),
-        statistic=stacked("statistic"),
-        pvalue=stacked("pvalue"),
         pvalue_interval=Interval(*np.column_stack(each("pvalue_interval"))),
         min_pvalue=min(each("min_pvalue")),
         exact=all(each("exact")),
         n_resamples=count,
         alternative=if_shared("alternative", "two-sided"),
-        null_distribution=np.fmax.reduce(list(map(extremes, results))),
+        null_distribution=np.fmax.reduce(nulls),
         path=" and ".join(dict.fromkeys(each("path"))),
         notes=notes_by_name(each("names"), each("notes")),
-        _arrangements=if_shared(
-            "_arrangements", "arrangements, at most, of each output's own rows"
-        ),
+        _arrangements=arrangements,
         _kind=if_shared("_kind", "mixed"),
+        **stacked,
     )
 
 
 def _reordered(result: PermutationResult, order: list[int]) -> PermutationResult:
     keys = ["estimate", "statistic", "pvalue"] + (["pvalue_adjusted"] if result.adjust else [])
-    return replace(
-        result,
-        names=tuple(result.names[output] for output in order),
-        pvalue_interval=Interval._make(limit[order] for limit in result.pvalue_interval),
-        **{key: getattr(result, key)[order] for key in keys},
-    )
+    fields = {key: getattr(result, key)[order] for key in keys}
+    names = tuple(result.names[output] for output in order)
+    interval = Interval._make(limit[order] for limit in result.pvalue_interval)
+    return replace(result, names=names, pvalue_interval=interval, **fields)

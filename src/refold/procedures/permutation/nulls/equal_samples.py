@@ -8,14 +8,13 @@ import numpy as np
 from refold.data.errors import InputError, listed
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats
-from refold.procedures.permutation import pilots
-from refold.procedures.permutation.contract import Settings, Test, TestStatistic
+from refold.inference.studentized import mean_square, one_way_f
+from refold.procedures.permutation import contract, pilots
+from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
+from refold.procedures.permutation.comparison import from_influences, from_pieces
+from refold.procedures.permutation.contract import Settings, Test, TestStatistic, followed_by
 from refold.procedures.permutation.expressions import are_many_means, has_total, is_linear
 from refold.procedures.permutation.floor import needs_floor
-from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
-from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
-from refold.procedures.permutation.samples.pieces import from_pieces
-from refold.procedures.permutation.samples.routes import from_influences, from_many_means, from_sums
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.build import build
@@ -23,9 +22,10 @@ from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled
 from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
+from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import Contrasts
+from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, Statistic
 
 _MOST_NAMED = 6  # samples that a hypothesis lists
 
@@ -49,22 +49,25 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     why_no_error = _why_no_error(blocking) if settings.studentize else ()
     studentize = settings.studentize and not why_no_error
 
+    # Two samples give their difference. More each give their own value, to make an F of.
+    outputs = replace(contrasts, contrast=None) if len(samples) > 2 else contrasts
     if trees:
         evaluated = evaluate_rows(observations)
-        statistic = _of_expressions(evaluated, observations, blocking, contrasts, studentize)
+        statistic = _of_expressions(observations, evaluated, blocking, outputs, studentize)
         names, notes = evaluated.names, evaluated.notes + statistic.notes
-        rounding = rounding_of_expressions(trees, evaluated, scheme.anchors)
+        rounding = contract.rounding_of_expressions(trees, evaluated, scheme.anchors)
     else:
         if observations.from_tuple:
-            contrasts = observations.for_function(
-                contrasts, 1 + observations.several, settings.baseline
-            )
-        called = build(observations, scheme.observed, _pair_or_each(contrasts))
+            count = 1 + observations.several
+            contrasts = outputs = observations.for_function(contrasts, count, settings.baseline)
+        called = build(observations, scheme.observed, outputs)
         assert isinstance(called, Called)
         statistic = _of_function(called, observations, blocking, studentize)
         names, notes = called.names, ()
-        rounding = rounding_of_data(observations, scheme.anchors)
+        rounding = contract.rounding_of_data(observations, scheme.anchors)
 
+    if statistic.floor_freedom and not needs_floor(blocking, trees):
+        statistic = replace(statistic, floor_freedom=None)
     notes += scheme.notes + why_no_error
     if not blocking.is_balanced:
         notes += pilots.notes_on_confounding(statistic, scheme)
@@ -97,42 +100,55 @@ def _why_no_error(blocking: Blocking) -> tuple[str, ...]:
     return ()
 
 
-def _pair_or_each(contrasts: Contrasts) -> Contrasts:
-    """Two samples give their difference. More each give their own value, to make an F of."""
-    return replace(contrasts, contrast=None) if len(contrasts.samples) > 2 else contrasts
-
-
 def _of_expressions(
-    evaluated: Evaluated,
-    observations: Observations,
-    blocking: Blocking,
-    contrasts: Contrasts,
-    studentize: bool,
+    data: Observations, rows: Evaluated, blocking: Blocking, outputs: Contrasts, studentize: bool
 ) -> TestStatistic:
     """The statistic by the quickest route that suits the expressions and the design."""
-    scheme, trees = blocking.scheme, trees_in(observations.statistics)
+    scheme, trees = blocking.scheme, trees_in(data.statistics)
     sizes = scheme.units.sample_sizes
     studentize = studentize and all(map(has_influences, trees))
-    is_plain_difference = len(sizes) == 2 and not studentize
-    # Balanced blocks change only the arrangements of a statistic that has no error.
     has_no_blocks = scheme.n_blocks == 1 and scheme.clusters is None
-    can_ignore_blocks = has_no_blocks or (is_plain_difference and blocking.is_balanced)
-    if can_ignore_blocks and are_many_means(trees, evaluated, scheme):
-        (values,) = evaluated.arguments.values()
-        statistic = from_many_means(values, scheme, contrasts.baseline, studentize)
+    if studentize and len(sizes) == 2 and has_no_blocks and are_many_means(trees, rows, scheme):
+        (values,) = rows.arguments.values()
+        estimate, bind = welch_t(values, scheme, 1 - outputs.baseline)
+        return TestStatistic(bind, "t", estimate, is_studentized=True, is_centred=True)
+    compiled = build(data, scheme.observed, outputs)
+    assert isinstance(compiled, Compiled)
+    if len(sizes) == 2 and not studentize:
+        # Balanced blocks change only the arrangements of a statistic that has no error.
+        sums_suffice = has_no_blocks or blocking.is_balanced
     else:
-        compiled = build(observations, scheme.observed, _pair_or_each(contrasts))
-        assert isinstance(compiled, Compiled)
         # Sums give no error of ranks and no degrees of freedom, and leave totals unscaled.
         needs_scaling = has_total(trees) and np.ptp(sizes) > 0
-        needs_freedom = studentize and needs_floor(scheme, blocking.design, trees)
-        sums_suffice = compiled.smooth and not (needs_scaling or needs_freedom)
-        if can_ignore_blocks and (is_plain_difference or sums_suffice):
-            statistic = from_sums(compiled, scheme, studentize)
-        else:
-            statistic = from_influences(compiled, blocking, contrasts.baseline, studentize)
+        needs_freedom = studentize and needs_floor(blocking, trees)
+        sums_suffice = has_no_blocks and compiled.smooth and not (needs_scaling or needs_freedom)
+    if sums_suffice:
+        statistic = _of_whole_samples(compiled, scheme, studentize)
+    else:
+        statistic = from_influences(compiled, blocking, outputs.baseline, studentize)
     has_mean_zero = all(map(is_linear, trees)) and (studentize or not has_total(trees))
     return replace(statistic, is_centred=has_mean_zero or blocking.is_symmetric)
+
+
+def _of_whole_samples(statistic: Statistic, scheme: Relabelling, studentize: bool) -> TestStatistic:
+    """The difference of two samples or its t. For more, an F or, with no errors, a mean square."""
+    sizes = scheme.units.sample_sizes
+    if len(sizes) == 2:
+        return TestStatistic.of_effect(statistic, scheme, studentize)
+
+    def by_sample(flat: Floats) -> Floats:
+        return flat.reshape(-1, len(sizes), flat.shape[1]).swapaxes(1, 2)
+
+    def finish(found: Evaluation) -> Floats:
+        if found.errors is None:
+            return mean_square(by_sample(found.values), sizes)
+        return one_way_f(by_sample(found.values), by_sample(found.errors), sizes, studentize)
+
+    def bind(arrangements: Relabelling) -> BoundStatistic:
+        return followed_by(statistic.bind(arrangements, errors=statistic.smooth), finish)
+
+    estimate = contract.on_data(bind, scheme)
+    return TestStatistic(bind, "F" if statistic.smooth else "mean square", estimate, studentize)
 
 
 def _of_function(
@@ -140,11 +156,10 @@ def _of_function(
 ) -> TestStatistic:
     scheme = blocking.scheme
     if not observations.from_tuple:
-        return from_pieces(called, blocking, studentize) or from_sums(called, scheme, False)
+        return from_pieces(called, blocking, studentize) or _of_whole_samples(called, scheme, False)
     # A function of a tuple is given all the samples, and compares them itself.
-    statistic = from_pieces(called, blocking, False) or TestStatistic.of_effect(
-        called, scheme, False
-    )
+    statistic = from_pieces(called, blocking, False)
+    statistic = statistic or TestStatistic.of_effect(called, scheme, False)
     if len(scheme.units.sample_sizes) > 2:
         return replace(statistic, kind="F")  # it is taken to grow with any difference
     return replace(statistic, only_tail=partial(_only_tail, called, observations, scheme))
@@ -163,9 +178,8 @@ def _only_tail(called: Called, observations: Observations, scheme: Relabelling) 
     def far_apart(values: Array) -> Array:
         return np.where(by.codes == 0, pilots.shifted(1, values).T, values.T).T
 
+    def falls_with_effect() -> bool:
+        return pilots.is_lowered(values, trials(changed(pooled, far_apart, ()), (0, 1)))
+
     values = trials(pooled, (0, 1))
-    return pilots.distance_tail(
-        values,
-        lambda: trials(pooled, (1, 0)),
-        lambda: pilots.is_lowered(values, trials(changed(pooled, far_apart, ()), (0, 1))),
-    )
+    return pilots.distance_tail(values, lambda: trials(pooled, (1, 0)), falls_with_effect)

@@ -13,11 +13,12 @@ from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
-from refold.procedures.permutation import pilots
+from refold.procedures.permutation import contract, pilots
+from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import is_magnitude, slope_numerator
-from refold.procedures.permutation.rounding import rounding_of_data, rounding_of_expressions
-from refold.procedures.permutation.samples.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
+from refold.procedures.permutation.floor import needs_floor
+from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Shuffled
 from refold.statistics.callables import Called
@@ -26,8 +27,7 @@ from refold.statistics.formula import has_influences
 from refold.statistics.many_means import t_of_cosine
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.pairing import CROSS_PRODUCTS, SumsOfProducts, is_cross_product
-from refold.statistics.reshuffled import Reshuffled
+from refold.statistics.pairing import CROSS_PRODUCTS, Reshuffled, SumsOfProducts, is_cross_product
 from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import Node
 
@@ -43,7 +43,8 @@ def independence_test(observations: Observations, settings: Settings) -> Test:
     trees = trees_in(observations.statistics)
     parts = [observations.complete(part) for part in observations.parts]
     scheme = _scheme(design, _shuffled_column(parts, shuffle), settings)
-    within = f" within {Blocking(scheme, design).noun}" if scheme.n_blocks > 1 else ""
+    blocking = Blocking(scheme, design)
+    within = f" within {blocking.noun}" if scheme.n_blocks > 1 else ""
     studentize, notes = settings.studentize, scheme.notes
     if studentize and scheme.clusters and scheme.clusters.n_levels < 2:
         studentize, notes = False, (*notes, ONE_GROUP_NOTE)
@@ -51,14 +52,14 @@ def independence_test(observations: Observations, settings: Settings) -> Test:
     if trees:
         evaluated = evaluate_rows(observations)
         _check_others_vary(evaluated, shuffle, scheme, within)
-        statistic = _of_expressions(trees, evaluated, shuffle, scheme, studentize)
+        statistic = _of_expressions(trees, evaluated, shuffle, blocking, studentize)
         names, notes = evaluated.names, evaluated.notes + notes
-        rounding = rounding_of_expressions(trees, evaluated, scheme.anchors)
+        rounding = contract.rounding_of_expressions(trees, evaluated, scheme.anchors)
     else:
         called = _called(observations, parts, scheme)
         only_tail = partial(_only_tail, observations, parts, scheme)
         statistic = replace(TestStatistic.of_effect(called, scheme, False), only_tail=only_tail)
-        names, rounding = called.names, rounding_of_data(observations, scheme.anchors)
+        names, rounding = called.names, contract.rounding_of_data(observations, scheme.anchors)
 
     if within:
         notes += pilots.notes_on_confounding(statistic, scheme)
@@ -103,17 +104,14 @@ def _check_others_vary(
 
 
 def _of_expressions(
-    trees: list[Node], evaluated: Evaluated, shuffle: Any, scheme: Relabelling, studentize: bool
+    trees: list[Node], evaluated: Evaluated, shuffle: Any, blocking: Blocking, studentize: bool
 ) -> TestStatistic:
     """The statistic from sums of products where that can be done, and else evaluated afresh."""
-    studentize = studentize and all(map(has_influences, trees))
+    scheme, studentize = blocking.scheme, studentize and all(map(has_influences, trees))
     n_clusters = scheme.clusters.n_levels if scheme.clusters and studentize else 0
-    statistic = partial(
-        TestStatistic,
-        kind="t" if studentize else "estimate",
-        is_studentized=studentize,
-        degrees_of_freedom=(lambda: (n_clusters - 1,)) if n_clusters else None,
-    )
+    freedom = (lambda: (n_clusters - 1,)) if n_clusters and needs_floor(blocking, trees) else None
+    kind: StatisticKind = "t" if studentize else "estimate"
+    statistic = partial(TestStatistic, is_studentized=studentize, floor_freedom=freedom)
     is_of_every_column = len(evaluated.names) > len(trees)
     tested = list(map(slope_numerator, trees)) if studentize and not is_of_every_column else trees
     general = Reshuffled(trees, evaluated.rowwise, shuffle, scheme)
@@ -121,29 +119,21 @@ def _of_expressions(
     are_products = all(is_cross_product(tree, shuffle) for tree in tested)
     if are_products and (scheme.units.are_rows or studentize):
         products = SumsOfProducts(tested, evaluated.arguments, shuffle, scheme)
-        return statistic(
-            bind=partial(products.bind, studentize=studentize),
-            estimate=on_data(products.bind if tested == trees else general.bind, scheme),
-            is_centred=studentize or products.are_centred,
-            is_within_blocks=True,
-            to_reported=partial(_t_between_clusters, n_clusters) if n_clusters else None,
-        )
+        bind = partial(products.bind, studentize=studentize)
+        estimate = on_data(products.bind if tested == trees else general.bind, scheme)
+        to_t: Any = partial(_t_between_clusters, n_clusters) if n_clusters else np.asarray
+        found = statistic(bind, kind, estimate, is_within_blocks=True, to_reported=to_t)
+        return replace(found, is_centred=studentize or products.are_centred)
     if is_of_every_column:
         raise InputError(
             f"Only {', '.join(CROSS_PRODUCTS)} can be taken of every column at once. Name the "
             "columns in a list of statistics."
         )
-    are_magnitudes, bind = all(map(is_magnitude, trees)), general.bind
-    if studentize:
-        bind = general.studentized(
-            None if are_magnitudes else scheme.at_random(pilots.PILOT_STREAM), pilots.PILOT_SIZE
-        )
-    return statistic(
-        bind=bind,
-        estimate=on_data(general.bind, scheme),
-        is_within_blocks=general.is_within_blocks,
-        only_tail=lambda: "greater" if are_magnitudes else None,
-    )
+    tail = "greater" if all(map(is_magnitude, trees)) else None
+    pilot = None if tail else scheme.at_random(pilots.PILOT_STREAM)
+    afresh = general.studentized(pilot, pilots.PILOT_SIZE) if studentize else general.bind
+    found = statistic(afresh, kind, on_data(general.bind, scheme), only_tail=lambda: tail)
+    return replace(found, is_within_blocks=general.is_within_blocks)
 
 
 def _t_between_clusters(n_clusters: int, ratios: Floats) -> Floats:

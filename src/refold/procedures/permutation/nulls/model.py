@@ -1,8 +1,9 @@
 """The null hypothesis that a target is independent of the features, so no model beats chance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.types import Ints
+from refold.inference.pvalues import Tail
 from refold.models.adapter.fitting import model_name, seeded
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.permutation.contract import Test, TestStatistic
@@ -30,128 +32,103 @@ _PLENTY_OF_ARRANGEMENTS = 1e9  # ten times the most resamples that can be asked 
 _SPLIT_TRIALS = 4  # shuffles that are split afresh, to see whether the splits depend on y
 _MANY_ROWS = 30_000
 
+_Losses = Callable[[Ints], list[float]]  # of a batch of shuffles, from their `sources`
+
 
 def run_model_test(
     validation: Validation, model: Any, n_resamples: int, stop_early: bool
 ) -> PermutationResult:
     """Compare a model's cross-validated loss with its losses on shuffled targets."""
-    shuffles, model = _Shuffles.of(validation, n_resamples), seeded(model, validation.seed)
+    scheme, description, need_new_splits = _scheme(validation, n_resamples)
+    model, weights = seeded(model, validation.seed), validation.data.design.weights
+    # Weights may go with the class or the spread of y, so each stays with its own target.
+    weights_move = weights is not None and bool(weights.min() < weights.max())
     outcome, (score,) = validation.assess(model)
     value, notes = np.array([score.value]), (*validation.notes([score]), *outcome.notes)
     claim = f"predicts no better than chance ({validation.title})"
-    loss, tolerance, names = np.array([score.loss]), np.array([score.rounding]), validation.names
+    tail, names = Tail("less", np.array([score.loss]), np.array([score.rounding])), validation.names
 
-    def counted(losses: BoundStatistic, stop_after: int | None) -> PermutationResult:
-        statistic = TestStatistic(
-            bind=lambda _: replace(losses, path=outcome.path),
-            kind="estimate",
-            estimate=value,
-            to_reported=score.metric.shown,
-            reported=value,
-        )
-        test = Test(model_name(model), claim, shuffles.scheme, statistic, names, np.zeros(1), notes)
-        result = count_test(test, loss, tolerance, "less", validation.n_jobs, stop_after=stop_after)
-        alternative = "greater" if score.metric.greater_is_better else "less"
-        return replace(result, alternative=alternative, _arrangements=shuffles.description)
-
-    if outcome.shortcut is not None and shuffles.change_only_target:
-        with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
-            return counted(shuffles.losses_by_shortcut(outcome.shortcut), None)
-    stops = stop_early and not shuffles.scheme.exact and outcome.shortcut is None
-    return counted(shuffles.losses_one_by_one(model), _STOP_AFTER if stops else None)
-
-
-@dataclass(frozen=True, eq=False)
-class _Shuffles:
-    """The rearrangements of a cross-validation's target, and the model's loss on each."""
-
-    validation: Validation
-    scheme: Relabelling
-    description: str
-    need_new_splits: bool = False
-
-    @classmethod
-    def of(cls, validation: Validation, n_resamples: int) -> "_Shuffles":
-        """Choose the scheme. Splits that were balanced for y must suit each shuffle as well."""
-        data, design, seed = validation.data, validation.data.design, validation.seed
-        if design.is_crossed:
-            raise InputError(
-                "No shuffle keeps both of two crossed groupings whole. Use compare, with the same "
-                "groups, to set the model against scikit-learn's DummyRegressor or DummyClassifier."
-            )
-        labels = validation.labels or encode("y", data.y)
-        within_strata = " within strata" if design.strata else ""
-        if design.is_series and (design.groups is None or labels.of_each(design.groups) is None):
-            within = " within groups" if design.groups else within_strata
-            rotated = rotations(design, labels, seed, n_resamples)
-            return cls(validation, rotated, f"rotations of y in time{within}")
-        if folds := _folds_to_keep(validation):
-            scheme = relabelling(replace(design, strata=folds), labels, seed, n_resamples)
-            if scheme.n_arrangements > _PLENTY_OF_ARRANGEMENTS:
-                return cls(validation, scheme, "shuffles of y within folds")
-        scheme, how = relabelling(design, labels, seed, n_resamples), ""
-        if design.groups:
-            how = " among whole groups" if scheme.units.are_groups else " within groups"
-        trials = scheme.sources(range(min(scheme.count, _SPLIT_TRIALS)))
-        splits = (validation.split(replace(data, y=data.y[rows])) for rows in trials)
-        are_same = all(np.array_equal(new.test_rows, validation.splits.test_rows) for new in splits)
-        return cls(validation, scheme, f"shuffles of y{how}{within_strata}", not are_same)
-
-    @property
-    def _weights_move(self) -> bool:
-        """Weights may go with the class or the spread of y, so each stays with its own target."""
-        weights = self.validation.data.design.weights
-        return weights is not None and bool(weights.min() < weights.max())
-
-    @property
-    def change_only_target(self) -> bool:
-        """Whether one shortcut can serve every shuffle."""
-        return not (self.need_new_splits or self._weights_move or self.validation.kind.out_of_bag)
-
-    def losses_by_shortcut(self, shortcut: Shortcut) -> BoundStatistic:
-        """Predict a whole batch of shuffled targets at once."""
-        validation, truth = self.validation, self.validation.truth
-        metric = validation.metrics[0]
-
-        def losses(sources: Ints) -> list[float]:
-            targets = validation.target.take(sources)
-            predictions = validation.read(shortcut.predict(targets)[:, 0])
-            pairs = zip(targets.take(truth.rows, axis=1), predictions, strict=True)
-            with np.errstate(all="ignore"):
-                return [metric.loss(replace(truth, y=y), prediction) for y, prediction in pairs]
-
-        # Small batches share out more evenly, but each costs a pass over the rows.
-        n_rows = max(len(truth.y), len(validation.target))
-        width = 1 if validation.labels is None else validation.labels.n_levels
-        return self._bound(losses, (16 if n_rows < _MANY_ROWS else 8) * width * n_rows)
-
-    def losses_one_by_one(self, model: Any) -> BoundStatistic:
-        """Cross-validate on each shuffle, in small chunks so that stopping early wastes little."""
-
-        def losses(sources: Ints) -> list[float]:
-            return [self._loss(model, rows) for rows in sources]
-
-        bound = self._bound(losses, 4 * len(self.validation.target))
-        return replace(bound, compiled=False, max_chunk=4)
-
-    def _bound(self, losses: Callable[[Ints], Sequence[float]], item_bytes: int) -> BoundStatistic:
+    def counted(losses: _Losses, stop_after: int | None, **chunks: Any) -> PermutationResult:
         def evaluate(chunk: range) -> Evaluation:
-            return Evaluation(np.array([losses(self.scheme.sources(chunk))], float), np.zeros(1))
+            return Evaluation(np.array([losses(scheme.sources(chunk))], float), np.zeros(1))
 
-        return BoundStatistic(evaluate, item_bytes, "")
+        bound = BoundStatistic(evaluate, path=outcome.path, **chunks)
+        statistic = TestStatistic(lambda _: bound, "estimate", value, reported=value)
+        statistic = replace(statistic, to_reported=score.metric.shown)
+        test = Test(model_name(model), claim, scheme, statistic, names, np.zeros(1), notes)
+        result = count_test(replace(test, stop_after=stop_after), [tail], validation.n_jobs)
+        alternative = "greater" if score.metric.greater_is_better else "less"
+        return replace(result, alternative=alternative, _arrangements=description)
 
-    def _loss(self, model: Any, sources: Ints) -> float:
-        """The loss on one shuffle; undefined if the model cannot be fitted or scored on it."""
-        validation, design, labels = self.validation, self.validation.data.design, None
-        if self._weights_move and design.weights is not None:
-            design = replace(design, weights=design.weights[sources])
-        if validation.labels:
-            labels = Labels(validation.labels.codes[sources], validation.labels.levels)
-        data = replace(validation.data, y=validation.data.y[sources], design=design)
-        splits = validation.split(data) if self.need_new_splits else validation.splits
-        validation = replace(validation, data=data, labels=labels, splits=splits)
-        scores = validation.scores(validation.run([model]).predictions[0])
-        return np.nan if isinstance(scores, Failure) else scores[0].loss
+    def one_by_one(sources: Ints) -> list[float]:
+        return [_loss(validation, model, rows, weights_move, need_new_splits) for rows in sources]
+
+    n_rows, shortcut = len(validation.target), outcome.shortcut
+    if shortcut is not None and not (need_new_splits or weights_move or validation.kind.out_of_bag):
+        # Small batches share out more evenly, but each costs a pass over the rows.
+        longest = max(len(validation.truth.y), n_rows)
+        width = 1 if validation.labels is None else validation.labels.n_levels
+        item_bytes = (16 if longest < _MANY_ROWS else 8) * width * longest
+        with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
+            return counted(partial(_losses, validation, shortcut), None, item_bytes=item_bytes)
+    stop_after = _STOP_AFTER if stop_early and not scheme.exact and shortcut is None else None
+    # The chunks are small, so that stopping early wastes little.
+    return counted(one_by_one, stop_after, item_bytes=4 * n_rows, compiled=False, max_chunk=4)
+
+
+def _scheme(validation: Validation, n_resamples: int) -> tuple[Relabelling, str, bool]:
+    """The rearrangements of y, their description, and whether each needs splits of its own.
+
+    Splits that were balanced for y must suit each shuffle as well.
+    """
+    data, design, seed = validation.data, validation.data.design, validation.seed
+    if design.is_crossed:
+        raise InputError(
+            "No shuffle keeps both of two crossed groupings whole. Use compare, with the same "
+            "groups, to set the model against scikit-learn's DummyRegressor or DummyClassifier."
+        )
+    labels = validation.labels or encode("y", data.y)
+    within_strata = " within strata" if design.strata else ""
+    if design.is_series and (design.groups is None or labels.of_each(design.groups) is None):
+        within = " within groups" if design.groups else within_strata
+        rotated = rotations(design, labels, seed, n_resamples)
+        return rotated, f"rotations of y in time{within}", False
+    if folds := _folds_to_keep(validation):
+        scheme = relabelling(replace(design, strata=folds), labels, seed, n_resamples)
+        if scheme.n_arrangements > _PLENTY_OF_ARRANGEMENTS:
+            return scheme, "shuffles of y within folds", False
+    scheme, how = relabelling(design, labels, seed, n_resamples), ""
+    if design.groups:
+        how = " among whole groups" if scheme.units.are_groups else " within groups"
+    trials = scheme.sources(range(min(scheme.count, _SPLIT_TRIALS)))
+    splits = (validation.split(replace(data, y=data.y[rows])) for rows in trials)
+    are_same = all(np.array_equal(new.test_rows, validation.splits.test_rows) for new in splits)
+    return scheme, f"shuffles of y{how}{within_strata}", not are_same
+
+
+def _losses(validation: Validation, shortcut: Shortcut, sources: Ints) -> list[float]:
+    """The loss on each of a batch of shuffled targets, which are predicted at once."""
+    truth, metric = validation.truth, validation.metrics[0]
+    targets = validation.target.take(sources)
+    predictions = validation.read(shortcut.predict(targets)[:, 0])
+    pairs = zip(targets.take(truth.rows, axis=1), predictions, strict=True)
+    with np.errstate(all="ignore"):
+        return [metric.loss(replace(truth, y=y), prediction) for y, prediction in pairs]
+
+
+def _loss(
+    validation: Validation, model: Any, sources: Ints, weights_move: bool, split_anew: bool
+) -> float:
+    """The loss on one shuffle; undefined if the model cannot be fitted or scored on it."""
+    design, labels = validation.data.design, validation.labels
+    if weights_move and design.weights is not None:
+        design = replace(design, weights=design.weights[sources])
+    labels = labels and Labels(labels.codes[sources], labels.levels)
+    data = replace(validation.data, y=validation.data.y[sources], design=design)
+    splits = validation.split(data) if split_anew else validation.splits
+    validation = replace(validation, data=data, labels=labels, splits=splits)
+    scores = validation.scores(validation.run([model]).predictions[0])
+    return np.nan if isinstance(scores, Failure) else scores[0].loss
 
 
 def _folds_to_keep(validation: Validation) -> Labels | None:

@@ -6,15 +6,16 @@ from typing import NoReturn
 
 import numpy as np
 
-from refold.data.containers import joined
+from refold.data.containers import is_table, joined
 from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
+from refold.data.values import numbers
 from refold.inference.studentized import SampleEstimates
-from refold.procedures.permutation import pilots
+from refold.inference.ties import relative_rounding, rounding
+from refold.procedures.permutation import contract, pilots
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import are_many_means, is_linear, is_location
-from refold.procedures.permutation.rounding import rounding_of_differences, rounding_of_expressions
 from refold.schemes.permutation import SignFlips, sign_flips
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.callables import Called
@@ -30,28 +31,6 @@ from refold.statistics.syntax import Node, aggregates_in
 
 def symmetry_test(observations: Observations, settings: Settings) -> Test:
     """Test one function, or expressions of one form, of one sample or of a pair's differences."""
-    _check(observations)
-    scheme = sign_flips(observations.design, settings.seed, settings.n_resamples)
-    what = "paired differences" if observations.from_tuple else "values"
-    subject, claim = f"the {what}", "are symmetric about 0"
-    if trees := trees_in(observations.statistics):
-        evaluated = _signed_values(observations)
-        studentize = settings.studentize and scheme.units.count > 1
-        statistic = replace(_of_expressions(trees, evaluated, scheme, studentize), is_centred=True)
-        names, rounding = evaluated.names, rounding_of_expressions(trees, evaluated, None)
-        if studentize:
-            centre = names[0] if len(names) == 1 and not observations.several else "centre"
-            subject, claim = f"the {centre} of the {what}", "is 0"
-        if observations.from_tuple and not all(map(is_linear, trees)):
-            names = tuple(f"{name} of the differences" for name in names)
-    else:
-        called, tail = _checked_function(observations, scheme)
-        statistic = replace(TestStatistic.of_effect(called, scheme, False), only_tail=lambda: tail)
-        names, rounding = called.names, rounding_of_differences(observations)
-    return Test(subject, claim, scheme, statistic, names, rounding)
-
-
-def _check(observations: Observations) -> None:
     if len(observations.parts) > 2:
         raise InputError(
             f"{keyword('paired', True)} takes two samples. For more, put them in one column, and "
@@ -67,6 +46,24 @@ def _check(observations: Observations) -> None:
             f"{keyword('strata')} has no effect here: each row or group flips its sign alone, and "
             "none moves between strata. Leave it out."
         )
+    scheme = sign_flips(observations.design, settings.seed, settings.n_resamples)
+    what = "paired differences" if observations.from_tuple else "values"
+    subject, claim = f"the {what}", "are symmetric about 0"
+    if trees := trees_in(observations.statistics):
+        evaluated = _signed_values(observations)
+        studentize = settings.studentize and scheme.units.count > 1
+        statistic = replace(_of_expressions(trees, evaluated, scheme, studentize), is_centred=True)
+        names, error = evaluated.names, contract.rounding_of_expressions(trees, evaluated, None)
+        if studentize:
+            centre = names[0] if len(names) == 1 and not observations.several else "centre"
+            subject, claim = f"the {centre} of the {what}", "is 0"
+        if observations.from_tuple and not all(map(is_linear, trees)):
+            names = tuple(f"{name} of the differences" for name in names)
+    else:
+        called, tail = _checked_function(observations, scheme)
+        statistic = replace(TestStatistic.of_effect(called, scheme, False), only_tail=lambda: tail)
+        names, error = called.names, _rounding_of_function(observations)
+    return Test(subject, claim, scheme, statistic, names, error)
 
 
 def _refuse(label: str) -> NoReturn:
@@ -82,17 +79,16 @@ def _signed_values(observations: Observations) -> Evaluated:
     """The values whose signs flip: the aggregates' arguments, or their paired differences."""
     statistics = observations.statistics
     for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
-        if not is_location(tree):
+        call, *more = aggregates_in(tree)
+        # A loss is never negative, though a difference of losses may be.
+        is_loss = call.defines and call.defines.bounds[0] >= 0 and not more
+        if not is_location(tree) or (is_loss and len(observations.parts) == 1):
             _refuse(statistic.label)
     first, *others = (evaluate_rows(observations, part) for part in range(len(observations.parts)))
     if others:
         return first.minus(others[0])
     if any(values.dtype == bool for values in first.arguments.values()):
         _refuse(statistics[0].label)  # a share is never negative
-    for statistic, tree in zip(statistics, trees_in(statistics), strict=True):
-        call, *more = aggregates_in(tree)
-        if call.defines and call.defines.bounds[0] >= 0 and not more:
-            _refuse(statistic.label)  # nor is a loss, though a difference of losses may be
     floats = {node: values.astype(float, copy=False) for node, values in first.arguments.items()}
     return replace(first, arguments=floats)
 
@@ -100,24 +96,18 @@ def _signed_values(observations: Observations) -> Evaluated:
 def _of_expressions(
     trees: list[Node], evaluated: Evaluated, scheme: SignFlips, studentize: bool
 ) -> TestStatistic:
-    t_statistic = partial(TestStatistic, kind="t", is_studentized=True)
     if studentize and are_many_means(trees, evaluated, scheme):
         (values,) = evaluated.arguments.values()
-        return t_statistic(
-            bind=partial(sign_cosines, values),
-            to_reported=partial(t_of_cosine, n_rows=values.shape[1]),
-            estimate=values.mean(axis=1),
-        )
+        bind, to_t = partial(sign_cosines, values), partial(t_of_cosine, n_rows=values.shape[1])
+        return TestStatistic(bind, "t", values.mean(axis=1), is_studentized=True, to_reported=to_t)
     mirrored = {node: np.hstack([values, -values]) for node, values in evaluated.arguments.items()}
     sample = Sample(mirrored, scheme.population.of_row)
     compiled = Compiled(trees, evaluated.names, [sample], scheme.population, Contrasts())
     if compiled.smooth or not studentize:
         return TestStatistic.of_effect(compiled, scheme, studentize)
     linearised = Linearised(compiled, Cells(scheme.units.cells, np.zeros(1, int), np.ones(1)))
-    return t_statistic(
-        bind=partial(linearised.bind, finish=partial(_one_sample_t, scheme.units.count)),
-        estimate=on_data(compiled.bind, scheme),
-    )
+    t = partial(linearised.bind, finish=partial(_one_sample_t, scheme.units.count))
+    return TestStatistic(t, "t", on_data(compiled.bind, scheme), is_studentized=True)
 
 
 def _one_sample_t(n_units: int, influences: Influences) -> Floats:
@@ -149,11 +139,7 @@ def _checked_function(observations: Observations, scheme: SignFlips) -> tuple[Ca
         for sign in (1, -1)
     )
     observed = values[:, 0]
-    if (
-        observed.any()
-        and pilots.agree(observed, raised[:, 0])
-        and pilots.agree(observed, lowered[:, 0])
-    ):
+    if observed.any() and all(pilots.agree(observed, moved[:, 0]) for moved in (raised, lowered)):
         _refuse(label)  # it ignores the location
     if pilots.agree(values, -mirrored):
         return called(parts), None
@@ -165,3 +151,13 @@ def _checked_function(observations: Observations, scheme: SignFlips) -> tuple[Ca
         if not (pilots.agree(values, doubled) and pilots.agree(centres, centres[:, :1])):
             _refuse(label)
     return called(parts), tail
+
+
+def _rounding_of_function(observations: Observations) -> Floats:
+    """`Test.rounding` for a function of one sample, or of the differences between two."""
+    parts = [observations.complete(part) for part in observations.parts]
+    if len(parts) == 1 or is_table(parts[0]):
+        return contract.rounding_of_data(observations, None)
+    one, other = (numbers("data", part).reshape(len(part), -1).T for part in parts)
+    error = rounding(one) + rounding(other)
+    return relative_rounding(np.subtract(one, other, dtype=float), error, None).max(keepdims=True)

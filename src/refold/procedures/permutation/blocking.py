@@ -55,12 +55,16 @@ class Blocking:
         """What the user calls the blocks."""
         return "groups" if self.design.groups and not self.scheme.units.are_groups else "strata"
 
+    @property
+    def has_replicates(self) -> bool:
+        """Whether any cell has more than one unit."""
+        return bool(self.scheme.units.cell_sizes.max() > 1)
+
     @cached_property
     def parts(self) -> Parts:
         units = self.scheme.units
-        part = encode("blocks", self.scheme.block_of_cell).crossed(
-            encode("by", units.sample_of_cell)
-        )
+        block = encode("blocks", self.scheme.block_of_cell)
+        part = block.crossed(encode("by", units.sample_of_cell))
         blocks, samples = np.divmod(part.levels, len(units.sample_sizes))
         sizes = np.bincount(part.codes, units.cell_sizes).astype(int)
         return Parts(part.codes, blocks, samples, sizes)
@@ -152,8 +156,8 @@ class Blocking:
         return np.bincount(self.cells.samples, within).astype(np.float64)
 
     @property
-    def cluster_freedom(self) -> float:
-        """About how many degrees of freedom a comparison's error has, where there are clusters."""
+    def comparison_freedom(self) -> float:
+        """About how many degrees of freedom a comparison's error has, by the design alone."""
         return self.clusters.n_levels - self._cluster_strata.n_levels + self.sample_freedom.mean()
 
     def estimates(self, influences: Influences) -> SampleEstimates:
@@ -165,8 +169,7 @@ class Blocking:
         errors = np.zeros((*leading, 0, n_samples))
         if n_clusters := self.clusters.n_levels:
             keys = self.clusters.codes * n_samples + cells.samples[is_clustered]
-            totals = influences.totals
-            totals = totals if is_clustered.all() else totals[..., is_clustered]
+            totals = influences.totals.compress(is_clustered, axis=-1)
             errors = _add_by(totals, keys, n_clusters * n_samples).reshape(*leading, n_clusters, -1)
             strata = self._cluster_strata
             if strata.n_levels > 1:
@@ -174,7 +177,7 @@ class Blocking:
                 errors -= means.swapaxes(2, 3)[:, :, strata.codes]
             unbiasing = strata.sizes / np.maximum(strata.sizes - 1, 1)
             errors *= np.sqrt(unbiasing)[strata.codes, np.newaxis]
-        return SampleEstimates(influences.values / influences.scale, variances, errors)
+        return SampleEstimates(influences.values, variances, errors, influences.scale)
 
 
 def _add_by(amounts: Floats, keys: Ints, count: int) -> Floats:
