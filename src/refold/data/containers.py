@@ -12,19 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from refold.data import storage
 from refold.data.errors import InputError, in_column, listed, shown, suggestion
 from refold.data.limits import ROWS, within_limit
 from refold.data.messages import keyword
-from refold.data.storage import (
-    categories,
-    cells_of,
-    is_arrow,
-    is_ordered,
-    is_pandas,
-    type_name,
-    with_common_type,
-    wrapped,
-)
+from refold.data.storage import is_arrow, is_pandas, type_name, with_common_type, wrapped
 from refold.data.types import Array, Container, Ints
 
 _BY_POSITION = "<position>"  # names the index of a series made from values that had none
@@ -55,11 +47,9 @@ def is_table(data: Container) -> bool:
 def accept(argument: str, data: Any) -> Container:
     """The data as a container whose rows can be counted and selected."""
     if is_partitioned(data):
-        raise InputError(
-            f"{argument} is partitioned, which only the bootstrap of sums and K-fold "
-            "cross-validation of Linear can take. "
-            + keyword("in_memory", text="Load it into memory first.")
-        )
+        takers = "the bootstrap of sums and K-fold cross-validation of Linear"
+        remedy = keyword("in_memory", text="Load it into memory first.")
+        raise InputError(f"{argument} is partitioned, which only {takers} can take. {remedy}")
     if is_sparse(data):
         data = data.tocsr()
     elif isinstance(data, Mapping):
@@ -88,8 +78,7 @@ def accept(argument: str, data: Any) -> Container:
 def _frame_or_series(data: Any) -> Container:
     """A frame or series with its rare column types cast, or anything else as an array."""
     if is_arrow(data) and hasattr(data, "column_names"):
-        if not hasattr(data, "to_batches"):  # it is a single batch
-            data = sys.modules["pyarrow"].Table.from_batches([data])
+        data = sys.modules["pyarrow"].table(data)  # it may be a single batch
         column_names(data)  # refuses repeated names
     elif is_arrow(data) and hasattr(data, "null_count"):
         import pandas
@@ -109,8 +98,7 @@ def _frame_or_series(data: Any) -> Container:
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
     types = list(data.dtypes if hasattr(data, "dtypes") else data.schema.types)
-    rare = {dtype for dtype in set(types) if _RARE_TYPE.search(str(dtype))}
-    if rare:
+    if rare := {dtype for dtype in set(types) if _RARE_TYPE.search(str(dtype))}:
         for name, dtype in zip(column_names(data), types, strict=True):
             if dtype in rare:
                 data = with_column(data, name, with_common_type(data[name]))
@@ -126,16 +114,15 @@ def framed(argument: str, data: Container) -> Container:
     columns = accept(argument, data)
     for name, values in columns.items():
         if is_pandas(values):
-            columns[name] = values.array if values.index.name == _BY_POSITION else values
+            columns[name] = values if _has_index(values) else values.array
         elif type_name(values) in ("Categorical", "Enum"):
-            codes, levels, _ = categories(values)
-            order = levels if is_ordered(values) else np.sort(levels)
-            categorical = pandas.Categorical.from_codes(codes, levels, is_ordered(values))
+            (codes, levels, _), is_ordered = storage.categories(values), storage.is_ordered(values)
+            order = levels if is_ordered else np.sort(levels)
+            categorical = pandas.Categorical.from_codes(codes, levels, is_ordered)
             columns[name] = categorical.reorder_categories(order)
         else:
             columns[name] = as_array(in_column(argument, name), values)
-        if columns[name].ndim != 1:
-            shape = columns[name].shape
+        if len(shape := columns[name].shape) != 1:
             raise InputError(f"Column {shown(name)} has the shape {shape}. Give one column.")
     return pandas.DataFrame(columns)
 
@@ -148,24 +135,23 @@ def n_rows(data: Container) -> int:
 
 def same_rows(inputs: Mapping[str, Container]) -> None:
     """Refuse inputs that differ in length or, for pandas, in index."""
-    lengths = [(name, n_rows(data)) for name, data in inputs.items()]
-    for name, length in lengths[1:]:
-        if length != lengths[0][1]:
+    names, lengths = list(inputs), list(map(n_rows, inputs.values()))
+    for name, length in zip(names, lengths, strict=True):
+        if length != lengths[0]:
+            sizes = f"{names[0]} has {lengths[0]:,} rows but {name} has {length:,}"
+            raise InputError(f"{sizes}. Give one value for each row.")
+    indexed = [name for name in names if _has_index(inputs[name])]
+    for name in indexed[1:]:
+        if not inputs[name].index.equals(inputs[indexed[0]].index):
             raise InputError(
-                f"{lengths[0][0]} has {lengths[0][1]:,} rows but {name} has {length:,}. "
-                "Give one value for each row."
-            )
-    indexes = [
-        (name, data.index)
-        for name, data in inputs.items()
-        if is_pandas(data) and data.index.name != _BY_POSITION
-    ]
-    for name, index in indexes[1:]:
-        if not index.equals(indexes[0][1]):
-            raise InputError(
-                f"The pandas indexes of {indexes[0][0]} and {name} disagree, so their rows may "
+                f"The pandas indexes of {indexed[0]} and {name} disagree, so their rows may "
                 "not match. Align them with .loc, or use .to_numpy() to match by position."
             )
+
+
+def _has_index(data: Container) -> bool:
+    """Whether the rows have a pandas index that the user gave them."""
+    return is_pandas(data) and data.index.name != _BY_POSITION
 
 
 def take(data: Container, rows: Ints) -> Container:
@@ -266,10 +252,8 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
             "Give a data frame, or the values themselves."
         )
     if name not in _names(table):
-        raise InputError(
-            f"{argument} names {shown(name)}, which is not a column. "
-            + suggestion(name, column_names(table))
-        )
+        hint = suggestion(name, column_names(table))
+        raise InputError(f"{argument} names {shown(name)}, which is not a column. {hint}")
     values = table[name]
     if is_pandas(table) and is_table(values):
         raise InputError(f"Several columns are named {shown(name)}. Rename or drop them.")
@@ -300,7 +284,7 @@ def as_array(argument: str, data: Container) -> Array:
     if is_sparse(data):
         raise InputError(f"{argument} is a sparse matrix, which only models take. Use .toarray().")
     if not isinstance(data, list):
-        return cells_of(data) if type_name(data) else np.asarray(data)
+        return storage.cells_of(data) if type_name(data) else np.asarray(data)
     if data and isinstance(data[0], str):
         return np.fromiter(data, object, len(data))
     try:

@@ -1,22 +1,12 @@
 """The features, target and design that every verb about a model starts from."""
 
-from collections import ChainMap
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refold.data.containers import (
-    accept,
-    as_array,
-    column_names,
-    framed,
-    is_table,
-    n_rows,
-    same_rows,
-    take,
-    without,
-)
+from refold.data import containers
+from refold.data.containers import as_array, column_names, is_table, same_rows, take, without
 from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, in_column, listed, shown
 from refold.data.kinds import is_numeric
@@ -27,7 +17,8 @@ from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
 from refold.data.values import missing_rows, numbers, without_decimals
 
-_X = keyword("X")
+_X, _Y = keyword("X"), keyword("y")
+_ONE_TARGET = "Give one target at a time."
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +66,13 @@ def resolve_dataset(
     **roles: ColumnLike,
 ) -> Dataset:
     """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights."""
-    X = accept(_X, X)
+    X = containers.accept(_X, X)
     if y is None:
-        raise InputError(
-            f"{keyword('y')} is missing. Give the target's values, or the name of its column."
-        )
+        raise InputError(f"{_Y} is missing. Give the target's values, or the name of its column.")
     what, target = role_column(X, "y", y)
     if is_table(target) and len(column_names(target)) == 1:
         target = target[column_names(target)[0]]
-    given = (role_columns(X, role, value) for role, value in roles.items() if value is not None)
-    same_rows({_X: X, what: target, **ChainMap(*given)})
+    same_rows({_X: X, what: target, **role_columns(X, roles)})
 
     features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
     used = {_X: features}
@@ -98,20 +86,19 @@ def resolve_dataset(
     if kept is not None:
         features, target = take(features, kept), take(target, kept)
     reserved = dict.fromkeys(name for names in named_columns(X, roles).values() for name in names)
-    data = Dataset(features, _target(what, target), design, n_rows(X), kept, notes, tuple(reserved))
-    return replace(data, highest=encode(what, target).levels[-1]) if is_ordered(target) else data
+    y, n_given = _target(what, target), containers.n_rows(X)
+    highest = encode(what, target).levels[-1] if is_ordered(target) else None
+    return Dataset(features, y, design, n_given, kept, notes, tuple(reserved), highest)
 
 
 def _features(X: Container) -> Container:
     """X in one of the forms that models take. A lone column of numbers becomes a table."""
-    X = without_decimals(framed(_X, X))
-    if is_table(X):
-        if not column_names(X):
-            raise InputError(f"{_X} has no columns left to use as features. Add at least one.")
-        return X
-    if isinstance(X, list) and isinstance(X[0], str | dict):
-        return X
+    X = without_decimals(containers.framed(_X, X))
+    if is_table(X) and not column_names(X):
+        raise InputError(f"{_X} has no columns left to use as features. Add at least one.")
     if isinstance(X, list):
+        if isinstance(X[0], str | dict):
+            return X
         X = as_array(_X, X)
     if len(X.shape) == 1 and is_numeric(X):
         return X.to_frame() if getattr(X, "name", None) else numbers(_X, X)[:, np.newaxis]
@@ -121,13 +108,11 @@ def _features(X: Container) -> Container:
 def _target(what: str, target: Container) -> Array:
     """The target as a 1-D array, of numbers if that is what it holds."""
     if is_table(target):
-        raise InputError(
-            f"{what} has {len(column_names(target))} columns. Give one target at a time."
-        )
+        raise InputError(f"{what} has {len(column_names(target))} columns. {_ONE_TARGET}")
     y = as_array(what, target)
     if y.shape[1:] not in ((), (1,)):
-        raise InputError(f"{what} has the shape {y.shape}. Give one target at a time.")
+        raise InputError(f"{what} has the shape {y.shape}. {_ONE_TARGET}")
     y = y.reshape(len(y))
     if isinstance(y[0], tuple):
-        raise InputError(f"{what} has {shown(y[0])} in one cell. Give one target at a time.")
+        raise InputError(f"{what} has {shown(y[0])} in one cell. {_ONE_TARGET}")
     return numbers(what, y) if is_numeric(y) else y

@@ -51,8 +51,7 @@ def listed(values: Iterable[object], most: int = 12) -> str:
 def as_given(name: str, value: object) -> str:
     """The tag of an argument with the value that the user gave it, which may be anything."""
     text = shown(value)
-    is_short_text = isinstance(value, str) and len(value) < _LONGEST_SHOWN
-    is_kept = is_short_text or isinstance(value, bool)
+    is_kept = isinstance(value, bool) or (isinstance(value, str) and len(value) < _LONGEST_SHOWN)
     return keyword(name, value if is_kept else text, text=f"{name}={text}")
 
 
@@ -93,10 +92,8 @@ def fraction(argument: str, value: object, example: float = 0.95) -> float:
     """The value as a float, which must lie strictly between 0 and 1."""
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
-    raise InputError(
-        f"{as_given(argument, value)} is not allowed. "
-        f"Give a number between 0 and 1, such as {example}."
-    )
+    remedy = f"Give a number between 0 and 1, such as {example}."
+    raise InputError(f"{as_given(argument, value)} is not allowed. {remedy}")
 
 
 def flag(argument: str, value: object) -> bool:

@@ -4,9 +4,11 @@ A series is judged by its type in narwhals, an array by its NumPy type, and a co
 objects by the classes of its cells.
 """
 
+from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from numbers import Real
 
 import numpy as np
@@ -15,7 +17,7 @@ from refold.data.containers import as_array
 from refold.data.errors import InputError, listed, shown
 from refold.data.messages import row_numbers
 from refold.data.storage import is_ordered, type_name
-from refold.data.types import Array, Container
+from refold.data.types import Container
 
 
 class Kind(Enum):
@@ -30,25 +32,16 @@ class Kind(Enum):
     MISSING = "only missing values"
 
 
-_OF_NARWHALS = {
-    **{f"{sign}Int{2**power}": Kind.NUMBER for sign in ("", "U") for power in range(3, 8)},
-    **dict.fromkeys(["Float16", "Float32", "Float64", "Decimal", "Boolean"], Kind.NUMBER),
-    **dict.fromkeys(["Date", "Datetime"], Kind.TIME),
-    **dict.fromkeys(["Duration", "Time"], Kind.DURATION),
-    "String": Kind.TEXT,
-    "Binary": Kind.CATEGORY,
-}
-_OF_NUMPY = {
-    **dict.fromkeys("biuf", Kind.NUMBER),
-    **dict.fromkeys("UT", Kind.TEXT),
-    **{"M": Kind.TIME, "m": Kind.DURATION, "S": Kind.CATEGORY},
-}
+_INTEGERS = [f"{sign}Int{2**power}" for sign in ("", "U") for power in range(3, 8)]
+_NUMBERS = [*_INTEGERS, "Float16", "Float32", "Float64", "Decimal", "Boolean"]
+_OF_NARWHALS = dict.fromkeys(_NUMBERS, Kind.NUMBER) | {"String": Kind.TEXT, "Binary": Kind.CATEGORY}
+_OF_NARWHALS |= dict.fromkeys(["Date", "Datetime"], Kind.TIME)
+_OF_NARWHALS |= dict.fromkeys(["Duration", "Time"], Kind.DURATION)
+_OF_NUMPY = dict.fromkeys("biuf", Kind.NUMBER) | dict.fromkeys("UT", Kind.TEXT)
+_OF_NUMPY |= {"M": Kind.TIME, "m": Kind.DURATION, "S": Kind.CATEGORY}
 # By name, so that their libraries need not be imported.
-_OF_CLASS_NAME = {
-    **dict.fromkeys(["NoneType", "NAType", "NaTType", "MaskedConstant"], Kind.MISSING),
-    **dict.fromkeys(["UUID", "Interval"], Kind.CATEGORY),
-    "Period": Kind.TIME,
-}
+_OF_CLASS_NAME = dict.fromkeys(["NoneType", "NAType", "NaTType", "MaskedConstant"], Kind.MISSING)
+_OF_CLASS_NAME |= {"UUID": Kind.CATEGORY, "Interval": Kind.CATEGORY, "Period": Kind.TIME}
 # Durations come before numbers, because NumPy counts its durations as integers.
 _OF_CLASS = (
     (str, Kind.TEXT),
@@ -57,7 +50,6 @@ _OF_CLASS = (
     ((Real, Decimal, np.bool_), Kind.NUMBER),
     ((bytes, tuple), Kind.CATEGORY),
 )
-_KIND_CACHE: dict[type, Kind | None] = {}
 
 
 def kind_of(what: str, column: Container) -> Kind:
@@ -73,10 +65,8 @@ def kind_of(what: str, column: Container) -> Kind:
             "Give a data frame or columns, of numbers, text, categories or dates."
         )
     examples = {kind_of_class(type(cell)): cell for cell in cells[::-1] if not is_missing(cell)}
-    raise InputError(
-        f"{what} has values of mixed types ({listed(examples.values())}). "
-        "Convert them all to text or all to numbers."
-    )
+    fault = f"{what} has values of mixed types ({listed(examples.values())})"
+    raise InputError(f"{fault}. Convert them all to text or all to numbers.")
 
 
 def holds(column: Container, kind: Kind) -> bool:
@@ -96,12 +86,13 @@ def is_missing(cell: object) -> bool:
     return kind is Kind.MISSING or (kind is not None and bool(cell != cell))
 
 
-def kind_of_class(cls: type) -> Kind | None:
+def _kind_of_class(cls: type) -> Kind | None:
     """The kind of the cells of a Python class, or None if it is unknown."""
-    if cls not in _KIND_CACHE:
-        of_class = (kind for classes, kind in _OF_CLASS if issubclass(cls, classes))
-        _KIND_CACHE[cls] = _OF_CLASS_NAME.get(cls.__name__) or next(of_class, None)
-    return _KIND_CACHE[cls]
+    of_class = (kind for classes, kind in _OF_CLASS if issubclass(cls, classes))
+    return _OF_CLASS_NAME.get(cls.__name__) or next(of_class, None)
+
+
+kind_of_class: Callable[[type], Kind | None] = cache(_kind_of_class)
 
 
 def _kinds(what: str, column: Container) -> set[Kind | None]:
@@ -112,12 +103,9 @@ def _kinds(what: str, column: Container) -> set[Kind | None]:
     if name in _OF_NARWHALS:
         return {_OF_NARWHALS[name]}
     cells = as_array(what, column)
-    return _of_objects(cells) if cells.dtype == object else {_OF_NUMPY.get(cells.dtype.kind)}
-
-
-def _of_objects(cells: Array) -> set[Kind | None]:
+    if cells.dtype != object:
+        return {_OF_NUMPY.get(cells.dtype.kind)}
     found = set(map(kind_of_class, set(map(type, cells.flat)))) - {Kind.MISSING}
     if len(found) > 1:  # NaN stands for a missing cell among text and dates too
-        classes = {type(cell) for cell in cells.flat if not is_missing(cell)}
-        found = set(map(kind_of_class, classes))
+        found = {kind_of_class(type(cell)) for cell in cells.flat if not is_missing(cell)}
     return found or {Kind.MISSING}

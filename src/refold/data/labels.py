@@ -140,10 +140,8 @@ def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
     try:
         order = np.argsort(levels)
     except TypeError:
-        raise InputError(
-            f"{what} has labels that cannot be sorted ({listed(levels, most=3)}). "
-            "Convert them all to text or all to numbers."
-        ) from None
+        fault = f"{what} has labels that cannot be sorted ({listed(levels, most=3)})"
+        raise InputError(f"{fault}. Convert them all to text or all to numbers.") from None
     return Labels(np.argsort(order)[codes], levels[order])
 
 

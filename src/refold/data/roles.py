@@ -9,10 +9,11 @@ from refold.data.errors import InputError, in_column
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 
+Roles = Mapping[str, ColumnLike]  # what the user gave for groups, by and so on
 _MOST_LISTED = 16  # a longer list is taken for one value in each row
 
 
-def listed_parts(data: Container, value: ColumnLike) -> list[ColumnLike]:
+def _listed_parts(data: Container, value: ColumnLike) -> list[ColumnLike]:
     """The items of a list of columns, given by name or by value; or else the value alone."""
     if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_LISTED:
         return [value]
@@ -34,25 +35,23 @@ def _names(data: Container, part: ColumnLike) -> tuple[Hashable, ...]:
     return (part,)
 
 
-def named_columns(
-    data: Container, roles: Mapping[str, ColumnLike]
-) -> dict[str, tuple[Hashable, ...]]:
+def named_columns(data: Container, roles: Roles) -> dict[str, tuple[Hashable, ...]]:
     """The roles that were given by name, each with the columns that it names."""
     found = {
-        role: tuple(name for part in listed_parts(data, value) for name in _names(data, part))
+        role: tuple(name for part in _listed_parts(data, value) for name in _names(data, part))
         for role, value in roles.items()
     }
     return {role: names for role, names in found.items() if names}
 
 
-def reserved_columns(data: Container, roles: Mapping[str, ColumnLike]) -> set[Hashable]:
+def reserved_columns(data: Container, roles: Roles) -> set[Hashable]:
     """The columns that have a role, and so are neither features nor measurements."""
     return {name for names in named_columns(data, roles).values() for name in names}
 
 
 def part_columns(data: Container, role: str, value: ColumnLike) -> list[dict[str, Container]]:
     """For each item of a role's list, its columns, under the names that messages use."""
-    argument, parts, found = keyword(role), listed_parts(data, value), []
+    argument, parts, found = keyword(role), _listed_parts(data, value), []
     for number, part in enumerate(parts):
         names = _names(data, part)
         named = {in_column(argument, name): column(data, name, argument) for name in names}
@@ -61,17 +60,15 @@ def part_columns(data: Container, role: str, value: ColumnLike) -> list[dict[str
     return found
 
 
-def role_columns(data: Container, role: str, value: ColumnLike) -> dict[str, Container]:
-    """All of a role's columns, under the names that messages use."""
-    parts = part_columns(data, role, value)
-    return {what: values for part in parts for what, values in part.items()}
+def role_columns(data: Container, roles: Roles) -> dict[str, Container]:
+    """The columns of all the roles that were given, under the names that messages use."""
+    found = (part_columns(data, role, value) for role, value in roles.items() if value is not None)
+    return {what: values for parts in found for part in parts for what, values in part.items()}
 
 
 def role_column(data: Container, role: str, value: ColumnLike) -> tuple[str, Container]:
     """The name in messages, and the values, of a role that takes one column, such as `y`."""
-    (what, values), *others = role_columns(data, role, value).items()
-    if others:
-        raise InputError(
-            f"{keyword(role)} names {1 + len(others)} columns, but takes one. Give just one."
-        )
-    return what, values
+    found = {what: part[what] for part in part_columns(data, role, value) for what in part}
+    if (count := len(found)) > 1:
+        raise InputError(f"{keyword(role)} names {count} columns, but takes one. Give just one.")
+    return found.popitem()

@@ -31,9 +31,8 @@ def wrapped(data: Container) -> Any:
 
 def type_name(column: Container) -> str | None:
     """The name of a series' type in narwhals, or None where NumPy holds the cells."""
-    if isinstance(column, list | np.ndarray) or len(getattr(column, "shape", (0,))) != 1:
-        return None
-    if isinstance(getattr(column, "dtype", None), np.dtype):
+    is_plain = isinstance(column, list) or isinstance(getattr(column, "dtype", None), np.dtype)
+    if is_plain or len(getattr(column, "shape", (0,))) != 1:
         return None
     dtype = getattr(wrapped(column), "dtype", None)
     return None if dtype is None else type(dtype).__name__
@@ -67,16 +66,12 @@ def cells_of(column: Container) -> Array:
         name, series = type_name(column) or name, wrapped(column)
     if name in ("Categorical", "Enum"):
         codes, levels, _ = categories(column)
-        if (codes >= 0).all():
-            return levels[codes]
-        return np.fromiter([*levels, None], object)[codes]
+        return levels[codes] if (codes >= 0).all() else np.fromiter([*levels, None], object)[codes]
     if name == "Date" and is_pandas(column):
         return _arrow(column).to_numpy()
     if name in (*_EXACT, "Object") or series.dtype.is_nested():
         return np.fromiter(series.to_list(), object)
-    if name == "String":
-        return np.asarray(series.to_numpy(), dtype=object)
-    return series.to_numpy()
+    return np.asarray(series.to_numpy(), dtype=object if name == "String" else None)
 
 
 def clock_times(column: Container) -> Array | None:
@@ -101,20 +96,17 @@ def categories(column: Container) -> tuple[Ints, Array, bool]:
 
     If not, polars and Arrow list them as they happened to occur.
     """
-    listed = is_ordered(column)
-    if _arrow(column) is not None:
-        column = _arrow(column).to_pandas()
-    elif is_pandas(column):
-        listed = True
-    else:
-        import narwhals
+    listed, arrow = is_ordered(column), _arrow(column)
+    if arrow is not None or is_pandas(column):
+        found = (column if arrow is None else arrow.to_pandas()).cat
+        return found.codes.to_numpy(np.intp), np.asarray(found.categories), listed or arrow is None
+    import narwhals
 
-        series = wrapped(column)
-        texts = series.cast(narwhals.String)
-        levels = list(series.dtype.categories) if listed else texts.drop_nulls().unique().to_list()
-        codes = texts.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int64)
-        return codes.fill_null(-1).to_numpy(), np.array(levels, dtype=object), listed
-    return column.cat.codes.to_numpy(np.intp), np.asarray(column.cat.categories), listed
+    series = wrapped(column)
+    texts = series.cast(narwhals.String)
+    levels = list(series.dtype.categories) if listed else texts.drop_nulls().unique().to_list()
+    codes = texts.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int64)
+    return codes.fill_null(-1).to_numpy(), np.array(levels, dtype=object), listed
 
 
 def _arrow(column: Container) -> Any:

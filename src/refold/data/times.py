@@ -15,7 +15,6 @@ from refold.data.types import Array, Container
 # A year, then perhaps a quarter, a week or a month, and then digits and separators only.
 _YEAR_FIRST = r"(1[5-9]|2[01])\d\d([-/. ]?([QW]\d|0[1-9]|1[0-2])[-/.: T\d]*(Z|UTC)?)?"
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
-_UNITS = ("D", "s", "ms", "us")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ def sorts_by_spelling(texts: Array) -> bool:
 
 def in_coarsest_unit(times: Array) -> Array:
     """The same times, so that they print alike whatever unit their container stored them in."""
-    for unit in _UNITS:
+    for unit in ("D", "s", "ms", "us"):
         coarse = times.astype(f"{times.dtype.kind}8[{unit}]")
         if (coarse == times).all():
             return coarse
@@ -79,10 +78,9 @@ def sort_keys(times: Array) -> Array:
 
 def _parsed(what: str, text: str) -> datetime:
     """A time in ISO form. A year or a month stands for its first day."""
+    day = f"{text}-01-01"[:10] if _YEAR_OR_MONTH.fullmatch(text) else text
     try:
-        return datetime.fromisoformat(
-            f"{text}-01-01"[:10] if _YEAR_OR_MONTH.fullmatch(text) else text
-        )
+        return datetime.fromisoformat(day)
     except ValueError:
         raise InputError(
             f"{what} has the text {shown(text)}, which is not a date in ISO form, so its order in "

@@ -19,9 +19,8 @@ from refold.data.types import Array, Container, Ints, Mask
 def missing_rows(what: str, data: Container) -> Mask | None:
     """The rows with a missing cell, or None if there are none. Infinities are refused."""
     if is_sparse(data):
-        if np.isfinite(data.data).all():
-            return None
-        return missing_rows(what, np.asarray(abs(data).sum(axis=1)))
+        is_complete = np.isfinite(data.data).all()
+        return None if is_complete else missing_rows(what, np.asarray(abs(data).sum(axis=1)))
     name = type_name(data)
     if name in ("Float16", "Float32", "Float64"):  # where NaN is missing as well as null
         missing = _missing_cells(what, wrapped(data).to_numpy())
@@ -56,11 +55,9 @@ def _missing_cells(what: str, cells: Array) -> Mask | None:
 
 
 def _refuse_infinite(what: str, cells: Array) -> None:
-    infinite = np.argwhere(np.isinf(cells))
-    if len(infinite):
-        raise InputError(
-            f"{what} has an infinite value in {_place(infinite[0])}. Correct it or remove the row."
-        )
+    if len(infinite := np.argwhere(np.isinf(cells))):
+        place = _place(infinite[0])
+        raise InputError(f"{what} has an infinite value in {place}. Correct it or remove the row.")
 
 
 def _place(position: Ints) -> str:
@@ -75,8 +72,7 @@ def complete_rows(
     one_of("nan_policy", nan_policy, get_args(NanPolicy))
     dropped = None
     for what, data in inputs.items():
-        missing = missing_rows(what, data)
-        if missing is None:
+        if (missing := missing_rows(what, data)) is None:
             continue
         if nan_policy == "raise":
             _refuse_missing(what, data, np.flatnonzero(missing))
@@ -94,10 +90,8 @@ def _refuse_missing(what: str, data: Container, rows: Ints) -> NoReturn:
     if len(rows) == 1 and isinstance(data, np.ndarray) and data.ndim == 2:
         cell = np.argwhere(_missing_cells(what, data))[0]  # type: ignore[arg-type]
         place = f"{_place(cell)} (counting from 0)"
-    raise InputError(
-        f"{what} has a missing value in {place}. "
-        f"Fill it in, or drop such rows with {keyword('nan_policy', 'omit')}."
-    )
+    remedy = f"Fill it in, or drop such rows with {keyword('nan_policy', 'omit')}."
+    raise InputError(f"{what} has a missing value in {place}. {remedy}")
 
 
 def numbers(what: str, data: Container) -> Array:
@@ -110,17 +104,12 @@ def numbers(what: str, data: Container) -> Array:
     if cells.dtype.kind in "mMcV":
         raise InputError(f"{what} holds {cells.dtype} values. Convert them to real numbers.")
     if not is_numeric(cells):
-        wrong = [
-            position
-            for position, cell in enumerate(cells.flat)
-            if not (kind_of_class(type(cell)) is Kind.NUMBER or is_missing(cell))
-        ]
+        present = (at for at, cell in np.ndenumerate(cells) if not is_missing(cell))
+        wrong = [at for at in present if kind_of_class(type(cells[at])) is not Kind.NUMBER]
         # Among numbers stored as text, the stray word is the cell to show.
-        worst = next((at for at in wrong if not _spells_number(cells.flat[at])), wrong[0])
-        raise InputError(
-            f"{what} must hold numbers, but has {shown(cells.flat[worst])} in "
-            f"{_place(np.array(np.unravel_index(worst, cells.shape)))}. Convert it to numbers."
-        )
+        worst = next((at for at in wrong if not _spells_number(cells[at])), wrong[0])
+        found = f"{shown(cells[worst])} in {_place(np.array(worst))}"
+        raise InputError(f"{what} must hold numbers, but has {found}. Convert it to numbers.")
     classes, missing = set(map(type, cells.flat)), _missing_cells(what, cells)
     if missing is not None and missing.any():
         cells = np.where(missing, np.nan, cells)

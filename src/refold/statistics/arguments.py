@@ -1,19 +1,20 @@
 """What a user's function is given: the rows of each draw, in their own type or as a batch."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from refold.data.containers import as_array, column_names, is_table, like, take, with_column
+from refold.data.containers import as_array, is_table, like, take, with_column
 from refold.data.kinds import is_numeric
 from refold.data.types import Array, Container, Ints
 from refold.data.values import numbers
 from refold.engine.compile import kernel
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Scheme
+from refold.statistics.columns import Names, free_columns
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,7 @@ class Argument:
     sample: int | None = None  # None: all the rows of the draw
     member: Array | None = None  # where units span samples, the rows that belong to this one
     places: Ints | None = None  # if it takes only some of the sample's places in the draw
-
-    @property
-    def batches(self) -> bool:
-        """Whether many draws can be given at once, as they cannot if one column moves alone."""
-        return getattr(self, "column", None) is None
+    column: Any = None  # the name or position of a column that moves alone; None for whole rows
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
         """The rows that this argument has in a draw, or in each of a batch of draws."""
@@ -40,6 +37,9 @@ class Argument:
 
     def taken(self, rows: Ints, rows_last: bool) -> Container:
         """The data of these rows, which lie on the last axis if `rows_last`."""
+        if self.column is not None:
+            values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
+            return with_column(self.data, self.column, take(values, rows))
         if self._is_plain_column:
             return _gather(self.data, rows)
         return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
@@ -55,7 +55,6 @@ class Shuffled(Argument):
     """A part whose rows, or just one of whose columns, are shuffled against the other parts."""
 
     moves: bool = True  # false for the parts that stay in place
-    column: Any = None  # the name or position of the column that moves; None for whole rows
 
     def rows(self, scheme: Scheme, picks: Array, kept: Array | None) -> Ints:
         assert scheme.relabels and scheme.units.of_row is not None
@@ -64,25 +63,18 @@ class Shuffled(Argument):
             return cast(Relabelling, scheme).sources_of(np.atleast_2d(picks)).reshape(shape)
         return np.broadcast_to(np.arange(shape[-1], dtype=np.uint32), shape).copy()
 
-    def taken(self, rows: Ints, rows_last: bool) -> Container:
-        if self.column is None:
-            return super().taken(rows, rows_last)
-        values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
-        return with_column(self.data, self.column, take(values, rows))
+
+Arguments = Sequence[Argument]  # those of one call
 
 
-def converted(
-    calls: Sequence[Sequence[Argument]], convert: Callable[[Container], Container]
-) -> list[list[Argument]]:
+def converted(calls: Sequence[Arguments], convert: Callable[[Any], Any]) -> list[Arguments]:
     """The calls with each distinct container converted, once."""
     distinct = {id(argument.data): argument.data for call in calls for argument in call}
     new = {key: convert(data) for key, data in distinct.items()}
     return [[replace(item, data=new[id(item.data)]) for item in call] for call in calls]
 
 
-def changed(
-    data: Container, change: Callable[[Array], Array], reserved: Collection[Hashable]
-) -> Container:
+def changed(data: Container, change: Callable[[Array], Array], reserved: Names) -> Container:
     """The data in its own type, with every column of numbers changed but those of the design."""
 
     def of(values: Container) -> Array:
@@ -90,18 +82,16 @@ def changed(
 
     if not is_table(data):
         return like(data, of(data))
-    for name in column_names(data):
-        if name not in reserved and is_numeric(data[name]):
+    for name in free_columns(data, reserved):
+        if is_numeric(data[name]):
             data = with_column(data, name, of(data[name]))
     return data
 
 
-def with_rows_last(reserved: Collection[Hashable], data: Container) -> Array:
+def with_rows_last(reserved: Names, data: Container) -> Array:
     """The measurements as one array with the rows on its last axis, as `axis=-1` needs."""
     if is_table(data):
-        data = np.array(
-            [np.asarray(data[name]) for name in column_names(data) if name not in reserved]
-        )
+        data = np.array([np.asarray(data[name]) for name in free_columns(data, reserved)])
         return data[0] if len(data) == 1 else data
     return np.ascontiguousarray(np.moveaxis(as_array("data", data), 0, -1))
 

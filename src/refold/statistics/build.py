@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from refold.data.containers import column, n_rows, take
+from refold.data.containers import column, take
 from refold.data.labels import encode
 from refold.schemes.scheme import Scheme
 from refold.statistics.arguments import Argument
@@ -23,8 +23,8 @@ def build(observations: Observations, original: Scheme, contrasts: Contrasts) ->
     `original` leaves the data as it is, on the units that the statistic will be drawn by.
     """
     built: list[Statistic] = []
-    for is_function, run in groupby(observations.statistics, lambda item: item.is_function):
-        if is_function:
+    for are_called, run in groupby(observations.statistics, lambda item: callable(item.definition)):
+        if are_called:
             built += [_called(statistic, observations, original, contrasts) for statistic in run]
         else:
             built.append(_compiled(observations.only(list(run)), original, contrasts))
@@ -37,13 +37,10 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
     check_widths(evaluated)
     samples = [Sample(part.arguments, units.of_row) for part in evaluated]
     if by is not None and original.is_identity:
-        samples = [
-            Sample(
-                {node: values.take(rows, axis=1) for node, values in first.arguments.items()},
-                units.of_rows(rows),
-            )
-            for rows in map(by.rows, range(by.n_levels))
-        ]
+        samples = []
+        for rows in map(by.rows, range(by.n_levels)):
+            arguments = {node: values.take(rows, 1) for node, values in first.arguments.items()}
+            samples.append(Sample(arguments, units.of_rows(rows)))
     trees = trees_in(observations.statistics)
     return Compiled(trees, first.names, samples, units, contrasts, first.notes)
 
@@ -54,22 +51,18 @@ def _called(
     function, by, kept = statistic.definition, observations.design.by, observations.kept
     assert callable(function)
     # A copy, so that an interval asked for later sees the data as it was.
-    parts = [
-        take(part, np.arange(n_rows(part)) if kept is None else kept) for part in observations.parts
-    ]
+    rows = np.arange(observations.design.n_rows) if kept is None else kept
+    parts = [take(part, rows) for part in observations.parts]
     arguments = [Argument(part) for part in parts]
     if by is not None:
         spanning = len(original.units.sample_sizes) < by.n_levels
-        arguments = [
-            Argument(parts[0], sample, by.codes == sample if spanning else None)
-            for sample in range(by.n_levels)
-        ]
+        members = (by.codes == sample if spanning else None for sample in range(by.n_levels))
+        arguments = [Argument(parts[0], sample, member) for sample, member in enumerate(members)]
     calls = [arguments] if observations.from_tuple else [[argument] for argument in arguments]
     # Only drawing with replacement can bring a group in twice.
     groups = _group_column(observations) if original.is_identity else None
-    return Called(
-        function, statistic.label, calls, contrasts, original, observations.reserved, groups
-    )
+    reserved = observations.reserved
+    return Called(function, statistic.label, calls, contrasts, original, reserved, groups)
 
 
 def _group_column(observations: Observations) -> Hashable:

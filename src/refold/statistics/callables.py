@@ -1,26 +1,21 @@
 """Any Python function as a statistic: rows in the user's own type in, labelled values out."""
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import (
-    as_array,
-    column_names,
-    is_table,
-    with_column,
-    without,
-)
+from refold.data.containers import as_array, is_table, with_column
 from refold.data.types import Array, Floats, Mask
 from refold.engine.run import batches
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
-from refold.statistics.arguments import Argument, changed, converted, with_rows_last
+from refold.statistics.arguments import Arguments, changed, converted, with_rows_last
+from refold.statistics.columns import Names, free_columns
 from refold.statistics.outputs import Outputs
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, as_evaluation
 from refold.statistics.value import Value
@@ -29,38 +24,35 @@ from refold.statistics.value import Value
 UNDEFINED = (ArithmeticError, ValueError)
 
 
+@dataclass(eq=False, repr=False)
 class Called:
     """A user's function as a `Statistic`, which is called on the rows of each draw.
 
     Each inner list of `calls` is one call's arguments, and `contrasts` combines the calls.
     """
 
+    function: Callable[..., Any]
+    label: str
+    calls: Sequence[Arguments]
+    contrasts: Contrasts
+    original: Scheme  # its one draw leaves the data as it is
+    reserved: Names = ()  # the columns of the design
+    groups: Hashable = None  # the column that labels the drawn groups
     smooth, notes = False, ()
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        calls: Sequence[Sequence[Argument]],
-        contrasts: Contrasts,
-        original: Scheme,
-        reserved: Collection[Hashable] = (),
-        groups: Hashable = None,
-    ) -> None:
-        self.function, self.contrasts, self.calls = function, contrasts, calls
-        self._original, self._reserved = original, reserved
+    def __post_init__(self) -> None:
         self.batched = False  # whether one call takes many draws
         self.axis: dict[str, int] = {}  # the function's `axis` argument, if it is given one
         self.group_column: Hashable = None  # a column in which each drawn group gets a new label
         self.outputs = self._first_call()
-        self.names = self.outputs.names(name)
-        if groups is not None and not self.batched and self._tells_groups_apart(groups):
-            self.group_column = groups
+        self.names = self.outputs.names(self.label)
+        if self.groups is not None and not self.batched and self._tells_groups_apart():
+            self.group_column = self.groups
 
     def _first_call(self) -> Outputs:
         """Settle what the function is given: arrays if it has `axis`, else the type that came."""
         given, axis = self.calls, _axis_parameter(self.function)
-        if axis and given[0][0].batches:
+        if axis and given[0][0].column is None:  # one column cannot move alone in a batch
             with suppress(*UNDEFINED, TypeError, AttributeError, LookupError):
                 return self._try_batches()
         self.calls, self.axis = given, {"axis": 0} if axis and axis.default is axis.empty else {}
@@ -74,48 +66,43 @@ class Called:
 
     def _try_batches(self) -> Outputs:
         """Switch to batches. It raises unless a batch of two draws gives two sets of outputs."""
-        data, original, picks = self.calls[0][0].data, self._original, self._unchanged()
-        self.calls = converted(self.calls, partial(with_rows_last, self._reserved))
+        data, picks = self.calls[0][0].data, self.original.picks(range(1))[0]
+        self.calls = converted(self.calls, partial(with_rows_last, self.reserved))
         self.axis = {"axis": -1}
         outputs = self._outputs()
-        twice = [
-            argument.taken(np.tile(argument.rows(original, picks, None), (2, 1)), True)
-            for argument in self.calls[0]
-        ]
+        rows = ((argument, argument.rows(self.original, picks, None)) for argument in self.calls[0])
+        twice = [argument.taken(np.tile(once, (2, 1)), True) for argument, once in rows]
         with np.errstate(all="ignore"):
             outputs.of_batch(self.function(*twice, axis=-1)).reshape(outputs.size, 2)
         self.batched = True
-        names = column_names(without(data, self._reserved)) if is_table(data) else []
+        names = free_columns(data, self.reserved) if is_table(data) else []
         return replace(outputs, shown_as=names) if len(names) == outputs.size > 1 else outputs
 
-    def _unchanged(self) -> Array:
-        """The picks of the draw that leaves the data as it is."""
-        return self._original.picks(range(1))[0]
+    def _on_data(self, call: Arguments) -> Any:
+        """What the function returns for the rows as they were given."""
+        with np.errstate(all="ignore"):
+            return self._call(call, self.original, self.original.picks(range(1))[0], None)
 
     def _outputs(self) -> Outputs:
-        picks = self._unchanged()
-        with np.errstate(all="ignore"):
-            returned = [self._call(call, self._original, picks, None) for call in self.calls]
-            return Outputs.of(returned)
+        return Outputs.of(list(map(self._on_data, self.calls)))
 
-    def _tells_groups_apart(self, groups: Hashable) -> bool:
+    def _tells_groups_apart(self) -> bool:
         """Whether the function groups by the column, yet does not care what the labels are.
 
         Then a group drawn twice must appear as two, or the function would merge the copies.
         """
-        picks = self._unchanged()
+        picks = self.original.picks(range(1))[0]
         # Some groups twice and some once, so that merging the copies changes the value.
         doubled = np.concatenate([picks[::2], picks[::4], picks[1:2]]).astype(np.uint32)
         call = [replace(argument, sample=None, member=None) for argument in self.calls[0]]
 
         def value(drawn: Array, renumbered: Hashable) -> Any:
             self.group_column = renumbered
-            return self.outputs.of_one(self._call(call, self._original, drawn, None))
+            return self.outputs.of_one(self._call(call, self.original, drawn, None))
 
         def labels_matter(drawn: Array) -> bool:
-            return not np.allclose(
-                value(drawn, None), value(drawn, groups), 1e-12, 0, equal_nan=True
-            )
+            as_given, renumbered = value(drawn, None), value(drawn, self.groups)
+            return not np.allclose(as_given, renumbered, 1e-12, 0, equal_nan=True)
 
         try:
             return labels_matter(doubled) and not labels_matter(picks)
@@ -124,9 +111,7 @@ class Called:
         finally:
             self.group_column = None
 
-    def _call(
-        self, call: Sequence[Argument], scheme: Scheme, picks: Array, kept: Array | None
-    ) -> Any:
+    def _call(self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None) -> Any:
         """The function's return value for one draw, or for a batch."""
         arguments = []
         for argument in call:
@@ -139,7 +124,7 @@ class Called:
         return self.function(*arguments, **self.axis)
 
     def traits(self, output: int) -> Traits:
-        uneven = not self._original.units.are_rows
+        uneven = not self.original.units.are_rows
         return Traits(uneven=uneven, is_discrete=partial(self._is_discrete, output))
 
     def _is_discrete(self, output: int) -> bool:
@@ -150,10 +135,8 @@ class Called:
         """Which outputs, like a rank or a count, ignore a nudge and do not grow with the data."""
 
         def value(change: Callable[[Array], Array]) -> Floats:
-            move = partial(changed, change=change, reserved=self._reserved)
-            call = converted(self.calls, move)[0]
-            picks = self._unchanged()
-            return np.atleast_1d(self.outputs.of_one(self._call(call, self._original, picks, None)))
+            move = partial(changed, change=change, reserved=self.reserved)
+            return np.atleast_1d(self.outputs.of_one(self._on_data(converted(self.calls, move)[0])))
 
         discrete = np.zeros(self.outputs.size, bool)
         # On data that it was never meant for, a function may fail in any way.

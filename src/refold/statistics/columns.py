@@ -15,6 +15,7 @@ from refold.data.values import numbers
 from refold.statistics.syntax import Unnamed
 
 DATA, _STATISTIC = keyword("data"), keyword("statistic")
+Names = Collection[Hashable]  # of columns
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,7 @@ class Found:
     names: tuple[str, ...]
 
 
-def find_columns(
-    data: Container, names: Collection[Hashable], reserved: Collection[Hashable] = ()
-) -> dict[Hashable, Found]:
+def find_columns(data: Container, names: Names, reserved: Names) -> dict[Hashable, Found]:
     """The values that each name stands for.
 
     Bare statistics skip the `reserved` columns, which hold the groups and the like. A lone column
@@ -49,7 +48,7 @@ def find_columns(
     return {name: _in_table(data, name, reserved) for name in names}
 
 
-def free_columns(data: Container, reserved: Collection[Hashable]) -> list[Hashable]:
+def free_columns(data: Container, reserved: Names) -> list[Hashable]:
     """The names of the columns that a bare statistic applies to. A lone column has none."""
     if is_table(data):
         return [name for name in column_names(data) if name not in reserved]
@@ -57,14 +56,14 @@ def free_columns(data: Container, reserved: Collection[Hashable]) -> list[Hashab
     return [f"x{number}" for number in range(shape[1] if len(shape) == 2 else 0)]
 
 
-def _positions(names: Collection[Hashable], n_columns: int) -> Collection[int]:
+def _positions(names: Names, n_columns: int) -> Collection[int]:
     """The positions of an array's named columns or, if a name is unknown, all to choose from."""
     matches = (re.fullmatch(r"x(0|[1-9][0-9]{0,9})", str(name)) for name in names)
     positions = [int(match[1]) if match else n_columns for match in matches]
     return positions if max(positions, default=n_columns) < n_columns else range(n_columns)
 
 
-def _lone_column(data: Container, names: Collection[Hashable]) -> dict[Hashable, Found]:
+def _lone_column(data: Container, names: Names) -> dict[Hashable, Found]:
     if Unnamed.FIRST in names:
         raise InputError("This statistic needs two columns, but data has one. Give a table.")
     series_name = getattr(data, "name", None)
@@ -73,14 +72,12 @@ def _lone_column(data: Container, names: Collection[Hashable]) -> dict[Hashable,
     takes_any = not series_name and len(set(names) - {Unnamed.EACH}) <= 1
     for name in names:
         if name not in (Unnamed.EACH, series_name, "x") and not takes_any:
-            raise InputError(
-                f"{_STATISTIC} names {shown(name)}, but {DATA} is one column: "
-                f"use {shown(spelling)}."
-            )
+            fault = f"{_STATISTIC} names {shown(name)}, but {DATA} is one column"
+            raise InputError(f"{fault}: use {shown(spelling)}.")
     return dict.fromkeys(names, Found(DATA, data, (str(spelling),)))
 
 
-def _in_table(table: Container, name: Hashable, reserved: Collection[Hashable]) -> Found:
+def _in_table(table: Container, name: Hashable, reserved: Names) -> Found:
     if not isinstance(name, Unnamed):
         return Found(f"Column {shown(name)}", column(table, name, _STATISTIC), (str(name),))
     free = free_columns(table, reserved)

@@ -1,6 +1,6 @@
 """The arguments of expressions' aggregates, computed on every row of the observations."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from refold.data.errors import InputError, shown
 from refold.data.types import Array, Floats
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.classes import classes_to_average
+from refold.statistics.columns import Names
 from refold.statistics.definitions import macro_averaged
 from refold.statistics.named import columns_used, trees_in
 from refold.statistics.observations import Observations
@@ -46,6 +47,7 @@ class Evaluated:
 
 
 def check_widths(samples: list[Evaluated]) -> None:
+    """Refuse samples that give different numbers of outputs."""
     if len({len(sample.names) for sample in samples}) > 1:
         raise InputError("The samples have different numbers of columns. Give them the same ones.")
 
@@ -80,9 +82,7 @@ def with_classes(observations: Observations) -> Observations:
     return replace(observations, statistics=statistics)
 
 
-def _rowwise(
-    observations: Observations, part: int, names: Sequence[Hashable], whole: bool = True
-) -> Rowwise:
+def _rowwise(observations: Observations, part: int, names: Names, whole: bool = True) -> Rowwise:
     columns = {}
     for name in names:
         found = observations.columns[part][name]
@@ -90,9 +90,7 @@ def _rowwise(
     return Rowwise(columns, observations.design.n_rows, observations.kept, whole)
 
 
-def _output_names(
-    label: str, used: Sequence[Hashable], observations: Observations, part: int
-) -> list[str]:
+def _output_names(label: str, used: Names, observations: Observations, part: int) -> list[str]:
     """A statistic's label or, for a bare name such as "mean", a name for each column."""
     if Unnamed.EACH not in used:
         return [label]

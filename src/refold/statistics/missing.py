@@ -1,6 +1,6 @@
 """Under nan_policy="omit", each statistic uses the rows that are complete for it."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -10,8 +10,8 @@ from refold.data.errors import in_column, listed
 from refold.data.messages import tagged
 from refold.data.types import Container
 from refold.data.values import complete_rows, missing_rows
-from refold.statistics.columns import DATA, Found, find_columns, free_columns
-from refold.statistics.named import NamedStatistic, columns_used, has_function
+from refold.statistics.columns import DATA, Found, Names, find_columns, free_columns
+from refold.statistics.named import NamedStatistic, Statistics, columns_used, has_function
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
 _MOST_NOTES = 12
@@ -19,18 +19,17 @@ _NOTES_IF_CUT = 8  # fewer, so that "more notes" never stands for just one or tw
 
 
 def used_columns(
-    what: str, part: Container, statistics: Sequence[NamedStatistic], skipped: Collection[Hashable]
+    what: str, part: Container, statistics: Statistics, skipped: Names
 ) -> tuple[dict[Hashable, Found], dict[str, Container]]:
     """The columns that the expressions name, and those that must be complete.
 
     The latter have the names that messages use, and are all the columns if there is a function.
     """
     columns = find_columns(part, columns_used(statistics), skipped)
-    if not is_table(part):
-        if has_function(statistics) or len(getattr(part, "shape", ())) != 2:
-            return columns, {what: part}
-    elif has_function(statistics):
+    if is_table(part) and has_function(statistics):
         return columns, {in_column(what, name): part[name] for name in column_names(part)}
+    if not is_table(part) and (has_function(statistics) or len(getattr(part, "shape", ())) != 2):
+        return columns, {what: part}
     checked = {}
     for found in columns.values():
         if len(found.names) == 1:
@@ -43,11 +42,8 @@ def used_columns(
 
 
 def on_same_rows(
-    parts: Sequence[Container],
-    statistics: Sequence[NamedStatistic],
-    skipped: Collection[Hashable],
-    nan_policy: str,
-) -> list[Sequence[NamedStatistic]]:
+    parts: Sequence[Container], statistics: Statistics, skipped: Names, nan_policy: str
+) -> list[Statistics]:
     """The statistics in order, cut into runs that miss the same rows.
 
     A bare name such as "mean" counts as one statistic for each column that is not `skipped`.
@@ -65,13 +61,11 @@ def on_same_rows(
         return [statistics]
     free, several = free_columns(parts[0], skipped), len(statistics) > 1
     singles = [single for item in statistics for single in _by_column(item, free, several)]
-    runs: list[Sequence[NamedStatistic]] = [list(run) for _, run in groupby(singles, rows_kept)]
+    runs: list[Statistics] = [list(run) for _, run in groupby(singles, rows_kept)]
     return runs if len(runs) > 1 else [statistics]
 
 
-def _by_column(
-    statistic: NamedStatistic, columns: list[Hashable], several: bool
-) -> list[NamedStatistic]:
+def _by_column(statistic: NamedStatistic, columns: Names, several: bool) -> Statistics:
     """A bare name such as "mean" as one statistic for each column."""
     tree = statistic.definition
     if callable(tree) or Unnamed.EACH not in names_in(tree) or len(columns) < 2:

@@ -28,9 +28,8 @@ class NamedStatistic:
     label: str
     definition: Node | Callable[..., Any]
 
-    @property
-    def is_function(self) -> bool:
-        return callable(self.definition)
+
+Statistics = Sequence[NamedStatistic]
 
 
 def named_statistics(statistic: Any) -> list[NamedStatistic]:
@@ -50,10 +49,8 @@ def _named(statistic: Any) -> NamedStatistic:
     if isinstance(statistic, str):
         return NamedStatistic(statistic.strip(), expanded(parse(statistic)))
     if not callable(statistic):
-        raise InputError(
-            f"{as_given('statistic', statistic)} is not allowed. "
-            'Give text such as "mean", or a function.'
-        )
+        remedy = 'Give text such as "mean", or a function.'
+        raise InputError(f"{as_given('statistic', statistic)} is not allowed. {remedy}")
     label = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic")
     for known, (name, ddof) in _KNOWN_FUNCTIONS.items():
         if statistic is known:  # not a lookup, because a function need not be hashable
@@ -61,16 +58,16 @@ def _named(statistic: Any) -> NamedStatistic:
     return NamedStatistic(label, statistic)
 
 
-def has_function(statistics: Sequence[NamedStatistic]) -> bool:
+def has_function(statistics: Statistics) -> bool:
     """Whether any of the statistics is a Python function, which may use any column."""
-    return any(statistic.is_function for statistic in statistics)
+    return any(callable(statistic.definition) for statistic in statistics)
 
 
-def trees_in(statistics: Sequence[NamedStatistic]) -> list[Node]:
+def trees_in(statistics: Statistics) -> list[Node]:
     """The parsed expressions among the statistics."""
     return [item.definition for item in statistics if not callable(item.definition)]
 
 
-def columns_used(statistics: Sequence[NamedStatistic]) -> list[Hashable]:
+def columns_used(statistics: Statistics) -> list[Hashable]:
     """The columns that the expressions name, each once."""
     return list(dict.fromkeys(name for tree in trees_in(statistics) for name in names_in(tree)))

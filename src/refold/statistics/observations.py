@@ -1,6 +1,6 @@
 """The checked data of some statistics: their columns and the design, as `observe` returns them."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, get_args
 
@@ -13,7 +13,7 @@ from refold.data.errors import InputError, as_given, listed, one_of, suggestion
 from refold.data.messages import keyword
 from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
-from refold.statistics.named import NamedStatistic
+from refold.statistics.named import Statistics
 from refold.statistics.statistic import Contrasts
 
 
@@ -28,7 +28,7 @@ class Observations:
     Parts and columns still have all their rows, and `complete` selects those that `design` has.
     """
 
-    statistics: Sequence[NamedStatistic]
+    statistics: Statistics
     parts: tuple[Container, ...]
     columns: tuple[Mapping[Hashable, Found], ...]
     design: Design
@@ -53,7 +53,7 @@ class Observations:
         """A part, or one of its columns, without the rows that were dropped."""
         return values if self.kept is None else take(values, self.kept)
 
-    def only(self, statistics: Sequence[NamedStatistic]) -> "Observations":
+    def only(self, statistics: Statistics) -> "Observations":
         """The same data, for just some of the statistics."""
         if len(statistics) == len(self.statistics):
             return self
@@ -76,10 +76,8 @@ class Observations:
                 only = listed(levels)
                 self._refuse(f"{keyword('by')} has only the value {only}: nothing to compare.")
             if baseline is not None or contrast != "difference":
-                raise InputError(
-                    f"{keyword('contrast')} and {keyword('baseline')} compare samples. "
-                    f"Name them with {keyword('by')}."
-                )
+                both = f"{keyword('contrast')} and {keyword('baseline')}"
+                raise InputError(f"{both} compare samples. Name them with {keyword('by')}.")
             return Contrasts(among_others=self.among_others)
         names = [str(level) for level in levels]
         if baseline is None:

@@ -4,7 +4,7 @@ Here the user's container, in whichever form it came, becomes columns and a desi
 the `Observations` that result, and need not ask what the container was.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -15,21 +15,21 @@ from refold.data.containers import accept, as_array, column, is_table, joined, n
 from refold.data.design import resolve_design
 from refold.data.errors import InputError, flag, shown, whole_number
 from refold.data.messages import keyword
-from refold.data.roles import named_columns, reserved_columns
-from refold.data.types import ColumnLike, Container
+from refold.data.roles import Roles, named_columns, reserved_columns
+from refold.data.types import Container
 from refold.data.values import complete_rows
 from refold.statistics.columns import DATA, free_columns
 from refold.statistics.evaluated import with_classes
 from refold.statistics.missing import on_same_rows, used_columns
-from refold.statistics.named import NamedStatistic, columns_used, has_function, trees_in
+from refold.statistics.named import Statistics, columns_used, has_function, trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.syntax import Unnamed, aggregates_in, names_in, renamed
 
 
 def observe(
     data: Any,
-    statistics: Sequence[NamedStatistic],
-    roles: Mapping[str, ColumnLike],
+    statistics: Statistics,
+    roles: Roles,
     *,
     nan_policy: str,
     paired: bool | None = None,
@@ -89,9 +89,7 @@ def observe(
     return observed
 
 
-def _pooled(
-    samples: list[Container], roles: Mapping[str, ColumnLike]
-) -> tuple[dict[str, Container], dict[str, ColumnLike]]:
+def _pooled(samples: list[Container], roles: Roles) -> tuple[dict[str, Container], Roles]:
     """Independent samples and their roles, joined end to end and told apart as if by `by`."""
     pooled = {
         role: joined([accept(role, part) for part in value]) if is_samples(value) else value
@@ -113,10 +111,8 @@ def _check_paired(paired: bool, observations: Observations, for_test: bool) -> N
         )
     shared = design.groups is not None and design.by.of_each(design.groups) is None
     if paired and not (shared or design.strata):
-        raise InputError(
-            f"{keyword('paired', True)} with {keyword('by')} needs to know the pairs. "
-            f"Name them with {keyword('groups')}."
-        )
+        fault = f"{keyword('paired', True)} with {keyword('by')} needs to know the pairs"
+        raise InputError(f"{fault}. Name them with {keyword('groups')}.")
     if shared and not paired:
         raise InputError(
             f"{keyword('paired', False)} has no effect: groups that are in several samples stay "
@@ -136,7 +132,7 @@ def is_samples(data: Any) -> bool:
     return len(parts_of(data)) > 1
 
 
-def as_table(parts: tuple[Any, ...], statistics: Sequence[NamedStatistic]) -> Any:
+def as_table(parts: tuple[Any, ...], statistics: Statistics) -> Any:
     """Paired columns as one table if the expressions need them together, or else as they are."""
     names = set(columns_used(statistics))
     if len(names - {Unnamed.EACH}) < 2 or has_function(statistics) or any(map(is_table, parts)):
@@ -144,9 +140,7 @@ def as_table(parts: tuple[Any, ...], statistics: Sequence[NamedStatistic]) -> An
     series_names = [getattr(part, "name", None) for part in parts]
     if names <= set(series_names):
         return dict(zip(series_names, parts, strict=True))
-    if {"x", "y"} <= names:
-        return {"x": parts[0], "y": parts[1]}
-    return _numbered(parts)
+    return {"x": parts[0], "y": parts[1]} if {"x", "y"} <= names else _numbered(parts)
 
 
 def _numbered(parts: tuple[Any, ...]) -> dict[str, Any]:
@@ -154,8 +148,8 @@ def _numbered(parts: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _with_shuffled_column(
-    data: Any, shuffle: Any, statistics: Sequence[NamedStatistic], roles: Mapping[str, ColumnLike]
-) -> tuple[Any, Hashable, Sequence[NamedStatistic]]:
+    data: Any, shuffle: Any, statistics: Statistics, roles: Roles
+) -> tuple[Any, Hashable, Statistics]:
     """The data, `shuffle` and the statistics of a test of independence, made explicit.
 
     Expressions always get a table, and bare names such as "corr" are spelled out. A function may
@@ -187,9 +181,7 @@ def _with_shuffled_column(
     return data, shuffle, spelled_out
 
 
-def _by_position(
-    data: Container, shuffle: Any, statistics: Sequence[NamedStatistic]
-) -> tuple[Any, Hashable]:
+def _by_position(data: Container, shuffle: Any, statistics: Statistics) -> tuple[Any, Hashable]:
     """The data and `shuffle`, for a tuple or an array, whose columns have no names."""
     if trees_in(statistics) and has_function(statistics):
         raise InputError(
@@ -199,10 +191,8 @@ def _by_position(
     if not is_samples(data):
         data = as_array(DATA, data)
         if data.ndim != 2 or data.shape[1] < 2:
-            raise InputError(
-                f"{keyword('shuffle')} needs two columns or more. "
-                "Give a table, or a tuple of columns."
-            )
+            remedy = "Give a table, or a tuple of columns."
+            raise InputError(f"{keyword('shuffle')} needs two columns or more. {remedy}")
     n_columns = len(data) if is_samples(data) else data.shape[1]
     if isinstance(shuffle, str):
         positions = {"x": 0, "y": 1} | {f"x{number}": number for number in range(n_columns)}

@@ -23,14 +23,12 @@ class Outputs:
     def of(cls, returned: Sequence[Any]) -> "Outputs":
         """The outputs, from what the function returned for each sample."""
         returned = list(map(_unwrapped, returned))
+        labels = None
         if _labelled(returned[0]) is not None:
             labels = list(dict.fromkeys(key for item in returned for key in _labelled(item) or ()))
-            outputs = cls(len(labels), labels, labels)
-        else:
-            outputs = cls(_floats(returned[0]).size)
-        if outputs.size == 0:
+        if not (size := _floats(returned[0]).size if labels is None else len(labels)):
             raise InputError("statistic returned no values. Return at least one number.")
-        return outputs
+        return cls(size, labels, labels)
 
     def names(self, function: str) -> tuple[str, ...]:
         """The outputs' names, which without labels come from the function's."""
