@@ -317,6 +317,18 @@ def test_a_class_that_is_never_predicted_or_never_true_counts_as_zero(name):
     assert result.estimate == pytest.approx(case.reference(y, ["a"] * 21))
 
 
+@pytest.mark.parametrize(
+    ("name", "truth", "guess"), [("precision", [0, 1], 0), ("recall", [0, 0], 1)]
+)
+def test_a_share_of_no_rows_is_zero_for_two_classes_too(name, truth, guess):
+    y, model = np.array([0, 1] + truth * 10), DummyClassifier(strategy="constant", constant=guess)
+    held = cross_validate(model, np.c_[ROW[:22]], y, cv=[(ROW[:2], ROW[2:22])], metric=name)
+    result = bootstrap({"y": y[2:], "guess": np.full(20, guess)}, f"{name}(y, guess)", rng=0)
+    expected = getattr(metrics, f"{name}_score")(y[2:], [guess] * 20, zero_division=0)
+    assert result.estimate == held.estimate == expected
+    assert result.confidence_interval.high > 0.5
+
+
 def test_a_macro_average_with_no_errors_still_leaves_doubt():
     interval = bootstrap({"kind": list("abc") * 10}, "f1(kind, kind)", rng=0).confidence_interval
     assert interval == pytest.approx(stats.binomtest(30, 30).proportion_ci(method="wilson"))

@@ -11,7 +11,8 @@ from sklearn import metrics
 from refold import Blocks, InputError, bootstrap, jackknife
 from refold.statistics import sums
 from refold.statistics.aggregates import AGGREGATES
-from refold.statistics.syntax import FUNCTIONS, columns_in
+from refold.statistics.syntax import columns_in
+from refold.statistics.value import FUNCTIONS
 
 r = np.random.default_rng(0)
 N = 72
@@ -203,7 +204,7 @@ CALLS = st.builds(
 
 @settings(max_examples=600)
 @given(
-    trees(CALLS | st.sampled_from(["1", "0"]), FUNCTIONS)
+    trees(CALLS | st.sampled_from(["1", "0"]), list(FUNCTIONS))
     | st.text("xmean(),'\"+*.19e_ ²٣\n", max_size=14)
     | st.text(max_size=8)
 )

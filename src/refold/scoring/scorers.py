@@ -221,7 +221,7 @@ def _at_full_size(loss_on: LossOn, whole: float, truth: Truth) -> LossOn:
 
 def _pseudo_values(loss_on: LossOn, whole: float, truth: Truth, prediction: Prediction) -> Floats:
     """The jackknife's pseudo-values. Rows of one kind are alike, so only one is left out."""
-    kinds = encode("pairs", truth.y * np.size(truth.classes) + prediction.values)
+    kinds = encode("pairs", truth.y * _MOST_PAIRS + prediction.values)
     changes, places = np.zeros(kinds.n_levels), np.arange(len(truth.y))
     for kind in range(kinds.n_levels):
         rows = kinds.rows(kind)

@@ -105,4 +105,7 @@ def evaluate_tree(node: Node, value_of: Callable[[Call], Value]) -> Value:
     values = [evaluate_tree(argument, value_of) for argument in node.arguments]
     if node.name == MACRO_AVERAGE:
         return macro_average(values[: len(values) // 2], values[len(values) // 2 :])
-    return apply(node.name, *values)
+    value = apply(node.name, *values)
+    if node.defines and node.defines.zero_if_undefined:
+        return macro_average([value], [Value(1.0)])  # of one class, which counts 0 / 0 as 0
+    return value

@@ -1,7 +1,6 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, combinations_with_replacement
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
-from refold.statistics.moments import ROUNDING, Feature, Scale
+from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
 from refold.statistics.statistic import Contrasts, Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import Call, Node, aggregates_in, is_aggregate
@@ -49,12 +48,12 @@ class Formula:
         self,
         trees: Sequence[Node],
         samples: Sequence[Arguments],
-        comparison: Contrasts,
+        contrasts: Contrasts,
         *,
         side_by_side: bool,
         units_are_rows: bool,
     ) -> None:
-        self.trees, self.comparison, self.side_by_side = trees, comparison, side_by_side
+        self.trees, self.comparison, self.side_by_side = trees, contrasts, side_by_side
         # Where units differ in size, the number of rows is one more feature.
         self.counts_rows = not units_are_rows
         features = self._features(*trees)
@@ -77,6 +76,7 @@ class Formula:
         self.pairs, self._pair_rows = self._pair_up()
 
     def _features(self, *trees: Node) -> list[Feature]:
+        """The features that these trees sum, each once."""
         features: list[Feature] = []
         for tree in trees:
             for call in aggregates_in(tree):
@@ -135,21 +135,16 @@ class Formula:
 
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
+        parts, samples = [], range(len(self.comparison.samples))
         with np.errstate(all="ignore"):
-            parts = [self._evaluate(tree, totals, ranked, errors) for tree in self.trees]
+            for tree in self.trees:
+                has_errors = errors and is_smooth(tree)
+                values = [self.value(tree, totals, ranked, each, has_errors) for each in samples]
+                outputs, found = self.comparison.combine(values), None
+                if has_errors and totals:
+                    found = [_error(output, totals, self._pair_rows) for output in outputs]
+                parts.append(as_evaluation(outputs, found))
         return concatenated(parts)
-
-    def _evaluate(
-        self, tree: Node, totals: Totals | None, ranked: Ranked, errors: bool
-    ) -> Evaluation:
-        errors = errors and is_smooth(tree)
-        samples = range(len(self.comparison.samples))
-        values = [self.value(tree, totals, ranked, sample, errors) for sample in samples]
-        outputs = self.comparison.combine(values)
-        if errors and totals:
-            found = [_error(output, totals, self._pair_rows) for output in outputs]
-            return as_evaluation(outputs, found)
-        return as_evaluation(outputs)
 
     def value(
         self, tree: Node, totals: Totals | None, ranked: Ranked, sample: int, with_gradient: bool
@@ -160,48 +155,26 @@ class Formula:
             finish = call.aggregate.finish
             if finish is None or totals is None:
                 return ranked[sample, call]
-            sums = _SampleSums(self, totals, sample, with_gradient)
-            return finish(sums, call.arguments, call.setting)
+            return finish(self._sums(totals, sample, with_gradient), call.arguments, call.setting)
 
         return evaluate_tree(tree, value_of)
 
-    def original_size(self, sample: int) -> int:
-        """A sample's number of rows in the data, or 0 if it is drawn anew in each replicate."""
-        return self._sizes[sample] if len(self._sizes) == len(self.comparison.samples) else 0
+    def _sums(self, totals: Totals, sample: int, with_gradient: bool) -> Sums:
+        """One sample's sums. A gradient's key is the place of a sum in the totals: (pool, row)."""
+        pool = 0 if self.side_by_side else sample
+        # The count's offset is the sample's size in the data, unless it is drawn anew each time.
+        size = self._sizes[sample] if len(self._sizes) == len(self.comparison.samples) else 0
 
+        def sum_of(*feature: Node) -> Value:
+            offset = 0.0 if feature else float(size)
+            if not (feature or self.counts_rows):
+                return Value(totals.sizes[pool][np.newaxis] - offset, offset)
+            rows = self.rows(sample, feature)
+            sums = totals.sums[pool, rows] - offset if offset else totals.sums[pool, rows]
+            return Value(sums, offset, {(pool, rows.start): 1.0} if with_gradient else {})
 
-@dataclass(frozen=True)
-class _SampleSums:
-    """One sample's `Sums`. A gradient's key is the place of a sum in the totals: (pool, row)."""
-
-    formula: Formula
-    totals: Totals
-    sample: int
-    with_gradient: bool
-
-    @property
-    def _pool(self) -> int:
-        return 0 if self.formula.side_by_side else self.sample
-
-    @property
-    def expansion(self) -> Floats | None:
-        expansion = self.totals.expansion
-        return None if expansion is None else expansion[self._pool]
-
-    def of(self, *feature: Node) -> Value:
-        formula, pool = self.formula, self._pool
-        # The count has the original size as its offset, so a sum has size × centre as its own.
-        offset = 0.0 if feature else float(formula.original_size(self.sample))
-        if not (feature or formula.counts_rows):
-            return Value(self.totals.sizes[pool][np.newaxis] - offset, offset)
-        rows = formula.rows(self.sample, feature)
-        sums = self.totals.sums[pool, rows]
-        gradient = {(pool, rows.start): 1.0} if self.with_gradient else {}
-        return Value(sums - offset if offset else sums, offset, gradient)
-
-    def scale(self, factor: Node) -> Scale:
-        scales = self.formula.scales
-        return scales[self.sample % len(scales)][factor]
+        expansion = None if totals.expansion is None else totals.expansion[pool]
+        return Sums(sum_of, self.scales[sample % len(self.scales)].__getitem__, expansion)
 
 
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable], slice]) -> Floats:

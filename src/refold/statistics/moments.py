@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,16 +54,12 @@ class Scale:
         return centred
 
 
-class Sums(Protocol):
+class Sums(NamedTuple):
     """One sample's sums of features, in every replicate."""
 
-    def of(self, *feature: Factor) -> Value: ...
-
-    def scale(self, factor: Factor) -> Scale: ...
-
-    @property
-    def expansion(self) -> Floats | None:
-        """What a total is multiplied by, to stand for a sample of a set size."""
+    of: Callable[..., Value]  # the sum of the product of some factors; of none, the count
+    scale: Callable[[Factor], Scale]
+    expansion: Floats | None  # what a total is multiplied by, to stand for a sample of a set size
 
 
 # From the sums, an aggregate's arguments and its setting.
@@ -93,12 +89,12 @@ def total(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Val
 def covariance(sums: Sums, arguments: Sequence[Factor], ddof: float | None) -> Value:
     """The covariance of two arguments, or the variance of one."""
     unit = sums.scale(arguments[0]).unit * sums.scale(arguments[-1]).unit
-    return _scatter_over_freedom(sums, arguments, ddof, unit)
+    return _covariance(sums, arguments, ddof, unit)
 
 
 def standard_deviation(sums: Sums, arguments: Sequence[Factor], ddof: float | None) -> Value:
     # The root is taken in scaled units, where the variance cannot overflow.
-    root = apply("sqrt", _scatter_over_freedom(sums, arguments, ddof, 1.0))
+    root = apply("sqrt", _covariance(sums, arguments, ddof, 1.0))
     unit = sums.scale(arguments[0]).unit
     return chained(root.rest * unit, 0.0, (root, lambda: unit))
 
@@ -120,9 +116,7 @@ def _scatter(sums: Sums, x: Factor, y: Factor) -> Value:
     return chained(scatter, 0.0, (products, lambda: 1.0), *links)
 
 
-def _scatter_over_freedom(
-    sums: Sums, arguments: Sequence[Factor], ddof: float | None, unit: Any
-) -> Value:
+def _covariance(sums: Sums, arguments: Sequence[Factor], ddof: float | None, unit: Any) -> Value:
     """The scatter over n - ddof, where ddof is 1 by default, times `unit`."""
     scatter, count = _scatter(sums, arguments[0], arguments[-1]), sums.of()
     freedom = count.whole - (1.0 if ddof is None else ddof)

@@ -120,13 +120,12 @@ class Rowwise:
             return self._compare(node)
         if node.name in OPERATIONS:
             return arithmetic(node.name, *map(self._numeric, node.arguments))
-        readers = {
-            IS_POSITIVE: self._is_positive,
-            IS_CLASS: self._is_class,
-            AGREE: self._agree,
-            PROBABILITY: self._probability,
-            LIKELIHOOD: self._likelihood,
-        }
+        if node.name == LIKELIHOOD:
+            is_positive, probability = map(self._numeric, node.arguments)
+            return classes.likelihood_floor(np.where(is_positive, probability, 1 - probability))
+        if node.name == PROBABILITY:
+            return self._probability(node)
+        readers = {IS_POSITIVE: self._is_positive, IS_CLASS: self._is_class, AGREE: self._agree}
         return readers[node.name](node)
 
     def _compare(self, node: Call) -> Array:
@@ -210,10 +209,6 @@ class Rowwise:
                 "class first, and then the probability of the positive class."
             )
         return values
-
-    def _likelihood(self, node: Call) -> Array:
-        is_positive, probability = map(self._numeric, node.arguments)
-        return classes.likelihood_floor(np.where(is_positive, probability, 1 - probability))
 
 
 def arithmetic(name: str, *values: Array) -> Array:

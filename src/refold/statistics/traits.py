@@ -100,6 +100,7 @@ class ExpressionTraits:
         hits, trials, squares = self.tallies[sample, :, output].tolist()
         if not hits >= 0:
             return None
+        trials = trials or 1.0  # a precision with nothing predicted is 0, and as unsure as can be
         share = hits / trials
         is_macro = core.name == MACRO_AVERAGE
         if is_macro and min(hits, trials - hits) >= FEW_EVENTS:
@@ -144,18 +145,20 @@ def tallies(trees: Sequence[Node], arguments: Arguments) -> Floats:
 
 
 def _tally(core: Call, arguments: Arguments) -> Floats:
+    """The `tallies` of one expression."""
     if core.name == MACRO_AVERAGE:
         return _tally_of_classes(core, arguments)
-    calls = aggregates_in(core)
-    hits = arguments[calls[0].arguments[0]]
-    is_share = np.zeros(max(len(arguments[node]) for node in calls[0].arguments), bool)
+    first, *others = aggregates_in(core)
+    hits = arguments[first.arguments[0]]
+    is_share = np.zeros(max(len(arguments[node]) for node in first.arguments), bool)
     n_trials = squares = float(hits.shape[1])
-    if core.defines and core.defines.scale != "rate":
-        pass  # an error of 0 or 1 in every row so far does not make a loss a share
-    elif is_aggregate(core) and core.aggregate.is_linear:
+    # An error of 0 or 1 in every row so far does not make a loss a share.
+    may_be_share = first.aggregate.is_linear and (not core.defines or core.defines.scale == "rate")
+    is_ratio = core.name == "/" and core.arguments == (first, *others)
+    if may_be_share and core is first:
         is_share = _is_binary(hits)
-    elif _is_ratio_of_sums(core):
-        trials = arguments[calls[1].arguments[0]]
+    elif may_be_share and is_ratio and others[0].name == first.name:
+        trials = arguments[others[0].arguments[0]]
         could_be = trials.max(initial=0) <= 1 and _is_binary(hits).all() and (hits <= trials).all()
         if could_be and np.isin(trials, (0, 0.5, 1)).all():  # F1 counts an error as half a trial
             is_share[:], n_trials, squares = True, trials.sum(), np.square(trials).sum()
@@ -174,14 +177,6 @@ def _tally_of_classes(core: Call, arguments: Arguments) -> Floats:
     with np.errstate(all="ignore"):
         trials = (sizes > 0).sum(axis=0) ** 2 / np.sum(1 / sizes, axis=0, where=sizes > 0)
         return np.array([evaluate_tree(core, total).whole * trials, trials, trials])
-
-
-def _is_ratio_of_sums(call: Call) -> bool:
-    """Whether it is one sum over another, or one mean over another."""
-    above, below = call.arguments[0], call.arguments[-1]
-    if not (call.name == "/" and is_aggregate(above) and is_aggregate(below)):
-        return False
-    return above.aggregate is below.aggregate and above.aggregate.is_linear
 
 
 def _is_binary(values: Array) -> Array:

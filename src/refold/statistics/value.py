@@ -52,7 +52,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return not (self.gradient or getattr(self.rest, "ndim", 0))
+        return not self.gradient and getattr(self.rest, "ndim", 0) == 0
 
 
 def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> Value:
