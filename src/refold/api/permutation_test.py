@@ -55,7 +55,7 @@ def permutation_test(
         Test that this column is independent of the rest.
     paired : bool, optional
         If True, test that the differences are symmetric about 0, as is done for one sample alone.
-        It is needed if the samples of a tuple have equal lengths.
+        Without it, the samples of a tuple are independent, even if their lengths are equal.
     groups : column name, array or list of them, optional
         The units that were sampled. Labels that are constant within groups move as whole groups,
         and others move inside each group. Crossed groups are refused.
