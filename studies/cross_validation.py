@@ -76,11 +76,11 @@ def naive(losses, groups=None):
     return losses.mean() - reach, losses.mean() + reach
 
 
-def one_model(model, population, n, p, run, cv=10):
+def one_model(model, population, n, p, run, **options):
     """Squared error is also the error rate of classes 0 and 1."""
     r = np.random.default_rng([n, p, run])
     (X, y, groups), (fresh_X, fresh_y, _) = population(r, n, p), population(r, FRESH_ROWS, p)
-    result = cross_validate(model, X, y, cv=cv, groups=groups, rng=run)
+    result = cross_validate(model, X, y, groups=groups, rng=run, **options)
     tested = ~np.isnan(result.predictions)
     fitted = slice(None) if tested.all() else ~tested
     truth = np.mean((clone(model).fit(X[fitted], y[fitted]).predict(fresh_X) - fresh_y) ** 2)

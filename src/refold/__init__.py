@@ -6,40 +6,33 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 # Each name loads on first use: scikit-learn and Numba take most of a second to import.
-_HOMES = {
-    "Bagging": "api.bagging",
-    "BaggingResult": "results.bagging",
-    "BestSubset": "api.best_subset",
-    "Blocks": "schemes.blocks",
-    "BootstrapResult": "results.bootstrap",
-    "Comparison": "results.validation",
-    "CrossValidation": "results.validation",
-    "Holdout": "schemes.splitters",
-    "InputError": "data.errors",
-    "Interval": "inference.interval",
-    "JackknifeResult": "results.jackknife",
-    "KFold": "schemes.splitters",
-    "LeaveOneOut": "schemes.splitters",
-    "Linear": "models.linear",
-    "PermutationResult": "results.permutation",
-    "Result": "results.result",
-    "Rolling": "schemes.splitters",
-    "SmoothingSpline": "models.spline.estimator",
-    "SubsetResult": "results.subsets",
-    "Tuned": "api.tuned",
-    "Tuning": "results.validation",
-    "best_subset": "api.best_subset",
-    "bootstrap": "api.bootstrap",
-    "bootstrap_model": "api.bootstrap_model",
-    "compare": "api.compare",
-    "cross_validate": "api.cross_validate",
-    "jackknife": "api.jackknife",
-    "load_example": "examples",
-    "permutation_test": "api.permutation_test",
-    "permutation_test_model": "api.permutation_test_model",
-    "tune": "api.tune",
+_EXPORTS = {
+    "api.bagging": ["Bagging"],
+    "api.best_subset": ["BestSubset", "best_subset"],
+    "api.bootstrap": ["bootstrap"],
+    "api.bootstrap_model": ["bootstrap_model"],
+    "api.compare": ["compare"],
+    "api.cross_validate": ["cross_validate"],
+    "api.jackknife": ["jackknife"],
+    "api.permutation_test": ["permutation_test"],
+    "api.permutation_test_model": ["permutation_test_model"],
+    "api.tune": ["Tuned", "tune"],
+    "data.errors": ["InputError"],
+    "examples": ["load_example"],
+    "inference.interval": ["Interval"],
+    "models.linear": ["Linear"],
+    "models.spline.estimator": ["SmoothingSpline"],
+    "results.bootstrap": ["BootstrapResult"],
+    "results.jackknife": ["JackknifeResult"],
+    "results.permutation": ["PermutationResult"],
+    "results.result": ["Result"],
+    "results.subsets": ["SubsetResult"],
+    "results.validation": ["BaggingResult", "Comparison", "CrossValidation", "Tuning"],
+    "schemes.blocks": ["Blocks"],
+    "schemes.splitters": ["Holdout", "KFold", "LeaveOneOut", "Rolling"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from refold.api.bagging import Bagging as Bagging
@@ -54,19 +47,19 @@ if TYPE_CHECKING:
     from refold.api.permutation_test_model import (
         permutation_test_model as permutation_test_model,
     )
+    from refold.api.tune import Tuned as Tuned
     from refold.api.tune import tune as tune
-    from refold.api.tuned import Tuned as Tuned
     from refold.data.errors import InputError as InputError
     from refold.examples import load_example as load_example
     from refold.inference.interval import Interval as Interval
     from refold.models.linear import Linear as Linear
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
-    from refold.results.bagging import BaggingResult as BaggingResult
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
     from refold.results.jackknife import JackknifeResult as JackknifeResult
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult
+    from refold.results.validation import BaggingResult as BaggingResult
     from refold.results.validation import Comparison as Comparison
     from refold.results.validation import CrossValidation as CrossValidation
     from refold.results.validation import Tuning as Tuning

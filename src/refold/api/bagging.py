@@ -1,7 +1,7 @@
 """`Bagging`: the average of a model over bootstrap samples."""
 
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -25,8 +25,7 @@ from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.bags import features_for
 from refold.models.columns import read_columns
-from refold.procedures.bagging import fit_ensemble
-from refold.schemes.blocks import Blocks
+from refold.procedures.bagging import Bags, Block, fit_ensemble
 
 
 class Bagging(BaseEstimator):
@@ -91,7 +90,7 @@ class Bagging(BaseEstimator):
         self,
         model: Any,
         n_estimators: int = 200,
-        block: int | Literal["auto"] | Blocks | None = None,
+        block: Block = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         nan_policy: NanPolicy = "raise",
@@ -141,9 +140,8 @@ class Bagging(BaseEstimator):
         seed = resolve_seed(self.random_state, "random_state")
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
         labels = encode("y", data.y) if is_classifier(self.model) else None
-        self._ensemble, self.result_ = fit_ensemble(
-            self.model, data, labels, count, self.block, seed, self.n_jobs
-        )
+        bags = Bags(self.model, data, labels, self.block, seed)
+        self._ensemble, self.result_ = fit_ensemble(bags, count, self.n_jobs)
         self.estimators_ = [member.model for member in self._ensemble.members]
         self.oob_error_ = self.result_.oob_error
         self.oob_predictions_ = self.result_.oob_predictions

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from refold.data.choices import CVName, NanPolicy
-from refold.data.errors import InputError, as_given, fraction, suggestion
+from refold.data.errors import InputError, as_given, suggestion
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.assessment import compare_models
-from refold.procedures.validation.checks import check_strata
 from refold.procedures.validation.kinds import kind_of
-from refold.procedures.validation.options import ValidationOptions
+from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import Comparison
 
 
@@ -102,19 +101,16 @@ def compare(
     >>> result.best, round(result.difference, 2)
     ('parabola', -4.98)
     """
-    level = fraction("confidence_level", confidence_level)
     if not isinstance(models, Mapping) or not 2 <= len(models) == len(set(map(str, models))):
         raise InputError('models must name two or more, as in {"a": Linear(), "b": Ridge()}.')
     if baseline is not None and baseline not in list(models):
-        raise InputError(
-            f"{as_given('baseline', baseline)} is unknown. {suggestion(baseline, models)}"
-        )
+        remedy = suggestion(baseline, models)
+        raise InputError(f"{as_given('baseline', baseline)} is unknown. {remedy}")
     if not kind_of(cv).holds_out:
-        raise InputError(
-            f"{keyword('cv', cv)} gives no intervals to compare by. Use {keyword('cv', 'loo')}."
-        )
+        remedy = f"Use {keyword('cv', 'loo')}."
+        raise InputError(f"{keyword('cv', cv)} gives no intervals to compare by. {remedy}")
     check_strata(strata, cv, list(models.values()))
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples)
     validation = validation_for(list(models.values()), X, y, options)
     named = {str(name): model for name, model in models.items()}
-    return compare_models(named, None if baseline is None else str(baseline), validation, level)
+    return compare_models(named, None if baseline is None else str(baseline), validation)

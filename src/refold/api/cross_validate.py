@@ -4,18 +4,11 @@ from typing import Any, get_args
 
 from refold.data.choices import CVInterval, CVName, NanPolicy
 from refold.data.errors import one_of
-from refold.data.types import (
-    ColumnLike,
-    Container,
-    MetricLike,
-    SplitsLike,
-)
+from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.partitioned.cross_validation import validation_for
-from refold.procedures.validation.assessment import cross_validate_model
-from refold.procedures.validation.checks import check_strata, checked_level
-from refold.procedures.validation.nested import NestedInterval
-from refold.procedures.validation.options import ValidationOptions
+from refold.procedures.validation.assessment import NestedInterval, cross_validate_model
+from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import CrossValidation
 
 
@@ -130,10 +123,9 @@ def cross_validate(
     >>> round(result.estimate, 2)
     19.25
     """
-    level = checked_level(confidence_level, cv)
     check_strata(strata, cv, [model])
     is_nested = one_of("interval", interval, get_args(CVInterval)) == "nested"
     options = ValidationOptions.from_arguments(locals(), n_bags=None if is_nested else n_resamples)
     validation = validation_for([model], X, y, options)
     nested = NestedInterval(validation, cv, n_resamples) if is_nested else None
-    return cross_validate_model(model, validation, level, nested)
+    return cross_validate_model(model, validation, nested)

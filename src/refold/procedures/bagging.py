@@ -1,7 +1,9 @@
 """Fitting a model to many bootstrap samples, scoring it out of bag, and predicting with it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -11,30 +13,38 @@ from refold.data.dataset import Dataset
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
+from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.engine.run import run
 from refold.engine.streams import Stream
-from refold.inference.interval import Interval
+from refold.inference.interval import Interval, student
+from refold.inference.variance import effective_count
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
 from refold.models.bags import fit_member, member_outputs
 from refold.models.families import family_of
-from refold.results.bagging import BaggingResult
+from refold.results.validation import BaggingResult
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.scheme import Scheme
 from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
-from refold.scoring.jackknife_plus import MOST_ROWS, Calibration
+from refold.scoring.heldout import Clusters
 from refold.scoring.metrics import METRICS
 
 T = TypeVar("T")
 Block = int | Literal["auto"] | Blocks | None
 
 _WORTH_THREADS = 5_000  # cells of X from which a tree spends most of its time outside the GIL
-_STRETCHES = 5  # of time, which the bags take turns to forecast; the default of TimeSeriesSplit
+# The bags take turns to forecast this many stretches of time, the default of scikit-learn's
+# TimeSeriesSplit. Five sixths of the times then get a forecast, each from 40 of the default 200
+# bags. Breiman (1996, section 6.2) found little gain beyond 25.
+_STRETCHES = 5
 _MOST_PREDICTIONS = 2**23  # of members for new rows, that are held at once: 64 MiB
+# A random sample of the rows calibrates as validly as all of them. With this many, coverage of
+# 95% has a standard error of √(0.95 · 0.05 / 20,000), which is 0.15 points.
+_MOST_SAMPLED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,26 +53,20 @@ class Ensemble:
 
     model: Any  # unfitted, as the user gave it
     members: list[Predictor]
-    calibration: Calibration | None  # for a regressor's prediction intervals
+    calibration: "Calibration | None"  # for a regressor's prediction intervals
 
     def average(self, X: Container, n_jobs: int | None) -> Floats:
         """The mean of the members' outputs: a column of values, or one for each class."""
         return sum(self._outputs(X, n_jobs), np.zeros(1)) / len(self.members)
 
     def interval(self, X: Container, level: float, n_jobs: int | None) -> Interval:
-        n_pieces = 1 + n_rows(X) * len(self.members) // _MOST_PREDICTIONS
-        pieces = np.array_split(np.arange(n_rows(X)), n_pieces)
-        return Interval(*np.hstack([self._limits(take(X, rows), level, n_jobs) for rows in pieces]))
-
-    def _limits(self, X: Container, level: float, n_jobs: int | None) -> Floats:
-        predictions, calibration = np.hstack(list(self._outputs(X, n_jobs))), self.calibration
-        assert calibration is not None
-
-        def task(rows: range) -> Floats:
-            return calibration.limits(predictions[rows], level)
-
-        size, count = 16 * len(calibration.residuals), len(predictions)
-        return np.hstack(list(run(task, count, compiled=True, n_jobs=n_jobs, item_bytes=size)))
+        """The prediction limits of each row, which are found for a piece of X at a time."""
+        assert self.calibration is not None
+        limits, n_pieces = [], 1 + n_rows(X) * len(self.members) // _MOST_PREDICTIONS
+        for rows in np.array_split(np.arange(n_rows(X)), n_pieces):
+            predictions = np.hstack(list(self._outputs(take(X, rows), n_jobs)))
+            limits += self.calibration.limits(predictions, level, n_jobs)
+        return Interval(*np.hstack(limits))
 
     def _outputs(self, X: Container, n_jobs: int | None) -> Iterator[Floats]:
         members = self.members  # workers are sent these alone, without the calibration
@@ -73,40 +77,28 @@ class Ensemble:
         return _for_each_bag(predict, len(members), self.model, X, n_jobs, "Predicting")
 
 
-def fit_ensemble(
-    model: Any,
-    data: Dataset,
-    labels: Labels | None,
-    n_bags: int,
-    block: Block,
-    seed: int,
-    n_jobs: int | None,
-) -> tuple[Ensemble, BaggingResult]:
-    """The members, and their error on the rows left out. `labels` is a classifier's target."""
-    design, tally = data.design, OutOfBag(data, labels, seed)
-    designs = design.one_way()[:2]
-    schemes = [_scheme(each, tally.target, seed + way, block) for way, each in enumerate(designs)]
-    forward = None
-    if design.time and (design.time.n_levels > 1 or not design.groups):
-        forward = resolve_splits(_STRETCHES, data, seed, inner=True)
-    bags, members = _Bags(Refitter(model, seed), data, labels, schemes, forward), []
-    for member, rows, outputs in _for_each_bag(bags.fit, n_bags, model, data.X, n_jobs, "Bagging"):
+def fit_ensemble(bags: "Bags", count: int, n_jobs: int | None) -> tuple[Ensemble, BaggingResult]:
+    """A member for each of this many bags, and their error on the rows left out."""
+    model, tally, members = bags.model, OutOfBag(bags), []
+    fits = _for_each_bag(bags.fit, count, model, bags.data.X, n_jobs, "Bagging")
+    for member, rows, outputs in fits:
         members.append(member)
         tally.add(rows, outputs)
-    ensemble = Ensemble(model, members, tally.calibration() if labels is None else None)
-    return ensemble, tally.result(schemes[0], is_forward=forward is not None)
+    return Ensemble(model, members, None if bags.labels else tally.calibration()), tally.result()
 
 
-@dataclass(frozen=True, eq=False)
-class _Bags:
-    """What a worker needs to draw any bag and fit it."""
+class Bags:
+    """What a worker needs to draw any bag and fit it. `labels` is a classifier's target."""
 
-    refitter: Refitter
-    data: Dataset
-    labels: Labels | None
-    schemes: list[Scheme]  # one, or one for each kind of crossed groups
-    # With time, the rows that a bag left out lie amid those that it drew, so it forecasts instead.
-    forward: Splits | None
+    def __init__(self, model: Any, data: Dataset, labels: Labels | None, block: Block, seed: int):
+        self.model, self.data, self.labels, self.seed = model, data, labels, seed
+        self.refitter, design = Refitter(model, seed), data.design
+        self.target = data.y if labels is None else labels.codes
+        ways = enumerate(design.one_way()[:2])  # one, or one for each kind of crossed groups
+        self.schemes = [_scheme(each, self.target, seed + way, block) for way, each in ways]
+        # With time, the rows that a bag left out lie amid those that it drew, so it forecasts.
+        forecasts = design.time and (design.time.n_levels > 1 or not design.groups)
+        self.forward = resolve_splits(_STRETCHES, data, seed, inner=True) if forecasts else None
 
     def fit(self, bag: int) -> tuple[Predictor, Ints, Floats]:
         """The bag's member, the rows that it is judged on, and its outputs for them."""
@@ -139,8 +131,7 @@ class _Bags:
         return rows, outputs
 
     def _member(self, bag: int, rows: Ints) -> Predictor:
-        seed = self.refitter.seed << 32 | bag
-        return fit_member(self.refitter.template, self.data, self.labels, rows, seed)
+        return fit_member(self.model, self.data, self.labels, rows, self.seed << 32 | bag)
 
 
 def _for_each_bag(
@@ -170,17 +161,16 @@ def _scheme(design: Design, target: Array, seed: int, block: Block) -> Scheme:
 class OutOfBag:
     """For each row, the sum of the outputs of the models that left it out."""
 
-    def __init__(self, data: Dataset, labels: Labels | None, seed: int) -> None:
-        n, weights = len(data.y), data.design.weights
-        self._data, self._labels, self._seed = data, labels, seed
+    def __init__(self, bags: Bags) -> None:
+        self._bags, labels = bags, bags.labels
+        n, weights, seed = len(bags.target), bags.data.design.weights, bags.seed
         self._metric = METRICS["mse" if labels is None else "error"]
         self._weights = np.ones(n) if weights is None else weights
         self._losses, self._curve = np.zeros(n), list[float]()
-        self.target = data.y if labels is None else labels.codes
         self._sums = np.zeros((n, 1 if labels is None else labels.n_levels))
         self._counts = np.zeros(n, int)
         # A random sample of the rows calibrates the prediction intervals.
-        self._sample = Stream(seed, "calibration").generator().permutation(n)[:MOST_ROWS].copy()
+        self._sample = Stream(seed, "calibration").generator().permutation(n)[:_MOST_SAMPLED].copy()
         self._sample_out: list[Mask] = []  # for each bag, which of the sample it left out
 
     def add(self, rows: Ints, outputs: Floats) -> None:
@@ -189,34 +179,33 @@ class OutOfBag:
         self._sums[rows] += outputs
         self._counts[rows] += 1
         self._sample_out.append(self._counts[self._sample] > before)
-        self._losses[rows] = self._metric.row_losses(self.target[rows], self._predictions(rows))
+        self._losses[rows] = self._metric.row_losses(self._bags.target[rows], self._predicted(rows))
         weight = np.sum(self._weights, where=self._counts > 0)
         self._curve.append((self._weights * self._losses).sum() / weight if weight else np.nan)
 
-    def calibration(self) -> Calibration:
-        covered, design = self._counts[self._sample] > 0, self._data.design
+    def calibration(self) -> "Calibration":
+        covered, design = self._counts[self._sample] > 0, self._bags.data.design
         rows = self._sample[covered]
         groups = design.crossed or design.groups  # of two kinds, the fewer limit what is known
         return Calibration(
             np.array(self._sample_out)[:, covered],
-            np.subtract(self.target[rows], self._predictions(rows), dtype=float),
+            np.subtract(self._bags.target[rows], self._predicted(rows), dtype=float),
             None if groups is None else groups.codes[rows],
             None if design.weights is None else design.weights[rows],
             None if design.time is None else design.time.codes[rows],
         )
 
-    def result(self, scheme: Scheme, is_forward: bool) -> BaggingResult:
-        data, covered = self._data, np.flatnonzero(self._counts)
+    def result(self) -> BaggingResult:
+        bags, data, covered = self._bags, self._bags.data, np.flatnonzero(self._counts)
+        scheme, is_forward = bags.schemes[0], bags.forward is not None
         kept = np.arange(data.n_given) if data.kept is None else data.kept
-        predictions = self._predictions(covered)
-        if self._labels is not None:
-            predictions = self._labels.levels[predictions]
+        predicted = self._predicted(covered)
+        predictions = predicted if bags.labels is None else bags.labels.levels[predicted]
         notes, drawn = list(data.notes), scheme.units.noun
         if len(covered) < len(kept):
-            which = "were forecast from earlier times" if is_forward else "were ever out of bag"
-            notes.append(
-                f"The error is over the {len(covered):,} of {len(kept):,} rows that {which}."
-            )
+            how = "forecast from earlier times" if is_forward else "ever out of bag"
+            share = f"{len(covered):,} of {len(kept):,} rows"
+            notes.append(f"The error is over the {share} that were {how}.")
         if scheme.block_length:
             drawn = f"blocks of {scheme.block_length:,} {drawn}"
         if data.design.is_crossed:
@@ -231,7 +220,7 @@ class OutOfBag:
             n_covered=len(covered),
             oob_curve=np.array(self._curve),
             oob_predictions=_placed(predictions, kept[covered], data.n_given),
-            seed=self._seed,
+            seed=bags.seed,
             path=f"refitting on draws of {drawn}",
             notes=tuple(notes),
             _y=_placed(data.y, kept, data.n_given),
@@ -239,8 +228,8 @@ class OutOfBag:
             _extent=data.extent,
         )
 
-    def _predictions(self, rows: Ints) -> Array:
-        if self._labels is None:
+    def _predicted(self, rows: Ints) -> Array:
+        if self._bags.labels is None:
             return self._sums[rows, 0] / self._counts[rows]
         return self._sums[rows].argmax(axis=1)
 
@@ -252,3 +241,75 @@ def _placed(values: Array, rows: Ints, count: int) -> Array:
     full = np.full(count, np.nan, float if values.dtype.kind in "iuf" else object)
     full[rows] = values
     return full
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The rows that some bag left out, whose residuals set the width of prediction intervals.
+
+    The method is the jackknife+-after-bootstrap (Kim, Xu and Barber, 2020). With groups, each group
+    counts once and shares its mass among its rows (Lee, Barber and Willett). Sampling weights make
+    the masses unequal, and the rows or groups then count as fewer.
+    """
+
+    out_of_bag: Mask  # (bags, rows)
+    residuals: Floats  # out of bag
+    groups: Ints | None
+    weights: Floats | None
+    times: Ints | None
+
+    def limits(self, predictions: Floats, level: float, n_jobs: int | None) -> list[Floats]:
+        """Chunks of low and high limits, given each bag's predictions as (new rows, bags)."""
+        misses = abs(self.residuals) * self._widening(level)
+
+        def task(rows: range) -> Floats:
+            # For each new row and each old row, the mean of the models that never saw the old one.
+            means = predictions[rows] @ self.out_of_bag / self.out_of_bag.sum(axis=0)
+            low, high = -self._upper(misses - means, level), self._upper(misses + means, level)
+            return np.array([low, high])
+
+        size = 16 * len(misses)
+        return list(run(task, len(predictions), compiled=True, n_jobs=n_jobs, item_bytes=size))
+
+    def _widening(self, level: float) -> float:
+        """The factor on the residuals that allows for having seen only a few times.
+
+        The rows of one time share its shock. That part of the squared error gets Student's limit
+        for a new draw, in place of the normal one.
+        """
+        if self.times is None or not len(self.times):
+            return 1.0
+        weights = np.ones(len(self.times)) if self.weights is None else self.weights
+        part, count = Clusters.of(self.times).shared_part(self.residuals, weights / weights.sum())
+        tail = (1 - level) / 2
+        return math.sqrt(1 + part * ((student(count, tail) / student(math.inf, tail)) ** 2 - 1))
+
+    @cached_property
+    def _masses(self) -> Floats | None:
+        """Each row's part of Kish's effective number of rows or groups. None if each has 1."""
+        if (self.groups is None and self.weights is None) or not len(self.residuals):
+            return None
+        units = np.arange(len(self.residuals)) if self.groups is None else self.groups
+        masses = (1.0 if self.weights is None else self.weights) / np.bincount(units)[units]
+        total = masses.sum()
+        return masses / total * effective_count(np.bincount(units, masses)) if total else masses
+
+    def _upper(self, values: Floats, level: float) -> Floats:
+        """The conformal quantile of each row of `values`, which it may reorder."""
+        count = len(self.residuals) if self._masses is None else self._masses.sum()
+        needed = level * (count + 1) - 1e-9
+        if needed > count:
+            noun = "rows" if self.groups is None else "groups"
+            weighted = "" if self.weights is None else ", given their weights"
+            raise InputError(
+                f"A prediction interval at {keyword('confidence_level', level)} needs "
+                f"{math.ceil(level / (1 - level) - 1e-9):,} {noun} out of bag, and there are "
+                f"{int(count + 1e-9):,}{weighted}. "
+                "Lower the level, or add data or estimators."
+            )
+        if self._masses is None:
+            values.partition(math.ceil(needed) - 1, axis=1)
+            return values[:, math.ceil(needed) - 1]
+        order, each = values.argsort(axis=1), np.arange(len(values))
+        short = self._masses[order].cumsum(axis=1)[:, :-1] < needed
+        return values[each, order[each, short.sum(axis=1)]]

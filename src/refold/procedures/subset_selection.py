@@ -25,8 +25,7 @@ from refold.models.linear import Linear, SelectedLinear, as_table
 from refold.models.subset.kernels import TIE, BestBySize
 from refold.models.subset.regression import ReducedRegression
 from refold.models.subset.search import SubsetFinder
-from refold.procedures.validation.checks import check_strata
-from refold.procedures.validation.options import ValidationOptions
+from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.procedures.validation.validation import Validation
 from refold.results.subsets import CRITERIA, SubsetResult
 from refold.schemes.forward import later_half
@@ -90,9 +89,9 @@ class SubsetSelection:
         criterion, data = _automatic_criterion(data) if is_auto else (self.criterion, data)
         validation = None
         if criterion == "cv":
-            cv = _FOLDS if self.cv is None else self.cv
+            cv, inner = _FOLDS if self.cv is None else self.cv, self.inner or is_auto
             options = ValidationOptions(cv=cv, rng=self.seed, nan_policy=nan_policy, **roles)
-            validation = Validation.of([Linear()], X, y, options, inner=self.inner or is_auto)
+            validation = Validation.of([Linear()], X, y, replace(options, inner=inner))
             # The first splits have too few rows to judge a large model.
             if is_auto and data.design.is_series:
                 validation = replace(validation, splits=later_half(validation.splits))
@@ -177,7 +176,8 @@ class SubsetSelection:
 
         # Not on threads, which Ctrl-C would have to wait for.
         by_split = fit_many(held_out, len(splits), n_jobs=self.n_jobs, label="Searching")
-        return np.array([validation.score(row).value for row in np.hstack(list(by_split))])
+        predictions = validation.read(np.hstack(list(by_split)))
+        return np.array([validation.score(prediction).value for prediction in predictions])
 
     def _check_enough_rows(self, regression: ReducedRegression) -> None:
         """Refuse data in which the criterion cannot tell one subset from another."""

@@ -5,8 +5,7 @@ import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ _MOST_ROWS = 40
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     """What a result prints."""
 
     title: str
@@ -55,13 +53,10 @@ def _cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def _rows(report: Report) -> list[list[str]]:
-    """The cells to show, with the headings first."""
-    columns = list(report.table.values())
-    count = len(columns[0])
-    rows = [[printable(heading) for heading in report.table]]
-    rows += [[_cell(column[row]) for column in columns] for row in range(min(count, _MOST_ROWS))]
-    return rows
+def _columns(report: Report) -> list[list[str]]:
+    """The cells to show in each column, with its heading first."""
+    table = report.table.items()
+    return [[printable(heading), *map(_cell, cells[:_MOST_ROWS])] for heading, cells in table]
 
 
 def _rest(report: Report) -> list[str]:
@@ -70,15 +65,11 @@ def _rest(report: Report) -> list[str]:
     return [f"... and {hidden:,} more rows"] if hidden > 0 else []
 
 
-def _is_words(cells: Sequence[str]) -> bool:
-    return not all(re.fullmatch(r"[-+.,%e0-9]*(inf)?|undefined", cell) for cell in cells)
-
-
 def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
     padded = []
-    for cells in zip(*_rows(report), strict=True):
-        width = max(map(len, cells))
-        pad = str.ljust if _is_words(cells[1:]) else str.rjust
+    for cells in _columns(report):
+        are_numbers = all(re.fullmatch(r"[-+.,%e0-9]*(inf)?|undefined", cell) for cell in cells[1:])
+        pad, width = str.rjust if are_numbers else str.ljust, max(map(len, cells))
         padded.append([pad(cell, width) for cell in cells])
     table = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
     after = [footer, *(f"note: {note}" for note in notes), report.sentence]
@@ -95,7 +86,7 @@ def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
 
     table = "".join(
         "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
-        for position, row in enumerate(_rows(report))
+        for position, row in enumerate(zip(*_columns(report), strict=True))
     )
     small = "<br>".join(element("small", line) for line in (*_rest(report), footer, *notes))
     # The classes keep MathJax from reading dollar signs in names.

@@ -1,8 +1,7 @@
-"""The results of `cross_validate`, `compare` and `tune`."""
+"""The results of `cross_validate`, `compare`, `tune` and `Bagging`: scores on held-out rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,18 +9,15 @@ import numpy as np
 from refold.data.choices import TuningRule
 from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
-from refold.plots.scores import plot_differences, plot_folds, plot_tuning
+from refold.plots.scores import plot_curve, plot_differences, plot_folds, plot_tuning
 from refold.results.display import Report, number, percent, span
 from refold.results.result import Result
+from refold.statistics.aggregates import AGGREGATES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PRINTED = 30
-_REASONS = {
-    "best": "has the best score",
-    "1se": "is the simplest within a standard error of the best",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,24 +40,18 @@ class Assessment(Result):
             columns |= {"standard_error": self.standard_error, **self.confidence_interval._asdict()}
         return {name: np.ravel(values) for name, values in columns.items()}
 
-    def _first_row(self) -> dict[str, float]:
-        return {name: column[0] for name, column in self._estimate_columns().items()}
-
     def _expectation(self) -> str:
         """The end of the printed sentence, which states the score by the first metric."""
-        first = self._first_row()
-        error = first.get("standard_error")
-        value = number(first["estimate"], error)
+        value, *uncertainty = (cells[0] for cells in self._printed_columns().values())
         text = f"expect {self.names[0]} of about {value} on {self._new_data}"
-        if error is None:
-            return text
-        limits = span(first["low"], first["high"], error)
-        return f"{text}, and with {percent(self.confidence_level)} confidence {limits}"
+        if uncertainty:
+            text += f", and with {percent(self.confidence_level)} confidence {uncertainty[-1]}"
+        return text
 
     def _printed_columns(self) -> dict[str, Sequence[Any]]:
         columns = self._estimate_columns()
         if self.confidence_interval is None:
-            return {"estimate": list(columns["estimate"])}
+            return {"estimate": list(map(number, columns["estimate"]))}
         errors = columns["standard_error"]
         intervals = map(span, columns["low"], columns["high"], errors)
         return {
@@ -146,7 +136,7 @@ class CrossValidation(Assessment):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        first = self._first_row()
+        first = {name: column[0] for name, column in self._estimate_columns().items()}
         scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
         limits = (first["low"], first["high"]) if "low" in first else None
         level = percent(self.confidence_level)
@@ -220,23 +210,20 @@ class Comparison(Assessment):
     failures: Mapping[str, str]
 
     def _columns(self) -> Mapping[str, Any]:
-        low, high = self.difference_interval
-        of_pairs = {
-            "difference": self.difference,
-            "difference_low": low,
-            "difference_high": high,
-            "pvalue": self.pvalue,
-            "pvalue_adjusted": self.pvalue_adjusted,
-        }
         place, width = self.models.index(self.baseline), len(self.names)
+
+        def by_model(of_pairs: FloatOrArray) -> Floats:
+            return np.insert(np.reshape(of_pairs, (-1, width)), place, np.nan, axis=0).ravel()
+
         return {
             "model": np.repeat(self.models, width),
             "metric": np.tile(self.names, len(self.models)),
             **self._estimate_columns(),
-            **{
-                name: np.insert(np.reshape(values, (-1, width)), place, np.nan, axis=0).ravel()
-                for name, values in of_pairs.items()
-            },
+            "difference": by_model(self.difference),
+            "difference_low": by_model(self.difference_interval.low),
+            "difference_high": by_model(self.difference_interval.high),
+            "pvalue": by_model(self.pvalue),
+            "pvalue_adjusted": by_model(self.pvalue_adjusted),
         }
 
     def _report(self) -> Report:
@@ -253,20 +240,17 @@ class Comparison(Assessment):
         gaps, lows, highs = (columns[f"difference{end}"] for end in ("", "_low", "_high"))
         precisions = (highs - lows) / 4  # about a standard error
         pvalue_heading = "adjusted p" if len(self.pairs) > 1 else "p"
-        of_pairs = {
-            "difference": list(map(number, gaps, precisions)),
-            "its interval": list(map(span, lows, highs, precisions)),
-            pvalue_heading: [f"{pvalue:.2g}" for pvalue in columns["pvalue_adjusted"]],
-        }
-        for heading, cells in of_pairs.items():
-            table[heading] = np.where(np.isnan(gaps), "", cells)
+        is_blank, pvalues = np.isnan(gaps), columns["pvalue_adjusted"]
+        table["difference"] = np.where(is_blank, "", list(map(number, gaps, precisions)))
+        table["its interval"] = np.where(is_blank, "", list(map(span, lows, highs, precisions)))
+        table[pvalue_heading] = np.where(is_blank, "", [f"{pvalue:.2g}" for pvalue in pvalues])
         return Report(self._title, table, self._sentence())
 
     def _sentence(self) -> str:
-        pvalues, others = self._by_first_metric(self.pvalue_adjusted), self._others()
+        others, pvalues = self._of_pairs("model", "pvalue_adjusted")
         if np.isnan(pvalues).all():
             return f"Only {self.best} could be fitted, so there is nothing to compare."
-        different = list(compress(others, pvalues < 1 - self.confidence_level))
+        different = others[pvalues < 1 - self.confidence_level]
         subject = ", ".join(different) or "no model"
         verb = "differ" if len(different) > 1 else "differs"
         text = (
@@ -277,11 +261,10 @@ class Comparison(Assessment):
             text += f", allowing for {len(others)} comparisons (each interval is for its own alone)"
         return f"{text}."
 
-    def _others(self) -> list[str]:
-        return [model for model in self.models if model != self.baseline]
-
-    def _by_first_metric(self, of_pairs: FloatOrArray) -> Floats:
-        return np.reshape(of_pairs, (len(self.pairs), -1))[:, 0]
+    def _of_pairs(self, *headings: str) -> list[Any]:
+        """These columns, for the first metric and without the baseline."""
+        columns, rows = self._columns(), [model != self.baseline for model in self.models]
+        return [columns[heading][:: len(self.names)][rows] for heading in headings]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's difference from the baseline by the first metric, with its interval.
@@ -296,10 +279,11 @@ class Comparison(Assessment):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        gaps, lows, highs = map(self._by_first_metric, (self.difference, *self.difference_interval))
+        headings = "model", "difference", "difference_low", "difference_high"
+        others, gaps, lows, highs = self._of_pairs(*headings)
         level = percent(self.confidence_level)
         what = f"{self.names[0]} less that of {self.baseline}, with {level} interval"
-        return plot_differences(self._others(), gaps, lows, highs, what, self._title, ax)
+        return plot_differences(others.tolist(), gaps, lows, highs, what, self._title, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -382,9 +366,8 @@ class Tuning(Assessment):
         rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
         marks = dict.fromkeys(self.failures, "failed")
         marks |= {self._ranking[0]: "best score", self.best_index: "chosen"}
-        table = {
-            name: [_setting(values[i]) for i in rows] for name, values in self._parameters().items()
-        }
+        parameters = self._parameters().items()
+        table = {name: [_setting(values[i]) for i in rows] for name, values in parameters}
         for name, scores, errors in self._by_metric():
             table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
             heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
@@ -392,12 +375,11 @@ class Tuning(Assessment):
         table[""] = [marks.get(i, "") for i in rows]
         count = len(self.candidates)
         part = f"the best {len(rows)} of " if len(rows) < count else ""
-        return Report(f"{self._title}; {part}{count:,} candidates", table, self._sentence())
-
-    def _sentence(self) -> str:
         chosen = ", ".join(f"{name}={_setting(value)}" for name, value in self.best_params.items())
-        why = _REASONS[self.rule]
-        return f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
+        simplest = "is the simplest within a standard error of the best"
+        why = simplest if self.rule == "1se" else "has the best score"
+        sentence = f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
+        return Report(f"{self._title}; {part}{count:,} candidates", table, sentence)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the first metric against the parameters, with error bars and the choice.
@@ -415,6 +397,81 @@ class Tuning(Assessment):
         metric, scores, errors = self._by_metric()[0]
         marked = self._ranking[0], self.best_index
         return plot_tuning(self._parameters(), scores, errors, marked, metric, self._title, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BaggingResult(Result):
+    """The out-of-bag results of a fitted `Bagging`, which it holds as `result_`.
+
+    Attributes
+    ----------
+    metric : str
+        "mse" for a regressor, and "error" (the error rate) for a classifier.
+    oob_error : float
+        That metric, over the rows that have an out-of-bag prediction.
+    n_estimators : int
+        The number of models.
+    n_rows : int
+        The number of rows that the bags were drawn from.
+    n_covered : int
+        How many of them have an out-of-bag prediction.
+    oob_curve : array
+        Entry b is the error of the first b + 1 models, on the rows that one of them left out.
+    oob_predictions : array
+        A prediction for each row of the input, which is NaN where no model left the row out.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.Bagging(refold.Linear(), 50, random_state=0).fit(cars, "mpg").result_
+    >>> result.metric, result.oob_curve.shape
+    ('mse', (50,))
+    """
+
+    metric: str
+    oob_error: float
+    n_estimators: int
+    n_rows: int
+    n_covered: int
+    oob_curve: Floats
+    oob_predictions: Array
+    _y: Array
+    _new_data: str  # what the error is a forecast for, such as "groups"
+    _extent: str  # the size of the data, in words
+
+    def _columns(self) -> dict[str, Any]:
+        return {"y": self._y, "oob_prediction": self.oob_predictions}
+
+    def _report(self) -> Report:
+        name, error = AGGREGATES[self.metric].title, number(self.oob_error)
+        counts = np.unique(np.ceil(self.n_estimators * np.array([0.1, 0.25, 0.5, 1])).astype(int))
+        return Report(
+            f"Bagging of {self.n_estimators:,} models; {self._extent}",
+            {"models": counts, f"out-of-bag {name}": self.oob_curve[counts - 1]},
+            f"On {self._new_data} that it was not fitted to, the bagged model's {name} is {error}.",
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the out-of-bag error against the number of models.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        return plot_curve(self.oob_curve, AGGREGATES[self.metric].title, ax)
 
 
 def _setting(value: Any) -> str:

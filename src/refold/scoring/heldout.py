@@ -40,9 +40,7 @@ class Prediction:
             arrays = [getattr(split, name) for split in splits]
             return None if any(array is None for array in arrays) else np.concatenate(arrays)
 
-        scored = {
-            k: np.concatenate([split.scored[k] for split in splits]) for k in splits[0].scored
-        }
+        scored = {name: np.hstack([s.scored[name] for s in splits]) for name in splits[0].scored}
         outputs = join("values"), join("probabilities"), join("margins")
         return cls(*outputs, scored, decisions=join("decisions"))
 
@@ -148,9 +146,8 @@ class Truth:
 
     @cached_property
     def fold_weights(self) -> Array:
-        if self.weights is None:
-            return np.diff(self.bounds)
-        return np.add.reduceat(self.weights, self.bounds[:-1])
+        weights, bounds = self.weights, self.bounds
+        return np.diff(bounds) if weights is None else np.add.reduceat(weights, bounds[:-1])
 
     @cached_property
     def n_tested(self) -> int:
@@ -163,12 +160,9 @@ class Truth:
     def tested_share(self) -> float:
         """The share of the rows that are held out; in a panel, of the groups or times if more."""
         design = self.design
-        shares = [self.n_tested / design.n_rows]
-        if design.is_panel:
-            for labels in filter(None, (design.groups, design.time)):
-                counts = np.bincount(labels.codes[self.rows], minlength=labels.n_levels)
-                shares.append(float(np.mean(counts > 0)))
-        return max(shares)
+        ways = (design.groups, design.time) if design.is_panel else ()
+        shares = [len(np.unique(way.codes[self.rows])) / way.n_levels for way in ways if way]
+        return max([self.n_tested / design.n_rows, *shares])
 
     @cached_property
     def clusterings(self) -> tuple[Clusters, ...]:

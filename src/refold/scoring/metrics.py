@@ -16,12 +16,15 @@ import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.scoring.heldout import Clusters, Needs, Prediction, Truth
-from refold.scoring.selection import BINS
 from refold.statistics.aggregates import AGGREGATES, Aggregate
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.definitions import definition, evaluate_tree
 from refold.statistics.syntax import Call, Column, Constant, Node, aggregates_in, is_aggregate
 from refold.statistics.value import OPERATIONS, Value
+
+# For ranking candidates, rows are summed into bins, which only bounds the cost: a spread from B
+# bins is off by about 1 / √(2B) of itself, which is 6% here.
+_RANKING_BINS = 128
 
 Form = Literal["loss", "root", "complement", "negative"]
 
@@ -83,7 +86,7 @@ class Metric:
         """The clusters whose influence is measured. Few will do for `ranking` candidates."""
         if not ranking:
             return truth.clusterings
-        return tuple(clusters.binned(BINS, truth.seed) for clusters in truth.clusterings)
+        return tuple(clusters.binned(_RANKING_BINS, truth.seed) for clusters in truth.clusterings)
 
     def influence(
         self, truth: Truth, prediction: Prediction, terms: Floats, clusters: Clusters

@@ -4,12 +4,12 @@ The cells named below are those of the coverage study, in `studies/`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, stdtr
 
-from refold.inference.interval import Interval, student, wilson
+from refold.inference.interval import Interval, Limits, student, wilson
 from refold.inference.variance import influence_error, influence_freedom
 from refold.scoring.scores import Score
 
@@ -19,35 +19,22 @@ _MOST_COEFFICIENTS_PER_ROW = 0.95
 # Beside a validation set, the latter counts as 40 rows. With 2, or with no such rows, the cell
 # "least squares, uneven noise, 20 of 100 rows held out" covers 90%.
 _PRIOR_VARIANCE, _PRIOR_ROWS = 5, 40
-# Up to this many clusters get `_unseen_cluster_ratio`. Without it, the cell "tune, few groups, mean
-# loss" covers 91%.
+# Few clusters get `_unseen_cluster_ratio`. Without it, the cell "tune, few groups, mean loss"
+# covers 91%. The cutoff saves its passes over the rows where it is not needed: for 50 clusters it
+# is at most 50 / χ²(50, 0.025) = 1.55, and normal errors already get exp(2.01 √(4 / 50)) = 1.77.
 _FEW_CLUSTERS = 50
 # A bias of this share of the half-width is left uncorrected, since a normal 95% interval then still
 # covers Φ(1.96 · 0.9) - Φ(-1.96 · 1.1) = 94.6%.
 _BIAS_ALLOWED = 0.1
-_RANGES = {"rate": (0, 1), "positive": (0, np.inf), "any": (-np.inf, np.inf)}
+LOSS_RANGES = {"rate": (0.0, 1.0), "positive": (0.0, np.inf), "any": (-np.inf, np.inf)}
 
-
-class ScoreEstimate(NamedTuple):
-    """A score as it is shown, with its standard error and confidence limits."""
-
-    value: float
-    standard_error: float
-    low: float
-    high: float
-
-
-class Difference(NamedTuple):
-    """One score less another, with its confidence limits and the p-value for no difference."""
-
-    value: float
-    low: float
-    high: float
-    pvalue: float
+ScoreEstimate = tuple[float, float, float, float]  # the value, its standard error, low and high
+Difference = tuple[float, float, float, float]  # the value, low, high and the p-value
 
 
 def estimate_of(score: Score, level: float) -> ScoreEstimate:
-    return ScoreEstimate(score.value, standard_error(score), *score_interval(score, level))
+    """A score as it is shown, with its standard error and confidence limits."""
+    return score.value, standard_error(score), *score_interval(score, level)
 
 
 def standard_error(score: Score) -> float:
@@ -97,22 +84,17 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
     """Limits that follow the skew: Wilson's for a rate, and on the log scale if positive."""
     loss, metric, tail = score.loss, score.metric, (1 - level) / 2
     error = _loss_error(score) if loss_error is None else loss_error
-    low: float
-    high: float
     if not score.freedom:
-        low, high = _RANGES[metric.support]
-    elif metric.support == "rate":
-        low, high = wilson(loss, _n_trials(score, error**2), student(score.freedom, tail))
-    elif _is_share_of_rows(score):
+        low, high = LOSS_RANGES[metric.support]
+    elif metric.support == "rate" or _is_share_of_rows(score):
+        sign = -1 if metric.form == "negative" else 1  # a user's accuracy has a loss below 0
         limits = wilson(abs(loss), _n_trials(score, error**2), student(score.freedom, tail))
-        low, high = np.multiply(limits, -1 if metric.greater_is_better else 1)
+        low, high = np.multiply(limits, sign)
     else:
         # Overlapping fits and a few dominant clusters each call for width: the greater decides.
         least_freedom = min(map(influence_freedom, score.influences))
-        half_width = max(
-            student(score.freedom, tail) * error,
-            student(least_freedom, tail) * score.naive_loss_error,
-        )
+        for_dominant = student(least_freedom, tail) * score.naive_loss_error
+        half_width = max(student(score.freedom, tail) * error, for_dominant)
         if loss > 0 and (metric.support == "positive" or score.error_power):
             low, high = _log_limits(score, half_width, tail, is_biased=loss_error is None)
         else:
@@ -121,14 +103,14 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
     return Interval(min(ends), max(ends))
 
 
-def _log_limits(
-    score: Score, half_width: float, tail: float, is_biased: bool
-) -> tuple[float, float]:
+def _log_limits(score: Score, half_width: float, tail: float, is_biased: bool) -> Limits:
     """The limits of a positive loss, which lie a factor below and above it."""
     down = half_width / score.loss
     up = max(down, student(score.freedom, tail) * _holdout_error(score))
-    # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, where its
-    # tangent passes through 0, the limit grows in proportion to the half-width instead.
+    # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, the one point
+    # whose tangent passes through 0, the limit grows in proportion to the half-width instead. With
+    # 2 groups, in the coverage tests, it stays below 200 times the loss where exp(up) reaches two
+    # million times, and both cover 96.5%.
     ratio = max(math.exp(up) if up < 1 else math.e * up, _unseen_cluster_ratio(score, tail))
     shrinkage = min(_full_fit_ratio(score) * (1 + _BIAS_ALLOWED * down), 1) if is_biased else 1
     return score.loss * shrinkage * math.exp(-down), score.loss * max(shrinkage * ratio, 1)
@@ -183,9 +165,8 @@ def _n_trials(score: Score, variance: float) -> float:
     rate, truth = abs(score.loss), score.truth
     if variance > 1e-20 and 0 < rate < 1:  # a smaller variance is only rounding
         matching = rate * (1 - rate) / variance
-        if not score.metric.per_row:
-            return matching
-        return min(matching, truth.n_tested / _inflation(score))
+        most = truth.n_tested / _inflation(score) if score.metric.per_row else math.inf
+        return min(matching, most)
     n_clusters = min(clusters.count for clusters in truth.clusterings)
     return min(score.metric.n_trials(truth, score.prediction), n_clusters) / _inflation(score)
 
@@ -195,27 +176,27 @@ def difference(score: Score, baseline: Score, level: float) -> Difference:
 
     Where they are also taken across the splits, both versions must agree on a difference.
     """
-    within = _paired(score, baseline, level)
-    if score.across_splits is None or baseline.across_splits is None:
-        return within
-    across = _paired(score.across_splits, baseline.across_splits, level)
-    pvalue = max(within.pvalue, across.pvalue) if within.value * across.value > 0 else 1.0
-    low, high = min(within.low, across.low), max(within.high, across.high)
-    return Difference(within.value, low, high, pvalue)
+    gap, low, high, pvalue = _paired(score, baseline, level)
+    if score.across_splits and baseline.across_splits:
+        across = _paired(score.across_splits, baseline.across_splits, level)
+        across_gap, across_low, across_high, across_pvalue = across
+        pvalue = max(pvalue, across_pvalue) if gap * across_gap > 0 else 1.0
+        low, high = min(low, across_low), max(high, across_high)
+    return gap, low, high, pvalue
 
 
 def _paired(score: Score, baseline: Score, level: float) -> Difference:
     """A paired t test over the clusters, with the variance inflated for overlapping fits."""
     gap, freedom = score.value - baseline.value, score.freedom
     if not freedom:
-        return Difference(gap, -math.inf, math.inf, 1.0)
+        return gap, -math.inf, math.inf, 1.0
     gradient, baseline_gradient = (each.metric.slope(each.loss) for each in (score, baseline))
     pairs = zip(score.influences, baseline.influences, strict=True)
     naive_error = influence_error([gradient * a - baseline_gradient * b for a, b in pairs])
     error = math.sqrt(max(_inflation(score), _inflation(baseline))) * naive_error
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
-        return Difference(0.0, 0.0, 0.0, 1.0)
+        return 0.0, 0.0, 0.0, 1.0
     half_width = student(freedom, (1 - level) / 2) * error
     pvalue = 2 * stdtr(freedom, -abs(gap) / error) if error else 0.0
     if error <= rounding:
@@ -224,4 +205,4 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
         pvalue = max(pvalue, 2.0**-freedom)
         if pvalue >= 1 - level:
             half_width = math.inf
-    return Difference(gap, gap - half_width, gap + half_width, float(pvalue))
+    return gap, gap - half_width, gap + half_width, float(pvalue)

@@ -91,13 +91,12 @@ class Score:
         """
         if not self.freedom:
             return [np.full(1, np.nan)]
-        pairs = zip(self._clusterings, self._shares, strict=True)
-        return [self.influence(clusters) / np.sqrt(1 - shares) for clusters, shares in pairs]
+        return [self.influence(each) / np.sqrt(1 - shares) for each, shares in self._clusterings]
 
     @cached_property
     def freedom(self) -> float:
         """The degrees of freedom. Clusters of unequal weight count as fewer, and one gives none."""
-        count = min(map(effective_count, self._shares))
+        count = min(effective_count(shares) for _, shares in self._clusterings)
         return max(count - 1, 1) if count > 1 + 1e-9 else 0
 
     @property
@@ -113,18 +112,14 @@ class Score:
         against each other. The pooled one does, but mixes the scales of different fits.
         """
         metric, truth = self.metric, self.truth
-        if metric.pooled or metric.needs == "model" or truth.n_splits == 1:
-            return None
-        if truth.related_pairs <= _FEW_RELATED_PAIRS:
+        can_pool = not metric.pooled and metric.needs != "model" and truth.n_splits > 1
+        if not can_pool or truth.related_pairs <= _FEW_RELATED_PAIRS:
             return None
         pooled = Score.of(metric.across_splits(), truth, self.prediction)
         shift = self.loss - metric.average(truth, self.terms)  # by a search, or the .632 rule
         return replace(pooled, loss=pooled.loss + shift, correction=self.correction)
 
     @cached_property
-    def _clusterings(self) -> tuple[Clusters, ...]:
-        return self.metric.clusterings(self.truth)
-
-    @cached_property
-    def _shares(self) -> list[Floats]:
-        return [clusters.sum(self.truth.shares) for clusters in self._clusterings]
+    def _clusterings(self) -> list[tuple[Clusters, Floats]]:
+        """Each way to cluster the predictions, with its clusters' shares of the weight."""
+        return [(each, each.sum(self.truth.shares)) for each in self.metric.clusterings(self.truth)]

@@ -1,37 +1,45 @@
 """Assessing given models: one alone, or several on the same splits against a baseline."""
 
-from collections.abc import Mapping
+import math
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from refold.data.errors import shown
-from refold.data.types import Array, Floats
+from refold.data.errors import InputError, shown, whole_number
+from refold.data.messages import keyword
+from refold.data.types import Array, Floats, Ints
+from refold.engine.streams import Stream
 from refold.inference.interval import Interval
 from refold.inference.pvalues import holm
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.cautions import constant_note
-from refold.procedures.validation.nested import NestedInterval
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.validation import Comparison, CrossValidation
+from refold.schemes.resolve import resolve_splits
+from refold.schemes.splits import Splits
 from refold.scoring.heldout import Prediction
-from refold.scoring.score_intervals import difference, estimate_of
+from refold.scoring.score_intervals import ScoreEstimate, difference, estimate_of, score_interval
+from refold.scoring.scorers import Custom
 from refold.scoring.scores import Score
+
+_DEFAULT_REPEATS, _MOST_REPEATS = 25, 100_000  # of the nested interval
 
 
 def cross_validate_model(
-    model: Any, validation: Validation, level: float, nested: NestedInterval | None
+    model: Any, validation: Validation, nested: "NestedInterval | None"
 ) -> CrossValidation:
     """Score the model on the splits, with the nested interval if one is given."""
     model = seeded(model, validation.seed)
     outcome, scores = validation.assess(model)
     if nested:
-        estimates = nested.estimates(model, scores, level)
+        estimates = nested.estimates(model, scores)
     else:
-        estimates = [estimate_of(score, level) for score in scores]
+        estimates = [estimate_of(score, validation.level) for score in scores]
     fitted_to = _fitted_to(validation)
     interval_for = fold_scores = predictions = probabilities = None
     if validation.kind.holds_out:
@@ -43,7 +51,7 @@ def cross_validate_model(
     if validation.labels is not None:
         notes += constant_note(scores[0], "The model")
     return CrossValidation(
-        **assessment_fields(validation, estimates, level, model_name(model)),
+        **assessment_fields(validation, estimates, model_name(model)),
         interval_for=interval_for,
         fold_scores=fold_scores,
         classes=validation.classes,
@@ -85,24 +93,22 @@ def _by_row(validation: Validation, prediction: Prediction) -> tuple[Array, Floa
         with np.errstate(invalid="ignore"):
             return (totals.T / np.bincount(rows, minlength=data.n_given)).T
 
+    means = averaged(prediction.values)
     if classes is None:
-        return averaged(prediction.values), None
+        return means, None
+    codes, untested = np.nan_to_num(means).astype(int), np.isnan(means)
     if is_repeated:
-        votes = averaged(np.eye(len(classes))[prediction.values])
-        labels, untested = classes[votes.argmax(axis=1)], np.isnan(votes[:, 0])
-    else:
-        codes = averaged(prediction.values)
-        labels, untested = classes[np.nan_to_num(codes).astype(int)], np.isnan(codes)
+        codes = averaged(np.eye(len(classes))[prediction.values]).argmax(axis=1)
+    labels = classes[codes]
     if untested.any():
         labels = np.where(untested, np.array(None), labels.astype(object))
     is_wanted = any(metric.needs in ("probabilities", "scores") for metric in validation.metrics)
-    if not is_wanted or prediction.probabilities is None:
-        return labels, None
-    return labels, averaged(prediction.probabilities)
+    chances = prediction.probabilities
+    return labels, averaged(chances) if is_wanted and chances is not None else None
 
 
 def compare_models(
-    models: Mapping[str, Any], baseline: str | None, validation: Validation, level: float
+    models: dict[str, Any], baseline: str | None, validation: Validation
 ) -> Comparison:
     """A model that fails is reported, unless it is the baseline. That defaults to the first fit."""
     validation.check_directed()
@@ -112,28 +118,26 @@ def compare_models(
     for name, given in models.items():
         model = seeded(given, validation.seed)
         outcome = validation.run([model])
-        scored = validation.scores(outcome.predictions[0])
+        scored = validation.final_scores(outcome, model)
         if isinstance(scored, Failure):
             failures[name] = scored
         else:
-            scores[name] = validation.with_coefficients(scored, model, outcome)
+            scores[name] = scored
         paths.append(f"{name}: {outcome.path}")
         notes += [f"{name}: {note}" for note in outcome.notes]
-    if baseline is None:
-        baseline = next(iter(scores or failures))
+    baseline = next(iter(scores or failures)) if baseline is None else baseline
     if baseline in failures:
         raise failures[baseline].as_error(shown(baseline))
 
-    # A `ScoreEstimate` and a `Difference` for each model and metric, or NaN if the model failed.
-    others = [name for name in models if name != baseline]
-    estimates = np.full((len(models), len(validation.metrics), 4), np.nan)
-    differences = np.full_like(estimates[1:], np.nan)
-    for name, model_scores in scores.items():
-        estimates[list(models).index(name)] = [estimate_of(score, level) for score in model_scores]
+    # Four numbers for each model and metric, which are NaN if the model failed.
+    others, level = [name for name in models if name != baseline], validation.level
+    estimates, differences, missing = [], [], [(np.nan,) * 4] * len(validation.metrics)
+    for name in models:
+        pairs = list(zip(scores.get(name, ()), scores[baseline], strict=False))
+        estimates.append([estimate_of(score, level) for score, _ in pairs] or missing)
         if name != baseline:
-            pairs = zip(model_scores, scores[baseline], strict=True)
-            differences[others.index(name)] = [difference(*pair, level) for pair in pairs]
-    gap, low, high, pvalue = np.moveaxis(differences, -1, 0)
+            differences.append([difference(*pair, level) for pair in pairs] or missing)
+    gap, low, high, pvalue = np.moveaxis(np.array(differences), -1, 0)
     adjusted, is_tested = pvalue.copy(), [name in scores for name in others]
     if any(is_tested):
         adjusted[is_tested] = np.apply_along_axis(holm, 0, pvalue[is_tested])
@@ -143,7 +147,7 @@ def compare_models(
     if validation.labels is not None:
         notes += constant_note(scores[best][0], best)
     return Comparison(
-        **assessment_fields(validation, estimates, level, f"{len(models)} models"),
+        **assessment_fields(validation, estimates, f"{len(models)} models"),
         models=tuple(models),
         best=best,
         baseline=baseline,
@@ -163,21 +167,98 @@ def _squeezed(values: Floats) -> Any:
     return one_or_many(values[0] if len(values) == 1 else values)
 
 
-def assessment_fields(
-    validation: Validation, estimates: Any, level: float, subject: str
-) -> dict[str, Any]:
+def assessment_fields(validation: Validation, estimates: Any, subject: str) -> dict[str, Any]:
     """The fields of `Assessment`, from an estimate for each metric (and perhaps each model)."""
-    columns = np.moveaxis(np.array(estimates, dtype=float), -1, 0)
-    value, error, low, high = map(one_or_many, columns)
-    has_interval = validation.kind.holds_out
+    value, error, low, high = map(one_or_many, np.moveaxis(np.array(estimates, float), -1, 0))
     return {
         "names": validation.names,
         "estimate": value,
-        "standard_error": error if has_interval else None,
-        "confidence_interval": Interval(low, high) if has_interval else None,
-        "confidence_level": level,
+        "standard_error": error if validation.kind.holds_out else None,
+        "confidence_interval": Interval(low, high) if validation.kind.holds_out else None,
+        "confidence_level": validation.level,
         "scheme": validation.scheme,
         "seed": validation.seed,
         "_title": f"{subject}: {validation.title}",
         "_new_data": validation.new_data,
     }
+
+
+class NestedInterval:
+    """The nested cross-validation interval of Bates, Hastie and Tibshirani (2023).
+
+    It measures the error of cross-validation, by cross-validating inside each training set.
+    """
+
+    def __init__(self, validation: Validation, cv: Any, n_repeats: int | None) -> None:
+        design, option = validation.data.design, keyword("interval", "nested")
+        if not validation.in_memory:
+            remedy = keyword("in_memory", text="Load it with .compute().")
+            raise InputError(f"{option} needs the data in memory. {remedy}")
+        n_folds = getattr(cv, "n_splits", None) if "KFold" in type(cv).__name__ else cv
+        if not isinstance(n_folds, int | np.integer) or n_folds < 3 or design.is_series:
+            example = keyword("cv", 5)
+            raise InputError(f"{option} needs 3 or more folds, such as {example}, and no time.")
+        if design.is_crossed:
+            raise InputError(f"{option} cannot keep crossed groups apart. Leave it out.")
+        for metric in validation.metrics:
+            if isinstance(metric, Custom):
+                raise InputError(f"{option} needs a built-in metric, not {metric.name}.")
+        n_repeats = _DEFAULT_REPEATS if n_repeats is None else n_repeats
+        self._validation, self._n_folds = validation, int(n_folds)
+        self._n_repeats = whole_number("n_resamples", n_repeats, 1, _MOST_REPEATS)
+
+    def estimates(self, model: Any, scores: list[Score]) -> list[ScoreEstimate]:
+        """The estimate by each metric. Its value is that of `scores`, which its limits hold."""
+        generator = Stream(self._validation.seed, "nested").generator()
+        seeds = generator.integers(2**32, size=self._n_repeats).tolist()
+        draws = np.array([self._repeat(model, seed) for seed in seeds])
+        means = np.nanmean(draws, axis=(0, 2))  # over the repeats and the folds
+        return [self._estimate(score, row) for score, row in zip(scores, means, strict=True)]
+
+    def _estimate(self, score: Score, means: Floats) -> ScoreEstimate:
+        (inner, outer, squared_error), n_folds = means, self._n_folds
+        # As in the paper, the error is rescaled to all the rows, and held between the naive one
+        # and √K times that.
+        error = math.sqrt(max(squared_error, 0) * (n_folds - 1) / n_folds)
+        error = min(max(error, score.naive_loss_error), math.sqrt(n_folds) * score.naive_loss_error)
+        # Each fold that is withheld costs about as much as the one before: extrapolate to none.
+        loss = inner - (2 - 2 / n_folds) * (inner - outer)
+        # Near one coefficient a row the line overshoots 0, so it may at most halve the loss. With
+        # no floor, the interval covers 82% for 20 features and 40 rows, in the coverage tests.
+        loss = np.clip(loss, outer / 2, 1 if score.metric.support == "rate" else np.inf)
+        low, high = score_interval(replace(score, loss=float(loss)), self._validation.level, error)
+        return score.value, score.steepness * error, min(low, score.value), max(high, score.value)
+
+    def _repeat(self, model: Any, seed: int) -> list[Floats]:
+        """For each metric, the table of `_by_fold` on one random division into folds."""
+        validation, stratify = self._validation, self._validation.labels is not None
+        folds = resolve_splits(self._n_folds, validation.data, seed, stratify=stratify)
+        pairs = list(combinations(range(self._n_folds), 2))
+        # One fit without folds i and j serves twice: it tests i while j is the outer fold, and
+        # j while i is.
+        tests = [np.concatenate([folds.test(i), folds.test(j)]) for i, j in pairs]
+        _, inner = replace(validation, splits=Splits.of(folds.n_rows, tests)).assess(model)
+        _, outer = replace(validation, splits=folds).assess(model)
+        outer_fold = np.repeat(np.fliplr(pairs).ravel(), folds.sizes[np.ravel(pairs)])
+        return [_by_fold(*both, outer_fold) for both in zip(inner, outer, strict=True)]
+
+
+def _by_fold(inner: Score, outer: Score, outer_fold: Ints) -> Floats:
+    """A row for each outer fold: the inner estimate, the fold's loss, and the estimate's error².
+
+    The last is their squared gap, less the variance of the fold's loss. `outer_fold` says which
+    fold each inner prediction serves.
+    """
+    shares = inner.truth.shares * ~np.isnan(inner.terms)
+    totals = np.bincount(outer_fold, np.nan_to_num(inner.terms) * shares)
+    estimate = totals / np.bincount(outer_fold, shares)
+    truth = outer.truth
+    loss = truth.fold_means(outer.terms)
+    (clusters,) = truth.clusterings
+    influence = clusters.sum((outer.terms - truth.spread(loss)) * truth.shares)
+    fold_of_cluster = np.empty(len(influence), dtype=int)
+    fold_of_cluster[slice(None) if clusters.codes is None else clusters.codes] = truth.folds.codes
+    count = np.bincount(fold_of_cluster)
+    variance = np.bincount(fold_of_cluster, influence**2) * count / np.maximum(count - 1, 1)
+    variance /= truth.folds.sum(truth.shares) ** 2
+    return np.column_stack([estimate, loss, (estimate - loss) ** 2 - variance])

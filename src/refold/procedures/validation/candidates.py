@@ -1,33 +1,143 @@
-"""Copies of a model with each combination of parameters set."""
+"""The combinations of parameters that a grid holds, and a copy of the model for each."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+import random
+from collections.abc import Collection, Mapping, Sequence, Set
 from copy import deepcopy
 from difflib import get_close_matches
-from typing import Any
+from numbers import Real
+from typing import Any, get_args
 
+import numpy as np
+from scipy.stats import uniform
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
-from refold.data.errors import InputError, listed, shown, suggestion
+from refold.data.choices import Direction
+from refold.data.errors import InputError, as_given, listed, one_of, shown, suggestion, whole_number
+from refold.data.limits import CANDIDATES, within_limit
 from refold.data.messages import keyword
+from refold.data.types import Floats
+from refold.engine.streams import Stream
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.parts import is_estimator, parameters_of
-from refold.procedures.validation.grid import Params
 
+Params = dict[str, Any]
+Simpler = Mapping[str, str] | None  # for each parameter, whether "low" or "high" values are simpler
+# scikit-learn sorts the names of a grid. Keying each by its position too keeps the user's order.
+_Ordered = dict[tuple[int, Any], Any]
+
+_EXAMPLE = 'such as {"alpha": [1, 10]}'
+_MOST_NUMBERED = 2**62  # scikit-learn numbers the combinations with 64-bit integers
 # How alike, by difflib's ratio, a name must be to count as a misspelling. The nearest of LightGBM's
 # real aliases, colsample_bynode beside colsample_bytree, has 0.81.
 _MISSPELT = 0.85
+
+# Which way the values of common parameters give a simpler model.
+_SIMPLER = dict.fromkeys(["alpha", "lam", "n_neighbors"], "high")
+_SIMPLER |= dict.fromkeys(["C", "degree", "depth", "max_depth"], "low")
+
+
+def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
+    """Every combination, the last name changing fastest, or a random `n_candidates` of them."""
+    grids: list[_Ordered] = []
+    for each in grid if isinstance(grid, list | tuple) else [grid]:
+        if not isinstance(each, Mapping):
+            raise InputError(f"{as_given('grid', each)} is not a dict. Give one {_EXAMPLE}.")
+        grids.append({(at, name): _values(name, each[name]) for at, name in enumerate(each)})
+    if not any(grids):
+        raise InputError(f"{keyword('grid')} is empty. Give values for a parameter, {_EXAMPLE}.")
+    if n_candidates is not None:
+        whole_number("n_candidates", n_candidates, 1, CANDIDATES)
+    if any(hasattr(values, "rvs") for each in grids for values in each.values()):
+        if n_candidates is None:
+            remedy = f"Give {keyword('n_candidates')}, the number to draw."
+            raise InputError(f"{keyword('grid')} has a distribution. {remedy}")
+        return _drawn(grids, n_candidates, seed)
+    total = sum(math.prod(map(len, each.values())) for each in grids)
+    if n_candidates is None or n_candidates >= total:
+        remedy = f"Give {keyword('n_candidates')} to try a sample."
+        within_limit("The size of grid", total, CANDIDATES, remedy)
+        return [_by_name(params) for params in ParameterGrid(grids)]
+    if total > _MOST_NUMBERED:
+        # One distribution makes the sampler draw each value separately, which needs no numbering.
+        padded = [each | {(-1, None): uniform()} for each in grids]
+        return _drawn(padded, n_candidates, seed)
+    # The sampler would shuffle these. In the grid's order, a tie goes to the value listed first.
+    chooser, numbers = random.Random(seed), set[int]()
+    while len(numbers) < n_candidates:
+        numbers.add(chooser.randrange(total))
+    combinations = ParameterGrid(grids)
+    return [_by_name(combinations[number]) for number in sorted(numbers)]
+
+
+def _drawn(grids: list[_Ordered], count: int, seed: int) -> list[Params]:
+    state = np.random.RandomState(Stream(seed, "grid").generator().bit_generator)
+    return [_by_name(params) for params in ParameterSampler(grids, count, random_state=state)]
+
+
+def _by_name(params: _Ordered) -> Params:
+    """A combination under the user's names and in their order, with Python's own numbers."""
+    return {name: _plain(value) for (at, name), value in sorted(params.items()) if at >= 0}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _values(name: Any, values: Any) -> Any:
+    """One parameter's distribution, range or list."""
+    if hasattr(values, "rvs"):
+        return values
+    if isinstance(values, range):
+        if values and not values[_MOST_NUMBERED:]:  # `len` would overflow
+            return values
+    elif isinstance(values, Collection) and not isinstance(values, str | Mapping | Set):
+        is_single = hasattr(values, "fit") or getattr(values, "ndim", 1) == 0
+        if not is_single and len(values):
+            # Converted once, since candidates share a step only if its values are the same objects.
+            return [_plain(value) for value in values]
+    raise InputError(f"grid[{shown(name)}] is {shown(values)}. Give a list of values.")
+
+
+def complexity(combinations: Sequence[Params], simpler: Simpler) -> list[Floats]:
+    """For each parameter with a known direction, a number that is lower for simpler candidates."""
+    names = list(dict.fromkeys(name for params in combinations for name in params))
+    if not isinstance(simpler, Mapping | None):
+        example = f'{{"{names[0]}": "low"}}'
+        raise InputError(f"{as_given('simpler', simpler)} is not a dict such as {example}.")
+    for given in simpler or ():
+        if not any(given in (name, name.rpartition("__")[2]) for name in names):
+            remedy = suggestion(given, names)
+            raise InputError(f"{keyword('simpler')} names {shown(given)}, not in grid. {remedy}")
+    directions, keys = _SIMPLER | dict(simpler or {}), []
+    for name in names:
+        values = [params.get(name) for params in combinations]
+        direction = directions.get(name) or directions.get(name.rpartition("__")[2])
+        if len(set(map(id, values))) == 1 or (direction is None and simpler):
+            continue
+        if direction is None:
+            raise InputError(
+                f"{keyword('rule', '1se')} does not know which values of {shown(name)} are "
+                f'simpler. Say so with {keyword("simpler", {name: "low"})} or "high".'
+            )
+        if not all(isinstance(value, Real | None) for value in values):
+            raise InputError(
+                f"{keyword('rule', '1se')} needs numbers for {shown(name)}, not {listed(values)}."
+            )
+        sign = 1 if one_of("simpler", direction, get_args(Direction)) == "low" else -1
+        key = np.array([np.inf if value is None else value for value in values], dtype=float)
+        if name.endswith("max_depth"):
+            key[key <= 0] = np.inf  # how LightGBM and XGBoost spell "no limit"
+        keys.append(sign * key)
+    return keys
 
 
 def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> list[Any]:
     """A seeded copy for each combination. Equal steps of pipelines are one shared object."""
     template = seeded(model, seed)
-    known, open_ended = _parameter_names(template)
-    given_names = dict.fromkeys(tuple(given) for given in combinations)
-    full_names = {
-        names: [_full_name(name, known, open_ended, names) for name in names]
-        for names in given_names
-    }
+    full_names = _full_names(template, dict.fromkeys(map(tuple, combinations)))
     shared_steps: dict[tuple[Any, ...], Any] = {}
     candidates = []
     for given in combinations:
@@ -58,46 +168,35 @@ def _with_params(template: Any, params: Params, seed: int) -> Any:
     return candidate if are_scalars else seeded(candidate, seed)
 
 
-def _parameter_names(model: Any) -> tuple[list[str], dict[str, frozenset[str]]]:
-    """The names that a grid may set, and the prefix and signature of each part that takes any name.
+def _full_names(model: Any, grids: Collection[tuple[Any, ...]]) -> dict[tuple[Any, ...], list[str]]:
+    """Each grid's names as `set_params` takes them. A prefix may be omitted if one step has it.
 
     CatBoost's `get_params` lists only what was set. LightGBM and XGBoost take keywords beyond it.
     """
     params = model.get_params()
     owners = {"": model} | {f"{k}__": value for k, value in params.items() if is_estimator(value)}
-    declared, open_ended = [], {}
+    known, open_ended = list(params), {}  # the latter: the signature of parts that take any name
     for prefix, part in owners.items():
         names = parameters_of(type(part).__init__)
-        declared += [prefix + name for name in sorted(names - {"self", "**"})]
+        known += [prefix + n for n in sorted(names - {"self", "**"}) if prefix + n not in params]
         if "**" in names:
             bases: Sequence[Any] = type(part).__mro__
             open_ended[prefix] = names.union(*(parameters_of(base.__init__) for base in bases))
-    return list(dict.fromkeys([*params, *declared])), open_ended
 
+    def prefixed(name: Any, grid: tuple[Any, ...]) -> str:
+        if name in known or any(str(name).startswith(f"{other}__") for other in grid):
+            return name
+        bare = str(name).rpartition("__")[2]
+        matches = [full for full in known if full.endswith(f"__{name}")] or [
+            prefix + bare
+            for prefix, names in open_ended.items()
+            if name in (bare, prefix + bare) and not get_close_matches(bare, names, 1, _MISSPELT)
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        subject = f"{keyword('grid')} names {shown(name)}, which"
+        if matches:
+            raise InputError(f"{subject} could be {listed(matches)}. Say which.")
+        raise InputError(f"{subject} is not a parameter of the model. {suggestion(name, known)}")
 
-def _full_name(
-    name: Any,
-    known: Collection[str],
-    open_ended: Mapping[str, frozenset[str]],
-    given: Sequence[Any],
-) -> str:
-    """The name as `set_params` takes it. The user may omit the prefix if only one step has it."""
-    if name in known or any(str(name).startswith(f"{other}__") for other in given):
-        return name
-    matches = [full for full in known if full.endswith(f"__{name}")]
-    bare = str(name).rpartition("__")[2]
-    matches = matches or [
-        prefix + bare
-        for prefix, names in open_ended.items()
-        if name in (bare, prefix + bare) and not get_close_matches(bare, names, cutoff=_MISSPELT)
-    ]
-    if len(matches) > 1:
-        raise InputError(
-            f"{keyword('grid')} names {shown(name)}, which could be {listed(matches)}. Say which."
-        )
-    if not matches:
-        raise InputError(
-            f"{keyword('grid')} names {shown(name)}, which is not a parameter of the model. "
-            + suggestion(name, known)
-        )
-    return matches[0]
+    return {grid: [prefixed(name, grid) for name in grid] for grid in grids}

@@ -1,7 +1,7 @@
 """Notes on a score that may not be what it seems, as when a constant does as well."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +11,7 @@ from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
 from refold.data.types import Array
 from refold.inference.variance import influence_error
+from refold.procedures.validation.candidates import Params
 from refold.results.display import number
 from refold.scoring.heldout import Prediction
 from refold.scoring.score_intervals import standard_error
@@ -72,16 +73,12 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
         f"{number(trivial.value, trivial.value)}."
     )
     if classes is not None and reads_classes and metric.per_row:
-        note += (
-            f' With uneven classes, {keyword("metric", "log_loss")} or "auc" tells models apart '
-            "better."
-        )
+        finer = f'{keyword("metric", "log_loss")} or "auc"'
+        note += f" With uneven classes, {finer} tells models apart better."
     return (note,)
 
 
-def edge_notes(
-    combinations: Sequence[Mapping[str, Any]], winner: Mapping[str, Any], floors: bool
-) -> tuple[str, ...]:
+def edge_notes(combinations: Sequence[Params], winner: Params, floors: bool) -> list[str]:
     """A note for each number that was picked at an end of its range.
 
     Nothing lies below a penalty of 0 or a count of 1, so those count only if `floors` is set.
@@ -92,27 +89,20 @@ def edge_notes(
         values = {value for value in tried if _is_number(value)}
         if not _is_number(chosen) or len(values) < _FEWEST_VALUES:
             continue
-        is_one = isinstance(chosen, Integral) and chosen == 1
-        is_floor = chosen == 0 or (is_one and _are_counts(values))
+        # Counts look like 1, 2, 3, and not like powers of ten.
+        are_counts = all(isinstance(value, Integral) for value in values) and sorted(values)[1] < 10
+        is_floor = chosen == 0 or (chosen == 1 and are_counts)
         # None stands for no limit, as in max_depth.
         is_ceiling = chosen == np.inf or any(value is None for value in tried)
-        if chosen == min(values) and (floors or not is_floor):
-            end = "lowest"
-        elif chosen == max(values) and not is_ceiling:
-            end = "highest"
-        else:
-            continue
-        notes.append(
-            f"{name}={number(chosen)} is at the edge of the grid, the {end} value tried. "
-            "If it can go further, a wider grid may do better."
-        )
-    return tuple(notes)
+        is_lowest = chosen == min(values) and (floors or not is_floor)
+        if is_lowest or (chosen == max(values) and not is_ceiling):
+            notes.append(
+                f"{name}={number(chosen)} is at the edge of the grid, the "
+                f"{'lowest' if is_lowest else 'highest'} value tried. If it can go further, a "
+                "wider grid may do better."
+            )
+    return notes
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def _are_counts(values: set[Any]) -> bool:
-    """Whether they look like counts, such as 1, 2, 3, and not like powers of ten."""
-    return all(isinstance(value, Integral) for value in values) and sorted(values)[1] < 10

@@ -1,79 +1,69 @@
-"""The kinds of estimate that `cv` can ask for, each with what sets it apart."""
+"""The kinds of estimate that `cv` can ask for, among them the .632 and .632+ rules."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from refold.data.errors import InputError
-from refold.data.messages import keyword
-from refold.scoring.heldout import Truth
+import numpy as np
+
+from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metrics import Metric
-from refold.scoring.point_632 import point_632, point_632_plus
-from refold.scoring.scores import Score
+
+_WEIGHT = 0.632  # of the out-of-bag loss: 1 - 1/e, the chance that a row is in a given bag
+# These two limit the cost of the no-information loss, which is a mean over all pairs of rows.
+_MOST_SHIFTS = 200
+_AMPLE_PAIRS = 2**22  # a mean of so many has a standard error of 1/2048 of their deviation
 
 
 @dataclass(frozen=True)
 class EstimateKind:
     """How a score is made from the splits. The defaults describe ordinary cross-validation."""
 
+    scheme: str = "{}"  # in words, around the name of the splits
     # False if a formula on one fit takes the place of held-out rows. There is then no interval.
     holds_out: bool = True
     out_of_bag: bool = False  # whether it fits to bootstrap samples, and tests the rows left out
     ignores_strata: bool = False
-    # Mixes in the apparent score. It is given the held-out score and the truth of all the rows.
-    blend: Callable[[Score, Truth], Score] | None = None
-    check_metric: Callable[[Metric], None] | None = None  # refuses those that it cannot use
-    describe: Callable[[str], str] = str  # the scheme in words, from the name of the splits
+    # Mixes the held-out loss with the apparent one, given all the rows and the fit to all of them.
+    blend: Callable[[float, Metric, Truth, Prediction], float] | None = None
     fitted_to: str | None = None  # what the scored model is fitted to, unless the splits say
 
 
-def check_directed(metric: Metric, obstacle: str) -> None:
-    """Refuse a user's function of which it is not known whether higher is better."""
-    if not metric.directed:
-        raise InputError(
-            f"{obstacle} the function {metric.name} until you say which way is better. "
-            "Give greater_is_better=True or False."
-        )
+def point_632(loss: float, metric: Metric, truth: Truth, fitted: Prediction) -> float:
+    """An out-of-bag loss drawn towards the apparent one (Efron, 1983)."""
+    return (1 - _WEIGHT) * metric.loss(truth, fitted) + _WEIGHT * loss
 
 
-def _check_for_gcv(metric: Metric) -> None:
-    if metric.power != 2:  # only squared errors follow from the formula
-        raise InputError(
-            f"{keyword('cv', 'gcv')} gives mse, rmse or r2, not {metric.name}. Use "
-            f"{keyword('cv', 'loo')}."
-        )
+def point_632_plus(loss: float, metric: Metric, truth: Truth, fitted: Prediction) -> float:
+    """The .632 loss, drawn back the more the model overfits (Efron and Tibshirani, 1997)."""
+    apparent, chance = metric.loss(truth, fitted), _no_information(metric, truth, fitted)
+    gap = min(loss, chance) - apparent
+    overfitting = gap / (chance - apparent) if gap > 0 else 0.0
+    extra = gap * _WEIGHT * (1 - _WEIGHT) * overfitting / (1 - (1 - _WEIGHT) * overfitting)
+    return point_632(loss, metric, truth, fitted) + extra
 
 
-def _check_for_632_plus(metric: Metric) -> None:
-    check_directed(metric, f"{keyword('cv', '.632+')} cannot use")
-    if metric.needs == "model":
-        raise InputError(
-            f"{keyword('cv', '.632+')} cannot use the scorer {metric.name}. Use "
-            f"{keyword('cv', '.632')}."
-        )
-
-
-def _rule(name: str) -> Callable[[str], str]:
-    return lambda splits: f"the {name} rule on {splits.removesuffix(', out of bag')}"
+def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:
+    """The mean loss when targets are paired with other rows' predictions: all pairs, if few."""
+    count = len(truth.y)
+    order = np.random.default_rng(truth.seed).permutation(count)
+    losses, n_shifts = [], min(count, _MOST_SHIFTS, _AMPLE_PAIRS // count + 1)
+    # A shift of 0 pairs each row with its own prediction, which is rare among all the pairs.
+    for shift in (2 * np.arange(n_shifts) + 1) * count // (2 * n_shifts):
+        other = np.empty_like(order)
+        other[order] = np.roll(order, shift)
+        weights = None if truth.weights is None else truth.weights * truth.weights[other]
+        losses.append(metric.loss(replace(truth, y=truth.y[other], weights=weights), prediction))
+    return float(np.mean(losses))
 
 
 HELD_OUT = EstimateKind()
 KINDS = {
     "loo": EstimateKind(ignores_strata=True),
-    "gcv": EstimateKind(
-        holds_out=False,
-        ignores_strata=True,
-        check_metric=_check_for_gcv,
-        describe=lambda splits: "generalised cross-validation",
-    ),
-    "oob": EstimateKind(out_of_bag=True, fitted_to="a bootstrap sample"),
-    ".632": EstimateKind(out_of_bag=True, blend=point_632, describe=_rule(".632")),
-    ".632+": EstimateKind(
-        out_of_bag=True,
-        blend=point_632_plus,
-        check_metric=_check_for_632_plus,
-        describe=_rule(".632+"),
-    ),
+    "gcv": EstimateKind("generalised cross-validation", holds_out=False, ignores_strata=True),
+    "oob": EstimateKind("{}, out of bag", out_of_bag=True, fitted_to="a bootstrap sample"),
+    ".632": EstimateKind("the .632 rule on {}", out_of_bag=True, blend=point_632),
+    ".632+": EstimateKind("the .632+ rule on {}", out_of_bag=True, blend=point_632_plus),
 }
 
 

@@ -17,10 +17,12 @@ from refold.models.adapter.fitting import fit, fit_transform, plain_features, sh
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.parts import active_steps, is_pairwise
 from refold.models.adapter.predictor import Predictor
-from refold.schemes.splits import Splits
 from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
 from refold.scoring.scorers import Custom
+from refold.shortcuts.contract import Job
+
+Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
 
 _ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
 
@@ -36,37 +38,35 @@ class _Stage(NamedTuple):
 class Refit:
     """Fits seeded candidates to each split. Leading steps that they share are fitted once."""
 
-    def __init__(
-        self,
-        candidates: Sequence[Any],
-        data: Dataset,
-        splits: Splits,
-        metrics: Sequence[Metric],
-        classes: Array | None,
-        seed: int,
-    ) -> None:
-        self.splits, self.metrics, self.classes, self.seed = splits, metrics, classes, seed
+    def __init__(self, job: Job, metrics: Sequence[Metric], classes: Array | None, seed: int):
+        candidates, data = job.candidates, job.data
+        self.splits, self.n_jobs = job.splits, job.n_jobs
+        self.metrics, self.classes, self.seed = metrics, classes, seed
         # A scorer that is given the model needs it whole, and X as the user gave it.
         self._scores_models = any(metric.needs == "model" for metric in metrics)
         X = data.X if self._scores_models else plain_features(candidates, data.X)
         self.data = replace(data, X=X)
         self._refitters = [Refitter(candidate, seed) for candidate in candidates]
-        self._failures: dict[int, Failure] = {}  # a candidate that has failed is not tried again
+        self._steps = [
+            active_steps(model) if type(model) is Pipeline and not self._scores_models else [model]
+            for model in candidates
+        ]
+        self._failed: set[int] = set()  # candidates that are not tried again
         # Only a square X can be a kernel, and asking every candidate of a large grid is slow.
         is_square = getattr(X, "shape", ())[1:] == (len(data.y),)
         self._is_pairwise = [is_square and is_pairwise(candidate) for candidate in candidates]
 
-    def predict(self, n_jobs: int | None) -> list[Prediction | Failure]:
+    def predict(self) -> list[Attempt]:
         """Each candidate's held-out predictions, or its failure in the earliest split."""
-        count, batches = len(self._refitters), self._batches(n_jobs)
+        count, batches = len(self._refitters), self._batches()
 
-        def fit_one(item: int) -> dict[int, Prediction | Failure]:
+        def fit_one(item: int) -> dict[int, Attempt]:
             split, batch = divmod(item, len(batches))
             return self._fit_batch(split, batches[batch])
 
         by_split: list[list[Prediction]] = [[] for _ in range(count)]
         failures: dict[int, Failure] = {}
-        for outcomes in fit_many(fit_one, len(self.splits) * len(batches), n_jobs=n_jobs):
+        for outcomes in fit_many(fit_one, len(self.splits) * len(batches), n_jobs=self.n_jobs):
             for candidate, outcome in outcomes.items():
                 if isinstance(outcome, Failure):
                     failures.setdefault(candidate, outcome)
@@ -76,27 +76,18 @@ class Refit:
                 break
         return [failures.get(each) or Prediction.joined(by_split[each]) for each in range(count)]
 
-    def _batches(self, n_jobs: int | None) -> list[list[int]]:
+    def _batches(self) -> list[list[int]]:
         """Sets of candidates for one worker, with those that share steps side by side."""
-        count = len(self._refitters)
         numbers: dict[int, int] = {}  # of the distinct steps, by their identity
-        chains = [
-            [numbers.setdefault(id(step), len(numbers)) for step in self._steps(candidate)]
-            for candidate in range(count)
-        ]
-        order = sorted(range(count), key=chains.__getitem__)
+        chains = [[numbers.setdefault(id(s), len(numbers)) for s in steps] for steps in self._steps]
+        order = sorted(range(len(chains)), key=chains.__getitem__)
         # Splitting the candidates repeats the shared steps, so only workers justify it.
-        if len(numbers) < sum(map(len, chains)) and n_jobs in (None, 1):
+        if len(numbers) < sum(map(len, chains)) and self.n_jobs in (None, 1):
             return [order]
-        n_batches = min(count, math.ceil(_ENOUGH_ITEMS / len(self.splits)))
+        n_batches = min(len(order), math.ceil(_ENOUGH_ITEMS / len(self.splits)))
         return [batch.tolist() for batch in np.array_split(order, n_batches)]
 
-    def _steps(self, candidate: int) -> list[Any]:
-        model = self._refitters[candidate].template
-        is_whole = type(model) is not Pipeline or self._scores_models
-        return [model] if is_whole else active_steps(model)
-
-    def _fit_batch(self, split: int, batch: list[int]) -> dict[int, Prediction | Failure]:
+    def _fit_batch(self, split: int, batch: list[int]) -> dict[int, Attempt]:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
         test = take(self.data.X, self.splits.test(split))
@@ -107,34 +98,28 @@ class Refit:
         feature_stages, kernel_stages = [_Stage(None, train, test)], []
         if any(self._is_pairwise[candidate] for candidate in batch):
             kernel_stages = [_Stage(None, replace(train, X=train.X[:, rows]), test[:, rows])]
-        outcomes: dict[int, Prediction | Failure] = {}
-        for candidate in batch:
-            if candidate in self._failures:
-                outcomes[candidate] = self._failures[candidate]
-                continue
+        outcomes: dict[int, Attempt] = {}
+        for candidate in (each for each in batch if each not in self._failed):
             stages = kernel_stages if self._is_pairwise[candidate] else feature_stages
-            refitter = self._refitters[candidate]
-            outcome = refitter.attempt(self._fit_candidate, candidate, split, stages)
+            outcome = self._refitters[candidate].attempt(self._fit, candidate, split, stages)
             if isinstance(outcome, Failure):
-                outcome = self._failures[candidate] = replace(outcome, split=split)
+                self._failed.add(candidate)
+                outcome = replace(outcome, split=split)
             outcomes[candidate] = outcome
         return outcomes
 
-    def _fit_candidate(self, candidate: int, split: int, stages: list[_Stage]) -> Prediction:
+    def _fit(self, candidate: int, split: int, stages: list[_Stage]) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
-        *leading, last = self._steps(candidate)
+        *leading, last = self._steps[candidate]
         for depth, step in enumerate(leading, start=1):
             if depth >= len(stages) or stages[depth].step is not step:
-                stages[depth:] = [self._next_stage(step, stages[depth - 1])]
+                _, train, test = stages[depth - 1]
+                transformer, train = fresh_copy(step), replace(train, X=shielded(step, train.X))
+                train = replace(train, X=fit_transform(transformer, train, self.seed))
+                stages[depth:] = [_Stage(step, train, transformer.transform(shielded(step, test)))]
         _, train, test = stages[len(leading)]
         fitted = fit(fresh_copy(last), train, self.seed)
         return self._outputs(fitted, shielded(last, test), split)
-
-    def _next_stage(self, step: Any, before: _Stage) -> _Stage:
-        transformer = fresh_copy(step)
-        train = replace(before.train, X=shielded(step, before.train.X))
-        train = replace(train, X=fit_transform(transformer, train, self.seed))
-        return _Stage(step, train, transformer.transform(shielded(step, before.test)))
 
     def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
         """Whatever the metrics need of a fitted model, for the rows that this split tests."""

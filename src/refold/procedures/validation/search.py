@@ -1,57 +1,49 @@
 """Scoring a grid's candidates on shared splits, picking one, and correcting its score for that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any, get_args
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from refold.data.choices import TuningRule
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
+from refold.engine.blas import one_blas_thread
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.assessment import assessment_fields
-from refold.procedures.validation.candidates import candidates_for
+from refold.procedures.validation.candidates import Params, Simpler, candidates_for, complexity
 from refold.procedures.validation.cautions import constant_note, edge_notes
-from refold.procedures.validation.grid import Params, complexity
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.validation import Tuning
-from refold.scoring.heldout import Truth
-from refold.scoring.metrics import Metric
-from refold.scoring.score_intervals import estimate_of
+from refold.scoring.score_intervals import LOSS_RANGES, estimate_of
 from refold.scoring.scores import Score
-from refold.scoring.selection import PickingRule, optimism
 
 _MOST_FAILURES_NOTED = 3
+_DRAWS = 400  # of the bins; the mean over this many has a twentieth of the error of one draw
+_ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 
 
 def search(
-    model: Any,
-    combinations: Sequence[Params],
-    validation: Validation,
-    rule: TuningRule,
-    simpler: Mapping[str, str] | None,
-    level: float,
+    model: Any, grid: Sequence[Params], validation: Validation, rule: TuningRule, simpler: Simpler
 ) -> Tuning:
-    """Score every combination of parameters, pick one by the rule, and fit it to all the rows."""
+    """Score each combination of an expanded grid, pick one by the rule, and fit it to all rows."""
     one_se = one_of("rule", rule, get_args(TuningRule)) == "1se"
     if simpler is not None and not one_se:
-        raise InputError(
-            f"{keyword('simpler')} has no effect without {keyword('rule', '1se')}. Add that, or "
-            "leave it out."
-        )
+        remedy = f"without {keyword('rule', '1se')}. Add that, or leave it out."
+        raise InputError(f"{keyword('simpler')} has no effect {remedy}")
     validation.check_directed()
-    candidates = candidates_for(model, combinations, validation.seed)
-    complexities = complexity(combinations, simpler) if one_se else []
+    candidates = candidates_for(model, grid, validation.seed)
+    complexities = complexity(grid, simpler) if one_se else []
     outcome = validation.run(candidates)
 
     count, metrics = len(candidates), validation.metrics
-    biases = [SelectionBias(metrics, each, validation.truth, count) for each in range(len(metrics))]
+    biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
     values, errors = np.full((2, count, len(metrics)), np.nan)
     failures = {}
     for candidate, prediction in enumerate(outcome.predictions):
@@ -64,55 +56,56 @@ def search(
         for bias in biases:
             bias.add(candidate, scores)
     if len(failures) == count:
-        raise failures[0].as_error(f"Every candidate failed. {shown(combinations[0])}")
+        raise failures[0].as_error(f"Every candidate failed. {shown(grid[0])}")
 
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
     losses = np.nan_to_num(signs * values, nan=np.inf).T
+    picking = PickingRule(np.zeros(count), np.arange(count))
     if one_se:
         simplest_first = np.lexsort([losses[0], *reversed(complexities)])
         picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first)
-    else:
-        picking = PickingRule(np.zeros(count), np.arange(count))
     winner = int(picking.pick(losses[0]))
     # Keeping every candidate's scores would take too much memory, so the winner's are made again.
-    scores = validation.scores(outcome.predictions[winner])
+    scores = validation.final_scores(outcome, candidates[winner], winner)
     assert not isinstance(scores, Failure)
-    scores = validation.with_coefficients(scores, candidates[winner], outcome, winner)
-    scores = [
-        bias.corrected(score, losses, picking) for bias, score in zip(biases, scores, strict=True)
-    ]
-    estimates = [estimate_of(score, level) for score in scores]
+    scores = [bias.corrected(scores, losses, picking) for bias in biases]
+    estimates = [estimate_of(score, validation.level) for score in scores]
+
+    notes = [*validation.notes(scores), *outcome.notes]
+    for candidate, why in list(failures.items())[:_MOST_FAILURES_NOTED]:
+        notes.append(f"{shown(grid[candidate])} failed, and cannot win. {why.reason}")
+    if (n_more := len(failures) - _MOST_FAILURES_NOTED) > 0:
+        notes.append(f"{n_more:,} more candidates failed: see `failures`.")
     like_constant = constant_note(scores[0], "The winner")
+    notes += edge_notes(grid, grid[winner], floors=bool(like_constant))
     return Tuning(
-        **assessment_fields(validation, estimates, level, model_name(model)),
-        best_params=combinations[winner],
+        **assessment_fields(validation, estimates, model_name(model)),
+        best_params=grid[winner],
         best_index=winner,
         rule=rule,
         model=validation.fit_all(candidates, outcome, winner),
-        candidates=tuple(combinations),
+        candidates=tuple(grid),
         scores=one_or_many(values),
         score_errors=one_or_many(errors),
         failures={candidate: str(failure) for candidate, failure in failures.items()},
         _ranking=tuple(np.argsort(losses[0], kind="stable").tolist()),
         path=outcome.path,
-        notes=(
-            *validation.notes(scores),
-            *outcome.notes,
-            *_failure_notes(failures, combinations),
-            *edge_notes(combinations, combinations[winner], floors=bool(like_constant)),
-            *like_constant,
-        ),
+        notes=(*notes, *like_constant),
     )
 
 
-def _failure_notes(failures: Mapping[int, Failure], combinations: Sequence[Params]) -> list[str]:
-    notes = [
-        f"{shown(combinations[candidate])} failed, and cannot win. {why.reason}"
-        for candidate, why in islice(failures.items(), _MOST_FAILURES_NOTED)
-    ]
-    if len(failures) > len(notes):
-        notes.append(f"{len(failures) - len(notes):,} more candidates failed: see `failures`.")
-    return notes
+class PickingRule(NamedTuple):
+    """Takes the most preferred candidate whose loss is within the best one's tolerance."""
+
+    tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
+    preference: Ints  # the candidates, the most preferred first
+
+    def pick(self, losses: Floats) -> Ints:
+        """The pick for each row of `losses`, which has a column for each candidate."""
+        least = losses.min(axis=-1, keepdims=True)
+        tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+        is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
+        return self.preference[is_near.argmax(axis=-1)]
 
 
 class SelectionBias:
@@ -121,11 +114,10 @@ class SelectionBias:
     The first metric makes the pick, so its influences are kept too.
     """
 
-    def __init__(
-        self, metrics: Sequence[Metric], position: int, truth: Truth, n_candidates: int
-    ) -> None:
+    def __init__(self, validation: Validation, position: int, n_candidates: int) -> None:
         self._positions = sorted({0, position})
-        binnings = [metrics[each].clusterings(truth, ranking=True) for each in self._positions]
+        metrics = [validation.metrics[each] for each in self._positions]
+        binnings = [metric.clusterings(validation.truth, ranking=True) for metric in metrics]
         self._clusterings = min(binnings, key=lambda bins: bins[0].count)  # the fewer cost less
         shape = len(self._positions), n_candidates
         self._influences = [np.zeros((bins.count, *shape)) for bins in self._clusterings]
@@ -137,15 +129,13 @@ class SelectionBias:
                 score = scores[position]
                 influence[:, place, candidate] = score.steepness * score.influence(bins)
 
-    def corrected(self, winner: Score, losses: Floats, rule: PickingRule) -> Score:
+    def corrected(self, scores: Sequence[Score], losses: Floats, rule: PickingRule) -> Score:
         """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
+        winner = scores[self._positions[-1]]
         shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
-        bias = optimism(losses[self._positions], *_as_one(self._influences, shares), rule)[-1]
-        loss = winner.loss + bias / (winner.steepness or 1)
-        if winner.metric.support != "any":
-            loss = max(loss, 0)
-        if winner.metric.support == "rate":
-            loss = min(loss, 1)
+        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule)
+        lowest, highest = LOSS_RANGES[winner.metric.support]
+        loss = min(max(winner.loss + bias / (winner.steepness or 1), lowest), highest)
         return replace(winner, loss=loss, correction=loss - winner.loss)
 
 
@@ -157,3 +147,29 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
     gaps = [each[:, 0] - each[:, 0].mean(axis=1, keepdims=True) for each in influences]
     scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
+
+
+def _optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRule) -> float:
+    """By the last metric, how much worse than its loss the winner is likely to be if picked.
+
+    Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
+    (Tsamardinos and others, 2018). `losses` is (metrics, candidates), `influence` is (bins,
+    metrics, candidates), and `shares` are the bins' parts of the weight.
+    """
+    with one_blas_thread():
+        sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
+    sums = sums[:, (sums[..., 0] > 0).all(axis=0)]
+    if not sums.size:
+        return 0.0
+    inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
+    picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
+    # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
+    gains = np.mean(picked - outside[..., rule.pick(losses[0])], axis=0)
+    return gains[-1] if gains[0] > 0 else 0.0
+
+
+@lru_cache(maxsize=8)
+def _bags(n_bins: int) -> Floats:
+    """How often each draw takes each bin, and whether it leaves it out. Any fixed draws serve."""
+    counts = np.random.default_rng(0).multinomial(n_bins, np.full(n_bins, 1 / n_bins), _DRAWS)
+    return np.array([counts, counts == 0], dtype=float)

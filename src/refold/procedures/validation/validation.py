@@ -4,27 +4,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from refold.data.containers import accept, n_rows
 from refold.data.dataset import Dataset
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, as_given, shown
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, ColumnLike, Container, Floats
-from refold.engine.run import check_n_jobs
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
 from refold.models.adapter.parts import is_classifier, is_pairwise
-from refold.procedures.validation import checks
 from refold.procedures.validation.cautions import score_notes
-from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, check_directed, kind_of
-from refold.procedures.validation.options import ValidationOptions
-from refold.procedures.validation.refit import Refit
+from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, kind_of
+from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
+from refold.procedures.validation.refit import Attempt, Refit
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.resolve import adapted, resolve_splits
 from refold.schemes.splits import Splits, unseen_classes
@@ -37,11 +35,10 @@ from refold.shortcuts.contract import Declined, Job, Shortcut
 from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_residuals
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(NamedTuple):
     """Each candidate's held-out predictions, and which computation gave them."""
 
-    predictions: Sequence[Prediction | Failure]
+    predictions: Sequence[Attempt]
     path: str
     notes: tuple[str, ...] = ()
     shortcut: Shortcut | None = None  # None if the candidates were refitted
@@ -57,6 +54,7 @@ class Validation:
     labels: Labels | None  # a classifier's target
     positive: int  # the position of the positive class among the labels
     kind: EstimateKind
+    level: float  # of confidence intervals
     seed: int
     n_jobs: int | None
     split: Callable[[Dataset], Splits]  # made `splits`, and can make them for shuffled targets
@@ -64,36 +62,32 @@ class Validation:
 
     @classmethod
     def of(
-        cls,
-        models: Sequence[Any],
-        X: Container,
-        y: ColumnLike,
-        options: ValidationOptions,
-        inner: bool = False,
+        cls, models: Sequence[Any], X: Container, y: ColumnLike, options: ValidationOptions
     ) -> "Validation":
-        """Check the input and split it. An `inner` loop, inside a fit, adapts `cv` to its rows."""
-        check_n_jobs(options.n_jobs)
+        """Check the input and split it."""
         seed, cv = resolve_seed(options.rng), options.cv
-        checks.check_n_bags(options.n_bags, cv)
         data = dataset_for(models, X, y, nan_policy=options.nan_policy, **_roles(X, options))
         labels = encode("y", data.y) if is_classifier(models[0]) else None
         if isinstance(cv, Iterator):
             cv = list(cv)
-        elif inner:
+        elif options.inner:
             cv = adapted(cv, data.design)
         positive = positive_class(labels, options.positive, data.highest)
-        is_weighted = options.weights is not None
-        metrics = resolve_metrics(
-            options.metric, labels, positive, options.greater_is_better, is_weighted
-        )
-        checks.check_positive(options.positive, metrics)
+        direction, is_weighted = options.greater_is_better, options.weights is not None
+        metrics = resolve_metrics(options.metric, labels, positive, direction, is_weighted)
+        if options.positive is not None and not any(metric.sided for metric in metrics):
+            raise InputError(
+                f"{as_given('positive', options.positive)} has no effect on "
+                f"{', '.join(metric.name for metric in metrics)}. Leave it out, or use a metric "
+                'such as "f1" or "recall", or a function that takes y_prob or pos_label.'
+            )
         stratify = is_auto(options.strata) and labels is not None
         split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=options.n_bags)
         splits = split(data)
         for metric in metrics:
-            checks.check_metric(metric, cv, splits, data.design.is_crossed)
-        kind = kind_of(cv)
-        return cls(data, splits, metrics, labels, positive, kind, seed, options.n_jobs, split)
+            check_metric(metric, cv, splits, data.design.is_crossed)
+        kind, level, n_jobs = kind_of(cv), float(options.confidence_level), options.n_jobs
+        return cls(data, splits, metrics, labels, positive, kind, level, seed, n_jobs, split)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -105,7 +99,7 @@ class Validation:
 
     @property
     def scheme(self) -> str:
-        return self.kind.describe(self.splits.name)
+        return self.kind.scheme.format(self.splits.name.removesuffix(", out of bag"))
 
     @cached_property
     def target(self) -> Array:
@@ -145,50 +139,47 @@ class Validation:
         size = len(candidates) * len(self.splits.test_rows)
         remedy = "Use fewer candidates, repeats or rows."
         within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
+        job, needs = self._job(candidates), {metric.needs for metric in self.metrics}
         if not self.kind.holds_out:
-            return self._gcv(candidates)
+            return self._gcv(job)
         try:
-            shortcut = self._shortcut(candidates)
+            if "model" in needs:
+                raise Declined("the scorer needs each fitted model")
+            if "decisions" in needs:
+                raise Declined("the metric needs each fitted model's decision function")
+            shortcut = find_shortcut(job)
             predictions = self.read(shortcut.predict(self.target[np.newaxis])[0])
             outcome = Outcome(predictions, shortcut.name, shortcut.notes, shortcut)
         except Declined as reason:
-            outcome = Outcome(self._refit(candidates), f"refitting ({reason})", reason.notes)
+            outcome = Outcome(self._refit(job), f"refitting ({reason})", reason.notes)
         if self.kind.blend is None:
             return outcome
-        both = zip(outcome.predictions, self._apparent._refit(candidates), strict=True)
-        return replace(outcome, predictions=[_with_apparent(*pair) for pair in both])
+        both = zip(outcome.predictions, self._refit(self._apparent._job(candidates)), strict=True)
+        return outcome._replace(predictions=[_with_apparent(*pair) for pair in both])
 
     def assess(self, model: Any) -> tuple[Outcome, list[Score]]:
         """One seeded model's score by each metric. Its failure is an error."""
         outcome = self.run([model])
-        scores = self.scores(outcome.predictions[0])
+        scores = self.final_scores(outcome, model)
         if isinstance(scores, Failure):
             raise scores.as_error(model_name(model))
-        return outcome, self.with_coefficients(scores, model, outcome)
+        return outcome, scores
 
-    def with_coefficients(
-        self, scores: Sequence[Score], model: Any, outcome: Outcome, candidate: int = 0
-    ) -> list[Score]:
-        """The scores with a least-squares fit's count of coefficients, which intervals need."""
-        if not (self.in_memory and self.truth.complementary and self.labels is None):
-            return list(scores)
+    def final_scores(self, outcome: Outcome, model: Any, place: int = 0) -> list[Score] | Failure:
+        """One candidate's scores, with the count of coefficients that their intervals need."""
+        scores = self.scores(outcome.predictions[place])
+        may_be_least_squares = self.in_memory and self.truth.complementary and self.labels is None
+        if isinstance(scores, Failure) or not may_be_least_squares:
+            return scores
         known = None if outcome.shortcut is None else outcome.shortcut.n_coefficients()
-        count = degrees_of_freedom(self._job([model])) if known is None else known[candidate]
+        count = degrees_of_freedom(self._job([model])) if known is None else known[place]
         return [replace(score, n_coefficients=count) for score in scores]
 
     def _job(self, candidates: Sequence[Any]) -> Job:
         return Job(candidates, self.data, self.splits, self.n_jobs)
 
-    def _shortcut(self, candidates: Sequence[Any]) -> Shortcut:
-        if any(metric.needs == "model" for metric in self.metrics):
-            raise Declined("the scorer needs each fitted model")
-        if any(metric.needs == "decisions" for metric in self.metrics):
-            raise Declined("the metric needs each fitted model's decision function")
-        return find_shortcut(self._job(candidates))
-
-    def _refit(self, candidates: Sequence[Any]) -> list[Prediction | Failure]:
-        general = Refit(candidates, self.data, self.splits, self.metrics, self.classes, self.seed)
-        return general.predict(self.n_jobs)
+    def _refit(self, job: Job) -> list[Attempt]:
+        return Refit(job, self.metrics, self.classes, self.seed).predict()
 
     def read(self, outputs: Floats) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions."""
@@ -204,9 +195,9 @@ class Validation:
                 margins = outputs / outputs[..., ::-1]
         return list(map(Prediction, codes, outputs, margins))
 
-    def _gcv(self, candidates: Sequence[Any]) -> Outcome:
+    def _gcv(self, job: Job) -> Outcome:
         try:
-            residuals = gcv_residuals(self._job(candidates))
+            residuals = gcv_residuals(job)
         except Declined as reason:
             raise InputError(
                 f"{keyword('cv', 'gcv')} needs a linear smoother such as Linear or "
@@ -214,16 +205,17 @@ class Validation:
             ) from None
         return Outcome(self.read(self.target - residuals), "GCV from one fit")
 
-    def score(self, prediction: Prediction | Floats, position: int = 0) -> Score:
+    def score(self, prediction: Prediction, position: int = 0) -> Score:
         """The score by the metric at this position."""
-        if not isinstance(prediction, Prediction):
-            prediction = Prediction(prediction)
         metric = self.metrics[position]
         truth = self._truth_once_each if self.kind.out_of_bag and metric.per_row else self.truth
         score = Score.of(metric, truth, prediction)
-        return score if self.kind.blend is None else self.kind.blend(score, self._apparent.truth)
+        if self.kind.blend is None or prediction.apparent is None:
+            return score
+        loss = self.kind.blend(score.loss, metric, self._apparent.truth, prediction.apparent)
+        return replace(score, loss=loss)
 
-    def scores(self, prediction: Prediction | Failure) -> list[Score] | Failure:
+    def scores(self, prediction: Attempt) -> list[Score] | Failure:
         """A score by each metric, or why there is none."""
         if isinstance(prediction, Failure):
             return prediction
@@ -261,14 +253,13 @@ class Validation:
         return fit_clone(candidates[chosen], self.data, self.seed, rows)
 
     def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
+        """What to know about the data, the splits and these scores."""
         notes = [*self.data.notes, *self.splits.notes]
         notes += [note for score in scores for note in score_notes(score)]
         if self.labels is not None:
-            notes += [
-                f"Split {split} never trained on the class {shown(self.labels.levels[code])}, "
-                "and so gave it a probability of 0."
-                for code, split in unseen_classes(self.labels, self.splits).items()
-            ][:5]
+            for code, split in list(unseen_classes(self.labels, self.splits).items())[:5]:
+                unseen = f"never trained on the class {shown(self.labels.levels[code])}"
+                notes.append(f"Split {split} {unseen}, and so gave it a probability of 0.")
         return tuple(notes)
 
     @property
@@ -277,9 +268,7 @@ class Validation:
         design = self.data.design
         if design.is_panel:
             return "later times of new groups"
-        if design.is_series:
-            return "later times"
-        return f"new {design.unit_name}"
+        return "later times" if design.is_series else f"new {design.unit_name}"
 
     @property
     def title(self) -> str:
@@ -299,15 +288,13 @@ def _roles(X: Container, options: ValidationOptions) -> dict[str, ColumnLike]:
         dates = date_index(X)
         time = np.arange(n_rows(accept("X", X))) if dates is None else dates
     if time is not None and strata is not None:
-        raise InputError(
-            f"{keyword('strata')} cannot be kept when time fixes the splits. Leave out one."
-        )
+        conflict = f"{keyword('strata')} cannot be kept when time fixes the splits."
+        raise InputError(f"{conflict} Leave out one.")
     return {"weights": options.weights, "groups": options.groups, "strata": strata, "time": time}
 
 
-def _with_apparent(
-    held_out: Prediction | Failure, apparent: Prediction | Failure
-) -> Prediction | Failure:
+def _with_apparent(held_out: Attempt, apparent: Attempt) -> Attempt:
+    """Held-out predictions that carry those of the fit to all the rows, unless either failed."""
     if isinstance(held_out, Failure):
         return held_out
     return apparent if isinstance(apparent, Failure) else replace(held_out, apparent=apparent)
