@@ -12,11 +12,10 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
-from refold.inference.interval import NORMAL, IntervalEstimate, hull, student
+from refold.inference.interval import NORMAL, IntervalEstimate, hull, student, two_way_interval
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.small_sample import expanded_tail
 from refold.inference.traits import ModelOutput, Traits
-from refold.inference.two_way import two_way_interval
 
 # From this many effective units, Student's t is within 3% of the normal, so their exact law no
 # longer matters. At 0, the cell "rare level, coefficient, pairs" of docs/coverage.md covers 88%.
@@ -55,9 +54,8 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     output = _output_of(inputs)
     if not (output.redraws_residuals or output.has_index):
         # A fit is not tried on changed data, so its values alone must show a rank or a count.
-        traits = Traits(
-            most_freedom=output.effective_units - 1, is_discrete=lambda: inputs.has_rank_values
-        )
+        freedom = output.effective_units - 1
+        traits = Traits(most_freedom=freedom, is_discrete=lambda: inputs.has_rank_values)
         return automatic(replace(inputs, traits=traits), tail).shifted(-inputs.estimate)
     if output.curve is None:
         changes = inputs.replicates - inputs.estimate
@@ -66,34 +64,29 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     index = replace(inputs, estimate=0.0, replicates=changes)
     if output.redraws_residuals and not output.has_multipliers:
         return _residual_t(index, tail)
-    left_out = inputs.influence().left_out
-    if np.isnan(left_out).any():
-        return IntervalEstimate.unbounded(
-            "It rests on one row or group, whose error cannot be measured."
-        )
+    influence, is_few = inputs.influence(), output.effective_units < _MANY_UNITS
+    if np.isnan(influence.left_out).any():
+        note = "It rests on one row or group, whose error cannot be measured."
+        return IntervalEstimate.unbounded(note)
+    # A normal column has about (Σx²)² / Σx⁴ = (n + 2) / 3 effective units, so the cap gives its
+    # slope the classical n - 2 degrees of freedom.
+    plain = student(min(influence.degrees_of_freedom(), 3 * output.effective_units - 4), tail)
+    critical = max(plain, output.critical(tail, of_jackknife=True)) if is_few else plain
+    half_width = critical * influence.standard_error
     if output.has_multipliers:
-        return _wild_t(index, tail)
-    interval = _jackknife_t(index, tail)
-    return _with_likelihood(interval, inputs, tail) if np.isinf(left_out).any() else interval
+        # Flipped residuals are too small, by an amount that is known if variances are equal. Where
+        # a few units decide the output, the jackknife makes up for their being unequal.
+        half_width = max(output.critical(tail) * index.standard_error, half_width if is_few else 0)
+        return IntervalEstimate((-half_width, half_width), "wild t")
+    interval = _jackknife_t(index, tail, half_width, plain)
+    is_near_separation = np.isinf(influence.left_out).any()
+    return _with_likelihood(interval, inputs, tail) if is_near_separation else interval
 
 
-def _student(index: IntervalInputs, tail: float) -> float:
-    # A normal column has about (Σx²)² / Σx⁴ = (n + 2) / 3 effective units, so this gives its slope
-    # the classical n - 2 degrees of freedom.
-    freedom = 3 * _output_of(index).effective_units - 4
-    return student(min(index.influence().degrees_of_freedom(), freedom), tail)
-
-
-def _jackknife_half_width(index: IntervalInputs, tail: float) -> float:
-    output, critical = _output_of(index), _student(index, tail)
-    if output.effective_units < _MANY_UNITS:
-        critical = max(critical, output.critical(tail, of_jackknife=True))
-    return critical * index.influence().standard_error
-
-
-def _jackknife_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
+def _jackknife_t(
+    index: IntervalInputs, tail: float, half_width: float, critical: float
+) -> IntervalEstimate:
     """Student's limits on the jackknife's error, widened to the expanded percentile limits."""
-    half_width = _jackknife_half_width(index, tail)
     # The plain percentiles rank the resamples that separate, and so can leave a limit open.
     limits = hull((-half_width, half_width), textbook.percentile(index.ordered, tail))
     if len(index.finite) < 2:
@@ -101,21 +94,8 @@ def _jackknife_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
     if index.block_length:
         of_series = automatic(replace(index, replicates=index.finite), tail)
         return replace(of_series, limits=hull(limits, of_series.limits))
-    expanded = textbook.percentile(index.finite, expanded_tail(index, _student(index, tail)))
+    expanded = textbook.percentile(index.finite, expanded_tail(index, critical))
     return IntervalEstimate(hull(limits, expanded), "jackknife t")
-
-
-def _wild_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
-    """Student's limits on the replicates' error, with a critical value from the leverages.
-
-    Flipped residuals are too small, by an amount that is known if variances are equal. Where a few
-    units decide the output, the jackknife makes up for their being unequal.
-    """
-    output = _output_of(index)
-    half_width = output.critical(tail) * index.standard_error
-    if output.effective_units < _MANY_UNITS:
-        half_width = max(half_width, _jackknife_half_width(index, tail))
-    return IntervalEstimate((-half_width, half_width), "wild t")
 
 
 def _residual_t(index: IntervalInputs, tail: float) -> IntervalEstimate:

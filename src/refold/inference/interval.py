@@ -4,11 +4,13 @@ Throughout this folder, `tail` is the chance that one limit misses: 0.025 for a 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
 from refold.data.types import FloatOrArray
+from refold.inference.variance import two_way_error
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -69,6 +71,24 @@ def clipped(limits: Limits, bounds: Limits) -> Limits:
     """The limits, each moved inside the bounds."""
     (low, high), (least, most) = limits, bounds
     return float(min(max(low, least), most)), float(min(max(high, least), most))
+
+
+def two_way_limits(estimate: float, parts: Sequence[Limits]) -> Limits:
+    """The limits under crossed groups, from those under each of `Design.one_way()`.
+
+    Their distances from the estimate combine as standard errors do. That keeps the skew, and the
+    allowance for few groups, that the one-way intervals have.
+    """
+    below = two_way_error(*(max(estimate - low, 0.0) for low, _ in parts))
+    above = two_way_error(*(max(high - estimate, 0.0) for _, high in parts))
+    return estimate - below, estimate + above
+
+
+def two_way_interval(parts: Sequence[IntervalEstimate]) -> IntervalEstimate:
+    """`two_way_limits` with a method and notes, for limits that are distances from the estimate."""
+    (first, second, _), limits = parts, two_way_limits(0.0, [part.limits for part in parts])
+    notes = tuple(dict.fromkeys(first.notes + second.notes))
+    return IntervalEstimate(limits, first.method and f"two-way {first.method}", notes)
 
 
 def student(degrees_of_freedom: float, tail: float) -> float:

@@ -1,8 +1,8 @@
 """All that a bootstrap interval may draw on for one output."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from refold.data.types import Floats, Ints
 from refold.inference.influence import Influence
 from refold.inference.interval import Limits
 from refold.inference.traits import Traits
+from refold.inference.variance import two_way_error
 
 NOTABLE_BIAS = 0.25  # in standard errors (Efron and Tibshirani, 1993, section 10.2)
 
@@ -34,7 +35,7 @@ class IntervalInputs:
     block_length: int | None = None
     off_centre: bool = False  # moving blocks draw the ends of a series less often than its middle
     bootknife: bool = False  # whether the draws already have the variance that small cells lose
-    one_way: tuple["IntervalInputs", ...] = ()  # for crossed groups; see `two_way`
+    one_way: tuple["IntervalInputs", ...] = ()  # for crossed groups; see `two_way_inputs`
 
     @cached_property
     def ordered(self) -> Floats:
@@ -94,3 +95,22 @@ class IntervalInputs:
     def narrowness(self) -> float:
         """The true standard error over that of the replicates."""
         return 1.0 if self.bootknife else self.influence().narrowness()
+
+
+def two_way_inputs(parts: Sequence[IntervalInputs]) -> IntervalInputs:
+    """The inputs under crossed groups, from those under each of `Design.one_way()`.
+
+    No draw of rows has the two-way variance. So a replicate adds the errors of one draw of each
+    grouping, and the sums are scaled to have it.
+    """
+    first, second, _ = parts
+    replicates = first.replicates
+    if np.isfinite(first.estimate):
+        with np.errstate(all="ignore"):
+            # The two bootstraps share a seed, so one is reversed to pair unrelated draws.
+            errors = first.replicates - first.estimate + second.replicates[::-1] - second.estimate
+            spread = replace(first, replicates=errors).standard_error
+            wanted = two_way_error(*(part.standard_error for part in parts))
+            replicates = first.estimate + errors * (wanted / spread if spread > 0 else 1.0)
+    n_inverted = max(first.n_inverted, second.n_inverted)
+    return replace(first, replicates=replicates, n_inverted=n_inverted, one_way=tuple(parts))

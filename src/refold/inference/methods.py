@@ -10,10 +10,9 @@ from refold.data.messages import keyword
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
-from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped
+from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped, two_way_interval
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.small_sample import block_error
-from refold.inference.two_way import two_way_interval
 
 # Past this share of undefined replicates there is no interval. A resample lacks one given unit at
 # least 25% of the time, and two at most 13.5%, so it singles out what rests on one unit.

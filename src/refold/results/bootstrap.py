@@ -9,9 +9,8 @@ from refold.data.choices import IntervalMethod
 from refold.data.errors import InputError, fraction, one_of
 from refold.data.messages import keyword
 from refold.inference.interval import Interval
-from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.interval_inputs import IntervalInputs, two_way_inputs
 from refold.inference.methods import bootstrap_interval
-from refold.inference.two_way import two_way_inputs
 from refold.results.estimates import Estimates, as_interval
 from refold.schemes.scheme import Scheme
 from refold.statistics.statistic import Evaluation

@@ -1,7 +1,7 @@
 """The jackknife: from runs of analyses to a result."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from refold.data.types import Floats
 from refold.engine.streams import Stream
 from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
-from refold.inference.interval import Limits, clipped
+from refold.inference.interval import Limits, clipped, two_way_limits
 from refold.inference.traits import Traits
-from refold.inference.two_way import two_way_limits
 from refold.inference.variance import two_way_error
 from refold.procedures.estimation.analysis import Analysis, described
 from refold.results.estimates import as_interval
@@ -112,10 +111,10 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
     all_traits = [statistic.traits(output) for output in range(len(names))]
     for name, traits in zip(names, all_traits, strict=True):
         if traits.quantiles:
-            _refuse_quantile(name)
+            raise _quantile_refusal(name)
     most = STORED_VALUES // len(names) if statistic.smooth else _MOST_PASSES
     influences, path = analysis.leave_out(most if units.count <= most else _BINS)
-    estimates = []
+    found = []
     for output, (influence, traits) in enumerate(zip(influences, all_traits, strict=True)):
         if not np.isfinite(influence.left_out).all():
             raise InputError(
@@ -126,13 +125,11 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
         replicates = influence.left_out + offset
         if len(replicates) == units.count and units.noun == "rows" and units.of_row is not None:
             replicates = replicates[units.of_row]  # back in the order of the data
-        figures = value + offset, influence.standard_error, influence.bias(value)
         limits = _limits(value + offset, influence, traits, tail)
-        estimates.append(
-            JackknifeEstimate(*figures, influence.acceleration, limits, traits.bounds, replicates)
-        )
+        figures = influence.standard_error, influence.bias(value), influence.acceleration
+        found.append(JackknifeEstimate(value + offset, *figures, limits, traits.bounds, replicates))
     _refuse_hidden_quantiles(analysis, influences)
-    return estimates, path
+    return found, path
 
 
 def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]) -> None:
@@ -147,11 +144,11 @@ def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]
     for output in np.flatnonzero(is_suspect).tolist():
         spread, error = np.nanstd(drawn[output]), influences[output].standard_error
         if abs(error - spread) > _MOST_GAP * spread + 1e-12 * abs(drawn[output, 0]):
-            _refuse_quantile(full_name(analysis.subject, analysis.names[output]))
+            raise _quantile_refusal(full_name(analysis.subject, analysis.names[output]))
 
 
-def _refuse_quantile(name: str) -> NoReturn:
-    raise InputError(
+def _quantile_refusal(name: str) -> InputError:
+    return InputError(
         f"The jackknife cannot measure the error of {shown(name)}: like any median or quantile, it "
         "hardly moves when one row is left out. Use the bootstrap."
     )
