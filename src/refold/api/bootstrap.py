@@ -6,7 +6,6 @@ from refold.data.choices import Contrast, IntervalMethod, NanPolicy
 from refold.data.containers import is_partitioned
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
-from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
@@ -127,7 +126,7 @@ def bootstrap(
     in_blocks = block is not None or (time is not None and groups is None)
     in_parts, seed = is_partitioned(data), resolve_seed(rng)
     scheme = Poisson if in_parts else BlockScheme if in_blocks else Independent
-    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed)
+    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed, n_jobs)
     statistics = named_statistics(statistic)
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
@@ -136,19 +135,10 @@ def bootstrap(
         for name, value in in_memory_only.items():
             if value is not None:
                 refuse(keyword(name))
-        parts = partitioned(
-            data,
-            statistics,
-            by=by,
-            groups=groups,
-            contrast=contrast,
-            baseline=baseline,
-            n_resamples=int(n_resamples),
-            nan_policy=nan_policy,
-            seed=seed,
-        )
+        layout = {"by": by, "groups": groups, "contrast": contrast, "baseline": baseline}
+        draws = {"n_resamples": int(n_resamples), "seed": seed}
+        parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         return bootstrap_result([[part] for part in parts], options)
-    check_n_jobs(n_jobs)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, contrast, baseline, seed, n_jobs, in_blocks)

@@ -8,7 +8,6 @@ from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, as_given, one_of
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
-from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
 from refold.models.adapter.parts import is_classifier, is_pairwise
@@ -115,15 +114,9 @@ def bootstrap_model(
     """
     in_blocks = block is not None or (time is not None and groups is None)
     one_of("resample", resample, get_args(Resampling))
-    options = BootstrapOptions(
-        scheme=RESIDUAL_SCHEMES.get(resample) or (BlockScheme if in_blocks else Independent),
-        block=block,
-        n_resamples=n_resamples,
-        confidence_level=confidence_level,
-        method=method,
-        seed=resolve_seed(rng),
-    )
-    check_n_jobs(n_jobs)
+    scheme = RESIDUAL_SCHEMES.get(resample) or (BlockScheme if in_blocks else Independent)
+    seed = resolve_seed(rng)
+    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed, n_jobs)
     _check_model(model, statistic)
     roles = {"groups": groups, "strata": strata, "time": time}
     data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
@@ -134,17 +127,16 @@ def bootstrap_model(
             f"set_fit_request declines them. Leave out {keyword('weights')}, or use "
             "set_fit_request(sample_weight=True)."
         )
-    if options.scheme.redraws_residuals:
+    if scheme.redraws_residuals:
         _check_fixed_design(resample, model, data.design, in_blocks)
-    return bootstrap_fit(model, data, statistic, resample, options, n_jobs)
+    return bootstrap_fit(model, data, statistic, resample, options)
 
 
 def _check_model(model: Any, statistic: Any) -> None:
     check_model(model)
     if statistic is not None and not callable(statistic):
-        raise InputError(
-            f"{as_given('statistic', statistic)} is not allowed. Give a function of the fit."
-        )
+        given = as_given("statistic", statistic)
+        raise InputError(f"{given} is not allowed. Give a function of the fit.")
     if is_pairwise(model):
         raise InputError(
             f"{model_name(model)} takes a precomputed matrix, whose columns are rows too, so a fit "
@@ -155,10 +147,11 @@ def _check_model(model: Any, statistic: Any) -> None:
 
 def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bool) -> None:
     """Refuse the residual or wild bootstrap where the model or the design rules it out."""
-    obstacle = None
+    asked, obstacle = keyword("resample", resample), None
+    flips_signs = RESIDUAL_SCHEMES[resample].has_multipliers
     if is_classifier(model):
         obstacle = "a classifier has no residuals"
-    elif resample == "wild":
+    elif flips_signs:
         obstacle = "flipping signs breaks the dependence in a series" if in_blocks else None
     elif not (units := design_units(design.one_way()[0])).are_rows:
         obstacle = f"residuals cannot move between {units.noun}"
@@ -167,13 +160,10 @@ def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bo
     if obstacle:
         only_pairs = is_classifier(model) or in_blocks or design.strata
         remedy = '"pairs"' if only_pairs else '"pairs" or "wild"'
+        raise InputError(f"{asked} cannot be used: {obstacle}. Use {remedy}.")
+    if flips_signs and design.strata:
+        strata, pairs = keyword("strata"), keyword("resample", "pairs")
         raise InputError(
-            f"{keyword('resample', resample)} cannot be used: {obstacle}. Use {remedy}."
-        )
-    if resample == "wild" and design.strata:
-        strata = keyword("strata")
-        raise InputError(
-            f"{strata} has no effect with {keyword('resample', 'wild')}: each residual stays in "
-            f"its row, whatever its stratum. Leave out {strata}, or use "
-            f"{keyword('resample', 'pairs')} to draw within them."
+            f"{strata} has no effect with {asked}: each residual stays in its row, whatever its "
+            f"stratum. Leave out {strata}, or use {pairs} to draw within them."
         )

@@ -166,11 +166,9 @@ def _of_divergent(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     limits = hull((estimate, estimate), (closed, closed))
     if len(inputs.ordered):
         limits = hull(limits, textbook.percentile(inputs.ordered, tail))
+    note = f"It has no finite estimate, so its {'upper' if sign > 0 else 'lower'} limit is open."
     if math.isfinite(estimate):
         note = "It rests on a coefficient with no finite estimate, and is given at its limit."
-    else:
-        side = "upper" if sign > 0 else "lower"
-        note = f"It has no finite estimate, so its {side} limit is open."
     return IntervalEstimate(limits, "profile likelihood", (note,))
 
 

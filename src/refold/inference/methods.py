@@ -62,15 +62,13 @@ METHODS: dict[str, Callable[[IntervalInputs, float], IntervalEstimate]] = {
 
 def bootstrap_interval(inputs: IntervalInputs, level: float, method: str) -> IntervalEstimate:
     """One output's interval as the user gets it: with the offset put back, and with all notes."""
-    count, tail = len(inputs.replicates), (1 - level) / 2
-    if inputs.n_unusable > MOST_UNDEFINED * count:
-        return IntervalEstimate.unbounded(
-            f"Undefined in {inputs.n_unusable / count:.0%} of resamples, too many for an interval."
-        )
+    count, n_unusable, tail = len(inputs.replicates), inputs.n_unusable, (1 - level) / 2
+    if n_unusable > MOST_UNDEFINED * count:
+        note = f"Undefined in {n_unusable / count:.0%} of resamples, too many for an interval."
+        return IntervalEstimate.unbounded(note)
     if method == "auto" and tail < inputs.n_inverted / count < 1 - tail:  # Fieller's (1954) case
-        return IntervalEstimate.unbounded(
-            "What it is divided by could be 0, so no limits can hold. Take a difference instead."
-        )
+        note = "What it is divided by could be 0, so no limits can hold. Take a difference instead."
+        return IntervalEstimate.unbounded(note)
     if inputs.off_centre and math.isfinite(inputs.bias):
         inputs = replace(inputs, replicates=inputs.replicates - inputs.bias)
     interval = _by_method(inputs, tail, method)

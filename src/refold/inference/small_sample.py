@@ -31,7 +31,7 @@ _FEW_GROUPS = 1000
 _FEW_UNITS = 7
 # The block length that best estimates a variance is too short for an interval, where bias matters
 # more. So dependence is measured over this many blocks. With 1, the cells "time, std" and "time,
-# function" fall from 93.8% and 93.4% to the edge of their target, 93%.
+# function" cover 93.0% and 93.2%, which is within simulation error of missing their target.
 _BLOCKS_IN_WINDOW = 3
 # A series keeps this many windows, or else few degrees of freedom are left. Without it, the cell
 # "series, AR(0.8), n = 200" is 1.85 times as wide as the percentile interval.
@@ -70,7 +70,7 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, back(centre + critical * error)))
         if traits.uneven or inputs.bootknife:  # without this, "few groups, std" covers 91%
-            return hull((low, high), _jackknife_limits(inputs, tail))
+            return hull((low, high), inputs.influence().limits(inputs.estimate, tail, skewed=True))
     return low, high
 
 
@@ -82,11 +82,6 @@ def _restrained(pivot: float, opposite: float, critical: float, easing: float) -
     most = MOST_STRETCH * critical
     added_opposite = min(max(opposite, critical), most) - critical
     return min(max(pivot, critical - easing * added_opposite), most)
-
-
-def _jackknife_limits(inputs: IntervalInputs, tail: float) -> Limits:
-    """Limits that follow the skew of a few groups further than draws of them can."""
-    return inputs.influence().limits(inputs.estimate, tail, skewed=True)
 
 
 def expanded_tail(inputs: IntervalInputs, critical: float) -> float:
@@ -114,8 +109,9 @@ def expanded_bca(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         half_width = critical * inputs.narrowness * inputs.standard_error
         limits = hull(limits, (estimate - half_width, estimate + half_width))
     if traits.uneven and not traits.quantiles:
+        # The jackknife follows the skew of a few groups further than draws of them can.
         # Without this, the cell "few groups, function" loses 2.5 points.
-        limits = hull(limits, _jackknife_limits(inputs, tail))
+        limits = hull(limits, inputs.influence().limits(estimate, tail, skewed=True))
     if abs(inputs.bias) > NOTABLE_BIAS * inputs.standard_error > 0 and not traits.quantiles:
         # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
         basic = textbook.basic(estimate, ordered, wider)

@@ -56,9 +56,8 @@ def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> L
 
     def limit(z: float) -> float:
         stretch = 1 - acceleration * (shift + z)
-        return quantile(
-            ordered, NORMAL.cdf(shift + (shift + z) / stretch) if stretch > 0 else z > 0
-        )
+        level = NORMAL.cdf(shift + (shift + z) / stretch) if stretch > 0 else float(z > 0)
+        return quantile(ordered, level)
 
     return limit(NORMAL.inv_cdf(tail)), limit(-NORMAL.inv_cdf(tail))
 

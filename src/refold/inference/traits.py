@@ -20,7 +20,10 @@ class ModelOutput(Protocol):
     turn: tuple[float, float] | None  # the index and value at which it turns back, if it does
     index_inputs: Any  # the `IntervalInputs` of its index, if it has a turn; or else None
     divergence: float  # which way it runs off if the data separate: 0 if not, NaN if either way
-    effective_units: float  # how many units of equal weight it rests on
+
+    @property
+    def effective_units(self) -> float:
+        """How many units of equal weight it rests on."""
 
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         """The distance to a limit, in standard errors of the replicates or of the jackknife."""

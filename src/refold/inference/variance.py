@@ -19,10 +19,8 @@ def two_way_error(first: float, second: float, combination: float) -> float:
     larger = max(first, second)
     if not 0 < larger < math.inf:
         return larger
-    shared = min(combination, first, second)
-    return larger * math.sqrt(
-        (first / larger) ** 2 + (second / larger) ** 2 - (shared / larger) ** 2
-    )
+    shared = min(combination, first, second) / larger  # in units that keep the squares finite
+    return larger * math.sqrt((first / larger) ** 2 + (second / larger) ** 2 - shared**2)
 
 
 def influence_error(influences: Sequence[Floats]) -> float:

@@ -4,7 +4,7 @@ Each verb makes *runs* of analyses. A run holds the outputs that use the same ro
 analysis for each of `Design.one_way()`: three for crossed groups, and otherwise one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -49,7 +49,7 @@ class Analysis:
     n_jobs: int | None
     in_blocks: bool  # if so, the jackknife's bins are runs of the series, and not random
     subject: str = ""  # the one statistic, where the names say only which samples are compared
-    stand_in_series: Callable[[], Floats] | None = None  # for `series`, if no influence is finite
+    stand_in_series: Floats | None = None  # for `series`, if no influence is finite
 
     @cached_property
     def observed(self) -> Evaluation:
@@ -79,8 +79,8 @@ class Analysis:
 
     def series(self) -> Floats:
         """What an automatic block length is fitted to, as (bins, outputs)."""
-        if self.stand_in_series:
-            return self.stand_in_series()
+        if self.stand_in_series is not None:
+            return self.stand_in_series
         return np.array([influence.values for influence in self.influences]).T
 
 
@@ -136,7 +136,7 @@ def _unambiguous_names(
 def _reads_order(statistic: Statistic, design: Design) -> bool:
     """Whether the statistic changes when each group's rows are put in another order."""
 
-    def value(time: Labels | None) -> np.ndarray:
+    def value(time: Labels | None) -> Floats:
         units = design_units(replace(design, time=time))
         return statistic.bind(Identity(units)).evaluate_first().values
 

@@ -12,6 +12,7 @@ from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Floats
+from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval
@@ -39,10 +40,12 @@ class BootstrapOptions:
     confidence_level: float
     method: IntervalMethod
     seed: int
+    n_jobs: int | None
 
     def __post_init__(self) -> None:
         check_interval(self.confidence_level, self.method, self.scheme)
         check_size(self.n_resamples, 1)
+        check_n_jobs(self.n_jobs)
 
 
 def check_size(n_resamples: int, n_outputs: int) -> None:

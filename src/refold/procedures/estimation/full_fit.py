@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,9 @@ from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
 from refold.models.adapter.parts import is_classifier
-from refold.models.coefficients.likelihood import Likelihood, Separation, separation
-from refold.models.coefficients.parameters import (
-    coefficients,
-    design_matrix,
-    has_coefficients,
-    has_intercept,
-    keep_categories,
-    last_step,
-    parameters,
-    penalty,
-    rescaling,
-    term_names,
-    with_last_step,
-    with_parameters,
-)
+from refold.models.coefficients import parameters
+from refold.models.coefficients.likelihood import Likelihood, separation
+from refold.models.coefficients.parameters import coefficients, design_matrix, last_step
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
@@ -41,15 +28,17 @@ from refold.statistics.callables import UNDEFINED
 from refold.statistics.outputs import Outputs
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
-_NEGLIGIBLE = 1e-4  # a penalty below this, as in C=1e5, is the usual way to ask for none
+OfFit = Callable[[Any], Any] | None  # a function of a fitted model, or None for its coefficients
+
+# A penalty counts as none if it is set no higher than the weakest that LogisticRegressionCV tries,
+# C=1e4, and also shrinks no coefficient by over 0.1%.
+_WEAKEST_PENALTY, _UNSEEN_SHRINKAGE = 1e-4, 1e-3
 
 
 class FullFit:
     """The fit to all the data. Its outputs are those of `statistic`, or else its coefficients."""
 
-    def __init__(
-        self, model: Any, data: Dataset, statistic: Callable[[Any], Any] | None, seed: int
-    ) -> None:
+    def __init__(self, model: Any, data: Dataset, statistic: OfFit, seed: int) -> None:
         try:
             self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
         except InputError:
@@ -57,19 +46,18 @@ class FullFit:
         except ValueError as error:
             raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
         self.refitter = Refitter(seeded(model, seed), seed)
-        keep_categories(self.refitter.template, self.model)
+        parameters.keep_categories(self.refitter.template, self.model)
         self._read = statistic or partial(coefficients, X=data.X)
         self.is_coefficients, returned = statistic is None, self._read(self.model)
         self._outputs = Outputs.of([returned])
         self.names = self._outputs.names("statistic")
         self.estimate = np.ravel(self._outputs.of_one(returned))
         self.divergence = np.zeros(len(self.names))  # each output's `ModelOutput.divergence`
-        self.notes: tuple[str, ...] = ()
+        self.notes: list[str] = []
         self.readout = self.readout_of(self.model, data, self.is_coefficients)
         self.likelihood: Likelihood | None = None  # where it could lack a maximum
-        self.penalty = penalty(self.model)
-        last = last_step(self.model)
-        if self.readout and family_of(last).can_separate(last):
+        self.penalty = parameters.penalty(self.model)
+        if self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
 
     def read(self, model: Any) -> Floats:
@@ -82,9 +70,8 @@ class FullFit:
         if design is None:
             return None
         whitened, scale = WhitenedDesign.of_fit(model, design, data.design.weights), 1.0
-        last = last_step(model)
-        if not (is_coefficients or is_classifier(model) or family_of(last).can_separate(last)):
-            linear = design @ parameters(model)[0]
+        if not (is_coefficients or is_classifier(model) or _can_separate(model)):
+            linear = design @ parameters.parameters(model)[0]
             if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
                 scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
         scale *= np.sqrt(whitened.weights.mean())
@@ -95,19 +82,16 @@ class FullFit:
         likelihood = Likelihood.of(last, readout.whitened, self.data.y)
         if self.penalty and _is_negligible(last, readout.whitened):
             self.penalty = None
-        found = separation(likelihood.constraints())
+        found, cause = separation(likelihood.constraints()), self.what_separates
         if found and self.penalty:
-            self.notes = (
-                f"{self.what_separates}, so only the penalty keeps the coefficients finite.",
-            )
+            self.notes.append(f"{cause}, so only the penalty keeps the coefficients finite.")
         elif found:
             self.readout = readout.moderated(found)
             limits, self.divergence = self.readout.at_infinity(found)
             self.estimate = np.where(self.divergence == 0, self.estimate, limits)
-            self.notes = (
-                f"{self.what_separates}: the features predict some rows' outcomes without "
-                "error, so the likelihood has no maximum. For finite estimates, merge rare levels "
-                "or penalise.",
+            self.notes.append(
+                f"{cause}: the features predict some rows' outcomes without error, so the "
+                "likelihood has no maximum. For finite estimates, merge rare levels or penalise."
             )
         self.likelihood = None if self.penalty else likelihood
 
@@ -118,19 +102,20 @@ class FullFit:
     @property
     def remark(self) -> str:
         """For the heading: how the coefficients differ from plain ones in the columns' units."""
-        if not has_coefficients(self.model):
+        if not parameters.has_coefficients(self.model):
             return ""
         ways, classes = [], np.asarray(getattr(self.model, "classes_", ())).tolist()
         if len(classes) == 2 and classes != [0, 1]:
             ways.append(f"for the class {shown(classes[1])}")
         if self.penalty:
             ways.append(f"penalised ({self.penalty})")
-        if scaled := rescaling(self.model):
+        if scaled := parameters.rescaling(self.model):
             ways.append(f"those of {scaled}")
         if self.readout and not self.penalty:
-            is_tangled = self.readout.whitened.tangled[has_intercept(last_step(self.model)) :]
+            first_slope = parameters.has_intercept(last_step(self.model))
+            is_tangled = self.readout.whitened.tangled[first_slope:]
             if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
-                names = list(compress(term_names(self.model, self.data.X), is_tangled))
+                names = np.array(parameters.term_names(self.model, self.data.X))[is_tangled]
                 ways.append(f"shared out by the solver among collinear columns ({listed(names)})")
         return f"the coefficients are {' and '.join(ways)}" if ways else ""
 
@@ -157,12 +142,17 @@ class FullFit:
         return self.refitter.fit(replace(self.data, y=y))
 
 
+def _can_separate(fitted: Any) -> bool:
+    return family_of(last_step(fitted)).can_separate(last_step(fitted))
+
+
 def _is_negligible(last: Any, whitened: WhitenedDesign) -> bool:
     """Whether a penalty is tiny, both as it is set and beside what the data say."""
     penalty_weight = family_of(last).penalty_weight
     setting, strength = penalty_weight(last, 1.0), penalty_weight(last, whitened.weights.sum())
     variances = (whitened.to_parameters[int(last.fit_intercept) :] ** 2).sum(axis=1)
-    return bool(setting <= _NEGLIGIBLE and strength * variances.max() <= 10 * _NEGLIGIBLE)
+    # To first order, a ridge shrinks a coefficient by the share strength × variance.
+    return bool(setting <= _WEAKEST_PENALTY and strength * variances.max() <= _UNSEEN_SHRINKAGE)
 
 
 class Refitting:
@@ -204,13 +194,12 @@ class Refitting:
         if fit.readout is None:
             return fit.read(model), False
         model = self._with_every_level(model, rows)
-        values, separated = fit.read(model), self._separation(model, fit.readout, rows)
-        if separated:
-            readout, how = separated
-            limits, signs = readout.moderated(how).at_infinity(how)
+        values, at_infinity = fit.read(model), self._at_infinity(model, fit.readout, rows)
+        if at_infinity:
+            limits, signs = at_infinity
             values = np.where(signs == 0, values, limits)
         lost = fit.readout.whitened.lost(rows, fit.readout.directions)
-        return np.where(lost, np.nan, values), separated is not None
+        return np.where(lost, np.nan, values), at_infinity is not None
 
     def _with_every_level(self, model: Any, rows: Ints) -> Any:
         """The fit, with terms for the levels that its rows lack, so `coef_` keeps its order."""
@@ -219,16 +208,14 @@ class Refitting:
             return model
         if self.fit.is_coefficients or last.basis_.columns != original.basis_.columns:
             return model
-        complete = with_last_step(model, original)
+        complete = parameters.with_last_step(model, original)
         design = design_matrix(complete, shielded(model, X))
         assert design is not None
         solution = solve_minimum_norm(design[rows], model.predict(take(X, rows)))
-        return with_parameters(complete, solution[np.newaxis])
+        return parameters.with_parameters(complete, solution[np.newaxis])
 
-    def _separation(
-        self, model: Any, whole: Readout, rows: Ints
-    ) -> tuple[Readout, Separation] | None:
-        """The readout of a fit to these rows and how they separate, if they do."""
+    def _at_infinity(self, model: Any, whole: Readout, rows: Ints) -> tuple[Floats, Floats] | None:
+        """`Readout.at_infinity` for a fit to these rows, if they separate."""
         fit = self.fit
         if fit.likelihood is None:
             return None
@@ -242,4 +229,4 @@ class Refitting:
         else:
             readout, constraints = replace(whole, fitted=model), fit.likelihood.constraints(rows)
         how = separation(constraints)
-        return None if how is None else (readout, how)
+        return None if how is None else readout.moderated(how).at_infinity(how)
