@@ -34,3 +34,7 @@ def test_two_groups_get_an_upper_limit_that_covers_and_is_not_astronomical():
     assert np.mean((low <= truth) & (truth <= high)) >= 0.93
     estimate = (naive_low + naive_high) / 2
     assert np.max(high / estimate) < 200
+
+
+def test_least_squares_covers_with_as_many_coefficients_as_training_rows():
+    assert summary(partial(one_model, Linear(), curved, 100, 89), 100)["coverage"] >= 0.92

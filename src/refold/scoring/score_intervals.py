@@ -13,8 +13,6 @@ from refold.inference.interval import Interval, Limits, student, wilson
 from refold.inference.variance import influence_error, influence_freedom
 from refold.scoring.scores import Score
 
-# The factors for least squares are infinite at one coefficient a row, so that ratio is capped.
-_MOST_COEFFICIENTS_PER_ROW = 0.95
 # The relative variance of a squared error is 2 for normal errors, and 5 for Laplace's.
 # Beside a validation set, the latter counts as 40 rows. With 2, or with no such rows, the cell
 # "least squares, uneven noise, 20 of 100 rows held out" covers 90%.
@@ -76,8 +74,9 @@ def _coefficients_per_row(score: Score) -> tuple[float, float]:
     if not (truth.complementary and score.n_coefficients):
         return 0.0, 0.0
     n_train = truth.design.n_rows - len(truth.y) / truth.n_splits
-    in_split = min(score.n_coefficients / n_train, _MOST_COEFFICIENTS_PER_ROW)
-    return in_split, in_split * n_train / truth.design.n_rows
+    # The factors divide by the fit's residual degrees of freedom, of which they need at least one.
+    count = min(score.n_coefficients, n_train - 1)
+    return count / n_train, count / truth.design.n_rows
 
 
 def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
