@@ -12,6 +12,7 @@ import numpy as np
 
 from refold.data.types import Floats
 from refold.inference import textbook
+from refold.inference.closed_form import rows_needed
 from refold.inference.influence import Influence
 from refold.inference.interval import MOST_STRETCH, NORMAL, IntervalEstimate, Limits, hull, student
 from refold.inference.interval_inputs import NOTABLE_BIAS, IntervalInputs
@@ -25,10 +26,6 @@ _WIDEST_SPREAD = 1.7
 # Up to this many groups, the standard error is at least the jackknife's. At 0, the cell "clusters,
 # exponential, 10 groups" covers 92.7%. The two differ by O(1 / groups), so the cap only saves time.
 _FEW_GROUPS = 1000
-# Below this many degrees of freedom, the expanded level lies among the last few replicates, which
-# cannot pass the ends of the data. At 0, the mean of 3 normal values, as a function, covers 81%,
-# and of 5, 92.7%. From 7 values on it covers 95% either way.
-_FEW_UNITS = 7
 # The block length that best estimates a variance is too short for an interval, where bias matters
 # more. So dependence is measured over this many blocks. With 1, the cells "time, std" and "time,
 # function" cover 93.0% and 93.2%, which is within simulation error of missing their target.
@@ -105,7 +102,9 @@ def expanded_bca(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     wider = expanded_tail(inputs, critical)
     bca = textbook.bca(estimate, ordered, inputs.influence().acceleration, wider)
     limits = hull(textbook.percentile(ordered, wider), bca, (estimate, estimate))
-    if freedom < _FEW_UNITS:
+    if freedom < rows_needed(0.5, tail):
+        # No replicate passes the ends of the data, and so few values may not enclose even their
+        # median. Without this, the mean of 3 normal values, as a function, covers 81%.
         half_width = critical * inputs.narrowness * inputs.standard_error
         limits = hull(limits, (estimate - half_width, estimate + half_width))
     if traits.uneven and not traits.quantiles:
