@@ -269,7 +269,7 @@ def test_held_out_terms_are_the_derivatives_by_the_rows_weights(case):
     assert metric.average(truth, terms) == pytest.approx(loss)
     for row in range(0, N, 24):
         up, down = (case(TABLE, sample_weight=weights + h * (row == ROW)) for h in (1e-4, -1e-4))
-        derivative = metric.slope(loss) * (terms[row] - loss) / weights.sum()
+        derivative = metric.derivative(loss) * (terms[row] - loss) / weights.sum()
         assert derivative == pytest.approx((up - down) / 2e-4, rel=1e-5, abs=1e-9)
 
 

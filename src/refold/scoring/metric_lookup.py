@@ -14,7 +14,7 @@ from refold.data.labels import Labels
 from refold.data.messages import keyword
 from refold.scoring.heldout import Needs
 from refold.scoring.metrics import METRICS, Metric
-from refold.scoring.scorers import Custom, PredictionFunction
+from refold.scoring.scorers import PredictionFunction, UserMetric
 from refold.statistics.aggregates import Task, metric_names
 
 # The named metrics that scikit-learn's functions equal, with their default settings.
@@ -85,7 +85,7 @@ def resolve_metrics(
         name = found.name if name is None else str(name)
         if name in metrics:
             name = f"{name} {len(metrics) + 1}"
-        if weighted and isinstance(found, Custom) and not _takes_weights(found.function):
+        if weighted and isinstance(found, UserMetric) and not _takes_weights(found.function):
             raise InputError(
                 f"{keyword('weights')} are given, but the metric {name} cannot take them. "
                 "Give it a sample_weight parameter."
@@ -184,7 +184,7 @@ class _Lookup:
         found = self._function(name, partial(function, **settings), needs, higher)
         if found.indicates and not _sklearn_name(function):
             # Inside a scorer, a user's function expects what scikit-learn gives it.
-            found = replace(found, indicates=False, positive=1, sided=False)
+            found = replace(found, indicates=False, positive=1, uses_positive=False)
         return replace(found, pooled=on_classes)
 
     def _function(self, name: str, function: Any, needs: Needs, higher: bool) -> PredictionFunction:
@@ -192,12 +192,14 @@ class _Lookup:
         settings, parameters = getattr(function, "keywords", {}), _parameters(function)
         is_rate = higher and _sklearn_name(function) in _RATES and not settings.get("adjusted")
         is_binary, positive = len(self.classes) == 2, self.positive
-        sided = indicates = is_binary and needs != "values" and "pos_label" not in parameters
+        uses_positive = indicates = (
+            is_binary and needs != "values" and "pos_label" not in parameters
+        )
         if is_binary and "pos_label" in parameters:
             if settings.get("pos_label") is not None:
                 positive = int(self.classes[1] == settings["pos_label"])
             elif needs != "values" or settings.get("average", "binary") == "binary":
-                sided = True
+                uses_positive = True
                 function = partial(function, pos_label=self.classes[positive])
         return PredictionFunction(
             name=name,
@@ -205,7 +207,7 @@ class _Lookup:
             needs=needs,
             form="complement" if is_rate else "negative" if higher else "loss",
             support="rate" if is_rate else "any",
-            sided=sided,
+            uses_positive=uses_positive,
             sign=-1 if higher else 1,
             positive=positive,
             indicates=indicates,
@@ -218,9 +220,9 @@ class _Lookup:
         return same if same and same.aggregate.task == self.task else None
 
 
-def _needing_model(name: str, scorer: Any, higher: bool) -> Custom:
+def _needing_model(name: str, scorer: Any, higher: bool) -> UserMetric:
     """A metric that is called with each split's model."""
-    scorer_of_models = Custom(name=name, function=scorer, needs="model", pooled=False)
+    scorer_of_models = UserMetric(name=name, function=scorer, needs="model", pooled=False)
     return replace(scorer_of_models, form="negative", sign=-1) if higher else scorer_of_models
 
 

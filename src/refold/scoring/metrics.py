@@ -44,7 +44,7 @@ class Metric:
     pooled: bool = True  # or else taken in each split, and averaged by size
     per_row: bool = False  # whether each term depends on its own row alone
     directed: bool = True  # whether it is known which way is better
-    sided: bool = False  # whether it depends on which of two classes is positive
+    uses_positive: bool = False  # whether it depends on which of two classes is positive
     power: int = 0  # of a regressor's errors, with which the loss grows
 
     @property
@@ -59,8 +59,8 @@ class Metric:
             return 1 - loss
         return -loss if self.form == "negative" else loss
 
-    def slope(self, loss: float) -> float:
-        """The derivative of `shown`."""
+    def derivative(self, loss: float) -> float:
+        """The derivative of the score that users see, by the loss."""
         if self.form == "root":
             return 0.5 / np.sqrt(loss) if loss > 0 else 0.0
         return -1.0 if self.greater_is_better else 1.0
@@ -134,7 +134,7 @@ class NamedMetric(Metric):
         of_classes = map(losses_of, range(len(truth.classes)))
         if self.aggregate.over_classes == "added":
             return sum(of_classes)
-        total, count = np.float64(0), np.int64(0)
+        total, count = np.zeros(()), np.zeros(())
         for losses in of_classes:
             is_defined = ~np.isnan(losses)
             total, count = total + np.where(is_defined, losses, 0), count + is_defined
@@ -196,7 +196,8 @@ class _FunctionOfMeans(NamedMetric):
         if self.aggregate.zero_if_undefined:
             # A macro average still leaves out a class that is neither true nor predicted.
             occurs = mean((truth.y == label) | (prediction.values == label)) > 0
-            if_undefined = np.where(occurs | (np.size(truth.classes) == 2), 1.0, np.nan)
+            is_binary = truth.classes is not None and len(truth.classes) == 2
+            if_undefined = np.where(occurs | is_binary, 1.0, np.nan)
         return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
 
     def n_trials(self, truth: Truth, prediction: Prediction) -> float:
@@ -296,7 +297,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
         support="rate" if aggregate.scale == "rate" else "positive",
         pooled=not aggregate.ranks,
         per_row=per_row,
-        sided=aggregate.over_classes == "macro",
+        uses_positive=aggregate.over_classes == "macro",
         power=aggregate.error_power,
         aggregate=aggregate,
         tree=tree,

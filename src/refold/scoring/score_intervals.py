@@ -189,7 +189,7 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
     gap, freedom = score.value - baseline.value, score.freedom
     if not freedom:
         return gap, -math.inf, math.inf, 1.0
-    gradient, baseline_gradient = (each.metric.slope(each.loss) for each in (score, baseline))
+    gradient, baseline_gradient = (each.metric.derivative(each.loss) for each in (score, baseline))
     pairs = zip(score.influences, baseline.influences, strict=True)
     naive_error = influence_error([gradient * a - baseline_gradient * b for a, b in pairs])
     error = math.sqrt(max(_inflation(score), _inflation(baseline))) * naive_error

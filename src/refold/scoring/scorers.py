@@ -31,7 +31,7 @@ LossOn = Callable[[Ints | slice], float]  # the loss at some places among the he
 
 
 @dataclass(frozen=True, kw_only=True)
-class Custom(Metric):
+class UserMetric(Metric):
     """A user's metric. This base class is a scorer, which is called with each split's model.
 
     That gives one number for each split, so its variance comes from the splits.
@@ -60,7 +60,7 @@ class Custom(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictionFunction(Custom):
+class PredictionFunction(UserMetric):
     """A function of the truth and the predictions, pooled or taken in each split.
 
     It gives each cluster's influence, as a named metric does, so the rest is the same for both.

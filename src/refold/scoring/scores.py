@@ -43,7 +43,7 @@ class Score:
     @property
     def steepness(self) -> float:
         """How fast the value changes with the loss, which carries errors from one to the other."""
-        return abs(self.metric.slope(self.loss))
+        return abs(self.metric.derivative(self.loss))
 
     @property
     def rounding(self) -> float:

@@ -24,7 +24,7 @@ from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
 from refold.scoring.heldout import Prediction
 from refold.scoring.score_intervals import ScoreEstimate, difference, estimate_of, score_interval
-from refold.scoring.scorers import Custom
+from refold.scoring.scorers import UserMetric
 from refold.scoring.scores import Score
 
 _DEFAULT_REPEATS, _MOST_REPEATS = 25, 100_000  # of the nested interval
@@ -201,7 +201,7 @@ class NestedInterval:
         if design.is_crossed:
             raise InputError(f"{option} cannot keep crossed groups apart. Leave it out.")
         for metric in validation.metrics:
-            if isinstance(metric, Custom):
+            if isinstance(metric, UserMetric):
                 raise InputError(f"{option} needs a built-in metric, not {metric.name}.")
         n_repeats = _DEFAULT_REPEATS if n_repeats is None else n_repeats
         self._validation, self._n_folds = validation, int(n_folds)

@@ -15,7 +15,7 @@ from refold.procedures.validation.candidates import Params
 from refold.results.display import number
 from refold.scoring.heldout import Prediction
 from refold.scoring.score_intervals import standard_error
-from refold.scoring.scorers import Custom
+from refold.scoring.scorers import UserMetric
 from refold.scoring.scores import Score
 
 _FEWEST_VALUES = 3  # with two, every choice is at an edge
@@ -48,7 +48,7 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
     """A note, if the score beats that of a constant by less than a standard error."""
     metric, truth, classes = score.metric, score.truth, score.truth.classes
     reads_classes = classes is not None and metric.needs == "values"
-    if not metric.directed or (isinstance(metric, Custom) and not reads_classes):
+    if not metric.directed or (isinstance(metric, UserMetric) and not reads_classes):
         return ()
     if classes is None:
         what, constant = "the mean", Prediction(np.broadcast_to(truth.mean(truth.y), len(truth.y)))

@@ -19,7 +19,7 @@ from refold.models.adapter.parts import active_steps, is_pairwise
 from refold.models.adapter.predictor import Predictor
 from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
-from refold.scoring.scorers import Custom
+from refold.scoring.scorers import UserMetric
 from refold.shortcuts.contract import Job
 
 Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
@@ -139,6 +139,6 @@ class Refit:
             scored={
                 metric.name: np.array([metric.call(model, X, self.data.y[rows], weights=weights)])
                 for metric in self.metrics
-                if isinstance(metric, Custom) and metric.needs == "model"
+                if isinstance(metric, UserMetric) and metric.needs == "model"
             },
         )

@@ -75,7 +75,7 @@ class Validation:
         positive = positive_class(labels, options.positive, data.highest)
         direction, is_weighted = options.greater_is_better, options.weights is not None
         metrics = resolve_metrics(options.metric, labels, positive, direction, is_weighted)
-        if options.positive is not None and not any(metric.sided for metric in metrics):
+        if options.positive is not None and not any(metric.uses_positive for metric in metrics):
             raise InputError(
                 f"{as_given('positive', options.positive)} has no effect on "
                 f"{', '.join(metric.name for metric in metrics)}. Leave it out, or use a metric "
@@ -274,8 +274,8 @@ class Validation:
     def title(self) -> str:
         """The scheme, the data and, where a metric depends on it, the positive class."""
         text = f"{self.scheme}; {self.data.extent}"
-        sided = any(metric.sided for metric in self.metrics)
-        if self.classes is not None and len(self.classes) == 2 and sided:
+        uses_positive = any(metric.uses_positive for metric in self.metrics)
+        if self.classes is not None and len(self.classes) == 2 and uses_positive:
             text += f"; positive class {shown(self.classes[self.positive])}"
         return text
 
