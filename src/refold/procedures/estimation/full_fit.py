@@ -24,8 +24,7 @@ from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
 from refold.models.least_squares import solve_minimum_norm
 from refold.schemes.scheme import Scheme
-from refold.statistics.callables import UNDEFINED
-from refold.statistics.outputs import Outputs
+from refold.statistics.callables import UNDEFINED, Outputs
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
 OfFit = Callable[[Any], Any] | None  # a function of a fitted model, or None for its coefficients
