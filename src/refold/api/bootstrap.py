@@ -11,8 +11,7 @@ from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
 from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
-from refold.schemes.bootstrap import Independent
-from refold.schemes.poisson import Poisson
+from refold.schemes.bootstrap import Independent, Poisson
 from refold.statistics.named import named_statistics
 from refold.statistics.observe import observe
 

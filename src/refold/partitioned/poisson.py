@@ -9,7 +9,7 @@ from refold.engine.blas import one_blas_thread
 from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.partitioned.fingerprints import every_copy
-from refold.schemes.poisson import Poisson
+from refold.schemes.bootstrap import Poisson
 from refold.statistics.cell_sums import products
 from refold.statistics.sums import Totals, covariances
 

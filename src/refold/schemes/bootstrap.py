@@ -1,8 +1,9 @@
 """Drawing units with replacement, each cell keeping its size."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
 from refold.schemes.blocks import Blocks, BlockScheme, chosen_length
-from refold.schemes.scheme import Draws
+from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 
 # Plain draws from n units have sqrt(1 - 1 / n) of the standard error: over 98% past this size.
@@ -68,6 +69,29 @@ def _skip_lost(drawn: Array, starts: Ints, stops: Ints) -> Array:
             for place in range(starts[cell], stops[cell]):
                 picks[replicate, place] += picks[replicate, place] >= drawn[replicate, count + cell]
     return picks
+
+
+@dataclass(frozen=True, eq=False)
+class Poisson(Scheme):
+    """Each unit is weighted by a Poisson(1) count that depends on its key, and not on its place.
+
+    So any part of the data can be weighted without the rest, and the parts' sums add up.
+    """
+
+    stream: Stream
+    keys: Array  # uint64, one for each unit
+
+    has_multipliers = True
+    invalid_intervals: ClassVar = {
+        "bca": "it leaves out each row in turn, which needs the data in memory"
+    }
+
+    @classmethod
+    def of(cls, stream: Stream, keys: Array) -> Self:
+        return cls(Units("rows", None, np.array([0, len(keys)]), np.zeros(1, int)), stream, keys)
+
+    def multipliers(self, replicates: range) -> Floats:
+        return self.stream.poisson(replicates, self.keys).T
 
 
 def bootstrap_scheme(
