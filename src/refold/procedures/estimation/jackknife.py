@@ -123,7 +123,7 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
             )
         value, offset = observed.values[output, 0], observed.offsets[output]
         replicates = influence.left_out + offset
-        if len(replicates) == units.count and units.noun == "rows" and units.of_row is not None:
+        if len(replicates) == units.count and units.are_independent and units.of_row is not None:
             replicates = replicates[units.of_row]  # back in the order of the data
         limits = _limits(value + offset, influence, traits, tail)
         figures = influence.standard_error, influence.bias(value), influence.acceleration
