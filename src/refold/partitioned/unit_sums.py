@@ -34,7 +34,7 @@ class UnitSums:
 
     @property
     def n_samples(self) -> int:
-        return len(self.formula.comparison.samples)
+        return len(self.formula.contrasts.samples)
 
     def moments(
         self, parts: Sequence[Any], starts: Sequence[int], stream: Stream, n_resamples: int

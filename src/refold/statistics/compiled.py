@@ -87,7 +87,7 @@ class Compiled:
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         errors = errors and self.formula.pairs.size > 0
-        routes, item_bytes = [], 64 * len(self.names) * len(self.formula.comparison.samples)
+        routes, item_bytes = [], 64 * len(self.names) * len(self.formula.contrasts.samples)
         sums, ranked = None, None
         if self.features.shape[0]:
             pairs, any_draws = self.formula.pairs, alone and not self.terms[0]

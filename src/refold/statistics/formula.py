@@ -53,7 +53,7 @@ class Formula:
         side_by_side: bool,
         units_are_rows: bool,
     ) -> None:
-        self.trees, self.comparison, self.side_by_side = trees, contrasts, side_by_side
+        self.trees, self.contrasts, self.side_by_side = trees, contrasts, side_by_side
         # Where units differ in size, the number of rows is one more feature.
         self.counts_rows = not units_are_rows
         features = self._features(*trees)
@@ -102,7 +102,7 @@ class Formula:
         pairs = {}
         for tree in filter(is_smooth, self.trees):
             features = self._features(tree)
-            for members in self.comparison.members if self.side_by_side else [(0,)]:
+            for members in self.contrasts.members if self.side_by_side else [(0,)]:
                 rows = [self.rows(sample, feature) for sample in members for feature in features]
                 for left, right in combinations_with_replacement(rows, 2):
                     both = np.arange(left.start, left.stop), np.arange(right.start, right.stop)
@@ -135,12 +135,12 @@ class Formula:
 
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
-        parts, samples = [], range(len(self.comparison.samples))
+        parts, samples = [], range(len(self.contrasts.samples))
         with np.errstate(all="ignore"):
             for tree in self.trees:
                 has_errors = errors and is_smooth(tree)
                 values = [self.value(tree, totals, ranked, each, has_errors) for each in samples]
-                outputs, found = self.comparison.combine(values), None
+                outputs, found = self.contrasts.combine(values), None
                 if has_errors and totals:
                     found = [_error(output, totals, self._pair_rows) for output in outputs]
                 parts.append(as_evaluation(outputs, found))
@@ -163,7 +163,7 @@ class Formula:
         """One sample's sums. A gradient's key is the place of a sum in the totals: (pool, row)."""
         pool = 0 if self.side_by_side else sample
         # The count's offset is the sample's size in the data, unless it is drawn anew each time.
-        size = self._sizes[sample] if len(self._sizes) == len(self.comparison.samples) else 0
+        size = self._sizes[sample] if len(self._sizes) == len(self.contrasts.samples) else 0
 
         def sum_of(*feature: Node) -> Value:
             offset = 0.0 if feature else float(size)

@@ -39,7 +39,7 @@ class ExpressionTraits:
     units: Units
 
     def of(self, output: int) -> Traits:
-        contrasts, starts = self.formula.comparison, self.formula.first_outputs
+        contrasts, starts = self.formula.contrasts, self.formula.first_outputs
         output, which = divmod(output, len(contrasts.members))
         number, samples = bisect_right(starts, output) - 1, contrasts.members[which]
         tree, column = self.formula.trees[number], output - starts[number]
