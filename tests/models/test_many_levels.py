@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from refold import InputError, Linear, cross_validate
-from refold.models import linear, many_levels
-from refold.shortcuts.linear import levels, working
+from refold.models import linear
+from refold.shortcuts.linear import working
 
 
 def shops(n_rows, n_shops, seed=0):
@@ -45,11 +45,13 @@ def test_it_equals_the_fit_with_a_column_for_each_level(names, alpha, degree, sc
     np.testing.assert_allclose(found.predict(new), by_terms, atol=1e-7)
 
 
-def test_a_first_level_of_little_weight_keeps_its_mean():
-    codes, y = np.arange(60) // 2, np.arange(60.0)[:, np.newaxis]
-    weights = np.where(codes == 0, 1e-11, 1.0)
-    found, _ = many_levels.solve_with_levels(np.empty((60, 0)), [codes], y, weights, 0.0, None)
-    np.testing.assert_allclose(found[:, 0], [0.5, *range(2, 60, 2)], atol=1e-3)
+def test_a_first_level_of_little_weight_keeps_its_mean(monkeypatch):
+    codes = np.arange(60) // 2
+    monkeypatch.setattr(linear, "_FEW_INDICATORS", 0)
+    monkeypatch.setattr(linear, "solve", None)
+    X, weights = pd.DataFrame({"a": pd.Categorical(codes)}), np.where(codes == 0, 1e-11, 1.0)
+    fitted = Linear().fit(X, np.arange(60.0), weights)
+    np.testing.assert_allclose(fitted.working_coef_, [0.5, *range(2, 60, 2)], atol=1e-3)
 
 
 def test_memory_does_not_grow_with_rows_times_levels():
@@ -80,7 +82,7 @@ def test_cross_validation_refits_where_that_is_faster_and_names_unseen_levels():
 def test_the_shortcut_gives_the_same_without_storing_the_indicators(monkeypatch):
     X, y = shops(3000, 40)
     expected = cross_validate(Linear(1.0), X, y, rng=0)
-    monkeypatch.setattr(levels, "_WORTH_STORING", 0)
+    monkeypatch.setattr(working, "_WORTH_STORING", 0)
     monkeypatch.setattr(working, "_stacked", None)  # so that they cannot be stored
     found = cross_validate(Linear(1.0), X, y, rng=0)
     assert found.path == expected.path == "linear shortcut (cross-products)"

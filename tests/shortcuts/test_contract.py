@@ -293,7 +293,7 @@ def test_tied_neighbours_are_those_the_model_picks(name, design, scheme):
 @pytest.mark.parametrize("scheme", ["groups", "time"])
 def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):
     monkeypatch.setattr("refold.engine.run.CHUNK_BYTES", 1)
-    monkeypatch.setattr("refold.shortcuts.common.KEPT_BYTES", 0)
+    monkeypatch.setattr("refold.shortcuts.contract.KEPT_BYTES", 0)
     monkeypatch.setattr("refold.shortcuts.linear.sums.KEPT_BYTES", 0)
     monkeypatch.setattr("refold.shortcuts.linear.working._WORTH_COMPILING", 0)
     monkeypatch.setattr("refold.shortcuts.linear.working.WorkingColumns.block_rows", 2)
@@ -412,7 +412,7 @@ def refits_of_resamples(model, X, y, resample, count, **roles):
         elif resample == "residual":
             yield fitted(model, X, predictions + residuals[rows] - residuals.mean(), weights)
         else:
-            signs = Wild.instead_of(draws).multipliers(range(replicate, replicate + 1))[0]
+            signs = Wild.from_draws(draws).multipliers(range(replicate, replicate + 1))[0]
             yield fitted(model, X, predictions + residuals * signs[unit_of_row], weights)
 
 

@@ -23,7 +23,6 @@ from refold.procedures.validation.validation import Outcome, Validation
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.splitters import KFold
 from refold.scoring.metrics import METRICS
-from refold.shortcuts.linear import path_name
 
 if TYPE_CHECKING:
     from refold.partitioned.folds import Folds
@@ -44,7 +43,7 @@ class PartitionedValidation(Validation):
         # Each pseudo-row is missed by its bin's root mean squared error.
         predictions = self.target - np.sqrt(errors[:, bins] / self.folds.weights[bins])
         held_out = self.read(predictions[:, self.splits.test_rows])
-        return Outcome(held_out, path_name("cross-products, added over partitions"), notes)
+        return Outcome(held_out, "linear shortcut (cross-products, added over partitions)", notes)
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
         return self.folds.fitted(candidates[chosen])

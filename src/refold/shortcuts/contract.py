@@ -1,11 +1,20 @@
 """What a shortcut is given, and what it must return: for splits, and for resamples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
+from refold.data.errors import InputError
 from refold.data.types import Array, Floats
+from refold.models.adapter.many_fits import fit_many
+from refold.models.adapter.parts import active_steps
+from refold.models.columns import Columns, read_columns
 from refold.schemes.scheme import Scheme
 from refold.schemes.splits import Splits
 from refold.schemes.units import Units
@@ -13,6 +22,9 @@ from refold.schemes.units import Units
 if TYPE_CHECKING:
     from refold.models.coefficients.readout import Readout
     from refold.statistics.statistic import BoundStatistic
+
+T = TypeVar("T")
+KEPT_BYTES = 64 * 2**20  # what a shortcut may hold for later targets
 
 
 class Declined(Exception):
@@ -34,6 +46,55 @@ class Job:
     data: Dataset
     splits: Splits
     n_jobs: int | None = None
+
+    def columns(self, text: bool = False) -> Columns:
+        """The features as columns. It declines bad ones, so that the model itself refuses them."""
+        if is_sparse(self.data.X) or len(getattr(self.data.X, "shape", ())) != 2:
+            raise Declined("the features are not a dense table")
+        with suppress(InputError):
+            columns = read_columns(self.data.X, check=False)
+            if text or not columns.text:
+                return columns
+        raise Declined("the features are not all numbers")
+
+    @property
+    def is_single_precision(self) -> bool:
+        """Whether scikit-learn would compute in float32."""
+        return np.asarray(self.data.X[:1]).dtype == np.float32
+
+    def on_threads(self, task: Callable[[int], T], count: int, **chunking: Any) -> Iterator[T]:
+        """`task(0)` to `task(count - 1)`, in order. `chunking` is as `fit_many` takes it."""
+        return fit_many(task, count, n_jobs=self.n_jobs, on_threads=True, **chunking)
+
+
+def steps_of(candidate: Any) -> list[Any]:
+    """The steps that do something, of which the last is the model."""
+    if type(candidate) is not Pipeline:
+        return [candidate]
+    return [inner for step in active_steps(candidate) for inner in steps_of(step)]
+
+
+def checked_steps(candidate: Any, allowed: Collection[type]) -> list[Any]:
+    """The candidate's steps. It declines unless each before the model has an allowed type."""
+    steps = steps_of(candidate)
+    for step in steps[:-1]:
+        if type(step) not in allowed:
+            raise Declined(f"the pipeline has the step {type(step).__name__}")
+    return steps
+
+
+class Memo(dict[Hashable, Any]):
+    """A cache of work that the next batch of targets can reuse.
+
+    `size` is the bytes that all its entries would take. If that is too many, it keeps none.
+    """
+
+    def __init__(self, size: float) -> None:
+        self._keeps = size <= KEPT_BYTES
+
+    def get_or_make(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
+        value = self[key] if key in self else make(*arguments)
+        return self.setdefault(key, value) if self._keeps else value
 
 
 class Shortcut(Protocol):

@@ -12,8 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from refold.data.types import Array, Floats
 from refold.models.least_squares import inverse_root
-from refold.shortcuts.common import Memo, columns_of, is_single_precision, name_of, steps_of
-from refold.shortcuts.contract import Declined, Job, Shortcut
+from refold.shortcuts.contract import Declined, Job, Memo, Shortcut, checked_steps
 from refold.shortcuts.linear.inverse import MOST_INFLATION
 from refold.shortcuts.linear.sums import TrainingSums
 from refold.shortcuts.linear.working import plain_columns
@@ -30,40 +29,35 @@ class LdaShortcut(Shortcut):
 
     def __init__(self, job: Job) -> None:
         self.job, self._tol = job, _common_tolerance(job)
-        self._working = plain_columns(columns_of(job.data.X), job)
+        self._working = plain_columns(job.columns(), job)
         if self._working.width > job.splits.n_rows:
             raise Declined(_NEAR_SINGULAR)
-        most = _MOST_SINGLE_INFLATION if is_single_precision(job.data.X) else MOST_INFLATION
+        most = _MOST_SINGLE_INFLATION if job.is_single_precision else MOST_INFLATION
         self._most_inflation = min(most, 1 / max(self._tol, 1e-8) ** 2)
         self._whitenings = Memo(8 * len(job.splits) * self._working.width**2)
 
     def predict(self, targets: Array) -> Floats:
         splits, n_classes = self.job.splits, int(targets.max()) + 1
         members = np.eye(n_classes).take(targets.T, axis=0).reshape(splits.n_rows, -1)
-        squares = len(self._whitenings) < len(splits)
-        sums = TrainingSums(
-            self.job, np.arange(len(splits)), self._working, members, [None], squares
-        )
+        chosen, squares = np.arange(len(splits)), len(self._whitenings) < len(splits)
+        sums = TrainingSums(self.job, chosen, self._working, members, [None], squares)
         out = np.empty((len(targets), n_classes, len(splits.test_rows)))
-        sums.predict(partial(self._solve, sums.total[0], *out.shape[:2]), out)
+        sums.predict(partial(self._solve, sums.total[0], out.shape[:2]), out)
         out -= out.max(axis=1, keepdims=True)
         np.exp(out, out=out)
         out /= out.sum(axis=1, keepdims=True)
         shape = (len(targets), len(self.job.candidates), len(splits.test_rows), n_classes)
         return np.broadcast_to(out.swapaxes(1, 2)[:, np.newaxis], shape)
 
-    def _solve(
-        self, total: Floats, n_targets: int, n_classes: int, split: int, sums: Floats
-    ) -> Floats:
-        """The coefficients of each class's discriminant: (targets, classes, working columns)."""
-        gram, by_class = np.hsplit(sums[0], [-n_targets * n_classes])
-        whitening, inflation = self._whitenings.get(split, self._whiten, gram, total)
-        counts = by_class[0].reshape(n_targets, n_classes)
-        whitened = (by_class.T @ whitening).reshape(n_targets, n_classes, -1)
+    def _solve(self, total: Floats, shape: tuple[int, ...], split: int, sums: Floats) -> Floats:
+        """Each discriminant's coefficients of the working columns, for (targets, classes)."""
+        gram, by_class = np.hsplit(sums[0], [-shape[0] * shape[1]])
+        whitening, inflation = self._whitenings.get_or_make(split, self._whiten, gram, total)
+        counts, whitened = by_class[0].reshape(shape), (by_class.T @ whitening).reshape(*shape, -1)
         intercepts, slopes = self._discriminants(counts, whitened, inflation)
         coefficients = slopes.reshape(counts.size, -1) @ whitening.T
         coefficients[:, 0] += intercepts.ravel()
-        return coefficients.reshape(n_targets, n_classes, -1)
+        return coefficients.reshape(*shape, -1)
 
     def _whiten(self, gram: Floats, total: Floats) -> tuple[Floats, float]:
         """The map that centres and whitens the training rows, and how it magnifies errors."""
@@ -98,10 +92,8 @@ def _common_tolerance(job: Job) -> float:
     if job.data.design.weights is not None:
         raise Declined("LinearDiscriminantAnalysis takes no row weights")
     tolerances = set()
-    for *leading, model in map(steps_of, job.candidates):
-        for step in leading:
-            if type(step) is not StandardScaler:  # which changes nothing here
-                raise Declined(f"the pipeline has the step {name_of(step)}")
+    for candidate in job.candidates:
+        model = checked_steps(candidate, [StandardScaler])[-1]  # a scaler changes nothing here
         settings = (model.shrinkage, model.priors, model.covariance_estimator, model.n_components)
         if model.solver != "svd" or any(setting is not None for setting in settings):
             raise Declined("LinearDiscriminantAnalysis has settings other than its defaults")

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from numbers import Integral
 from typing import Any
 
@@ -18,11 +18,11 @@ from sklearn.utils import check_array
 
 from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
-from refold.engine.run import CHUNK_BYTES, run
-from refold.shortcuts.common import columns_of, name_of, steps_of
-from refold.shortcuts.contract import Declined, Job, Shortcut
+from refold.engine.run import CHUNK_BYTES
+from refold.shortcuts.contract import Declined, Job, Shortcut, checked_steps, steps_of
 
 Query = Callable[[Floats], tuple[Floats, Ints]]  # from points to their distances and neighbours
+Places = Ints | slice  # among all the held-out predictions
 
 _UNSUPERVISED_STEPS = {
     preprocessing.StandardScaler,
@@ -47,14 +47,24 @@ _SHARED_TIES = (
 
 
 @dataclass(frozen=True, eq=False)
-class NearestRows:
+class Neighbours:
     """The nearest training rows, in order, of the held-out predictions at `places`."""
 
     candidates: dict[int, int]  # each one's k
-    places: Ints | slice
+    places: Places
     rows: Ints
-    distances: Floats | None  # only if they weigh the votes
-    as_refitted: bool = True  # or else ties were broken once for all the splits
+    weights: Floats | None  # of their votes, unless all are equal
+
+    def vote(self, values: Floats, out: Floats) -> None:
+        """Write each candidate's weighted mean of its neighbours' values."""
+        sums, totals = np.zeros((len(self.rows), *values.shape[1:])), np.zeros(())
+        for k in range(1, max(self.candidates.values()) + 1):
+            votes = values.take(self.rows[:, k - 1], axis=0)
+            weight = 1.0 if self.weights is None else self.weights[:, k - 1, None, None]
+            sums += votes if self.weights is None else votes * weight
+            totals = totals + weight
+            for candidate in (each for each, its_k in self.candidates.items() if its_k == k):
+                out[candidate, self.places] = sums / totals
 
 
 class NeighboursShortcut(Shortcut):
@@ -66,47 +76,27 @@ class NeighboursShortcut(Shortcut):
         if job.data.design.weights is not None:
             raise Declined("nearest neighbours take no row weights")
         self.job, self._classifies = job, is_classifier(steps_of(job.candidates[0])[-1])
-        columns_of(job.data.X)
+        job.columns()  # declines what is not a table of numbers
         alike: dict[str, dict[int, int]] = defaultdict(dict)
         for index, candidate in enumerate(job.candidates):
             alike[_search_key(candidate)][index] = int(steps_of(candidate)[-1].n_neighbors)
         try:
-            self._found = [
-                found for ks in alike.values() for found in _NeighbourSearch(job, ks).run()
-            ]
+            searches = [_NeighbourSearch(job, ks) for ks in alike.values()]
+            self._found = [found for search in searches for found in search.run()]
         except ValueError as error:
             raise Declined("a split cannot be fitted") from error
-        self.notes = () if all(found.as_refitted for found in self._found) else (_SHARED_TIES,)
+        self.notes = (_SHARED_TIES,) if any(search.shares_ties for search in searches) else ()
 
     def predict(self, targets: Array) -> Floats:
         values = targets.T[..., np.newaxis]
         if self._classifies:
             values = values == np.arange(targets.max() + 1)
         values = np.ascontiguousarray(values, dtype=np.float64)
-        shape = (len(self.job.candidates), len(self.job.splits.test_rows), *values.shape[1:])
-        out = np.empty(shape)
+        out = np.empty((len(self.job.candidates), len(self.job.splits.test_rows), *values[0].shape))
         for found in self._found:
-            _vote(found, values, out)
+            found.vote(values, out)
         out = out.transpose(2, 0, 1, 3)
         return out if self._classifies else out[..., 0]
-
-
-def _vote(found: NearestRows, values: Floats, out: Floats) -> None:
-    """Write each candidate's weighted mean of its neighbours' values."""
-    sums, totals = np.zeros((len(found.rows), *values.shape[1:])), np.zeros((len(found.rows), 1, 1))
-    weights = None
-    if found.distances is not None:
-        with np.errstate(divide="ignore"):  # rows at distance 0 take all the weight
-            weights = np.where(
-                found.distances[:, :1] == 0, found.distances == 0, 1 / found.distances
-            )
-    for k in range(1, max(found.candidates.values()) + 1):
-        votes = values.take(found.rows[:, k - 1], axis=0)
-        weight = 1.0 if weights is None else weights[:, k - 1, np.newaxis, np.newaxis]
-        sums += votes if weights is None else votes * weight
-        totals += weight
-        for candidate in (each for each, its_k in found.candidates.items() if its_k == k):
-            out[candidate, found.places] = sums / totals
 
 
 def _once_each(query: Query, points: Floats) -> tuple[Floats, Ints]:
@@ -123,10 +113,7 @@ def _once_each(query: Query, points: Floats) -> tuple[Floats, Ints]:
 
 def _search_key(candidate: Any) -> str:
     """A key that is equal for candidates that differ only in k. It declines unusual settings."""
-    *leading, model = steps_of(candidate)
-    for step in leading:
-        if type(step) not in _UNSUPERVISED_STEPS:
-            raise Declined(f"the pipeline has the step {name_of(step)}")
+    *leading, model = checked_steps(candidate, _UNSUPERVISED_STEPS)
     if model.metric not in list(_POWERS) or model.metric_params:
         raise Declined("the metric is not a plain Minkowski distance")
     if model.weights not in ("uniform", "distance"):
@@ -140,6 +127,8 @@ def _search_key(candidate: Any) -> str:
 class _NeighbourSearch:
     """Finds the neighbours for candidates that differ only in k."""
 
+    shares_ties = False  # whether `run` broke some ties once for all the splits
+
     def __init__(self, job: Job, ks: dict[int, int]) -> None:
         self.job, self.ks, self.most = job, ks, max(ks.values())
         *self.leading, self.model = steps_of(job.candidates[next(iter(ks))])
@@ -149,41 +138,34 @@ class _NeighbourSearch:
         # In the type that the model would hold, on which its choice among ties depends.
         self.X = check_array(job.data.X, order="C", ensure_all_finite=False)
 
-    def run(self) -> list[NearestRows]:
+    def run(self) -> list[Neighbours]:
         """The neighbours. Later entries are the model's choices among ties, and take priority."""
-        splits, n_jobs = self.job.splits, self.job.n_jobs
-        largest = int(splits.sizes.max())
+        splits, largest = self.job.splits, int(self.job.splits.sizes.max())
         is_small = largest <= _SMALL_TEST and self.most + largest < splits.n_rows
         if is_small and splits.training is None and not self.leading:
             return self._on_all_rows(largest)
-        most = max(1, 1024 // largest)  # splits, so that a chunk asks about 1,024 rows
-        chunks = run(self._on_splits, len(splits), compiled=True, n_jobs=n_jobs, max_chunk=most)
-        firsts, ties = [], []
-        for first, *others in (each for chunk in chunks for each in chunk):
-            firsts.append(first)
-            ties += others
+        by_split = self.job.on_threads(self._on_split, len(splits), max_chunk=1024 // largest)
+        firsts, ties = zip(*by_split, strict=True)
         rows = np.concatenate([first.rows for first in firsts])
-        distances = np.concatenate([first.distances for first in firsts]) if self.weighs else None
-        return [NearestRows(self.ks, slice(None), rows, distances), *ties]
+        weights = np.concatenate([first.weights for first in firsts]) if self.weighs else None
+        return [Neighbours(self.ks, slice(None), rows, weights), *chain(*ties)]
 
-    def _on_splits(self, chunk: range) -> list[list[NearestRows]]:
-        """For each split, the neighbours at the largest k, and then corrections for ties."""
-        found = []
-        for split in chunk:
-            train, known, asked = self._features(split)
-            if self.most > len(train):
-                raise Declined("n_neighbors is more than the training rows")
-            query, noise = self._query(known, asked, min(self.most + 1, len(train)))
-            distances, nearest = query(asked)
-            first = self._nearest(self.ks, slice(None), train[nearest], distances)
-            found.append([first, *self._ties(split, self._tied(distances, noise), known, asked)])
-        return found
+    def _on_split(self, split: int) -> tuple[Neighbours, list[Neighbours]]:
+        """The neighbours at the largest k, and corrections for ties."""
+        train, known, asked = self._features(split)
+        if self.most > len(train):
+            raise Declined("n_neighbors is more than the training rows")
+        query, noise = self._query(known, asked, min(self.most + 1, len(train)))
+        distances, nearest = _once_each(query, asked)
+        first = self._nearest(self.ks, slice(None), train[nearest], distances)
+        return first, self._ties(split, self._tied(distances, noise), known, asked)
 
-    def _on_all_rows(self, largest: int) -> list[NearestRows]:
+    def _on_all_rows(self, largest: int) -> list[Neighbours]:
         """One search among all the rows, for test sets of up to `largest` rows."""
         splits, found, marks = self.job.splits, [], []
         query, noise = self._query(self.X, self.X, self.most + largest + 1)
-        for places, distances, rows in self._in_training(query, self.most + 1):
+        everywhere = np.arange(len(splits.test_rows))
+        for places, distances, rows in self._in_training(query, self.most + 1, everywhere):
             found.append(self._nearest(self.ks, places, rows, distances))
             marks.append(self._tied(distances, noise))
         tied = np.concatenate(marks)
@@ -192,25 +174,21 @@ class _NeighbourSearch:
         for (candidate, k), is_tied in compress(zip(self.ks.items(), tied.T, strict=True), shared):
             # The model's own search on all rows, with room to drop those that are held out.
             search = NearestNeighbors(n_neighbors=k + largest, **self.options).fit(self.X)
-            query = partial(_once_each, search.kneighbors)
-            for places, distances, rows in self._in_training(query, k, is_tied):
-                picked = self._nearest({candidate: k}, places, rows, distances)
-                found.append(replace(picked, as_refitted=False))
+            wanted = np.flatnonzero(is_tied)
+            for places, distances, rows in self._in_training(search.kneighbors, k, wanted):
+                found.append(self._nearest({candidate: k}, places, rows, distances))
+        self.shares_ties = shared.any()
         for split in np.flatnonzero((in_split & ~shared).any(axis=1)).tolist():
             followed = tied[splits.span(split)] & ~shared
             found += self._ties(split, followed, *self._features(split)[1:])
         return found
 
-    def _in_training(
-        self, query: Query, k: int, wanted: Mask | None = None
-    ) -> Iterator[tuple[Ints, Floats, Ints]]:
-        """Held-out places in blocks, each with the first k neighbours that its split trains on."""
-        splits = self.job.splits
-        places = np.arange(len(splits.test_rows)) if wanted is None else np.flatnonzero(wanted)
-        largest = splits.sizes.max()
+    def _in_training(self, query: Query, k: int, places: Ints) -> Iterator[tuple[Array, ...]]:
+        """Blocks of held-out places, with the distances and rows of their k nearest in training."""
+        splits, largest = self.job.splits, self.job.splits.sizes.max()
         count = min(1 + 16 * (k + largest) * len(places) // CHUNK_BYTES, _MOST_BLOCKS)
         for block in np.array_split(places, min(count, len(places))):
-            distances, rows = query(self.X[splits.test_rows[block]])
+            distances, rows = _once_each(query, self.X[splits.test_rows[block]])
             split = np.searchsorted(splits.bounds, block, side="right") - 1
             held_out = np.zeros(rows.shape, dtype=bool)
             for offset in range(largest):
@@ -219,12 +197,13 @@ class _NeighbourSearch:
             kept = ~held_out & (np.cumsum(~held_out, axis=1, dtype=np.int32) <= k)
             yield block, distances[kept].reshape(-1, k), rows[kept].reshape(-1, k)
 
-    def _nearest(
-        self, ks: dict[int, int], places: Ints | slice, rows: Ints, distances: Floats
-    ) -> NearestRows:
-        most = max(ks.values())
-        kept = distances[:, :most] if self.weighs else None
-        return NearestRows(ks, places, rows[:, :most].astype(np.int32), kept)
+    def _nearest(self, ks: dict[int, int], at: Places, rows: Ints, distances: Floats) -> Neighbours:
+        """What the votes need of a query's answer."""
+        most, weights = max(ks.values()), None
+        if self.weighs:
+            with np.errstate(divide="ignore"):  # rows at distance 0 take all the weight
+                weights = np.where(distances[:, :1] == 0, distances == 0, 1 / distances)[:, :most]
+        return Neighbours(ks, at, rows[:, :most].astype(np.int32), weights)
 
     def _features(self, split: int) -> tuple[Ints, Floats, Floats]:
         """A split's training rows, and its transformed training and test features."""
@@ -248,11 +227,10 @@ class _NeighbourSearch:
             search = NearestNeighbors(n_neighbors=k, **self.options | {"algorithm": "brute"})
             search.fit(known)
             noise = 1e-15 * (width + 4) * length
-            query = partial(_once_each, lambda points: search.kneighbors(points.astype(float)))
-            return query, noise
+            return lambda points: search.kneighbors(points.astype(float)), noise
         tree = KDTree(known, leafsize=16, balanced_tree=False, compact_nodes=False)
         power = _POWERS[self.model.metric] or self.model.p
-        return partial(_once_each, partial(tree.query, k=range(1, k + 1), p=power)), 0.0
+        return partial(tree.query, k=range(1, k + 1), p=power), 0.0
 
     def _tied(self, distances: Floats, noise: float) -> Mask:
         """For each row and candidate, whether rounding or row order could change the answer."""
@@ -262,12 +240,11 @@ class _NeighbourSearch:
         tied = squares[:, ks] * (1 - precision) - squares[:, ks - 1] <= noise
         return tied | (self.weighs & (squares[:, :1] < 1e7 * noise))
 
-    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[NearestRows]:
+    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[Neighbours]:
         """Ask the model's own search, at each k, about the rows that are tied there."""
         found, searches = [], {}
-        for (candidate, k), is_tied in zip(self.ks.items(), tied.T, strict=True):
-            if not is_tied.any():
-                continue
+        by_candidate = zip(self.ks.items(), tied.T, strict=True)
+        for (candidate, k), is_tied in compress(by_candidate, map(np.any, tied.T)):
             is_large = k >= len(known) // 2  # where algorithm="auto" gives up its tree
             if is_large not in searches:
                 search = NearestNeighbors(n_neighbors=k, **self.options).fit(known)

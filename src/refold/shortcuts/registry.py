@@ -4,6 +4,7 @@ Models and code are both given by name, so that a job imports only the shortcut 
 """
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -12,8 +13,9 @@ from sklearn.pipeline import Pipeline
 
 from refold.data.types import Floats
 from refold.models.adapter.parts import active_steps
-from refold.shortcuts.common import steps_of, weights_reach_model_only
-from refold.shortcuts.contract import Declined, Job, ResampleJob, ResampleShortcut, Shortcut
+from refold.models.adapter.routing import is_weighted, request
+from refold.shortcuts import contract
+from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 
 Offer = Literal["held_out", "resampled", "gcv", "degrees_of_freedom"]
 
@@ -38,7 +40,7 @@ _LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
     gcv="linear.shortcut:gcv_residuals",
-    degrees_of_freedom="linear.freedom:degrees_of_freedom",
+    degrees_of_freedom="linear.shortcut:degrees_of_freedom",
 )
 FAMILIES = {
     "least squares": _LEAST_SQUARES,
@@ -57,36 +59,24 @@ FAMILIES = {
         held_out="neighbours:NeighboursShortcut",
     ),
     "LDA": ShortcutFamily(
-        ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",),
-        held_out="lda:LdaShortcut",
+        ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",), held_out="lda:LdaShortcut"
     ),
 }
 
 
 def find_shortcut(job: Job) -> Shortcut:
     """The shortcut to the candidates' held-out predictions."""
-    model_type = _shared_model_type(job)
-    make = _load("held_out", model_type)
-    if make is None:
-        raise Declined(f"{model_type.__name__} has no shortcut")
-    return make(job)
+    return _load("held_out", _shared_model_type(job), "{} has no shortcut")(job)
 
 
-def find_resample_shortcut(job: ResampleJob) -> ResampleShortcut:
+def find_resample_shortcut(job: contract.ResampleJob) -> contract.ResampleShortcut:
     """The shortcut to a model's fit on each resample."""
-    make = _load("resampled", type(job.fitted))
-    if make is None:
-        raise Declined(f"no shortcut for {type(job.fitted).__name__}")
-    return make(job)
+    return _load("resampled", type(job.fitted), "no shortcut for {}")(job)
 
 
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals on all rows, divided by 1 - df / n: (candidates, rows)."""
-    model_type = _shared_model_type(job)
-    compute = _load("gcv", model_type)
-    if compute is None:
-        raise Declined(f"{model_type.__name__} is not a linear smoother")
-    return compute(job)
+    return _load("gcv", _shared_model_type(job), "{} is not a linear smoother")(job)
 
 
 def degrees_of_freedom(job: Job) -> float:
@@ -95,27 +85,25 @@ def degrees_of_freedom(job: Job) -> float:
     while isinstance(steps[-1], Pipeline):
         steps += active_steps(steps.pop())
     for model_type in type(steps[-1]).__mro__:
-        if compute := _load("degrees_of_freedom", model_type):
-            try:
-                return compute(job, steps, model_type)
-            except Declined:
-                break
+        with suppress(Declined):
+            return _load("degrees_of_freedom", model_type, "{} has none")(job, steps, model_type)
     return 0.0
 
 
 def _shared_model_type(job: Job) -> type:
-    """The type of every candidate's last step."""
-    types = {type(model) for candidate in job.candidates for model in steps_of(candidate)[-1:]}
+    """The type of every candidate's last step, which must be the only one to take the weights."""
+    pipelines = list(map(steps_of, job.candidates))
+    types = {type(model) for steps in pipelines for model in steps[-1:]}
     if len(types) != 1:
         raise Declined("the candidates are different kinds of model")
-    is_weighted = job.data.design.weights is not None
-    if is_weighted and not all(map(weights_reach_model_only, job.candidates)):
-        raise Declined("the model's routing requests send the weights to other steps")
+    for *leading, model in pipelines if job.data.design.weights is not None else ():
+        if not is_weighted(model) or any(request(step, "sample_weight") for step in leading):
+            raise Declined("the model's routing requests send the weights to other steps")
     return types.pop()
 
 
-def _load(offer: Offer, model_type: type) -> Any:
-    """The callable that offers this for the model type, imported now; or None."""
+def _load(offer: Offer, model_type: type, reason: str) -> Any:
+    """Import the callable that offers this for the type, or decline with its name in `reason`."""
     for family in FAMILIES.values():
         entry = getattr(family, offer)
         for model in family.models if entry else ():
@@ -123,4 +111,4 @@ def _load(offer: Offer, model_type: type) -> Any:
             # A module that is not imported yet cannot have made the user's model.
             if getattr(sys.modules.get(module), name, None) is model_type:
                 return resolve_name(f"refold.shortcuts.{entry}")
-    return None
+    raise Declined(reason.format(model_type.__name__))

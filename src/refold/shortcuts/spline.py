@@ -34,9 +34,8 @@ class SplineShortcut(Shortcut):
             weight, total = (each[self.rows] for each in self.knots.others_at_knot(y))
             for candidate, lam in enumerate(self.lams):
                 fit = self.knots.fit(y, lam)
-                out[candidate] = (fit.weighted_predictions[at] + total) / (
-                    fit.precisions[at] + weight
-                )
+                precision = fit.precisions[at] + weight
+                out[candidate] = (fit.weighted_predictions[at] + total) / precision
         return predictions
 
 

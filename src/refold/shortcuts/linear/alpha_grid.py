@@ -29,7 +29,7 @@ class AlphaGrid:
     working: WorkingColumns
     steps: PipelineSteps
     members: Ints  # positions among the job's candidates
-    alphas: Floats
+    alphas: Floats  # all positive, or all 0
     to_working: Floats | None = None
     to_terms: Floats | None = None
 
@@ -43,10 +43,6 @@ class AlphaGrid:
         used = np.flatnonzero(self.working.degrees <= self.steps.degree)
         return used if self.steps.intercept else used[1:]
 
-    @cached_property
-    def is_penalised(self) -> bool:
-        return bool(self.alphas[0] > 0)
-
     def invert(self, grams: Floats, totals: Floats) -> Inverse:
         """The inverse on some training rows, with its axes among the working columns.
 
@@ -54,7 +50,7 @@ class AlphaGrid:
         those of all rows.
         """
         penalty = np.zeros(len(self.used))
-        if self.is_penalised or self.steps.tolerance:
+        if self.alphas[0] or self.steps.tolerance:
             penalty = self._penalty(grams[-1], totals[-1])
         if self.to_working is None:
             magnitudes = totals[0].diagonal()[self.used]
@@ -71,8 +67,9 @@ class AlphaGrid:
             on_terms, axes = self.to_terms @ inverse.axes, self.to_working @ inverse.axes
         if self.steps.tolerance:
             bound = self._squared_condition(grams[0], penalty, on_terms)
-            inverse = inverse.limited(0.5 / self.steps.tolerance**2 / bound)
-        return replace(inverse, axes=axes)
+            inverse.limit(0.5 / self.steps.tolerance**2 / bound)
+        inverse.axes = axes
+        return inverse
 
     def _squared_condition(self, gram: Floats, penalty: Floats, axes: Floats) -> float:
         """A bound on the squared condition number of the features that LinearRegression is given.
@@ -90,7 +87,7 @@ class AlphaGrid:
         """The grid on orthonormal working columns, with unknowns that are well determined."""
         assert working.mixing is not None
         mixing, grid = working.mixing[:, self.used], replace(self, working=working)
-        if not self.is_penalised:
+        if not self.alphas[0]:
             svd = decompose_or_decline(mixing)
             if svd.is_collinear and 0 < self.steps.tolerance < 1e-10:
                 raise Declined("LinearRegression's tol is too small for collinear terms")
@@ -116,19 +113,17 @@ class AlphaGrid:
             return costs
         means, covariance = _moments(self._on_terms(gram))
         magnitudes = self._on_terms(total).diagonal() / gram[0, 0]
-        variances, forward = covariance.diagonal(), None
+        variances, forward, is_powers = covariance.diagonal(), None, self.steps.products == "powers"
         if self.steps.recentres:
             # Maps of coefficients to those of the terms about these rows' means, and back.
             forward = self.terms.shifted(np.eye(len(means)), means[self._plain_terms]).T
             backward = forward * self._signs
             variances = ((covariance @ backward) * backward).sum(axis=0)
-            if self.steps.products == "powers" and self._may_have_two_values(
-                covariance, magnitudes
-            ):
+            if is_powers and self._may_lose_powers(covariance, magnitudes):
                 return costs * np.nan
         deviations = np.sqrt(np.where(variances > _FLAT * magnitudes, variances, np.nan))
         # A constant's coefficient is 0 at any cost, unless a second scaler magnifies its rounding.
-        if forward is None or self.steps.products == "powers" or self.steps.scaling == "columns":
+        if forward is None or is_powers or self.steps.scaling == "columns":
             deviations[magnitudes == 0] = 1
         if self.steps.scaling == "terms":
             costs[1:] = deviations[1:]
@@ -148,10 +143,9 @@ class AlphaGrid:
         signs = (-1.0) ** self.working.degrees[self.used]
         return np.outer(signs, signs)
 
-    def _may_have_two_values(self, covariance: Floats, magnitudes: Floats) -> bool:
+    def _may_lose_powers(self, covariance: Floats, magnitudes: Floats) -> bool:
         """Whether a column may be down to two values, so that Linear would drop its powers."""
-        derivatives = self.terms.derivatives
-        plain, square = 1 + derivatives[:2, derivatives[3] == 2]
+        plain, square = 1 + self.terms.derivatives[:2, self.terms.derivatives[3] == 2]
         explained = covariance[square, plain] ** 2 / covariance[plain, plain]
         return not (covariance[square, square] - explained > _FLAT * magnitudes[square]).all()
 
@@ -163,16 +157,12 @@ def _moments(gram: Floats) -> tuple[Floats, Floats]:
 
 
 def sort_into_grids(
-    working: WorkingColumns, candidates: Sequence[tuple[PipelineSteps, float]]
+    working: WorkingColumns, all_steps: Sequence[PipelineSteps], alphas: Floats
 ) -> list[AlphaGrid]:
-    """Group the candidates, given as their steps and alpha. Distant alphas are kept apart."""
-    alphas = np.array([alpha for _, alpha in candidates])
+    """Group the candidates, given as their steps and alphas. Distant alphas are kept apart."""
     least = np.log10(alphas.min(where=alphas > 0, initial=np.inf))
     members = defaultdict(list)
-    for index, (steps, alpha) in enumerate(candidates):
+    for index, (steps, alpha) in enumerate(zip(all_steps, alphas.tolist(), strict=True)):
         band = (np.log10(alpha) - least) // (DECADES + 0.5) if alpha else None
         members[steps, band].append(index)
-    return [
-        AlphaGrid(working, steps, np.array(indices), alphas[indices])
-        for (steps, _), indices in members.items()
-    ]
+    return [AlphaGrid(working, key[0], np.array(at), alphas[at]) for key, at in members.items()]

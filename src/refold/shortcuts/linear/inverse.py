@@ -1,6 +1,6 @@
 """The inverse of a penalised matrix for many penalties, from one factorisation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ MOST_INFLATION = 1e8  # of rounding errors; past it a shortcut does not trust it
 DECADES = 10  # that the alphas of one factorisation may span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Inverse:
     """A penalised matrix's inverse for each alpha: `axes @ diag(gains[a]) @ axes.T` for the a-th.
 
@@ -36,11 +36,11 @@ class Inverse:
             return (self.gains @ np.square(along[:, 0]).T)[..., np.newaxis, np.newaxis]
         return np.stack([(along * gains) @ along.swapaxes(1, 2) for gains in self.gains])
 
-    def limited(self, headroom: Floats | float) -> "Inverse":
-        """The inverse with no more than this headroom."""
-        headroom = np.minimum(self.headroom, headroom)
-        gains = np.where(headroom[:, np.newaxis] >= 1, self.gains, np.nan)
-        return replace(self, gains=gains, headroom=headroom)
+    def limit(self, headroom: Floats | float) -> "Inverse":
+        """Lower the headroom to no more than this, in place."""
+        self.headroom = np.minimum(self.headroom, headroom)
+        self.gains[~(self.headroom >= 1)] = np.nan
+        return self
 
 
 def times(penalty: Floats, matrix: Floats) -> Floats:
@@ -70,4 +70,4 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
         axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))
     inflation = np.abs(gains) @ np.einsum("i,ij,ij->j", magnitudes, axes, axes)
     traces = len(gram) - alphas * (gains @ costs)
-    return Inverse(axes, gains, MOST_INFLATION / inflation, traces).limited(np.inf)
+    return Inverse(axes, gains, MOST_INFLATION / inflation, traces).limit(np.inf)

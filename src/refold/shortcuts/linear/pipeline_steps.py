@@ -9,9 +9,8 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from refold.models.basis import MAX_DEGREE
-from refold.models.linear import Linear
-from refold.shortcuts.common import name_of, steps_of
-from refold.shortcuts.contract import Declined
+from refold.models.families import family_of
+from refold.shortcuts.contract import Declined, checked_steps
 
 
 @dataclass(frozen=True)
@@ -40,46 +39,42 @@ class PipelineSteps:
 
 def read_steps(candidate: Any) -> tuple[PipelineSteps, float]:
     """A candidate's steps and its alpha. It declines any that the algebra does not cover."""
-    *leading, model = steps_of(candidate)
-    alpha = getattr(model, "alpha", 0.0)
+    *leading, model = checked_steps(candidate, (StandardScaler, PolynomialFeatures))
+    kind, alpha = type(model), getattr(model, "alpha", 0.0)
     if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
         raise Declined("alpha is not one number from 0 up")
-    if type(model) is Linear:
+    intercept = bool(getattr(model, "fit_intercept", True))
+    if family_of(model).has_basis:
         if not isinstance(model.scale, bool | np.bool_):
             raise Declined("scale is not True or False")
         if not leading:
-            degree = _degree(model.degree, least=0)
-            scaling: Any = "terms" if model.scale else "none"
-            return PipelineSteps(Linear, degree, "powers", True, scaling), float(alpha)
+            steps = PipelineSteps(kind, _degree(model.degree, least=0), "powers", centred=True)
+            return replace(steps, scaling="terms") if model.scale else steps, float(alpha)
         if model.degree != 1 or model.scale:
             raise Declined("Linear expands or scales what a pipeline has transformed already")
-    elif model.positive or (leading and not model.fit_intercept):
-        raise Declined(f"{name_of(model)} has positive=True, or no intercept in a pipeline")
-    elif type(model) is Ridge and model.solver not in ("auto", "cholesky", "svd"):
+    elif model.positive or (leading and not intercept):
+        raise Declined(f"{kind.__name__} has positive=True, or no intercept in a pipeline")
+    elif kind is Ridge and model.solver not in ("auto", "cholesky", "svd"):
         raise Declined(f"Ridge's solver {model.solver!r} stops short of the exact answer")
-    tolerance = getattr(model, "tol", 1e-6) if type(model) is LinearRegression else 0.0
-    intercept = type(model) is Linear or bool(model.fit_intercept)
-    steps = PipelineSteps(type(model), tolerance=tolerance, intercept=intercept)
-    expanded = False
-    for step in leading:
-        if type(step) is StandardScaler:
-            steps = replace(steps, scaling="terms") if step.with_std else steps
-        elif type(step) is PolynomialFeatures and not expanded:
-            steps, expanded = _expanded(steps, step, leading[: leading.index(step)]), True
-        else:
-            raise Declined(f"the pipeline has the step {name_of(step)}")
+    tolerance = getattr(model, "tol", 1e-6) if kind is LinearRegression else 0.0
+    steps = PipelineSteps(kind, tolerance=tolerance, intercept=intercept)
+    for at, step in enumerate(leading):
+        if type(step) is PolynomialFeatures:
+            steps = _expanded(steps, step, leading[:at])
+        elif step.with_std:
+            steps = replace(steps, scaling="terms")
     return steps, float(alpha)
 
 
-def _expanded(
-    steps: PipelineSteps, step: PolynomialFeatures, scalers: list[StandardScaler]
-) -> PipelineSteps:
-    """The steps with polynomial features after these scalers."""
+def _expanded(steps: PipelineSteps, step: PolynomialFeatures, earlier: list[Any]) -> PipelineSteps:
+    """The steps with polynomial features after the `earlier` ones, which must all be scalers."""
+    if PolynomialFeatures in map(type, earlier):
+        raise Declined("the pipeline has the step PolynomialFeatures twice")
     return replace(
         steps,
         degree=_degree(step.degree, least=1),
         products="distinct" if step.interaction_only else "all",
-        centred=any(scaler.with_mean for scaler in scalers),
+        centred=any(scaler.with_mean for scaler in earlier),
         scaling="none" if steps.scaling == "none" else "columns",
     )
 

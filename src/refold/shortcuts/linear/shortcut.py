@@ -6,29 +6,35 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from refold.data.containers import take
+from refold.data.containers import is_sparse, take
 from refold.data.labels import Labels
 from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
+from refold.models.adapter.fitting import fit_clone
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
-from refold.models.linear import Linear, unseen_note
-from refold.schemes.splits import Splits
-from refold.shortcuts.common import columns_of, is_single_precision
+from refold.models.columns import is_id
+from refold.models.families import family_of
+from refold.models.linear import has_many_levels, unseen_note
 from refold.shortcuts.contract import Declined, Job, Shortcut
-from refold.shortcuts.linear import path_name
 from refold.shortcuts.linear.alpha_grid import sort_into_grids
 from refold.shortcuts.linear.inverse import MOST_INFLATION
-from refold.shortcuts.linear.levels import refits_are_faster
 from refold.shortcuts.linear.pipeline_steps import read_steps
 from refold.shortcuts.linear.tall import TallRoute
 from refold.shortcuts.linear.wide import WideRoute
 from refold.shortcuts.linear.working import working_columns
 
 _SINGLE_PRECISION_INFLATION = 1e3  # for each term; past it, float32 changes the model's answer
+# For each row, cross-products take about levels² / 15 ns, and a refit of Linear about 300 ns.
+_SQUARED_LEVELS_PER_FIT = 4500
+_SHAPE_THE_FIT = ("alpha", "degree", "scale", "fit_intercept")  # whichever solver finds it
+_MOST_CELLS = 2**23  # of sparse features that are made dense: 64 MB
+_USE_LINEAR = "refold.Linear gives the exact fit."
 _WHY_INEXACT = {
     LinearRegression: "LinearRegression may drop singular values below its tol on these features, "
     "and then does not give the least-squares fit",
@@ -43,17 +49,24 @@ class LinearShortcut(Shortcut):
         self.job = job
         if job.data.y.dtype.kind not in "biuf":
             raise Declined("the target is not numeric")
-        read = [read_steps(candidate) for candidate in job.candidates]
-        self._steps = [steps for steps, _ in read]
-        self._unpenalised = np.array([alpha == 0 for _, alpha in read])
-        self._columns = columns_of(job.data.X, text=self._steps[0].products == "powers")
-        if refits_are_faster(self._columns, job):
+        self._steps, alphas = zip(*map(read_steps, job.candidates), strict=True)
+        self._alphas = np.array(alphas)
+        self._columns = job.columns(text=self._steps[0].products == "powers")
+        if self._refits_are_faster():
             raise Declined("it is faster with so many levels", tuple(self._unseen_levels()[1]))
         with one_blas_thread():
-            working = working_columns(self._columns, self._steps, job)
+            working = working_columns(self._columns, list(self._steps), job)
         route = WideRoute if working.width >= job.splits.n_rows else TallRoute
-        self._route = route(job, sort_into_grids(working, read))
-        self.name = path_name(self._route.name)
+        self._route = route(job, sort_into_grids(working, self._steps, self._alphas))
+        self.name = f"linear shortcut ({self._route.name})"
+
+    def _refits_are_faster(self) -> bool:
+        """Whether text has so many levels that refitting wins, as Linear forms no indicators."""
+        job, text = self.job, self._columns.text.values()
+        n_levels, n_fits = [each.n_levels for each in text], len(job.splits) * len(job.candidates)
+        is_slow = sum(n_levels) ** 2 > _SQUARED_LEVELS_PER_FIT * n_fits
+        # A column that names the rows stays here, to be refused for all rows and not in a split.
+        return is_slow and has_many_levels(len(job.data.y), n_levels) and not any(map(is_id, text))
 
     def predict(self, targets: Array) -> Floats:
         centred, offsets = self._centred(targets)
@@ -71,7 +84,7 @@ class LinearShortcut(Shortcut):
         if not self._route.whole:  # nothing has been predicted, so the fit to all rows is due
             with np.errstate(all="ignore"), one_blas_thread():
                 self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
-        return np.nan_to_num(self._route.traces())
+        return np.nan_to_num(self._route.by_candidate([each.traces for each in self._route.whole]))
 
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
@@ -83,8 +96,8 @@ class LinearShortcut(Shortcut):
 
     def fitted(self, candidate: int) -> Any:
         model, working = clone(self.job.candidates[candidate]), self._route.working
-        steps = self._steps[candidate]
-        is_plain = type(model) in (Linear, Ridge) and steps.intercept and steps.degree > 0
+        steps, has_basis = self._steps[candidate], family_of(model).has_basis
+        is_plain = (has_basis or type(model) is Ridge) and steps.intercept and steps.degree > 0
         target, offset = self._centred(self.job.data.y[np.newaxis])
         fit = self._route.fit(target, candidate) if is_plain and working.mixing is None else None
         if fit is None or not np.isfinite(fit).all():
@@ -92,7 +105,7 @@ class LinearShortcut(Shortcut):
         coefficients = fit[working.degrees <= steps.degree]
         coefficients[0] += offset[0]
         validate_data(model, self.job.data.X, skip_check_array=True)
-        if type(model) is Linear:
+        if has_basis:
             return model.adopt(working.basis.up_to(steps.degree), coefficients)
         reported = working.basis.reported(coefficients)
         model.intercept_, model.coef_, model.n_iter_ = reported[0], reported[1:], None
@@ -112,26 +125,22 @@ class LinearShortcut(Shortcut):
         It declines if `too_many` says so of them.
         """
         model, route = self._steps[0].model, self._route
-        inexact = np.zeros(len(self._steps), dtype=bool)
-        if model is Linear or not route.whole:
-            return inexact
-        headroom = np.empty(len(inexact))
-        for grid, inverse in zip(route.grids, route.whole, strict=True):
-            headroom[grid.members] = inverse.headroom
+        if model not in _WHY_INEXACT or not route.whole:
+            return np.zeros(len(self._steps), dtype=bool)
+        headroom = route.by_candidate([inverse.headroom for inverse in route.whole])
         inexact = ~(headroom >= 1)
         if too_many(inexact):
-            raise Declined(_WHY_INEXACT[model], (_inexact_note(model),))
+            raise Declined(_WHY_INEXACT[model], (f"{_WHY_INEXACT[model]}. {_USE_LINEAR}",))
         most = _SINGLE_PRECISION_INFLATION * route.working.width
-        if not headroom.min() > MOST_INFLATION / most and is_single_precision(self.job.data.X):
+        if not headroom.min() > MOST_INFLATION / most and self.job.is_single_precision:
             raise Declined("the features are float32 and ill-conditioned")
         return inexact
 
     def _unseen_levels(self) -> tuple[Mask, list[str]]:
         """The splits whose training rows lack a level, and notes on those that they test."""
-        splits, weights = self.job.splits, self.job.data.design.weights
-        unseen, notes = np.zeros(len(splits), dtype=bool), []
+        unseen, notes = np.zeros(len(self.job.splits), dtype=bool), []
         for position, labels in self._columns.text.items():
-            lacking, levels = _untrained_levels(labels, splits, weights)
+            lacking, levels = _untrained_levels(labels, self.job)
             unseen |= lacking
             if len(levels):
                 notes.append(unseen_note(self._columns.names[position], levels))
@@ -143,11 +152,11 @@ class LinearShortcut(Shortcut):
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
-        singular = np.flatnonzero(doubts[self._unpenalised & ~inexact].any(axis=0) & ~unseen)
+        singular = np.flatnonzero(doubts[(self._alphas == 0) & ~inexact].any(axis=0) & ~unseen)
         if isinstance(self._route, TallRoute) and len(singular):
             notes.append(self._not_estimable(singular))
         if inexact.any():
-            note = _inexact_note(self._steps[0].model)
+            note = f"{_WHY_INEXACT[self._steps[0].model]}. {_USE_LINEAR}"
             notes.append(f"Refitted {inexact.sum():,} of {len(inexact):,} candidates. {note}")
         self.notes = tuple(notes)
         return doubts | unseen
@@ -191,12 +200,32 @@ def gcv_residuals(job: Job) -> Floats:
     return LinearShortcut(job).gcv_residuals()
 
 
-def _inexact_note(model: type) -> str:
-    return f"{_WHY_INEXACT[model]}. refold.Linear gives the exact fit."
+def degrees_of_freedom(job: Job, steps: list[Any], model_type: type) -> float:
+    """What the linear shortcut reports for a plain `model_type` on the transformed features.
+
+    So it also serves a subclass, any solver and any pipeline.
+    """
+    *leading, last = steps
+    plain, X = model_type(), job.data.X
+    for name in _SHAPE_THE_FIT:
+        if hasattr(plain, name) and hasattr(last, name):
+            setattr(plain, name, getattr(last, name))
+    try:
+        if leading:
+            named = [(str(at), step) for at, step in enumerate([*leading, DummyRegressor()])]
+            X = fit_clone(Pipeline(named), job.data, 0)[:-1].transform(X)
+        if is_sparse(X) and X.shape[0] * X.shape[1] <= _MOST_CELLS:
+            X = X.toarray()
+        job = replace(job, candidates=[plain], data=replace(job.data, X=X))
+        traces = LinearShortcut(job).n_coefficients()
+    except ValueError as error:
+        raise Declined("the model cannot be fitted to all the rows") from error
+    return 0.0 if traces is None else float(traces[0])
 
 
-def _untrained_levels(labels: Labels, splits: Splits, weights: Floats | None) -> tuple[Mask, Array]:
+def _untrained_levels(labels: Labels, job: Job) -> tuple[Mask, Array]:
     """The splits whose training rows lack a level, and those of the levels that they test."""
+    splits, weights = job.splits, job.data.design.weights
     counted = np.ones(splits.n_rows, dtype=bool) if weights is None else weights > 0
     lacking, tested = np.zeros(len(splits), dtype=bool), np.zeros(labels.n_levels, dtype=bool)
     totals = np.bincount(labels.codes, counted)

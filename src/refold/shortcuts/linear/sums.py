@@ -5,15 +5,12 @@ whose training rows extend the last split's adds the new rows to that split's su
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.engine.run import run
-from refold.shortcuts.common import KEPT_BYTES
-from refold.shortcuts.contract import Job
+from refold.shortcuts.contract import KEPT_BYTES, Job
 from refold.shortcuts.linear.working import WorkingColumns
 
 _CELLS_IN_A_CHUNK = 2**21  # enough work to be worth handing to a thread
@@ -43,31 +40,31 @@ class TrainingSums:
         per_split += job.splits.n_rows * (job.splits.training is not None)
         size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * int(per_split)))
         self._batches = np.split(chosen, range(size, len(chosen), size))
-        row_sets, adds = self._row_sets(self._batches[0])
-        sums = self._sums_of_sets(row_sets)
-        self.total = self._total(row_sets, sums)
-        self._first = self._accumulated(sums, adds)
+        self._first = self._training_sums(self._batches[0])
 
     def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> None:
         """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
         splits, per_row = self.job.splits, self.working.width + out[..., 0].size
         for number, batch in enumerate(self._batches):
-            sums = self._first
-            if number:
-                row_sets, adds = self._row_sets(batch)
-                sums = self._accumulated(self._sums_of_sets(row_sets), adds)
-            tasks = list(zip(batch.tolist(), sums, strict=True))
-            pieces, places = [], []
-            for split, solved in zip(batch, self._map(solve, tasks, 0), strict=True):
-                start = splits.bounds[split]
-                for rows in self._pieces(splits.test(split)):
-                    pieces.append((solved, rows))
-                    places.append(slice(start, start + len(rows)))
-                    start += len(rows)
-            cells = max((len(rows) for _, rows in pieces), default=0) * per_row
-            predictions = self._map(self.working.predict, pieces, cells)
-            for place, found in zip(places, predictions, strict=True):
-                out[..., place] = found
+            sums = self._training_sums(batch) if number else self._first
+            fits = list(self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0))
+            places = self._pieces([range(*splits.bounds[split : split + 2]) for split in batch])
+            pieces = [(fits[at], splits.test_rows[span.start : span.stop]) for at, span in places]
+            predictions = self._map(self.working.predict, pieces, per_row)
+            for (_, span), found in zip(places, predictions, strict=True):
+                out[..., span.start : span.stop] = found
+
+    def _training_sums(self, batch: Ints) -> Floats:
+        """The sums of each split in a batch. The first batch also sets `total`, of all the rows."""
+        row_sets, adds = self._row_sets(batch)
+        sums = self._sums_of_sets(row_sets)
+        if batch is self._batches[0]:
+            self.total: Floats = self._total(row_sets, sums)
+        if self.job.splits.training is None:
+            return np.subtract(self.total, sums, out=sums)
+        for index in np.flatnonzero(adds):
+            sums[index] += sums[index - 1]
+        return sums
 
     def _row_sets(self, batch: Ints) -> tuple[list[Ints], Mask]:
         """The rows to sum for each split, and whether they add to the last split's."""
@@ -93,21 +90,12 @@ class TrainingSums:
             left[rows], reused = False, reused + 1
         return sums[:reused].sum(axis=0) + self._sums_of_sets([np.flatnonzero(left)])[0]
 
-    def _accumulated(self, sums: Floats, adds: Mask) -> Floats:
-        """Each split's training sums, from those of its `_row_sets`."""
-        if self.job.splits.training is None:
-            return np.subtract(self.total, sums, out=sums)
-        for index in np.flatnonzero(adds):
-            sums[index] += sums[index - 1]
-        return sums
-
     def _sums_of_sets(self, row_sets: Sequence[Ints]) -> Floats:
         """The sums over each set of rows."""
-        owned = [(at, piece) for at, rows in enumerate(row_sets) for piece in self._pieces(rows)]
-        cells = max((len(rows) for _, rows in owned), default=0) * (self.shape[1] + self.shape[2])
-        found = self._map(self._sums_of_rows, [(rows,) for _, rows in owned], cells)
+        pieces = self._pieces(row_sets)
+        found = self._map(lambda _, rows: self._sums_of_rows(rows), pieces, sum(self.shape[1:]))
         out = np.zeros((len(row_sets), *self.shape))
-        for (owner, _), sums in zip(owned, found, strict=True):
+        for (owner, _), sums in zip(pieces, found, strict=True):
             out[owner] += sums
         return out
 
@@ -125,27 +113,19 @@ class TrainingSums:
                     sums[:, :-n_targets] += np.dot(left.T, left)
         return out
 
-    def _pieces(self, rows: Ints) -> list[Ints]:
-        """Parts small enough for the threads to share evenly."""
+    def _pieces(self, sets: Sequence[Any]) -> list[tuple[int, Any]]:
+        """Parts of the sets, small enough for the threads to share evenly, each with its set."""
         size = self.working.block_rows * (8 if self.working.width < 256 else 1)
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        cuts = [(at, cut) for at, rows in enumerate(sets) for cut in range(0, len(rows), size)]
+        return [(at, sets[at][cut : cut + size]) for at, cut in cuts]
 
-    def _map(
-        self, function: Callable[..., Floats], items: Sequence[Any], cells: int
-    ) -> Iterator[Floats]:
-        """`function(*item)` for each item, on threads. The largest reads `cells` values."""
-        chunks = run(
-            partial(_apply, function, items),
-            len(items),
-            compiled=True,
-            n_jobs=self.job.n_jobs,
-            item_bytes=64 * int(np.prod(self.shape)),
-            max_chunk=_CELLS_IN_A_CHUNK // max(cells, 1),
-        )
-        for chunk in chunks:
-            yield from chunk
+    def _map(self, task: Callable[..., Floats], pairs: list[Any], per_row: int) -> Iterator[Floats]:
+        """`task(first, rows)` for each pair, on threads. It reads `per_row` values for each row."""
 
+        def apply(index: int) -> Floats:
+            with np.errstate(all="ignore"):  # NaN marks what is in doubt
+                return task(*pairs[index])
 
-def _apply(function: Callable[..., Floats], items: Sequence[Any], chunk: range) -> list[Floats]:
-    with np.errstate(all="ignore"):  # NaN marks what is in doubt
-        return [function(*items[index]) for index in chunk]
+        cells = per_row * max((len(rows) for _, rows in pairs), default=0)
+        work, most = 64 * int(np.prod(self.shape)), _CELLS_IN_A_CHUNK // max(cells, 1)
+        return self.job.on_threads(apply, len(pairs), item_bytes=work, max_chunk=most)

@@ -1,28 +1,24 @@
 """As many terms as rows, or more: work with the rows' inner products."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.run import run
 from refold.models.least_squares import centre
-from refold.shortcuts.common import Memo
-from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.contract import Declined, Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse, invert
-from refold.shortcuts.linear.leverages import Leverages, inverses_of
+from refold.shortcuts.linear.route import Equations, Route, as_slice, inverses_of
 
 
-class WideRoute:
+class WideRoute(Route):
     """Solves the dual form of ridge: once if the penalty is fixed, and else for each split."""
 
     name = "inner products of rows"
 
     def __init__(self, job: Job, grids: list[AlphaGrid]) -> None:
-        self.job, self.grids, self.working = job, grids, grids[0].working
+        super().__init__(job, grids, np.arange(len(job.splits)))
         if any(grid.steps.scaling == "columns" for grid in grids):
             raise Declined("there are more polynomial terms than rows, scaled in each fold")
         if not grids[0].steps.intercept:
@@ -32,8 +28,6 @@ class WideRoute:
         # Whether the inverse on all rows serves every split.
         self._is_fixed = job.splits.training is None and bool(self.weights.all())
         self._is_fixed &= not any(grid.steps.adapts for grid in grids)
-        self.whole: list[Inverse] = []  # for each grid, on all rows
-        self._leverages = Leverages(job, np.arange(len(job.splits)))
         self._folds = Memo(8 * len(job.splits) * len(grids) * size**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
@@ -43,22 +37,19 @@ class WideRoute:
         splits = self.job.splits
         if self._is_fixed:
             system = partial(self._system, self._duals(targets))
-            self._leverages.fill(system, splits.n_rows, targets, out)
+            self._by_leverages(system, splits.n_rows, targets, out)
             return
-        task, work = partial(self._from_folds, targets), 24 * self.working.values.size
-        for chunk in run(task, len(splits), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work):
-            for split, members, predictions in chunk:
-                out[:, members, splits.span(split)] = predictions
+        task, work = partial(self._from_fold, targets), 24 * self.working.values.size
+        for split, found in enumerate(self.job.on_threads(task, len(splits), item_bytes=work)):
+            out[..., splits.span(split)] = found
 
     def gcv_residuals(self, target: Floats) -> Floats:
         """Each candidate's residuals over 1 - df / n. Alpha cancels, so 0 gives ridge's limit."""
         if not self.weights.all():
             raise Declined("some weights are 0, and there are more terms than rows")
         residuals = self._duals(target)[0] / np.sqrt(self.weights) * len(target)
-        for grid, inverse in zip(self.grids, self.whole, strict=True):
-            trace = inverse.gains @ np.square(inverse.axes).sum(axis=0)
-            residuals[grid.members] /= trace[:, np.newaxis]
-        return residuals
+        traces = [inverse.gains @ np.square(inverse.axes).sum(axis=0) for inverse in self.whole]
+        return residuals / self.by_candidate(traces)[:, np.newaxis]
 
     def fit(self, target: Floats, candidate: int) -> Floats | None:
         """The coefficients on all rows, if the splits needed that fit anyway."""
@@ -73,35 +64,25 @@ class WideRoute:
         """The weighted residuals on all rows, over alpha: (targets, candidates, rows)."""
         rows = np.arange(len(self.weights))
         self.whole = self.whole or [inverse for inverse, _ in self._invert(rows, rows[:0])]
-        out = np.empty((targets.shape[1], len(self.job.candidates), len(rows)))
-        for grid, inverse in zip(self.grids, self.whole, strict=True):
-            out[:, grid.members] = inverse.solve(targets * np.sqrt(self.weights)[:, np.newaxis])
-        return out
+        return self._solve(self.whole, targets * np.sqrt(self.weights)[:, np.newaxis])
 
-    def _system(self, duals: Floats, sets: Ints) -> tuple[Floats, Callable[[], Floats]]:
-        """See `leverages.System`."""
+    def _system(self, duals: Floats, sets: Ints) -> Equations:
         return duals.take(sets.ravel(), axis=2), partial(self._invert_blocks, sets)
 
     def _invert_blocks(self, sets: Ints) -> Floats:
         """Alpha times (I - H_SS)⁻¹, since I - H is alpha times the inverse on all rows."""
-        out = np.empty((len(self.job.candidates), *sets.shape, sets.shape[1]))
-        for grid, inverse in zip(self.grids, self.whole, strict=True):
-            out[grid.members] = inverses_of(inverse.blocks(inverse.axes[sets]))
-        return out / np.sqrt(self.weights[sets])[..., np.newaxis]
+        parts = [inverses_of(inverse.blocks(inverse.axes[sets])) for inverse in self.whole]
+        return self.by_candidate(parts) / np.sqrt(self.weights[sets])[..., np.newaxis]
 
-    def _from_folds(self, targets: Floats, chunk: range) -> list[tuple[int, Ints, Floats]]:
-        """For each split and grid: the split, the grid's members and their predictions."""
-        found = []
-        for split in chunk:
-            train, test = self.job.splits.train(split), self.job.splits.test(split)
-            weights = self.weights[train]
-            means = weights @ targets[train] / weights.sum()
-            sides = (targets[train] - means) * np.sqrt(weights)[:, np.newaxis]
-            inverses = self._folds.get(split, self._invert, train, test)
-            for grid, (inverse, cross) in zip(self.grids, inverses, strict=True):
-                predictions = inverse.solve(sides) @ cross + means[:, np.newaxis, np.newaxis]
-                found.append((split, grid.members, predictions))
-        return found
+    def _from_fold(self, targets: Floats, split: int) -> Floats:
+        """One split's predictions, from its own training rows: (targets, candidates, rows)."""
+        train, test = self.job.splits.train(split), self.job.splits.test(split)
+        weights = self.weights[train]
+        means = weights @ targets[train] / weights.sum()
+        sides = (targets[train] - means) * np.sqrt(weights)[:, np.newaxis]
+        inverses = self._folds.get_or_make(split, self._invert, train, test)
+        parts = [inverse.solve(sides) @ cross for inverse, cross in inverses]
+        return self.by_candidate(parts, axis=1) + means[:, np.newaxis, np.newaxis]
 
     def _invert(self, train: Ints, test: Ints) -> list[tuple[Inverse, Floats]]:
         """Each grid's inverse on the training rows, and their inner products with the test's."""
@@ -117,11 +98,10 @@ class WideRoute:
             filled = kernel + np.outer(constant, constant * level)
             filled[np.diag_indices_from(filled)] += level * (constant == 0)
             inverse = invert(filled, np.ones(len(train)), grid.alphas, filled.diagonal())
-            axes = inverse.axes - np.outer(constant, constant @ inverse.axes)
-            inverse = replace(inverse, axes=axes)
+            inverse.axes -= np.outer(constant, constant @ inverse.axes)
             if grid.steps.tolerance:
-                bound = kernel.trace() * np.square(axes).sum()
-                inverse = inverse.limited(0.5 / max(grid.steps.tolerance, 1e-10) ** 2 / bound)
+                bound = kernel.trace() * np.square(inverse.axes).sum()
+                inverse.limit(0.5 / max(grid.steps.tolerance, 1e-10) ** 2 / bound)
             found.append((inverse, cross))
         return found
 
@@ -133,11 +113,7 @@ class WideRoute:
         rows, size = np.concatenate([train, test]), max(512, 2**16 // len(self.weights))
         kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
         for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
-            is_run = len(columns) and columns[-1] - columns[0] == len(columns) - 1
-            block = self.working.values[
-                :, slice(columns[0], columns[-1] + 1) if is_run else columns
-            ]
-            block = block[rows]
+            block = self.working.values[:, as_slice(columns)][rows]
             block[len(train) :] -= centre(block[: len(train)], shares)
             if grid.steps.scaling != "none":
                 means = scaler_shares @ block[: len(train)]

@@ -1,9 +1,10 @@
 """The one matrix from which every candidate takes its terms, read a block of rows at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,30 @@ from refold.models.basis import Basis
 from refold.models.columns import Columns
 from refold.models.least_squares import Decomposition, centre, decompose, triangle
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.linear.levels import UnstoredTerms
 from refold.shortcuts.linear.pipeline_steps import PipelineSteps
+
+Block = Callable[[slice], Floats]  # makes a span of a matrix's rows
 
 _UNDERFLOW = 1e-140  # the square of a smaller value is too near the least float
 _WORTH_COMPILING = 2**23  # values; a small job ends before a kernel has loaded
+_WORTH_STORING = 2**24  # values of indicators: 128 MB
+
+
+@dataclass(frozen=True, eq=False)
+class UnstoredTerms:
+    """The matrix of a basis's terms, whose rows are made only when they are asked for."""
+
+    basis: Basis
+    columns: Columns
+    size = nbytes = 0  # of what is stored
+
+    def __len__(self) -> int:
+        return len(self.columns.numeric)
+
+    def take(self, rows: Any, axis: int = 0) -> Floats:
+        return self.basis.expand(self.columns.take(rows))
+
+    __getitem__ = take
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +56,7 @@ class WorkingColumns:
 
     @property
     def width(self) -> int:
-        return 1 + self.values.shape[1]
+        return 1 + len(self.shift)
 
     @property
     def block_rows(self) -> int:
@@ -80,15 +100,15 @@ class WorkingColumns:
             np.matmul(flat, block.T, out=out[:, span])
         return out.reshape(*coefficients.shape[:-1], len(rows))
 
-    def orthonormal(self, weights: Floats | None, n_jobs: int | None) -> "WorkingColumns":
+    def orthonormal(self, job: Job) -> "WorkingColumns":
         """The same terms, from working columns whose cross-products lose no accuracy."""
-        rows = np.arange(len(self.values))
+        rows, weights = np.arange(len(self.values)), job.data.design.weights
         shares = np.full(len(rows), 1 / len(rows)) if weights is None else weights / weights.sum()
 
         def reduced(span: slice) -> Floats:
             return triangle(self.block(rows[span]) * np.sqrt(shares[span, np.newaxis]))
 
-        factor = triangle(np.vstack(list(_in_blocks(reduced, len(rows), self.width, n_jobs))))
+        factor = triangle(np.vstack(list(_in_blocks(reduced, len(rows), self.width, job))))
         means, centred = factor[0] / factor[0, 0], factor[1:, 1:]
         centred[:, np.linalg.norm(centred, axis=0) < 1e-13 * np.abs(means[1:])] = 0
         svd = decompose_or_decline(centred)
@@ -100,7 +120,7 @@ class WorkingColumns:
         def whitened(span: slice) -> Floats:
             return (self.values[span] - self.shift - means[1:]) @ whitening
 
-        values = _stacked(whitened, len(rows), svd.rank, n_jobs)
+        values = _stacked(whitened, len(rows), svd.rank, job)
         return replace(self, values=values, shift=np.zeros(svd.rank), mixing=mixing)
 
 
@@ -112,9 +132,7 @@ def decompose_or_decline(matrix: Floats) -> Decomposition:
     return svd
 
 
-def working_columns(
-    columns: Columns, all_steps: Sequence[PipelineSteps], job: Job
-) -> WorkingColumns:
+def working_columns(columns: Columns, all_steps: list[PipelineSteps], job: Job) -> WorkingColumns:
     """The terms of the candidate with the highest degree, which include all the others'."""
     if len({(each.model, each.products, each.centred, each.intercept) for each in all_steps}) > 1:
         raise Declined("the candidates build their terms in different ways")
@@ -131,9 +149,11 @@ def working_columns(
         raw = Basis.linear(columns.names, np.zeros(n_columns), np.ones(n_columns))
         basis = Basis.of(columns) if steps.centred else raw
         basis = basis.with_interactions(steps.degree, distinct=steps.products == "distinct")
-    values = UnstoredTerms.if_large(basis, columns) or _stacked(
-        lambda span: basis.expand(columns.take(span)), n_rows, len(basis.terms), job.n_jobs
-    )
+    values: Any = UnstoredTerms(basis, columns)
+    n_indicators = int(basis.is_indicator.sum())
+    is_large = n_rows * n_indicators > _WORTH_STORING and n_indicators > 3 * len(basis.columns)
+    if not is_large or n_rows <= len(basis.terms) + 1:  # the wide route reads whole columns
+        values = _stacked(values.take, n_rows, len(basis.terms), job)
     shift = np.zeros(len(basis.terms)) if steps.centred else _rough_means(values, job)
     return WorkingColumns(values, shift, basis)
 
@@ -142,7 +162,7 @@ def plain_columns(columns: Columns, job: Job) -> WorkingColumns:
     """Numeric columns as they are, with no copy if their rows are contiguous."""
     values, centres = columns.numeric, _rough_means(columns.numeric, job)
     if not values.flags.c_contiguous:  # a frame is stored by columns
-        values = _stacked(values.__getitem__, len(values), len(centres), job.n_jobs)
+        values = _stacked(values.__getitem__, len(values), len(centres), job)
     basis = Basis.linear(columns.names, centres, np.ones(len(centres)))
     return WorkingColumns(values, centres, basis)
 
@@ -164,21 +184,20 @@ def _rough_means(values: Floats, job: Job) -> Floats:
     return means
 
 
-def _stacked(make: Callable[[slice], Floats], size: int, width: int, n_jobs: int | None) -> Floats:
+def _stacked(make: Block, size: int, width: int, job: Job) -> Floats:
     """A matrix made a block of rows at a time, within the cache and with no large temporaries."""
     out, start = np.empty((size, width)), 0
-    for block in _in_blocks(make, size, width, n_jobs):
+    for block in _in_blocks(make, size, width, job):
         out[start : start + len(block)] = block
         start += len(block)
     return out
 
 
-def _in_blocks(
-    make: Callable[[slice], Floats], size: int, width: int, n_jobs: int | None
-) -> Iterator[Floats]:
+def _in_blocks(make: Block, size: int, width: int, job: Job) -> Iterator[Floats]:
     """`make(span)` for consecutive spans of the rows, on threads."""
 
     def task(rows: range) -> Floats:
         return np.ascontiguousarray(make(slice(rows.start, rows.stop)))
 
-    return run(task, size, compiled=True, n_jobs=n_jobs, item_bytes=64 * (width + 1), min_chunk=256)
+    work = 64 * (width + 1)
+    return run(task, size, compiled=True, n_jobs=job.n_jobs, item_bytes=work, min_chunk=256)
