@@ -52,3 +52,11 @@ def test_links_lead_to_files(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     links = re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"`[^`\n]*`", "", prose))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_guide_to_the_code_names_files_that_exist():
+    guide = (ROOT / "docs" / "internals.md").read_text(encoding="utf-8")
+    files = [path.as_posix() for part in ("src", "tests") for path in (ROOT / part).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", guide)
+    assert named
+    assert [name for name in named if not any(f.endswith(f"/{name}") for f in files)] == []
