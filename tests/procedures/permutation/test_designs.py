@@ -80,6 +80,37 @@ def test_incomplete_blocks_measure_each_sample_from_the_means_of_its_blocks():
     assert found.statistic == pytest.approx(24 * effects.var())
 
 
+def incomplete_strata(n_rows):
+    """Three strata, each with `n_rows` of two of the three samples."""
+    return np.repeat([0, 1, 1, 2, 0, 2], n_rows), np.repeat([0, 1, 2], 2 * n_rows)
+
+
+def test_the_f_of_incomplete_strata_allows_for_the_centres_that_samples_share():
+    by, strata = incomplete_strata(5)
+    x = pd.Series(R(0).normal(size=30) * np.where(by == 0, 4, 1) + 9 * strata)
+    # Each effect is a weighted sum of the rows, and the effects add up to 0.
+    same_stratum = (strata[:, np.newaxis] == strata) / 10
+    weights = np.eye(3)[by].T / 10 @ (np.eye(30) - same_stratum)
+    variances = x.groupby([by, strata]).transform("var").to_numpy()
+    expected = np.sum((weights @ x.to_numpy()) ** 2) / np.sum(weights**2 @ variances)
+    found = permutation_test(x, by=by, strata=strata, n_resamples=1)
+    assert found.statistic == pytest.approx(expected)
+
+
+def test_the_f_of_incomplete_strata_keeps_its_level_under_unequal_spreads():
+    by, strata = incomplete_strata(20)
+    X = R(0).normal(size=(120, 2000)) * np.where(by == 0, 4, 1)[:, np.newaxis]
+    found = permutation_test(X + 9 * strata[:, None], by=by, strata=strata, n_resamples=99, rng=0)
+    assert 0.035 < np.mean(found.pvalue <= 0.05) < 0.065  # three standard errors each way
+
+
+def test_strata_that_do_not_connect_the_samples_still_show_an_effect():
+    by, strata = np.tile(np.repeat(range(4), 15), 2), np.repeat(range(4), 30)
+    X = R(0).normal(size=(120, 100)) + (by == 0)[:, np.newaxis]
+    found = permutation_test(X, "median", by=by, strata=strata, n_resamples=99, rng=0)
+    assert np.mean(found.pvalue <= 0.05) > 0.6
+
+
 def confounded():
     stratum = np.repeat([0, 1, 2], [70, 40, 70])
     treated = np.concatenate([np.arange(n) < k for k, n in [(10, 70), (20, 40), (60, 70)]])

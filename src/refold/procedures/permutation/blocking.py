@@ -89,7 +89,7 @@ class Blocking:
         is_shuffled = not self.scheme.rotates
         return is_shuffled and self.is_balanced and not np.ptp(self.scheme.units.sample_sizes)
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         """Whether every block that compares samples has them all."""
         return set(np.bincount(self.parts.blocks)) <= {1, len(self.scheme.units.sample_sizes)}
@@ -160,12 +160,21 @@ class Blocking:
         """About how many degrees of freedom a comparison's error has, by the design alone."""
         return self.clusters.n_levels - self._cluster_strata.n_levels + self.sample_freedom.mean()
 
+    @cached_property
+    def centre_weights(self) -> Floats:
+        """The weight of each cell's units in the mean of each sample's blocks: (cells, samples)."""
+        cells, block = self.cells, self.scheme.block_of_cell
+        shares = np.zeros((self.scheme.n_blocks, len(cells.sample_sizes)))
+        np.add.at(shares, (block, cells.samples), cells.weights * cells.sizes)
+        return (shares / cells.sample_sizes / np.bincount(block, cells.sizes)[:, np.newaxis])[block]
+
     def estimates(self, influences: Influences) -> SampleEstimates:
         """Each sample's value and error, from the influences within and between the cells."""
         cells, is_clustered = self.cells, self._is_clustered
         *leading, n_samples = influences.values.shape
         unbiasing = ~is_clustered * cells.sizes / np.maximum(cells.sizes - 1, 1)
-        variances = _add_by(influences.scatters * unbiasing, cells.samples, n_samples)
+        within = influences.scatters * unbiasing
+        variances = _add_by(within, cells.samples, n_samples)
         errors = np.zeros((*leading, 0, n_samples))
         if n_clusters := self.clusters.n_levels:
             keys = self.clusters.codes * n_samples + cells.samples[is_clustered]
@@ -177,6 +186,15 @@ class Blocking:
                 errors -= means.swapaxes(2, 3)[:, :, strata.codes]
             unbiasing = strata.sizes / np.maximum(strata.sizes - 1, 1)
             errors *= np.sqrt(unbiasing)[strata.codes, np.newaxis]
+        if not (self.is_complete or is_clustered.all()):
+            # Each sample is measured from the mean of its blocks. So a cell's error raises its own
+            # sample and, through that mean, lowers every sample of its block.
+            weight = np.where(cells.weights, cells.weights / cells.sample_sizes[cells.samples], 1)
+            loadings = (
+                np.eye(n_samples)[cells.samples] - self.centre_weights / weight[:, np.newaxis]
+            )
+            shared = np.sqrt(within)[..., np.newaxis] * loadings
+            variances, errors = np.zeros(variances.shape), np.concatenate([errors, shared], axis=2)
         return SampleEstimates(influences.values, variances, errors, influences.scale)
 
 

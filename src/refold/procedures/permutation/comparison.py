@@ -93,7 +93,12 @@ class SampleEstimator:
         # Single rows get the usual F of blocks. Hotelling's F spends a degree of freedom on each
         # further contrast, and is used while it keeps more than half of them. Below that it loses
         # power: for 3 samples in 4 groups, 30% against 75% at an effect of 1.2 with 4 rows a cell.
-        if self.blocking.has_replicates and freedom > 2 * n_contrasts:
+        # Nor is it used for errors within incomplete blocks, whose covariance can be singular.
+        if (
+            self.blocking.has_replicates
+            and self.blocking.has_clusters
+            and freedom > 2 * n_contrasts
+        ):
             both = n_contrasts, freedom - n_contrasts + 1
             return self._of(lambda each: each.hotelling(freedom), "F", lambda: both)
         # Arrangements are ranked by the two-way F's p-value, on their own degrees of freedom.
@@ -114,7 +119,8 @@ def from_influences(
     def bind(finish: Finish, scheme: Relabelling) -> BoundStatistic:
         return linearised.bind(scheme, lambda found: finish(blocking.estimates(centred(found))))
 
-    freedom, are_independent = blocking.comparison_freedom, not blocking.has_clusters
+    freedom = blocking.comparison_freedom
+    are_independent = blocking.is_complete and not blocking.has_clusters
     estimator = SampleEstimator(blocking, bind, sizes, freedom, are_independent, compiled.smooth)
     statistic = estimator.compare(baseline, studentize)
     if not blocking.is_balanced or len(sizes) > 2:
@@ -140,17 +146,14 @@ def _centring(compiled: Compiled, blocking: Blocking) -> Callable[[Influences], 
     picks, one_sample = scheme.observed.picks(range(1)), np.zeros(len(block), int)
     shape = len(compiled.names), 1
     values, totals = np.zeros((*shape, len(cells.sample_sizes))), np.zeros((*shape, len(block)))
-    for sample, size in enumerate(cells.sample_sizes):
-        is_in = cells.samples == sample
-        sizes = cells.sizes * is_in
-        weights = np.bincount(block, cells.weights * sizes) / np.bincount(block, cells.sizes)
-        weights *= cells.sample_sizes.mean() / size  # as totals are scaled
-        spread_out = Cells(cells.bounds, one_sample, weights[block])
+    # A sample's weights add up to the mean size of the samples, as totals are scaled to that.
+    for sample, weights in enumerate(blocking.centre_weights.T * cells.sample_sizes.mean()):
+        is_in, spread_out = cells.samples == sample, Cells(cells.bounds, one_sample, weights)
         found = Linearised(compiled, spread_out, scheme.block_of_unit)(picks)
         values[..., sample] = np.nan_to_num(found.values[..., 0])
         of_cells = np.nan_to_num(found.totals * found.scale)
         of_blocks = np.add.reduceat(of_cells, scheme.blocks[:-1], axis=2)
-        shares = sizes[is_in] / np.bincount(block, sizes)[block[is_in]]
+        shares = cells.sizes[is_in] / np.bincount(block, cells.sizes * is_in)[block[is_in]]
         totals[..., is_in] = of_blocks[..., block[is_in]] * shares
     return lambda found: replace(
         found, values=found.values - values, totals=found.totals - totals / found.scale
