@@ -20,10 +20,16 @@ from refold.models.basis import Basis, Indicators
 from refold.models.columns import Columns, names_of, read_columns
 from refold.partitioned import duplicates
 from refold.partitioned.duplicates import BINS, EarlierCopies, checksum
-from refold.partitioned.frames import open_partitioned, partitions, role_names
-from refold.partitioned.graphs import added
-from refold.partitioned.reader import Levels, Reader, Rows, placing_errors, refuse_changed_rows
-from refold.partitioned.survey import PartitionReport, Survey
+from refold.partitioned.frames import added, open_partitioned, partitions, role_names
+from refold.partitioned.reader import (
+    Levels,
+    PartitionReport,
+    Reader,
+    Rows,
+    Survey,
+    placing_errors,
+    refuse_changed_rows,
+)
 
 T = TypeVar("T")
 

@@ -23,10 +23,8 @@ from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
 from refold.partitioned.fingerprints import row_keys
 from refold.partitioned.frames import open_partitioned, partitions, role_names
-from refold.partitioned.poisson import as_totals
-from refold.partitioned.reader import Levels, Reader, Rows
-from refold.partitioned.survey import Survey
-from refold.partitioned.unit_sums import UnitSums
+from refold.partitioned.reader import Levels, Reader, Rows, Survey
+from refold.partitioned.unit_sums import UnitSums, as_totals
 from refold.procedures.estimation.analysis import check_defined
 from refold.procedures.estimation.bootstrap import check_size
 from refold.results.result import full_name

@@ -13,7 +13,7 @@ import pandas
 
 from refold.data.types import Array, Ints, Mask
 from refold.partitioned.fingerprints import copy_keys, every_copy
-from refold.partitioned.graphs import regrouped
+from refold.partitioned.frames import regrouped
 from refold.partitioned.reader import refuse_changed_rows
 
 BINS = 4096  # enough to judge the spread of the errors, and to fill the folds evenly

@@ -1,8 +1,14 @@
-"""Opening a Dask data frame or a Parquet folder, and naming its columns. No row is read here."""
+"""Dask's part: opening a frame or a Parquet folder, and combining its partitions' results.
 
-from collections.abc import Hashable, Sequence
+No row is read here.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import pandas
 
 from refold.data.containers import accept, column, column_names
 from refold.data.errors import InputError, as_given, listed, shown
@@ -10,6 +16,8 @@ from refold.data.messages import keyword
 from refold.data.roles import named_columns
 from refold.data.types import ColumnLike
 
+T = TypeVar("T")
+_FAN_IN = 8
 _SUFFIXES = (".parquet", ".parq", ".pq")
 
 
@@ -34,7 +42,6 @@ def open_partitioned(source: Any) -> Any:
 def _open_folder(folder: Any) -> Any:
     """The Parquet files in a folder, which must all have the same columns."""
     import dask.dataframe
-    import pandas
     import pyarrow.parquet
 
     # Beside a missing value, pandas would round long integers to floats.
@@ -103,3 +110,29 @@ def _in_common_types(part: Any, unlisted: list[Hashable]) -> Any:
         if part[name].dtype == "category" and not part[name].cat.ordered:
             part[name] = part[name].cat.reorder_categories(part[name].cat.categories.sort_values())
     return accept("data", part) if len(part) else part
+
+
+def regrouped(pieces: Sequence[Any], example: Any, count: int) -> list[Any]:
+    """Shuffle delayed frames like `example` into `count` others, keeping each "key" in one."""
+    import dask.dataframe
+
+    if count == 1:
+        return [dask.delayed(pandas.concat)(list(pieces))]
+    frame = dask.dataframe.from_delayed(pieces, example, verify_meta=False)
+    # Dask's default on a cluster buffers up to 1 GiB outside a worker's memory limit, which kills
+    # small workers. The results of plain tasks are spilled to disk instead.
+    is_cluster = dask.utils.get_default_shuffle_method() == "p2p"
+    shuffled = frame.shuffle(
+        "key", npartitions=count, ignore_index=True, shuffle_method="tasks" if is_cluster else None
+    )
+    return shuffled.to_delayed()
+
+
+def added(terms: Sequence[Any], add: Callable[[T, T], T]) -> Any:
+    """The delayed sum of delayed terms, taken a few at a time."""
+    import dask
+
+    while len(terms) > 1:
+        runs = (terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN))
+        terms = [dask.delayed(reduce)(add, list(run)) for run in runs]
+    return terms[0]
