@@ -17,7 +17,16 @@ from refold.data.design import resolve_design
 from refold.data.labels import encode
 from refold.engine.streams import Stream
 from refold.schemes.blocks import BlockScheme
-from refold.schemes.bootstrap import Bootknife, Independent, Poisson, bootstrap_scheme
+from refold.schemes.bootstrap import (
+    RESIDUAL_SCHEMES,
+    Bootknife,
+    FixedDesign,
+    Independent,
+    Poisson,
+    Residual,
+    Wild,
+    bootstrap_scheme,
+)
 from refold.schemes.jackknife import Jackknife, JackknifeOfDraws, jackknife_scheme
 from refold.schemes.permutation import (
     Arrangements,
@@ -29,7 +38,6 @@ from refold.schemes.permutation import (
     rotations,
     sign_flips,
 )
-from refold.schemes.residuals import RESIDUAL_SCHEMES, FixedDesign, Residual, Wild
 from refold.schemes.scheme import Draws, Identity, Scheme
 from refold.schemes.units import design_units
 from refold.statistics import cell_sums

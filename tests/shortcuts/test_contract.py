@@ -25,8 +25,7 @@ from sklearn.utils.validation import has_fit_parameter
 from refold import Linear, SmoothingSpline, bootstrap_model
 from refold.data.containers import take
 from refold.data.dataset import resolve_dataset
-from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.residuals import Wild
+from refold.schemes.bootstrap import Wild, bootstrap_scheme
 from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 from refold.shortcuts.contract import Declined, Job

@@ -17,8 +17,7 @@ from refold.procedures.estimation.bootstrap import BootstrapOptions
 from refold.procedures.estimation.of_model import bootstrap_fit
 from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
-from refold.schemes.bootstrap import Independent
-from refold.schemes.residuals import RESIDUAL_SCHEMES
+from refold.schemes.bootstrap import RESIDUAL_SCHEMES, Independent
 from refold.schemes.units import design_units
 
 
