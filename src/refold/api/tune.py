@@ -25,7 +25,7 @@ from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.procedures.validation.search import search
 from refold.procedures.validation.validation import Validation
 from refold.results.validation import Tuning
-from refold.schemes.base_splitter import is_auto
+from refold.schemes.splitters import is_auto
 
 
 def tune(

@@ -17,9 +17,8 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Ints
 from refold.schemes import folds, forward
-from refold.schemes.base_splitter import Splitter
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling
+from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling, Splitter
 
 Pair = tuple[Ints, Ints]  # training rows and test rows
 
