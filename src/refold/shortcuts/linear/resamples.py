@@ -67,40 +67,32 @@ class ResampledCoefficients(ResampleShortcut):
         if fitted.alpha and readout:
             self.to_unpenalised = solve_full_rank(self.to_working, readout.whitened.to_parameters)
         size = len(self.rows)
-        # A replicate's normal equations are (size, size + 1): cross-products, and then scores.
-        self.upper, self.penalty = np.triu_indices(size, m=size + 1), np.zeros((size, size + 1))
-        self.penalty[:, size] = -self.rows @ self.residuals  # 0 for least squares
-        if fitted.alpha:
-            self.penalty[:, :size] = np.eye(size) - self.rows @ self.rows.T
-        self.by_sums = 8 * job.units.count * len(self.upper[0]) <= _FEATURES_BYTES
+        self.penalty = np.eye(size) - self.rows @ self.rows.T if fitted.alpha else 0.0
+        self.penalty_gradient = self.rows @ self.residuals  # 0 for least squares
+        self.upper = np.triu_indices(size)
+        self.by_sums = 8 * job.units.count * (len(self.upper[0]) + size) <= _FEATURES_BYTES
         self.smooth = self.by_sums and (job.read is None or job.units.count <= _MOST_READ)
 
     def bind(self, scheme: Scheme) -> BoundStatistic:
-        steps, item_bytes = self._steps(scheme)
-        item_bytes += 32 * len(self.rows) ** 2
-        return BoundStatistic(partial(self._outputs, steps), item_bytes, _PATH, not self.read)
-
-    def _steps(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
-        """A function from replicates to their steps, and the bytes that it needs for each."""
+        steps: Callable[[range], Steps]
+        size = len(self.rows)
         if scheme.is_identity:
-            return lambda chunk: (np.zeros((len(self.rows), 1)), None), 0
-        if scheme.redraws_residuals:  # the design stays fixed, so a step is linear in the draws
-            draws: Callable[[range], Floats]
-            if scheme.has_multipliers:
-                effects, draws = self._by_unit(self.rows * self.residuals), scheme.multipliers
-            else:
-                effects, draws = self.rows, scheme.errors(self.residuals)
-            pull, work = self.penalty[:, -1:], 20 * self.units.count
-            return lambda chunk: (np.dot(effects, draws(chunk).T) + pull, None), work
-        if not self.by_sums:
-            return partial(self._from_counts, scheme), 16 * len(self.residuals)
-        columns = np.vstack([self.rows, self.residuals])
-        products = [self._by_unit(term * columns[at:]) for at, term in enumerate(self.rows)]
-        sums = sum_route(scheme, np.vstack(products), _NO_PAIRS, errors=False)
-        return partial(self._from_sums, sums.totals), sums.item_bytes
+            steps, item_bytes = (lambda chunk: (np.zeros((size, 1)), None)), 0
+        elif not scheme.redraws_residuals:
+            steps, item_bytes = self._bind_pairs(scheme)
+        elif scheme.has_multipliers:
+            steps, item_bytes = self._bind_multipliers(scheme)
+        else:
+            steps, item_bytes = self._bind_residuals(scheme)
+        return BoundStatistic(
+            lambda chunk: self._outputs(*steps(chunk)),
+            item_bytes + 32 * size**2,
+            _PATH,
+            not self.read,
+        )
 
-    def _outputs(self, steps_of: Callable[[range], Steps], chunk: range) -> Evaluation:
-        (steps, lost), failure = steps_of(chunk), None
+    def _outputs(self, steps: Floats, lost: Mask | None) -> Evaluation:
+        failure = None
         if self.read is None:
             offsets, values = self.estimate, self.to_reported @ steps
         else:
@@ -122,16 +114,40 @@ class ResampledCoefficients(ResampleShortcut):
             return values
         return np.array([np.bincount(self.units.of_row, feature) for feature in values])
 
+    def _bind_multipliers(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+        """The design stays fixed, so a step is the sum of the units' multiplied scores."""
+        scores = self._by_unit(self.rows * self.residuals)
+
+        def steps(chunk: range) -> Steps:
+            sums = np.dot(scores, scheme.multipliers(chunk).T)
+            return sums - self.penalty_gradient[:, np.newaxis], None
+
+        return steps, 20 * self.units.count
+
+    def _bind_residuals(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+        """The design stays fixed, so a step is the rows times their new errors."""
+        errors, gradient = scheme.errors(self.residuals), self.penalty_gradient[:, np.newaxis]
+        return lambda chunk: (self.rows @ errors(chunk).T - gradient, None), 20 * self.units.count
+
+    def _bind_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+        """Each resample has its own cross-products, so each has equations to solve."""
+        if not self.by_sums:
+            return partial(self._from_counts, scheme), 16 * len(self.residuals)
+        products = [self._by_unit(term * self.rows[at:]) for at, term in enumerate(self.rows)]
+        features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
+        sums = sum_route(scheme, features, _NO_PAIRS, errors=False)
+        return partial(self._from_sums, sums.totals), sums.item_bytes
+
     def _from_sums(self, totals: Callable, chunk: range) -> Steps:
-        """Solves each resample's equations, from its sums of the units' products."""
-        products, (i, j) = totals(chunk).sums[0].T, self.upper
-        equations = np.empty((len(products), len(self.rows) + 1, len(self.rows) + 1))
-        equations[:, i, j] = equations[:, j, i] = products
-        return self._solve(equations[:, :-1])
+        scores, products = np.hsplit(totals(chunk).sums[0].T, [len(self.rows)])
+        grams, (i, j) = np.empty((len(scores), len(self.rows), len(self.rows))), self.upper
+        grams[:, i, j] = grams[:, j, i] = products
+        return self._solve(grams, scores)
 
     def _from_counts(self, scheme: Scheme, chunk: range) -> Steps:
         """Multiplies out each resample's rows, where storing their products would take too much."""
-        size, counts = len(self.rows), self.units.to_rows(scheme.counts(chunk))
+        size, counts = len(self.rows), scheme.counts(chunk)
+        counts = counts if self.units.of_row is None else counts.take(self.units.of_row, axis=1)
         products = np.zeros((len(chunk), size + 1, size + 1))
         for batch in batches(range(len(self.residuals)), 8 * size):
             span = slice(batch.start, batch.stop)
@@ -141,41 +157,48 @@ class ResampledCoefficients(ResampleShortcut):
                 drawn = block.take(present, axis=0)
                 drawn *= np.sqrt(times[present])[:, np.newaxis]
                 product += np.dot(drawn.T, drawn)
-        return self._solve(products[:, :-1])
+        return self._solve(products[:, :size, :size].copy(), products[:, :size, size])
 
-    def _solve(self, drawn: Floats) -> Steps:
-        """Solve each replicate's normal equations, given without the penalty."""
-        equations, grams = drawn + self.penalty, drawn[..., :-1]
-        steps, singular = _cholesky_solve(equations)
+    def _solve(self, grams: Floats, scores: Floats) -> Steps:
+        """Solve each replicate's normal equations. `grams` is overwritten."""
+        change = self.to_unpenalised
+        unpenalised = grams if change is None else change.T @ grams @ change
+        grams += self.penalty
+        scores = np.ascontiguousarray(scores - self.penalty_gradient)
+        steps, singular = _cholesky_solve(grams, scores)
         if singular.any():  # a rare level is missing: keep the coefficients that do not need it
-            inverses = np.linalg.pinv(equations[singular, :, :-1], SINGULAR, hermitian=True)
-            steps[singular] = np.einsum("bij,bj->bi", inverses, equations[singular, :, -1])
-        if self.to_unpenalised is not None:
-            grams = self.to_unpenalised.T @ grams @ self.to_unpenalised
-            singular = _cholesky_solve(np.dstack([grams, np.zeros(grams.shape[:2])]))[1]
+            inverses = np.linalg.pinv(grams[singular], SINGULAR, hermitian=True)
+            steps[singular] = np.einsum("bij,bj->bi", inverses, scores[singular])
+        if change is not None:
+            singular = _cholesky_solve(unpenalised, np.zeros(unpenalised.shape[:2]))[1]
         if self.directions is None or not singular.any():
             return steps.T, None
         lost = np.zeros((len(self.directions), len(steps)), bool)
-        lost[:, singular] = lost_directions(grams[singular], self.directions).T
+        lost[:, singular] = lost_directions(unpenalised[singular], self.directions).T
         return steps.T, lost
 
 
 @summing_kernel
-def _cholesky_solve(equations: Floats) -> tuple[Floats, Mask]:
+def _cholesky_solve(grams: Floats, scores: Floats) -> tuple[Floats, Mask]:
     """Each replicate's solution, and whether a small pivot makes it unreliable."""
-    count, size, _ = equations.shape
-    steps, singular = np.zeros((count, size)), np.zeros(count, np.bool_)
-    factor = np.empty((size + 1, size))  # its last row is the forward substitution of the scores
-    for replicate in range(count):
-        for j in range(size):
-            for i in range(j, size + 1):
-                rest = equations[replicate, j, i]
+    size = scores.shape[1]
+    steps, singular = np.zeros(scores.shape), np.zeros(len(scores), np.bool_)
+    factor = np.empty((size, size))
+    for replicate in range(len(scores)):
+        step = steps[replicate]
+        for i in range(size):
+            for j in range(i + 1):
+                rest = grams[replicate, i, j]
                 for k in range(j):
                     rest -= factor[i, k] * factor[j, k]
-                singular[replicate] |= i == j and rest < 1e-6
                 factor[i, j] = rest / factor[j, j] if j < i else np.sqrt(max(rest, 1e-6))
-        for i in range(size - 1, -1, -1):
-            steps[replicate, i] = factor[size, i] / factor[i, i]
+            singular[replicate] |= rest < 1e-6
+            rest = scores[replicate, i]
             for k in range(i):
-                factor[size, k] -= factor[i, k] * steps[replicate, i]
+                rest -= factor[i, k] * step[k]
+            step[i] = rest / factor[i, i]
+        for i in range(size - 1, -1, -1):
+            step[i] /= factor[i, i]
+            for k in range(i):
+                step[k] -= factor[i, k] * step[i]
     return steps, singular
