@@ -17,6 +17,11 @@ from studies import (
 )
 from studies.outcome import meets, summarise
 
+PEERS = {
+    "Bootstrap": bootstrap,
+    "Cross-validation": cross_validation,
+    "Permutation tests": permutation,
+}
 MATRIX = (designs_estimates, designs_tests, designs_coefficients, designs_models)
 COLUMNS = {
     "coverage": "{:.1%}",
@@ -24,10 +29,13 @@ COLUMNS = {
     "miss_high": "{:.1%}",
     "width": "{:.3g}",
     "width_ratio": "{:.2f}",
+    "sharpness": "{:.2f}",
     "open": "{:.0%}",
+    "power": "{:.0%}",
     "peer_coverage": "{:.1%}",
     "peer_width": "{:.3g}",
     "peer_fails": "{:.0%}",
+    "peer_power": "{:.0%}",
 }
 
 
@@ -45,31 +53,35 @@ def main():
         matrix(options)
 
 
+def cells_of(module, options):
+    return getattr(module, "TUNING_CELLS", {}) if options.tuning else module.CELLS
+
+
+def is_wanted(name, options):
+    return any(fnmatch(name, pattern) for pattern in options.patterns)
+
+
 def beside_peers(options):
-    studies = {"Bootstrap": bootstrap.TUNING_CELLS if options.tuning else bootstrap.CELLS}
-    if not options.tuning:
-        studies |= {
-            "Cross-validation": cross_validation.CELLS,
-            "Permutation tests": permutation.CELLS,
-        }
-    for title, cells in studies.items():
-        names = [name for name in cells if any(fnmatch(name, own) for own in options.patterns)]
+    for title, module in PEERS.items():
+        cells = cells_of(module, options)
+        names = [name for name in cells if is_wanted(name, options)]
         if names:
             print(f"\n### {title}\n")
             jobs = (delayed(cells[name])(options.runs) for name in names)
-            report(names, Parallel(options.jobs, return_as="generator")(jobs))
+            report(names, Parallel(options.jobs)(jobs))
 
 
 def matrix(options):
     """A table for each verb, with a row for each design and a column for each statistic."""
     cells = {}
     for module in MATRIX:
-        cells |= getattr(module, "TUNING_CELLS", {}) if options.tuning else module.CELLS
-    keys = [key for key in cells if any(fnmatch(", ".join(key), own) for own in options.patterns)]
+        cells |= cells_of(module, options)
+    keys = [key for key in cells if is_wanted(", ".join(key), options)]
     for verb in dict.fromkeys(key[0] for key in keys):
-        own = [key for key in keys if key[0] == verb]
-        jobs = (delayed(summarise)(cells[key], options.runs, stop_early=True) for key in own)
-        table(verb, dict(zip((key[1:] for key in own), Parallel(options.jobs)(jobs), strict=True)))
+        of_verb = [key for key in keys if key[0] == verb]
+        jobs = (delayed(summarise)(cells[key], options.runs, stop_early=True) for key in of_verb)
+        results = Parallel(options.jobs)(jobs)
+        table(verb, {key[1:]: found for key, found in zip(of_verb, results, strict=True)})
 
 
 def table(verb, found):
@@ -83,23 +95,33 @@ def table(verb, found):
 
 
 def cell_text(found):
-    """The rate in percent, in bold if it misses its target."""
+    """The rate in percent, in bold if it misses its target, with any other figures in brackets."""
     if found is None or found["refused"] == 1:
         return "refused" * (found is not None)
-    rate = f"{100 * found.get('coverage', found.get('rejection')):.1f}"
-    return rate if meets(found) else f"**{rate}**"
+    main = next(key for key in ("coverage", "rejection", "power") if key in found)
+    rate = f"{100 * found[main]:.1f}"
+    others = (shown(found, key) for key in ("sharpness", "power", "peer_power") if key != main)
+    others = ", ".join(filter(None, others))
+    return (rate if meets(found) else f"**{rate}**") + (f" ({others})" if others else "")
+
+
+def shown(found, key):
+    value = found.get(key, np.nan)
+    return "" if np.isnan(value) else COLUMNS[key].format(value)
 
 
 def report(names, results):
-    coverage = []
+    keys = [key for key in COLUMNS if any(key in found for found in results)]
+    print(f"| cell | {' | '.join(keys).replace('_', ' ')} |\n|---{'|--:' * len(keys)}|")
     for name, found in zip(names, results, strict=True):
-        keys = [key for key in COLUMNS if key in found]
-        if not coverage:
-            print(f"| cell | {' | '.join(keys).replace('_', ' ')} |\n|---{'|--:' * len(keys)}|")
-        shown = ["" if np.isnan(found[key]) else COLUMNS[key].format(found[key]) for key in keys]
-        print(f"| {name} | {' | '.join(shown)} |", flush=True)
-        coverage.append([found["coverage"], found["peer_coverage"], found.get("peer_fails", 0)])
-    table = np.array(coverage)
+        print(f"| {name} | {' | '.join(shown(found, key) for key in keys)} |", flush=True)
+    if with_peer := [found for found in results if "peer_coverage" in found]:
+        shortfalls(with_peer)
+
+
+def shortfalls(results):
+    keys = "coverage", "peer_coverage", "peer_fails"
+    table = np.array([[found.get(key, 0) for key in keys] for found in results])
     sound = table[table[:, 2] < 0.01]
     subsets = {
         f"over all {len(table)} cells": table,

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import signal, stats
 
 import refold
+from studies.outcome import sharpness
 
 RESAMPLES = 999
 
@@ -129,11 +130,9 @@ def true_value(statistic, population):
 
 
 def limits(result):
-    """The default limits and the percentile ones, of the last output."""
-    return [
-        np.ravel(own)[-1]
-        for own in (*result.confidence_interval, *result.interval(method="percentile"))
-    ]
+    """The estimate, the default limits and the percentile ones, of the last output."""
+    figures = result.estimate, *result.confidence_interval, *result.interval(method="percentile")
+    return [np.ravel(figure)[-1] for figure in figures]
 
 
 def scipy_default(arrays, function, run):
@@ -148,7 +147,7 @@ def independent_rows(statistic, population, n, run, peer):
     try:
         found = limits(ours(data, n_resamples=RESAMPLES, rng=run, n_jobs=1))
     except refold.InputError:  # a refusal counts as a miss
-        found = [np.nan] * 4
+        found = [np.nan] * 5
     theirs = scipy_default(tuple(data.values()), function, run) if peer else [np.nan] * 2
     return true_value(statistic, population), *found, *theirs
 
@@ -210,7 +209,7 @@ def series(process, n, run, peer):
 
 def summary(simulate, runs, peer=True):
     rows = np.array([simulate(run, peer) for run in range(runs)]).T
-    truth, low, high, plain_low, plain_high, peer_low, peer_high = rows
+    truth, estimate, low, high, plain_low, plain_high, peer_low, peer_high = rows
     slack = 1e-9  # discrete data puts limits on the true value itself
     with warnings.catch_warnings(action="ignore"):
         width, plain, peer_width = np.nanmedian(
@@ -223,6 +222,7 @@ def summary(simulate, runs, peer=True):
         "miss_high": np.mean(truth > high + slack),
         "width": width,
         "width_ratio": ratio,
+        "sharpness": sharpness(high - low, estimate - truth),
         "open": np.mean(np.isinf(high - low)),
         "peer_coverage": np.mean((peer_low - slack <= truth) & (truth <= peer_high + slack)),
         "peer_width": peer_width,
@@ -242,7 +242,8 @@ def cells(populations, processes, means_only):
             f"clusters, {name}, {k} groups": partial(clusters, population, k) for k in (10, 40)
         }
     simulations |= {
-        f"series, {name}, n = 200": partial(series, own, 200) for name, own in processes.items()
+        f"series, {name}, n = 200": partial(series, process, 200)
+        for name, process in processes.items()
     }
     return {name: partial(summary, simulate) for name, simulate in simulations.items()}
 

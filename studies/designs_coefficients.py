@@ -87,9 +87,11 @@ def closed_form(resample, X, y, roles):
     return np.linalg.norm(np.bincount(groups, pull[1] * residuals))
 
 
-def covers(result, truth, output=0):
-    low, high = (np.ravel(limit)[output] for limit in result.confidence_interval)
-    return low <= truth <= high
+def outcome(result, truth, **more):
+    """That of the slope, or of the only output."""
+    values = np.reshape([result.estimate, *result.confidence_interval], (3, -1))
+    estimate, *interval = values[:, min(1, values.shape[1] - 1)].tolist()
+    return Outcome.of_interval(estimate, interval, truth, **more)
 
 
 def coefficient(resample, design, run, **settings):
@@ -98,7 +100,7 @@ def coefficient(resample, design, run, **settings):
         refold.Linear(), X, y, resample=resample, n_resamples=999, rng=run, n_jobs=1, **roles
     )
     ratio = found.standard_error[1] / closed_form(resample, X, y, roles)
-    return Outcome(covers(found, 1, 1), error_ratio=ratio)
+    return outcome(found, 1, error_ratio=ratio)
 
 
 def ratio_of_slopes(fit):
@@ -117,7 +119,7 @@ def function(design, run, **settings):
         n_jobs=1,
         **roles,
     )
-    return Outcome(covers(found, 1 / 4))
+    return outcome(found, 1 / 4)
 
 
 class PlainLogistic(LogisticRegression):
@@ -149,7 +151,7 @@ def logistic(design, run):
     found = refold.bootstrap_model(
         PlainLogistic(C=np.inf), x, y, n_resamples=99, rng=run, n_jobs=1, **roles
     )
-    return Outcome(covers(found, slope, 1))
+    return outcome(found, slope)
 
 
 CELLS = {

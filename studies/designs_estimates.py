@@ -111,10 +111,10 @@ def outcome(verb, design, kind, population, run):
         options["by"] = arms(layout, r)
     statistic = STATISTICS.get(kind, WEIGHTED_MEAN)
     found = getattr(refold, verb)(data["x"] if kind == "function" else data, statistic, **options)
-    (low, high), ratio = found.confidence_interval, np.nan
+    truth, ratio = true_value(design, population, kind), np.nan
     if kind == "mean" and not layout.memory:
         ratio = found.standard_error / closed_form(data["x"], layout)
-    return Outcome(low <= true_value(design, population, kind) <= high, error_ratio=ratio)
+    return Outcome.of_interval(found.estimate, found.confidence_interval, truth, error_ratio=ratio)
 
 
 def cells(population):

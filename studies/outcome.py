@@ -1,6 +1,7 @@
 """What one simulated data set shows of a call, and the summary of many."""
 
 import math
+import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,18 +11,41 @@ import refold
 
 
 class Outcome(NamedTuple):
-    """For an interval give `covered`; for a test of a true null, `pvalue`."""
+    """For an interval use `of_interval`; for a test of a true null, give `pvalue`.
+
+    Where there is a real effect to find, give `detected`, alone or with either of those.
+    """
 
     covered: float = math.nan  # True or False, or the share of new rows that were covered
     pvalue: float = math.nan
     error_ratio: float = math.nan  # the standard error over its closed form, where there is one
+    width: float = math.nan
+    error: float = math.nan  # the estimate less the true value
+    detected: float = math.nan  # True or False
+    peer_detected: float = math.nan
+
+    @classmethod
+    def of_interval(cls, estimate, interval, truth, **more):
+        low, high = interval
+        return cls(low <= truth <= high, width=high - low, error=estimate - truth, **more)
+
+
+def sharpness(widths, errors):
+    """The median width, over that of the central 95% of the estimate's actual errors.
+
+    At 1, the interval is as narrow as a fixed one that knew the law of the errors. It is NaN where
+    there is nothing to compare with, as when many estimates are infinite or none is ever wrong.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        low, high = np.nanquantile(errors, [0.025, 0.975])
+        return np.nanmedian(widths) / (high - low) if 0 < high - low < math.inf else math.nan
 
 
 STAGE = 400  # runs after which a cell may be settled
 
 
 def summarise(simulate, runs, stop_early=False):
-    """The coverage or the rate of rejection at 5%, and the share of runs that were refused.
+    """Coverage and sharpness, or rejection at 5%; any power; and the share of runs refused.
 
     With `stop_early`, a cell ends at the first stage after which it is inside its target by a
     standard error of simulation. Doubtful cells get all the runs.
@@ -42,18 +66,25 @@ def meets(found, runs=math.inf):
     margin = math.sqrt(0.05 * 0.95 / runs) - 1e-9
     if "coverage" in found:
         return found["coverage"] >= 0.93 + margin
-    return 0.035 + margin <= found["rejection"] <= 0.065 - margin
+    return "rejection" not in found or 0.035 + margin <= found["rejection"] <= 0.065 - margin
 
 
 def _figures(outcomes, runs):
     if not outcomes:
         return {"refused": 1.0}
-    covered, pvalues, ratios = np.array(outcomes, float).T
+    seen = Outcome(*np.array(outcomes, float).T)
+    given = Outcome(*(not np.isnan(values).all() for values in seen))
     found = {"refused": 1 - len(outcomes) / runs, "runs": runs}
-    if np.isnan(pvalues).all():
-        found["coverage"] = covered.sum() / runs
-    else:
-        found["rejection"] = np.mean(pvalues <= 0.05)
-    if not np.isnan(ratios).all():
-        found["error_ratio"] = np.nanmedian(ratios)
+    if given.pvalue:
+        found["rejection"] = np.mean(seen.pvalue <= 0.05)
+    elif given.covered:
+        found["coverage"] = seen.covered.sum() / runs
+    if given.width:
+        found["sharpness"] = sharpness(seen.width, seen.error)
+    if given.detected:
+        found["power"] = np.nansum(seen.detected) / runs
+    if given.peer_detected:
+        found["peer_power"] = np.nansum(seen.peer_detected) / runs
+    if given.error_ratio:
+        found["error_ratio"] = np.nanmedian(seen.error_ratio)
     return found
