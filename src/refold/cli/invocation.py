@@ -22,7 +22,7 @@ from refold.results.result import Result
 
 # The library's arguments whose options have another name.
 OPTION_NAMES = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
-OPTION_NAMES |= {"n_splits": "cv", "test_size": "cv"}
+OPTION_NAMES |= {"n_splits": "cv", "test_size": "cv", "kind": "plot_kind"}
 # What the command says in place of arguments and remedies that only Python has.
 PHRASES = {"X": "the data", "data": "the data", "in_memory": "Give one file, not a folder."}
 
@@ -38,6 +38,7 @@ class Invocation:
     running: RunOptions
     reading: FileOptions
     sheet: Sheet | None = None  # FILE once it is read, so that messages can give its lines
+    plot_kind: str | None = None  # the picture for --plot, if not the result's usual one
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -56,6 +57,12 @@ class Invocation:
         for name, value in values.items():
             if value is not None and value is not False:
                 raise InputError(f"{self.options[name]} has no meaning {circumstance}. Remove it.")
+
+    def plot_as(self, kind: str | None) -> None:
+        """Have --plot draw the picture that --plot-kind names."""
+        if self.running.plot is None:
+            self.refuse("without --plot", plot_kind=kind)
+        self.plot_kind = kind
 
     @property
     def is_folder(self) -> bool:
@@ -78,7 +85,7 @@ class Invocation:
                 if self.running.scheduler:
                     _join_cluster(self.running.scheduler, stack)
                 result = work()
-                output.save(result, self.running.output, self.running.plot)
+                output.save(result, self.running.output, self.running.plot, self.plot_kind)
             except InputError as error:
                 say(f"error: {for_command(error.message, self.options, self.sheet)}")
                 return 2

@@ -45,6 +45,7 @@ TIME = option("Column that puts the rows in order of time.", "COL")
 WEIGHTS = option("Column of row weights.", "COL")
 BLOCK = option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
 BLOCK_KIND = option("Kind of block; circular if unsaid.")
+PLOT_KIND = option("For classes: the curve that --plot draws, with its band.")
 GRID_HELP = (
     "Values to try: degree=1:10, depth=2:10:2, alpha=0,0.1,1 or alpha=log:0.01:100:9. "
     "Repeat for several parameters."

@@ -6,10 +6,12 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from refold.cli.options import given
 from refold.data.errors import InputError, shown
 from refold.results.display import printable
 from refold.results.result import Result, plain
@@ -60,14 +62,14 @@ def _overwrites(target: Path, source: Path | None) -> bool:
     return False
 
 
-def save(result: Result, table: Path | None, picture: Path | None) -> None:
-    """Save the result for --output and --plot, where they were given."""
+def save(result: Result, table: Path | None, picture: Path | None, kind: str | None) -> None:
+    """Save the result for --output and --plot, where they were given. `kind` is --plot-kind."""
     if table and table.suffix.lower() == ".json":
         _write_json(result.to_dict(), table)
     elif table:
         save_frame(result.to_frame(), table)
     if picture:
-        save_picture(result.plot, picture)
+        save_picture(partial(result.plot, **given(kind=kind)), picture)
 
 
 def save_picture(draw: Callable[[], Any], path: Path) -> None:
