@@ -1,6 +1,6 @@
 """The design: which rows belong together, in what order, and with what weight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.containers import n_rows, same_rows, take
 from refold.data.errors import InputError, shown
+from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode, encode_time
 from refold.data.messages import keyword, row_numbers
 from refold.data.roles import part_columns, role_column
@@ -30,6 +31,8 @@ class Design:
     by: Labels | None = None  # the samples that are compared
     weights: Floats | None = None
     crossed: Labels | None = None  # a second grouping that crosses `groups`, as years cross firms
+    segments: Labels | None = None  # within each of which the analysis is repeated
+    covariates: tuple[Floats | Labels, ...] = ()  # numbers or categories to adjust for
 
     @property
     def units(self) -> Labels | None:
@@ -110,7 +113,8 @@ class Design:
         roles = {role: value for role, value in vars(self).items() if isinstance(value, Labels)}
         taken = {role: labels.take(rows) for role, labels in roles.items()}
         weights = None if self.weights is None else self.weights[rows]
-        return Design(len(rows), weights=weights, **taken)
+        covariates = tuple(values.take(rows) for values in self.covariates)
+        return Design(len(rows), weights=weights, covariates=covariates, **taken)
 
 
 def refuse_time_with_groups(design: Design) -> None:
@@ -149,11 +153,25 @@ def resolve_design(
         if role == "weights":
             what, _ = role_column(data, role, value)
             fields[role] = checked_weights(what, columns[what], kept)
+        elif role == "covariates":
+            fields[role] = tuple(_covariate(part, columns) for part in parts[role])
         elif role == "groups":
             fields[role], fields["crossed"] = _outermost(labels_of(role))
         else:
             fields[role] = reduce(_combination, labels_of(role))
     return Design(n_rows(data) if kept is None else len(kept), **fields), kept, notes
+
+
+def _covariate(names: Collection[str], columns: Mapping[str, Container]) -> Floats | Labels:
+    """A column of numbers as it is. Any other, or a combination of several, as categories."""
+    what, *others = names
+    kind = kind_of(what, columns[what])
+    if others or kind in (Kind.CATEGORY, Kind.TEXT):
+        return reduce(_combination, (encode(name, columns[name]) for name in names))
+    values = numbers(what, columns[what]).astype(np.float64)
+    if values.ndim != 1:
+        raise InputError(f"{what} has the shape {values.shape}. Give a list of single columns.")
+    return values
 
 
 def _combination(first: Labels, second: Labels) -> Labels:

@@ -20,6 +20,7 @@ class Units:
     cells: Ints  # cell c has the units from cells[c] up to cells[c + 1]
     sample_of_cell: Ints  # all 0 where units belong to several samples at once
     time: Labels | None = None  # orders the rows inside a unit
+    has_empty: bool = False  # whether some units have no rows, being outside a segment
 
     @property
     def count(self) -> int:
@@ -28,7 +29,7 @@ class Units:
     @property
     def are_rows(self) -> bool:
         """Whether each unit has just one row."""
-        return self.of_row is None or len(self.of_row) == self.count
+        return self.of_row is None or (len(self.of_row) == self.count and not self.has_empty)
 
     @property
     def are_groups(self) -> bool:
@@ -37,7 +38,7 @@ class Units:
     @property
     def are_independent(self) -> bool:
         """Whether the units are rows that neither groups nor time tie together."""
-        return self.noun == "rows"
+        return self.noun == "rows" and not self.has_empty
 
     @property
     def is_series(self) -> bool:
@@ -97,11 +98,13 @@ class Units:
     @cached_property
     def sizes(self) -> Ints:
         """The number of rows in each unit."""
-        return np.ones(self.count, int) if self.of_row is None else np.bincount(self.of_row)
+        if self.of_row is None:
+            return np.ones(self.count, int)
+        return np.bincount(self.of_row, minlength=self.count)
 
     @cached_property
     def first_rows(self) -> Ints:
-        return self._order[self._starts]
+        return self._order[self._starts[self.sizes > 0]]
 
     @cached_property
     def _starts(self) -> Ints:
