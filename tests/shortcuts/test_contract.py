@@ -4,6 +4,7 @@ Each case says whether it must be served or must be declined, and why. Anything 
 """
 
 import zlib
+from dataclasses import replace
 from functools import wraps
 from pkgutil import resolve_name
 from unittest.mock import patch
@@ -28,6 +29,7 @@ from refold.data.dataset import resolve_dataset
 from refold.schemes.bootstrap import Wild, bootstrap_scheme
 from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
+from refold.scoring.reference import choose_reference
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.registry import FAMILIES, degrees_of_freedom, find_shortcut, gcv_residuals
 
@@ -219,7 +221,8 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
 
 def check_served(job, targets, tolerance=1e-6):
     """Assert that the shortcut equals refitting. Returns the share of the fits that it made."""
-    shortcut = find_shortcut(job)
+    reference = choose_reference(job.splits, job.data.design, seed=0)
+    shortcut = find_shortcut(replace(job, reference=reference))
     first = shortcut.predict(targets[:1])
     model_type, fits = type(last_step(job.candidates[0])), []
     fit = model_type.fit
@@ -230,10 +233,17 @@ def check_served(job, targets, tolerance=1e-6):
         return fit(*arguments, **options)
 
     with patch.object(model_type, "fit", counted):
+        tables = [shortcut.predict_reference(each) for each in range(len(job.candidates))]
+        assert not fits
         later = shortcut.predict(targets[::-1])
     np.testing.assert_allclose(later[2], first[0], rtol=1e-7, atol=1e-8)
     expected = held_out_by_refitting(job, targets[1])
     np.testing.assert_allclose(later[1], expected, rtol=tolerance, atol=tolerance)
+    expected = held_out_by_refitting(
+        replace(job, splits=reference.as_splits(job.splits)), targets[0]
+    )
+    tables = np.reshape(tables, expected.shape)
+    np.testing.assert_allclose(tables, expected, rtol=tolerance, atol=tolerance)
     return len(fits) / (len(job.candidates) * len(job.splits))
 
 

@@ -58,7 +58,7 @@ def run(
     size = max(1, size if max_chunk is None else min(size, max_chunk))
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
     with one_blas_thread() if compiled else nullcontext():
-        if getattr(_this_thread, "in_task", False):
+        if in_task():
             yield from map(task, chunks)
             return
         results = _share_out(task, chunks, compiled, n_jobs, min_chunk * item_bytes)
@@ -66,6 +66,11 @@ def run(
             for chunk, result in zip(chunks, results, strict=True):
                 report(chunk.stop)
                 yield result
+
+
+def in_task() -> bool:
+    """Whether the caller is inside a task of `run`, as a fit to a split or a resample is."""
+    return getattr(_this_thread, "in_task", False)
 
 
 def batches(chunk: range, item_bytes: int) -> Iterator[range]:
@@ -105,7 +110,7 @@ def _call(task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range) ->
 
             if sklearn.get_config() != sklearn_settings:
                 cleanup.enter_context(sklearn.config_context(**sklearn_settings))
-        cleanup.callback(setattr, _this_thread, "in_task", getattr(_this_thread, "in_task", False))
+        cleanup.callback(setattr, _this_thread, "in_task", in_task())
         _this_thread.in_task = True
         return task(chunk)
 

@@ -36,6 +36,9 @@ class PartitionedValidation(Validation):
     folds: "Folds"
     in_memory = False
 
+    def for_intervals(self) -> Validation:
+        return self
+
     def run(self, candidates: Sequence[Any]) -> Outcome:
         errors, notes = self.folds.errors(candidates)
         bins = self.data.X[:, 0]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from refold.data.labels import Labels
-from refold.data.types import Ints
+from refold.data.types import Ints, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,11 @@ class Splits:
         """Where a split's predictions lie among all the held-out ones."""
         return slice(self.bounds[split], self.bounds[split + 1])
 
+    def places(self, chosen: Ints) -> Ints:
+        """Where the predictions of several splits lie, one split after another."""
+        sizes = self.sizes[chosen]
+        return np.repeat(self.bounds[chosen + 1] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+
     def test(self, split: int) -> Ints:
         return self.test_rows[self.span(split)]
 
@@ -54,6 +59,28 @@ class Splits:
         trains = np.ones(self.n_rows, dtype=bool)
         trains[self.test(split)] = False
         return np.flatnonzero(trains)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Rows that the models of several splits all predict, besides their own test rows."""
+
+    splits: Ints  # their numbers, rising
+    rows: Ints  # distinct, and rising
+    trained: Mask  # (splits, rows): whether the split trains on the row
+    tested: Mask  # likewise
+
+    def __contains__(self, split: int) -> bool:
+        return split in self._numbers
+
+    @cached_property
+    def _numbers(self) -> frozenset[int]:
+        return frozenset(self.splits.tolist())
+
+    def as_splits(self, source: Splits) -> Splits:
+        """Splits that train as the chosen ones of `source` do, and each test the reference rows."""
+        tests = [self.rows] * len(self.splits)
+        return Splits.of(source.n_rows, tests, lambda place: source.train(int(self.splits[place])))
 
 
 def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:

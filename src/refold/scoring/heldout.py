@@ -9,7 +9,7 @@ import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
-from refold.data.types import Array, Floats, Ints
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.streams import Stream
 from refold.inference.variance import effective_count
 
@@ -31,6 +31,7 @@ class Prediction:
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
     decisions: Floats | None = None  # the decision function, with a column for each class
+    reference: "Prediction | None" = None  # of the rows of `Truth.reference`
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
@@ -43,6 +44,12 @@ class Prediction:
         scored = {name: np.hstack([s.scored[name] for s in splits]) for name in splits[0].scored}
         outputs = join("values"), join("probabilities"), join("margins")
         return cls(*outputs, scored, decisions=join("decisions"))
+
+    def part(self, span: slice) -> "Prediction":
+        """The outputs for some of the rows."""
+        names = "probabilities", "margins", "decisions"
+        outputs = {name: each[span] for name in names if (each := getattr(self, name)) is not None}
+        return Prediction(self.values[span], **outputs)
 
     def read(self, needs: Needs) -> Array:
         """The outputs that a metric needs."""
@@ -110,6 +117,11 @@ class Truth:
     positive: int = 1
     complementary: bool = False  # whether several splits each train on all that they do not test
     has_residuals: bool = True  # False where pseudo-rows stand in for sums of squares
+    # The same rows once for each of several splits, whose models all predict them. The masks are
+    # (those splits, those rows), and say whether the split trained on the row, and tested it.
+    reference: "Truth | None" = None
+    reference_trained: Mask | None = None
+    reference_tested: Mask | None = None
 
     @property
     def n_splits(self) -> int:

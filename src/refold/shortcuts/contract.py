@@ -16,7 +16,7 @@ from refold.models.adapter.many_fits import fit_many
 from refold.models.adapter.parts import active_steps
 from refold.models.columns import Columns, read_columns
 from refold.schemes.scheme import Scheme
-from refold.schemes.splits import Splits
+from refold.schemes.splits import Reference, Splits
 from refold.schemes.units import Units
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Job:
     data: Dataset
     splits: Splits
     n_jobs: int | None = None
+    reference: Reference | None = None  # if `Shortcut.predict_reference` may be asked for
 
     def columns(self, text: bool = False) -> Columns:
         """The features as columns. It declines bad ones, so that the model itself refuses them."""
@@ -113,6 +114,14 @@ class Shortcut(Protocol):
         The result is (targets, candidates, len(splits.test_rows)). A classifier's targets are
         class codes, and its result has a last axis of probabilities over all the classes.
         """
+
+    def predict_reference(self, candidate: int) -> Floats:
+        """One candidate's predictions of the job's reference rows, as (its splits, its rows).
+
+        It follows a `predict` of the job's y alone, and has the same last axis for a classifier.
+        If it declines, the reference is predicted as a job of its own, at up to twice the cost.
+        """
+        raise Declined("the work on the splits is not kept")
 
     def n_coefficients(self) -> Floats | None:
         """For least squares, each candidate's degrees of freedom."""

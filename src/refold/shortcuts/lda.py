@@ -42,12 +42,14 @@ class LdaShortcut(Shortcut):
         chosen, squares = np.arange(len(splits)), len(self._whitenings) < len(splits)
         sums = TrainingSums(self.job, chosen, self._working, members, [None], squares)
         out = np.empty((len(targets), n_classes, len(splits.test_rows)))
-        sums.predict(partial(self._solve, sums.total[0], out.shape[:2]), out)
-        out -= out.max(axis=1, keepdims=True)
-        np.exp(out, out=out)
-        out /= out.sum(axis=1, keepdims=True)
+        self._reference_fits = sums.predict(partial(self._solve, sums.total[0], out.shape[:2]), out)
         shape = (len(targets), len(self.job.candidates), len(splits.test_rows), n_classes)
-        return np.broadcast_to(out.swapaxes(1, 2)[:, np.newaxis], shape)
+        return np.broadcast_to(_probabilities(out)[:, np.newaxis], shape)
+
+    def predict_reference(self, candidate: int) -> Floats:
+        assert self.job.reference is not None
+        fits = self._reference_fits.of(self.job.reference.splits, slice(None))
+        return _probabilities(self._working.predict(fits, self.job.reference.rows))
 
     def _solve(self, total: Floats, shape: tuple[int, ...], split: int, sums: Floats) -> Floats:
         """Each discriminant's coefficients of the working columns, for (targets, classes)."""
@@ -85,6 +87,14 @@ class LdaShortcut(Shortcut):
         slopes = (size - _lost_per_class() * present[:, None, None]) * (within @ sums) / roots
         priors = np.where(counts > 0, np.log(counts), _NEVER)
         return priors - (slopes * sums / roots).sum(axis=2) / 2, slopes
+
+
+def _probabilities(discriminants: Floats) -> Floats:
+    """Turn (fits, classes, rows) into probabilities, in place. The result has the classes last."""
+    discriminants -= discriminants.max(axis=1, keepdims=True)
+    np.exp(discriminants, out=discriminants)
+    discriminants /= discriminants.sum(axis=1, keepdims=True)
+    return discriminants.swapaxes(1, 2)
 
 
 def _common_tolerance(job: Job) -> float:

@@ -18,7 +18,7 @@ class SplineShortcut(Shortcut):
         if job.splits.training is not None or len(job.splits) != len(job.splits.test_rows):
             raise Declined("a spline has a closed form for leave-one-out only")
         knots, lams = _knots_and_lams(job)
-        self.knots, self.rows = knots, job.splits.test_rows
+        self.job, self.knots, self.rows = job, knots, job.splits.test_rows
         self.lams = [lam for lam in lams if isinstance(lam, float)]
         if len(self.lams) < len(lams):
             raise Declined("lam is chosen again without each row")
@@ -36,7 +36,18 @@ class SplineShortcut(Shortcut):
                 fit = self.knots.fit(y, lam)
                 precision = fit.precisions[at] + weight
                 out[candidate] = (fit.weighted_predictions[at] + total) / precision
+        self._held_out = predictions[0]
         return predictions
+
+    def predict_reference(self, candidate: int) -> Floats:
+        """The fit without a row is that with its held-out prediction in place of its target."""
+        assert self.job.reference is not None
+        at, table = self.knots.of_row[self.job.reference.rows], []
+        for split in self.job.reference.splits:
+            y = self.job.data.y.astype(np.float64)
+            y[self.rows[split]] = self._held_out[candidate, split]
+            table.append(self.knots.fit(y, self.lams[candidate]).curve.values[at])
+        return np.array(table)
 
 
 def gcv_residuals(job: Job) -> Floats:

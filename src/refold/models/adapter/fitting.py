@@ -174,10 +174,15 @@ def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
 
 def shielded(model: Any, X: Container) -> Container:
     """X, or a copy of it if the model runs users' code, which may write to its input."""
-    for part in parts(model):
-        if not comes_from(part, *_TRUSTED) or type(part).__name__ == "FunctionTransformer":
-            return deepcopy(X)
-    return X
+    return deepcopy(X) if runs_users_code(model) else X
+
+
+def runs_users_code(model: Any) -> bool:
+    """Whether some part is neither scikit-learn's nor refold's, or calls a user's function."""
+    return any(
+        not comes_from(part, *_TRUSTED) or type(part).__name__ == "FunctionTransformer"
+        for part in parts(model)
+    )
 
 
 class _Copies(Labels):

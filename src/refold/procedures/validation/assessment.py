@@ -35,6 +35,7 @@ def cross_validate_model(
 ) -> CrossValidation:
     """Score the model on the splits, with the nested interval if one is given."""
     model = seeded(model, validation.seed)
+    validation = validation if nested else validation.for_intervals()
     outcome, scores = validation.assess(model)
     if nested:
         estimates = nested.estimates(model, scores)
@@ -112,6 +113,7 @@ def compare_models(
 ) -> Comparison:
     """A model that fails is reported, unless it is the baseline. That defaults to the first fit."""
     validation.check_directed()
+    validation = validation.for_intervals()
     scores: dict[str, list[Score]] = {}
     failures: dict[str, Failure] = {}
     paths, notes = [], []

@@ -12,8 +12,15 @@ from sklearn.pipeline import Pipeline
 from refold.data.containers import take
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
-from refold.data.types import Array, Container
-from refold.models.adapter.fitting import fit, fit_transform, plain_features, shielded, training_set
+from refold.data.types import Array, Container, Ints
+from refold.models.adapter.fitting import (
+    fit,
+    fit_transform,
+    plain_features,
+    runs_users_code,
+    shielded,
+    training_set,
+)
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.parts import active_steps, is_pairwise
 from refold.models.adapter.predictor import Predictor
@@ -32,7 +39,7 @@ class _Stage(NamedTuple):
 
     step: Any
     train: Dataset
-    test: Container
+    tests: list[Container]  # one for each call of `predict`
 
 
 class Refit:
@@ -40,7 +47,7 @@ class Refit:
 
     def __init__(self, job: Job, metrics: Sequence[Metric], classes: Array | None, seed: int):
         candidates, data = job.candidates, job.data
-        self.splits, self.n_jobs = job.splits, job.n_jobs
+        self.splits, self.reference, self.n_jobs = job.splits, job.reference, job.n_jobs
         self.metrics, self.classes, self.seed = metrics, classes, seed
         # A scorer that is given the model needs it whole, and X as the user gave it.
         self._scores_models = any(metric.needs == "model" for metric in metrics)
@@ -52,6 +59,11 @@ class Refit:
             for model in candidates
         ]
         self._failed: set[int] = set()  # candidates that are not tried again
+        # The test and reference rows go in one call, which is quicker; but a scorer must see the
+        # test rows alone, and so must users' code, which may let one row's output depend on others.
+        self._asks_apart = job.reference is not None and (
+            self._scores_models or any(map(runs_users_code, candidates))
+        )
         # Only a square X can be a kernel, and asking every candidate of a large grid is slow.
         is_square = getattr(X, "shape", ())[1:] == (len(data.y),)
         self._is_pairwise = [is_square and is_pairwise(candidate) for candidate in candidates]
@@ -74,7 +86,14 @@ class Refit:
                     by_split[candidate].append(outcome)
             if len(failures) == count:
                 break
-        return [failures.get(each) or Prediction.joined(by_split[each]) for each in range(count)]
+        return [failures.get(each) or self._joined(by_split[each]) for each in range(count)]
+
+    def _joined(self, by_split: list[Prediction]) -> Prediction:
+        """A candidate's predictions, with those of the reference unless some split gave none."""
+        joined, tables = Prediction.joined(by_split), [p.reference for p in by_split if p.reference]
+        if self.reference is None or len(tables) < len(self.reference.splits):
+            return joined
+        return replace(joined, reference=Prediction.joined(tables))
 
     def _batches(self) -> list[list[int]]:
         """Sets of candidates for one worker, with those that share steps side by side."""
@@ -88,57 +107,91 @@ class Refit:
         return [batch.tolist() for batch in np.array_split(order, n_batches)]
 
     def _fit_batch(self, split: int, batch: list[int]) -> dict[int, Attempt]:
+        batch, test = [each for each in batch if each not in self._failed], self.splits.test(split)
+        outcomes: dict[int, Attempt] = {}
+        if self.reference is not None and split in self.reference:
+            asked = [test, self.reference.rows]
+            asked = asked if self._asks_apart else [np.concatenate(asked)]
+            outcomes = self._attempts(split, batch, asked)
+            # A model may fail on the reference rows alone, as on a category of a later time.
+            batch = [each for each in batch if isinstance(outcomes[each], Failure)]
+        outcomes |= self._attempts(split, batch, [test]) if batch else {}
+        self._failed.update(each for each in batch if isinstance(outcomes[each], Failure))
+        return outcomes
+
+    def _attempts(self, split: int, batch: list[int], asked: list[Ints]) -> dict[int, Attempt]:
+        """Fit the candidates to a split, and have each predict the `asked` sets of rows."""
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
-        test = take(self.data.X, self.splits.test(split))
+        tests = [take(self.data.X, each) for each in asked]
         if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
-            return dict.fromkeys(batch, self._outputs(constant, test, split))
-        feature_stages, kernel_stages = [_Stage(None, train, test)], []
+            return dict.fromkeys(batch, self._prediction(constant, tests, asked, split))
+        feature_stages, kernel_stages = [_Stage(None, train, tests)], []
         if any(self._is_pairwise[candidate] for candidate in batch):
-            kernel_stages = [_Stage(None, replace(train, X=train.X[:, rows]), test[:, rows])]
+            kernels = [test[:, rows] for test in tests]
+            kernel_stages = [_Stage(None, replace(train, X=train.X[:, rows]), kernels)]
         outcomes: dict[int, Attempt] = {}
-        for candidate in (each for each in batch if each not in self._failed):
+        for candidate in batch:
             stages = kernel_stages if self._is_pairwise[candidate] else feature_stages
-            outcome = self._refitters[candidate].attempt(self._fit, candidate, split, stages)
-            if isinstance(outcome, Failure):
-                self._failed.add(candidate)
-                outcome = replace(outcome, split=split)
-            outcomes[candidate] = outcome
+            found = self._refitters[candidate].attempt(self._fit, candidate, split, stages, asked)
+            outcomes[candidate] = (
+                replace(found, split=split) if isinstance(found, Failure) else found
+            )
         return outcomes
 
-    def _fit(self, candidate: int, split: int, stages: list[_Stage]) -> Prediction:
+    def _fit(
+        self, candidate: int, split: int, stages: list[_Stage], asked: list[Ints]
+    ) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
         *leading, last = self._steps[candidate]
         for depth, step in enumerate(leading, start=1):
             if depth >= len(stages) or stages[depth].step is not step:
-                _, train, test = stages[depth - 1]
+                _, train, tests = stages[depth - 1]
                 transformer, train = fresh_copy(step), replace(train, X=shielded(step, train.X))
                 train = replace(train, X=fit_transform(transformer, train, self.seed))
-                stages[depth:] = [_Stage(step, train, transformer.transform(shielded(step, test)))]
-        _, train, test = stages[len(leading)]
+                tests = [transformer.transform(test) for test in shielded(step, tests)]
+                stages[depth:] = [_Stage(step, train, tests)]
+        _, train, tests = stages[len(leading)]
         fitted = fit(fresh_copy(last), train, self.seed)
-        return self._outputs(fitted, shielded(last, test), split)
+        return self._prediction(fitted, shielded(last, tests), asked, split)
 
-    def _outputs(self, model: Any, X: Container, split: int) -> Prediction:
-        """Whatever the metrics need of a fitted model, for the rows that this split tests."""
-        rows, needs = self.splits.test(split), {metric.needs for metric in self.metrics}
+    def _prediction(
+        self, model: Any, tests: list[Container], asked: list[Ints], split: int
+    ) -> Prediction:
+        """The outputs for a split's test rows, with those for any reference rows that follow."""
+        first, size = self._outputs(model, tests[0], len(asked[0])), self.splits.sizes[split]
+        if len(asked[0]) > size:
+            return replace(first.part(slice(size)), reference=first.part(slice(size, None)))
+        if self._scores_models:
+            first = replace(first, scored=self._scored(model, tests[0], asked[0]))
+        if len(asked) == 1:
+            return first
+        return replace(first, reference=self._outputs(model, tests[1], len(asked[1])))
+
+    def _outputs(self, model: Any, X: Container, n_rows: int) -> Prediction:
+        """Whatever the metrics read of a fitted model's predictions."""
+        needs = {metric.needs for metric in self.metrics}
         if "scores" in needs:
             needs.add("probabilities" if hasattr(model, "predict_proba") else "decisions")
-        predictor, weights = Predictor(model, self.classes), self.data.design.weights
+        predictor = Predictor(model, self.classes)
         values = predictor.values(X)
-        if len(values) != len(rows):
-            raise InputError(f"The model gave {len(values):,} predictions for {len(rows):,} rows.")
-        weights = None if weights is None else weights[rows]
+        if len(values) != n_rows:
+            raise InputError(f"The model gave {len(values):,} predictions for {n_rows:,} rows.")
         return Prediction(
             values,
             probabilities=predictor.probabilities(X) if "probabilities" in needs else None,
             margins=predictor.margins(X) if "margins" in needs else None,
             decisions=predictor.decisions(X) if "decisions" in needs else None,
-            scored={
-                metric.name: np.array([metric.call(model, X, self.data.y[rows], weights=weights)])
-                for metric in self.metrics
-                if isinstance(metric, UserMetric) and metric.needs == "model"
-            },
         )
+
+    def _scored(self, model: Any, X: Container, rows: Ints) -> dict[str, Array]:
+        """The loss on these rows by each scorer that needs the model."""
+        weights = self.data.design.weights
+        weights = None if weights is None else weights[rows]
+        return {
+            metric.name: np.array([metric.call(model, X, self.data.y[rows], weights=weights)])
+            for metric in self.metrics
+            if isinstance(metric, UserMetric) and metric.needs == "model"
+        }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,13 +24,14 @@ from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, kind_of
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
 from refold.procedures.validation.refit import Attempt, Refit
 from refold.schemes.resolve import adapted, resolve_splits
-from refold.schemes.splits import Splits, unseen_classes
+from refold.schemes.splits import Reference, Splits, unseen_classes
 from refold.schemes.splitters import date_index, is_auto
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metric_lookup import positive_class, resolve_metrics
 from refold.scoring.metrics import Metric
+from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
-from refold.shortcuts.contract import Declined, Job, Shortcut
+from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Shortcut
 from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_residuals
 
 
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
     path: str
     notes: tuple[str, ...] = ()
     shortcut: Shortcut | None = None  # None if the candidates were refitted
+    has_reference: bool = False  # whether the fits were asked about the reference rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Validation:
     seed: int
     n_jobs: int | None
     split: Callable[[Dataset], Splits]  # made `splits`, and can make them for shuffled targets
+    reference: Reference | None = field(default=None, kw_only=True)  # see `for_intervals`
     in_memory: ClassVar[bool] = True  # False where pseudo-rows stand in for the user's
 
     @classmethod
@@ -88,6 +91,13 @@ class Validation:
         kind, level, n_jobs = kind_of(cv), float(options.confidence_level), options.n_jobs
         return cls(data, splits, metrics, labels, positive, kind, level, seed, n_jobs, split)
 
+    def for_intervals(self) -> "Validation":
+        """The validation whose final scores also have predictions of common reference rows.
+
+        They show how unstable the fit is, which only an interval needs to know.
+        """
+        return replace(self, reference=choose_reference(self.splits, self.data.design, self.seed))
+
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(metric.name for metric in self.metrics)
@@ -108,7 +118,7 @@ class Validation:
     @cached_property
     def truth(self) -> Truth:
         design, rows = self.data.design, self.splits.test_rows
-        return Truth(
+        truth = Truth(
             y=self.target[rows],
             rows=rows,
             bounds=self.splits.bounds,
@@ -119,6 +129,9 @@ class Validation:
             positive=self.positive,
             complementary=self.splits.training is None and len(self.splits) > 1,
             has_residuals=self.in_memory,
+        )
+        return (
+            with_reference(truth, self.reference, self.target, design) if self.reference else truth
         )
 
     @cached_property
@@ -131,7 +144,11 @@ class Validation:
     def _apparent(self) -> "Validation":
         """One split that both trains and tests on all the rows, for the apparent error."""
         rows = np.arange(len(self.data.y))
-        return replace(self, splits=Splits.of(len(rows), [rows], lambda _: rows), kind=HELD_OUT)
+        return self._on(Splits.of(len(rows), [rows], lambda _: rows))
+
+    def _on(self, splits: Splits) -> "Validation":
+        """A plain validation of the same data on other splits."""
+        return replace(self, splits=splits, kind=HELD_OUT, reference=None)
 
     def run(self, candidates: Sequence[Any]) -> Outcome:
         """Held-out predictions of candidates that are already seeded copies."""
@@ -151,6 +168,7 @@ class Validation:
             outcome = Outcome(predictions, shortcut.name, shortcut.notes, shortcut)
         except Declined as reason:
             outcome = Outcome(self._refit(job), f"refitting ({reason})", reason.notes)
+        outcome = outcome._replace(has_reference=job.reference is not None)
         if self.kind.blend is None:
             return outcome
         both = zip(outcome.predictions, self._refit(self._apparent._job(candidates)), strict=True)
@@ -165,8 +183,11 @@ class Validation:
         return outcome, scores
 
     def final_scores(self, outcome: Outcome, model: Any, place: int = 0) -> list[Score] | Failure:
-        """One candidate's scores, with the count of coefficients that their intervals need."""
-        scores = self.scores(outcome.predictions[place])
+        """One candidate's scores, with all that their intervals need."""
+        prediction = outcome.predictions[place]
+        if self.truth.reference and isinstance(prediction, Prediction):
+            prediction = replace(prediction, reference=self._of_reference(outcome, model, place))
+        scores = self.scores(prediction)
         may_be_least_squares = self.in_memory and self.truth.complementary and self.labels is None
         if isinstance(scores, Failure) or not may_be_least_squares:
             return scores
@@ -174,8 +195,26 @@ class Validation:
         count = degrees_of_freedom(self._job([model])) if known is None else known[place]
         return [replace(score, n_coefficients=count) for score in scores]
 
+    def _of_reference(self, outcome: Outcome, model: Any, place: int) -> Prediction | None:
+        """One candidate's predictions of the reference rows, unless it cannot make them."""
+        assert self.reference is not None
+        if outcome.has_reference:
+            if outcome.shortcut is None:
+                return getattr(outcome.predictions[place], "reference", None)
+            with suppress(Declined):
+                table = outcome.shortcut.predict_reference(place)
+                return self.read(table.reshape(1, -1, *table.shape[2:]))[0]
+        (found,) = self._on(self.reference.as_splits(self.splits)).run([model]).predictions
+        return None if isinstance(found, Failure) else found
+
     def _job(self, candidates: Sequence[Any]) -> Job:
-        return Job(candidates, self.data, self.splits, self.n_jobs)
+        reference = self.reference
+        if reference and len(candidates) > 1:
+            # If they would take too much memory, only the winner predicts them, afterwards.
+            n_outputs = 1 if self.labels is None else 1 + self.labels.n_levels
+            if 8 * len(candidates) * reference.tested.size * n_outputs > KEPT_BYTES:
+                reference = None
+        return Job(candidates, self.data, self.splits, self.n_jobs, reference)
 
     def _refit(self, job: Job) -> list[Attempt]:
         return Refit(job, self.metrics, self.classes, self.seed).predict()

@@ -1,6 +1,7 @@
 """What the tall and the wide route share: the grids' inverses on all rows, and leverages.
 
-The held-out residuals of a test set S are (I - H_SS)⁻¹ e_S, from the fit on all rows.
+The held-out residuals of a test set S are (I - H_SS)⁻¹ e_S, from the fit on all rows. The fit
+without S is the fit on all rows, once the targets of S are replaced by their held-out predictions.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,6 +36,22 @@ class Route:
     def by_candidate(self, parts: Sequence[Floats], axis: int = 0) -> Floats:
         """Join an array for each grid along its axis of alphas, in the order of the candidates."""
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis).take(self._order, axis)
+
+    def _on_all_rows(self, candidate: int) -> tuple[Floats, Floats]:
+        """The axes and the gains of one candidate's inverse on all rows."""
+        place = self._order[candidate]
+        for inverse in self.whole:
+            if place < len(inverse.gains):
+                break
+            place -= len(inverse.gains)
+        return inverse.axes, inverse.gains[place]
+
+    def _held_out(self, chosen: Ints, held_out: Floats) -> tuple[Ints, Floats, Ints]:
+        """These splits' test rows, their errors by the `held_out` predictions, and their starts."""
+        splits = self.job.splits
+        places, sizes = splits.places(chosen), splits.sizes[chosen]
+        rows = splits.test_rows[places]
+        return rows, self.job.data.y[rows] - held_out[places], sizes.cumsum() - sizes
 
     def _solve(self, inverses: Sequence[Inverse], sides: Floats) -> Floats:
         """The solutions, as (targets, candidates, size), for right-hand sides (size, targets)."""

@@ -58,6 +58,7 @@ class LinearShortcut(Shortcut):
             working = working_columns(self._columns, list(self._steps), job)
         route = WideRoute if working.width >= job.splits.n_rows else TallRoute
         self._route = route(job, sort_into_grids(working, self._steps, self._alphas))
+        self._refitted: dict[tuple[int, int], Floats] = {}  # reference rows, by candidate and split
         self.name = f"linear shortcut ({self._route.name})"
 
     def _refits_are_faster(self) -> bool:
@@ -76,7 +77,20 @@ class LinearShortcut(Shortcut):
         inexact = self._inexact(too_many=np.all)
         out += offsets[:, np.newaxis, np.newaxis]
         self._refit(self._in_doubt(out[0], inexact), targets, out)
+        self._last = (out[0], offsets[0]) if self.job.reference else None
         return out
+
+    def predict_reference(self, candidate: int) -> Floats:
+        reference = self.job.reference
+        assert reference is not None and self._last is not None
+        held_out, offset = self._last
+        with np.errstate(all="ignore"), one_blas_thread():
+            table = self._route.of_reference(reference, candidate, held_out[candidate]) + offset
+        for place, split in enumerate(reference.splits.tolist() if self._refitted else ()):
+            table[place] = self._refitted.get((candidate, split), table[place])
+        if not np.isfinite(table.sum()):
+            raise Declined("some reference rows are in doubt")
+        return table
 
     def n_coefficients(self) -> Floats | None:
         if not isinstance(self._route, TallRoute):
@@ -177,12 +191,14 @@ class LinearShortcut(Shortcut):
         """Refit the marked (candidate, split), each to all the targets at once."""
         if not doubts.any():
             return
-        pairs, splits = np.argwhere(doubts), self.job.splits
+        pairs, splits, reference = np.argwhere(doubts), self.job.splits, self.job.reference
         data = replace(self.job.data, y=targets.T)
         refitters = [Refitter(candidate, seed=0) for candidate in self.job.candidates]
 
         def held_out(refitter: Refitter, split: int) -> Floats:
             test, model = splits.test(split), refitter.fit(data, splits.train(split))
+            if reference and split in reference:
+                test = np.concatenate([test, reference.rows])
             return model.predict(take(data.X, test)).reshape(len(test), -1).T
 
         def fit_one(pair: int) -> Floats | Failure:
@@ -193,7 +209,10 @@ class LinearShortcut(Shortcut):
         for (candidate, split), predictions in zip(pairs, refits, strict=True):
             if isinstance(predictions, Failure):
                 raise Declined("a split cannot be fitted") from predictions.error
-            out[:, candidate, splits.span(split)] = predictions
+            size = splits.sizes[split]
+            out[:, candidate, splits.span(split)] = predictions[:, :size]
+            if predictions.shape[1] > size:
+                self._refitted[candidate, split] = predictions[0, size:]
 
 
 def gcv_residuals(job: Job) -> Floats:

@@ -10,11 +10,31 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.shortcuts.contract import KEPT_BYTES, Job
+from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo
 from refold.shortcuts.linear.working import WorkingColumns
 
 _CELLS_IN_A_CHUNK = 2**21  # enough work to be worth handing to a thread
 _MOST_REUSED = 100  # sets of rows; with more, a pass of its own is the cheaper way to the total
+
+
+class ReferenceFits:
+    """The coefficients of the job's reference splits, of which each has `size`, if they fit."""
+
+    def __init__(self, job: Job, size: int) -> None:
+        self._wanted = job.reference or ()
+        count = len(job.reference.splits) if job.reference else 0
+        self._fits = Memo(8 * count * size)
+
+    def add(self, splits: Ints, fits: Sequence[Floats]) -> None:
+        for split, fit in zip(splits.tolist(), fits, strict=True):
+            if split in self._wanted:
+                self._fits.get_or_make(split, fit.__getitem__, 0)
+
+    def of(self, splits: Ints, part: int | slice) -> Floats:
+        """For each of these splits, a part of its coefficients for the first target."""
+        if not self._fits:
+            raise Declined("the splits' coefficients were too many to keep")
+        return np.array([self._fits[split][part] for split in splits.tolist()])
 
 
 class TrainingSums:
@@ -42,17 +62,20 @@ class TrainingSums:
         self._batches = np.split(chosen, range(size, len(chosen), size))
         self._first = self._training_sums(self._batches[0])
 
-    def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> None:
+    def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> "ReferenceFits":
         """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
         splits, per_row = self.job.splits, self.working.width + out[..., 0].size
+        kept = ReferenceFits(self.job, out[..., 0].size * self.working.width)
         for number, batch in enumerate(self._batches):
             sums = self._training_sums(batch) if number else self._first
             fits = list(self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0))
+            kept.add(batch, fits)
             places = self._pieces([range(*splits.bounds[split : split + 2]) for split in batch])
             pieces = [(fits[at], splits.test_rows[span.start : span.stop]) for at, span in places]
             predictions = self._map(self.working.predict, pieces, per_row)
             for (_, span), found in zip(places, predictions, strict=True):
                 out[..., span.start : span.stop] = found
+        return kept
 
     def _training_sums(self, batch: Ints) -> Floats:
         """The sums of each split in a batch. The first batch also sets `total`, of all the rows."""

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from refold.data.types import Floats, Ints
+from refold.schemes.splits import Reference
 from refold.shortcuts.contract import Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse
@@ -29,7 +30,7 @@ class TallRoute(Route):
             self.weightings.append(None)  # a pipeline's scaler is fitted without weights
         small = job.splits.sizes <= max(_SMALL_TEST, grids[0].working.width // 4)
         small &= job.splits.training is None and not any(grid.alphas[0] for grid in adapting)
-        self.large = np.flatnonzero(~small)
+        self._is_small, self.large = small, np.flatnonzero(~small)
         super().__init__(job, grids, np.flatnonzero(small))
         self.name = "leverages" if small.all() else "cross-products"
         self._last = np.empty(0), np.empty(0)  # a target, and its coefficients on all rows
@@ -39,11 +40,26 @@ class TallRoute(Route):
         """Write held-out predictions for `targets`, which is (rows, targets)."""
         squares = not self.whole or len(self._inverses) < len(self.large)
         sums = self._sums(self.large, targets, squares)
-        sums.predict(partial(self._solve_split, targets.shape[1]), out)
+        self._reference_fits = sums.predict(partial(self._solve_split, targets.shape[1]), out)
         coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
         self._last = targets[:, :1], coefficients[0]
         system = partial(self._system, targets, coefficients)
         self._by_leverages(system, self.working.width, targets, out)
+
+    def of_reference(self, reference: Reference, candidate: int, held_out: Floats) -> Floats:
+        """The centred predictions of the reference rows, given the candidate's held-out ones."""
+        small = self._is_small[reference.splits]
+        fits = np.empty((len(small), self.working.width))
+        if not small.all():
+            fits[~small] = self._reference_fits.of(reference.splits[~small], candidate)
+        if small.any():
+            rows, errors, starts = self._held_out(reference.splits[small], held_out)
+            if (weights := self.weightings[0]) is not None:
+                errors *= weights[rows]
+            sides = np.add.reduceat(self.working.block(rows) * errors[:, np.newaxis], starts)
+            axes, gains = self._on_all_rows(candidate)
+            fits[small] = self._last[1][candidate] - (sides @ axes * gains) @ axes.T
+        return self.working.predict(fits, reference.rows)
 
     def gcv_residuals(self, target: Floats) -> Floats:
         """Each candidate's residuals on all rows, divided by 1 - df / n."""

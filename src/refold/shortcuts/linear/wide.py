@@ -6,6 +6,7 @@ import numpy as np
 
 from refold.data.types import Floats, Ints
 from refold.models.least_squares import centre
+from refold.schemes.splits import Reference
 from refold.shortcuts.contract import Declined, Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse, invert
@@ -29,6 +30,7 @@ class WideRoute(Route):
         self._is_fixed = job.splits.training is None and bool(self.weights.all())
         self._is_fixed &= not any(grid.steps.adapts for grid in grids)
         self._folds = Memo(8 * len(job.splits) * len(grids) * size**2)
+        self._tables: dict[int, Floats] = {}  # each candidate's reference rows, by split
 
     def fill(self, targets: Floats, out: Floats) -> None:
         """Write held-out predictions for `targets`, which is (rows, targets)."""
@@ -36,12 +38,32 @@ class WideRoute(Route):
             raise Declined("there are more polynomial terms than rows, centred in each fold")
         splits = self.job.splits
         if self._is_fixed:
-            system = partial(self._system, self._duals(targets))
+            self._last = targets[:, 0], self._duals(targets)
+            system = partial(self._system, self._last[1])
             self._by_leverages(system, splits.n_rows, targets, out)
             return
         task, work = partial(self._from_fold, targets), 24 * self.working.values.size
         for split, found in enumerate(self.job.on_threads(task, len(splits), item_bytes=work)):
-            out[..., splits.span(split)] = found
+            size = splits.sizes[split]
+            out[..., splits.span(split)] = found[..., :size]
+            if found.shape[-1] > size:
+                self._tables[split] = found[0, :, size:]
+
+    def of_reference(self, reference: Reference, candidate: int, held_out: Floats) -> Floats:
+        """The centred predictions of the reference rows, given the candidate's held-out ones."""
+        if not self._is_fixed:
+            return np.array([self._tables[split][candidate] for split in reference.splits.tolist()])
+        (target, duals), roots = self._last, np.sqrt(self.weights)
+        rows, errors, starts = self._held_out(reference.splits, held_out)
+        axes, gains = self._on_all_rows(candidate)
+        sides = np.add.reduceat(axes[rows] * (errors * roots[rows])[:, np.newaxis], starts)
+        duals = duals[0, candidate, reference.rows] - (sides * gains) @ axes[reference.rows].T
+        alpha = np.concatenate([grid.alphas for grid in self.grids])[self._order[candidate]]
+        # A training row's residual is alpha times its dual, and a held-out row's is known.
+        residuals = np.zeros((len(starts), len(target)))
+        residuals[:, reference.rows] = alpha * duals / roots[reference.rows]
+        residuals[starts.searchsorted(np.arange(len(rows)), side="right") - 1, rows] = errors
+        return (target - residuals)[:, reference.rows]
 
     def gcv_residuals(self, target: Floats) -> Floats:
         """Each candidate's residuals over 1 - df / n. Alpha cancels, so 0 gives ridge's limit."""
@@ -75,8 +97,13 @@ class WideRoute(Route):
         return self.by_candidate(parts) / np.sqrt(self.weights[sets])[..., np.newaxis]
 
     def _from_fold(self, targets: Floats, split: int) -> Floats:
-        """One split's predictions, from its own training rows: (targets, candidates, rows)."""
+        """One split's predictions, from its own training rows: (targets, candidates, rows).
+
+        Any reference rows follow the test rows.
+        """
         train, test = self.job.splits.train(split), self.job.splits.test(split)
+        if self.job.reference and split in self.job.reference:
+            test = np.concatenate([test, self.job.reference.rows])
         weights = self.weights[train]
         means = weights @ targets[train] / weights.sum()
         sides = (targets[train] - means) * np.sqrt(weights)[:, np.newaxis]
@@ -110,7 +137,9 @@ class WideRoute(Route):
         shares = self.weights[train] / self.weights[train].sum()
         is_weighted = grid.steps.products == "powers"  # a pipeline's scaler takes no weights
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
-        rows, size = np.concatenate([train, test]), max(512, 2**16 // len(self.weights))
+        rows = np.concatenate([train, np.setdiff1d(test, train)])
+        size, places = max(512, 2**16 // len(self.weights)), np.empty(len(self.weights), dtype=int)
+        places[rows] = np.arange(len(rows))
         kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
         for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
             block = self.working.values[:, as_slice(columns)][rows]
@@ -123,5 +152,5 @@ class WideRoute(Route):
                 block *= self.working.units[1 + columns]
             kernel += block @ block.T
         roots = np.sqrt(self.weights[train])[:, np.newaxis]
-        square, cross = np.hsplit(roots * kernel[: len(train)], [len(train)])
-        return square * roots.T, cross
+        kernel = roots * kernel[: len(train)]
+        return kernel[:, : len(train)] * roots.T, kernel[:, places[test]]
