@@ -108,6 +108,24 @@ def resolve_metrics(
     return tuple(metrics.values())
 
 
+def tasks_of(metric: Any) -> set[Task]:
+    """The tasks that these metrics are for. A user's function that reads `y_pred` suits either."""
+    given = metric.values() if isinstance(metric, Mapping) else metric
+    tasks: set[Task] = set()
+    for each in given if isinstance(metric, Mapping | list | tuple) else [metric]:
+        if isinstance(each, str) and each in METRICS:
+            tasks.add(METRICS[each].aggregate.task)
+            continue
+        each = get_scorer(each) if isinstance(each, str) and each in get_scorer_names() else each
+        function = getattr(each, "_score_func", each)
+        if _sklearn_name(function):
+            is_regression = _unwrapped(function).__module__.endswith("regression")
+            tasks.add("regression" if is_regression else "classification")
+        elif callable(each) and _NEEDS_OF_PARAMETER.get(_second_parameter(function)) == "scores":
+            tasks.add("classification")
+    return tasks
+
+
 class _Lookup:
     """Makes a metric of one name, function or scorer, to suit the target.
 

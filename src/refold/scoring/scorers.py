@@ -73,7 +73,7 @@ class PredictionFunction(UserMetric):
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         """Jackknife pseudo-values if the rows are of few kinds. Otherwise every row has the loss
         of the whole, or of its split, and `influence` finds the variation."""
-        loss_on = self._loss_function(truth, prediction)
+        loss_on = self.loss_function(truth, prediction)
         if not self.pooled:
             losses = np.array([_or_nan(loss_on, span) for span in truth.spans])
             if self.needs == "margins":  # rows of one class have no right or wrong order
@@ -84,12 +84,12 @@ class PredictionFunction(UserMetric):
         whole = loss_on(slice(None))
         if not (self._has_few_kinds(truth) and math.isfinite(whole)):
             return np.full(len(truth.y), whole)
-        with _quietly():
+        with quietly():
             return _pseudo_values(_at_full_size(loss_on, whole, truth), whole, truth, prediction)
 
     def loss(self, truth: Truth, prediction: Prediction) -> float:
         if self.pooled:
-            return self._loss_function(truth, prediction)(slice(None))
+            return self.loss_function(truth, prediction)(slice(None))
         return super().loss(truth, prediction)
 
     def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
@@ -97,8 +97,8 @@ class PredictionFunction(UserMetric):
             return terms[truth.bounds[:-1]]
         if len(truth.bounds) > len(truth.y):  # most functions mean nothing on one row
             return np.full(len(truth.y), np.nan)
-        loss_on = self._loss_function(truth, prediction)
-        with _quietly():
+        loss_on = self.loss_function(truth, prediction)
+        with quietly():
             return np.array([_or_nan(loss_on, span) for span in truth.spans])
 
     def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
@@ -117,9 +117,9 @@ class PredictionFunction(UserMetric):
         if self._has_few_kinds(truth):
             return between
         assert clusters.codes is not None
-        loss_on, within = self._loss_function(truth, prediction), np.zeros(clusters.count)
+        loss_on, within = self.loss_function(truth, prediction), np.zeros(clusters.count)
         places = np.arange(len(truth.y))
-        with _quietly():
+        with quietly():
             if self.pooled:
                 loss_on = _at_full_size(loss_on, terms[0], truth)
             for span in _ample_parts(truth, clusters) if self.pooled else truth.spans:
@@ -141,8 +141,8 @@ class PredictionFunction(UserMetric):
         if truth.classes is not None or self.greater_is_better:
             return 0.0
         scaled = (truth.y + k * (prediction.values - truth.y) for k in (0, 0.5, 1, -0.5))
-        functions = (self._loss_function(truth, Prediction(values)) for values in scaled)
-        with _quietly():
+        functions = (self.loss_function(truth, Prediction(values)) for values in scaled)
+        with quietly():
             none, half, whole, mirrored = map(_or_nan, functions)
         is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
         return math.log2(whole / half) if is_loss else 0.0
@@ -152,7 +152,7 @@ class PredictionFunction(UserMetric):
         reads_classes = self.pooled and self.needs == "values"
         return reads_classes and truth.classes is not None and truth.classes.size**2 <= _MOST_PAIRS
 
-    def _loss_function(self, truth: Truth, prediction: Prediction) -> LossOn:
+    def loss_function(self, truth: Truth, prediction: Prediction) -> LossOn:
         """The loss as a function of the places, with the classes coded as the user expects."""
         classes, outputs = truth.classes, prediction.read(self.needs)
         if classes is None:
@@ -189,14 +189,14 @@ class PredictionFunction(UserMetric):
             scores = np.linspace(0.1, 0.9, len(scores))
         seen = _or_nan(self._on(indicators, scores, weights))
         if math.isfinite(seen):
-            with _quietly():
+            with quietly():
                 if seen != _or_nan(self._on(np.zeros_like(indicators), scores, weights)):
                     return False
         return math.isfinite(_or_nan(self._on(labels, scores, weights)))
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Silence calls on parts of the rows, whose warnings would not be about the user's data."""
     unchecked = sklearn.config_context(skip_parameter_validation=True)
     with unchecked, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
