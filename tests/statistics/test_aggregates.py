@@ -45,6 +45,7 @@ def macro(function):
 CASES = {
     "mean": ("x", np.mean),
     "sum": ("x", np.sum),
+    "count": ("x", lambda x: np.sum(x > 0), "where=x > 0"),  # that of all rows is no estimate
     "var": ("x", lambda x: pd.Series(x).var()),
     "std": ("x", lambda x: pd.Series(x).std()),
     "cov": ("x y", lambda x, y: np.cov(x, y)[0, 1]),

@@ -129,7 +129,11 @@ def refuse_time_with_groups(design: Design) -> None:
 
 
 def resolve_design(
-    data: Container, used: Mapping[str, Container], roles: Mapping[str, ColumnLike], nan_policy: str
+    data: Container,
+    used: Mapping[str, Container],
+    roles: Mapping[str, ColumnLike],
+    nan_policy: str,
+    drop_weightless: bool = False,
 ) -> tuple[Design, Ints | None, tuple[str, ...]]:
     """The design, the rows kept (None for all), and notes.
 
@@ -139,7 +143,12 @@ def resolve_design(
     parts = {role: part_columns(data, role, value) for role, value in given.items()}
     columns = {what: part[what] for role in parts for part in parts[role] for what in part}
     same_rows({"the data": data, **columns})
-    kept, notes = complete_rows({**used, **columns}, nan_policy)
+    weightless = None
+    if drop_weightless and "weights" in given:
+        is_zero = numbers(*role_column(data, "weights", given["weights"])) == 0
+        # `checked_weights` refuses several columns, or nothing but zeros.
+        weightless = is_zero if is_zero.ndim == 1 and is_zero.any() and not is_zero.all() else None
+    kept, notes = complete_rows({**used, **columns}, nan_policy, weightless)
     if kept is not None:
         columns = {what: take(values, kept) for what, values in columns.items()}
 

@@ -66,23 +66,34 @@ def _place(position: Ints) -> str:
 
 
 def complete_rows(
-    inputs: Mapping[str, Container], nan_policy: str
+    inputs: Mapping[str, Container], nan_policy: str, weightless: Mask | None = None
 ) -> tuple[Ints | None, tuple[str, ...]]:
-    """The rows to keep under `nan_policy` (None for all), and a note on those dropped."""
+    """The rows to keep under `nan_policy` (None for all), and a note on those dropped.
+
+    Rows that are `weightless` are dropped whatever they hold.
+    """
     one_of("nan_policy", nan_policy, get_args(NanPolicy))
     dropped = None
     for what, data in inputs.items():
-        if (missing := missing_rows(what, data)) is None:
+        missing = missing_rows(what, data)
+        if missing is not None and weightless is not None:
+            missing = missing & ~weightless
+        if missing is None or not missing.any():
             continue
         if nan_policy == "raise":
             _refuse_missing(what, data, np.flatnonzero(missing))
         dropped = missing if dropped is None else dropped | missing
+    notes = []
+    if dropped is not None:
+        notes.append(f"Dropped {dropped.sum():,} of {len(dropped):,} rows with missing values.")
+    if weightless is not None:
+        notes.append(f"Dropped {weightless.sum():,} of {len(weightless):,} rows with no weight.")
+        dropped = weightless if dropped is None else dropped | weightless
     if dropped is None:
         return None, ()
     if dropped.all():
         raise InputError("Every row has a missing value. Leave out the columns that are empty.")
-    note = f"Dropped {dropped.sum():,} of {len(dropped):,} rows with missing values."
-    return np.flatnonzero(~dropped), (note,)
+    return np.flatnonzero(~dropped), tuple(notes)
 
 
 def _refuse_missing(what: str, data: Container, rows: Ints) -> NoReturn:

@@ -38,7 +38,7 @@ class Proportion(ClosedForm):
 class Area(ClosedForm):
     """An AUC, with Newcombe's (2006) score interval on the Hanley-McNeil variance."""
 
-    class_sizes: tuple[int, int]
+    class_sizes: tuple[float, float]
     method, sufficient = "score and percentile", False
 
     def limits(self, tail: float) -> Limits:

@@ -58,7 +58,7 @@ class UnitSums:
         shares = regrouped(pieces, self._no_units(), n_tasks)
         moments = added([dask.delayed(_weighed)(weigh, s, has_groups) for s in shares], np.add)
         if has_groups:  # tallies of rows say nothing about groups
-            unknown = np.full((self.n_samples, 3, formula.first_outputs[-1]), np.nan)
+            unknown = np.full((self.n_samples, 4, formula.first_outputs[-1]), np.nan)
             return moments.compute(), unknown
         return dask.compute(moments, added(tallied, np.add))
 
@@ -78,7 +78,7 @@ class UnitSums:
         features, tallied = np.zeros((formula.width * self.n_samples, len(keys))), []
         for sample in range(self.n_samples):
             members = np.flatnonzero(samples == sample)
-            tallied.append(tallies(formula.trees, _of_rows(arguments, members)))
+            tallied.append(tallies(formula, _of_rows(arguments, members)))
             summed = members[is_summed[members]]
             formula.add_features(features, sample, _of_rows(arguments, summed), units[summed])
         return _as_frame(keys, copies, features), np.array(tallied)

@@ -17,7 +17,8 @@ from refold.statistics.ranks import Auc, Spearman, Window
 Task = Literal["regression", "classification"]
 # What an argument holds. A class is a label of any type, and reaches the aggregate as 1 for one
 # class and 0 for the rest. A score is any number that is higher where that class is likelier.
-ArgumentKind = Literal["number", "class", "probability", "score"]
+# An argument that may hold anything reaches it as 1, and can be left out.
+ArgumentKind = Literal["number", "class", "probability", "score", "anything"]
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ _TABLE = (
               is_linear=True, parity=-1),
     Aggregate("sum", "sum", _X, features=lambda x: [(x,)], finish=moments.total,
               is_linear=True, is_total=True, parity=-1),
+    Aggregate("count", "number of rows", {"x": "anything"}, definition="sum(x)",
+              bounds=_NOT_NEGATIVE, is_total=True),
     _spread("var", "variance", _X, setting=Setting(is_public=False), is_variance=True,
             features=lambda x: [(x,), (x, x)], finish=moments.covariance),
     _spread("std", "standard deviation", _X, setting=Setting(is_public=False),

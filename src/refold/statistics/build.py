@@ -15,6 +15,7 @@ from refold.statistics.evaluated import check_widths, evaluate_rows
 from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import Contrasts, JointStatistic, Statistic
+from refold.statistics.weighting import check_conditions
 
 
 def build(observations: Observations, original: Scheme, contrasts: Contrasts) -> Statistic:
@@ -41,6 +42,9 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
         for rows in map(by.rows, range(by.n_levels)):
             arguments = {node: values.take(rows, 1) for node, values in first.arguments.items()}
             samples.append(Sample(arguments, units.of_rows(rows)))
+    check_conditions(
+        observations.statistics, [each.arguments for each in samples], contrasts.samples
+    )
     trees = trees_in(observations.statistics)
     return Compiled(trees, first.names, samples, units, contrasts, first.notes)
 
@@ -61,8 +65,8 @@ def _called(
     calls = [arguments] if observations.from_tuple else [[argument] for argument in arguments]
     # Only drawing with replacement can bring a group in twice.
     groups = _group_column(observations) if original.is_identity else None
-    reserved = observations.reserved
-    return Called(function, statistic.label, calls, contrasts, original, reserved, groups)
+    reserved, weights = observations.reserved, observations.design.weights
+    return Called(function, statistic.label, calls, contrasts, original, reserved, groups, weights)
 
 
 def _group_column(observations: Observations) -> Hashable:

@@ -1,6 +1,7 @@
 """Any Python function as a statistic: rows in the user's own type in, labelled values out."""
 
 import inspect
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from refold.data.containers import as_array, is_pandas, is_table, with_column
 from refold.data.errors import InputError, shown
+from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Mask
 from refold.engine.run import batches
 from refold.inference.traits import Traits
@@ -19,6 +21,7 @@ from refold.statistics.arguments import Arguments, changed, converted, with_rows
 from refold.statistics.columns import Names, free_columns
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, as_evaluation
 from refold.statistics.value import Value
+from refold.statistics.weighting import Support, most_freedom
 
 # These mean "no value on these rows". Anything else is a fault in the function, and is raised.
 UNDEFINED = (ArithmeticError, ValueError)
@@ -88,20 +91,42 @@ class Called:
     original: Scheme  # its one draw leaves the data as it is
     reserved: Names = ()  # the columns of the design
     groups: Hashable = None  # the column that labels the drawn groups
+    weights: Floats | None = None  # of the rows
     smooth, notes = False, ()
 
     def __post_init__(self) -> None:
         self.batched = False  # whether one call takes many draws
         self.axis: dict[str, int] = {}  # the function's `axis` argument, if it is given one
         self.group_column: Hashable = None  # a column in which each drawn group gets a new label
+        self._weights_name = "" if self.weights is None else self._weights_parameter()
         self.outputs = self._first_call()
         self.names = self.outputs.names(self.label)
         if self.groups is not None and not self.batched and self._tells_groups_apart():
             self.group_column = self.groups
 
+    def _weights_parameter(self) -> str:
+        """The name by which the function takes weights."""
+        for name in ("weights", "sample_weight"):
+            found = _parameter(self.function, name)
+            if found and found.kind in (found.POSITIONAL_OR_KEYWORD, found.KEYWORD_ONLY):
+                return name
+        raise InputError(
+            f"The function {shown(self.label)} would ignore {keyword('weights')}. Give it a "
+            "parameter named weights or sample_weight, which gets those of each resample's rows, "
+            'or use an expression such as "mean(x)".'
+        )
+
+    def _weights_of(self, call: Arguments, rows: Sequence[Array]) -> dict[str, Any]:
+        """The function's argument for weights: an array, or one for each of separate samples."""
+        if self.weights is None:
+            return {}
+        are_separate = len(call) > 1 and call[0].sample is not None
+        weights = tuple(map(self.weights.take, rows)) if are_separate else self.weights[rows[0]]
+        return {self._weights_name: weights}
+
     def _first_call(self) -> Outputs:
         """Settle what the function is given: arrays if it has `axis`, else the type that came."""
-        given, axis = self.calls, _axis_parameter(self.function)
+        given, axis = self.calls, _parameter(self.function, "axis")
         if axis and given[0][0].column is None:  # one column cannot move alone in a batch
             with suppress(*UNDEFINED, TypeError, AttributeError, LookupError):
                 return self._try_batches()
@@ -120,10 +145,12 @@ class Called:
         self.calls = converted(self.calls, partial(with_rows_last, self.reserved))
         self.axis = {"axis": -1}
         outputs = self._outputs()
-        rows = ((argument, argument.rows(self.original, picks, None)) for argument in self.calls[0])
-        twice = [argument.taken(np.tile(once, (2, 1)), True) for argument, once in rows]
+        call = self.calls[0]
+        rows = [np.tile(argument.rows(self.original, picks, None), (2, 1)) for argument in call]
+        twice = [argument.taken(both, True) for argument, both in zip(call, rows, strict=True)]
         with np.errstate(all="ignore"):
-            outputs.of_batch(self.function(*twice, axis=-1)).reshape(outputs.size, 2)
+            returned = self.function(*twice, axis=-1, **self._weights_of(call, rows))
+            outputs.of_batch(returned).reshape(outputs.size, 2)
         self.batched = True
         names = free_columns(data, self.reserved) if is_table(data) else []
         return replace(outputs, shown_as=names) if len(names) == outputs.size > 1 else outputs
@@ -163,19 +190,34 @@ class Called:
 
     def _call(self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None) -> Any:
         """The function's return value for one draw, or for a batch."""
-        arguments = []
+        arguments, all_rows = [], []
         for argument in call:
             rows = argument.rows(scheme, picks, kept)
+            all_rows.append(rows)
             data = argument.taken(rows, self.axis.get("axis") == -1)
             if self.group_column is not None:
                 copies = np.cumsum(np.isin(rows, scheme.population.first_rows))
                 data = with_column(data, self.group_column, copies)
             arguments.append(data)
-        return self.function(*arguments, **self.axis)
+        return self.function(*arguments, **self.axis, **self._weights_of(call, all_rows))
 
     def traits(self, output: int) -> Traits:
-        uneven = not self.original.units.are_rows
-        return Traits(uneven=uneven, is_discrete=partial(self._is_discrete, output))
+        units, members, freedom = self.original.units, self.contrasts.members, math.inf
+        if self._supports:
+            calls = members[output % len(members)]
+            supports = [support for call in calls for support in self._supports[call]]
+            freedom = most_freedom(supports, share_units=len(units.sample_sizes) == 1)
+        uneven, is_discrete = bool(self._supports) or not units.are_rows, self._is_discrete
+        return Traits(uneven=uneven, most_freedom=freedom, is_discrete=partial(is_discrete, output))
+
+    @cached_property
+    def _supports(self) -> list[list[Support]]:
+        """The units behind each argument of each call, if the weights differ."""
+        weights, units, picks = self.weights, self.original.units, self.original.picks(range(1))[0]
+        if weights is None or weights.min() == weights.max():
+            return []
+        rows = ([part.rows(self.original, picks, None) for part in call] for call in self.calls)
+        return [[Support.of(weights[r], units.of_rows(r), units) for r in each] for each in rows]
 
     def _is_discrete(self, output: int) -> bool:
         return bool(self._discrete_outputs[output // len(self.contrasts.members)])
@@ -248,9 +290,9 @@ def _nudged(values: Array) -> Array:
     return values * (1 + 1e-9 * np.tanh(np.abs(values) / np.abs(values).max()))
 
 
-def _axis_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+def _parameter(function: Callable[..., Any], name: str) -> inspect.Parameter | None:
     try:
-        return inspect.signature(function).parameters.get("axis")
+        return inspect.signature(function).parameters.get(name)
     except ValueError:  # built-ins such as max have no signature
         return None
 

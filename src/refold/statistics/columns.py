@@ -25,6 +25,7 @@ class Found:
     what: str  # for messages
     values: Container  # one column or, for a bare statistic on a table, a 2-D array
     names: tuple[str, ...]
+    is_filled: bool = False  # whether it has stand-ins for missing cells that conditions exclude
 
 
 def find_columns(data: Container, names: Names, reserved: Names) -> dict[Hashable, Found]:

@@ -13,12 +13,13 @@ from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.ranks import Ordered, Window, draw_ranks
+from refold.statistics.ranks import Ordered, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
 from refold.statistics.sums import sum_route
-from refold.statistics.syntax import Call, Node, aggregates_in
+from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
 from refold.statistics.traits import ExpressionTraits, tallies
 from refold.statistics.value import Value
+from refold.statistics.weighting import supports_of
 
 _MANY_SAMPLES = 16  # past this, samples that share groups get sparse features
 
@@ -54,9 +55,17 @@ class Compiled:
         self.features = self._features(samples, units)
         calls = {call for call in aggregates_in(*trees) if call.aggregate.ranks}
         # For each sample, its aggregates that go by ranks and not by sums.
-        self.terms = [_rank_terms(calls, sample, units) for sample in samples]
-        counted = np.array([tallies(trees, of_sample) for of_sample in arguments])
-        self._traits = ExpressionTraits(self.formula, counted, self.terms, units)
+        self._ordered = [_ordered(calls, sample, units) for sample in samples]
+        self.terms = [
+            {
+                call: call.aggregate.ranks(call.setting, *map(ordered.get, call.arguments))
+                for call in calls
+            }
+            for ordered in self._ordered
+        ]
+        counted = np.array([tallies(self.formula, of_sample) for of_sample in arguments])
+        supports = supports_of(self.formula, arguments, [sample.units for sample in samples], units)
+        self._traits = ExpressionTraits(self.formula, counted, self.terms, units, supports)
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
         """What each unit adds to each sum, as (features, units)."""
@@ -116,7 +125,8 @@ class Compiled:
         return (
             scheme.is_multinomial
             and units.are_rows
-            and not (units.are_stratified or self.formula.side_by_side)
+            and not (units.are_stratified or self.formula.side_by_side or self.formula.is_weighted)
+            and not conditions_in(*calls)
             and all(call.aggregate.is_order_statistic for call in calls)
             and len({call.arguments for call in calls}) == 1
             and all(len(term.values.values) == 1 for term in calls.values())
@@ -136,25 +146,32 @@ class Compiled:
     def _counted_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
         """Aggregates of ranks, from each unit's count in sorted order."""
         parts: dict[tuple[int, Call], list[Value]] = {}
-        for batch in batches(chunk, 8 * scheme.units.count):
+        n_counts = scheme.units.count
+        if self.formula.is_weighted:  # each row then has a count of its own
+            n_counts += 2 * max(len(rows.units) for each in self._ordered for rows in each.values())
+        for batch in batches(chunk, 8 * n_counts):
             if scheme.relabels:
-                samples = [(self.terms[0], counts) for counts in scheme.counts_by_sample(batch)]
+                samples = [(0, counts) for counts in scheme.counts_by_sample(batch)]
             else:
                 counts = scheme.counts(batch)
-                samples = [(terms, counts) for terms in self.terms]
-            for sample, (terms, counts) in enumerate(samples):
-                for call, term in terms.items():
-                    parts.setdefault((sample, call), []).append(term(counts))
+                samples = [(source, counts) for source in range(len(self.terms))]
+            for sample, (source, counts) in enumerate(samples):
+                for call, term in self.terms[source].items():
+                    counted = self._ordered[source][call.arguments[0]].counted(counts)
+                    parts.setdefault((sample, call), []).append(term(counted))
         return {
             key: Value(np.hstack([part.rest for part in batched]), batched[0].offset)
             for key, batched in parts.items()
         }
 
 
-def _rank_terms(calls: set[Call], sample: Sample, units: Units) -> dict[Call, Window]:
-    """Each aggregate of ranks, ready to take counts. Each argument is sorted only once."""
-    nodes = {node for call in calls for node in call.arguments}
-    of_row = np.arange(units.count if nodes else 0) if sample.units is None else sample.units
-    ordered = {node: Ordered(sample.arguments[node], of_row) for node in nodes}
-    sorted_arguments = {call: map(ordered.get, call.arguments) for call in calls}
-    return {call: call.aggregate.ranks(call.setting, *sorted_arguments[call]) for call in calls}
+def _ordered(calls: set[Call], sample: Sample, units: Units) -> dict[Node, Ordered]:
+    """The arguments of aggregates of ranks, each once, in the rows that meet their conditions."""
+    conditions = {node: call.condition for call in calls for node in call.arguments}
+    of_row = np.arange(units.count if calls else 0) if sample.units is None else sample.units
+    arguments, ordered = sample.arguments, {}
+    for node, condition in conditions.items():
+        rows = np.flatnonzero(arguments[condition][0]) if condition else slice(None)
+        weights = arguments[WEIGHTS][0, rows] if WEIGHTS in arguments else None
+        ordered[node] = Ordered(arguments[node][:, rows], of_row[rows], weights)
+    return ordered

@@ -11,10 +11,22 @@ from typing import Any
 import numpy as np
 
 from refold.statistics.aggregates import Aggregate
-from refold.statistics.syntax import Call, Column, Constant, Node, is_aggregate, parse, rewritten
+from refold.statistics.syntax import (
+    Call,
+    Column,
+    Constant,
+    Node,
+    conditions_in,
+    is_aggregate,
+    parse,
+    restricted,
+    rewritten,
+    unrestricted,
+)
 from refold.statistics.value import Value, apply, macro_average
 
-# Operations that no user can type. The first five apply to each row.
+# Operations that no user can type. All but the last apply to each row.
+IS_ROW = "is a row"  # 1, whatever its argument holds
 IS_POSITIVE = "is positive"  # of a column of classes, and any others that share its two classes
 IS_CLASS = "is class"  # of a column of classes and a label
 AGREE = "agree"  # of two columns of classes
@@ -43,6 +55,8 @@ def expanded(tree: Node) -> Node:
 
 def _expanded_call(call: Call) -> Node:
     """An aggregate's definition, with the call's arguments in the place of its names."""
+    if call.condition:
+        return restricted(_expanded_call(unrestricted(call)), *call.condition.arguments)
     kinds = call.aggregate.arguments
     bound: dict[Any, Node] = dict(zip(kinds, call.arguments, strict=True))
     classes = {name: bound[name] for name, kind in kinds.items() if kind == "class"}
@@ -50,6 +64,8 @@ def _expanded_call(call: Call) -> Node:
         if kind == "class":
             others = [node for other, node in classes.items() if other != name]
             bound[name] = Call(IS_POSITIVE, (classes[name], *others))
+        elif kind == "anything":
+            bound[name] = Call(IS_ROW, (bound[name],))
         elif kind == "probability":
             bound[name] = Call(PROBABILITY, (bound[name],))
             bound["likelihood"] = Call(LIKELIHOOD, (bound["truth"], bound[name]))
@@ -61,10 +77,11 @@ def _expanded_call(call: Call) -> Node:
     return rewritten(tree, lambda node: bound[node.name] if type(node) is Column else None)
 
 
-def macro_averaged(tree: Node, classes_in: Callable[[Sequence[Node]], Sequence[Any]]) -> Node:
+def macro_averaged(tree: Node, classes_in: Callable[..., Sequence[Any]]) -> Node:
     """An expanded tree in which metrics such as F1 are averaged over the classes, if over two.
 
-    `classes_in` gives the labels that a true and a predicted column hold between them.
+    `classes_in` gives the labels that a true and a predicted column hold between them, in the
+    rows that meet a condition if it is given one.
     """
 
     def averaged(node: Any) -> Node | None:
@@ -75,11 +92,14 @@ def macro_averaged(tree: Node, classes_in: Callable[[Sequence[Node]], Sequence[A
         first: Any = node
         while first.name != IS_POSITIVE:
             first = first.arguments[0]
-        if len(labels := classes_in(first.arguments)) <= 2:
+        conditions = conditions_in(node)[:1]
+        if len(labels := classes_in(first.arguments, *conditions)) <= 2:
             return node
         # A class's size is the mean of its true and predicted counts, which F1 sums anyway.
         both = Call("+", (first, Call(IS_POSITIVE, first.arguments[::-1])))
         size = Call("sum", (Call("/", (both, Constant(2))),))
+        for condition in conditions:
+            size = restricted(size, *condition.arguments)
         of_classes = tuple(_for_class(part, label) for part in (node, size) for label in labels)
         return Call(MACRO_AVERAGE, of_classes, defines=node.defines)
 

@@ -15,7 +15,13 @@ from refold.statistics.definitions import macro_averaged
 from refold.statistics.named import columns_used, trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.rowwise import Rowwise, arithmetic
-from refold.statistics.syntax import Node, Unnamed, names_in
+from refold.statistics.syntax import (
+    WEIGHTS,
+    Node,
+    Unnamed,
+    names_in,
+    unrestricted,
+)
 
 
 @dataclass(frozen=True)
@@ -61,16 +67,25 @@ def evaluate_rows(observations: Observations, part: int = 0, whole: bool = True)
     rowwise = _rowwise(observations, part, columns_used(statistics), whole)
     names, trees = list[str](), trees_in(statistics)
     for statistic, tree in zip(statistics, trees, strict=True):
-        names += _output_names(statistic.label, names_in(tree), observations, part)
-    return Evaluated(rowwise.arguments(trees), tuple(names), rowwise)
+        names += _output_names(statistic.label, names_in(unrestricted(tree)), observations, part)
+    arguments, weights = rowwise.arguments(trees), observations.design.weights
+    if weights is not None:
+        arguments[WEIGHTS] = weights[np.newaxis]
+    return Evaluated(arguments, tuple(names), rowwise)
 
 
 def with_classes(observations: Observations) -> Observations:
     """The observations, with metrics such as F1 averaged over the classes if there are several."""
 
-    def classes_in(columns: Sequence[Node]) -> list[Any]:
+    def classes_in(columns: Sequence[Node], condition: Node | None = None) -> list[Any]:
         names = list(dict.fromkeys(name for column in columns for name in names_in(column)))
-        parts = (_rowwise(observations, part, names) for part in range(len(observations.parts)))
+        used = [*names, *names_in(condition)] if condition else names
+        parts = [_rowwise(observations, part, used) for part in range(len(observations.parts))]
+        if condition:
+            rows = [np.flatnonzero(part.numbers(condition)) for part in parts]
+            if not all(map(len, rows)):
+                return []
+            parts = [part.among(met, names) for part, met in zip(parts, rows, strict=True)]
         return classes_to_average([list(map(part.classes, columns)) for part in parts], names)
 
     statistics = []

@@ -1,7 +1,7 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
@@ -11,8 +11,8 @@ from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
 from refold.statistics.statistic import Contrasts, Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
-from refold.statistics.syntax import Call, Node, aggregates_in, is_aggregate
-from refold.statistics.value import COMPARISONS, Value
+from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, is_aggregate
+from refold.statistics.value import TESTS, Value
 
 Arguments = Mapping[Node, Array]  # each aggregate's arguments in one sample, as (outputs, rows)
 Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggregates of ranks
@@ -24,7 +24,7 @@ def is_smooth(node: Node) -> bool:
         return True
     if is_aggregate(node):
         return node.aggregate.ranks is None
-    return node.name not in (*COMPARISONS, MACRO_AVERAGE) and all(map(is_smooth, node.arguments))
+    return node.name not in (*TESTS, MACRO_AVERAGE) and all(map(is_smooth, node.arguments))
 
 
 def has_influences(node: Node) -> bool:
@@ -33,7 +33,7 @@ def has_influences(node: Node) -> bool:
         return True
     if is_aggregate(node):
         return not (node.aggregate.is_order_statistic and node.setting in (0, 1))
-    return node.name not in COMPARISONS and all(map(has_influences, node.arguments))
+    return node.name not in TESTS and all(map(has_influences, node.arguments))
 
 
 class Formula:
@@ -41,7 +41,10 @@ class Formula:
 
     The matrix is (features, units). Samples that share units lie `side_by_side`, each in a block of
     rows; otherwise all use the same rows, and each has sums of its own. `samples` has each sample's
-    arguments, or one entry that all share. Only their scales are kept.
+    arguments, or one entry that all share. Only their scales are kept. Unless they are `whole`,
+    they are just some of the rows.
+
+    An aggregate's condition, as 0 or 1, and the sampling weights are more factors of its features.
     """
 
     def __init__(
@@ -52,17 +55,17 @@ class Formula:
         *,
         side_by_side: bool,
         units_are_rows: bool,
+        whole: bool = True,
     ) -> None:
         self.trees, self.contrasts, self.side_by_side = trees, contrasts, side_by_side
         # Where units differ in size, the number of rows is one more feature.
         self.counts_rows = not units_are_rows
+        weights = [sample[WEIGHTS] for sample in samples if WEIGHTS in sample]
+        self.weight_unit = max((float(part.max()) for part in weights), default=1.0)
+        # Equal weights only multiply the totals.
+        self.is_weighted = any(not whole or part.min() < self.weight_unit for part in weights)
         features = self._features(*trees)
-        factors = {node for feature in features for node in feature}
-        multiplied = {node for feature in features if len(feature) > 1 for node in feature}
-        self.scales = [
-            {node: Scale.of(sample[node], node in multiplied) for node in factors}
-            for sample in samples
-        ]
+        self.scales = list(map(self._scales, samples))
         self._sizes = [next(iter(sample.values())).shape[1] for sample in samples]
 
         def n_outputs(nodes: Sequence[Node]) -> int:
@@ -81,10 +84,35 @@ class Formula:
         for tree in trees:
             for call in aggregates_in(tree):
                 if call.aggregate.features:
-                    features += call.aggregate.features(*call.arguments)
+                    products, weight = _products(call), self.weight(call)
+                    features += [(*product, *weight) for product in products]
+                    features += [weight] if weight else []
+                    if call.condition and any(len(product) > 1 for product in products):
+                        features.append((call.condition,))  # the number of rows, for n - 1
             if features and self.counts_rows:
                 features.append(())
         return list(dict.fromkeys(features))
+
+    def weight(self, call: Call) -> Feature:
+        """The factors whose product is a row's weight in an aggregate."""
+        return (call.condition,) * bool(call.condition) + (WEIGHTS,) * self.is_weighted
+
+    def _scales(self, sample: Arguments) -> dict[Node, Scale]:
+        """The scale of every factor. An argument's is that of the rows that meet its condition."""
+        calls = [call for call in aggregates_in(*self.trees) if call.aggregate.features]
+        products = [product for call in calls for product in _products(call)]
+        multiplied = {node for product in products if len(product) > 1 for node in product}
+        scales: dict[Node, Scale] = {}
+        for call in calls:
+            for node in self.weight(call):
+                unit = self.weight_unit if node is WEIGHTS else 1.0
+                scales[node] = Scale(np.zeros((1, 1)), np.full((1, 1), unit))
+            for node in set(call.arguments).difference(scales):
+                values = sample[node]
+                if call.condition and (is_met := sample[call.condition].any(axis=0)).any():
+                    values = values.compress(is_met, axis=1)
+                scales[node] = Scale.of(values, node in multiplied)
+        return scales
 
     def rows(self, sample: int, feature: Feature) -> slice:
         """Where one sample's feature lies in the matrix. It has a row for each output."""
@@ -155,11 +183,15 @@ class Formula:
             finish = call.aggregate.finish
             if finish is None or totals is None:
                 return ranked[sample, call]
-            return finish(self._sums(totals, sample, with_gradient), call.arguments, call.setting)
+            sums = self._sums(call, totals, sample, with_gradient)
+            value = finish(sums, call.arguments, call.setting)
+            if call.condition and not call.aggregate.is_total:  # undefined if no row meets it
+                value.rest = np.where(sums.of().rest > 0, value.rest, np.nan)
+            return value
 
         return evaluate_tree(tree, value_of)
 
-    def _sums(self, totals: Totals, sample: int, with_gradient: bool) -> Sums:
+    def _sums(self, call: Call, totals: Totals, sample: int, with_gradient: bool) -> Sums:
         """One sample's sums. A gradient's key is the place of a sum in the totals: (pool, row)."""
         pool = 0 if self.side_by_side else sample
         # The count's offset is the sample's size in the data, unless it is drawn anew each time.
@@ -174,7 +206,15 @@ class Formula:
             return Value(sums, offset, {(pool, rows.start): 1.0} if with_gradient else {})
 
         expansion = None if totals.expansion is None else totals.expansion[pool]
-        return Sums(sum_of, self.scales[sample % len(self.scales)].__getitem__, expansion)
+        weight, scales = self.weight(call), self.scales[sample % len(self.scales)]
+        weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of
+        n_rows = partial(sum_of, call.condition) if call.condition else sum_of
+        return Sums(weighted, n_rows, scales.__getitem__, expansion, self.weight_unit)
+
+
+def _products(call: Call) -> list[Feature]:
+    """The products of its arguments that an aggregate sums."""
+    return call.aggregate.features(*call.arguments) if call.aggregate.features else []
 
 
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable], slice]) -> Floats:

@@ -11,7 +11,8 @@ from refold.data.messages import tagged
 from refold.data.types import Container
 from refold.data.values import complete_rows, missing_rows
 from refold.statistics.columns import DATA, Found, Names, find_columns, free_columns
-from refold.statistics.named import NamedStatistic, Statistics, columns_used, has_function
+from refold.statistics.gaps import with_gaps_filled
+from refold.statistics.named import NamedStatistic, Statistics, columns_used, has_function, trees_in
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
 _MOST_NOTES = 12
@@ -30,7 +31,7 @@ def used_columns(
         return columns, {in_column(what, name): part[name] for name in column_names(part)}
     if not is_table(part) and (has_function(statistics) or len(getattr(part, "shape", ())) != 2):
         return columns, {what: part}
-    checked = {}
+    columns, checked = with_gaps_filled(columns, trees_in(statistics)), {}
     for found in columns.values():
         if len(found.names) == 1:
             checked[in_column(what, found.names[0])] = found.values

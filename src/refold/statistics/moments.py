@@ -55,11 +55,13 @@ class Scale:
 
 
 class Sums(NamedTuple):
-    """One sample's sums of features, in every replicate."""
+    """One sample's weighted sums over the rows that an aggregate uses, in every replicate."""
 
-    of: Callable[..., Value]  # the sum of the product of some factors; of none, the count
+    of: Callable[..., Value]  # the sum of the product of some factors; of none, that of the weights
+    n_rows: Callable[[], Value]  # known only to an aggregate that sums a product of two or more
     scale: Callable[[Factor], Scale]
     expansion: Floats | None  # what a total is multiplied by, to stand for a sample of a set size
+    weight_unit: float  # the weights are summed in multiples of this
 
 
 # From the sums, an aggregate's arguments and its setting.
@@ -77,9 +79,10 @@ def mean(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Valu
 
 def total(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
     scale = sums.scale(arguments[0])
-    summed, count, centre = sums.of(*arguments), sums.of(), scale.centre.astype(np.float64)
-    links = (summed, lambda: scale.unit), (count, lambda: centre)
-    value = chained(summed.rest * scale.unit + count.rest * centre, count.offset * centre, *links)
+    summed, count = sums.of(*arguments), sums.of()
+    unit, centre = scale.unit * sums.weight_unit, scale.centre.astype(np.float64) * sums.weight_unit
+    links = (summed, lambda: unit), (count, lambda: centre)
+    value = chained(summed.rest * unit + count.rest * centre, count.offset * centre, *links)
     if (expansion := sums.expansion) is None:
         return value
     rest = value.rest * expansion + value.offset * (expansion - 1)
@@ -117,8 +120,10 @@ def _scatter(sums: Sums, x: Factor, y: Factor) -> Value:
 
 
 def _covariance(sums: Sums, arguments: Sequence[Factor], ddof: float | None, unit: Any) -> Value:
-    """The scatter over n - ddof, where ddof is 1 by default, times `unit`."""
-    scatter, count = _scatter(sums, arguments[0], arguments[-1]), sums.of()
-    freedom = count.whole - (1.0 if ddof is None else ddof)
+    """The weighted mean product times n / (n - ddof), where ddof is 1 by default, times `unit`."""
+    scatter, count, rows = _scatter(sums, arguments[0], arguments[-1]), sums.of(), sums.n_rows()
+    lost, weight, n = 1.0 if ddof is None else ddof, count.whole, rows.whole
+    freedom = weight - lost * (weight / n)
     rest = scatter.rest / freedom * unit
-    return chained(rest, 0.0, (scatter, lambda: unit / freedom), (count, lambda: -rest / freedom))
+    links = (count, lambda: -rest / weight), (rows, lambda: -rest * lost / (n * (n - lost)))
+    return chained(rest, 0.0, (scatter, lambda: unit / freedom), *links)

@@ -78,7 +78,9 @@ def observe(
         found = [used_columns(what, part, run, skipped) for what, part in parts.items()]
         columns = tuple(by_name for by_name, _ in found)
         to_check = {what: values for _, used in found for what, values in used.items()}
-        design, kept, notes = resolve_design(tables[0], to_check, roles, nan_policy)
+        design, kept, notes = resolve_design(
+            tables[0], to_check, roles, nan_policy, drop_weightless=True
+        )
         named, among_others = named_columns(tables[0], roles), len(runs) > 1
         observations = Observations(
             run, tables, columns, design, named, kept, notes, from_tuple, shuffle, among_others

@@ -4,6 +4,9 @@ Each is a class that is made from its setting and its `Ordered` arguments, and s
 Calling it gives the value for each replicate's counts of the units. `with_influences` gives the
 value and the influences in each sample of a `Division`, and `closed_form` any interval that needs
 no resampling. One that can score a model also has `in_one_sample`, which needs no compiled kernel.
+
+An algorithm sees only the rows that meet its condition. Unequal weights reach it as counts that are
+not whole, and as `Ordered.weights`.
 """
 
 import math
@@ -15,6 +18,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.inference.closed_form import Area, Quantile
+from refold.inference.variance import effective_count
 from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.moments import Scale
 from refold.statistics.value import Value
@@ -25,14 +29,36 @@ FEW_EVENTS = 5
 
 
 class Ordered:
-    """One argument's values in one sample, as (outputs, rows), with the unit of each row."""
+    """One argument's values in one sample, as (outputs, rows), with the unit of each row.
 
-    def __init__(self, values: Array, units: Ints) -> None:
+    If the rows' weights differ, they are kept with a mean of 1. Each row then needs a count of its
+    own, so `units` numbers the rows, and only `drawn_units` says what is drawn.
+    """
+
+    def __init__(self, values: Array, units: Ints, weights: Floats | None = None) -> None:
+        self.drawn_units, self.weights = units, None
+        if weights is not None and weights.min() < weights.max():
+            self.weights, units = weights / weights.mean(), np.arange(len(units))
         self.offset = np.zeros((len(values), 1))
         if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 2**53:
             scale = Scale.of(values, for_products=True)
             self.offset, values = scale.centre.astype(np.float64), scale.centred(values)
         self.values, self.units = np.array(values, np.float64, order="C"), units.astype(np.uint32)
+
+    def counted(self, counts: Array) -> Array:
+        """The counts that an algorithm takes, from each replicate's counts of the drawn units."""
+        return counts if self.weights is None else counts.take(self.drawn_units, 1) * self.weights
+
+    @property
+    def once_each(self) -> Array:
+        """The counts that an algorithm takes, for the data as it is."""
+        return self.counted(np.ones((1, int(self.drawn_units.max()) + 1), np.int32))
+
+    def effective_rows(self, rows: Mask) -> float:
+        """How many rows of equal weight some of the rows are worth."""
+        if self.weights is None or not rows.any():
+            return float(rows.sum())
+        return effective_count(self.weights[rows])
 
     @cached_property
     def sorted(self) -> Floats:
@@ -130,7 +156,9 @@ class Window:
         return self.values.sorted_units, self.values.sorted, self.trimmed, self.level
 
     def __call__(self, counts: Array) -> Value:
-        return Value(rank_kernels.windows(counts, *self._kernel_arguments), self.values.offset)
+        is_weighted = self.values.weights is not None
+        windows = rank_kernels.weighted_windows if is_weighted else rank_kernels.windows
+        return Value(windows(counts, *self._kernel_arguments), self.values.offset)
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
@@ -153,9 +181,34 @@ class Window:
         if self.trimmed:
             return None
         ordered, offset = self.values.sorted[output], self.values.offset[output, 0]
+        if (weights := self.values.weights) is not None:
+            # Evenly spaced quantiles stand for as many equal rows as the weights are worth.
+            count, shares = math.ceil(effective_count(weights)), self._shares_up_to(output)
+            ordered = ordered[shares.searchsorted((np.arange(count) + 0.5) / count)]
+            estimate = self(self.values.once_each).whole[output, 0]
+            return Quantile(estimate, self.level, ordered, offset)
         below, above, fraction = self.ranks
         estimate = ordered[below] + fraction * (ordered[above] - ordered[below]) + offset
         return Quantile(estimate, self.level, ordered, offset)
+
+    def _shares_up_to(self, output: int) -> Floats:
+        """For each sorted row, the share of the weight that it and those before it have."""
+        assert self.values.weights is not None
+        return self.values.weights[self.values.order[output]].cumsum() / len(self.values.units)
+
+    def independent_rows(self, output: int, units_are_rows: bool) -> int:
+        """The number of independent rows that would put as many units beyond the quantile."""
+        values, n_rows = self.values, len(self.values.units)
+        share, is_upper = min(self.level, 1 - self.level), self.level > 0.5
+        if (units_are_rows and values.weights is None) or not share:
+            return n_rows
+        n_beyond = math.ceil(share * n_rows)
+        if values.weights is not None:
+            n_below = int(self._shares_up_to(output).searchsorted(self.level))
+            n_beyond = max(n_rows - n_below if is_upper else n_below + 1, 1)
+        order = values.order[output]
+        beyond = values.drawn_units[order[-n_beyond:] if is_upper else order[:n_beyond]]
+        return min(n_rows, int(len(np.unique(beyond)) / share))
 
 
 def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: int) -> Ints:
@@ -181,7 +234,8 @@ class Auc:
             self.arrays.append((units[~is_positive], units[is_positive], np.array(ties, np.uint32)))
 
     def __call__(self, counts: Array) -> Value:
-        return Value(np.array([rank_kernels.auc(counts, *arrays) for arrays in self.arrays]))
+        areas = [rank_kernels.auc(counts, *arrays) for arrays in self.arrays]
+        return Value(np.minimum(areas, 1))  # sums of weights can round past it
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
@@ -198,10 +252,9 @@ class Auc:
 
     def closed_form(self, output: int) -> Area | None:
         """A score interval, if few rows of the smaller class are out of order, or few in it."""
-        arrays = self.arrays[output]
-        class_sizes = len(arrays[0]), len(arrays[1])
-        once_each = np.ones((1, int(self.score.units.max()) + 1), np.int32)
-        area = float(rank_kernels.auc(once_each, *arrays)[0])
+        is_positive, score = self.truth.values[output] > 0, self.score
+        class_sizes = score.effective_rows(~is_positive), score.effective_rows(is_positive)
+        area = min(float(rank_kernels.auc(score.once_each, *self.arrays[output])[0]), 1.0)
         are_few = min(class_sizes) * min(area, 1 - area) < FEW_EVENTS
         return Area(area, class_sizes) if are_few else None
 

@@ -5,9 +5,11 @@ Numbers come out as (outputs, rows), where there is one output unless a bare nam
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from refold.data.containers import take
 from refold.data.errors import InputError, listed, shown
 from refold.data.kinds import Kind, holds, is_numeric
 from refold.data.labels import Labels, encode
@@ -18,9 +20,26 @@ from refold.inference.ties import rounding
 from refold.statistics import classes
 from refold.statistics.columns import Found
 from refold.statistics.comparisons import Operand, check_rising, compared_ranks
-from refold.statistics.definitions import AGREE, IS_CLASS, IS_POSITIVE, LIKELIHOOD, PROBABILITY
-from refold.statistics.syntax import Call, Column, Constant, Node, aggregates_in, names_in
-from refold.statistics.value import COMPARISONS, OPERATIONS
+from refold.statistics.definitions import (
+    AGREE,
+    IS_CLASS,
+    IS_POSITIVE,
+    IS_ROW,
+    LIKELIHOOD,
+    PROBABILITY,
+)
+from refold.statistics.syntax import (
+    CONDITION,
+    WHERE,
+    Call,
+    Column,
+    Constant,
+    Node,
+    aggregates_in,
+    conditions_in,
+    names_in,
+)
+from refold.statistics.value import COMPARISONS, LOGIC, OPERATIONS
 
 Cells = Array | Labels | str  # numbers, a column of anything else, or a quoted text
 
@@ -45,11 +64,12 @@ class Rowwise:
             if isinstance(cells, Labels)
         }
         self.notes: dict[str, None] = {}  # each once, in order
+        self._is_shuffled = False
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
-        """The values of every argument of the trees' aggregates."""
-        nodes = (node for call in aggregates_in(*trees) for node in call.arguments)
-        return {node: self.numbers(node) for node in dict.fromkeys(nodes)}
+        """The values of every argument of the trees' aggregates, and of their conditions."""
+        nodes = [node for call in aggregates_in(*trees) for node in call.arguments]
+        return {node: self.numbers(node) for node in dict.fromkeys(nodes + conditions_in(*trees))}
 
     def numbers(self, node: Node) -> Array:
         """A node's value in every row, which must be finite."""
@@ -72,15 +92,48 @@ class Rowwise:
             raise InputError("A class must be a column or a comparison, as in f1(y, score > 0.5).")
         return cells
 
+    def is_true(self, node: Node) -> Array:
+        """Whether each row meets a condition, which must be true or false, or else 1 or 0."""
+        with np.errstate(all="ignore"):
+            cells = self._evaluate(node)
+        if not isinstance(cells, np.ndarray) or (
+            cells.dtype != bool and (cells * (cells != 1)).any()
+        ):
+            raise InputError(
+                "A condition must be true or false, or 1 or 0, but that on "
+                f"{listed(names_in(node)) or 'constants'} gives other values. Compare, as in x > 0 "
+                "or answer == 'yes'."
+            )
+        return np.broadcast_to(cells.astype(bool, copy=False), (len(cells), self.n_rows))
+
+    def among(self, rows: Ints, names: Sequence[Hashable]) -> "Rowwise":
+        """Some of the columns, as if the table had only these rows. Its notes are kept here."""
+        columns = {
+            name: replace(self.columns[name], values=take(self.columns[name].values, rows))
+            for name in names
+        }
+        part = Rowwise(
+            columns, len(rows), rows if self.kept is None else self.kept[rows], self.whole
+        )
+        part.notes = self.notes
+        return part
+
     def shuffled(self, name: Hashable, sources: Array) -> "Rowwise":
         """A copy with one column replaced by its shuffles, one in the place of each output."""
         old, changed = self.cells[name], copy.copy(self)
         new = Labels(old.codes[sources], old.levels) if isinstance(old, Labels) else old[0][sources]
-        changed.cells = {**self.cells, name: new}
+        changed.cells, changed._is_shuffled = {**self.cells, name: new}, True
         return changed
 
     def rounding(self, node: Node) -> Floats:
         """About the most by which rounding has changed a value, in the data or the arithmetic."""
+        if isinstance(node, Call) and node.name == WHERE:
+            argument, rows = node.arguments[0], np.flatnonzero(self.numbers(node.arguments[1]))
+            return (
+                self.among(rows, names_in(argument)).rounding(argument)
+                if len(rows)
+                else np.zeros(1)
+            )
         values = self.numbers(node)
         total = rounding(values) * (values.dtype.kind == "f")
         if not isinstance(node, Call) or values.dtype.kind != "f":
@@ -118,6 +171,15 @@ class Rowwise:
             return self.cells[node.name]
         if node.name in COMPARISONS:
             return self._compare(node)
+        if node.name in LOGIC:
+            return LOGIC[node.name](*map(self.is_true, node.arguments))
+        if node.name == CONDITION:
+            return self.is_true(*node.arguments)
+        if node.name == WHERE:
+            return self._where(*node.arguments)
+        if node.name == IS_ROW:
+            cells = self._evaluate(*node.arguments)
+            return np.ones((len(cells) if isinstance(cells, np.ndarray) else 1, 1), bool)
         if node.name in OPERATIONS:
             return arithmetic(node.name, *map(self._numeric, node.arguments))
         if node.name == LIKELIHOOD:
@@ -127,6 +189,18 @@ class Rowwise:
             return self._probability(node)
         readers = {IS_POSITIVE: self._is_positive, IS_CLASS: self._is_class, AGREE: self._agree}
         return readers[node.name](node)
+
+    def _where(self, argument: Node, condition: Node) -> Array:
+        """An argument in the rows that meet a condition. The others get one of those rows' values,
+        which is finite and of the right size, and which no aggregate counts."""
+        is_met = self.numbers(condition)
+        if not is_met.any():
+            return np.zeros(is_met.shape)
+        if self._is_shuffled:  # the rows may differ from one shuffle to the next
+            values, is_met = np.broadcast_arrays(self._numeric(argument), is_met)
+            return np.where(is_met, values, values.flat[is_met.argmax()])
+        values = self.among(np.flatnonzero(is_met), names_in(argument)).numbers(argument)
+        return values.take(np.maximum(is_met[0].cumsum() - 1, 0), axis=1)
 
     def _compare(self, node: Call) -> Array:
         sides = [self._evaluate(argument) for argument in node.arguments]

@@ -3,17 +3,21 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown, suggestion
 from refold.data.limits import EXPRESSION_DEPTH, EXPRESSION_LENGTH, within_limit
 from refold.statistics.aggregates import AGGREGATES, Aggregate, Setting
-from refold.statistics.value import COMPARISONS, FUNCTIONS
+from refold.statistics.value import COMPARISONS, FUNCTIONS, TESTS
 
-_PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "**": 5}
-_SIGN_PRECEDENCE = 4
+# An aggregate's `where=` wraps each of its arguments, as WHERE(argument, CONDITION(as typed)).
+WHERE, CONDITION = "in the rows where", "is met"
+
+_PRECEDENCE = {"or": 1, "and": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5, "*": 6, "/": 6}
+_PRECEDENCE["**"], _NOT_PRECEDENCE, _SIGN_PRECEDENCE = 8, 3, 7
+_FORMS = {"clip": ["x", "low", "high"]}  # the arguments of the functions that take several
 _TOO_LARGE = "Compute part of it as a column first."
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
@@ -60,8 +64,15 @@ class Call:
         """Its record, if it is an aggregate."""
         return AGGREGATES[self.name]
 
+    @property
+    def condition(self) -> Any:
+        """The node that says which rows an aggregate uses, or None if it uses them all."""
+        first = self.arguments[0]
+        return first.arguments[1] if isinstance(first, Call) and first.name == WHERE else None
+
 
 Node = Constant | Column | Call
+WEIGHTS = Call("sampling weights", ())  # stands for them among the aggregates' arguments
 
 
 def is_aggregate(node: object) -> TypeGuard[Call]:
@@ -98,6 +109,29 @@ def renamed(node: Node, names: Mapping[Hashable, Hashable]) -> Node:
     return rewritten(node, lambda part: columns.get(part.name) if type(part) is Column else None)
 
 
+def conditions_in(*trees: Node) -> list[Call]:
+    """The conditions of the trees' aggregates, each once."""
+    return list(dict.fromkeys(filter(None, (call.condition for call in aggregates_in(*trees)))))
+
+
+def restricted(tree: Node, condition: Node) -> Any:
+    """The tree with each aggregate taken only in the rows that also meet this condition."""
+
+    def with_condition(call: Call) -> Call:
+        both = Call("and", (*call.condition.arguments, condition)) if call.condition else condition
+        met, arguments = Call(CONDITION, (both,)), unrestricted(call).arguments
+        return replace(call, arguments=tuple(Call(WHERE, (part, met)) for part in arguments))
+
+    return rewritten(tree, lambda node: with_condition(node) if is_aggregate(node) else None)
+
+
+def unrestricted(tree: Node) -> Any:
+    """The tree without its conditions."""
+    return rewritten(
+        tree, lambda node: node.arguments[0] if type(node) is Call and node.name == WHERE else None
+    )
+
+
 def columns_in(expression: str) -> dict[str, bool]:
     """The columns that an expression names, and whether each must hold numbers."""
     tree = parse(expression)
@@ -108,34 +142,40 @@ def columns_in(expression: str) -> dict[str, bool]:
 def _numeric_parts(call: Call) -> list[Node]:
     """The arguments of a call that must be numbers."""
     if is_aggregate(call):
-        kinds = zip(call.arguments, call.aggregate.arguments.values(), strict=True)
-        return [argument for argument, kind in kinds if kind != "class"]
+        kinds = zip(unrestricted(call).arguments, call.aggregate.arguments.values(), strict=True)
+        return [argument for argument, kind in kinds if kind not in ("class", "anything")]
     constants = [part.value for part in call.arguments if isinstance(part, Constant)]
     may_be_text = call.name in COMPARISONS and all(isinstance(value, str) for value in constants)
-    return [] if may_be_text else list(call.arguments)
+    return [] if may_be_text or call.name == WHERE else list(call.arguments)
 
 
 def parse(expression: str, any_setting: bool = False) -> Node:
     """The tree of an expression. A definition may give `any_setting`, also those users cannot."""
-    within_limit("The length of statistic", len(expression), EXPRESSION_LENGTH, _TOO_LARGE)
     parser = _Parser(expression, any_setting)
-    tree = parser.expression()
-    if parser.kind != "end":
-        parser.fail("an operator")
+    tree = parser.whole()
     if isinstance(tree, Column) and expression.strip() == tree.name:
-        tree = parser.call(expression.strip(), [])
+        tree = parser.call(expression.strip(), [], is_bare=True)
     parser.check(tree, depth=0, inside=None)
     if not aggregates_in(tree):
         parser.refuse("it summarises no column. Use an aggregate, as in mean(x).")
     return tree
 
 
+def parse_condition(text: str) -> Node:
+    """The tree of a condition on each row, as `where=` takes it."""
+    parser = _Parser(text, noun="condition")
+    tree = parser.whole()
+    parser.check(tree, depth=0, inside="a condition")
+    return tree
+
+
 class _Parser:
     """A parser by precedence climbing, which looks at one token at a time."""
 
-    def __init__(self, source: str, any_setting: bool) -> None:
+    def __init__(self, source: str, any_setting: bool = False, noun: str = "statistic") -> None:
+        within_limit(f"The length of {noun}", len(source), EXPRESSION_LENGTH, _TOO_LARGE)
         self.source, self.any_setting, self.position, self.depth = source, any_setting, 0, 0
-        self.kind = self.token = ""
+        self.noun, self.kind, self.token = noun, "", ""
         self.advance()
 
     def advance(self) -> str:
@@ -147,24 +187,32 @@ class _Parser:
         return passed
 
     def refuse(self, why: str) -> NoReturn:
-        raise InputError(f"Cannot use the statistic {shown(self.source)}: {why}")
+        raise InputError(f"Cannot use the {self.noun} {shown(self.source)}: {why}")
 
     def fail(self, expected: str) -> NoReturn:
         at = self.position - len(self.token) + 1
         found = "it ends" if self.kind == "end" else f"character {at} has {shown(self.token)}"
         hint = "Double quotes name a column, single quotes are text, and == compares."
+        if self.token in ("&", "|", "~", "!"):
+            hint = "Join conditions with the words and, or and not."
         self.refuse(f"{found} where {expected} should come. {hint}")
+
+    def whole(self) -> Node:
+        tree = self.expression()
+        if self.kind != "end":
+            self.fail("an operator")
+        return tree
 
     def expression(self, above: int = 0) -> Node:
         """Read on for as long as the operators have a precedence above this one."""
         self.depth += 1
         within_limit("The depth of statistic", self.depth, EXPRESSION_DEPTH, _TOO_LARGE)
         left = self.operand()
-        while self.kind == "mark" and _PRECEDENCE.get(self.token, 0) > above:
-            operator = self.advance()
+        while _PRECEDENCE.get(self.token.lower(), 0) > above:
+            operator = self.advance().lower()
             right = self.expression(_SIGN_PRECEDENCE if operator == "**" else _PRECEDENCE[operator])
             if operator in COMPARISONS and self.token in COMPARISONS:
-                self.refuse("comparisons cannot be chained. Write (0 < x) * (x < 1).")
+                self.refuse("comparisons cannot be chained. Write 0 < x and x < 1.")
             left = Call(operator, (left, right))
         self.depth -= 1
         return left
@@ -179,8 +227,10 @@ class _Parser:
         if kind in ("column", "text"):
             content = token[1:-1].replace(2 * token[0], token[0])
             return Column(content) if kind == "column" else Constant(content)
+        if token.lower() == "not":
+            return Call("not", (self.expression(_NOT_PRECEDENCE),))
         if kind == "name":
-            return self.call(token, self.arguments()) if self.token == "(" else Column(token)
+            return self.call(token, *self.arguments()) if self.token == "(" else Column(token)
         if token == "(":
             inner = self.expression()
             self.close()
@@ -188,39 +238,62 @@ class _Parser:
         signed = self.expression(_SIGN_PRECEDENCE)
         return Call("negative", (signed,)) if token == "-" else signed
 
-    def arguments(self) -> list[Node]:
-        arguments: list[Node] = []
-        while not arguments or self.token == ",":
-            self.advance()
-            arguments.append(self.expression())
+    def arguments(self) -> tuple[list[Node], Node | None]:
+        """What stands between a call's brackets: its arguments, and last any condition."""
+        arguments, condition = list[Node](), None
+        self.advance()
+        while self.token != ")" and condition is None:
+            if arguments and self.token != ",":
+                break
+            if arguments:
+                self.advance()
+            argument = self.expression()
+            if self.token == "=" and argument in (Column("where"), Column("WHERE")):
+                self.advance()
+                condition = self.expression()
+            else:
+                arguments.append(argument)
         self.close()
-        return arguments
+        return arguments, condition
 
     def close(self) -> None:
         if self.token != ")":
             self.fail("a closing bracket")
         self.advance()
 
-    def call(self, spelled: str, arguments: list[Node]) -> Call:
-        """A call of a function or an aggregate. No arguments means that the name stood bare."""
+    def call(
+        self, spelled: str, arguments: list[Node], where: Node | None = None, is_bare: bool = False
+    ) -> Call:
+        """A call of a function or an aggregate. A bare name has no brackets."""
         name, setting = spelled.lower(), None
         if name in FUNCTIONS:
-            form = ["x"]
+            form = _FORMS.get(name, ["x"])
+            if where:
+                self.refuse(f"{name} takes no condition. Give where= to the aggregate.")
         elif name in AGGREGATES:
             form, rule = list(AGGREGATES[name].arguments), AGGREGATES[name].setting
             if rule and (rule.is_public or self.any_setting):
                 is_given = arguments and isinstance(arguments[-1], Constant)
+                is_bare = is_bare or bool(is_given and len(arguments) == 1 and not where)
                 setting = self.setting(name, rule, arguments.pop() if is_given else None)
-            unnamed = [Unnamed.FIRST, Unnamed.SECOND] if len(form) == 2 else [Unnamed.EACH]
-            arguments = arguments or [Column(which) for which in unnamed]
+            if is_bare:
+                unnamed = [Unnamed.FIRST, Unnamed.SECOND] if len(form) == 2 else [Unnamed.EACH]
+                arguments = [Column(which) for which in unnamed]
+            if "anything" in AGGREGATES[name].arguments.values():
+                arguments = arguments or [Constant(1)]
+                if isinstance(arguments[0], Call) and arguments[0].name in TESTS:
+                    self.refuse(f"{name} takes every row, true or not. Write {name}(where=x > 0).")
         else:
-            hint = "" if arguments else f" If it is a column, write mean({spelled})."
+            hint = f" If it is a column, write mean({spelled})." if is_bare else ""
             known = suggestion(name, [*AGGREGATES, *FUNCTIONS])
             self.refuse(f"{shown(spelled)} is not a function.{hint} {known}")
         if len(arguments) != len(form):
             example = ", ".join(form if setting is None else [*form, "0.1"])
             self.refuse(f"{name} has the wrong arguments. Write {name}({example}).")
-        return Call(name, tuple(arguments), setting)
+        if name == "clip" and _number(arguments[1]) > _number(arguments[2]):
+            self.refuse("clip has its limits in the wrong order. Write clip(x, low, high).")
+        call = Call(name, tuple(arguments), setting)
+        return restricted(call, where) if where else call
 
     def setting(self, name: str, rule: Setting, given: Node | None) -> float | None:
         value = given.value if isinstance(given, Constant) else rule.default
@@ -244,3 +317,11 @@ class _Parser:
             self.refuse(f"{column} is outside any aggregate. Put it in mean() or another.")
         elif not inside and isinstance(node, Constant) and isinstance(node.value, str):
             self.refuse(f"the text {shown(node.value)} can only be compared with a column.")
+
+
+def _number(node: Node) -> float:
+    """The value of a number with any signs, or NaN for anything else."""
+    if isinstance(node, Call) and node.name == "negative":
+        return -_number(node.arguments[0])
+    is_number = isinstance(node, Constant) and not isinstance(node.value, str)
+    return float(getattr(node, "value", 0)) if is_number else math.nan

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from refold.schemes.units import Units
 from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
 from refold.statistics.formula import Arguments, Formula, is_smooth
 from refold.statistics.ranks import FEW_EVENTS
-from refold.statistics.syntax import Call, Constant, Node, aggregates_in, is_aggregate
+from refold.statistics.syntax import WEIGHTS, Call, Constant, Node, aggregates_in, is_aggregate
 from refold.statistics.value import Value
+from refold.statistics.weighting import Support, most_freedom
 
 _FAMILY_OF_SCALE = {"log": "spread", "atanh": "correlation", "quantile": "quantile"}
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
@@ -37,6 +38,7 @@ class ExpressionTraits:
     tallies: Floats  # each sample's, as `tallies` gives them
     terms: Sequence[Mapping[Call, Any]]  # each sample's aggregates of ranks
     units: Units
+    supports: Mapping[Node | None, Sequence[Support]] = field(default_factory=dict)  # by condition
 
     def of(self, output: int) -> Traits:
         contrasts, starts = self.formula.contrasts, self.formula.first_outputs
@@ -63,17 +65,26 @@ class ExpressionTraits:
 
         if closed_forms and (core is not tree or is_total):
             # A count of rows is their share times the number of trials.
-            sizes = [self.tallies[sample, 1, output] if is_total else 1 for sample in samples]
+            trials = self.tallies[:, 1, output] * self.formula.weight_unit
+            sizes = [trials[sample] if is_total else 1 for sample in samples]
             pairs = zip(closed_forms, sizes, strict=True)
             closed_forms = [Rescaled(form, factor * size, shift) for form, size in pairs]
 
+        def independent_rows(call: Call, sample: int) -> int:
+            return self.terms[sample][call].independent_rows(column, self.units.are_rows)
+
         quantiles = tuple(
-            (call.setting, min(self._independent_rows(call, sample, column) for sample in samples))
+            (call.setting, min(independent_rows(call, sample) for sample in samples))
             for call in aggregates_in(core)
             if call.aggregate.is_order_statistic and call.setting is not None
         )
         # Strata only narrow the spread of a proportion or quantile, but by an amount unknown here.
         independent = self.units.are_independent and len(self.units.cell_sizes) == len(self.terms)
+        supports = [[each[sample] for sample in samples] for each in self._supports(core)]
+        weights_vary = any(support.weights_vary for each in supports for support in each)
+        if weights_vary or (is_total and self.formula.is_weighted):
+            independent = False
+        shared = self.formula.side_by_side
         return Traits(
             family=family,
             bounds=rescaled(bounds, factor, shift) if len(samples) == 1 else UNBOUNDED,
@@ -81,25 +92,24 @@ class ExpressionTraits:
             contrast=contrasts.contrast or "",
             independent=independent,
             quantiles=quantiles,
-            uneven=not self.units.are_rows,
+            uneven=bool(supports) or not self.units.are_rows,
+            most_freedom=min((most_freedom(each, shared) for each in supports), default=math.inf),
         )
 
-    def _independent_rows(self, call: Call, sample: int, column: int) -> int:
-        """The number of independent rows that would put as many units beyond a quantile."""
-        term = self.terms[sample][call]
-        n_rows, share = len(term.values.units), min(term.level, 1 - term.level)
-        if self.units.are_rows or not share:
-            return n_rows
-        units, n_beyond = term.values.sorted_units[column], math.ceil(share * n_rows)
-        beyond = units[-n_beyond:] if term.level > 0.5 else units[:n_beyond]
-        return min(n_rows, int(len(np.unique(beyond)) / share))
+    def _supports(self, core: Call) -> list[Sequence[Support]]:
+        """Those of the aggregates in which some rows weigh less than others, or nothing."""
+        conditions = {call.condition for call in aggregates_in(core)} if self.supports else ()
+        return [self.supports[condition] for condition in conditions if condition in self.supports]
 
     def _closed_form(self, core: Call, sample: int, output: int, column: int) -> ClosedForm | None:
         if term := self.terms[sample].get(core):
             return term.closed_form(column)
-        hits, trials, squares = self.tallies[sample, :, output].tolist()
+        hits, trials, squares, weights = self.tallies[sample, :, output].tolist()
         if not hits >= 0:
             return None
+        # Rows of unequal weight are worth (Σw)² / Σw² equal ones (Kish, 1965).
+        weight = weights / trials if trials else 1.0
+        hits, trials, squares = min(hits, trials) / weight, trials / weight, squares / weight
         trials = trials or 1.0  # a precision with nothing predicted is 0, and as unsure as can be
         share = hits / trials
         is_macro = core.name == MACRO_AVERAGE
@@ -110,8 +120,13 @@ class ExpressionTraits:
             # Σ(hit - share × trial)² / trials², and this many whole trials would have the same.
             trials = hits * (trials - hits) / (hits * (1 - 2 * share) + share**2 * squares)
         n_units = self.units.sample_sizes[min(sample, len(self.units.sample_sizes) - 1)]
+        if not (is_aggregate(core) and core.aggregate.is_total):  # which is a share of all rows
+            n_units = min(
+                n_units,
+                max((each[sample].n_units for each in self._supports(core)), default=n_units),
+            )
         form = _MeanOfShares if is_macro else Proportion
-        return form(share, trials if self.units.are_rows else min(trials, int(n_units)))
+        return form(share, trials if self.units.are_rows else min(trials, float(n_units)))
 
 
 def _linear_core(tree: Node) -> tuple[Call, float, float]:
@@ -136,47 +151,78 @@ def _linear_core(tree: Node) -> tuple[Call, float, float]:
     return core, factor, shift + (number if tree.name == "+" else -number)
 
 
-def tallies(trees: Sequence[Node], arguments: Arguments) -> Floats:
-    """The sums of hits, trials and squared trials, as (3, outputs). NaN if it is no share of rows.
+def tallies(formula: Formula, arguments: Arguments) -> Floats:
+    """The weighted sums of hits, trials, squared trials and the trials' weights, as (4, outputs).
 
-    Those of a table's partitions add up to the table's.
+    They are NaN if it is no share of rows. Those of a table's partitions add up to the table's.
     """
-    return np.hstack([_tally(_linear_core(tree)[0], arguments) for tree in trees])
+    weights = arguments[WEIGHTS][0] / formula.weight_unit if formula.is_weighted else None
+    return np.hstack([_tally(_linear_core(tree)[0], arguments, weights) for tree in formula.trees])
 
 
-def _tally(core: Call, arguments: Arguments) -> Floats:
+def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     """The `tallies` of one expression."""
     if core.name == MACRO_AVERAGE:
-        return _tally_of_classes(core, arguments)
+        return _tally_of_classes(core, arguments, weights)
     first, *others = aggregates_in(core)
-    hits = arguments[first.arguments[0]]
-    is_share = np.zeros(max(len(arguments[node]) for node in first.arguments), bool)
-    n_trials = squares = float(hits.shape[1])
-    # An error of 0 or 1 in every row so far does not make a loss a share.
-    may_be_share = first.aggregate.is_linear and (not core.defines or core.defines.scale == "rate")
-    is_ratio = core.name == "/" and core.arguments == (first, *others)
-    if may_be_share and core is first:
-        is_share = _is_binary(hits)
-    elif may_be_share and is_ratio and others[0].name == first.name:
-        trials = arguments[others[0].arguments[0]]
-        could_be = trials.max(initial=0) <= 1 and _is_binary(hits).all() and (hits <= trials).all()
-        if could_be and np.isin(trials, (0, 0.5, 1)).all():  # F1 counts an error as half a trial
-            is_share[:], n_trials, squares = True, trials.sum(), np.square(trials).sum()
-    n_hits = np.count_nonzero(hits, axis=1) if is_share.any() else 0
-    return np.array([np.where(is_share, total, np.nan) for total in (n_hits, n_trials, squares)])
+    unknown = np.full((4, max(len(arguments[node]) for node in first.arguments)), np.nan)
+    # An error of 0 or 1 in every row so far does not make a loss a share, and nor is a count of
+    # all the rows one.
+    record, is_total = core.defines, first.aggregate.is_total
+    may_be_share = not record or record.scale == "rate" or (record.is_total and first.condition)
+    if not (first.aggregate.is_linear and may_be_share):
+        return unknown
+    hits = _summand(first, arguments)
+    if not (is_share := _is_binary(hits)).any():
+        return unknown
+    if core is first:
+        every_row = np.ones((1, hits.shape[1]), bool)
+        trials = arguments[first.condition] if first.condition and not is_total else every_row
+    elif core.name == "/" and core.arguments == (first, *others) and others[0].name == first.name:
+        trials = _summand(others[0], arguments)
+        could_be = (is_total or first.condition == others[0].condition) and (hits <= trials).all()
+        # F1 counts an error as half a trial.
+        if not (could_be and is_share.all() and np.isin(trials, (0, 0.5, 1)).all()):
+            return unknown
+    else:
+        return unknown
+    n_trials = _added(trials, weights)
+    squares = n_trials if trials.dtype == bool else _added(np.square(trials), weights)
+    of_weights = n_trials if weights is None else _added(trials, weights**2)
+    totals = _added(hits, weights), n_trials, squares, of_weights
+    return np.array([np.where(is_share, total, np.nan) for total in totals])
 
 
-def _tally_of_classes(core: Call, arguments: Arguments) -> Floats:
+def _tally_of_classes(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     """The mean of K equal shares of n₁, n₂... rows has the variance of one of K² / Σ(1 / n)."""
 
-    def total(call: Node) -> Value:
+    def total(call: Node, weights: Floats | None = weights) -> Value:
         assert is_aggregate(call) and call.aggregate.is_total
-        return Value(arguments[call.arguments[0]].sum(axis=1, dtype=float))
+        return Value(_added(_summand(call, arguments), weights))
 
-    sizes = np.array([total(call).rest for call in core.arguments[len(core.arguments) // 2 :]])
+    of_classes = core.arguments[len(core.arguments) // 2 :]
+    sizes = np.array([total(call).rest for call in of_classes])
     with np.errstate(all="ignore"):
         trials = (sizes > 0).sum(axis=0) ** 2 / np.sum(1 / sizes, axis=0, where=sizes > 0)
-        return np.array([evaluate_tree(core, total).whole * trials, trials, trials])
+        weight = 1.0
+        if weights is not None:
+            weight = sum(total(call, weights**2).rest for call in of_classes) / sizes.sum(axis=0)
+        hits = evaluate_tree(core, total).whole * trials
+        return np.array([hits, trials, trials, weight * trials])
+
+
+def _summand(call: Call, arguments: Arguments) -> Array:
+    """What a mean or a sum adds up: its argument, or 0 in the rows that its condition excludes."""
+    values = arguments[call.arguments[0]]
+    return values * arguments[call.condition] if call.condition else values
+
+
+def _added(values: Array, weights: Floats | None) -> Floats:
+    if weights is not None:
+        return np.einsum("ij,j->i", values, weights)
+    if values.dtype == bool and len(values) == 1:
+        return np.array([np.count_nonzero(values)], float)  # many times quicker than a sum
+    return values.sum(axis=1, dtype=float)
 
 
 def _is_binary(values: Array) -> Array:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
-FUNCTIONS = {"log": np.log, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs}
+LOGIC = {"and": np.logical_and, "or": np.logical_or, "not": np.logical_not}
+TESTS: dict[str, Any] = {**COMPARISONS, **LOGIC}  # the operations that give true or false
+FUNCTIONS = {"log": np.log, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs, "clip": np.clip}
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
-OPERATIONS: dict[str, Any] = {**_ARITHMETIC, "negative": np.negative, **FUNCTIONS, **COMPARISONS}
+OPERATIONS: dict[str, Any] = {**_ARITHMETIC, "negative": np.negative, **FUNCTIONS, **TESTS}
 # The derivatives by each argument, from the arguments x and y and the result z.
 _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
     "*": (lambda x, y, z: y, lambda x, y, z: x),
@@ -21,6 +23,11 @@ _DERIVATIVES: dict[str, Sequence[Callable[..., Any]]] = {
     "exp": (lambda x, z: z,),
     "sqrt": (lambda x, z: np.where(z > 0, 0.5 / z, 0.0),),
     "abs": (lambda x, z: np.sign(x),),
+    "clip": (
+        lambda x, low, high, z: 1.0 * (z == x),
+        lambda x, low, high, z: 1.0 * ((z != x) & (z != high)),
+        lambda x, low, high, z: 1.0 * ((z != x) & (z == high)),
+    ),
 }
 
 
@@ -94,8 +101,8 @@ def _apply(name: str, *values: Value) -> Value:
         return chained(rest, offset, (first, lambda: operation(1.0, last.whole)))
     wholes = [value.whole for value in values]
     result = operation(*wholes)
-    if name in COMPARISONS:  # undefined if either side is
-        return Value(np.where(np.isnan(wholes[0]) | np.isnan(wholes[1]), np.nan, result))
+    if name in TESTS:  # undefined if either side is
+        return Value(np.where(np.isnan(wholes[0]) | np.isnan(wholes[-1]), np.nan, result))
     derivatives = [partial(derivative, *wholes, result) for derivative in _DERIVATIVES[name]]
     return chained(result, 0.0, *zip(values, derivatives, strict=True))
 

@@ -1,7 +1,7 @@
 """The compiled loops of the aggregates of ranks.
 
 The rows are sorted once. A replicate is then the running total of its counts in that order, in
-which any rank is found by bisection.
+which any rank is found by bisection. Counts are whole, unless they were multiplied by weights.
 """
 
 import math
@@ -24,6 +24,12 @@ def _accumulate(counts: Array, units: Array, running: Array) -> int:
         total += counts[units[j]]
         after[j] = total
     return total
+
+
+@kernel
+def _room_to_accumulate(counts: Array, n_rows: int) -> Array:
+    """Zeros for `_accumulate` to fill: integers or floats, as the counts are."""
+    return np.full(n_rows + 1, np.int64(0) * counts[0, 0])
 
 
 @kernel
@@ -76,6 +82,30 @@ def windows(counts: Array, units: Array, values: Floats, trimmed: bool, level: f
             start, width = _window(n, trimmed, level)
             mean = _window_mean(running, values[output], start, width)
             means[output, replicate] = mean if n else np.nan
+    return means
+
+
+@kernel
+def weighted_windows(
+    counts: Floats, units: Array, values: Floats, trimmed: bool, level: float
+) -> Floats:
+    """Like `windows`, by shares of the total weight, which is about 1 for each row.
+
+    A quantile is the value at which the running weight passes its level or, if that is reached
+    exactly, halfway to the next value (Hyndman and Fan's second definition).
+    """
+    means, running = np.empty((len(values), len(counts))), np.zeros(values.shape[1] + 1)
+    for output, ordered in enumerate(values):
+        for replicate in range(len(counts)):
+            total = _accumulate(counts[replicate], units[output], running)
+            start = min(level, 1 - 2e-16) * total
+            if trimmed:
+                mean = _window_mean(running, ordered, start, total - 2 * start)
+            else:
+                slack = 1e-12 * min(level, 1 - level) * total  # for the rounding of the sums
+                low = ordered[_first_past(running, start - slack)]
+                mean = low + (ordered[_first_past(running, start + slack)] - low) / 2
+            means[output, replicate] = mean if total else np.nan
     return means
 
 
@@ -152,6 +182,10 @@ def window_influences(
     running, scores = np.zeros(n_rows + n_samples), np.empty(n_rows)
     sums = np.zeros(clusters.max() + 1)
     are_shared = len(sums) < len(clusters)
+    is_seen = np.zeros(len(sums), np.bool_)
+    for unit in units[0]:
+        is_seen[clusters[unit]] = True
+    rows_share_clusters = is_seen.sum() < n_rows
     for replicate in range(len(samples)):
         sample_of, weight_of = samples[replicate], weights[replicate]
         starts = np.zeros(n_samples + 2, np.int64)
@@ -173,10 +207,14 @@ def window_influences(
                     total += weight_of[unit]
                     ranks[j + 1] = total
                 start, width = _window(round(ranks[-1], 9), trimmed, level)
-                found[sample] = _window_mean(ranks, dealt[first:stop], start, width)
+                found[sample] = np.nan  # if a condition has left the sample no row
+                if stop > first:
+                    found[sample] = _window_mean(ranks, dealt[first:stop], start, width)
             faced = found.mean() if n_samples > 1 else 0.0
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
+                if stop == first:
+                    continue
                 ranks = running[first + sample : stop + sample + 1]
                 members = dealt_units[first:stop]
                 ordered, value, factor = dealt[first:stop], found[sample], 1.0
@@ -187,7 +225,7 @@ def window_influences(
                         scores[j] = 0.5 * (ordered[j] > value) - 0.5 * (ordered[j] < value)
                 variance = _centre(ranks, scores)
                 if not trimmed:
-                    if len(sums) < n_rows:  # some rows share a cluster
+                    if rows_share_clusters:
                         between = _cluster_variance(ranks, scores, clusters[members], sums)
                         variance = max(variance, between)
                     side = 0.0 if are_shared else faced - value
@@ -233,7 +271,7 @@ def add_by(keys: Array, amounts: Floats, count: int) -> Floats:
 def auc(counts: Array, negatives: Array, positives: Array, ties: Array) -> Floats:
     """Each replicate's AUC. `negatives` and `positives` are the units of each class's sorted rows,
     and `ties` says how many negatives are below each positive, and how many are not above."""
-    aucs, running = np.empty(len(counts)), np.zeros(len(negatives) + 1, np.int64)
+    aucs, running = np.empty(len(counts)), _room_to_accumulate(counts, len(negatives))
     below, not_above = ties[0], ties[1]
     for replicate in range(len(counts)):
         of_unit = counts[replicate]
@@ -253,15 +291,16 @@ def spearman(
 ) -> Floats:
     """Each replicate's correlation of midranks, which are doubled and centred to stay whole."""
     correlations = np.empty(len(counts))
-    x_running, y_running = np.zeros(len(units) + 1, np.int64), np.zeros(len(units) + 1, np.int64)
+    x_running = _room_to_accumulate(counts, len(units))
+    y_running = _room_to_accumulate(counts, len(units))
     for replicate in range(len(counts)):
         of_unit = counts[replicate]
-        n = _accumulate(of_unit, x_units, x_running)
-        _accumulate(of_unit, y_units, y_running)
+        x_total = _accumulate(of_unit, x_units, x_running)
+        y_total = _accumulate(of_unit, y_units, y_running)  # the same, but for rounding
         xx = yy = xy = 0.0
         for row in range(len(units)):
-            x = float(x_running[x_ties[0, row]] + x_running[x_ties[1, row]] - n)
-            y = float(y_running[y_ties[0, row]] + y_running[y_ties[1, row]] - n)
+            x = float(x_running[x_ties[0, row]] + x_running[x_ties[1, row]] - x_total)
+            y = float(y_running[y_ties[0, row]] + y_running[y_ties[1, row]] - y_total)
             count = of_unit[units[row]]
             xx, yy, xy = xx + count * x * x, yy + count * y * y, xy + count * x * y
         correlations[replicate] = xy / math.sqrt(xx * yy)

@@ -1,0 +1,95 @@
+"""How many units an aggregate rests on, once weights and its condition have had their say."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from refold.data.errors import InputError, shown
+from refold.data.types import Array, Ints
+from refold.inference.variance import effective_count, satterthwaite
+from refold.schemes.units import Units
+from refold.statistics.formula import Arguments, Formula
+from refold.statistics.named import Statistics
+from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in, is_aggregate
+
+
+class Support(NamedTuple):
+    """The units that contribute to an aggregate in one sample."""
+
+    n_units: float  # as many of equal weight as they are worth
+    freedom: float
+    weights_vary: bool  # among the rows that contribute
+
+    @classmethod
+    def of(cls, weights: Array, of_row: Ints, units: Units) -> Self:
+        """From the weights and the units of the rows that contribute."""
+        if not len(weights):
+            return cls(1.0, 1.0, False)
+        present, of_units = of_row, weights
+        if not units.are_rows:
+            # A unit's mean weight, so that equal weights count the units, whatever their sizes.
+            sizes = np.bincount(of_row)
+            present = np.flatnonzero(sizes)
+            of_units = np.bincount(of_row, weights)[present] / sizes[present]
+        in_cells = np.bincount(units.cells.searchsorted(present, "right") - 1)
+        within_cells = np.minimum(in_cells, units.cell_sizes[: len(in_cells)] - 1).sum()
+        n_units, vary = effective_count(of_units), bool(weights.min() < weights.max())
+        return cls(n_units, max(min(n_units - 1, float(within_cells)), 1.0), vary)
+
+
+def supports_of(
+    formula: Formula, samples: Sequence[Arguments], of_rows: Sequence[Ints | None], units: Units
+) -> dict[Node | None, list[Support]]:
+    """Each sample's support under each condition, and under None for aggregates that have none.
+
+    There is no entry where all the rows count, and equally.
+    """
+
+    def support(condition: Node | None, sample: Arguments, of_row: Ints | None) -> Support:
+        of_row = np.arange(units.count) if of_row is None else of_row
+        weights = sample[WEIGHTS][0] if formula.is_weighted else np.ones(len(of_row))
+        rows = sample[condition][0] if condition else slice(None)
+        return Support.of(weights[rows], of_row[rows], units)
+
+    conditions = dict.fromkeys(call.condition for call in aggregates_in(*formula.trees))
+    return {
+        condition: [support(condition, *pair) for pair in zip(samples, of_rows, strict=True)]
+        for condition in conditions
+        if formula.is_weighted or (condition and not all(s[condition].all() for s in samples))
+    }
+
+
+def most_freedom(supports: Sequence[Support], share_units: bool) -> float:
+    """The degrees of freedom of one sample, or of a comparison of samples of equal spread."""
+    sizes, freedom = np.array([support[:2] for support in supports]).T
+    if share_units or len(supports) == 1:
+        return float(freedom.min())
+    return float(satterthwaite(1 / sizes, freedom))
+
+
+def check_conditions(
+    statistics: Statistics, samples: Sequence[Arguments], names: Sequence[str]
+) -> None:
+    """Refuse a condition that leaves a sample no row, unless only totals have it."""
+    for statistic in statistics:
+        assert not callable(statistic.definition)
+        for condition in conditions_in(*needing_rows(statistic.definition)):
+            is_met = [bool(sample[condition].any()) for sample in samples]
+            if not all(is_met):
+                of_sample = f" of the sample {shown(names[is_met.index(False)])}"
+                raise InputError(
+                    f"No row{of_sample if any(is_met) else ''} meets the condition in "
+                    f"{shown(statistic.label)}, so it has no value. Widen the condition"
+                    + (", or leave that sample out." if any(is_met) else ".")
+                )
+
+
+def needing_rows(node: Node) -> list[Call]:
+    """The aggregates that have no value on no rows: all but totals that are no part of a metric."""
+    if not isinstance(node, Call):
+        return []
+    record = node.defines or (node.aggregate if is_aggregate(node) else None)
+    if record:
+        return [] if record.is_total else aggregates_in(node)
+    return [call for argument in node.arguments for call in needing_rows(argument)]
