@@ -129,6 +129,7 @@ def cv(
     no_stop_early: bool = flag(
         "--no-stop-early", "Go on shuffling when there is plainly no effect."
     ),
+    plot_kind: choices.CurveKind | None = options.PLOT_KIND,
     plot_splits: Path | None = option("Save a picture of each split's rows.", "FILE"),
     predictions: Path | None = option("Save each row's held-out prediction.", "FILE"),
 ) -> Any:
@@ -146,13 +147,17 @@ def cv(
 
     files = {"predictions": predictions, "plot_splits": plot_splits}
     invocation.check_outputs(**files)
+    invocation.plot_as(plot_kind)
     if str(scoring.cv).lower() == "gcv" or invocation.is_folder:
-        invocation.refuse("with --cv gcv or a folder, which keep none", **files)
+        invocation.refuse(
+            "with --cv gcv or a folder, which keep none", plot_kind=plot_kind, **files
+        )
     if permutations is None:
         invocation.refuse("without --permutations", no_stop_early=no_stop_early)
     else:
         sizes = given(n_resamples=scoring.n_resamples, confidence_level=scoring.confidence_level)
-        invocation.refuse("with --permutations", interval=interval, **files, **sizes)
+        invocation.refuse("with --permutations", interval=interval, plot_kind=plot_kind)
+        invocation.refuse("with --permutations", **files, **sizes)
         invocation.options["n_resamples"] = "--permutations"
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     model = inputs.candidate.tuned(inputs.keywords)
@@ -161,7 +166,8 @@ def cv(
         return refold.permutation_test_model(model, **inputs.keywords, **shuffles)
     result = refold.cross_validate(model, **inputs.keywords, **given(interval=interval))
     if predictions:
-        predicting.save_held_out(result, inputs.keywords["X"][variables.target], predictions)
+        observed = inputs.keywords["X"][variables.target]
+        predicting.save_held_out(result, observed, invocation.sheet, predictions)
     if plot_splits:
         predicting.save_splits(model, inputs.keywords, result.seed, plot_splits)
     return result

@@ -3,6 +3,8 @@
 import re
 import shlex
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +31,28 @@ OMIT = "drop such rows with --nan-policy omit"
 _QUOTED_DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
 
 
-def load(file: str, wanted: WantedColumns) -> Sheet:
-    """Read a file, and say how it was understood."""
-    sheet = read(file, wanted)
+def load(invocation: Invocation, wanted: WantedColumns) -> Sheet:
+    """Read FILE, in the rows that --where keeps."""
+    select = None
+    if conditions := invocation.reading.where:
+        from refold.cli.row_filter import filtered
+
+        wanted = replace(wanted, tested=_needs(conditions, (), are_conditions=True))
+        select = partial(filtered, invocation)
+    invocation.sheet = reported(invocation.file, read(invocation.file, wanted, select))
+    return invocation.sheet
+
+
+def reported(file: str, sheet: Sheet) -> Sheet:
+    """Say how a file was understood, and pass its sheet on."""
     remarks = f" ({'; '.join(dict.fromkeys(sheet.remarks))})" if sheet.remarks else ""
-    rows = "row" if sheet.n_rows == 1 else "rows"
-    say(f"Read {sheet.n_rows:,} {rows} from {'standard input' if file == '-' else file}{remarks}.")
+    rows = "row" if sheet.n_read == 1 else "rows"
+    say(f"Read {sheet.n_read:,} {rows} from {'standard input' if file == '-' else file}{remarks}.")
+    for selection in sheet.selections:
+        say(selection)
     times = names.flattened(sheet.roles.get("time", []))
     for name, values in sheet.columns.items():
-        if name in times or wanted.needs.get(name) is Need.TIME:
+        if name in times or sheet.wanted.needs.get(name) is Need.TIME:
             _say_span(name, values)
     return sheet
 
@@ -120,8 +135,8 @@ def statistic_inputs(
         data, named = open_folder(invocation, () if needs_all else needs, roles)
         return {"data": data, **keywords, **named}
     rest = Need.NUMBER_OR_NOTHING if needs_all else None
-    sheet = load(invocation.file, WantedColumns(needs, rest, invocation.reading, roles))
-    invocation.sheet, named = sheet, names.as_arguments(sheet.roles)
+    sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
+    named = names.as_arguments(sheet.roles)
     if invocation.design.nan_policy == "raise":
         refuse_missing(sheet, sheet.columns, f"Fill it in, or {OMIT}.")
     if options.baseline is not None and "by" in named:
@@ -131,11 +146,13 @@ def statistic_inputs(
     return {"data": sheet.columns, **keywords, **named}
 
 
-def _needs(expressions: Sequence[str], columns: Sequence[str]) -> dict[str, Need]:
+def _needs(
+    expressions: Sequence[str], columns: Sequence[str], are_conditions: bool = False
+) -> dict[str, Need]:
     """How to read each column, judging by what the expressions do with it."""
     needs = dict.fromkeys(columns, Need.NUMBER)
     for expression in expressions:
-        for name, is_number in columns_in(expression).items():
+        for name, is_number in columns_in(expression, are_conditions).items():
             if is_number:
                 needs[name] = Need.NUMBER
             elif _is_compared_with_date(name, expression):

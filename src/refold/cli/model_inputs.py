@@ -77,7 +77,7 @@ def model_inputs(
     chosen = list(map(models.model_name, modelling.descriptions))
     needs = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
     wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
-    sheet = invocation.sheet = load(invocation.file, wanted)
+    sheet = load(invocation, wanted)
     features = _features(sheet, variables.target, names)
     target = as_array(variables.target, sheet.columns[variables.target])
     is_classes = _is_classes(target, chosen, modelling.task, scoring)

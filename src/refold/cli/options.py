@@ -154,6 +154,10 @@ class RunOptions:
 class FileOptions:
     """How to read FILE, which every command takes."""
 
+    where: Names = option(
+        "Use only the rows that meet a condition, such as \"age >= 18 and city == 'Oslo'\".",
+        "CONDITION",
+    )
     drop: Names = option("Columns to leave out.", "A,B")
     text: Names = option("Columns to read as labels, exactly as written.", "A,B")
     numbers: Names = option("Columns to read as numbers, even 007.", "A,B")

@@ -9,11 +9,13 @@ import numpy as np
 import pandas
 
 from refold.cli.encoding import levels_of
-from refold.cli.inputs import load, refuse_missing
+from refold.cli.inputs import refuse_missing, reported
 from refold.cli.invocation import Invocation
 from refold.cli.model_inputs import ModelInputs
 from refold.cli.output import save_frame, save_picture
 from refold.cli.readers.numbers import MISSING
+from refold.cli.readers.sheet import Sheet
+from refold.cli.readers.table import read
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, fraction, listed, shown
 from refold.data.messages import tagged
@@ -27,9 +29,11 @@ from refold.results.display import Report, percent
 from refold.results.result import Result, plain
 
 
-def save_held_out(result: Any, observed: Array, path: Path) -> None:
-    """Save each row's target beside its held-out prediction."""
+def save_held_out(result: Any, observed: Array, sheet: Sheet | None, path: Path) -> None:
+    """Save each row's target beside its held-out prediction, and after --where its line too."""
     columns = {"observed": observed, "prediction": result.predictions}
+    if sheet is not None and sheet.kept is not None:
+        columns = {sheet.unit: list(map(sheet.line_of, range(sheet.n_rows))), **columns}
     if result.probabilities is not None:
         columns |= _by_class(result.classes, result.probabilities)
     save_frame(pandas.DataFrame(columns), path)
@@ -81,10 +85,10 @@ def read_new_rows(invocation: Invocation, file: str, inputs: ModelInputs) -> tup
     labelled = {name: values for name, values in inputs.features.items() if is_categorical(values)}
     needs = {name: Need.TEXT if name in labelled else Need.NUMBER for name in inputs.features}
     # It is saved in the same way as FILE, but has other lines and columns.
-    cleared: Any = dict.fromkeys(("drop", "text", "numbers", "sheet", "header", "skip"))
+    cleared: Any = dict.fromkeys(("where", "drop", "text", "numbers", "sheet", "header", "skip"))
     options, notes = replace(invocation.reading, **cleared), []
     try:
-        sheet = load(file, WantedColumns(needs, None, options))
+        sheet = reported(file, read(file, WantedColumns(needs, None, options)))
         for name, trained_on in labelled.items():
             cells, levels = sheet.columns[name], set(levels_of(trained_on))
             cells[[cell not in levels and str(cell).lower() in MISSING for cell in cells]] = None

@@ -1,7 +1,8 @@
 """The curves that results about classifiers draw with `plot(kind=...)`."""
 
-from collections.abc import Mapping
-from typing import get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
 
 import numpy as np
 
@@ -14,6 +15,40 @@ from refold.plots.curves import plot_banded
 from refold.results.display import percent
 from refold.scoring.curves import banded_curve
 from refold.scoring.heldout import Prediction, Truth
+
+_KEEP = f'Cross-validate with {keyword("metric", "log_loss")} or "auc", which keep the scores.'
+
+
+@dataclass(eq=False)
+class HeldOutScores:
+    """A classifier's held-out predictions, whose scores may be computed only once they are needed.
+
+    Asking every split's model for probabilities would slow the many calls that draw no curve.
+    """
+
+    truth: Truth
+    prediction: Prediction
+    rescore: Callable[[], Prediction] | None  # makes the fits again, and asks them for scores
+
+    def for_curve(self, kind: CurveKind) -> tuple[Truth, Prediction]:
+        """The truth, and predictions with what this curve needs if the model can give it."""
+        if self.rescore is not None and curve_scores(kind, self.prediction) is None:
+            prediction = self.rescore()
+            if not np.array_equal(prediction.values, self.prediction.values):
+                raise InputError(
+                    "The curve needs the model's scores, but fitting it again gave other "
+                    f"predictions: the data has changed, or the model has no seed. {_KEEP}"
+                )
+            self.prediction, self.rescore = prediction, None
+        return self.truth, self.prediction
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle does not take the user's features and model with it."""
+        return {**vars(self), "rescore": self.rescore and _refuse_in_copy}
+
+
+def _refuse_in_copy() -> Prediction:
+    raise InputError(f"This copy of the result has neither the scores nor the model. {_KEEP}")
 
 
 def plot_curves(

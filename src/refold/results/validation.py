@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.choices import TuningRule
+from refold.data.choices import CurveKind, TuningRule
 from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
 from refold.plots.scores import plot_curve, plot_differences, plot_folds, plot_tuning
+from refold.results.curves import HeldOutScores, check_curve, plot_curves
 from refold.results.display import Report, number, percent, span
 from refold.results.result import Result
 from refold.statistics.aggregates import AGGREGATES
@@ -115,6 +116,7 @@ class CrossValidation(Assessment):
     predictions: Array | MaybeNone
     probabilities: Floats | MaybeNone
     _fitted_to: str
+    _held_out: HeldOutScores | None  # a classifier's
 
     def _columns(self) -> Mapping[str, Any]:
         return {"metric": self.names, **self._estimate_columns()}
@@ -123,19 +125,28 @@ class CrossValidation(Assessment):
         sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
         return Report(self._title, {"metric": self.names, **self._printed_columns()}, sentence)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each split's score by the first metric, with the estimate and its interval.
+    def plot(self, ax: "Axes | None" = None, *, kind: CurveKind | None = None) -> "Axes":
+        """Draw each split's score with the estimate and its interval, or a classifier's curve.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default, on a new figure.
+        kind : {"roc", "precision_recall", "calibration"}, optional
+            A curve of all the held-out predictions, with a pointwise band at `confidence_level`.
+            It is the positive class's or, of more than two, each one's against the rest. If no
+            metric needed the model's scores, the first curve makes the fits again to get them.
 
         Returns
         -------
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
+        if kind is not None:
+            check_curve(kind, self._held_out is not None)
+            assert self._held_out is not None
+            lines = {"the model": self._held_out.for_curve(kind)}
+            return plot_curves(kind, lines, self.confidence_level, self._title, ax)
         first = {name: column[0] for name, column in self._estimate_columns().items()}
         scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
         limits = (first["low"], first["high"]) if "low" in first else None

@@ -132,9 +132,9 @@ def unrestricted(tree: Node) -> Any:
     )
 
 
-def columns_in(expression: str) -> dict[str, bool]:
+def columns_in(expression: str, is_condition: bool = False) -> dict[str, bool]:
     """The columns that an expression names, and whether each must hold numbers."""
-    tree = parse(expression)
+    tree = Call(CONDITION, (parse_condition(expression),)) if is_condition else parse(expression)
     numeric = [part for call in walk(tree) if type(call) is Call for part in _numeric_parts(call)]
     return {name: Column(name) in numeric for name in names_in(tree) if isinstance(name, str)}
 

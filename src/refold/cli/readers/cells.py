@@ -35,6 +35,20 @@ def rows_where(mask: pa.Array) -> Array:
     return np.from_dlpack(pc.indices_nonzero(mask)).astype(np.intp)
 
 
+def taken(chunks: Iterable[pa.Array], rows: Array) -> list[pa.Array]:
+    """These rows of a column, which rise, in chunks of which none is empty."""
+    found, start = [], 0
+    for chunk in chunks:
+        first, stop = rows.searchsorted([start, start + len(chunk)])
+        if first < stop:
+            places = pa.py_buffer((rows[first:stop] - start).astype(np.int64))
+            found.append(
+                chunk.take(pa.Array.from_buffers(pa.int64(), stop - first, [None, places]))
+            )
+        start += len(chunk)
+    return found
+
+
 @dataclass(frozen=True)
 class TextCells:
     """The cells of one column, as text."""

@@ -4,10 +4,13 @@ import gzip
 import shutil
 import sys
 import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from refold.cli.output import say
@@ -17,6 +20,7 @@ from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.text import read_csv
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, listed, shown, suggestion
+from refold.data.types import Container
 from refold.examples import example_path
 
 # A table has few words. With any more to choose from, Western names are often taken for others.
@@ -35,12 +39,12 @@ def located(file: str) -> Path:
     return path
 
 
-def read(file: str, wanted: WantedColumns) -> Sheet:
-    """The wanted columns of a file, or of standard input if it is "-"."""
+def read(file: str, wanted: WantedColumns, select: Callable[[Sheet], Sheet] | None = None) -> Sheet:
+    """The wanted columns of a file, or of standard input if it is "-". `select` picks rows."""
     try:
         with TemporaryDirectory(prefix="refold-") as folder:
             path = None if file == "-" else located(file)
-            return _interpreted(_sheet(path, Path(folder), wanted))
+            return _interpreted(_sheet(path, Path(folder), wanted), select)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"The gzip file is damaged ({error}). Make it again.") from None
 
@@ -108,11 +112,11 @@ def _encoding(path: Path) -> str:
     return name
 
 
-def _interpreted(sheet: Sheet) -> Sheet:
-    """The sheet with its cells read as values. A row of totals is refused."""
-    if not sheet.n_rows:
+def _interpreted(whole: Sheet, select: Callable[[Sheet], Sheet] | None) -> Sheet:
+    """The selected rows, with their cells read as values. A row of totals is refused."""
+    if not whole.n_rows:
         raise InputError("The file has no rows of data.")
-    wanted = sheet.wanted
+    wanted, sheet = whole.wanted, select(whole) if select else whole
     read = {name: ColumnReader(name, sheet).values() for name in sheet.chosen}
     pa.default_memory_pool().release_unused()  # Arrow would keep the memory of the text
     sheet.columns = columns = {name: values for name, values in read.items() if values is not None}
@@ -125,17 +129,33 @@ def _interpreted(sheet: Sheet) -> Sheet:
     if left_out := [name for name in read if name not in columns]:
         sheet.remarks.append(f"left out for having no numbers: {listed(left_out, most=6)}")
     if not (sheet.is_typed or wanted.options.no_totals):
-        _refuse_totals(sheet)
+        _refuse_totals(sheet, whole)
     return sheet
 
 
-def _refuse_totals(sheet: Sheet) -> None:
-    amounts = [values for values in sheet.columns.values() if values.dtype.kind in "if"]
-    if rows := sheet.summaries.found(amounts, sheet.n_rows):
-        label, lines = sheet.summaries.texts.get(rows[0]), list(map(sheet.line_of, rows))
+def _refuse_totals(sheet: Sheet, whole: Sheet) -> None:
+    """Refuse totals among the selected rows. Only all the rows show which those are."""
+    columns = {name: values for name, values in sheet.columns.items() if values.dtype.kind in "if"}
+    amounts = list(columns.values()) if sheet is whole else _amounts(whole, columns)
+    rows = whole.summaries.found(amounts, whole.n_rows)
+    if (
+        rows := rows
+        if sheet.kept is None
+        else np.intersect1d(rows, sheet.kept).astype(int).tolist()
+    ):
+        label, lines = whole.summaries.texts.get(rows[0]), list(map(whole.line_of, rows))
         reason = f"is labelled {shown(label)}" if label else "is the sum of other rows"
         raise InputError(
             f"There seems to be a row of totals: {sheet.unit} {lines[0]} {reason}. "
             f"Leave it out with {sheet.wanted.skip_option(*lines)}, or say --no-totals if it is "
             "data."
         )
+
+
+def _amounts(sheet: Sheet, names: Iterable[str]) -> list[Container]:
+    """Those of these columns that can be read as numbers."""
+    columns = []
+    for name in names:
+        with suppress(InputError):
+            columns.append(ColumnReader(name, sheet).values())
+    return [values for values in columns if values is not None and values.dtype.kind in "if"]

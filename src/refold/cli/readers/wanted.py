@@ -26,6 +26,7 @@ class Need(Enum):
     NUMBER_OR_NOTHING = auto()  # a column of text is left out
 
 
+Selection = dict[str, tuple[int, Need]]
 _ROLE_NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}  # or else LABEL
 
 
@@ -37,6 +38,7 @@ class WantedColumns:
     rest: Need | None = None  # the need for every other column, or None to leave them unread
     options: FileOptions = field(default_factory=FileOptions)
     roles: TypedRoles = field(default_factory=dict)
+    tested: Mapping[str, Need] = field(default_factory=dict)  # the columns that --where names
 
     def __post_init__(self) -> None:
         delimiter = self.options.delimiter
@@ -68,11 +70,11 @@ class WantedColumns:
         """Every name by which the header could be recognised, before it is known."""
         texts = [text for typed in self.roles.values() for text in typed]
         parts = flattened(*split_roles(self.roles, ()).values())
-        return set(map(plain_name, [*self.needs, *texts, *items(texts), *parts]))
+        return set(map(plain_name, [*self.needs, *self.tested, *texts, *items(texts), *parts]))
 
-    def select(self, header: Sequence[str]) -> dict[str, tuple[int, Need]]:
+    def select(self, header: Sequence[str]) -> Selection:
         """The position and need of each column to read, under the name that the user gave it."""
-        header = [unicodedata.normalize("NFC", name.strip()) for name in header]
+        header = _trimmed(header)
         chosen = {name: (find(name, header), need) for name, need in self.needs.items()}
         name_at = {at: name for name, (at, _) in chosen.items()}
         # A column with two roles is read for the one that needs more than labels.
@@ -89,6 +91,23 @@ class WantedColumns:
                 if name in chosen:
                     find(name, header)  # refuses it, since two columns have this name
                 chosen[name] = at, self.rest
+        return self._as_told(chosen, header)
+
+    def select_tested(self, header: Sequence[str]) -> Selection:
+        """Likewise for the columns that --where names."""
+        header = _trimmed(header)
+        try:
+            tested = {name: (find(name, header), need) for name, need in self.tested.items()}
+        except InputError as error:
+            raise InputError(f"--where: {error} Text goes in single quotes.") from None
+        return self._as_told(tested, header)
+
+    def _as_told(self, chosen: Selection, header: Sequence[str]) -> Selection:
+        """The columns, with the needs that --text and --numbers give them."""
         told = {Need.TEXT: self.options.text, Need.NUMBER: self.options.numbers}
         forced = {find(name, header): need for need, names in told.items() for name in items(names)}
         return {name: (at, forced.get(at, need)) for name, (at, need) in chosen.items()}
+
+
+def _trimmed(header: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", name.strip()) for name in header]

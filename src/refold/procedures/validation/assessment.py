@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -18,6 +19,7 @@ from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.validation import Validation
+from refold.results.curves import HeldOutScores
 from refold.results.result import one_or_many
 from refold.results.validation import Comparison, CrossValidation
 from refold.schemes.resolve import resolve_splits
@@ -49,8 +51,13 @@ def cross_validate_model(
         if validation.in_memory:
             predictions, probabilities = _by_row(validation, scores[0].prediction)
     notes = validation.notes(scores) + outcome.notes
+    held_out = None
     if validation.labels is not None:
         notes += constant_note(scores[0], "The model")
+        prediction = scores[0].prediction
+        is_whole = prediction.probabilities is not None
+        rescore = None if is_whole else partial(validation.with_scores, model)
+        held_out = HeldOutScores(scores[0].truth, prediction, rescore)
     return CrossValidation(
         **assessment_fields(validation, estimates, model_name(model)),
         interval_for=interval_for,
@@ -61,6 +68,7 @@ def cross_validate_model(
         path=outcome.path,
         notes=notes,
         _fitted_to=fitted_to,
+        _held_out=held_out,
     )
 
 

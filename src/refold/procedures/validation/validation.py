@@ -13,7 +13,7 @@ from refold.data.dataset import Dataset
 from refold.data.errors import InputError, as_given, shown
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
-from refold.data.messages import keyword
+from refold.data.messages import keyword, tagged
 from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
@@ -181,6 +181,17 @@ class Validation:
         if isinstance(scores, Failure):
             raise scores.as_error(model_name(model))
         return outcome, scores
+
+    def with_scores(self, model: Any) -> Prediction:
+        """A seeded classifier's held-out predictions, with its probabilities or else decisions."""
+        scoring = replace(self._on(self.splits), metrics=(Metric(name="scores", needs="scores"),))
+        (prediction,) = scoring.run([model]).predictions
+        if isinstance(prediction, Failure):
+            raise InputError(
+                "A curve needs a model whose predict_proba or decision_function works. "
+                + tagged(prediction.as_error(model_name(model)))
+            )
+        return prediction
 
     def final_scores(self, outcome: Outcome, model: Any, place: int = 0) -> list[Score] | Failure:
         """One candidate's scores, with all that their intervals need."""
