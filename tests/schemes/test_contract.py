@@ -43,6 +43,7 @@ from refold.schemes.units import design_units
 from refold.statistics import cell_sums
 from refold.statistics.build import build
 from refold.statistics.named import named_statistics
+from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
 from refold.statistics.sums import sum_route
 
@@ -346,7 +347,7 @@ def test_a_compiled_statistic_equals_a_plain_function_of_the_rows(scheme, design
     roles = {"by": "label"} if scheme.relabels else {}
     (observations,) = observe(table, named_statistics(expression), roles, nan_policy="raise")
     original = getattr(scheme, "observed", Identity(scheme.units))
-    statistic = build(observations, original, observations.contrasts("difference", None))
+    statistic = build(observations, original, observations.contrasts(ContrastOptions()))
     bound, replicates = statistic.bind(scheme), some(scheme)
     found = bound.evaluate(replicates)
     assert bound.path.startswith("compiled")

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from refold.data.choices import Contrast, IntervalMethod, NanPolicy
+from refold.data.choices import Adjustment, Contrast, IntervalMethod, NanPolicy, Sidedness
 from refold.data.containers import is_partitioned
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
@@ -13,6 +13,7 @@ from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent, Poisson
 from refold.statistics.named import named_statistics
+from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
 
 
@@ -21,8 +22,9 @@ def bootstrap(
     statistic: StatisticLike = "mean",
     *,
     by: ColumnLike = None,
-    contrast: Contrast = "difference",
+    contrast: Contrast | None = "difference",
     baseline: Any = None,
+    pairwise: bool = False,
     paired: bool | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
@@ -31,6 +33,8 @@ def bootstrap(
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
     method: IntervalMethod = "auto",
+    alternative: Sidedness = "two-sided",
+    adjust: Adjustment | None = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
@@ -46,10 +50,14 @@ def bootstrap(
         dict of them gives several outputs, and so does a bare name such as "mean" on a table.
     by : column name, array or list of them, optional
         Labels that divide the rows into samples, each of which is compared with the baseline.
-    contrast : {"difference", "ratio", "relative"}, default "difference"
+    contrast : {"difference", "ratio", "relative", "standardized"} or None, default "difference"
         How samples are compared. "relative" is the difference over the baseline's absolute value.
+        "standardized" is Cohen's d: a difference of means over the pooled standard deviation of the
+        two samples' rows. None gives the samples alone.
     baseline : label, optional
         The sample that the others are compared with. By default it is the first.
+    pairwise : bool, default False
+        Whether to compare every pair of samples, each with the earlier one as its baseline.
     paired : bool, optional
         Whether the samples of a tuple share their rows. It is needed if their lengths are equal.
     groups : column name, array or list of them, optional
@@ -69,6 +77,11 @@ def bootstrap(
     method : {"auto", "percentile", "basic", "normal", "bca", "studentized"}, default "auto"
         "auto" picks the interval that suits the statistic and the design. The others are the
         textbook's [1]_.
+    alternative : {"two-sided", "less", "greater"}, default "two-sided"
+        "greater" gives only a lower limit and "less" only an upper one, with one-sided p-values.
+    adjust : {"maxT", "holm", "bh"}, optional
+        Allow for the number of outputs. "maxT" makes the intervals simultaneous, and adjusts the
+        p-values to match. "holm" and "bh" (the false discovery rate) adjust only the p-values.
     nan_policy : {"raise", "omit"}, default "raise"
         Whether to refuse missing values, or to drop the rows that have them.
     rng : int or numpy.random.Generator, optional
@@ -79,7 +92,8 @@ def bootstrap(
     Returns
     -------
     BootstrapResult
-        The estimate with its standard error, bias and interval, and the replicates.
+        The estimate with its standard error, bias and interval, and the replicates. Contrasts also
+        have p-values, and `samples` has each sample's own figures.
 
     Raises
     ------
@@ -125,8 +139,13 @@ def bootstrap(
     in_blocks = block is not None or (time is not None and groups is None)
     in_parts, seed = is_partitioned(data), resolve_seed(rng)
     scheme = Poisson if in_parts else BlockScheme if in_blocks else Independent
-    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed, n_jobs)
-    statistics = named_statistics(statistic)
+    options = BootstrapOptions(
+        scheme, block, n_resamples, confidence_level, method, seed, n_jobs, alternative, adjust
+    )
+    statistics, compared = (
+        named_statistics(statistic),
+        ContrastOptions(contrast, baseline, pairwise),
+    )
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
 
@@ -134,11 +153,11 @@ def bootstrap(
         for name, value in in_memory_only.items():
             if value is not None:
                 refuse(keyword(name))
-        layout = {"by": by, "groups": groups, "contrast": contrast, "baseline": baseline}
+        layout = {"by": by, "groups": groups, "compared": compared}
         draws = {"n_resamples": int(n_resamples), "seed": seed}
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         return bootstrap_result([[part] for part in parts], options)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
-    runs = analyse(observed, contrast, baseline, seed, n_jobs, in_blocks)
+    runs = analyse(observed, compared, seed, n_jobs, in_blocks)
     return bootstrap_result(draw(runs, options), options)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refold.data.choices import Contrast, NanPolicy
+from refold.data.choices import Adjustment, Contrast, NanPolicy, Sidedness
 from refold.data.errors import InputError, fraction
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
@@ -10,8 +10,10 @@ from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.jackknife import jackknife_result
+from refold.results.estimates import check_testing
 from refold.results.jackknife import JackknifeResult
 from refold.statistics.named import named_statistics
+from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
 
 
@@ -20,13 +22,16 @@ def jackknife(
     statistic: StatisticLike = "mean",
     *,
     by: ColumnLike = None,
-    contrast: Contrast = "difference",
+    contrast: Contrast | None = "difference",
     baseline: Any = None,
+    pairwise: bool = False,
     paired: bool | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
     confidence_level: float = 0.95,
+    alternative: Sidedness = "two-sided",
+    adjust: Adjustment | None = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
@@ -42,10 +47,12 @@ def jackknife(
         quantiles are refused, since the jackknife cannot measure their error.
     by : column name, array or list of them, optional
         Labels of samples, each of which is compared with the baseline.
-    contrast : {"difference", "ratio", "relative"}, default "difference"
-        How the samples are compared.
+    contrast : {"difference", "ratio", "relative", "standardized"} or None, default "difference"
+        How the samples are compared, as for `bootstrap`.
     baseline : label, optional
         The sample to compare with, by default the first.
+    pairwise : bool, default False
+        Whether to compare every pair of samples, each with the earlier one as its baseline.
     paired : bool, optional
         Whether the samples of a tuple share their rows.
     groups : column name, array or list of them, optional
@@ -57,6 +64,11 @@ def jackknife(
         series cannot be left out one by one.
     confidence_level : float, default 0.95
         The level of the confidence interval.
+    alternative : {"two-sided", "less", "greater"}, default "two-sided"
+        "greater" gives only a lower limit and "less" only an upper one, with one-sided p-values.
+    adjust : {"maxT", "holm", "bh"}, optional
+        Allow for the number of outputs. "maxT" makes the intervals simultaneous, and adjusts the
+        p-values to match. "holm" and "bh" (the false discovery rate) adjust only the p-values.
     nan_policy : {"raise", "omit"}, default "raise"
         Whether to refuse missing values, or to drop their rows.
     rng : int or numpy.random.Generator, optional
@@ -92,6 +104,8 @@ def jackknife(
     """
     fraction("confidence_level", confidence_level)
     check_n_jobs(n_jobs)
+    check_testing(alternative, adjust)
+    compared = ContrastOptions(contrast, baseline, pairwise)
     if time is not None and groups is None:
         raise InputError(
             "The jackknife leaves out single rows, so it cannot see how those of a series depend "
@@ -100,4 +114,5 @@ def jackknife(
     roles = {"by": by, "groups": groups, "strata": strata, "time": time}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
-    return jackknife_result(analyse(observed, contrast, baseline, seed, n_jobs), confidence_level)
+    runs = analyse(observed, compared, seed, n_jobs)
+    return jackknife_result(runs, confidence_level, alternative, adjust)

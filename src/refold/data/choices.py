@@ -5,11 +5,12 @@ from typing import Literal
 NanPolicy = Literal["raise", "omit"]
 ExampleName = Literal["auto", "default", "hitters", "portfolio", "wage"]
 
-Contrast = Literal["difference", "ratio", "relative"]
+Contrast = Literal["difference", "ratio", "relative", "standardized"]
 IntervalMethod = Literal["auto", "percentile", "basic", "normal", "bca", "studentized"]
 Resampling = Literal["pairs", "residual", "wild"]
 BlockKind = Literal["circular", "moving", "stationary"]
 
+Sidedness = Literal["two-sided", "less", "greater"]
 Alternative = Literal["two-sided", "absolute", "doubled", "less", "greater"]
 Adjustment = Literal["maxT", "holm", "bh"]
 

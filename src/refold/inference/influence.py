@@ -39,6 +39,13 @@ class Influence:
     def _per_cell(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.bins[:-1])
 
+    def of_cells(self, cells: slice) -> "Influence":
+        """The jackknife of only these consecutive cells."""
+        bins = self.bins[cells.start : cells.stop + 1]
+        if len(bins) == len(self.bins):
+            return self
+        return Influence(self.left_out[bins[0] : bins[-1]], bins - bins[0], self.freedom[cells])
+
     def bias(self, estimate: float) -> float:
         return float(self._per_cell(self.left_out - estimate) @ (1 - 1 / self._counts))
 

@@ -7,11 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from refold.data.messages import keyword
+from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
-from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped, two_way_interval
+from refold.inference.interval import (
+    NORMAL,
+    UNBOUNDED,
+    IntervalEstimate,
+    clipped,
+    hull,
+    two_way_interval,
+)
 from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.inversion import LimitsAt, one_side, tail_of
+from refold.inference.multiplicity import Family
 from refold.inference.small_sample import block_error
 
 # Past this share of undefined replicates there is no interval. A resample lacks one given unit at
@@ -60,24 +70,87 @@ METHODS: dict[str, Callable[[IntervalInputs, float], IntervalEstimate]] = {
 }
 
 
-def bootstrap_interval(inputs: IntervalInputs, level: float, method: str) -> IntervalEstimate:
-    """One output's interval as the user gets it: with the offset put back, and with all notes."""
-    count, n_unusable, tail = len(inputs.replicates), inputs.n_unusable, (1 - level) / 2
-    if n_unusable > MOST_UNDEFINED * count:
-        note = f"Undefined in {n_unusable / count:.0%} of resamples, too many for an interval."
-        return IntervalEstimate.unbounded(note)
-    if method == "auto" and tail < inputs.n_inverted / count < 1 - tail:  # Fieller's (1954) case
-        note = "What it is divided by could be 0, so no limits can hold. Take a difference instead."
-        return IntervalEstimate.unbounded(note)
-    if inputs.off_centre and math.isfinite(inputs.bias):
-        inputs = replace(inputs, replicates=inputs.replicates - inputs.bias)
-    interval = _by_method(inputs, tail, method)
+def bootstrap_interval(
+    inputs: IntervalInputs,
+    level: float,
+    method: str,
+    alternative: str = "two-sided",
+    family: Family | None = None,
+) -> IntervalEstimate:
+    """One output's interval as the user gets it: with the offset put back, and with all notes.
+
+    With a `family`, the level is that of all its intervals together.
+    """
+    miss = family.each(1 - level) if family else 1 - level
+    inputs, tail = _centred(inputs), tail_of(miss, alternative)
+    if reason := _why_unbounded(inputs, tail, method):
+        return IntervalEstimate.unbounded(reason)
+    interval = _two_sided(inputs, method, tail_of(1 - level, alternative), tail)
     low, high = interval.limits
+    what = f"a {100 * level:.10g}% {'simultaneous ' if family else ''}interval"
+    notes = (*interval.notes, *_cautions(inputs, tail, what, method, has_width=high > low))
+    return IntervalEstimate(one_side(interval.limits, miss, alternative), interval.method, notes)
+
+
+def limits_by_tail(
+    inputs: IntervalInputs, level: float, method: str, alternative: str = "two-sided"
+) -> LimitsAt:
+    """The limits of `bootstrap_interval` as a function of their tail, from which p-values come."""
+    inputs, asked = _centred(inputs), tail_of(1 - level, alternative)
+
+    def limits_at(tail: float) -> tuple[float, float]:
+        is_open = _why_unbounded(inputs, tail, method)
+        return UNBOUNDED if is_open else _two_sided(inputs, method, asked, tail).limits
+
+    return limits_at
+
+
+def pivot_replicates(inputs: IntervalInputs) -> Floats:
+    """What shows how an output depends on others: each replicate's t, or else its value.
+
+    A few rows make outputs look correlated by chance, and their t statistics much less so.
+    """
+    if not inputs.traits.has_error_formula or inputs.block_length or inputs.one_way:
+        return inputs.replicates
+    changes = inputs.replicates - inputs.estimate
+    with np.errstate(all="ignore"):
+        return np.divide(changes, inputs.errors()[1], out=changes, where=changes != 0)
+
+
+def _centred(inputs: IntervalInputs) -> IntervalInputs:
+    if inputs.off_centre and math.isfinite(inputs.bias):
+        return replace(inputs, replicates=inputs.replicates - inputs.bias)
+    return inputs
+
+
+def _why_unbounded(inputs: IntervalInputs, tail: float, method: str) -> str:
+    """The reason why no interval can be given, if there is one."""
+    count, n_unusable = len(inputs.replicates), inputs.n_unusable
+    if n_unusable > MOST_UNDEFINED * count:
+        return f"Undefined in {n_unusable / count:.0%} of resamples, too many for an interval."
+    if method == "auto" and tail < inputs.n_inverted / count < 1 - tail:  # Fieller's (1954) case
+        return "What it is divided by could be 0, so no limits can hold. Take a difference instead."
+    return ""
+
+
+def _two_sided(inputs: IntervalInputs, method: str, asked: float, tail: float) -> IntervalEstimate:
+    """Both limits, with the offset put back.
+
+    A small p-value or a large family needs a smaller tail than was `asked` for, perhaps past the
+    last replicate. The limits then go on outwards as a normal law's would.
+    """
+    interval = _by_method(inputs, tail, method)
+    (low, high), finest = interval.limits, min(asked, 1 / (len(inputs.replicates) + 1))
+    is_exact = (f.sufficient and f.method == interval.method for f in inputs.traits.closed_forms)
+    if tail < finest and math.isfinite(inputs.estimate) and not any(is_exact):
+        stretch, centre = NORMAL.inv_cdf(tail) / NORMAL.inv_cdf(finest), inputs.estimate
+        below, above = (limit - centre for limit in _by_method(inputs, finest, method).limits)
+        far = clipped((centre + stretch * below, centre + stretch * above), inputs.bounds)
+        low, high = hull((low, high), far)
     limits = low + inputs.offset, high + inputs.offset
     if 0 < high - low < 1e-13 * abs(inputs.offset):  # too narrow for a float: round outwards
         limits = math.nextafter(limits[0], -math.inf), math.nextafter(limits[1], math.inf)
-    cautions = _cautions(inputs, level, method, has_width=high > low)
-    return IntervalEstimate(limits, interval.method, (*interval.notes, *cautions))
+    return IntervalEstimate(limits, interval.method, interval.notes)
 
 
 def _by_method(inputs: IntervalInputs, tail: float, method: str) -> IntervalEstimate:
@@ -92,15 +165,17 @@ def _by_method(inputs: IntervalInputs, tail: float, method: str) -> IntervalEsti
     return replace(interval, limits=clipped(interval.limits, bounds))
 
 
-def _cautions(inputs: IntervalInputs, level: float, method: str, has_width: bool) -> list[str]:
+def _cautions(
+    inputs: IntervalInputs, tail: float, what: str, method: str, has_width: bool
+) -> list[str]:
     count, notes = len(inputs.replicates), []
     if inputs.n_unusable:
         notes.append(f"Undefined in {inputs.n_unusable:,} of {count:,} resamples.")
-    needed = math.ceil(2 / (1 - level) - 1 - 1e-9)  # for order statistic (B + 1) × tail to exist
+    needed = math.ceil(1 / tail - 1 - 1e-9)  # for order statistic (B + 1) × tail to exist
     if count < needed:
         notes.append(
-            f"{count:,} resamples are too few for a {100 * level:.10g}% interval, which needs at "
-            f"least {needed:,}. Use several times that for steady limits."
+            f"{count:,} resamples are too few for {what}, which needs at least {needed:,}. "
+            "Use several times that for steady limits."
         )
     if inputs.standard_error == 0 and not has_width:
         notes.append(

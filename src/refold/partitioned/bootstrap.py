@@ -6,6 +6,7 @@ units.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -34,9 +35,9 @@ from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.formula import Formula, is_smooth
 from refold.statistics.missing import on_same_rows
 from refold.statistics.named import NamedStatistic, columns_used, trees_in
-from refold.statistics.observations import Observations
+from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.observe import observe
-from refold.statistics.statistic import Evaluation
+from refold.statistics.statistic import Evaluation, Row, Sizes
 from refold.statistics.syntax import Unnamed
 from refold.statistics.traits import ExpressionTraits
 
@@ -94,8 +95,7 @@ class PartitionedBootstrap:
         roles: Mapping[str, ColumnLike],
         among_others: bool,
         *,
-        contrast: str,
-        baseline: Any,
+        compared: ContrastOptions,
         n_resamples: int,
         seed: int,
     ) -> None:
@@ -103,10 +103,10 @@ class PartitionedBootstrap:
         survey = Survey.of(parts, reader, partial(_Preview.of, reader.roles["by"]))
         sampled, sample_of_key = _observe_previews(survey.summaries, statistics, roles)
         evaluated = evaluate_rows(sampled, whole=False)
-        contrasts = replace(sampled.contrasts(contrast, baseline), among_others=among_others)
-        self.names = contrasts.labels(evaluated.names)
+        contrasts = replace(sampled.contrasts(compared), among_others=among_others)
+        self._statistics, self.names = evaluated.names, contrasts.labels(evaluated.names)
         self.subject = contrasts.subject(evaluated.names)
-        self.notes: tuple[str, ...] = survey.notes
+        self.notes: tuple[str, ...] = (*survey.notes, *contrasts.notes)
         check_size(n_resamples, len(self.names))
         formula = Formula(
             trees_in(statistics),
@@ -122,21 +122,43 @@ class PartitionedBootstrap:
         totals, sizes = as_totals(moments, formula.pairs)
         _check_sizes(sizes, contrasts.samples, "group" if reader.has_groups else "row")
 
-        both = formula.evaluate(totals, {}, errors=True)  # the data itself, then the replicates
-        assert both.errors is not None
-        self._observed = Evaluation(both.values[:, :1], both.offsets, both.errors[:, :1])
-        self.drawn = replace(both, values=both.values[:, 1:], errors=both.errors[:, 1:])
-        names = [full_name(self.subject, name) for name in self.names]
-        check_defined(names, both.values[:, 0] + both.offsets)
         cells, noun = np.append(0, np.cumsum(sizes)), "groups" if reader.has_groups else "rows"
         self.scheme: Scheme = Identity(Units(noun, None, cells, np.arange(len(sizes))))
         self._traits = ExpressionTraits(formula, tallies, [{}] * len(tallies), self.scheme.units)
+        self._totals = totals
+        self._finish(formula)
+        names = [full_name(self.subject, name) for name in self.names]
+        check_defined(names, self._observed.values[:, 0] + self._observed.offsets)
+
+    def _finish(self, formula: Formula) -> None:
+        """Turn the totals into the outputs of this formula."""
+        both = formula.evaluate(self._totals, {}, errors=True)  # the data itself, then replicates
+        assert both.errors is not None
+        self._observed = Evaluation(both.values[:, :1], both.offsets, both.errors[:, :1])
+        self.drawn = replace(both, values=both.values[:, 1:], errors=both.errors[:, 1:])
+        self.contrasts, self._traits = formula.contrasts, replace(self._traits, formula=formula)
+
+    def of_samples(self) -> "PartitionedBootstrap":
+        samples, alone = copy(self), self.contrasts.alone
+        samples.names, samples.notes = alone.labels(self._statistics), ()
+        samples._finish(self._traits.formula.compared(alone))
+        return samples
+
+    def rows(self) -> list[Row]:
+        formula, units = self._traits.formula, self.scheme.units
+        counting = [formula.rows(sample, ()).start for sample in range(len(self.contrasts.samples))]
+        rows = np.rint(self._totals.sums[0, counting, 0]).astype(int)
+        has_groups = units.are_groups and len(units.cell_sizes) == len(rows)
+        sizes = Sizes(rows, units.cell_sizes if has_groups else None)
+        of_samples = self.of_samples()._observed if self.contrasts.contrast else None
+        return self.contrasts.rows(self._statistics, sizes, of_samples)
 
     def inputs(self, output: int) -> IntervalInputs:
         observed, drawn = self._observed, self.drawn
         assert observed.errors is not None and drawn.errors is not None
         errors = float(observed.errors[output, 0]), drawn.errors[output]
-        cells = self.scheme.units.cell_sizes
+        units = self.scheme.units
+        cells = units.cell_sizes[self.contrasts.cells_of(output, units.sample_of_cell)]
         return IntervalInputs(
             estimate=float(observed.values[output, 0]),
             replicates=drawn.values[output],

@@ -38,10 +38,12 @@ def intervals(
     limits: Floats,
     figures: Sequence[str],
     caption: str,
+    null: float = 0.0,
 ) -> Axes:
     """Draw each estimate and its interval on a line, with its `figures` beside it.
 
     `limits` is (2, outputs). Outputs too unlike to share an axis each get their own scale.
+    A line marks `null`, the value of no effect.
     """
     count = min(len(names), _MOST_OUTPUTS)
     ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
@@ -52,6 +54,7 @@ def intervals(
     if unlike:
         sizes = np.nanmax(np.abs(finite), axis=0)
         points, xlabel = points / np.where(sizes > 0, sizes, 1), "each output on a scale of its own"
+        null = 0.0
         ax.set_xticks([0])
         ax.update_datalim([(0, 0)])
     ax.plot(points[0], rows, "o", color=CHOSEN, zorder=3, label="estimate")
@@ -62,8 +65,8 @@ def intervals(
     for side, edge, marker in zip(points[1:], edges, "<>", strict=True):
         open_rows = rows[np.isinf(side)]
         ax.plot([edge] * len(open_rows), open_rows, marker, color=DATA, clip_on=False)
-    if edges[0] < 0 < edges[1]:
-        ax.axvline(0, color="black", linewidth=0.6)
+    if edges[0] < null < edges[1]:
+        ax.axvline(null, color="black", linewidth=0.6)
     ax.set_yticks(rows, [label(name, 28, lines=2 if count < 12 else 1) for name in names[:count]])
     beside = ax.secondary_yaxis("right")
     beside.set_yticks(rows, figures[:count], fontsize="small")

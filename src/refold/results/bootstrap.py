@@ -1,19 +1,19 @@
 """The result of the bootstrap, and the replicates that it keeps for further intervals."""
 
-import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, get_args
+from typing import Protocol, get_args
 
 from refold.data.choices import IntervalMethod
 from refold.data.errors import InputError, fraction, one_of
 from refold.data.messages import keyword
 from refold.inference.interval import Interval
 from refold.inference.interval_inputs import IntervalInputs, two_way_inputs
-from refold.inference.methods import bootstrap_interval
+from refold.inference.inversion import LimitsAt
+from refold.inference.methods import bootstrap_interval, limits_by_tail
 from refold.results.estimates import Estimates, as_interval
 from refold.schemes.scheme import Scheme
-from refold.statistics.statistic import Evaluation
+from refold.statistics.statistic import Contrasts, Evaluation, Row
 
 
 class BootstrapDistribution(Protocol):
@@ -25,8 +25,15 @@ class BootstrapDistribution(Protocol):
     scheme: Scheme
     drawn: Evaluation
     path: str
+    contrasts: Contrasts
 
     def inputs(self, output: int) -> IntervalInputs: ...
+
+    def rows(self) -> list[Row]:
+        """What each output is about."""
+
+    def of_samples(self) -> "BootstrapDistribution":
+        """The replicates of each sample's own value, on the same draws."""
 
 
 # For each run of outputs that use the same rows, a distribution for each of `Design.one_way()`.
@@ -60,7 +67,20 @@ class BootstrapResult(Estimates):
     confidence_interval : Interval
         Its limits. One that the data cannot give is infinite.
     confidence_level : float
-        The level of each interval, with no allowance for other outputs.
+        The level of each interval or, under `adjust="maxT"`, of them all together.
+    alternative : {"two-sided", "less", "greater"}
+        The sides of the intervals and p-values.
+    adjust : {"maxT", "holm", "bh"} or None
+        The allowance for the number of outputs.
+    pvalue : float, array or None
+        For contrasts, the p-value of no difference: the least 1 - level at which the output's own
+        interval excludes it. Other outputs have one, for a value of 0, only under `adjust`.
+    pvalue_adjusted : array or None
+        The p-values after `adjust`, if that was given.
+    samples : BootstrapResult or None
+        For contrasts, each sample's own estimate, `n` and two-sided interval, without `adjust`.
+    n : int or array
+        The number of rows behind each output. For a contrast, those of both samples count.
     method : str
         The interval that was used, which for "auto" depends on the statistic.
     n_resamples : int
@@ -94,14 +114,9 @@ class BootstrapResult(Estimates):
     _asked: IntervalMethod
     _scheme: type[Scheme]
 
-    def __getstate__(self) -> dict[str, Any]:
-        """`interval` may call the statistic again, and plain pickle cannot store a lambda."""
-        import cloudpickle
-
-        return vars(self) | {"_runs": cloudpickle.dumps(self._runs)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _runs=pickle.loads(state["_runs"]))
+    def _limits_by_tail(self) -> Iterator[LimitsAt]:
+        for inputs in each_output(self._runs):
+            yield limits_by_tail(inputs, self.confidence_level, self._asked, self.alternative)
 
     def interval(
         self, confidence_level: float | None = None, method: IntervalMethod | None = None
@@ -118,7 +133,8 @@ class BootstrapResult(Estimates):
         Returns
         -------
         Interval
-            The limits, from the same resamples.
+            The limits, from the same resamples. They are one-sided or simultaneous if the result's
+            are.
 
         Examples
         --------
@@ -131,7 +147,8 @@ class BootstrapResult(Estimates):
         level = self.confidence_level if confidence_level is None else confidence_level
         method = self._asked if method is None else method
         check_interval(level, method, self._scheme)
-        found = [bootstrap_interval(inputs, level, method) for inputs in each_output(self._runs)]
+        asked = level, method, self.alternative, self._family
+        found = [bootstrap_interval(inputs, *asked) for inputs in each_output(self._runs)]
         return as_interval([interval.limits for interval in found])
 
 

@@ -9,16 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_ROWS = 40
+MOST_ROWS = 40
 _WIDTH = 100
+
+
+Table = Mapping[str, Sequence[Any] | np.ndarray]  # numbers are formatted, text is kept
 
 
 class Report(NamedTuple):
     """What a result prints."""
 
     title: str
-    table: Mapping[str, Sequence[Any] | np.ndarray]  # numbers are formatted, text is kept
+    table: Table
     sentence: str  # what the numbers mean, in plain words
+    above: Table | None = None  # a short table that leads up to the main one
+
+    @property
+    def tables(self) -> list[Table]:
+        return [self.above, self.table] if self.above else [self.table]
 
 
 def number(value: float, precision: float | None = None) -> str:
@@ -53,27 +61,30 @@ def _cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def _columns(report: Report) -> list[list[str]]:
+def _columns(table: Table) -> list[list[str]]:
     """The cells to show in each column, with its heading first."""
-    table = report.table.items()
-    return [[printable(heading), *map(_cell, cells[:_MOST_ROWS])] for heading, cells in table]
+    return [[printable(key), *map(_cell, cells[:MOST_ROWS])] for key, cells in table.items()]
 
 
 def _rest(report: Report) -> list[str]:
     """A line that counts the rows left out, if there are any."""
-    hidden = len(next(iter(report.table.values()))) - _MOST_ROWS
+    hidden = len(next(iter(report.table.values()))) - MOST_ROWS
     return [f"... and {hidden:,} more rows"] if hidden > 0 else []
 
 
-def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
+def _as_lines(table: Table) -> str:
     padded = []
-    for cells in _columns(report):
-        are_numbers = all(re.fullmatch(r"[-+.,%e0-9]*(inf)?|undefined", cell) for cell in cells[1:])
+    for cells in _columns(table):
+        are_numbers = all(re.fullmatch(r"[-+<.,%e0-9]*(inf)?|undefined", it) for it in cells[1:])
         pad, width = str.rjust if are_numbers else str.ljust, max(map(len, cells))
         padded.append([pad(cell, width) for cell in cells])
-    table = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    return "\n".join("  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
+    tables = "\n\n".join(map(_as_lines, report.tables))
     after = [footer, *(f"note: {note}" for note in notes), report.sentence]
-    return "\n".join([_fill(report.title), "", *table, *_rest(report), "", *map(_fill, after)])
+    return "\n".join([_fill(report.title), "", tables, *_rest(report), "", *map(_fill, after)])
 
 
 def _fill(text: str) -> str:
@@ -84,13 +95,17 @@ def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
     def element(tag: str, text: str) -> str:
         return f"<{tag}>{html.escape(text)}</{tag}>"
 
-    table = "".join(
-        "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
-        for position, row in enumerate(zip(*_columns(report), strict=True))
-    )
+    def as_table(table: Table) -> str:
+        rows = "".join(
+            "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
+            for position, row in enumerate(zip(*_columns(table), strict=True))
+        )
+        return f"<table>{rows}</table>"
+
+    tables = "".join(map(as_table, report.tables))
     small = "<br>".join(element("small", line) for line in (*_rest(report), footer, *notes))
     # The classes keep MathJax from reading dollar signs in names.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore">{element("b", report.title)}'
-        f"<table>{table}</table>{small}{element('p', report.sentence)}</div>"
+        f"{tables}{small}{element('p', report.sentence)}</div>"
     )

@@ -1,17 +1,28 @@
 """What the results of the bootstrap and the jackknife share: their fields, table and plot."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 
-from refold.data.types import FloatOrArray, Floats, IntOrArray
+from refold.data.choices import Adjustment, Sidedness
+from refold.data.errors import InputError, one_of
+from refold.data.messages import keyword
+from refold.data.types import FloatOrArray, Floats, IntOrArray, MaybeNone
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import NOTABLE_BIAS
+from refold.inference.inversion import LimitsAt, inverted_pvalue
+from refold.inference.multiplicity import Family, adjusted_pvalues
 from refold.plots.estimates import distribution, intervals
-from refold.results.display import Report, number, percent
+from refold.results.contrasts import contrast_report, shown_pvalue, signed_percent, size_columns
+from refold.results.display import MOST_ROWS, Report, number, percent
 from refold.results.result import Result, full_name, one_or_many
+from refold.statistics.statistic import Contrasts, Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,11 +30,21 @@ if TYPE_CHECKING:
 _COLUMNS = "estimate", "standard_error", "bias", "low", "high"
 
 
+def check_testing(alternative: str, adjust: str | None, n_outputs: int | None = None) -> None:
+    """Refuse an unknown `alternative` or `adjust` and, given the outputs, an idle `adjust`."""
+    one_of("alternative", alternative, get_args(Sidedness))
+    if adjust is not None:
+        one_of("adjust", adjust, get_args(Adjustment))
+        if n_outputs == 1:
+            raise InputError(f"{keyword('adjust', adjust)} has no effect on one row. Leave it out.")
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimates(Result):
     """Estimates with their standard errors and intervals.
 
-    Values are floats for one output, and arrays in the order of `names` for several.
+    Values are floats for one output, and arrays in the order of `names` for several. The p-values
+    and the samples' own intervals cost more than the rest, and are computed when first read.
     """
 
     names: tuple[str, ...]
@@ -32,39 +53,151 @@ class Estimates(Result):
     bias: FloatOrArray
     confidence_interval: Interval
     confidence_level: float
+    alternative: Sidedness = "two-sided"
+    adjust: Adjustment | None = None
     n_undefined: IntOrArray
     replicates: Floats
     _title: str
     _subject: str = ""  # the one statistic, where the names say only which samples are compared
+    _contrasts: Contrasts = field(default_factory=Contrasts)  # those of the first outputs
+    _family: Family | None = None  # if the intervals are simultaneous
+    _find_rows: Callable[[], list[Row]]
+    _find_samples: Callable[[], Self] | None = None
+    _on_request = ("pvalue", "pvalue_adjusted", "n", "samples")
+
+    def __getstate__(self) -> bytes:
+        """What is computed on request may call a lambda, which plain pickle cannot store."""
+        import cloudpickle
+
+        return cloudpickle.dumps({key: it for key, it in vars(self).items() if key != "_samples"})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+    @abstractmethod
+    def _limits_by_tail(self) -> Iterator[LimitsAt]:
+        """For each output in turn, its two limits as a function of their tail."""
+
+    @property
+    def pvalue(self) -> FloatOrArray | MaybeNone:
+        return one_or_many(self._pvalues) if self._is_tested else None
+
+    @property
+    def pvalue_adjusted(self) -> Floats | MaybeNone:
+        return self.adjust and adjusted_pvalues(self._pvalues, self.adjust, self._family)
+
+    @property
+    def n(self) -> IntOrArray:
+        return one_or_many(np.array([row.n for row in self._rows]))
+
+    @property
+    def samples(self) -> Self | MaybeNone:
+        return self._samples
+
+    @cached_property
+    def _samples(self) -> Self | None:
+        return self._find_samples() if self._find_samples else None
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return self._find_rows()
+
+    @property
+    def _is_tested(self) -> bool:
+        return bool(self._contrasts.contrast or self.adjust)
+
+    @cached_property
+    def _pvalues(self) -> Floats:
+        pvalues = self._first_pvalues(len(self.names))
+        pvalues.flags.writeable = False
+        return pvalues
+
+    def _first_pvalues(self, count: int) -> Floats:
+        miss, null = 1 - self.confidence_level, self._contrasts.null
+        miss = self._family.each(miss) if self._family else miss
+        first = islice(self._limits_by_tail(), count)
+        return np.array([inverted_pvalue(each, null, miss, self.alternative) for each in first])
+
+    def _estimates(self) -> dict[str, Any]:
+        values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
+        return dict(zip(_COLUMNS, map(np.atleast_1d, values), strict=True))
+
+    @property
+    def _has_parts(self) -> bool:
+        """Whether the outputs are about samples or segments."""
+        return len(self._contrasts.samples) > 1 or self._contrasts.segment is not None
 
     def _columns(self) -> dict[str, Any]:
-        values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
-        return {"name": self.names} | dict(zip(_COLUMNS, map(np.atleast_1d, values), strict=True))
+        columns = {"name": self.names} | self._estimates()
+        if self._is_tested:
+            columns["pvalue"] = self._pvalues
+        if self.adjust:
+            columns["pvalue_adjusted"] = self.pvalue_adjusted
+        if self._has_parts:
+            for key in ("statistic", "sample", "baseline", "segment", "n", "n_groups"):
+                if getattr(self._rows[0], key) is not None:
+                    columns[key] = [getattr(row, key) for row in self._rows]
+        return columns
 
     def _figures(self, *keys: str) -> list[list[str]]:
         """The first outputs' values, each to the precision that its standard error allows."""
-        columns = self._columns()
-        errors = columns["standard_error"][:50]
-        return [[number(*pair) for pair in zip(columns[key], errors, strict=False)] for key in keys]
+        columns, is_relative = self._estimates(), self._contrasts.contrast == "relative"
+        errors, shown = columns["standard_error"][:50], signed_percent if is_relative else number
+        return [list(map(shown, columns[key], errors)) for key in keys]
 
-    def _report(self) -> Report:
+    def _table(self) -> dict[str, Any]:
         level, error = percent(self.confidence_level), self.standard_error
         estimates, errors, biases, lows, highs = self._figures(*_COLUMNS)
-        table = {self._subject or "statistic": self.names, "estimate": estimates}
-        table["standard error"] = errors
+        table: dict[str, Any] = {self._subject or "statistic": self.names, "estimate": estimates}
+        table["standard error"] = [text.removeprefix("+") for text in errors]
         if np.any((np.abs(self.bias) > NOTABLE_BIAS * error) & (error > 0)):
             table["bias"] = biases
         table |= {f"{level} low": lows, f"{level} high": highs}
-        if len(self.names) > 1:
-            sentence = f"Each interval holds its own true value with {level} confidence."
-            return Report(self._title, table, sentence)
+        if self._has_parts and not self._contrasts.contrast:
+            table |= size_columns(self._rows[:MOST_ROWS])
+        # Max-T of plain estimates is asked for its intervals, and seldom to test them against 0.
+        if self._contrasts.contrast or (self.adjust and not self._family):
+            is_long = len(self.names) > MOST_ROWS and (self._family or not self.adjust)
+            pvalues = self._first_pvalues(MOST_ROWS) if is_long else self._pvalues
+            table["p-value"] = list(map(shown_pvalue, pvalues[:MOST_ROWS]))
+            if self.adjust:
+                adjusted = adjusted_pvalues(pvalues, self.adjust, self._family)[:MOST_ROWS]
+                table[f"adjusted ({self.adjust})"] = list(map(shown_pvalue, adjusted))
+        return table
+
+    def _report(self) -> Report:
+        title, table = self._title, self._table()
+        if self.alternative != "two-sided":
+            title += "; one-sided"
+        if self._contrasts.contrast:
+            return contrast_report(self, title, table)
+        if len(self.names) == 1:
+            claim = self._claim()
+            return Report(title, table, f"The estimate is {table['estimate'][0]}; w{claim[1:]}")
+        if not self.adjust or self._family:
+            return Report(title, table, self._scope())
+        count = np.count_nonzero(self.pvalue_adjusted < 1 - self.confidence_level)
+        found = f"After allowing for their number, {count:,} of {len(self.names):,} differ from 0."
+        return Report(title, table, f"{found} {self._scope()}")
+
+    def _claim(self) -> str:
+        """What the interval of a lone output says."""
+        (low,), (high,) = self._figures("low", "high")
         has_low, has_high = np.isfinite(self.confidence_interval)
         if has_low:
-            claim = f"is between {lows[0]} and {highs[0]}" if has_high else f"is at least {lows[0]}"
+            claim = f"is between {low} and {high}" if has_high else f"is at least {low}"
         else:
-            claim = f"is at most {highs[0]}" if has_high else "cannot be bounded from this data"
-        finding = f"with {level} confidence, the true value {claim}"
-        return Report(self._title, table, f"The estimate is {estimates[0]}; {finding}.")
+            claim = f"is at most {high}" if has_high else "cannot be bounded from this data"
+        nouns: dict[Any, str] = {None: "value", "ratio": "ratio", "relative": "change"}
+        noun = nouns.get(self._contrasts.contrast, "difference")
+        return f"With {percent(self.confidence_level)} confidence, the true {noun} {claim}."
+
+    def _scope(self) -> str:
+        """What the level of several intervals means."""
+        level = percent(self.confidence_level)
+        if self._family:
+            return f"All the intervals hold their true values together with {level} confidence."
+        return f"Each interval holds its own true value with {level} confidence."
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the replicates of one output with its interval, or the intervals of several.
@@ -79,12 +212,18 @@ class Estimates(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        caption, limits = f"{percent(self.confidence_level)} interval", self.confidence_interval
+        kind, limits = "simultaneous " if self._family else "", self.confidence_interval
+        caption = f"{percent(self.confidence_level)} {kind}interval"
         if len(self.names) == 1:
             name = full_name(self._subject, self.names[0])
-            return distribution(ax, name, self.replicates, self.estimate, limits, caption)
-        figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
-        return intervals(ax, self.names, self.estimate, np.array(limits), figures, caption)
+            ax = distribution(ax, name, self.replicates, self.estimate, limits, caption)
+        else:
+            figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
+            drawn = self.names, self.estimate, np.array(limits), figures
+            ax = intervals(ax, *drawn, caption, self._contrasts.null)
+        if self._contrasts.contrast == "relative":
+            ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value + 0.0:.6g}%")
+        return ax
 
 
 def as_interval(limits: Sequence[Limits]) -> Interval:

@@ -1,8 +1,10 @@
 """The result of the jackknife."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refold.data.types import FloatOrArray
+from refold.inference.inversion import LimitsAt
 from refold.results.estimates import Estimates
 
 
@@ -25,7 +27,20 @@ class JackknifeResult(Estimates):
     confidence_interval : Interval
         Its limits. One that the data cannot give is infinite.
     confidence_level : float
-        The level of each interval, with no allowance for other outputs.
+        The level of each interval or, under `adjust="maxT"`, of them all together.
+    alternative : {"two-sided", "less", "greater"}
+        The sides of the intervals and p-values.
+    adjust : {"maxT", "holm", "bh"} or None
+        The allowance for the number of outputs.
+    pvalue : float, array or None
+        For contrasts, the p-value of no difference: the least 1 - level at which the output's own
+        interval excludes it. Other outputs have one, for a value of 0, only under `adjust`.
+    pvalue_adjusted : array or None
+        The p-values after `adjust`, if that was given.
+    samples : JackknifeResult or None
+        For contrasts, each sample's own estimate, `n` and two-sided interval, without `adjust`.
+    n : int or array
+        The number of rows behind each output. For a contrast, those of both samples count.
     acceleration : float or array
         The constant of the BCa interval, which measures the skew of the units' influence.
     n_undefined : int or array
@@ -47,3 +62,7 @@ class JackknifeResult(Estimates):
     """
 
     acceleration: FloatOrArray
+    _limits: Sequence[LimitsAt]  # kept only if there are p-values
+
+    def _limits_by_tail(self) -> Iterator[LimitsAt]:
+        return iter(self._limits)

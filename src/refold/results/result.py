@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Result(ABC):
     seed: int
     path: str
     notes: tuple[str, ...] = ()
+    _on_request: ClassVar[tuple[str, ...]] = ()  # the attributes that are computed when first read
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(map(Message, self.notes)))  # resolves their tags
@@ -108,7 +109,8 @@ class Result(ABC):
         >>> refold.jackknife([2, 4, 6, 8], "mean").to_dict()["estimate"]
         5.0
         """
-        public = [field.name for field in fields(self) if not field.name.startswith("_")]
+        names = [*(field.name for field in fields(self)), *self._on_request]
+        public = [name for name in names if not name.startswith("_")]
         # Long arrays go last, so that the answer heads a JSON file.
         public.sort(key=lambda name: getattr(getattr(self, name), "size", 0) > 100)
         return {name: plain(getattr(self, name)) for name in public}
@@ -146,6 +148,8 @@ def plain(value: Any) -> Any:
         return plain(value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist())
     if isinstance(value, float):
         return value if np.isfinite(value) else None
+    if isinstance(value, Result):
+        return value.to_dict()
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

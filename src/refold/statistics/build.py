@@ -14,7 +14,7 @@ from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.evaluated import check_widths, evaluate_rows
 from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import Contrasts, JointStatistic, Statistic
+from refold.statistics.statistic import Comparable, Contrasts, JointStatistic, Statistic
 from refold.statistics.weighting import check_conditions
 
 
@@ -23,7 +23,7 @@ def build(observations: Observations, original: Scheme, contrasts: Contrasts) ->
 
     `original` leaves the data as it is, on the units that the statistic will be drawn by.
     """
-    built: list[Statistic] = []
+    built: list[Comparable] = []
     for are_called, run in groupby(observations.statistics, lambda item: callable(item.definition)):
         if are_called:
             built += [_called(statistic, observations, original, contrasts) for statistic in run]

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -200,6 +201,11 @@ class Called:
                 data = with_column(data, self.group_column, copies)
             arguments.append(data)
         return self.function(*arguments, **self.axis, **self._weights_of(call, all_rows))
+
+    def compared(self, contrasts: Contrasts) -> "Called":
+        statistic = copy(self)
+        statistic.contrasts = contrasts
+        return statistic
 
     def traits(self, output: int) -> Traits:
         units, members, freedom = self.original.units, self.contrasts.members, math.inf

@@ -1,7 +1,8 @@
 """Expressions on data in memory, as a statistic that never goes back to Python for a replicate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -91,12 +92,20 @@ class Compiled:
         values, rows, units = map(np.concatenate, zip(*entries, strict=True))
         return sparse.csr_array((values, (rows, units)), shape)
 
+    def compared(self, contrasts: Contrasts) -> "Compiled":
+        statistic = copy(self)
+        statistic.formula = self.formula.compared(contrasts)
+        statistic._traits = replace(self._traits, formula=statistic.formula)
+        return statistic
+
     def traits(self, output: int) -> Traits:
         return self._traits.of(output)
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         errors = errors and self.formula.pairs.size > 0
-        routes, item_bytes = [], 64 * len(self.names) * len(self.formula.contrasts.samples)
+        contrasts = self.formula.contrasts
+        n_values = len(self.names) * max(len(contrasts.samples), len(contrasts.members))
+        routes, item_bytes = [], 64 * n_values
         sums, ranked = None, None
         if self.features.shape[0]:
             pairs, any_draws = self.formula.pairs, alone and not self.terms[0]

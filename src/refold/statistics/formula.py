@@ -1,6 +1,7 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import accumulate, combinations_with_replacement
 
@@ -9,7 +10,7 @@ import numpy as np
 from refold.data.types import Array, Floats, Ints
 from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
-from refold.statistics.statistic import Contrasts, Evaluation, as_evaluation, concatenated
+from refold.statistics.statistic import Contrasts, Evaluation, Spread, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, is_aggregate
 from refold.statistics.value import TESTS, Value
@@ -78,11 +79,22 @@ class Formula:
         self.first_outputs = list(accumulate(outputs, initial=0))  # of each tree
         self.pairs, self._pair_rows = self._pair_up()
 
+    def compared(self, contrasts: Contrasts) -> "Formula":
+        """A copy with the same features, for some of its contrasts or for the samples alone."""
+        formula = copy(self)
+        formula.contrasts = contrasts
+        return formula
+
+    def _calls(self, *trees: Node) -> list[Call]:
+        """The aggregates of these trees, and the variances that a contrast of means needs."""
+        calls = aggregates_in(*trees)
+        return [*calls, *map(_variance, calls)] if self.contrasts.needs_spreads else calls
+
     def _features(self, *trees: Node) -> list[Feature]:
         """The features that these trees sum, each once."""
         features: list[Feature] = []
         for tree in trees:
-            for call in aggregates_in(tree):
+            for call in self._calls(tree):
                 if call.aggregate.features:
                     products, weight = _products(call), self.weight(call)
                     features += [(*product, *weight) for product in products]
@@ -99,7 +111,7 @@ class Formula:
 
     def _scales(self, sample: Arguments) -> dict[Node, Scale]:
         """The scale of every factor. An argument's is that of the rows that meet its condition."""
-        calls = [call for call in aggregates_in(*self.trees) if call.aggregate.features]
+        calls = [call for call in self._calls(*self.trees) if call.aggregate.features]
         products = [product for call in calls for product in _products(call)]
         multiplied = {node for product in products if len(product) > 1 for node in product}
         scales: dict[Node, Scale] = {}
@@ -168,7 +180,10 @@ class Formula:
             for tree in self.trees:
                 has_errors = errors and is_smooth(tree)
                 values = [self.value(tree, totals, ranked, each, has_errors) for each in samples]
-                outputs, found = self.contrasts.combine(values), None
+                spreads = []
+                if self.contrasts.needs_spreads and totals:
+                    spreads = [self._spread(tree, totals, each, has_errors) for each in samples]
+                outputs, found = self.contrasts.combine(values, spreads), None
                 if has_errors and totals:
                     found = [_error(output, totals, self._pair_rows) for output in outputs]
                 parts.append(as_evaluation(outputs, found))
@@ -191,6 +206,11 @@ class Formula:
 
         return evaluate_tree(tree, value_of)
 
+    def _spread(self, mean: Node, totals: Totals, sample: int, with_gradient: bool) -> Spread:
+        call = _variance(mean)
+        n_rows = self._sums(call, totals, sample, with_gradient).n_rows()
+        return Spread(self.value(call, totals, {}, sample, with_gradient), n_rows)
+
     def _sums(self, call: Call, totals: Totals, sample: int, with_gradient: bool) -> Sums:
         """One sample's sums. A gradient's key is the place of a sum in the totals: (pool, row)."""
         pool = 0 if self.side_by_side else sample
@@ -210,6 +230,11 @@ class Formula:
         weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of
         n_rows = partial(sum_of, call.condition) if call.condition else sum_of
         return Sums(weighted, n_rows, scales.__getitem__, expansion, self.weight_unit)
+
+
+def _variance(mean: Node) -> Call:
+    assert isinstance(mean, Call)
+    return Call("var", mean.arguments)
 
 
 def _products(call: Call) -> list[Feature]:

@@ -1,5 +1,6 @@
 """The checked data of some statistics: their columns and the design, as `observe` returns them."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, get_args
@@ -9,12 +10,41 @@ import numpy as np
 from refold.data.choices import Contrast
 from refold.data.containers import take
 from refold.data.design import Design
-from refold.data.errors import InputError, as_given, listed, one_of, suggestion
+from refold.data.errors import InputError, as_given, flag, listed, one_of, shown, suggestion
+from refold.data.limits import within_limit
 from refold.data.messages import keyword
 from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
 from refold.statistics.named import Statistics
 from refold.statistics.statistic import Contrasts
+from refold.statistics.syntax import is_aggregate
+
+_CONTROLS = ("control", "baseline")
+_MOST_PAIRS = 50_000  # at 9,999 resamples, their replicates alone fill 4 GB
+
+
+@dataclass(frozen=True)
+class ContrastOptions:
+    """The arguments that say how samples are compared, checked before any data is read."""
+
+    contrast: Contrast | None = "difference"
+    baseline: Any = None
+    pairwise: bool = False
+
+    def __post_init__(self) -> None:
+        if self.contrast is not None:
+            one_of("contrast", self.contrast, get_args(Contrast))
+        flag("pairwise", self.pairwise)
+        alone, pairwise = keyword("contrast", "none", text="contrast=None"), keyword("pairwise")
+        if self.baseline is not None and (self.pairwise or self.contrast is None):
+            why = f"{pairwise} compares every pair" if self.pairwise else f"{alone} compares none"
+            raise InputError(f"{keyword('baseline')} has no effect, since {why}. Leave one out.")
+        if self.pairwise and self.contrast is None:
+            raise InputError(f"{pairwise} compares samples, and {alone} does not. Leave one out.")
+
+    @property
+    def are_default(self) -> bool:
+        return self.contrast == "difference" and self.baseline is None and not self.pairwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +96,22 @@ class Observations:
         kept = rows if self.kept is None else self.kept[rows]
         return replace(self, design=self.design.take(rows), kept=kept)
 
-    def contrasts(self, contrast: str, baseline: Any) -> Contrasts:
-        """How the samples are compared, from the `contrast` and `baseline` that the user gave."""
-        one_of("contrast", contrast, get_args(Contrast))
+    def contrasts(self, options: ContrastOptions) -> Contrasts:
+        """How the samples are compared."""
+        contrast, baseline = options.contrast, options.baseline
         by = self.design.by
         levels = list(range(len(self.parts)) if by is None else by.levels)
         if len(levels) == 1:
             if by is not None:
                 only = listed(levels)
                 self._refuse(f"{keyword('by')} has only the value {only}: nothing to compare.")
-            if baseline is not None or contrast != "difference":
+            if not options.are_default:
                 both = f"{keyword('contrast')} and {keyword('baseline')}"
-                raise InputError(f"{both} compare samples. Name them with {keyword('by')}.")
+                fault = f"{keyword('pairwise')} compares" if options.pairwise else f"{both} compare"
+                raise InputError(f"{fault} samples. Name them with {keyword('by')}.")
             return Contrasts(among_others=self.among_others)
+        if contrast == "standardized":
+            self._check_means()
         names = [str(level) for level in levels]
         if baseline is None:
             base = int(self.from_tuple and len(levels) == 2)  # a pair means first minus second
@@ -90,18 +123,38 @@ class Observations:
             hint = suggestion(baseline, names)
             self._refuse(f"{as_given('baseline', baseline)} is not a sample. {hint}")
         shown_as = [f"data[{name}]" for name in names] if self.from_tuple else names
-        return Contrasts(tuple(shown_as), contrast, base, self.among_others)
+        pairwise, control = bool(options.pairwise) and len(levels) > 2, None
+        if pairwise:
+            remedy = f"Compare each sample with one {keyword('baseline')}, or merge samples."
+            within_limit("The number of pairs", math.comb(len(levels), 2), _MOST_PAIRS, remedy)
+        elif contrast and baseline is None and not options.pairwise:
+            controls = [name for name in names if name.strip().casefold() in _CONTROLS]
+            control = controls[0] if controls and names[base] not in controls else None
+        values = tuple(shown_as if self.from_tuple else levels)
+        compared = Contrasts(tuple(shown_as), contrast, base, self.among_others, pairwise)
+        return replace(compared, levels=values, control=control)
+
+    def _check_means(self) -> None:
+        """Refuse to standardise what is not the mean of some value of each row."""
+        for statistic in self.statistics:
+            tree = statistic.definition
+            if not (is_aggregate(tree) and tree.aggregate.is_linear) or tree.aggregate.is_total:
+                raise InputError(
+                    f"{keyword('contrast', 'standardized')} divides a difference of means by the "
+                    f"rows' standard deviation, and {shown(statistic.label)} is no mean. Write it "
+                    f'as "mean(...)", or use {keyword("contrast", "relative")}.'
+                )
 
     def _refuse(self, message: str) -> NoReturn:
         """Raise with the notes, because dropped rows may be why a sample is absent."""
         raise InputError(" ".join([message, *self.notes]))
 
-    def for_function(self, contrasts: Contrasts, n_statistics: int, baseline: Any) -> Contrasts:
+    def for_function(self, options: ContrastOptions) -> Contrasts:
         """No contrasts: a function of a tuple gets all the samples, and compares them itself."""
-        if n_statistics > 1 or contrasts.contrast != "difference" or baseline is not None:
+        if self.several or not options.are_default:
             raise InputError(
                 "A function of a tuple is given every sample, so it cannot be combined with "
-                f"{keyword('contrast')}, {keyword('baseline')} or other statistics. "
-                "Compute and return them all inside it."
+                f"{keyword('contrast')}, {keyword('baseline')}, {keyword('pairwise')} or other "
+                "statistics. Compute and return them all inside it."
             )
         return Contrasts()

@@ -51,6 +51,8 @@ class ExpressionTraits:
 
         found = [self._closed_form(core, sample, output, column) for sample in samples]
         closed_forms: list[ClosedForm] = list(filter(None, found)) if all(found) else []
+        if contrasts.needs_spreads:  # the samples' limits say nothing of the spread's error
+            closed_forms = []
 
         family = "smooth" if is_smooth(core) else "other"
         # A difference of two spreads or correlations is no longer on their scale.

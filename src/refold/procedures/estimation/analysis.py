@@ -5,9 +5,9 @@ analysis for each of `Design.one_way()`: three for crossed groups, and otherwise
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, listed, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
 from refold.inference.influence import Influence
 from refold.results.result import full_name
 from refold.schemes.jackknife import jackknife_scheme
@@ -23,8 +23,8 @@ from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.named import has_function
-from refold.statistics.observations import Observations
-from refold.statistics.statistic import Contrasts, Evaluation, Statistic
+from refold.statistics.observations import ContrastOptions, Observations
+from refold.statistics.statistic import Comparable, Contrasts, Evaluation, Row, Sizes, Statistic
 from refold.statistics.syntax import is_aggregate
 
 # These bound the cost of the influences. A standard error from B bins is off by about 1 / √(2B).
@@ -50,6 +50,31 @@ class Analysis:
     in_blocks: bool  # if so, the jackknife's bins are runs of the series, and not random
     subject: str = ""  # the one statistic, where the names say only which samples are compared
     stand_in_series: Floats | None = None  # for `series`, if no influence is finite
+    contrasts: Contrasts = field(default_factory=Contrasts)
+    stands_beside: bool = False  # it is of the samples of a comparison that has passed its checks
+
+    def compared(self, contrasts: Contrasts) -> Statistic:
+        """The statistic, with its samples compared in another way."""
+        return cast(Comparable, self.statistic).compared(contrasts)
+
+    @cached_property
+    def of_samples(self) -> "Analysis":
+        """The same analysis, with an output for each sample in place of the contrasts."""
+        alone = self.contrasts.alone
+        names = alone.labels(self.statistic.names)
+        samples = replace(self, statistic=self.compared(alone), names=names, contrasts=alone)
+        return replace(samples, notes=(), stands_beside=True)
+
+    def rows(self) -> list[Row]:
+        """What each output is about."""
+        design, count = self.design, len(self.contrasts.samples)
+        by = design.by if count > 1 else None  # a function of a tuple takes all its samples
+        rows, groups = np.full(count, design.n_rows) if by is None else by.sizes, None
+        if design.groups:
+            groups = _sample_sizes(self.units, design) if by else np.full(count, self.units.count)
+        of_samples = self.of_samples.observed if self.contrasts.contrast else None
+        sizes = Sizes(rows, groups, are_paired=by is None)
+        return self.contrasts.rows(self.statistic.names, sizes, of_samples)
 
     @cached_property
     def observed(self) -> Evaluation:
@@ -86,8 +111,7 @@ class Analysis:
 
 def analyse(
     observed: Iterable[Observations],
-    contrast: str,
-    baseline: Any,
+    options: ContrastOptions,
     seed: int,
     n_jobs: int | None,
     in_blocks: bool = False,
@@ -102,8 +126,9 @@ def analyse(
         if not (may_use_time and _reads_order(built, design)):
             refuse_time_with_groups(design)
         names, subject = contrasts.labels(built.names), contrasts.subject(built.names)
-        notes = (*observations.notes, *built.notes, *cautions)
+        notes = (*observations.notes, *built.notes, *cautions, *contrasts.notes)
         analysis = Analysis(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
+        analysis.contrasts = contrasts
         estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
         check_defined([full_name(subject, name) for name in names], estimates)
         analysis.names = _unambiguous_names(analysis, observations, contrasts)
@@ -111,9 +136,9 @@ def analyse(
 
     runs = []
     for observations in observed:
-        contrasts = observations.contrasts(contrast, baseline)
+        contrasts = observations.contrasts(options)
         if observations.from_tuple and has_function(observations.statistics):
-            contrasts = observations.for_function(contrasts, len(observations.statistics), baseline)
+            contrasts = observations.for_function(options)
         designs = observations.design.one_way()
         runs.append([under(design, observations, contrasts) for design in designs])
     return runs
@@ -193,14 +218,20 @@ def _too_many_alone(units: Units) -> bool:
     return bool((alone > _MOST_ALONE * units.sample_sizes).any())
 
 
+def _sample_sizes(units: Units, design: Design) -> Ints:
+    """The number of units that each sample has rows in."""
+    by = design.by
+    if by and design.units and len(units.sample_sizes) == 1 and units.of_row is not None:
+        return np.bincount(by.crossed(design.units).levels // design.units.n_levels)
+    return units.sample_sizes
+
+
 def check_units(units: Units, design: Design) -> tuple[str, ...]:
     """Refuse too few units to show variation, or return any notes on them.
 
     A unit alone in its cell is in every resample, so its variation goes unseen.
     """
-    one, sizes, by = units.noun[:-1], units.sample_sizes, design.by
-    if by and design.units and len(sizes) == 1 and units.of_row is not None:
-        sizes = np.bincount(by.crossed(design.units).levels // design.units.n_levels)
+    one, sizes, by = units.noun[:-1], _sample_sizes(units, design), design.by
     if sizes.min() < 2:
         where = "The data" if by is None else f"The sample {shown(by.levels[sizes.argmin()])}"
         raise InputError(

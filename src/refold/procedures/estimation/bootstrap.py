@@ -1,13 +1,14 @@
 """The bootstrap: from runs of analyses to replicates, and from those to a result."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
-from refold.data.choices import IntervalMethod
+from refold.data.choices import Adjustment, IntervalMethod, Sidedness
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
@@ -15,19 +16,21 @@ from refold.data.types import Floats
 from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
-from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval
+from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval, pivot_replicates
+from refold.inference.multiplicity import Family
 from refold.procedures.estimation.analysis import Analysis, described
 from refold.results.bootstrap import BootstrapResult, Distributions, check_interval, each_output
-from refold.results.estimates import as_interval
+from refold.results.estimates import as_interval, check_testing
 from refold.results.result import full_name, one_or_many
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Scheme
 from refold.statistics.missing import notes_by_name
-from refold.statistics.statistic import MANY_VALUES, Evaluation
+from refold.statistics.statistic import MANY_VALUES, Contrasts, Evaluation, Row, Statistic
 
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
+_FEW_UNITS = 1000  # below this, drawing the sums again takes only milliseconds
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,11 @@ class BootstrapOptions:
     method: IntervalMethod
     seed: int
     n_jobs: int | None
+    alternative: Sidedness = "two-sided"
+    adjust: Adjustment | None = None
 
     def __post_init__(self) -> None:
+        check_testing(self.alternative, self.adjust)
         check_interval(self.confidence_level, self.method, self.scheme)
         check_size(self.n_resamples, 1)
         check_n_jobs(self.n_jobs)
@@ -67,23 +73,61 @@ class Replicates:
         draws = bootstrap_scheme(design, units, options.seed, options.block, analysis.series)
         self.analysis, self.scheme = analysis, options.scheme.from_draws(draws)
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
-        studentizes = method == "studentized" or (method == "auto" and not analysis.in_blocks)
-        bound = analysis.statistic.bind(self.scheme, errors=studentizes)
-        self.count, self.path = int(options.n_resamples), bound.path
-        self.drawn = _with_offsets_added(bound.evaluate_all(self.count, analysis.n_jobs))
+        self.contrasts, self.count = analysis.contrasts, int(options.n_resamples)
+        wants_pivots = method == "auto" or options.adjust == "maxT"
+        self._with_errors = method == "studentized" or (wants_pivots and not analysis.in_blocks)
+        self._samples_drawn: Evaluation | None = None
+        both = replace(self.contrasts, with_samples=True)
+        if self._keeps_samples(both):
+            drawn, n_names = self._evaluated(analysis.compared(both)), len(analysis.statistic.names)
+            is_sample = np.tile([len(members) == 1 for members in both.members], n_names)
+            self.drawn, self._samples_drawn = map(drawn.of_outputs, (~is_sample, is_sample))
+        else:
+            self.drawn = self._evaluated(analysis.statistic)
+
+    def _keeps_samples(self, both: Contrasts) -> bool:
+        """Whether the samples' own replicates would be costly to draw again, and small to keep."""
+        statistic = self.analysis.statistic
+        is_costly = not statistic.smooth or self.analysis.units.count >= _FEW_UNITS
+        if not (both.contrast and is_costly):
+            return False
+        return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
+
+    def _evaluated(self, statistic: Statistic) -> Evaluation:
+        bound = statistic.bind(self.scheme, errors=self._with_errors)
+        self.path = bound.path
+        return _with_offsets_added(bound.evaluate_all(self.count, self.analysis.n_jobs))
+
+    def rows(self) -> list[Row]:
+        return self.analysis.rows()
+
+    def of_samples(self) -> "Replicates":
+        samples, analysis = copy(self), self.analysis.of_samples
+        vars(samples).pop("_jackknifed_errors", None)
+        samples.analysis, samples.contrasts = analysis, analysis.contrasts
+        samples.names, samples.notes = analysis.names, analysis.notes
+        samples.drawn = self._samples_drawn or self._evaluated(analysis.statistic)
+        return samples
 
     def inputs(self, output: int) -> IntervalInputs:
         analysis, offset = self.analysis, float(self.drawn.offsets[output])
-        observed = analysis.observed
+        observed, units = analysis.observed, analysis.units
+        cells = self.contrasts.cells_of(output, units.sample_of_cell)
+
+        def influence() -> Influence:
+            # Other samples' cells have no variance, and so count for nothing, except as blocks.
+            found = analysis.influences[output]
+            return found.of_cells(cells) if analysis.in_blocks else found
+
         return IntervalInputs(
             estimate=float(observed.values[output, 0] + (observed.offsets[output] - offset)),
             replicates=self.drawn.values[output],
             offset=offset,
             n_inverted=np.broadcast_to(self.drawn.n_inverted, len(self.names))[output],
             traits=analysis.statistic.traits(output),
-            cell_sizes=analysis.units.cell_sizes,
+            cell_sizes=units.cell_sizes[cells],
             errors=partial(self._errors, output),
-            influence=lambda: analysis.influences[output],
+            influence=influence,
             block_length=self.scheme.block_length,
             off_centre=self.scheme.off_centre,
             bootknife=self.scheme.bootknife_cells is not None,
@@ -150,6 +194,12 @@ def bootstrap_result(
     leading, count = [run[0] for run in runs], int(options.n_resamples)
     names, subject = tuple(name for first in leading for name in first.names), leading[0].subject
     failure = next((part.drawn.failure for run in runs for part in run if part.drawn.failure), None)
+    check_testing(options.alternative, options.adjust, len(names))
+    family = None
+    if options.adjust == "maxT":
+        blocks = (map(pivot_replicates, each_output([run])) for run in runs)
+        family = Family.of(blocks, options.alternative)
+    asked = options.confidence_level, options.method, options.alternative, family
     figures, intervals, replicates, n_undefined, is_lost = [], [], [], [], []
     for name, inputs in zip(names, each_output(runs), strict=True):
         n_undefined.append(count - len(inputs.finite))
@@ -158,7 +208,7 @@ def bootstrap_result(
         if is_lost[-1] and not inputs.traits.model:
             raise _too_often_undefined(full_name(subject, name), n_undefined[-1], count, failure)
         figures.append((inputs.estimate + inputs.offset, inputs.standard_error, inputs.bias))
-        intervals.append(bootstrap_interval(inputs, options.confidence_level, options.method))
+        intervals.append(bootstrap_interval(inputs, *asked))
         replicates.append(inputs.replicates)
     if all(is_lost) and failure:
         raise _too_often_undefined(full_name(subject, names[0]), n_undefined[0], count, failure)
@@ -169,7 +219,8 @@ def bootstrap_result(
     estimate, standard_error, bias = map(one_or_many, np.array(figures).T)
     method = ", ".join(dict.fromkeys(found.method for found in intervals if found.method)) or "open"
     drawn_from = described([[part.scheme for part in run] for run in runs])
-    heading = [f"Bootstrap: {count:,} resamples of {drawn_from}", f"{method} interval", *remarks]
+    kind = f"simultaneous {method} intervals" if family else f"{method} interval"
+    heading = [f"Bootstrap: {count:,} resamples of {drawn_from}", kind, *remarks]
     on_data = notes_by_name([first.names for first in leading], [first.notes for first in leading])
     on_intervals = notes_by_name([[name] for name in names], [found.notes for found in intervals])
     return BootstrapResult(
@@ -179,6 +230,8 @@ def bootstrap_result(
         bias=bias,
         confidence_interval=as_interval([found.limits for found in intervals]),
         confidence_level=float(options.confidence_level),
+        alternative=options.alternative,
+        adjust=options.adjust,
         n_undefined=one_or_many(np.array(n_undefined)),
         replicates=one_or_many((values + offsets if offsets.any() else values).T),
         method=method,
@@ -189,10 +242,21 @@ def bootstrap_result(
         notes=tuple(filter(None, [*on_data, note, *on_intervals])),
         _title="; ".join(filter(None, heading)),
         _subject=subject,
+        _contrasts=leading[0].contrasts,
+        _family=family,
+        _find_rows=lambda: [row for first in leading for row in first.rows()],
+        _find_samples=partial(_of_samples, runs, options)
+        if leading[0].contrasts.contrast
+        else None,
         _runs=runs,
         _asked=options.method,
         _scheme=options.scheme,
     )
+
+
+def _of_samples(runs: Distributions, options: BootstrapOptions) -> BootstrapResult:
+    plain = replace(options, alternative="two-sided", adjust=None)
+    return bootstrap_result([[part.of_samples() for part in run] for run in runs], plain)
 
 
 def _too_often_undefined(name: str, n_undefined: int, count: int, failure: str | None) -> Exception:

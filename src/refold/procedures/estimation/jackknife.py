@@ -1,10 +1,12 @@
 """The jackknife: from runs of analyses to a result."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from refold.data.choices import Adjustment, Sidedness
 from refold.data.errors import InputError, shown
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Floats
@@ -12,15 +14,18 @@ from refold.engine.streams import Stream
 from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
 from refold.inference.interval import Limits, clipped, two_way_limits
+from refold.inference.inversion import LimitsAt, sided_limits
+from refold.inference.multiplicity import Family, normal_pivots
 from refold.inference.traits import Traits
 from refold.inference.variance import two_way_error
 from refold.procedures.estimation.analysis import Analysis, described
-from refold.results.estimates import as_interval
+from refold.results.estimates import as_interval, check_testing
 from refold.results.jackknife import JackknifeResult
 from refold.results.result import full_name, one_or_many
 from refold.schemes.bootstrap import Bootknife
 from refold.schemes.scheme import Identity
 from refold.statistics.missing import notes_by_name
+from refold.statistics.statistic import Row
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
 _BINS = 1000  # for more units than that; the standard error is then off by 1 / √2000, or 2%
@@ -39,9 +44,13 @@ class JackknifeEstimate(NamedTuple):
     standard_error: float
     bias: float
     acceleration: float
-    limits: Limits
+    limits: LimitsAt
     bounds: Limits
     replicates: Floats
+    influences: Floats  # in units of their own
+
+    def bounded_limits(self, tail: float) -> Limits:
+        return clipped(self.limits(tail), self.bounds)
 
 
 def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) -> Limits:
@@ -65,18 +74,31 @@ def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
     return max(first, second, key=lambda part: part.standard_error)._replace(
         standard_error=two_way_error(*(part.standard_error for part in parts)),
         bias=first.bias + second.bias - combination.bias,
-        limits=two_way_limits(first.estimate, [part.limits for part in parts]),
+        limits=lambda tail: two_way_limits(first.estimate, [part.limits(tail) for part in parts]),
+        influences=np.concatenate([_with_length_of_error(part) for part in (first, second)]),
         replicates=np.concatenate([first.replicates, second.replicates]),
     )
 
 
-def jackknife_result(runs: Sequence[Sequence[Analysis]], level: float) -> JackknifeResult:
+def _with_length_of_error(part: JackknifeEstimate) -> Floats:
+    return part.influences * (part.standard_error / (np.linalg.norm(part.influences) or 1))
+
+
+def jackknife_result(
+    runs: Sequence[Sequence[Analysis]],
+    level: float,
+    alternative: Sidedness = "two-sided",
+    adjust: Adjustment | None = None,
+) -> JackknifeResult:
     """Leave out each unit of every analysis, and report all the outputs together."""
     outputs: list[JackknifeEstimate] = []
-    leading, paths, binned = [run[0] for run in runs], [], []
+    leading, paths, binned, blocks = [run[0] for run in runs], [], [], []
+    check_testing(alternative, adjust, sum(len(first.names) for first in leading))
     for run in runs:
-        one_way, run_paths = zip(*(_jackknife(part, (1 - level) / 2) for part in run), strict=True)
-        outputs += map(_two_way, zip(*one_way, strict=True)) if run[1:] else one_way[0]
+        one_way, run_paths = zip(*map(_jackknife, run), strict=True)
+        of_run = list(map(_two_way, zip(*one_way, strict=True))) if run[1:] else one_way[0]
+        outputs += of_run
+        blocks.append([output.influences for output in of_run])
         paths.append(run_paths[0])
         units, n_bins = run[0].units, len(one_way[0][0].replicates)
         if n_bins < units.count:
@@ -86,25 +108,45 @@ def jackknife_result(runs: Sequence[Sequence[Analysis]], level: float) -> Jackkn
         column[: len(output.replicates)] = output.replicates
     notes = notes_by_name([first.names for first in leading], [first.notes for first in leading])
     left_out = described([[Identity(analysis.units) for analysis in run] for run in runs])
+    family, contrasts, title = None, leading[0].contrasts, f"Jackknife of {left_out}"
+    if adjust == "maxT":
+        family = Family.of((normal_pivots(block, leading[0].seed) for block in blocks), alternative)
+        title += "; simultaneous intervals"
+    miss = family.each(1 - level) if family else 1 - level
+    limits = [output.bounded_limits for output in outputs]
+
+    def rows() -> list[Row]:
+        return [row for first in leading for row in first.rows()]
+
+    def of_samples() -> JackknifeResult:
+        return jackknife_result([[part.of_samples for part in run] for run in runs], level)
+
     return JackknifeResult(
         names=tuple(name for first in leading for name in first.names),
         estimate=one_or_many(np.array([output.estimate for output in outputs])),
         standard_error=one_or_many(np.array([output.standard_error for output in outputs])),
         bias=one_or_many(np.array([output.bias for output in outputs])),
         acceleration=one_or_many(np.array([output.acceleration for output in outputs])),
-        confidence_interval=as_interval([clipped(one.limits, one.bounds) for one in outputs]),
+        confidence_interval=as_interval([sided_limits(each, miss, alternative) for each in limits]),
         confidence_level=float(level),
+        alternative=alternative,
+        adjust=adjust,
         n_undefined=one_or_many(np.zeros(len(outputs), int)),
         replicates=one_or_many(replicates),
         seed=leading[0].seed,
         path=" and ".join(dict.fromkeys(paths)),
         notes=(*notes, *dict.fromkeys(binned)),
         _subject=leading[0].subject,
-        _title=f"Jackknife of {left_out}",
+        _title=title,
+        _contrasts=contrasts,
+        _family=family,
+        _find_rows=rows if contrasts.contrast else rows().copy,  # which lets go of the data
+        _find_samples=of_samples if contrasts.contrast else None,
+        _limits=limits if contrasts.contrast or adjust else (),
     )
 
 
-def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate], str]:
+def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
     """Each output's jackknife under one grouping, and the path that computed it."""
     statistic, units, observed = analysis.statistic, analysis.units, analysis.observed
     names = [full_name(analysis.subject, name) for name in analysis.names]
@@ -125,10 +167,17 @@ def _jackknife(analysis: Analysis, tail: float) -> tuple[list[JackknifeEstimate]
         replicates = influence.left_out + offset
         if len(replicates) == units.count and units.are_independent and units.of_row is not None:
             replicates = replicates[units.of_row]  # back in the order of the data
-        limits = _limits(value + offset, influence, traits, tail)
-        figures = influence.standard_error, influence.bias(value), influence.acceleration
-        found.append(JackknifeEstimate(value + offset, *figures, limits, traits.bounds, replicates))
-    _refuse_hidden_quantiles(analysis, influences)
+        limits = partial(_limits, value + offset, influence, traits)
+        figures = (
+            value + offset,
+            influence.standard_error,
+            influence.bias(value),
+            influence.acceleration,
+        )
+        details = limits, traits.bounds, replicates, influence.values
+        found.append(JackknifeEstimate(*figures, *details))
+    if not analysis.stands_beside:
+        _refuse_hidden_quantiles(analysis, influences)
     return found, path
 
 

@@ -26,7 +26,7 @@ from refold.procedures.permutation.pilots import pilot_values
 from refold.results.permutation import PermutationResult
 from refold.statistics.missing import notes_by_name
 from refold.statistics.named import NamedStatistic
-from refold.statistics.observations import Observations
+from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.syntax import Unnamed, names_in, renamed
 
 _TIE_PILOT = 16  # arrangements; the tolerance for ties needs only the statistic's order of size
@@ -80,7 +80,7 @@ def _by_contrast(observations: Observations, baseline: Any) -> list[Observations
     """The rows of each test: all of them, or with a baseline those of it and one other sample."""
     if baseline is None or observations.design.by is None or observations.design.by.n_levels <= 2:
         return [observations]
-    pairs = observations.contrasts("difference", baseline).members
+    pairs = observations.contrasts(ContrastOptions(baseline=baseline)).members
     return [observations.of_samples(pair) for pair in pairs]
 
 

@@ -24,7 +24,7 @@ from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
-from refold.statistics.observations import Observations
+from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, Statistic
 
 _MOST_NAMED = 6  # samples that a hypothesis lists
@@ -37,7 +37,8 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     """
     design, trees = observations.design, trees_in(observations.statistics)
     assert design.by is not None
-    contrasts = observations.contrasts("difference", settings.baseline)
+    options = ContrastOptions(baseline=settings.baseline)
+    contrasts = observations.contrasts(options)
     samples = contrasts.samples
     if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
         raise InputError(
@@ -58,8 +59,7 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
         rounding = contract.rounding_of_expressions(trees, evaluated, scheme.anchors)
     else:
         if observations.from_tuple:
-            count = 1 + observations.several
-            contrasts = outputs = observations.for_function(contrasts, count, settings.baseline)
+            contrasts = outputs = observations.for_function(options)
         called = build(observations, scheme.observed, outputs)
         assert isinstance(called, Called)
         statistic = _of_function(called, observations, blocking, studentize)

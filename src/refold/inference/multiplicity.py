@@ -1,0 +1,115 @@
+"""Allowing for the number of outputs: simultaneous intervals, and adjusted p-values.
+
+Replicates show how often some output is extreme, given how often each one is. From that follows
+the level at which each output's usual interval makes them all hold together. This is max-T on
+each output's own scale (Beran, 1988), so it keeps whatever an interval does for a small sample.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.inference.inversion import n_sides
+from refold.inference.pvalues import benjamini_hochberg, holm
+
+# Chances are tabulated as log(-log(1 - p)), on which k independent outputs add log(k).
+_GRID = np.linspace(-45, 3.5, 1000)
+# The overlap of the outputs' extremes is measured on at least this many, so to about 1 / √50.
+_FEWEST_EXTREMES = 50
+# No replicate shows the overlap in a rarer tail than that. It shrinks with the tail, and is taken
+# to be gone in one this many times rarer, which errs towards Šidák's wider intervals.
+_FADES_OVER = 100
+_NORMAL_DRAWS = 9999
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """How the chance that any output misses follows from the chance that each one does."""
+
+    _any: Floats  # at each chance in `_GRID`, on the same scale
+
+    @classmethod
+    def of(cls, blocks: Iterable[Iterable[Floats]], alternative: str = "two-sided") -> "Family":
+        """The family with these replicates: in each block, an array for each output.
+
+        The outputs of a block share their draws. Different blocks count as independent, which
+        errs on the wide side if they are not (Šidák, 1967).
+        """
+        count = sum(_effective_count(block, alternative) for block in blocks)
+        scaled = _GRID + np.log(np.maximum(count, 1))
+        return cls(np.minimum.accumulate(scaled[::-1])[::-1])
+
+    def each(self, miss: float) -> float:
+        """How often each interval may miss, for any of them to miss this often."""
+        return float(_as_chance(np.interp(_on_grid(miss), self._any, _GRID)))
+
+    def adjusted(self, pvalues: Floats) -> Floats:
+        """For each p-value, the chance that some output has one as small if no null is false."""
+        return np.maximum(_as_chance(np.interp(_on_grid(pvalues), _GRID, self._any)), pvalues)
+
+
+def _on_grid(chance: Floats | float) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(-np.log1p(-np.asarray(chance)))
+
+
+def _as_chance(scaled: Floats) -> Floats:
+    return -np.expm1(-np.exp(scaled))
+
+
+def _effective_count(block: Iterable[Floats], alternative: str) -> Floats:
+    """At each chance in `_GRID`, how many independent outputs would miss as often as these."""
+    generator, n_outputs, depths = np.random.default_rng(0), 0, np.zeros(0, int)
+    for replicates in block:
+        if np.isnan(replicates).all():
+            continue
+        found = _depths(replicates, alternative, generator)
+        depths, n_outputs = np.minimum(depths, found) if n_outputs else found, n_outputs + 1
+    sides, count = n_sides(alternative), len(depths)
+    least = math.ceil(_FEWEST_EXTREMES / (sides * max(n_outputs, 1)))
+    cuts = np.arange(least, (count - 1) // sides)
+    if n_outputs < 2 or not len(cuts):
+        return np.full(len(_GRID), float(n_outputs))
+    of_each, of_any = _on_grid(sides * cuts / count), np.sort(depths).searchsorted(cuts) / count
+    logs = np.clip(_on_grid(of_any) - of_each, 0, math.log(n_outputs))
+    knots = np.append(of_each[0] - math.log(_FADES_OVER), of_each)
+    return np.exp(np.interp(_GRID, knots, np.append(math.log(n_outputs), logs)))
+
+
+def _depths(replicates: Floats, alternative: str, generator: np.random.Generator) -> Floats:
+    """For each replicate, how many are more extreme. Ties fall at random, and NaN in the middle."""
+    count, is_undefined = len(replicates), np.isnan(replicates)
+    if is_undefined.any():
+        replicates = np.where(is_undefined, np.median(replicates[~is_undefined]), replicates)
+    shuffled, below = generator.permutation(count), np.empty(count, int)
+    below[shuffled[np.argsort(replicates[shuffled])]] = np.arange(count)
+    above = count - 1 - below
+    if alternative == "two-sided":
+        return np.minimum(below, above)
+    return above if alternative == "greater" else below
+
+
+def normal_pivots(influences: Sequence[Floats], seed: int) -> Floats:
+    """Stand-ins for replicates, from each output's influences, as (outputs, draws).
+
+    They depend on each other as the outputs' t statistics would if the influences were normal.
+    Dividing by the length of the normal vector undoes the chance correlations of a few units.
+    """
+    generator, matrix = np.random.default_rng(seed), np.nan_to_num(influences)
+    n_outputs, n_units = matrix.shape
+    if n_outputs < n_units:  # a square factor of the same covariance saves draws
+        matrix = np.transpose(np.linalg.qr(matrix.T, mode="r"))
+    normals = generator.standard_normal((matrix.shape[1], _NORMAL_DRAWS))
+    of_rest = 2 * generator.standard_gamma((n_units - len(normals)) / 2, _NORMAL_DRAWS)
+    return matrix @ (normals / np.sqrt(np.square(normals).sum(axis=0) + of_rest))
+
+
+def adjusted_pvalues(pvalues: Floats, adjust: str, family: Family | None = None) -> Floats:
+    """The p-values after `adjust`, of which "maxT" needs the family. NaN stays, and is no test."""
+    adjusted, is_test = pvalues.copy(), ~np.isnan(pvalues)
+    method = family.adjusted if family else holm if adjust == "holm" else benjamini_hochberg
+    adjusted[is_test] = method(pvalues[is_test])
+    return adjusted
