@@ -120,3 +120,22 @@ def test_missing_values_are_placed_or_dropped(frame):
 def test_anything_else_is_refused(frame, model, options, message):
     with pytest.raises(InputError, match=message):
         cross_validate(model, dd.from_pandas(frame, 2), "y", **options)
+
+
+@pytest.mark.parametrize("roles", [{}, {"groups": "user", "weights": "w"}])
+def test_reference_rows_are_real_rows_predicted_by_each_folds_fit(frame, roles):
+    model, options = Linear(3.0, degree=2), ValidationOptions(cv=4, rng=0, **roles)
+    scores = []
+    for count in (1, 7):
+        validation = validation_for([model], dd.from_pandas(frame, count), "y", options)
+        scores += validation.for_intervals().assess(model)[1]
+    np.testing.assert_allclose(scores[0].truth.reference.y, scores[1].truth.reference.y, atol=1e-8)
+    truth, found = scores[1].truth, scores[1].prediction.reference.values
+    rows = pd.Index(frame["y"]).get_indexer(validation.folds.sample.y)
+    X, y = frame.drop(columns=["y", *roles.values()]), frame["y"].to_numpy()
+    weights = frame["w"].to_numpy() if roles else np.ones(len(y))
+    errors = (truth.reference.y - found).reshape(4, -1)
+    for fold, (train, test) in enumerate(folds_of(frame, **roles)):
+        fit = model.fit(X.iloc[train], y[train], sample_weight=weights[train])
+        np.testing.assert_allclose(errors[fold], y[rows] - fit.predict(X.iloc[rows]), atol=1e-6)
+        assert (truth.reference_tested[fold] == np.isin(rows, test)).all()

@@ -49,7 +49,10 @@ IDS, Y = PANEL[WAYS].to_numpy(), PANEL.y.to_numpy()
 
 
 class Stranger(RegressorMixin, BaseEstimator):
-    """Its features are the firm and the year, and it records any that it meets again."""
+    """Its features are the firm and the year, and it records any that it meets again.
+
+    A fit is asked about its test rows first. The reference rows that follow may be its own.
+    """
 
     met_again: ClassVar = []
 
@@ -57,11 +60,13 @@ class Stranger(RegressorMixin, BaseEstimator):
         self.offset = offset
 
     def fit(self, X, y):
-        self.seen_ = X
+        self.seen_, self.is_tested_ = X, False
         return self
 
     def predict(self, X):
-        self.met_again.append(any(np.isin(X[:, way], self.seen_[:, way]).any() for way in (0, 1)))
+        if not self.is_tested_:
+            self.met_again.append(any(np.isin(X[:, j], self.seen_[:, j]).any() for j in (0, 1)))
+        self.is_tested_ = True
         return np.full(len(X), self.offset)
 
 
@@ -282,7 +287,7 @@ def test_out_of_bag_rows_take_turns_once_the_predictions_are_ample(monkeypatch):
         "Counted", (Linear,), {"predict": lambda m, X: asked.append(len(X)) or Linear.predict(m, X)}
     )
     thinned = cross_validate(counted(), X, y, cv=".632+", rng=0)
-    assert sum(asked) <= 4000 + 2000  # with the apparent error
+    assert sum(asked) <= 4000 + 2000 + 5000  # with the apparent error and the reference rows
     assert not np.isnan(thinned.predictions).any()
     assert thinned.estimate == pytest.approx(full.estimate, abs=full.standard_error / 10)
     assert thinned.standard_error == pytest.approx(full.standard_error, rel=0.02)

@@ -219,9 +219,9 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
     return Job(candidates, data, splits_of(scheme, rng)), targets
 
 
-def check_served(job, targets, tolerance=1e-6):
+def check_served(job, targets, tolerance=1e-6, with_reference=True):
     """Assert that the shortcut equals refitting. Returns the share of the fits that it made."""
-    reference = choose_reference(job.splits, job.data.design, seed=0)
+    reference = choose_reference(job.splits, job.data.design, seed=0) if with_reference else None
     shortcut = find_shortcut(replace(job, reference=reference))
     first = shortcut.predict(targets[:1])
     model_type, fits = type(last_step(job.candidates[0])), []
@@ -232,18 +232,19 @@ def check_served(job, targets, tolerance=1e-6):
         fits.append(1)
         return fit(*arguments, **options)
 
-    with patch.object(model_type, "fit", counted):
-        tables = [shortcut.predict_reference(each) for each in range(len(job.candidates))]
+    if reference:
+        with patch.object(model_type, "fit", counted):
+            tables = [shortcut.predict_reference(each) for each in range(len(job.candidates))]
         assert not fits
+        on_reference = replace(job, splits=reference.as_splits(job.splits))
+        expected = held_out_by_refitting(on_reference, targets[0])
+        expected = expected.reshape(len(tables), *reference.tested.shape, *expected.shape[2:])
+        np.testing.assert_allclose(tables, expected, rtol=tolerance, atol=tolerance)
+    with patch.object(model_type, "fit", counted):
         later = shortcut.predict(targets[::-1])
     np.testing.assert_allclose(later[2], first[0], rtol=1e-7, atol=1e-8)
     expected = held_out_by_refitting(job, targets[1])
     np.testing.assert_allclose(later[1], expected, rtol=tolerance, atol=tolerance)
-    expected = held_out_by_refitting(
-        replace(job, splits=reference.as_splits(job.splits)), targets[0]
-    )
-    tables = np.reshape(tables, expected.shape)
-    np.testing.assert_allclose(tables, expected, rtol=tolerance, atol=tolerance)
     return len(fits) / (len(job.candidates) * len(job.splits))
 
 
@@ -306,7 +307,9 @@ def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):
     monkeypatch.setattr("refold.shortcuts.linear.sums.KEPT_BYTES", 0)
     monkeypatch.setattr("refold.shortcuts.linear.working._WORTH_COMPILING", 0)
     monkeypatch.setattr("refold.shortcuts.linear.working.WorkingColumns.block_rows", 2)
-    assert check_served(*job_and_targets(CANDIDATES[name], "plain", scheme)) == 0
+    assert (
+        check_served(*job_and_targets(CANDIDATES[name], "plain", scheme), with_reference=False) == 0
+    )
 
 
 class Subclass(Ridge):

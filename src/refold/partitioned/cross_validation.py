@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.data.containers import is_partitioned
+from refold.data.design import Design
 from refold.data.errors import InputError, as_given, whole_number
+from refold.data.labels import encode
 from refold.data.messages import keyword
 from refold.data.types import Container
 from refold.engine.streams import Stream, resolve_seed
@@ -20,8 +22,11 @@ from refold.models.adapter.fitting import model_name
 from refold.models.linear import Linear
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Outcome, Validation
+from refold.schemes.splits import Reference
 from refold.schemes.splitters import KFold, is_auto
+from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metrics import METRICS
+from refold.scoring.reference import with_reference
 
 if TYPE_CHECKING:
     from refold.partitioned.folds import Folds
@@ -37,7 +42,19 @@ class PartitionedValidation(Validation):
     in_memory = False
 
     def for_intervals(self) -> Validation:
-        return self
+        """Its reference rows are real ones, from the folds' sample, and not pseudo-rows."""
+        chosen, fold_of = self.folds.sampled, self.folds.sample.folds
+        tested = chosen[:, np.newaxis] == fold_of
+        return replace(self, reference=Reference(chosen, np.arange(len(fold_of)), ~tested, tested))
+
+    def _with_reference(self, truth: Truth, reference: Reference) -> Truth:
+        sample, data = self.folds.sample, self.folds.data
+        groups = encode("groups", sample.units) if data.reader.has_groups else None
+        design = Design(len(sample.y), groups=groups, weights=sample.weights)
+        return with_reference(truth, reference, sample.y - data.y_mean, design)
+
+    def _of_reference(self, outcome: Outcome, model: Any, place: int) -> Prediction:
+        return Prediction(self.folds.predict_sample(model).ravel())
 
     def run(self, candidates: Sequence[Any]) -> Outcome:
         errors, notes = self.folds.errors(candidates)

@@ -15,6 +15,8 @@ from refold.models.least_squares import decompose, solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
 from refold.partitioned.bins import BinnedData, BinnedRows, check_terms
 from refold.partitioned.duplicates import BINS
+from refold.partitioned.sample import Sample
+from refold.scoring.reference import FEWEST_SPLITS, MOST_ROWS
 
 Tables = Callable[[BinnedRows], Iterator[tuple[int, Ints, Floats]]]
 
@@ -26,6 +28,7 @@ class Folds:
     """Each fold's cross-products of 1, the terms and y. Making it takes one read.
 
     `weights`, `means` and `variances` have a value for each bin, and y is centred throughout.
+    `sample` has some rows, with y as it was given, from each of the `sampled` folds.
     """
 
     def __init__(self, data: BinnedData, n_folds: int, models: Sequence[Linear]) -> None:
@@ -35,8 +38,11 @@ class Folds:
         self.basis = data.basis.with_powers(max(1, *degrees))
         check_terms(n_folds, len(self.basis.sources))
         self._tables = partial(_by_fold, self.basis, self.data.y_mean, self.fold_of_bin)
-        task = partial(_reduce, self._tables, n_folds, len(self.basis.sources) + 2)
-        self.factors, (self.weights, *sums) = self.data.total(task, _merged)
+        count = min(n_folds, FEWEST_SPLITS)
+        self.sampled, quota = np.arange(count) * n_folds // count, MOST_ROWS // count
+        sample = partial(Sample.of, self.fold_of_bin, self.sampled, quota, self.basis)
+        task = partial(_reduce, self._tables, sample, n_folds, len(self.basis.sources) + 2)
+        self.factors, (self.weights, *sums), self.sample = data.total(task, partial(_merged, quota))
         self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
         self.variances = np.maximum(squares - self.means**2, 0)
 
@@ -44,12 +50,20 @@ class Folds:
         """Each model's sum of weighted squared held-out errors in each bin, and notes."""
         coefficients, notes = [], []
         for fold in range(self.n_folds):
-            others = [factor for index, factor in enumerate(self.factors) if index != fold]
-            training = _Training(self.basis, triangle(np.vstack(others)))
+            training = self._without(fold)
             coefficients.append(np.array([training.fit(model) for model in models]))
             notes += training.notes
         task = partial(_errors, self._tables, coefficients)
         return self.data.total(task, np.add), tuple(dict.fromkeys(notes))
+
+    def predict_sample(self, model: Linear) -> Floats:
+        """The sample's centred predictions by the fit without each sampled fold."""
+        fits = np.array([self._without(fold).fit(model) for fold in self.sampled.tolist()])
+        return fits[:, :1] + fits[:, 1:] @ self.sample.terms.T
+
+    def _without(self, fold: int) -> "_Training":
+        others = [factor for index, factor in enumerate(self.factors) if index != fold]
+        return _Training(self.basis, triangle(np.vstack(others)))
 
     def fitted(self, model: Linear) -> Linear:
         """The model fitted to all the rows."""
@@ -133,21 +147,22 @@ def _by_fold(
 
 
 def _reduce(
-    tables: Tables, n_folds: int, width: int, rows: BinnedRows
-) -> tuple[list[Floats], Floats]:
-    """One partition's factor for each fold, and each bin's weighted sums of 1, y and y²."""
+    tables: Tables, sample: Callable[..., Sample], n_folds: int, width: int, rows: BinnedRows
+) -> tuple[list[Floats], Floats, Sample]:
+    """A partition's factor for each fold, each bin's weighted sums of 1, y and y², and a sample."""
     factors, sums = [np.zeros((width, width))] * n_folds, np.zeros((3, BINS))
     for fold, block, table in tables(rows):
         factors[fold] = triangle(np.vstack([triangle(table), factors[fold]]))
         for power, (left, right) in enumerate([(0, 0), (0, -1), (-1, -1)]):
             sums[power] += np.bincount(rows.bins[block], table[:, left] * table[:, right], BINS)
-    return factors, sums
+    return factors, sums, sample(rows)
 
 
-def _merged(first: Any, second: Any) -> Any:
+def _merged(quota: int, first: Any, second: Any) -> Any:
     """The sum of two results of `_reduce`."""
     pairs = zip(first[0], second[0], strict=True)
-    return [triangle(np.vstack(pair)) for pair in pairs], first[1] + second[1]
+    factors = [triangle(np.vstack(pair)) for pair in pairs]
+    return factors, first[1] + second[1], first[2].merged(second[2], quota)
 
 
 def _errors(tables: Tables, coefficients: list[Floats], rows: BinnedRows) -> Floats:

@@ -60,6 +60,19 @@ class Splits:
         trains[self.test(split)] = False
         return np.flatnonzero(trains)
 
+    def roles(self, chosen: Ints, rows: Ints) -> tuple[Mask, Mask]:
+        """Whether each chosen split trains on each row, and whether it tests it. Both must rise."""
+        is_asked = np.zeros(self.n_rows, dtype=bool)
+        is_asked[rows] = True
+        places = np.flatnonzero(is_asked[self.test_rows[: self.bounds[chosen[-1] + 1]]])
+        owners = self.bounds.searchsorted(places, side="right") - 1
+        at = chosen.searchsorted(owners)
+        is_chosen, tested = chosen[at] == owners, np.zeros((len(chosen), len(rows)), dtype=bool)
+        tested[at[is_chosen], rows.searchsorted(self.test_rows[places[is_chosen]])] = True
+        if self.training is None:
+            return ~tested, tested
+        return np.array([np.isin(rows, self.train(each), kind="table") for each in chosen]), tested
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:

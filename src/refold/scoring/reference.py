@@ -7,13 +7,13 @@ import numpy as np
 
 from refold.data.design import Design
 from refold.data.labels import Labels
-from refold.data.types import Array, Ints, Mask
+from refold.data.types import Array, Ints
 from refold.engine.streams import Stream
 from refold.schemes.splits import Reference, Splits
 from refold.scoring.heldout import Truth
 
 # These bound the cost. A variance from 512 normal values is off by about √(2 / 512), or 6%.
-MOST_ROWS, _MOST_PREDICTIONS, _FEWEST_SPLITS = 512, 5000, 10
+MOST_ROWS, _MOST_PREDICTIONS, FEWEST_SPLITS = 512, 5000, 10
 MOST_OF_GROUP = 16  # rows, so that one large group does not fill a split's part
 
 
@@ -31,13 +31,13 @@ def choose_reference(splits: Splits, design: Design, seed: int) -> Reference | N
         parts = [_sample(splits.test(split), quota, groups, generator) for split in chosen]
         rows = np.concatenate(parts)
     rows = np.unique(rows)
-    return Reference(chosen, rows, *_roles(splits, chosen, rows))
+    return Reference(chosen, rows, *splits.roles(chosen, rows))
 
 
 def reference_splits(splits: Splits) -> Ints:
     """The first splits, which keeps repeats whole; or evenly spaced ones, if one repeat is many."""
     affordable = math.isqrt(_MOST_PREDICTIONS * len(splits) // len(splits.test_rows))
-    count = min(max(affordable, _FEWEST_SPLITS), len(splits))
+    count = min(max(affordable, FEWEST_SPLITS), len(splits))
     in_one_repeat = min(int(splits.bounds.searchsorted(splits.n_rows)), len(splits))
     return np.arange(count) * max(in_one_repeat, count) // count
 
@@ -73,18 +73,3 @@ def place_in_run(keys: Array) -> Ints:
     """For each key, how many equal ones come directly before it."""
     places = np.arange(len(keys))
     return places - np.maximum.accumulate(places * (keys != np.roll(keys, 1)))
-
-
-def _roles(splits: Splits, chosen: Ints, rows: Ints) -> tuple[Mask, Mask]:
-    """Whether each chosen split trains on each of the rows, and whether it tests them."""
-    is_reference = np.zeros(splits.n_rows, dtype=bool)
-    is_reference[rows] = True
-    tested = np.zeros((len(chosen), len(rows)), dtype=bool)
-    places = np.flatnonzero(is_reference[splits.test_rows[: splits.bounds[chosen[-1] + 1]]])
-    owners = splits.bounds.searchsorted(places, side="right") - 1
-    at = chosen.searchsorted(owners)
-    is_chosen = chosen[at] == owners
-    tested[at[is_chosen], rows.searchsorted(splits.test_rows[places[is_chosen]])] = True
-    if splits.training is None:
-        return ~tested, tested
-    return np.array([np.isin(rows, splits.train(each), kind="table") for each in chosen]), tested

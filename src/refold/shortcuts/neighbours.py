@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress
 from numbers import Integral
@@ -19,7 +19,8 @@ from sklearn.utils import check_array
 from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.run import CHUNK_BYTES
-from refold.shortcuts.contract import Declined, Job, Shortcut, checked_steps, steps_of
+from refold.schemes.splits import Reference
+from refold.shortcuts.contract import Declined, Job, Memo, Shortcut, checked_steps, steps_of
 
 Query = Callable[[Floats], tuple[Floats, Ints]]  # from points to their distances and neighbours
 Places = Ints | slice  # among all the held-out predictions
@@ -81,19 +82,38 @@ class NeighboursShortcut(Shortcut):
         for index, candidate in enumerate(job.candidates):
             alike[_search_key(candidate)][index] = int(steps_of(candidate)[-1].n_neighbors)
         try:
-            searches = [_NeighbourSearch(job, ks) for ks in alike.values()]
+            self._searches = searches = [_NeighbourSearch(job, ks) for ks in alike.values()]
             self._found = [found for search in searches for found in search.run()]
         except ValueError as error:
             raise Declined("a split cannot be fitted") from error
         self.notes = (_SHARED_TIES,) if any(search.shares_ties for search in searches) else ()
 
     def predict(self, targets: Array) -> Floats:
+        self._last = targets[:1]
+        return self._votes(
+            self._found, targets, len(self.job.candidates), self.job.splits.bounds[-1]
+        )
+
+    def predict_reference(self, candidate: int) -> Floats:
+        reference, y = self.job.reference, self._last
+        assert reference is not None
+        search = next(each for each in self._searches if candidate in each.ks)
+        try:
+            found = search.of_reference(reference, candidate)
+        except ValueError as error:
+            raise Declined("a reference row cannot be predicted") from error
+        alone = [replace(each, candidates={0: search.ks[candidate]}) for each in found]
+        votes = self._votes(alone, y, 1, reference.tested.size)[0, 0]
+        return votes.reshape(*reference.tested.shape, *votes.shape[1:])
+
+    def _votes(self, neighbours: list[Neighbours], targets: Array, *shape: int) -> Floats:
+        """The predictions for each target. `shape` counts the candidates and the places."""
         values = targets.T[..., np.newaxis]
         if self._classifies:
             values = values == np.arange(targets.max() + 1)
         values = np.ascontiguousarray(values, dtype=np.float64)
-        out = np.empty((len(self.job.candidates), len(self.job.splits.test_rows), *values[0].shape))
-        for found in self._found:
+        out = np.empty((*shape, *values[0].shape))
+        for found in neighbours:
             found.vote(values, out)
         out = out.transpose(2, 0, 1, 3)
         return out if self._classifies else out[..., 0]
@@ -137,6 +157,10 @@ class _NeighbourSearch:
         self.weighs = self.model.weights == "distance"
         # In the type that the model would hold, on which its choice among ties depends.
         self.X = check_array(job.data.X, order="C", ensure_all_finite=False)
+        # One search on all rows finds the reference rows' neighbours, unless the splits change the
+        # features or hold out most of what is near. Then the splits' own searches are kept.
+        self._is_alike = not (self.leading or job.splits.training or job.data.design.groups)
+        self._kept = Memo(2 * self.X.nbytes * len(job.reference.splits) if job.reference else 0)
 
     def run(self) -> list[Neighbours]:
         """The neighbours. Later entries are the model's choices among ties, and take priority."""
@@ -152,13 +176,71 @@ class _NeighbourSearch:
 
     def _on_split(self, split: int) -> tuple[Neighbours, list[Neighbours]]:
         """The neighbours at the largest k, and corrections for ties."""
-        train, known, asked = self._features(split)
+        splits, reference = self.job.splits, self.job.reference
+        rows = splits.test(split)
+        if reference and split in reference and not self._is_alike:
+            rows = np.concatenate([rows, reference.rows])
+        train, known, asked = self._features(split, rows)
         if self.most > len(train):
             raise Declined("n_neighbors is more than the training rows")
         query, noise = self._query(known, asked, min(self.most + 1, len(train)))
+        asked, later = np.split(asked, [splits.sizes[split]])
+        if len(later):
+            self._kept.get_or_make(split, tuple, (train, known, later, query, noise))
         distances, nearest = _once_each(query, asked)
         first = self._nearest(self.ks, slice(None), train[nearest], distances)
-        return first, self._ties(split, self._tied(distances, noise), known, asked)
+        tied = self._tied(distances, noise)
+        return first, self._ties(splits.bounds[split], tied, train, known, asked)
+
+    def of_reference(self, reference: Reference, candidate: int) -> list[Neighbours]:
+        """As `run`, for one candidate and the reference rows of each of the reference splits."""
+        k, is_wanted = self.ks[candidate], np.array(list(self.ks)) == candidate
+        if self._kept:
+            kept = [self._kept[split] for split in reference.splits.tolist()]
+            answers = [self._ask_again(*each) for each in kept]
+            distances, rows, tied = map(np.concatenate, zip(*answers, strict=True))
+        elif self.leading or self.job.splits.training:
+            raise Declined("the splits' searches were too large to keep")
+        else:
+            distances, rows, tied = self._ask_all_rows(reference, k)
+        found = [self._nearest({candidate: k}, slice(None), rows, distances)]
+        tied = (tied & is_wanted).reshape(*reference.tested.shape, -1)
+        for place in np.flatnonzero(tied.any(axis=(1, 2))).tolist():
+            split = reference.splits[place]
+            features = (
+                self._kept[split][:3] if self._kept else self._features(split, reference.rows)
+            )
+            found += self._ties(place * len(reference.rows), tied[place], *features)
+        return found
+
+    def _ask_again(
+        self, train: Ints, known: Floats, asked: Floats, query: Query, noise: float
+    ) -> tuple[Floats, Ints, Mask]:
+        """The distances, rows and ties of more points, by one split's search."""
+        distances, nearest = _once_each(query, asked)
+        return distances, train[nearest], self._tied(distances, noise)
+
+    def _ask_all_rows(self, reference: Reference, k: int) -> tuple[Floats, Ints, Mask]:
+        """As `_ask_again` for each split in turn. Too few training rows found count as a tie."""
+        splits, asked = self.job.splits, self.X[reference.rows]
+        spare = min(splits.sizes.max(), _SMALL_TEST + 3 * k * splits.sizes.max() // splits.n_rows)
+        query, noise = self._query(self.X, asked, min(k + 1 + int(spare), splits.n_rows))
+        distances, rows = _once_each(query, asked)
+        distinct, codes = np.unique(rows, return_inverse=True)
+        held_out = splits.roles(reference.splits, distinct)[1][:, codes.reshape(rows.shape)]
+        order = np.argsort(held_out, kind="stable")[..., : k + 1]  # the training rows come first
+        is_short = np.take_along_axis(held_out, order[..., -1:], axis=2).reshape(-1, 1)
+        at = np.arange(len(rows))[:, np.newaxis], order
+        distances, rows = (
+            distances[at].reshape(len(is_short), -1),
+            rows[at].reshape(len(is_short), -1),
+        )
+        # Where the held-out rows' ties were too many to follow, so are these.
+        return (
+            distances,
+            rows,
+            is_short | (self._tied(distances, noise, [k]) & (not self.shares_ties)),
+        )
 
     def _on_all_rows(self, largest: int) -> list[Neighbours]:
         """One search among all the rows, for test sets of up to `largest` rows."""
@@ -180,7 +262,8 @@ class _NeighbourSearch:
         self.shares_ties = shared.any()
         for split in np.flatnonzero((in_split & ~shared).any(axis=1)).tolist():
             followed = tied[splits.span(split)] & ~shared
-            found += self._ties(split, followed, *self._features(split)[1:])
+            features = self._features(split, splits.test(split))
+            found += self._ties(splits.bounds[split], followed, *features)
         return found
 
     def _in_training(self, query: Query, k: int, places: Ints) -> Iterator[tuple[Array, ...]]:
@@ -205,11 +288,11 @@ class _NeighbourSearch:
                 weights = np.where(distances[:, :1] == 0, distances == 0, 1 / distances)[:, :most]
         return Neighbours(ks, at, rows[:, :most].astype(np.int32), weights)
 
-    def _features(self, split: int) -> tuple[Ints, Floats, Floats]:
-        """A split's training rows, and its transformed training and test features."""
+    def _features(self, split: int, rows: Ints) -> tuple[Ints, Floats, Floats]:
+        """A split's training rows, and its transformed features of those and of `rows`."""
         train = self.job.splits.train(split)
         source = self.job.data.X if self.leading else self.X
-        known, asked = take(source, train), take(source, self.job.splits.test(split))
+        known, asked = take(source, train), take(source, rows)
         for step in map(clone, self.leading):
             known, asked = step.fit_transform(known), step.transform(asked)
         return train, np.asarray(known), np.asarray(asked)
@@ -232,30 +315,34 @@ class _NeighbourSearch:
         power = _POWERS[self.model.metric] or self.model.p
         return partial(tree.query, k=range(1, k + 1), p=power), 0.0
 
-    def _tied(self, distances: Floats, noise: float) -> Mask:
-        """For each row and candidate, whether rounding or row order could change the answer."""
+    def _tied(self, distances: Floats, noise: float, only: list[int] | None = None) -> Mask:
+        """For each row and candidate, whether rounding or row order could change the answer.
+
+        `only` has other values of k than the candidates'.
+        """
         squares = np.c_[np.square(distances, dtype=float), np.full(len(distances), np.inf)]
-        ks = np.array(list(self.ks.values()))
+        ks = np.array(only or list(self.ks.values()))
         precision = 1e-6 if self.X.dtype == np.float32 else 1e-12
         tied = squares[:, ks] * (1 - precision) - squares[:, ks - 1] <= noise
         return tied | (self.weighs & (squares[:, :1] < 1e7 * noise))
 
-    def _ties(self, split: int, tied: Mask, known: Floats, asked: Floats) -> list[Neighbours]:
-        """Ask the model's own search, at each k, about the rows that are tied there."""
+    def _ties(
+        self, start: int, tied: Mask, train: Ints, known: Floats, asked: Floats
+    ) -> list[Neighbours]:
+        """Ask the model's own search, at each k, about the tied rows. Places count from `start`."""
         found, searches = [], {}
         by_candidate = zip(self.ks.items(), tied.T, strict=True)
         for (candidate, k), is_tied in compress(by_candidate, map(np.any, tied.T)):
             is_large = k >= len(known) // 2  # where algorithm="auto" gives up its tree
             if is_large not in searches:
-                search = NearestNeighbors(n_neighbors=k, **self.options).fit(known)
-                searches[is_large] = search, self.job.splits.train(split)
-            search, train = searches[is_large]
+                searches[is_large] = NearestNeighbors(n_neighbors=k, **self.options).fit(known)
+            search = searches[is_large]
             if is_brute := search._fit_method == "brute":
                 if search.effective_metric_ != "euclidean" and is_classifier(self.model):
                     raise Declined("neighbours are tied, and the model's choice cannot be followed")
                 is_tied = np.ones_like(is_tied)  # rounding may depend on the other rows asked
             query = partial(search.kneighbors, n_neighbors=k)
             distances, nearest = query(asked) if is_brute else _once_each(query, asked[is_tied])
-            places = self.job.splits.bounds[split] + np.flatnonzero(is_tied)
+            places = start + np.flatnonzero(is_tied)
             found.append(self._nearest({candidate: k}, places, train[nearest], distances))
         return found

@@ -154,7 +154,9 @@ def test_a_fit_that_takes_one_grouping_is_refused_crossed_ones(model):
 def test_refolds_own_search_gets_both_groupings():
     class Predicting(Witness):
         def predict(self, X):
-            return self.score(X, None) + X[:, 2]
+            if not SEEN or SEEN[-1][0] is not self.trained_on_:  # reference rows come second
+                self.score(X, None)
+            return X[:, 2]
 
     search = refold.Tuned(Predicting(), {"which": [0]}, cv=2)
     fitted(make_pipeline(search), DESIGNS["crossed"])

@@ -130,9 +130,10 @@ class Validation:
             complementary=self.splits.training is None and len(self.splits) > 1,
             has_residuals=self.in_memory,
         )
-        return (
-            with_reference(truth, self.reference, self.target, design) if self.reference else truth
-        )
+        return self._with_reference(truth, self.reference) if self.reference else truth
+
+    def _with_reference(self, truth: Truth, reference: Reference) -> Truth:
+        return with_reference(truth, reference, self.target, self.data.design)
 
     @cached_property
     def _truth_once_each(self) -> Truth:
