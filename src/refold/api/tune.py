@@ -16,6 +16,7 @@ from refold.data.errors import InputError
 from refold.data.roles import reserved_columns
 from refold.data.types import Array, ColumnLike, Container, MetricLike, SplitsLike
 from refold.data.values import without_decimals
+from refold.engine.run import in_task
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, takes_missing
 from refold.models.adapter.inputs import only_features
@@ -138,7 +139,7 @@ def tune(
     models = candidates_for(model, combinations, seed) if swaps or is_partitioned(X) else [model]
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples, rng=seed)
     validation = validation_for(models, X, y, options)
-    return search(model, combinations, validation, rule, simpler)
+    return search(model, combinations, validation.for_intervals(), rule, simpler)
 
 
 def _changes_input(value: Any) -> bool:
@@ -291,6 +292,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         seed = resolve_seed(self.random_state, "random_state")
         options = ValidationOptions.from_arguments(vars(self), **roles, rng=seed, inner=True)
         validation = Validation.of([self.model], X, y, options)
+        if not in_task():  # nobody reads the interval of a search inside a split or a resample
+            validation = validation.for_intervals()
         combinations = expand(self.grid, self.n_candidates, seed)
         self.result_ = search(self.model, combinations, validation, self.rule, self.simpler)
         self.model_, self.best_params_ = self.result_.model, self.result_.best_params

@@ -12,7 +12,6 @@ from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import in_task
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
@@ -39,8 +38,6 @@ def search(
         remedy = f"without {keyword('rule', '1se')}. Add that, or leave it out."
         raise InputError(f"{keyword('simpler')} has no effect {remedy}")
     validation.check_directed()
-    if not in_task():  # nobody reads the interval of a search inside a split or a resample
-        validation = validation.for_intervals()
     candidates = candidates_for(model, grid, validation.seed)
     complexities = complexity(grid, simpler) if one_se else []
     outcome = validation.run(candidates)
