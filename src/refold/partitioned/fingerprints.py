@@ -8,22 +8,30 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from pandas.util import hash_array
 
-from refold.data.containers import as_array, n_rows
+from refold.data.containers import as_array, n_rows, take
 from refold.data.errors import shown
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import encode
 from refold.data.times import read_times, sort_keys
 from refold.data.types import Array, Container, Ints
 from refold.data.values import numbers
+from refold.statistics.gaps import gaps_in
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads small numbers
 
 
-def row_keys(table: Container, names: Iterable[Hashable]) -> Array:
-    """For each row, a key of its values in these columns, which have no missing ones."""
+def row_keys(table: Container, names: Iterable[Hashable], may_have_gaps: bool = False) -> Array:
+    """For each row, a key of its values in these columns. Missing ones all count as alike."""
     keys = np.full(n_rows(table), _ODD)
     for name in names:
-        keys = hash_array(keys + _cell_keys(f"Column {shown(name)}", table[name]))
+        what, column = f"Column {shown(name)}", table[name]
+        gaps = gaps_in(what, column) if may_have_gaps else None
+        if gaps is None:
+            keys += _cell_keys(what, column)
+        elif not gaps.all():
+            keys[~gaps] += _cell_keys(what, take(column, np.flatnonzero(~gaps)))
+        keys[[] if gaps is None else gaps] += _ODD
+        keys = hash_array(keys)
     return keys
 
 

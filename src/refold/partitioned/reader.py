@@ -18,9 +18,12 @@ from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword, row_numbers, tagged
 from refold.data.storage import categories, type_name, wrapped
-from refold.data.types import Array, Floats, Ints
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.data.values import complete_rows, missing_rows, numbers
 from refold.partitioned.fingerprints import row_keys
+from refold.statistics.columns import Found
+from refold.statistics.gaps import with_gaps_filled
+from refold.statistics.syntax import Node, conditions_in, names_in
 
 T = TypeVar("T")
 
@@ -68,6 +71,7 @@ class Reader:
     columns: list[Hashable]  # including those that have a role
     roles: Mapping[str, tuple[Hashable, ...]]  # the columns of y, by, groups or weights
     nan_policy: str
+    trees: Sequence[Node] = ()  # of the statistics, whose conditions may excuse missing values
 
     def __post_init__(self) -> None:
         one_of("nan_policy", self.nan_policy, get_args(NanPolicy))
@@ -79,13 +83,15 @@ class Reader:
     def read(self, part: Any) -> Rows:
         """The rows that count. A missing value is an error unless `nan_policy` is "omit"."""
         kept, incomplete = np.ones(len(part), dtype=bool), []
-        for name in part.columns if len(part) else ():
-            missing = missing_rows(f"Column {shown(name)}", part[name])
-            if missing is not None:
+        needed, weightless = self._needed(part) if len(part) else {}, self._weightless(part)
+        for name, values in needed.items():
+            missing = missing_rows(f"Column {shown(name)}", values)
+            if missing is not None and (missing := missing & ~weightless).any():
                 kept &= ~missing
                 incomplete.append(name)
         if incomplete and self.nan_policy == "raise":
-            complete_rows({f"Column {shown(name)}": part[name] for name in incomplete}, "raise")
+            columns = {f"Column {shown(name)}": needed[name] for name in incomplete}
+            complete_rows(columns, "raise", weightless)
         n_dropped, weights = len(part) - int(kept.sum()), None
         if self.roles.get("weights") and kept.any():
             weights = np.zeros(len(part))
@@ -99,6 +105,27 @@ class Reader:
             weights = weights[kept]
         return Rows(part if kept.all() else part[kept], weights, n_dropped, incomplete)
 
+    def _needed(self, part: Any) -> dict[Hashable, Any]:
+        """The columns, with stand-ins for the missing cells that conditions exclude."""
+        columns = {name: part[name] for name in part.columns}
+        named = {name for tree in self.trees for name in names_in(tree)}
+        if not conditions_in(*self.trees):
+            return columns
+        found = {
+            name: Found(f"Column {shown(name)}", part[name], ()) for name in named & columns.keys()
+        }
+        filled = with_gaps_filled(found, self.trees)
+        # A column with a role is needed in every row, and a bare statistic needs all the others.
+        whole = {name for names in self.roles.values() for name in names}
+        excused = named - whole if named <= columns.keys() else ()
+        return columns | {name: filled[name].values for name in excused}
+
+    def _weightless(self, part: Any) -> Mask:
+        """The rows of weight 0, in which a statistic needs no values."""
+        if self.trees and self.roles.get("weights") and len(part):
+            return self.numbers("weights", part) == 0
+        return np.zeros(len(part), bool)
+
     def numbers(self, role: str, table: Any) -> Floats:
         """The values of a role that takes one numeric column."""
         (name,) = self.roles[role]
@@ -110,7 +137,8 @@ class Reader:
             return row_keys(table, self.roles["groups"])
         last = [*self.roles.get("y", ()), *self.roles.get("weights", ())]
         others = sorted((name for name in self.columns if name not in last), key=str)
-        return row_keys(table, [*others, *last])  # in an order that no file can change
+        names = [*others, *last]  # in an order that no file can change
+        return row_keys(table, names, may_have_gaps=bool(conditions_in(*self.trees)))
 
 
 def refuse_changed_rows() -> NoReturn:

@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.containers import as_array, take
 from refold.data.errors import InputError
 from refold.data.kinds import is_numeric
-from refold.data.types import Mask
+from refold.data.types import Container, Mask
 from refold.data.values import missing_rows
 from refold.statistics.columns import Found
 from refold.statistics.rowwise import Rowwise
@@ -24,7 +24,9 @@ Columns = dict[Hashable, Found]
 def with_gaps_filled(columns: Columns, trees: Sequence[Node]) -> Columns:
     """The columns with stand-ins for the missing and infinite cells that the trees do not need."""
     conditions = conditions_in(*trees)
-    gaps = {name: _gaps(found) for name, found in columns.items() if conditions}
+    gaps = {
+        name: gaps_in(found.what, found.values) for name, found in columns.items() if conditions
+    }
     if not (gaps := {name: rows for name, rows in gaps.items() if rows is not None}):
         return columns
     tested = {name: columns[name] for condition in conditions for name in names_in(condition)}
@@ -83,12 +85,12 @@ class _Needs:
         )
 
 
-def _gaps(found: Found) -> Mask | None:
+def gaps_in(what: str, values: Container) -> Mask | None:
     """The rows with a missing or infinite cell, or None if there are none."""
     try:
-        return missing_rows(found.what, found.values)
+        return missing_rows(what, values)
     except InputError:  # an infinite value, which is refused later if it is needed
-        cells = as_array(found.what, found.values).astype(float)
+        cells = as_array(what, values).astype(float)
         return ~np.isfinite(cells).reshape(len(cells), -1).all(axis=1)
 
 

@@ -3,7 +3,7 @@
 `SumsOfProducts` is the quick route, for correlations and their kin. `Reshuffled` takes any other.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,14 @@ from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.ranks import Ordered
 from refold.statistics.rowwise import Rowwise
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
-from refold.statistics.syntax import Call, Node, aggregates_in, is_aggregate, names_in
+from refold.statistics.syntax import (
+    Call,
+    Node,
+    aggregates_in,
+    conditions_in,
+    is_aggregate,
+    names_in,
+)
 
 CROSS_PRODUCTS = [name for name, aggregate in AGGREGATES.items() if aggregate.cross_product]
 
@@ -155,12 +162,21 @@ class Reshuffled:
         self.block = scheme.block_of_unit[scheme.units.of_row]  # of each row
         ignore_shifts = all(call.aggregate.ignores_shift for call in aggregates_in(*trees))
         # These can be taken about each block's mean, as a slope with fixed effects is.
-        self.is_within_blocks = scheme.n_blocks > 1 and ignore_shifts
+        self.is_within_blocks = scheme.n_blocks > 1 and ignore_shifts and not conditions_in(*trees)
+        # Ranks are sorted in the rows that meet a condition, which a shuffle may change.
+        of_ranks = conditions_in(*(call for call in aggregates_in(*trees) if call.aggregate.ranks))
+        self._moving = [condition for condition in of_ranks if shuffle in names_in(condition)]
         self.item_bytes = 128 * rowwise.n_rows * len(trees)
 
-    def _compiled(self, sources: Array) -> Compiled:
+    def _each_compiled(self, sources: Array) -> Iterator[Compiled | None]:
+        """All the shuffles as one, or else each alone. None stands for one that ranks no row."""
+        for some in np.split(sources, len(sources)) if self._moving else [sources]:
+            arguments = self.rowwise.shuffled(self.shuffle, some).arguments(self.trees)
+            has_rows = all(arguments[condition].any() for condition in self._moving)
+            yield self._compiled(arguments, some) if has_rows else None
+
+    def _compiled(self, arguments: Arguments, sources: Array) -> Compiled:
         """The expressions with an output for each shuffle."""
-        arguments = self.rowwise.shuffled(self.shuffle, sources).arguments(self.trees)
         wide = {node: np.broadcast_to(values, sources.shape) for node, values in arguments.items()}
         if self.is_within_blocks:
             order, bounds = np.argsort(self.block), np.append(0, np.cumsum(np.bincount(self.block)))
@@ -178,17 +194,28 @@ class Reshuffled:
         return BoundStatistic(evaluate, self.item_bytes, path)
 
     def bind(self, scheme: Relabelling) -> BoundStatistic:
-        def values(sources: Array) -> Floats:
-            found = self._compiled(sources).bind(Identity(self.rows)).evaluate(range(1))
+        def values(compiled: Compiled | None) -> Floats:
+            if compiled is None:
+                return np.full((len(self.trees), 1), np.nan)
+            found = compiled.bind(Identity(self.rows)).evaluate(range(1))
             return (found.values[:, 0] + found.offsets).reshape(len(self.trees), -1)
 
-        return self._bound(values, scheme)
+        def of_shuffles(sources: Array) -> Floats:
+            return np.hstack(list(map(values, self._each_compiled(sources))))
+
+        return self._bound(of_shuffles, scheme)
 
     def _with_influences(self, sources: Array) -> tuple[Floats, Floats]:
         """The values, as (trees, shuffles), and the influences, as (trees, shuffles, rows)."""
+        values, influences = zip(*map(self._linearised, self._each_compiled(sources)), strict=True)
+        return np.hstack(values), np.hstack(influences) if self._moving else influences[0]
+
+    def _linearised(self, compiled: Compiled | None) -> tuple[Floats, Floats]:
         n_rows = self.rows.count
+        if compiled is None:
+            return np.full((len(self.trees), 1), np.nan), np.zeros((len(self.trees), 1, n_rows))
         cells = Cells(np.arange(n_rows + 1), np.zeros(n_rows, int), np.ones(n_rows))
-        found = Linearised(self._compiled(sources), cells)(Identity(self.rows).picks(range(1)))
+        found = Linearised(compiled, cells)(Identity(self.rows).picks(range(1)))
         values = (found.values[:, 0, 0] + found.offsets).reshape(len(self.trees), -1)
         return values, (found.totals * found.scale).reshape(len(self.trees), -1, n_rows)
 

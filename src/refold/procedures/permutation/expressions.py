@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from refold.schemes.permutation import Arrangements
 from refold.statistics.evaluated import Evaluated
 from refold.statistics.syntax import Call, Constant, Node, aggregates_in, is_aggregate
-from refold.statistics.value import COMPARISONS
+from refold.statistics.value import TESTS
 
 MANY_COLUMNS = 8  # from here one matrix product is the quicker route to the same results
 _ADDITIVE = ("+", "-", "negative")
@@ -28,8 +28,8 @@ def is_linear(node: Node) -> bool:
     """Whether it is a mean or a sum, or adds up multiples of those."""
     if not isinstance(node, Call):
         return True
-    if is_aggregate(node):
-        return node.aggregate.is_linear
+    if is_aggregate(node):  # a mean with a condition is a ratio of two sums
+        return node.aggregate.is_linear and (node.aggregate.is_total or not node.condition)
     varies = [bool(aggregates_in(argument)) for argument in node.arguments]
     is_multiple = (node.name == "*" and not all(varies)) or (node.name == "/" and not varies[1])
     return (is_multiple or node.name in _ADDITIVE) and all(map(is_linear, node.arguments))
@@ -53,7 +53,7 @@ def _parity(node: Node) -> int:
         return parities[0] * parities[1]
     if node.name in _ADDITIVE:
         return parities[0] if len(set(parities)) == 1 else 0
-    return int(set(parities) == {1} and node.name not in COMPARISONS)
+    return int(set(parities) == {1} and node.name not in TESTS)
 
 
 def is_magnitude(node: Node) -> bool:

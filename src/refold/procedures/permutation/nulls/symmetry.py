@@ -26,7 +26,7 @@ from refold.statistics.many_means import sign_cosines, t_of_cosine
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import Contrasts
-from refold.statistics.syntax import Node, aggregates_in
+from refold.statistics.syntax import Node, aggregates_in, conditions_in
 
 
 def symmetry_test(observations: Observations, settings: Settings) -> Test:
@@ -85,12 +85,18 @@ def _signed_values(observations: Observations) -> Evaluated:
         if not is_location(tree) or (is_loss and len(observations.parts) == 1):
             _refuse(statistic.label)
     first, *others = (evaluate_rows(observations, part) for part in range(len(observations.parts)))
+    is_met = {node: first.arguments.pop(node) for node in conditions_in(*trees_in(statistics))}
     if others:
-        return first.minus(others[0])
-    if any(values.dtype == bool for values in first.arguments.values()):
+        if any((others[0].arguments[node] != rows).any() for node, rows in is_met.items()):
+            raise InputError(
+                "A condition holds for just one of a pair, which then has no difference. Put the "
+                "samples in one table, and write it as in mean(after - before, where=before > 0)."
+            )
+        first = first.minus(others[0])
+    elif any(values.dtype == bool for values in first.arguments.values()):
         _refuse(statistics[0].label)  # a share is never negative
     floats = {node: values.astype(float, copy=False) for node, values in first.arguments.items()}
-    return replace(first, arguments=floats)
+    return replace(first, arguments=floats | is_met)
 
 
 def _of_expressions(
@@ -100,7 +106,11 @@ def _of_expressions(
         (values,) = evaluated.arguments.values()
         bind, to_t = partial(sign_cosines, values), partial(t_of_cosine, n_rows=values.shape[1])
         return TestStatistic(bind, "t", values.mean(axis=1), is_studentized=True, to_reported=to_t)
-    mirrored = {node: np.hstack([values, -values]) for node, values in evaluated.arguments.items()}
+    conditions = conditions_in(*trees)
+    mirrored = {
+        node: np.hstack([values, values if node in conditions else -values])
+        for node, values in evaluated.arguments.items()
+    }
     sample = Sample(mirrored, scheme.population.of_row)
     compiled = Compiled(trees, evaluated.names, [sample], scheme.population, Contrasts())
     if compiled.smooth or not studentize:
