@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import refold
 from refold.cli import options
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
 def bootstrap(
     invocation: "Invocation",
     statistic: options.StatisticOptions,
-    contrast: choices.Contrast | None = option(
-        "How --by compares samples; by their difference if unsaid."
+    contrast: Literal[choices.Contrast, "none"] | None = option(
+        "How --by compares samples; by their difference if unsaid. none gives each alone.",
+        case_sensitive=False,
+    ),
+    pairwise: bool = flag("--pairwise", "Compare every pair of samples."),
+    alternative: choices.Sidedness | None = option(
+        "greater gives only a lower limit, and less only an upper one."
+    ),
+    adjust: choices.Adjustment | None = option(
+        "Allow for the number of rows; maxT also makes the intervals simultaneous.",
+        case_sensitive=False,
     ),
     time: str | None = options.TIME,
     block: str | None = options.BLOCK,
@@ -47,11 +56,13 @@ def bootstrap(
 
     level, blocks = given(confidence_level=confidence_level), _blocks(block, block_kind)
     draws = given(n_resamples=n_resamples, method=method, block=blocks, **level)
+    testing = given(alternative=alternative, adjust=adjust)
     if target is not None:
         from refold.cli.model_inputs import model_inputs
 
         invocation.refuse("with --target", **vars(statistic))
-        invocation.refuse("with --target", contrast=contrast, jackknife=jackknife)
+        invocation.refuse("with --target", contrast=contrast, pairwise=pairwise, **testing)
+        invocation.refuse("with --target", jackknife=jackknife)
         if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
             raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
         variables = options.VariableOptions(target, features)
@@ -62,8 +73,10 @@ def bootstrap(
     invocation.refuse("without --target", features=features, model=model, settings=settings)
     invocation.refuse("without --target", resample=resample, weights=weights)
     if statistic.by is None:
-        invocation.refuse("without --by", contrast=contrast)
-    keywords = statistic_inputs(invocation, statistic, time=time) | given(contrast=contrast)
+        invocation.refuse("without --by", contrast=contrast, pairwise=pairwise)
+    keywords = statistic_inputs(invocation, statistic, time=time) | testing
+    keywords["contrast"] = None if contrast == "none" else contrast or "difference"
+    keywords["pairwise"] = pairwise
     if not jackknife:
         return refold.bootstrap(**keywords, **draws)
     invocation.refuse("with --jackknife", block=blocks, method=method, n_resamples=n_resamples)
