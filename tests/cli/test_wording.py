@@ -66,6 +66,8 @@ EXEMPT = (
     "cannot be fitted with weights",
     "scale is not True or False",  # these two are about a model's parameters
     "has positive=True",
+    "where=before > 0",  # these two are about expressions, which the command spells alike
+    "takes no condition",
 )
 
 

@@ -30,6 +30,7 @@ def bootstrap(
     strata: ColumnLike = None,
     time: ColumnLike = None,
     block: int | Literal["auto"] | Blocks | None = None,
+    weights: ColumnLike = None,
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
     method: IntervalMethod = "auto",
@@ -70,6 +71,10 @@ def bootstrap(
         only orders each group's rows for a function.
     block : int, "auto" or Blocks, optional
         The length of the blocks, or their length and kind. `time` alone implies "auto".
+    weights : column name or array, optional
+        Sampling weights: how many of the population each row stands for. Their scale changes only
+        sums and counts, and rows of weight 0 are dropped. A function gets them by a parameter
+        named `weights` or `sample_weight`.
     n_resamples : int, default 9999
         The number of resamples.
     confidence_level : float, default 0.95
@@ -146,6 +151,7 @@ def bootstrap(
         named_statistics(statistic),
         ContrastOptions(contrast, baseline, pairwise),
     )
+    remarks = [] if weights is None else ["weighted"]
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
 
@@ -153,11 +159,11 @@ def bootstrap(
         for name, value in in_memory_only.items():
             if value is not None:
                 refuse(keyword(name))
-        layout = {"by": by, "groups": groups, "compared": compared}
+        layout = {"by": by, "groups": groups, "weights": weights, "compared": compared}
         draws = {"n_resamples": int(n_resamples), "seed": seed}
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
-        return bootstrap_result([[part] for part in parts], options)
-    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+        return bootstrap_result([[part] for part in parts], options, remarks=remarks)
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
-    return bootstrap_result(draw(runs, options), options)
+    return bootstrap_result(draw(runs, options), options, remarks=remarks)

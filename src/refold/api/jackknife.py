@@ -29,6 +29,7 @@ def jackknife(
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
+    weights: ColumnLike = None,
     confidence_level: float = 0.95,
     alternative: Sidedness = "two-sided",
     adjust: Adjustment | None = None,
@@ -62,6 +63,8 @@ def jackknife(
     time : column name or array, optional
         Orders each group's rows for a function. It is refused without `groups`, since the rows of a
         series cannot be left out one by one.
+    weights : column name or array, optional
+        Sampling weights, as for `bootstrap`.
     confidence_level : float, default 0.95
         The level of the confidence interval.
     alternative : {"two-sided", "less", "greater"}, default "two-sided"
@@ -111,7 +114,7 @@ def jackknife(
             "The jackknife leaves out single rows, so it cannot see how those of a series depend "
             f"on each other. Use the bootstrap, with the same {keyword('time')}."
         )
-    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs)

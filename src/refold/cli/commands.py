@@ -41,7 +41,7 @@ def bootstrap(
     features: Names = option("With --target: its features; all if unsaid.", "A,B"),
     model: Names = option("With --target: linear, logistic or lda.", "NAME"),
     settings: Names = option("With --target: a parameter of the model.", "NAME=VALUE", "--set"),
-    weights: str | None = option("With --target: column of row weights.", "COL"),
+    weights: str | None = option("Column of sampling weights.", "COL"),
     resample: choices.Resampling | None = option("With --target: what to draw; pairs if unsaid."),
 ) -> Any:
     """How sure is this number? Its standard error and interval.
@@ -71,10 +71,10 @@ def bootstrap(
         draws |= given(resample=resample)
         return refold.bootstrap_model(inputs.candidate.model, **inputs.keywords, **draws)
     invocation.refuse("without --target", features=features, model=model, settings=settings)
-    invocation.refuse("without --target", resample=resample, weights=weights)
+    invocation.refuse("without --target", resample=resample)
     if statistic.by is None:
         invocation.refuse("without --by", contrast=contrast, pairwise=pairwise)
-    keywords = statistic_inputs(invocation, statistic, time=time) | testing
+    keywords = statistic_inputs(invocation, statistic, time=time, weights=weights) | testing
     keywords["contrast"] = None if contrast == "none" else contrast or "difference"
     keywords["pairwise"] = pairwise
     if not jackknife:

@@ -25,7 +25,7 @@ from refold.data.kinds import Kind, is_missing, kind_of
 from refold.data.labels import encode_time
 from refold.data.types import Container
 from refold.data.values import missing_rows
-from refold.statistics.syntax import columns_in
+from refold.statistics.syntax import columns_in, conditions_in, parse
 
 OMIT = "drop such rows with --nan-policy omit"
 _QUOTED_DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
@@ -137,7 +137,9 @@ def statistic_inputs(
     rest = Need.NUMBER_OR_NOTHING if needs_all else None
     sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
     named = names.as_arguments(sheet.roles)
-    if invocation.design.nan_policy == "raise":
+    # A row with no weight, or that a condition excludes, may lack values. The verb sees to those.
+    may_lack = "weights" in roles or conditions_in(*map(parse, expressions))
+    if invocation.design.nan_policy == "raise" and not may_lack:
         refuse_missing(sheet, sheet.columns, f"Fill it in, or {OMIT}.")
     if options.baseline is not None and "by" in named:
         by = resolve_design(sheet.columns, {}, {"by": named["by"]}, "omit")[0].by

@@ -59,13 +59,16 @@ class Influence:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""
         return float(satterthwaite(self._shares, np.maximum(self.freedom, 1)))
 
-    def limits(self, estimate: float, tail: float, skewed: bool) -> Limits:
+    def limits(
+        self, estimate: float, tail: float, skewed: bool, most_freedom: float = math.inf
+    ) -> Limits:
         """Student's limits on the jackknife's standard error.
 
         If `skewed`, the one in the direction of the skew moves out, by Hall's (1992) cubic
         transformation of t, which removes its first-order skew.
         """
-        critical, acceleration = student(self.degrees_of_freedom(), tail), self.acceleration
+        freedom = min(self.degrees_of_freedom(), most_freedom)
+        critical, acceleration = student(freedom, tail), self.acceleration
         below = above = critical
         if skewed and abs(acceleration) > 1e-9:
             ends = np.array([critical, -critical]) - acceleration

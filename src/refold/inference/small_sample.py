@@ -47,7 +47,7 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     """The bootstrap t on a steadying scale, or None if the estimate has no error there."""
     traits, replicates, estimate = inputs.traits, inputs.replicates, np.float64(inputs.estimate)
     (forward, derivative, back), (error, errors) = _SCALES[traits.family], inputs.errors()
-    if traits.uneven and inputs.cell_sizes.sum() <= _FEW_GROUPS:
+    if traits.uneven and min(inputs.cell_sizes.sum(), traits.most_freedom) <= _FEW_GROUPS:
         # A large group pulls the estimate towards itself, and so hides its own error.
         error = max(error, inputs.influence().standard_error)
     centre, error = forward(estimate), error * derivative(estimate)
@@ -55,7 +55,8 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
         return None
     pivots = textbook.pivots(centre, forward(replicates), errors * derivative(replicates))
     lowest, highest = textbook.percentile(pivots, tail)
-    critical = student(inputs.cell_sizes.sum() - len(inputs.cell_sizes), tail)
+    freedom = min(inputs.cell_sizes.sum() - len(inputs.cell_sizes), traits.most_freedom)
+    critical = student(freedom, tail)
     # Groups get no easing: with it, "clusters, exponential, 10 groups" falls from 93.4% to 93.0%.
     easing = 0.0 if traits.uneven else _EASING
     low = back(centre - _restrained(highest, -lowest, critical, easing) * error)
@@ -67,8 +68,13 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, back(centre + critical * error)))
         if traits.uneven or inputs.bootknife:  # without this, "few groups, std" covers 91%
-            return hull((low, high), inputs.influence().limits(inputs.estimate, tail, skewed=True))
+            return hull((low, high), _jackknife_limits(inputs, tail))
     return low, high
+
+
+def _jackknife_limits(inputs: IntervalInputs, tail: float) -> Limits:
+    freedom = inputs.traits.most_freedom
+    return inputs.influence().limits(inputs.estimate, tail, skewed=True, most_freedom=freedom)
 
 
 def _restrained(pivot: float, opposite: float, critical: float, easing: float) -> float:
@@ -88,7 +94,8 @@ def expanded_tail(inputs: IntervalInputs, critical: float) -> float:
 
 def expanded_whole_numbers(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """Percentile limits at the expanded level, rounded outwards, for a rank or a count."""
-    critical, offset = student(inputs.influence().degrees_of_freedom(), tail), inputs.offset
+    freedom = min(inputs.influence().degrees_of_freedom(), inputs.traits.most_freedom)
+    critical, offset = student(freedom, tail), inputs.offset
     low, high = textbook.percentile(inputs.ordered, expanded_tail(inputs, critical))
     limits = math.floor(low + offset) - offset, math.ceil(high + offset) - offset
     return IntervalEstimate(hull(limits, (inputs.estimate, inputs.estimate)), "expanded percentile")
@@ -110,7 +117,7 @@ def expanded_bca(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     if traits.uneven and not traits.quantiles:
         # The jackknife follows the skew of a few groups further than draws of them can.
         # Without this, the cell "few groups, function" loses 2.5 points.
-        limits = hull(limits, inputs.influence().limits(estimate, tail, skewed=True))
+        limits = hull(limits, _jackknife_limits(inputs, tail))
     if abs(inputs.bias) > NOTABLE_BIAS * inputs.standard_error > 0 and not traits.quantiles:
         # The truth is then likely to lie beyond the replicates, where BCa's limits cannot go.
         basic = textbook.basic(estimate, ordered, wider)

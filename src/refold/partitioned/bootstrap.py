@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,14 +19,15 @@ from refold.data.containers import column
 from refold.data.design import resolve_design
 from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
-from refold.data.types import ColumnLike, Ints
+from refold.data.roles import role_column
+from refold.data.types import Array, ColumnLike, Ints, Mask
 from refold.engine.streams import Stream
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
 from refold.partitioned.fingerprints import row_keys
 from refold.partitioned.frames import open_partitioned, partitions, role_names
 from refold.partitioned.reader import Levels, Reader, Rows, Survey
-from refold.partitioned.unit_sums import UnitSums, as_totals
+from refold.partitioned.unit_sums import UnitSums, as_totals, supports_in
 from refold.procedures.estimation.analysis import check_defined
 from refold.procedures.estimation.bootstrap import check_size
 from refold.results.result import full_name
@@ -38,8 +40,9 @@ from refold.statistics.named import NamedStatistic, columns_used, trees_in
 from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.observe import observe
 from refold.statistics.statistic import Evaluation, Row, Sizes
-from refold.statistics.syntax import Unnamed
+from refold.statistics.syntax import Unnamed, conditions_in
 from refold.statistics.traits import ExpressionTraits
+from refold.statistics.weighting import check_conditions
 
 Statistics = Sequence[NamedStatistic]
 _SAMPLED_ROWS = 64  # from which the features' centres and scales are taken
@@ -51,6 +54,7 @@ def partitioned(
     *,
     by: ColumnLike,
     groups: ColumnLike,
+    weights: ColumnLike,
     nan_policy: str,
     **options: Any,
 ) -> list["PartitionedBootstrap"]:
@@ -58,16 +62,18 @@ def partitioned(
     frame, trees = open_partitioned(data), trees_in(statistics)
     if len(trees) < len(statistics) or not all(map(is_smooth, trees)):
         refuse("This statistic")
-    roles = {"by": by, "groups": groups}
+    roles = {"by": by, "groups": groups, "weights": weights}
     names = {role: role_names(frame, role, value) for role, value in roles.items()}
-    role_columns = names["by"] + names["groups"]
+    role_columns = [name for of_role in names.values() for name in of_role]
+    if weights is not None:
+        role_column(frame._meta, "weights", weights)  # refuses several columns
 
     def reader_for(run: Statistics) -> Reader:
-        return Reader(_columns_needed(frame, run, role_columns), names, nan_policy)
+        return Reader(_columns_needed(frame, run, role_columns), names, nan_policy, trees_in(run))
 
     reader, runs = reader_for(statistics), [statistics]
     if nan_policy == "omit" and (len(statistics) > 1 or Unnamed.EACH in columns_used(statistics)):
-        runs = on_same_rows([_missing_pattern(frame, reader)], statistics, role_columns, nan_policy)
+        runs = _on_same_rows(frame, reader, statistics, role_columns)
     return [
         PartitionedBootstrap(frame, reader_for(run), run, roles, len(runs) > 1, **options)
         for run in runs
@@ -77,8 +83,8 @@ def partitioned(
 def refuse(what: str) -> NoReturn:
     raise InputError(
         f"{what} needs the data in memory: on partitioned data, the bootstrap takes expressions of "
-        "sums (means, variances, correlations, ratios), with by and groups. "
-        + keyword("in_memory", text="Load it first.")
+        f"sums (means, variances, correlations, ratios), with {keyword('by')}, {keyword('groups')} "
+        f"and {keyword('weights')}. " + keyword("in_memory", text="Load it first.")
     )
 
 
@@ -100,7 +106,7 @@ class PartitionedBootstrap:
         seed: int,
     ) -> None:
         parts = partitions(frame, reader.columns)
-        survey = Survey.of(parts, reader, partial(_Preview.of, reader.roles["by"]))
+        survey = Survey.of(parts, reader, partial(_Preview.of, reader))
         sampled, sample_of_key = _observe_previews(survey.summaries, statistics, roles)
         evaluated = evaluate_rows(sampled, whole=False)
         contrasts = replace(sampled.contrasts(compared), among_others=among_others)
@@ -114,17 +120,26 @@ class PartitionedBootstrap:
             contrasts,
             side_by_side=True,
             units_are_rows=False,
+            whole=False,
         )
 
         sums = UnitSums(reader, formula, partial(_arguments, statistics, roles), sample_of_key)
         stream = Stream(seed, "Poisson weights")
         moments, tallies = sums.moments(parts, survey.starts, stream, n_resamples)
         totals, sizes = as_totals(moments, formula.pairs)
+        supports = supports_in(moments, formula)
+        of_samples = [
+            {condition: np.array(each[sample].n_units) for condition, each in supports.items()}
+            for sample in range(len(contrasts.samples))
+        ]
+        check_conditions(statistics, of_samples, contrasts.samples)
         _check_sizes(sizes, contrasts.samples, "group" if reader.has_groups else "row")
 
         cells, noun = np.append(0, np.cumsum(sizes)), "groups" if reader.has_groups else "rows"
         self.scheme: Scheme = Identity(Units(noun, None, cells, np.arange(len(sizes))))
-        self._traits = ExpressionTraits(formula, tallies, [{}] * len(tallies), self.scheme.units)
+        self._traits = ExpressionTraits(
+            formula, tallies, [{}] * len(tallies), self.scheme.units, supports
+        )
         self._totals = totals
         self._finish(formula)
         names = [full_name(self.subject, name) for name in self.names]
@@ -177,13 +192,26 @@ class _Preview:
     """A few of a partition's rows, and its levels of `by`."""
 
     rows: Any  # those with the least keys, so that no order or partitioning changes the choice
+    masks: Mask  # true of them all, and then for each condition whether they meet it
     levels: Levels | None
 
     @classmethod
-    def of(cls, by: Sequence[Hashable], rows: Rows) -> "_Preview":
-        keys = row_keys(rows.table, rows.table.columns)
-        least = np.argpartition(keys, min(_SAMPLED_ROWS, len(keys) - 1))[:_SAMPLED_ROWS]
-        return cls(rows.table.take(least).set_axis(keys[least]), rows.levels(by)[0] if by else None)
+    def of(cls, reader: Reader, rows: Rows) -> "_Preview":
+        table, by = rows.table, reader.roles["by"]
+        masks = np.array([np.ones(len(rows), bool), *reader.rows_meeting(table)])
+        keys = row_keys(table, table.columns, may_have_gaps=len(masks) > 1)
+        least, levels = _least(keys, masks), rows.levels(by)[0] if by else None
+        return cls(table.take(least).set_axis(keys[least]), masks[:, least], levels)
+
+
+def _least(keys: Array, masks: Mask) -> Ints:
+    """The few rows with the least keys among those of each mask."""
+    chosen = []
+    for rows in map(np.flatnonzero, masks):
+        if len(rows) > _SAMPLED_ROWS:
+            rows = rows[np.argpartition(keys[rows], _SAMPLED_ROWS)[:_SAMPLED_ROWS]]
+        chosen.append(rows)
+    return np.unique(np.concatenate(chosen))
 
 
 def _observe_previews(
@@ -191,8 +219,10 @@ def _observe_previews(
 ) -> tuple[Observations, dict[Any, int]]:
     """A few rows with the whole data's levels of `by`, and the sample for each level's key."""
     if not previews:
-        raise InputError("Every row has a missing value. Leave out the columns that are empty.")
-    rows = pandas.concat([preview.rows for preview in previews]).sort_index().head(_SAMPLED_ROWS)
+        raise InputError("Every row has a missing value or no weight. Leave out empty columns.")
+    rows = pandas.concat([preview.rows for preview in previews])
+    chosen = _least(rows.index.to_numpy(), np.hstack([preview.masks for preview in previews]))
+    rows = rows.take(chosen).sort_index()
     (sampled,) = observe(rows, statistics, roles, nan_policy="raise")
     if roles["by"] is None:
         return sampled, {}
@@ -222,15 +252,24 @@ def _columns_needed(
     return [name for name in frame.columns if name in named or name in role_columns]
 
 
-def _missing_pattern(frame: Any, reader: Reader) -> Any:
-    """From one more read, a small table in which each incomplete column lacks a row of its own.
-
-    Its statistics fall into the same runs as those of the whole data.
-    """
+def _on_same_rows(
+    frame: Any, reader: Reader, statistics: Statistics, role_columns: Sequence[Hashable]
+) -> list[Statistics]:
+    """From one more read, the statistics cut into runs that miss the same rows."""
     incomplete = Survey.of(partitions(frame, reader.columns), reader, len).incomplete
+    if not incomplete:
+        return [statistics]
+    # A small table in which each incomplete column lacks a row of its own gives the same runs.
     gaps = np.diag([name in incomplete for name in reader.columns])
     cells = np.where(np.vstack([gaps, np.zeros(len(gaps))]), np.nan, 0.0)
-    return pandas.DataFrame(cells, columns=reader.columns)
+    pattern, runs = pandas.DataFrame(cells, columns=reader.columns), list[Statistics]()
+    # It cannot show which rows a condition excludes, so a statistic with one is a run of its own.
+    for is_alone, run in groupby(statistics, lambda item: bool(conditions_in(*trees_in([item])))):
+        if is_alone:
+            runs += [[statistic] for statistic in run]
+        else:
+            runs += on_same_rows([pattern], list(run), role_columns, "omit")
+    return runs
 
 
 def _check_sizes(sizes: Ints, samples: Sequence[str], unit: str) -> None:

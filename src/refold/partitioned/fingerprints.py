@@ -28,9 +28,10 @@ def row_keys(table: Container, names: Iterable[Hashable], may_have_gaps: bool = 
         gaps = gaps_in(what, column) if may_have_gaps else None
         if gaps is None:
             keys += _cell_keys(what, column)
-        elif not gaps.all():
-            keys[~gaps] += _cell_keys(what, take(column, np.flatnonzero(~gaps)))
-        keys[[] if gaps is None else gaps] += _ODD
+        else:
+            keys[gaps] += _ODD
+            if not gaps.all():
+                keys[~gaps] += _cell_keys(what, take(column, np.flatnonzero(~gaps)))
         keys = hash_array(keys)
     return keys
 

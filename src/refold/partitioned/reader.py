@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from typing import Any, Generic, NoReturn, TypeVar, get_args
 
 import numpy as np
@@ -23,6 +24,7 @@ from refold.data.values import complete_rows, missing_rows, numbers
 from refold.partitioned.fingerprints import row_keys
 from refold.statistics.columns import Found
 from refold.statistics.gaps import with_gaps_filled
+from refold.statistics.rowwise import Rowwise
 from refold.statistics.syntax import Node, conditions_in, names_in
 
 T = TypeVar("T")
@@ -109,16 +111,23 @@ class Reader:
         """The columns, with stand-ins for the missing cells that conditions exclude."""
         columns = {name: part[name] for name in part.columns}
         named = {name for tree in self.trees for name in names_in(tree)}
-        if not conditions_in(*self.trees):
+        if not conditions_in(*self.trees) or not named <= columns.keys():  # a bare name needs all
             return columns
-        found = {
-            name: Found(f"Column {shown(name)}", part[name], ()) for name in named & columns.keys()
-        }
-        filled = with_gaps_filled(found, self.trees)
-        # A column with a role is needed in every row, and a bare statistic needs all the others.
-        whole = {name for names in self.roles.values() for name in names}
-        excused = named - whole if named <= columns.keys() else ()
-        return columns | {name: filled[name].values for name in excused}
+        filled, with_roles = self._filled(part), chain.from_iterable(self.roles.values())
+        return columns | {name: filled[name].values for name in named.difference(with_roles)}
+
+    def _filled(self, table: Any) -> dict[Hashable, Found]:
+        """The columns that the trees name, as `with_gaps_filled` gives them."""
+        names = {name for tree in self.trees for name in names_in(tree) if name in table.columns}
+        found = {name: Found(f"Column {shown(name)}", table[name], ()) for name in names}
+        return with_gaps_filled(found, self.trees)
+
+    def rows_meeting(self, table: Any) -> list[Mask]:
+        """For each of the trees' conditions, which of the rows that count meet it."""
+        if not (conditions := conditions_in(*self.trees)):
+            return []
+        rowwise = Rowwise(self._filled(table), len(table), None, whole=False)
+        return [rowwise.numbers(condition)[0] for condition in conditions]
 
     def _weightless(self, part: Any) -> Mask:
         """The rows of weight 0, in which a statistic needs no values."""

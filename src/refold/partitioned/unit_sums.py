@@ -23,7 +23,9 @@ from refold.schemes.bootstrap import Poisson
 from refold.statistics.cell_sums import products
 from refold.statistics.formula import Formula
 from refold.statistics.sums import Totals, covariances
+from refold.statistics.syntax import Node, aggregates_in
 from refold.statistics.traits import tallies
+from refold.statistics.weighting import Support
 
 _UNITS_AT_ONCE = 256
 _MANY_COPIES = 32  # past this, one draw for all the copies costs less than one for each
@@ -176,3 +178,21 @@ def as_totals(moments: Floats, pairs: Ints) -> tuple[Totals, Ints]:
         spread = covariances(moments[:, 0], sums, multiplied, pairs) * factor**2
         by_cell = sizes[:, np.newaxis], sums * factor, spread
         return Totals(*(values.sum(axis=0, keepdims=True) for values in by_cell)), sizes
+
+
+def supports_in(moments: Floats, formula: Formula) -> dict[Node | None, list[Support]]:
+    """Each sample's support under each condition, by Kish's count of the units' total weights."""
+    n_samples, of_data = len(formula.contrasts.samples), moments[:, 1:, 0].sum(axis=0)
+
+    def support(row: int) -> Support:
+        pair = int((formula.pairs == row).all(axis=0).argmax())
+        squares = of_data[formula.width * n_samples + pair]
+        n_units = float(of_data[row] ** 2 / squares) if squares else 0.0
+        return Support(n_units, max(n_units - 1, 1.0), formula.is_weighted)
+
+    weights = {call.condition: formula.weight(call) for call in aggregates_in(*formula.trees)}
+    return {
+        condition: [support(formula.rows(sample, weight).start) for sample in range(n_samples)]
+        for condition, weight in weights.items()
+        if weight
+    }

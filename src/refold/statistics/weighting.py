@@ -1,7 +1,7 @@
 """How many units an aggregate rests on, once weights and its condition have had their say."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def most_freedom(supports: Sequence[Support], share_units: bool) -> float:
 
 
 def check_conditions(
-    statistics: Statistics, samples: Sequence[Arguments], names: Sequence[str]
+    statistics: Statistics, samples: Sequence[Mapping[Any, Array]], names: Sequence[str]
 ) -> None:
     """Refuse a condition that leaves a sample no row, unless only totals have it."""
     for statistic in statistics:

@@ -62,7 +62,8 @@ def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) 
     has_form = forms and forms[0].sufficient and (traits.independent or influence.is_flat)
     if has_form and (limits := closed_form_limits(forms, traits.contrast, tail)):
         return limits
-    return influence.limits(estimate, tail, skewed=traits.family in ("spread", "other"))
+    is_skewed = traits.family in ("spread", "other")
+    return influence.limits(estimate, tail, is_skewed, traits.most_freedom)
 
 
 def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
@@ -109,6 +110,8 @@ def jackknife_result(
     notes = notes_by_name([first.names for first in leading], [first.notes for first in leading])
     left_out = described([[Identity(analysis.units) for analysis in run] for run in runs])
     family, contrasts, title = None, leading[0].contrasts, f"Jackknife of {left_out}"
+    if leading[0].design.weights is not None:
+        title += "; weighted"
     if adjust == "maxT":
         family = Family.of((normal_pivots(block, leading[0].seed) for block in blocks), alternative)
         title += "; simultaneous intervals"

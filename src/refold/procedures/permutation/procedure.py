@@ -16,6 +16,7 @@ from refold.inference.interval import Interval
 from refold.inference.pvalues import Tail, benjamini_hochberg, holm, turned
 from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
+from refold.procedures.permutation.conditions import on_rows_that_count
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
 from refold.procedures.permutation.max_t import joint_test
@@ -25,9 +26,9 @@ from refold.procedures.permutation.nulls.symmetry import symmetry_test
 from refold.procedures.permutation.pilots import pilot_values
 from refold.results.permutation import PermutationResult
 from refold.statistics.missing import notes_by_name
-from refold.statistics.named import NamedStatistic
+from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import ContrastOptions, Observations
-from refold.statistics.syntax import Unnamed, names_in, renamed
+from refold.statistics.syntax import Unnamed, aggregates_in, conditions_in, names_in, renamed
 
 _TIE_PILOT = 16  # arrangements; the tolerance for ties needs only the statistic's order of size
 
@@ -45,10 +46,14 @@ def run_tests(runs: Sequence[Observations], settings: Settings) -> PermutationRe
                 f"same {keyword('groups')}, and see whether its interval holds 0."
             )
         for alike in _of_one_form(run):
-            pairs = _by_contrast(alike, settings.baseline)
+            tested = on_rows_that_count(alike)
+            rows = (
+                number if tested is alike else (number, *conditions_in(*trees_in(alike.statistics)))
+            )
+            pairs = _by_contrast(tested, settings.baseline)
             new = [_null_test(pair, settings, samples_vary or len(pairs) > 1) for pair in pairs]
             tests += [replace(test, notes=run.notes + test.notes) for test in new]
-            row_sets += [(number, contrast) for contrast in range(len(pairs))]
+            row_sets += [(rows, contrast) for contrast in range(len(pairs))]
             # In the result, each output is followed by all its contrasts, as in the bootstrap.
             outputs = [output for test in new for output in range(len(test.names))]
             order += (len(order) + np.argsort(outputs, kind="stable")).tolist()
@@ -94,7 +99,8 @@ def _of_one_form(run: Observations) -> Iterator[Observations]:
         tree = statistic.definition
         if callable(tree):
             return id(statistic)
-        return renamed(tree, {name: Unnamed.EACH for name in names_in(tree) if name != run.shuffle})
+        names = {name: Unnamed.EACH for name in names_in(tree) if name != run.shuffle}
+        return renamed(tree, names), [call.condition for call in aggregates_in(tree)]
 
     return (run.only(list(alike)) for _, alike in groupby(run.statistics, form))
 
