@@ -7,8 +7,8 @@ from refold.data.containers import is_partitioned
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.streams import Seed, resolve_seed
-from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
+from refold.procedures.estimation.runs import analyse
 from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent, Poisson
@@ -26,6 +26,7 @@ def bootstrap(
     baseline: Any = None,
     pairwise: bool = False,
     paired: bool | None = None,
+    segments: ColumnLike = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
@@ -61,6 +62,9 @@ def bootstrap(
         Whether to compare every pair of samples, each with the earlier one as its baseline.
     paired : bool, optional
         Whether the samples of a tuple share their rows. It is needed if their lengths are equal.
+    segments : column name, array or list of them, optional
+        Labels within each of which the analysis is repeated, in one table. A list means their
+        combinations. What a segment has too few rows for is NaN, and a note says why.
     groups : column name, array or list of them, optional
         The units that were sampled, such as users or sites, which are drawn whole. Of several that
         nest, the outermost counts. If two cross, as firms and years do, both count.
@@ -156,6 +160,7 @@ def bootstrap(
         from refold.partitioned.bootstrap import partitioned, refuse
 
         in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
+        in_memory_only |= {"segments": segments}
         for name, value in in_memory_only.items():
             if value is not None:
                 refuse(keyword(name))
@@ -164,6 +169,7 @@ def bootstrap(
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         return bootstrap_result([[part] for part in parts], options, remarks=remarks)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
+    roles |= {"segments": segments}
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
     return bootstrap_result(draw(runs, options), options, remarks=remarks)

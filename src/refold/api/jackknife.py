@@ -8,8 +8,8 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
-from refold.procedures.estimation.analysis import analyse
 from refold.procedures.estimation.jackknife import jackknife_result
+from refold.procedures.estimation.runs import analyse
 from refold.results.estimates import check_testing
 from refold.results.jackknife import JackknifeResult
 from refold.statistics.named import named_statistics
@@ -26,6 +26,7 @@ def jackknife(
     baseline: Any = None,
     pairwise: bool = False,
     paired: bool | None = None,
+    segments: ColumnLike = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
@@ -56,6 +57,9 @@ def jackknife(
         Whether to compare every pair of samples, each with the earlier one as its baseline.
     paired : bool, optional
         Whether the samples of a tuple share their rows.
+    segments : column name, array or list of them, optional
+        Labels within each of which the analysis is repeated, in one table. A list means their
+        combinations. What a segment has too few rows for is NaN, and a note says why.
     groups : column name, array or list of them, optional
         The units that were sampled, which are left out whole.
     strata : column name, array or list of them, optional
@@ -115,6 +119,7 @@ def jackknife(
             f"on each other. Use the bootstrap, with the same {keyword('time')}."
         )
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
+    roles |= {"segments": segments}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs)

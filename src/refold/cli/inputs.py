@@ -123,7 +123,8 @@ def statistic_inputs(
     invocation: Invocation, options: StatisticOptions, **other_roles: str | None
 ) -> dict[str, Any]:
     """Read the columns that the statistics need, and return the verb's arguments."""
-    expressions, roles = options.stat or ["mean"], invocation.roles(by=options.by, **other_roles)
+    expressions = options.stat or ["mean"]
+    roles = invocation.roles(by=options.by, segments=options.segments, **other_roles)
     needs = _needs(expressions, items(options.columns))
     is_bare = not all(map(columns_in, expressions))
     if not is_bare:

@@ -66,6 +66,7 @@ class StatisticOptions:
     columns: Names = option("Columns for a bare name; all that hold numbers if unsaid.", "A,B")
     by: Names = option("Columns of the samples to compare.", "A,B")
     baseline: str | None = option("The sample that the others are compared with.", "LABEL")
+    segments: Names = option("Repeat the analysis within each level of these columns.", "A,B")
 
 
 @dataclass(frozen=True)

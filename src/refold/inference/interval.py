@@ -14,6 +14,7 @@ from refold.inference.variance import two_way_error
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
+EMPTY = (math.nan, math.nan)  # the limits of an output that has no estimate
 NORMAL = NormalDist()
 
 # No limit that follows the skew lies further out than this many times Student's. A resample with

@@ -50,6 +50,11 @@ class IntervalInputs:
         return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
 
     @property
+    def is_empty(self) -> bool:
+        """Whether it has no estimate, as in a segment with too few rows. A model's can diverge."""
+        return not (self.traits.model or math.isfinite(self.estimate))
+
+    @property
     def n_unusable(self) -> int:
         """The replicates that an interval cannot use. That of a model ranks the infinite ones."""
         if self.traits.diverges:

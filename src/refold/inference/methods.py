@@ -12,6 +12,7 @@ from refold.inference import textbook
 from refold.inference.automatic import automatic
 from refold.inference.coefficient import model_interval
 from refold.inference.interval import (
+    EMPTY,
     NORMAL,
     UNBOUNDED,
     IntervalEstimate,
@@ -81,6 +82,8 @@ def bootstrap_interval(
 
     With a `family`, the level is that of all its intervals together.
     """
+    if inputs.is_empty:
+        return IntervalEstimate(EMPTY, "")
     miss = family.each(1 - level) if family else 1 - level
     inputs, tail = _centred(inputs), tail_of(miss, alternative)
     if reason := _why_unbounded(inputs, tail, method):
@@ -99,6 +102,8 @@ def limits_by_tail(
     inputs, asked = _centred(inputs), tail_of(1 - level, alternative)
 
     def limits_at(tail: float) -> tuple[float, float]:
+        if inputs.is_empty:
+            return EMPTY
         is_open = _why_unbounded(inputs, tail, method)
         return UNBOUNDED if is_open else _two_sided(inputs, method, asked, tail).limits
 

@@ -92,6 +92,7 @@ class PartitionedBootstrap:
     """The estimates and replicates of statistics that use the same rows, from two reads."""
 
     path = "compiled (Poisson weights, added over partitions)"
+    joint: int | None = None
 
     def __init__(
         self,

@@ -26,6 +26,7 @@ class BootstrapDistribution(Protocol):
     drawn: Evaluation
     path: str
     contrasts: Contrasts
+    joint: int | None  # equal among distributions whose replicates belong together
 
     def inputs(self, output: int) -> IntervalInputs: ...
 

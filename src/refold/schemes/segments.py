@@ -20,7 +20,7 @@ _FEW_UNITS = 2000  # so few that any segment can look at them all
 
 
 def segment_units(
-    whole: Units, design: Design, rows: Ints, size_matters: bool
+    whole: Units, design: Design, rows: Ints, size_matters: bool, in_blocks: bool
 ) -> tuple[Units, Ints]:
     """The units that a segment is drawn by, and the number of each among the `whole` data's.
 
@@ -36,7 +36,7 @@ def segment_units(
     cells, counts = np.unique(whole.cells.searchsorted(occupied, "right") - 1, return_counts=True)
     samples = np.unique(whole.sample_of_cell[cells])
     is_cut = (counts < whole.cell_sizes[cells]).any()
-    if whole.is_series or not (is_cut and (size_matters or len(cells) > len(samples))):
+    if in_blocks or not (is_cut and (size_matters or len(cells) > len(samples))):
         units, keys = replace(design_units(design), noun=whole.noun), np.empty_like(occupied)
         keys[units.of_rows(np.arange(len(rows)))] = of_row
         return units, keys

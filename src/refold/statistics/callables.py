@@ -218,9 +218,11 @@ class Called:
 
     @cached_property
     def _supports(self) -> list[list[Support]]:
-        """The units behind each argument of each call, if the weights differ."""
+        """The units behind each argument of each call, if they do not all count equally."""
         weights, units, picks = self.weights, self.original.units, self.original.picks(range(1))[0]
-        if weights is None or weights.min() == weights.max():
+        if units.has_empty and weights is None:
+            weights = np.ones(units.sizes.sum())
+        elif weights is None or (weights.min() == weights.max() and not units.has_empty):
             return []
         rows = ([part.rows(self.original, picks, None) for part in call] for call in self.calls)
         return [[Support.of(weights[r], units.of_rows(r), units) for r in each] for each in rows]

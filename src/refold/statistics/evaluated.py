@@ -102,7 +102,9 @@ def _rowwise(observations: Observations, part: int, names: Names, whole: bool = 
     for name in names:
         found = observations.columns[part][name]
         columns[name] = replace(found, values=observations.complete(found.values))
-    return Rowwise(columns, observations.design.n_rows, observations.kept, whole)
+    rowwise = Rowwise(columns, observations.design.n_rows, observations.kept, whole)
+    rowwise.positives.update(observations.positives)
+    return rowwise
 
 
 def _output_names(label: str, used: Names, observations: Observations, part: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, get_args
 
 import numpy as np
@@ -17,7 +17,7 @@ from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
 from refold.statistics.named import Statistics
 from refold.statistics.statistic import Contrasts
-from refold.statistics.syntax import is_aggregate
+from refold.statistics.syntax import Node, is_aggregate
 
 _CONTROLS = ("control", "baseline")
 _MOST_PAIRS = 50_000  # at 9,999 resamples, their replicates alone fill 4 GB
@@ -68,6 +68,7 @@ class Observations:
     from_tuple: bool
     shuffle: Hashable  # the name of a table's shuffled column; otherwise its position
     among_others: bool  # whether the result has more statistics than these
+    positives: Mapping[Node, Any] = field(default_factory=dict)  # classes, if more rows chose them
 
     @property
     def several(self) -> bool:
@@ -93,6 +94,10 @@ class Observations:
         """Only the rows of these levels of `by`."""
         assert self.design.by is not None
         rows = np.sort(np.concatenate([self.design.by.rows(sample) for sample in samples]))
+        return self.of_rows(rows)
+
+    def of_rows(self, rows: Ints) -> "Observations":
+        """Only these rows of the design."""
         kept = rows if self.kept is None else self.kept[rows]
         return replace(self, design=self.design.take(rows), kept=kept)
 

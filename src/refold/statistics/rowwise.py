@@ -6,6 +6,7 @@ Numbers come out as (outputs, rows), where there is one output unless a bare nam
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class Rowwise:
             if isinstance(cells, Labels)
         }
         self.notes: dict[str, None] = {}  # each once, in order
+        self.positives: dict[Node, Any] = {}  # each node's two classes, and the positive one
         self._is_shuffled = False
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
@@ -244,11 +246,13 @@ class Rowwise:
         columns = list(map(self.classes, node.arguments))
         if classes.is_boolean(columns[0]):
             return np.asarray(columns[0])
-        names = names_in(node)
-        labels = classes.two_classes(columns, names, self.whole)
-        orders = [self.operands[name].order for name in names if name in self.operands]
-        order = next((order for order in orders if order and labels <= set(order)), None)
-        positive = max(labels, key=order.index) if order else max(labels)
+        if node not in self.positives:
+            names = names_in(node)
+            labels = classes.two_classes(columns, names, self.whole)
+            orders = [self.operands[name].order for name in names if name in self.operands]
+            order = next((order for order in orders if order and labels <= set(order)), None)
+            self.positives[node] = labels, max(labels, key=order.index) if order else max(labels)
+        labels, positive = self.positives[node]
         if labels != {0, 1}:
             self.notes[f"The positive class is {shown(positive)}."] = None
         return classes.is_class(columns[0], positive)

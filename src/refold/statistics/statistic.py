@@ -173,10 +173,14 @@ class Contrasts:
     levels: tuple[Any, ...] = (None,)  # the samples, as the user's own values
     segment: Any = None  # the level of `segments` that the samples lie in
     control: str | None = None  # a sample whose name suggests that it should be the baseline
+    absent: frozenset[int] = frozenset()  # if any, it has only the outputs that need one of these
 
     @cached_property
     def members(self) -> list[tuple[int, ...]]:
         """The samples behind each output: one alone, or one and its baseline."""
+        if self.absent:
+            of_all = replace(self, absent=frozenset()).members
+            return [members for members in of_all if self.absent.intersection(members)]
         samples = range(len(self.samples))
         alone: list[tuple[int, ...]] = [(sample,) for sample in samples]
         if self.contrast is None:
@@ -190,6 +194,17 @@ class Contrasts:
     def alone(self) -> "Contrasts":
         """The same samples, each on its own."""
         return replace(self, contrast=None, control=None)
+
+    def among(self, present: Sequence[int]) -> "Contrasts | None":
+        """The outputs that need only these samples, if there are any."""
+        is_against_baseline = self.contrast and not self.pairwise
+        if len(present) < 1 + bool(self.contrast) or len(self.samples) == 1:
+            return None
+        if is_against_baseline and self.baseline not in present:
+            return None
+        samples, levels = (tuple(of[at] for at in present) for of in (self.samples, self.levels))
+        baseline = present.index(self.baseline) if is_against_baseline else 0
+        return replace(self, samples=samples, levels=levels, baseline=baseline)
 
     @property
     def null(self) -> float:
@@ -215,6 +230,8 @@ class Contrasts:
         estimates = np.empty((len(names), 0))
         if of_samples is not None:
             estimates = (of_samples.values[:, 0] + of_samples.offsets).reshape(len(names), -1)
+        if self.absent:
+            estimates = np.full((len(names), len(self.samples)), np.nan)
 
         def row(name: str, members: list[int], values: Floats) -> Row:
             sample, baseline = [*(self.levels[member] for member in members), None][:2]
@@ -332,6 +349,29 @@ def side_by_side(parts: Sequence[BoundStatistic]) -> BoundStatistic:
         all(part.compiled for part in parts),
         max_chunk=min((p.max_chunk for p in parts if p.max_chunk is not None), default=None),
     )
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """A statistic that has no value on any rows, and only holds the place of its outputs."""
+
+    names: tuple[str, ...]
+    contrasts: Contrasts
+    smooth, notes = True, ()
+
+    def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
+        size = len(self.names) * len(self.contrasts.members)
+
+        def evaluate(chunk: range) -> Evaluation:
+            return Evaluation(np.full((size, len(chunk)), np.nan), np.zeros(size))
+
+        return BoundStatistic(evaluate, 8 * size, "")
+
+    def compared(self, contrasts: Contrasts) -> "Undefined":
+        return replace(self, contrasts=contrasts)
+
+    def traits(self, output: int) -> Traits:
+        return Traits()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def supports_of(
 ) -> dict[Node | None, list[Support]]:
     """Each sample's support under each condition, and under None for aggregates that have none.
 
-    There is no entry where all the rows count, and equally.
+    There is no entry where all the rows count, and equally, and every unit has some.
     """
 
     def support(condition: Node | None, sample: Arguments, of_row: Ints | None) -> Support:
@@ -56,7 +56,9 @@ def supports_of(
     return {
         condition: [support(condition, *pair) for pair in zip(samples, of_rows, strict=True)]
         for condition in conditions
-        if formula.is_weighted or (condition and not all(s[condition].all() for s in samples))
+        if formula.is_weighted
+        or units.has_empty
+        or (condition and not all(s[condition].all() for s in samples))
     }
 
 

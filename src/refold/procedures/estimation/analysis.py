@@ -4,7 +4,7 @@ Each verb makes *runs* of analyses. A run holds the outputs that use the same ro
 analysis for each of `Design.one_way()`: three for crossed groups, and otherwise one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
@@ -16,15 +16,27 @@ from refold.data.errors import InputError, listed, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
+from refold.engine.streams import Stream
+from refold.engine.workers import T
 from refold.inference.influence import Influence
 from refold.results.result import full_name
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Identity, Scheme
+from refold.schemes.segments import SharedStream
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.named import has_function
-from refold.statistics.observations import ContrastOptions, Observations
-from refold.statistics.statistic import Comparable, Contrasts, Evaluation, Row, Sizes, Statistic
+from refold.statistics.observations import Observations
+from refold.statistics.segments import units_in_samples
+from refold.statistics.statistic import (
+    Comparable,
+    Contrasts,
+    Evaluation,
+    Row,
+    Sizes,
+    Statistic,
+    Undefined,
+)
 from refold.statistics.syntax import is_aggregate
 
 # These bound the cost of the influences. A standard error from B bins is off by about 1 / √(2B).
@@ -52,6 +64,55 @@ class Analysis:
     stand_in_series: Floats | None = None  # for `series`, if no influence is finite
     contrasts: Contrasts = field(default_factory=Contrasts)
     stands_beside: bool = False  # it is of the samples of a comparison that has passed its checks
+    known_sizes: Sizes | None = None  # for `rows`, if it is empty and so has no design to tell them
+    # These are set for a segment.
+    stream: Stream | None = None  # its draws
+    joint: int | None = None  # equal among analyses whose replicates belong together
+    is_alone: bool = True  # whether no other analysis has the same rows and draws
+
+    @classmethod
+    def of(
+        cls,
+        observations: Observations,
+        design: Design,
+        units: Units,
+        contrasts: Contrasts,
+        *,
+        seed: int,
+        n_jobs: int | None,
+        in_blocks: bool,
+    ) -> "Analysis":
+        """The checked analysis of some observations under one grouping."""
+        cautions = check_units(units, design)
+        built = build(replace(observations, design=design), Identity(units), contrasts)
+        may_use_time = design.is_panel and has_function(observations.statistics)
+        if not (may_use_time and _reads_order(built, design)):
+            refuse_time_with_groups(design)
+        names, subject = contrasts.labels(built.names), contrasts.subject(built.names)
+        notes = (*observations.notes, *built.notes, *cautions, *contrasts.notes)
+        analysis = cls(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
+        analysis.contrasts = contrasts
+        estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
+        if contrasts.segment is None or not np.isfinite(estimates).any():
+            check_defined([full_name(subject, name) for name in names], estimates)
+        analysis.names = _unambiguous_names(analysis, observations, contrasts)
+        return analysis
+
+    @classmethod
+    def empty(
+        cls, names: tuple[str, ...], contrasts: Contrasts, sizes: Sizes, why: str, seed: int
+    ) -> "Analysis":
+        """A stand-in for outputs that a segment cannot give, whose values are all NaN."""
+        design, labels = Design(2), contrasts.labels(names)
+        statistic, notes = Undefined(names, contrasts), (why, *contrasts.notes)
+        analysis = cls(statistic, design, design_units(design), labels, notes, seed, 1, False)
+        subject = contrasts.subject(names)
+        return replace(analysis, subject=subject, contrasts=contrasts, known_sizes=sizes)
+
+    @property
+    def shared_stream(self) -> SharedStream | None:
+        """Its draws, if it shares them with other segments."""
+        return self.stream if isinstance(self.stream, SharedStream) else None
 
     def compared(self, contrasts: Contrasts) -> Statistic:
         """The statistic, with its samples compared in another way."""
@@ -67,14 +128,19 @@ class Analysis:
 
     def rows(self) -> list[Row]:
         """What each output is about."""
+        of_samples = self.of_samples.observed if self.contrasts.contrast else None
+        return self.contrasts.rows(self.statistic.names, self.sizes, of_samples)
+
+    @property
+    def sizes(self) -> Sizes:
+        if self.known_sizes:
+            return self.known_sizes
         design, count = self.design, len(self.contrasts.samples)
         by = design.by if count > 1 else None  # a function of a tuple takes all its samples
         rows, groups = np.full(count, design.n_rows) if by is None else by.sizes, None
         if design.groups:
-            groups = _sample_sizes(self.units, design) if by else np.full(count, self.units.count)
-        of_samples = self.of_samples.observed if self.contrasts.contrast else None
-        sizes = Sizes(rows, groups, are_paired=by is None)
-        return self.contrasts.rows(self.statistic.names, sizes, of_samples)
+            groups = _sample_sizes(self.units, design) if by else np.full(count, design.n_units)
+        return Sizes(rows, groups, are_paired=by is None)
 
     @cached_property
     def observed(self) -> Evaluation:
@@ -107,41 +173,6 @@ class Analysis:
         if self.stand_in_series is not None:
             return self.stand_in_series
         return np.array([influence.values for influence in self.influences]).T
-
-
-def analyse(
-    observed: Iterable[Observations],
-    options: ContrastOptions,
-    seed: int,
-    n_jobs: int | None,
-    in_blocks: bool = False,
-) -> list[list[Analysis]]:
-    """A run of analyses for each set of statistics that use the same rows."""
-
-    def under(design: Design, observations: Observations, contrasts: Contrasts) -> Analysis:
-        design, units = _with_pairs_whole(design)
-        cautions = check_units(units, design)
-        built = build(replace(observations, design=design), Identity(units), contrasts)
-        may_use_time = design.is_panel and has_function(observations.statistics)
-        if not (may_use_time and _reads_order(built, design)):
-            refuse_time_with_groups(design)
-        names, subject = contrasts.labels(built.names), contrasts.subject(built.names)
-        notes = (*observations.notes, *built.notes, *cautions, *contrasts.notes)
-        analysis = Analysis(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
-        analysis.contrasts = contrasts
-        estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
-        check_defined([full_name(subject, name) for name in names], estimates)
-        analysis.names = _unambiguous_names(analysis, observations, contrasts)
-        return analysis
-
-    runs = []
-    for observations in observed:
-        contrasts = observations.contrasts(options)
-        if observations.from_tuple and has_function(observations.statistics):
-            contrasts = observations.for_function(options)
-        designs = observations.design.one_way()
-        runs.append([under(design, observations, contrasts) for design in designs])
-    return runs
 
 
 def _unambiguous_names(
@@ -180,15 +211,25 @@ def check_defined(names: Sequence[str], estimates: Floats) -> None:
         )
 
 
-def described(runs: Sequence[Sequence[Scheme]]) -> str:
+def described(runs: Sequence[Sequence[Scheme]], in_segments: bool = False) -> str:
     """What is drawn, for a heading. It speaks of the run with the most units."""
     counts = [run[0].units.count for run in runs]
     first, *others = runs[counts.index(max(counts))]
     text = first.description + (f" crossed with {others[0].units.description}" if others else "")
+    if in_segments:
+        return f"up to {text} for each segment"
     return f"up to {text}" if min(counts) < max(counts) else text
 
 
-def _with_pairs_whole(design: Design) -> tuple[Design, Units]:
+def drawn_together(items: Sequence[T], joints: Sequence[int | None]) -> list[list[T]]:
+    """The items that have each number in `joints`. One with None stands alone."""
+    blocks: dict[object, list[T]] = {}
+    for item, joint in zip(items, joints, strict=True):
+        blocks.setdefault(object() if joint is None else joint, []).append(item)
+    return list(blocks.values())
+
+
+def with_pairs_whole(design: Design) -> tuple[Design, Units]:
     """The design and its units, with matched sets as groups.
 
     A stratum that has just one unit of some sample, as a matched pair does, shows no variation
@@ -221,6 +262,9 @@ def _too_many_alone(units: Units) -> bool:
 def _sample_sizes(units: Units, design: Design) -> Ints:
     """The number of units that each sample has rows in."""
     by = design.by
+    if units.has_empty:
+        rows = np.arange(design.n_rows)
+        return units_in_samples(by, rows, units.of_rows(rows))
     if by and design.units and len(units.sample_sizes) == 1 and units.of_row is not None:
         return np.bincount(by.crossed(design.units).levels // design.units.n_levels)
     return units.sample_sizes

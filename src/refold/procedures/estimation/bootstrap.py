@@ -4,28 +4,29 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal
+from itertools import starmap
+from typing import Literal, cast
 
 import numpy as np
 
 from refold.data.choices import Adjustment, IntervalMethod, Sidedness
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
-from refold.data.messages import keyword
+from refold.data.messages import keyword, tagged
 from refold.data.types import Floats
 from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval, pivot_replicates
 from refold.inference.multiplicity import Family
-from refold.procedures.estimation.analysis import Analysis, described
+from refold.procedures.estimation.analysis import Analysis, described, drawn_together
 from refold.results.bootstrap import BootstrapResult, Distributions, check_interval, each_output
 from refold.results.estimates import as_interval, check_testing
 from refold.results.result import full_name, one_or_many
-from refold.schemes.blocks import Blocks
+from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
-from refold.schemes.scheme import Scheme
+from refold.schemes.scheme import Draws, Scheme
 from refold.statistics.missing import notes_by_name
 from refold.statistics.statistic import MANY_VALUES, Contrasts, Evaluation, Row, Statistic
 
@@ -68,10 +69,12 @@ class Replicates:
     If the interval is likely to need each replicate's standard error, that is taken at once.
     """
 
-    def __init__(self, analysis: Analysis, options: BootstrapOptions) -> None:
-        design, units, method = analysis.design, analysis.units, options.method
-        draws = bootstrap_scheme(design, units, options.seed, options.block, analysis.series)
-        self.analysis, self.scheme = analysis, options.scheme.from_draws(draws)
+    def __init__(
+        self, analysis: Analysis, options: BootstrapOptions, draws: Draws | None = None
+    ) -> None:
+        self.scheme = options.scheme.from_draws(draws or _draws(analysis, options))
+        self.analysis, self.joint, method = analysis, analysis.joint, options.method
+        self._alone = analysis.is_alone and not analysis.shared_stream
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
         self.contrasts, self.count = analysis.contrasts, int(options.n_resamples)
         wants_pivots = method == "auto" or options.adjust == "maxT"
@@ -94,7 +97,7 @@ class Replicates:
         return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
 
     def _evaluated(self, statistic: Statistic) -> Evaluation:
-        bound = statistic.bind(self.scheme, errors=self._with_errors)
+        bound = statistic.bind(self.scheme, errors=self._with_errors, alone=self._alone)
         self.path = bound.path
         return _with_offsets_added(bound.evaluate_all(self.count, self.analysis.n_jobs))
 
@@ -138,7 +141,7 @@ class Replicates:
         analysis, traits = self.analysis, self.analysis.statistic.traits(output)
         if traits.has_error_formula:
             if self.drawn.errors is None:
-                bound = analysis.statistic.bind(self.scheme, errors=True)
+                bound = analysis.statistic.bind(self.scheme, errors=True, alone=self._alone)
                 errors = bound.evaluate_all(self.count, analysis.n_jobs).errors
                 self.drawn = replace(self.drawn, errors=errors)
             assert analysis.observed.errors is not None and self.drawn.errors is not None
@@ -184,7 +187,34 @@ def _with_offsets_added(drawn: Evaluation) -> Evaluation:
 def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[list[Replicates]]:
     """The replicates of every analysis."""
     check_size(options.n_resamples, sum(len(run[0].names) for run in runs))
-    return [[Replicates(analysis, options) for analysis in run] for run in runs]
+    drawn = [[_with_draws(analysis, options) for analysis in run] for run in runs]
+    sharing = (draws for run in drawn for analysis, draws in run if analysis.shared_stream)
+    longest = max((draws.block_length or 0 for draws in sharing), default=0)
+
+    def replicates(analysis: Analysis, draws: Draws) -> Replicates:
+        if longest and analysis.shared_stream:  # shared starts give the same times only so
+            draws = cast(BlockScheme, draws).lengthened(longest)
+        return Replicates(analysis, options, draws)
+
+    return [list(starmap(replicates, run)) for run in drawn]
+
+
+def _draws(analysis: Analysis, options: BootstrapOptions) -> Draws:
+    block = None if analysis.known_sizes else options.block
+    draws = bootstrap_scheme(analysis.design, analysis.units, options.seed, block, analysis.series)
+    return replace(draws, stream=analysis.stream) if analysis.stream else draws
+
+
+def _with_draws(analysis: Analysis, options: BootstrapOptions) -> tuple[Analysis, Draws]:
+    """The analysis and its draws. A segment that is too short for the blocks is left empty."""
+    try:
+        return analysis, _draws(analysis, options)
+    except InputError as error:
+        if analysis.contrasts.segment is None or analysis.design.groups:
+            raise
+        outputs = analysis.statistic.names, analysis.contrasts, analysis.sizes
+        empty = Analysis.empty(*outputs, f"Left empty. {tagged(error)}", analysis.seed)
+        return empty, _draws(empty, options)
 
 
 def bootstrap_result(
@@ -197,15 +227,17 @@ def bootstrap_result(
     check_testing(options.alternative, options.adjust, len(names))
     family = None
     if options.adjust == "maxT":
-        blocks = (map(pivot_replicates, each_output([run])) for run in runs)
+        together = drawn_together(runs, [first.joint for first in leading])
+        blocks = (map(pivot_replicates, each_output(block)) for block in together)
         family = Family.of(blocks, options.alternative)
     asked = options.confidence_level, options.method, options.alternative, family
+    in_segments = leading[0].contrasts.segment is not None
     figures, intervals, replicates, n_undefined, is_lost = [], [], [], [], []
     for name, inputs in zip(names, each_output(runs), strict=True):
         n_undefined.append(count - len(inputs.finite))
         is_lost.append(inputs.n_unusable > MOST_UNDEFINED * count)
-        # A model's output gets open limits instead, so that one rare level spares the others.
-        if is_lost[-1] and not inputs.traits.model:
+        # A model's or a segment's gets open limits instead, so that one rare level spares the rest.
+        if is_lost[-1] and not (inputs.traits.model or in_segments):
             raise _too_often_undefined(full_name(subject, name), n_undefined[-1], count, failure)
         figures.append((inputs.estimate + inputs.offset, inputs.standard_error, inputs.bias))
         intervals.append(bootstrap_interval(inputs, *asked))
@@ -218,7 +250,7 @@ def bootstrap_result(
     offsets = np.concatenate([first.drawn.offsets for first in leading])[:, np.newaxis]
     estimate, standard_error, bias = map(one_or_many, np.array(figures).T)
     method = ", ".join(dict.fromkeys(found.method for found in intervals if found.method)) or "open"
-    drawn_from = described([[part.scheme for part in run] for run in runs])
+    drawn_from = described([[part.scheme for part in run] for run in runs], in_segments)
     kind = f"simultaneous {method} intervals" if family else f"{method} interval"
     heading = [f"Bootstrap: {count:,} resamples of {drawn_from}", kind, *remarks]
     on_data = notes_by_name([first.names for first in leading], [first.notes for first in leading])
@@ -238,7 +270,7 @@ def bootstrap_result(
         n_resamples=count,
         block_length=max(first.scheme.block_length or 0 for first in leading) or None,
         seed=options.seed,
-        path=" and ".join(dict.fromkeys(first.path for first in leading)),
+        path=" and ".join(dict.fromkeys(first.path for first in leading if first.path)),
         notes=tuple(filter(None, [*on_data, note, *on_intervals])),
         _title="; ".join(filter(None, heading)),
         _subject=subject,

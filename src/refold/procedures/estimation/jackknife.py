@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from refold.data.types import Floats
 from refold.engine.streams import Stream
 from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
-from refold.inference.interval import Limits, clipped, two_way_limits
+from refold.inference.interval import EMPTY, UNBOUNDED, Limits, clipped, two_way_limits
 from refold.inference.inversion import LimitsAt, sided_limits
 from refold.inference.multiplicity import Family, normal_pivots
 from refold.inference.traits import Traits
 from refold.inference.variance import two_way_error
-from refold.procedures.estimation.analysis import Analysis, described
+from refold.procedures.estimation.analysis import Analysis, described, drawn_together
 from refold.results.estimates import as_interval, check_testing
 from refold.results.jackknife import JackknifeResult
 from refold.results.result import full_name, one_or_many
@@ -48,6 +49,7 @@ class JackknifeEstimate(NamedTuple):
     bounds: Limits
     replicates: Floats
     influences: Floats  # in units of their own
+    notes: tuple[str, ...] = ()
 
     def bounded_limits(self, tail: float) -> Limits:
         return clipped(self.limits(tail), self.bounds)
@@ -72,11 +74,14 @@ def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
     Its replicates leave out each group of the first kind, and then each of the second.
     """
     first, second, combination = parts
+    influences = np.concatenate([_with_length_of_error(part) for part in (first, second)])
+    if lost := [part for part in parts if np.isnan(part.standard_error)]:
+        return lost[0]._replace(influences=influences)
     return max(first, second, key=lambda part: part.standard_error)._replace(
         standard_error=two_way_error(*(part.standard_error for part in parts)),
         bias=first.bias + second.bias - combination.bias,
         limits=lambda tail: two_way_limits(first.estimate, [part.limits(tail) for part in parts]),
-        influences=np.concatenate([_with_length_of_error(part) for part in (first, second)]),
+        influences=influences,
         replicates=np.concatenate([first.replicates, second.replicates]),
     )
 
@@ -93,13 +98,15 @@ def jackknife_result(
 ) -> JackknifeResult:
     """Leave out each unit of every analysis, and report all the outputs together."""
     outputs: list[JackknifeEstimate] = []
-    leading, paths, binned, blocks = [run[0] for run in runs], [], [], []
+    leading, paths, binned, blocks, joints = [run[0] for run in runs], [], [], [], []
     check_testing(alternative, adjust, sum(len(first.names) for first in leading))
     for run in runs:
         one_way, run_paths = zip(*map(_jackknife, run), strict=True)
         of_run = list(map(_two_way, zip(*one_way, strict=True))) if run[1:] else one_way[0]
         outputs += of_run
         blocks.append([output.influences for output in of_run])
+        are_shared = map(_has_shared_influences, run, (len(way[0].replicates) for way in one_way))
+        joints.append(run[0].joint if all(are_shared) else None)
         paths.append(run_paths[0])
         units, n_bins = run[0].units, len(one_way[0][0].replicates)
         if n_bins < units.count:
@@ -108,12 +115,16 @@ def jackknife_result(
     for column, output in zip(replicates.T, outputs, strict=True):
         column[: len(output.replicates)] = output.replicates
     notes = notes_by_name([first.names for first in leading], [first.notes for first in leading])
-    left_out = described([[Identity(analysis.units) for analysis in run] for run in runs])
+    names = tuple(name for first in leading for name in first.names)
+    notes += notes_by_name([[name] for name in names], [output.notes for output in outputs])
+    schemes = [[Identity(analysis.units) for analysis in run] for run in runs]
+    left_out = described(schemes, in_segments=leading[0].contrasts.segment is not None)
     family, contrasts, title = None, leading[0].contrasts, f"Jackknife of {left_out}"
-    if leading[0].design.weights is not None:
+    if any(first.design.weights is not None for first in leading):
         title += "; weighted"
     if adjust == "maxT":
-        family = Family.of((normal_pivots(block, leading[0].seed) for block in blocks), alternative)
+        together = (list(chain(*block)) for block in drawn_together(blocks, joints))
+        family = Family.of((normal_pivots(it, leading[0].seed) for it in together), alternative)
         title += "; simultaneous intervals"
     miss = family.each(1 - level) if family else 1 - level
     limits = [output.bounded_limits for output in outputs]
@@ -125,7 +136,7 @@ def jackknife_result(
         return jackknife_result([[part.of_samples for part in run] for run in runs], level)
 
     return JackknifeResult(
-        names=tuple(name for first in leading for name in first.names),
+        names=names,
         estimate=one_or_many(np.array([output.estimate for output in outputs])),
         standard_error=one_or_many(np.array([output.standard_error for output in outputs])),
         bias=one_or_many(np.array([output.bias for output in outputs])),
@@ -137,7 +148,7 @@ def jackknife_result(
         n_undefined=one_or_many(np.zeros(len(outputs), int)),
         replicates=one_or_many(replicates),
         seed=leading[0].seed,
-        path=" and ".join(dict.fromkeys(paths)),
+        path=" and ".join(filter(None, dict.fromkeys(paths))),
         notes=(*notes, *dict.fromkeys(binned)),
         _subject=leading[0].subject,
         _title=title,
@@ -161,11 +172,10 @@ def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
     influences, path = analysis.leave_out(most if units.count <= most else _BINS)
     found = []
     for output, (influence, traits) in enumerate(zip(influences, all_traits, strict=True)):
-        if not np.isfinite(influence.left_out).all():
-            raise InputError(
-                f"The statistic {shown(names[output])} is undefined once one of the {units.noun} "
-                "is left out. Get more data."
-            )
+        is_lost = not np.isfinite(influence.left_out).all()
+        why = f"undefined once one of the {units.noun} is left out"
+        if is_lost and analysis.contrasts.segment is None:
+            raise InputError(f"The statistic {shown(names[output])} is {why}. Get more data.")
         value, offset = observed.values[output, 0], observed.offsets[output]
         replicates = influence.left_out + offset
         if len(replicates) == units.count and units.are_independent and units.of_row is not None:
@@ -177,11 +187,32 @@ def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
             influence.bias(value),
             influence.acceleration,
         )
-        details = limits, traits.bounds, replicates, influence.values
-        found.append(JackknifeEstimate(*figures, *details))
+        details = limits, traits.bounds, replicates, _placed(influence.values, analysis)
+        estimate = JackknifeEstimate(*figures, *details)
+        found.append(_without_error(estimate, f"It is {why}.") if is_lost else estimate)
     if not analysis.stands_beside:
         _refuse_hidden_quantiles(analysis, influences)
     return found, path
+
+
+def _has_shared_influences(analysis: Analysis, n_bins: int) -> bool:
+    """Whether it is of a segment that shares units with others, and left out each on its own."""
+    return analysis.shared_stream is not None and n_bins == analysis.units.count
+
+
+def _placed(influences: Floats, analysis: Analysis) -> Floats:
+    """The influences, among those of all the data's units if other segments share them."""
+    stream = analysis.shared_stream
+    if stream is None or not _has_shared_influences(analysis, len(influences)):
+        return influences
+    return np.bincount(stream.keys, influences, stream.n_keys).astype(float)
+
+
+def _without_error(output: JackknifeEstimate, why: str) -> JackknifeEstimate:
+    """A segment's output whose error cannot be measured: open, or with no estimate empty."""
+    limits, notes = (UNBOUNDED, (why,)) if np.isfinite(output.estimate) else (EMPTY, ())
+    unknown: dict[str, Any] = dict.fromkeys(["standard_error", "bias", "acceleration"], np.nan)
+    return output._replace(limits=lambda tail: limits, notes=notes, **unknown)
 
 
 def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]) -> None:
@@ -194,6 +225,8 @@ def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]
     bound = analysis.statistic.bind(Bootknife(analysis.units, Stream(0, "check")))
     drawn = bound.evaluate_all(_CHECK_RESAMPLES, analysis.n_jobs).values
     for output in np.flatnonzero(is_suspect).tolist():
+        if not np.isfinite(influences[output].left_out).all():
+            continue
         spread, error = np.nanstd(drawn[output]), influences[output].standard_error
         if abs(error - spread) > _MOST_GAP * spread + 1e-12 * abs(drawn[output, 0]):
             raise _quantile_refusal(full_name(analysis.subject, analysis.names[output]))

@@ -1,0 +1,208 @@
+"""`segments` in `bootstrap` and `jackknife`."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+import refold
+from refold.schemes.segments import SharedStream
+
+VERBS = [refold.bootstrap, refold.jackknife]
+
+
+def experiment(n=600, seed=0):
+    r = np.random.default_rng(seed)
+    user = r.integers(n // 4, size=n)
+    return pd.DataFrame(
+        {
+            "user": user,
+            "arm": np.array(list("abc"))[user % 3],
+            "land": np.array(["DE", "FR", "US"])[user // 3 % 3],
+            "app": r.choice(["ios", "web"], n),
+            "x": r.normal(size=n // 4)[user] + r.normal(size=n) + 5,
+            "w": r.uniform(1, 3, n),
+        }
+    )
+
+
+def spread(table):
+    return np.std(np.asarray(table["x"]))
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_estimates_are_those_of_pandas(container):
+    data = experiment()
+    statistics = {"mean": "mean(x)", "median": "median(x)", "spread": spread}
+    result = refold.bootstrap(
+        container(data), statistics, segments=["land", "app"], groups="user", n_resamples=39
+    )
+    found = result.to_frame().pivot(index="segment", columns="statistic", values="estimate")
+    expected = data.groupby(["land", "app"]).x.agg(["mean", "median", lambda x: x.std(ddof=0)])
+    assert list(found.index) == [":".join(key) for key in expected.index]
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("segments", ["land", "app"])
+@pytest.mark.parametrize(
+    "design", [{}, {"groups": "user"}, {"by": "arm", "groups": "user", "weights": "w"}]
+)
+def test_a_segment_is_the_call_on_its_rows(segments, design):
+    data = experiment()
+    for verb, tolerance in zip(VERBS, (0.06, 1e-9), strict=True):
+        table = verb(data, "mean(x)", segments=segments, rng=0, **design).to_frame()
+        for level, rows in data.groupby(segments):
+            alone, found = verb(rows, "mean(x)", rng=1, **design), table[table.segment == level]
+            np.testing.assert_allclose(found.estimate, alone.estimate)
+            np.testing.assert_allclose(found.standard_error, alone.standard_error, tolerance)
+            width = np.diff(alone.confidence_interval, axis=0)[0]
+            np.testing.assert_allclose(found.high - found.low, width, tolerance)
+
+
+def test_a_small_segment_gets_wilsons_interval():
+    hits, segment = np.r_[np.zeros(6), np.arange(200) % 2], np.repeat(["few", "many"], [6, 200])
+    result = refold.bootstrap(hits, segments=segment, n_resamples=99)
+    expected = stats.binomtest(0, 6).proportion_ci(method="wilson").high
+    assert result.confidence_interval.high[0] == pytest.approx(expected)
+
+
+def twins(role, missing):
+    """Two segments that measure the same units, of which the second lacks a share."""
+    r = np.random.default_rng(0)
+    unit = np.tile(np.arange(300), 2)
+    x = r.normal(size=300)[unit] + 0.1 * r.normal(size=600)
+    data = pd.DataFrame({role: unit, "x": x, "side": np.repeat(["l", "r"], 300)})
+    return data[(data.side == "l") | (r.random(600) >= missing)]
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize("role", ["groups", "time"])
+def test_units_that_span_segments_keep_their_dependence(role, missing):
+    data = twins(role, missing)
+    result = refold.bootstrap(data, "mean(x)", segments="side", rng=0, **{role: role})
+    wide = data.pivot(index=role, columns="side", values="x")
+    expected = (wide - wide.mean()).fillna(0).corr().l.r
+    # Each keeps its own size, so some draws are not shared, least of all blocks that have gaps.
+    lost = 0.005 if not missing else 0.04 if role == "groups" else 0.15
+    assert expected - lost < np.corrcoef(result.replicates.T)[0, 1] < expected + 0.01
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_max_t_counts_twin_segments_as_one_and_unrelated_ones_as_two(verb):
+    def critical(**design):
+        result = verb(twins("user", 0), "mean(x)", segments="side", adjust="maxT", rng=0, **design)
+        return np.mean(np.diff(result.confidence_interval, axis=0) / 2 / result.standard_error)
+
+    assert critical(groups="user") == pytest.approx(2.02, abs=0.07)
+    assert critical() == pytest.approx(stats.norm.isf((1 - 0.95**0.5) / 2), abs=0.07)
+
+
+def test_segments_of_equal_size_do_not_share_draws_by_accident():
+    x = np.tile(np.arange(2000) % 2, 2)
+    result = refold.bootstrap(x, segments=np.arange(4000) // 2000, rng=0)
+    assert abs(np.corrcoef(result.replicates.T)[0, 1]) < 0.04
+
+
+def test_shared_draws_are_uniform_in_each_cell_whatever_the_chunk():
+    stream = SharedStream(0, "test", np.array([7, 2, 9, 4, 0]), 12)
+    lows, sizes = np.uint32([0, 0, 2, 2, 2]), np.uint32([2, 2, 3, 3, 3])
+    drawn = stream.integers(range(7200), lows, sizes)
+    counts = np.unique(drawn, axis=0, return_counts=True)[1]
+    assert len(counts) == 2**2 * 3**3 and stats.chisquare(counts).pvalue > 0.001
+    np.testing.assert_array_equal(stream.integers(range(5, 9), lows, sizes), drawn[5:9])
+
+
+@pytest.mark.parametrize("statistic", ["mean(x)", "sum(x)"])
+def test_a_segment_of_a_survey_is_a_domain(statistic):
+    r = np.random.default_rng(0)
+    psu = np.arange(240) // 4
+    data = pd.DataFrame({"psu": psu, "stratum": psu // 2, "part": r.choice(3, 240)})
+    data["x"] = data.stratum + r.normal(size=240)
+    expected = []
+    for _, rows in data.groupby("part"):  # the linearised error, with zeros outside the domain
+        terms = rows.x if statistic == "sum(x)" else (rows.x - rows.x.mean()) / len(rows)
+        totals = np.bincount(rows.psu, terms, 60)
+        expected.append(np.linalg.norm(totals[::2] - totals[1::2]))
+    for verb in VERBS:
+        result = verb(data, statistic, segments="part", groups="psu", strata="stratum", rng=0)
+        np.testing.assert_allclose(result.standard_error, expected, rtol=0.03)
+
+
+def test_the_size_of_a_segment_is_binomial():
+    result = refold.bootstrap(experiment(), "count(x)", segments="app", rng=0)
+    share = result.estimate / 600
+    np.testing.assert_allclose(result.standard_error, np.sqrt(600 * share * (1 - share)), rtol=0.03)
+
+
+@pytest.mark.parametrize("adjust", ["maxT", "holm"])
+@pytest.mark.parametrize("verb", VERBS)
+def test_what_a_segment_cannot_give_is_empty(verb, adjust):
+    data = experiment()
+    data = data[
+        ~((data.land == "DE") & (data.arm == "a") | (data.land == "FR") & (data.arm == "b"))
+    ]
+    statistics = {"all": "mean(x)", "some": "mean(x, where=land != 'US')"}
+    result = verb(data, statistics, by="arm", segments="land", adjust=adjust, rng=0)
+    table = result.to_frame().set_index(["segment", "statistic", "sample"])
+    full = [("FR", "all", "c"), ("FR", "some", "c"), ("US", "all", "b"), ("US", "all", "c")]
+    assert len(table) == 12 and list(table.dropna().index) == full
+    assert table.drop(full)[["estimate", "low", "high", "pvalue_adjusted"]].isna().all(axis=None)
+    assert table.n["FR", "all", "b"] == sum((data.land == "FR") & (data.arm == "a"))
+    if adjust == "holm":
+        assert table.pvalue_adjusted.min() == pytest.approx(min(4 * table.pvalue.min(), 1))
+    text = str(pickle.loads(pickle.dumps(result)))
+    assert "no rows of the sample 'a'" in " ".join(text.split()) and "meets the" in text
+    samples = result.samples.to_frame().set_index(["segment", "statistic", "sample"])
+    assert len(samples) == 18 and samples.n["FR", "all", "b"] == 0
+
+
+def test_a_segment_of_one_class_keeps_the_positive_class():
+    data = {"y": [1, 2, 2, 1, 1, 1], "p": [0.2, 0.7, 0.9, 0.1, 0.2, 0.3]}
+    statistics = ["brier(y, p)", "auc(y, p)", lambda rows: 1 / (2 in rows["y"])]
+    result = refold.bootstrap(data, statistics, segments=[0, 0, 0, 1, 1, 1], n_resamples=99)
+    expected = [0.14 / 3, roc_auc_score([1, 2, 2], data["p"][:3]), 1, 0.14 / 3, np.nan, np.nan]
+    np.testing.assert_allclose(result.estimate, expected)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_missing_values_can_take_a_segment_from_one_statistic(verb):
+    data = experiment().assign(y=lambda data: data.w.where(data.land != "FR"))
+    result = verb(data, ["mean(y)", "mean(x)"], segments="land", nan_policy="omit")
+    np.testing.assert_allclose(result.estimate, data.groupby("land")[["y", "x"]].mean().values.flat)
+
+
+def test_a_series_too_short_for_the_blocks_is_empty():
+    x = np.random.default_rng(0).normal(size=64)
+    result = refold.bootstrap(x, block=5, segments=np.arange(64) >= 60, n_resamples=99)
+    np.testing.assert_allclose(result.estimate, [x[:60].mean(), np.nan])
+
+
+def test_memory_does_not_grow_with_the_segments():
+    r = np.random.default_rng(0)
+    x, user, peaks = r.normal(size=60_000), r.integers(30_000, size=60_000), []
+    for count in (2, 2, 100):  # the first call loads the kernels
+        tracemalloc.start()
+        refold.bootstrap(x, segments=r.integers(count, size=len(x)), groups=user, n_resamples=39)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 2 * peaks[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"segments": "arm", "by": "arm"}, "nothing to compare within"),
+        ({"segments": "user", "groups": "user"}, "No segment has two groups"),
+        ({"segments": "app", "statistic": "mean(log(x - 5))"}, "no finite value in row"),
+        ({"segments": "app", "groups": "user", "time": "w"}, "has no effect beside"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(refold.InputError, match=message):
+        refold.bootstrap(experiment(), **{"statistic": "mean(x)"} | options)
