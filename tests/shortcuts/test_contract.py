@@ -299,6 +299,15 @@ def test_tied_neighbours_are_those_the_model_picks(name, design, scheme):
     check_served(*job_and_targets(CANDIDATES[name], design, scheme))
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("name", ["neighbours-by-distance", "votes-scaled"])
+def test_neighbours_among_reordered_rows_are_the_same(name, scheme, monkeypatch):
+    monkeypatch.setattr("refold.shortcuts.neighbours.search._WORTH_ORDERING", 0)
+    monkeypatch.setattr("refold.shortcuts.neighbours.search._BRUTE_ROWS", 0)
+    monkeypatch.setattr("refold.shortcuts.neighbours.search._LEAF_ROWS", 2)
+    check_served(*job_and_targets(CANDIDATES[name], "plain", scheme))
+
+
 @pytest.mark.parametrize("name", ["linear-all", "linear", "ridge-scaled", "votes", "discriminant"])
 @pytest.mark.parametrize("scheme", ["groups", "time"])
 def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):

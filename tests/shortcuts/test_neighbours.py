@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
 
 import refold
@@ -19,7 +20,7 @@ def tied(n, seed=0):
 @pytest.mark.parametrize("size", [1, 4])
 @pytest.mark.parametrize("k", [1, 3])
 def test_each_row_gets_nearest_rows_from_outside_its_own_group(k, size, monkeypatch):
-    monkeypatch.setattr("refold.shortcuts.neighbours.CHUNK_BYTES", 2**14)
+    monkeypatch.setattr("refold.shortcuts.neighbours.search.CHUNK_BYTES", 2**14)
     (X, _), groups = tied(N), np.arange(N) // size
     distances = np.where(groups[:, None] == groups, np.inf, cdist(X, X))
     result = refold.cross_validate(KNeighborsRegressor(k), X, X[:, 0], cv="loo", groups=groups)
@@ -72,3 +73,18 @@ def test_a_few_ties_among_many_rows_are_still_those_of_refitting():
     for row in range(9):
         refitted = clone(model).fit(np.delete(X, row, axis=0), np.delete(y, row))
         assert result.predictions[row] == refitted.predict(X[[row]])
+
+
+@pytest.mark.parametrize("layout", ["mixed", "tied", "one region"])
+def test_one_search_serves_large_folds_of_few_columns(layout, monkeypatch):
+    r, model = np.random.default_rng(0), KNeighborsRegressor(3, weights="distance")
+    X, y, fold = r.normal(size=(600, 2)), r.normal(size=600), np.arange(600) % 4
+    if layout == "tied":
+        X = X.round(1)
+    elif layout == "one region":  # of one fold's rows, which no probe meets
+        X[4:200:4] += 100
+        monkeypatch.setattr("refold.shortcuts.neighbours.search._PROBES", 1)
+    monkeypatch.setattr("refold.shortcuts.neighbours.search.NeighbourSearch._on_split", None)
+    cv = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(4)]
+    found = refold.cross_validate(model, X, y, cv=cv).predictions
+    np.testing.assert_allclose(found, cross_val_predict(model, X, y, cv=cv))

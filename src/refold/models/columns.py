@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Columns:
 def read_columns(X: Container, check: bool = True) -> Columns:
     """Split a frame or a 2-D array. `check` refuses missing and infinite cells."""
     keys = column_names(X) if is_table(X) else range(X.shape[1])
-    names, numeric = names_of(keys), X
+    names, numeric = names_of(keys) if is_table(X) else list(_numbered(len(keys))), X
     text: dict[int, Labels] = {}
     if not _all_numeric(X):
         cells = [X[key] if is_table(X) else X[:, key] for key in keys]
@@ -64,6 +65,12 @@ def is_categorical(values: Container, what: str = "A column") -> bool:
 def names_of(keys: Iterable[Any]) -> list[str]:
     """The columns' names, with "x0", "x1" and so on for numbered ones."""
     return [key if isinstance(key, str) else f"x{key}" for key in keys]
+
+
+@lru_cache(maxsize=1)
+def _numbered(count: int) -> tuple[str, ...]:
+    """The names of an array's columns. Making thousands takes as long as a fit to few rows."""
+    return tuple(names_of(range(count)))
 
 
 def _all_numeric(X: Container) -> bool:

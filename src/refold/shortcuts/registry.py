@@ -56,7 +56,7 @@ FAMILIES = {
     ),
     "neighbours": ShortcutFamily(
         ("sklearn.neighbors:KNeighborsClassifier", "sklearn.neighbors:KNeighborsRegressor"),
-        held_out="neighbours:NeighboursShortcut",
+        held_out="neighbours.shortcut:NeighboursShortcut",
     ),
     "LDA": ShortcutFamily(
         ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",), held_out="lda:LdaShortcut"

@@ -135,7 +135,8 @@ class WideRoute(Route):
     def _kernels(self, grid: AlphaGrid, train: Ints, test: Ints) -> tuple[Floats, Floats]:
         """Inner products of the weighted training rows with themselves and with the test rows."""
         shares = self.weights[train] / self.weights[train].sum()
-        is_weighted = grid.steps.products == "powers"  # a pipeline's scaler takes no weights
+        # A pipeline's scaler takes no weights.
+        is_weighted = grid.steps.products == "powers" or self.job.data.design.weights is None
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
         rows = np.concatenate([train, np.setdiff1d(test, train)])
         size, places = max(512, 2**16 // len(self.weights)), np.empty(len(self.weights), dtype=int)
@@ -145,11 +146,12 @@ class WideRoute(Route):
             block = self.working.values[:, as_slice(columns)][rows]
             block[len(train) :] -= centre(block[: len(train)], shares)
             if grid.steps.scaling != "none":
-                means = scaler_shares @ block[: len(train)]
-                variances = scaler_shares @ np.square(block[: len(train)]) - means**2
+                variances = scaler_shares @ np.square(block[: len(train)])
+                if scaler_shares is not shares:
+                    variances -= np.square(scaler_shares @ block[: len(train)])
                 block *= 1 / np.sqrt(np.where(variances > 0, variances, 1))
-            else:
-                block *= self.working.units[1 + columns]
+            elif ((units := self.working.units[1 + columns]) != 1).any():
+                block *= units
             kernel += block @ block.T
         roots = np.sqrt(self.weights[train])[:, np.newaxis]
         kernel = roots * kernel[: len(train)]
