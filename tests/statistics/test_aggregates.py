@@ -9,17 +9,29 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from typer.testing import CliRunner
 
-from refold import Blocks, InputError, bootstrap, cross_validate, jackknife, permutation_test
+from refold import (
+    Blocks,
+    InputError,
+    bootstrap,
+    compare,
+    cross_validate,
+    jackknife,
+    permutation_test,
+)
 from refold.cli.app import app
 from refold.data.design import Design
+from refold.data.labels import encode
 from refold.schemes.units import Units
 from refold.scoring.heldout import Prediction, Truth
+from refold.scoring.metric_lookup import resolve_metrics
 from refold.scoring.metrics import METRICS
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.compiled import Compiled, Sample
@@ -41,6 +53,17 @@ def macro(function):
     return partial(function, average="macro", zero_division=0)
 
 
+def specificity(truth, guess, **weights):
+    tables = metrics.multilabel_confusion_matrix(truth, guess, **weights)
+    shares = tables[:, 0, 0] / tables[:, 0].sum(axis=1)
+    return shares[1] if len(shares) == 2 else shares.mean()
+
+
+def calibration_slope(truth, p, sample_weight=None):
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-13)
+    return model.fit(np.c_[special.logit(p)], truth, sample_weight).coef_.item()
+
+
 # The columns that each aggregate is given, its value according to another library, and its setting.
 CASES = {
     "mean": ("x", np.mean),
@@ -48,6 +71,8 @@ CASES = {
     "count": ("x", lambda x: np.sum(x > 0), "where=x > 0"),  # that of all rows is no estimate
     "var": ("x", lambda x: pd.Series(x).var()),
     "std": ("x", lambda x: pd.Series(x).std()),
+    "skew": ("x", lambda x: pd.Series(x).skew()),
+    "kurtosis": ("x", lambda x: pd.Series(x).kurt()),
     "cov": ("x y", lambda x, y: np.cov(x, y)[0, 1]),
     "corr": ("x y", lambda x, y: np.corrcoef(x, y)[0, 1]),
     "spearman": ("x y", lambda x, y: stats.spearmanr(x, y).statistic),
@@ -59,6 +84,7 @@ CASES = {
     "mse": ("y x", metrics.mean_squared_error),
     "rmse": ("y x", metrics.root_mean_squared_error),
     "mae": ("y x", metrics.mean_absolute_error),
+    "mape": ("price forecast", metrics.mean_absolute_percentage_error),
     "r2": ("y x", metrics.r2_score),
     "error": ("truth guess", of_yes(metrics.zero_one_loss)),
     "accuracy": ("truth guess", of_yes(metrics.accuracy_score)),
@@ -68,6 +94,12 @@ CASES = {
     "recall": ("truth guess", of_yes(metrics.recall_score)),
     "f1": ("truth guess", of_yes(metrics.f1_score)),
     "auc": ("truth p", of_yes(metrics.roc_auc_score)),
+    "specificity": ("truth guess", of_yes(metrics.recall_score, pos_label=False)),
+    "balanced_accuracy": ("truth guess", metrics.balanced_accuracy_score),
+    "mcc": ("truth guess", metrics.matthews_corrcoef),
+    "kappa": ("truth guess", metrics.cohen_kappa_score),
+    "average_precision": ("truth p", of_yes(metrics.average_precision_score)),
+    "calibration_slope": ("truth p", of_yes(calibration_slope)),
 }
 OF_SEVERAL_CLASSES = {
     "error": ("kind called", metrics.zero_one_loss),
@@ -75,6 +107,10 @@ OF_SEVERAL_CLASSES = {
     "precision": ("kind called", macro(metrics.precision_score)),
     "recall": ("kind called", macro(metrics.recall_score)),
     "f1": ("kind called", macro(metrics.f1_score)),
+    "specificity": ("kind called", specificity),
+    "balanced_accuracy": ("kind called", metrics.balanced_accuracy_score),
+    "mcc": ("kind called", metrics.matthews_corrcoef),
+    "kappa": ("kind called", metrics.cohen_kappa_score),
 }
 
 
@@ -96,6 +132,11 @@ def each(condition=lambda record: True):
     return pytest.mark.parametrize("case", chosen, ids=lambda case: case.expression)
 
 
+def is_fitted(record):
+    """Whether it is a logistic slope, which has no value where a few rows separate the classes."""
+    return record.better == "nearer 1"
+
+
 def simulated(n, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(0.3, size=n)
@@ -103,7 +144,8 @@ def simulated(n, seed=0):
     answers, kinds = np.array(["no", "yes"]), np.array(["a", "b", "c"])
     classes = {"truth": answers[(y > 0.3) * 1], "guess": answers[(p > 0.55) * 1]}
     several = {"kind": kinds[np.digitize(y, [0, 1])], "called": kinds[np.digitize(x, [0, 0.6])]}
-    return {"x": x, "y": y, "p": p, **classes, **several}
+    positive = {"price": np.exp(y / 4), "forecast": np.exp(x / 4)}
+    return {"x": x, "y": y, "p": p, **classes, **several, **positive}
 
 
 def value(expression, table):
@@ -153,7 +195,7 @@ def test_the_jackknife_leaves_out_each_group_and_recomputes(case):
     np.testing.assert_allclose(found, list(map(case, rest)), rtol=1e-10)
 
 
-@each(lambda record: len(record.arguments) == 2)
+@each(lambda record: len(record.arguments) == 2 and not is_fitted(record))
 def test_a_shuffle_gives_the_references_values_on_every_permutation(case):
     rows = [
         np.flatnonzero(TABLE["kind"] == kind)[k]
@@ -174,7 +216,7 @@ def test_a_shuffle_gives_the_references_values_on_every_permutation(case):
 
 @each(lambda record: record.better)
 def test_a_metric_of_good_predictions_beats_chance_in_its_own_direction(case):
-    side = "greater" if case.record.better == "higher" else "less"
+    side = "less" if case.record.better == "lower" else "greater"
     options = {"alternative": side, "n_resamples": 199, "rng": 0}
     assert (
         permutation_test(TABLE, case.expression, shuffle=case.columns[0], **options).pvalue < 0.02
@@ -195,13 +237,14 @@ def test_a_metric_alone_is_not_tested_for_being_zero(case):
 def test_the_default_interval_holds_the_value_and_stays_within_the_bounds(case):
     low, high = case.record.bounds
     for seed in range(3):
-        result = bootstrap(simulated(12, seed), case.expression, n_resamples=199, rng=0)
+        table = simulated(40 if is_fitted(case.record) else 12, seed)
+        result = bootstrap(table, case.expression, n_resamples=199, rng=0)
         interval = result.confidence_interval
         assert low <= interval.low <= result.estimate <= interval.high <= high
         assert interval.low < interval.high
 
 
-@each(lambda record: record.better)
+@each(lambda record: record.better and not is_fitted(record))
 def test_perfect_predictions_reach_a_metrics_bound(case):
     truth = TABLE[case.columns[0]]
     perfect = (truth == "yes") * 1.0 if case.columns[1] == "p" else truth
@@ -241,7 +284,8 @@ def influences(expression, table):
 
 @each(lambda record: not record.is_order_statistic)
 def test_influences_match_the_jackknifes(case):
-    table = simulated(600)
+    # A high power needs more rows before one row's effect on it is nearly linear.
+    table = simulated(4000 if case.name in ("skew", "kurtosis") else 600)
     left_out = jackknife(table, case.expression).replicates
     expected = left_out.mean() - left_out
     found = influences(case.expression, table)
@@ -299,7 +343,8 @@ class SavedClasses(ClassifierMixin, BaseEstimator):
 @each(lambda record: record.better)
 def test_cross_validate_gives_the_value_of_the_expression(case):
     truth, other = case.columns
-    model = SavedNumbers(other) if other == "x" else SavedClasses(other.replace("p", "guess"))
+    is_numbers = case.record.task == "regression"
+    model = SavedNumbers(other) if is_numbers else SavedClasses(other.replace("p", "guess"))
     tested = {name: column[20:] for name, column in TABLE.items()}
     result = cross_validate(
         model, np.c_[ROW], TABLE[truth], cv=[(ROW[:20], ROW[20:])], metric=case.name
@@ -357,6 +402,69 @@ def test_a_precision_of_few_calls_is_unsure():
 def test_arguments_of_the_wrong_kind_are_refused(expression, message):
     with pytest.raises(InputError, match=message):
         bootstrap(TABLE, expression)
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.parametrize("name", ["specificity", "balanced_accuracy", "mcc", "kappa"])
+@pytest.mark.parametrize("called", ["aabbbdaa", "aaaaaaaa", "bbbcccaa"])
+def test_classes_that_one_column_lacks_count_as_in_scikit_learn(name, called):
+    table = {"kind": np.array(list("aaabbbcc")), "called": np.array(list(called))}
+    case = Case(name, *OF_SEVERAL_CLASSES[name])
+    assert value(case.expression, {k: np.tile(v, 5) for k, v in table.items()}) == pytest.approx(
+        case(table)
+    )
+    y = np.array(list("aaaabbc") * 3)
+    result = cross_validate(DummyClassifier(), np.c_[range(21)], y, cv=3, metric=name, rng=0)
+    assert result.estimate == pytest.approx(case.reference(y, ["a"] * 21))
+
+
+@each(lambda record: record.better)
+def test_a_metric_with_weights_and_a_condition_is_that_of_the_weighted_rows(case):
+    table = {**TABLE, "w": np.random.default_rng(3).uniform(1, 4, N), "row": ROW}
+    options = {"weights": "w", "groups": USER, "n_resamples": 3, "method": "percentile", "rng": 0}
+
+    def of_rows(table, weights):
+        rows = table["row"] >= 9
+        return case({name: table[name][rows] for name in table}, sample_weight=weights[rows])
+
+    found = bootstrap(table, [f"{case.expression[:-1]}, where=row >= 9)", of_rows], **options)
+    np.testing.assert_allclose(*np.vstack([found.estimate, found.replicates]).T, rtol=1e-9)
+
+
+@each(lambda record: record.sklearn_function)
+def test_scikit_learns_function_takes_the_named_metrics_path(case):
+    function = getattr(metrics, case.record.sklearn_function)
+    labels = encode("y", TABLE["truth"]) if case.record.task == "classification" else None
+    assert resolve_metrics(function, labels, 1, None, False) == (METRICS[case.name],)
+
+
+@pytest.mark.parametrize("name", ["balanced_accuracy", "mcc", "kappa", "average_precision"])
+def test_no_errors_in_a_few_rows_still_leave_doubt(name):
+    y = np.arange(40) % 2
+    held = cross_validate(GaussianNB(), np.c_[y + ROW[:40] / 99], y, cv=2, metric=name, rng=0)
+    for result in (held, bootstrap({"y": y}, f"{name}(y, y)", n_resamples=99, rng=0)):
+        low, high = result.confidence_interval
+        assert 0.5 < low < 0.95 and high == pytest.approx(1)
+
+
+def test_a_clearly_negative_agreement_has_a_negative_interval():
+    table = {**TABLE, "guess": TABLE["guess"] == "no", "truth": TABLE["truth"] == "yes"}
+    found = bootstrap(table, ["mcc(truth, guess)", "kappa(truth, guess)"], n_resamples=199, rng=0)
+    assert (found.confidence_interval.high < -0.1).all()
+
+
+def test_a_calibration_slope_needs_overlap_and_ranks_no_models():
+    for p in ([0.1, 0.2, 0.6, 0.7], [0.1, 0.5, 0.5, 0.7], [0.3] * 4):
+        with pytest.raises(InputError, match="no finite value"):
+            bootstrap({"y": [0, 0, 1, 1], "p": p}, "calibration_slope(y, p)")
+    models = {"one": GaussianNB(), "other": DummyClassifier()}
+    with pytest.raises(InputError, match="better nearer 1"):
+        compare(models, np.c_[TABLE["x"]], TABLE["truth"], metric="calibration_slope")
+
+
+def test_signs_are_not_flipped_to_test_a_skew():
+    with pytest.raises(InputError, match="Flipping signs"):
+        permutation_test(TABLE, "skew(x)")
 
 
 def test_a_record_is_all_that_a_new_aggregate_needs_even_with_three_factors(monkeypatch):

@@ -173,11 +173,9 @@ class _Lookup:
         return replace(found, directed=self.higher is not None)
 
     def _sklearn_function(self, function: Any) -> Metric:
-        name, is_bare = _sklearn_name(function), not isinstance(function, partial)
+        name = _sklearn_name(function)
         if same := self._same_as(function):
             return same
-        if is_bare and name == "average_precision_score" and self.classes:
-            return replace(self._named("average_precision"), name=name)
         by_parameter = _NEEDS_OF_PARAMETER.get(_second_parameter(function), "values")
         needs = _NEEDS_OF_FUNCTION.get(name, by_parameter) if self.classes else "values"
         return self._function(name, function, needs, name.endswith(("_score", "_corrcoef")))

@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from refold.data.types import Array, Floats
+from refold.inference.interval import UNBOUNDED
 from refold.scoring.heldout import Clusters, Needs, Prediction, Truth
 from refold.statistics.aggregates import AGGREGATES, Aggregate
 from refold.statistics.classes import likelihood_floor
@@ -40,9 +41,11 @@ class Metric:
     name: str
     needs: Needs = "values"
     form: Form = "loss"  # what users see: the loss, its root, 1 - loss, or -loss
+    span: float = 1  # a complement is 1 - span × loss, so that a score from -1 to 1 is a rate
     support: Literal["positive", "rate", "any"] = "any"  # the values that the loss can take
     pooled: bool = True  # or else taken in each split, and averaged by size
     per_row: bool = False  # whether each term depends on its own row alone
+    is_biased_in_splits: bool = False  # whether few rows flatter it, so that all are needed too
     directed: bool = True  # whether it is known which way is better
     uses_positive: bool = False  # whether it depends on which of two classes is positive
     power: int = 0  # of a regressor's errors, with which the loss grows
@@ -56,14 +59,14 @@ class Metric:
         if self.form == "root":
             return np.sqrt(loss)
         if self.form == "complement":
-            return 1 - loss
+            return 1 - self.span * loss
         return -loss if self.form == "negative" else loss
 
     def derivative(self, loss: float) -> float:
         """The derivative of the score that users see, by the loss."""
         if self.form == "root":
             return 0.5 / np.sqrt(loss) if loss > 0 else 0.0
-        return -1.0 if self.greater_is_better else 1.0
+        return -self.span if self.greater_is_better else 1.0
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         """Each held-out row's term. It is NaN where the metric is undefined."""
@@ -127,25 +130,43 @@ class NamedMetric(Metric):
 
         A macro average leaves out the classes whose loss is undefined.
         """
-        if truth.classes is None or self.aggregate.over_classes is None:
+        way = self.aggregate.over_classes
+        if truth.classes is None or way is None:
             return losses_of(None)
-        if len(truth.classes) == 2:
+        if len(truth.classes) == 2 and way != "balanced":
             return losses_of(truth.positive)
+        if way == "added":
+            return losses_of(None)
         of_classes = map(losses_of, range(len(truth.classes)))
-        if self.aggregate.over_classes == "added":
-            return sum(of_classes)
         total, count = np.zeros(()), np.zeros(())
         for losses in of_classes:
             is_defined = ~np.isnan(losses)
             total, count = total + np.where(is_defined, losses, 0), count + is_defined
         return total / count
 
+    def _averaged(
+        self, call: Call, truth: Truth, prediction: Prediction, label: int | None, by_split: bool
+    ) -> Array:
+        """The column that an aggregate of the definition is the mean of: for one class or, if they
+        are added up and `label` is None, for all."""
+
+        def column_of(label: int | None) -> Array:
+            columns = [_in_rows(node, truth.y, prediction, label) for node in call.arguments]
+            if not call.aggregate.ignores_shift:
+                return columns[0]
+            deviations = [_deviations(column, truth, by_split) for column in columns]
+            return np.multiply(deviations[0], deviations[-1], out=deviations[0])
+
+        if label is None and truth.classes is not None and self.aggregate.over_classes:
+            return reduce(np.add, map(column_of, range(len(truth.classes))))
+        return column_of(label)
+
 
 class _MeanLoss(NamedMetric):
     """The mean of a loss for each row."""
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
-        losses_of = partial(_in_rows, self.tree.arguments[0], truth.y, prediction)
+        losses_of = partial(self._averaged, self.tree, truth, prediction, by_split=False)
         return self._over_classes(truth, losses_of)
 
 
@@ -183,9 +204,7 @@ class _FunctionOfMeans(NamedMetric):
         averaged: list[tuple[Any, Array]] = []
 
         def value_of(call: Call) -> Value:
-            column = _in_rows(call.arguments[0], truth.y, prediction, label)
-            if call.aggregate.is_variance:
-                column = _squared_deviations(column, truth, by_split)
+            column = self._averaged(call, truth, prediction, label, by_split)
             averaged.append((np.float64(mean(column)), column))
             return Value(averaged[-1][0], 0.0, {} if by_split else {len(averaged) - 1: 1.0})
 
@@ -197,21 +216,26 @@ class _FunctionOfMeans(NamedMetric):
             # A macro average still leaves out a class that is neither true nor predicted.
             occurs = mean((truth.y == label) | (prediction.values == label)) > 0
             is_binary = truth.classes is not None and len(truth.classes) == 2
-            if_undefined = np.where(occurs | is_binary, 1.0, np.nan)
+            if_undefined = np.where(occurs | is_binary | (label is None), 1 / self.span, np.nan)
         return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
 
     def n_trials(self, truth: Truth, prediction: Prediction) -> float:
-        """The rows of the positive class, or fewer if the rate is out of fewer, as precision is."""
+        """The rows that a perfect model's rate is out of, or fewer if this one's is, as precision
+        can be. For a metric of all the classes, the smallest one decides."""
         sizes = _class_sizes(truth)
-        if len(sizes) > 2:
-            return max(sizes.min(), 1)
+        if len(sizes) > 2 or not self.uses_positive:
+            return max(sizes.min(), 1) * self.span
         divisor = aggregates_in(self.tree)[-1].arguments[0]
-        n_counted = np.count_nonzero(_in_rows(divisor, truth.y, prediction, truth.positive))
-        return max(min(sizes[truth.positive], n_counted / truth.n_repeats), 1)
+        both = prediction, Prediction(truth.y)
+        counted = (_in_rows(divisor, truth.y, each, truth.positive) for each in both)
+        return max(min(map(np.count_nonzero, counted)) / truth.n_repeats, 1)
 
 
 class _OfRanks(NamedMetric):
-    """1 - an aggregate of ranks, in each split alone: different fits' scores share no scale."""
+    """An aggregate with an algorithm of its own.
+
+    One of scores is taken in each split alone, because different fits' scores share no scale.
+    """
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         bounds = truth.bounds[[0, -1]] if self.pooled else truth.bounds
@@ -224,10 +248,15 @@ class _OfRanks(NamedMetric):
                 span = slice(bounds[split], bounds[split + 1])
                 arguments = (column[span] for column in (*columns, truth.shares))
                 value, influences = self.aggregate.ranks.in_one_sample(*arguments)
-                np.subtract(1 - value, influences, out=terms[span])
-            return terms
+                np.add(value, influences, out=terms[span])
+            return np.subtract(1, terms, out=terms) if self.greater_is_better else terms
 
         return self._over_classes(truth, terms_of)
+
+    def fold_losses(self, truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
+        if self.pooled:
+            terms = replace(self, pooled=False).terms(truth, prediction)
+        return truth.fold_means(terms)
 
 
 def _in_rows(node: Node, y: Array, prediction: Prediction, label: int | None = None) -> Any:
@@ -260,12 +289,12 @@ def _column(name: Any, y: Array, prediction: Prediction, label: int | None) -> A
     return prediction.read(_NEEDS_OF_KIND[name])[:, label]
 
 
-def _squared_deviations(values: Array, truth: Truth, by_split: bool) -> Floats:
+def _deviations(values: Array, truth: Truth, by_split: bool) -> Floats:
     """From the mean of all, or of each split. Taking one value off first makes equal ones 0."""
     first = truth.spread(values[truth.bounds[:-1]]) if by_split else values[0]
     values = np.subtract(values, first, dtype=float)
     values -= truth.spread(truth.fold_means(values)) if by_split else truth.mean(values)
-    return np.square(values, out=values)
+    return values
 
 
 def _class_sizes(truth: Truth) -> Floats:
@@ -277,7 +306,7 @@ def _as_loss(aggregate: Aggregate) -> tuple[Call, Form]:
     """A metric's definition as a loss, and the form that turns that back into the metric."""
     tree = replace(definition(aggregate), defines=None)  # `_of_class` deals with 0 / 0 itself
     inner: Any = tree.arguments[-1]
-    if aggregate.better == "lower":
+    if aggregate.better != "higher":
         return (inner, "root") if tree.name == "sqrt" else (tree, "loss")
     if tree.name == "-" and tree.arguments[0] == _ONE:
         return inner, "complement"
@@ -288,14 +317,21 @@ def _as_loss(aggregate: Aggregate) -> tuple[Call, Form]:
 
 def _named_metric(aggregate: Aggregate) -> NamedMetric:
     tree, form = _as_loss(aggregate)
+    low, high = aggregate.bounds
+    is_rate = aggregate.scale in ("rate", "agreement")
+    span = high - low if is_rate else 1
+    tree = tree if span == 1 else Call("/", (tree, Constant(span)))
     per_row = is_aggregate(tree) and tree.aggregate.is_linear
     kind = _MeanLoss if per_row else _OfRanks if aggregate.ranks else _FunctionOfMeans
     return kind(
         name=aggregate.name,
         needs=_NEEDS_OF_KIND.get(list(aggregate.arguments.values())[-1], "values"),
         form=form,
-        support="rate" if aggregate.scale == "rate" else "positive",
-        pooled=not aggregate.ranks,
+        span=span,
+        support="rate" if is_rate else "any" if (low, high) == UNBOUNDED else "positive",
+        pooled="score" not in aggregate.arguments.values(),
+        is_biased_in_splits=aggregate.is_biased,
+        directed=aggregate.better in ("lower", "higher"),
         per_row=per_row,
         uses_positive=aggregate.over_classes == "macro",
         power=aggregate.error_power,

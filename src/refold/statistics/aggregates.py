@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Literal
 
 from refold.statistics import moments
+from refold.statistics.classifiers import AveragePrecision, CalibrationSlope
 from refold.statistics.moments import Feature, Finish
 from refold.statistics.ranks import Auc, Spearman, Window
 
@@ -50,7 +51,7 @@ class Aggregate:
 
     - From sums: `features` lists the products of its arguments that are summed over the rows, and
       `finish` turns those sums into the value and its gradient.
-    - From the order of the rows, by the algorithm `ranks`.
+    - From the order of the rows, or from all of them at once, by the algorithm `ranks`.
     - By a `definition`: an expression of other aggregates, in the names of its arguments. That of
       a classifier's metric may also name `correct`, which is 1 where the predicted class is the
       true one, and `likelihood`, the probability that was given to the true class.
@@ -67,17 +68,20 @@ class Aggregate:
     ranks: Any = None
     definition: str | None = None
     # With two classes it is the positive one's. With more, it is the mean of each class's value
-    # ("macro"), or each row's term is added up over the classes.
-    over_classes: Literal["macro", "added"] | None = None
+    # ("macro"), or each aggregate of its definition is added up over the classes ("added"). A
+    # "balanced" one is the mean over the classes that are ever true, even if there are only two.
+    over_classes: Literal["macro", "added", "balanced"] | None = None
     zero_if_undefined: bool = False  # 0 / 0 counts as 0, as it does in scikit-learn
 
     # For intervals. The bounds of a classifier's metric are those for two classes.
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    scale: Literal["linear", "log", "atanh", "rate", "quantile"] = "linear"
+    # An "agreement" is a ratio: what is agreed on beyond chance, over the most that could be.
+    scale: Literal["linear", "log", "atanh", "rate", "agreement", "quantile"] = "linear"
 
     # For scoring models. An aggregate with a direction is a metric. If it has a definition, that is
     # a function of means, sums and variances, each of which is taken as a weighted mean of rows.
-    better: Literal["lower", "higher"] | None = None
+    better: Literal["lower", "higher", "nearer 1"] | None = None
+    is_biased: bool = False  # it flatters on as few rows as a split may have
     error_power: int = 0  # a regressor's loss grows with this power of its errors
     sklearn_function: str | None = None  # the one with the same value under its default settings
 
@@ -116,6 +120,9 @@ _spread = partial(Aggregate, bounds=_NOT_NEGATIVE, scale="log", ignores_shift=Tr
 _quantile = partial(Aggregate, scale="quantile")
 _loss = partial(Aggregate, bounds=_NOT_NEGATIVE, better="lower")
 _rate = partial(Aggregate, bounds=(0.0, 1.0), scale="rate", better="higher")
+_agreement = partial(
+    Aggregate, bounds=(-1.0, 1.0), scale="agreement", better="higher", over_classes="added"
+)
 
 # fmt: off
 _TABLE = (
@@ -129,7 +136,11 @@ _TABLE = (
             features=lambda x: [(x,), (x, x)], finish=moments.covariance),
     _spread("std", "standard deviation", _X, setting=Setting(is_public=False),
             features=lambda x: [(x,), (x, x)], finish=moments.standard_deviation),
-    Aggregate("cov", "covariance", _X_AND_Y,
+    Aggregate("skew", "skewness", _X, features=lambda x: [(x,) * power for power in (1, 2, 3)],
+              finish=moments.skewness, ignores_shift=True, parity=-1),
+    Aggregate("kurtosis", "excess kurtosis", _X, finish=moments.kurtosis, ignores_shift=True,
+              features=lambda x: [(x,) * power for power in (1, 2, 3, 4)], parity=1),
+    Aggregate("cov", "covariance", _X_AND_Y, setting=Setting(is_public=False),
               features=lambda x, y: [(x,), (y,), (x, y)], finish=moments.covariance,
               ignores_shift=True, cross_product=CrossProduct("freedom")),
     Aggregate("corr", "Pearson's correlation", _X_AND_Y, bounds=(-1.0, 1.0), scale="atanh",
@@ -152,6 +163,9 @@ _TABLE = (
           error_power=2, sklearn_function="root_mean_squared_error"),
     _loss("mae", "mean absolute error", _NUMBERS, definition="mean(abs(truth - prediction))",
           error_power=1, sklearn_function="mean_absolute_error"),
+    _loss("mape", "mean absolute relative error", _NUMBERS, error_power=1,
+          definition="mean(abs((truth - prediction) / truth))",
+          sklearn_function="mean_absolute_percentage_error"),
     Aggregate("r2", "share of variance explained", _NUMBERS,
               definition="1 - mse(truth, prediction) / var(truth, 0)",
               bounds=(-math.inf, 1.0), better="higher", error_power=2, sklearn_function="r2_score"),
@@ -167,11 +181,26 @@ _TABLE = (
           definition="sum(truth * prediction) / sum(prediction)"),
     _rate("recall", "recall", _CLASSES, over_classes="macro", zero_if_undefined=True,
           definition="sum(truth * prediction) / sum(truth)"),
+    _rate("specificity", "specificity", _CLASSES, over_classes="macro", zero_if_undefined=True,
+          definition="sum((1 - truth) * (1 - prediction)) / sum(1 - truth)"),
+    _rate("balanced_accuracy", "balanced accuracy", _CLASSES, over_classes="balanced",
+          definition="sum(truth * prediction) / sum(truth)",
+          sklearn_function="balanced_accuracy_score"),
     _rate("f1", "F1 score", _CLASSES, over_classes="macro",
           definition="sum(truth * prediction) / sum((truth + prediction) / 2)"),
+    _agreement("mcc", "Matthews correlation", _CLASSES, zero_if_undefined=True,
+               definition="cov(truth, prediction, 0) / sqrt(var(truth, 0) * var(prediction, 0))",
+               sklearn_function="matthews_corrcoef"),
+    _agreement("kappa", "Cohen's kappa", _CLASSES, sklearn_function="cohen_kappa_score",
+               definition="cov(truth, prediction, 0) / "
+                          "(cov(truth, prediction, 0) + mean((truth - prediction)^2) / 2)"),
     _rate("auc", "area under the ROC curve", _SCORES, ranks=Auc, over_classes="macro",
           cross_product=CrossProduct("pairs", ranked=(False, True), centre=0.5),
           sklearn_function="roc_auc_score"),
+    _rate("average_precision", "average precision", _SCORES, ranks=AveragePrecision,
+          over_classes="macro", is_biased=True, sklearn_function="average_precision_score"),
+    Aggregate("calibration_slope", "calibration slope", _PROBABILITIES, ranks=CalibrationSlope,
+              over_classes="macro", better="nearer 1"),
 )
 # fmt: on
 

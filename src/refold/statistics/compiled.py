@@ -124,7 +124,7 @@ class Compiled:
 
         # Each chunk has a fixed cost for each sample. So that enough replicates share it, a chunk
         # gets the usual memory for every 50 samples, up to five times over.
-        min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // item_bytes)
+        min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // (item_bytes or 1))
         path = f"compiled ({', '.join(routes)})"
         return BoundStatistic(evaluate, item_bytes, path, min_chunk=min_chunk)
 

@@ -5,7 +5,7 @@ Only aggregates of sums and of ranks are left in them, and all their arguments a
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,11 @@ from refold.statistics.syntax import (
     restricted,
     rewritten,
     unrestricted,
+    walk,
 )
 from refold.statistics.value import Value, apply, macro_average
 
-# Operations that no user can type. All but the last apply to each row.
+# Operations that no user can type. All but the last two apply to each row.
 IS_ROW = "is a row"  # 1, whatever its argument holds
 IS_POSITIVE = "is positive"  # of a column of classes, and any others that share its two classes
 IS_CLASS = "is class"  # of a column of classes and a label
@@ -33,6 +34,7 @@ AGREE = "agree"  # of two columns of classes
 PROBABILITY = "probability"  # its argument, checked to lie between 0 and 1
 LIKELIHOOD = "likelihood"  # of whether the row is positive, and the probability that it is
 MACRO_AVERAGE = "macro average"  # of each class's value, and then each class's size
+TOTAL = "total"  # of each class's value
 
 
 @cache
@@ -73,37 +75,62 @@ def _expanded_call(call: Call) -> Node:
         bound["correct"] = Call(AGREE, tuple(classes.values()))
     if call.aggregate.definition is None:
         return Call(call.name, tuple(bound[name] for name in kinds), call.setting)
-    tree = definition(call.aggregate)
-    return rewritten(tree, lambda node: bound[node.name] if type(node) is Column else None)
+    tree: Any = definition(call.aggregate)
+    tree = rewritten(tree, lambda node: bound[node.name] if type(node) is Column else None)
+    return _balanced(tree) if call.aggregate.over_classes == "balanced" else tree
 
 
 def macro_averaged(tree: Node, classes_in: Callable[..., Sequence[Any]]) -> Node:
-    """An expanded tree in which metrics such as F1 are averaged over the classes, if over two.
+    """An expanded tree in which metrics such as F1 are taken over the classes, if over two.
 
     `classes_in` gives the labels that a true and a predicted column hold between them, in the
     rows that meet a condition if it is given one.
     """
 
-    def averaged(node: Any) -> Node | None:
+    def over_classes(node: Any) -> Node | None:
         if is_aggregate(node) or not isinstance(node, Call):
             return node
-        if node.defines is None or node.defines.over_classes != "macro":
+        if node.defines is None or node.defines.over_classes is None:
             return None
-        first: Any = node
-        while first.name != IS_POSITIVE:
-            first = first.arguments[0]
+        truth: Any = next(part for part in walk(node) if _is_positive(part))
         conditions = conditions_in(node)[:1]
-        if len(labels := classes_in(first.arguments, *conditions)) <= 2:
+        if len(labels := classes_in(truth.arguments, *conditions)) <= 2:
             return node
-        # A class's size is the mean of its true and predicted counts, which F1 sums anyway.
-        both = Call("+", (first, Call(IS_POSITIVE, first.arguments[::-1])))
-        size = Call("sum", (Call("/", (both, Constant(2))),))
-        for condition in conditions:
-            size = restricted(size, *condition.arguments)
-        of_classes = tuple(_for_class(part, label) for part in (node, size) for label in labels)
+        if node.defines.over_classes == "added":
+            return rewritten(node, partial(_added_over, labels))
+        if node.defines.over_classes == "balanced":
+            value, _, size, _ = node.arguments
+        else:
+            # A class's size is the mean of its true and predicted counts, which F1 sums anyway.
+            both = Call("+", (truth, Call(IS_POSITIVE, truth.arguments[::-1])))
+            value, size = node, Call("sum", (Call("/", (both, Constant(2))),))
+            for condition in conditions:
+                size = restricted(size, *condition.arguments)
+        of_classes = tuple(_for_class(part, label) for part in (value, size) for label in labels)
         return Call(MACRO_AVERAGE, of_classes, defines=node.defines)
 
-    return rewritten(tree, averaged)
+    return rewritten(tree, over_classes)
+
+
+def _balanced(share: Call) -> Call:
+    """The mean of a share for both classes. Its divisor is the size of the positive one."""
+
+    def opposite(node: Node) -> Node | None:
+        return Call("not", (node,)) if _is_positive(node) else None
+
+    first = replace(share, defines=None)
+    second: Any = rewritten(first, opposite)
+    sizes = first.arguments[1], second.arguments[1]
+    return Call(MACRO_AVERAGE, (first, second, *sizes), defines=share.defines)
+
+
+def _added_over(labels: Sequence[Any], node: Node) -> Node | None:
+    is_summed = is_aggregate(node)
+    return Call(TOTAL, tuple(_for_class(node, label) for label in labels)) if is_summed else None
+
+
+def _is_positive(node: Node) -> bool:
+    return isinstance(node, Call) and node.name == IS_POSITIVE
 
 
 def _for_class(node: Node, label: Any) -> Node:
@@ -125,6 +152,8 @@ def evaluate_tree(node: Node, value_of: Callable[[Call], Value]) -> Value:
     values = [evaluate_tree(argument, value_of) for argument in node.arguments]
     if node.name == MACRO_AVERAGE:
         return macro_average(values[: len(values) // 2], values[len(values) // 2 :])
+    if node.name == TOTAL:
+        return reduce(partial(apply, "+"), values)
     value = apply(node.name, *values)
     if node.defines and node.defines.zero_if_undefined:
         return macro_average([value], [Value(1.0)])  # of one class, which counts 0 / 0 as 0

@@ -8,7 +8,7 @@ from itertools import accumulate, combinations_with_replacement
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
+from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
 from refold.statistics.statistic import Contrasts, Evaluation, Spread, as_evaluation, concatenated
 from refold.statistics.sums import Totals
@@ -20,12 +20,16 @@ Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggrega
 
 
 def is_smooth(node: Node) -> bool:
-    """Whether it is a differentiable function of sums. A macro average jumps if a class is lost."""
+    """Whether it is a differentiable function of sums. A macro average jumps if a class is lost.
+
+    A total over the classes is not counted either: its sums have too many covariances to draw.
+    """
     if not isinstance(node, Call):
         return True
     if is_aggregate(node):
         return node.aggregate.ranks is None
-    return node.name not in (*TESTS, MACRO_AVERAGE) and all(map(is_smooth, node.arguments))
+    is_rough = node.name in (*TESTS, MACRO_AVERAGE, TOTAL)
+    return not is_rough and all(map(is_smooth, node.arguments))
 
 
 def has_influences(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Means, variances and their kin as functions of column sums, without losing digits."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -107,6 +108,34 @@ def correlation(sums: Sums, arguments: Sequence[Factor], setting: float | None) 
     spread = apply("sqrt", apply("*", _scatter(sums, x, x), _scatter(sums, y, y)))
     ratio = apply("/", _scatter(sums, x, y), spread)
     return Value(np.where(spread.rest > 0, np.clip(ratio.rest, -1, 1), np.nan), 0.0, ratio.gradient)
+
+
+def skewness(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
+    """G1 of Joanes and Gill (1998), which pandas, SAS and Excel give."""
+    moment, n = _standardised_moment(sums, arguments[0], 3), sums.n_rows().whole
+    factor = np.where(n > 2, np.sqrt(n * (n - 1)) / (n - 2), np.nan)
+    return chained(factor * moment.rest, 0.0, (moment, lambda: factor))
+
+
+def kurtosis(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
+    """Their G2, whose mean for normal data is 0."""
+    moment, n = _standardised_moment(sums, arguments[0], 4), sums.n_rows().whole
+    factor = np.where(n > 3, (n - 1) / (n - 2) / (n - 3), np.nan)
+    excess = factor * ((n + 1) * moment.rest - 3 * (n - 1))
+    return chained(excess, 0.0, (moment, lambda: factor * (n + 1)))
+
+
+def _standardised_moment(sums: Sums, x: Factor, order: int) -> Value:
+    """The mean of this power of the deviations, in standard deviations. NaN if there are none."""
+    raw = [Value(1.0), *(apply("/", sums.of(*[x] * k), sums.of()) for k in range(1, order + 1))]
+    central = raw[order]
+    for k in range(order):  # the binomial expansion of (x - mean) ** order
+        of_mean = apply("**", apply("negative", raw[1]), Value(float(order - k)))
+        term = apply("*", Value(float(math.comb(order, k))), apply("*", raw[k], of_mean))
+        central = apply("+", central, term)
+    variance = apply("/", _scatter(sums, x, x), sums.of())
+    ratio = apply("/", central, apply("**", variance, Value(order / 2)))
+    return Value(np.where(variance.rest > 0, ratio.rest, np.nan), 0.0, ratio.gradient)
 
 
 def _scatter(sums: Sums, x: Factor, y: Factor) -> Value:

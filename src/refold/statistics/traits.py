@@ -13,7 +13,8 @@ from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, resca
 from refold.inference.interval import UNBOUNDED
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
-from refold.statistics.definitions import MACRO_AVERAGE, evaluate_tree
+from refold.statistics.classifiers import RoughProportion
+from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.formula import Arguments, Formula, is_smooth
 from refold.statistics.ranks import FEW_EVENTS
 from refold.statistics.syntax import WEIGHTS, Call, Constant, Node, aggregates_in, is_aggregate
@@ -22,12 +23,6 @@ from refold.statistics.weighting import Support, most_freedom
 
 _FAMILY_OF_SCALE = {"log": "spread", "atanh": "correlation", "quantile": "quantile"}
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
-
-
-class _MeanOfShares(Proportion):
-    """A macro average. It is only roughly a share, so its interval also holds the bootstrap's."""
-
-    method, sufficient = "Wilson and percentile", False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +56,7 @@ class ExpressionTraits:
 
         bounds = record.bounds if record else UNBOUNDED
         if closed_forms and isinstance(closed_forms[0], Proportion) and not is_total:
-            bounds = 0.0, 1.0
+            bounds = (0.0, 1.0) if bounds == UNBOUNDED else bounds
         elif bounds == UNBOUNDED and core.name in _NEVER_NEGATIVE:
             bounds = 0.0, math.inf
 
@@ -114,8 +109,8 @@ class ExpressionTraits:
         hits, trials, squares = min(hits, trials) / weight, trials / weight, squares / weight
         trials = trials or 1.0  # a precision with nothing predicted is 0, and as unsure as can be
         share = hits / trials
-        is_macro = core.name == MACRO_AVERAGE
-        if is_macro and min(hits, trials - hits) >= FEW_EVENTS:
+        is_rough = core.name == MACRO_AVERAGE or _is_agreement(core)
+        if is_rough and min(hits, trials - hits) >= FEW_EVENTS:
             return None
         if squares != trials and hits:
             # Some trials count as half, as in F1. The ratio's variance by the delta method is
@@ -127,7 +122,7 @@ class ExpressionTraits:
                 n_units,
                 max((each[sample].n_units for each in self._supports(core)), default=n_units),
             )
-        form = _MeanOfShares if is_macro else Proportion
+        form = RoughProportion if is_rough else Proportion
         return form(share, trials if self.units.are_rows else min(trials, float(n_units)))
 
 
@@ -166,6 +161,8 @@ def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     """The `tallies` of one expression."""
     if core.name == MACRO_AVERAGE:
         return _tally_of_classes(core, arguments, weights)
+    if _is_agreement(core):
+        return _tally_of_agreement(core, arguments, weights)
     first, *others = aggregates_in(core)
     unknown = np.full((4, max(len(arguments[node]) for node in first.arguments)), np.nan)
     # An error of 0 or 1 in every row so far does not make a loss a share, and nor is a count of
@@ -210,6 +207,41 @@ def _tally_of_classes(core: Call, arguments: Arguments, weights: Floats | None) 
         if weights is not None:
             weight = sum(total(call, weights**2).rest for call in of_classes) / sizes.sum(axis=0)
         hits = evaluate_tree(core, total).whole * trials
+        return np.array([hits, trials, trials, weight * trials])
+
+
+def _is_agreement(core: Call) -> bool:
+    return core.defines is not None and core.defines.scale == "agreement"
+
+
+def _tally_of_agreement(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
+    """Kappa is the share of the disagreements expected by chance that were avoided.
+
+    Those are its trials near 1. Near 0 it varies with the hits, each of which avoids two
+    disagreements, so there are half as many. The Matthews correlation behaves alike.
+    """
+    first = aggregates_in(core)[0]
+    counted = np.ones(arguments[first.arguments[0]].shape) if weights is None else weights[None]
+    counted = counted * arguments[first.condition] if first.condition else counted
+    size = counted.sum(axis=1)
+
+    def mean(values: Array) -> Floats:
+        return ((values * counted).sum(axis=1) / size)[:, np.newaxis]
+
+    def value_of(call: Call) -> Value:
+        x, y = arguments[call.arguments[0]], arguments[call.arguments[-1]]
+        return Value(
+            (mean(x * y) - mean(x) * mean(y) if call.aggregate.ignores_shift else mean(x))[:, 0]
+        )
+
+    with np.errstate(all="ignore"):
+        value, divisor = (evaluate_tree(node, value_of).whole for node in (core, core.arguments[1]))
+        # With two classes, the definition has only the positive one's half of the disagreements.
+        is_half = getattr(core.arguments[0], "name", None) != TOTAL
+        trials = np.nan_to_num(size * divisor * (1 + is_half) / (2 - abs(value)))
+        hits = np.nan_to_num(value) * trials
+        hits = np.where(hits > -FEW_EVENTS, np.maximum(hits, 0), np.nan)
+        weight = np.nan_to_num(np.square(counted).sum(axis=1) / size)
         return np.array([hits, trials, trials, weight * trials])
 
 

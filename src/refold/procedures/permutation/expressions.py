@@ -39,6 +39,8 @@ def is_location(tree: Node) -> bool:
     """Whether flipping signs can test it: it flips with them, and is linear or of one column."""
     calls = aggregates_in(tree)
     are_linear = all(call.aggregate.is_linear for call in calls)
+    if all(call.aggregate.ignores_shift for call in calls):  # a skew flips, but locates nothing
+        return False
     return _parity(tree) == -1 and (are_linear or len({call.arguments for call in calls}) == 1)
 
 

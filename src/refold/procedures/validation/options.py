@@ -14,7 +14,7 @@ from refold.models.adapter.parts import comes_from, parameters_of, parts
 from refold.procedures.validation.kinds import kind_of, point_632_plus
 from refold.schemes.splits import Splits
 from refold.schemes.splitters import LeaveOneOut, is_auto
-from refold.scoring.metrics import Metric
+from refold.scoring.metrics import Metric, NamedMetric
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +82,12 @@ def check_strata(strata: ColumnLike, cv: Any, models: Sequence[Any] = ()) -> Non
 
 
 def check_directed(metric: Metric, obstacle: str) -> None:
-    """Refuse a user's function of which it is not known whether higher is better."""
+    """Refuse a metric of which it is not known whether higher is better."""
+    if isinstance(metric, NamedMetric) and not metric.directed:
+        raise InputError(
+            f"{metric.name} is better {metric.aggregate.better}, and not higher or lower, so it "
+            f"cannot judge a model. Put another first, such as {keyword('metric', 'log_loss')}."
+        )
     if not metric.directed:
         raise InputError(
             f"{obstacle} the function {metric.name} until you say which way is better. "

@@ -237,9 +237,11 @@ def window_influences(
 
 
 @kernel
-def below(samples: Array, amounts: Floats, order: Array, ties: Array, n_samples: int) -> Floats:
-    """For each replicate and row, the amount in its sample's rows of lower value, plus half of
-    that in those of equal value."""
+def below(
+    samples: Array, amounts: Floats, order: Array, ties: Array, n_samples: int, share: float = 0.5
+) -> Floats:
+    """For each replicate and row, the amount in its sample's rows of lower value, plus this share
+    of that in those of equal value."""
     found, running = np.empty(amounts.shape), np.empty(n_samples + 1)
     for replicate in range(len(amounts)):
         sample_of, amount, beneath = samples[replicate], amounts[replicate], found[replicate]
@@ -247,11 +249,11 @@ def below(samples: Array, amounts: Floats, order: Array, ties: Array, n_samples:
         while first < len(order):
             last = int(np.int64(ties[1, order[first]]))
             for j in range(first, last):
-                beneath[order[j]] = running[sample_of[order[j]]] / 2
+                beneath[order[j]] = running[sample_of[order[j]]] * (1 - share)
             for j in range(first, last):
                 running[sample_of[order[j]]] += amount[order[j]]
             for j in range(first, last):
-                beneath[order[j]] += running[sample_of[order[j]]] / 2
+                beneath[order[j]] += running[sample_of[order[j]]] * share
             first = last
     return found
 

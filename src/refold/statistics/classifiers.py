@@ -1,0 +1,152 @@
+"""The algorithms of average precision and the calibration slope, with the interface of `ranks`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Mask
+from refold.inference.closed_form import Proportion
+from refold.statistics.classes import likelihood_floor
+from refold.statistics.kernels import classifiers as kernels
+from refold.statistics.kernels import ranks as rank_kernels
+from refold.statistics.ranks import FEW_EVENTS, Division, Ordered, _by_unit, _OneSample
+from refold.statistics.value import Value
+
+
+class RoughProportion(Proportion):
+    """What is only roughly a share, such as a macro average. Its interval holds the bootstrap's."""
+
+    method, sufficient = "Wilson and percentile", False
+
+
+class AveragePrecision:
+    """The mean, over the positive rows, of the precision with that row's score as the threshold."""
+
+    def __init__(self, setting: None, truth: Ordered, score: Ordered) -> None:
+        self.truth, self.score = truth, score
+        self.arrays = []  # the kernel's arguments, for each output
+        for classes, order, ordered in zip(truth.values, score.order, score.sorted, strict=True):
+            is_positive, units = classes[order[::-1]] > 0, score.units[order[::-1]]
+            negatives, positives = -ordered[::-1][~is_positive], -ordered[::-1][is_positive]
+            reach = [side.searchsorted(positives, "right") for side in (negatives, positives)]
+            # Negatives that lie below every positive change nothing.
+            above = units[~is_positive][: reach[0].max(initial=0)]
+            self.arrays.append((above, units[is_positive], np.array(reach, np.uint32)))
+
+    def __call__(self, counts: Array) -> Value:
+        values = [kernels.average_precision(counts, *arrays) for arrays in self.arrays]
+        return Value(np.minimum(values, 1))  # sums of weights can round past it
+
+    def with_influences(self, division: Division) -> tuple[Floats, Floats]:
+        def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
+            layout = self.score.order[output], self.score.ties[output], rows.n_samples
+
+            def below(amounts: Array, ties: float) -> Floats:
+                return rank_kernels.below(rows.samples, rows.weights * amounts, *layout, ties)
+
+            return _precisions(rows, self.truth.values[output] > 0, below)
+
+        return _by_unit(division, self.score, of_output)
+
+    @staticmethod
+    def in_one_sample(truth: Mask, score: Floats, weights: Floats) -> tuple[float, Floats]:
+        """The value, and its derivative by each row's share of the weight."""
+        rows = _OneSample(weights / weights.sum(), score)
+
+        def below(amounts: Array, ties: float) -> Floats:
+            at_rank = np.bincount(rows.ranks, rows.weights * amounts)
+            return (at_rank.cumsum() - at_rank * (1 - ties))[rows.ranks]
+
+        return _precisions(rows, truth, below)
+
+    def closed_form(self, output: int) -> RoughProportion | None:
+        """If it is near 0 or 1, a share of the positive rows (Boyd, Eng and Page, 2013)."""
+        value = float(self(self.score.once_each).rest[output, 0])
+        n_positive = self.score.effective_rows(self.truth.values[output] > 0)
+        are_few = n_positive * min(value, 1 - value) < FEW_EVENTS
+        return RoughProportion(value, n_positive) if are_few else None
+
+
+def _precisions(
+    rows: Division | _OneSample, positive: Mask, below: Callable[..., Floats]
+) -> tuple[Any, Floats]:
+    """The average precision, and each row's influence on it: a positive row adds its precision,
+    and any row changes the precisions of the positive ones that do not score above it."""
+    everyone, n_positive = np.ones(len(positive)), rows.totals(positive)
+    hits = rows.spread(n_positive) - below(positive, ties=0.0)
+    called = rows.spread(rows.totals(everyone)) - below(everyone, ties=0.0)
+    # Nothing is called at the score of a row that has no weight and is above all the others.
+    per_call = np.divide(positive, called, out=np.zeros(called.shape), where=called > 0)
+    precision = hits * per_call
+    value = rows.totals(precision) / n_positive
+    of_others = positive * below(per_call, ties=1.0) - below(precision * per_call, ties=1.0)
+    influence = (precision - positive * rows.spread(value) + of_others) / rows.spread(n_positive)
+    # With no negative above a positive every influence is 0, and rounding must not say otherwise.
+    is_perfect = value > 1 - 1e-12
+    return np.where(is_perfect, 1.0, value), influence * rows.spread(~is_perfect)
+
+
+class CalibrationSlope:
+    """The slope of the logistic regression of the class on the logit of its probability.
+
+    It is undefined where the probabilities are all equal, or separate the classes (Cox, 1958).
+    """
+
+    def __init__(self, setting: None, truth: Ordered, probability: Ordered) -> None:
+        self.probability = probability
+        self.signs, self.logits = 2 * truth.values - 1, _logits(probability.values)
+        self.arrays = []  # the kernel's arguments, for each output
+        for columns in zip(self.signs, self.logits, strict=True):
+            rows = probability.units, *columns
+            line = kernels.logistic_lines(probability.once_each, *rows, np.zeros(2))[0]
+            self.arrays.append((*rows, line))
+
+    def __call__(self, counts: Array) -> Value:
+        return Value(
+            np.array([kernels.logistic_lines(counts, *each)[:, 1] for each in self.arrays])
+        )
+
+    def with_influences(self, division: Division) -> tuple[Floats, Floats]:
+        def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
+            return _slope(rows, self.signs[output], self.logits[output])
+
+        return _by_unit(division, self.probability, of_output)
+
+    @staticmethod
+    def in_one_sample(truth: Mask, probability: Floats, weights: Floats) -> tuple[float, Floats]:
+        """The value, and its derivative by each row's share of the weight."""
+        rows = _OneSample(weights / weights.sum(), probability)
+        return _slope(rows, 2.0 * truth - 1, _logits(probability))
+
+    def closed_form(self, output: int) -> None:
+        return None
+
+
+def _logits(probabilities: Floats) -> Floats:
+    """The logits less their mean. Those of 0 and 1 are kept finite, as for the log loss."""
+    logits = np.log(likelihood_floor(probabilities) / likelihood_floor(1 - probabilities))
+    return logits - logits.mean(axis=-1, keepdims=True)
+
+
+def _slope(rows: Division | _OneSample, signs: Floats, x: Floats) -> tuple[Any, Floats]:
+    """Each sample's slope by Newton's method, and each row's influence, which is its part in the
+    last step."""
+    intercept = slope = 0 * rows.totals(x)
+    for _ in range(kernels.MOST_STEPS):
+        miss = 1 / (1 + np.exp(signs * (rows.spread(intercept) + rows.spread(slope) * x)))
+        residuals, variances = signs * miss, miss * (1 - miss)
+        information = rows.totals(variances)
+        centre = rows.totals(variances * x) / information
+        deviations = x - rows.spread(centre)
+        scatter = rows.totals(variances * deviations**2)
+        scatter = np.where(scatter > kernels.SINGULAR * information * centre**2, scatter, np.nan)
+        influence = residuals * deviations / rows.spread(scatter)
+        turn = rows.totals(influence)
+        shift = rows.totals(residuals) / information - centre * turn
+        intercept, slope = intercept + shift, slope + turn
+        is_moving = abs(shift) + abs(turn) >= kernels.SETTLED * (1 + abs(slope))
+        if not is_moving.any():
+            break
+    influence -= rows.spread(turn / rows.totals(np.ones(len(x))))  # so that they add up to 0
+    return np.where(is_moving, np.nan, slope), influence
