@@ -13,6 +13,7 @@ _EXPORTS = {
     "api.bootstrap_model": ["bootstrap_model"],
     "api.compare": ["compare"],
     "api.cross_validate": ["cross_validate"],
+    "api.evaluate": ["evaluate"],
     "api.jackknife": ["jackknife"],
     "api.permutation_test": ["permutation_test"],
     "api.permutation_test_model": ["permutation_test_model"],
@@ -24,6 +25,7 @@ _EXPORTS = {
     "models.spline.estimator": ["SmoothingSpline"],
     "results.bootstrap": ["BootstrapResult"],
     "results.jackknife": ["JackknifeResult"],
+    "results.leaderboard": ["Leaderboard"],
     "results.permutation": ["PermutationResult"],
     "results.result": ["Result"],
     "results.subsets": ["SubsetResult"],
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from refold.api.bootstrap_model import bootstrap_model as bootstrap_model
     from refold.api.compare import compare as compare
     from refold.api.cross_validate import cross_validate as cross_validate
+    from refold.api.evaluate import evaluate as evaluate
     from refold.api.jackknife import jackknife as jackknife
     from refold.api.permutation_test import permutation_test as permutation_test
     from refold.api.permutation_test_model import (
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
     from refold.results.jackknife import JackknifeResult as JackknifeResult
+    from refold.results.leaderboard import Leaderboard as Leaderboard
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult

@@ -239,6 +239,70 @@ def compare(
     return refold.compare(named, **inputs.keywords, baseline=baseline)
 
 
+def evaluate(
+    invocation: "Invocation",
+    target: str | None = option(
+        "Column of true values. Without it, each model's column holds its score on each row.", "COL"
+    ),
+    predictions: Names = option(
+        "Columns of predictions, one for each model; all if unsaid. For a model with a column "
+        "for each class, write NAME=A,B,C. Repeat for several.",
+        "A,B",
+    ),
+    metric: Names = option(
+        "For numbers: {regression}. For classes: {classification}. With no --target, a statistic "
+        "of x, such as median. By default, one that suits the predictions. Repeat for several.",
+        "NAME",
+    ),
+    positive: str | None = option("The class whose probabilities are given.", "LABEL"),
+    threshold: float | None = option(
+        "Predict the positive class above this; 0.5 for probabilities if unsaid.", "VALUE"
+    ),
+    lower_is_better: bool = flag("--lower-is-better", "With no --target: low scores are good."),
+    baseline: str | None = option("The model that the others are compared with.", "NAME"),
+    pairwise: bool = flag("--pairwise", "Compare every pair of models."),
+    adjust: choices.Adjustment | None = option(
+        "How p-values allow for all the differences; holm if unsaid.", case_sensitive=False
+    ),
+    segments: Names = option("Columns of subgroups, in each of which to score the models.", "A,B"),
+    weights: str | None = options.WEIGHTS,
+    time: str | None = options.TIME,
+    block: str | None = options.BLOCK,
+    block_kind: choices.BlockKind | None = options.BLOCK_KIND,
+    method: choices.IntervalMethod | None = option(
+        "Kind of interval; by default the one that suits the metric.", case_sensitive=False
+    ),
+    confidence_level: float | None = options.LEVEL,
+    n_resamples: int | None = option(
+        "Number of resamples; if unsaid 9,999, or 999 on large data.", "N", "--n-resamples", "-B"
+    ),
+    plot_kind: choices.CurveKind | None = options.PLOT_KIND,
+) -> Any:
+    """How good are these predictions? Their scores, differences and ranks.
+
+    It fits nothing: the predictions are columns of the file.
+
+    \b
+    Examples:
+      refold evaluate example:default --target default --predictions income,balance -B 999
+      refold evaluate example:portfolio --predictions X,Y --metric median
+    """
+    from refold.cli.evaluating import evaluation_inputs
+
+    invocation.plot_as(plot_kind)
+    if target is not None:
+        invocation.refuse("with --target", lower_is_better=lower_is_better)
+    roles = {"segments": segments, "weights": weights, "time": time}
+    keywords = evaluation_inputs(invocation, target, predictions or (), positive, **roles)
+    # An expression may have commas of its own.
+    metrics = [name for text in metric or () for name in ([text] if "(" in text else items([text]))]
+    keywords |= given(metric=metrics or None, threshold=threshold, baseline=baseline, adjust=adjust)
+    keywords |= given(block=_blocks(block, block_kind), method=method, n_resamples=n_resamples)
+    higher = False if lower_is_better else None
+    keywords |= given(greater_is_better=higher, confidence_level=confidence_level)
+    return refold.evaluate(**keywords, pairwise=pairwise)
+
+
 def subset(
     invocation: "Invocation",
     variables: options.VariableOptions,
@@ -317,4 +381,4 @@ def _blocks(length: str | None, kind: choices.BlockKind | None) -> Any:
     return parsed if kind is None else refold.Blocks(parsed if length else "auto", kind=kind)
 
 
-COMMANDS = (bootstrap, permute, cv, tune, compare, subset, bag)
+COMMANDS = (bootstrap, permute, cv, tune, compare, evaluate, subset, bag)

@@ -35,6 +35,20 @@ def plot_folds(
     return _labelled(ax, "split", metric, title)
 
 
+def plot_scores(
+    names: Sequence[str],
+    scores: Floats,
+    lows: Floats,
+    highs: Floats,
+    what: str,
+    title: str,
+    ax: Axes | None,
+) -> Axes:
+    """Draw each model's score on a line of its own, with its interval."""
+    arms = np.maximum([scores - lows, highs - scores], 0)  # a percentile interval may miss it
+    return _labelled(_error_bars(names, scores, arms, ax), what, "", title)
+
+
 def plot_differences(
     names: Sequence[str],
     differences: Floats,
@@ -45,9 +59,9 @@ def plot_differences(
     ax: Axes | None,
 ) -> Axes:
     """Draw each model's difference from the baseline, with its interval."""
-    ax = _error_bars(names, differences, (differences - lows, highs - differences), ax)
+    ax = plot_scores(names, differences, lows, highs, what, title, ax)
     ax.axvline(0, color=MUTED, linestyle="--", zorder=0)
-    return _labelled(ax, what, "", title)
+    return ax
 
 
 def plot_tuning(

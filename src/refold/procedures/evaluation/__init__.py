@@ -1,0 +1,1 @@
+"""The steps of `evaluate`: saved predictions become statistics, and those a leaderboard."""

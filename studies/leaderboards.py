@@ -1,0 +1,88 @@
+"""Whether the differences and the ranks of `evaluate` cover, with equal and unequal models."""
+
+from functools import cache, partial
+
+import numpy as np
+from scipy import special, stats
+
+import refold
+from studies.bootstrap import RESAMPLES
+from studies.designs import DESIGNS, WEIGHTED
+from studies.outcome import Outcome
+
+LAYOUTS = {
+    name: DESIGNS[name] for name in ("rows", "groups", "few groups", "time", "crossed groups")
+}
+LAYOUTS["groups + weights"] = WEIGHTED["groups + weights"]
+# How strongly each model's score follows what decides the truth.
+SKILLS = {
+    "equal": [0.7] * 5,
+    "unequal": [0.5, 0.6, 0.7, 0.72, 0.9],
+    "20 equal": [0.7] * 20,
+}
+POPULATION = 4_000_000  # rows, whose scores stand for the true ones
+
+
+def predicted(metric, skills, normal):
+    """The truth and each model's predictions. Whatever ties rows together ties their errors too."""
+    z, shared = normal(), normal()
+    scores = [s * z + np.sqrt(1 - s**2) * (0.6 * shared + 0.8 * normal()) for s in skills]
+    if metric == "mse":
+        return z, scores
+    return (z > 0.3).astype(int), [special.expit(1.5 * (score - 0.3)) for score in scores]
+
+
+@cache
+def true_score(metric, skill):
+    r = np.random.default_rng(0)  # the same rows for every skill
+    y, (p,) = predicted(metric, [skill], partial(r.normal, size=POPULATION))
+    if metric == "auc":
+        return (stats.rankdata(p)[y == 1].mean() - (y.sum() + 1) / 2) / (len(y) - y.sum())
+    if metric == "log_loss":
+        return -np.log(np.where(y, p, 1 - p)).mean()
+    return np.mean((y - p) ** 2) if metric == "mse" else np.mean(y == (p > 0.5))
+
+
+def evaluated(design, metric, skills, run):
+    r = np.random.default_rng(run)
+    layout = LAYOUTS[design](r)
+    y, predictions = predicted(metric, skills, partial(layout.normal, r))
+    options = {"weights": layout.weights, "n_resamples": RESAMPLES, "rng": run, **layout.roles}
+    result = refold.evaluate(None, y, predictions, metric=metric, **options)
+    return result, np.array([true_score(metric, skill) for skill in skills])
+
+
+def difference(design, metric, skills, run):
+    result, truth = evaluated(design, metric, skills, run)
+    return Outcome.of_interval(result.difference, result.difference_interval, truth[1] - truth[0])
+
+
+def ranks(design, metric, skills, run):
+    """Every model's interval must hold its rank, and any that it shares with its equals."""
+    result, truth = evaluated(design, metric, skills, run)
+    losses = truth if metric in ("mse", "log_loss") else -truth
+    best, worst = (stats.rankdata(losses, method) for method in ("min", "max"))
+    low, high = result.rank_interval
+    return Outcome(covered=bool((low <= best).all() and (worst <= high).all()))
+
+
+CELLS = {}
+for design in LAYOUTS:
+    for metric in ("accuracy", "auc", "log_loss", "mse"):
+        for name, skills in {"equal": [0.7, 0.7], "unequal": [0.6, 0.8]}.items():
+            if name == "unequal" or metric in ("accuracy", "auc"):
+                cell = partial(difference, design, metric, skills)
+                CELLS["evaluate: a difference", design, f"{metric}, {name}"] = cell
+    for metric, name in [
+        ("accuracy", "equal"),
+        ("accuracy", "unequal"),
+        ("auc", "equal"),
+        ("mse", "equal"),
+    ]:
+        CELLS["evaluate: all the ranks", design, f"{metric}, {name}"] = partial(
+            ranks, design, metric, SKILLS[name]
+        )
+for design in ("rows", "groups"):
+    CELLS["evaluate: all the ranks", design, "accuracy, 20 equal"] = partial(
+        ranks, design, "accuracy", SKILLS["20 equal"]
+    )
