@@ -198,7 +198,7 @@ def test_memory_does_not_grow_with_the_segments():
     ("options", "message"),
     [
         ({"segments": "arm", "by": "arm"}, "nothing to compare within"),
-        ({"segments": "user", "groups": "user"}, "No segment has two groups"),
+        ({"segments": "user", "groups": "user"}, "No segment has two"),
         ({"segments": "app", "statistic": "mean(log(x - 5))"}, "no finite value in row"),
         ({"segments": "app", "groups": "user", "time": "w"}, "has no effect beside"),
     ],

@@ -15,6 +15,7 @@ from refold.procedures.permutation.procedure import run_tests
 from refold.results.permutation import PermutationResult
 from refold.statistics.columns import free_columns
 from refold.statistics.named import columns_used, named_statistics
+from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import as_table, is_samples, observe
 from refold.statistics.syntax import Unnamed
 
@@ -25,8 +26,10 @@ def permutation_test(
     *,
     by: ColumnLike = None,
     baseline: Any = None,
+    pairwise: bool = False,
     shuffle: Any = None,
     paired: bool | None = None,
+    segments: ColumnLike = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
@@ -48,14 +51,19 @@ def permutation_test(
         An expression, a function or several of them. A bare name tests every column of a table.
     by : column name, array or list of them, optional
         Test that these samples have the same statistic, as is done for those of a tuple. More than
-        two give one F, unless there is a `baseline`.
+        two give one F, unless there is a `baseline` or `pairwise`.
     baseline : label, optional
         The sample that each of the others is tested against. A one-sided test with `by` needs it.
+    pairwise : bool, default False
+        Whether to test every pair of samples, each on its own rows.
     shuffle : column name or position, optional
         Test that this column is independent of the rest.
     paired : bool, optional
         If True, test that the differences are symmetric about 0, as is done for one sample alone.
         Without it, the samples of a tuple are independent, even if their lengths are equal.
+    segments : column name, array or list of them, optional
+        Labels within each of which the test is repeated, in one table. A list means their
+        combinations. What a segment has too few rows for is NaN, and a note says why.
     groups : column name, array or list of them, optional
         The units that were sampled. Labels that are constant within groups move as whole groups,
         and others move inside each group. Crossed groups are refused.
@@ -123,8 +131,9 @@ def permutation_test(
     seed, statistics = resolve_seed(rng), named_statistics(statistic)
     flag("studentize", studentize)
     count = whole_number("n_resamples", n_resamples, 1, RESAMPLES)
-    settings = Settings(baseline, alternative, bool(studentize), adjust, count, seed, n_jobs)
-    roles = {"by": by, "groups": groups, "strata": strata, "time": time}
+    compared = ContrastOptions(baseline=baseline, pairwise=pairwise)
+    settings = Settings(compared, alternative, bool(studentize), adjust, count, seed, n_jobs)
+    roles = {"by": by, "groups": groups, "strata": strata, "time": time, "segments": segments}
     if shuffle is not None and by is not None:
         raise InputError(
             f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "
@@ -142,8 +151,9 @@ def permutation_test(
         )
     null = {"paired": paired, "shuffle": shuffle}
     runs = observe(data, statistics, roles, nan_policy=nan_policy, for_test=True, **null)
-    if baseline is not None and runs[0].design.by is None:
-        raise InputError(f"{keyword('baseline')} compares samples. Name them with {keyword('by')}.")
+    if not compared.are_default and runs[0].design.by is None:
+        given = keyword("pairwise" if pairwise else "baseline")
+        raise InputError(f"{given} compares samples. Name them with {keyword('by')}.")
     if paired and by is None and shuffle is None and is_table(data):
         free = free_columns(data, runs[0].reserved)
         if len(free) == 2 and Unnamed.EACH in columns_used(statistics):

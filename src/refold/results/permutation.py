@@ -1,5 +1,6 @@
 """The result of a permutation test, of data or of a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,6 +13,7 @@ from refold.inference.pvalues import turned
 from refold.plots.estimates import null_distribution
 from refold.results.display import Report
 from refold.results.result import Result, full_name
+from refold.statistics.statistic import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,19 +96,26 @@ class PermutationResult(Result):
     _kind: StatisticKind
     _shared_name: str = ""  # of the one statistic, where names say only which samples are compared
     _weak_conclusion: str = ""  # all that a small p-value shows, if there was no standard error
+    _rows: Sequence[Row] = ()  # what each output is about
 
     def _columns(self) -> dict[str, Any]:
         low, high = self.pvalue_interval
         values = {"estimate": self.estimate, "statistic": self.statistic, "pvalue": self.pvalue}
         values |= {"pvalue_low": low, "pvalue_high": high, "pvalue_adjusted": self.pvalue_adjusted}
         kept = {key: np.atleast_1d(value) for key, value in values.items() if value is not None}
-        return {"name": np.array(self.names, object), **kept}
+        columns: dict[str, Any] = {"name": np.array(self.names, object), **kept}
+        if any(row.sample is not None or row.segment is not None for row in self._rows):
+            columns["name"] = np.array([row.statistic for row in self._rows], object)
+            for key in ("sample", "baseline", "segment", "n"):
+                cells = [getattr(row, key) for row in self._rows]
+                columns |= {key: cells} if any(cell is not None for cell in cells) else {}
+        return columns
 
     def _report(self) -> Report:
-        columns = self._columns()
+        columns = self._columns() | {"name": np.array(self.names, object)}
         if len(self.names) > 12:  # too many to read, so the most significant come first
             order = np.lexsort([-np.abs(columns["statistic"]), columns["pvalue"]])
-            columns = {key: column[order] for key, column in columns.items()}
+            columns = {key: np.asarray(column)[order] for key, column in columns.items()}
 
         def rounded(key: str) -> list[str]:
             return [f"{value:.4g}" for value in columns[key][:50]]
@@ -133,7 +142,8 @@ class PermutationResult(Result):
         if self.min_pvalue > 0.05:
             return "With so few rows, groups or distinct values, nothing could reach p = 0.05."
         found = np.count_nonzero((self.pvalue_adjusted if self.adjust else self.pvalue) <= 0.05)
-        sentence = f"{found:,} of {len(self.names):,} outputs have p of 0.05 or less"
+        n_tests = np.count_nonzero(~np.isnan(self.pvalue))
+        sentence = f"{found:,} of {n_tests:,} outputs have p of 0.05 or less"
         if len(self.names) == 1:
             verdict = "is hard to put down to chance" if found else "could be chance"
             often = f"{100 * self.pvalue:.3g}% of the time"
@@ -141,7 +151,7 @@ class PermutationResult(Result):
         elif self.adjust:
             sentence += " after allowing for their number."
         else:
-            sentence += f"; with no adjustment, chance alone would give {len(self.names) / 20:g}."
+            sentence += f"; with no adjustment, chance alone would give {n_tests / 20:g}."
         if found and self._weak_conclusion:
             sentence += (
                 f" With no standard error, that shows only that {self._weak_conclusion}, perhaps "
@@ -169,6 +179,6 @@ class PermutationResult(Result):
         if len(self.names) > 1:
             what = "value" if self._kind in ("estimate", "mixed") else self._kind
             name = f"the most extreme {what} of {len(self.names):,} outputs"
-            marked = turned(self.alternative, marked)
+            marked = turned(self.alternative, marked[~np.isnan(self.pvalue)])
         caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
         return null_distribution(ax, name, self.null_distribution, marked, caption)

@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
-from refold.data.messages import keyword
+from refold.data.messages import keyword, tagged
 from refold.data.types import Ints
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.named import trees_in
@@ -62,6 +62,20 @@ def too_few(by: Labels | None, sizes: Ints, noun: str) -> str:
     amount = f"only one {noun[:-1]}" if sizes.min() else "no rows"
     of_sample = "" if by is None else f" of the sample {shown(by.levels[sizes.argmin()])}"
     return f"The segment has {amount}{of_sample}, so this is left empty."
+
+
+def left_empty(error: Exception) -> str:
+    """The note on outputs whose computation raised this in one segment."""
+    return "Left empty. " + (
+        tagged(error) if isinstance(error, InputError) else f"It raised {error!r}."
+    )
+
+
+def no_segment_suffices() -> InputError:
+    return InputError(
+        "No segment has two rows, or two groups, of each sample that is needed. Give "
+        f"{keyword('segments')} fewer levels, or leave it out."
+    )
 
 
 def depends_on_size(observations: Observations) -> bool:

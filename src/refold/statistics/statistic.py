@@ -174,10 +174,13 @@ class Contrasts:
     segment: Any = None  # the level of `segments` that the samples lie in
     control: str | None = None  # a sample whose name suggests that it should be the baseline
     absent: frozenset[int] = frozenset()  # if any, it has only the outputs that need one of these
+    pair: tuple[int, ...] = ()  # if given, a sample and its baseline, which are its only contrast
 
     @cached_property
     def members(self) -> list[tuple[int, ...]]:
         """The samples behind each output: one alone, or one and its baseline."""
+        if self.pair:
+            return [self.pair]
         if self.absent:
             of_all = replace(self, absent=frozenset()).members
             return [members for members in of_all if self.absent.intersection(members)]

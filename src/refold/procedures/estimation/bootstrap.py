@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.choices import Adjustment, IntervalMethod, Sidedness
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
-from refold.data.messages import keyword, tagged
+from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
@@ -28,6 +28,7 @@ from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Draws, Scheme
 from refold.statistics.missing import notes_by_name
+from refold.statistics.segments import left_empty
 from refold.statistics.statistic import MANY_VALUES, Contrasts, Evaluation, Row, Statistic
 
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
@@ -213,7 +214,7 @@ def _with_draws(analysis: Analysis, options: BootstrapOptions) -> tuple[Analysis
         if analysis.contrasts.segment is None or analysis.design.groups:
             raise
         outputs = analysis.statistic.names, analysis.contrasts, analysis.sizes
-        empty = Analysis.empty(*outputs, f"Left empty. {tagged(error)}", analysis.seed)
+        empty = Analysis.empty(*outputs, left_empty(error), analysis.seed)
         return empty, _draws(empty, options)
 
 

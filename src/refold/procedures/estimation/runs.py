@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import InputError
-from refold.data.messages import keyword, tagged
 from refold.data.types import Ints
 from refold.procedures.estimation.analysis import Analysis, check_units, with_pairs_whole
 from refold.schemes.scheme import Identity
@@ -24,6 +22,8 @@ from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.segments import (
     checked_whole,
     depends_on_size,
+    left_empty,
+    no_segment_suffices,
     rows_by_segment,
     segment_levels,
     too_few,
@@ -116,8 +116,7 @@ class _Whole:
                 runs.append(self._run([statistic], rows, contrasts, number))
             except UNDEFINED as error:
                 self.failures.setdefault(place, []).append(error)
-                why = tagged(error) if isinstance(error, InputError) else f"It raised {error!r}."
-                runs.append(self._empty([statistic], rows, contrasts, f"Left empty. {why}"))
+                runs.append(self._empty([statistic], rows, contrasts, left_empty(error)))
         return runs
 
     def _run(
@@ -162,10 +161,7 @@ class _Whole:
     def check_any_result(self) -> None:
         """Raise the fault of a statistic that no segment could compute."""
         if not self.n_tried:
-            raise InputError(
-                f"No segment has two {self.ways[0][1].noun} of each sample that is needed. Give "
-                f"{keyword('segments')} fewer levels, or leave it out."
-            )
+            raise no_segment_suffices()
         for errors in self.failures.values():
             if len(errors) == self.n_tried:
                 raise errors[0]

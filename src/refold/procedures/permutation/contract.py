@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.choices import Adjustment, Alternative
 from refold.data.containers import as_array, is_table
+from refold.data.errors import InputError
 from refold.data.kinds import is_numeric
 from refold.data.types import Floats, Ints
 from refold.data.values import numbers
@@ -17,7 +18,7 @@ from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Arrangements
 from refold.statistics.columns import free_columns
 from refold.statistics.evaluated import Evaluated
-from refold.statistics.observations import Observations
+from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic
 from refold.statistics.syntax import Node, aggregates_in
 
@@ -28,7 +29,7 @@ Bind = Callable[[Any], BoundStatistic]  # takes the test's scheme, or a variant 
 class Settings:
     """The checked options of `permutation_test`."""
 
-    baseline: Any
+    compared: ContrastOptions
     alternative: Alternative
     studentize: bool
     adjust: Adjustment | None
@@ -84,6 +85,15 @@ class Test:
     notes: tuple[str, ...] = ()
     shared_name: str = ""  # of the one statistic, where `names` say only which samples are compared
     stop_after: int | None = None  # extreme arrangements, for a test of one output and one tail
+    plain_names: tuple[str, ...] = ()  # of the statistics alone, if `names` say more
+    suffix: str = ""  # ends each of the `names`, such as " within strata"
+
+    def check_defined(self) -> None:
+        if np.isnan(self.observed).all():
+            raise InputError(
+                "The statistic is undefined on the data itself, so there is nothing to test. Look "
+                "for constant data, a missing class or a division by 0."
+            )
 
     @cached_property
     def observed(self) -> Floats:

@@ -20,10 +20,16 @@ _SPREAD_RATIO = 1.5
 
 
 def joint_test(
-    tests: Sequence[Test], row_sets: Sequence[Hashable], *, centre: bool, rescale: bool
+    tests: Sequence[Test],
+    row_sets: Sequence[Hashable],
+    share_rows: bool,
+    *,
+    centre: bool,
+    rescale: bool,
 ) -> Test:
     """One test with the outputs of all. Those with equal `row_sets` share their arrangements.
 
+    They may do so on different rows of the same groups, unless they all `share_rows`.
     `centre` and `rescale` say whether outputs may be given a common centre and spread.
     """
     if len(tests) == 1:
@@ -33,7 +39,7 @@ def joint_test(
         if test.statistic.kind == "t":  # it may count a cheaper function of its t
             test = _transformed(test, test.statistic.to_reported)
         comparable.append(_standardised(test, centre, rescale, is_mixed))
-    return _side_by_side(comparable, row_sets)
+    return _side_by_side(comparable, row_sets, share_rows)
 
 
 def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
@@ -72,7 +78,8 @@ class _SeparateArrangements(Arrangements):
     """Stands for the random arrangements of several sets of rows, drawn independently.
 
     That can only make the maximum of two-sided statistics larger (Šidák, 1967), and so keeps the
-    test valid.
+    test valid. Shuffles that tied two pairs together through their common sample would not: they
+    give the correlation of samples of equal spread, which can be far above the true one.
     """
 
     @property
@@ -84,9 +91,9 @@ class _SeparateArrangements(Arrangements):
         return "arrangements of each output's own rows"
 
 
-def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable]) -> Test:
+def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable], share_rows: bool) -> Test:
     statistics = [test.statistic for test in tests]
-    scheme, share_rows = tests[0].scheme, len(set(row_sets)) == 1
+    scheme = tests[0].scheme
     if not share_rows:
         scheme = _SeparateArrangements(scheme.units, scheme.stream, scheme.n_resamples)
 

@@ -1,34 +1,29 @@
 """From the statistics that were asked for to their tests, and from those to one result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
 from refold.data.design import refuse_time_with_groups
 from refold.data.errors import InputError
-from refold.data.messages import keyword
+from refold.data.messages import keyword, tagged
 from refold.data.types import Floats
 from refold.inference.interval import Interval
 from refold.inference.pvalues import Tail, benjamini_hochberg, holm, turned
 from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
-from refold.procedures.permutation.conditions import on_rows_that_count
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
 from refold.procedures.permutation.max_t import joint_test
-from refold.procedures.permutation.nulls.equal_samples import equal_samples_test
-from refold.procedures.permutation.nulls.independence import independence_test
-from refold.procedures.permutation.nulls.symmetry import symmetry_test
 from refold.procedures.permutation.pilots import pilot_values
+from refold.procedures.permutation.table import Entry, entries_of
 from refold.results.permutation import PermutationResult
 from refold.statistics.missing import notes_by_name
-from refold.statistics.named import NamedStatistic, trees_in
-from refold.statistics.observations import ContrastOptions, Observations
-from refold.statistics.syntax import Unnamed, aggregates_in, conditions_in, names_in, renamed
+from refold.statistics.observations import Observations
 
 _TIE_PILOT = 16  # arrangements; the tolerance for ties needs only the statistic's order of size
 
@@ -37,83 +32,52 @@ def run_tests(runs: Sequence[Observations], settings: Settings) -> PermutationRe
     """Give each statistic the test that it would get alone. `runs` is as `observe` returns it."""
     # Missing values can take a whole sample from one statistic and not from another.
     samples_vary = len({tuple(run.design.by.levels) for run in runs if run.design.by}) > 1
-    tests, row_sets, order = list[Test](), [], list[int]()
-    for number, run in enumerate(runs):
+    for run in runs:
         refuse_time_with_groups(run.design)
         if run.design.is_crossed:
             raise InputError(
                 "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
                 f"same {keyword('groups')}, and see whether its interval holds 0."
             )
-        for alike in _of_one_form(run):
-            tested = on_rows_that_count(alike)
-            rows = (
-                number if tested is alike else (number, *conditions_in(*trees_in(alike.statistics)))
-            )
-            pairs = _by_contrast(tested, settings.baseline)
-            new = [_null_test(pair, settings, samples_vary or len(pairs) > 1) for pair in pairs]
-            tests += [replace(test, notes=run.notes + test.notes) for test in new]
-            row_sets += [(rows, contrast) for contrast in range(len(pairs))]
-            # In the result, each output is followed by all its contrasts, as in the bootstrap.
-            outputs = [output for test in new for output in range(len(test.names))]
-            order += (len(order) + np.argsort(outputs, kind="stable")).tolist()
+    entries = entries_of(runs, settings, samples_vary)
+    if settings.adjust and len(entries) == len(entries[0].names) == 1:
+        given = keyword("adjust", settings.adjust)
+        raise InputError(f"{given} has no effect on a single test. Leave it out.")
+    tests = [entry.test for entry in entries if entry.test]
     sides = [_side(test.statistic, settings, runs[0]) for test in tests]
-    result = _counted(tests, sides, row_sets, settings)
+    result = _counted(tests, sides, _row_sets(entries), settings, bool(runs[0].design.segments))
 
     # The result states the strongest claim that any of the tests needs.
     test = min(tests, key=lambda test: test.statistic.is_studentized)
     subject = "the samples that are not missing" if samples_vary else test.subject
-    if any(contrast for _, contrast in row_sets):
-        subject = "each sample and the baseline"
+    if any(entry.row_set[1] for entry in entries):
+        pairwise = settings.compared.pairwise
+        subject = "the samples of each pair" if pairwise else "each sample and the baseline"
     shown = "the distributions differ" if runs[0].design.by else "this hypothesis is false"
     shown = "" if test.statistic.is_studentized else shown
-    hypothesis = f"{subject} {test.claim}"
+    hypothesis = f"{subject} {test.claim}" + (
+        ", in each segment" if runs[0].design.segments else ""
+    )
     result = replace(result, adjust=settings.adjust, hypothesis=hypothesis, _weak_conclusion=shown)
-    return result if len(tests) == 1 else _reordered(result, order)
+    return _as_table(result, entries)
 
 
-def _null_test(observations: Observations, settings: Settings, among_pairs: bool) -> Test:
-    """The test of the null hypothesis that the arguments stand for."""
-    if observations.shuffle is not None:
-        return independence_test(observations, settings)
-    if observations.design.by is None:
-        return symmetry_test(observations, settings)
-    return equal_samples_test(observations, settings, among_pairs)
-
-
-def _by_contrast(observations: Observations, baseline: Any) -> list[Observations]:
-    """The rows of each test: all of them, or with a baseline those of it and one other sample."""
-    if baseline is None or observations.design.by is None or observations.design.by.n_levels <= 2:
-        return [observations]
-    pairs = observations.contrasts(ContrastOptions(baseline=baseline)).members
-    return [observations.of_samples(pair) for pair in pairs]
-
-
-def _of_one_form(run: Observations) -> Iterator[Observations]:
-    """Each function alone, and neighbouring expressions that differ only in their columns.
-
-    An expression's form decides its standard error and its tails, so only these can share a test.
-    """
-
-    def form(statistic: NamedStatistic) -> object:
-        tree = statistic.definition
-        if callable(tree):
-            return id(statistic)
-        names = {name: Unnamed.EACH for name in names_in(tree) if name != run.shuffle}
-        return renamed(tree, names), [call.condition for call in aggregates_in(tree)]
-
-    return (run.only(list(alike)) for _, alike in groupby(run.statistics, form))
+def _row_sets(entries: Sequence[Entry]) -> list[Hashable]:
+    """For each test, a key that it shares with those that are to be rearranged in step with it."""
+    keys, numbers = list[Hashable](), dict[Hashable, int]()
+    for entry in filter(lambda entry: entry.test, entries):
+        segment = entry.contrasts.segment
+        number = numbers.setdefault(entry.units or (None, segment), len(numbers))
+        keys.append(entry.row_set if segment is None else (entry.row_set, number))
+    return keys
 
 
 def _counted(
-    tests: list[Test], sides: list[str], row_sets: list[Any], settings: Settings
+    tests: list[Test], sides: list[str], row_sets: list[Any], settings: Settings, in_segments: bool
 ) -> PermutationResult:
     """The p-values of all the tests, adjusted as was asked."""
     adjust, n_jobs = settings.adjust, settings.n_jobs
     floors = list(map(_floor, tests, sides))
-    if adjust and len(tests) == len(tests[0].names) == 1:
-        given = keyword("adjust", adjust)
-        raise InputError(f"{given} has no effect on a single test. Leave it out.")
     if adjust == "maxT":
         if len(set(sides)) > 1:
             raise InputError(
@@ -121,13 +85,14 @@ def _counted(
                 f"these mix effects with distances. Use {keyword('adjust', 'holm')}."
             )
         centre = settings.alternative == "two-sided" and sides[0] == "absolute"
-        test = joint_test(tests, row_sets, centre=centre, rescale=settings.studentize)
+        share_rows = len(set(row_sets)) == 1 and not in_segments
+        test = joint_test(tests, row_sets, share_rows, centre=centre, rescale=settings.studentize)
         return _run(test, sides[0], np.concatenate(floors), n_jobs=n_jobs, max_t=True)
     results = list(map(partial(_run, n_jobs=n_jobs), tests, sides, floors))
     result = results[0] if len(results) == 1 else _joined(results)
     if adjust is None:
         return result
-    adjusted: Any = (holm if adjust == "holm" else benjamini_hochberg)(result.pvalue)
+    adjusted: Any = (holm if adjust == "holm" else benjamini_hochberg)(np.ravel(result.pvalue))
     return replace(result, pvalue_adjusted=adjusted)
 
 
@@ -147,7 +112,7 @@ def _side(statistic: TestStatistic, settings: Settings, observations: Observatio
             f"Use {keyword('alternative', 'absolute')}."
         )
     is_unordered = observations.design.by and not observations.from_tuple
-    if alternative in ("less", "greater") and is_unordered and settings.baseline is None:
+    if alternative in ("less", "greater") and is_unordered and settings.compared.baseline is None:
         raise InputError(
             f"{keyword('alternative', alternative)} needs to know what is compared with what. "
             f"Name the sample to compare against with {keyword('baseline')}."
@@ -167,11 +132,7 @@ def _floor(test: Test, side: str) -> Floats:
 def _run(
     test: Test, side: str, floor: Floats, n_jobs: int | None, max_t: bool = False
 ) -> PermutationResult:
-    if np.isnan(test.observed).all():
-        raise InputError(
-            "The statistic is undefined on the data itself, so there is nothing to test. Look for "
-            "constant data, a missing class or a division by 0."
-        )
+    test.check_defined()
     pilot = pilot_values(test.statistic, test.scheme, _TIE_PILOT)
     n_units, is_ratio = test.scheme.units.count, test.statistic.kind != "estimate"
     tolerance = tie_tolerance(test.observed, pilot, test.rounding, n_units, is_ratio)
@@ -213,9 +174,32 @@ def _joined(results: Sequence[PermutationResult]) -> PermutationResult:
     )
 
 
-def _reordered(result: PermutationResult, order: list[int]) -> PermutationResult:
+def _as_table(result: PermutationResult, entries: Sequence[Entry]) -> PermutationResult:
+    """The result with its empty rows, and with each output followed by all its contrasts."""
+    rows = [row for entry in entries for row in entry.rows()]
+    if len(entries) == 1:
+        return replace(result, _rows=rows)
+    order = list[int]()
+    for _, alike in groupby(entries, lambda entry: (entry.contrasts.segment, entry.form)):
+        outputs = [output for entry in alike for output in range(len(entry.statistics))]
+        order += (len(order) + np.argsort(outputs, kind="stable")).tolist()
+    is_tested = [entry.test is not None for entry in entries for _ in entry.statistics]
+
+    def placed(values: Any) -> Floats:
+        column = np.full(len(rows), np.nan)
+        column[is_tested] = values
+        return column[order]
+
     keys = ["estimate", "statistic", "pvalue"] + (["pvalue_adjusted"] if result.adjust else [])
-    fields = {key: getattr(result, key)[order] for key in keys}
-    names = tuple(result.names[output] for output in order)
-    interval = Interval._make(limit[order] for limit in result.pvalue_interval)
-    return replace(result, names=names, pvalue_interval=interval, **fields)
+    fields: dict[str, Any] = {key: placed(getattr(result, key)) for key in keys}
+    names = [entry.names for entry in entries]
+    on_empty = notes_by_name(names, [[it.why_empty] if it.why_empty else [] for it in entries])
+    flat = list(chain(*names))
+    return replace(
+        result,
+        names=tuple(flat[output] for output in order),
+        pvalue_interval=Interval._make(map(placed, result.pvalue_interval)),
+        notes=(*map(tagged, result.notes), *on_empty),
+        _rows=[rows[output] for output in order],
+        **fields,
+    )

@@ -24,7 +24,7 @@ from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
-from refold.statistics.observations import ContrastOptions, Observations
+from refold.statistics.observations import Observations
 from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, Statistic
 
 _MOST_NAMED = 6  # samples that a hypothesis lists
@@ -37,7 +37,7 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     """
     design, trees = observations.design, trees_in(observations.statistics)
     assert design.by is not None
-    options = ContrastOptions(baseline=settings.baseline)
+    options = settings.compared
     contrasts = observations.contrasts(options)
     samples = contrasts.samples
     if design.time and design.by.of_each(design.time.crossed(design.strata)) is None:
@@ -72,20 +72,21 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     if not blocking.is_balanced:
         notes += pilots.notes_on_confounding(statistic, scheme)
     what = names[0] if len(names) == 1 and not observations.several else "statistics"
-    shared_name = ""
+    shared_name, plain_names = "", names
     if len(samples) == 2 and (among_pairs or contrasts.subject(names)):
         names, shared_name = contrasts.labels(names), contrasts.subject(names)
     elif len(samples) == 2 and contrasts.contrast:
         shared_name = " - ".join(samples[sample] for sample in contrasts.members[0])
-    if statistic.is_within_blocks:
-        names = tuple(f"{name} within {blocking.noun}" for name in names)
+    suffix = f" within {blocking.noun}" if statistic.is_within_blocks else ""
+    names = tuple(name + suffix for name in names)
     subject = f"{', '.join(samples[:-1])} and {samples[-1]}"
     if len(samples) > _MOST_NAMED:
         subject = f"all {len(samples):,} samples"
     claim = f"have the same {what if statistic.is_studentized else 'distribution'}"
     if scheme.n_blocks > 1:
         claim += f" within {blocking.noun}" + (", on average" if statistic.is_studentized else "")
-    return Test(subject, claim, scheme, statistic, names, rounding, notes, shared_name)
+    test = Test(subject, claim, scheme, statistic, names, rounding, notes, shared_name)
+    return replace(test, plain_names=plain_names, suffix=suffix)
 
 
 def _why_no_error(blocking: Blocking) -> tuple[str, ...]:
