@@ -86,6 +86,7 @@ def bootstrap(
 def permute(
     invocation: "Invocation",
     statistic: options.StatisticOptions,
+    pairwise: bool = flag("--pairwise", "Test every pair of samples."),
     shuffle: str | None = option("Test whether this column is independent of the others.", "COL"),
     time: str | None = option("Column that orders rows which depend on their neighbours.", "COL"),
     paired: bool = flag(
@@ -126,6 +127,7 @@ def permute(
         statistic = replace(statistic, stat=stats, columns=None)
     keywords = statistic_inputs(invocation, statistic, shuffle=shuffle, time=time)
     keywords |= given(paired=paired or None, adjust=adjust, n_resamples=n_resamples)
+    keywords["pairwise"] = pairwise
     return refold.permutation_test(**keywords, alternative=alternative, studentize=studentize)
 
 
