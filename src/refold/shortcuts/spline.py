@@ -41,13 +41,13 @@ class SplineShortcut(Shortcut):
 
     def predict_reference(self, candidate: int) -> Floats:
         """The fit without a row is that with its held-out prediction in place of its target."""
-        assert self.job.reference is not None
-        at, table = self.knots.of_row[self.job.reference.rows], []
-        for split in self.job.reference.splits:
-            y = self.job.data.y.astype(np.float64)
-            y[self.rows[split]] = self._held_out[candidate, split]
-            table.append(self.knots.fit(y, self.lams[candidate]).curve.values[at])
-        return np.array(table)
+        reference, y, lam = self.job.reference, self.job.data.y, self.lams[candidate]
+        assert reference is not None
+        left_out, count = self.rows[reference.splits], len(reference.splits)
+        errors = y[left_out] - self._held_out[candidate, reference.splits]
+        hat = self.knots.hat(np.concatenate([left_out, reference.rows]), lam)[count:, :count]
+        fitted = self.knots.fit(y, lam).curve.values[self.knots.of_row[reference.rows]]
+        return fitted - (hat * errors).T
 
 
 def gcv_residuals(job: Job) -> Floats:

@@ -90,6 +90,45 @@ def smooth(gaps: Floats, weights: Floats, y: Floats, inverse_penalty: float) -> 
 
 
 @kernel
+def influence_from_left(gaps: Floats, weights: Floats, at: Ints, inverse_penalty: float) -> Floats:
+    """For j up to i, how the value at knot `at[i]` moves with y at knot `at[j]`. `at` rises.
+
+    A side's level and moment are linear in the y behind it. So between two of these knots, it is
+    enough to follow a `first` side that starts with level 1, and a `second` with moment 1.
+    """
+    rights, out = np.empty((len(at), 5)), np.zeros((len(at), len(at)))
+    side, i = (0.0, 0.0, 0.0, 0.0, 0.0), len(at) - 1
+    for knot in range(len(weights) - 1, at[0] - 1, -1):
+        if knot == at[i]:
+            rights[i, 0], rights[i, 1], rights[i, 2], rights[i, 3], rights[i, 4] = side
+            i -= 1
+        side = _advance(_observe(side, weights[knot], 0.0), -gaps[knot], inverse_penalty)
+    levels, moments = np.zeros(len(at)), np.zeros(len(at))  # of each j's side, at the last of `at`
+    first = second = (0.0, 0.0, 0.0, 0.0, 0.0)
+    i = 0
+    for knot in range(at[-1] + 1):
+        if knot == at[i]:
+            right = rights[i, 0], rights[i, 1], rights[i, 2], rights[i, 3], rights[i, 4]
+            for j in range(i + 1):
+                level = levels[j] * first[2] + moments[j] * second[2]
+                moment = levels[j] * first[4] + moments[j] * second[4]
+                side = first[0], first[1], level, first[3], moment
+                side = _observe(side, weights[knot], 1.0 if j == i else 0.0)
+                levels[j], moments[j] = side[2], side[4]
+                _, offset, level, stiffness, moment = _join(side, right)
+                out[i, j] = level - offset * moment / (stiffness + _TINY)
+            first = side[0], side[1], 1.0, side[3], 0.0
+            second = side[0], side[1], 0.0, side[3], 1.0
+            i += 1
+        else:
+            first = _observe(first, weights[knot], 0.0)
+            second = _observe(second, weights[knot], 0.0)
+        first = _advance(first, gaps[knot + 1], inverse_penalty)
+        second = _advance(second, gaps[knot + 1], inverse_penalty)
+    return out
+
+
+@kernel
 def _load(sides: Floats, k: int) -> Side:
     """The side for penalty k, from a flat array that holds each field's `LANES` values in turn."""
     return (

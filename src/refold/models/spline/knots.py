@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints
-from refold.models.spline.kernels import LANES, score_penalties, smooth
+from refold.models.spline.kernels import LANES, influence_from_left, score_penalties, smooth
 from refold.schemes.splits import Splits
 
 _INTERPOLATES = 1e60  # the inverse penalty that stands for lam = 0
@@ -82,8 +82,7 @@ class Knots:
 
     def fit(self, y: Floats, lam: float) -> SplineFit:
         """The spline that minimises the weighted squared error plus lam × its roughness."""
-        inverse = self._unit / lam if lam * _INTERPOLATES > self._unit else _INTERPOLATES
-        means = _means(self.totals(y), self.weights)
+        inverse, means = self._inverse(lam), _means(self.totals(y), self.weights)
         values, slopes, precisions, weighted = smooth(self.gaps, self.weights, means, inverse)
         has_weight = self.weights > 0
         # The sum over the knots of 1 - leverage.
@@ -92,6 +91,21 @@ class Knots:
         df, residual_df = n_knots - unused, self.n_rows - n_knots + unused
         curve = SplineCurve(self.x, values.copy(), slopes / self.span)
         return SplineFit(curve, float(df), float(residual_df), precisions, weighted)
+
+    def hat(self, rows: Ints, lam: float) -> Floats:
+        """The hat matrix among a few rows: how the fit at each moves with the y of each."""
+        (at, places), inverse = (
+            np.unique(self.of_row[rows], return_inverse=True),
+            self._inverse(lam),
+        )
+        lower = influence_from_left(self.gaps, self.weights, at, inverse)
+        mirrored = self.gaps[::-1].copy(), self.weights[::-1].copy(), len(self.x) - 1 - at[::-1]
+        upper = influence_from_left(*mirrored, inverse)[::-1, ::-1]
+        shares = _means(self.row_weights[rows], self.weights[self.of_row[rows]])
+        return (lower + np.triu(upper, 1))[np.ix_(places, places)] * shares
+
+    def _inverse(self, lam: float) -> float:
+        return self._unit / lam if lam * _INTERPOLATES > self._unit else _INTERPOLATES
 
     def others_at_knot(self, y: Floats) -> tuple[Floats, Floats]:
         """For each row, the weight and the weighted sum of y of the other rows at its knot."""
