@@ -96,6 +96,29 @@ def auc():
     return intervals(ours, lambda: rapidstats.Bootstrap(999, seed=0).roc_auc(y, score)[::2], 0.5)
 
 
+@race(32, "weighted mean, 100,000 rows, 200 groups in 50 strata, 1,000 resamples", "svy", 100)
+def survey():
+    import svy
+
+    r = np.random.default_rng(1)
+    group = r.integers(200, size=100_000)
+    x, weight = r.normal(size=200)[group] + r.normal(size=len(group)), r.uniform(1, 9, len(group))
+    frame = pl.DataFrame({"x": x, "weight": weight, "group": group, "stratum": group // 4})
+
+    def ours():
+        design = {"strata": "stratum", "groups": "group", "weights": "weight"}
+        found = refold.bootstrap(frame, "mean(x)", **design, n_resamples=1000, **ONE_THREAD)
+        return found.estimate, found.standard_error
+
+    def peer():
+        sample = svy.Sample(frame, svy.Design(stratum="stratum", psu="group", wgt="weight"))
+        replicated = sample.weighting.create_bs_wgts(1000, rstate=0)
+        found = replicated.estimation.mean("x", method="replication").estimates[0]
+        return found.est, found.se
+
+    return Sides(ours, peer, rtol=0.1)  # each standard error is off by about 1 / √2000
+
+
 @race(7, "least-squares coefficients, 10,000 × 10, 2,000 resamples", "NumPy loop", 4)
 def coefficients():
     X = normal(10_000, 10)

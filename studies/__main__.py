@@ -13,6 +13,7 @@ from studies import (
     designs_estimates,
     designs_models,
     designs_tests,
+    designs_weights,
     permutation,
 )
 from studies.outcome import meets, summarise
@@ -22,7 +23,7 @@ PEERS = {
     "Cross-validation": cross_validation,
     "Permutation tests": permutation,
 }
-MATRIX = (designs_estimates, designs_tests, designs_coefficients, designs_models)
+MATRIX = (designs_estimates, designs_weights, designs_tests, designs_coefficients, designs_models)
 COLUMNS = {
     "coverage": "{:.1%}",
     "miss_low": "{:.1%}",

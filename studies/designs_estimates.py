@@ -7,7 +7,7 @@ from scipy import special
 
 import refold
 from studies.bootstrap import RESAMPLES, mean_deviation
-from studies.designs import DESIGNS, WEIGHTED
+from studies.designs import DESIGNS
 from studies.outcome import Outcome
 
 # Each turns a standard normal column into a mildly skewed one.
@@ -30,20 +30,17 @@ STATISTICS = {
     "function": mean_deviation,
     "difference": "mean(x)",
 }
-WEIGHTED_MEAN = "sum(w * x) / sum(w)"
 POOLED_RUNS = 3000  # whose rows together stand for the population
 
 
 def simulated(design, population, run):
     r = np.random.default_rng([run, population == "tuning"])
-    layout, skewed = (DESIGNS | WEIGHTED)[design](r), POPULATIONS[population]
+    layout, skewed = DESIGNS[design](r), POPULATIONS[population]
     z = layout.normal(r)
     data = {
         "x": skewed(z) + layout.stratum_effect,
         "y": skewed(0.6 * z + 0.8 * layout.normal(r)) + layout.stratum_effect,
     }
-    if layout.weights is not None:
-        data["w"] = layout.weights
     return data, layout, r
 
 
@@ -73,7 +70,6 @@ def true_value(design, population, kind):
         "spearman": lambda: stats.spearmanr(x, y)[0],
         "function": lambda: mean_deviation(x),
         "difference": lambda: 0.0,
-        "weighted mean": lambda: np.average(x, weights=data["w"]),
     }[kind]()
 
 
@@ -109,7 +105,7 @@ def outcome(verb, design, kind, population, run):
         options["n_resamples"] = RESAMPLES
     if kind == "difference":
         options["by"] = arms(layout, r)
-    statistic = STATISTICS.get(kind, WEIGHTED_MEAN)
+    statistic = STATISTICS[kind]
     found = getattr(refold, verb)(data["x"] if kind == "function" else data, statistic, **options)
     truth, ratio = true_value(design, population, kind), np.nan
     if kind == "mean" and not layout.memory:
@@ -119,7 +115,6 @@ def outcome(verb, design, kind, population, run):
 
 def cells(population):
     pairs = [(design, kind) for design in DESIGNS for kind in STATISTICS]
-    pairs += [(design, "weighted mean") for design in WEIGHTED]
     return {
         (verb, *pair): partial(outcome, verb, *pair, population)
         for verb in ("bootstrap", "jackknife")

@@ -60,6 +60,15 @@ MEANINGS = {
     "exp(mean(log(y))) - -sqrt(abs(mean(x) - 9))^3": lambda d: (
         np.exp(np.log(d["y"]).mean()) + abs(d["x"].mean() - 9) ** 1.5
     ),
+    "mean(clip(x, -0.5, y - 50)) + clip(mean(x), 0, 0.1)": lambda d: (
+        d["x"].clip(-0.5, d["y"] - 50).mean() + d["x"].mean().clip(0, 0.1)
+    ),
+    "std(y, where=x > 0 or not country == 'US') / count(where=x < 0)": lambda d: (
+        d["y"][(d["x"] > 0) | (d["country"] != "US")].std(ddof=1) / np.sum(d["x"] < 0)
+    ),
+    "(mean(y) > 51 and not mean(x) > 0.0123)": lambda d: (
+        d["y"].mean() > 51 and d["x"].mean() <= 0.0123
+    ),
     "(mean(y) > 51) + 2 ** -1 ** 2": lambda d: (d["y"].mean() > 51) + 0.5,
 }
 DESIGNS = {
@@ -180,7 +189,7 @@ def test_bad_expressions_say_what_is_wrong(expression, message):
 ATOMS = st.sampled_from(
     ["x", "y", "country", "truth", '"unit price"', "'US'", "0", "0.5", "2", "1e999", "9" * 19]
 )
-OPERATORS = st.sampled_from(["+", "-", "*", "/", "**", "==", "<", ",", "!="])
+OPERATORS = st.sampled_from(["+", "-", "*", "/", "**", "==", "<", ",", "!=", "and", "or"])
 
 
 def trees(leaves, names):
@@ -189,16 +198,19 @@ def trees(leaves, names):
         lambda inner: (
             st.builds("({} {} {})".format, inner, OPERATORS, inner)
             | st.builds("{}({})".format, st.sampled_from(names), inner)
+            | st.builds("clip({}, {}, {})".format, inner, leaves, leaves)
         ),
         max_leaves=3,
     )
 
 
-ROWS = trees(ATOMS, [*FUNCTIONS, "-"])
+ROWS = trees(ATOMS, [*FUNCTIONS, "-", "not"])
+CONDITIONS = trees(st.sampled_from(["x > 0", "x > 2", "y < 0", "truth == 'yes'", "1"]), ["not"])
 CALLS = st.builds(
-    "{}({})".format,
+    "{}({}{})".format,
     st.sampled_from(list(AGGREGATES)),
-    st.lists(ROWS, min_size=1, max_size=2).map(",".join),
+    st.lists(ROWS | ATOMS, min_size=1, max_size=2).map(",".join),
+    st.just("") | (CONDITIONS | ROWS).map(", where={}".format),
 )
 
 
@@ -206,11 +218,15 @@ CALLS = st.builds(
 @given(
     trees(CALLS | st.sampled_from(["1", "0"]), list(FUNCTIONS))
     | st.text("xmean(),'\"+*.19e_ ²٣\n", max_size=14)
-    | st.text(max_size=8)
+    | st.lists(
+        st.sampled_from(["count", "(", ")", ",", "x", "where", "=", "not", "and", "or"]), max_size=8
+    ).map(" ".join)
+    | st.text(max_size=8),
+    st.sampled_from([None, "y"]),
 )
-def test_any_text_gives_a_defined_answer_or_an_input_error(expression):
+def test_any_text_gives_a_defined_answer_or_an_input_error(expression, weights):
     with contextlib.suppress(InputError):
-        result = bootstrap(TABLE, expression, n_resamples=40, rng=0)
+        result = bootstrap(TABLE, expression, weights=weights, n_resamples=40, rng=0)
         assert not np.isnan(
             [result.estimate, result.standard_error, *result.confidence_interval]
         ).any()

@@ -184,7 +184,7 @@ class Reshuffled:
                 node: centred_within(1.0 * values[:, order], bounds)[:, inverse(order)]
                 for node, values in wide.items()
             }
-        return Compiled(self.trees, (), [Sample(wide, None)], self.rows, Contrasts())
+        return Compiled(self.trees, ("",), [Sample(wide, None)], self.rows, Contrasts())
 
     def _bound(self, values: Callable[[Array], Floats], scheme: Relabelling) -> BoundStatistic:
         def evaluate(chunk: range) -> Evaluation:

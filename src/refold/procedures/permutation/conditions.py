@@ -26,7 +26,7 @@ def on_rows_that_count(observations: Observations) -> Observations:
     arguments = evaluate_rows(observations).arguments
     rows_of_samples = [slice(None)] if by is None else map(by.rows, range(by.n_levels))
     samples = [{each: arguments[each][:, rows] for each in conditions} for rows in rows_of_samples]
-    check_conditions(observations.statistics, samples, [] if by is None else by.levels.tolist())
+    check_conditions(observations.statistics, samples, [""] if by is None else by.levels.tolist())
 
     rows = np.flatnonzero(arguments[conditions[0]])
     if len(rows) and _tests_its_own_rows(trees[0], observations):
