@@ -48,11 +48,12 @@ def cross_validate(
         no interval. "oob" fits to bootstrap samples and tests on the rows left out; ".632" and
         ".632+" blend in the error on the training data [3]_.
     metric : str, callable, list or dict, optional
-        For regression, "mse" (the default), "rmse", "mae" or "r2". For classification, "error" (the
-        default), "accuracy", "log_loss", "brier", "precision", "recall", "f1" or "auc". It may also
-        be a scikit-learn scorer or its name, a function ``f(y_true, y_pred)``, or several of these.
-        A function whose second parameter is `y_prob`, `y_proba` or `y_score` gets a classifier's
-        probabilities.
+        For regression, "mse" (the default), "rmse", "mae", "mape" or "r2". For classification,
+        "error" (the default), "accuracy", "log_loss", "brier", "precision", "recall",
+        "specificity", "balanced_accuracy", "f1", "mcc", "kappa", "auc", "average_precision" or
+        "calibration_slope". It may also be a scikit-learn scorer or its name, a function
+        ``f(y_true, y_pred)``, or several of these. A function whose second parameter is `y_prob`,
+        `y_proba` or `y_score` gets a classifier's probabilities.
     groups : column name, array or list of them, optional
         Units, such as patients, that are never on both sides of a split. Two kinds may cross, as
         firms and years do. The interval counts groups, not rows.
@@ -100,7 +101,8 @@ def cross_validate(
 
     Notes
     -----
-    Most metrics are pooled over all the held-out rows. "auc" is taken in each split and averaged.
+    Most metrics are pooled over all the held-out rows. "auc" and "average_precision" are taken in
+    each split and averaged.
 
     Held-out errors are not independent, because each row also trains the other folds' fits. So the
     default interval doubles their variance when every row is both tested and trained on, which is
