@@ -30,7 +30,10 @@ def one_blas_thread() -> Iterator[None]:
     global _holders
     with _lock:
         if _holders == 0:
-            _restore.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+            # `limit` would also describe each library, which a small job would notice.
+            for library in _libraries("scipy.linalg" in sys.modules).lib_controllers:
+                _restore.callback(library.set_num_threads, library.num_threads)
+                library.set_num_threads(1)
         _holders += 1
     try:
         yield

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
@@ -17,7 +16,7 @@ from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.fitting import fit_clone
-from refold.models.adapter.many_fits import Failure, Refitter, fit_many
+from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.columns import is_id
 from refold.models.families import family_of
 from refold.models.linear import has_many_levels, unseen_note
@@ -109,7 +108,7 @@ class LinearShortcut(Shortcut):
         return residuals
 
     def fitted(self, candidate: int) -> Any:
-        model, working = clone(self.job.candidates[candidate]), self._route.working
+        model, working = fresh_copy(self.job.candidates[candidate]), self._route.working
         steps, has_basis = self._steps[candidate], family_of(model).has_basis
         is_plain = (has_basis or type(model) is Ridge) and steps.intercept and steps.degree > 0
         target, offset = self._centred(self.job.data.y[np.newaxis])
