@@ -188,6 +188,68 @@ def test_values_equal_the_references_on_the_data_and_on_resampled_rows(design):
     np.testing.assert_allclose(compiled.replicates, general.replicates, rtol=1e-10, atol=1e-12)
 
 
+def with_condition(case, condition):
+    joint = " and " if "where=" in case.expression else ", where="
+    return f"{case.expression[:-1]}{joint}{condition})"
+
+
+@pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+def test_a_condition_gives_the_references_on_the_rows_that_meet_it(design):
+    def of_rows_that_meet_it(table):
+        rows = {name: column[table["met"]] for name, column in table.items()}
+        return [case(rows) for case in ALL]
+
+    table, expressions = {**TABLE, "met": ROW % 5 > 0}, [with_condition(c, "met") for c in ALL]
+    options = {"n_resamples": 2, "rng": 1, "method": "percentile", **design}
+    compiled, general = (
+        bootstrap(table, s, **options) for s in (expressions, of_rows_that_meet_it)
+    )
+    assert compiled.path.startswith("compiled")
+    np.testing.assert_allclose(compiled.estimate, general.estimate, rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(compiled.replicates, general.replicates, rtol=1e-9, atol=1e-12)
+
+
+# With whole weights, an aggregate is that of the rows repeated so often. But these correct for the
+# true number of rows n, as R's survey does, or go by shares of the weight and not by ranks.
+OF_REPEATED_ROWS = {
+    "var": lambda n, x: x.var() * n / (n - 1),
+    "std": lambda n, x: np.sqrt(x.var() * n / (n - 1)),
+    "cov": lambda n, x, y: np.cov(x, y, ddof=0)[0, 1] * n / (n - 1),
+    "skew": lambda n, x: stats.skew(x) * np.sqrt(n * (n - 1)) / (n - 2),
+    "kurtosis": lambda n, x: ((n + 1) * stats.kurtosis(x) + 6) * (n - 1) / ((n - 2) * (n - 3)),
+    "quantile": lambda n, x: np.quantile(x, 0.7, method="averaged_inverted_cdf"),
+    "trimmed_mean": lambda n, x: stats.trim_mean(np.repeat(x, 5), 0.2),
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+def test_weights_give_the_references_on_repeated_rows(design):
+    def of_repeated_rows(table, weights):
+        rows = {name: np.repeat(column, weights.astype(int)) for name, column in table.items()}
+        return [
+            OF_REPEATED_ROWS[case.name](len(weights), *(rows[name] for name in case.columns))
+            if case.name in OF_REPEATED_ROWS
+            else case(rows)
+            for case in ALL
+        ]
+
+    options = {"n_resamples": 2, "rng": 1, "method": "percentile", "weights": 1 + ROW % 7, **design}
+    compiled = bootstrap(TABLE, [case.expression for case in ALL], **options)
+    general = bootstrap(TABLE, of_repeated_rows, **options)
+    assert compiled.path.startswith("compiled")
+    np.testing.assert_allclose(compiled.estimate, general.estimate, rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(compiled.replicates, general.replicates, rtol=1e-9, atol=1e-12)
+
+
+@each(lambda record: not record.is_order_statistic and not record.is_total)
+def test_the_jackknife_leaves_out_each_group_with_weights_and_a_condition(case):
+    table, expression = {**TABLE, "met": ROW % 5 > 0, "w": 1 + ROW % 7}, with_condition(case, "met")
+    found = jackknife(table, expression, groups=ROW % 4, weights="w").replicates
+    rest = {name: table[name][table["met"] & (ROW % 4 > 0)] for name in table}
+    expected = jackknife(rest, case.expression, weights="w").estimate
+    assert found[0] == pytest.approx(expected, rel=1e-9)
+
+
 @each(lambda record: not record.is_order_statistic and not record.is_total)
 def test_the_jackknife_leaves_out_each_group_and_recomputes(case):
     found = jackknife(TABLE, case.expression, groups=ROW % 4).replicates

@@ -132,7 +132,7 @@ def prewhitened_percentile(inputs: IntervalInputs, tail: float) -> IntervalEstim
     window = max(length, min(_BLOCKS_IN_WINDOW * length, n_bins // _FEWEST_WINDOWS))
     seen = block_error(inputs)
     stretch = max(1.0, _prewhitened_error(influence, window) / seen) if seen else 1.0
-    stretch *= student(n_bins / window - 1, tail) / -NORMAL.inv_cdf(tail)
+    stretch *= student(_freedom_of_windows(inputs, window), tail) / -NORMAL.inv_cdf(tail)
     median = textbook.quantile(inputs.ordered, 0.5)
     low, high = textbook.percentile(inputs.ordered, tail)
     below, above = stretch * (median - low), stretch * (high - median)
@@ -143,6 +143,17 @@ def prewhitened_percentile(inputs: IntervalInputs, tail: float) -> IntervalEstim
         # Without this, the cell "time, std" covers 91%.
         limits = hull(limits, (estimate, estimate**2 / (median - below)))
     return IntervalEstimate(limits, "prewhitened percentile")
+
+
+def _freedom_of_windows(inputs: IntervalInputs, window: int) -> float:
+    """The number of windows less one. Under a condition, only those with any influence count."""
+    values, most = inputs.influence().values, inputs.traits.most_freedom
+    n_windows = len(values) / window
+    if math.isinf(most):
+        return n_windows - 1
+    # Rows that count for nothing have equal influences, but for rounding. The range is about 1.
+    changes = np.flatnonzero(np.abs(np.diff(values)) > 1e-9)
+    return max(min(n_windows - 1, len(np.unique(changes // window)) - 1, most), 1)
 
 
 def block_error(inputs: IntervalInputs) -> float:

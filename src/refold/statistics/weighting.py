@@ -32,10 +32,13 @@ class Support(NamedTuple):
             sizes = np.bincount(of_row)
             present = np.flatnonzero(sizes)
             of_units = np.bincount(of_row, weights)[present] / sizes[present]
-        in_cells = np.bincount(units.cells.searchsorted(present, "right") - 1)
-        within_cells = np.minimum(in_cells, units.cell_sizes[: len(in_cells)] - 1).sum()
         n_units, vary = effective_count(of_units), bool(weights.min() < weights.max())
-        return cls(n_units, max(min(n_units - 1, float(within_cells)), 1.0), vary)
+        # If units are equally variable, each cell's part of the variance is its squared weights.
+        cell = units.cells.searchsorted(present, "right") - 1
+        variances = np.bincount(cell, np.square(of_units / of_units.max()))
+        in_cells = np.minimum(np.bincount(cell), units.cell_sizes[: len(variances)] - 1)
+        of_cells = float(satterthwaite(variances, np.maximum(in_cells, 1)))
+        return cls(n_units, max(min(n_units - 1, of_cells), 1.0), vary)
 
 
 def supports_of(
