@@ -96,6 +96,17 @@ def auc():
     return intervals(ours, lambda: rapidstats.Bootstrap(999, seed=0).roc_auc(y, score)[::2], 0.5)
 
 
+@race(31, "average precision, n = 10,000, 1,000 resamples", "rapidstats", 100)
+def average_precision():
+    import rapidstats
+
+    score, noise = normal(2, 10_000)
+    y, expression = score + noise > 0, "average_precision(y, s)"
+    ours = partial(refold.bootstrap, {"y": y, "s": score}, expression, n_resamples=1000)
+    peer = rapidstats.Bootstrap(1000, seed=0).average_precision
+    return intervals(partial(ours, **PERCENTILE), lambda: peer(y, score)[::2], 0.5)
+
+
 @race(32, "weighted mean, 100,000 rows, 200 groups in 50 strata, 1,000 resamples", "svy", 100)
 def survey():
     import svy

@@ -11,6 +11,7 @@ from studies import (
     cross_validation,
     designs_coefficients,
     designs_estimates,
+    designs_metrics,
     designs_models,
     designs_tests,
     designs_weights,
@@ -23,7 +24,14 @@ PEERS = {
     "Cross-validation": cross_validation,
     "Permutation tests": permutation,
 }
-MATRIX = (designs_estimates, designs_weights, designs_tests, designs_coefficients, designs_models)
+MATRIX = (
+    designs_estimates,
+    designs_weights,
+    designs_tests,
+    designs_coefficients,
+    designs_models,
+    designs_metrics,
+)
 COLUMNS = {
     "coverage": "{:.1%}",
     "miss_low": "{:.1%}",

@@ -17,7 +17,7 @@ from refold import InputError, Linear, cross_validate
 from refold.data.design import resolve_design
 from refold.scoring.curves import banded_curve
 from refold.scoring.heldout import Truth
-from studies.metrics import of_band
+from studies.designs_metrics import of_band
 
 KINDS = ["roc", "precision_recall", "calibration"]
 N, FOLDS = 300, KFold(3)
@@ -130,11 +130,8 @@ def test_copies_of_rows_in_one_group_or_at_one_time_do_not_narrow_the_band(kind)
 
 
 def test_strata_that_fix_the_prevalence_narrow_the_band_of_precision():
-    noise = X[:, 1]
-    assert (
-        np.subtract(*curve("precision_recall", p=noise, strata=Y)[:2:-1])[-1]
-        < 0.5 * np.subtract(*curve("precision_recall", p=noise)[:2:-1])[-1]
-    )
+    plain, fixed = (curve("precision_recall", p=X[:, 1], strata=each) for each in (None, Y))
+    assert fixed.high[-1] - fixed.low[-1] < 0.5 * (plain.high[-1] - plain.low[-1])
 
 
 def test_a_perfect_curve_has_the_band_of_a_share_with_no_failures():

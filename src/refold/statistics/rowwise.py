@@ -265,7 +265,8 @@ class Rowwise:
                 "On partitioned data this statistic needs two classes, 0 and 1. Compare to make "
                 "them, as in f1(y == 'yes', guess == 'yes'), or load the data first."
             )
-        self.notes["There are more than two classes, and each counts equally (macro)."] = None
+        note = "There are more than two classes, so a rate such as recall is their mean (macro)."
+        self.notes[note] = None
         return classes.is_class(self.classes(column), label.value)
 
     def _agree(self, node: Call) -> Array:
