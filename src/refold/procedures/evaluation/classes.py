@@ -134,7 +134,8 @@ class Classifiers:
             )
         order = _matched(names, classes) if model.are_named else None
         if order is None:
-            self.notes[f"A model's columns are taken to be {listed(classes)}, in turn."] = None
+            subject = f"The columns {listed(names)}" if model.are_named else "A matrix's columns"
+            self.notes[f"{subject} are taken for the classes {listed(classes)}, in turn."] = None
         columns = dict(zip(names, model.described().items(), strict=True))
         matrix = np.array([numbers(*columns[name]) for name in order or names], float).T
         if add_up_to_one(matrix):

@@ -150,9 +150,10 @@ def _best(board: Scoreboard, scores: Floats) -> str | None:
 
 
 def _undirected(board: Scoreboard) -> list[str]:
+    functions = {each.label for each in board.statistics if callable(each.definition)}
     return [
-        f"Neither higher nor lower {name} is known to be better, so it ranks no models. For a "
-        f"function of your own, say which with {keyword('greater_is_better')}."
+        f"Neither higher nor lower {name} is known to be better, so it ranks no models."
+        + f" Say which with {keyword('greater_is_better')}." * (name in functions)
         for name, direction in board.directions.items()
         if not direction and len(board.models) > 1
     ]
