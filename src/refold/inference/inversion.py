@@ -29,7 +29,7 @@ def tail_of(miss: float, alternative: str) -> float:
 
 def one_side(limits: Limits, miss: float, alternative: str) -> Limits:
     """The interval for this alternative, from the two limits at `tail_of`."""
-    if alternative == "two-sided":
+    if alternative == "two-sided" or math.isnan(limits[0]):
         return limits
     # A lower limit that misses 70% of the time is the upper limit that misses 30%.
     low, high = limits if miss <= 0.5 else limits[::-1]

@@ -12,12 +12,12 @@ else:  # Matplotlib is optional, and slow to import
 DATA, CHOSEN, MUTED = "#3b6ea5", "#d1495b", "#9aa5b1"
 
 
-def axes(ax: Axes | None, height: float = 4.2) -> Axes:
-    """The user's axes, or new ones of this height in inches."""
+def axes(ax: Axes | None, height: float = 4.2, extra_width: float = 0.0) -> Axes:
+    """The user's axes, or new ones of this height. Sizes are in inches."""
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=(7.2, height), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(7.2 + extra_width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

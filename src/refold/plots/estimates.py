@@ -39,6 +39,7 @@ def intervals(
     figures: Sequence[str],
     caption: str,
     null: float = 0.0,
+    xlabel: str = "value",
 ) -> Axes:
     """Draw each estimate and its interval on a line, with its `figures` beside it.
 
@@ -46,10 +47,12 @@ def intervals(
     A line marks `null`, the value of no effect.
     """
     count = min(len(names), _MOST_OUTPUTS)
-    ax, rows = axes(ax, height=1.4 + 0.32 * count), np.arange(count)
+    letters = min(max(28, *map(len, names[:count])), 48) if count >= 12 else 28
+    ax = axes(ax, height=1.4 + 0.32 * count, extra_width=0.08 * (letters - 28))
+    rows, lines = np.arange(count), 2 if count < 12 else 1
     points = np.array([estimates[:count], *limits[:, :count]])
     finite = np.where(np.isfinite(points), points, np.nan)
-    widths, xlabel = np.nanmax(finite, axis=0) - np.nanmin(finite, axis=0), "value"
+    widths, xlabel = np.nanmax(finite, axis=0) - np.nanmin(finite, axis=0), label(xlabel)
     unlike = np.nanmax(finite) - np.nanmin(finite) > 100 * widths[widths > 0].min(initial=np.inf)
     if unlike:
         sizes = np.nanmax(np.abs(finite), axis=0)
@@ -67,7 +70,7 @@ def intervals(
         ax.plot([edge] * len(open_rows), open_rows, marker, color=DATA, clip_on=False)
     if edges[0] < null < edges[1]:
         ax.axvline(null, color="black", linewidth=0.6)
-    ax.set_yticks(rows, [label(name, 28, lines=2 if count < 12 else 1) for name in names[:count]])
+    ax.set_yticks(rows, [label(name, letters, lines) for name in names[:count]])
     beside = ax.secondary_yaxis("right")
     beside.set_yticks(rows, figures[:count], fontsize="small")
     beside.tick_params(length=0)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from refold.results.estimates import Estimates
 
 _MOST_FINDINGS = 3  # that the closing sentence spells out
+_MOST_SAMPLES = 24  # rows of a table of their own; more would push the contrasts off the screen
 
 
 def signed_percent(value: float, error: float) -> str:
@@ -20,7 +21,7 @@ def signed_percent(value: float, error: float) -> str:
     if not math.isfinite(value):
         return number(value)
     decimals = -math.floor(math.log10(100 * error)) + 1 if 0 < error < math.inf else 1
-    return f"{100 * value + 0.0:+,.{min(max(decimals, 1), 12)}f}%"
+    return f"{100 * value:+z,.{min(max(decimals, 1), 12)}f}%"
 
 
 def shown_pvalue(pvalue: float) -> str:
@@ -48,13 +49,19 @@ def contrast_report(result: "Estimates", title: str, table: dict[str, Any]) -> R
 
     (heading, names), *figures = table.items()
     beside = {"baseline": shown([row.values[1] for row in rows])}
-    n_samples = len({(row.statistic, row.segment) for row in result._rows})
+    samples = {
+        (row.statistic, row.segment, level)
+        for row in result._rows
+        for level in (row.sample, row.baseline)
+    }
     of_samples = None
-    if n_samples * len(result._contrasts.samples) <= MOST_ROWS:
-        of_samples = dict(result.samples._table())
+    if len(samples) <= _MOST_SAMPLES:
+        of_samples = result.samples._table()
         of_samples.pop("bias", None)
     else:
-        beside |= {"sample": shown([row.values[0] for row in rows])} | size_columns(rows)
+        beside["baseline n"] = [f"{row.sizes[1]:,}" for row in rows]
+        beside["sample"] = shown([row.values[0] for row in rows])
+        beside["sample n"] = [f"{row.sizes[0]:,}" for row in rows]
     heading = f"{heading} " if heading in beside else heading  # a statistic may have any name
     table = {heading: names, **beside, **dict(figures)}
     return Report(title, table, _sentence(result), of_samples)
@@ -77,9 +84,11 @@ def _sentence(result: "Estimates") -> str:
         return f"{finding}. {result._claim()}"
     allowance = "after allowing" if result.adjust else "with no allowance"
     count = f"{np.count_nonzero(is_clear):,}" if is_clear.any() else "none"
+    what = {"two-sided": "difference", "greater": "rise", "less": "fall"}[result.alternative]
     sentence = (
         f"With {percent(level)} confidence, and {allowance} for their number, {count} of "
-        f"{len(rows):,} comparisons show{'s' * (count in ('1', 'none'))} a difference"
+        f"{np.count_nonzero(~np.isnan(estimates)):,} comparisons "
+        f"show{'s' * (count in ('1', 'none'))} a clear {what}"
     )
     clear = np.flatnonzero(is_clear)
     findings = [_finding(rows[at], estimates[at], null) for at in clear[:_MOST_FINDINGS]]
@@ -91,9 +100,9 @@ def _sentence(result: "Estimates") -> str:
 
 def _finding(row: Row, estimate: float, null: float) -> str:
     """Such as "rate is higher in B than in A"."""
-    value, baseline = row.values
     subject = row.statistic if row.segment is None else f"{row.statistic} for {row.segment}"
     if estimate == null:
         return f"{subject} is the same in {row.sample} as in {row.baseline}"
-    direction = "higher" if value > baseline else "lower"
+    is_reversed = null == 1 and row.values[1] < 0  # a ratio to a negative baseline
+    direction = "higher" if (estimate > null) != is_reversed else "lower"
     return f"{subject} is {direction} in {row.sample} than in {row.baseline}"

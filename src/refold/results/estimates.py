@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS = "estimate", "standard_error", "bias", "low", "high"
+_NOUNS: dict[str | None, str] = {
+    None: "value",
+    "difference": "difference",
+    "ratio": "ratio",
+    "relative": "change",
+    "standardized": "standardized difference",
+}
 
 
 def check_testing(alternative: str, adjust: str | None, n_outputs: int | None = None) -> None:
@@ -122,18 +129,13 @@ class Estimates(Result):
         values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
         return dict(zip(_COLUMNS, map(np.atleast_1d, values), strict=True))
 
-    @property
-    def _has_parts(self) -> bool:
-        """Whether the outputs are about samples or segments."""
-        return len(self._contrasts.samples) > 1 or self._contrasts.segment is not None
-
     def _columns(self) -> dict[str, Any]:
         columns = {"name": self.names} | self._estimates()
         if self._is_tested:
             columns["pvalue"] = self._pvalues
         if self.adjust:
             columns["pvalue_adjusted"] = self.pvalue_adjusted
-        if self._has_parts:
+        if self._contrasts.has_parts:
             for key in ("statistic", "sample", "baseline", "segment", "n", "n_groups"):
                 if getattr(self._rows[0], key) is not None:
                     columns[key] = [getattr(row, key) for row in self._rows]
@@ -153,7 +155,7 @@ class Estimates(Result):
         if np.any((np.abs(self.bias) > NOTABLE_BIAS * error) & (error > 0)):
             table["bias"] = biases
         table |= {f"{level} low": lows, f"{level} high": highs}
-        if self._has_parts and not self._contrasts.contrast:
+        if self._contrasts.has_parts and not self._contrasts.contrast:
             table |= size_columns(self._rows[:MOST_ROWS])
         # Max-T of plain estimates is asked for its intervals, and seldom to test them against 0.
         if self._contrasts.contrast or (self.adjust and not self._family):
@@ -188,8 +190,7 @@ class Estimates(Result):
             claim = f"is between {low} and {high}" if has_high else f"is at least {low}"
         else:
             claim = f"is at most {high}" if has_high else "cannot be bounded from this data"
-        nouns: dict[Any, str] = {None: "value", "ratio": "ratio", "relative": "change"}
-        noun = nouns.get(self._contrasts.contrast, "difference")
+        noun = _NOUNS[self._contrasts.contrast]
         return f"With {percent(self.confidence_level)} confidence, the true {noun} {claim}."
 
     def _scope(self) -> str:
@@ -220,7 +221,8 @@ class Estimates(Result):
         else:
             figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
             drawn = self.names, self.estimate, np.array(limits), figures
-            ax = intervals(ax, *drawn, caption, self._contrasts.null)
+            xlabel = full_name(self._subject, _NOUNS[self._contrasts.contrast])
+            ax = intervals(ax, *drawn, caption, self._contrasts.null, xlabel)
         if self._contrasts.contrast == "relative":
             ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value + 0.0:.6g}%")
         return ax

@@ -142,7 +142,9 @@ class Row(NamedTuple):
     segment: Any
     n: int  # the rows behind it, which for a contrast are those of both samples
     n_groups: int | None  # only of one sample, since two may share groups
-    values: tuple[float, ...]  # for a contrast, the statistic in the sample and in the baseline
+    # For a contrast, the statistic and the number of rows in the sample and in the baseline.
+    values: tuple[float, ...] = ()
+    sizes: tuple[int, ...] = ()
 
 
 class Spread(NamedTuple):
@@ -240,16 +242,17 @@ class Contrasts:
             sample, baseline = [*(self.levels[member] for member in members), None][:2]
             n = int(sizes.rows[members[:1] if sizes.are_paired else members].sum())
             if len(members) > 1:
-                return Row(name, sample, baseline, self.segment, n, None, tuple(values[members]))
+                of_both = tuple(values[members]), tuple(sizes.rows[members])
+                return Row(name, sample, baseline, self.segment, n, None, *of_both)
             n_groups = None if sizes.groups is None else int(sizes.groups[members[0]])
-            return Row(name, sample, None, self.segment, n, n_groups, ())
+            return Row(name, sample, None, self.segment, n, n_groups)
 
         of_names = zip(names, estimates, strict=True)
         return [row(name, list(each), values) for name, values in of_names for each in self.members]
 
     def labels(self, names: Sequence[str], form: str | None = None) -> tuple[str, ...]:
         """The label of each output. `form` spells a contrast, if not in the usual way."""
-        if not self._divides:
+        if not self.has_parts:
             return tuple(names)
         pairs = self._spelled(self.samples, form)
         if self.subject(names):
@@ -257,8 +260,8 @@ class Contrasts:
         return tuple(f"{name}: {pair}" for name in names for pair in pairs)
 
     @property
-    def _divides(self) -> bool:
-        """Whether an output is about only some of the rows."""
+    def has_parts(self) -> bool:
+        """Whether the outputs are about samples or a segment, and not all the rows."""
         return len(self.samples) > 1 or self.segment is not None
 
     def _spelled(self, samples: Sequence[str], form: str | None = None) -> list[str]:
@@ -271,7 +274,7 @@ class Contrasts:
 
     def subject(self, names: Sequence[str]) -> str:
         """The name that `labels` leaves out."""
-        return names[0] if self._divides and len(names) == 1 and not self.among_others else ""
+        return names[0] if self.has_parts and len(names) == 1 and not self.among_others else ""
 
     def spelled_out(self, names: Sequence[str]) -> tuple[str, ...]:
         """Labels that name the statistic of each sample, as in "median of a - median of b"."""
