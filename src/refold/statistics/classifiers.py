@@ -1,12 +1,14 @@
 """The algorithms of average precision and the calibration slope, with the interface of `ranks`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Mask
-from refold.inference.closed_form import Proportion
+from refold.inference.closed_form import ClosedForm, Proportion
+from refold.inference.interval import NORMAL, Limits
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.kernels import classifiers as kernels
 from refold.statistics.kernels import ranks as rank_kernels
@@ -84,7 +86,23 @@ def _precisions(
     influence = (precision - positive * rows.spread(value) + of_others) / rows.spread(n_positive)
     # With no negative above a positive every influence is 0, and rounding must not say otherwise.
     is_perfect = value > 1 - 1e-12
-    return np.where(is_perfect, 1.0, value), influence * rows.spread(~is_perfect)
+    return np.where(is_perfect, 1.0, value), influence * rows.spread(1.0 - is_perfect)
+
+
+@dataclass
+class _Wald(ClosedForm):
+    """A logistic slope, with normal limits.
+
+    Its standard error is the model's or, if larger, the sandwich, which also holds where the
+    calibration curve is not logistic (White, 1982).
+    """
+
+    standard_error: float
+    method = "Wald"
+
+    def limits(self, tail: float) -> Limits:
+        half_width = -NORMAL.inv_cdf(tail) * self.standard_error
+        return self.estimate - half_width, self.estimate + half_width
 
 
 class CalibrationSlope:
@@ -119,8 +137,16 @@ class CalibrationSlope:
         rows = _OneSample(weights / weights.sum(), probability)
         return _slope(rows, 2.0 * truth - 1, _logits(probability))
 
-    def closed_form(self, output: int) -> None:
-        return None
+    def closed_form(self, output: int) -> _Wald | None:
+        """Resamples that nearly separate the classes have huge slopes, which this does not see."""
+        _, signs, x, (intercept, slope) = self.arrays[output]
+        if self.probability.weights is not None or np.isnan(slope):
+            return None
+        miss = _miss(signs, intercept + slope * x)
+        variances = miss * (1 - miss)
+        squares = np.square(x - np.average(x, weights=variances))
+        information = variances @ squares
+        return _Wald(slope, np.sqrt(max(information, miss**2 @ squares)) / information)
 
 
 def _logits(probabilities: Floats) -> Floats:
@@ -129,12 +155,17 @@ def _logits(probabilities: Floats) -> Floats:
     return logits - logits.mean(axis=-1, keepdims=True)
 
 
+def _miss(signs: Floats, logits: Floats) -> Floats:
+    """The probability that is given to the wrong class."""
+    return 1 / (1 + np.exp(np.minimum(signs * logits, 700)))  # past 700, exp overflows
+
+
 def _slope(rows: Division | _OneSample, signs: Floats, x: Floats) -> tuple[Any, Floats]:
     """Each sample's slope by Newton's method, and each row's influence, which is its part in the
     last step."""
     intercept = slope = 0 * rows.totals(x)
     for _ in range(kernels.MOST_STEPS):
-        miss = 1 / (1 + np.exp(signs * (rows.spread(intercept) + rows.spread(slope) * x)))
+        miss = _miss(signs, rows.spread(intercept) + rows.spread(slope) * x)
         residuals, variances = signs * miss, miss * (1 - miss)
         information = rows.totals(variances)
         centre = rows.totals(variances * x) / information
