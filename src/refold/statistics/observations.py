@@ -34,9 +34,10 @@ class ContrastOptions:
     def __post_init__(self) -> None:
         if self.contrast is not None:
             one_of("contrast", self.contrast, get_args(Contrast))
-        flag("pairwise", self.pairwise)
+        if not flag("pairwise", self.pairwise) and self.contrast is not None:
+            return
         alone, pairwise = keyword("contrast", "none", text="contrast=None"), keyword("pairwise")
-        if self.baseline is not None and (self.pairwise or self.contrast is None):
+        if self.baseline is not None:
             why = f"{pairwise} compares every pair" if self.pairwise else f"{alone} compares none"
             raise InputError(f"{keyword('baseline')} has no effect, since {why}. Leave one out.")
         if self.pairwise and self.contrast is None:
