@@ -1,4 +1,4 @@
-"""Intervals that need no resamples: for a share, an AUC or a quantile, and for their contrasts."""
+"""Intervals that need no resamples: for shares, some statistics of ranks, and their contrasts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -50,6 +50,34 @@ class Area(ClosedForm):
         variance = areas * (1 - areas) * (1 + pairs) / math.prod(self.class_sizes)
         is_plausible = (areas - estimate) ** 2 <= NORMAL.inv_cdf(tail) ** 2 * variance
         return float(areas[is_plausible][-1])
+
+
+@dataclass
+class RankCorrelation(ClosedForm):
+    """Spearman's correlation, with normal limits on Fisher's scale.
+
+    The standard error is the jackknife's, which follows ties and any shape of dependence. It is too
+    large on average (Efron and Stein, 1981), so it needs no Student's t. Where chance makes it
+    small, that of unrelated columns, 1 / √(n - 3), takes its place.
+    """
+
+    n_rows: int
+    standard_error: float
+    step: float  # the least by which the correlation of these ranks can fall short of 1
+    method = "Fisher's z"
+
+    def limits(self, tail: float) -> Limits:
+        # A perfect correlation is infinite on this scale, so it gives up half a step.
+        size = min(abs(self.estimate), 1 - self.step / 2)
+        error = max(self.standard_error / (1 - size**2), (self.n_rows - 3) ** -0.5)
+        critical = -NORMAL.inv_cdf(tail)
+        weakest, strongest = (math.tanh(math.atanh(size) + k * critical * error) for k in (-1, 1))
+        # Stray rows, whose columns are unrelated, weaken a correlation by their share, and a small
+        # sample may have none. This is the likelihood's limit for a share that was never seen.
+        # Without it, "uneven noise, n = 20" of docs/coverage.md covers under 93%.
+        weakest = min(weakest, weakest * math.exp(-(critical**2) / (2 * self.n_rows)))
+        strongest = max(strongest, abs(self.estimate))
+        return rescaled((weakest, strongest), math.copysign(1, self.estimate), 0)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints, Mask
-from refold.inference.closed_form import Area, Quantile
+from refold.inference.closed_form import Area, Quantile, RankCorrelation
 from refold.inference.variance import effective_count
 from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.moments import Scale
@@ -26,6 +26,12 @@ from refold.statistics.value import Value
 # Resamples of fewer events than this, such as errors, understate how many there could be. It is
 # the usual least expected count for a normal approximation (Cochran, 1954).
 FEW_EVENTS = 5
+# Up to this many rows, Spearman's correlation has a closed form, whose cost grows with their
+# square. With more, the ties that resampling makes no longer widen its interval much.
+_FEW_RANKS = 100
+# For a closer correlation, the closed form's allowance for stray rows costs more than resampling's
+# ties do. At 1, the tuning cell "very close, n = 20" of studies/small_samples.py has sharpness 2.
+_CLOSE_CORRELATION = 0.85
 
 
 class Ordered:
@@ -285,8 +291,22 @@ class Spearman:
         values = [rank_kernels.spearman(counts, self.x.units, *arrays) for arrays in self.arrays]
         return Value(np.array(values))
 
-    def closed_form(self, output: int) -> None:
-        return None
+    def closed_form(self, output: int) -> RankCorrelation | None:
+        """An interval for a few rows of equal weight, unless a column varies in only one."""
+        n = len(self.x.units)
+        if not 3 < n <= _FEW_RANKS or self.x.weights is not None:
+            return None
+        # Each row is left out in turn, and then none.
+        u, v = (_ranks_without_each(argument.values[output]) for argument in (self.x, self.y))
+        uu, vv, uv = (np.einsum("ij,ij->i", *pair) for pair in ((u, u), (v, v), (u, v)))
+        if not (uu * vv).all():
+            return None
+        correlations, gaps = uv / np.sqrt(uu * vv), np.diff(np.sort([u[-1], v[-1]]))
+        if _CLOSE_CORRELATION < abs(correlations[-1]) < 1:  # at 1, every resample would agree
+            return None
+        error = correlations[:-1].std() * math.sqrt(n - 1)
+        step = gaps[gaps > 0].min() ** 2 / max(uu[-1], vv[-1])
+        return RankCorrelation(float(correlations[-1]), n, float(error), float(step))
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         return _by_unit(division, self.x, self._of_output)
@@ -302,3 +322,13 @@ class Spearman:
         v_square = (v * v - 2 * rows.below(v, self.y, output)) / rows.spread(vv)
         influence = product / rows.spread(np.sqrt(uu * vv))
         return correlation, influence - rows.spread(correlation / 2) * (u_square + v_square)
+
+
+def _ranks_without_each(values: Floats) -> Floats:
+    """Twice the centred midranks without each row, which gets 0; and last, those of all rows."""
+    column = values[:, np.newaxis]
+    is_above = (values > column).astype(np.float64) - (values < column)
+    ranks = is_above.sum(axis=0)
+    without = ranks - is_above
+    np.fill_diagonal(without, 0)
+    return np.vstack([without, ranks])
