@@ -183,3 +183,52 @@ def test_a_folded_coefficient_reaches_its_turn_whenever_the_coefficient_reaches_
         assert (found[0, :2] <= 0).all() and found[1, 2] >= 1 - 1e-6
     far = limits(model, x, flat - 2 * low * x[:, 0], statistic=folded, **options)
     assert far[0, 0] > 0 and far[1, 2] < 1
+
+
+def log_odds_sample(seed):
+    generator = np.random.default_rng(seed)
+    x = generator.uniform(-2, 2, 50)
+    return x, x + generator.logistic(size=50) > -2
+
+
+@pytest.mark.parametrize(
+    ("seed", "strength", "jackknife_is_larger"),
+    [(7, np.inf, True), (8, np.inf, False), (7, 300, True)],
+)
+def test_log_odds_get_students_limits_on_the_larger_error(seed, strength, jackknife_is_larger):
+    import statsmodels.api as sm
+
+    def fit(rows):
+        return sm.Logit(y[rows], sm.add_constant(x[rows])).fit(disp=False)
+
+    x, y = log_odds_sample(seed)
+    whole = fit(slice(None))
+    jackknifed = np.std([fit(np.arange(50) != row).params[1] for row in range(50)]) * 49**0.5
+    assert (jackknifed > whole.bse[1]) == jackknife_is_larger
+    # The rows of a feature with so light a tail count for all their degrees of freedom.
+    expected = stats.t.interval(0.95, 49, whole.params[1], max(jackknifed, whole.bse[1]))
+    found = limits(LogisticRegression(C=strength, solver="newton-cholesky"), x, y, rng=2)[:, 1]
+    np.testing.assert_allclose(found, expected, atol=0.005 if strength == np.inf else 0.02)
+
+
+def test_an_intercept_that_strata_hold_steady_is_surer_than_the_likelihood_says():
+    y = np.arange(60) % 2
+    model, x = LogisticRegression(C=np.inf), X[:60, 1] + 0.3 * y
+    # With the classes free to vary, its standard error is at least 2 / √n.
+    assert np.ptp(limits(model, x, y, strata=y)[:, 0]) / 2 < 0.6 * 1.96 * 2 / 60**0.5
+
+
+@pytest.mark.parametrize(
+    ("strength", "read"),
+    [
+        (0.3, lambda fit: fit.coef_[0, 0]),
+        (np.inf, lambda fit: -fit.intercept_[0] / fit.coef_[0, 0]),
+    ],
+    ids=["a strong penalty", "a ratio"],
+)
+def test_other_outputs_of_a_logistic_fit_hold_their_percentile_limits(strength, read):
+    model = LogisticRegression(C=strength, solver="newton-cholesky")
+    found = bootstrap_model(model, *log_odds_sample(8), statistic=read, **QUICK)
+    (low, high), (least, most) = found.confidence_interval, found.interval(method="percentile")
+    assert low <= least and most <= high
+    assert found.estimate - low != pytest.approx(high - found.estimate, rel=0.01)

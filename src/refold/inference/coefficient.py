@@ -39,7 +39,8 @@ def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
             return _with_turn(interval.shifted(inputs.estimate), inputs, tail)
         low, high = output.curve.limits(*interval.limits)
     limits = low - inputs.offset, high - inputs.offset
-    if not output.redraws_residuals:  # a ratio's replicates can lie past the ends of its curve
+    if not output.redraws_residuals and output.curvature_error is None:
+        # A ratio's replicates can lie past the ends of its curve.
         limits = hull(limits, textbook.percentile(parts[0].ordered, tail))
     return replace(interval, limits=limits)
 
@@ -71,6 +72,9 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     # A normal column has about (Σx²)² / Σx⁴ = (n + 2) / 3 effective units, so the cap gives its
     # slope the classical n - 2 degrees of freedom.
     plain = student(min(influence.degrees_of_freedom(), 3 * output.effective_units - 4), tail)
+    is_near_separation = np.isinf(influence.left_out).any()
+    if not (is_near_separation or index.block_length or output.curvature_error is None):
+        return _of_log_odds(index, output.curvature_error, plain)
     critical = max(plain, output.critical(tail, of_jackknife=True)) if is_few else plain
     half_width = critical * influence.standard_error
     if output.has_multipliers:
@@ -79,8 +83,22 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         half_width = max(output.critical(tail) * index.standard_error, half_width if is_few else 0)
         return IntervalEstimate((-half_width, half_width), "wild t")
     interval = _jackknife_t(index, tail, half_width, plain)
-    is_near_separation = np.isinf(influence.left_out).any()
     return _with_likelihood(interval, inputs, tail) if is_near_separation else interval
+
+
+def _of_log_odds(
+    index: IntervalInputs, curvature_error: float, critical: float
+) -> IntervalEstimate:
+    """Student's limits on the jackknife's standard error, or the likelihood's if that is larger.
+
+    A logistic fit overstates its coefficients, and the fit to a resample, which is nearer to
+    separating, does so again. So percentiles reach far out on the side where the truth is least
+    likely to be. The likelihood guards against a jackknife that a few events make small by chance.
+    It knows nothing of strata or balanced classes, so it counts only up to the replicates' error.
+    """
+    floor = min(curvature_error, index.standard_error or math.inf)
+    half_width = critical * max(index.influence().standard_error, floor)
+    return IntervalEstimate((-half_width, half_width), "jackknife t")
 
 
 def _jackknife_t(

@@ -25,6 +25,10 @@ class ModelOutput(Protocol):
     def effective_units(self) -> float:
         """How many units of equal weight it rests on."""
 
+    @property
+    def curvature_error(self) -> float | None:
+        """The standard error from the likelihood, if its index is a logistic model's log odds."""
+
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         """The distance to a limit, in standard errors of the replicates or of the jackknife."""
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, stats
+from scipy.stats.contingency import odds_ratio
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRegressor
 from sklearn.pipeline import make_pipeline
@@ -121,7 +122,11 @@ def test_resamples_that_separate_are_counted_and_keep_their_rank(treated):
     assert found.n_undefined.tolist() == [0, separated.sum()]
     assert f"separate in {separated.sum()} of 199 resamples" in found.notes[0]
     assert found.estimate[1] == pytest.approx(np.log(treated / (20 - treated)), abs=0.01)
-    assert found.confidence_interval.low[1] == -np.inf
+    assert found.interval(method="percentile").low[1] == -np.inf
+    # The default limit is open only if a single event keeps the fit from separating.
+    exact = odds_ratio([[treated, 20 - treated], [10, 10]]).confidence_interval().low
+    expected = -np.inf if treated == 1 else np.log(exact)
+    assert found.confidence_interval.low[1] == pytest.approx(expected, abs=0.15)
     exact = stats.contingency.odds_ratio([[treated, 20 - treated], [10, 10]]).confidence_interval()
     assert 0 < found.confidence_interval.high[1] - np.log(exact.high) < 0.5
 

@@ -96,6 +96,20 @@ class Readout:
         missed = np.abs(self.along(steps) - self.values - steps @ gradients.T).max(axis=0)
         return missed <= 1e-4 * self.scale * np.linalg.norm(gradients, axis=1)
 
+    def follows_index(self, output: int) -> bool:
+        """Whether an output responds only to the part of a long step that is along its gradient.
+
+        An odds ratio does, and a ratio of coefficients or a difference of risks does not.
+        """
+        if self.is_linear[output]:
+            return True
+        gradient = self.directions[output].ravel()
+        size = np.linalg.norm(gradient)
+        step = 3 * self.scale * np.random.default_rng(0).normal(size=len(gradient))
+        step += gradient / size * (self.scale - gradient @ step / size)
+        moved, straight = self.along(np.array([step, gradient / size * self.scale]))[:, output]
+        return bool(abs(moved - straight) <= 1e-4 * self.scale * size)
+
     def contrast(self, output: int) -> Floats:
         """An output's direction, less the part common to all classes, which changes no fit."""
         direction = self.directions[output]

@@ -17,7 +17,7 @@ from refold.models.adapter.fitting import fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
 from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients import parameters
-from refold.models.coefficients.likelihood import Likelihood, separation
+from refold.models.coefficients.likelihood import Likelihood, logistic_covariance, separation
 from refold.models.coefficients.parameters import coefficients, design_matrix, last_step
 from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.whitened import WhitenedDesign
@@ -32,6 +32,9 @@ OfFit = Callable[[Any], Any] | None  # a function of a fitted model, or None for
 # A penalty counts as none if it is set no higher than the weakest that LogisticRegressionCV tries,
 # C=1e4, and also shrinks no coefficient by over 0.1%.
 _WEAKEST_PENALTY, _UNSEEN_SHRINKAGE = 1e-4, 1e-3
+# A penalty that shrinks no coefficient by more than this share leaves the likelihood's curvature a
+# good guide: by the same share, it then overstates the standard error.
+_SLIGHT_SHRINKAGE = 0.1
 
 
 class FullFit:
@@ -93,6 +96,25 @@ class FullFit:
                 "likelihood has no maximum. For finite estimates, merge rare levels or penalise."
             )
         self.likelihood = None if self.penalty else likelihood
+
+    @cached_property
+    def covariance(self) -> Floats | None:
+        """That of the whitened coefficients by the likelihood, for a logistic fit of two classes.
+
+        There is none if the data separate, or if a penalty does much of the work.
+        """
+        last, readout = last_step(self.model), self.readout
+        is_logistic = _can_separate(last) and len(getattr(last, "classes_", ())) == 2
+        if readout is None or not is_logistic or self.divergence.any():
+            return None
+        whitened = readout.whitened
+        found = logistic_covariance(Likelihood.of(last, whitened, self.data.y), readout.point)
+        if found is None or not self.penalty:
+            return found
+        slopes = whitened.to_parameters[int(last.fit_intercept) :]
+        strength = family_of(last).penalty_weight(last, whitened.weights.sum())
+        variances = (slopes @ found * slopes).sum(axis=1) / whitened.weights.mean()
+        return found if strength * variances.max() <= _SLIGHT_SHRINKAGE else None
 
     @property
     def what_separates(self) -> str:

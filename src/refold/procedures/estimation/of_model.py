@@ -248,6 +248,15 @@ class FitOutput:
             return self._readout.whitened.sharing(self._direction, self.statistic.units.of_row)
         return math.inf if self.has_index else float(self.statistic.nudged_units[self.number])
 
+    @cached_property
+    def curvature_error(self) -> float | None:
+        readout = self._readout
+        if readout is None or (covariance := self.fit.covariance) is None:
+            return None
+        if not (self.has_index and readout.follows_index(self.number)):
+            return None
+        return math.sqrt(self._direction @ covariance @ self._direction)
+
     def critical(self, tail: float, of_jackknife: bool = False) -> float:
         statistic, units = self.statistic, self.statistic.units
         if not (of_jackknife or self.has_multipliers):
