@@ -16,6 +16,8 @@ from studies import (
     designs_tests,
     designs_weights,
     permutation,
+    power,
+    small_samples,
 )
 from studies.outcome import meets, summarise
 
@@ -23,6 +25,7 @@ PEERS = {
     "Bootstrap": bootstrap,
     "Cross-validation": cross_validation,
     "Permutation tests": permutation,
+    "Permutation tests beside the textbook's": power,
 }
 MATRIX = (
     designs_estimates,
@@ -31,6 +34,7 @@ MATRIX = (
     designs_coefficients,
     designs_models,
     designs_metrics,
+    small_samples,
 )
 COLUMNS = {
     "coverage": "{:.1%}",
@@ -55,6 +59,7 @@ def main():
     parser.add_argument("--tuning", action="store_true", help="the populations used for tuning")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--only", choices=["peers", "designs"], help="one part of the study")
+    parser.add_argument("--every-run", action="store_true", help="let no cell stop early")
     options = parser.parse_args()
     if options.only != "designs":
         beside_peers(options)
@@ -88,7 +93,9 @@ def matrix(options):
     keys = [key for key in cells if is_wanted(", ".join(key), options)]
     for verb in dict.fromkeys(key[0] for key in keys):
         of_verb = [key for key in keys if key[0] == verb]
-        jobs = (delayed(summarise)(cells[key], options.runs, stop_early=True) for key in of_verb)
+        jobs = (
+            delayed(summarise)(cells[key], options.runs, not options.every_run) for key in of_verb
+        )
         results = Parallel(options.jobs)(jobs)
         table(verb, {key[1:]: found for key, found in zip(of_verb, results, strict=True)})
 

@@ -146,6 +146,8 @@ def logistic(design, run):
     else:
         roles, unit = layout(parts, r)
         x, intercept, slope = dependent(partial(r.normal, 0, 1), roles, len(unit)), -0.5, 1
+        if design == "few treated groups":
+            x = 1.0 * (unit < 3 + run % 2)
     errors = special.logit(special.ndtr(dependent(partial(r.normal, 0, 1), roles, len(x))))
     y = intercept + slope * x + errors > 0
     found = refold.bootstrap_model(
@@ -168,6 +170,9 @@ CELLS = {
     },
     **{
         ("bootstrap_model", design, "logistic coefficient"): partial(logistic, design)
-        for design in ("rows", "rare events", "groups", "few groups", "weights")
+        for design in (
+            *("rows", "rare events", "groups", "few groups", "few treated groups", "weights"),
+            *("small strata", "crossed groups"),
+        )
     },
 }
