@@ -45,7 +45,7 @@ def test_a_ratio_of_shares_ends_where_newcombes_difference_reaches_zero(contrast
     assert most * 0.6 - 0.8 == pytest.approx(np.hypot(high - 0.8, most * (0.6 - base_low)))
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 4])  # the jackknife's error is the larger in some of them
+@pytest.mark.parametrize("seed", [0, 1, 2, 4])  # either error is the larger in some of them
 @pytest.mark.parametrize("decimals", [0, 8])
 def test_spearman_of_few_rows_gets_fishers_limits_on_the_larger_error(seed, decimals):
     x, noise = np.random.default_rng(seed).normal(size=(2, 14))
