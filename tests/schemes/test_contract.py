@@ -39,6 +39,7 @@ from refold.schemes.permutation import (
     sign_flips,
 )
 from refold.schemes.scheme import Draws, Identity, Scheme
+from refold.schemes.simulation import Simulation
 from refold.schemes.units import design_units
 from refold.statistics import cell_sums
 from refold.statistics.build import build
@@ -100,6 +101,7 @@ SCHEMES = [
     (Residual, lambda design: Residual.from_draws(drawn(Independent)(design)), ["rows", "strata"]),
     (Wild, drawn(Wild), ["rows", "groups"]),
     (Poisson, drawn(Poisson, np.arange(N, dtype=np.uint64)), ["rows"]),
+    (Simulation, drawn(Simulation, None, None), ["rows"]),
     (SignFlips, lambda design: sign_flips(design, 0, 99), ["rows", "groups"]),
     (SignFlips, lambda design: sign_flips(design, 0, 2**20), ["groups"]),
     (Permutations, lambda design: relabelling(design, LABELS, 0, 99), UNORDERED),
@@ -234,7 +236,9 @@ def test_declared_properties_are_true(scheme, design):
     replicates = some(scheme, 30)
     picks, counts = scheme.picks(replicates), scheme.counts(replicates)
     stays = (picks == np.arange(scheme.units.count)).all()
-    changes_otherwise = scheme.leaves_out or scheme.has_multipliers or scheme.redraws_residuals
+    changes_otherwise = (
+        scheme.leaves_out or scheme.has_multipliers or scheme.redraws_residuals or scheme.simulates
+    )
     assert scheme.is_identity == (stays and not changes_otherwise)
     assert scheme.with_replacement == (counts.max() > 1)
     assert scheme.leaves_out == (not kept_places(scheme, replicates).all())

@@ -8,10 +8,13 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
+from refold.procedures.estimation.parametric import check_simulate, simulated
 from refold.procedures.estimation.runs import analyse
 from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent, Poisson
+from refold.schemes.scheme import Scheme
+from refold.schemes.simulation import Simulate, Simulation
 from refold.statistics.named import named_statistics
 from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
@@ -32,6 +35,8 @@ def bootstrap(
     time: ColumnLike = None,
     block: int | Literal["auto"] | Blocks | None = None,
     weights: ColumnLike = None,
+    covariates: ColumnLike = None,
+    simulate: Simulate | None = None,
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
     method: IntervalMethod = "auto",
@@ -79,6 +84,13 @@ def bootstrap(
         Sampling weights: how many of the population each row stands for. Their scale changes only
         sums and counts, and rows of weight 0 are dropped. A function gets them by a parameter
         named `weights` or `sample_weight`.
+    covariates : column name, array or list of them, optional
+        Numbers or categories that the samples cannot have affected, such as last month's value.
+        With `by`, expressions of sums are adjusted for them by regression (CUPED), which narrows
+        the intervals. Functions and statistics of ranks are refused.
+    simulate : callable, optional
+        For the parametric bootstrap: `simulate(data, rng)` returns one data set like `data`, drawn
+        with the NumPy generator `rng` from a model that was fitted to it. No rows are then drawn.
     n_resamples : int, default 9999
         The number of resamples.
     confidence_level : float, default 0.95
@@ -147,7 +159,8 @@ def bootstrap(
     """
     in_blocks = block is not None or (time is not None and groups is None)
     in_parts, seed = is_partitioned(data), resolve_seed(rng)
-    scheme = Poisson if in_parts else BlockScheme if in_blocks else Independent
+    scheme: type[Scheme] = Poisson if in_parts else BlockScheme if in_blocks else Independent
+    scheme = scheme if simulate is None else Simulation
     options = BootstrapOptions(
         scheme, block, n_resamples, confidence_level, method, seed, n_jobs, alternative, adjust
     )
@@ -156,11 +169,12 @@ def bootstrap(
         ContrastOptions(contrast, baseline, pairwise),
     )
     remarks = [] if weights is None else ["weighted"]
+    remarks += [] if covariates is None else ["adjusted for covariates"]
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
 
         in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
-        in_memory_only |= {"segments": segments}
+        in_memory_only |= {"segments": segments, "covariates": covariates, "simulate": simulate}
         for name, value in in_memory_only.items():
             if value is not None:
                 refuse(keyword(name))
@@ -169,7 +183,12 @@ def bootstrap(
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         return bootstrap_result([[part] for part in parts], options, remarks=remarks)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
-    roles |= {"segments": segments}
+    roles |= {"segments": segments, "covariates": covariates}
+    if simulate is not None:
+        check_simulate(simulate, roles | {"block": block})
+        asked = statistics, roles, compared, options
+        drawn = simulated(data, simulate, *asked, paired=paired, nan_policy=nan_policy)
+        return bootstrap_result(drawn, options, remarks=remarks)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
     return bootstrap_result(draw(runs, options), options, remarks=remarks)

@@ -31,6 +31,7 @@ def jackknife(
     strata: ColumnLike = None,
     time: ColumnLike = None,
     weights: ColumnLike = None,
+    covariates: ColumnLike = None,
     confidence_level: float = 0.95,
     alternative: Sidedness = "two-sided",
     adjust: Adjustment | None = None,
@@ -69,6 +70,10 @@ def jackknife(
         series cannot be left out one by one.
     weights : column name or array, optional
         Sampling weights, as for `bootstrap`.
+    covariates : column name, array or list of them, optional
+        Numbers or categories that the samples cannot have affected, such as last month's value.
+        With `by`, expressions of sums are adjusted for them by regression (CUPED), which narrows
+        the intervals. Functions and statistics of ranks are refused.
     confidence_level : float, default 0.95
         The level of the confidence interval.
     alternative : {"two-sided", "less", "greater"}, default "two-sided"
@@ -119,7 +124,7 @@ def jackknife(
             f"on each other. Use the bootstrap, with the same {keyword('time')}."
         )
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
-    roles |= {"segments": segments}
+    roles |= {"segments": segments, "covariates": covariates}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs)

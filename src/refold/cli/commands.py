@@ -42,6 +42,9 @@ def bootstrap(
     model: Names = option("With --target: linear, logistic or lda.", "NAME"),
     settings: Names = option("With --target: a parameter of the model.", "NAME=VALUE", "--set"),
     weights: str | None = option("Column of sampling weights.", "COL"),
+    covariates: Names = option(
+        "With --by: columns to adjust for, such as last month's value.", "A,B"
+    ),
     resample: choices.Resampling | None = option("With --target: what to draw; pairs if unsaid."),
 ) -> Any:
     """How sure is this number? Its standard error and interval.
@@ -62,7 +65,7 @@ def bootstrap(
 
         invocation.refuse("with --target", **vars(statistic))
         invocation.refuse("with --target", contrast=contrast, pairwise=pairwise, **testing)
-        invocation.refuse("with --target", jackknife=jackknife)
+        invocation.refuse("with --target", jackknife=jackknife, covariates=covariates)
         if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
             raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
         variables = options.VariableOptions(target, features)
@@ -74,7 +77,10 @@ def bootstrap(
     invocation.refuse("without --target", resample=resample)
     if statistic.by is None:
         invocation.refuse("without --by", contrast=contrast, pairwise=pairwise)
-    keywords = statistic_inputs(invocation, statistic, time=time, weights=weights) | testing
+    keywords = (
+        statistic_inputs(invocation, statistic, time=time, weights=weights, covariates=covariates)
+        | testing
+    )
     keywords["contrast"] = None if contrast == "none" else contrast or "difference"
     keywords["pairwise"] = pairwise
     if not jackknife:

@@ -120,7 +120,7 @@ def label(option: str, text: str, values: Container) -> Any:
 
 
 def statistic_inputs(
-    invocation: Invocation, options: StatisticOptions, **other_roles: str | None
+    invocation: Invocation, options: StatisticOptions, **other_roles: Sequence[str] | str | None
 ) -> dict[str, Any]:
     """Read the columns that the statistics need, and return the verb's arguments."""
     expressions = options.stat or ["mean"]

@@ -163,7 +163,7 @@ def resolve_design(
             what, _ = role_column(data, role, value)
             fields[role] = checked_weights(what, columns[what], kept)
         elif role == "covariates":
-            fields[role] = tuple(_covariate(part, columns) for part in parts[role])
+            fields[role] = tuple(it for part in parts[role] for it in _covariates(part, columns))
         elif role == "groups":
             fields[role], fields["crossed"] = _outermost(labels_of(role))
         else:
@@ -171,16 +171,14 @@ def resolve_design(
     return Design(n_rows(data) if kept is None else len(kept), **fields), kept, notes
 
 
-def _covariate(names: Collection[str], columns: Mapping[str, Container]) -> Floats | Labels:
-    """A column of numbers as it is. Any other, or a combination of several, as categories."""
+def _covariates(names: Collection[str], columns: Mapping[str, Container]) -> list[Floats | Labels]:
+    """The covariates in one item of the list: its columns of numbers, or its categories."""
     what, *others = names
     kind = kind_of(what, columns[what])
-    if others or kind in (Kind.CATEGORY, Kind.TEXT):
-        return reduce(_combination, (encode(name, columns[name]) for name in names))
+    if others or kind in (Kind.CATEGORY, Kind.ORDERED, Kind.TEXT):
+        return [reduce(_combination, (encode(name, columns[name]) for name in names))]
     values = numbers(what, columns[what]).astype(np.float64)
-    if values.ndim != 1:
-        raise InputError(f"{what} has the shape {values.shape}. Give a list of single columns.")
-    return values
+    return list(values.reshape(len(values), -1).T)
 
 
 def _combination(first: Labels, second: Labels) -> Labels:

@@ -1,6 +1,6 @@
 """Finding the columns that an argument such as `groups` or `by` stands for."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 
 Roles = Mapping[str, ColumnLike]  # what the user gave for groups, by and so on
-_MOST_LISTED = 16  # a longer list is taken for one value in each row
+_MOST_LISTED = 16  # a longer list is one value for each row, unless it names columns
 
 
 def _listed_parts(data: Container, value: ColumnLike) -> list[ColumnLike]:
     """The items of a list of columns, given by name or by value; or else the value alone."""
-    if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_LISTED:
+    if not isinstance(value, list | tuple) or not value:
+        return [value]
+    if len(value) > _MOST_LISTED and not (is_table(data) and _are_columns(data, value)):
         return [value]
     if is_table(data) and all(isinstance(item, str) for item in value):
         known = set(column_names(data))
@@ -24,6 +26,11 @@ def _listed_parts(data: Container, value: ColumnLike) -> list[ColumnLike]:
         return list(value) if are_names or len(value) != n_rows(data) else [value]
     are_arrays = all(isinstance(item, str) or np.ndim(item) == 1 for item in value)
     return list(value) if are_arrays and not all(map(np.isscalar, value)) else [value]
+
+
+def _are_columns(table: Container, items: Sequence[object]) -> bool:
+    known = column_names(table)
+    return len(items) <= len(known) and all(isinstance(it, str) and it in known for it in items)
 
 
 def _names(data: Container, part: ColumnLike) -> tuple[Hashable, ...]:

@@ -12,6 +12,7 @@ from refold.inference import small_sample, textbook
 from refold.inference.closed_form import closed_form_limits, rows_needed
 from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped, hull
 from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.parametric import parametric
 from refold.inference.traits import Traits
 
 
@@ -32,6 +33,8 @@ def _by_replicates(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     traits = inputs.traits
     if inputs.standard_error == 0:
         return IntervalEstimate(textbook.percentile(inputs.ordered, tail), "percentile")
+    if traits.family == "simulated":
+        return parametric(inputs, tail)
     if traits.family == "other" and inputs.has_rank_values and traits.is_discrete():
         return small_sample.expanded_whole_numbers(inputs, tail)
     if inputs.block_length is not None:

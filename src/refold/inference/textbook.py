@@ -48,11 +48,16 @@ def _shares_around(estimate: float, ordered: Floats) -> tuple[float, float]:
     return below / len(ordered), 1 - not_above / len(ordered)
 
 
-def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> Limits:
-    """Efron (1987). Replicates that tie with the estimate count as half below it."""
+def bias_correction(estimate: float, ordered: Floats) -> float:
+    """The normal deviate of the share of replicates below the estimate. Ties count as half."""
     below, above = _shares_around(estimate, ordered)
     edge = 0.5 / len(ordered)  # half a replicate, so that the shift stays finite
-    shift = NORMAL.inv_cdf(min(max((1 + below - above) / 2, edge), 1 - edge))
+    return NORMAL.inv_cdf(min(max((1 + below - above) / 2, edge), 1 - edge))
+
+
+def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> Limits:
+    """Efron's (1987) bias-corrected and accelerated limits."""
+    shift = bias_correction(estimate, ordered)
 
     def limit(z: float) -> float:
         stretch = 1 - acceleration * (shift + z)

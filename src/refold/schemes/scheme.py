@@ -32,6 +32,7 @@ class Scheme:
     relabels: ClassVar[bool] = False  # a unit joins the sample of the place that it moves to
     has_multipliers: ClassVar[bool] = False  # `multipliers` gives the whole replicate
     redraws_residuals: ClassVar[bool] = False  # rows stay, and `errors` makes new targets
+    simulates: ClassVar[bool] = False  # a replicate is a new data set, and no row is picked
 
     # The bootstrap intervals that are wrong under this scheme, each with the reason.
     invalid_intervals: ClassVar[Mapping[str, str]] = {}

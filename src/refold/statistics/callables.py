@@ -162,7 +162,14 @@ class Called:
             return self._call(call, self.original, self.original.picks(range(1))[0], None)
 
     def _outputs(self) -> Outputs:
-        return Outputs.of(list(map(self._on_data, self.calls)))
+        self._returned = list(map(self._on_data, self.calls))
+        return Outputs.of(self._returned)
+
+    def on_data(self, outputs: Outputs) -> Evaluation:
+        """What it gave for its own rows, matched to the `outputs` that it has on others."""
+        values = (np.reshape(outputs.of_one(returned), (-1, 1)) for returned in self._returned)
+        with np.errstate(all="ignore"):
+            return as_evaluation(self.contrasts.combine(list(map(Value, values))))
 
     def _tells_groups_apart(self) -> bool:
         """Whether the function groups by the column, yet does not care what the labels are.

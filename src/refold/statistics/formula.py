@@ -147,7 +147,7 @@ class Formula:
         for tree in filter(is_smooth, self.trees):
             features = self._features(tree)
             for members in self.contrasts.members if self.side_by_side else [(0,)]:
-                rows = [self.rows(sample, feature) for sample in members for feature in features]
+                rows = self._rows_summed(members, features)
                 for left, right in combinations_with_replacement(rows, 2):
                     both = np.arange(left.start, left.stop), np.arange(right.start, right.stop)
                     key = frozenset[Hashable]((left.start, right.start))
@@ -155,6 +155,10 @@ class Formula:
         places = _slices([pair.shape[1] for pair in pairs.values()])
         stacked = np.hstack([np.empty((2, 0), np.int64), *pairs.values()])
         return stacked, dict(zip(pairs, places, strict=True))
+
+    def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
+        """The parts of the matrix that go into these samples' sums of these features."""
+        return [self.rows(sample, feature) for sample in samples for feature in features]
 
     def row_features(self, sample: int, arguments: Arguments) -> Iterator[tuple[slice, Floats]]:
         """Each feature's place in the matrix, and its value in each of a sample's rows."""
@@ -215,20 +219,22 @@ class Formula:
         n_rows = self._sums(call, totals, sample, with_gradient).n_rows()
         return Spread(self.value(call, totals, {}, sample, with_gradient), n_rows)
 
-    def _sums(self, call: Call, totals: Totals, sample: int, with_gradient: bool) -> Sums:
-        """One sample's sums. A gradient's key is the place of a sum in the totals: (pool, row)."""
+    def _sum(self, totals: Totals, sample: int, with_gradient: bool, *feature: Node) -> Value:
+        """One sample's sum. A gradient's key is the place of a sum in the totals: (pool, row)."""
         pool = 0 if self.side_by_side else sample
         # The count's offset is the sample's size in the data, unless it is drawn anew each time.
-        size = self._sizes[sample] if len(self._sizes) == len(self.contrasts.samples) else 0
+        has_size = not feature and len(self._sizes) == len(self.contrasts.samples)
+        offset = float(self._sizes[sample]) if has_size else 0.0
+        if not (feature or self.counts_rows):
+            return Value(totals.sizes[pool][np.newaxis] - offset, offset)
+        rows = self.rows(sample, feature)
+        sums = totals.sums[pool, rows] - offset if offset else totals.sums[pool, rows]
+        return Value(sums, offset, {(pool, rows.start): 1.0} if with_gradient else {})
 
-        def sum_of(*feature: Node) -> Value:
-            offset = 0.0 if feature else float(size)
-            if not (feature or self.counts_rows):
-                return Value(totals.sizes[pool][np.newaxis] - offset, offset)
-            rows = self.rows(sample, feature)
-            sums = totals.sums[pool, rows] - offset if offset else totals.sums[pool, rows]
-            return Value(sums, offset, {(pool, rows.start): 1.0} if with_gradient else {})
-
+    def _sums(self, call: Call, totals: Totals, sample: int, with_gradient: bool) -> Sums:
+        """One sample's sums, as an aggregate's finish takes them."""
+        pool = 0 if self.side_by_side else sample
+        sum_of = partial(self._sum, totals, sample, with_gradient)
         expansion = None if totals.expansion is None else totals.expansion[pool]
         weight, scales = self.weight(call), self.scales[sample % len(self.scales)]
         weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of

@@ -27,7 +27,8 @@ class Need(Enum):
 
 
 Selection = dict[str, tuple[int, Need]]
-_ROLE_NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}  # or else LABEL
+_ROLE_NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}
+_ROLE_NEEDS |= {"covariates": Need.FEATURE}  # any other role needs a LABEL
 
 
 @dataclass(frozen=True)

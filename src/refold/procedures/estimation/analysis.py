@@ -25,6 +25,8 @@ from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.segments import SharedStream
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
+from refold.statistics.compiled import Compiled
+from refold.statistics.covariates import Adjusted
 from refold.statistics.named import has_function
 from refold.statistics.observations import Observations
 from refold.statistics.segments import units_in_samples
@@ -85,6 +87,8 @@ class Analysis:
         """The checked analysis of some observations under one grouping."""
         cautions = check_units(units, design)
         built = build(replace(observations, design=design), Identity(units), contrasts)
+        if design.covariates:
+            built = Adjusted(cast(Compiled, built), observations, units)
         may_use_time = design.is_panel and has_function(observations.statistics)
         if not (may_use_time and _reads_order(built, design)):
             refuse_time_with_groups(design)

@@ -71,9 +71,9 @@ class Replicates:
     """
 
     def __init__(
-        self, analysis: Analysis, options: BootstrapOptions, draws: Draws | None = None
+        self, analysis: Analysis, options: BootstrapOptions, scheme: Scheme | None = None
     ) -> None:
-        self.scheme = options.scheme.from_draws(draws or _draws(analysis, options))
+        self.scheme = scheme or options.scheme.from_draws(_draws(analysis, options))
         self.analysis, self.joint, method = analysis, analysis.joint, options.method
         self._alone = analysis.is_alone and not analysis.shared_stream
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
@@ -195,7 +195,7 @@ def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[
     def replicates(analysis: Analysis, draws: Draws) -> Replicates:
         if longest and analysis.shared_stream:  # shared starts give the same times only so
             draws = cast(BlockScheme, draws).lengthened(longest)
-        return Replicates(analysis, options, draws)
+        return Replicates(analysis, options, options.scheme.from_draws(draws))
 
     return [list(starmap(replicates, run)) for run in drawn]
 

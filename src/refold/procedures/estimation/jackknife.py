@@ -122,6 +122,8 @@ def jackknife_result(
     family, contrasts, title = None, leading[0].contrasts, f"Jackknife of {left_out}"
     if any(first.design.weights is not None for first in leading):
         title += "; weighted"
+    if any(first.design.covariates for first in leading):
+        title += "; adjusted for covariates"
     if adjust == "maxT":
         together = (list(chain(*block)) for block in drawn_together(blocks, joints))
         family = Family.of((normal_pivots(it, leading[0].seed) for it in together), alternative)

@@ -17,6 +17,7 @@ from refold.schemes.scheme import Identity
 from refold.schemes.segments import segment_stream, segment_units
 from refold.statistics.build import build
 from refold.statistics.callables import UNDEFINED
+from refold.statistics.covariates import check_adjustable
 from refold.statistics.named import NamedStatistic, has_function
 from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.segments import (
@@ -45,6 +46,8 @@ def analyse(
     analysed = partial(Analysis.of, seed=seed, n_jobs=n_jobs, in_blocks=in_blocks)
     runs, wholes = [], []
     for number, observations in enumerate(observed):
+        if observations.design.covariates:
+            check_adjustable(observations)
         contrasts = observations.contrasts(options)
         if observations.from_tuple and has_function(observations.statistics):
             contrasts = observations.for_function(options)

@@ -1,0 +1,186 @@
+"""Comparing samples as if their covariates were balanced (CUPED; Deng and others, 2013).
+
+Each summed feature is regressed on the covariates, with one slope for all the samples. A sample's
+sum is then that of its own residuals, plus its share of the fitted part of all the samples. That
+part is 0 in the data but not in a resample, since the covariates' mean is itself an estimate. It
+cancels from a difference of means, and keeps the intervals of ratios and of single samples honest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from refold.data.design import Design
+from refold.data.errors import InputError, shown
+from refold.data.labels import Labels
+from refold.data.limits import INDICATORS, within_limit
+from refold.data.messages import keyword
+from refold.data.types import Floats
+from refold.inference.traits import Traits
+from refold.schemes.units import Units
+from refold.statistics.compiled import Compiled
+from refold.statistics.evaluated import evaluate_rows
+from refold.statistics.formula import Formula, is_smooth
+from refold.statistics.moments import Feature
+from refold.statistics.observations import Observations
+from refold.statistics.sums import Totals
+from refold.statistics.value import Value
+
+_COVARIATES = keyword("covariates")
+# A direction with less than this share of a covariate's variance is rounding, which is about 1e-16.
+_NEGLIGIBLE = 1e-10
+
+
+def check_adjustable(observations: Observations) -> None:
+    """Refuse `covariates` where there is nothing that they could adjust."""
+    if observations.design.by is None:
+        raise InputError(
+            f"{_COVARIATES} even out chance differences between samples, and there are none here. "
+            f"Name the samples with {keyword('by')}, or leave {_COVARIATES} out."
+        )
+    for statistic in observations.statistics:
+        if callable(statistic.definition) or not is_smooth(statistic.definition):
+            raise InputError(
+                f"{_COVARIATES} adjust sums, and so means, ratios, variances and correlations, but "
+                f"{shown(statistic.label)} is no smooth expression of sums. Take it in a call of "
+                f"its own, without {_COVARIATES}."
+            )
+
+
+class Regression:
+    """The regression on the covariates within the samples, among whatever was assigned to them."""
+
+    def __init__(self, design: Design) -> None:
+        assert design.by is not None
+        rows = Labels(np.arange(design.n_rows), np.arange(design.n_rows))
+        wholes = filter(None, [design.crossed, design.groups, design.time])
+        self.assigned = next((whole for whole in wholes if design.by.of_each(whole)), rows)
+        self.samples = Labels(design.by.codes[self.assigned.examples], design.by.levels)
+        overall = self._standardised(design)
+        within = overall - self._sample_means(overall)
+        variances, directions = np.linalg.eigh(within @ within.T)
+        varies = variances > _NEGLIGIBLE
+        if np.linalg.matrix_rank(overall @ overall.T, _NEGLIGIBLE, hermitian=True) > varies.sum():
+            self._refuse("tell the samples apart, so their effect cannot be told from the samples'")
+        self.rank = int(varies.sum())
+        self.freedom = self.assigned.n_levels - self.samples.n_levels - self.rank
+        if self.freedom < self.rank:  # the noise of the slopes would more than double the variance
+            noun = "rows" if self.assigned is rows else design.unit_name
+            self._refuse(f"have {self.rank:,} columns, too many for {len(overall.T):,} {noun}")
+        whitening = (directions[:, varies] / np.sqrt(variances[varies])).T
+        self.overall, self.within = whitening @ overall, whitening @ within
+        leverages = np.square(self.within).sum(axis=0)
+        self.growth = leverages / (1 - leverages)
+
+    def _refuse(self, fault: str) -> NoReturn:
+        raise InputError(f"The {_COVARIATES} {fault}. Leave some out, or merge rare categories.")
+
+    def _means(self, values: Floats) -> Floats:
+        """The mean of the rows of each thing assigned."""
+        return np.bincount(self.assigned.codes, values) / self.assigned.sizes
+
+    def _sample_means(self, values: Floats) -> Floats:
+        """For each row of values, the mean of each one's sample."""
+        codes, sizes = self.samples.codes, self.samples.sizes
+        means = [np.bincount(codes, row) / sizes for row in values]
+        return np.reshape(means, (len(values), len(sizes)))[:, codes]
+
+    def _standardised(self, design: Design) -> Floats:
+        """The covariates that vary, as (columns, assigned), each with a sum of 0 and a length of 1.
+
+        Sampling weights multiply them, as they do the features.
+        """
+        count = self.assigned.n_levels
+        width = sum(getattr(values, "n_levels", 1) for values in design.covariates)
+        remedy = "Merge rare categories, or leave some out."
+        within_limit(f"The size of the {_COVARIATES}", width * count, INDICATORS, remedy)
+        weights = np.ones(count) if design.weights is None else self._means(design.weights)
+        weights, columns = weights / weights.max(), []
+        for covariate in design.covariates:
+            parts: Any = [covariate]
+            if isinstance(covariate, Labels):
+                parts = (covariate.codes == level for level in range(1, covariate.n_levels))
+            for part in parts:
+                means = self._means((part - float(part[0])) / (np.ptp(part + 0.0) or 1))
+                if np.ptp(means) > _NEGLIGIBLE:
+                    centred = weights * (means - np.average(means, weights=weights))
+                    columns.append(centred / np.linalg.norm(centred))
+        return np.reshape(columns, (len(columns), count))
+
+    def split(self, values: Floats) -> tuple[Floats, Floats]:
+        """One feature of the rows as what is left, and what is fitted.
+
+        The slopes are not fitted again in each resample. In their place each residual grows to what
+        it would be had they been fitted without it, as for HC3 (MacKinnon and White, 1985).
+        """
+        codes, sizes = self.assigned.codes, self.assigned.sizes
+        sums: Floats = np.bincount(codes, values)[np.newaxis].astype(float, copy=False)
+        centred = sums - self._sample_means(sums)
+        slopes = centred @ self.within.T
+        grown = (centred - slopes @ self.within) * self.growth
+        grown -= self._sample_means(grown)
+        fitted = ((slopes @ self.overall)[0] / sizes)[codes]
+        return values - fitted + (grown[0] / sizes)[codes], fitted
+
+
+class _AdjustedFormula(Formula):
+    """A formula whose matrix ends with one more block: the fitted part of each feature."""
+
+    shares: Floats  # each sample's, of all that was assigned
+
+    def fitted_rows(self, feature_rows: slice) -> slice:
+        """Where the fitted part lies, for a feature that has these rows in any sample's block."""
+        n_blocks = len(self.contrasts.samples) if self.side_by_side else 1
+        start = n_blocks * self.width + feature_rows.start % self.width
+        return slice(start, start + feature_rows.stop - feature_rows.start)
+
+    def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
+        fitted = [self.fitted_rows(self.rows(0, feature)) for feature in features]
+        return super()._rows_summed(samples, features) + fitted
+
+    def _sum(self, totals: Totals, sample: int, with_gradient: bool, *feature: Any) -> Value:
+        left = super()._sum(totals, sample, with_gradient, *feature)
+        if not (feature or self.counts_rows):
+            return left
+        rows, share = self.fitted_rows(self.rows(0, feature)), self.shares[sample]
+        pools = range(len(totals.sums) if with_gradient else 0)
+        gradient = left.gradient | {(pool, rows.start): share for pool in pools}
+        return Value(left.rest + share * totals.sums[:, rows].sum(axis=0), left.offset, gradient)
+
+
+class Adjusted(Compiled):
+    """Compiled expressions of sums, adjusted for the covariates of the observations."""
+
+    def __init__(self, plain: Compiled, observations: Observations, units: Units) -> None:
+        vars(self).update(vars(plain))
+        regression, by = Regression(observations.design), observations.design.by
+        assert by is not None
+        # One scale serves all the samples, since they share a slope.
+        arguments, old = evaluate_rows(observations).arguments, plain.formula
+        layout = {"side_by_side": old.side_by_side, "units_are_rows": units.are_rows}
+        formula = _AdjustedFormula(old.trees, [arguments], old.contrasts, **layout)
+        formula.shares = regression.samples.sizes / regression.assigned.n_levels
+        n_blocks, of_row = (
+            by.n_levels if old.side_by_side else 1,
+            units.to_rows(np.arange(units.count)),
+        )
+        places = of_row + units.count * by.codes.astype(np.int64) * old.side_by_side
+        blocks = np.empty((n_blocks + 1, formula.width, units.count))
+        for rows, features in formula.row_features(0, arguments):
+            for row, feature in enumerate(features, rows.start):
+                left, fitted = regression.split(feature)
+                added = np.bincount(places, left, n_blocks * units.count)
+                blocks[:-1, row] = added.reshape(n_blocks, -1)
+                blocks[-1, row] = np.bincount(of_row, fitted, units.count)
+        self.formula, self.features = formula, blocks.reshape(-1, units.count)
+        self._freedom = regression.freedom
+        if not regression.rank:
+            self.notes += (f"The {_COVARIATES} do not vary, so they change nothing.",)
+
+    def traits(self, output: int) -> Traits:
+        # A closed form knows nothing of the adjustment, and stays only as the last resort.
+        traits = super().traits(output)
+        freedom = min(traits.most_freedom, self._freedom)
+        return replace(traits, independent=False, most_freedom=freedom)
