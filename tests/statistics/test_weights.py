@@ -148,3 +148,15 @@ def test_the_command_takes_weights_and_conditions(more):
     arguments = ["bootstrap", str(SURVEY.folder / SURVEY.data), *design, *statistics, *more]
     printed = CliRunner().invoke(app, [*arguments, "--json"])
     SURVEY.check("estimate", json.loads(printed.stdout)["estimate"])
+
+
+def test_the_command_reads_no_further_column_for_a_count():
+    statistics = ["--stat=count()", "--stat=sum(hours)"]  # the column fee has missing values
+    arguments = ["bootstrap", str(SURVEY.folder / SURVEY.data), *statistics, "-B99", "--json"]
+    assert json.loads(CliRunner().invoke(app, arguments).stdout)["estimate"][0] == len(SCHOOLS)
+
+
+def test_the_jackknife_follows_the_skew_of_a_rare_weighted_share():
+    result = jackknife(np.arange(N) < 3, weights=TABLE.w)
+    student = result.estimate + stats.t(N - 1).ppf(0.975) * result.standard_error
+    assert result.confidence_interval.high > 1.2 * student

@@ -25,7 +25,7 @@ from refold.data.kinds import Kind, is_missing, kind_of
 from refold.data.labels import encode_time
 from refold.data.types import Container
 from refold.data.values import missing_rows
-from refold.statistics.syntax import columns_in, conditions_in, parse
+from refold.statistics.syntax import Unnamed, columns_in, conditions_in, names_in, parse
 
 OMIT = "drop such rows with --nan-policy omit"
 _QUOTED_DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
@@ -126,7 +126,9 @@ def statistic_inputs(
     expressions = options.stat or ["mean"]
     roles = invocation.roles(by=options.by, segments=options.segments, **other_roles)
     needs = _needs(expressions, items(options.columns))
-    is_bare = not all(map(columns_in, expressions))
+    trees = list(map(parse, expressions))
+    used = [name for tree in trees for name in names_in(tree)]
+    is_bare = not used or any(isinstance(name, Unnamed) for name in used)
     if not is_bare:
         invocation.refuse("when --stat names its columns", columns=options.columns)
     statistic = expressions if len(expressions) > 1 else expressions[0]
@@ -139,7 +141,7 @@ def statistic_inputs(
     sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
     named = names.as_arguments(sheet.roles)
     # A row with no weight, or that a condition excludes, may lack values. The verb sees to those.
-    may_lack = "weights" in roles or conditions_in(*map(parse, expressions))
+    may_lack = "weights" in roles or conditions_in(*trees)
     if invocation.design.nan_policy == "raise" and not may_lack:
         refuse_missing(sheet, sheet.columns, f"Fill it in, or {OMIT}.")
     if options.baseline is not None and "by" in named:

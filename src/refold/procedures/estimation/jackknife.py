@@ -1,5 +1,6 @@
 """The jackknife: from runs of analyses to a result."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -58,13 +59,15 @@ class JackknifeEstimate(NamedTuple):
 def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) -> Limits:
     """Wilson's limits for a share of independent rows, and otherwise Student's.
 
-    Student's follow the skew of a spread, a statistic of ranks or a function.
+    Student's follow the skew of a spread, a statistic of ranks, a function or a weighted share.
     """
     forms = traits.closed_forms
     has_form = forms and forms[0].sufficient and (traits.independent or influence.is_flat)
     if has_form and (limits := closed_form_limits(forms, traits.contrast, tail)):
         return limits
-    is_skewed = traits.family in ("spread", "other")
+    # Without this, a share of 2% in 300 rows with lognormal weights is covered 82% of the time.
+    is_uneven_share = bool(forms) and math.isfinite(traits.most_freedom)
+    is_skewed = traits.family in ("spread", "other") or is_uneven_share
     return influence.limits(estimate, tail, is_skewed, traits.most_freedom)
 
 
