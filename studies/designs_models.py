@@ -15,9 +15,9 @@ from scipy.signal import lfilter
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.metrics import roc_auc_score
 
 from refold import Bagging, Linear, compare, cross_validate, permutation_test_model, tune
+from studies.cross_validation import area_under_curve
 from studies.outcome import Outcome
 
 ROWS, FRESH_ROWS, FEATURES = 400, 10_000, 4
@@ -136,7 +136,7 @@ def true_score(kind, model, sample, fresh):
     model = clone(model).fit(sample.X, sample.y, sample.roles.get("weights"))
     weights = fresh.roles.get("weights")
     if kind == "auc":
-        return roc_auc_score(fresh.y, model.predict_proba(fresh.X)[:, 1], sample_weight=weights)
+        return area_under_curve(fresh.y, model.predict_proba(fresh.X)[:, 1], weights)
     if kind == "function":
         return relative_error(fresh.y, model.predict(fresh.X), weights)
     return np.average((fresh.y - model.predict(fresh.X)) ** 2, weights=weights)
@@ -154,14 +154,14 @@ def prepare(design, kind, run, signal=1.0):
     return sample, fresh, Threshold if classes else Line, options
 
 
-def holds(interval, truth):
-    return Outcome(covered=interval[0] <= truth <= interval[1])
+def holds(result, truth):
+    return Outcome.of_interval(result.estimate, result.confidence_interval, truth)
 
 
 def one_model(design, kind, run):
     sample, fresh, model, options = prepare(design, kind, run)
     result = cross_validate(model(), sample.X, sample.y, **options)
-    return holds(result.confidence_interval, true_score(kind, model(), sample, fresh))
+    return holds(result, true_score(kind, model(), sample, fresh))
 
 
 def two_models(design, kind, run):
@@ -169,7 +169,7 @@ def two_models(design, kind, run):
     first, second = model(without=0), model(without=1)
     result = compare({"first": first, "second": second}, sample.X, sample.y, **options)
     truth = true_score(kind, second, sample, fresh) - true_score(kind, first, sample, fresh)
-    return holds(result.difference_interval, truth)
+    return Outcome.of_interval(result.difference, result.difference_interval, truth)
 
 
 def search(design, kind, run):
@@ -177,7 +177,7 @@ def search(design, kind, run):
     sample, fresh, model, options = prepare(design, kind, run)
     result = tune(model(), {"without": range(FEATURES)}, sample.X, sample.y, **options)
     truth = true_score(kind, model(**result.best_params), sample, fresh)
-    return holds(result.confidence_interval, truth)
+    return holds(result, truth)
 
 
 def no_signal(design, kind, run):

@@ -11,7 +11,7 @@ from refold import Linear, compare, cross_validate
 AUTO = refold.load_example("auto")[["mpg", "horsepower"]]
 
 
-def test_a_difference_is_a_paired_t_test_with_twice_the_variance():
+def test_a_clear_difference_of_stable_models_is_nearly_a_paired_t_test():
     models = {"line": Linear(), "curve": Linear(degree=2)}
     result = compare(models, AUTO, "mpg", rng=0)
     line, curve = (
@@ -20,15 +20,23 @@ def test_a_difference_is_a_paired_t_test_with_twice_the_variance():
     t = stats.ttest_rel(curve, line)
     assert (result.best, result.pairs) == ("curve", ("curve - line",))
     assert result.difference == pytest.approx(np.mean(curve - line))
-    assert result.pvalue == pytest.approx(2 * stats.t.sf(abs(t.statistic) / np.sqrt(2), t.df))
-    assert np.ptp(result.difference_interval) == pytest.approx(
-        np.ptp(t.confidence_interval()) * np.sqrt(2)
-    )
+    assert 1 < np.ptp(result.difference_interval) / np.ptp(t.confidence_interval()) < 1.1
+
+
+@pytest.mark.parametrize("metric", ["mse", "r2", "mae"])
+def test_the_pvalue_is_the_level_at_which_the_interval_reaches_zero(metric):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(60, 8))
+    models, y = {"line": Linear(), "shrunken": Ridge(300)}, X[:, 0] + X[:, 1] + r.normal(size=60)
+    pvalue = compare(models, X, y, metric=metric, rng=0).pvalue
+    edge = compare(models, X, y, metric=metric, rng=0, confidence_level=1 - pvalue)
+    assert min(np.abs(edge.difference_interval)) == pytest.approx(0, abs=1e-9)
 
 
 def test_models_that_differ_only_by_rounding_do_not_differ():
     result = compare({"a": Linear(), "b": Linear(scale=True), "c": Ridge(0)}, AUTO, "mpg")
     assert result.pvalue.tolist() == [1, 1]
+    assert not result.difference.any() and not np.any(result.difference_interval)
     exact = compare({"a": Linear(), "b": Linear(degree=3)}, AUTO.mpg, 0.3 * AUTO.mpg, metric="rmse")
     assert exact.pvalue == 1
 

@@ -155,7 +155,7 @@ def test_a_median_and_a_total_get_their_own_standard_errors():
     functions = [lambda y, p: np.median(abs(y - p)), lambda y, p: abs(y - p).sum(), "mae"]
     median, total, mean = cross_validate(Linear(), X, y, metric=functions, rng=0).standard_error
     # Absolute Laplace errors are exponential: the density at the median is a half.
-    assert median == pytest.approx(np.sqrt(2 / 3000), rel=0.2)
+    assert median == pytest.approx(np.sqrt(1 / 3000), rel=0.2)
     assert total == pytest.approx(3000 * mean, rel=0.1)
 
 

@@ -117,6 +117,7 @@ class Truth:
     positive: int = 1
     complementary: bool = False  # whether several splits each train on all that they do not test
     has_residuals: bool = True  # False where pseudo-rows stand in for sums of squares
+    n_features: int = 0
     # The same rows once for each of several splits, whose models all predict them. The masks are
     # (those splits, those rows), and say whether the split trained on the row, and tested it.
     reference: "Truth | None" = None

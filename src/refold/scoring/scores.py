@@ -9,6 +9,7 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference.variance import effective_count, influence_error
 from refold.scoring.heldout import Clusters, Prediction, Truth
+from refold.scoring.instability import Instability, added_variance
 from refold.scoring.metrics import Metric
 
 # AUC is a mean over pairs of rows. So if a share s of a split's pairs lie within a group, its AUC
@@ -26,7 +27,6 @@ class Score:
     prediction: Prediction
     terms: Floats  # one for each held-out prediction; NaN in splits where the metric is undefined
     loss: float
-    n_coefficients: float = 0  # of a least-squares fit; fewer, in effect, under a penalty
     correction: float = 0  # the part of the loss that was added because a search picked the model
 
     @classmethod
@@ -103,6 +103,32 @@ class Score:
     def naive_loss_error(self) -> float:
         """The standard error of the loss, if the clusters' errors were independent."""
         return influence_error(self.influences)
+
+    @cached_property
+    def instability(self) -> Instability | None:
+        """How the splits' models differ, if they predicted reference rows."""
+        return Instability.of(self.truth, self.prediction, self.metric.needs)
+
+    @cached_property
+    def inflation(self) -> float:
+        """How much the variance grows because tested rows also train the other splits' fits."""
+        return self._inflation([self.instability])
+
+    def inflation_of_gap(self, baseline: "Score") -> float:
+        """The same, for the difference from another model's score on the same splits."""
+        return self._inflation([self.instability, baseline.instability])
+
+    def _inflation(self, fits: list[Instability | None]) -> float:
+        truth, count = self.truth, self.truth.n_splits
+        if count == 1:
+            return 1.0
+        inflation = 1 + truth.tested_share * added_variance(fits)
+        if self.metric.needs != "model":
+            return inflation
+        # Such a scorer's clusters are splits. Those that test the same rows vary together, and
+        # differ less. For repeated validation sets this is Nadeau and Bengio's (2003) factor.
+        copies = float(np.bincount(truth.rows)[truth.rows].mean())
+        return inflation * copies * (count - 1) / max(count - copies, 1)
 
     @cached_property
     def across_splits(self) -> "Score | None":

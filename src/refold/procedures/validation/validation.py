@@ -1,5 +1,6 @@
 """Checked data, splits and metrics, on which any candidate models can be run and scored."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -32,7 +33,7 @@ from refold.scoring.metrics import Metric
 from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Shortcut
-from refold.shortcuts.registry import degrees_of_freedom, find_shortcut, gcv_residuals
+from refold.shortcuts.registry import find_shortcut, gcv_residuals
 
 
 class Outcome(NamedTuple):
@@ -129,6 +130,7 @@ class Validation:
             positive=self.positive,
             complementary=self.splits.training is None and len(self.splits) > 1,
             has_residuals=self.in_memory,
+            n_features=math.prod(getattr(self.data.X, "shape", ())[1:]),
         )
         return self._with_reference(truth, self.reference) if self.reference else truth
 
@@ -199,13 +201,7 @@ class Validation:
         prediction = outcome.predictions[place]
         if self.truth.reference and isinstance(prediction, Prediction):
             prediction = replace(prediction, reference=self._of_reference(outcome, model, place))
-        scores = self.scores(prediction)
-        may_be_least_squares = self.in_memory and self.truth.complementary and self.labels is None
-        if isinstance(scores, Failure) or not may_be_least_squares:
-            return scores
-        known = None if outcome.shortcut is None else outcome.shortcut.n_coefficients()
-        count = degrees_of_freedom(self._job([model])) if known is None else known[place]
-        return [replace(score, n_coefficients=count) for score in scores]
+        return self.scores(prediction)
 
     def _of_reference(self, outcome: Outcome, model: Any, place: int) -> Prediction | None:
         """One candidate's predictions of the reference rows, unless it cannot make them."""

@@ -1,0 +1,56 @@
+"""The instability of a fit, against refits by hand and what is known of least squares."""
+
+import numpy as np
+import pytest
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import RidgeClassifier
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from refold import KFold, Linear, cross_validate
+
+
+def sample(n, p):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(n, p))
+    return X, X[:, 0] + r.normal(size=n)
+
+
+def inflation(model, X, y, **options):
+    """The variance over that of independent losses."""
+    result = cross_validate(model, X, y, rng=0, **options)
+    return result.standard_error**2 * len(y) / np.square(result.predictions - y).var(ddof=1)
+
+
+def test_hard_labels_add_the_jackknife_variance_of_refits_over_the_total():
+    X, y = sample(100, 10)
+    y, folds = (y > 0).astype(int), list(KFold(5, rng=0).split(X))
+    fits = [RidgeClassifier().fit(X[train], y[train]) for train, _ in folds]
+    losses = np.array([fit.predict(X) != y for fit in fits])
+    held_out = np.concatenate([losses[k, test] for k, (_, test) in enumerate(folds)])
+    jackknife = 4 * losses.var(axis=0, ddof=1).mean()
+    expected = 1 + jackknife / (jackknife + held_out.var())
+    assert inflation(RidgeClassifier(), X, y, cv=folds) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cv", [10, "loo", KFold(50)], ids=repr)
+@pytest.mark.parametrize(("n", "p"), [(2000, 5), (400, 40), (400, 120), (1500, 400)])
+def test_least_squares_has_about_its_known_factor(n, p, cv):
+    g = (p + 1) / n
+    assert inflation(Linear(), *sample(n, p), cv=cv) == pytest.approx((1 + g) / (1 - g), rel=0.25)
+
+
+def test_a_model_that_learns_nothing_needs_no_more_than_the_naive_variance():
+    constant = DummyRegressor(strategy="constant", constant=1)
+    assert inflation(constant, *sample(50, 2)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [KNeighborsRegressor(1), DecisionTreeRegressor(), RandomForestRegressor(5)],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize(("n", "p", "cv"), [(60, 55, 10), (700, 3, 5), (40, 3, "loo")])
+def test_fits_that_jump_at_most_double_it(model, n, p, cv):
+    assert 1.3 < inflation(model, *sample(n, p), cv=cv) < 2.1
