@@ -167,5 +167,6 @@ def _least_ratio(top: float, top_low: float, bottom: float, bottom_high: float) 
     if top_low == 0 or math.isinf(bottom_high):
         return np.float64(0.0)  # its reciprocal is then infinite, and not an error
     constant = top_low * (2 * top - top_low)
-    discriminant = (top * bottom) ** 2 - constant * bottom_high * (2 * bottom - bottom_high)
+    # As a sum of squares, it cannot round to below 0 when the limits are close to the estimates.
+    discriminant = constant * (bottom_high - bottom) ** 2 + ((top - top_low) * bottom) ** 2
     return constant / (top * bottom + math.sqrt(discriminant))
