@@ -31,7 +31,7 @@ from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 from refold.scoring.reference import choose_reference
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.registry import FAMILIES, degrees_of_freedom, find_shortcut, gcv_residuals
+from refold.shortcuts.registry import FAMILIES, find_shortcut, gcv_residuals
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 
@@ -401,22 +401,6 @@ def test_gcv_follows_from_the_hat_matrix(name):
 def test_gcv_of_other_models_is_declined():
     with pytest.raises(Declined, match="KNeighborsRegressor is not a linear smoother"):
         gcv_residuals(job_and_targets(CANDIDATES["neighbours"], "plain", "groups")[0])
-
-
-@pytest.mark.parametrize(
-    "candidate",
-    [CANDIDATES[name][-1] for name in offering("degrees_of_freedom")]
-    + [Subclass(9.0), Ridge(9.0, solver="lsqr", tol=1e-12), make_pipeline(PCA(2), Ridge(9.0))],
-    ids=lambda candidate: type(last_step(candidate)).__name__,
-)
-def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix(candidate):
-    job, _ = job_and_targets([candidate], "plain", "groups", "positive")
-    assert degrees_of_freedom(job) == pytest.approx(hat_matrix(candidate, job.data).trace())
-
-
-@pytest.mark.parametrize(("model", "design"), [(KNeighborsRegressor(), "plain"), (Ridge(), "wide")])
-def test_degrees_of_freedom_that_are_not_known_count_as_none(model, design):
-    assert degrees_of_freedom(job_and_targets([model], design, "groups")[0]) == 0
 
 
 def refits_of_resamples(model, X, y, resample, count, **roles):

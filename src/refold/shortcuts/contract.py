@@ -123,10 +123,6 @@ class Shortcut(Protocol):
         """
         raise Declined("the work on the splits is not kept")
 
-    def n_coefficients(self) -> Floats | None:
-        """For least squares, each candidate's degrees of freedom."""
-        return None
-
     def fitted(self, candidate: int) -> Any:
         """The candidate fitted on all rows, where the work already done gives it."""
         raise Declined("fitting on all rows shares no work with the splits")

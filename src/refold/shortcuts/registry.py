@@ -4,20 +4,16 @@ Models and code are both given by name, so that a job imports only the shortcut 
 """
 
 import sys
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from sklearn.pipeline import Pipeline
-
 from refold.data.types import Floats
-from refold.models.adapter.parts import active_steps
 from refold.models.adapter.routing import is_weighted, request
 from refold.shortcuts import contract
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 
-Offer = Literal["held_out", "resampled", "gcv", "degrees_of_freedom"]
+Offer = Literal["held_out", "resampled", "gcv"]
 
 
 @dataclass(frozen=True)
@@ -26,21 +22,19 @@ class ShortcutFamily:
 
     Each offer names a callable in this package, as "module:name". It raises Declined wherever it
     cannot promise the answer of refitting. Types must match exactly, since a subclass may fit
-    otherwise; only `degrees_of_freedom` serves subclasses too.
+    otherwise.
     """
 
     models: tuple[str, ...]  # as "module:Class"
     held_out: str | None = None  # from a Job to a Shortcut
     resampled: str | None = None  # from a ResampleJob to a ResampleShortcut
     gcv: str | None = None  # from a Job to what `gcv_residuals` returns
-    degrees_of_freedom: str | None = None  # from a Job, its steps and the listed type to a number
 
 
 _LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
     gcv="linear.shortcut:gcv_residuals",
-    degrees_of_freedom="linear.shortcut:degrees_of_freedom",
 )
 FAMILIES = {
     "least squares": _LEAST_SQUARES,
@@ -77,17 +71,6 @@ def find_resample_shortcut(job: contract.ResampleJob) -> contract.ResampleShortc
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals on all rows, divided by 1 - df / n: (candidates, rows)."""
     return _load("gcv", _shared_model_type(job), "{} is not a linear smoother")(job)
-
-
-def degrees_of_freedom(job: Job) -> float:
-    """The trace of the hat matrix of the job's one model on all rows, or 0 if it is not known."""
-    steps = [job.candidates[0]]
-    while isinstance(steps[-1], Pipeline):
-        steps += active_steps(steps.pop())
-    for model_type in type(steps[-1]).__mro__:
-        with suppress(Declined):
-            return _load("degrees_of_freedom", model_type, "{} has none")(job, steps, model_type)
-    return 0.0
 
 
 def _shared_model_type(job: Job) -> type:

@@ -5,17 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from refold.data.containers import is_sparse, take
+from refold.data.containers import take
 from refold.data.labels import Labels
 from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
-from refold.models.adapter.fitting import fit_clone
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.columns import is_id
 from refold.models.families import family_of
@@ -31,8 +28,6 @@ from refold.shortcuts.linear.working import working_columns
 _SINGLE_PRECISION_INFLATION = 1e3  # for each term; past it, float32 changes the model's answer
 # For each row, cross-products take about levels² / 15 ns, and a refit of Linear about 300 ns.
 _SQUARED_LEVELS_PER_FIT = 4500
-_SHAPE_THE_FIT = ("alpha", "degree", "scale", "fit_intercept")  # whichever solver finds it
-_MOST_CELLS = 2**23  # of sparse features that are made dense: 64 MB
 _USE_LINEAR = "refold.Linear gives the exact fit."
 _WHY_INEXACT = {
     LinearRegression: "LinearRegression may drop singular values below its tol on these features, "
@@ -90,14 +85,6 @@ class LinearShortcut(Shortcut):
         if not np.isfinite(table.sum()):
             raise Declined("some reference rows are in doubt")
         return table
-
-    def n_coefficients(self) -> Floats | None:
-        if not isinstance(self._route, TallRoute):
-            return None
-        if not self._route.whole:  # nothing has been predicted, so the fit to all rows is due
-            with np.errstate(all="ignore"), one_blas_thread():
-                self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
-        return np.nan_to_num(self._route.by_candidate([each.traces for each in self._route.whole]))
 
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
@@ -216,29 +203,6 @@ class LinearShortcut(Shortcut):
 
 def gcv_residuals(job: Job) -> Floats:
     return LinearShortcut(job).gcv_residuals()
-
-
-def degrees_of_freedom(job: Job, steps: list[Any], model_type: type) -> float:
-    """What the linear shortcut reports for a plain `model_type` on the transformed features.
-
-    So it also serves a subclass, any solver and any pipeline.
-    """
-    *leading, last = steps
-    plain, X = model_type(), job.data.X
-    for name in _SHAPE_THE_FIT:
-        if hasattr(plain, name) and hasattr(last, name):
-            setattr(plain, name, getattr(last, name))
-    try:
-        if leading:
-            named = [(str(at), step) for at, step in enumerate([*leading, DummyRegressor()])]
-            X = fit_clone(Pipeline(named), job.data, 0)[:-1].transform(X)
-        if is_sparse(X) and X.shape[0] * X.shape[1] <= _MOST_CELLS:
-            X = X.toarray()
-        job = replace(job, candidates=[plain], data=replace(job.data, X=X))
-        traces = LinearShortcut(job).n_coefficients()
-    except ValueError as error:
-        raise Declined("the model cannot be fitted to all the rows") from error
-    return 0.0 if traces is None else float(traces[0])
 
 
 def _untrained_levels(labels: Labels, job: Job) -> tuple[Mask, Array]:
