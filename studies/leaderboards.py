@@ -23,6 +23,17 @@ SKILLS = {
 POPULATION = 4_000_000  # rows, whose scores stand for the true ones
 
 
+def seldom_disagree(design, run):
+    """Two classifiers, of which the second alone is right in 2% of rows, and the first in 0.5%."""
+    r = np.random.default_rng(run)
+    layout = LAYOUTS[design](r)
+    u = special.ndtr(layout.normal(r))
+    right = [(u < 0.005) | (u > 0.3), (u > 0.28)]
+    options = {"weights": layout.weights, "n_resamples": RESAMPLES, "rng": run, **layout.roles}
+    result = refold.evaluate(predictions=right, **options)
+    return Outcome.of_interval(result.difference, result.difference_interval, 0.015)
+
+
 def predicted(metric, skills, normal):
     """The truth and each model's predictions. Whatever ties rows together ties their errors too."""
     z, shared = normal(), normal()
@@ -68,6 +79,7 @@ def ranks(design, metric, skills, run):
 
 CELLS = {}
 for design in LAYOUTS:
+    CELLS["evaluate: a difference", design, "seldom disagree"] = partial(seldom_disagree, design)
     for metric in ("accuracy", "auc", "log_loss", "mse"):
         for name, skills in {"equal": [0.7, 0.7], "unequal": [0.6, 0.8]}.items():
             if name == "unequal" or metric in ("accuracy", "auc"):

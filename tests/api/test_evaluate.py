@@ -210,6 +210,19 @@ def test_identical_models_tie(frame, metric):
     assert "shares the best" in str(result)
 
 
+@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (1, 0), (4, 0), (1, 1), (2, 1)])
+def test_models_that_seldom_disagree_get_bonett_and_price_s_limits(wins, losses):
+    """Resamples alone would call 4 wins and no losses a clear lead; McNemar's p is 0.125."""
+    rows = np.arange(100)
+    right = {"a": (rows >= 50) | (rows < losses), "b": (rows >= 50 - wins)}
+    result = evaluate(predictions=right, n_resamples=1999)
+    up, down = (wins + 1) / 102, (losses + 1) / 102
+    half_width = 1.96 * np.sqrt((up + down - (up - down) ** 2) / 102)
+    low, high = result.difference_interval
+    assert (low, high) == pytest.approx(up - down + np.array([-1, 1]) * half_width, abs=0.003)
+    assert result.pvalue > 0.05
+
+
 def test_segments_are_scored_on_their_own_rows(frame):
     ordered = frame.assign(sex=pd.Categorical(frame.sex, ["m", "f"], ordered=True))
     result = evaluate(ordered, "y", AB, metric=["auc", "brier"], segments="sex", groups="site")

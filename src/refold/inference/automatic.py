@@ -21,7 +21,9 @@ def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     traits = inputs.traits
     with np.errstate(all="ignore"):
         interval = _by_closed_form(inputs, tail) or _by_replicates(inputs, tail)
-    if traits.quantiles:
+    if traits.paired_trials:
+        interval = small_sample.paired_shares(interval, inputs, tail)
+    elif traits.quantiles:
         interval = _open_quantile(interval, traits, tail)
     elif traits.family == "other" and traits.bounds == UNBOUNDED:
         interval = _open_pile(interval, inputs, tail)

@@ -14,7 +14,15 @@ from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.closed_form import rows_needed
 from refold.inference.influence import Influence
-from refold.inference.interval import MOST_STRETCH, NORMAL, IntervalEstimate, Limits, hull, student
+from refold.inference.interval import (
+    MOST_STRETCH,
+    NORMAL,
+    IntervalEstimate,
+    Limits,
+    clipped,
+    hull,
+    student,
+)
 from refold.inference.interval_inputs import NOTABLE_BIAS, IntervalInputs
 
 # The share of what skew adds to one side that the other side may give up. At 0, the cell
@@ -33,6 +41,9 @@ _BLOCKS_IN_WINDOW = 3
 # A series keeps this many windows, or else few degrees of freedom are left. Without it, the cell
 # "series, AR(0.8), n = 200" is 1.85 times as wide as the percentile interval.
 _FEWEST_WINDOWS = 10
+# With fewer rows that disagree, resamples that have almost none make the bootstrap t far too wide.
+# It is the usual least count for a normal approximation, 5, for each of the two ways to disagree.
+_FEW_DISAGREE = 10
 
 # For each family, a scale on which the standard error depends little on the statistic's value:
 # the function that leads there, its derivative and its inverse.
@@ -85,6 +96,24 @@ def _restrained(pivot: float, opposite: float, critical: float, easing: float) -
     most = MOST_STRETCH * critical
     added_opposite = min(max(opposite, critical), most) - critical
     return min(max(pivot, critical - easing * added_opposite), most)
+
+
+def paired_shares(usual: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    """A difference of shares, widened to normal limits as if two more rows disagreed, one each way.
+
+    No resample shows a kind of disagreement that the data lacks, and two good classifiers have
+    few (Bonett and Price, 2012). Their share is found from the variance, so any design will do.
+    """
+    n, difference = inputs.traits.paired_trials, inputs.estimate + inputs.offset
+    n_disagreeing = n * (n * inputs.standard_error**2 + difference**2)
+    centre = n * difference / (n + 2)
+    variance = ((n_disagreeing + 2) / (n + 2) - centre**2) / (n + 2)
+    half_width = -NORMAL.inv_cdf(tail) * math.sqrt(variance)
+    low, high = clipped((centre - half_width, centre + half_width), (-1.0, 1.0))
+    if n_disagreeing < _FEW_DISAGREE and inputs.traits.independent and not inputs.block_length:
+        usual = IntervalEstimate(textbook.percentile(inputs.ordered, tail), "adjusted Wald")
+    limits = hull(usual.limits, (low - inputs.offset, high - inputs.offset))
+    return IntervalEstimate(limits, usual.method)
 
 
 def expanded_tail(inputs: IntervalInputs, critical: float) -> float:

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,6 +82,8 @@ class ExpressionTraits:
         if weights_vary or (is_total and self.formula.is_weighted):
             independent = False
         shared = self.formula.side_by_side
+        _, n_trials, _, of_weights = self.tallies[samples[0], :, output].tolist()
+        is_paired = _is_difference(tree) and len(samples) == 1 and n_trials > 0
         return Traits(
             family=family,
             bounds=rescaled(bounds, factor, shift) if len(samples) == 1 else UNBOUNDED,
@@ -89,6 +91,7 @@ class ExpressionTraits:
             contrast=contrasts.contrast or "",
             independent=independent,
             quantiles=quantiles,
+            paired_trials=n_trials**2 / of_weights if is_paired else 0.0,
             uneven=bool(supports) or not self.units.are_rows,
             most_freedom=min((most_freedom(each, shared) for each in supports), default=math.inf),
         )
@@ -163,6 +166,9 @@ def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
         return _tally_of_classes(core, arguments, weights)
     if _is_agreement(core):
         return _tally_of_agreement(core, arguments, weights)
+    if _is_difference(core):  # no share itself, so it has trials but no hits
+        one, other = (_tally(cast(Call, side), arguments, weights) for side in core.arguments)
+        return (one + other) / 2 * [[np.nan], [1], [1], [1]]
     first, *others = aggregates_in(core)
     unknown = np.full((4, max(len(arguments[node]) for node in first.arguments)), np.nan)
     # An error of 0 or 1 in every row so far does not make a loss a share, and nor is a count of
@@ -208,6 +214,18 @@ def _tally_of_classes(core: Call, arguments: Arguments, weights: Floats | None) 
             weight = sum(total(call, weights**2).rest for call in of_classes) / sizes.sum(axis=0)
         hits = evaluate_tree(core, total).whole * trials
         return np.array([hits, trials, trials, weight * trials])
+
+
+def _is_difference(node: Node) -> bool:
+    """Whether it is one statistic less another, neither of which grows with the rows."""
+    if not isinstance(node, Call) or node.name != "-" or node.defines:
+        return False
+    for side in node.arguments:
+        if not isinstance(side, Call) or not aggregates_in(side) or side.name == "-":
+            return False
+        if is_aggregate(side) and side.aggregate.is_total:
+            return False
+    return True
 
 
 def _is_agreement(core: Call) -> bool:
