@@ -15,6 +15,7 @@ from studies import (
     designs_models,
     designs_tests,
     designs_weights,
+    leaderboards,
     permutation,
     power,
     small_samples,
@@ -35,6 +36,7 @@ MATRIX = (
     designs_models,
     designs_metrics,
     small_samples,
+    leaderboards,
 )
 COLUMNS = {
     "coverage": "{:.1%}",

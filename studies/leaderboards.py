@@ -14,12 +14,6 @@ LAYOUTS = {
     name: DESIGNS[name] for name in ("rows", "groups", "few groups", "time", "crossed groups")
 }
 LAYOUTS["groups + weights"] = WEIGHTED["groups + weights"]
-# How strongly each model's score follows what decides the truth.
-SKILLS = {
-    "equal": [0.7] * 5,
-    "unequal": [0.5, 0.6, 0.7, 0.72, 0.9],
-    "20 equal": [0.7] * 20,
-}
 POPULATION = 4_000_000  # rows, whose scores stand for the true ones
 
 
@@ -35,7 +29,10 @@ def seldom_disagree(design, run):
 
 
 def predicted(metric, skills, normal):
-    """The truth and each model's predictions. Whatever ties rows together ties their errors too."""
+    """The truth and each model's predictions. Whatever ties rows together ties their errors too.
+
+    A skill is the correlation of a model's score with what decides the truth.
+    """
     z, shared = normal(), normal()
     scores = [s * z + np.sqrt(1 - s**2) * (0.6 * shared + 0.8 * normal()) for s in skills]
     if metric == "mse":
@@ -77,24 +74,25 @@ def ranks(design, metric, skills, run):
     return Outcome(covered=bool((low <= best).all() and (worst <= high).all()))
 
 
+DIFFERENCES = {
+    "accuracy, equal": ("accuracy", [0.7, 0.7]),
+    "accuracy, unequal": ("accuracy", [0.6, 0.8]),
+    "auc, equal": ("auc", [0.7, 0.7]),
+    "auc, unequal": ("auc", [0.6, 0.8]),
+    "log_loss, unequal": ("log_loss", [0.6, 0.8]),
+}
+RANKS = {
+    "accuracy, 5 equal": ("accuracy", [0.7] * 5),
+    "auc, 5 equal": ("auc", [0.7] * 5),
+    "mse, 5 unequal": ("mse", [0.5, 0.6, 0.7, 0.72, 0.9]),
+}
+OF_DIFFERENCES, OF_RANKS = "evaluate: a difference", "evaluate: all the ranks"
 CELLS = {}
 for design in LAYOUTS:
-    CELLS["evaluate: a difference", design, "seldom disagree"] = partial(seldom_disagree, design)
-    for metric in ("accuracy", "auc", "log_loss", "mse"):
-        for name, skills in {"equal": [0.7, 0.7], "unequal": [0.6, 0.8]}.items():
-            if name == "unequal" or metric in ("accuracy", "auc"):
-                cell = partial(difference, design, metric, skills)
-                CELLS["evaluate: a difference", design, f"{metric}, {name}"] = cell
-    for metric, name in [
-        ("accuracy", "equal"),
-        ("accuracy", "unequal"),
-        ("auc", "equal"),
-        ("mse", "equal"),
-    ]:
-        CELLS["evaluate: all the ranks", design, f"{metric}, {name}"] = partial(
-            ranks, design, metric, SKILLS[name]
-        )
+    for kind, case in DIFFERENCES.items():
+        CELLS[OF_DIFFERENCES, design, kind] = partial(difference, design, *case)
+    CELLS[OF_DIFFERENCES, design, "seldom disagree"] = partial(seldom_disagree, design)
+    for kind, case in RANKS.items():
+        CELLS[OF_RANKS, design, kind] = partial(ranks, design, *case)
 for design in ("rows", "groups"):
-    CELLS["evaluate: all the ranks", design, "accuracy, 20 equal"] = partial(
-        ranks, design, "accuracy", SKILLS["20 equal"]
-    )
+    CELLS[OF_RANKS, design, "accuracy, 20 equal"] = partial(ranks, design, "accuracy", [0.7] * 20)
