@@ -18,6 +18,7 @@ COMMANDS = [
     "cv --target y --features x,z --cv 3",
     "tune --target y --features x --grid degree=1:2 --cv 3",
     "compare --target y --features x --model linear --model linear:degree=2 --cv 3",
+    "evaluate --target y --predictions x,z -B 99",
     "subset --target y --features x,z",
     "bag --target y --features x,z --model linear --n-estimators 9 --predict data.csv",
 ]

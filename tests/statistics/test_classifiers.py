@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import special
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_val_score
 
-from refold import InputError, bootstrap
+from refold import InputError, bootstrap, cross_validate
 
 N = 200
 LOGITS = np.random.default_rng(0).normal(size=N) * 2
@@ -37,3 +40,17 @@ def test_probabilities_of_0_and_1_have_finite_logits():
 def test_no_positive_rows_are_refused(name, condition, message):
     with pytest.raises(InputError, match=message):
         bootstrap({"y": Y, "p": special.expit(LOGITS)}, f"{name}(y, p, where={condition})")
+
+
+def test_the_interval_of_average_precision_in_small_folds_holds_the_pooled_value():
+    X, y = (
+        np.c_[LOGITS + np.random.default_rng(2).normal(size=N) * 5],
+        np.sort(LOGITS)[-21] < LOGITS,
+    )
+    model, cv = LinearDiscriminantAnalysis(), StratifiedKFold(20)
+    found = cross_validate(model, X, y, cv=cv, metric="average_precision")
+    by_split = cross_val_score(model, X, y, cv=cv, scoring="average_precision")
+    p = cross_val_predict(model, X, y, cv=cv, method="predict_proba")[:, 1]
+    assert found.estimate == pytest.approx(by_split.mean())
+    assert found.confidence_interval.low < average_precision_score(y, p) < found.estimate - 0.15
+    assert "few positive rows flatter it" in " ".join(found.notes)

@@ -130,16 +130,23 @@ class Score:
         copies = float(np.bincount(truth.rows)[truth.rows].mean())
         return inflation * copies * (count - 1) / max(count - copies, 1)
 
+    @property
+    def is_within_groups(self) -> bool:
+        """Whether many of a split's pairs of rows are of one group."""
+        return self.truth.related_pairs > _FEW_RELATED_PAIRS
+
     @cached_property
     def across_splits(self) -> "Score | None":
         """The score of all the held-out rows at once, where splits of few groups call for it.
 
         A split's AUC then ranks rows mostly within a group, and says little of how new groups rank
-        against each other. The pooled one does, but mixes the scales of different fits.
+        against each other. The pooled one does, but mixes the scales of different fits. A metric
+        that a split's few rows flatter calls for it too: without it, the interval of the average
+        precision covers too seldom when a class is rare.
         """
         metric, truth = self.metric, self.truth
         can_pool = not metric.pooled and metric.needs != "model" and truth.n_splits > 1
-        if not can_pool or truth.related_pairs <= _FEW_RELATED_PAIRS:
+        if not (can_pool and (metric.is_biased_in_splits or self.is_within_groups)):
             return None
         pooled = Score.of(metric.across_splits(), truth, self.prediction)
         shift = self.loss - metric.average(truth, self.terms)  # by a search, or the .632 rule

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ from refold.inference.closed_form import ClosedForm, Proportion
 from refold.inference.interval import NORMAL, Limits
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.kernels import classifiers as kernels
-from refold.statistics.kernels import ranks as rank_kernels
-from refold.statistics.ranks import FEW_EVENTS, Division, Ordered, _by_unit, _OneSample
+from refold.statistics.ranks import FEW_EVENTS, Division, OneSample, Ordered, by_unit
 from refold.statistics.value import Value
 
 
@@ -42,25 +42,16 @@ class AveragePrecision:
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
-            layout = self.score.order[output], self.score.ties[output], rows.n_samples
-
-            def below(amounts: Array, ties: float) -> Floats:
-                return rank_kernels.below(rows.samples, rows.weights * amounts, *layout, ties)
-
+            below = partial(rows.below, values=self.score, output=output)
             return _precisions(rows, self.truth.values[output] > 0, below)
 
-        return _by_unit(division, self.score, of_output)
+        return by_unit(division, self.score, of_output)
 
     @staticmethod
     def in_one_sample(truth: Mask, score: Floats, weights: Floats) -> tuple[float, Floats]:
         """The value, and its derivative by each row's share of the weight."""
-        rows = _OneSample(weights / weights.sum(), score)
-
-        def below(amounts: Array, ties: float) -> Floats:
-            at_rank = np.bincount(rows.ranks, rows.weights * amounts)
-            return (at_rank.cumsum() - at_rank * (1 - ties))[rows.ranks]
-
-        return _precisions(rows, truth, below)
+        rows = OneSample(weights / weights.sum(), score)
+        return _precisions(rows, truth, rows.below)
 
     def closed_form(self, output: int) -> RoughProportion | None:
         """If it is near 0 or 1, a share of the positive rows (Boyd, Eng and Page, 2013)."""
@@ -71,7 +62,7 @@ class AveragePrecision:
 
 
 def _precisions(
-    rows: Division | _OneSample, positive: Mask, below: Callable[..., Floats]
+    rows: Division | OneSample, positive: Mask, below: Callable[..., Floats]
 ) -> tuple[Any, Floats]:
     """The average precision, and each row's influence on it: a positive row adds its precision,
     and any row changes the precisions of the positive ones that do not score above it."""
@@ -129,12 +120,12 @@ class CalibrationSlope:
         def of_output(rows: Division, output: int) -> tuple[Floats, Floats]:
             return _slope(rows, self.signs[output], self.logits[output])
 
-        return _by_unit(division, self.probability, of_output)
+        return by_unit(division, self.probability, of_output)
 
     @staticmethod
     def in_one_sample(truth: Mask, probability: Floats, weights: Floats) -> tuple[float, Floats]:
         """The value, and its derivative by each row's share of the weight."""
-        rows = _OneSample(weights / weights.sum(), probability)
+        rows = OneSample(weights / weights.sum(), probability)
         return _slope(rows, 2.0 * truth - 1, _logits(probability))
 
     def closed_form(self, output: int) -> _Wald | None:
@@ -160,7 +151,7 @@ def _miss(signs: Floats, logits: Floats) -> Floats:
     return 1 / (1 + np.exp(np.minimum(signs * logits, 700)))  # past 700, exp overflows
 
 
-def _slope(rows: Division | _OneSample, signs: Floats, x: Floats) -> tuple[Any, Floats]:
+def _slope(rows: Division | OneSample, signs: Floats, x: Floats) -> tuple[Any, Floats]:
     """Each sample's slope by Newton's method, and each row's influence, which is its part in the
     last step."""
     intercept = slope = 0 * rows.totals(x)

@@ -20,15 +20,17 @@ Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggrega
 
 
 def is_smooth(node: Node) -> bool:
-    """Whether it is a differentiable function of sums. A macro average jumps if a class is lost.
+    """Whether it is a differentiable function of sums.
 
-    A total over the classes is not counted either: its sums have too many covariances to draw.
+    With over two classes, a macro average often jumps as one is lost, and a total over them has too
+    many covariances to draw.
     """
     if not isinstance(node, Call):
         return True
     if is_aggregate(node):
         return node.aggregate.ranks is None
-    is_rough = node.name in (*TESTS, MACRO_AVERAGE, TOTAL)
+    has_many_classes = node.name == MACRO_AVERAGE and len(node.arguments) > 4
+    is_rough = has_many_classes or node.name in (*TESTS, TOTAL)
     return not is_rough and all(map(is_smooth, node.arguments))
 
 

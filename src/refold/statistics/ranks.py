@@ -110,13 +110,13 @@ class Division(NamedTuple):
         """For each replicate and unit, its sample's value."""
         return np.take_along_axis(of_samples, self.samples, axis=1)
 
-    def below(self, amounts: Any, values: Ordered, output: int) -> Floats:
-        """The weighted amount that lies below each row in its own sample. Ties count as half."""
+    def below(self, amounts: Any, values: Ordered, output: int, ties: float = 0.5) -> Floats:
+        """The weighted amount below each row in its own sample, with this share of its ties."""
         layout = values.order[output], values.ties[output], self.n_samples
-        return rank_kernels.below(self.samples, self.weights * amounts, *layout)
+        return rank_kernels.below(self.samples, self.weights * amounts, *layout, ties)
 
 
-class _OneSample:
+class OneSample:
     """The `totals`, `spread` and `below` of a `Division`, for one weighted sample in NumPy."""
 
     def __init__(self, weights: Floats, values: Floats) -> None:
@@ -128,12 +128,12 @@ class _OneSample:
     def spread(self, total: Any) -> Any:
         return total
 
-    def below(self, amounts: Array) -> Floats:
+    def below(self, amounts: Array, ties: float = 0.5) -> Floats:
         at_rank = np.bincount(self.ranks, self.weights * amounts)
-        return (at_rank.cumsum() - at_rank / 2)[self.ranks]
+        return (at_rank.cumsum() - at_rank * (1 - ties))[self.ranks]
 
 
-def _by_unit(
+def by_unit(
     division: Division, argument: Ordered, of_output: Callable[[Division, int], tuple[Any, Floats]]
 ) -> tuple[Floats, Floats]:
     """Gather each output's values, and add up its rows' centred influences by unit."""
@@ -248,12 +248,12 @@ class Auc:
             below = partial(rows.below, values=self.score, output=output)
             return _placements(rows, self.truth.values[output] > 0, below)
 
-        return _by_unit(division, self.score, of_output)
+        return by_unit(division, self.score, of_output)
 
     @staticmethod
     def in_one_sample(truth: Mask, score: Floats, weights: Floats) -> tuple[float, Floats]:
         """The value, and its derivative by each row's share of the weight."""
-        rows = _OneSample(weights / weights.sum(), score)
+        rows = OneSample(weights / weights.sum(), score)
         return _placements(rows, truth, rows.below)
 
     def closed_form(self, output: int) -> Area | None:
@@ -266,7 +266,7 @@ class Auc:
 
 
 def _placements(
-    rows: Division | _OneSample, positive: Mask, below: Callable[[Mask], Floats]
+    rows: Division | OneSample, positive: Mask, below: Callable[[Mask], Floats]
 ) -> tuple[Any, Floats]:
     """The AUC and each row's influence on it, from how much of the other class the row is wrongly
     ordered with (DeLong, DeLong and Clarke-Pearson, 1988)."""
@@ -309,7 +309,7 @@ class Spearman:
         return RankCorrelation(float(correlations[-1]), n, float(error), float(step))
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
-        return _by_unit(division, self.x, self._of_output)
+        return by_unit(division, self.x, self._of_output)
 
     def _of_output(self, rows: Division, output: int) -> tuple[Floats, Floats]:
         """A row adds its own product of ranks, and also raises the ranks of those above it."""

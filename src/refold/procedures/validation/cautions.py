@@ -36,10 +36,13 @@ def score_notes(score: Score) -> list[str]:
         )
     pooled = score.across_splits
     if pooled and abs(pooled.value - score.value) > standard_error(score):
+        fault, units = "so largely within groups", "groups"
+        if not score.is_within_groups:
+            fault, units = "few positive rows flatter it", "rows"
         notes.append(
-            f"{name} is taken in each split, and so largely within groups. Across all the groups "
-            f"it is {number(pooled.value, pooled.value)}, and the interval allows for both. Fewer "
-            "folds would each hold more groups."
+            f"{name} is taken in each split, and {fault}. Across all the {units} it is "
+            f"{number(pooled.value, pooled.value)}, and the interval allows for both. Fewer folds "
+            f"would each hold more {units}."
         )
     return notes
 

@@ -238,7 +238,7 @@ def window_influences(
 
 @kernel
 def below(
-    samples: Array, amounts: Floats, order: Array, ties: Array, n_samples: int, share: float = 0.5
+    samples: Array, amounts: Floats, order: Array, ties: Array, n_samples: int, share: float
 ) -> Floats:
     """For each replicate and row, the amount in its sample's rows of lower value, plus this share
     of that in those of equal value."""
