@@ -91,12 +91,12 @@ class Score:
         """
         if not self.freedom:
             return [np.full(1, np.nan)]
-        return [self.influence(each) / np.sqrt(1 - shares) for each, shares in self._clusterings]
+        return [self.influence(each) / np.sqrt(1 - shares) for each, shares, _ in self._clusterings]
 
     @cached_property
     def freedom(self) -> float:
         """The degrees of freedom. Clusters of unequal weight count as fewer, and one gives none."""
-        count = min(effective_count(shares) for _, shares in self._clusterings)
+        count = min(count for *_, count in self._clusterings)
         return max(count - 1, 1) if count > 1 + 1e-9 else 0
 
     @property
@@ -153,6 +153,9 @@ class Score:
         return replace(pooled, loss=pooled.loss + shift, correction=self.correction)
 
     @cached_property
-    def _clusterings(self) -> list[tuple[Clusters, Floats]]:
-        """Each way to cluster the predictions, with its clusters' shares of the weight."""
-        return [(each, each.sum(self.truth.shares)) for each in self.metric.clusterings(self.truth)]
+    def _clusterings(self) -> list[tuple[Clusters, Floats | float, float]]:
+        """Each way to cluster the predictions, with its shares of the weight and Kish's count."""
+        truth, ways = self.truth, self.metric.clusterings(self.truth)
+        if truth.weights is None and ways[0].codes is None:  # a search asks for every candidate
+            return [(ways[0], 1 / len(truth.y), float(len(truth.y)))]
+        return [(way, shares := way.sum(truth.shares), effective_count(shares)) for way in ways]
