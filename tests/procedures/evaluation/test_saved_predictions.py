@@ -103,6 +103,11 @@ def test_scores_become_classes_only_by_a_threshold():
     )
 
 
+def test_a_threshold_is_taken_in_the_precision_of_the_probabilities():
+    result = evaluate(None, Y, P.round(1).astype(np.float32), metric="f1", threshold=0.3)
+    assert result.estimate == pytest.approx(metrics.f1_score(Y, P.round(1) > 0.3))
+
+
 @pytest.mark.parametrize("spelling", ["{}", "p_{}", "{}_prob", "P({})"])
 def test_columns_of_classes_are_matched_by_name(spelling):
     table = {spelling.format(PETS[k]): CHANCES[:, k] for k in (2, 0, 1)}
@@ -166,6 +171,7 @@ def test_rows_of_no_weight_are_left_out():
         (Y, P[1:], None, "120 rows but predictions has 119"),
         (pd.Series(Y), pd.Series(P)[::-1], None, "indexes"),
         (None, PETS[Y], None, "does not hold numbers"),
+        (Y, {"forest": P}, "mape", "'y', 'forest'"),
         (Y, {}, None, "is empty"),
         (Y, None, None, "nothing to score"),
         (Y, "p", None, "no column names"),

@@ -15,7 +15,7 @@ from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.storage import is_ordered
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.data.values import numbers
 from refold.procedures.evaluation.saved import Given, Y, add_up_to_one
 from refold.scoring.heldout import Prediction
@@ -33,6 +33,7 @@ class Output:
     form: Form
     codes: Ints | None = None
     matrix: Floats | None = None
+    precision: Any = float  # the type that the numbers came in: a float32 0.3 is not above 0.3
 
 
 class Classifiers:
@@ -87,10 +88,11 @@ class Classifiers:
             self._say_positive()
         else:
             self._say_positive()
-            values = values.astype(float)
-            if values.min() >= 0 and values.max() <= 1:
-                return Output(model.what, "probabilities", matrix=self._both(values, 1 - values))
-            return Output(model.what, "scores", matrix=self._both(values, -values))
+            precision, values = _precision(values), values.astype(float)
+            are_chances = values.min() >= 0 and values.max() <= 1
+            form: Form = "probabilities" if are_chances else "scores"
+            both = self._both(values, 1 - values if are_chances else -values)
+            return Output(model.what, form, matrix=both, precision=precision)
         # 0 and 1 may also be probabilities, as those of a fully grown tree are.
         return Output(model.what, "classes", codes, np.eye(2)[codes] if is_flag else None)
 
@@ -137,9 +139,10 @@ class Classifiers:
             subject = f"The columns {listed(names)}" if model.are_named else "A matrix's columns"
             self.notes[f"{subject} are taken for the classes {listed(classes)}, in turn."] = None
         columns = dict(zip(names, model.described().items(), strict=True))
-        matrix = np.array([numbers(*columns[name]) for name in order or names], float).T
+        given = np.array([numbers(*columns[name]) for name in order or names]).T
+        matrix = given.astype(float, copy=False)
         if add_up_to_one(matrix):
-            return Output(model.what, "probabilities", matrix=matrix)
+            return Output(model.what, "probabilities", matrix=matrix, precision=_precision(given))
         if len(classes) > 2:
             return Output(model.what, "scores", matrix=matrix)
         # Of two logits only the difference means anything, and the larger one is the prediction.
@@ -215,8 +218,13 @@ class Classifiers:
         if threshold is None:
             rule = "A probability above 0.5 predicts the positive class"
             self.notes[f"{rule}. Give {keyword('threshold')} to move that."] = None
-        is_positive = output.matrix[:, self.positive] > (0.5 if threshold is None else threshold)
+        cut = output.precision(0.5 if threshold is None else threshold)
+        is_positive = output.matrix[:, self.positive] > cut
         return np.where(is_positive, self.positive, 1 - self.positive)
+
+
+def _precision(values: Array) -> Any:
+    return values.dtype.type if values.dtype.kind == "f" else float
 
 
 def _lacks_probabilities(output: Output, metric: Metric) -> InputError:

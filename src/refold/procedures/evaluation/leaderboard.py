@@ -1,5 +1,6 @@
 """The bootstrap of a scoreboard's statistics, read as scores, differences and ranks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -10,8 +11,8 @@ import numpy as np
 from refold.data.choices import Adjustment
 from refold.data.design import Design
 from refold.data.messages import keyword, tagged
-from refold.data.types import Floats
-from refold.inference.interval import Interval
+from refold.data.types import Floats, Ints
+from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.inversion import inverted_pvalue
 from refold.inference.methods import bootstrap_interval, limits_by_tail, pivot_replicates
@@ -49,13 +50,7 @@ def leaderboard(
     keeps_models: bool,
 ) -> Leaderboard:
     """The result. Unless it `keeps_models`, a lone model's values have no axis of models."""
-    (observed,) = observe(
-        board.table, board.statistics, {"weights": design.weights}, nan_policy="raise"
-    )
-    observed = replace(observed, design=replace(design, weights=observed.design.weights))
-    in_blocks = options.scheme is BlockScheme
-    analyses = analyse([observed], ContrastOptions(), options.seed, options.n_jobs, in_blocks)
-    runs = draw(analyses, options)
+    runs = _drawn(board, design, options)
     drawn = bootstrap_result(runs, options)
 
     # Arrays are laid out as (segments, models or pairs, metrics).
@@ -72,17 +67,11 @@ def leaderboard(
         at = segment, slice(None), metric
         limits_at = (limits_by_tail(inputs, level, method) for inputs in pairs)
         pvalue[at] = [inverted_pvalue(each, 0.0, 1 - level, "two-sided") for each in limits_at]
+        joint = []
         if family:
-            found = (bootstrap_interval(each, level, method, family=family) for each in pairs)
-            gap_limits[0][at], gap_limits[1][at] = np.array([each.limits for each in found]).T
-        if family and len(pairs) == n_models * (n_models - 1) // 2:
-            clear = 1.0 * (gap_limits[0][at] > 0) - (gap_limits[1][at] < 0)
-            signs = dict(zip(board.pairs, clear, strict=True))
-        else:
-            signs = clear_signs(models, dict(zip(board.pairs, pairs, strict=True)), level, method)
-        direction = list(board.directions.values())[metric]
-        wins = {pair: sign * direction for pair, sign in signs.items()}
-        ranks[:, segment, :, metric] = rank_limits(wins, n_models)
+            joint = [bootstrap_interval(it, level, method, family=family).limits for it in pairs]
+            gap_limits[0][at], gap_limits[1][at] = zip(*joint, strict=True)
+        ranks[:, segment, :, metric] = _ranks(board, metric, (models, pairs), joint, options)
     adjusted = adjusted_pvalues(pvalue.ravel(), adjust, family).reshape(pvalue.shape)
 
     def shaped(values: Any, keeps_middle: bool = keeps_models) -> Any:
@@ -120,13 +109,43 @@ def leaderboard(
         seed=options.seed,
         path=drawn.path,
         notes=(*board.notes, *_undirected(board), *map(tagged, drawn.notes)),
-        _title=f"{n_models:,} model{'s' * (n_models > 1)} on {design.n_rows:,} rows: {scheme}",
+        _title=_title(n_models, design, scheme),
         _new_data=f"new {design.unit_name}",
         _members=tuple(board.pairs),
         _directions=tuple(board.directions.values()),
         _truth=board.truth,
         _predictions=board.predictions,
     )
+
+
+def _drawn(board: Scoreboard, design: Design, options: BootstrapOptions) -> Distributions:
+    """The replicates of every statistic. The design is resolved already, and is put in as it is."""
+    roles = {"weights": design.weights}
+    (observed,) = observe(board.table, board.statistics, roles, nan_policy="raise")
+    observed = replace(observed, design=replace(design, weights=observed.design.weights))
+    in_blocks = options.scheme is BlockScheme
+    runs = analyse([observed], ContrastOptions(), options.seed, options.n_jobs, in_blocks)
+    return draw(runs, options)
+
+
+def _ranks(
+    board: Scoreboard, metric: int, inputs: Compared, joint: list[Limits], options: BootstrapOptions
+) -> tuple[Ints, Ints]:
+    """The ranks by one metric. If every pair has `joint` limits, the ranks agree with those."""
+    (models, pairs), direction = inputs, list(board.directions.values())[metric]
+    if len(joint) == math.comb(len(models), 2):
+        clear = [float(low > 0) - float(high < 0) for low, high in joint]
+        signs = dict(zip(board.pairs, clear, strict=True))
+    else:
+        known = dict(zip(board.pairs, pairs, strict=True))
+        signs = clear_signs(models, known, options.confidence_level, options.method)
+    return rank_limits({pair: sign * direction for pair, sign in signs.items()}, len(models))
+
+
+def _title(n_models: int, design: Design, scheme: str) -> str:
+    rows = f" on {design.n_rows:,} rows" if design.has_dependent_rows or design.segments else ""
+    weighted = "" if design.weights is None else ", with weights"
+    return f"{n_models:,} model{'s' * (n_models > 1)}{rows}{weighted}: {scheme}"
 
 
 def _by_metric(board: Scoreboard, runs: Distributions) -> Iterator[Compared]:

@@ -28,7 +28,7 @@ from refold.statistics.named import NamedStatistic, named_statistics
 from refold.statistics.syntax import Call, Column, Constant, Node, Unnamed, names_in, renamed
 
 OnRows = Callable[[Array], float]  # a model's score on some rows
-_ROW = "row"
+_ROW = "<row>"  # the column from which a function learns which rows were drawn
 
 
 @dataclass(eq=False)
@@ -49,13 +49,15 @@ class Scoreboard:
     def pair_names(self) -> tuple[str, ...]:
         return tuple(f"{self.models[one]} - {self.models[base]}" for one, base in self.pairs)
 
-    def column(self, values: Array) -> Column:
+    def column(self, values: Array, name: str) -> Column:
         """A column with these values. Equal ones share it, so that they differ by exactly 0."""
-        for name, known in self.table.items():
+        for known_as, known in self.table.items():
             is_alike = known.dtype == values.dtype and np.array_equal(known[:64], values[:64])
             if is_alike and np.array_equal(known, values):
-                return Column(name)
-        self.table[name := f"column {len(self.table)}"] = values
+                return Column(known_as)
+        while name in self.table:  # only messages show it
+            name = f"{name} ({len(self.table)})"
+        self.table[name] = values
         return Column(name)
 
     def add(self, metric: str, direction: int, scores: Sequence[Any]) -> None:
@@ -120,7 +122,7 @@ def scoreboard(
         board.truth = Truth(_amounts(saved.truth), *layout)
         board.predictions = {k: Prediction(_amounts(given)) for k, given in saved.models.items()}
     for each in metrics:
-        scores = [_score(board, each, prediction) for prediction in board.predictions.values()]
+        scores = [_score(board, each, model) for model in board.models]
         board.add(each.name, each.directed * (1 if each.greater_is_better else -1), scores)
     return board
 
@@ -169,16 +171,17 @@ def _without_model(metrics: tuple[Metric, ...]) -> tuple[Metric, ...]:
     return metrics
 
 
-def _score(board: Scoreboard, metric: Metric, prediction: Prediction) -> Node | OnRows:
+def _score(board: Scoreboard, metric: Metric, model: str) -> Node | OnRows:
     """One model's score: the metric's aggregate of its columns, or else a function of the rows."""
-    truth = board.truth
+    truth, prediction = board.truth, board.predictions[model]
     assert truth is not None
     if isinstance(metric, PredictionFunction):
         return partial(_shown, metric, metric.loss_function(truth, prediction))
     assert isinstance(metric, NamedMetric)
 
     def aggregate(*columns: Array, name: str = metric.aggregate.name) -> Node:
-        return expanded(Call(name, tuple(map(board.column, columns))))
+        names = ["y", model][-len(columns) :]
+        return expanded(Call(name, tuple(map(board.column, columns, names))))
 
     def of_class(label: int) -> Node:
         outputs = prediction.read(metric.needs)
@@ -233,7 +236,7 @@ def _add_summaries(board: Scoreboard, saved: Saved, metric: Any, higher: bool | 
                 f"The metric {shown(label)} {fault}. Give {Y}; or, for columns that hold each "
                 'row\'s own score, use a summary of x, such as "mean" or "mean(x >= 4)".'
             )
-        names = (board.column(values).name for values in columns)
+        names = (found.name for found in map(board.column, columns, board.models))
         board.add(label, direction, [renamed(tree, {Unnamed.EACH: k, "x": k}) for k in names])
 
 
