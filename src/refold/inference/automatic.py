@@ -79,7 +79,7 @@ def _open_quantile(interval: IntervalEstimate, traits: Traits, tail: float) -> I
     if math.isinf(needed):
         note = "No sample can bound a minimum or maximum. A quantile such as 0.99 can be bounded."
     else:
-        as_rows = f"These groups count as {n:,} independent rows, which"
+        as_rows = f"The data counts as {n:,} independent rows, which"
         rows = as_rows if traits.uneven else f"{n:,} rows"
         note = f"{rows} cannot bound the {level:g} quantile at this level; {needed:,} would."
     if traits.family == "quantile" and len(traits.closed_forms) == 1:  # one quantile of one sample
