@@ -79,6 +79,13 @@ def test_a_pvalue_past_the_last_replicate_follows_the_normal_tail():
     assert stats.norm.isf(result.pvalue / 2) == pytest.approx(expected, rel=0.25)
 
 
+@pytest.mark.parametrize("contrast", ["difference", "relative"])
+@pytest.mark.parametrize("n_changed", [2, 3])
+def test_a_few_changed_pairs_could_be_chance(contrast, n_changed):
+    before, after = ROW[:60] < 30, ROW[:60] < 30 + n_changed  # McNemar's exact p is 0.5 or 0.25
+    assert bootstrap((after, before), paired=True, contrast=contrast, **FEW).pvalue > 0.05
+
+
 def test_samples_that_cannot_differ_or_be_bounded_have_a_pvalue_of_one():
     assert bootstrap((np.full(9, 2.0), np.full(8, 2.0)), **FEW).pvalue == 1
     assert bootstrap((np.arange(9) + 50, np.arange(8)), "max", **FEW).pvalue == 1

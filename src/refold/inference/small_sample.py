@@ -94,7 +94,8 @@ def _restrained(pivot: float, opposite: float, critical: float, easing: float) -
     Without the floor, the cell "mean, t(3), n = 10" covers 92.5%.
     """
     most = MOST_STRETCH * critical
-    added_opposite = min(max(opposite, critical), most) - critical
+    # An infinite pivot shows resamples with no spread, as of a few rare events, and not skew.
+    added_opposite = min(max(opposite, critical), most) - critical if opposite < math.inf else 0.0
     return min(max(pivot, critical - easing * added_opposite), most)
 
 

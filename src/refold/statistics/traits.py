@@ -84,6 +84,9 @@ class ExpressionTraits:
         shared = self.formula.side_by_side
         _, n_trials, _, of_weights = self.tallies[samples[0], :, output].tolist()
         is_paired = _is_difference(tree) and len(samples) == 1 and n_trials > 0
+        if shared and len(samples) == 2 and contrasts.contrast == "difference" and not is_total:
+            is_paired = n_trials > 0 and all(isinstance(form, Proportion) for form in found)
+            is_paired &= core is tree
         return Traits(
             family=family,
             bounds=rescaled(bounds, factor, shift) if len(samples) == 1 else UNBOUNDED,
