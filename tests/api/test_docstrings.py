@@ -15,7 +15,7 @@ import refold
 from refold.data import choices
 from refold.inference.methods import METHODS
 from refold.results.subsets import CRITERIA
-from refold.statistics.statistic import CONTRASTS
+from refold.statistics.contrasts import CONTRASTS
 
 PUBLIC = {name: getattr(refold, name) for name in refold.__all__}
 CLASSES = {name: value for name, value in PUBLIC.items() if inspect.isclass(value)}

@@ -35,11 +35,11 @@ from refold.scoring.metric_lookup import resolve_metrics
 from refold.scoring.metrics import METRICS
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.linearised import Cells, Linearised
 from refold.statistics.named import named_statistics, trees_in
 from refold.statistics.observe import observe
-from refold.statistics.statistic import Contrasts
 from refold.statistics.value import Value, apply
 
 

@@ -33,13 +33,14 @@ from refold.procedures.estimation.bootstrap import check_size
 from refold.results.result import full_name
 from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units
+from refold.statistics.contrasts import Row, Sizes
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.formula import Formula, is_smooth
 from refold.statistics.missing import on_same_rows
 from refold.statistics.named import NamedStatistic, columns_used, trees_in
 from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.observe import observe
-from refold.statistics.statistic import Evaluation, Row, Sizes
+from refold.statistics.statistic import Evaluation
 from refold.statistics.syntax import Unnamed, conditions_in
 from refold.statistics.traits import ExpressionTraits
 from refold.statistics.weighting import check_conditions

@@ -13,7 +13,8 @@ from refold.inference.inversion import LimitsAt
 from refold.inference.methods import bootstrap_interval, limits_by_tail
 from refold.results.estimates import Estimates, as_interval
 from refold.schemes.scheme import Scheme
-from refold.statistics.statistic import Contrasts, Evaluation, Row
+from refold.statistics.contrasts import Contrasts, Row
+from refold.statistics.statistic import Evaluation
 
 
 class BootstrapDistribution(Protocol):

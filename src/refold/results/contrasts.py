@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.results.display import MOST_ROWS, Report, number, percent
-from refold.statistics.statistic import Row
+from refold.statistics.contrasts import Row
 
 if TYPE_CHECKING:
     from refold.results.estimates import Estimates

@@ -22,7 +22,7 @@ from refold.plots.estimates import distribution, intervals
 from refold.results.contrasts import contrast_report, shown_pvalue, signed_percent, size_columns
 from refold.results.display import MOST_ROWS, Report, number, percent
 from refold.results.result import Result, full_name, one_or_many
-from refold.statistics.statistic import Contrasts, Row
+from refold.statistics.contrasts import Contrasts, Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

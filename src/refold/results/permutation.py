@@ -13,7 +13,7 @@ from refold.inference.pvalues import turned
 from refold.plots.estimates import null_distribution
 from refold.results.display import Report
 from refold.results.result import Result, full_name
-from refold.statistics.statistic import Row
+from refold.statistics.contrasts import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,10 +11,11 @@ from refold.schemes.scheme import Scheme
 from refold.statistics.arguments import Argument
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.contrasts import Comparable, Contrasts, JointStatistic
 from refold.statistics.evaluated import check_widths, evaluate_rows
 from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import Comparable, Contrasts, JointStatistic, Statistic
+from refold.statistics.statistic import Statistic
 from refold.statistics.weighting import check_conditions
 
 

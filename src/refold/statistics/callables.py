@@ -20,7 +20,8 @@ from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.arguments import Arguments, changed, converted, with_rows_last
 from refold.statistics.columns import Names, free_columns
-from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, as_evaluation
+from refold.statistics.contrasts import Contrasts
+from refold.statistics.statistic import BoundStatistic, Evaluation, as_evaluation
 from refold.statistics.value import Value
 from refold.statistics.weighting import Support, most_freedom
 

@@ -13,9 +13,10 @@ from refold.engine.run import CHUNK_BYTES, batches
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
 from refold.statistics.ranks import Ordered, draw_ranks
-from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
 from refold.statistics.traits import ExpressionTraits, tallies

@@ -8,9 +8,10 @@ from itertools import accumulate, combinations_with_replacement
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
+from refold.statistics.contrasts import Contrasts, Spread
 from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
-from refold.statistics.statistic import Contrasts, Evaluation, Spread, as_evaluation, concatenated
+from refold.statistics.statistic import Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, is_aggregate
 from refold.statistics.value import TESTS, Value

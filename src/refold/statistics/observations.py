@@ -15,8 +15,8 @@ from refold.data.limits import within_limit
 from refold.data.messages import keyword
 from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.named import Statistics
-from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import Node, is_aggregate
 
 _CONTROLS = ("control", "baseline")

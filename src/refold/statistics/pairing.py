@@ -17,13 +17,14 @@ from refold.schemes.scheme import Identity
 from refold.schemes.units import Units, inverse
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.formula import Arguments
 from refold.statistics.kernels.ranks import add_by
 from refold.statistics.linearised import Cells, Linearised
 from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.ranks import Ordered
 from refold.statistics.rowwise import Rowwise
-from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
+from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.syntax import (
     Call,
     Node,

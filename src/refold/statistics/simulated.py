@@ -15,15 +15,9 @@ from refold.schemes.simulation import Simulation
 from refold.schemes.units import design_units
 from refold.statistics.build import build
 from refold.statistics.callables import UNDEFINED, Called
+from refold.statistics.contrasts import Comparable, Contrasts
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import (
-    BoundStatistic,
-    Comparable,
-    Contrasts,
-    Evaluation,
-    Statistic,
-    concatenated,
-)
+from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic, concatenated
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,19 +26,12 @@ from refold.schemes.segments import SharedStream
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.compiled import Compiled
+from refold.statistics.contrasts import Comparable, Contrasts, Row, Sizes, Undefined
 from refold.statistics.covariates import Adjusted
 from refold.statistics.named import has_function
 from refold.statistics.observations import Observations
 from refold.statistics.segments import units_in_samples
-from refold.statistics.statistic import (
-    Comparable,
-    Contrasts,
-    Evaluation,
-    Row,
-    Sizes,
-    Statistic,
-    Undefined,
-)
+from refold.statistics.statistic import Evaluation, Statistic
 from refold.statistics.syntax import is_aggregate
 
 # These bound the cost of the influences. A standard error from B bins is off by about 1 / √(2B).

@@ -27,9 +27,10 @@ from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Draws, Scheme
+from refold.statistics.contrasts import Contrasts, Row
 from refold.statistics.missing import notes_by_name
 from refold.statistics.segments import left_empty
-from refold.statistics.statistic import MANY_VALUES, Contrasts, Evaluation, Row, Statistic
+from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
 _FEW_UNITS = 1000  # below this, drawing the sums again takes only milliseconds

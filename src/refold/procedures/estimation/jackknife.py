@@ -26,8 +26,8 @@ from refold.results.jackknife import JackknifeResult
 from refold.results.result import full_name, one_or_many
 from refold.schemes.bootstrap import Bootknife
 from refold.schemes.scheme import Identity
+from refold.statistics.contrasts import Row
 from refold.statistics.missing import notes_by_name
-from refold.statistics.statistic import Row
 
 _MOST_PASSES = 10_000  # over the data, for a statistic that is not of sums
 _BINS = 1000  # for more units than that; the standard error is then off by 1 / √2000, or 2%

@@ -17,6 +17,7 @@ from refold.schemes.scheme import Identity
 from refold.schemes.segments import segment_stream, segment_units
 from refold.statistics.build import build
 from refold.statistics.callables import UNDEFINED
+from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.covariates import check_adjustable
 from refold.statistics.named import NamedStatistic, has_function
 from refold.statistics.observations import ContrastOptions, Observations
@@ -30,7 +31,6 @@ from refold.statistics.segments import (
     too_few,
     units_in_samples,
 )
-from refold.statistics.statistic import Contrasts, Sizes
 
 Run = list[Analysis]  # one for each of `Design.one_way()`: three for crossed groups, or else one
 

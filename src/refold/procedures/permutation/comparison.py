@@ -23,8 +23,9 @@ from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Relabelling
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.linearised import Cells, Influences, Linearised
-from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation
+from refold.statistics.statistic import BoundStatistic, Evaluation
 
 Finish = Callable[[SampleEstimates], Floats]
 

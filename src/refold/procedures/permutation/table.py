@@ -16,6 +16,7 @@ from refold.procedures.permutation.nulls.independence import independence_test
 from refold.procedures.permutation.nulls.symmetry import symmetry_test
 from refold.schemes.units import Units
 from refold.statistics.callables import UNDEFINED
+from refold.statistics.contrasts import Contrasts, Row
 from refold.statistics.named import NamedStatistic, trees_in
 from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.segments import (
@@ -27,7 +28,6 @@ from refold.statistics.segments import (
     too_few,
     units_in_samples,
 )
-from refold.statistics.statistic import Contrasts, Row
 from refold.statistics.syntax import Unnamed, aggregates_in, conditions_in, names_in, renamed
 
 

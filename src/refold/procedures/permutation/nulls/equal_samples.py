@@ -20,12 +20,13 @@ from refold.statistics.arguments import Argument, changed
 from refold.statistics.build import build
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import BoundStatistic, Contrasts, Evaluation, Statistic
+from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic
 
 _MOST_NAMED = 6  # samples that a hypothesis lists
 

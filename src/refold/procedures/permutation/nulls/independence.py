@@ -22,13 +22,13 @@ from refold.results.permutation import StatisticKind
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Shuffled
 from refold.statistics.callables import Called
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.formula import has_influences
 from refold.statistics.many_means import t_of_cosine
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.pairing import CROSS_PRODUCTS, Reshuffled, SumsOfProducts, is_cross_product
-from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import Node
 
 # After centring within blocks of m units, a variance taken row by row has a bias of order 1 / m,

@@ -20,12 +20,12 @@ from refold.schemes.permutation import SignFlips, sign_flips
 from refold.statistics.arguments import Argument, changed
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import Evaluated, evaluate_rows
 from refold.statistics.linearised import Cells, Influences, Linearised
 from refold.statistics.many_means import sign_cosines, t_of_cosine
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
-from refold.statistics.statistic import Contrasts
 from refold.statistics.syntax import Node, aggregates_in, conditions_in
 
 
