@@ -89,6 +89,17 @@ def test_a_count_is_a_share_of_all_the_rows():
     assert found.estimate[1] == 0 < found.confidence_interval.high[1]
 
 
+def test_a_share_of_no_hits_counts_the_groups_of_its_trials():
+    result = bootstrap(SHOP, "count(where=x > 9) / count(where=user < 25)", groups="user", **FEW)
+    expected = stats.binomtest(0, 25).proportion_ci(method="wilson")
+    assert result.confidence_interval == pytest.approx(expected)
+
+
+def test_a_sum_of_no_rows_is_not_taken_for_a_count():
+    result = bootstrap(SHOP, "sum(x, where=x > 9)", **FEW)
+    assert result.estimate == 0 and "no variation" in result.notes[0]
+
+
 @pytest.mark.parametrize("verb", [bootstrap, jackknife])
 def test_degrees_of_freedom_count_only_the_groups_that_meet_the_condition(verb):
     result = verb(SHOP, "mean(x, where=user < 5)", groups="user", rng=0)

@@ -123,11 +123,12 @@ class ExpressionTraits:
             # Σ(hit - share × trial)² / trials², and this many whole trials would have the same.
             trials = hits * (trials - hits) / (hits * (1 - 2 * share) + share**2 * squares)
         n_units = self.units.sample_sizes[min(sample, len(self.units.sample_sizes) - 1)]
-        if not (is_aggregate(core) and core.aggregate.is_total):  # which is a share of all rows
-            n_units = min(
-                n_units,
-                max((each[sample].n_units for each in self._supports(core)), default=n_units),
-            )
+        supports = self.supports.get(aggregates_in(core)[-1].condition)  # of the trials
+        if supports and is_aggregate(core) and core.aggregate.is_total:  # a share of all the rows
+            if not (supports[sample].n_units or core.defines):
+                return None  # a sum of no rows, whose values need not be 0 or 1
+        elif supports:
+            n_units = min(n_units, max(supports[sample].n_units, 1))
         form = RoughProportion if is_rough else Proportion
         return form(share, trials if self.units.are_rows else min(trials, float(n_units)))
 

@@ -25,7 +25,7 @@ class Support(NamedTuple):
     def of(cls, weights: Array, of_row: Ints, units: Units) -> Self:
         """From the weights and the units of the rows that contribute."""
         if not len(weights):
-            return cls(1.0, 1.0, False)
+            return cls(0.0, 1.0, False)
         present, of_units = of_row, weights
         if not units.are_rows:
             # A unit's mean weight, so that equal weights count the units, whatever their sizes.
@@ -70,7 +70,7 @@ def most_freedom(supports: Sequence[Support], share_units: bool) -> float:
     sizes, freedom = np.array([support[:2] for support in supports]).T
     if share_units or len(supports) == 1:
         return float(freedom.min())
-    return float(satterthwaite(1 / sizes, freedom))
+    return float(satterthwaite(1 / np.maximum(sizes, 1), freedom))
 
 
 def check_conditions(
