@@ -107,7 +107,7 @@ def true_score(fitted, fresh, metric=None):
     if metric == "auc":
         return area_under_curve(y, fitted.predict_proba(X)[:, 1])
     if metric == "log_loss":
-        return -np.log(fitted.predict_proba(X)[np.arange(len(y)), y]).mean()
+        return -np.log(fitted.predict_proba(X)[np.arange(len(y)), y].clip(1e-15)).mean()
     return np.mean(abs(fitted.predict(X) - y) ** (1 if metric == "mae" else 2))
 
 
@@ -200,7 +200,7 @@ TREE = DecisionTreeClassifier(random_state=0)
 FOREST = RandomForestRegressor(25, max_features=0.5, random_state=0)
 BOOSTING = HistGradientBoostingRegressor(max_iter=25, learning_rate=0.2, max_leaf_nodes=8)
 PENALTIES = {"alpha": np.logspace(-1, 3, 9)}
-SLOW = {"share_of_runs": 0.25, "cv": 5}
+SLOW = {"share_of_runs": 0.5, "cv": 5}
 _SIZES = [(24, 3), (40, 6), (200, 30), (2000, 5), (100, 50), (200, 100), (100, 89), (40, 37)]
 
 CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SIZES} | {
@@ -213,6 +213,8 @@ CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SI
     "least squares, 5 folds 4 times, 100 × 20": one(LINE, curved, 100, 20, cv=KFold(5, repeats=4)),
     "least squares, time splits, 200 × 10": one(LINE, series, 200, 10, cv=5),
     "least squares, time splits, 2,000 × 5": one(LINE, series, 2000, 5),
+    "least squares, uneven noise, 30 × 3": one(LINE, uneven_noise, 30, 3),
+    "least squares, 60 × 70": one(LINE, curved, 60, 70, share_of_runs=0.5),
     "lasso, 100 × 200": one(Lasso(0.15), curved, 100, 200, **SLOW),
     "logistic regression, error rate, 80 × 8": one(LOGISTIC, classes, 80, 8, share_of_runs=0.5),
     "logistic regression, log loss, 200 × 20": one(
@@ -223,7 +225,7 @@ CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SI
     "LDA, AUC, 1,000 × 5": one(LDA, classes, 1000, 5, metric="auc"),
     "3 neighbours, error rate, 120 × 3": one(KNeighborsClassifier(3), classes, 120, 3),
     "7 neighbours, 80 × 3": one(KNeighborsRegressor(7), curved, 80, 3),
-    "15 neighbours, 1,000 × 3": one(KNeighborsRegressor(15), curved, 1000, 3, share_of_runs=0.25),
+    "15 neighbours, 1,000 × 3": one(KNeighborsRegressor(15), curved, 1000, 3, share_of_runs=0.5),
     "tree, error rate, 120 × 4": one(TREE, classes, 120, 4),
     "forest, 300 × 4": one(FOREST, curved, 300, 4, **SLOW),
     "boosting, 1,000 × 4": one(BOOSTING, curved, 1000, 4, **SLOW),

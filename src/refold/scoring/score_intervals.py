@@ -53,9 +53,11 @@ def _loss_error(score: Score) -> float:
 def _freedom(score: Score, influences: list[Floats], inflation: float) -> float:
     """The degrees of freedom, which are few if a few clusters decide the variance.
 
-    That matters less as the clusters' own spread is a smaller part of the whole.
+    That matters less as the clusters' own spread is a smaller part of the whole. It is ignored
+    where it would widen the interval by under 2.5%, which costs power and is not needed.
     """
-    return min(score.freedom, inflation * min(map(influence_freedom, influences)))
+    dominant = inflation * min(map(influence_freedom, influences))
+    return min(score.freedom, dominant if dominant < _FEW_CLUSTERS else math.inf)
 
 
 def _limits(score: Score, level: float, loss_error: float | None) -> Interval:

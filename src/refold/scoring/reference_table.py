@@ -1,0 +1,90 @@
+"""Means and variances of a table with a line for each reference split, over the reference rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.scoring.heldout import Clusters, Truth
+
+
+class Variances(NamedTuple):
+    """Of the mean loss of the reference rows."""
+
+    jackknife: float  # V; for K folds, from K - 1 times the variance of a row's K losses
+    held_out: float  # s², from the differences between rows
+    jackknife_by_row: float  # V, if the rows were not clustered
+
+
+@dataclass(frozen=True)
+class ReferenceTable:
+    """Which splits trained on and tested each reference row, and which rows belong together."""
+
+    trained: Floats  # (splits, rows), 1 or 0
+    tested: Floats  # likewise
+    shares: Floats  # each row's weight; 0 if no split trained on it
+    clusterings: list[Clusters]
+    training_share: float  # of the rows, in the average split
+
+    @classmethod
+    def of(cls, truth: Truth) -> "ReferenceTable | None":
+        """None unless some reference row was both trained on and tested."""
+        reference, tested = truth.reference, truth.reference_tested
+        if reference is None or truth.reference_trained is None or tested is None:
+            return None
+        trained, first = truth.reference_trained.astype(float), slice(tested.shape[1])
+        shares = reference.shares[first] * trained.any(axis=0)
+        if not (total := shares.sum()) > 0:
+            return None
+        is_clustered = bool(reference.design.groupings) or reference.design.time is not None
+        ways = reference.clusterings[:2] if is_clustered else ()
+        clusterings = [Clusters(w.codes[first], w.count) for w in ways if w.codes is not None]
+        held_out = len(truth.y) / truth.n_splits / truth.design.n_rows
+        share = 1 - held_out if truth.complementary else float(trained.mean())
+        return cls(trained, tested.astype(float), shares / total, clusterings, share)
+
+    def in_training(self, values: Floats) -> Floats:
+        """Each row's mean over the splits that trained on it."""
+        return (values * self.trained).sum(axis=-2) / np.maximum(self._n_trained, 1)
+
+    def held_out(self, values: Floats) -> Floats:
+        """Each row's mean over the splits that tested it."""
+        return (values * self.tested).sum(axis=-2) / self._n_tested
+
+    def deviations(self, values: Floats) -> Floats:
+        """From `in_training`, scaled so that a row's squares add up to its variance."""
+        return (values - self.in_training(values)[..., np.newaxis, :]) * self._deviation_scale
+
+    def variances(self, losses: Floats) -> Variances:
+        """How the losses vary between splits, and between rows.
+
+        V is put together from the splits that trained on a row and those that tested it, since the
+        reference splits may be only a few of all the splits.
+        """
+        share, held_out = self.training_share, self.held_out(losses)
+        within = self._squares(self.deviations(losses))
+        gaps = self._squares(held_out - self.in_training(losses))
+        jackknife, by_row = max(2 * share - 1, 0) / (1 - share) * within + share * gaps
+        # A few clusters may agree by chance, so s² is at least that of the rows.
+        return Variances(jackknife, max(self._squares(held_out - held_out @ self.shares)), by_row)
+
+    def _squares(self, values: Floats) -> Floats:
+        """The sum of the squares of the clusters' weighted totals, and that of the rows'."""
+        lines = (values * self.shares).reshape(-1, len(self.shares))
+        of_rows = np.square(lines).sum()
+        totals = [np.square(way.sum(line)).sum() for way in self.clusterings for line in lines]
+        return np.array([sum(totals) if totals else of_rows, of_rows])
+
+    @cached_property
+    def _n_trained(self) -> Floats:
+        return self.trained.sum(axis=0)
+
+    @cached_property
+    def _n_tested(self) -> Floats:
+        return np.maximum(self.tested.sum(axis=0), 1)
+
+    @cached_property
+    def _deviation_scale(self) -> Floats:
+        return self.trained / np.sqrt(np.maximum(self._n_trained - 1, 1))
