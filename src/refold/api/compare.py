@@ -82,13 +82,14 @@ def compare(
     Notes
     -----
     Differences are paired by row or group, so two models whose own intervals overlap may still
-    clearly differ. As in `cross_validate`, the variance allows for the overlap of the training sets
-    [1]_. The adjusted p-values are Holm's [2]_.
+    clearly differ. As in `cross_validate`, the variance allows for how unstable the fits are [1]_,
+    which matters most when one model is nested in the other. A p-value is below 1 - level just when
+    the interval leaves out 0. The adjusted p-values are Holm's [2]_.
 
     References
     ----------
-    .. [1] Nadeau, C. and Bengio, Y. (2003). Inference for the generalization error. Machine
-       Learning 52.
+    .. [1] Efron, B. and Stein, C. (1981). The jackknife estimate of variance. Annals of
+       Statistics 9.
     .. [2] Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian
        Journal of Statistics 6.
 

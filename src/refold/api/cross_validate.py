@@ -105,13 +105,14 @@ def cross_validate(
     each split and averaged.
 
     Held-out errors are not independent, because each row also trains the other folds' fits. So the
-    default interval doubles their variance when every row is both tested and trained on, which is
-    the limit of the correction in [1]_. Its limits follow the skew of the score.
+    default interval measures how much the folds' models differ on common rows [1]_, and widens by
+    that much: hardly at all for a stable model. It takes no extra fits. Its limits follow the skew
+    of the score, and allow for the fit to all the data being better than a fold's.
 
     References
     ----------
-    .. [1] Nadeau, C. and Bengio, Y. (2003). Inference for the generalization error. Machine
-       Learning 52.
+    .. [1] Efron, B. and Stein, C. (1981). The jackknife estimate of variance. Annals of
+       Statistics 9.
     .. [2] Bates, S., Hastie, T. and Tibshirani, R. (2023). Cross-validation: what does it estimate
        and how well does it do it? JASA.
     .. [3] Efron, B. and Tibshirani, R. (1997). Improvements on cross-validation: the .632+
