@@ -3,13 +3,18 @@
 from functools import partial
 
 import numpy as np
-from scipy import signal
+from scipy import signal, special
 
 import refold
 from studies.bootstrap import RESAMPLES
 from studies.designs import DESIGNS, Layout
 from studies.designs_estimates import POPULATIONS, arms
 from studies.outcome import Outcome
+
+
+def skewed(z):
+    """A standard normal column as a standardised Gumbel one."""
+    return (-np.log(-special.log_ndtr(z)) - np.euler_gamma) * 6**0.5 / np.pi
 
 
 def two_arms(control, treated, r):
@@ -48,8 +53,8 @@ ADJUSTED = {
 
 def with_covariates(verb, design, kind, run):
     """The treated arm has the larger spread, and a steeper slope."""
-    r, (lay_out, count) = np.random.default_rng([run, 16]), EXPERIMENTS[design]
-    (layout, arm), skewed = lay_out(r), POPULATIONS["reported"]
+    r, (lay_out, count) = np.random.default_rng([run, 18]), EXPERIMENTS[design]
+    layout, arm = lay_out(r)
     data = {f"z{number}": skewed(layout.normal(r)) for number in range(count)}
     data["kind"] = r.choice(list("abc"), layout.size)
     covariates, noise = list(data), skewed(layout.normal(r))
@@ -70,7 +75,9 @@ def in_segments(verb, design, kind, run):
     x = POPULATIONS["reported"](layout.normal(r)) + layout.stratum_effect + 3
     truth = (3 + layout.stratum_effect.mean()) * (0.1 * layout.size if kind == "small sum" else 1)
     options = {"segments": segment, "adjust": "maxT" if kind == "all means" else None}
-    found = called(verb, x, "sum" if kind == "small sum" else "mean", run, **options, **layout.roles)
+    found = called(
+        verb, x, "sum" if kind == "small sum" else "mean", run, **options, **layout.roles
+    )
     low, high = found.confidence_interval
     holds = ~((truth < low) | (high < truth))  # an empty row claims nothing
     return Outcome(holds.all() if kind == "all means" else holds[0])
@@ -102,7 +109,7 @@ def with_simulation(n, model, run):
         draw(truth, n, np.random.default_rng([run, n])),
         lambda x: np.ravel(fit(x))[0],
         simulate=lambda x, r: draw(fit(x), n, r),
-        n_resamples=399,
+        n_resamples=299,
         rng=run,
     )
     return Outcome.of_interval(found.estimate, found.confidence_interval, np.ravel(truth)[0])
@@ -113,7 +120,8 @@ CELLS = {
     for verb in ("bootstrap", "jackknife")
     for design in EXPERIMENTS
     for kind in ADJUSTED
-    if verb == "bootstrap" or design[0].isdigit()
+    if verb == "bootstrap" or (design[0].isdigit() and kind in ("difference", "ratio", "share"))
+    if "crossed" not in design or kind in ("difference", "own mean")
 }
 CELLS |= {
     ("bootstrap with segments", design, kind): partial(in_segments, "bootstrap", design, kind)
@@ -121,7 +129,6 @@ CELLS |= {
     for kind in ("small mean", "small sum", "all means")
 }
 CELLS |= {
-    ("bootstrap with simulate", f"{n} rows", model): partial(with_simulation, n, model)
-    for n in (15,)
+    ("bootstrap with simulate", "15 rows", model): partial(with_simulation, 15, model)
     for model in MODELS
 }

@@ -35,16 +35,20 @@ def segment_units(
     occupied = np.unique(of_row)
     cells, counts = np.unique(whole.cells.searchsorted(occupied, "right") - 1, return_counts=True)
     samples = np.unique(whole.sample_of_cell[cells])
-    is_cut = (counts < whole.cell_sizes[cells]).any()
-    if in_blocks or not (is_cut and (size_matters or len(cells) > len(samples))):
+    starts, sizes = whole.cells[cells], np.minimum(whole.cell_sizes[cells], _MOST_PER_UNIT * counts)
+    if in_blocks:  # only a gap in a series is chance, and not where its period starts or ends
+        ends = np.cumsum(counts)
+        starts = occupied[ends - counts]
+        sizes = occupied[ends - 1] + 1 - starts
+    cuts_strata = len(cells) > len(samples) and not in_blocks
+    if not ((counts < sizes).any() and (size_matters or cuts_strata)):
         units, keys = replace(design_units(design), noun=whole.noun), np.empty_like(occupied)
         keys[units.of_rows(np.arange(len(rows)))] = of_row
         return units, keys
-    sizes = np.minimum(whole.cell_sizes[cells], _MOST_PER_UNIT * counts)
-    if whole.count <= _MOST_PER_UNIT * len(occupied):
+    if whole.count <= _MOST_PER_UNIT * len(occupied) and not in_blocks:
         cells = np.flatnonzero(np.isin(whole.sample_of_cell, samples))
-        sizes = whole.cell_sizes[cells]
-    keys = np.union1d(occupied, spans(whole.cells[cells], sizes))
+        starts, sizes = whole.cells[cells], whole.cell_sizes[cells]
+    keys = np.union1d(occupied, spans(starts, sizes))
     bounds = bounds_of(np.diff(keys.searchsorted(whole.cells[cells]), append=len(keys)))
     sample_of_cell = samples.searchsorted(whole.sample_of_cell[cells])
     units = Units(whole.noun, keys.searchsorted(of_row), bounds, sample_of_cell, design.time)
