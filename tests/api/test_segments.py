@@ -206,3 +206,44 @@ def test_memory_does_not_grow_with_the_segments():
 def test_refusals(options, message):
     with pytest.raises(refold.InputError, match=message):
         refold.bootstrap(experiment(), **{"statistic": "mean(x)"} | options)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"groups": ["user", "day"], "adjust": "maxT"},
+        {"groups": "user", "strata": "land", "by": "arm", "pairwise": True, "weights": "w"},
+        {"strata": "land", "by": "arm", "contrast": None},
+    ],
+)
+@pytest.mark.parametrize("verb", VERBS)
+def test_ranks_and_functions_under_every_design(verb, design):
+    def total(rows, weights=None):
+        return np.average(rows["x"], weights=weights)
+
+    data = experiment(160).assign(day=np.arange(160) % 7)
+    columns = {name: data[name].to_numpy() for name in data}
+    draws = {"n_resamples": 99} if verb is refold.bootstrap else {}
+    result = verb(columns, ["mean(x)", "trimmed_mean(x, 0)", total], segments="app", **design, **draws)
+    table = result.to_frame().groupby("statistic", sort=False)
+    for column, tolerance in (("estimate", 1e-9), ("standard_error", 0.15)):
+        of_sums, *others = (rows[column].to_numpy() for _, rows in table)
+        np.testing.assert_allclose(others, [of_sums] * 2, rtol=tolerance)
+
+
+def test_a_total_of_a_series_varies_with_its_gaps():
+    is_in = np.random.default_rng(0).random(400) < 0.3
+    result = refold.bootstrap(np.full(400, 2.0), "sum", block=2, segments=is_in, rng=0)
+    np.testing.assert_allclose(result.standard_error, 2 * 20 * is_in.std(), rtol=0.1)
+
+
+def test_the_command_gives_the_same(tmp_path, capsys):
+    data, path = experiment(), str(tmp_path / "data.csv")
+    data.to_csv(path, index=False)
+    common = [path, "--stat", "mean(x)", "--by", "arm", "--segments", "land,app", "--pairwise"]
+    options = {"by": "arm", "segments": ["land", "app"], "pairwise": True}
+    for command, covariates in (("bootstrap", ["w"]), ("permute", None)):
+        more = ["--covariates", "w"] if covariates else []
+        assert main([command, *common, *more, "-B", "99", "--json"]) == 0
+        expected = refold.jackknife(data, "mean(x)", covariates=covariates, **options).estimate
+        np.testing.assert_allclose(json.loads(capsys.readouterr().out)["estimate"], expected)
