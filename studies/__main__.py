@@ -15,6 +15,7 @@ from studies import (
     designs_models,
     designs_tests,
     designs_weights,
+    experiments,
     leaderboards,
     permutation,
     power,
@@ -37,6 +38,7 @@ MATRIX = (
     designs_metrics,
     small_samples,
     leaderboards,
+    experiments,
 )
 COLUMNS = {
     "coverage": "{:.1%}",

@@ -1,5 +1,6 @@
 """`segments` in `bootstrap` and `jackknife`."""
 
+import json
 import pickle
 import tracemalloc
 
@@ -12,6 +13,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import refold
+from refold.cli.app import main
 from refold.schemes.segments import SharedStream
 
 VERBS = [refold.bootstrap, refold.jackknife]
@@ -218,13 +220,15 @@ def test_refusals(options, message):
 )
 @pytest.mark.parametrize("verb", VERBS)
 def test_ranks_and_functions_under_every_design(verb, design):
-    def total(rows, weights=None):
+    def average(rows, weights=None):
         return np.average(rows["x"], weights=weights)
 
     data = experiment(160).assign(day=np.arange(160) % 7)
     columns = {name: data[name].to_numpy() for name in data}
-    draws = {"n_resamples": 99} if verb is refold.bootstrap else {}
-    result = verb(columns, ["mean(x)", "trimmed_mean(x, 0)", total], segments="app", **design, **draws)
+    draws = {"n_resamples": 99, "rng": 0} if verb is refold.bootstrap else {}
+    result = verb(
+        columns, ["mean(x)", "trimmed_mean(x, 0)", average], segments="app", **design, **draws
+    )
     table = result.to_frame().groupby("statistic", sort=False)
     for column, tolerance in (("estimate", 1e-9), ("standard_error", 0.15)):
         of_sums, *others = (rows[column].to_numpy() for _, rows in table)
@@ -244,6 +248,7 @@ def test_the_command_gives_the_same(tmp_path, capsys):
     options = {"by": "arm", "segments": ["land", "app"], "pairwise": True}
     for command, covariates in (("bootstrap", ["w"]), ("permute", None)):
         more = ["--covariates", "w"] if covariates else []
-        assert main([command, *common, *more, "-B", "99", "--json"]) == 0
+        with pytest.raises(SystemExit, match="0"):
+            main([command, *common, *more, "-B", "99", "--json"])
         expected = refold.jackknife(data, "mean(x)", covariates=covariates, **options).estimate
         np.testing.assert_allclose(json.loads(capsys.readouterr().out)["estimate"], expected)
