@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 
 from studies import (
     bootstrap,
+    comparisons,
     cross_validation,
     designs_coefficients,
     designs_estimates,
@@ -39,6 +40,7 @@ MATRIX = (
     small_samples,
     leaderboards,
     experiments,
+    comparisons,
 )
 COLUMNS = {
     "coverage": "{:.1%}",
