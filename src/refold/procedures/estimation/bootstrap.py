@@ -33,6 +33,7 @@ from refold.statistics.segments import left_empty
 from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
+_STORED = f"{keyword('n_resamples')} × outputs"
 _FEW_UNITS = 1000  # below this, drawing the sums again takes only milliseconds
 
 
@@ -61,8 +62,7 @@ def check_size(n_resamples: int, n_outputs: int) -> None:
     """Refuse more replicates than can be stored."""
     whole_number("n_resamples", n_resamples, 2, RESAMPLES)
     remedy = "Use fewer resamples, or take the outputs in several calls."
-    what = f"{keyword('n_resamples')} × outputs"
-    within_limit(what, int(n_resamples) * n_outputs, STORED_VALUES, remedy)
+    within_limit(_STORED, int(n_resamples) * n_outputs, STORED_VALUES, remedy)
 
 
 class Replicates:
