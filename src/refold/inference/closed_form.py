@@ -34,6 +34,12 @@ class Proportion(ClosedForm):
         return wilson(self.estimate, self.trials, -NORMAL.inv_cdf(tail))
 
 
+class RoughProportion(Proportion):
+    """What is only roughly a share, such as a macro average. Its interval holds the bootstrap's."""
+
+    method, sufficient = "Wilson and percentile", False
+
+
 @dataclass
 class Area(ClosedForm):
     """An AUC, with Newcombe's (2006) score interval on the Hanley-McNeil variance."""

@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Array, Floats, Mask
-from refold.inference.closed_form import ClosedForm, Proportion
+from refold.inference.closed_form import ClosedForm, RoughProportion
 from refold.inference.interval import NORMAL, Limits
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.kernels import classifiers as kernels
 from refold.statistics.ranks import FEW_EVENTS, Division, OneSample, Ordered, by_unit
 from refold.statistics.value import Value
-
-
-class RoughProportion(Proportion):
-    """What is only roughly a share, such as a macro average. Its interval holds the bootstrap's."""
-
-    method, sufficient = "Wilson and percentile", False
 
 
 class AveragePrecision:

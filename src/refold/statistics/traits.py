@@ -9,11 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, rescaled
+from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, RoughProportion, rescaled
 from refold.inference.interval import UNBOUNDED
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
-from refold.statistics.classifiers import RoughProportion
 from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.formula import Arguments, Formula, is_smooth
 from refold.statistics.ranks import FEW_EVENTS
