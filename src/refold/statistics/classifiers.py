@@ -71,7 +71,7 @@ def _precisions(
     influence = (precision - positive * rows.spread(value) + of_others) / rows.spread(n_positive)
     # With no negative above a positive every influence is 0, and rounding must not say otherwise.
     is_perfect = value > 1 - 1e-12
-    return np.where(is_perfect, 1.0, value), influence * rows.spread(1.0 - is_perfect)
+    return np.where(is_perfect, 1.0, value), influence * rows.spread(np.where(is_perfect, 0.0, 1.0))
 
 
 @dataclass
