@@ -201,3 +201,9 @@ def test_each_partition_is_read_as_often_as_documented(call, n_reads, groups):
     data = dd.from_delayed([dask.delayed(read)(number) for number in range(3)], SITES.head(0))
     call(data, groups=groups, rng=0)
     assert np.bincount(reads).tolist() == [n_reads] * 3
+
+
+def test_a_folder_can_be_read_again_and_again(tmp_path):
+    files = folder(tmp_path / "many", *[{"x": np.arange(4)}] * 30)
+    for _ in range(4):
+        assert bootstrap(files, "mean(x)", n_resamples=99, rng=0).estimate == 1.5

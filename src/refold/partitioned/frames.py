@@ -39,17 +39,29 @@ def open_partitioned(source: Any) -> Any:
     return _open_folder(source)
 
 
+class _ExactIntegers(dict[str, Any]):
+    """Options that keep long integers, which pandas would round to floats beside a missing value.
+
+    At each read of a file, Dask gets the mapper of types from these options and stores it back
+    inside one of its own. It must always get the first, or the nesting would overflow the stack.
+    """
+
+    def get(self, key: str, default: Any = None) -> Any:
+        import pyarrow
+
+        exact = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
+        return exact.get if key == "types_mapper" else super().get(key, default)
+
+
 def _open_folder(folder: Any) -> Any:
     """The Parquet files in a folder, which must all have the same columns."""
     import dask.dataframe
     import pyarrow.parquet
 
-    # Beside a missing value, pandas would round long integers to floats.
-    exact = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
     files = sorted(path for path in Path(folder).rglob("[!._]*") if path.suffix in _SUFFIXES)
     try:
         names = {path: pyarrow.parquet.read_schema(path).names for path in files if path.is_file()}
-        frame = dask.dataframe.read_parquet(folder, arrow_to_pandas={"types_mapper": exact.get})
+        frame = dask.dataframe.read_parquet(folder, arrow_to_pandas=_ExactIntegers())
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {shown(str(folder))} as Parquet files: {error}") from None
     if not names:
