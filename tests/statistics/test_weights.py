@@ -112,6 +112,12 @@ def test_a_function_of_separate_samples_gets_weights_for_each():
     np.testing.assert_allclose(found.replicates, expected.replicates)
 
 
+def test_the_weights_of_separate_samples_must_fit_each_and_not_just_their_total():
+    data, weights = (tuple(np.split(TABLE[name].to_numpy(), [25])) for name in "xw")
+    with pytest.raises(InputError, match=r"\[25, 35\] rows, but the parts of weights have \[35"):
+        bootstrap(data, "mean", weights=weights[::-1])
+
+
 @pytest.mark.parametrize(
     ("statistic", "weights", "message"),
     [

@@ -93,11 +93,16 @@ def observe(
 
 def _pooled(samples: list[Container], roles: Roles) -> tuple[dict[str, Container], Roles]:
     """Independent samples and their roles, joined end to end and told apart as if by `by`."""
-    pooled = {
-        role: joined([accept(role, part) for part in value]) if is_samples(value) else value
-        for role, value in roles.items()
-    }
-    pooled["by"] = np.repeat(np.arange(len(samples)), list(map(n_rows, samples)))
+    pooled, sizes = dict(roles), list(map(n_rows, samples))
+    for role in (role for role, value in roles.items() if is_samples(value)):
+        parts = [accept(role, part) for part in parts_of(roles[role])]
+        if (lengths := list(map(n_rows, parts))) != sizes:
+            raise InputError(
+                f"The samples have {sizes} rows, but the parts of {role} have {lengths}. Give "
+                "one part for each sample, in the same order."
+            )
+        pooled[role] = joined(parts)
+    pooled["by"] = np.repeat(np.arange(len(samples)), sizes)
     return {DATA: joined(samples)}, pooled
 
 
