@@ -64,6 +64,9 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 SAME = {
+    "bootstrap --stat 'count()' --groups shop": lambda: refold.bootstrap(
+        DATA, "count()", groups="shop", rng=1
+    ),
     "bootstrap --stat 'mean(y)' --by arm --baseline old --groups user --contrast difference": (
         lambda: refold.bootstrap(DATA, "mean(y)", by="arm", baseline="old", groups="user", rng=1)
     ),

@@ -128,20 +128,21 @@ def statistic_inputs(
     needs = _needs(expressions, items(options.columns))
     trees = list(map(parse, expressions))
     used = [name for tree in trees for name in names_in(tree)]
-    is_bare = not used or any(isinstance(name, Unnamed) for name in used)
+    is_bare = any(isinstance(name, Unnamed) for name in used)
     if not is_bare:
         invocation.refuse("when --stat names its columns", columns=options.columns)
     statistic = expressions if len(expressions) > 1 else expressions[0]
     keywords = {"statistic": statistic, **given(baseline=options.baseline), **invocation.keywords}
-    needs_all = is_bare and not options.columns
+    # count() names no column, so without a role it takes the others to know the rows.
+    needs_all = not options.columns if is_bare else not (used or roles)
     if invocation.is_folder:
         data, named = open_folder(invocation, () if needs_all else needs, roles)
         return {"data": data, **keywords, **named}
     rest = Need.NUMBER_OR_NOTHING if needs_all else None
     sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
     named = names.as_arguments(sheet.roles)
-    # A row with no weight, or that a condition excludes, may lack values. The verb sees to those.
-    may_lack = "weights" in roles or conditions_in(*trees)
+    # Rows with no weight, or excluded, or only counted, may lack values. The verb sees to those.
+    may_lack = "weights" in roles or conditions_in(*trees) or not used
     if invocation.design.nan_policy == "raise" and not may_lack:
         refuse_missing(sheet, sheet.columns, f"Fill it in, or {OMIT}.")
     if options.baseline is not None and "by" in named:
