@@ -134,6 +134,16 @@ def test_classes_are_those_of_the_rows_that_meet_the_condition():
         assert found == pytest.approx(metrics.f1_score(rows.truth, rows.guess, **options))
 
 
+@pytest.mark.parametrize("labels", [(1, 2), ("no", "yes")])
+@pytest.mark.parametrize("verb", [bootstrap, permutation_test])
+def test_the_positive_class_stays_so_where_the_condition_excludes_it(verb, labels):
+    table = SHOP.assign(truth=np.where(SHOP.bought, *labels[::-1]), p=stats.norm.cdf(SHOP.x - 1))
+    others = table[~table.bought]
+    for name, values in [("brier(truth, p", others.p**2), ("error(truth, p > 0.5", others.p > 0.5)]:
+        found = verb(table, f"{name}, where=not bought)", by="arm", **FEW).estimate
+        assert found == pytest.approx(values.groupby(others.arm).mean().diff()["B"])
+
+
 @pytest.mark.parametrize("verb", [bootstrap, permutation_test])
 @pytest.mark.parametrize(
     ("statistic", "options", "message"),
@@ -153,6 +163,9 @@ def test_classes_are_those_of_the_rows_that_meet_the_condition():
         ("mean(x, where=x > mean(x))", {}, "inside mean"),
         ("mean(where=bought)", {}, "wrong arguments"),
         ("mean(log(x, where=x > 0))", {}, "takes no condition"),
+        ("quantile(x, where=bought, 0.9)", {}, "where= comes last"),
+        ("mean(x, where=arm in ('A', 'B'))", {}, "Compare with each value"),
+        ("mean(x, weights=y)", {}, "weights beside the statistic"),
         ("count(x > 0)", {}, "Write count.where="),
         ("mean(clip(x, 1, -1))", {}, "wrong order"),
     ],

@@ -5,6 +5,7 @@ Numbers come out as (outputs, rows), where there is one output unless a bare nam
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -67,6 +68,7 @@ class Rowwise:
         self.notes: dict[str, None] = {}  # each once, in order
         self.positives: dict[Node, Any] = {}  # each node's two classes, and the positive one
         self._is_shuffled = False
+        self._all_rows: Rowwise | None = None  # if these are only the rows that meet a condition
 
     def arguments(self, trees: Sequence[Node]) -> dict[Node, Array]:
         """The values of every argument of the trees' aggregates, and of their conditions."""
@@ -117,7 +119,7 @@ class Rowwise:
         part = Rowwise(
             columns, len(rows), rows if self.kept is None else self.kept[rows], self.whole
         )
-        part.notes = self.notes
+        part.notes, part._all_rows = self.notes, self
         return part
 
     def shuffled(self, name: Hashable, sources: Array) -> "Rowwise":
@@ -243,19 +245,26 @@ class Rowwise:
 
     def _is_positive(self, node: Call) -> Array:
         """Whether each row has the later of two classes, in their categories' order or sorted."""
-        columns = list(map(self.classes, node.arguments))
-        if classes.is_boolean(columns[0]):
-            return np.asarray(columns[0])
+        column = self.classes(node.arguments[0])
+        if classes.is_boolean(column):
+            return np.asarray(column)
+        labels, positive = self._two_classes(node)
+        if labels != {0, 1}:
+            self.notes[f"The positive class is {shown(positive)}."] = None
+        return classes.is_class(column, positive)
+
+    def _two_classes(self, node: Call) -> tuple[set[Any], Any]:
+        """The two classes, and the positive one, which stays so if a condition excludes it."""
+        if self._all_rows is not None:
+            with suppress(InputError):  # they have more classes, of which a condition may keep two
+                return self._all_rows._two_classes(node)
         if node not in self.positives:
-            names = names_in(node)
+            columns, names = list(map(self.classes, node.arguments)), names_in(node)
             labels = classes.two_classes(columns, names, self.whole)
             orders = [self.operands[name].order for name in names if name in self.operands]
             order = next((order for order in orders if order and labels <= set(order)), None)
             self.positives[node] = labels, max(labels, key=order.index) if order else max(labels)
-        labels, positive = self.positives[node]
-        if labels != {0, 1}:
-            self.notes[f"The positive class is {shown(positive)}."] = None
-        return classes.is_class(columns[0], positive)
+        return self.positives[node]
 
     def _is_class(self, node: Call) -> Array:
         column, label = node.arguments

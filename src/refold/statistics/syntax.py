@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown, suggestion
 from refold.data.limits import EXPRESSION_DEPTH, EXPRESSION_LENGTH, within_limit
+from refold.data.messages import keyword
 from refold.statistics.aggregates import AGGREGATES, Aggregate, Setting
 from refold.statistics.value import COMPARISONS, FUNCTIONS, TESTS
 
@@ -195,6 +196,8 @@ class _Parser:
         hint = "Double quotes name a column, single quotes are text, and == compares."
         if self.token in ("&", "|", "~", "!"):
             hint = "Join conditions with the words and, or and not."
+        elif self.token.lower() == "in":
+            hint = "Compare with each value, as in x == 'a' or x == 'b'."
         self.refuse(f"{found} where {expected} should come. {hint}")
 
     def whole(self) -> Node:
@@ -251,6 +254,10 @@ class _Parser:
             if self.token == "=" and argument in (Column("where"), Column("WHERE")):
                 self.advance()
                 condition = self.expression()
+                if self.token == ",":
+                    self.refuse("where= comes last, and once. Join conditions with the word and.")
+            elif self.token == "=" and argument == Column("weights"):
+                self.refuse(f"give {keyword('weights')} beside the statistic, not inside it.")
             else:
                 arguments.append(argument)
         self.close()

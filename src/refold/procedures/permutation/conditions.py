@@ -23,7 +23,8 @@ def on_rows_that_count(observations: Observations) -> Observations:
     trees, by = trees_in(observations.statistics), observations.design.by
     if not (conditions := conditions_in(*trees)):
         return observations
-    arguments = evaluate_rows(observations).arguments
+    evaluated = evaluate_rows(observations)
+    arguments, positives = evaluated.arguments, evaluated.rowwise.positives
     rows_of_samples = [slice(None)] if by is None else map(by.rows, range(by.n_levels))
     samples = [{each: arguments[each][:, rows] for each in conditions} for rows in rows_of_samples]
     check_conditions(observations.statistics, samples, [""] if by is None else by.levels.tolist())
@@ -36,7 +37,9 @@ def on_rows_that_count(observations: Observations) -> Observations:
         ]
         design, kept = observations.design.take(rows), observations.kept
         kept = rows if kept is None else kept[rows]
-        return replace(observations, statistics=statistics, design=design, kept=kept)
+        return replace(
+            observations, statistics=statistics, design=design, kept=kept, positives=positives
+        )
     columns, shuffle = observations.columns[0], observations.shuffle
     if shuffle is not None:
         are_moved = any(shuffle in names_in(condition) for condition in conditions)
