@@ -347,3 +347,47 @@ def test_the_command_has_the_same_options(typed, options, tmp_path, capsys):
         main(["bootstrap", str(tmp_path / "data.csv"), *arguments])
     expected = bootstrap(rounded, "mean(x)", by="arm", **options, **FEW)
     assert json.loads(capsys.readouterr().out) == expected.to_dict()
+
+
+@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("weights", [None, "x"])
+def test_sizes_count_what_meets_the_condition(verb, weights):
+    statistics = ["std(x, where=y > 7)", "mean(x)", "count(where=y > 7)", "mean(x, where=y > 7)"]
+    result = verb(DATA, statistics, by="arm", groups="user", weights=weights)
+    met, samples = DATA[DATA.y > 7].groupby("arm").user, result.samples.to_frame()
+    assert samples.n.tolist() == [*met.size(), *[120] * 6, *met.size()]
+    assert samples.n_groups.tolist() == [*met.nunique(), *[20] * 6, *met.nunique()]
+    assert result.n[:2].tolist() == (met.size()["A"] + met.size()[1:]).tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "x", "groups": "user"}])
+def test_partitioned_sizes_count_what_meets_the_condition(options):
+    statistics = ["mean(x)", "mean(x, where=y > 7)"]
+    result = bootstrap(dd.from_pandas(DATA, npartitions=2), statistics, by="arm", **FEW | options)
+    assert result.samples.n.tolist() == [*[120] * 3, *DATA[DATA.y > 7].groupby("arm").size()]
+
+
+def test_the_samples_heading_says_how_they_were_estimated():
+    samples = bootstrap(DATA, "mean(x)", by="arm", weights="x", covariates="day", **FEW).samples
+    assert "weighted; adjusted for covariates" in " ".join(str(samples).split())
+
+
+@pytest.mark.parametrize(("contrast", "least"), [("relative", -1), ("ratio", 0)])
+def test_a_share_cannot_fall_by_more_than_all_of_it(contrast, least):
+    data = DATA.assign(won=DATA.row.isin([0, 18, 36, 54, 6]))
+    result = bootstrap(
+        data[data.arm < "C"], "mean(won)", by="arm", groups="user", contrast=contrast, **FEW
+    )
+    assert result.confidence_interval.low == least
+
+
+@pytest.mark.parametrize("contrast", ["relative", "ratio"])
+def test_a_ratio_of_paired_shares_is_judged_as_by_the_sign_test(contrast):
+    def pvalue(n_up):
+        before = np.arange(200) < 80
+        return bootstrap(
+            (np.arange(200) < 80 + n_up, before), paired=True, contrast=contrast, **FEW
+        ).pvalue
+
+    assert pvalue(4) > 0.05  # the sign test gives 0.125
+    assert pvalue(9) < 0.05  # and 0.004

@@ -146,3 +146,18 @@ def test_refusals(options, message):
         refold.bootstrap(
             users(40), **{"statistic": "mean(spend)", "by": "arm", "covariates": "before"} | options
         )
+
+
+def test_a_covariate_that_is_the_outcome_is_refused():
+    with pytest.raises(refold.InputError, match="predict 'spend' exactly"):
+        refold.jackknife(users(300), METRICS, by="arm", covariates=["before", "spend"])
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])
+def test_covariates_may_be_a_frame_of_numbers_and_text(container):
+    data, names = users(300), ["before", "land"]
+    frame = container(data[names].to_dict("list"))
+    named, given = (
+        refold.jackknife(data, METRICS, by="arm", covariates=it) for it in (names, frame)
+    )
+    np.testing.assert_array_equal(given.estimate, named.estimate)

@@ -81,3 +81,8 @@ def test_notes_on_a_model_that_is_not_fitted_or_not_seeded():
 def test_refusals(options, message):
     with pytest.raises(refold.InputError, match=message):
         refold.bootstrap(WAITS, **{"simulate": exponential} | options)
+
+
+def test_a_function_that_takes_no_generator_is_refused():
+    with pytest.raises(refold.InputError, match="function of the data and a NumPy generator"):
+        refold.bootstrap(WAITS, simulate=lambda data: data)

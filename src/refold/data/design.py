@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import n_rows, same_rows, take
-from refold.data.errors import InputError, shown
+from refold.data.containers import column, column_names, is_table, n_rows, same_rows, take
+from refold.data.errors import InputError, in_column, shown
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode, encode_time
 from refold.data.messages import keyword, row_numbers
@@ -174,6 +174,9 @@ def resolve_design(
 def _covariates(names: Collection[str], columns: Mapping[str, Container]) -> list[Floats | Labels]:
     """The covariates in one item of the list: its columns of numbers, or its categories."""
     what, *others = names
+    if is_table(table := columns[what]):
+        each = {in_column(what, name): column(table, name, what) for name in column_names(table)}
+        return [covariate for name in each for covariate in _covariates([name], each)]
     kind = kind_of(what, columns[what])
     if others or kind in (Kind.CATEGORY, Kind.ORDERED, Kind.TEXT):
         return [reduce(_combination, (encode(name, columns[name]) for name in names))]

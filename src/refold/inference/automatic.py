@@ -21,7 +21,9 @@ def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     traits = inputs.traits
     with np.errstate(all="ignore"):
         interval = _by_closed_form(inputs, tail) or _by_replicates(inputs, tail)
-    if traits.paired_trials:
+    if traits.paired_trials and traits.closed_forms and traits.contrast in ("ratio", "relative"):
+        interval = small_sample.paired_ratio(interval, inputs, tail)
+    elif traits.paired_trials:
         interval = small_sample.paired_shares(interval, inputs, tail)
     elif traits.quantiles:
         interval = _open_quantile(interval, traits, tail)

@@ -117,6 +117,25 @@ def paired_shares(usual: IntervalEstimate, inputs: IntervalInputs, tail: float) 
     return IntervalEstimate(limits, usual.method)
 
 
+def paired_ratio(usual: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
+    """A ratio of shares, widened as in `paired_shares`, but on the log scale.
+
+    The variance of its log is the number of rows that disagree, over the product of the counts.
+    """
+    traits = inputs.traits
+    shift = (traits.contrast == "relative") + inputs.offset
+    ratio, bottom = inputs.estimate + shift, traits.paired_trials * traits.closed_forms[1].estimate
+    if not ratio > 0:
+        return usual
+    top, n_disagreeing = ratio * bottom, (bottom * inputs.standard_error) ** 2 / ratio
+    n_disagreeing = min(n_disagreeing, top + bottom)  # each is an event in one sample
+    centre, variance = (top + 1) / (bottom + 1), (n_disagreeing + 2) / ((top + 1) * (bottom + 1))
+    factor = math.exp(-NORMAL.inv_cdf(tail) * math.sqrt(variance))
+    return IntervalEstimate(
+        hull(usual.limits, (centre / factor - shift, centre * factor - shift)), usual.method
+    )
+
+
 def expanded_tail(inputs: IntervalInputs, critical: float) -> float:
     """The tail at which normal replicates give Student's limits (Hesterberg, 2015)."""
     return max(NORMAL.cdf(-critical * inputs.narrowness), 1e-12)  # at 0 it has no normal quantile

@@ -166,7 +166,7 @@ class PartitionedBootstrap:
         counting = [formula.rows(sample, ()).start for sample in range(len(self.contrasts.samples))]
         rows = np.rint(self._totals.sums[0, counting, 0]).astype(int)
         has_groups = units.are_groups and len(units.cell_sizes) == len(rows)
-        sizes = Sizes(rows, units.cell_sizes if has_groups else None)
+        sizes = self._traits.sizes(Sizes(rows, units.cell_sizes if has_groups else None))
         of_samples = self.of_samples()._observed if self.contrasts.contrast else None
         return self.contrasts.rows(self._statistics, sizes, of_samples)
 

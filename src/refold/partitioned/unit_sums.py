@@ -22,6 +22,7 @@ from refold.partitioned.reader import Reader, Rows, placing_errors, refuse_chang
 from refold.schemes.bootstrap import Poisson
 from refold.statistics.cell_sums import products
 from refold.statistics.formula import Formula
+from refold.statistics.moments import Feature
 from refold.statistics.sums import Totals, covariances
 from refold.statistics.syntax import Node, aggregates_in
 from refold.statistics.traits import tallies
@@ -184,15 +185,17 @@ def supports_in(moments: Floats, formula: Formula) -> dict[Node | None, list[Sup
     """Each sample's support under each condition, by Kish's count of the units' total weights."""
     n_samples, of_data = len(formula.contrasts.samples), moments[:, 1:, 0].sum(axis=0)
 
-    def support(row: int) -> Support:
+    def support(sample: int, weight: Feature, condition: Node | None) -> Support:
+        row = formula.rows(sample, weight).start
         pair = int((formula.pairs == row).all(axis=0).argmax())
         squares = of_data[formula.width * n_samples + pair]
         n_units = float(of_data[row] ** 2 / squares) if squares else 0.0
-        return Support(n_units, max(n_units - 1, 1.0), formula.is_weighted)
+        n_rows = round(of_data[formula.rows(sample, (condition,) if condition else ()).start])
+        return Support(n_units, max(n_units - 1, 1.0), formula.is_weighted, n_rows, None)
 
     weights = {call.condition: formula.weight(call) for call in aggregates_in(*formula.trees)}
     return {
-        condition: [support(formula.rows(sample, weight).start) for sample in range(n_samples)]
+        condition: [support(sample, weight, condition) for sample in range(n_samples)]
         for condition, weight in weights.items()
         if weight
     }

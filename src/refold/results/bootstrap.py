@@ -82,7 +82,8 @@ class BootstrapResult(Estimates):
     samples : BootstrapResult or None
         For contrasts, each sample's own estimate, `n` and two-sided interval, without `adjust`.
     n : int or array
-        The number of rows behind each output. For a contrast, those of both samples count.
+        The number of rows behind each output, which for a mean or the like are those that meet its
+        `where=`. For a contrast, those of both samples count.
     method : str
         The interval that was used, which for "auto" depends on the statistic.
     n_resamples : int

@@ -137,7 +137,7 @@ class Estimates(Result):
             columns["pvalue_adjusted"] = self.pvalue_adjusted
         if self._contrasts.has_parts:
             for key in ("statistic", "sample", "baseline", "segment", "n", "n_groups"):
-                if getattr(self._rows[0], key) is not None:
+                if all(getattr(row, key) is not None for row in self._rows):
                     columns[key] = [getattr(row, key) for row in self._rows]
         return columns
 

@@ -13,7 +13,7 @@ from refold.engine.run import CHUNK_BYTES, batches
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
-from refold.statistics.contrasts import Contrasts
+from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
 from refold.statistics.ranks import Ordered, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -101,6 +101,9 @@ class Compiled:
 
     def traits(self, output: int) -> Traits:
         return self._traits.of(output)
+
+    def sizes(self, whole: Sizes) -> list[Sizes]:
+        return self._traits.sizes(whole)
 
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         errors = errors and self.formula.pairs.size > 0

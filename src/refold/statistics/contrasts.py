@@ -127,7 +127,9 @@ class Contrasts:
             return slice(0, len(sample_of_cell))
         return slice(*np.searchsorted(sample_of_cell, [sample, sample + 1]))
 
-    def rows(self, names: Sequence[str], sizes: Sizes, of_samples: Evaluation | None) -> list[Row]:
+    def rows(
+        self, names: Sequence[str], sizes: Sequence[Sizes], of_samples: Evaluation | None
+    ) -> list[Row]:
         """What each output is about. A contrast needs `of_samples`, the samples' own estimates."""
         estimates = np.empty((len(names), 0))
         if of_samples is not None:
@@ -135,17 +137,21 @@ class Contrasts:
         if self.absent:
             estimates = np.full((len(names), len(self.samples)), np.nan)
 
-        def row(name: str, members: list[int], values: Floats) -> Row:
+        def row(name: str, members: list[int], values: Floats, sizes: Sizes) -> Row:
             sample, baseline = [*(self.levels[member] for member in members), None][:2]
-            n = int(sizes.rows[members[:1] if sizes.are_paired else members].sum())
+            n = int((max if sizes.are_paired else sum)(sizes.rows[members]))
             if len(members) > 1:
                 of_both = tuple(values[members]), tuple(sizes.rows[members])
                 return Row(name, sample, baseline, self.segment, n, None, *of_both)
             n_groups = None if sizes.groups is None else int(sizes.groups[members[0]])
             return Row(name, sample, None, self.segment, n, n_groups)
 
-        of_names = zip(names, estimates, strict=True)
-        return [row(name, list(each), values) for name, values in of_names for each in self.members]
+        of_names = zip(names, estimates, sizes, strict=True)
+        return [
+            row(name, list(each), values, size)
+            for name, values, size in of_names
+            for each in self.members
+        ]
 
     def labels(self, names: Sequence[str], form: str | None = None) -> tuple[str, ...]:
         """The label of each output. `form` spells a contrast, if not in the usual way."""

@@ -17,7 +17,7 @@ from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, within_limit
 from refold.data.messages import keyword
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
 from refold.statistics.compiled import Compiled
@@ -26,6 +26,7 @@ from refold.statistics.formula import Formula, is_smooth
 from refold.statistics.moments import Feature
 from refold.statistics.observations import Observations
 from refold.statistics.sums import Totals
+from refold.statistics.syntax import Node
 from refold.statistics.value import Value
 
 _COVARIATES = keyword("covariates")
@@ -140,6 +141,10 @@ class _AdjustedFormula(Formula):
         start = n_blocks * self.width + feature_rows.start % self.width
         return slice(start, start + feature_rows.stop - feature_rows.start)
 
+    def rows_of_tree(self, tree: Node) -> Ints:
+        """The rows of one expression's features, in the first block."""
+        return np.r_[tuple(self.rows(0, feature) for feature in self._features(tree))]
+
     def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
         fitted = [self.fitted_rows(self.rows(0, feature)) for feature in features]
         return super()._rows_summed(samples, features) + fitted
@@ -172,12 +177,21 @@ class Adjusted(Compiled):
         )
         places = of_row + units.count * by.codes.astype(np.int64) * old.side_by_side
         blocks = np.empty((n_blocks + 1, formula.width, units.count))
+        spreads = np.zeros((2, formula.width))  # of each feature, and of what is left of it
         for rows, features in formula.row_features(0, arguments):
             for row, feature in enumerate(features, rows.start):
                 left, fitted = regression.split(feature)
+                spreads[:, row] = np.ptp(feature + 0.0), np.ptp(left)
                 added = np.bincount(places, left, n_blocks * units.count)
                 blocks[:-1, row] = added.reshape(n_blocks, -1)
                 blocks[-1, row] = np.bincount(of_row, fitted, units.count)
+        for statistic, tree in zip(observations.statistics, old.trees, strict=True):
+            before, after = spreads[:, formula.rows_of_tree(tree)].max(axis=1)
+            if after < _NEGLIGIBLE * before:  # only rounding would be left to compare
+                raise InputError(
+                    f"The {_COVARIATES} predict {shown(statistic.label)} exactly, so nothing is "
+                    "left to compare. Give only columns from before the samples were treated."
+                )
         self.formula, self.features = formula, blocks.reshape(-1, units.count)
         self._freedom = regression.freedom
         if not regression.rank:

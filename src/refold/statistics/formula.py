@@ -72,6 +72,7 @@ class Formula:
         self.weight_unit = max((float(part.max()) for part in weights), default=1.0)
         # Equal weights only multiply the totals.
         self.is_weighted = any(not whole or part.min() < self.weight_unit for part in weights)
+        self._is_whole = whole
         features = self._features(*trees)
         self.scales = list(map(self._scales, samples))
         self._sizes = [next(iter(sample.values())).shape[1] for sample in samples]
@@ -106,8 +107,10 @@ class Formula:
                     products, weight = _products(call), self.weight(call)
                     features += [(*product, *weight) for product in products]
                     features += [weight] if weight else []
-                    if call.condition and any(len(product) > 1 for product in products):
-                        features.append((call.condition,))  # the number of rows, for n - 1
+                    is_spread = any(len(product) > 1 for product in products)
+                    # The number of rows, for n - 1, or for `n` if they cannot be counted at once.
+                    if call.condition and (is_spread or not self._is_whole):
+                        features.append((call.condition,))
             if features and self.counts_rows:
                 features.append(())
         return list(dict.fromkeys(features))

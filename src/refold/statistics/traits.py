@@ -10,18 +10,21 @@ import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, RoughProportion, rescaled
-from refold.inference.interval import UNBOUNDED
+from refold.inference.interval import UNBOUNDED, Limits
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
+from refold.statistics.contrasts import Sizes
 from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.formula import Arguments, Formula, is_smooth
 from refold.statistics.ranks import FEW_EVENTS
 from refold.statistics.syntax import WEIGHTS, Call, Constant, Node, aggregates_in, is_aggregate
 from refold.statistics.value import Value
-from refold.statistics.weighting import Support, most_freedom
+from refold.statistics.weighting import Support, most_freedom, sole_condition
 
 _FAMILY_OF_SCALE = {"log": "spread", "atanh": "correlation", "quantile": "quantile"}
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
+# Of two values that cannot be negative.
+_BOUNDS_OF_RATIOS: dict[str | None, Limits] = {"ratio": (0, math.inf), "relative": (-1, math.inf)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +86,18 @@ class ExpressionTraits:
         shared = self.formula.side_by_side
         _, n_trials, _, of_weights = self.tallies[samples[0], :, output].tolist()
         is_paired = _is_difference(tree) and len(samples) == 1 and n_trials > 0
-        if shared and len(samples) == 2 and contrasts.contrast == "difference" and not is_total:
+        if shared and len(samples) == 2 and not (contrasts.needs_spreads or is_total):
             is_paired = n_trials > 0 and all(isinstance(form, Proportion) for form in found)
             is_paired &= core is tree
+        bounds = rescaled(bounds, factor, shift)
+        if len(samples) > 1:
+            is_bounded = family == "smooth" and bounds[0] >= 0
+            bounds = (
+                _BOUNDS_OF_RATIOS.get(contrasts.contrast, UNBOUNDED) if is_bounded else UNBOUNDED
+            )
         return Traits(
             family=family,
-            bounds=rescaled(bounds, factor, shift) if len(samples) == 1 else UNBOUNDED,
+            bounds=bounds,
             closed_forms=tuple(closed_forms),
             contrast=contrasts.contrast or "",
             independent=independent,
@@ -97,6 +106,20 @@ class ExpressionTraits:
             uneven=bool(supports) or not self.units.are_rows,
             most_freedom=min((most_freedom(each, shared) for each in supports), default=math.inf),
         )
+
+    def sizes(self, whole: Sizes) -> list[Sizes]:
+        """For each statistic's name, the samples' sizes, less what its condition leaves out."""
+        found = []
+        for tree, width in zip(
+            self.formula.trees, np.diff(self.formula.first_outputs), strict=True
+        ):
+            sizes, condition = whole, sole_condition(tree)
+            if condition and (supports := self.supports.get(condition)):
+                present = [support.n_present for support in supports]
+                groups = None if whole.groups is None or None in present else np.array(present)
+                sizes = Sizes(np.array([it.n_rows for it in supports]), groups, whole.are_paired)
+            found += [sizes] * width
+        return found
 
     def _supports(self, core: Call) -> list[Sequence[Support]]:
         """Those of the aggregates in which some rows weigh less than others, or nothing."""

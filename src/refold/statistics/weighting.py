@@ -20,12 +20,14 @@ class Support(NamedTuple):
     n_units: float  # as many of equal weight as they are worth
     freedom: float
     weights_vary: bool  # among the rows that contribute
+    n_rows: int
+    n_present: int | None  # the units that those rows lie in, if known
 
     @classmethod
     def of(cls, weights: Array, of_row: Ints, units: Units) -> Self:
         """From the weights and the units of the rows that contribute."""
         if not len(weights):
-            return cls(0.0, 1.0, False)
+            return cls(0.0, 1.0, False, 0, 0)
         present, of_units = of_row, weights
         if not units.are_rows:
             # A unit's mean weight, so that equal weights count the units, whatever their sizes.
@@ -35,10 +37,10 @@ class Support(NamedTuple):
         n_units, vary = effective_count(of_units), bool(weights.min() < weights.max())
         # If units are equally variable, each cell's part of the variance is its squared weights.
         cell = units.cells.searchsorted(present, "right") - 1
-        variances = np.bincount(cell, np.square(of_units / of_units.max()))
+        variances = np.bincount(cell, np.square(of_units / of_units.max())).astype(float)
         in_cells = np.minimum(np.bincount(cell), units.cell_sizes[: len(variances)] - 1)
         of_cells = float(satterthwaite(variances, np.maximum(in_cells, 1)))
-        return cls(n_units, max(min(n_units - 1, of_cells), 1.0), vary)
+        return cls(n_units, max(min(n_units - 1, of_cells), 1.0), vary, len(weights), len(present))
 
 
 def supports_of(
@@ -88,6 +90,16 @@ def check_conditions(
                     f"{shown(statistic.label)}, so it has no value. Widen the condition"
                     + (", or leave that sample out." if any(is_met) else ".")
                 )
+
+
+def sole_condition(tree: Node) -> Node | None:
+    """The condition that all the aggregates share, if the other rows have no part in the value.
+
+    A total has none, since a row that fails its condition counts as 0.
+    """
+    calls = aggregates_in(tree)
+    is_shared = len({call.condition for call in calls}) == 1
+    return calls[0].condition if is_shared and set(needing_rows(tree)) == set(calls) else None
 
 
 def needing_rows(node: Node) -> list[Call]:

@@ -31,6 +31,7 @@ from refold.statistics.covariates import Adjusted
 from refold.statistics.named import has_function
 from refold.statistics.observations import Observations
 from refold.statistics.segments import units_in_samples
+from refold.statistics.simulated import Simulated
 from refold.statistics.statistic import Evaluation, Statistic
 from refold.statistics.syntax import is_aggregate
 
@@ -126,7 +127,12 @@ class Analysis:
     def rows(self) -> list[Row]:
         """What each output is about."""
         of_samples = self.of_samples.observed if self.contrasts.contrast else None
-        return self.contrasts.rows(self.statistic.names, self.sizes, of_samples)
+        statistic, whole, sizes = self.statistic, self.sizes, []
+        if isinstance(statistic, Simulated):
+            statistic = statistic.original
+        for part in getattr(statistic, "parts", [statistic]):
+            sizes += part.sizes(whole) if isinstance(part, Compiled) else [whole] * len(part.names)
+        return self.contrasts.rows(statistic.names, sizes, of_samples)
 
     @property
     def sizes(self) -> Sizes:

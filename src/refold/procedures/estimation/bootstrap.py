@@ -279,7 +279,7 @@ def bootstrap_result(
         _contrasts=leading[0].contrasts,
         _family=family,
         _find_rows=lambda: [row for first in leading for row in first.rows()],
-        _find_samples=partial(_of_samples, runs, options)
+        _find_samples=partial(_of_samples, runs, options, remarks)
         if leading[0].contrasts.contrast
         else None,
         _runs=runs,
@@ -288,9 +288,12 @@ def bootstrap_result(
     )
 
 
-def _of_samples(runs: Distributions, options: BootstrapOptions) -> BootstrapResult:
+def _of_samples(
+    runs: Distributions, options: BootstrapOptions, remarks: Sequence[str]
+) -> BootstrapResult:
     plain = replace(options, alternative="two-sided", adjust=None)
-    return bootstrap_result([[part.of_samples() for part in run] for run in runs], plain)
+    of_samples = [[part.of_samples() for part in run] for run in runs]
+    return bootstrap_result(of_samples, plain, remarks=remarks)
 
 
 def _too_often_undefined(name: str, n_undefined: int, count: int, failure: str | None) -> Exception:

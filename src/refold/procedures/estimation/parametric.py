@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _INSTEAD = dict.fromkeys(["groups", "strata", "time", "block"], _DRAWS_ROWS) | {
 
 def check_simulate(simulate: Any, others: Mapping[str, Any]) -> None:
     """Refuse what is no function, and any of the other arguments that a simulation cannot take."""
-    if not callable(simulate):
+    if not (callable(simulate) and _takes_two_arguments(simulate)):
         remedy = "Give a function of the data and a NumPy generator, which returns a new data set."
         raise InputError(f"{as_given('simulate', simulate)} is not allowed. {remedy}")
     for name, remedy in _INSTEAD.items():
@@ -37,6 +38,16 @@ def check_simulate(simulate: Any, others: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{keyword(name)} cannot be used with {keyword('simulate')}: {remedy}."
             )
+
+
+def _takes_two_arguments(function: Simulate) -> bool:
+    try:
+        signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function may have no signature
+        pass
+    return True
 
 
 def simulated(
