@@ -310,6 +310,15 @@ def test_it_converts_pickles_and_plots(frame):
     assert {"a, f", "b, m"} <= {text.get_text() for text in legend}
     with pytest.raises(InputError, match="needs the true classes"):
         evaluate(frame, None, AB).plot(kind="roc")
+    with pytest.raises(InputError, match="ax must be one Matplotlib Axes, not 'roc'"):
+        result.plot("roc")
+
+
+def test_a_segment_with_no_scores_has_no_best(frame):
+    segments = np.where((frame.y == 1) & (frame.sex == "f"), "ill", "mixed")
+    result = evaluate(frame, "y", AB, segments=segments)
+    assert result.best == (None, "b")
+    assert "is unknown for ill; b for mixed" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_with_no_target_every_column_of_numbers_is_a_model(saved, tmp_path):
     [
         ("--target barks --predictions site --metric f1", "--threshold 0"),
         ("--target pet --predictions guess --metric auc", "--metric accuracy"),
+        ("--target pet --predictions p_cat,p_dog,p_fox", "--predictions a=p_cat,p_dog,p_fox"),
         ("--predictions p_cat,p_cat", "twice"),
         ("--predictions p_cat --positive 1", "without --target"),
         ("--target barks --predictions p_dog --plot-kind roc", "without --plot"),

@@ -81,7 +81,8 @@ def evaluate(
         about. By default it is the later of two.
     threshold : float, optional
         For a metric that needs classes, the value above which the positive one is predicted. It is
-        0.5 for probabilities, and must be given for other scores.
+        0.5 for probabilities, and must be given for other scores. Giving it makes "accuracy" the
+        default metric.
     greater_is_better : bool, optional
         Whether higher values are better, for a function of your own. With no `y`, they are unless
         this is False.

@@ -3,6 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from refold.data.errors import InputError, shown
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
@@ -18,6 +20,11 @@ def axes(ax: Axes | None, height: float = 4.2, extra_width: float = 0.0) -> Axes
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=(7.2 + extra_width, height), layout="constrained")[1]
+    elif not hasattr(ax, "spines"):
+        raise InputError(
+            f"ax must be one Matplotlib Axes, not {shown(ax)}. Leave it out for a new figure, and "
+            "give any other argument by its name."
+        )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -207,7 +207,10 @@ class Leaderboard(Comparison):
             )
         could_lead = self._full(self.rank_interval.low)[..., 0] == 1
         if self.segments:
-            leaders = [_either(self.models, leads) for leads in could_lead]
+            leaders = [
+                "unknown" if best is None else _either(self.models, leads)
+                for best, leads in zip(self.best, could_lead, strict=True)
+            ]
             found = list(map("{} for {}".format, leaders, self.segments))
             rest = [f"and so on for {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
             listed = "; ".join(found[:_MOST_NAMED] + rest)

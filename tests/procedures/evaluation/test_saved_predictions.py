@@ -71,6 +71,35 @@ def test_two_labels_of_any_type(labels):
     np.testing.assert_allclose(result.estimate, [AUCS[0], metrics.log_loss(Y, P)])
 
 
+def test_numbers_that_spell_the_classes_are_classes():
+    guess = P > 0.5
+    result = evaluate(None, np.array(["1", "2"])[Y], 1 + guess)
+    assert result.names == ("accuracy",) and result.estimate == pytest.approx(np.mean(guess == Y))
+    result = evaluate(None, Y.astype(str), 1 * guess, metric="recall", positive="0")
+    assert result.estimate == pytest.approx(metrics.recall_score(Y, guess, pos_label=0))
+
+
+def test_values_of_the_class_that_is_not_positive_get_a_note():
+    y, models = np.where(Y, "ill", "well"), {"p": P, "flag": P > 0.5, "same": np.full(N, 0.3)}
+    notes = " ".join(evaluate(None, y, models | {"of_well": 1 - P}).notes)
+    assert "values of 'p', 'flag' are clearly lower" in notes and "positive='ill'" in notes
+    assert "lower" not in " ".join(evaluate(None, y, models, positive="ill").notes)
+    # Classes and a column for each class say for themselves which is which.
+    wrong = {"labels": np.where(P > 0.5, "well", "ill"), "matrix": np.c_[1 - P, P]}
+    assert "lower" not in " ".join(evaluate(None, y, wrong).notes)
+
+
+def test_a_list_may_mix_names_and_arrays():
+    result = evaluate(TABLE, "y", ["p", Q])
+    assert result.models == ("p", "model 2")
+    np.testing.assert_allclose(result.estimate, AUCS)
+    assert evaluate(TABLE, PETS[Y], PETS[Y].tolist()).estimate == 1
+
+
+def test_a_threshold_makes_accuracy_the_default():
+    assert evaluate(None, Y, P, threshold=0.3).estimate == pytest.approx(np.mean((P > 0.3) == Y))
+
+
 def test_the_higher_ordered_category_is_positive():
     y = pd.Categorical(np.where(Y, "high", "low"), ["low", "high"], ordered=True)
     assert evaluate(None, y, P).estimate == pytest.approx(AUCS[0])

@@ -24,6 +24,10 @@ from refold.scoring.metrics import Metric
 
 Form = Literal["classes", "probabilities", "scores"]
 
+# Scores that say nothing of the class are this many standard errors below no correlation with it
+# about once in 700 times.
+_CLEARLY_BACKWARD = 3
+
 
 @dataclass(frozen=True)
 class Output:
@@ -34,6 +38,7 @@ class Output:
     codes: Ints | None = None
     matrix: Floats | None = None
     precision: Any = float  # the type that the numbers came in: a float32 0.3 is not above 0.3
+    assumes_positive: bool = False  # whether it is one column, taken to be the positive class's
 
 
 class Classifiers:
@@ -57,6 +62,7 @@ class Classifiers:
         highest = given.levels[-1] if is_ordered(truth.only) else None
         self.positive = positive_class(Labels(self.y, self._levels()), positive, highest)
         self.outputs = {name: self._output(model) for name, model in models.items()}
+        self._say_if_backward()
 
     def _levels(self) -> Any:
         levels = np.array(self.labels, dtype=object)
@@ -66,12 +72,11 @@ class Classifiers:
     def truth(self) -> Labels:
         return Labels(self.y, self._levels())
 
-    @property
-    def default_metric(self) -> str:
-        """The metric that uses most of what every model gave."""
+    def default_metric(self, threshold: Any) -> str:
+        """The metric that uses most of what every model gave, and the threshold if there is one."""
         forms = {output.form for output in self.outputs.values()}
         if "classes" not in forms and self.n_classes == 2:
-            return "auc"
+            return "auc" if threshold is None else "accuracy"
         return "log_loss" if forms == {"probabilities"} else "accuracy"
 
     def _output(self, model: Given) -> Output:
@@ -81,8 +86,10 @@ class Classifiers:
         if values is None or self.n_classes > 2:
             return Output(model.what, "classes", self._codes(model))
         is_flag = bool(((values == 0) | (values == 1)).all())
-        if is_numeric(self.labels) and np.isin(values, self.labels[:2]).all():
-            codes = self._codes(model)
+        first, second = map(_as_number, self.labels[:2])
+        are_labels = bool(((values == first) | (values == second)).all())
+        if are_labels:
+            codes = (values == second).astype(int)
         elif is_flag:
             codes = np.where(values, self.positive, 1 - self.positive)
             self._say_positive()
@@ -92,9 +99,10 @@ class Classifiers:
             are_chances = values.min() >= 0 and values.max() <= 1
             form: Form = "probabilities" if are_chances else "scores"
             both = self._both(values, 1 - values if are_chances else -values)
-            return Output(model.what, form, matrix=both, precision=precision)
+            return Output(model.what, form, matrix=both, precision=precision, assumes_positive=True)
         # 0 and 1 may also be probabilities, as those of a fully grown tree are.
-        return Output(model.what, "classes", codes, np.eye(2)[codes] if is_flag else None)
+        chances = np.eye(2)[codes] if is_flag else None
+        return Output(model.what, "classes", codes, chances, assumes_positive=not are_labels)
 
     def _both(self, of_positive: Floats, of_other: Floats) -> Floats:
         return np.array([of_other, of_positive] if self.positive else [of_positive, of_other]).T
@@ -103,16 +111,37 @@ class Classifiers:
         if self.labels[:2] != [0, 1] or not self.positive:
             self.notes[f"The positive class is {shown(self.labels[self.positive])}."] = None
 
+    def _say_if_backward(self) -> None:
+        """Name the models whose values look like those of the class that is not positive."""
+        backward = [name for name, output in self.outputs.items() if self._is_backward(output)]
+        if backward:
+            positive, other = self.labels[self.positive], self.labels[1 - self.positive]
+            note = (
+                f"The values of {listed(backward, 5)} are clearly lower for the positive class, "
+                f"{shown(positive)}, than for {shown(other)}. If they are those of {shown(other)}, "
+                f"these scores are wrong: give {as_given('positive', other)}."
+            )
+            self.notes[note] = None
+
+    def _is_backward(self, output: Output) -> bool:
+        if not output.assumes_positive or output.matrix is None:
+            return False
+        with np.errstate(all="ignore"):  # a constant has no correlation
+            r = np.corrcoef(output.matrix[:, self.positive], self.y == self.positive)[0, 1]
+        return bool(r * math.sqrt(len(self.y)) < -_CLEARLY_BACKWARD)
+
     def _codes(self, model: Given) -> Ints:
         """Predicted classes as codes. A label that is never true is added, and is always wrong."""
         predicted, true = encode(model.what, model.only), self.labels[: self.n_classes]
         found, known = predicted.levels.tolist(), set(true)
         strays = [label for label in found if label not in known]
         if len(strays) == len(found) or any(isinstance(x, float) and x % 1 for x in strays):
+            in_python = '{"a": ["p_cat", "p_dog", "p_fox"]}'
+            example = keyword("predictions", "a=p_cat,p_dog,p_fox", text=in_python)
             raise InputError(
                 f"{model.what} has {listed(strays, 3)}, where {Y} has the classes "
                 f"{listed(true, 5)}. Give one of those for each row, or give the model a column "
-                'of probabilities for each class, as in {"a": ["p_cat", "p_dog", "p_fox"]}.'
+                f"of probabilities for each class, as in {example}."
             )
         spellings = {str(label).strip().casefold(): label for label in true}
         for label in strays:
@@ -221,6 +250,14 @@ class Classifiers:
         cut = output.precision(0.5 if threshold is None else threshold)
         is_positive = output.matrix[:, self.positive] > cut
         return np.where(is_positive, self.positive, 1 - self.positive)
+
+
+def _as_number(label: Any) -> float:
+    """The number that a class is, or that its text spells. It is NaN for any other class."""
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return math.nan
 
 
 def _precision(values: Array) -> Any:

@@ -121,7 +121,10 @@ def _models(table: Container, predictions: Any, truth: Given | None) -> dict[str
     elif _are_names(table, predictions):
         items = [(name, name) for name in predictions]
     elif _are_columns(predictions, truth):
-        items = [(_name_of(each, f"model {k}"), each) for k, each in enumerate(predictions, 1)]
+        items = [
+            (each if isinstance(each, str) else _name_of(each, f"model {k}"), each)
+            for k, each in enumerate(predictions, 1)
+        ]
     else:
         lone = _given(table, PREDICTIONS, predictions)
         if not lone.is_matrix or _is_one_model(lone, truth):
@@ -190,8 +193,11 @@ def _all_in(table: Container, names: Any) -> bool:
 
 
 def _are_columns(value: Any, truth: Given | None) -> bool:
-    """Whether it is a list of several models' arrays, and not of one matrix's rows."""
-    if not isinstance(value, list | tuple) or not all(np.ndim(item) for item in value):
+    """Whether it is a list of several models' arrays and names, and not of one matrix's rows."""
+    if not isinstance(value, list | tuple):
+        return False
+    unnamed = [item for item in value if not isinstance(item, str)]
+    if (value and not unnamed) or not all(np.ndim(item) for item in unnamed):
         return False
     return truth is None or len(value) != n_rows(truth.only)
 

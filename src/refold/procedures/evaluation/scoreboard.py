@@ -112,7 +112,7 @@ def scoreboard(
     )
     if are_classes:
         found = Classifiers(saved.truth, dict(saved.models), positive)
-        metric = found.default_metric if metric is None else metric
+        metric = found.default_metric(threshold) if metric is None else metric
         metrics = lookup(metric, found.truth, found.positive)
         board.truth = Truth(found.y, *layout, found.truth.levels, found.positive)
         board.predictions = found.predictions(_without_model(metrics), threshold)
