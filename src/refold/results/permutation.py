@@ -118,7 +118,7 @@ class PermutationResult(Result):
             columns = {key: np.asarray(column)[order] for key, column in columns.items()}
 
         def rounded(key: str) -> list[str]:
-            return [f"{value:.4g}" for value in columns[key][:50]]
+            return ["" if np.isnan(value) else f"{value:.4g}" for value in columns[key][:50]]
 
         table = {self._shared_name or "statistic": columns["name"]}
         if self._kind not in ("F", "mean square"):
@@ -130,7 +130,9 @@ class PermutationResult(Result):
             table[f"adjusted ({self.adjust})"] = rounded("pvalue_adjusted")
         elif not self.exact:
             limits = zip(columns["pvalue_low"][:50], columns["pvalue_high"], strict=False)
-            table["p could be"] = [f"{low:.3g} to {high:.3g}" for low, high in limits]
+            table["p could be"] = [
+                f"{low:.3g} to {high:.3g}" if low >= 0 else "" for low, high in limits
+            ]
         how = f"all {self.n_resamples:,}" if self.exact else f"{self.n_resamples:,} random"
         title = (
             f"Permutation test that {self.hypothesis}: {how} {self._arrangements}; "
