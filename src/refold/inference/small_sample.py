@@ -58,15 +58,19 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     """The bootstrap t on a steadying scale, or None if the estimate has no error there."""
     traits, replicates, estimate = inputs.traits, inputs.replicates, np.float64(inputs.estimate)
     (forward, derivative, back), (error, errors) = _SCALES[traits.family], inputs.errors()
+    freedom = min(inputs.cell_sizes.sum() - len(inputs.cell_sizes), traits.most_freedom)
     if traits.uneven and min(inputs.cell_sizes.sum(), traits.most_freedom) <= _FEW_GROUPS:
         # A large group pulls the estimate towards itself, and so hides its own error.
         error = max(error, inputs.influence().standard_error)
+        if inputs.bootknife and 2 in inputs.cell_sizes:
+            # Draws from a stratum of two show neither its skew nor the noise in its variance.
+            # Without this, the tuning cell "survey + condition, sum" covers 91%.
+            freedom = min(freedom, inputs.influence().degrees_of_freedom())
     centre, error = forward(estimate), error * derivative(estimate)
     if not (np.isfinite(centre) and 0 < error < math.inf):
         return None
     pivots = textbook.pivots(centre, forward(replicates), errors * derivative(replicates))
     lowest, highest = textbook.percentile(pivots, tail)
-    freedom = min(inputs.cell_sizes.sum() - len(inputs.cell_sizes), traits.most_freedom)
     critical = student(freedom, tail)
     # Groups get no easing: with it, "clusters, exponential, 10 groups" falls from 93.4% to 93.0%.
     easing = 0.0 if traits.uneven else _EASING

@@ -15,7 +15,7 @@ from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.ranks import Ordered, draw_ranks
+from refold.statistics.ranks import Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
@@ -171,7 +171,9 @@ class Compiled:
             for sample, (source, counts) in enumerate(samples):
                 for call, term in self.terms[source].items():
                     counted = self._ordered[source][call.arguments[0]].counted(counts)
-                    parts.setdefault((sample, call), []).append(term(counted))
+                    is_left_out = scheme.is_jackknife and isinstance(term, Window)
+                    value = term.left_out(counted) if is_left_out else term(counted)
+                    parts.setdefault((sample, call), []).append(value)
         return {
             key: Value(np.hstack([part.rest for part in batched]), batched[0].offset)
             for key, batched in parts.items()

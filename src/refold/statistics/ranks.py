@@ -166,6 +166,26 @@ class Window:
         windows = rank_kernels.weighted_windows if is_weighted else rank_kernels.windows
         return Value(windows(counts, *self._kernel_arguments), self.values.offset)
 
+    def left_out(self, counts: Array) -> Value:
+        """Its values in a jackknife, which for a weighted quantile follow its tangent.
+
+        Such a quantile moves in steps, and most rows are too light to move it at all. Their
+        influences would be 0, and would hide the dependence in a series.
+        """
+        values, level = self.values, self.level
+        if self.trimmed or values.weights is None:
+            return self(counts)
+        # The slope is taken over the levels within two standard errors (Woodruff, 1952).
+        reach = 2 * math.sqrt(level * (1 - level) / effective_count(values.weights))
+        levels = max(level - reach, 0.0), level, min(level + reach, 1.0)
+        low, middle, high = (Window(at, values)(values.once_each).rest for at in levels)
+        slope = (high - low) / (levels[-1] - levels[0] or 1.0)
+        sides = np.sign(values.values - middle) / 2
+        sides -= np.average(sides, axis=1, weights=values.weights)[:, np.newaxis]
+        with np.errstate(invalid="ignore"):
+            moved = np.einsum("or,jr->oj", sides, counts) / counts.sum(axis=1)
+            return Value(middle + slope * moved, values.offset)
+
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
         its sample's value, as (outputs, replicates, units)."""

@@ -1,0 +1,31 @@
+"""Default intervals where unequal weights hide some of the error from the resamples."""
+
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from refold import bootstrap
+
+
+def test_a_heavy_row_at_the_median_does_not_hide_the_dependence_of_a_series():
+    x = signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=401))
+    weights = np.where(x == np.median(x), 3.0, 1.0)  # no other row's absence moves the median
+    options = {"time": np.arange(len(x)), "n_resamples": 999, "rng": 0}
+    plain = bootstrap({"x": x}, "median(x)", **options)
+    weighted = bootstrap({"x": x}, "median(x)", weights=weights, **options)
+    assert plain.block_length > 5
+    assert weighted.block_length == pytest.approx(plain.block_length, abs=1)
+    widths = [np.ptp(result.confidence_interval) for result in (weighted, plain)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.15)
+
+
+def test_a_total_that_rests_on_few_strata_of_two_has_their_degrees_of_freedom():
+    differences = np.array([9.0, 7, 6, *[1] * 13])
+    x = np.column_stack([np.ones(16), 1 + differences]).ravel()
+    weights = np.repeat(np.linspace(1, 1.2, 16), 2)
+    design = {"strata": np.arange(32) // 2, "weights": weights}
+    result = bootstrap({"x": x}, "sum(x)", **design, n_resamples=999, rng=0)
+    variances = (weights[::2] * differences) ** 2
+    freedom = variances.sum() ** 2 / np.square(variances).sum()
+    expected = stats.t.interval(0.95, freedom, weights @ x, np.sqrt(variances.sum()))
+    assert tuple(result.confidence_interval) == pytest.approx(expected, rel=1e-3)
