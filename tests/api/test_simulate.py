@@ -86,3 +86,14 @@ def test_refusals(options, message):
 def test_a_function_that_takes_no_generator_is_refused():
     with pytest.raises(refold.InputError, match="function of the data and a NumPy generator"):
         refold.bootstrap(WAITS, simulate=lambda data: data)
+
+
+def test_simulations_of_another_size_are_noted():
+    def notes(size):
+        def simulate(data, rng):
+            return rng.exponential(data.mean(), size(rng))
+
+        return " ".join(refold.bootstrap(WAITS, simulate=simulate, n_resamples=99, rng=0).notes)
+
+    assert "returns 10 rows and the data has 40" in notes(lambda rng: 10)
+    assert "returns" not in notes(lambda rng: 40) + notes(lambda rng: rng.poisson(40))

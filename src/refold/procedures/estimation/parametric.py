@@ -78,6 +78,13 @@ def simulated(
                 "The same seed gave two results, so it will not repeat this one, and workers may "
                 f"share their draws. Let {keyword('simulate')} draw only from the rng it is given.",
             )
+        # A size that varies is part of the model. One that is always another is seldom meant.
+        size, *others = {statistic.read(scheme.data_set(at))[0].design.n_rows for at in range(3)}
+        if not others and size != analysis.design.n_rows:
+            notes += (
+                f"{keyword('simulate')} returns {size:,} rows and the data has "
+                f"{analysis.design.n_rows:,}, so the error is that of a study of another size.",
+            )
         analysis = replace(analysis, statistic=statistic, notes=notes, joint=0)
         runs.append([Replicates(analysis, options, scheme)])
     return runs
