@@ -144,6 +144,15 @@ def test_the_positive_class_stays_so_where_the_condition_excludes_it(verb, label
         assert found == pytest.approx(values.groupby(others.arm).mean().diff()["B"])
 
 
+def test_a_condition_does_not_make_class_1_of_2_positive_on_partitioned_data():
+    table = SHOP.assign(truth=SHOP.bought + 1, p=stats.norm.cdf(SHOP.x - 1))
+    parts = dask.dataframe.from_pandas(table[["truth", "p", "bought"]], npartitions=2)
+    with pytest.raises(InputError, match="0 and 1, if the data is partitioned"):
+        bootstrap(parts, "brier(truth, p, where=not bought)", **FEW)
+    found = bootstrap(parts, "brier(truth == 2, p, where=not bought)", **FEW)
+    assert found.estimate == pytest.approx((table.p[~table.bought] ** 2).mean())
+
+
 @pytest.mark.parametrize("verb", [bootstrap, permutation_test])
 @pytest.mark.parametrize(
     ("statistic", "options", "message"),

@@ -5,7 +5,6 @@ Numbers come out as (outputs, rows), where there is one output unless a bare nam
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -256,8 +255,12 @@ class Rowwise:
     def _two_classes(self, node: Call) -> tuple[set[Any], Any]:
         """The two classes, and the positive one, which stays so if a condition excludes it."""
         if self._all_rows is not None:
-            with suppress(InputError):  # they have more classes, of which a condition may keep two
+            try:
                 return self._all_rows._two_classes(node)
+            except InputError:
+                # Of more classes, a condition may keep two. One partition cannot tell which.
+                if not self.whole:
+                    raise
         if node not in self.positives:
             columns, names = list(map(self.classes, node.arguments)), names_in(node)
             labels = classes.two_classes(columns, names, self.whole)
