@@ -23,13 +23,15 @@ _EXPORTS = {
     "inference.interval": ["Interval"],
     "models.linear": ["Linear"],
     "models.spline.estimator": ["SmoothingSpline"],
+    "results.bagging": ["BaggingResult"],
     "results.bootstrap": ["BootstrapResult"],
     "results.jackknife": ["JackknifeResult"],
     "results.leaderboard": ["Leaderboard"],
     "results.permutation": ["PermutationResult"],
     "results.result": ["Result"],
     "results.subsets": ["SubsetResult"],
-    "results.validation": ["BaggingResult", "Comparison", "CrossValidation", "Tuning"],
+    "results.tuning": ["Tuning"],
+    "results.validation": ["Comparison", "CrossValidation"],
     "schemes.blocks": ["Blocks"],
     "schemes.splitters": ["Holdout", "KFold", "LeaveOneOut", "Rolling"],
 }
@@ -57,16 +59,16 @@ if TYPE_CHECKING:
     from refold.inference.interval import Interval as Interval
     from refold.models.linear import Linear as Linear
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
+    from refold.results.bagging import BaggingResult as BaggingResult
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
     from refold.results.jackknife import JackknifeResult as JackknifeResult
     from refold.results.leaderboard import Leaderboard as Leaderboard
     from refold.results.permutation import PermutationResult as PermutationResult
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult
-    from refold.results.validation import BaggingResult as BaggingResult
+    from refold.results.tuning import Tuning as Tuning
     from refold.results.validation import Comparison as Comparison
     from refold.results.validation import CrossValidation as CrossValidation
-    from refold.results.validation import Tuning as Tuning
     from refold.schemes.blocks import Blocks as Blocks
     from refold.schemes.splitters import Holdout as Holdout
     from refold.schemes.splitters import KFold as KFold

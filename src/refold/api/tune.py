@@ -25,7 +25,7 @@ from refold.procedures.validation.candidates import candidates_for, expand
 from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.procedures.validation.search import search
 from refold.procedures.validation.validation import Validation
-from refold.results.validation import Tuning
+from refold.results.tuning import Tuning
 from refold.schemes.splitters import is_auto
 
 

@@ -23,7 +23,7 @@ from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
 from refold.models.bags import fit_member, member_outputs
 from refold.models.families import family_of
-from refold.results.validation import BaggingResult
+from refold.results.bagging import BaggingResult
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.resolve import resolve_splits

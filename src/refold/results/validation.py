@@ -1,4 +1,4 @@
-"""The results of `cross_validate`, `compare`, `tune` and `Bagging`: scores on held-out rows."""
+"""The results of `cross_validate` and `compare`: scores on held-out rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,19 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.choices import CurveKind, TuningRule
+from refold.data.choices import CurveKind
 from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
-from refold.plots.scores import plot_curve, plot_differences, plot_folds, plot_tuning
+from refold.plots.scores import plot_differences, plot_folds
 from refold.results.curves import HeldOutScores, check_curve, plot_curves
 from refold.results.display import Report, number, percent, span
 from refold.results.result import Result
-from refold.statistics.aggregates import AGGREGATES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MOST_PRINTED = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -295,195 +292,3 @@ class Comparison(Assessment):
         level = percent(self.confidence_level)
         what = f"{self.names[0]} less that of {self.baseline}, with {level} interval"
         return plot_differences(others.tolist(), gaps, lows, highs, what, self._title, ax)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tuning(Assessment):
-    """The result of `tune`.
-
-    Values are floats for one metric, and arrays in the order of `names` for several.
-
-    Attributes
-    ----------
-    best_params : dict
-        The winner's parameters.
-    best_index : int
-        Its position in `candidates`.
-    rule : {"best", "1se"}
-        The rule that picked it, by the first metric.
-    model : estimator
-        The winner, fitted to all the rows.
-    names : tuple of str
-        The name of each metric.
-    estimate : float or array
-        The winner's score, corrected for its having been picked.
-    standard_error : float, array or None
-        Its standard error. None for "gcv".
-    confidence_interval : Interval or None
-        Its limits. None for "gcv".
-    confidence_level : float
-        The level of the interval.
-    scheme : str
-        The splits, in words.
-    candidates : tuple of dict
-        Every combination that was tried. In a full grid, the last name changes fastest.
-    scores : array
-        Each candidate's own score, with a column for each of several metrics. NaN if it failed.
-    score_errors : array
-        The standard deviation of each candidate's K fold scores, over √K.
-    failures : dict of int to str
-        For the position of each candidate that failed, the reason.
-    seed : int
-        The seed that repeats the result.
-    path : str
-        Which computation ran, such as a shortcut or refitting.
-    notes : tuple of str
-        What you should know before relying on the result.
-
-    Examples
-    --------
-    >>> import refold
-    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
-    >>> result = refold.tune(refold.Linear(), {"degree": [1, 2, 3]}, cars, "mpg", cv="loo", rng=0)
-    >>> result.scores.round(2).tolist(), result.best_index
-    ([24.23, 19.25, 19.33], 1)
-    """
-
-    best_params: dict[str, Any]
-    best_index: int
-    rule: TuningRule
-    model: Any
-    candidates: tuple[dict[str, Any], ...]
-    scores: Floats
-    score_errors: Floats
-    failures: Mapping[int, str]
-    _ranking: tuple[int, ...]  # the candidates' positions, from the best score to the worst
-
-    def _parameters(self) -> dict[str, list[Any]]:
-        names = dict.fromkeys(name for params in self.candidates for name in params)
-        return {name: [params.get(name, "") for params in self.candidates] for name in names}
-
-    def _columns(self) -> Mapping[str, Any]:
-        columns: dict[str, Any] = self._parameters()
-        for name, scores, errors in self._by_metric():
-            error = "standard_error" if name == self.names[0] else f"{name}_standard_error"
-            columns |= {name: scores, error: errors}
-        return columns | {"chosen": np.arange(len(self.candidates)) == self.best_index}
-
-    def _by_metric(self) -> list[tuple[str, Floats, Floats]]:
-        return list(zip(self.names, np.c_[self.scores].T, np.c_[self.score_errors].T, strict=True))
-
-    def _report(self) -> Report:
-        rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
-        marks = dict.fromkeys(self.failures, "failed")
-        marks |= {self._ranking[0]: "best score", self.best_index: "chosen"}
-        parameters = self._parameters().items()
-        table = {name: [_setting(values[i]) for i in rows] for name, values in parameters}
-        for name, scores, errors in self._by_metric():
-            table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
-            heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
-            table[heading] = ["" if np.isnan(each) else number(each, each) for each in errors[rows]]
-        table[""] = [marks.get(i, "") for i in rows]
-        count = len(self.candidates)
-        part = f"the best {len(rows)} of " if len(rows) < count else ""
-        chosen = ", ".join(f"{name}={_setting(value)}" for name, value in self.best_params.items())
-        simplest = "is the simplest within a standard error of the best"
-        why = simplest if self.rule == "1se" else "has the best score"
-        sentence = f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
-        return Report(f"{self._title}; {part}{count:,} candidates", table, sentence)
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the first metric against the parameters, with error bars and the choice.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        metric, scores, errors = self._by_metric()[0]
-        marked = self._ranking[0], self.best_index
-        return plot_tuning(self._parameters(), scores, errors, marked, metric, self._title, ax)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BaggingResult(Result):
-    """The out-of-bag results of a fitted `Bagging`, which it holds as `result_`.
-
-    Attributes
-    ----------
-    metric : str
-        "mse" for a regressor, and "error" (the error rate) for a classifier.
-    oob_error : float
-        That metric, over the rows that have an out-of-bag prediction.
-    n_estimators : int
-        The number of models.
-    n_rows : int
-        The number of rows that the bags were drawn from.
-    n_covered : int
-        How many of them have an out-of-bag prediction.
-    oob_curve : array
-        Entry b is the error of the first b + 1 models, on the rows that one of them left out.
-    oob_predictions : array
-        A prediction for each row of the input, which is NaN where no model left the row out.
-    seed : int
-        The seed that repeats the result.
-    path : str
-        Which computation ran, such as a shortcut or refitting.
-    notes : tuple of str
-        What you should know before relying on the result.
-
-    Examples
-    --------
-    >>> import refold
-    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
-    >>> result = refold.Bagging(refold.Linear(), 50, random_state=0).fit(cars, "mpg").result_
-    >>> result.metric, result.oob_curve.shape
-    ('mse', (50,))
-    """
-
-    metric: str
-    oob_error: float
-    n_estimators: int
-    n_rows: int
-    n_covered: int
-    oob_curve: Floats
-    oob_predictions: Array
-    _y: Array
-    _new_data: str  # what the error is a forecast for, such as "groups"
-    _extent: str  # the size of the data, in words
-
-    def _columns(self) -> dict[str, Any]:
-        return {"y": self._y, "oob_prediction": self.oob_predictions}
-
-    def _report(self) -> Report:
-        name, error = AGGREGATES[self.metric].title, number(self.oob_error)
-        counts = np.unique(np.ceil(self.n_estimators * np.array([0.1, 0.25, 0.5, 1])).astype(int))
-        return Report(
-            f"Bagging of {self.n_estimators:,} models; {self._extent}",
-            {"models": counts, f"out-of-bag {name}": self.oob_curve[counts - 1]},
-            f"On {self._new_data} that it was not fitted to, the bagged model's {name} is {error}.",
-        )
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the out-of-bag error against the number of models.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        return plot_curve(self.oob_curve, AGGREGATES[self.metric].title, ax)
-
-
-def _setting(value: Any) -> str:
-    return number(value) if isinstance(value, float) else " ".join(str(value).split())[:60]

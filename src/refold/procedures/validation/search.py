@@ -20,7 +20,7 @@ from refold.procedures.validation.candidates import Params, Simpler, candidates_
 from refold.procedures.validation.cautions import constant_note, edge_notes
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
-from refold.results.validation import Tuning
+from refold.results.tuning import Tuning
 from refold.scoring.score_intervals import LOSS_RANGES, estimate_of
 from refold.scoring.scores import Score
 

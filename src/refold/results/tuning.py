@@ -1,0 +1,135 @@
+"""The result of `tune`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.choices import TuningRule
+from refold.data.types import Floats
+from refold.plots.scores import plot_tuning
+from refold.results.display import Report, number
+from refold.results.validation import Assessment
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Tuning(Assessment):
+    """The result of `tune`.
+
+    Values are floats for one metric, and arrays in the order of `names` for several.
+
+    Attributes
+    ----------
+    best_params : dict
+        The winner's parameters.
+    best_index : int
+        Its position in `candidates`.
+    rule : {"best", "1se"}
+        The rule that picked it, by the first metric.
+    model : estimator
+        The winner, fitted to all the rows.
+    names : tuple of str
+        The name of each metric.
+    estimate : float or array
+        The winner's score, corrected for its having been picked.
+    standard_error : float, array or None
+        Its standard error. None for "gcv".
+    confidence_interval : Interval or None
+        Its limits. None for "gcv".
+    confidence_level : float
+        The level of the interval.
+    scheme : str
+        The splits, in words.
+    candidates : tuple of dict
+        Every combination that was tried. In a full grid, the last name changes fastest.
+    scores : array
+        Each candidate's own score, with a column for each of several metrics. NaN if it failed.
+    score_errors : array
+        The standard deviation of each candidate's K fold scores, over √K.
+    failures : dict of int to str
+        For the position of each candidate that failed, the reason.
+    seed : int
+        The seed that repeats the result.
+    path : str
+        Which computation ran, such as a shortcut or refitting.
+    notes : tuple of str
+        What you should know before relying on the result.
+
+    Examples
+    --------
+    >>> import refold
+    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
+    >>> result = refold.tune(refold.Linear(), {"degree": [1, 2, 3]}, cars, "mpg", cv="loo", rng=0)
+    >>> result.scores.round(2).tolist(), result.best_index
+    ([24.23, 19.25, 19.33], 1)
+    """
+
+    best_params: dict[str, Any]
+    best_index: int
+    rule: TuningRule
+    model: Any
+    candidates: tuple[dict[str, Any], ...]
+    scores: Floats
+    score_errors: Floats
+    failures: Mapping[int, str]
+    _ranking: tuple[int, ...]  # the candidates' positions, from the best score to the worst
+
+    def _parameters(self) -> dict[str, list[Any]]:
+        names = dict.fromkeys(name for params in self.candidates for name in params)
+        return {name: [params.get(name, "") for params in self.candidates] for name in names}
+
+    def _columns(self) -> Mapping[str, Any]:
+        columns: dict[str, Any] = self._parameters()
+        for name, scores, errors in self._by_metric():
+            error = "standard_error" if name == self.names[0] else f"{name}_standard_error"
+            columns |= {name: scores, error: errors}
+        return columns | {"chosen": np.arange(len(self.candidates)) == self.best_index}
+
+    def _by_metric(self) -> list[tuple[str, Floats, Floats]]:
+        return list(zip(self.names, np.c_[self.scores].T, np.c_[self.score_errors].T, strict=True))
+
+    def _report(self) -> Report:
+        rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
+        marks = dict.fromkeys(self.failures, "failed")
+        marks |= {self._ranking[0]: "best score", self.best_index: "chosen"}
+        parameters = self._parameters().items()
+        table = {name: [_setting(values[i]) for i in rows] for name, values in parameters}
+        for name, scores, errors in self._by_metric():
+            table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
+            heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
+            table[heading] = ["" if np.isnan(each) else number(each, each) for each in errors[rows]]
+        table[""] = [marks.get(i, "") for i in rows]
+        count = len(self.candidates)
+        part = f"the best {len(rows)} of " if len(rows) < count else ""
+        chosen = ", ".join(f"{name}={_setting(value)}" for name, value in self.best_params.items())
+        simplest = "is the simplest within a standard error of the best"
+        why = simplest if self.rule == "1se" else "has the best score"
+        sentence = f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
+        return Report(f"{self._title}; {part}{count:,} candidates", table, sentence)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the first metric against the parameters, with error bars and the choice.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
+        metric, scores, errors = self._by_metric()[0]
+        marked = self._ranking[0], self.best_index
+        return plot_tuning(self._parameters(), scores, errors, marked, metric, self._title, ax)
+
+
+def _setting(value: Any) -> str:
+    return number(value) if isinstance(value, float) else " ".join(str(value).split())[:60]
