@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from refold import bootstrap
+from refold import bootstrap, jackknife
 
 
 def test_a_heavy_row_at_the_median_does_not_hide_the_dependence_of_a_series():
@@ -29,3 +29,10 @@ def test_a_total_that_rests_on_few_strata_of_two_has_their_degrees_of_freedom():
     freedom = variances.sum() ** 2 / np.square(variances).sum()
     expected = stats.t.interval(0.95, freedom, weights @ x, np.sqrt(variances.sum()))
     assert tuple(result.confidence_interval) == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_jackknife_follows_the_skew_of_a_total_under_a_condition():
+    table = {"x": np.linspace(1, 2, 60), "met": np.arange(60) % 10 == 0}
+    result = jackknife(table, "sum(x, where=met)")
+    low, high = result.confidence_interval
+    assert high - result.estimate > 1.2 * (result.estimate - low)

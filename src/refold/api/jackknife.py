@@ -97,7 +97,8 @@ def jackknife(
     -----
     The standard error and bias come from the spread and the mean of the statistic with each unit
     left out [1]_. The interval is Student's, or Wilson's for a share. For a spread, a statistic of
-    ranks or a function, one limit moves out with the skew [2]_.
+    ranks or a function, one limit moves out with the skew [2]_. So it does for a share or a total
+    with weights or a condition.
 
     Statistics of sums take time linear in the rows. Any other, on more than 10,000 rows or groups,
     leaves out each of 1,000 random bins instead.

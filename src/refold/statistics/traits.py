@@ -102,6 +102,7 @@ class ExpressionTraits:
             contrast=contrasts.contrast or "",
             independent=independent,
             quantiles=quantiles,
+            is_total=is_total,
             paired_trials=n_trials**2 / of_weights if is_paired else 0.0,
             uneven=bool(supports) or not self.units.are_rows,
             most_freedom=min((most_freedom(each, shared) for each in supports), default=math.inf),

@@ -59,15 +59,17 @@ class JackknifeEstimate(NamedTuple):
 def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) -> Limits:
     """Wilson's limits for a share of independent rows, and otherwise Student's.
 
-    Student's follow the skew of a spread, a statistic of ranks, a function or a weighted share.
+    Student's follow the skew of a spread, a statistic of ranks or a function, and that of a share
+    or a total with weights or a condition.
     """
     forms = traits.closed_forms
     has_form = forms and forms[0].sufficient and (traits.independent or influence.is_flat)
     if has_form and (limits := closed_form_limits(forms, traits.contrast, tail)):
         return limits
     # Without this, a share of 2% in 300 rows with lognormal weights is covered 82% of the time.
-    is_uneven_share = bool(forms) and math.isfinite(traits.most_freedom)
-    is_skewed = traits.family in ("spread", "other") or is_uneven_share
+    # A total is skewed even if its values are not, since many units add little or nothing to it.
+    is_uneven = (bool(forms) or traits.is_total) and math.isfinite(traits.most_freedom)
+    is_skewed = traits.family in ("spread", "other") or is_uneven
     return influence.limits(estimate, tail, is_skewed, traits.most_freedom)
 
 
