@@ -36,3 +36,11 @@ def test_the_jackknife_follows_the_skew_of_a_total_under_a_condition():
     result = jackknife(table, "sum(x, where=met)")
     low, high = result.confidence_interval
     assert high - result.estimate > 1.2 * (result.estimate - low)
+
+
+def test_the_jackknife_bounds_a_correlation_under_a_condition_on_fishers_scale():
+    x, noise = np.random.default_rng(0).normal(size=(2, 40))
+    result = jackknife({"x": x, "y": x + noise, "met": np.arange(40) < 20}, "corr(x, y, where=met)")
+    r = np.corrcoef(x[:20], (x + noise)[:20])[0, 1]
+    expected = stats.t.interval(0.95, 19, np.arctanh(r), result.standard_error / (1 - r**2))
+    assert tuple(result.confidence_interval) == pytest.approx(np.tanh(expected))

@@ -60,15 +60,20 @@ def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) 
     """Wilson's limits for a share of independent rows, and otherwise Student's.
 
     Student's follow the skew of a spread, a statistic of ranks or a function, and that of a share
-    or a total with weights or a condition.
+    or a total with weights or a condition. With those, a correlation's are on Fisher's scale.
     """
     forms = traits.closed_forms
     has_form = forms and forms[0].sufficient and (traits.independent or influence.is_flat)
     if has_form and (limits := closed_form_limits(forms, traits.contrast, tail)):
         return limits
+    rows_count_unequally = math.isfinite(traits.most_freedom)
+    if rows_count_unequally and traits.family == "correlation" and abs(estimate) < 1:
+        errors = np.array(influence.limits(0.0, tail, False, traits.most_freedom))
+        low, high = np.tanh(math.atanh(estimate) + errors / (1 - estimate**2)).tolist()
+        return low, high
     # Without this, a share of 2% in 300 rows with lognormal weights is covered 82% of the time.
     # A total is skewed even if its values are not, since many units add little or nothing to it.
-    is_uneven = (bool(forms) or traits.is_total) and math.isfinite(traits.most_freedom)
+    is_uneven = rows_count_unequally and (bool(forms) or traits.is_total)
     is_skewed = traits.family in ("spread", "other") or is_uneven
     return influence.limits(estimate, tail, is_skewed, traits.most_freedom)
 
