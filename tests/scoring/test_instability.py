@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeClassifier
@@ -54,3 +55,30 @@ def test_a_model_that_learns_nothing_needs_no_more_than_the_naive_variance():
 @pytest.mark.parametrize(("n", "p", "cv"), [(60, 55, 10), (700, 3, 5), (40, 3, "loo")])
 def test_fits_that_jump_at_most_double_it(model, n, p, cv):
     assert 1.3 < inflation(model, *sample(n, p), cv=cv) < 2.1
+
+
+@pytest.mark.parametrize("n_positive", [10, 20])
+def test_the_error_of_auc_counts_a_class_with_a_row_or_two_in_each_fold(n_positive):
+    """Scores unrelated to the classes have the variance of Mann and Whitney in each fold."""
+    y, r = np.arange(200) < n_positive, np.random.default_rng(0)
+    results = [
+        cross_validate(FirstColumn(), r.normal(size=(200, 1)), y, metric="auc", rng=0)
+        for _ in range(40)
+    ]
+    m = n_positive / 10
+    exact = 21 / (12 * m * (20 - m)) / 10
+    assert np.mean([each.standard_error**2 for each in results]) == pytest.approx(exact, rel=0.25)
+
+
+class FirstColumn(ClassifierMixin, BaseEstimator):
+    """A classifier that learns nothing, so that its folds are independent."""
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def decision_function(self, X):
+        return X[:, 0]
+
+    def predict(self, X):
+        return X[:, 0] > 0

@@ -202,6 +202,23 @@ class Truth:
         return share
 
     @cached_property
+    def excess_of_rare_classes(self) -> Floats:
+        """How much more of its split's error each prediction causes than an even part, by weight.
+
+        A class adds to the variance of an AUC as 1 / its size, and its rows divide that between
+        them. The result is 0 where a split's classes are of equal size.
+        """
+        cells = self.folds.crossed(Clusters.of(self.y))
+        class_sizes = cells.sum(self.shares)[cells.codes]
+        parts = np.where(class_sizes > 0, class_sizes, np.inf) ** -2
+
+        def per_split(values: Floats) -> Floats:
+            totals = self.folds.sum(values * self.shares)
+            return values / self.spread(np.where(totals > 0, totals, 1))
+
+        return per_split(parts) - per_split(np.ones(len(parts)))
+
+    @cached_property
     def spans(self) -> list[slice]:
         """Where each split's predictions lie."""
         return list(map(slice, self.bounds, self.bounds[1:]))

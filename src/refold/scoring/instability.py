@@ -40,8 +40,10 @@ class Instability:
     losses: Floats  # (splits, rows)
     variances: Variances
     smooth_share: float = 0  # of V, the part that is mutual
-    crowding: float = 0  # for least squares with g coefficients a training row, g / (1 - g)
-    learning: float = 1  # the squared error of the fit to all the data, over that of a split's
+    # The error of estimating the fit, over the noise. For least squares with g coefficients for
+    # each training row, it is g / (1 - g).
+    excess_error: float = 0
+    full_fit_ratio: float = 1  # the squared error of the fit to all the data, over a split's fit's
 
     @classmethod
     def of(cls, truth: Truth, prediction: Prediction, needs: Needs) -> "Instability | None":
@@ -63,15 +65,18 @@ class Instability:
             return cls(table, losses, variances)
         fit = _Fit(truth, table, residuals, losses)
         smooth = fit.smooth_share(prediction, variances)
-        return cls(table, losses, variances, smooth, fit.crowding, 1 + smooth * (fit.learning - 1))
+        full_fit_ratio = 1 + smooth * (fit.full_fit_ratio - 1)
+        return cls(table, losses, variances, smooth, fit.excess_error, full_fit_ratio)
 
 
 def added_variance(measured: Sequence[Instability | None]) -> float:
     """What overlapping fits add to the variance of one model's loss, or of two models' gap.
 
-    It is relative to s². The smooth part of V counts in full, and more: a training row's residual
-    is only 1 - g of a new row's, which hides as much of V. For least squares that gives the known
-    2g / (1 - g). The rest counts as V / (s² + V), since jumps are part of s² too, and a covariance
+    It is relative to s², and has two parts. The smooth part of V counts in full. It is also scaled
+    up, because V is measured mostly on training rows, whose residuals are only 1 - g of new rows'
+    with g coefficients for each row. For least squares that gives the known 2g / (1 - g).
+
+    The part due to jumps counts as V / (s² + V), since jumps are part of s² too, and a covariance
     is at most the variance. Where nothing could be measured, that limit of 1 is the answer.
     """
     fits = [each for each in measured if each]
@@ -82,10 +87,11 @@ def added_variance(measured: Sequence[Instability | None]) -> float:
     if not found.held_out > 1e-20 * first.variances.held_out:  # equal losses, or equal models
         return 1.0
     ratio, smooth = found.jackknife / found.held_out, min(each.smooth_share for each in fits)
-    hidden = 1 + max(each.crowding for each in fits)
+    for_training_rows = 1 + max(each.excess_error for each in fits)  # 1 / (1 - g)
     # V may have only f = splits - 1 degrees of freedom, and t has a variance near 1 + 2 / f.
-    unsure = 1 + 2 / (len(first.losses) - 1)
-    return smooth * ratio * hidden * unsure + (1 - smooth) * ratio / (1 + ratio)
+    for_few_splits = 1 + 2 / (len(first.losses) - 1)
+    if_smooth, if_jumping = ratio * for_training_rows * for_few_splits, ratio / (1 + ratio)
+    return smooth * if_smooth + (1 - smooth) * if_jumping
 
 
 class _Fit:
@@ -93,27 +99,30 @@ class _Fit:
 
     def __init__(self, truth: Truth, table: ReferenceTable, residuals: Floats, losses: Floats):
         self._truth, self._table, self._residuals = truth, table, residuals
-        trained = float(table.in_training(losses) @ table.shares)
+        training_loss = float(table.in_training(losses) @ table.shares)
         # A training row's residual is 1 - leverage of its held-out one, as in the formula of GCV.
-        self._leverage = max(1 - math.sqrt(trained / (table.held_out(losses) @ table.shares)), 0)
+        held_out_loss = table.held_out(losses) @ table.shares
+        self._leverage = max(1 - math.sqrt(training_loss / held_out_loss), 0)
         share, n_rows, n_columns = table.training_share, truth.design.n_rows, truth.n_features + 1
         n_train = max(share * n_rows, 1)
         self._columns_per_row = n_columns / n_train
         # Least squares is worst with as many columns as rows, and recovers beyond that (Hastie and
         # others, 2022). Its error goes as 1 / |rows - columns|, where the gap is at least 1.
-        spare, spare_in_all = (max(abs(count - n_columns), 1) for count in (n_train, n_rows))
-        crowded = min(self._leverage, 1 - spare / max(n_train, n_columns))
-        self.crowding = crowded / (1 - crowded)
+        gap_in_split, gap_in_all = (max(abs(count - n_columns), 1) for count in (n_train, n_rows))
+        leverage = min(self._leverage, 1 - gap_in_split / max(n_train, n_columns))
+        self.excess_error = leverage / (1 - leverage)
         if len(table.tested) == 2:  # only one split trains on a row, so it is set against the other
-            self._moves = (residuals - residuals[:, ::-1]) / 2
+            self._residual_changes = (residuals - residuals[:, ::-1]) / 2
         else:
-            self._moves = table.deviations(residuals)
+            self._residual_changes = table.deviations(residuals)
         if self._leverage <= _FULL_LEVERAGE:
-            spread = float(np.square(self._moves).sum(axis=(0, 1)) @ table.shares)
-            self.crowding = max(self.crowding, share / (1 - share) * spread / trained)
-        self.learning = 1 / (1 + self.crowding * (1 - share))
+            # The jackknife's variance of the predictions is a second measure of the same error.
+            spread = float(np.square(self._residual_changes).sum(axis=(0, 1)) @ table.shares)
+            self.excess_error = max(self.excess_error, share / (1 - share) * spread / training_loss)
+        # The error of estimation falls as 1 / rows, and the noise stays.
+        self.full_fit_ratio = 1 / (1 + self.excess_error * (1 - share))
         if self._leverage > _HIGH_LEVERAGE and n_columns > n_train:
-            self.learning = spare / spare_in_all
+            self.full_fit_ratio = gap_in_split / gap_in_all
 
     def smooth_share(self, prediction: Prediction, variances: Variances) -> float:
         """The squared correlation of mutual effects, as far as it is seen, or else as expected."""
@@ -142,14 +151,15 @@ class _Fit:
 
     def _symmetry(self) -> float:
         """The correlation between what leaving out split j does to split k, and k to j."""
-        slopes = self._residuals * (self._table.tested * self._table.shares)
-        effects = (slopes @ self._moves.swapaxes(1, 2)).sum(axis=0)
-        count, uneven = len(effects), effects - effects.T
+        # A squared error changes by its residual times the residual's change, to first order.
+        test_residuals = self._residuals * (self._table.tested * self._table.shares)
+        effects = (test_residuals @ self._residual_changes.swapaxes(1, 2)).sum(axis=0)
+        count, asymmetry = len(effects), effects - effects.T
         # Effects are measured from each split's own mean, so a gap of two means is no asymmetry.
-        means = uneven.sum(axis=1) / count
-        uneven -= means[:, np.newaxis] - means
+        means = asymmetry.sum(axis=1) / count
+        asymmetry -= means[:, np.newaxis] - means
         if_unrelated = 2 * np.square(effects).sum() * (count - 1) / count
-        return float(1 - np.square(uneven).sum() / if_unrelated) if if_unrelated else 0.0
+        return float(1 - np.square(asymmetry).sum() / if_unrelated) if if_unrelated else 0.0
 
 
 def _residuals(reference: Truth, prediction: Prediction, needs: Needs) -> Floats:
@@ -176,5 +186,5 @@ def _chances_by_rank(scores: Floats, indicators: Array) -> Floats:
 
 
 def _leaves_range(predictions: Floats, y: Floats) -> bool:
-    slack = 1e-6 * np.ptp(y)  # for models that compute in single precision
-    return bool(predictions.min() < y.min() - slack or predictions.max() > y.max() + slack)
+    rounding = 1e-6 * np.ptp(y)  # for models that compute in single precision
+    return bool(predictions.min() < y.min() - rounding or predictions.max() > y.max() + rounding)

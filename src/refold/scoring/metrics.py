@@ -98,6 +98,11 @@ class Metric:
         deviations = terms - self.average(truth, terms)
         if not self.pooled:
             deviations = np.nan_to_num(deviations) / truth.mean(~np.isnan(deviations))
+            if truth.classes is not None:
+                # Terms are centred on their split's loss, so a class's only row in a split seems to
+                # have no influence. Its split's deviation is mostly its doing, and is moved to it.
+                of_splits = truth.spread(truth.folds.sum(deviations * truth.shares))
+                deviations += of_splits * truth.excess_of_rare_classes
         deviations *= truth.shares
         return clusters.sum(deviations)
 

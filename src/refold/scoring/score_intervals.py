@@ -102,7 +102,7 @@ def _full_fit_ratio(score: Score) -> float:
     has_floor = score.error_power or metric.support != "any" or metric.form == "complement"
     if not (has_floor and score.instability):
         return 1.0
-    return score.instability.learning ** ((score.error_power or 2) / 2)
+    return score.instability.full_fit_ratio ** ((score.error_power or 2) / 2)
 
 
 def _cautious_error(score: Score) -> float:
