@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeClassifier
@@ -68,6 +69,16 @@ def test_the_error_of_auc_counts_a_class_with_a_row_or_two_in_each_fold(n_positi
     m = n_positive / 10
     exact = 21 / (12 * m * (20 - m)) / 10
     assert np.mean([each.standard_error**2 for each in results]) == pytest.approx(exact, rel=0.25)
+
+
+def test_the_auc_of_a_useless_model_is_unstable_when_a_class_is_rare():
+    """Its direction is all noise, so the folds' AUCs are correlated. The truth is 0.5."""
+    y, r, model = np.arange(200) < 20, np.random.default_rng(0), LinearDiscriminantAnalysis()
+    intervals = [
+        cross_validate(model, r.normal(size=(200, 3)), y, metric="auc", rng=0).confidence_interval
+        for _ in range(300)
+    ]
+    assert np.mean([low < 0.5 < high for low, high in intervals]) > 0.9
 
 
 class FirstColumn(ClassifierMixin, BaseEstimator):

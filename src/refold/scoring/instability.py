@@ -57,13 +57,15 @@ class Instability:
             return cls(table, losses, table.variances(losses))
         with np.errstate(all="ignore"):
             residuals = _residuals(reference, prediction.reference, needs)
-            losses = np.square(residuals).sum(axis=0)
+            losses = squares = np.square(residuals).sum(axis=0)
+            if _reads_ranks(prediction.reference, needs):
+                losses = _within_classes(squares, reference.y[reference.spans[0]])
             variances = table.variances(losses)
         if not math.isfinite(sum(variances)):
             return None
         if not variances.held_out:
             return cls(table, losses, variances)
-        fit = _Fit(truth, table, residuals, losses)
+        fit = _Fit(truth, table, residuals, squares)
         smooth = fit.smooth_share(prediction, variances)
         full_fit_ratio = 1 + smooth * (fit.full_fit_ratio - 1)
         return cls(table, losses, variances, smooth, fit.excess_error, full_fit_ratio)
@@ -170,9 +172,26 @@ def _residuals(reference: Truth, prediction: Prediction, needs: Needs) -> Floats
     labels = np.arange(len(reference.classes) == 2, len(reference.classes))
     outputs = prediction.read(needs)[:, labels].T.reshape(len(labels), reference.n_splits, -1)
     indicators = (reference.y[reference.spans[0]] == labels[:, np.newaxis])[:, np.newaxis]
-    if needs == "probabilities" or (needs == "scores" and prediction.probabilities is not None):
+    if not _reads_ranks(prediction, needs):
         return indicators - outputs
     return indicators - np.array(list(map(_chances_by_rank, outputs, indicators)))
+
+
+def _reads_ranks(prediction: Prediction, needs: Needs) -> bool:
+    """Whether the metric is given scores that only rank the rows."""
+    if needs == "scores":
+        return prediction.probabilities is None
+    return needs in ("margins", "decisions")
+
+
+def _within_classes(losses: Floats, codes: Array) -> Floats:
+    """The losses less their class's mean, since a metric of ranks ignores the classes' sizes.
+
+    Otherwise the large losses of a rare class would swamp s², and every fit would look stable.
+    """
+    totals = np.bincount(codes, losses.mean(axis=0))
+    centred = losses - totals[codes] / np.bincount(codes)[codes]
+    return np.where(abs(centred) > 1e-12, centred, 0)  # tied scores leave only rounding
 
 
 def _chances_by_rank(scores: Floats, indicators: Array) -> Floats:
