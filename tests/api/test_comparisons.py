@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import product
 
 import dask.dataframe as dd
 import numpy as np
@@ -391,3 +392,19 @@ def test_a_ratio_of_paired_shares_is_judged_as_by_the_sign_test(contrast):
 
     assert pvalue(4) > 0.05  # the sign test gives 0.125
     assert pvalue(9) < 0.05  # and 0.004
+
+
+@pytest.mark.parametrize(
+    ("verb", "statistic"),
+    [*product([bootstrap, jackknife], ["mean(x)", "sum(x) / sum(n)"]), (bootstrap, "median(x)")],
+)
+@pytest.mark.parametrize(("contrast", "least"), [("relative", -1), ("ratio", 0)])
+def test_an_amount_cannot_fall_by_more_than_all_of_it(verb, contrast, least, statistic):
+    x = np.array([9, 10, 11, 12, 10, 0.1, 0.2, 0.3, 9, 20])
+
+    def lower_limit(x):
+        data = {"x": x, "n": np.arange(10) % 2 + 2, "arm": np.repeat(["a", "b"], 5)}
+        return verb(data, statistic, by="arm", contrast=contrast, rng=0).confidence_interval.low
+
+    assert lower_limit(x) == least
+    assert lower_limit(x - 0.15) < least

@@ -342,3 +342,14 @@ def test_a_segment_with_no_scores_has_no_best(frame):
 def test_refusals(frame, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(**{"data": frame, "y": "y", "predictions": AB} | options)
+
+
+def test_true_and_false_segments_print_with_their_column(frame):
+    result = evaluate(frame.assign(male=frame.sex == "m"), "y", AB, segments="male")
+    assert result.segments == (False, True) and str(result).count("male=True") == 3
+
+
+def test_a_curve_does_not_quote_the_resamples_of_the_scores(frame):
+    result = evaluate(frame, "y", AB, n_resamples=199)
+    assert "199 resamples" in result.plot().get_title("left")
+    assert result.plot(kind="roc").get_title("left") == "2 models"

@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -252,3 +253,47 @@ def test_the_command_gives_the_same(tmp_path, capsys):
             main([command, *common, *more, "-B", "99", "--json"])
         expected = refold.jackknife(data, "mean(x)", covariates=covariates, **options).estimate
         np.testing.assert_allclose(json.loads(capsys.readouterr().out)["estimate"], expected)
+
+
+@pytest.mark.parametrize(
+    ("expression", "function"),
+    [
+        ("sum(x)", lambda rows: rows["x"].sum()),
+        ("log(sum(x))", lambda rows: np.log(rows["x"].sum())),
+        ("1 / count(x)", lambda rows: 1 / len(rows["x"])),
+        ("var(x)", lambda rows: rows["x"].var(ddof=1)),
+    ],
+)
+@pytest.mark.parametrize("design", [{}, {"strata": "land"}, {"groups": "user", "by": "arm"}])
+def test_a_function_has_the_error_of_its_expression_total_or_not(expression, function, design):
+    data = {name: values.to_numpy() for name, values in experiment(200).items()}
+    for verb, draws in zip(VERBS, ({"n_resamples": 499}, {}), strict=True):
+        expected, found = (
+            verb(data, statistic, segments="app", rng=0, **design, **draws).standard_error
+            for statistic in (expression, function)
+        )
+        # The jackknives of functions and of expressions differ by O(1 / units) unless linear.
+        is_exact = not draws and expression == "sum(x)"
+        np.testing.assert_allclose(found, expected, rtol=1e-6 if is_exact else 0.12)
+
+
+def test_a_function_that_is_no_total_keeps_the_size_of_its_segment():
+    x, variance = np.random.default_rng(0).normal(size=40), partial(np.var, ddof=1)
+    found = refold.jackknife(x, variance, segments=np.arange(40) >= 5).standard_error
+    assert found[0] == pytest.approx(refold.jackknife(x[:5], variance).standard_error)
+
+
+@pytest.mark.parametrize("total", [np.sum, len])
+def test_a_function_that_counts_a_segment_is_binomial(total):
+    result = refold.jackknife(np.ones(100), total, segments=np.arange(100) < 30)
+    np.testing.assert_allclose(result.standard_error, np.sqrt(100 * 0.3 * 0.7), rtol=0.01)
+
+
+@pytest.mark.parametrize("verb", [*VERBS, refold.permutation_test])
+def test_true_and_false_print_with_their_column(verb):
+    data = experiment().assign(mobile=lambda data: data.app == "ios", b=lambda data: data.x > 5)
+    result = verb(data, "mean(x)", by="b", segments="mobile", rng=0)
+    assert "mobile=False: " in str(result) and "for True" not in " ".join(str(result).split())
+    assert list(result.to_frame().segment) == [False, True]
+    result = verb(data, "mean(x)", by="b", segments=["land", "mobile"], rng=0)
+    assert "DE:mobile=True: " in str(result)

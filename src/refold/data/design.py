@@ -1,6 +1,6 @@
 """The design: which rows belong together, in what order, and with what weight."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from refold.data.containers import column, column_names, is_table, n_rows, same_rows, take
 from refold.data.errors import InputError, in_column, shown
 from refold.data.kinds import Kind, kind_of
-from refold.data.labels import Labels, encode, encode_time
+from refold.data.labels import Labels, encode, encode_time, spelled_level
 from refold.data.messages import keyword, row_numbers
-from refold.data.roles import part_columns, role_column
+from refold.data.roles import named_columns, part_columns, role_column
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
 
@@ -33,6 +33,7 @@ class Design:
     crossed: Labels | None = None  # a second grouping that crosses `groups`, as years cross firms
     segments: Labels | None = None  # within each of which the analysis is repeated
     covariates: tuple[Floats | Labels, ...] = ()  # numbers or categories to adjust for
+    segment_column: Hashable = None  # the name of `segments`, if it is one column of the data
 
     @property
     def units(self) -> Labels | None:
@@ -114,7 +115,7 @@ class Design:
         taken = {role: labels.take(rows) for role, labels in roles.items()}
         weights = None if self.weights is None else self.weights[rows]
         covariates = tuple(values.take(rows) for values in self.covariates)
-        return Design(len(rows), weights=weights, covariates=covariates, **taken)
+        return replace(self, n_rows=len(rows), weights=weights, covariates=covariates, **taken)
 
 
 def refuse_time_with_groups(design: Design) -> None:
@@ -166,9 +167,28 @@ def resolve_design(
             fields[role] = tuple(it for part in parts[role] for it in _covariates(part, columns))
         elif role == "groups":
             fields[role], fields["crossed"] = _outermost(labels_of(role))
+        elif role == "segments":
+            names = named_columns(data, {role: value}).get(role, ())
+            each = [what for part in parts[role] for what in part]
+            fields[role], fields["segment_column"] = _segments(each, names, columns)
         else:
             fields[role] = reduce(_combination, labels_of(role))
     return Design(n_rows(data) if kept is None else len(kept), **fields), kept, notes
+
+
+def _segments(
+    each: Sequence[str], names: Sequence[Hashable], columns: Mapping[str, Container]
+) -> tuple[Labels, Hashable]:
+    """The segments that these columns make, and the column's name if there is just one."""
+    name_of = {in_column(keyword("segments"), name): name for name in names}
+    if len(each) == 1:
+        return encode(each[0], columns[each[0]]), name_of.get(each[0])
+    parts = []
+    for what in each:
+        labels = encode(what, columns[what])
+        spelled = [spelled_level(level, name_of.get(what)) for level in labels.levels]
+        parts.append(Labels(labels.codes, np.array(spelled, object)))
+    return reduce(_combination, parts), None
 
 
 def _covariates(names: Collection[str], columns: Mapping[str, Container]) -> list[Floats | Labels]:

@@ -72,6 +72,12 @@ class Labels:
         return Labels(codes, self.levels) if (codes[units.codes] == self.codes).all() else None
 
 
+def spelled_level(level: object, column: object) -> str:
+    """A level in print. True and False say nothing alone, so they get their column's name."""
+    needs_name = column is not None and str(level).casefold() in ("true", "false")
+    return f"{column}={level}" if needs_name else str(level)
+
+
 def encode(what: str, data: Container) -> Labels:
     """The labels in one column, which has no missing values."""
     data = as_array(what, data) if isinstance(data, list) else data

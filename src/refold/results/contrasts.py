@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from refold.data.labels import spelled_level
 from refold.results.display import MOST_ROWS, Report, number, percent
-from refold.statistics.contrasts import Row
+from refold.statistics.contrasts import Contrasts, Row
 
 if TYPE_CHECKING:
     from refold.results.estimates import Estimates
@@ -77,7 +78,7 @@ def _sentence(result: "Estimates") -> str:
     estimates = np.atleast_1d(result.estimate)
     if len(rows) == 1:
         verdict = "is hard to put down to chance" if is_clear[0] else "could be chance"
-        finding = _finding(rows[0], estimates[0], null)
+        finding = _finding(rows[0], estimates[0], result._contrasts)
         if estimates[0] != null:
             is_tested = result.alternative != ("less" if estimates[0] > null else "greater")
             finding += f", which {verdict if is_tested else 'is not the direction tested'}"
@@ -91,16 +92,19 @@ def _sentence(result: "Estimates") -> str:
         f"show{'s' * (count in ('1', 'none'))} a clear {what}"
     )
     clear = np.flatnonzero(is_clear)
-    findings = [_finding(rows[at], estimates[at], null) for at in clear[:_MOST_FINDINGS]]
+    findings = [
+        _finding(rows[at], estimates[at], result._contrasts) for at in clear[:_MOST_FINDINGS]
+    ]
     if len(clear) > _MOST_FINDINGS:
         findings.append(f"and {len(clear) - _MOST_FINDINGS:,} more")
     sentence += f": {'; '.join(findings)}." if findings else "."
     return f"{sentence} {result._scope()}" if result.adjust else sentence
 
 
-def _finding(row: Row, estimate: float, null: float) -> str:
+def _finding(row: Row, estimate: float, contrasts: Contrasts) -> str:
     """Such as "rate is higher in B than in A"."""
-    subject = row.statistic if row.segment is None else f"{row.statistic} for {row.segment}"
+    null, segment = contrasts.null, spelled_level(row.segment, contrasts.segment_column)
+    subject = row.statistic if row.segment is None else f"{row.statistic} for {segment}"
     if estimate == null:
         return f"{subject} is the same in {row.sample} as in {row.baseline}"
     is_reversed = null == 1 and row.values[1] < 0  # a ratio to a negative baseline

@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.choices import Adjustment, CurveKind
 from refold.data.errors import InputError, as_given
+from refold.data.labels import spelled_level
 from refold.data.messages import keyword
 from refold.data.types import Array, IntOrArray, Ints, MaybeNone
 from refold.inference.interval import Interval
@@ -102,10 +103,14 @@ class Leaderboard(Comparison):
     adjust: Adjustment
     method: str
     n_resamples: int
+    _segment_column: Any
     _members: tuple[tuple[int, int], ...]  # the positions of each pair's models
     _directions: tuple[int, ...]  # of each metric: 1 if higher is better, -1 if lower, or else 0
     _truth: Truth | None
     _predictions: Mapping[str, Prediction]
+
+    def _spelled(self, segment: Any) -> str:
+        return spelled_level(segment, self._segment_column)
 
     def _full(self, values: Any) -> Array:
         """An attribute with all its axes: (segments, models or pairs, metrics)."""
@@ -158,7 +163,7 @@ class Leaderboard(Comparison):
         """The printed columns that say what each row is about."""
         table: dict[str, Any] = {}
         if self.segments:
-            table |= {"segment": list(map(str, columns["segment"])), "n": columns["n"]}
+            table |= {"segment": list(map(self._spelled, columns["segment"])), "n": columns["n"]}
         if len(self.names) > 1:
             table["metric"] = columns["metric"]
         return table | {"model": columns["model"]}
@@ -211,7 +216,7 @@ class Leaderboard(Comparison):
                 "unknown" if best is None else _either(self.models, leads)
                 for best, leads in zip(self.best, could_lead, strict=True)
             ]
-            found = list(map("{} for {}".format, leaders, self.segments))
+            found = list(map("{} for {}".format, leaders, map(self._spelled, self.segments)))
             rest = [f"and so on for {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
             listed = "; ".join(found[:_MOST_NAMED] + rest)
             return f"With {level} confidence in each segment, the best by {metric} is {listed}."
@@ -240,12 +245,13 @@ class Leaderboard(Comparison):
             The axes that were drawn on.
         """
         if kind is not None:
-            return plot_curves(kind, self._lines(kind), self.confidence_level, self._title, ax)
+            title = self._title.removesuffix(f": {self.scheme}")  # bands have their own resamples
+            return plot_curves(kind, self._lines(kind), self.confidence_level, title, ax)
         ranked = self._ranked()
         columns = {key: values[ranked["metric"] == self.names[0]] for key, values in ranked.items()}
         names = columns["model"].tolist()
         if self.segments:
-            names = list(map("{}: {}".format, columns["segment"], names))
+            names = list(map("{}: {}".format, map(self._spelled, columns["segment"]), names))
         what = f"{self.names[0]}, with {percent(self.confidence_level)} interval"
         limits = columns["low"], columns["high"]
         return plot_scores(names, columns["estimate"], *limits, what, self._title, ax)
@@ -266,7 +272,8 @@ class Leaderboard(Comparison):
             for name, found in self._predictions.items():
                 outputs = found.probabilities, found.margins
                 chances, margins = (each if each is None else each[rows] for each in outputs)
-                lines[f"{name}, {label}"] = part, Prediction(part.y[:0], chances, margins)
+                prediction = Prediction(part.y[:0], chances, margins)
+                lines[f"{name}, {self._spelled(label)}"] = part, prediction
         return lines
 
 

@@ -197,11 +197,33 @@ class Called:
         finally:
             self.group_column = None
 
-    def _call(self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None) -> Any:
-        """The function's return value for one draw, or for a batch."""
+    def depends_on_size(self) -> bool:
+        """Whether some output goes with the number of rows, as seen by repeating them all.
+
+        A needless yes costs only time, whereas a wrong no would hide some of a total's error.
+        """
+        picks = self.original.picks(range(1))[0]
+
+        def values(times: int) -> Floats:
+            returned = (self._call(call, self.original, picks, None, times) for call in self.calls)
+            return np.hstack(list(map(self.outputs.of_one, returned)))
+
+        with suppress(*UNDEFINED), np.errstate(all="ignore"):
+            once, twice, four_times = map(values, (1, 2, 4))
+            first, second, size = np.abs([twice - once, four_times - twice, once])
+            # The effect of a divisor such as n - 1 halves at each doubling, and is at most a third
+            # of the value. That of a total, or of its log, does not fade.
+            return bool(((second > 0.6 * first + 1e-9 * size) | (first > 0.4 * size)).any())
+        return True
+
+    def _call(
+        self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None, times: int = 1
+    ) -> Any:
+        """The function's return value for one draw, or for a batch, with its rows `times` over."""
         arguments, all_rows = [], []
         for argument in call:
             rows = argument.rows(scheme, picks, kept)
+            rows = rows if times == 1 else np.tile(rows, times)
             all_rows.append(rows)
             data = argument.taken(rows, self.axis.get("axis") == -1)
             if self.group_column is not None:

@@ -19,7 +19,7 @@ from refold.statistics.ranks import Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
-from refold.statistics.traits import ExpressionTraits, tallies
+from refold.statistics.traits import ExpressionTraits, amounts_compared, tallies
 from refold.statistics.value import Value
 from refold.statistics.weighting import supports_of
 
@@ -67,7 +67,8 @@ class Compiled:
         ]
         counted = np.array([tallies(self.formula, of_sample) for of_sample in arguments])
         supports = supports_of(self.formula, arguments, [sample.units for sample in samples], units)
-        self._traits = ExpressionTraits(self.formula, counted, self.terms, units, supports)
+        amounts = amounts_compared(self.formula, arguments)
+        self._traits = ExpressionTraits(self.formula, counted, self.terms, units, supports, amounts)
 
     def _features(self, samples: Sequence[Sample], units: Units) -> Floats:
         """What each unit adds to each sum, as (features, units)."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from refold.data.labels import spelled_level
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
 from refold.inference.traits import Traits
@@ -71,6 +72,7 @@ class Contrasts:
     with_samples: bool = False  # whether the samples' own outputs follow the contrasts
     levels: tuple[Any, ...] = (None,)  # the samples, as the user's own values
     segment: Any = None  # the level of `segments` that the samples lie in
+    segment_column: Any = None  # the column that it is a level of, if that has a name
     control: str | None = None  # a sample whose name suggests that it should be the baseline
     absent: frozenset[int] = frozenset()  # if any, it has only the outputs that need one of these
     pair: tuple[int, ...] = ()  # if given, a sample and its baseline, which are its only contrast
@@ -173,7 +175,8 @@ class Contrasts:
         spelled = [form.format(*(samples[sample] for sample in each)) for each in self.members]
         if self.segment is None:
             return spelled
-        return [f"{self.segment}: {text}" if text else str(self.segment) for text in spelled]
+        segment = spelled_level(self.segment, self.segment_column)
+        return [f"{segment}: {text}" if text else segment for text in spelled]
 
     def subject(self, names: Sequence[str]) -> str:
         """The name that `labels` leaves out."""

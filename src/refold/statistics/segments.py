@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
 from refold.data.messages import keyword, tagged
 from refold.data.types import Ints
+from refold.schemes.scheme import Identity
+from refold.schemes.units import design_units
+from refold.statistics.build import build
+from refold.statistics.callables import Called
+from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
@@ -81,6 +86,17 @@ def no_segment_suffices() -> InputError:
 def depends_on_size(observations: Observations) -> bool:
     """Whether some expression grows with the number of rows, as a sum does and a ratio does not."""
     return any(_power_of_size(tree) != 0 for tree in trees_in(observations.statistics))
+
+
+def function_depends_on_size(observations: Observations, contrasts: Contrasts) -> bool:
+    """Whether some Python function goes with the number of these rows."""
+    functions = [item for item in observations.statistics if callable(item.definition)]
+    for function in functions:
+        original = Identity(design_units(observations.design))
+        called = cast(Called, build(observations.only([function]), original, contrasts))
+        if called.depends_on_size():
+            return True
+    return False
 
 
 def _power_of_size(node: Node) -> float:

@@ -4,11 +4,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
 
-from refold.data.types import Array, Floats
+from refold.data.types import Array, Floats, Mask
 from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, RoughProportion, rescaled
 from refold.inference.interval import UNBOUNDED, Limits
 from refold.inference.traits import Traits
@@ -36,6 +37,7 @@ class ExpressionTraits:
     terms: Sequence[Mapping[Call, Any]]  # each sample's aggregates of ranks
     units: Units
     supports: Mapping[Node | None, Sequence[Support]] = field(default_factory=dict)  # by condition
+    amounts: Sequence[Mask] = ()  # as `amounts_compared` gives them
 
     def of(self, output: int) -> Traits:
         contrasts, starts = self.formula.contrasts, self.formula.first_outputs
@@ -92,6 +94,7 @@ class ExpressionTraits:
         bounds = rescaled(bounds, factor, shift)
         if len(samples) > 1:
             is_bounded = family == "smooth" and bounds[0] >= 0
+            is_bounded |= bool(self.amounts and self.amounts[number][column])
             bounds = (
                 _BOUNDS_OF_RATIOS.get(contrasts.contrast, UNBOUNDED) if is_bounded else UNBOUNDED
             )
@@ -176,6 +179,28 @@ def _linear_core(tree: Node) -> tuple[Call, float, float]:
     if tree.name == "-" and inner is last:
         return core, -factor, number - shift
     return core, factor, shift + (number if tree.name == "+" else -number)
+
+
+def amounts_compared(formula: Formula, samples: Sequence[Arguments]) -> list[Mask]:
+    """For each expression whose ratio is taken, which outputs no draw of rows makes negative."""
+    if formula.contrasts.contrast not in _BOUNDS_OF_RATIOS:
+        return []
+
+    def is_amount(node: Node) -> Any:
+        if not isinstance(node, Call):
+            return isinstance(node, Constant) and float(node.value) >= 0
+        record = node.defines or (node.aggregate if is_aggregate(node) else None)
+        if node.name in _NEVER_NEGATIVE or (record and record.bounds[0] >= 0):
+            return True
+        if not is_aggregate(node):
+            parts = map(is_amount, node.arguments)
+            return node.name in ("+", "*", "/") and reduce(np.logical_and, parts)
+        if len(node.arguments) > 1 or not (node.aggregate.is_linear or node.aggregate.ranks):
+            return False
+        return np.all([(_summand(node, sample) >= 0).all(axis=1) for sample in samples], axis=0)
+
+    widths = np.diff(formula.first_outputs).tolist()
+    return list(map(np.broadcast_to, map(is_amount, formula.trees), widths))
 
 
 def tallies(formula: Formula, arguments: Arguments) -> Floats:

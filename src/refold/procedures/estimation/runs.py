@@ -24,6 +24,7 @@ from refold.statistics.observations import ContrastOptions, Observations
 from refold.statistics.segments import (
     checked_whole,
     depends_on_size,
+    function_depends_on_size,
     left_empty,
     no_segment_suffices,
     rows_by_segment,
@@ -93,7 +94,8 @@ class _Whole:
     def runs_of(self, level: Any, number: int) -> list[Run]:
         """One segment's runs. The outputs that lack a sample come last, and are empty."""
         rows, (design, units) = self.rows.get(level, np.zeros(0, int)), self.ways[0]
-        contrasts, by = replace(self.contrasts, segment=level), design.by
+        column, by = self.observations.design.segment_column, design.by
+        contrasts = replace(self.contrasts, segment=level, segment_column=column)
         sizes = np.min(
             [units_in_samples(by, rows, it.of_rows(rows)) for _, it in self.ways], axis=0
         )
@@ -127,7 +129,9 @@ class _Whole:
     ) -> Run:
         observations = self.observations.only(statistics).of_rows(rows)
         contrasts, run = replace(contrasts, among_others=observations.among_others), []
-        size_matters = depends_on_size(self.observations)
+        size_matters = depends_on_size(self.observations) or function_depends_on_size(
+            replace(observations, design=self.ways[0][0].take(rows)), contrasts
+        )
         is_alone = len(statistics) == len(self.observations.statistics)
         for of_whole, whole in self.ways:
             design = of_whole.take(rows)

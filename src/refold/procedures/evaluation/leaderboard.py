@@ -110,6 +110,7 @@ def leaderboard(
         path=drawn.path,
         notes=(*board.notes, *_undirected(board), *map(tagged, drawn.notes)),
         _title=_title(n_models, design, scheme),
+        _segment_column=design.segment_column,
         _new_data=f"new {design.unit_name}",
         _members=tuple(board.pairs),
         _directions=tuple(board.directions.values()),

@@ -66,7 +66,9 @@ def entries_of(runs: Sequence[Observations], settings: Settings, among_pairs: bo
         for form, (number, alike) in enumerate(forms):
             comparisons = _comparisons(alike, settings)
             for place, contrasts in enumerate(comparisons):
-                entry = Entry(form, replace(contrasts, segment=segment), 0, row_set=(number, place))
+                column = alike.design.segment_column
+                in_segment = replace(contrasts, segment=segment, segment_column=column)
+                entry = Entry(form, in_segment, 0, row_set=(number, place))
                 if segment is not None:
                     rows = segments[number].get(segment, np.zeros(0, int))
                     _test_segment(entry, alike, rows, settings)
