@@ -71,6 +71,17 @@ def test_the_error_of_auc_counts_a_class_with_a_row_or_two_in_each_fold(n_positi
     assert np.mean([each.standard_error**2 for each in results]) == pytest.approx(exact, rel=0.25)
 
 
+def test_the_auc_of_a_useless_linear_model_has_at_least_twice_the_naive_variance():
+    """Two rows move each other's ranks equally, which doubles the variance of independent rows."""
+    y, r, model = np.arange(1000) < 500, np.random.default_rng(0), LinearDiscriminantAnalysis()
+    errors = [
+        cross_validate(model, r.normal(size=(1000, 5)), y, metric="auc", rng=0).standard_error
+        for _ in range(30)
+    ]
+    mann_whitney = (1000 + 1) / (12 * 500 * 500)
+    assert 2 < np.mean(np.square(errors)) / mann_whitney < 3.5
+
+
 def test_the_auc_of_a_useless_model_is_unstable_when_a_class_is_rare():
     """Its direction is all noise, so the folds' AUCs are correlated. The truth is 0.5."""
     y, r, model = np.arange(200) < 20, np.random.default_rng(0), LinearDiscriminantAnalysis()

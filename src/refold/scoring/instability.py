@@ -66,7 +66,7 @@ class Instability:
         if not variances.held_out:
             return cls(table, losses, variances)
         fit = _Fit(truth, table, residuals, squares)
-        smooth = fit.smooth_share(prediction, variances)
+        smooth = fit.smooth_share(prediction, variances, _reads_ranks(prediction.reference, needs))
         full_fit_ratio = 1 + smooth * (fit.full_fit_ratio - 1)
         return cls(table, losses, variances, smooth, fit.excess_error, full_fit_ratio)
 
@@ -126,7 +126,7 @@ class _Fit:
         if self._leverage > _HIGH_LEVERAGE and n_columns > n_train:
             self.full_fit_ratio = gap_in_split / gap_in_all
 
-    def smooth_share(self, prediction: Prediction, variances: Variances) -> float:
+    def smooth_share(self, prediction: Prediction, variances: Variances, of_ranks: bool) -> float:
         """The squared correlation of mutual effects, as far as it is seen, or else as expected."""
         truth, table = self._truth, self._table
         if not truth.has_residuals:  # pseudo-rows, whose count says nothing, are of least squares
@@ -139,7 +139,8 @@ class _Fit:
         # squares has V / s² of about twice its leverage, and more by as much as clusters raise V.
         jackknife, held_out, by_row = variances
         clustering = max(jackknife / by_row, 1) if by_row else 1
-        unstable = max(self._leverage, jackknife / held_out / 2) / clustering
+        # Ranks ignore scale, so a smooth fit with a weak signal moves them a lot: V is no guide.
+        unstable = max(self._leverage, 0 if of_ranks else jackknife / held_out / 2) / clustering
         explained = max(self._columns_per_row, _SLIGHT_LEVERAGE)
         expected = explained / max(unstable, explained)
         freedom = math.comb(len(table.tested) - 1, 2)
