@@ -44,3 +44,12 @@ def test_the_jackknife_bounds_a_correlation_under_a_condition_on_fishers_scale()
     r = np.corrcoef(x[:20], (x + noise)[:20])[0, 1]
     expected = stats.t.interval(0.95, 19, np.arctanh(r), result.standard_error / (1 - r**2))
     assert tuple(result.confidence_interval) == pytest.approx(np.tanh(expected))
+
+
+def test_the_jackknife_does_not_trust_a_perfect_auc_of_few_rows():
+    """Four positives all beat twelve negatives in a sixth of normal samples with an AUC of 0.9."""
+    rows = np.arange(32)
+    table = {"y": rows % 16 >= 12, "score": rows % 16, "met": rows < 16}
+    low, high = jackknife(table, "auc(y, score, where=met)").confidence_interval
+    assert low < 0.9
+    assert high == 1

@@ -15,7 +15,7 @@ from refold.data.types import Floats
 from refold.engine.streams import Stream
 from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
-from refold.inference.interval import EMPTY, UNBOUNDED, Limits, clipped, two_way_limits
+from refold.inference.interval import EMPTY, UNBOUNDED, Limits, clipped, hull, two_way_limits
 from refold.inference.inversion import LimitsAt, sided_limits
 from refold.inference.multiplicity import Family, normal_pivots
 from refold.inference.traits import Traits
@@ -75,7 +75,12 @@ def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) 
     # A total is skewed even if its values are not, since many units add little or nothing to it.
     is_uneven = rows_count_unequally and (bool(forms) or traits.is_total)
     is_skewed = traits.family in ("spread", "other") or is_uneven
-    return influence.limits(estimate, tail, is_skewed, traits.most_freedom)
+    limits = influence.limits(estimate, tail, is_skewed, traits.most_freedom)
+    # As in the bootstrap, an AUC also gets its score interval, since a small class can be ranked
+    # well by chance and show no spread. Without it, the cell "condition, auc" covers 89%.
+    if forms and not forms[0].sufficient:
+        return hull(limits, closed_form_limits(forms, traits.contrast, tail) or limits)
+    return limits
 
 
 def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
