@@ -66,7 +66,9 @@ EXEMPT = (
     "cannot be fitted with weights",
     "scale is not True or False",  # these two are about a model's parameters
     "has positive=True",
-    "where=before > 0",  # these two are about expressions, which the command spells alike
+    "where=before > 0",  # these four are about expressions, which the command spells alike
+    "where=site == 1",
+    "where= comes last",
     "takes no condition",
 )
 

@@ -120,7 +120,9 @@ class _Fit:
         if self._leverage <= _FULL_LEVERAGE:
             # The jackknife's variance of the predictions is a second measure of the same error.
             spread = float(np.square(self._residual_changes).sum(axis=(0, 1)) @ table.shares)
-            self.excess_error = max(self.excess_error, share / (1 - share) * spread / training_loss)
+            # As above, it cannot pass g / (1 - g) with one row to spare, which is n_train - 1.
+            measured = min(share / (1 - share) * spread / training_loss, n_train - 1)
+            self.excess_error = max(self.excess_error, measured)
         # The error of estimation falls as 1 / rows, and the noise stays.
         self.full_fit_ratio = 1 / (1 + self.excess_error * (1 - share))
         if self._leverage > _HIGH_LEVERAGE and n_columns > n_train:

@@ -91,7 +91,7 @@ def _log_limits(score: Score, half_width: float, tail: float) -> Limits:
     up += min(up, 1) ** 2 * _heavy_tail(score)
     # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, the one point
     # whose tangent passes through 0, the limit grows in proportion to the half-width instead. With
-    # 2 groups, in the coverage tests, it stays below 200 times the loss, and covers 96.5%.
+    # 2 groups, in the coverage tests, it stays below 200 times the loss, and still covers.
     ratio = max(math.exp(up) if up < 1 else math.e * up, _unseen_cluster_ratio(score, tail))
     return score.loss * math.exp(-down), score.loss * ratio
 
