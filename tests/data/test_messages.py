@@ -11,16 +11,16 @@ from joblib import Parallel, delayed
 
 import refold
 from refold.data.errors import as_given, shown
-from refold.data.messages import ROWS, Message, Reference, keyword, row_numbers, tagged
+from refold.data.messages import ROWS, Mention, Message, keyword, row_numbers, tagged
 
 TEXT = (
     "data has a missing value in row 1 (counting from 0). "
     'Fill it in, or drop such rows with nan_policy="omit".'
 )
 REFERENCES = [
-    Reference("data", "data", None),
-    Reference("row 1 (counting from 0)", ROWS, [1]),
-    Reference('nan_policy="omit"', "nan_policy", "omit"),
+    Mention("data", "data", None),
+    Mention("row 1 (counting from 0)", ROWS, [1]),
+    Mention('nan_policy="omit"', "nan_policy", "omit"),
 ]
 
 

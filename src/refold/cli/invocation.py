@@ -17,7 +17,7 @@ from refold.cli.output import say
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.table import located
 from refold.data.errors import InputError, shown, whole_number
-from refold.data.messages import ROWS, Message, Reference, numbered
+from refold.data.messages import ROWS, Mention, Message, numbered
 from refold.results.result import Result
 
 # The library's arguments whose options have another name.
@@ -134,18 +134,18 @@ def _join_cluster(address: str, stack: ExitStack) -> None:
 def for_command(message: str, options: Mapping[str, str], sheet: Sheet | None) -> str:
     """The message with the command's options for its arguments, and the file's lines for rows."""
 
-    def word(reference: Reference) -> str:
-        if reference.name != ROWS:
-            return _as_option(reference, options)
-        if sheet is None or max(reference.value) >= sheet.n_rows:
-            return reference.text
-        return numbered(sheet.unit, [sheet.line_of(row) for row in reference.value])
+    def word(mention: Mention) -> str:
+        if mention.name != ROWS:
+            return _as_option(mention, options)
+        if sheet is None or max(mention.value) >= sheet.n_rows:
+            return mention.text
+        return numbered(sheet.unit, [sheet.line_of(row) for row in mention.value])
 
     text = Message(message).worded(word)
     return "T" + text[1:] if text.startswith(PHRASES["data"]) else text
 
 
-def _as_option(keyword: Reference, options: Mapping[str, str]) -> str:
+def _as_option(keyword: Mention, options: Mapping[str, str]) -> str:
     """`cv="loo"` as `--cv loo`. An argument that has no option keeps Python's spelling."""
     option, value = options.get(OPTION_NAMES.get(keyword.name, keyword.name)), keyword.value
     if option is None:

@@ -22,10 +22,10 @@ import numpy as np
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _TAG = re.compile(f'{_OPEN}(\\["[ -~]*\\]){_CLOSE}')
 _MOST_ROWS = 5
-ROWS = "<rows>"  # the name of a reference to rows
+ROWS = "<rows>"  # the name of a mention to rows
 
 
-class Reference(NamedTuple):
+class Mention(NamedTuple):
     """An argument that a message names, with its value unless that is None; or some rows."""
 
     text: str  # as Python users read it
@@ -36,17 +36,17 @@ class Reference(NamedTuple):
 class Message(str):
     """The text of an error or a note as Python users read it, and the parts that it is made of."""
 
-    parts: list[str | Reference]
+    parts: list[str | Mention]
 
     def __new__(cls, text: str) -> Self:
         parts: list[Any] = _TAG.split(tagged(text))  # plain text and tags, in turn
-        parts[1::2] = [Reference(*json.loads(tag)) for tag in parts[1::2]]
+        parts[1::2] = [Mention(*json.loads(tag)) for tag in parts[1::2]]
         message = super().__new__(cls, "".join(getattr(part, "text", part) for part in parts))
         message.parts = parts
         return message
 
-    def worded(self, word: Callable[[Reference], str]) -> str:
-        """The message with each reference as `word` spells it."""
+    def worded(self, word: Callable[[Mention], str]) -> str:
+        """The message with each mention as `word` spells it."""
         return "".join(part if isinstance(part, str) else word(part) for part in self.parts)
 
 
@@ -59,14 +59,14 @@ def keyword(name: str, value: Any = None, *, text: str | None = None) -> str:
     if text is None and value is not None:
         literal = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
         text = f"{name}={literal}"
-    return _tag(Reference(text or name, name, value))
+    return _tag(Mention(text or name, name, value))
 
 
 def row_numbers(rows: Iterable[Any], *, say_origin: bool = False) -> str:
     """The tag of some rows: "row 3" or "rows 3, 8", and perhaps "(counting from 0)"."""
     first = [int(row) for row in islice(rows, _MOST_ROWS + 1)]  # the extra one shows there are more
     origin = " (counting from 0)" if say_origin else ""
-    return _tag(Reference(numbered("row", first) + origin, ROWS, first))
+    return _tag(Mention(numbered("row", first) + origin, ROWS, first))
 
 
 def numbered(noun: str, numbers: list[int]) -> str:
@@ -81,5 +81,5 @@ def tagged(message: object) -> str:
     return message.worded(_tag) if isinstance(message, Message) else str(message)
 
 
-def _tag(reference: Reference) -> str:
-    return f"{_OPEN}{json.dumps(reference)}{_CLOSE}"
+def _tag(mention: Mention) -> str:
+    return f"{_OPEN}{json.dumps(mention)}{_CLOSE}"

@@ -15,7 +15,7 @@ from refold.models.least_squares import decompose, solve, triangle
 from refold.models.linear import Linear, checked_alpha, unseen_note
 from refold.partitioned.bins import BinnedData, BinnedRows, check_terms
 from refold.partitioned.duplicates import BINS
-from refold.partitioned.sample import Sample
+from refold.partitioned.sample import SampledRows
 from refold.scoring.reference import FEWEST_SPLITS, MOST_ROWS
 
 Tables = Callable[[BinnedRows], Iterator[tuple[int, Ints, Floats]]]
@@ -40,7 +40,7 @@ class Folds:
         self._tables = partial(_by_fold, self.basis, self.data.y_mean, self.fold_of_bin)
         count = min(n_folds, FEWEST_SPLITS)
         self.sampled, quota = np.arange(count) * n_folds // count, MOST_ROWS // count
-        sample = partial(Sample.of, self.fold_of_bin, self.sampled, quota, self.basis)
+        sample = partial(SampledRows.of, self.fold_of_bin, self.sampled, quota, self.basis)
         task = partial(_reduce, self._tables, sample, n_folds, len(self.basis.sources) + 2)
         self.factors, (self.weights, *sums), self.sample = data.total(task, partial(_merged, quota))
         self.means, squares = sums / np.where(self.weights > 0, self.weights, 1)
@@ -147,8 +147,8 @@ def _by_fold(
 
 
 def _reduce(
-    tables: Tables, sample: Callable[..., Sample], n_folds: int, width: int, rows: BinnedRows
-) -> tuple[list[Floats], Floats, Sample]:
+    tables: Tables, sample: Callable[..., SampledRows], n_folds: int, width: int, rows: BinnedRows
+) -> tuple[list[Floats], Floats, SampledRows]:
     """A partition's factor for each fold, each bin's weighted sums of 1, y and y², and a sample."""
     factors, sums = [np.zeros((width, width))] * n_folds, np.zeros((3, BINS))
     for fold, block, table in tables(rows):

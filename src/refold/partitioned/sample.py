@@ -14,7 +14,7 @@ from refold.partitioned.bins import BinnedRows
 from refold.scoring.reference import MOST_OF_GROUP, place_in_run
 
 
-class Sample(NamedTuple):
+class SampledRows(NamedTuple):
     """Some rows, with the hashes that put them in a random order."""
 
     folds: Ints
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(
         cls, fold_of_bin: Ints, chosen: Ints, quota: int, basis: Basis, rows: BinnedRows
-    ) -> "Sample":
+    ) -> "SampledRows":
         """Up to `quota` of a partition's rows from each chosen fold."""
         folds = fold_of_bin[rows.bins]
         units, early = hash_array(rows.keys + rows.bins.astype(np.uint64)), []
@@ -43,11 +43,11 @@ class Sample(NamedTuple):
         terms = basis.expand(rows.columns.take(at)) if len(at) else np.empty((0, len(basis.terms)))
         return cls(folds[at], units[at], draws[first], terms, rows.y[at], rows.weights[at])
 
-    def merged(self, other: "Sample", quota: int) -> "Sample":
+    def merged(self, other: "SampledRows", quota: int) -> "SampledRows":
         """The sample of both partitions together."""
-        both = Sample(*map(np.concatenate, zip(self, other, strict=True)))
+        both = SampledRows(*map(np.concatenate, zip(self, other, strict=True)))
         first = _first(both.folds, both.units, both.draws, quota)
-        return Sample._make(field[first] for field in both)
+        return SampledRows._make(field[first] for field in both)
 
 
 def _first(folds: Ints, units: Array, draws: Array, quota: int) -> Ints:
