@@ -22,7 +22,7 @@ import numpy as np
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _TAG = re.compile(f'{_OPEN}(\\["[ -~]*\\]){_CLOSE}')
 _MOST_ROWS = 5
-ROWS = "<rows>"  # the name of a mention to rows
+ROWS = "<rows>"  # the name of a mention of rows
 
 
 class Mention(NamedTuple):
