@@ -101,3 +101,8 @@ def flag(argument: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{as_given(argument, value)} is not allowed. Give True or False.")
     return bool(value)
+
+
+def is_real_number(value: object) -> bool:
+    """Whether a setting is a number. Python counts True and False as numbers, and this does not."""
+    return isinstance(value, Real) and not isinstance(value, bool)

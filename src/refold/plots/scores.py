@@ -1,11 +1,11 @@
 """Pictures of held-out scores: by split, by model, by parameter and by the number of bags."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from refold.data.errors import is_real_number
 from refold.data.types import Floats
 from refold.plots.canvas import CHOSEN, DATA, MUTED, Axes, axes, label, whole_ticks
 
@@ -77,7 +77,7 @@ def plot_tuning(
     best, chosen = best_and_chosen
     texts = {name: [_text(value) for value in values] for name, values in parameters.items()}
     varying = [name for name in texts if len(set(texts[name])) > 1] or list(texts)
-    numeric = [name for name in varying if all(map(_is_number, parameters[name]))]
+    numeric = [name for name in varying if all(map(is_real_number, parameters[name]))]
     across = max(numeric, key=lambda name: len(set(texts[name])), default=None)
 
     def settings(names: Sequence[str]) -> list[str]:
@@ -110,10 +110,6 @@ def plot_tuning(
     ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
     _scale_x(ax, x)
     return _labelled(ax, across, metric, title)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _text(value: Any) -> str:

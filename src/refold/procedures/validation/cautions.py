@@ -2,12 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral
 
 import numpy as np
 
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, is_real_number, shown
 from refold.data.messages import keyword
 from refold.data.types import Array
 from refold.inference.variance import influence_error
@@ -89,8 +88,8 @@ def edge_notes(combinations: Sequence[Params], winner: Params, floors: bool) -> 
     notes = []
     for name, chosen in winner.items():
         tried = [params[name] for params in combinations if name in params]
-        values = {value for value in tried if _is_number(value)}
-        if not _is_number(chosen) or len(values) < _FEWEST_VALUES:
+        values = {value for value in tried if is_real_number(value)}
+        if not is_real_number(chosen) or len(values) < _FEWEST_VALUES:
             continue
         # Counts look like 1, 2, 3, and not like powers of ten.
         are_counts = all(isinstance(value, Integral) for value in values) and sorted(values)[1] < 10
@@ -105,7 +104,3 @@ def edge_notes(combinations: Sequence[Params], winner: Params, floors: bool) -> 
                 "wider grid may do better."
             )
     return notes
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
