@@ -17,7 +17,8 @@ _EXPORTS = {
     "api.jackknife": ["jackknife"],
     "api.permutation_test": ["permutation_test"],
     "api.permutation_test_model": ["permutation_test_model"],
-    "api.tune": ["Tuned", "tune"],
+    "api.tune": ["tune"],
+    "api.tuned": ["Tuned"],
     "data.errors": ["InputError"],
     "examples": ["load_example"],
     "inference.interval": ["Interval"],
@@ -52,8 +53,8 @@ if TYPE_CHECKING:
     from refold.api.permutation_test_model import (
         permutation_test_model as permutation_test_model,
     )
-    from refold.api.tune import Tuned as Tuned
     from refold.api.tune import tune as tune
+    from refold.api.tuned import Tuned as Tuned
     from refold.data.errors import InputError as InputError
     from refold.examples import load_example as load_example
     from refold.inference.interval import Interval as Interval
