@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -38,6 +38,10 @@ class Declined(Exception):
         self.notes = notes
 
 
+class Elsewhere(Declined):
+    """The job is of a kind that another family serves, whose reason is the one worth giving."""
+
+
 @dataclass(frozen=True)
 class Job:
     """Candidate models, each to be fitted on every split's training rows."""
@@ -57,6 +61,10 @@ class Job:
             if text or not columns.text:
                 return columns
         raise Declined("the features are not all numbers")
+
+    def only(self, chosen: Sequence[int]) -> "Job":
+        """The job of the candidates at these positions."""
+        return replace(self, candidates=[self.candidates[each] for each in chosen])
 
     @property
     def is_single_precision(self) -> bool:

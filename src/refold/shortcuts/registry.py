@@ -4,16 +4,22 @@ Models and code are both given by name, so that a job imports only the shortcut 
 """
 
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from refold.data.types import Floats
+import numpy as np
+
+from refold.data.types import Array, Floats
 from refold.models.adapter.routing import is_weighted, request
 from refold.shortcuts import contract
-from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
+from refold.shortcuts.contract import Declined, Elsewhere, Job, Shortcut, steps_of
 
 Offer = Literal["held_out", "resampled", "gcv"]
+T = TypeVar("T")
+
+_NONE = "{} has no shortcut"
 
 
 @dataclass(frozen=True)
@@ -22,19 +28,22 @@ class ShortcutFamily:
 
     Each offer names a callable in this package, as "module:name". It raises Declined wherever it
     cannot promise the answer of refitting. Types must match exactly, since a subclass may fit
-    otherwise.
+    otherwise. Where several families name a type, each is tried in turn.
     """
 
     models: tuple[str, ...]  # as "module:Class"
     held_out: str | None = None  # from a Job to a Shortcut
     resampled: str | None = None  # from a ResampleJob to a ResampleShortcut
     gcv: str | None = None  # from a Job to what `gcv_residuals` returns
+    # A grid that is declined as a whole is tried in parts, each of which varies only these.
+    varies: tuple[str, ...] = ()
 
 
 _LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
     gcv="linear.shortcut:gcv_residuals",
+    varies=("alpha",),
 )
 FAMILIES = {
     "least squares": _LEAST_SQUARES,
@@ -47,10 +56,12 @@ FAMILIES = {
         ("refold.models.spline.estimator:SmoothingSpline",),
         held_out="spline:SplineShortcut",
         gcv="spline:gcv_residuals",
+        varies=("lam",),
     ),
     "neighbours": ShortcutFamily(
         ("sklearn.neighbors:KNeighborsClassifier", "sklearn.neighbors:KNeighborsRegressor"),
         held_out="neighbours.shortcut:NeighboursShortcut",
+        varies=("n_neighbors",),
     ),
     "LDA": ShortcutFamily(
         ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",), held_out="lda:LdaShortcut"
@@ -59,18 +70,35 @@ FAMILIES = {
 
 
 def find_shortcut(job: Job) -> Shortcut:
-    """The shortcut to the candidates' held-out predictions."""
-    return _load("held_out", _shared_model_type(job), "{} has no shortcut")(job)
+    """The first shortcut that accepts all the candidates."""
+    return _first("held_out", _shared_model_type(job), _NONE, lambda make: make(job))
+
+
+def run_shortcut(job: Job, target: Array) -> tuple[Shortcut, Floats]:
+    """The first shortcut that predicts this target for all the candidates, and its predictions."""
+
+    def predicted(make: Callable[[Job], Shortcut]) -> tuple[Shortcut, Floats]:
+        shortcut = make(job)
+        return shortcut, shortcut.predict(target[np.newaxis])[0]
+
+    return _first("held_out", _shared_model_type(job), _NONE, predicted)
+
+
+def varied_together(model_type: type) -> frozenset[str] | None:
+    """The parameters in which one shortcut's candidates may differ, if the type has a shortcut."""
+    varies = [family.varies for family in _families("held_out", model_type)]
+    return frozenset().union(*varies) if varies else None
 
 
 def find_resample_shortcut(job: contract.ResampleJob) -> contract.ResampleShortcut:
     """The shortcut to a model's fit on each resample."""
-    return _load("resampled", type(job.fitted), "no shortcut for {}")(job)
+    return _first("resampled", type(job.fitted), "no shortcut for {}", lambda make: make(job))
 
 
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals on all rows, divided by 1 - df / n: (candidates, rows)."""
-    return _load("gcv", _shared_model_type(job), "{} is not a linear smoother")(job)
+    reason = "{} is not a linear smoother"
+    return _first("gcv", _shared_model_type(job), reason, lambda residuals: residuals(job))
 
 
 def _shared_model_type(job: Job) -> type:
@@ -85,13 +113,26 @@ def _shared_model_type(job: Job) -> type:
     return types.pop()
 
 
-def _load(offer: Offer, model_type: type, reason: str) -> Any:
-    """Import the callable that offers this for the type, or decline with its name in `reason`."""
+def _families(offer: Offer, model_type: type) -> Iterator[ShortcutFamily]:
+    """The families that make this offer for the type, in the order of the table."""
     for family in FAMILIES.values():
-        entry = getattr(family, offer)
-        for model in family.models if entry else ():
+        for model in family.models if getattr(family, offer) else ():
             module, name = model.split(":")
             # A module that is not imported yet cannot have made the user's model.
             if getattr(sys.modules.get(module), name, None) is model_type:
-                return resolve_name(f"refold.shortcuts.{entry}")
-    raise Declined(reason.format(model_type.__name__))
+                yield family
+
+
+def _first(offer: Offer, model_type: type, reason: str, use: Callable[[Any], T]) -> T:
+    """`use` of the first callable that offers this for the type and does not decline.
+
+    If none offers it, the type's name goes into `reason`.
+    """
+    refusals = []
+    for family in _families(offer, model_type):
+        try:
+            return use(resolve_name(f"refold.shortcuts.{getattr(family, offer)}"))
+        except Declined as refusal:
+            refusals.append(refusal)
+    refusals.append(Elsewhere(reason.format(model_type.__name__)))
+    raise min(refusals, key=lambda refusal: isinstance(refusal, Elsewhere))

@@ -1,6 +1,8 @@
 """Unfitted copies of a model, with a seed for each of its parts."""
 
+import pickle
 import zlib
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from sklearn.base import clone
@@ -33,6 +35,22 @@ def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
             if settings.get(name) is False:
                 setattr(part, name, True)
     return model
+
+
+def settings_key(model: Any, apart_from: Collection[str] = ()) -> Hashable:
+    """A key that is equal for unfitted models only if they differ in no other settings."""
+    settings = getattr(model, "__dict__", {"identity": id(model)}).items()
+    kind: type = type(model)
+    return kind, tuple((name, _key(value)) for name, value in settings if name not in apart_from)
+
+
+def _key(value: Any) -> Hashable:
+    if isinstance(value, str | int | float | None):
+        return repr(value)  # which tells 1 from 1.0, as max_features does
+    try:
+        return pickle.dumps(value)
+    except Exception:  # such as a lambda, which copies of a model share
+        return id(value)
 
 
 def _ancestors(model: Any) -> set[str]:

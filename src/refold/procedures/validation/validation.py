@@ -1,7 +1,7 @@
 """Checked data, splits and metrics, on which any candidate models can be run and scored."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -33,7 +33,8 @@ from refold.scoring.metrics import Metric
 from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Shortcut
-from refold.shortcuts.registry import find_shortcut, gcv_residuals
+from refold.shortcuts.grids import Served, serve
+from refold.shortcuts.registry import gcv_residuals
 
 
 class Outcome(NamedTuple):
@@ -42,7 +43,8 @@ class Outcome(NamedTuple):
     predictions: Sequence[Attempt]
     path: str
     notes: tuple[str, ...] = ()
-    shortcut: Shortcut | None = None  # None if the candidates were refitted
+    # Of each candidate that was not refitted: its shortcut, and its place in that one's job.
+    served: Mapping[int, tuple[Shortcut, int]] = {}
     has_reference: bool = False  # whether the fits were asked about the reference rows
 
 
@@ -158,24 +160,41 @@ class Validation:
         size = len(candidates) * len(self.splits.test_rows)
         remedy = "Use fewer candidates, repeats or rows."
         within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
-        job, needs = self._job(candidates), {metric.needs for metric in self.metrics}
+        job = self._job(candidates)
         if not self.kind.holds_out:
             return self._gcv(job)
-        try:
-            if "model" in needs:
-                raise Declined("the scorer needs each fitted model")
-            if "decisions" in needs:
-                raise Declined("the metric needs each fitted model's decision function")
-            shortcut = find_shortcut(job)
-            predictions = self.read(shortcut.predict(self.target[np.newaxis])[0])
-            outcome = Outcome(predictions, shortcut.name, shortcut.notes, shortcut)
-        except Declined as reason:
-            outcome = Outcome(self._refit(job), f"refitting ({reason})", reason.notes)
+        outcome = self._outcome(job, *self._served(job))
         outcome = outcome._replace(has_reference=job.reference is not None)
         if self.kind.blend is None:
             return outcome
         both = zip(outcome.predictions, self._refit(self._apparent._job(candidates)), strict=True)
         return outcome._replace(predictions=[_with_apparent(*pair) for pair in both])
+
+    def _served(self, job: Job) -> tuple[list[Served], Declined | None]:
+        needs = {metric.needs for metric in self.metrics}
+        if "model" in needs:
+            return [], Declined("the scorer needs each fitted model")
+        if "decisions" in needs:
+            return [], Declined("the metric needs each fitted model's decision function")
+        return serve(job, self.target)
+
+    def _outcome(self, job: Job, parts: list[Served], refusal: Declined | None) -> Outcome:
+        """The predictions that shortcuts gave, with refits of the other candidates."""
+        found: dict[int, Attempt] = {}
+        served, count = {}, len(job.candidates)
+        for candidates, shortcut, outputs in parts:
+            found.update(zip(candidates, self.read(outputs), strict=True))
+            served.update({each: (shortcut, place) for place, each in enumerate(candidates)})
+        path = " and ".join(dict.fromkeys(part.shortcut.name for part in parts))
+        notes = [note for part in parts for note in part.shortcut.notes]
+        if refusal is not None:
+            rest = [each for each in range(count) if each not in served]
+            found.update(zip(rest, self._refit(job.only(rest)), strict=True))
+            path += f" for {len(served):,} of {count:,} candidates, then " if served else ""
+            path += f"refitting ({refusal})"
+            notes += refusal.notes
+        predictions = [found[each] for each in range(count)]
+        return Outcome(predictions, path, tuple(dict.fromkeys(notes)), served)
 
     def assess(self, model: Any) -> tuple[Outcome, list[Score]]:
         """One seeded model's score by each metric. Its failure is an error."""
@@ -207,10 +226,11 @@ class Validation:
         """One candidate's predictions of the reference rows, unless it cannot make them."""
         assert self.reference is not None
         if outcome.has_reference:
-            if outcome.shortcut is None:
+            if place not in outcome.served:
                 return getattr(outcome.predictions[place], "reference", None)
             with suppress(Declined):
-                table = outcome.shortcut.predict_reference(place)
+                shortcut, position = outcome.served[place]
+                table = shortcut.predict_reference(position)
                 return self.read(table.reshape(1, -1, *table.shape[2:]))[0]
         (found,) = self._on(self.reference.as_splits(self.splits)).run([model]).predictions
         return None if isinstance(found, Failure) else found
@@ -291,9 +311,10 @@ class Validation:
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
         """The chosen candidate fitted to all the rows, in the order of time if there is one."""
-        if outcome.shortcut is not None:
+        if chosen in outcome.served:
+            shortcut, position = outcome.served[chosen]
             with suppress(Declined):
-                return outcome.shortcut.fitted(chosen)
+                return shortcut.fitted(position)
         time = self.data.design.time
         rows = time.order if time and not is_pairwise(candidates[chosen]) else None
         return fit_clone(candidates[chosen], self.data, self.seed, rows)

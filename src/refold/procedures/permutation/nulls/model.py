@@ -63,7 +63,7 @@ def run_model_test(
     def one_by_one(sources: Ints) -> list[float]:
         return [_loss(validation, model, rows, weights_move, need_new_splits) for rows in sources]
 
-    n_rows, shortcut = len(validation.target), outcome.shortcut
+    n_rows, shortcut = len(validation.target), outcome.served[0][0] if outcome.served else None
     if shortcut is not None and not (need_new_splits or weights_move or validation.kind.out_of_bag):
         # Small batches share out more evenly, but each costs a pass over the rows.
         longest = max(len(validation.truth.y), n_rows)
