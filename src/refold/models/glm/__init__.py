@@ -1,0 +1,1 @@
+"""Generalised linear models: their distributions, their design matrix and their fit."""
