@@ -5,7 +5,7 @@ from typing import Self
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from refold.data.choices import Criterion, NanPolicy, SubsetCVName, SubsetSearch
-from refold.data.types import Array, ColumnLike, Container, Floats, SplitsLike
+from refold.data.types import Array, ColumnLike, Container, FeatureNames, Floats, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
 from refold.models.columns import read_columns
@@ -20,6 +20,7 @@ def best_subset(
     criterion: Criterion = "auto",
     search: SubsetSearch = "exhaustive",
     max_size: int | None = None,
+    include: FeatureNames | None = None,
     max_seconds: float = MAX_SECONDS,
     cv: SplitsLike | SubsetCVName | None = None,
     groups: ColumnLike = None,
@@ -46,6 +47,8 @@ def best_subset(
         Only "exhaustive" is exact. The others add, or drop, one variable at a time.
     max_size : int, optional
         The most variables to keep. A text column enters whole, and counts as one.
+    include : column name, position or list of them, optional
+        Variables that every subset has. They count towards its size.
     max_seconds : float, default 30.0
         How long an exhaustive search may take before it stops with an error.
     cv : int, float, "loo", "oob", splitter or list of (train, test), optional
@@ -100,7 +103,7 @@ def best_subset(
     ('weight', 'year', 'origin')
     """
     seed = resolve_seed(rng)
-    selection = SubsetSelection(criterion, search, max_size, max_seconds, cv, seed, n_jobs)
+    selection = SubsetSelection(criterion, search, max_size, max_seconds, cv, seed, n_jobs, include)
     roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
     return selection.run(X, y, nan_policy=nan_policy, **roles)
 
@@ -127,6 +130,8 @@ class BestSubset(RegressorMixin, BaseEstimator):
         The seed of the random draws. By default each fit draws a fresh one.
     n_jobs : int, optional
         The number of workers that share the splits, or -1 for all cores.
+    include : column name, position or list of them, optional
+        Variables that every subset has. They count towards its size.
 
     Attributes
     ----------
@@ -160,6 +165,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
         cv: SplitsLike | SubsetCVName | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        include: FeatureNames | None = None,
     ) -> None:
         self.criterion = criterion
         self.search = search
@@ -168,6 +174,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.include = include
 
     def fit(
         self,
@@ -202,7 +209,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
         """
         seed = resolve_seed(self.random_state, "random_state")
         options = self.criterion, self.search, self.max_size, self.max_seconds, self.cv
-        selection = SubsetSelection(*options, seed, self.n_jobs, inner=True)
+        selection = SubsetSelection(*options, seed, self.n_jobs, self.include, inner=True)
         data = fit_inputs(self, X, y, groups=groups, strata=strata, time=time, weights=weights)
         read_columns(data.X)  # refuses missing values in scikit-learn's words
         roles = data.design.as_arguments()

@@ -24,7 +24,7 @@ from refold.procedures.validation.candidates import expand
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.search import search
 from refold.procedures.validation.validation import Validation
-from refold.schemes.splitters import is_auto
+from refold.schemes.base_splitter import is_auto
 
 
 def _model_has(method: str) -> Callable[["Tuned"], bool]:

@@ -321,6 +321,7 @@ def subset(
     ),
     search: choices.SubsetSearch = option("Only exhaustive is exact.", default="exhaustive"),
     max_size: int | None = option("Keep at most this many features.", "N"),
+    include: Names = option("Features that every subset must have.", "A,B"),
     max_seconds: float | None = option("Give up an exact search after this.", "N"),
     cv: str | None = option("When cv picks the size: folds, or loo.", "SPLITS"),
     time: str | None = options.TIME,
@@ -339,6 +340,8 @@ def subset(
     linear = options.ModelOptions(["linear"])
     inputs = model_inputs(invocation, variables, linear, time=time, weights=weights)
     limits = given(cv=cv and grid.value(cv), max_size=max_size, max_seconds=max_seconds)
+    if include:
+        limits["include"] = [name for typed in items(include) for name in inputs.columns_of(typed)]
     return refold.best_subset(**inputs.keywords, **limits, criterion=criterion, search=search)
 
 

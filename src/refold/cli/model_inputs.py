@@ -47,6 +47,14 @@ class ModelInputs:
             raise InputError("--model is given more than once. Give one, or use refold compare.")
         return next(iter(self.candidates.values()))
 
+    def columns_of(self, typed: str) -> list[str]:
+        """The models' columns for a feature, typed in any letter case. A text may have several."""
+        alike = [name for name in self.features if name.casefold() == typed.casefold()]
+        name = alike[0] if len(alike) == 1 else typed
+        if self.encoding is not None and name in self.encoding.text:
+            return list(self.encoding.text[name].names(name))
+        return [name]
+
 
 def model_inputs(
     invocation: Invocation,
@@ -201,7 +209,10 @@ def _splitter(invocation: Invocation, options: ScoringOptions) -> Any:
     text = "10" if options.cv is None else options.cv.lower()
     text = re.sub(r"^0(?=\.632\+?$)", "", text)  # 0.632 means the rule, and not a fraction
     cv = text if text == ".632" else value(text)
-    rolling = given(window=options.window, gap=options.gap)
+    spans = given(
+        window=options.window, gap=options.gap, horizon=options.horizon, step=options.step
+    )
+    rolling: dict[str, Any] = {name: value(text) for name, text in spans.items()}
     sizes = given(repeats=options.repeats, train_size=options.train_size)
     if options.time is None:
         invocation.refuse("without --time", **rolling)

@@ -126,8 +126,14 @@ class ScoringOptions:
     repeats: int | None = option("Split afresh this many times.", "N")
     train_size: float | None = option("Fraction to train on, when holding one out.", "FRACTION")
     time: str | None = TIME
-    window: int | None = option("With --time, train on the last N times only.", "N")
-    gap: int | None = option("With --time, skip N times before each test.", "N")
+    window: str | None = option(
+        "With --time, train on this much of the past: a number of times, or a duration such as "
+        "12h, 28D, 4W, 3M or 1Y.",
+        "LENGTH",
+    )
+    gap: str | None = option("With --time, skip this much before each test.", "LENGTH")
+    horizon: str | None = option("With --time, test this far ahead in each split.", "LENGTH")
+    step: str | None = option("With --time, move on this far; the horizon if unsaid.", "LENGTH")
     metric: Names = option(
         "For numbers: {regression}. For classes: {classification}. The first is the default. "
         "Or a scikit-learn scorer. Repeat for several.",

@@ -13,6 +13,7 @@ from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode, encode_time, spelled_level
 from refold.data.messages import keyword, row_numbers
 from refold.data.roles import named_columns, part_columns, role_column
+from refold.data.times import instants_of
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
 
@@ -101,9 +102,19 @@ class Design:
         """Those of `groups`, `strata` and `time` that are set, as refold's verbs take them."""
         roles = {"groups": self.groups, "strata": self.strata, "time": self.time}
         arguments: dict[str, Any] = {role: labels.codes for role, labels in roles.items() if labels}
+        if self.time is not None:
+            arguments["time"] = self.time_values
         if self.is_crossed:
             arguments["groups"] = [labels.codes for labels in self.groupings]
         return arguments
+
+    @property
+    def time_values(self) -> Array:
+        """Each row's time: a date where it is one, so that durations can be measured, or a rank."""
+        assert self.time is not None
+        instants = instants_of(self.time.levels)
+        is_rising = instants is not None and (instants[1:] > instants[:-1]).all()
+        return instants[self.time.codes] if instants is not None and is_rising else self.time.codes
 
     def to_rows(self, per_unit: Array) -> Array:
         """For each row, the value of its unit."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.containers import as_array
 from refold.data.errors import InputError, shown
+from refold.data.kinds import Kind, kind_of
 from refold.data.storage import clock_times
 from refold.data.types import Array, Container
 
@@ -49,6 +50,19 @@ def read_times(what: str, column: Container) -> Times:
             "Give a zone to all of them or to none."
         )
     return Times(clock)
+
+
+def instants_of(ordered: Array) -> Array | None:
+    """Distinct times that are in order, as NumPy's dates or durations; None if they are neither."""
+    if kind_of("time", ordered) not in (Kind.TIME, Kind.DURATION, Kind.TEXT):
+        return None
+    try:
+        times = read_times("time", ordered)
+    except InputError:
+        return None
+    if ordered.dtype.kind in "mM":
+        return np.maximum.accumulate(times.clock)  # a clock that goes back an hour waits instead
+    return times.instants if (times.instants[1:] > times.instants[:-1]).all() else None
 
 
 def sorts_by_spelling(texts: Array) -> bool:

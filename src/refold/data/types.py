@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Container = Any
 # A column name, or one value for each row.
 ColumnLike = Any
+# Features, each by its name or its position.
+FeatureNames = str | int | Sequence[str | int]
 
 TextOrFunction = str | Callable[..., Any]
 StatisticLike = TextOrFunction | Sequence[TextOrFunction] | Mapping[Any, TextOrFunction]

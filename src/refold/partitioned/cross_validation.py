@@ -22,8 +22,9 @@ from refold.models.adapter.fitting import model_name
 from refold.models.linear import Linear
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Outcome, Validation
+from refold.schemes.base_splitter import is_auto
 from refold.schemes.splits import Reference
-from refold.schemes.splitters import KFold, is_auto
+from refold.schemes.splitters import KFold
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metrics import METRICS
 from refold.scoring.reference import with_reference

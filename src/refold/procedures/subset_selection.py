@@ -1,7 +1,7 @@
 """Searching for the subset of each size, and choosing among the sizes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from numbers import Real
@@ -14,8 +14,9 @@ from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, as_given, listed, one_of, shown, whole_number
+from refold.data.features import feature_positions
 from refold.data.messages import keyword
-from refold.data.types import ColumnLike, Container, Floats, Ints
+from refold.data.types import ColumnLike, Container, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
 from refold.models.adapter.fitting import dataset_for
@@ -45,6 +46,7 @@ class SubsetSelection:
     cv: Any
     seed: int
     n_jobs: int | None
+    include: Any = None  # the variables of every subset, as the user gave them
     inner: bool = False  # it runs inside a fit: only the choice is wanted, and folds may be fewer
     started: float = field(default_factory=time.time)
 
@@ -111,19 +113,20 @@ class SubsetSelection:
         """Search all the rows, and choose a size by the criterion or on the validation's splits."""
         columns = read_columns(as_table(data.X), check=False)
         regression = ReducedRegression.of(columns, data.y, data.design.weights)
-        self._check_enough_rows(regression)
-        best, every_size = self._search(regression)
+        included = self._included(columns.names, data)
+        self._check_enough_rows(regression, included)
+        best, every_size = self._search(regression, included)
 
         sizes = np.flatnonzero(np.isfinite(best.scores))
         table, scores = regression.criteria(best.rss[sizes], best.ranks[sizes]), best.scores[sizes]
         if self.criterion != "dbic":
             del table["dbic"]
         if validation:
-            table["cv"] = self._cross_validate(validation, columns, sizes)
+            table["cv"] = self._cross_validate(validation, columns, included, sizes)
             scores = np.maximum(table["cv"], regression.floor * table["cv"][0])
         chosen = int((scores <= scores.min() * (1 + TIE)).argmax())  # a tie goes to the smallest
 
-        members = np.zeros((len(sizes), len(columns.names)), bool)
+        members = np.tile(included, (len(sizes), 1))
         members[:, regression.variables] = best.members[sizes]
         variables = tuple(tuple(compress(columns.names, row)) for row in members.tolist())
         working = regression.coefficients(best.members[sizes[[chosen]]])[0]
@@ -137,7 +140,7 @@ class SubsetSelection:
             intercept=float(model.intercept_),
             coefficients=dict(zip(model.terms_, model.coef_.tolist(), strict=True)),
             model=model,
-            size=sizes,
+            size=sizes + np.count_nonzero(included),
             **table,
             variables=variables,
             exact=every_size | (sizes == 0) | ((sizes == sizes[chosen]) & exhaustive),
@@ -147,11 +150,35 @@ class SubsetSelection:
             _scope=validation.title if validation else f"{regression.n_rows:,} rows{data.left_out}",
         )
 
-    def _search(self, regression: ReducedRegression) -> tuple[BestBySize, bool]:
-        """The subsets, and whether that of every size is proved the best."""
+    def _included(self, names: Sequence[str], data: Dataset) -> Mask:
+        """For each column, whether every subset must have it."""
+        included = np.zeros(len(names), bool)
+        if self.include is not None:
+            included[feature_positions("include", self.include, data)] = True
+        if self.max_size is not None and self.max_size < included.sum():
+            raise InputError(
+                f"{keyword('include')} names {included.sum():,} variables, which count towards "
+                f"{keyword('max_size', self.max_size)}. Raise it, or include fewer."
+            )
+        return included
+
+    def _search(self, regression: ReducedRegression, included: Mask) -> tuple[BestBySize, bool]:
+        """The subset for each number of variables beside the included ones, and whether every one
+        is proved the best."""
+        is_included = included[regression.variables]
+        others = regression.given(is_included)
+        most = None if self.max_size is None else self.max_size - int(included.sum())
+        best, every_size = self._search_freely(others, most)
+        members = np.tile(is_included, (len(best.members), 1))
+        members[:, ~is_included] = best.members
+        return best._replace(members=members, ranks=best.ranks + others.rank_given), every_size
+
+    def _search_freely(
+        self, regression: ReducedRegression, max_size: int | None
+    ) -> tuple[BestBySize, bool]:
         by_cv = self.criterion == "cv"
         criterion, deadline = "aic" if by_cv else self.criterion, self.started + self.max_seconds
-        search = SubsetFinder(regression, criterion, self.max_size, deadline)
+        search = SubsetFinder(regression, criterion, max_size, deadline)
         with one_blas_thread():
             best = search.stepwise(backward=self.search == "backward")
             if self.search != "exhaustive":
@@ -159,7 +186,9 @@ class SubsetSelection:
             search.prove(best, every_size=by_cv)
             return best, by_cv or (not self.inner and search.try_every_size(best))
 
-    def _cross_validate(self, validation: Validation, columns: Columns, sizes: Ints) -> Floats:
+    def _cross_validate(
+        self, validation: Validation, columns: Columns, included: Mask, sizes: Ints
+    ) -> Floats:
         """The error of each size. A split that cannot reach a size uses the nearest below."""
         splits, y, weights = validation.splits, validation.target, validation.data.design.weights
 
@@ -167,7 +196,7 @@ class SubsetSelection:
             rows = splits.train(split)
             train_weights = None if weights is None else weights[rows]
             regression = ReducedRegression.of(columns.take(rows), y[rows], train_weights)
-            best = self._search(regression)[0]
+            best = self._search(regression, included)[0]
             reached = np.flatnonzero(np.isfinite(best.scores))
             nearest = reached[np.searchsorted(reached, sizes, side="right") - 1]
             working = regression.coefficients(best.members[nearest])
@@ -179,12 +208,17 @@ class SubsetSelection:
         predictions = validation.read(np.hstack(list(by_split)))
         return np.array([validation.score(prediction).value for prediction in predictions])
 
-    def _check_enough_rows(self, regression: ReducedRegression) -> None:
+    def _check_enough_rows(self, regression: ReducedRegression, included: Mask) -> None:
         """Refuse data in which the criterion cannot tell one subset from another."""
         n, p = regression.n_rows, regression.n_columns
         if n < 3:
             raise InputError(
                 f"{keyword('X')} has {n} sample{'s' * (n > 1)}, too few to choose. Give 3 or more."
+            )
+        if included.any() and regression.given(included[regression.variables]).rank_given >= n - 1:
+            raise InputError(
+                f"The variables in {keyword('include')} fit all {n:,} rows exactly, which leaves "
+                "nothing to choose by. Include fewer."
             )
         if not regression.is_saturated or self.criterion == "cv":
             return

@@ -1,13 +1,18 @@
 """Splits in which training precedes testing, and equal times stay together."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
+from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Ints
 from refold.schemes.folds import holdout_sizes, k_fold
+from refold.schemes.origins import Origin, RollingPlan
 from refold.schemes.splits import Splits
 
 # Each split tests a fifth of a panel's groups. Like any number of folds it sets what is estimated,
@@ -41,30 +46,25 @@ def _times(design: Design) -> Labels:
     return design.time or Labels(positions, positions)
 
 
-def rolling(design: Design, n_splits: int, window: int | None, gap: int, seed: int) -> Splits:
-    """Test on each of the last `n_splits` equal stretches of time."""
-    count = _times(design).n_levels
-    if count - gap <= n_splits:
-        most = count - gap - 1
-        raise InputError(
-            f"There are {count:,} distinct times, too few for {n_splits:,} splits"
-            + (f" with a gap of {gap:,}. " if gap else ". ")
-            + (f"Use at most {most:,} splits." if most > 0 else "More times are needed.")
-        )
-    length = count // (n_splits + 1)
-    if count - n_splits * length <= gap:
-        length = (count - gap) // (n_splits + 1)
-    starts = count - length * np.arange(n_splits, 0, -1)
-    name = f"{n_splits:,} forward splits, {'sliding' if window else 'expanding'} window"
-    return _forward(design, starts, length, window or count, gap, seed, name)
+def rolling(design: Design, plan: RollingPlan, seed: int) -> Splits:
+    """Train up to each of several origins, and test on the stretch of time that follows."""
+    origins = plan.origins(_times(design))
+    name = f"{plan.n_splits:,} forward splits, {'sliding' if plan.window else 'expanding'} window"
+    splits = _forward(design, origins, seed, name)
+    if plan.horizon is None and plan.step is None:
+        return splits
+    n_tested = len(np.unique(np.concatenate([origin.tested for origin in origins])))
+    mean_length = np.mean([len(origin.tested) for origin in origins])
+    return replace(splits, n_horizons=round(n_tested / mean_length))
 
 
 def last_stretch(design: Design, test_size: float, train_size: float | None, seed: int) -> Splits:
     """One split, which tests on the latest times."""
     count = _times(design).n_levels
     n_test, n_train = holdout_sizes(count, test_size, train_size)
-    name = "a validation set of the latest times"
-    return _forward(design, np.array([count - n_test]), n_test, n_train, 0, seed, name)
+    start = count - n_test
+    origin = Origin.counted(range(start - n_train, start), range(start, count))
+    return _forward(design, [origin], seed, "a validation set of the latest times")
 
 
 def later_half(splits: Splits) -> Splits:
@@ -75,24 +75,27 @@ def later_half(splits: Splits) -> Splits:
     return Splits.of(splits.n_rows, tests, lambda j: splits.train(first + j), name, splits.notes)
 
 
-def _forward(
-    design: Design, starts: Ints, length: int, window: int, gap: int, seed: int, name: str
-) -> Splits:
-    """Test on `length` times from each start, and train on `window` times, `gap` earlier.
-
-    With groups, a split trains only on those that it does not test.
-    """
+def _forward(design: Design, origins: Sequence[Origin], seed: int, name: str) -> Splits:
+    """The splits at these origins. With groups, each trains only on those that it does not test."""
     times = _times(design)
 
-    def between(first: int, stop: int) -> Ints:
-        return times.order[times.bounds[max(first, 0)] : times.bounds[stop]]
+    def rows_at(positions: range) -> Ints:
+        return times.order[times.bounds[positions.start] : times.bounds[positions.stop]]
 
     def earlier(split: int) -> Ints:
-        return between(starts[split] - gap - window, starts[split] - gap)
+        return rows_at(origins[split].trained)
 
-    tests = [np.sort(between(start, start + length)) for start in starts]
+    def splits_of(training: Callable[[int], Ints], *notes: str) -> Splits:
+        pairs = zip(origins, tests, strict=True)
+        leads = [origin.leads[times.codes[test] - origin.tested.start] for origin, test in pairs]
+        return Splits.of(design.n_rows, tests, training, name, notes, np.concatenate(leads))
+
+    n_predictions = sum(len(rows_at(origin.tested)) for origin in origins)
+    remedy = f"Use fewer splits, or a shorter {keyword('horizon')}."
+    within_limit("The number of held-out predictions", n_predictions, STORED_VALUES, remedy)
+    tests = [np.sort(rows_at(origin.tested)) for origin in origins]
     if design.groups is None:
-        return Splits.of(design.n_rows, tests, earlier, name)
+        return splits_of(earlier)
     group, numbers = design.groups.codes, range(len(tests))
 
     def training(split: int) -> Ints:
@@ -112,4 +115,4 @@ def _forward(
             "Leave out groups to forecast the same groups, or time to predict new ones."
         )
     note = "Each split trains on earlier rows of groups other than those it tests."
-    return Splits.of(design.n_rows, tests, training, name, (note,))
+    return splits_of(training, note)

@@ -17,8 +17,9 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Ints
 from refold.schemes import folds, forward
+from refold.schemes.base_splitter import Splitter
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling, Splitter
+from refold.schemes.splitters import Holdout, KFold, LeaveOneOut, Rolling
 
 Pair = tuple[Ints, Ints]  # training rows and test rows
 

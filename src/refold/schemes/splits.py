@@ -26,6 +26,9 @@ class Splits:
     training: Callable[[int], Ints] | None = None
     name: str = "given splits"
     notes: tuple[str, ...] = ()
+    leads: Ints | None = None  # in time: how far each test row lies after the end of its training
+    # If a horizon was set, how many of them fit end to end into the tested times.
+    n_horizons: int | None = None
 
     @classmethod
     def of(cls, n_rows: int, tests: Sequence[Ints], *fields: Any, **named: Any) -> Self:

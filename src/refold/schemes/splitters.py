@@ -1,195 +1,21 @@
 """The public splitters, which work in refold and in scikit-learn."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
-from refold.data.containers import accept, as_array, is_pandas
-from refold.data.design import Design, resolve_design
+from refold.data.containers import is_pandas
+from refold.data.design import Design
+from refold.data.durations import count_or_duration
 from refold.data.errors import InputError, fraction, whole_number
 from refold.data.messages import keyword
-from refold.data.roles import role_column
-from refold.data.types import ColumnLike, Container, Ints
-from refold.engine.streams import Seed, resolve_seed
-from refold.plots.canvas import Axes
-from refold.plots.splits import plot_splits
+from refold.data.types import ColumnLike, Container
+from refold.engine.streams import Seed
 from refold.schemes import folds, forward
+from refold.schemes.base_splitter import Splitter
+from refold.schemes.origins import RollingPlan
 from refold.schemes.splits import Splits
-
-
-@dataclass(frozen=True, repr=False)
-class Splitter(ABC):
-    """A rule for splitting rows. A subclass holds its settings, and defines `_splits`.
-
-    `groups`, `strata` and `time` are arguments of `split`, or of the verb that is given `cv`.
-    """
-
-    def __post_init__(self) -> None:
-        # Drawn now, so that copies and repeated calls split alike.
-        object.__setattr__(self, "_seed", resolve_seed(getattr(self, "rng", 0)))
-
-    @abstractmethod
-    def _splits(self, design: Design, seed: int) -> Splits: ...
-
-    def splits(self, design: Design, seed: int | None = None) -> Splits:
-        """Split a design that has already been read, as refold's functions do.
-
-        Parameters
-        ----------
-        design : Design
-            The number of rows, and their groups, strata and times.
-        seed : int, optional
-            The seed, unless the splitter was given an `rng`.
-
-        Returns
-        -------
-        Splits
-            The training and test rows of every split.
-        """
-        if seed is None or getattr(self, "rng", None) is not None:
-            seed = vars(self)["_seed"]
-        return self._splits(design, seed)
-
-    def split(
-        self,
-        X: Container,
-        y: ColumnLike = None,
-        groups: ColumnLike = None,
-        *,
-        strata: ColumnLike = "auto",
-        time: ColumnLike = None,
-    ) -> Iterator[tuple[Ints, Ints]]:
-        """Give the training and test rows of each split.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-        y : column name or array, optional
-            The target, which matters only as the default for `strata`.
-        groups : column name, array or list of them, optional
-            Units that are never on both sides of a split.
-        strata : column name, array, list of them, "auto" or None, default "auto"
-            What to share out among the splits. "auto" takes `y` if it holds classes.
-        time : column name or array, optional
-            Training precedes testing in each split.
-
-        Returns
-        -------
-        iterator of (array, array)
-            For each split, the positions of its training rows and of its test rows.
-        """
-        splits = self.splits(self._design(X, y, groups, strata, time))
-        return ((splits.train(split), splits.test(split)) for split in range(len(splits)))
-
-    def get_n_splits(
-        self, X: Container = None, y: ColumnLike = None, groups: ColumnLike = None, **_: Any
-    ) -> int:
-        """Count the splits that the settings ask for.
-
-        Parameters
-        ----------
-        X, y, groups : optional
-            Not used. scikit-learn passes them.
-
-        Returns
-        -------
-        int
-            The number of splits, over all the repeats.
-        """
-        return getattr(self, "n_splits", 1) * getattr(self, "repeats", 1)
-
-    def get_metadata_routing(self) -> Any:
-        """Ask scikit-learn for the design, when its metadata routing is on.
-
-        Returns
-        -------
-        MetadataRequest
-            A request that `split` be given `groups`, `strata` and `time`.
-        """
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=type(self).__name__)
-        for role in ("groups", "strata", "time"):
-            request.split.add_request(param=role, alias=True)
-        return request
-
-    def plot(
-        self,
-        X: Container,
-        y: ColumnLike = None,
-        groups: ColumnLike = None,
-        *,
-        strata: ColumnLike = "auto",
-        time: ColumnLike = None,
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Draw which rows each split trains and tests on.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to split.
-        y : column name or array, optional
-            The target, which matters only as the default for `strata`.
-        groups : column name, array or list of them, optional
-            Units that are never on both sides of a split.
-        strata : column name, array, list of them, "auto" or None, default "auto"
-            What to share out among the splits. "auto" takes `y` if it holds classes.
-        time : column name or array, optional
-            Training precedes testing in each split.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        design = self._design(X, y, groups, strata, time)
-        splits = self.splits(design)
-        labels = design.held_out_units or design.strata
-        by = "time" if design.time else "group" if design.groups else "stratum" if labels else ""
-        order = np.arange(design.n_rows) if labels is None else labels.order
-        return plot_splits(splits.train, splits.test, len(splits), order, by, repr(self), ax)
-
-    def _design(
-        self, X: Container, y: ColumnLike, groups: ColumnLike, strata: ColumnLike, time: ColumnLike
-    ) -> Design:
-        X = accept("X", X)
-        if is_auto(strata):
-            strata = y if y is not None and _holds_classes(role_column(X, "y", y)[1]) else None
-        time = self._default_time(X) if time is None else time
-        return resolve_design(X, {}, {"groups": groups, "strata": strata, "time": time}, "raise")[0]
-
-    def _default_time(self, X: Container) -> ColumnLike:
-        """The times to go by when none are given."""
-        return None
-
-    def __repr__(self) -> str:
-        """The first setting, and by name any others that differ from their defaults."""
-        settings = []
-        for position, field in enumerate(fields(self)):
-            value = getattr(self, field.name)
-            if position == 0:
-                settings.append(repr(value))
-            elif value != field.default:
-                settings.append(f"{field.name}={value!r}")
-        return f"{type(self).__name__}({', '.join(settings)})"
-
-
-def is_auto(strata: ColumnLike) -> bool:
-    return isinstance(strata, str) and strata == "auto"
-
-
-def _holds_classes(y: Container) -> bool:
-    """Whether y is one column of labels or whole numbers."""
-    cells = as_array("y", y)
-    return cells.ndim == 1 and (cells.dtype.kind != "f" or bool((cells == cells.round()).all()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -239,7 +65,7 @@ class KFold(Splitter):
         if not design.is_series:
             return folds.k_fold(design, self.n_splits, self.repeats, seed)
         _only_once(self.repeats)
-        return forward.rolling(design, self.n_splits, None, 0, seed)
+        return forward.rolling(design, RollingPlan(self.n_splits), seed)
 
 
 @dataclass(frozen=True, repr=False)
@@ -341,15 +167,25 @@ class Rolling(Splitter):
     ----------
     n_splits : int, default 5
         The number of stretches to test on.
-    window : int, optional
-        How many of the latest distinct times to train on. By default, all.
-    gap : int, default 0
-        How many distinct times to leave out between training and testing.
+    window : int or duration, optional
+        How much of the latest past to train on. By default, all.
+    gap : int or duration, default 0
+        How much to leave out between training and testing.
+    horizon : int or duration, optional
+        How far ahead each split tests. By default it is `step`, or else the times are cut into
+        `n_splits` + 1 equal stretches.
+    step : int or duration, optional
+        How far each split lies after the one before. By default it is `horizon`.
 
     Notes
     -----
     This is evaluation on a rolling origin [1]_. The times are `time`, or else a pandas index of
-    dates, or else the order of the rows. Equal times stay together.
+    dates, or else the order of the rows. Equal times stay together, and the last split tests up to
+    the latest.
+
+    A whole number counts distinct times. A duration needs dates, and is a `timedelta` or a text
+    such as "30min", "12h", "28D", "4W", "3M" (months), "1Q" or "1Y". A split that would fall into a
+    hole in the data is skipped, and an earlier one is taken instead.
 
     References
     ----------
@@ -363,21 +199,30 @@ class Rolling(Splitter):
     ...     print(train, test)
     [0 1] [2 3]
     [0 1 2 3] [4 5]
+    >>> for train, test in refold.Rolling(2, window=2, horizon=3, step=1).split(list(range(8))):
+    ...     print(train, test)
+    [2 3] [4 5 6]
+    [3 4] [5 6 7]
     """
 
     n_splits: int = 5
-    window: int | None = None
-    gap: int = 0
+    window: int | str | timedelta | None = None
+    gap: int | str | timedelta = 0
+    horizon: int | str | timedelta | None = None
+    step: int | str | timedelta | None = None
 
     def __post_init__(self) -> None:
-        whole_number("n_splits", self.n_splits, 1)
-        whole_number("gap", self.gap, 0)
-        if self.window is not None:
-            whole_number("window", self.window, 1)
+        self._plan()  # refuses bad settings now
         super().__post_init__()
 
+    def _plan(self) -> RollingPlan:
+        given = {"window": self.window, "horizon": self.horizon, "step": self.step}
+        spans = {k: count_or_duration(k, span, 1) for k, span in given.items() if span is not None}
+        gap = count_or_duration("gap", self.gap, 0)
+        return RollingPlan(whole_number("n_splits", self.n_splits, 1), gap=gap, **spans)
+
     def _splits(self, design: Design, seed: int) -> Splits:
-        return forward.rolling(design, self.n_splits, self.window, self.gap, seed)
+        return forward.rolling(design, self._plan(), seed)
 
     def _default_time(self, X: Container) -> ColumnLike:
         return date_index(X)

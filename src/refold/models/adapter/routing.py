@@ -262,7 +262,8 @@ def _request_roles(model: Any, loop: Any, design: Design) -> dict[str, Ints]:
         raise refuse_crossed(loop)
     wanted = [role for role in roles if request(loop, role) is not False]
     loop.set_fit_request(**dict.fromkeys(wanted, True))
-    return {role: labels.codes for role, labels in roles.items() if _reached(model, role)}
+    arguments = design.as_arguments()
+    return {role: arguments[role] for role in roles if _reached(model, role)}
 
 
 def _reached(model: Any, alias: str) -> bool:

@@ -1,6 +1,6 @@
 """A regression reduced to one small matrix that serves every subset, and the criteria."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from refold.inference.variance import effective_count
 from refold.models import least_squares
 from refold.models.basis import Basis
 from refold.models.columns import Columns
-from refold.models.subset.kernels import Scoring
+from refold.models.subset.kernels import SPANNED, Scoring
 
 _EPSILON = float(np.finfo(float).eps)
 _INFLATION = 1e4  # cross-products are used if they lose no more than this factor of accuracy
@@ -37,6 +37,7 @@ class ReducedRegression:
     basis: Basis
     means: Floats  # of all the basis's terms and y
     lengths: Floats  # of the same, once centred and weighted
+    rank_given: int = 0  # of the variables that are in every subset, and so not among `rows`
 
     @classmethod
     def of(cls, columns: Columns, y: Floats, weights: Floats | None) -> "ReducedRegression":
@@ -69,6 +70,24 @@ class ReducedRegression:
         starts = np.append(starts, len(rows) - 1)
         return cls(rows, variables, starts, scales, exact**2, basis, means, lengths)
 
+    def given(self, included: Mask) -> "ReducedRegression":
+        """The regression on the other variables, once the `included` ones are fitted.
+
+        A subset here has the RSS that it has together with those (Frisch and Waugh, 1933).
+        """
+        if not included.any():
+            return self
+        widths = np.diff(self.starts)
+        is_fitted = np.append(included.repeat(widths), False)
+        _, singular, axes = np.linalg.svd(self.rows[is_fitted, :-1])
+        rank = int(np.count_nonzero(singular**2 > SPANNED))
+        rest = self.rows[~is_fitted]
+        rows = np.column_stack([rest[:, :-1] @ axes[rank:].T, rest[:, -1]])
+        # A column that the included ones span has only rounding left, which must not be fitted.
+        rows[:-1][np.square(rows[:-1]).sum(axis=1) <= SPANNED] = 0
+        starts, variables = np.append(0, widths[~included].cumsum()), self.variables[~included]
+        return replace(self, rows=rows, variables=variables, starts=starts, rank_given=rank)
+
     @property
     def n_rows(self) -> int:
         return len(self.weights)
@@ -89,7 +108,7 @@ class ReducedRegression:
     @property
     def is_saturated(self) -> bool:
         """Whether the full model passes through any y, and so says nothing of the noise."""
-        return self.rank >= self.n_rows - 1
+        return self.rank_given + self.rank >= self.n_rows - 1
 
     @property
     def least_rss(self) -> float:
@@ -99,13 +118,13 @@ class ReducedRegression:
     @property
     def _variance(self) -> float:
         """The full model's estimate of the noise, as a share of the total sum of squares."""
-        residual_df = self.n_rows - self.rank - 1
+        residual_df = self.n_rows - self.rank_given - self.rank - 1
         return max(self.least_rss, self.floor) / residual_df if residual_df > 0 else np.nan
 
     def scoring(self, criterion: str) -> Scoring:
         """The criterion in a form that rises with the RSS, for each rank that leaves a residual."""
         n = self.n_rows
-        k = np.arange(min(self.rank, max(n - 2, 0)) + 1.0)
+        k = self.rank_given + np.arange(min(self.rank, max(n - 2 - self.rank_given, 0)) + 1.0)
         if criterion == "cp":
             return Scoring(np.ones_like(k), 2 * k * self._variance, self.floor)
         if criterion == "adj_r2":

@@ -12,8 +12,9 @@ from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed
 from refold.models.adapter.parts import comes_from, parameters_of, parts
 from refold.procedures.validation.kinds import kind_of, point_632_plus
+from refold.schemes.base_splitter import is_auto
 from refold.schemes.splits import Splits
-from refold.schemes.splitters import LeaveOneOut, is_auto
+from refold.schemes.splitters import LeaveOneOut
 from refold.scoring.metrics import Metric, NamedMetric
 
 

@@ -24,9 +24,10 @@ from refold.procedures.validation.cautions import score_notes
 from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, kind_of
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
 from refold.procedures.validation.refit import Attempt, Refit
+from refold.schemes.base_splitter import is_auto
 from refold.schemes.resolve import adapted, resolve_splits
 from refold.schemes.splits import Reference, Splits, unseen_classes
-from refold.schemes.splitters import date_index, is_auto
+from refold.schemes.splitters import date_index
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metric_lookup import positive_class, resolve_metrics
 from refold.scoring.metrics import Metric
