@@ -1,0 +1,74 @@
+"""What the shortcuts for scikit-learn's iterative solvers share.
+
+Such a solver only approaches the optimum. A shortcut gives the optimum itself, which is the answer
+of refitting only if the user's model gets there. One real fit shows whether it does.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from refold.data.errors import is_real_number
+from refold.data.types import Floats
+from refold.models.adapter.many_fits import Failure, Refitter
+from refold.shortcuts.contract import Declined, Job, checked_steps, steps_of
+
+# A real fit counts as at the optimum if its linear predictor is off by this share of its spread.
+# The error of a score is of the second order in it, and so near 1e-4 of the score.
+_NEAR = 0.01
+STOPS_SHORT = "the model's solver stops short of the optimum"
+
+
+class Scaling(NamedTuple):
+    """What the scalers before a model do to each column, from the training rows."""
+
+    centres: bool
+    scales: bool
+
+
+def read_scaler(candidate: Any) -> tuple[Any, Scaling]:
+    """A candidate's model and its scaling. It declines any other step than StandardScaler."""
+    *scalers, model = checked_steps(candidate, [StandardScaler])
+    centres = any(scaler.with_mean for scaler in scalers)
+    return model, Scaling(centres, any(scaler.with_std for scaler in scalers))
+
+
+def logistic_penalty(model: Any) -> tuple[float, float]:
+    """A LogisticRegression's share of L1 and its C, which is infinite if it has no penalty.
+
+    The deprecated `penalty`, where it is given, overrules `l1_ratio` and `C`.
+    """
+    named = getattr(model, "penalty", "deprecated")
+    ratios = {None: 0, "l2": 0, "l1": 1, "elasticnet": model.l1_ratio}
+    ratios["deprecated"] = 0 if model.l1_ratio is None else model.l1_ratio
+    ratio = ratios.get(named) if isinstance(named, str | None) else None
+    if not (is_real_number(ratio) and 0 <= ratio <= 1 and is_real_number(model.C) and model.C > 0):
+        raise Declined("the penalty's settings are not valid")
+    if named is None or np.inf == model.C:
+        return 0.0, np.inf
+    return float(ratio), float(model.C)
+
+
+def real_fit(job: Job, candidate: int, split: int) -> Any:
+    """The candidate fitted to a split. It declines if that fails, so that refits report why."""
+    refitter = Refitter(job.candidates[candidate], seed=0)
+    fitted = refitter.attempt(refitter.fit, job.data, job.splits.train(split))
+    if isinstance(fitted, Failure):
+        raise Declined("a split cannot be fitted") from fitted.error
+    return fitted
+
+
+def has_converged(fitted: Any) -> bool:
+    """Whether a fit's solver stopped by its own rule, and not for want of iterations."""
+    model = steps_of(fitted)[-1]
+    return bool(np.max(model.n_iter_) < model.max_iter)
+
+
+def is_near(real: Floats, optimal: Floats, least_spread: float) -> bool:
+    """Whether a real fit's linear predictor is that of the optimum. Rows lie along the first axis.
+
+    `least_spread` stands in for the spread of a predictor that is almost constant.
+    """
+    spread = np.sqrt(np.mean((optimal - optimal.mean(axis=0)) ** 2))
+    return bool(np.sqrt(np.mean((real - optimal) ** 2)) <= _NEAR * max(spread, least_spread))
