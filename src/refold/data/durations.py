@@ -85,7 +85,7 @@ def _of_text(text: str) -> Duration | None:
 def _of_timedelta(value: object) -> Duration | None:
     """A `timedelta` of Python or pandas, in the largest unit that divides it."""
     for unit, seconds in _SECONDS.items() if isinstance(value, timedelta) else ():
-        count, rest = divmod(value, timedelta(seconds=seconds))  # type: ignore[call-overload,operator]
+        count, rest = divmod(value, timedelta(seconds=seconds))  # type: ignore[operator]
         if not rest:
             return Duration(int(count), unit)
     return None
