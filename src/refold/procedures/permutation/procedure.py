@@ -13,7 +13,8 @@ from refold.data.errors import InputError
 from refold.data.messages import keyword, tagged
 from refold.data.types import Floats
 from refold.inference.interval import Interval
-from refold.inference.pvalues import Tail, benjamini_hochberg, holm, turned
+from refold.inference.multiplicity import adjusted_pvalues
+from refold.inference.pvalues import Tail, turned
 from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
@@ -92,8 +93,7 @@ def _counted(
     result = results[0] if len(results) == 1 else _joined(results)
     if adjust is None:
         return result
-    adjusted: Any = (holm if adjust == "holm" else benjamini_hochberg)(np.ravel(result.pvalue))
-    return replace(result, pvalue_adjusted=adjusted)
+    return replace(result, pvalue_adjusted=adjusted_pvalues(np.ravel(result.pvalue), adjust))
 
 
 def _side(statistic: TestStatistic, settings: Settings, observations: Observations) -> str:

@@ -13,7 +13,7 @@ from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.interval import Interval
-from refold.inference.pvalues import holm
+from refold.inference.multiplicity import adjusted_pvalues
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
@@ -148,9 +148,7 @@ def compare_models(
         if name != baseline:
             differences.append([difference(*pair, level) for pair in pairs] or missing)
     gap, low, high, pvalue = np.moveaxis(np.array(differences), -1, 0)
-    adjusted, is_tested = pvalue.copy(), [name in scores for name in others]
-    if any(is_tested):
-        adjusted[is_tested] = np.apply_along_axis(holm, 0, pvalue[is_tested])
+    adjusted = np.apply_along_axis(adjusted_pvalues, 0, pvalue, "holm")
 
     best = min(scores, key=lambda name: scores[name][0].loss)
     notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
