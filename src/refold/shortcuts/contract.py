@@ -1,5 +1,6 @@
 """What a shortcut is given, and what it must return: for splits, and for resamples."""
 
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -74,6 +75,13 @@ class Job:
     def on_threads(self, task: Callable[[int], T], count: int, **chunking: Any) -> Iterator[T]:
         """`task(0)` to `task(count - 1)`, in order. `chunking` is as `fit_many` takes it."""
         return fit_many(task, count, n_jobs=self.n_jobs, on_threads=True, **chunking)
+
+
+def is_among(kind: type, models: Collection[str]) -> bool:
+    """Whether the type is exactly one of these, which are given as "module:Class"."""
+    # A module that is not imported yet cannot have made the user's model.
+    named = (model.split(":") for model in models)
+    return any(getattr(sys.modules.get(module), name, None) is kind for module, name in named)
 
 
 def steps_of(candidate: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 Models and code are both given by name, so that a job imports only the shortcut that it uses.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
@@ -14,7 +13,7 @@ import numpy as np
 from refold.data.types import Array, Floats
 from refold.models.adapter.routing import is_weighted, request
 from refold.shortcuts import contract
-from refold.shortcuts.contract import Declined, Elsewhere, Job, Shortcut, steps_of
+from refold.shortcuts.contract import Declined, Elsewhere, Job, Shortcut, is_among, steps_of
 
 Offer = Literal["held_out", "resampled", "gcv"]
 T = TypeVar("T")
@@ -116,11 +115,8 @@ def _shared_model_type(job: Job) -> type:
 def _families(offer: Offer, model_type: type) -> Iterator[ShortcutFamily]:
     """The families that make this offer for the type, in the order of the table."""
     for family in FAMILIES.values():
-        for model in family.models if getattr(family, offer) else ():
-            module, name = model.split(":")
-            # A module that is not imported yet cannot have made the user's model.
-            if getattr(sys.modules.get(module), name, None) is model_type:
-                yield family
+        if getattr(family, offer) and is_among(model_type, family.models):
+            yield family
 
 
 def _first(offer: Offer, model_type: type, reason: str, use: Callable[[Any], T]) -> T:

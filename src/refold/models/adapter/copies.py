@@ -14,6 +14,7 @@ from refold.schemes.resolve import seeded_splitter
 # The boosting libraries take a seed under several names, and may refuse two at once.
 _SEED_NAMES = ("random_state", "random_seed", "seed")
 _BOOSTERS = {"LGBMModel", "XGBModel", "CatBoost"}
+_KEYWORD_STORES = ("_other_params", "kwargs", "_init_params")  # where those three keep settings
 
 
 def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
@@ -37,9 +38,19 @@ def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
     return model
 
 
+def flat_settings(model: Any) -> dict[str, Any]:
+    """An unfitted model's settings by name. This is much quicker than `get_params`."""
+    settings = dict(getattr(model, "__dict__", {"identity": id(model)}))
+    if _BOOSTERS & _ancestors(model):
+        settings.pop("_object", None)  # where CatBoost will keep its trees
+        for name in _KEYWORD_STORES:
+            settings |= settings.pop(name, None) or {}
+    return settings
+
+
 def settings_key(model: Any, apart_from: Collection[str] = ()) -> Hashable:
     """A key that is equal for unfitted models only if they differ in no other settings."""
-    settings = getattr(model, "__dict__", {"identity": id(model)}).items()
+    settings = flat_settings(model).items()
     kind: type = type(model)
     return kind, tuple((name, _key(value)) for name, value in settings if name not in apart_from)
 

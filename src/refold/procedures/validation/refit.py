@@ -1,9 +1,10 @@
 """The general path of cross-validation, which fits every candidate on every split."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
@@ -27,23 +28,35 @@ from refold.models.adapter.predictor import Predictor
 from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
 from refold.scoring.scorers import UserMetric
-from refold.shortcuts.contract import Job
+from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.prefixes.ladders import LargestFit, Rung, SmallerFit, find_rungs
 
 Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
 
 _ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
 
 
-class _Stage(NamedTuple):
+@dataclass(eq=False)
+class _Stage:
     """A step of a pipeline, and the training and test data that leave it."""
 
     step: Any
     train: Dataset
     tests: list[Container]  # one for each call of `predict`
+    largest: LargestFit | None = None  # of the next steps, the last fit that serves smaller ones
+
+    def largest_for(self, rung: Rung | None) -> LargestFit | None:
+        """The kept fit, if it serves this rung. Otherwise it is let go, since it may be large."""
+        if self.largest and not self.largest.serves(rung):
+            self.largest = None
+        return self.largest
 
 
 class Refit:
-    """Fits seeded candidates to each split. Leading steps that they share are fitted once."""
+    """Fits seeded candidates to each split.
+
+    Leading steps that they share are fitted once, and so are steps that differ only in size.
+    """
 
     def __init__(self, job: Job, metrics: Sequence[Metric], classes: Array | None, seed: int):
         candidates, data = job.candidates, job.data
@@ -58,6 +71,8 @@ class Refit:
             active_steps(model) if type(model) is Pipeline and not self._scores_models else [model]
             for model in candidates
         ]
+        self._rungs, self.obstacles = find_rungs(self._steps, self._scores_models)
+        self.shared: set[str] = set()  # what the sizes count, where one fit has served several
         self._failed: set[int] = set()  # candidates that are not tried again
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
         # test rows alone, and so must users' code, which may let one row's output depend on others.
@@ -72,13 +87,17 @@ class Refit:
         """Each candidate's held-out predictions, or its failure in the earliest split."""
         count, batches = len(self._refitters), self._batches()
 
-        def fit_one(item: int) -> dict[int, Attempt]:
+        def fit_one(item: int) -> tuple[dict[int, Attempt], set[str], set[str]]:
             split, batch = divmod(item, len(batches))
-            return self._fit_batch(split, batches[batch])
+            # Another process has sets of its own.
+            return self._fit_batch(split, batches[batch]), self.shared, self.obstacles
 
         by_split: list[list[Prediction]] = [[] for _ in range(count)]
         failures: dict[int, Failure] = {}
-        for outcomes in fit_many(fit_one, len(self.splits) * len(batches), n_jobs=self.n_jobs):
+        fits = fit_many(fit_one, len(self.splits) * len(batches), n_jobs=self.n_jobs)
+        for outcomes, shared, obstacles in fits:
+            self.shared |= shared
+            self.obstacles |= obstacles
             for candidate, outcome in outcomes.items():
                 if isinstance(outcome, Failure):
                     failures.setdefault(candidate, outcome)
@@ -88,6 +107,13 @@ class Refit:
                 break
         return [failures.get(each) or self._joined(by_split[each]) for each in range(count)]
 
+    def path(self, reason: Declined) -> str:
+        """How the candidates were fitted, given why no algebra served them."""
+        if self.shared:
+            parts = " and of ".join(sorted(self.shared))
+            return f"prefix shortcut (one fit for every number of {parts})"
+        return f"refitting ({min(self.obstacles, default=reason)})"
+
     def _joined(self, by_split: list[Prediction]) -> Prediction:
         """A candidate's predictions, with those of the reference unless some split gave none."""
         joined, tables = Prediction.joined(by_split), [p.reference for p in by_split if p.reference]
@@ -96,15 +122,24 @@ class Refit:
         return replace(joined, reference=Prediction.joined(tables))
 
     def _batches(self) -> list[list[int]]:
-        """Sets of candidates for one worker, with those that share steps side by side."""
-        numbers: dict[int, int] = {}  # of the distinct steps, by their identity
-        chains = [[numbers.setdefault(id(s), len(numbers)) for s in steps] for steps in self._steps]
+        """Sets of candidates for one worker: those that share fits side by side, largest first."""
+        numbers: dict[Hashable, int] = {}  # of the distinct fits: a ladder, or else one very step
+
+        def place(step: Any, rung: Rung | None) -> tuple[int, int]:
+            number = numbers.setdefault(rung.ladder if rung else id(step), len(numbers))
+            return number, -rung.size if rung else 0
+
+        chains = [list(map(place, *pair)) for pair in zip(self._steps, self._rungs, strict=True)]
         order = sorted(range(len(chains)), key=chains.__getitem__)
         # Splitting the candidates repeats the shared steps, so only workers justify it.
         if len(numbers) < sum(map(len, chains)) and self.n_jobs in (None, 1):
             return [order]
-        n_batches = min(len(order), math.ceil(_ENOUGH_ITEMS / len(self.splits)))
-        return [batch.tolist() for batch in np.array_split(order, n_batches)]
+        # Not even they justify parting a ladder of models, whose one fit is all the work.
+        ladders = [rungs[-1] and rungs[-1].ladder for rungs in self._rungs]
+        runs = [list(run) for _, run in groupby(order, lambda each: ladders[each] or each)]
+        n_batches = min(len(runs), math.ceil(_ENOUGH_ITEMS / len(self.splits)))
+        shares = np.array_split(np.arange(len(runs)), n_batches)
+        return [[each for run in share for each in runs[run]] for share in shares]
 
     def _fit_batch(self, split: int, batch: list[int]) -> dict[int, Attempt]:
         batch, test = [each for each in batch if each not in self._failed], self.splits.test(split)
@@ -145,17 +180,42 @@ class Refit:
         self, candidate: int, split: int, stages: list[_Stage], asked: list[Ints]
     ) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
-        *leading, last = self._steps[candidate]
+        (*leading, last), rungs = self._steps[candidate], self._rungs[candidate]
         for depth, step in enumerate(leading, start=1):
             if depth >= len(stages) or stages[depth].step is not step:
-                _, train, tests = stages[depth - 1]
-                transformer, train = fresh_copy(step), replace(train, X=shielded(step, train.X))
-                train = replace(train, X=fit_transform(transformer, train, self.seed))
-                tests = [transformer.transform(test) for test in shielded(step, tests)]
-                stages[depth:] = [_Stage(step, train, tests)]
-        _, train, tests = stages[len(leading)]
-        fitted = fit(fresh_copy(last), train, self.seed)
-        return self._prediction(fitted, shielded(last, tests), asked, split)
+                stages[depth:] = [self._next_stage(stages[depth - 1], step, rungs[depth - 1])]
+        stage, rung = stages[len(leading)], rungs[-1]
+        if not (largest := stage.largest_for(rung)):
+            fitted = fit(fresh_copy(last), stage.train, self.seed)
+            if not (largest := self._keep(stage, rung, fitted)):
+                return self._prediction(fitted, shielded(last, stage.tests), asked, split)
+        assert rung is not None
+        return self._prediction(SmallerFit(largest, rung.size), stage.tests, asked, split)
+
+    def _next_stage(self, stage: _Stage, step: Any, rung: Rung | None) -> _Stage:
+        train = replace(stage.train, X=shielded(step, stage.train.X))
+        if (largest := stage.largest_for(rung)) and rung:
+            transformer, X = largest.transformer(rung.size, train.X)
+        else:
+            transformer = fresh_copy(step)
+            X = fit_transform(transformer, train, self.seed)
+            self._keep(stage, rung, transformer, X)
+        tests = [transformer.transform(test) for test in shielded(step, stage.tests)]
+        return _Stage(step, replace(train, X=X), tests)
+
+    def _keep(
+        self, stage: _Stage, rung: Rung | None, fitted: Any, transformed: Container = None
+    ) -> LargestFit | None:
+        """Keep a fit to the stage's data, if it can stand for the smaller ones on its ladder."""
+        if rung is None:
+            return None
+        if obstacle := rung.family.fitted_obstacle(fitted, rung.size):
+            self.obstacles.add(obstacle)
+            return None
+        if rung.size > min(rung.sizes):
+            self.shared.add(rung.family.parts)
+        stage.largest = LargestFit(rung, fitted, transformed)
+        return stage.largest
 
     def _prediction(
         self, model: Any, tests: list[Container], asked: list[Ints], split: int

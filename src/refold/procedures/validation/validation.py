@@ -168,7 +168,8 @@ class Validation:
         outcome = outcome._replace(has_reference=job.reference is not None)
         if self.kind.blend is None:
             return outcome
-        both = zip(outcome.predictions, self._refit(self._apparent._job(candidates)), strict=True)
+        apparent = self._refit(self._apparent._job(candidates)).predict()
+        both = zip(outcome.predictions, apparent, strict=True)
         return outcome._replace(predictions=[_with_apparent(*pair) for pair in both])
 
     def _served(self, job: Job) -> tuple[list[Served], Declined | None]:
@@ -190,9 +191,10 @@ class Validation:
         notes = [note for part in parts for note in part.shortcut.notes]
         if refusal is not None:
             rest = [each for each in range(count) if each not in served]
-            found.update(zip(rest, self._refit(job.only(rest)), strict=True))
+            refit = self._refit(job.only(rest))
+            found.update(zip(rest, refit.predict(), strict=True))
             path += f" for {len(served):,} of {count:,} candidates, then " if served else ""
-            path += f"refitting ({refusal})"
+            path += refit.path(refusal)
             notes += refusal.notes
         predictions = [found[each] for each in range(count)]
         return Outcome(predictions, path, tuple(dict.fromkeys(notes)), served)
@@ -245,8 +247,8 @@ class Validation:
                 reference = None
         return Job(candidates, self.data, self.splits, self.n_jobs, reference)
 
-    def _refit(self, job: Job) -> list[Attempt]:
-        return Refit(job, self.metrics, self.classes, self.seed).predict()
+    def _refit(self, job: Job) -> Refit:
+        return Refit(job, self.metrics, self.classes, self.seed)
 
     def read(self, outputs: Floats) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions."""
