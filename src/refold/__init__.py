@@ -22,6 +22,7 @@ _EXPORTS = {
     "data.errors": ["InputError"],
     "examples": ["load_example"],
     "inference.interval": ["Interval"],
+    "models.glm.estimator": ["GLM"],
     "models.linear": ["Linear"],
     "models.spline.estimator": ["SmoothingSpline"],
     "results.bagging": ["BaggingResult"],
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from refold.data.errors import InputError as InputError
     from refold.examples import load_example as load_example
     from refold.inference.interval import Interval as Interval
+    from refold.models.glm.estimator import GLM as GLM
     from refold.models.linear import Linear as Linear
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bagging import BaggingResult as BaggingResult

@@ -10,6 +10,8 @@ IntervalMethod = Literal["auto", "percentile", "basic", "normal", "bca", "studen
 Resampling = Literal["pairs", "residual", "wild"]
 BlockKind = Literal["circular", "moving", "stationary"]
 
+Family = Literal["gaussian", "binomial", "poisson", "gamma"]
+
 Sidedness = Literal["two-sided", "less", "greater"]
 Alternative = Literal["two-sided", "absolute", "doubled", "less", "greater"]
 Adjustment = Literal["maxT", "holm", "bh"]

@@ -1,6 +1,6 @@
 """The features, target and design that every verb about a model starts from."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,9 +63,13 @@ def resolve_dataset(
     *,
     nan_policy: str = "raise",
     allow_missing_features: bool = False,
+    columns: Collection[Hashable] | None = None,
     **roles: ColumnLike,
 ) -> Dataset:
-    """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights."""
+    """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights.
+
+    The features are the `columns`, or by default all those that have no other role.
+    """
     X = containers.accept(_X, X)
     if y is None:
         raise InputError(f"{_Y} is missing. Give the target's values, or the name of its column.")
@@ -74,7 +78,10 @@ def resolve_dataset(
         target = target[column_names(target)[0]]
     same_rows({_X: X, what: target, **role_columns(X, roles)})
 
-    features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
+    if columns is None:
+        features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
+    else:
+        features = _features(without(X, [key for key in column_names(X) if key not in columns]))
     used = {_X: features}
     if is_table(features):
         used = {in_column(_X, name): features[name] for name in column_names(features)}

@@ -10,6 +10,8 @@ FOLD_PRODUCTS = 50_000_000  # folds × terms², on partitioned data: 400 MB
 CANDIDATES = 100_000
 EXPRESSION_LENGTH = 10_000
 EXPRESSION_DEPTH = 100
+FORMULA_LENGTH = 100_000
+FORMULA_TERMS = 50_000  # its products, and the columns of its matrix
 
 
 def within_limit(what: str, size: int, limit: int, remedy: str) -> None:

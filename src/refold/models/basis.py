@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from refold.data.errors import InputError, in_column, whole_number
+from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
@@ -26,6 +27,19 @@ class Indicators:
     levels: Array
     shares: Floats  # a row with an unknown level gets these in place of zeros and ones
     first: int = 1  # the first level that has a column: an intercept stands in for level 0
+
+    @classmethod
+    def of(cls, column: str, labels: Labels, shares: Floats, refuses_id: bool = True) -> Self:
+        """The indicators of the levels that have weight, given each row's share of the weight."""
+        if refuses_id and is_id(labels):
+            raise InputError(
+                f"{in_column(keyword('X'), column)} has {labels.n_levels:,} different texts in "
+                f"{len(shares):,} rows, so it names the rows and cannot predict new ones. Leave it "
+                "out, or convert it to numbers if it holds them."
+            )
+        totals: Array = np.bincount(labels.codes, shares)
+        seen = np.flatnonzero(totals)
+        return cls(labels.levels[seen], totals[seen])
 
     def __len__(self) -> int:
         return len(self.levels) - self.first
@@ -70,17 +84,10 @@ class Basis:
         x = columns.numeric
         weights = np.ones(len(x)) if weights is None else weights
         shares = weights / weights.sum()
-        text = {}
-        for position, labels in columns.text.items():
-            if degree and is_id(labels):
-                raise InputError(
-                    f"{in_column(keyword('X'), columns.names[position])} has {labels.n_levels:,} "
-                    f"different texts in {len(x):,} rows, so it names the rows and cannot predict "
-                    "new ones. Leave it out, or convert it to numbers if it holds them."
-                )
-            totals: Array = np.bincount(labels.codes, shares)
-            seen = np.flatnonzero(totals)
-            text[position] = Indicators(labels.levels[seen], totals[seen])
+        text = {
+            position: Indicators.of(columns.names[position], labels, shares, refuses_id=degree > 0)
+            for position, labels in columns.text.items()
+        }
         basis = cls(columns.names, *_centres_and_spreads(x, shares), text, Terms([]))
         if degree <= 1:
             return basis.with_powers(degree)
@@ -180,6 +187,8 @@ class Basis:
     def expand(self, columns: Columns) -> Floats:
         """The design matrix of the working terms, without a column for the intercept."""
         x, all_codes = self.split(columns)
+        if not self.terms.is_hierarchy:
+            return self._any_products(x, all_codes)
         if not self.text or not self.terms:
             return self.numeric_terms(x)
         remedy = "Merge rare levels, or leave out the text column that has the most."
@@ -190,6 +199,23 @@ class Basis:
             rows = np.flatnonzero(is_plain & (self.sources == position))
             self.text[position].write(codes, values, rows)
         return self.terms.multiply(values).T
+
+    def _any_products(self, x: Floats, all_codes: list[Ints]) -> Floats:
+        """The design matrix of terms whose divisors need not be terms."""
+        remedy = "Put a column with many levels after | in a formula, as a fixed effect."
+        width = len(self.terms) + len(self._origins) if self.text else 0
+        within_limit("Rows × levels", len(x) * width, 2 * INDICATORS, remedy)
+        encoded = list(x.T)
+        for indicators, codes in zip(self.text.values(), all_codes, strict=True):
+            block = np.empty((len(indicators), len(x)))
+            indicators.write(codes, block, np.arange(len(block)))
+            encoded += list(block)
+        values = _room_for(self.terms, len(x))
+        for row, term in zip(values, self.terms.products, strict=True):
+            row[:] = encoded[term[0]] if term else 1
+            for column in term[1:]:
+                row *= encoded[column]
+        return values.T
 
     def numeric_terms(self, x: Floats) -> Floats:
         """The terms of the standardised numeric columns. No interaction may involve text."""

@@ -42,6 +42,8 @@ class ModelFamily:
 
     # It makes its terms with a `Basis`, and has Linear's `basis_`, `working_coef_` and `adopt`.
     has_basis: bool = False
+    # It is a GLM, which makes its own matrix, and knows which coefficients have no estimate.
+    has_formula: bool = False
     # What shrinks its coefficients, in words such as "C=1", or None if nothing does.
     penalty: Callable[[Any], str | None] = _penalty_setting
     # Whether its likelihood, of classes or of counts, can lack a maximum.
@@ -64,6 +66,11 @@ _TREE = ModelFamily(is_tree=True, has_subclasses=False)
 # By package and class name, so that looking a model up imports nothing.
 MODEL_FAMILIES = {
     "refold.Linear": ModelFamily(has_basis=True),
+    "refold.GLM": ModelFamily(
+        has_formula=True,
+        can_separate=lambda fitted: fitted.distribution.can_separate,
+        penalty_weight=lambda fitted, _: fitted.alpha,
+    ),
     "sklearn.BayesianRidge": _BAYESIAN,
     "sklearn.ARDRegression": _BAYESIAN,
     "sklearn.LogisticRegression": _LOGISTIC,

@@ -18,12 +18,14 @@ Term = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The terms beside the intercept. Each comes after all the terms that divide it.
+    """The terms beside the intercept.
 
-    Since the divisors of a term are terms too, centring a column changes no fitted value.
+    In a hierarchy, each comes after all the terms that divide it, so that centring a column changes
+    no fitted value. A formula's terms are any products at all, of columns that are not centred.
     """
 
     products: list[Term]
+    is_hierarchy: bool = True
 
     @staticmethod
     @lru_cache(32)  # every refit of a model asks for the same terms
@@ -46,7 +48,7 @@ class Terms:
         return len(self.products)
 
     def take(self, kept: Mask) -> "Terms":
-        return Terms(list(compress(self.products, kept)))
+        return Terms(list(compress(self.products, kept)), self.is_hierarchy)
 
     @cached_property
     def degrees(self) -> Ints:

@@ -164,9 +164,14 @@ def parse(expression: str, any_setting: bool = False) -> Node:
 
 def parse_condition(text: str) -> Node:
     """The tree of a condition on each row, as `where=` takes it."""
-    parser = _Parser(text, noun="condition")
+    return parse_rowwise(text, "condition")
+
+
+def parse_rowwise(text: str, noun: str) -> Node:
+    """The tree of an expression that has a value in each row. Messages call it by `noun`."""
+    parser = _Parser(text, noun=noun)
     tree = parser.whole()
-    parser.check(tree, depth=0, inside="a condition")
+    parser.check(tree, depth=0, inside=f"a {noun}")
     return tree
 
 

@@ -8,6 +8,7 @@ An estimator asks for the design by naming it in its signature:
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from refold.data.values import numbers
 from refold.engine.interrupts import interruptible
 from refold.models.adapter import routing
 from refold.models.adapter.copies import seeded
+from refold.models.adapter.formulas import formula_dataset, has_formula, refuse_hidden_response
 from refold.models.adapter.inputs import naming_text
 from refold.models.adapter.parts import (
     active_steps,
@@ -39,6 +41,7 @@ from refold.models.adapter.parts import (
     parts,
     settings,
 )
+from refold.models.families import family_of
 
 _TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leave X as it is
 # scikit-learn's classes with these words in their names may pick columns by name.
@@ -55,12 +58,14 @@ def check_model(model: Any, argument: str = "model") -> None:
     if not all(hasattr(type(model), name) or hasattr(model, name) for name in needed):
         raise InputError(
             f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
-            "that can fit and predict, such as refold.Linear()."
+            'that can fit and predict, such as refold.Linear(), or a formula such as "y ~ x".'
         )
 
 
 def model_name(model: Any) -> str:
     steps = getattr(model, "steps", None)
+    if family_of(model).has_formula and isinstance(model.formula, str):
+        return " ".join(model.formula.split()) + f" ({model.family})" * (model.family != "gaussian")
     return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
 
 
@@ -70,10 +75,13 @@ def dataset_for(
     """The checked data. Missing features stay if all the models can take them."""
     for model in models:
         check_model(model)
+        refuse_hidden_response(model)
     if len({is_classifier(model) for model in models}) > 1:
         raise InputError("The models mix classifiers and regressors. Give models of one kind.")
     allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
-    data = resolve_dataset(X, y, nan_policy=nan_policy, allow_missing_features=allow, **roles)
+    resolve = partial(resolve_dataset, nan_policy=nan_policy, allow_missing_features=allow, **roles)
+    has_formulas = any(map(has_formula, models))
+    data = formula_dataset(models, X, y, roles, resolve) if has_formulas else resolve(X, y)
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
     if not is_classifier(models[0]):

@@ -37,14 +37,23 @@ class Likelihood:
     weights: Floats
     n_classes: int  # 0 for counts
     power: float  # the variance of a count is in proportion to this power of its mean
+    offset: Floats | None = None  # added to each row's linear predictor
 
     @classmethod
-    def of(cls, last: Any, whitened: WhitenedDesign, y: Array) -> "Likelihood":
+    def of(
+        cls, last: Any, whitened: WhitenedDesign, y: Array, offset: Floats | None = None
+    ) -> "Likelihood":
         classes, weights = getattr(last, "classes_", ()), whitened.weights
         if getattr(last, "class_weight", None):
             weights = weights * compute_sample_weight(last.class_weight, y)
         y, weights = np.searchsorted(classes, y) if len(classes) else y, weights / weights.mean()
-        return cls(whitened.unweighted(), y, weights, len(classes), getattr(last, "power", 1))
+        power = getattr(last, "power", 1)
+        return cls(whitened.unweighted(), y, weights, len(classes), power, offset)
+
+    def linear(self, point: Floats) -> Floats:
+        """The linear predictors, as (classes, rows); one row serves two classes, or counts."""
+        linear = point.reshape(-1, len(self.rows)) @ self.rows
+        return linear if self.offset is None else linear + self.offset
 
     def constraints(self, rows: Ints | slice = slice(None)) -> Floats:
         """The rows z such that a step w lowers no row's likelihood, however long, if z·w >= 0."""
@@ -62,7 +71,7 @@ class Likelihood:
 
     def _by_row(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's negative log-likelihood, its derivative, and that derivative's variance."""
-        linear = point.reshape(-1, len(self.rows)) @ self.rows
+        linear = self.linear(point)
         if self.n_classes:
             free = len(linear)
             logs = log_softmax(np.vstack([0 * linear, linear]) if free == 1 else linear, axis=0)
@@ -179,7 +188,7 @@ def logistic_covariance(likelihood: Likelihood, point: Floats) -> Floats | None:
     It is the inverse of the curvature, in a sandwich since the weights are sampling weights. There
     is none if the likelihood is all but flat in some direction.
     """
-    rows, chances = likelihood.rows, expit(point @ likelihood.rows)
+    rows, chances = likelihood.rows, expit(likelihood.linear(point)[0])
     weighted = rows * (likelihood.weights * chances * (1 - chances))
     sizes, axes = np.linalg.eigh(weighted @ rows.T)
     if not sizes[0] > SINGULAR * sizes[-1]:

@@ -56,7 +56,9 @@ def with_last_step(fitted: Any, last: Any) -> Any:
 
 def keep_categories(template: Any, fitted: Any) -> None:
     """Fix the template's encoders to the categories of the whole data, so baselines never move."""
-    if isinstance(template, OneHotEncoder | OrdinalEncoder):
+    if family_of(template).has_formula:
+        template.keep_coding(fitted)
+    elif isinstance(template, OneHotEncoder | OrdinalEncoder):
         template.set_params(categories=list(fitted.categories_))
     elif isinstance(template, Pipeline):
         for (_, step), (_, fitted_step) in zip(template.steps, fitted.steps, strict=True):
@@ -100,6 +102,8 @@ def has_intercept(last: Any) -> bool:
 
 def _reported(last: Any) -> Floats:
     """`intercept_` and `coef_` side by side, with a row for each class if there are over two."""
+    if family_of(last).has_formula:
+        return last.estimates_[np.newaxis]
     slopes = np.atleast_2d(last.coef_.toarray() if is_sparse(last.coef_) else last.coef_)
     if not has_intercept(last):
         return slopes
@@ -109,12 +113,16 @@ def _reported(last: Any) -> Floats:
 def parameters(fitted: Any) -> Floats:
     """The parameters, intercept first, with a row for each class if there are over two."""
     last = last_step(fitted)
+    if family_of(last).has_formula:
+        return last.parameters_[np.newaxis]
     return np.atleast_2d(last.working_coef_) if family_of(last).has_basis else _reported(last)
 
 
 def with_parameters(fitted: Any, values: Floats) -> Any:
     """A copy of the fit with other `parameters`."""
     last = copy.copy(last_step(fitted))
+    if family_of(last).has_formula:
+        return with_last_step(fitted, last.with_parameters(values[0]))
     if family_of(last).has_basis:
         return with_last_step(fitted, last.adopt(last.basis_, values[0]))
     changed = {"coef_": values[:, has_intercept(last) :].reshape(np.shape(last.coef_))}
@@ -151,6 +159,8 @@ def coefficients(fitted: Any, X: Container) -> dict[str, float]:
 def term_names(fitted: Any, X: Container) -> list[str]:
     """A name for each of the last step's slopes."""
     last, names = last_step(fitted), column_names(X) if is_table(X) else []
+    if family_of(last).has_formula and (last.formula is not None or last is fitted):
+        return list(last.coding_.names[has_intercept(last) :])
     count = _reported(last).shape[1] - has_intercept(last)
     try:
         for place, step in enumerate(transformers(fitted)):
@@ -163,8 +173,11 @@ def term_names(fitted: Any, X: Container) -> list[str]:
     return names if named else [f"x{number}" for number in range(count)]
 
 
-def design_matrix(fitted: Any, X: Container) -> Floats | None:
-    """The matrix that the parameters multiply, or None if it is unknown or too large."""
+def design_matrix(fitted: Any, X: Container, weights: Floats | None = None) -> Floats | None:
+    """The matrix that the parameters multiply, or None if it is unknown or too large.
+
+    Any fixed effects are taken out of it, by least squares with these weights.
+    """
     last = last_step(fitted)
     # After a sampler, the coefficients rest on other rows than those of X.
     if not has_coefficients(last) or any(map(is_sampler, parts(fitted))):
@@ -174,6 +187,8 @@ def design_matrix(fitted: Any, X: Container) -> Floats | None:
         return None
     for step in transformers(fitted):
         X = step.transform(X)
+    if family_of(last).has_formula:
+        return last.model_matrix(X).within(weights)
     if family_of(last).has_basis:
         return with_ones(last.basis_.expand(read_columns(X)))
     if is_sparse(X) and (count > _MOST_SPARSE or count * X.shape[0] > STORED_VALUES):
@@ -184,6 +199,16 @@ def design_matrix(fitted: Any, X: Container) -> Floats | None:
         return None
     terms = with_ones(terms) if has_intercept(last) else terms
     return terms if terms.shape[1:] == (count,) and np.isfinite(terms).all() else None
+
+
+def offset_of(fitted: Any, X: Container) -> Floats | None:
+    """What the model adds to each row's linear predictor, if anything."""
+    last = last_step(fitted)
+    if not (family_of(last).has_formula and last.coding_.formula.offsets):
+        return None
+    for step in transformers(fitted):
+        X = step.transform(X)
+    return last.model_matrix(X).offset
 
 
 def with_ones(terms: Floats) -> Floats:

@@ -54,6 +54,12 @@ class ModelMatrix:
             terms=tuple(term for term in terms if len(term.columns)),
         )
 
+    def within(self, weights: Floats | None = None) -> Floats:
+        """The matrix less what the fixed effects explain of it."""
+        if not self.effects:
+            return self.matrix
+        return FixedEffects(self.effects, weights).remove(self.matrix)
+
     def absorbed(self, weights: Floats | None = None) -> "ModelMatrix":
         """The least-squares problem with the same slopes and residuals, but no offset or effects.
 

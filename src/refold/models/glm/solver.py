@@ -32,8 +32,10 @@ class GLMFit:
     linear: Floats  # each row's linear predictor
     effects: list[Floats]  # for each fixed effect, the coefficient of each level
     aliased: Mask  # the columns that the earlier ones, or the fixed effects, explain
+    tangled: Mask  # those, and the columns that explain them
     divergence: Floats  # for each coefficient: 0, or ±1 if it runs off, or NaN if it may go any way
     separates: bool = False  # whether the likelihood has no maximum, single levels aside
+    is_used: Mask | None = None  # the rows that counted, unless all did
 
 
 def fit_glm(
@@ -67,7 +69,7 @@ def fit_glm(
         of_level[totals > 0] = found
         effects.append(of_level)
         linear += of_level[labels.codes]
-    return replace(fit, linear=linear, effects=effects)
+    return replace(fit, linear=linear, effects=effects, is_used=is_used)
 
 
 def _set_aside_levels(problem: ModelMatrix, law: Distribution, is_used: Mask) -> list[Floats]:
@@ -115,6 +117,7 @@ class _Coordinates:
         before = np.einsum("ij,ij->j", matrix, matrix) * (1 if weights is None else weights.mean())
         share = 1e-4 if self.effects else 1e-6
         lengths = np.sqrt(np.maximum(gram.diagonal(), share * before))
+        self._lengths = np.where(lengths > 0, lengths, 1)
         self.null, self.aliased = np.zeros((0, len(gram))), np.zeros(len(gram), bool)
         self.whitening = inverse_root(gram) if len(gram) else gram
         if (lengths**2 @ self.whitening**2).sum() < _INFLATION:
@@ -125,6 +128,15 @@ class _Coordinates:
         kept = ~self.aliased
         self.whitening = np.zeros((len(gram), kept.sum()))
         self.whitening[kept] = decompose(factor[:, kept], tolerance=1e-300).whitening
+
+    @property
+    def tangled(self) -> Mask:
+        """The columns that have a part in some dependence, the intercept among them."""
+        found = np.linalg.norm(self.null, axis=0) > _INVOLVED
+        if found.any() and self.means.any():
+            parts = self.null[:, found] / self._lengths[found] * self.means[found]
+            found[0] = (np.abs(parts.sum(axis=1)) > _INVOLVED * np.abs(parts).sum(axis=1)).any()
+        return found
 
     def raw(self, centred: Floats) -> Floats:
         """The coefficients of the columns as given, on the first axis."""
@@ -166,8 +178,10 @@ def _fit(
         effects = space.effects.solve(target - linear)
         linear += space.effects.of_rows(effects)
     divergence = np.zeros(len(coefficients)) if separation is None else separation
-    separates = separation is not None
-    return GLMFit(coefficients, linear + offset, effects, space.aliased, divergence, separates)
+    linear, separates = linear + offset, separation is not None
+    return GLMFit(
+        coefficients, linear, effects, space.aliased, space.tangled, divergence, separates
+    )
 
 
 def _least_squares(

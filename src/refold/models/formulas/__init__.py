@@ -1,0 +1,1 @@
+"""Model formulas: parsing them, and compiling them to a design matrix."""
