@@ -5,7 +5,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 from refold import InputError, KFold, Linear, Tuned, cross_validate, permutation_test_model
@@ -81,11 +81,11 @@ def test_tied_accuracies_count_as_extreme():
 
 
 def test_refitting_stops_at_the_twentieth_shuffle_that_does_as_well():
-    result = permutation_test_model(GaussianNB(), *classes(0), cv=2, rng=0)
+    result = permutation_test_model(BernoulliNB(), *classes(0), cv=2, rng=0)
     reached = result.null_distribution <= result.estimate
     assert reached.sum() == 20 and reached[-1] and len(reached) < 300
     assert result.pvalue == 20 / len(reached)
-    shared = permutation_test_model(GaussianNB(), *classes(0), cv=2, rng=0, n_jobs=2)
+    shared = permutation_test_model(BernoulliNB(), *classes(0), cv=2, rng=0, n_jobs=2)
     np.testing.assert_equal(shared.null_distribution, result.null_distribution)
 
 

@@ -16,7 +16,10 @@ import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import PolynomialFeatures as Poly
@@ -33,7 +36,9 @@ from refold.scoring.reference import choose_reference
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.registry import FAMILIES, find_shortcut, gcv_residuals
 
-pytestmark = pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::scipy.linalg.LinAlgWarning", "ignore::RuntimeWarning:sklearn.naive_bayes"
+)
 
 N = 40
 DESIGNS = ["plain", "one column", "wide", "square", "units", "offset", "collinear"]
@@ -62,6 +67,18 @@ CANDIDATES = {
     "votes-scaled": [make_pipeline(Scaler(), KNeighborsClassifier(k)) for k in (1, 4)],
     "discriminant": [LDA()],
     "discriminant-scaled": [make_pipeline(Scaler(), LDA(tol=0.05))],
+    "bayes": [GaussianNB(var_smoothing=amount) for amount in (1e-9, 0.1)],
+    "bayes-scaled": [make_pipeline(Scaler(), GaussianNB(var_smoothing=1e-6))],
+    "quadratic": [QDA(reg_param=amount) for amount in (0.01, 0.5)],
+    "quadratic-scaled": [make_pipeline(Scaler(), QDA(reg_param=0.01))],
+    "kernel": [KernelRidge(0.01, kernel="rbf"), KernelRidge(3, kernel="laplacian")],
+    "kernel-scaled": [make_pipeline(Scaler(), KernelRidge(0.1, kernel="poly"))],
+    "components": [make_pipeline(PCA(size), LinearRegression()) for size in (2, None)],
+    "components-scaled": [
+        make_pipeline(Scaler(), PCA(size, whiten=True), Ridge(alpha))
+        for size, alpha in [(1, 9), (2, 0.1)]
+    ],
+    "components-linear": [make_pipeline(PCA(1, svd_solver="full"), Linear(2.0))],
     "least-squares-through-0": [LinearRegression(fit_intercept=False)],
     "ridge-through-0": [Ridge(alpha, fit_intercept=False) for alpha in (0.01, 30)],
 }
@@ -98,6 +115,19 @@ DECLINED = {
     "Ridge solves ill-conditioned equations": {
         design: ["ridge-scaled-twice"] for design in ("rare", "few values")
     },
+    "constant in a class": {"offset": ["bayes", "bayes-scaled"]},
+    "rows than columns": {
+        design: [name for name in CANDIDATES if name.startswith(("quadratic", "components"))]
+        for design in WIDE
+    },
+    "a class's covariance is singular": {"units": ["quadratic"]},
+    "alpha is so small beside the kernel": {"units": ["kernel"], "offset": ["kernel"]},
+    "n_components is not a number of": {"one column": ["components", "components-scaled"]},
+    "rounding decides which components": {
+        design: ["components"]
+        for design in ("units", "offset", "collinear", "nearly collinear", "rare", "few values")
+    },
+    "constant in some split": {"rare": ["components-scaled"]},
     "pooled covariance is singular": {
         "outlier": ["discriminant-scaled"],
         **{
@@ -211,6 +241,8 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
         X, scheme = np.asarray(X)[:, :1].astype(float), "leave one out"
     if is_classifier(candidates[0]):
         targets = rng.permuted(np.tile(np.r_[0, 1 + np.arange(N - 1) % 3], (3, 1)), axis=1)
+    if type(last_step(candidates[0])) is QDA:  # each class needs more rows than columns
+        targets = rng.permuted(np.tile(np.arange(N) % 2, (3, 1)), axis=1)
     counts = rng.integers(5, size=N)
     weights = {None: None, "positive": counts + 0.5, "with zeros": counts + 0.0}[weighting]
     if not has_fit_parameter(last_step(candidates[0]), "sample_weight"):
@@ -321,6 +353,17 @@ def test_small_chunks_and_no_memory_change_nothing(name, scheme, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("eigh_cost", [1e-9, 7])
+@pytest.mark.parametrize("closed_cost", [0, np.inf])
+def test_every_route_of_kernel_ridge_gives_the_same(eigh_cost, closed_cost, monkeypatch):
+    module = "refold.shortcuts.kernel_ridge"
+    monkeypatch.setattr(f"{module}._EIGH_COST", eigh_cost)
+    monkeypatch.setattr(f"{module}.KernelRidgeShortcut._closed_cost", lambda *_: closed_cost)
+    candidates = [KernelRidge(alpha, kernel="cosine") for alpha in (0.01, 3)]
+    for scheme in ("groups", "repeats"):
+        assert check_served(*job_and_targets(candidates, "plain", scheme, "positive")) == 0
+
+
 class Subclass(Ridge):
     pass
 
@@ -334,7 +377,13 @@ class Subclass(Ridge):
         ([Ridge(alpha=-1)], "alpha"),
         ([Ridge(), Ridge(fit_intercept=False)], "terms in different ways"),
         ([LinearRegression(positive=True)], "positive"),
-        ([make_pipeline(PCA(2), Ridge())], "PCA"),
+        ([make_pipeline(PCA(2), Scaler(), Ridge())], "PCA"),
+        ([make_pipeline(PCA(2, svd_solver="randomized"), Ridge())], "solver"),
+        ([make_pipeline(PCA(0.9), Ridge())], "n_components"),
+        ([make_pipeline(PCA(2), Linear(degree=2))], "expands"),
+        ([KernelRidge(kernel="sigmoid")], "positive definite"),
+        ([KernelRidge(1e-12)], "rounding"),
+        ([QDA(reg_param=2)], "out of range"),
         ([make_pipeline(Poly((1, 2)), Ridge())], "degree is not a whole number"),
         ([make_pipeline(Scaler(), Linear(degree=2))], "transformed already"),
         ([Linear(scale="yes")], "scale is not True or False"),
@@ -390,7 +439,10 @@ def hat_matrix(candidate, data):
     return fitted(candidate, data.X, np.eye(N), weights).predict(data.X)
 
 
-@pytest.mark.parametrize("name", offering("gcv"))
+NO_GCV = ("components", "kernel-scaled")  # pipelines whose smoother is not worked out
+
+
+@pytest.mark.parametrize("name", [name for name in offering("gcv") if not name.startswith(NO_GCV)])
 def test_gcv_follows_from_the_hat_matrix(name):
     job, (y, *_) = job_and_targets(CANDIDATES[name], "plain", "groups", "positive")
     hats = [hat_matrix(candidate, job.data) for candidate in job.candidates]

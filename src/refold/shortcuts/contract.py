@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
-from refold.data.types import Array, Floats
+from refold.data.types import Array, Floats, Mask
 from refold.models.adapter.many_fits import fit_many
 from refold.models.adapter.parts import active_steps
 from refold.models.columns import Columns, read_columns
@@ -41,6 +41,20 @@ class Declined(Exception):
 
 class Elsewhere(Declined):
     """The job is of a kind that another family serves, whose reason is the one worth giving."""
+
+
+class DeclinedSome(Declined):
+    """The reason holds only for some of the candidates, so the others are worth another try."""
+
+    candidates: Sequence[int] = ()
+
+
+def decline_candidates(is_declined: Sequence[bool] | Mask, reason: str) -> None:
+    """Decline the candidates that are marked, if any is."""
+    if len(marked := np.flatnonzero(is_declined)):
+        refusal = DeclinedSome(reason)
+        refusal.candidates = marked.tolist()
+        raise refusal
 
 
 @dataclass(frozen=True)
@@ -123,6 +137,8 @@ class Shortcut(Protocol):
 
     name: str  # for `path`
     notes: tuple[str, ...] = ()  # read after `predict`
+    # False for a classifier with no decision function, whose rows tie where probabilities do.
+    ranks_by_odds: bool = True
 
     def predict(self, targets: Array) -> Floats:
         """Held-out predictions for each row of `targets`, which is (targets, rows).

@@ -5,9 +5,11 @@ from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from refold.data.types import Array, Floats
 from refold.models.adapter.copies import settings_key
-from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
+from refold.shortcuts.contract import Declined, DeclinedSome, Job, Shortcut, steps_of
 from refold.shortcuts.registry import run_shortcut, varied_together
 
 
@@ -21,20 +23,22 @@ class Served(NamedTuple):
 
 def serve(job: Job, target: Array) -> tuple[list[Served], Declined | None]:
     """What the shortcuts can predict of the target and, if any candidate is left, why."""
-    try:
-        return [Served(list(range(len(job.candidates))), *run_shortcut(job, target))], None
-    except Declined as refusal:
-        parts, first = _parts(job), refusal
-    if len(parts) == 1:
-        return [], first
-    served, refusals = [], []
-    for part in parts:
+    served: list[Served] = []
+    refusals: list[Declined] = []
+    waiting = [list(range(len(job.candidates)))]
+    for chosen in waiting:  # a set that is declined adds smaller ones to the list
+        part = job.only(chosen)
         try:
-            served.append(Served(part, *run_shortcut(job.only(part), target)))
+            served.append(Served(chosen, *run_shortcut(part, target)))
+        except DeclinedSome as refusal:
+            refusals.append(refusal.with_traceback(None))
+            rest = np.delete(chosen, refusal.candidates).tolist()
+            waiting += [rest] if rest else []
         except Declined as refusal:
-            refusals.append(refusal)
-    if not served:
-        return [], first
+            if len(parts := _parts(part)) > 1:
+                waiting += [[chosen[each] for each in places] for places in parts]
+            else:
+                refusals.append(refusal.with_traceback(None))  # whose frames hold its arrays
     return served, refusals[0] if refusals else None
 
 

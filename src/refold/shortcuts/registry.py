@@ -45,6 +45,11 @@ _LEAST_SQUARES = ShortcutFamily(
     varies=("alpha",),
 )
 FAMILIES = {
+    "principal components": ShortcutFamily(
+        (*_LEAST_SQUARES.models, "refold.models.linear:Linear"),
+        held_out="linear.components:ComponentsShortcut",
+        varies=("n_components", "alpha"),
+    ),
     "least squares": _LEAST_SQUARES,
     "Linear": replace(
         _LEAST_SQUARES,
@@ -61,6 +66,22 @@ FAMILIES = {
         ("sklearn.neighbors:KNeighborsClassifier", "sklearn.neighbors:KNeighborsRegressor"),
         held_out="neighbours.shortcut:NeighboursShortcut",
         varies=("n_neighbors",),
+    ),
+    "kernel ridge": ShortcutFamily(
+        ("sklearn.kernel_ridge:KernelRidge",),
+        held_out="kernel_ridge:KernelRidgeShortcut",
+        gcv="kernel_ridge:gcv_residuals",
+        varies=("alpha",),
+    ),
+    "naive Bayes": ShortcutFamily(
+        ("sklearn.naive_bayes:GaussianNB",),
+        held_out="gaussian.shortcut:NaiveBayesShortcut",
+        varies=("var_smoothing", "priors"),
+    ),
+    "QDA": ShortcutFamily(
+        ("sklearn.discriminant_analysis:QuadraticDiscriminantAnalysis",),
+        held_out="gaussian.shortcut:QdaShortcut",
+        varies=("reg_param", "priors"),
     ),
     "LDA": ShortcutFamily(
         ("sklearn.discriminant_analysis:LinearDiscriminantAnalysis",), held_out="lda:LdaShortcut"

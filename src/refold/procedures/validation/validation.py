@@ -185,7 +185,7 @@ class Validation:
         found: dict[int, Attempt] = {}
         served, count = {}, len(job.candidates)
         for candidates, shortcut, outputs in parts:
-            found.update(zip(candidates, self.read(outputs), strict=True))
+            found.update(zip(candidates, self.read(outputs, shortcut.ranks_by_odds), strict=True))
             served.update({each: (shortcut, place) for place, each in enumerate(candidates)})
         path = " and ".join(dict.fromkeys(part.shortcut.name for part in parts))
         notes = [note for part in parts for note in part.shortcut.notes]
@@ -234,7 +234,7 @@ class Validation:
             with suppress(Declined):
                 shortcut, position = outcome.served[place]
                 table = shortcut.predict_reference(position)
-                return self.read(table.reshape(1, -1, *table.shape[2:]))[0]
+                return self.read(table.reshape(1, -1, *table.shape[2:]), shortcut.ranks_by_odds)[0]
         (found,) = self._on(self.reference.as_splits(self.splits)).run([model]).predictions
         return None if isinstance(found, Failure) else found
 
@@ -250,8 +250,11 @@ class Validation:
     def _refit(self, job: Job) -> Refit:
         return Refit(job, self.metrics, self.classes, self.seed)
 
-    def read(self, outputs: Floats) -> list[Prediction]:
-        """A shortcut's outputs for several candidates or targets, as predictions."""
+    def read(self, outputs: Floats, by_odds: bool = True) -> list[Prediction]:
+        """A shortcut's outputs for several candidates or targets, as predictions.
+
+        `by_odds` is the shortcut's `ranks_by_odds`.
+        """
         if self.labels is None:
             return list(map(Prediction, outputs))
         is_binary, margins = outputs.shape[-1] == 2, outputs
@@ -259,7 +262,7 @@ class Validation:
             codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8)
         else:
             codes = outputs.argmax(axis=-1)
-        if is_binary and any(metric.needs == "margins" for metric in self.metrics):
+        if is_binary and by_odds and any(metric.needs == "margins" for metric in self.metrics):
             with np.errstate(divide="ignore"):  # odds still rank where probabilities round to 1
                 margins = outputs / outputs[..., ::-1]
         return list(map(Prediction, codes, outputs, margins))

@@ -110,7 +110,7 @@ def _losses(validation: Validation, shortcut: Shortcut, sources: Ints) -> list[f
     """The loss on each of a batch of shuffled targets, which are predicted at once."""
     truth, metric = validation.truth, validation.metrics[0]
     targets = validation.target.take(sources)
-    predictions = validation.read(shortcut.predict(targets)[:, 0])
+    predictions = validation.read(shortcut.predict(targets)[:, 0], shortcut.ranks_by_odds)
     pairs = zip(targets.take(truth.rows, axis=1), predictions, strict=True)
     with np.errstate(all="ignore"):
         return [metric.loss(replace(truth, y=y), prediction) for y, prediction in pairs]
