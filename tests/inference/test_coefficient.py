@@ -136,7 +136,8 @@ def test_residuals_give_the_classical_interval_and_signs_a_robust_one():
     cars = load_example("auto")[["mpg", "horsepower"]]
     classical = sm.OLS(cars.mpg, sm.add_constant(cars.horsepower))
     for resample, kind in {"residual": "nonrobust", "wild": "HC3"}.items():
-        found = bootstrap_model(Linear(), cars, "mpg", resample=resample, n_resamples=50_000, rng=0)
+        model = Linear(1e-6 * (resample == "wild"))  # under a penalty, no null is imposed
+        found = bootstrap_model(model, cars, "mpg", resample=resample, n_resamples=50_000, rng=0)
         expected = np.diff(classical.fit(cov_type=kind, use_t=True).conf_int()).ravel()
         np.testing.assert_allclose(np.ptp(found.confidence_interval, axis=0), expected, rtol=0.02)
         assert found.method == f"{resample} t"

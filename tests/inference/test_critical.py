@@ -36,13 +36,16 @@ def test_the_critical_value_holds_its_level_with_two_treated_groups():
 
 
 def test_a_few_large_groups_widen_the_wild_interval():
-    """There are too many groups for the jackknife to set a floor, so only the law protects it."""
+    """There are too many groups for the jackknife to set a floor, so only the law protects it.
+
+    The penalty keeps the null from being imposed.
+    """
     groups, covered = np.repeat(np.arange(300), [25] * 2 + [1] * 298), []
     x = 1.0 * (groups < 150)
     for run in range(300):
         r = np.random.default_rng(run)
         y = x + 3 * r.normal(size=300)[groups] + r.normal(size=len(groups))
         options = {"groups": groups, "resample": "wild", "n_resamples": 199, "n_jobs": 1}
-        low, high = bootstrap_model(Linear(), x, y, rng=run, **options).confidence_interval
+        low, high = bootstrap_model(Linear(1e-6), x, y, rng=run, **options).confidence_interval
         covered.append(low[1] <= 1 <= high[1])
     assert np.mean(covered) > 0.935

@@ -1,11 +1,11 @@
 """How sure are a model's coefficients, or anything else that is read off its fit?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
-from refold.data.choices import IntervalMethod, NanPolicy, Resampling
+from refold.data.choices import Adjustment, IntervalMethod, NanPolicy, Resampling, Sidedness
 from refold.data.design import Design, refuse_time_with_groups
-from refold.data.errors import InputError, as_given, one_of
+from refold.data.errors import InputError, one_of
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
@@ -19,6 +19,7 @@ from refold.results.bootstrap import BootstrapResult
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import RESIDUAL_SCHEMES, Independent
 from refold.schemes.units import design_units
+from refold.statistics.coefficients import labelled_texts
 
 
 def bootstrap_model(
@@ -27,7 +28,7 @@ def bootstrap_model(
     y: ColumnLike,
     *,
     resample: Resampling = "pairs",
-    statistic: Callable[[Any], Any] | None = None,
+    statistic: str | Sequence[str] | Mapping[str, str] | Callable[[Any], Any] | None = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
     time: ColumnLike = None,
@@ -36,11 +37,13 @@ def bootstrap_model(
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
     method: IntervalMethod = "auto",
+    alternative: Sidedness = "two-sided",
+    adjust: Adjustment | None = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> BootstrapResult:
-    """Estimate intervals for a model's intercept and coefficients, or for a function of its fit.
+    """Give intervals and p-values for a model's coefficients, or for functions of its fit.
 
     Parameters
     ----------
@@ -53,10 +56,11 @@ def bootstrap_model(
     resample : {"pairs", "residual", "wild"}, default "pairs"
         "pairs" draws rows, groups or blocks. "residual" keeps X and draws residuals, which assumes
         that they share one distribution. "wild" keeps X and flips the sign of each row's or group's
-        residuals.
-    statistic : callable, optional
-        Takes a fitted model, and returns a number, an array or a dict. A monotone function of a
-        coefficient, such as an odds ratio, gets that function of the coefficient's limits.
+        residuals. For least squares, it gives the wild cluster test with the null imposed.
+    statistic : str, list or dict of str, or callable, optional
+        An expression of the coefficients' names, such as "exp(smoke)" or "a - b", or several. Or a
+        function that takes a fitted model, and returns a number, an array or a dict. A monotone
+        function of a coefficient, such as an odds ratio, gets that function of its limits.
     groups : column name, array or list of them, optional
         The units that were sampled. Two groupings may cross, as firms and years do.
     strata : column name, array or list of them, optional
@@ -73,6 +77,11 @@ def bootstrap_model(
         The level of the confidence interval.
     method : {"auto", "percentile", "basic", "normal", "bca", "studentized"}, default "auto"
         The kind of interval, as in `bootstrap`. "bca" and "studentized" need "pairs".
+    alternative : {"two-sided", "less", "greater"}, default "two-sided"
+        "greater" gives only a lower limit and "less" only an upper one, with one-sided p-values.
+    adjust : {"maxT", "holm", "bh"}, optional
+        Allow for the number of outputs, an intercept included. "maxT" makes the intervals
+        simultaneous, and adjusts the p-values to match. "holm" and "bh" adjust only the p-values.
     nan_policy : {"raise", "omit"}, default "raise"
         Whether to refuse missing values, or to drop their rows.
     rng : int or numpy.random.Generator, optional
@@ -85,14 +94,18 @@ def bootstrap_model(
     BootstrapResult
         With an output for each coefficient, or for each value of `statistic`. If classes or counts
         of 0 separate, a coefficient with no finite estimate is infinite and has an open limit.
+        `pvalue` is for a value of 0, or of 1 for the like of an odds ratio, and is small exactly
+        if the interval excludes that value. It is NaN where no value is natural, as for a ratio.
 
     Notes
     -----
     The three schemes are described in [1]_. The default interval allows for how much the
     bootstrap's standard error understates in a small sample. For pairs it is Student's on the
     jackknife's standard error, widened to the expanded percentile limits. For residuals it is
-    Student's with n - p degrees of freedom, and for the wild bootstrap [2]_ its critical value
-    comes from the rows' leverages.
+    Student's with n - p degrees of freedom. For the wild bootstrap [2]_ of least squares, it is the
+    set of values that the WCR-S test [3]_ does not reject. Up to ten groups get Webb's six weights
+    in place of signs, and the test takes every pattern once if `n_resamples` allows. For other
+    models no null is imposed, and the critical value comes from the rows' leverages.
 
     References
     ----------
@@ -100,6 +113,8 @@ def bootstrap_model(
        chapter 6.
     .. [2] Wu, C. F. J. (1986). Jackknife, bootstrap and other resampling methods in regression
        analysis. Annals of Statistics 14.
+    .. [3] MacKinnon, J. G., Nielsen, M. O. and Webb, M. D. (2023). Fast and reliable jackknife and
+       bootstrap methods for cluster-robust inference. Journal of Applied Econometrics 38.
 
     Examples
     --------
@@ -115,7 +130,9 @@ def bootstrap_model(
     one_of("resample", resample, get_args(Resampling))
     scheme = RESIDUAL_SCHEMES.get(resample) or (BlockScheme if in_blocks else Independent)
     seed = resolve_seed(rng)
-    options = BootstrapOptions(scheme, block, n_resamples, confidence_level, method, seed, n_jobs)
+    options = BootstrapOptions(
+        scheme, block, n_resamples, confidence_level, method, seed, n_jobs, alternative, adjust
+    )
     _check_model(model, statistic)
     roles = {"groups": groups, "strata": strata, "time": time}
     data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
@@ -134,8 +151,7 @@ def bootstrap_model(
 def _check_model(model: Any, statistic: Any) -> None:
     check_model(model)
     if statistic is not None and not callable(statistic):
-        given = as_given("statistic", statistic)
-        raise InputError(f"{given} is not allowed. Give a function of the fit.")
+        labelled_texts(statistic)
     if is_pairwise(model):
         raise InputError(
             f"{model_name(model)} takes a precomputed matrix, whose columns are rows too, so a fit "

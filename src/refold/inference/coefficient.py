@@ -24,6 +24,9 @@ _MANY_UNITS = 50
 # "rare level, coefficient, pairs" of docs/coverage.md covers 90.5%.
 _NOISIER = 4
 _ANGLES = (np.arange(200) + 0.5) * np.pi / 400  # the midpoint rule over a right angle
+_ON_ONE_UNIT = IntervalEstimate.unbounded(
+    "It rests on one row or group, whose error cannot be measured."
+)
 
 
 def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
@@ -53,6 +56,9 @@ def _output_of(inputs: IntervalInputs) -> ModelOutput:
 def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     """The interval of the index under one grouping, by the way that the fit was resampled."""
     output = _output_of(inputs)
+    if output.imposes_null:
+        test = output.wild_test
+        return IntervalEstimate(test.limits(tail), "inverted wild test") if test else _ON_ONE_UNIT
     if not (output.redraws_residuals or output.has_index):
         # A fit is not tried on changed data, so its values alone must show a rank or a count.
         freedom = output.effective_units - 1
@@ -67,8 +73,7 @@ def _of_index(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         return _residual_t(index, tail)
     influence, is_few = inputs.influence(), output.effective_units < _MANY_UNITS
     if np.isnan(influence.left_out).any():
-        note = "It rests on one row or group, whose error cannot be measured."
-        return IntervalEstimate.unbounded(note)
+        return _ON_ONE_UNIT
     # A normal column has about (Σx²)² / Σx⁴ = (n + 2) / 3 effective units, so the cap gives its
     # slope the classical n - 2 degrees of freedom.
     plain = student(min(influence.degrees_of_freedom(), 3 * output.effective_units - 4), tail)

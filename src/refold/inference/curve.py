@@ -6,6 +6,7 @@ probability and the coefficient behind them all lead to the same conclusion.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,29 +38,39 @@ class Curve:
     values: Floats  # the statistic at each of them
     ends: tuple[float, float]  # the least and most that the statistic can be
     poles: tuple[float, float]  # the indices past which it jumps from one end to the other
+    is_cheap: bool = False  # `at` takes thousands of indices at once, so `index` can be exact
 
     @classmethod
-    def of(cls, at: Callable[[Floats], Floats], scale: float) -> "Curve | None":
+    def of(
+        cls, at: Callable[[Floats], Floats], scale: float, is_cheap: bool = False
+    ) -> "Curve | None":
         """The curve of `at`, unless it is not monotone. `scale` is about one standard error."""
         down, up = _branch(at, scale, -1), _branch(at, scale, 1)
         if down is None or up is None:
             return None
         knots, values, ends, poles = zip(down, up, strict=True)
         all_knots, all_values = (np.append(low[:0:-1], high) for low, high in (knots, values))
-        return cls(at, all_knots, all_values, ends, poles)
+        return cls(at, all_knots, all_values, ends, poles, is_cheap)
 
     def index(self, values: Floats) -> Floats:
         """The index at which the statistic has each value; infinite at or past its ends."""
+        with np.errstate(all="ignore"):
+            found = first = self._interpolated(values)
+            # Each round takes off the error that interpolation makes at the index found so far.
+            for _ in range(2 * self.is_cheap):
+                found = found + np.nan_to_num(first - self._interpolated(self.at(found)))
+        return np.select([values <= self.ends[0], values >= self.ends[1]], [-np.inf, np.inf], found)
+
+    @cached_property
+    def _interpolated(self) -> Callable[[Floats], Floats]:
         from scipy.interpolate import PchipInterpolator
 
         unit = self.knots[self.knots > 0][0]
-        with np.errstate(all="ignore"):
-            heights = self.values / unit
-            # An exponential's farthest knots would overflow the interpolation.
-            kept = np.append(True, np.diff(heights) > 1e-60) & (np.abs(heights) < 1e60)
-            inside = np.clip(values / unit, heights[kept][0], heights[kept][-1])
-            found = PchipInterpolator(heights[kept], self.knots[kept])(inside)
-        return np.select([values <= self.ends[0], values >= self.ends[1]], [-np.inf, np.inf], found)
+        heights = self.values / unit
+        # An exponential's farthest knots would overflow the interpolation.
+        kept = np.append(True, np.diff(heights) > 1e-60) & (np.abs(heights) < 1e60)
+        inverse, span = PchipInterpolator(heights[kept], self.knots[kept]), heights[kept][[0, -1]]
+        return lambda values: inverse(np.clip(values / unit, *span))
 
     def limits(self, low: float, high: float) -> Limits:
         """The least interval that holds the statistic at every index between these."""

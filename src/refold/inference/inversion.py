@@ -14,7 +14,7 @@ LimitsAt = Callable[[float], Limits]  # from the chance that each limit misses
 _MIDDLE = 0.4999  # at a tail of a half, a critical value is 0, and some methods divide by it
 _FARTHEST = 8.0  # in normal deviates: a tail of 6e-16, past which 1 - tail rounds to 1
 _TOLERANCE = 1e-6  # in normal deviates, which gives a p-value to five digits
-_MARGIN = 1e-9  # keeps a p-value on its side of `miss` through rounding and adjustment
+MARGIN = 1e-9  # keeps a p-value on its side of `miss` through rounding and adjustment
 
 
 def n_sides(alternative: str) -> int:
@@ -43,6 +43,8 @@ def sided_limits(limits_at: LimitsAt, miss: float, alternative: str) -> Limits:
 
 def inverted_pvalue(limits_at: LimitsAt, null: float, miss: float, alternative: str) -> float:
     """The p-value of `null`, which is below `miss` exactly if that interval excludes it."""
+    if math.isnan(null):
+        return math.nan
     sides = n_sides(alternative)
 
     def miss_at(deviate: float) -> float:
@@ -63,8 +65,8 @@ def inverted_pvalue(limits_at: LimitsAt, null: float, miss: float, alternative: 
         bracket = (start, end) if is_excluded else (end, start)
         deviate = _crossing(lambda point: gap(miss_at(point)), *bracket)
     if is_excluded:
-        return min(miss_at(deviate), miss * (1 - _MARGIN))
-    return min(max(miss_at(deviate), miss * (1 + _MARGIN)), 1.0)
+        return min(miss_at(deviate), miss * (1 - MARGIN))
+    return min(max(miss_at(deviate), miss * (1 + MARGIN)), 1.0)
 
 
 def _crossing(

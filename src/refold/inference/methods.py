@@ -16,14 +16,16 @@ from refold.inference.interval import (
     NORMAL,
     UNBOUNDED,
     IntervalEstimate,
+    Limits,
     clipped,
     hull,
     two_way_interval,
 )
 from refold.inference.interval_inputs import IntervalInputs
-from refold.inference.inversion import LimitsAt, one_side, tail_of
+from refold.inference.inversion import LimitsAt, inverted_pvalue, one_side, tail_of
 from refold.inference.multiplicity import Family
 from refold.inference.small_sample import block_error
+from refold.inference.wild import WildTest
 
 # Past this share of undefined replicates there is no interval. A resample lacks one given unit at
 # least 25% of the time, and two at most 13.5%, so it singles out what rests on one unit.
@@ -95,6 +97,22 @@ def bootstrap_interval(
     return IntervalEstimate(one_side(interval.limits, miss, alternative), interval.method, notes)
 
 
+def bootstrap_pvalue(
+    inputs: IntervalInputs, null: float, miss: float, level: float, method: str, alternative: str
+) -> float:
+    """The p-value of `null`, which is below `miss` exactly if that interval excludes it."""
+    if test := _inverted_test(inputs, method):
+        return test.pvalue(alternative)
+    limits_at = limits_by_tail(inputs, level, method, alternative)
+    return inverted_pvalue(limits_at, null, miss, alternative)
+
+
+def _inverted_test(inputs: IntervalInputs, method: str) -> WildTest | None:
+    """The test whose values that are not rejected make up the interval, if there is one."""
+    model = inputs.traits.model
+    return model.wild_test if model and method == "auto" and not inputs.one_way else None
+
+
 def limits_by_tail(
     inputs: IntervalInputs, level: float, method: str, alternative: str = "two-sided"
 ) -> LimitsAt:
@@ -147,15 +165,25 @@ def _two_sided(inputs: IntervalInputs, method: str, asked: float, tail: float) -
     interval = _by_method(inputs, tail, method)
     (low, high), finest = interval.limits, min(asked, 1 / (len(inputs.replicates) + 1))
     is_exact = (f.sufficient and f.method == interval.method for f in inputs.traits.closed_forms)
-    if tail < finest and math.isfinite(inputs.estimate) and not any(is_exact):
-        stretch, centre = NORMAL.inv_cdf(tail) / NORMAL.inv_cdf(finest), inputs.estimate
-        below, above = (limit - centre for limit in _by_method(inputs, finest, method).limits)
-        far = clipped((centre + stretch * below, centre + stretch * above), inputs.bounds)
+    is_final = any(is_exact) or _inverted_test(inputs, method)
+    if tail < finest and math.isfinite(inputs.estimate) and not is_final:
+        stretch = NORMAL.inv_cdf(tail) / NORMAL.inv_cdf(finest)
+        far = _stretched(_by_method(inputs, finest, method).limits, stretch, inputs, method)
         low, high = hull((low, high), far)
     limits = low + inputs.offset, high + inputs.offset
     if 0 < high - low < 1e-13 * abs(inputs.offset):  # too narrow for a float: round outwards
         limits = math.nextafter(limits[0], -math.inf), math.nextafter(limits[1], math.inf)
     return IntervalEstimate(limits, interval.method, interval.notes)
+
+
+def _stretched(limits: Limits, stretch: float, inputs: IntervalInputs, method: str) -> Limits:
+    """The limits, this many times as far from the estimate on the scale that they were built on."""
+    model, centre = inputs.traits.model, inputs.estimate
+    if model and model.curve and method == "auto":
+        low, high = model.curve.limits(*stretch * model.curve.index(np.add(limits, inputs.offset)))
+        return low - inputs.offset, high - inputs.offset
+    below, above = (limit - centre for limit in limits)
+    return clipped((centre + stretch * below, centre + stretch * above), inputs.bounds)
 
 
 def _by_method(inputs: IntervalInputs, tail: float, method: str) -> IntervalEstimate:

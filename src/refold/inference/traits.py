@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from refold.inference.closed_form import ClosedForm
 from refold.inference.curve import Curve
 from refold.inference.interval import UNBOUNDED, Limits
+from refold.inference.wild import WildTest
 
 
 class ModelOutput(Protocol):
@@ -20,6 +21,8 @@ class ModelOutput(Protocol):
     turn: tuple[float, float] | None  # the index and value at which it turns back, if it does
     index_inputs: Any  # the `IntervalInputs` of its index, if it has a turn; or else None
     divergence: float  # which way it runs off if the data separate: 0 if not, NaN if either way
+    imposes_null: bool  # its index has the wild test
+    wild_test: WildTest | None  # that test, unless the index rests on one unit
 
     @property
     def effective_units(self) -> float:

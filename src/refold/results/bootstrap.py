@@ -9,8 +9,7 @@ from refold.data.errors import InputError, fraction, one_of
 from refold.data.messages import keyword
 from refold.inference.interval import Interval
 from refold.inference.interval_inputs import IntervalInputs, two_way_inputs
-from refold.inference.inversion import LimitsAt
-from refold.inference.methods import bootstrap_interval, limits_by_tail
+from refold.inference.methods import bootstrap_interval, bootstrap_pvalue
 from refold.results.estimates import Estimates, as_interval
 from refold.schemes.scheme import Scheme
 from refold.statistics.contrasts import Contrasts, Row
@@ -76,7 +75,8 @@ class BootstrapResult(Estimates):
         The allowance for the number of outputs.
     pvalue : float, array or None
         For contrasts, the p-value of no difference: the least 1 - level at which the output's own
-        interval excludes it. Other outputs have one, for a value of 0, only under `adjust`.
+        interval excludes it. A model's coefficients have one for a value of 0, and expressions of
+        them for their value of no effect. Other outputs have one, for 0, only under `adjust`.
     pvalue_adjusted : array or None
         The p-values after `adjust`, if that was given.
     samples : BootstrapResult or None
@@ -117,9 +117,10 @@ class BootstrapResult(Estimates):
     _asked: IntervalMethod
     _scheme: type[Scheme]
 
-    def _limits_by_tail(self) -> Iterator[LimitsAt]:
-        for inputs in each_output(self._runs):
-            yield limits_by_tail(inputs, self.confidence_level, self._asked, self.alternative)
+    def _each_pvalue(self, miss: float) -> Iterator[float]:
+        asked = self.confidence_level, self._asked, self.alternative
+        for inputs, null in zip(each_output(self._runs), self._null_values, strict=True):
+            yield bootstrap_pvalue(inputs, null, miss, *asked)
 
     def interval(
         self, confidence_level: float | None = None, method: IntervalMethod | None = None

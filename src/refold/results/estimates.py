@@ -16,7 +16,6 @@ from refold.data.messages import keyword
 from refold.data.types import FloatOrArray, Floats, IntOrArray, MaybeNone
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import NOTABLE_BIAS
-from refold.inference.inversion import LimitsAt, inverted_pvalue
 from refold.inference.multiplicity import Family, adjusted_pvalues
 from refold.plots.estimates import distribution, intervals
 from refold.results.contrasts import contrast_report, shown_pvalue, signed_percent, size_columns
@@ -35,6 +34,7 @@ _NOUNS: dict[str | None, str] = {
     "relative": "change",
     "standardized": "standardized difference",
 }
+_CLAIMS = {"two-sided": "differs from", "less": "is below", "greater": "is above"}
 
 
 def check_testing(alternative: str, adjust: str | None, n_outputs: int | None = None) -> None:
@@ -68,6 +68,7 @@ class Estimates(Result):
     _subject: str = ""  # the one statistic, where the names say only which samples are compared
     _contrasts: Contrasts = field(default_factory=Contrasts)  # those of the first outputs
     _family: Family | None = None  # if the intervals are simultaneous
+    _nulls: Floats | None = None  # what each output of a model is tested for; NaN if nothing
     _find_rows: Callable[[], list[Row]]
     _find_samples: Callable[[], Self] | None = None
     _on_request = ("pvalue", "pvalue_adjusted", "n", "samples")
@@ -82,8 +83,8 @@ class Estimates(Result):
         vars(self).update(pickle.loads(state))
 
     @abstractmethod
-    def _limits_by_tail(self) -> Iterator[LimitsAt]:
-        """For each output in turn, its two limits as a function of their tail."""
+    def _each_pvalue(self, miss: float) -> Iterator[float]:
+        """Each output's p-value, which is below `miss` if that interval excludes its null value."""
 
     @property
     def pvalue(self) -> FloatOrArray | MaybeNone:
@@ -91,7 +92,9 @@ class Estimates(Result):
 
     @property
     def pvalue_adjusted(self) -> Floats | MaybeNone:
-        return self.adjust and adjusted_pvalues(self._pvalues, self.adjust, self._family)
+        if not (self.adjust and self._is_tested):
+            return None
+        return adjusted_pvalues(self._pvalues, self.adjust, self._family)
 
     @property
     def n(self) -> IntOrArray:
@@ -111,7 +114,19 @@ class Estimates(Result):
 
     @property
     def _is_tested(self) -> bool:
+        if self._nulls is not None:
+            return not np.isnan(self._nulls).all()
         return bool(self._contrasts.contrast or self.adjust)
+
+    @property
+    def _null_values(self) -> Floats:
+        same = np.full(len(self.names), self._contrasts.null)
+        return same if self._nulls is None else self._nulls
+
+    @property
+    def _shows_nulls(self) -> bool:
+        """Whether some output of a model is tested for another value than 0."""
+        return self._nulls is not None and bool(np.nan_to_num(self._nulls).any())
 
     @cached_property
     def _pvalues(self) -> Floats:
@@ -120,10 +135,9 @@ class Estimates(Result):
         return pvalues
 
     def _first_pvalues(self, count: int) -> Floats:
-        miss, null = 1 - self.confidence_level, self._contrasts.null
+        miss = 1 - self.confidence_level
         miss = self._family.each(miss) if self._family else miss
-        first = islice(self._limits_by_tail(), count)
-        return np.array([inverted_pvalue(each, null, miss, self.alternative) for each in first])
+        return np.array(list(islice(self._each_pvalue(miss), count)))
 
     def _estimates(self) -> dict[str, Any]:
         values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
@@ -131,9 +145,11 @@ class Estimates(Result):
 
     def _columns(self) -> dict[str, Any]:
         columns = {"name": self.names} | self._estimates()
+        if self._shows_nulls:
+            columns["null"] = self._nulls
         if self._is_tested:
             columns["pvalue"] = self._pvalues
-        if self.adjust:
+        if self.adjust and self._is_tested:
             columns["pvalue_adjusted"] = self.pvalue_adjusted
         if self._contrasts.has_parts:
             for key in ("statistic", "sample", "baseline", "segment", "n", "n_groups"):
@@ -158,7 +174,10 @@ class Estimates(Result):
         if self._contrasts.has_parts and not self._contrasts.contrast:
             table |= size_columns(self._rows[:MOST_ROWS])
         # Max-T of plain estimates is asked for its intervals, and seldom to test them against 0.
-        if self._contrasts.contrast or (self.adjust and not self._family):
+        is_asked = self._contrasts.contrast or self._nulls is not None or not self._family
+        if self._is_tested and is_asked:
+            if self._shows_nulls:
+                table["null"] = ["" if np.isnan(it) else number(it) for it in self._null_values]
             is_long = len(self.names) > MOST_ROWS and (self._family or not self.adjust)
             pvalues = self._first_pvalues(MOST_ROWS) if is_long else self._pvalues
             table["p-value"] = list(map(shown_pvalue, pvalues[:MOST_ROWS]))
@@ -173,14 +192,20 @@ class Estimates(Result):
             title += "; one-sided"
         if self._contrasts.contrast:
             return contrast_report(self, title, table)
+        null = "the null value" if self._shows_nulls else "0"
         if len(self.names) == 1:
-            claim = self._claim()
-            return Report(title, table, f"The estimate is {table['estimate'][0]}; w{claim[1:]}")
-        if not self.adjust or self._family:
-            return Report(title, table, self._scope())
-        count = np.count_nonzero(self.pvalue_adjusted < 1 - self.confidence_level)
-        found = f"After allowing for their number, {count:,} of {len(self.names):,} differ from 0."
-        return Report(title, table, f"{found} {self._scope()}")
+            sentence = f"The estimate is {table['estimate'][0]}; w{self._claim()[1:]}"
+            which, null = "The", number(self._null_values[0])
+        elif self.adjust and not self._family:
+            count = np.count_nonzero(self.pvalue_adjusted < 1 - self.confidence_level)
+            found = f"{count:,} of {np.count_nonzero(~np.isnan(self._null_values)):,}"
+            sentence = f"After allowing for their number, {found} differ from {null}."
+            return Report(title, table, f"{sentence} {self._scope()}")
+        else:
+            sentence, which = self._scope(), "Each"
+        if "p-value" in table:
+            sentence += f" {which} p-value tests whether it {_CLAIMS[self.alternative]} {null}."
+        return Report(title, table, sentence)
 
     def _claim(self) -> str:
         """What the interval of a lone output says."""
@@ -222,7 +247,8 @@ class Estimates(Result):
             figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
             drawn = self.names, self.estimate, np.array(limits), figures
             xlabel = full_name(self._subject, _NOUNS[self._contrasts.contrast])
-            ax = intervals(ax, *drawn, caption, self._contrasts.null, xlabel)
+            null = float(np.nan_to_num(self._null_values).min())
+            ax = intervals(ax, *drawn, caption, null, xlabel)
         if self._contrasts.contrast == "relative":
             ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value + 0.0:.6g}%")
         return ax

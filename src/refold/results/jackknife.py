@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refold.data.types import FloatOrArray
-from refold.inference.inversion import LimitsAt
+from refold.inference.inversion import LimitsAt, inverted_pvalue
 from refold.results.estimates import Estimates
 
 
@@ -64,5 +64,6 @@ class JackknifeResult(Estimates):
     acceleration: FloatOrArray
     _limits: Sequence[LimitsAt]  # kept only if there are p-values
 
-    def _limits_by_tail(self) -> Iterator[LimitsAt]:
-        return iter(self._limits)
+    def _each_pvalue(self, miss: float) -> Iterator[float]:
+        for limits_at in self._limits:
+            yield inverted_pvalue(limits_at, self._contrasts.null, miss, self.alternative)

@@ -1,5 +1,6 @@
 """The bootstraps of single units or of their residuals, and the choice among bootstraps."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,9 @@ from refold.schemes.units import Units
 
 # Plain draws from n units have sqrt(1 - 1 / n) of the standard error: over 98% past this size.
 _SMALL_CELL = 25
+# Up to this many units, signs give at most 512 values of |t|, too few for a p-value (Webb, 2023).
+_FEW_UNITS = 10
+_WEBB = np.outer([1, -1], np.sqrt([0.5, 1, 1.5])).ravel()
 
 
 class Independent(Draws):
@@ -136,9 +140,13 @@ class Residual(FixedDesign):
 
 @dataclass(frozen=True, eq=False)
 class Wild(FixedDesign):
-    """The wild bootstrap: each unit's residuals are multiplied by one random sign."""
+    """The wild bootstrap: each unit's residuals are multiplied by one random sign.
+
+    Few units have too few patterns of signs, so they get Webb's (2023) six multipliers.
+    """
 
     stream: Stream
+    is_exhaustive: bool = False  # whether replicate b is pattern b, and not a random one
 
     has_multipliers = True
 
@@ -148,11 +156,24 @@ class Wild(FixedDesign):
 
     @property
     def description(self) -> str:
-        return f"the residuals' signs in {self.units.description}"
+        what = "signs" if len(self._values) == 2 else "signs and sizes (Webb's weights)"
+        return f"the residuals' {what} in {self.units.description}"
+
+    @property
+    def _values(self) -> Floats:
+        return _WEBB if self.units.count <= _FEW_UNITS else np.array([1.0, -1.0])
+
+    @property
+    def n_patterns(self) -> float:
+        """How many there are; infinite once past any number that could be enumerated."""
+        return len(self._values) ** self.units.count if self.units.count < 50 else math.inf
 
     def multipliers(self, replicates: range) -> Floats:
-        lows = np.zeros(self.units.count, np.uint32)
-        return 1.0 - 2.0 * self.stream.integers(replicates, lows, lows + 2)
+        values, lows = self._values, np.zeros(self.units.count, np.uint32)
+        if self.is_exhaustive:
+            digits = np.unravel_index(replicates, [len(values)] * self.units.count)
+            return values.take(digits).T
+        return values.take(self.stream.integers(replicates, lows, lows + len(values)))
 
     def errors(self, residuals: Floats) -> Callable[[range], Floats]:
         return lambda replicates: residuals * self.units.to_rows(self.multipliers(replicates))

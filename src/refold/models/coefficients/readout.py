@@ -91,8 +91,9 @@ class Readout:
         gradients = self.directions.reshape(len(self.directions), -1)
         if self.is_coefficients:
             return np.ones(len(gradients), bool)
-        step = 10 * self.scale * np.random.default_rng(0).normal(size=gradients.shape[1])
-        steps = np.array([step, -step])
+        # One step alone can by chance be almost at right angles to a gradient, and show no bend.
+        steps = 10 * self.scale * np.random.default_rng(0).normal(size=(4, gradients.shape[1]))
+        steps = np.vstack([steps, -steps])
         missed = np.abs(self.along(steps) - self.values - steps @ gradients.T).max(axis=0)
         return missed <= 1e-4 * self.scale * np.linalg.norm(gradients, axis=1)
 

@@ -220,9 +220,16 @@ def _with_draws(analysis: Analysis, options: BootstrapOptions) -> tuple[Analysis
 
 
 def bootstrap_result(
-    runs: Distributions, options: BootstrapOptions, note: str = "", remarks: Sequence[str] = ()
+    runs: Distributions,
+    options: BootstrapOptions,
+    notes: Sequence[str] = (),
+    remarks: Sequence[str] = (),
+    nulls: Floats | None = None,
 ) -> BootstrapResult:
-    """The result, with an interval for each output. `remarks` are added to its heading."""
+    """The result, with an interval for each output.
+
+    `remarks` are added to its heading, and `nulls` are the values to test a model's outputs for.
+    """
     leading, count = [run[0] for run in runs], int(options.n_resamples)
     names, subject = tuple(name for first in leading for name in first.names), leading[0].subject
     failure = next((part.drawn.failure for run in runs for part in run if part.drawn.failure), None)
@@ -273,11 +280,12 @@ def bootstrap_result(
         block_length=max(first.scheme.block_length or 0 for first in leading) or None,
         seed=options.seed,
         path=" and ".join(dict.fromkeys(first.path for first in leading if first.path)),
-        notes=tuple(filter(None, [*on_data, note, *on_intervals])),
+        notes=tuple(filter(None, [*on_data, *notes, *on_intervals])),
         _title="; ".join(filter(None, heading)),
         _subject=subject,
         _contrasts=leading[0].contrasts,
         _family=family,
+        _nulls=nulls,
         _find_rows=lambda: [row for first in leading for row in first.rows()],
         _find_samples=partial(_of_samples, runs, options, remarks)
         if leading[0].contrasts.contrast

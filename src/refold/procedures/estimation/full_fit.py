@@ -1,6 +1,6 @@
 """A model's fit to all the data, and the general path, which fits it to each resample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +11,9 @@ from sklearn.pipeline import Pipeline
 from refold.data.containers import take
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed, shown
+from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints
+from refold.engine.streams import Stream
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
@@ -23,11 +25,14 @@ from refold.models.coefficients.readout import Readout
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
 from refold.models.least_squares import solve_minimum_norm
+from refold.procedures.estimation.expressions import ExpressionReadout
 from refold.schemes.scheme import Scheme
 from refold.statistics.callables import UNDEFINED, Outputs
+from refold.statistics.coefficients import CoefficientExpressions
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
-OfFit = Callable[[Any], Any] | None  # a function of a fitted model, or None for its coefficients
+# A function of a fitted model, expressions of its coefficients, or None for the coefficients.
+OfFit = Callable[[Any], Any] | str | Sequence[str] | Mapping[Any, str] | None
 
 # A penalty counts as none if it is set no higher than the weakest that LogisticRegressionCV tries,
 # C=1e4, and also shrinks no coefficient by over 0.1%.
@@ -49,11 +54,16 @@ class FullFit:
             raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
         self.refitter = Refitter(seeded(model, seed), seed)
         parameters.keep_categories(self.refitter.template, self.model)
-        self._read = statistic or partial(coefficients, X=data.X)
+        self._read = statistic if callable(statistic) else partial(coefficients, X=data.X)
         self.is_coefficients, returned = statistic is None, self._read(self.model)
         self._outputs = Outputs.of([returned])
         self.names = self._outputs.names("statistic")
         self.estimate = np.ravel(self._outputs.of_one(returned))
+        self.expressions: CoefficientExpressions | None = None
+        if not (statistic is None or callable(statistic)):
+            self.expressions = CoefficientExpressions.of(statistic, self.names)
+            self.names = self.expressions.labels
+            self.estimate = self.expressions.values(self.estimate)
         self.divergence = np.zeros(len(self.names))  # each output's `ModelOutput.divergence`
         self.notes: list[str] = []
         self.readout = self.readout_of(self.model, data, self.is_coefficients)
@@ -64,6 +74,11 @@ class FullFit:
 
     def read(self, model: Any) -> Floats:
         """The outputs of any fit."""
+        values = self._as_returned(model)
+        return self.expressions.values(values) if self.expressions else values
+
+    def _as_returned(self, model: Any) -> Floats:
+        """A fit's coefficients, or what the user's function returns for it."""
         return np.ravel(self._outputs.of_one(self._read(model)))
 
     def readout_of(self, model: Any, data: Dataset, is_coefficients: bool) -> Readout | None:
@@ -77,7 +92,11 @@ class FullFit:
             if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
                 scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
         scale *= np.sqrt(whitened.weights.mean())
-        return Readout(model, self.read, design, whitened, scale, is_coefficients)
+        shared = model, self.read, design, whitened, scale
+        if self.expressions:
+            read = self._as_returned
+            return ExpressionReadout(*shared, expressions=self.expressions, read_coefficients=read)
+        return Readout(*shared, is_coefficients)
 
     def _look_for_separation(self, readout: Readout) -> None:
         last = last_step(self.model)
@@ -143,6 +162,32 @@ class FullFit:
     @cached_property
     def predictions(self) -> Floats:
         return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
+
+    @property
+    def effects(self) -> tuple[Labels, ...]:
+        """The fixed effects that the model absorbs, which `readout.design` is free of."""
+        return ()
+
+    @cached_property
+    def is_least_squares(self) -> bool:
+        """Whether the fit projects any target onto the columns of `readout.design`."""
+        if self.readout is None or self.penalty or _can_separate(self.model):
+            return False
+        if family_of(self.model).has_basis:
+            return True
+        # Any other model is tried on noise, to which a step that reads the target would respond.
+        whitened, X = self.readout.whitened, shielded(self.model, self.data.X)
+        noise = (
+            Stream(self.seed, "trial").generator().normal(0, self.data.y.std(), len(self.data.y))
+        )
+        try:
+            found = np.ravel(self.to_targets(noise).predict(X))
+        except UNDEFINED:
+            return False
+        roots = np.sqrt(whitened.weights)
+        expected = whitened.rows @ (noise * roots) @ whitened.rows
+        missed = np.linalg.norm(found * roots - expected)
+        return bool(missed < _UNSEEN_SHRINKAGE * np.linalg.norm(expected))
 
     def indices_of(self, outputs: list[int]) -> Callable[[Any], Floats]:
         """The statistic that gives these outputs' indices: their change, to first order."""
