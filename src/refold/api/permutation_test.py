@@ -29,6 +29,7 @@ def permutation_test(
     pairwise: bool = False,
     shuffle: Any = None,
     paired: bool | None = None,
+    covariates: ColumnLike = None,
     segments: ColumnLike = None,
     groups: ColumnLike = None,
     strata: ColumnLike = None,
@@ -61,6 +62,9 @@ def permutation_test(
     paired : bool, optional
         If True, test that the differences are symmetric about 0, as is done for one sample alone.
         Without it, the samples of a tuple are independent, even if their lengths are equal.
+    covariates : column name, array or list of them, optional
+        Numbers or categories to adjust for by linear regression. With `by` the statistic must be a
+        mean, and with `shuffle` it must be `corr`, which becomes the partial correlation.
     segments : column name, array or list of them, optional
         Labels within each of which the test is repeated, in one table. A list means their
         combinations. What a segment has too few rows for is NaN, and a note says why.
@@ -134,6 +138,7 @@ def permutation_test(
     compared = ContrastOptions(baseline=baseline, pairwise=pairwise)
     settings = Settings(compared, alternative, bool(studentize), adjust, count, seed, n_jobs)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "segments": segments}
+    roles["covariates"] = covariates
     if shuffle is not None and by is not None:
         raise InputError(
             f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "

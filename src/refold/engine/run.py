@@ -73,9 +73,9 @@ def in_task() -> bool:
     return getattr(_this_thread, "in_task", False)
 
 
-def batches(chunk: range, item_bytes: int) -> Iterator[range]:
+def batches(chunk: range, item_bytes: int, least: int = 1) -> Iterator[range]:
     """Parts of a chunk whose draws stay in the processor's cache until they are used."""
-    size = max(1, _CACHE_BYTES // item_bytes)
+    size = max(least, _CACHE_BYTES // item_bytes)
     return (chunk[start : start + size] for start in range(0, len(chunk), size))
 
 

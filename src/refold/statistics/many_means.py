@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from refold.schemes.permutation import Relabelling, SignFlips
 from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
+Prepare = Callable[[range], Callable[[Ints], Floats]]
+
+ONE_PRODUCT = "compiled (one matrix product for all columns)"
 _MOST_REPLICATES = 419  # in a chunk, so that a few hundred outputs of it fit in the cache
 
 
@@ -22,7 +26,14 @@ class ByOutputs(BoundStatistic):
     `prepare(chunk)` gives a function from some outputs to their values in that chunk.
     """
 
-    prepare: Callable[[range], Callable[[Ints], Floats]]
+    prepare: Prepare
+
+    @classmethod
+    def of(cls, prepare: Prepare, n_outputs: int, item_bytes: int, path: str) -> Self:
+        def evaluate(chunk: range) -> Evaluation:
+            return Evaluation(prepare(chunk)(np.arange(n_outputs)), np.zeros(n_outputs))
+
+        return cls(evaluate, item_bytes, path, max_chunk=_MOST_REPLICATES, prepare=prepare)
 
 
 def _by_outputs(
@@ -33,11 +44,7 @@ def _by_outputs(
     def prepare(chunk: range) -> Callable[[Ints], Floats]:
         return partial(values_of, weights_of(chunk).T)
 
-    def evaluate(chunk: range) -> Evaluation:
-        return Evaluation(prepare(chunk)(np.arange(len(data))), np.zeros(len(data)))
-
-    path, item_bytes = "compiled (one matrix product for all columns)", 24 * data.shape[1]
-    return ByOutputs(evaluate, item_bytes, path, max_chunk=_MOST_REPLICATES, prepare=prepare)
+    return ByOutputs.of(prepare, len(data), 24 * data.shape[1], ONE_PRODUCT)
 
 
 def sign_cosines(values: Array, scheme: SignFlips) -> BoundStatistic:

@@ -21,6 +21,15 @@ from refold.statistics.kernels.ranks import add_by
 from refold.statistics.linearised import Cells, Influences
 
 ONE_GROUP_NOTE = "Labels vary in only one group, so the test speaks of that group alone."
+# After centring within blocks of m units, a variance taken row by row has a bias of order 1 / m,
+# and one taken between B blocks has only B - 1 degrees of freedom (Stock and Watson, 2008). The
+# second is used where m is under 10 and B is not.
+_SMALL_BLOCK = 10
+
+
+def are_small_blocks(n_units: int, n_blocks: int) -> bool:
+    """Whether centring ties each block's units so closely that errors go between blocks."""
+    return n_units < _SMALL_BLOCK * n_blocks and n_blocks >= _SMALL_BLOCK
 
 
 def label_scheme(design: Design, labels: Labels, seed: int, n_resamples: int) -> Relabelling:

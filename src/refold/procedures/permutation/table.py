@@ -109,14 +109,19 @@ def _comparisons(observations: Observations, settings: Settings) -> list[Contras
 def _test(entry: Entry, observations: Observations, settings: Settings, among_pairs: bool) -> None:
     """Give the entry the test of the null hypothesis that the arguments stand for."""
     tested, contrasts = on_rows_that_count(observations), entry.contrasts
-    if tested.shuffle is not None:
+    if contrasts.pairwise and tested.design.by:
+        earlier = tested.design.by.levels[0]
+        settings = replace(settings, compared=ContrastOptions(baseline=earlier))
+    if tested.design.covariates:
+        # Imported here, since its linear algebra is slow to load.
+        from refold.procedures.permutation.nulls.adjusted import adjusted_test
+
+        test = adjusted_test(tested, settings, among_pairs)
+    elif tested.shuffle is not None:
         test = independence_test(tested, settings)
     elif tested.design.by is None:
         test = symmetry_test(tested, settings)
     else:
-        if contrasts.pairwise:
-            earlier = tested.design.by.levels[0]
-            settings = replace(settings, compared=ContrastOptions(baseline=earlier))
         test = equal_samples_test(tested, settings, among_pairs)
     entry.test = replace(test, notes=observations.notes + test.notes)
     entry.statistics, entry.n_rows = test.plain_names or test.names, tested.design.n_rows

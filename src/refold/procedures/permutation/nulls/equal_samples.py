@@ -72,6 +72,20 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     notes += scheme.notes + why_no_error
     if not blocking.is_balanced:
         notes += pilots.notes_on_confounding(statistic, scheme)
+    test = Test("", "", scheme, statistic, names, rounding, notes)
+    return about_samples(test, observations, contrasts, blocking, among_pairs, samples)
+
+
+def about_samples(
+    test: Test,
+    observations: Observations,
+    contrasts: Contrasts,
+    blocking: Blocking,
+    among_pairs: bool,
+    samples: tuple[str, ...],
+) -> Test:
+    """The test with its hypothesis in words, and with names that say what is compared."""
+    names, statistic = test.names, test.statistic
     what = names[0] if len(names) == 1 and not observations.several else "statistics"
     shared_name, plain_names = "", names
     if len(samples) == 2 and (among_pairs or contrasts.subject(names)):
@@ -84,9 +98,9 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     if len(samples) > _MOST_NAMED:
         subject = f"all {len(samples):,} samples"
     claim = f"have the same {what if statistic.is_studentized else 'distribution'}"
-    if scheme.n_blocks > 1:
+    if blocking.scheme.n_blocks > 1:
         claim += f" within {blocking.noun}" + (", on average" if statistic.is_studentized else "")
-    test = Test(subject, claim, scheme, statistic, names, rounding, notes, shared_name)
+    test = replace(test, subject=subject, claim=claim, names=names, shared_name=shared_name)
     return replace(test, plain_names=plain_names, suffix=suffix)
 
 

@@ -14,7 +14,7 @@ from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
 from refold.procedures.permutation import contract, pilots
-from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
+from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, are_small_blocks, label_scheme
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import is_magnitude, slope_numerator
 from refold.procedures.permutation.floor import needs_floor
@@ -30,11 +30,6 @@ from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.pairing import CROSS_PRODUCTS, Reshuffled, SumsOfProducts, is_cross_product
 from refold.statistics.syntax import Node
-
-# After centring within blocks of m units, a variance taken row by row has a bias of order 1 / m,
-# and one taken between B blocks has only B - 1 degrees of freedom (Stock and Watson, 2008). The
-# second is used where m is under 10 and B is not.
-_SMALL_BLOCK = 10
 
 
 def independence_test(observations: Observations, settings: Settings) -> Test:
@@ -76,9 +71,7 @@ def _scheme(design: Design, values: Container, settings: Settings) -> Relabellin
     if cells.ndim == 2:  # the rows of a part with several columns move whole
         values = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
     scheme = label_scheme(design, encode("shuffle", values), settings.seed, settings.n_resamples)
-    are_small = scheme.units.count < _SMALL_BLOCK * scheme.n_blocks
-    if scheme.clusters is None and are_small and scheme.n_blocks >= _SMALL_BLOCK:
-        # Centring ties a small block's rows together, so the error is measured between blocks.
+    if scheme.clusters is None and are_small_blocks(scheme.units.count, scheme.n_blocks):
         return replace(scheme, clusters=encode("strata", scheme.block_of_unit[scheme.units.of_row]))
     return scheme
 
