@@ -75,7 +75,9 @@ def simulated(design, kind, population, run):
         noise = shape(layout.normal(r)) * spread
         return signal + noise + varying_effect(layout, like, r) * (tested - tested.mean())
 
-    data |= {f"y{number or ''}": outcome() for number in range(N_OUTCOMES if kind == "max-T" else 1)}
+    data |= {
+        f"y{number or ''}": outcome() for number in range(N_OUTCOMES if kind == "max-T" else 1)
+    }
     return data, (-1) ** run * effect * tested, layout.roles
 
 

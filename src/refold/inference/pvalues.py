@@ -63,13 +63,20 @@ class Tail:
 
     An undefined value never makes for significance. In the data everything is as extreme as it,
     and in an arrangement it counts as extreme.
+
+    `discounted` may hold less extreme values to count from: a row for each output's own p-value,
+    and a row for max-T.
     """
 
-    def __init__(self, side: str, observed: Floats, tolerance: Floats) -> None:
+    def __init__(
+        self, side: str, observed: Floats, tolerance: Floats, discounted: Floats | None = None
+    ) -> None:
         self.side, self.observed, self.tolerance = side, observed, tolerance
-        extremeness = np.where(np.isnan(observed), -np.inf, turned(side, observed))
+        extremeness = np.tile(np.where(np.isnan(observed), -np.inf, turned(side, observed)), (2, 1))
+        if discounted is not None:
+            extremeness = np.fmin(extremeness, turned(side, discounted))
         self.thresholds = extremeness - tolerance
-        self.order = np.argsort(extremeness, kind="stable")  # from the least extreme output
+        self.order = np.argsort(extremeness[1], kind="stable")  # from the least extreme output
 
     def count(self, null: Floats, outputs: Ints, counts: Ints, maxima: Floats) -> None:
         """Take in `null`, as (outputs, replicates), for the next `outputs` in `order`.
@@ -83,7 +90,7 @@ class Tail:
 
     def is_reached_by(self, null: Floats) -> Mask:
         """Which values of a lone output are in the tail."""
-        return ~(turned(self.side, null) < self.thresholds[0])
+        return ~(turned(self.side, null) < self.thresholds[0, 0])
 
     def smallest_pvalue(self, null: Floats) -> float:
         """The share at the far end of a whole null distribution, or of several outputs' maxima."""
@@ -97,7 +104,7 @@ def _count(
 ) -> None:
     """The loop of `Tail.count`."""
     for row, output in enumerate(outputs):
-        values, threshold = null[row], thresholds[output]
+        values, threshold, of_maxima = null[row], thresholds[0, output], thresholds[1, output]
         alone = together = 0
         for replicate in range(len(values)):
             one, other = signs[0] * values[replicate], signs[1] * values[replicate]
@@ -105,5 +112,5 @@ def _count(
             largest = value if value > maxima[replicate] else maxima[replicate]
             maxima[replicate] = largest
             alone += not value < threshold  # an undefined value counts against significance
-            together += largest >= threshold
+            together += largest >= of_maxima
         counts[0, output], counts[1, output] = alone, together

@@ -52,6 +52,9 @@ class TestStatistic:
     only_tail: Callable[[], str | None] = lambda: None
     # The degrees of freedom of the t (one number) or F (two), if its p-value is a floor.
     floor_freedom: Callable[[], tuple[Any, ...]] | None = None
+    # Where shuffles understate the tails by a known amount: the less extreme value to count from,
+    # in place of the observed one. The argument says whether that is for max-T.
+    discounted: Callable[[bool], Floats] | None = None
     # `bind` may give any increasing function of the statistic, which this turns back.
     to_reported: Callable[[Floats], Floats] = np.asarray
     reported: Floats | None = None  # the observed statistic, where `to_reported` cannot give it
@@ -99,6 +102,11 @@ class Test:
     def observed(self) -> Floats:
         """What `statistic.bind` gives on the data as it is."""
         return on_data(self.statistic.bind, self.scheme)
+
+    def counted_from(self, for_max_t: bool) -> Floats:
+        """The values that an arrangement must reach to count as extreme."""
+        discounted = self.statistic.discounted
+        return self.observed if discounted is None else discounted(for_max_t)
 
     @property
     def reported(self) -> Floats:

@@ -48,7 +48,13 @@ def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
     def bind(scheme: Arrangements) -> BoundStatistic:
         return followed_by(test.statistic.bind(scheme), lambda raw: transform(raw.values))
 
+    def discounted(for_max_t: bool) -> Floats:
+        with np.errstate(all="ignore"):
+            return transform(test.counted_from(for_max_t)[:, np.newaxis])[:, 0]
+
     statistic = replace(test.statistic, bind=bind, to_reported=np.asarray, reported=test.reported)
+    if statistic.discounted:
+        statistic = replace(statistic, discounted=discounted)
     return replace(test, statistic=statistic)
 
 
@@ -106,11 +112,16 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable], share_row
             parts.append(test.statistic.bind(joint if share_rows else separate))
         return side_by_side(parts)
 
+    def discounted(for_max_t: bool) -> Floats:
+        return np.concatenate([test.counted_from(for_max_t) for test in tests])
+
     kinds = {statistic.kind for statistic in statistics}
     kind = kinds.pop() if len(kinds) == 1 else "mixed"
     estimate = np.concatenate([statistic.estimate for statistic in statistics])
     reported = np.concatenate([test.reported for test in tests])
     statistic = TestStatistic(bind, kind, estimate, reported=reported)
+    if any(each.discounted for each in statistics):
+        statistic = replace(statistic, discounted=discounted)
     if all(each.to_reported is not np.asarray for each in statistics):
         statistic = replace(statistic, to_reported=statistics[0].to_reported)
     names = tuple(name for test in tests for name in test.names)

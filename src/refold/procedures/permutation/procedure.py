@@ -137,7 +137,8 @@ def _run(
     n_units, is_ratio = test.scheme.units.count, test.statistic.kind != "estimate"
     tolerance = tie_tolerance(test.observed, pilot, test.rounding, n_units, is_ratio)
     sides = ("greater", "less") if side == "doubled" else (side,)
-    tails = [Tail(one_side, test.observed, tolerance) for one_side in sides]
+    discounted = np.array([test.counted_from(False), test.counted_from(max_t)])
+    tails = [Tail(one_side, test.observed, tolerance, discounted) for one_side in sides]
     return count_test(test, tails, n_jobs, floor, max_t)
 
 

@@ -61,7 +61,9 @@ def adjusted_test(observations: Observations, settings: Settings, among_pairs: b
     notes = evaluated.notes + blocking.scheme.notes + test.notes
     test = replace(test, statistic=statistic, notes=notes)
     if design.by is not None:
-        test = about_samples(test, observations, contrasts, blocking, among_pairs, contrasts.samples)
+        test = about_samples(
+            test, observations, contrasts, blocking, among_pairs, contrasts.samples
+        )
     else:
         suffix = f" within {blocking.noun}" if statistic.is_within_blocks else ""
         names = tuple(name + suffix for name in test.names)

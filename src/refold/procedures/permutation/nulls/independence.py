@@ -14,7 +14,12 @@ from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Container, Floats
 from refold.procedures.permutation import contract, pilots
-from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, are_small_blocks, label_scheme
+from refold.procedures.permutation.blocking import (
+    ONE_GROUP_NOTE,
+    Blocking,
+    are_small_blocks,
+    label_scheme,
+)
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic, on_data
 from refold.procedures.permutation.expressions import is_magnitude, slope_numerator
 from refold.procedures.permutation.floor import needs_floor

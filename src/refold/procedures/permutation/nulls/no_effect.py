@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from refold.data.errors import InputError, listed
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats
 from refold.inference.ties import relative_rounding
-from refold.procedures.permutation.contract import Test, TestStatistic, on_data
+from refold.procedures.permutation.contract import Test, TestStatistic
 from refold.procedures.permutation.regression.layout import Layout, Regressor
 from refold.procedures.permutation.regression.projection import Projection, project
+from refold.procedures.permutation.regression.spreads import discounted
 from refold.procedures.permutation.regression.wald import RobustStatistic
 from refold.results.permutation import StatisticKind
 
@@ -33,11 +35,13 @@ def no_effect_test(
     what: str,
     studentize: bool,
     as_correlation: bool = False,
+    samples: Sequence[Regressor] = (),
 ) -> Test:
     """Test `what`, the tested columns, for each of the outcomes, given as (outcomes, rows).
 
     `rounding` is how far storing each outcome may have moved it. The estimate is the coefficient of
     a lone column or, `as_correlation`, its partial correlation; for several columns it is NaN.
+    The spread may differ between the rows with different `samples`, by default the tested columns.
     """
     projection = project(tested, others, layout, studentize)
     notes = layout.notes + _checked_rank(projection, what)
@@ -61,14 +65,29 @@ def no_effect_test(
         kind = "t" if studentize else "estimate"
         estimate = robust.plain(residuals @ projection.basis[:1].T, units)
     statistic = TestStatistic(robust.bind, kind, estimate, studentize, robust.is_signed)
-    return Test(what, "has no effect", layout.scheme, statistic, names, relative + _BASIS_ROUNDING, notes)
+    relative += _BASIS_ROUNDING
+    test = Test(what, "has no effect", layout.scheme, statistic, names, relative, notes)
+    if not (studentize and robust.is_inverted) or (layout.scheme.exact and not layout.clusters):
+        return test  # as without covariates, a test of every arrangement of rows is left as it is
+    # For one test of rows that all trade places, the shuffles alone keep the level.
+    is_needed_alone = bool(layout.absorbed or layout.clusters)
+
+    @cache
+    def counted_from(for_max_t: bool) -> Floats:
+        if not (for_max_t or is_needed_alone):
+            return test.observed
+        return discounted(test.observed, projection, residuals, samples or [tested], for_max_t)
+
+    return replace(test, statistic=replace(statistic, discounted=counted_from))
 
 
 def _checked_rank(projection: Projection, what: str) -> tuple[str, ...]:
     """Refuse columns of which nothing can be tested, and say if only a part can."""
     unit = "row" if projection.layout.clusters is None else "group"
     if projection.rank and projection.n_unmeasured:
-        return (f"The part of {what} that rests on a single {unit} has no error, and is not tested.",)
+        return (
+            f"The part of {what} that rests on a single {unit} has no error, and is not tested.",
+        )
     if projection.n_unmeasured:
         raise Untestable(
             f"The effect of {what} rests on a single {unit}, so its error cannot be measured. "

@@ -58,13 +58,13 @@ def layout_of(
         if strata and are_small_blocks(groups.n_levels, strata.n_levels):
             absorbed = clusters = strata
         effects_left = _apart_from(effects, absorbed)
-        patterns = _patterns([*regressors, *effects_left], design.n_rows)
+        patterns = patterns_of([*regressors, *effects_left], design.n_rows)
         nested = nested_permutations(groups, of_groups, patterns, seed, count)
         return Layout(nested, effects_left, absorbed, clusters, groups)
     if absorbed and not groups and are_small_blocks(design.n_rows, absorbed.n_levels):
         clusters = absorbed
     effects_left = _apart_from(effects, absorbed)
-    patterns = _patterns([*regressors, *effects_left], design.n_rows)
+    patterns = patterns_of([*regressors, *effects_left], design.n_rows)
     scheme = relabelling(Design(design.n_rows, strata=absorbed), patterns, seed, count)
     if scheme.n_arrangements == 1:
         raise InputError(
@@ -90,7 +90,7 @@ def _apart_from(effects: Iterable[Labels], absorbed: Labels | None) -> tuple[Lab
     return tuple(effect for effect in effects if not (absorbed and effect.of_each(absorbed)))
 
 
-def _patterns(regressors: Iterable[Regressor], n_rows: int) -> Labels:
+def patterns_of(regressors: Iterable[Regressor], n_rows: int) -> Labels:
     """A label for each distinct row of the regressors."""
     patterns = _one_level(n_rows)
     for regressor in regressors:

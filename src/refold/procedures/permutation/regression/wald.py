@@ -108,7 +108,8 @@ class RobustStatistic:
         by_place, by_unit = np.empty(vectors.shape), np.empty((2, *self.residuals.shape))
         by_place[:, of_row], by_unit[0][:, of_row] = vectors, self.residuals
         np.square(by_unit[0], out=by_unit[1])
-        step = max(_AT_ONCE // len(vectors), 1)
+        step, each = max(_AT_ONCE // len(vectors), 1), np.arange(len(vectors))
+        units = np.arange(scheme.units.count, dtype=np.uint32)
 
         def values_of(moved: list[Floats], count: int, outputs: Ints) -> Floats:
             residuals, squares = by_unit.take(outputs, axis=1)
@@ -119,9 +120,10 @@ class RobustStatistic:
             return values
 
         def prepare(chunk: range) -> Callable[[Ints], Floats]:
-            places = scheme.moved(scheme.picks(chunk), np.arange(scheme.units.count, dtype="u4"))
-            starts = range(0, len(chunk), step)
-            moved = [by_place.take(places[start : start + step], axis=1) for start in starts]
+            places, moved = scheme.moved(scheme.picks(chunk), units), []
+            for some in np.split(places, range(step, len(chunk), step)):
+                flat = _moved(by_place, each, some, units, units[:0], 0, len(each) * len(some))
+                moved.append(flat.reshape(len(each), len(some), -1))
             return partial(values_of, moved, len(chunk))
 
         return prepare
@@ -131,7 +133,10 @@ class RobustStatistic:
 def _moved(
     parts: Floats, outputs: Ints, picks: Array, places: Array, of_means: Array, first: int, end: int
 ) -> Floats:
-    """The residuals of some fits, which are numbered by output and then by arrangement."""
+    """Each output's values in each arrangement, numbered in that order, from `first` to `end`.
+
+    A row gets the part that is picked for its place, plus that for its group's mean, if any.
+    """
     moved = np.empty((end - first, len(places)))
     for fit in range(first, end):
         output, arrangement = divmod(fit, len(picks))
