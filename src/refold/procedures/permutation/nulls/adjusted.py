@@ -99,7 +99,7 @@ def _refuse(label: str, is_shuffled: bool) -> NoReturn:
     if is_shuffled:
         remedy = 'Use corr, perhaps of logs or of ranks, or a formula such as "y ~ x + age"'
     raise InputError(
-        f"{_COVARIATES} adjust by linear regression, which suits a difference of means or Pearson's "
-        f"correlation, but not {shown(label)}. {remedy}; or give the covariates, cut into "
-        f"categories, as {keyword('strata')}."
+        f"{_COVARIATES} adjust by linear regression, which suits a difference of means or "
+        f"Pearson's correlation, but not {shown(label)}. {remedy}; or give the covariates, "
+        f"cut into categories, as {keyword('strata')}."
     )

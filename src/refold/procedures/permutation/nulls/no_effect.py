@@ -91,7 +91,7 @@ def _checked_rank(projection: Projection, what: str) -> tuple[str, ...]:
     if projection.n_unmeasured:
         raise Untestable(
             f"The effect of {what} rests on a single {unit}, so its error cannot be measured. "
-            f"Adjust for fewer columns or, if spreads are equal, use {keyword('studentize', False)}."
+            f"Adjust for less or, if spreads are equal, use {keyword('studentize', False)}."
         )
     if not projection.rank:
         raise Untestable(
