@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from refold.data.choices import NanPolicy
 from refold.data.containers import accept, is_sparse, is_table
@@ -20,7 +21,8 @@ from refold.data.types import Array, ColumnLike, Container, Floats
 from refold.data.values import numbers
 from refold.engine.streams import Seed, resolve_seed
 from refold.inference.interval import Interval
-from refold.models.adapter.fitting import check_model, takes_missing
+from refold.models.adapter.fitting import check_model, dataset_for, takes_missing
+from refold.models.adapter.formulas import as_model, has_formula
 from refold.models.adapter.inputs import as_table, fit_inputs, predict_inputs
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.bags import features_for
@@ -33,8 +35,8 @@ class Bagging(BaseEstimator):
 
     Parameters
     ----------
-    model : estimator
-        The scikit-learn estimator or pipeline that is fitted to each bag.
+    model : estimator or str
+        The scikit-learn estimator or pipeline, or the formula, that is fitted to each bag.
     n_estimators : int, default 200
         The number of bags.
     block : int, "auto" or Blocks, optional
@@ -102,10 +104,14 @@ class Bagging(BaseEstimator):
         self.n_jobs = n_jobs
         self.nan_policy = nan_policy
 
+    @property
+    def _model(self) -> Any:
+        return as_model(self.model)
+
     def fit(
         self,
         X: Container,
-        y: ColumnLike,
+        y: ColumnLike = None,
         groups: ColumnLike = None,
         strata: ColumnLike = None,
         time: ColumnLike = None,
@@ -117,8 +123,8 @@ class Bagging(BaseEstimator):
         ----------
         X : frame, array or sparse matrix
             The features. A column that another argument names is not one of them.
-        y : column name or array
-            The target.
+        y : column name or array, optional
+            The target. It is left out with a formula, which names it.
         groups : column name, array or list of them, optional
             Units that are drawn whole, so that the out-of-bag error is that for a new group.
         strata : column name, array or list of them, optional
@@ -133,14 +139,14 @@ class Bagging(BaseEstimator):
         self
             This model, fitted.
         """
-        check_model(self.model)
-        if is_pairwise(self.model):
+        check_model(self._model)
+        if is_pairwise(self._model):
             raise InputError("A precomputed kernel cannot be bagged. Give the model the features.")
         count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
         seed = resolve_seed(self.random_state, "random_state")
         data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
-        labels = encode("y", data.y) if is_classifier(self.model) else None
-        bags = Bags(self.model, data, labels, self.block, seed)
+        labels = encode("y", data.y) if is_classifier(self._model) else None
+        bags = Bags(self._model, data, labels, self.block, seed)
         self._ensemble, self.result_ = fit_ensemble(bags, count, self.n_jobs)
         self.estimators_ = [member.model for member in self._ensemble.members]
         self.oob_error_ = self.result_.oob_error
@@ -163,9 +169,9 @@ class Bagging(BaseEstimator):
             A value or class for each row.
         """
         means = self._average(X)
-        return self.classes_[means.argmax(axis=1)] if is_classifier(self.model) else means[:, 0]
+        return self.classes_[means.argmax(axis=1)] if is_classifier(self._model) else means[:, 0]
 
-    @available_if(lambda self: is_classifier(self.model))
+    @available_if(lambda self: is_classifier(self._model))
     def predict_proba(self, X: Container) -> Floats:
         """Average the models' probabilities or, if they give none, their votes.
 
@@ -217,7 +223,7 @@ class Bagging(BaseEstimator):
         (11, 27)
         """
         level = fraction("confidence_level", confidence_level)
-        if is_classifier(self.model):
+        if is_classifier(self._model):
             raise InputError("predict_interval is for regressors. Use predict_proba.")
         X = self._features(X)
         return self._ensemble.interval(X, level, self.n_jobs)
@@ -239,22 +245,27 @@ class Bagging(BaseEstimator):
         float
             Accuracy for a classifier, and R² for a regressor.
         """
-        metric = accuracy_score if is_classifier(self.model) else r2_score
+        metric = accuracy_score if is_classifier(self._model) else r2_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
 
     def _read(self, X: Container, y: ColumnLike, **roles: ColumnLike) -> Dataset:
-        keeps_missing = self.nan_policy != "omit" or takes_missing(self.model)
+        if has_formula(self):
+            return dataset_for([self._model], X, y, nan_policy=self.nan_policy, **roles)
+        keeps_missing = self.nan_policy != "omit" or takes_missing(self._model)
         data = fit_inputs(self, X, y, _as_features, self.nan_policy, keeps_missing, **roles)
         is_dense = len(getattr(data.X, "shape", ())) == 2 and not is_sparse(data.X)
-        if is_dense and not takes_missing(self.model, if_unsure=True):
+        if is_dense and not takes_missing(self._model, if_unsure=True):
             read_columns(data.X)  # names a missing value by its row here, not by its row in a bag
-        if is_classifier(self.model):
+        if is_classifier(self._model):
             check_classification_targets(data.y)
-        target = data.y if is_classifier(self.model) else numbers("y", data.y).astype(np.float64)
-        return replace(data, X=features_for(self.model, data.X), y=target)
+        target = data.y if is_classifier(self._model) else numbers("y", data.y).astype(np.float64)
+        return replace(data, X=features_for(self._model, data.X), y=target)
 
     def _features(self, X: Container) -> Container:
-        return features_for(self.model, predict_inputs(self, X, _as_features))
+        if has_formula(self):  # which picks its columns from any table
+            check_is_fitted(self)
+            return as_table(X)
+        return features_for(self._model, predict_inputs(self, X, _as_features))
 
     def _average(self, X: Container) -> Floats:
         X = self._features(X)  # which first checks that the model is fitted
@@ -262,14 +273,14 @@ class Bagging(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        if is_classifier(self.model):
+        tags.target_tags.required = not has_formula(self)
+        if is_classifier(self._model):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-        if hasattr(self.model, "__sklearn_tags__"):
-            tags.input_tags.sparse = get_tags(self.model).input_tags.sparse
-            tags.input_tags.allow_nan = takes_missing(self.model)
+        if hasattr(self._model, "__sklearn_tags__"):
+            tags.input_tags.sparse = get_tags(self._model).input_tags.sparse
+            tags.input_tags.allow_nan = takes_missing(self._model)
         return tags
 
 

@@ -8,6 +8,7 @@ from refold.data.errors import InputError, as_given, suggestion
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
+from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.assessment import compare_models
 from refold.procedures.validation.kinds import kind_of
@@ -18,7 +19,7 @@ from refold.results.validation import Comparison
 def compare(
     models: Mapping[str, Any],
     X: Container,
-    y: ColumnLike,
+    y: ColumnLike = None,
     *,
     baseline: str | None = None,
     cv: SplitsLike | CVName = 10,
@@ -39,12 +40,13 @@ def compare(
 
     Parameters
     ----------
-    models : dict of str to estimator
-        Two or more scikit-learn estimators or pipelines, by name.
+    models : dict of str to estimator or str
+        Two or more scikit-learn estimators, pipelines or formulas, by name. Formulas must share
+        their response.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array
-        The target.
+    y : column name or array, optional
+        The target. It is left out with a formula, which names it.
     baseline : str, optional
         The name of the model that the others are compared with. By default it is the first.
     cv : int, float, str, splitter or list of (train, test), default 10
@@ -110,6 +112,7 @@ def compare(
     if not kind_of(cv).holds_out:
         remedy = f"Use {keyword('cv', 'loo')}."
         raise InputError(f"{keyword('cv', cv)} gives no intervals to compare by. {remedy}")
+    models = {name: as_model(model) for name, model in models.items()}
     check_strata(strata, cv, list(models.values()))
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples)
     validation = validation_for(list(models.values()), X, y, options)

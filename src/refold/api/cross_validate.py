@@ -6,6 +6,7 @@ from refold.data.choices import CVInterval, CVName, NanPolicy
 from refold.data.errors import one_of
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
+from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.assessment import NestedInterval, cross_validate_model
 from refold.procedures.validation.options import ValidationOptions, check_strata
@@ -15,7 +16,7 @@ from refold.results.validation import CrossValidation
 def cross_validate(
     model: Any,
     X: Container,
-    y: ColumnLike,
+    y: ColumnLike = None,
     *,
     cv: SplitsLike | CVName = 10,
     metric: MetricLike = None,
@@ -36,12 +37,13 @@ def cross_validate(
 
     Parameters
     ----------
-    model : estimator
-        A scikit-learn estimator or pipeline. It is copied, and every step is fitted in each split.
+    model : estimator or str
+        A scikit-learn estimator or pipeline, or a formula such as "y ~ x + z". It is copied, and
+        every step is fitted in each split.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array
-        The target.
+    y : column name or array, optional
+        The target. It is left out with a formula, which names it.
     cv : int, float, str, splitter or list of (train, test), default 10
         A number of shuffled folds, a fraction to hold out, or the splits themselves. "loo" leaves
         out each row or group. "gcv" is generalised cross-validation of a linear smoother, and has
@@ -126,6 +128,7 @@ def cross_validate(
     >>> round(result.estimate, 2)
     19.25
     """
+    model = as_model(model)
     check_strata(strata, cv, [model])
     is_nested = one_of("interval", interval, get_args(CVInterval)) == "nested"
     options = ValidationOptions.from_arguments(locals(), n_bags=None if is_nested else n_resamples)

@@ -8,6 +8,7 @@ from refold.data.limits import RESAMPLES
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
+from refold.models.adapter.formulas import as_model
 from refold.procedures.permutation.nulls.model import run_model_test
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
@@ -17,7 +18,7 @@ from refold.results.permutation import PermutationResult
 def permutation_test_model(
     model: Any,
     X: Container,
-    y: ColumnLike,
+    y: ColumnLike = None,
     *,
     cv: SplitsLike | CVName = 5,
     metric: MetricLike = None,
@@ -37,12 +38,13 @@ def permutation_test_model(
 
     Parameters
     ----------
-    model : estimator
-        A scikit-learn estimator or pipeline. Every step of it is repeated for each shuffle.
+    model : estimator or str
+        A scikit-learn estimator or pipeline, or a formula. Every step of it is repeated for each
+        shuffle.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array
-        The target.
+    y : column name or array, optional
+        The target. It is left out with a formula, which names it.
     cv : int, float, str, splitter or list of (train, test), default 5
         The splits, as in `cross_validate`.
     metric : str or callable, optional
@@ -99,6 +101,7 @@ def permutation_test_model(
     """
     whole_number("n_resamples", n_resamples, 1, RESAMPLES)
     flag("stop_early", stop_early)
+    model = as_model(model)
     validation = Validation.of([model], X, y, ValidationOptions.from_arguments(locals()))
     if len(validation.metrics) > 1:
         raise InputError(

@@ -8,6 +8,7 @@ from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model
+from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.candidates import candidates_for, expand
 from refold.procedures.validation.options import ValidationOptions, check_strata
@@ -19,7 +20,7 @@ def tune(
     model: Any,
     grid: Any,
     X: Container,
-    y: ColumnLike,
+    y: ColumnLike = None,
     *,
     rule: TuningRule = "best",
     n_candidates: int | None = None,
@@ -42,15 +43,15 @@ def tune(
 
     Parameters
     ----------
-    model : estimator
-        A scikit-learn estimator or pipeline, which is copied for each candidate.
+    model : estimator or str
+        A scikit-learn estimator or pipeline, or a formula, which is copied for each candidate.
     grid : dict or list of dicts
         The values to try for each parameter. That of a pipeline's step needs no prefix if only one
         step has it.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array
-        The target.
+    y : column name or array, optional
+        The target. It is left out with a formula, which names it.
     rule : {"best", "1se"}, default "best"
         Pick the best score, or the simplest candidate within a standard error of it [1]_.
     n_candidates : int, optional
@@ -117,17 +118,20 @@ def tune(
     """
     seed = resolve_seed(rng)
     combinations = expand(grid, n_candidates, seed)
+    model = as_model(model)
     check_model(model)
     check_strata(strata, cv, [model])
     # The candidates decide what data will do if the grid swaps steps, and what sums to take over
     # partitions. Otherwise the model speaks for them all, which is quicker.
-    swaps = any(_changes_input(value) for params in combinations for value in params.values())
+    swaps = any(_changes_input(*item) for params in combinations for item in params.items())
     models = candidates_for(model, combinations, seed) if swaps or is_partitioned(X) else [model]
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples, rng=seed)
     validation = validation_for(models, X, y, options)
     return search(model, combinations, validation.for_intervals(), rule, simpler)
 
 
-def _changes_input(value: Any) -> bool:
+def _changes_input(name: Any, value: Any) -> bool:
     """Whether this value of a parameter may change what X the model takes."""
-    return hasattr(value, "fit") or (isinstance(value, str) and value == "precomputed")
+    if isinstance(value, str):
+        return value == "precomputed" or "~" in value or str(name).endswith(("offset", "family"))
+    return hasattr(value, "fit")

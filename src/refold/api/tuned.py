@@ -19,8 +19,9 @@ from refold.data.values import without_decimals
 from refold.engine.run import in_task
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import takes_missing
+from refold.models.adapter.formulas import as_model, has_formula
 from refold.models.adapter.inputs import only_features
-from refold.procedures.validation.candidates import expand
+from refold.procedures.validation.candidates import candidates_for, expand
 from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.search import search
 from refold.procedures.validation.validation import Validation
@@ -28,7 +29,7 @@ from refold.schemes.base_splitter import is_auto
 
 
 def _model_has(method: str) -> Callable[["Tuned"], bool]:
-    return lambda tuned: hasattr(getattr(tuned, "model_", tuned.model), method)
+    return lambda tuned: hasattr(getattr(tuned, "model_", as_model(tuned.model)), method)
 
 
 class Tuned(MetaEstimatorMixin, BaseEstimator):
@@ -36,8 +37,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
 
     Parameters
     ----------
-    model : estimator
-        The scikit-learn estimator or pipeline to tune.
+    model : estimator or str
+        The scikit-learn estimator or pipeline, or the formula, to tune.
     grid : dict or list of dicts
         The values to try for each parameter, as in `tune`.
     cv : int, float, str, splitter or list of (train, test), default 10
@@ -131,7 +132,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     def fit(
         self,
         X: Container,
-        y: ColumnLike,
+        y: ColumnLike = None,
         sample_weight: ColumnLike = None,
         groups: ColumnLike = None,
         time: ColumnLike = None,
@@ -144,8 +145,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         ----------
         X : frame, array or sparse matrix
             The features. A column that another argument names is not one of them.
-        y : column name or array
-            The target.
+        y : column name or array, optional
+            The target. It is left out with a formula, which names it.
         sample_weight : column name or array, optional
             scikit-learn's name for `weights`. Give only one of the two.
         groups : column name, array or list of them, optional
@@ -165,17 +166,21 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         if weights is not None and sample_weight is not None:
             raise InputError("weights and sample_weight mean the same. Give only one of them.")
         weights = sample_weight if weights is None else weights
-        X, y = _by_convention(self.model, _unmasked("X", X), _unmasked("y", y))
+        model, by_formula = as_model(self.model), has_formula(self)
+        X, y = _unmasked("X", X), _unmasked("y", y)
+        X, y = (X, y) if by_formula else _by_convention(model, X, y)
         roles = {"groups": groups, "time": time, "weights": weights, "strata": strata}
         named_strata = None if is_auto(strata) else strata
-        self._not_features = reserved_columns(X, {"y": y, **roles, "strata": named_strata})
+        reserved = reserved_columns(X, {"y": y, **roles, "strata": named_strata})
+        self._not_features = set() if by_formula else reserved  # a formula picks its columns
         seed = resolve_seed(self.random_state, "random_state")
         options = ValidationOptions.from_arguments(vars(self), **roles, rng=seed, inner=True)
-        validation = Validation.of([self.model], X, y, options)
+        combinations = expand(self.grid, self.n_candidates, seed)
+        models = candidates_for(model, combinations, seed) if by_formula else [model]
+        validation = Validation.of(models, X, y, options)
         if not in_task():  # nobody reads the interval of a search inside a split or a resample
             validation = validation.for_intervals()
-        combinations = expand(self.grid, self.n_candidates, seed)
-        self.result_ = search(self.model, combinations, validation, self.rule, self.simpler)
+        self.result_ = search(model, combinations, validation, self.rule, self.simpler)
         self.model_, self.best_params_ = self.result_.model, self.result_.best_params
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             if hasattr(self.model_, name):
@@ -232,15 +237,15 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         return self._call_winner("decision_function", X)
 
     @available_if(_model_has("score"))
-    def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
+    def score(self, X: Container, y: Container = None, sample_weight: Container = None) -> float:
         """Score by the winner's own `score` method, whatever `metric` is.
 
         Parameters
         ----------
         X : frame or array
             The rows to predict.
-        y : array
-            Their true targets.
+        y : array, optional
+            Their true targets, unless a formula names them.
         sample_weight : array, optional
             The weight of each row in the score.
 
@@ -258,10 +263,10 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         return getattr(self.model_, method)(only_features(self, X), *arguments, **options)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.model))
+        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(as_model(self.model)))
         for name in ("estimator_type", "classifier_tags", "regressor_tags", "input_tags"):
             setattr(tags, name, getattr(inner, name))
-        tags.target_tags.required = True
+        tags.target_tags.required = not has_formula(self)
         if tags.classifier_tags:
             tags.classifier_tags.multi_label = False
         return tags
