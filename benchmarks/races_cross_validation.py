@@ -7,7 +7,7 @@ from sklearn import model_selection
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Lasso, LogisticRegression
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -67,9 +67,9 @@ def tiny():
     return accuracy(DecisionTreeClassifier(random_state=0), 20, 3, 5)
 
 
-@race("cv-tall", "naive Bayes, 10-fold, 500,000 × 5", "scikit-learn", 1)
+@race("cv-tall", "no shortcut: `BernoulliNB`, 10-fold, 500,000 × 5", "scikit-learn", 1)
 def tall():
-    return accuracy(GaussianNB(), 500_000, 5, 10)
+    return accuracy(BernoulliNB(), 500_000, 5, 10)
 
 
 @race("cv-pandas", "a scaled logistic pipeline, 10-fold, 2,000 × 200 in pandas", "scikit-learn", 1)

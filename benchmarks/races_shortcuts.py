@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -28,8 +30,8 @@ def classes(n, p):
     return X, (y > 0).astype(int)
 
 
-def folds(X):
-    return refold.KFold(10, rng=0), list(refold.KFold(10, rng=0).split(X))
+def folds(X, n_splits=10):
+    return refold.KFold(n_splits, rng=0), list(refold.KFold(n_splits, rng=0).split(X))
 
 
 def one_model(model, X, y, scoring=MSE, metric="mse"):
@@ -40,8 +42,8 @@ def one_model(model, X, y, scoring=MSE, metric="mse"):
     )
 
 
-def search(model, grid, X, y, scoring=MSE, metric="mse"):
-    cv, splits = folds(X)
+def search(model, grid, X, y, scoring=MSE, metric="mse", n_splits=10):
+    cv, splits = folds(X, n_splits)
     peer = GridSearchCV(model, grid, cv=splits, scoring=scoring)
     return Sides(
         lambda: refold.tune(model, grid, X, y, cv=cv, metric=metric, **PLAIN).scores,
@@ -122,3 +124,19 @@ def one_k():
 @race("lda", "10-fold LDA, 100,000 × 20", "scikit-learn", 2)
 def discriminant():
     return one_model(LinearDiscriminantAnalysis(), *classes(100_000, 20), "accuracy", "accuracy")
+
+
+@race("qda", "10-fold QDA over 10 values of `reg_param`, 10,000 × 20", "GridSearchCV", 2)
+def quadratic():
+    model, grid = QuadraticDiscriminantAnalysis(), {"reg_param": np.linspace(0, 0.9, 10)}
+    return search(model, grid, *classes(10_000, 20), "accuracy", "accuracy")
+
+
+@race("naive-bayes", "10-fold GaussianNB, 500,000 × 5", "scikit-learn", 2)
+def naive_bayes():
+    return one_model(GaussianNB(), *classes(500_000, 5), "accuracy", "accuracy")
+
+
+@race("kernel-ridge", "10-fold KernelRidge over 20 penalties, 1,000 × 10", "GridSearchCV", 2)
+def kernel_ridge():
+    return search(KernelRidge(kernel="rbf"), {"alpha": ALPHAS}, *regression(1_000, 10))

@@ -1,0 +1,68 @@
+"""Grids over a model's size, which one fit serves. The peer is given refold's own folds."""
+
+import numpy as np
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+import refold
+from benchmarks.harness import Sides, race
+from benchmarks.races_shortcuts import PLAIN, classes, folds, regression, search
+
+ROUNDS = list(range(20, 201, 20))
+COMPONENTS = list(range(1, 16))
+
+
+@race(23, "`HistGradientBoostingRegressor`, 10 sizes, 5-fold, 3,000 × 15", "`GridSearchCV`", 4)
+def histogram_boosting():
+    model = HistGradientBoostingRegressor(random_state=0)
+    return search(model, {"max_iter": ROUNDS}, *regression(3_000, 15), n_splits=5)
+
+
+@race(24, "LightGBM, 10 sizes, on those folds", "`lightgbm.cv` at the largest", 0.7)
+def light_boosting():
+    import lightgbm
+
+    X, y = regression(3_000, 15)
+    (cv, splits), grid = folds(X, 5), {"n_estimators": ROUNDS}
+    model = lightgbm.LGBMRegressor(n_jobs=1, verbose=-1)
+    settings = {"objective": "regression", "num_threads": 1, "verbose": -1}
+
+    def peer():
+        history = lightgbm.cv(settings, lightgbm.Dataset(X, y), max(ROUNDS), folds=splits)
+        return np.take(history["valid l2-mean"], np.subtract(ROUNDS, 1))
+
+    # The peer takes its bins from all the rows, the held-out ones too, and so grows other trees.
+    return Sides(
+        lambda: refold.tune(model, grid, X, y, cv=cv, metric="mse", **PLAIN).scores, peer, rtol=0.05
+    )
+
+
+@race("25-forest", "a forest, 6 sizes up to 100 trees, 5-fold, 500 × 15", "`GridSearchCV`", 2.5)
+def forest():
+    model, grid = RandomForestRegressor(random_state=0), {"n_estimators": [10, 20, 40, 60, 80, 100]}
+    return search(model, grid, *regression(500, 15), n_splits=5)
+
+
+@race("25-pca", "1 to 15 principal components, 5-fold, 3,000 × 15", "`GridSearchCV`", 8)
+def principal_components():
+    model, grid = make_pipeline(PCA(), LinearRegression()), {"pca__n_components": COMPONENTS}
+    return search(model, grid, *regression(3_000, 15), n_splits=5)
+
+
+@race("25-pls", "1 to 15 components of PLS, on those folds", "`GridSearchCV`", 5)
+def partial_least_squares():
+    grid = {"n_components": COMPONENTS}
+    return search(PLSRegression(), grid, *regression(3_000, 15), n_splits=5)
+
+
+@race("forest-depths", "a forest of 50 trees, 4 depths, 5-fold, 500 × 15", "`GridSearchCV`", 1)
+def forest_depths():
+    model, grid = RandomForestClassifier(50, random_state=0), {"max_depth": [2, 4, 8, None]}
+    return search(model, grid, *classes(500, 15), "accuracy", "accuracy", n_splits=5)
