@@ -40,6 +40,10 @@ _WEAKEST_PENALTY, _UNSEEN_SHRINKAGE = 1e-4, 1e-3
 # A penalty that shrinks no coefficient by more than this share leaves the likelihood's curvature a
 # good guide: by the same share, it then overstates the standard error.
 _SLIGHT_SHRINKAGE = 0.1
+_NO_MAXIMUM = (
+    "the features predict some rows' outcomes without error, so the likelihood has no maximum. For "
+    "finite estimates, merge rare levels or penalise."
+)
 
 
 class FullFit:
@@ -56,6 +60,12 @@ class FullFit:
         parameters.keep_categories(self.refitter.template, self.model)
         self._read = statistic if callable(statistic) else partial(coefficients, X=data.X)
         self.is_coefficients, returned = statistic is None, self._read(self.model)
+        if self.is_coefficients and not returned:
+            raise InputError(
+                f"{model_name(model)} has no coefficient to report: fixed effects are absorbed, "
+                "and with them any term that is constant within their levels. Add a term that "
+                "varies within them, or take a fixed effect out."
+            )
         self._outputs = Outputs.of([returned])
         self.names = self._outputs.names("statistic")
         self.estimate = np.ravel(self._outputs.of_one(returned))
@@ -69,7 +79,9 @@ class FullFit:
         self.readout = self.readout_of(self.model, data, self.is_coefficients)
         self.likelihood: Likelihood | None = None  # where it could lack a maximum
         self.penalty = parameters.penalty(self.model)
-        if self.readout and _can_separate(self.model):
+        if _absorbs(self.model):
+            self._take_divergence()
+        elif self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
 
     def read(self, model: Any) -> Floats:
@@ -83,14 +95,16 @@ class FullFit:
 
     def readout_of(self, model: Any, data: Dataset, is_coefficients: bool) -> Readout | None:
         """How the outputs depend on a fit's coefficients, if it has any to examine."""
-        design = design_matrix(model, shielded(model, data.X))
+        design = design_matrix(model, shielded(model, data.X), data.design.weights)
         if design is None:
             return None
         whitened, scale = WhitenedDesign.of_fit(model, design, data.design.weights), 1.0
         if not (is_coefficients or is_classifier(model) or _can_separate(model)):
-            linear = design @ parameters.parameters(model)[0]
-            if np.allclose(linear, np.ravel(model.predict(data.X)), atol=1e-6 * np.ptp(data.y)):
-                scale = max(np.std(data.y - linear), 1e-6 * np.linalg.norm(linear)) or 1.0
+            linear, last = design @ parameters.parameters(model)[0], last_step(model)
+            predicted = np.ravel(model.predict(data.X))
+            is_linear = family_of(last).has_formula and last.distribution.is_linear
+            if is_linear or np.allclose(linear, predicted, atol=1e-6 * np.ptp(data.y)):
+                scale = max(np.std(data.y - predicted), 1e-6 * np.linalg.norm(linear)) or 1.0
         scale *= np.sqrt(whitened.weights.mean())
         shared = model, self.read, design, whitened, scale
         if self.expressions:
@@ -100,7 +114,7 @@ class FullFit:
 
     def _look_for_separation(self, readout: Readout) -> None:
         last = last_step(self.model)
-        likelihood = Likelihood.of(last, readout.whitened, self.data.y)
+        likelihood = _likelihood(self.model, readout.whitened, self.data)
         if self.penalty and _is_negligible(last, readout.whitened):
             self.penalty = None
         found, cause = separation(likelihood.constraints()), self.what_separates
@@ -110,11 +124,18 @@ class FullFit:
             self.readout = readout.moderated(found)
             limits, self.divergence = self.readout.at_infinity(found)
             self.estimate = np.where(self.divergence == 0, self.estimate, limits)
-            self.notes.append(
-                f"{cause}: the features predict some rows' outcomes without error, so the "
-                "likelihood has no maximum. For finite estimates, merge rare levels or penalise."
-            )
+            self.notes.append(f"{cause}: {_NO_MAXIMUM}")
         self.likelihood = None if self.penalty else likelihood
+
+    def _take_divergence(self) -> None:
+        """Take a GLM's own word for what runs off, as `Likelihood` has no fixed effects."""
+        if not last_step(self.model).separates_:
+            return
+        finite = parameters.with_parameters(self.model, parameters.parameters(self.model))
+        self.divergence = np.sign(self.estimate - self.read(finite))
+        self.readout = self.readout and replace(self.readout, fitted=finite)
+        if self.divergence.any():
+            self.notes.append(f"{self.what_separates}: {_NO_MAXIMUM}")
 
     @cached_property
     def covariance(self) -> Floats | None:
@@ -124,10 +145,10 @@ class FullFit:
         """
         last, readout = last_step(self.model), self.readout
         is_logistic = _can_separate(last) and len(getattr(last, "classes_", ())) == 2
-        if readout is None or not is_logistic or self.divergence.any():
+        if readout is None or not is_logistic or self.divergence.any() or _absorbs(last):
             return None
         whitened = readout.whitened
-        found = logistic_covariance(Likelihood.of(last, whitened, self.data.y), readout.point)
+        found = logistic_covariance(_likelihood(self.model, whitened, self.data), readout.point)
         if found is None or not self.penalty:
             return found
         slopes = whitened.to_parameters[int(last.fit_intercept) :]
@@ -157,7 +178,11 @@ class FullFit:
             if is_tangled.sum() > 1:  # one alone is a constant column, which shares with none
                 names = np.array(parameters.term_names(self.model, self.data.X))[is_tangled]
                 ways.append(f"shared out by the solver among collinear columns ({listed(names)})")
-        return f"the coefficients are {' and '.join(ways)}" if ways else ""
+        remarks = [f"the coefficients are {' and '.join(ways)}"] if ways else []
+        if aliased := getattr(last_step(self.model), "aliased_", ()):
+            cause = "the fixed effects or " * _absorbs(self.model)
+            remarks.append(f"left out, as {cause}earlier terms explain them: {listed(aliased)}")
+        return "; ".join(remarks)
 
     @cached_property
     def predictions(self) -> Floats:
@@ -210,6 +235,17 @@ class FullFit:
 
 def _can_separate(fitted: Any) -> bool:
     return family_of(last_step(fitted)).can_separate(last_step(fitted))
+
+
+def _absorbs(fitted: Any) -> bool:
+    """Whether the model has fixed effects."""
+    last = last_step(fitted)
+    return family_of(last).has_formula and bool(last.coding_.formula.effects)
+
+
+def _likelihood(fitted: Any, whitened: WhitenedDesign, data: Dataset) -> Likelihood:
+    offset = parameters.offset_of(fitted, data.X)
+    return Likelihood.of(last_step(fitted), whitened, data.y, offset)
 
 
 def _is_negligible(last: Any, whitened: WhitenedDesign) -> bool:
@@ -265,7 +301,8 @@ class Refitting:
             limits, signs = at_infinity
             values = np.where(signs == 0, values, limits)
         lost = fit.readout.whitened.lost(rows, fit.readout.directions)
-        return np.where(lost, np.nan, values), at_infinity is not None
+        separates = at_infinity is not None or getattr(last_step(model), "separates_", False)
+        return np.where(lost, np.nan, values), separates
 
     def _with_every_level(self, model: Any, rows: Ints) -> Any:
         """The fit, with terms for the levels that its rows lack, so `coef_` keeps its order."""

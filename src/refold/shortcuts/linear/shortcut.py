@@ -39,6 +39,8 @@ _WHY_INEXACT = {
 class LinearShortcut(Shortcut):
     """Held-out predictions of least squares and ridge, from a few factorisations."""
 
+    _when_singular = "The fit with the smallest coefficients was used."
+
     def __init__(self, job: Job) -> None:
         self.job = job
         if job.data.y.dtype.kind not in "biuf":
@@ -47,7 +49,7 @@ class LinearShortcut(Shortcut):
         self._alphas = np.array(alphas)
         self._columns = job.columns(text=self._steps[0].products == "powers")
         if self._refits_are_faster():
-            raise Declined("it is faster with so many levels", tuple(self._unseen_levels()[1]))
+            raise Declined("it is faster with so many levels", tuple(self._unseen_levels(job)[1]))
         with one_blas_thread():
             working = working_columns(self._columns, list(self._steps), job)
         route = WideRoute if working.width >= job.splits.n_rows else TallRoute
@@ -136,19 +138,23 @@ class LinearShortcut(Shortcut):
             raise Declined("the features are float32 and ill-conditioned")
         return inexact
 
-    def _unseen_levels(self) -> tuple[Mask, list[str]]:
+    def _labelled(self) -> list[tuple[str, Labels]]:
+        """Each column of levels, with its name."""
+        return [(self._columns.names[at], labels) for at, labels in self._columns.text.items()]
+
+    def _unseen_levels(self, job: Job) -> tuple[Mask, list[str]]:
         """The splits whose training rows lack a level, and notes on those that they test."""
-        unseen, notes = np.zeros(len(self.job.splits), dtype=bool), []
-        for position, labels in self._columns.text.items():
-            lacking, levels = _untrained_levels(labels, self.job)
+        unseen, notes = np.zeros(len(job.splits), dtype=bool), []
+        for name, labels in self._labelled():
+            lacking, levels = _untrained_levels(labels, job)
             unseen |= lacking
             if len(levels):
-                notes.append(unseen_note(self._columns.names[position], levels))
+                notes.append(unseen_note(name, levels))
         return unseen, notes
 
     def _in_doubt(self, predictions: Floats, inexact: Mask) -> Mask:
         """Which (candidate, split) to refit. It also sets the notes that say why."""
-        splits, (unseen, notes) = self.job.splits, self._unseen_levels()
+        splits, (unseen, notes) = self.job.splits, self._unseen_levels(self.job)
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not np.isfinite(predictions.sum()):
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
@@ -170,22 +176,29 @@ class LinearShortcut(Shortcut):
             which = row_numbers(rows if kept is None else kept[rows], say_origin=True)
         return (
             f"The prediction for held-out {which} is not estimable, or barely: the training rows "
-            "leave a coefficient undetermined. The fit with the smallest coefficients was used."
+            f"leave a coefficient undetermined. {self._when_singular}"
         )
+
+    def _refitters(self) -> list[Refitter]:
+        return [Refitter(candidate, seed=0) for candidate in self.job.candidates]
+
+    def _held_out(self, refitter: Refitter, targets: Array, train: Ints, test: Ints) -> Floats:
+        """The predictions of a fit to the training rows, as (targets, test rows)."""
+        model = refitter.fit(replace(self.job.data, y=targets.T), train)
+        return model.predict(take(self.job.data.X, test)).reshape(len(test), -1).T
 
     def _refit(self, doubts: Mask, targets: Array, out: Floats) -> None:
         """Refit the marked (candidate, split), each to all the targets at once."""
         if not doubts.any():
             return
         pairs, splits, reference = np.argwhere(doubts), self.job.splits, self.job.reference
-        data = replace(self.job.data, y=targets.T)
-        refitters = [Refitter(candidate, seed=0) for candidate in self.job.candidates]
+        refitters = self._refitters()
 
         def held_out(refitter: Refitter, split: int) -> Floats:
-            test, model = splits.test(split), refitter.fit(data, splits.train(split))
+            test = splits.test(split)
             if reference and split in reference:
                 test = np.concatenate([test, reference.rows])
-            return model.predict(take(data.X, test)).reshape(len(test), -1).T
+            return self._held_out(refitter, targets, splits.train(split), test)
 
         def fit_one(pair: int) -> Floats | Failure:
             refitter, split = refitters[pairs[pair, 0]], pairs[pair, 1]
