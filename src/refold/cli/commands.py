@@ -41,11 +41,14 @@ def bootstrap(
     features: Names = option("With --target: its features; all if unsaid.", "A,B"),
     model: Names = option("With --target: linear, logistic or lda.", "NAME"),
     settings: Names = option("With --target: a parameter of the model.", "NAME=VALUE", "--set"),
+    formula: Names = options.FORMULA,
+    family: choices.Family | None = options.FAMILY,
+    offset: str | None = options.OFFSET,
     weights: str | None = option("Column of sampling weights.", "COL"),
     covariates: Names = option(
         "With --by: columns to adjust for, such as last month's value.", "A,B"
     ),
-    resample: choices.Resampling | None = option("With --target: what to draw; pairs if unsaid."),
+    resample: choices.Resampling | None = option("For a model: what to draw; pairs if unsaid."),
 ) -> Any:
     """How sure is this number? Its standard error and interval.
 
@@ -54,27 +57,30 @@ def bootstrap(
       refold bootstrap example:auto --stat "quantile(mpg, 0.9)"
       refold bootstrap example:hitters --stat "mean(Salary)" --by DivisionW --contrast relative
       refold bootstrap example:auto --target mpg --features horsepower,weight
+      refold bootstrap example:auto --formula "log(mpg) ~ weight + horsepower | year" -B 999
     """
     from refold.cli.inputs import statistic_inputs
 
     level, blocks = given(confidence_level=confidence_level), _blocks(block, block_kind)
     draws = given(n_resamples=n_resamples, method=method, block=blocks, **level)
     testing = given(alternative=alternative, adjust=adjust)
-    if target is not None:
+    regression: dict[str, Any] = {"formula": formula, "family": family, "offset": offset}
+    if target is not None or formula:
         from refold.cli.model_inputs import model_inputs
 
-        invocation.refuse("with --target", **vars(statistic))
-        invocation.refuse("with --target", contrast=contrast, pairwise=pairwise, **testing)
-        invocation.refuse("with --target", jackknife=jackknife, covariates=covariates)
+        beside = "with --formula" if formula else "with --target"
+        invocation.refuse(beside, **vars(replace(statistic, stat=None)))
+        invocation.refuse(beside, contrast=contrast, pairwise=pairwise)
+        invocation.refuse(beside, jackknife=jackknife, covariates=covariates)
         if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
             raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
         variables = options.VariableOptions(target, features)
-        modelling = options.ModelOptions(model, settings)
+        modelling = options.ModelOptions(model, settings, **regression)
         inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
-        draws |= given(resample=resample)
+        draws |= given(resample=resample, statistic=statistic.stat, **testing)
         return refold.bootstrap_model(inputs.candidate.model, **inputs.keywords, **draws)
     invocation.refuse("without --target", features=features, model=model, settings=settings)
-    invocation.refuse("without --target", resample=resample)
+    invocation.refuse("without --target or --formula", resample=resample, **regression)
     if statistic.by is None:
         invocation.refuse("without --by", contrast=contrast, pairwise=pairwise)
     keywords = (
@@ -187,8 +193,7 @@ def cv(
         return refold.permutation_test_model(model, **inputs.keywords, **shuffles)
     result = refold.cross_validate(model, **inputs.keywords, **given(interval=interval))
     if predictions:
-        observed = inputs.keywords["X"][variables.target]
-        predicting.save_held_out(result, observed, invocation.sheet, predictions)
+        predicting.save_held_out(result, inputs.observed, invocation.sheet, predictions)
     if plot_splits:
         predicting.save_splits(model, inputs.keywords, result.seed, plot_splits)
     return result
@@ -237,11 +242,14 @@ def compare(
     Examples:
       refold compare example:default --target default --model logistic --model knn --scale
       refold compare example:auto --target mpg --model linear --model linear:degree=2
+      refold compare example:auto --formula "mpg ~ weight" --formula "mpg ~ poly(weight, 2)"
     """
     from refold.cli.model_inputs import model_inputs
 
-    if len(modelling.descriptions) < 2:
-        raise refold.InputError("Give --model at least twice, as in --model linear --model knn.")
+    if len(modelling.formula or modelling.descriptions) < 2:
+        raise refold.InputError(
+            "Give --model at least twice, as in --model linear --model knn; or --formula twice."
+        )
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     named = {name: model.tuned(inputs.keywords) for name, model in inputs.candidates.items()}
     return refold.compare(named, **inputs.keywords, baseline=baseline)
@@ -373,7 +381,8 @@ def bag(
     if predict is None:
         invocation.refuse("without --predict", confidence_level=confidence_level)
     level = 0.95 if confidence_level is None else confidence_level
-    modelling = replace(modelling, model=modelling.model or ["tree"])
+    if not modelling.is_glm:
+        modelling = replace(modelling, model=modelling.model or ["tree"])
     inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
     new = None if predict is None else predicting.read_new_rows(invocation, predict, inputs)
     data, blocks = dict(inputs.keywords), _blocks(block, block_kind)

@@ -16,7 +16,7 @@ from refold.cli.inputs import OMIT, label, load, open_folder, refuse_missing
 from refold.cli.invocation import Invocation
 from refold.cli.options import ModelOptions, ScoringOptions, VariableOptions, given, items
 from refold.cli.output import say
-from refold.cli.readers.names import as_arguments, flattened
+from refold.cli.readers.names import TypedRoles, as_arguments, flattened
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.containers import as_array
@@ -24,7 +24,7 @@ from refold.data.errors import InputError, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of
 from refold.data.types import Array, Container
 from refold.data.values import numbers
-from refold.models.adapter.fitting import takes_missing
+from refold.models.adapter.fitting import dataset_for, takes_missing
 from refold.models.columns import is_categorical
 from refold.statistics.aggregates import metric_names
 
@@ -44,8 +44,20 @@ class ModelInputs:
     def candidate(self) -> models.Candidate:
         """The model of a command that takes just one."""
         if len(self.candidates) > 1:
-            raise InputError("--model is given more than once. Give one, or use refold compare.")
+            option = "--formula" if self.keywords["y"] is None else "--model"
+            raise InputError(f"{option} is given more than once. Give one, or use refold compare.")
         return next(iter(self.candidates.values()))
+
+    @property
+    def observed(self) -> Array:
+        """Each row's target, as any formula transforms it; missing where the row was dropped."""
+        X, y = self.keywords["X"], self.keywords["y"]
+        if y is not None:
+            return X[y]
+        data = dataset_for([self.candidate.model], X, None, nan_policy="omit")
+        found = np.full(data.n_given, None)
+        found[slice(None) if data.kept is None else data.kept] = data.y
+        return found
 
     def columns_of(self, typed: str) -> list[str]:
         """The models' columns for a feature, typed in any letter case. A text may have several."""
@@ -65,7 +77,7 @@ def model_inputs(
     **other_roles: str | None,
 ) -> ModelInputs:
     """Read the file, and build the models that suit its target."""
-    keywords = {"y": variables.target, **invocation.keywords}
+    keywords = invocation.keywords
     if scoring is not None:
         other_roles |= {"time": scoring.time, "weights": scoring.weights}
         metrics = items(scoring.metric)
@@ -76,24 +88,30 @@ def model_inputs(
     if roles.get("strata") == ["none"]:
         del roles["strata"]
         keywords["strata"] = None
-    names = items(variables.features)
+    if modelling.is_glm:
+        from refold.cli.formulas import formula_candidates
+
+        candidates = formula_candidates(invocation, variables, modelling, grid or ())
+        return _formula_inputs(invocation, candidates, keywords, roles, scoring)
+    names, target_name = items(variables.features), variables.required_target
+    keywords["y"] = target_name
     if invocation.is_folder:
-        folder, named = open_folder(invocation, [*names, variables.target] if names else (), roles)
+        folder, named = open_folder(invocation, [*names, target_name] if names else (), roles)
         candidates = models.build(modelling, False, grid or ())
         return ModelInputs(candidates, {"X": folder, **keywords, **named}, {})
 
     chosen = list(map(models.model_name, modelling.descriptions))
-    needs = {variables.target: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
+    needs = {target_name: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
     wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
     sheet = load(invocation, wanted)
-    features = _features(sheet, variables.target, names)
-    target = as_array(variables.target, sheet.columns[variables.target])
+    features = _features(sheet, target_name, names)
+    target = as_array(target_name, sheet.columns[target_name])
     is_classes = _is_classes(target, chosen, modelling.task, scoring)
-    _say_task(variables.target, target, is_classes, features)
+    _say_task(target_name, target, is_classes, features)
     candidates = models.build(modelling, is_classes, grid or ())
     estimators = [candidate.model for candidate in candidates.values()]
     if invocation.design.nan_policy == "raise":
-        required = [variables.target, *flattened(*sheet.roles.values())]
+        required = [target_name, *_for_roles(sheet)]
         refuse_missing(sheet, required, f"Fill it in, or {OMIT}.")
         if not all(map(takes_missing, estimators)):
             impute = " use --impute," if "impute" in invocation.options else ""
@@ -108,8 +126,34 @@ def model_inputs(
     if (modelling.select or 0) > len(X):
         raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
     role_arguments, role_columns = _roles(sheet, features)
-    X = X | {name: sheet.columns[name] for name in [variables.target, *role_columns]}
+    X = X | {name: sheet.columns[name] for name in [target_name, *role_columns]}
     return ModelInputs(candidates, {"X": X, **keywords, **role_arguments}, features, encoding)
+
+
+def _formula_inputs(
+    invocation: Invocation,
+    candidates: Mapping[str, models.Candidate],
+    keywords: dict[str, Any],
+    roles: TypedRoles,
+    scoring: ScoringOptions | None,
+) -> ModelInputs:
+    """Read the columns of the formulas, which need no encoding and may have other roles too."""
+    from refold.cli.formulas import load_for_formulas
+
+    glms = [candidate.model for candidate in candidates.values()]
+    sheet = load_for_formulas(invocation, glms, roles)
+    formula = glms[0].parsed([name for name in sheet.columns if name not in _for_roles(sheet)])
+    keywords |= {"X": sheet.columns, "y": None, **as_arguments(sheet.roles)}
+    if scoring is not None and scoring.positive is not None:
+        classes = dataset_for(glms, sheet.columns, None, nan_policy="omit").y
+        keywords["positive"] = label("--positive", scoring.positive, classes)
+    return ModelInputs(
+        candidates, keywords, {name: sheet.columns[name] for name in formula.columns}
+    )
+
+
+def _for_roles(sheet: Sheet) -> list[str]:
+    return flattened(*sheet.roles.values())
 
 
 def _roles(sheet: Sheet, features: Features) -> tuple[dict[str, Any], list[str]]:
@@ -144,7 +188,7 @@ def _features(sheet: Sheet, target: str, names: list[str]) -> dict[str, Containe
     if position[target] in map(position.get, names):
         raise InputError(f"--features includes the target, {shown(target)}. Remove it.")
     features = {name: sheet.columns[name] for name in names}
-    for_roles = flattened(*sheet.roles.values())
+    for_roles = _for_roles(sheet)
     for name, values in sheet.columns.items():
         if name in for_roles and name not in sheet.wanted.needs:
             continue

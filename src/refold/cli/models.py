@@ -78,16 +78,16 @@ def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict
         names = model.get_params().keys()
         known |= names
         inline = grid.settings(items([description.partition(":")[2]]), "--model")
-        _check_names(inline, names)
+        check_names(inline, names)
         model.set_params(**{name: settings[name] for name in settings.keys() & names} | inline)
         tried = {name: values[name] for name in values if name in names - inline.keys()}
         tried |= {_SELECT: counts} if len(counts) > 1 else {}
         candidates[description] = Candidate(_prepared(model, options, counts, is_classes), tried)
-    _check_names([*settings, *values], known)
+    check_names([*settings, *values], known)
     return candidates
 
 
-def _check_names(given: Iterable[str], known: Iterable[str]) -> None:
+def check_names(given: Iterable[str], known: Iterable[str]) -> None:
     for name in given:
         if name not in known:
             hint = suggestion(name, sorted(known))

@@ -46,6 +46,12 @@ WEIGHTS = option("Column of row weights.", "COL")
 BLOCK = option("Draw blocks of consecutive rows of this length, or auto.", "LENGTH")
 BLOCK_KIND = option("Kind of block; circular if unsaid.")
 PLOT_KIND = option("For classes: the curve that --plot draws, with its band.")
+FORMULA = option(
+    'In place of --target and --model: a regression, such as "log(y) ~ a*b + C(site) | year".',
+    "FORMULA",
+)
+FAMILY = option("The distribution in a regression; gaussian if unsaid.", case_sensitive=False)
+OFFSET = option('What a regression adds to its linear predictor, such as "log(years)".', "EXPR")
 GRID_HELP = (
     "Values to try: degree=1:10, depth=2:10:2, alpha=0,0.1,1 or alpha=log:0.01:100:9. "
     "Repeat for several parameters."
@@ -88,8 +94,17 @@ class DesignOptions:
 class VariableOptions:
     """What to predict, and from what."""
 
-    target: str = option("Column to predict.", "COL", default=...)
+    target: str | None = option("Column to predict.", "COL")
     features: Names = option("Columns to predict from; all if unsaid.", "A,B")
+
+    @property
+    def required_target(self) -> str:
+        """The target, where no formula names it."""
+        if self.target is None:
+            from refold.data.errors import InputError
+
+            raise InputError("--target is missing. Name the column to predict.")
+        return self.target
 
 
 @dataclass(frozen=True)
@@ -108,6 +123,13 @@ class ModelOptions:
     scale: bool = flag("--scale", "Standardise the features, in each fit.")
     impute: bool = flag("--impute", "Fill missing features with the median, in each fit.")
     select: int | None = option("Keep the K features most related to the target, in each fit.", "K")
+    formula: Names = FORMULA
+    family: choices.Family | None = FAMILY
+    offset: str | None = OFFSET
+
+    @property
+    def is_glm(self) -> bool:
+        return bool(self.formula or self.family or self.offset)
 
     @property
     def descriptions(self) -> list[str]:

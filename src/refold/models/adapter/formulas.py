@@ -153,9 +153,10 @@ def _check_values(
         elif is_numeric(y):
             check_response(y, distribution, table.kept)
         else:
+            remedy = keyword("family", "binomial", text='GLM(formula, family="binomial")')
             raise InputError(
                 f"The response has values such as {shown(y[0])}, which are not numbers. For two "
-                f"classes, give GLM(formula, {keyword('family', 'binomial')})."
+                f"classes, give {remedy}."
             )
 
 

@@ -1,0 +1,79 @@
+"""--formula, --family and --offset as models, and the columns of a file that they need."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import refold
+from refold.cli import grid
+from refold.cli.inputs import OMIT, load, refuse_missing
+from refold.cli.invocation import Invocation
+from refold.cli.models import Candidate, check_names
+from refold.cli.options import ModelOptions, VariableOptions, given, items
+from refold.cli.readers.names import TypedRoles, flattened
+from refold.cli.readers.sheet import Sheet
+from refold.cli.readers.wanted import Need, WantedColumns
+from refold.data.errors import InputError, shown
+from refold.models.formulas.factors import columns_of
+from refold.models.formulas.parser import ParsedFormula
+
+_ANY_COLUMN = ""  # what a dot stands for until the file is read
+
+
+def formula_candidates(
+    invocation: Invocation, variables: VariableOptions, options: ModelOptions, grids: Iterable[str]
+) -> dict[str, Candidate]:
+    """A GLM for each formula. With --family or --offset alone, the formula is that of --target."""
+    unused = {name: getattr(options, name) for name in ("model", "task", "impute", "select")}
+    invocation.refuse("with a formula, a family or an offset", **unused, scale=options.scale)
+    if formulas := options.formula:
+        invocation.refuse("with --formula, which names the columns", **vars(variables))
+    else:
+        features = " + ".join(map(_quoted, items(variables.features))) or "."
+        formulas = [f"{_quoted(variables.required_target)} ~ {features}"]
+    if twice := [formula for formula in formulas if formulas.count(formula) > 1]:
+        raise InputError(f"--formula {shown(twice[0])} is given twice. Give it once.")
+    settings, values = grid.settings(options.settings or ()), grid.grid(grids)
+    check_names([*settings, *values], ["alpha"])
+    if settings and values:
+        raise InputError("'alpha' is in both --set and --grid. Give it once.")
+    shared = given(family=options.family, offset=options.offset, **settings)
+    return {formula: Candidate(refold.GLM(formula, **shared), values) for formula in formulas}
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def load_for_formulas(
+    invocation: Invocation, models: Sequence["refold.GLM"], roles: TypedRoles
+) -> Sheet:
+    """Read the columns that the models' formulas name, or all of them for a dot."""
+    if invocation.is_folder:
+        raise InputError(f"{shown(invocation.file)} is a folder. Give a formula one file.")
+    # An offset with no brackets or signs is a column's name, even if it has spaces.
+    named = [m.offset for m in models if m.offset and not set(m.offset) & set("()*/+`")]
+    formulas = [model.parsed([_ANY_COLUMN, *named]) for model in models]
+    needs: dict[str, Need] = {}
+    for formula in formulas:
+        if formula.response is None:
+            raise InputError('--formula has no response. Put it before the ~, as in "y ~ x".')
+        needs = dict.fromkeys(formula.named, Need.TEXT) | needs | _needs(formula)
+    needs.pop(_ANY_COLUMN, None)
+    rest = Need.FEATURE if any(formula.has_dot for formula in formulas) else None
+    sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
+    if invocation.design.nan_policy == "raise":
+        unused = [name for name, need in needs.items() if need is Need.TEXT]
+        used = [name for name in sheet.columns if name not in unused]
+        refuse_missing(sheet, [*used, *flattened(*sheet.roles.values())], f"Fill it in, or {OMIT}.")
+    return sheet
+
+
+def _needs(formula: ParsedFormula) -> dict[str, Need]:
+    """How to read each column, judging by what the formula does with it."""
+    assert formula.response is not None
+    needs = dict.fromkeys(columns_of(chain(*formula.effects)), Need.LABEL)
+    for factor in (formula.response, *formula.factors, *formula.offsets):
+        may_be_text = factor.is_column or factor.transform.makes_levels or "'" in factor.name
+        need = Need.VALUE if factor is formula.response else Need.FEATURE
+        needs |= dict.fromkeys(columns_of([factor]), need if may_be_text else Need.NUMBER)
+    return needs
