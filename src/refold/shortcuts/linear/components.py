@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
-from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 
 from refold.data.types import Array, Floats
@@ -19,6 +18,7 @@ from refold.shortcuts.contract import (
     Job,
     Shortcut,
     decline_candidates,
+    is_among,
     steps_of,
 )
 from refold.shortcuts.linear.pipeline_steps import read_steps
@@ -27,6 +27,7 @@ from refold.shortcuts.linear.working import plain_columns
 from refold.shortcuts.prefixes.libraries import INEXACT_PCA, is_exact_pca
 from refold.shortcuts.scaling import common_scaling, scaler_variances
 
+_PCA = ("sklearn.decomposition:PCA",)  # by name, since every linear model is offered here first
 _MOST_INFLATION = 1e8  # of rounding errors in the sums
 _IN_DOUBT = "rounding decides which components are kept, or their coefficients"
 
@@ -38,7 +39,7 @@ class ComponentsShortcut(Shortcut):
 
     def __init__(self, job: Job) -> None:
         pipelines = list(map(steps_of, job.candidates))
-        if not all(len(steps) > 1 and type(steps[-2]) is PCA for steps in pipelines):
+        if not all(len(steps) > 1 and is_among(type(steps[-2]), _PCA) for steps in pipelines):
             raise Elsewhere("only some of the candidates use PCA")
         scaling = common_scaling(Pipeline(list(enumerate(steps[:-1]))) for steps in pipelines)
         self._alphas = np.array([_alpha(steps[-1]) for steps in pipelines])

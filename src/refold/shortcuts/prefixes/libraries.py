@@ -6,11 +6,12 @@ tree after another. So the first k are the same, however many follow.
 
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 from scipy.linalg import pinv
@@ -24,6 +25,7 @@ from refold.models.adapter.copies import flat_settings
 from refold.shortcuts.contract import is_among
 
 METHODS = ("predict", "predict_proba", "decision_function")
+_SEEDS = 2**31 - 1  # a tree's seed is below this
 INEXACT_PCA = "PCA uses a solver whose components depend on how many are asked for"
 
 
@@ -45,6 +47,8 @@ class PrefixFamily:
     predicts_likeliest: bool = False  # whether a classifier predicts from its probabilities
     # Whether `read` beats the model's own methods even for one size.
     reads_quicker: Callable[[Any], bool] = lambda model: False
+    # Makes a copy quicker to fit, and changes nothing else. The user never sees that copy.
+    hasten: Callable[[Any], None] = lambda model: None
 
     def size(self, model: Any) -> int | None:
         """The model's size, if it is set beyond doubt to a valid number."""
@@ -86,6 +90,29 @@ def _read_forest(fitted: Any, method: str, X: Container, sizes: list[int]) -> It
         total += getattr(tree, method)(X, check_input=False)
         if count in wanted:
             yield np.divide(total, count)
+
+
+def _copy_trees(forest: Any) -> None:
+    """Have a forest copy its first unfitted tree, and only seed the copies.
+
+    It clones each one and sets its parameters, which is a third of the time of a small tree. The
+    first tree shows whether this release of scikit-learn still seeds them in the way assumed here.
+    """
+    make, first = partial(type(forest)._make_estimator, proxy(forest)), list[Any]()
+
+    def make_tree(append: bool = True, random_state: Any = None) -> Any:
+        if append or random_state is None:
+            return make(append=append, random_state=random_state)
+        if first:
+            tree = copy(first[0])
+            tree.random_state = random_state.randint(_SEEDS)
+            return tree
+        twin, tree = deepcopy(random_state), make(append=False, random_state=random_state)
+        if tree.random_state == twin.randint(_SEEDS):
+            first.append(copy(tree))
+        return tree
+
+    forest._make_estimator = make_tree
 
 
 def _read_pls(fitted: Any, method: str, X: Container, sizes: list[int]) -> Iterable[Array]:
@@ -179,6 +206,8 @@ def _read_lightgbm(fitted: Any, method: str, X: Container, sizes: list[int]) -> 
     if link is None or is_odd or booster.params.keys() & {"sigmoid", "reg_sqrt"}:
         yield from (getattr(fitted, method)(X, num_iteration=size) for size in sizes)
         return
+    if isinstance(X, np.ndarray) and X.dtype == object:
+        X = X.astype(float)  # as the model would; the booster would take float32
     # The first call has the model check X. The booster alone is much quicker to call.
     total = fitted.predict(X, raw_score=True, num_iteration=sizes[0])
     options = {"raw_score": True, "num_threads": booster.params["num_threads"]}
@@ -240,6 +269,7 @@ PREFIX_FAMILIES = {
         ("n_estimators",),
         _read_forest,
         predicts_likeliest=True,
+        hasten=_copy_trees,
         reads_quicker=lambda forest: forest.n_jobs in (None, 1),
     ),
     "LightGBM": PrefixFamily(
