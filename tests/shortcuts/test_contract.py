@@ -127,7 +127,7 @@ DECLINED = {
         design: ["components"]
         for design in ("units", "offset", "collinear", "nearly collinear", "rare", "few values")
     },
-    "constant in some split": {"rare": ["components-scaled"]},
+    "or their coefficients": {"rare": ["components-scaled"]},
     "pooled covariance is singular": {
         "outlier": ["discriminant-scaled"],
         **{
@@ -362,6 +362,14 @@ def test_every_route_of_kernel_ridge_gives_the_same(eigh_cost, closed_cost, monk
     candidates = [KernelRidge(alpha, kernel="cosine") for alpha in (0.01, 3)]
     for scheme in ("groups", "repeats"):
         assert check_served(*job_and_targets(candidates, "plain", scheme, "positive")) == 0
+
+
+def test_components_of_a_scaled_column_that_is_constant_in_one_split():
+    candidates = [make_pipeline(Scaler(), PCA(1), Ridge())]
+    job, targets = job_and_targets(candidates, "plain", "groups", "positive")
+    X = np.column_stack([job.data.X, np.arange(N) == 30])
+    job = replace(job, data=replace(job.data, X=X))
+    assert check_served(job, targets) == 0
 
 
 class Subclass(Ridge):

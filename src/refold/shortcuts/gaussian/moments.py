@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.schemes.splits import Splits
 from refold.shortcuts.contract import Declined
 
@@ -44,7 +44,7 @@ class ClassMoments:
     ) -> None:
         self._X, self._codes, self._weights, self._full = X, codes, weights, full
         self._classes, self._all = np.arange(n_classes)[:, np.newaxis], np.arange(len(X))
-        self._centres = self._means(self._all)
+        self._centres = self._means()
         if not np.isfinite(self._centres).all():
             raise Declined("the features are not all finite")
 
@@ -56,22 +56,31 @@ class ClassMoments:
             summed = sums = self._sums(splits.train(split), self._centres)
         found = _moments(self._centres, *sums)
         scatter = found.variances * found.weights[:, np.newaxis]
-        if (summed[0] <= _MOST_CANCELLED * sums[0]).all() and (
-            _diagonals(summed[2]) <= _MOST_CANCELLED * scatter
-        ).all():
+        # Where the test rows held nearly all of a class or of its spread, only noise is left.
+        is_lost = ~(_diagonals(summed[2]) <= _MOST_CANCELLED * scatter).all(axis=0)
+        loses_class = (summed[0] > _MOST_CANCELLED * sums[0]).any()
+        if not (loses_class or is_lost.any()):
             return found
-        # The test rows held nearly all of some class or of its spread, so little is left but noise.
         rows = splits.train(split)
-        centres = self._means(rows)
-        return _moments(centres, *self._sums(rows, centres))
+        if loses_class or self._full:
+            return self._afresh(rows, np.ones_like(is_lost))
+        _, found.means[:, is_lost], found.covariances[:, is_lost] = self._afresh(rows, is_lost)
+        return found
+
+    def _afresh(self, rows: Ints, columns: Mask) -> Moments:
+        """The moments of these rows and columns, summed about their own means."""
+        X = self._X[rows] if columns.all() else self._X[np.ix_(rows, columns)]
+        weights = None if self._weights is None else self._weights[rows]
+        alone = ClassMoments(X, self._codes[rows], len(self._classes), weights, self._full)
+        return _moments(alone._centres, *alone._total)
 
     @cached_property
     def _total(self) -> list[Floats]:
         return self._sums(self._all, self._centres)
 
-    def _means(self, rows: Ints) -> Floats:
+    def _means(self) -> Floats:
         weights, sums = np.zeros(len(self._classes)), np.zeros((len(self._classes), 1))
-        for part in blocks(rows, self._X.shape[1]):
+        for part in blocks(self._all, self._X.shape[1]):
             members = self._members(part)
             weights, sums = weights + members.sum(axis=1), sums + members @ self._X.take(part, 0)
         return sums / np.where(weights > 0, weights, 1)[:, np.newaxis]
@@ -80,7 +89,7 @@ class ClassMoments:
         """Each class's weight, sum of deviations from its centre, and sum of their products."""
         shape = (*centres.shape, centres.shape[1]) if self._full else centres.shape
         weights, sums, products = np.zeros(len(centres)), np.zeros_like(centres), np.zeros(shape)
-        for part in blocks(rows, centres.shape[1]):
+        for part in blocks(rows, centres.shape[1], self._full):
             members, codes, deviations = (
                 self._members(part),
                 self._codes[part],
@@ -103,8 +112,9 @@ class ClassMoments:
         return members * (1.0 if self._weights is None else self._weights[rows])
 
 
-def blocks(rows: Ints, width: int) -> Iterator[Ints]:
-    size = max(_BLOCK_VALUES // width, min(width, 256), 16)
+def blocks(rows: Ints, width: int, for_products: bool = False) -> Iterator[Ints]:
+    """The rows in blocks that fit the cache, or in longer ones if matrix products need them."""
+    size = max(_BLOCK_VALUES // width, 256 if for_products else 8)
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 

@@ -132,7 +132,8 @@ class _GaussianShortcut(Shortcut):
     def _probabilities(self, laws: _Laws, rows: Ints) -> Floats:
         """Of (candidates, all the classes, rows)."""
         out, start = np.zeros((laws.intercepts.shape[1], self._priors.shape[1], len(rows))), 0
-        for part in blocks(rows, max(self._X.shape[1], laws.intercepts.size // 4)):
+        width = max(self._X.shape[1], laws.intercepts.size // 4)
+        for part in blocks(rows, width, for_products=laws.axes is not None):
             columns = np.ascontiguousarray(self._X.take(part, axis=0).T)
             logs = np.empty((*laws.intercepts.shape, len(part)))
             for place, mean in enumerate(laws.means):

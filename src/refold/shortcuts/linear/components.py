@@ -4,6 +4,7 @@ Each split's cross-products give both its components and their regression. The C
 the first k components is the corner of that of them all, so each coefficient is a running sum.
 """
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -75,7 +76,7 @@ class ComponentsShortcut(Shortcut):
             raise Declined("the features are not all finite")
         out = np.empty((len(targets), len(self._sizes), len(job.splits.test_rows)))
         self._offset = offsets[0]
-        self._reference_fits = sums.predict(lambda _, each: self._solve(each, sums.total), out)
+        self._reference_fits = sums.predict(partial(self._solve, sums.total), out)
         return out + offsets[:, np.newaxis, np.newaxis]
 
     def predict_reference(self, candidate: int) -> Floats:
@@ -83,9 +84,9 @@ class ComponentsShortcut(Shortcut):
         fits = self._reference_fits.of(self.job.reference.splits, candidate)
         return self._working.predict(fits, self.job.reference.rows) + self._offset
 
-    def _solve(self, sums: Floats, total: Floats) -> Floats:
+    def _solve(self, total: Floats, split: int, sums: Floats) -> Floats:
         """The coefficients of the working columns: (targets, candidates, columns)."""
-        width, axes = self._working.width, self._axes(sums[-1], total[-1])
+        width, axes = self._working.width, self._axes(total[-1], split, sums[-1])
         means, centred = _centred(sums[0])
         gram, products = axes.T @ centred[:, : width - 1] @ axes, axes.T @ centred[:, width - 1 :]
         noise = total[0].diagonal()[1:] @ axes**2
@@ -102,18 +103,18 @@ class ComponentsShortcut(Shortcut):
         intercepts = means[width - 1 :, np.newaxis] - slopes @ means[: width - 1]
         return np.concatenate([intercepts[..., np.newaxis], slopes], axis=2)
 
-    def _axes(self, sums: Floats, total: Floats) -> Floats:
+    def _axes(self, total: Floats, split: int, sums: Floats) -> Floats:
         """The map from the centred columns to the most components that any candidate keeps."""
         width, count = self._working.width, sums[0, 0]
         means, scatter = _centred(sums[:, :width])
-        means, squares, units = (
-            means + self._working.shift,
-            total.diagonal()[1:],
-            np.ones(width - 1),
-        )
+        means, squares = means + self._working.shift, total.diagonal()[1:]
+        units = np.ones(width - 1)
         if self._is_scaled:
-            if (scatter.diagonal() * _MOST_INFLATION < squares).any():
-                raise Declined("a column is constant in some split, and not in all")
+            if (is_flat := scatter.diagonal() * _MOST_INFLATION < squares).any():
+                values = self._working.values[np.ix_(self.job.splits.train(split), is_flat)]
+                if (values != values[0]).any():
+                    raise Declined("a column is nearly constant in some split, and not in all")
+                scatter[is_flat] = scatter[:, is_flat] = 0  # what is there is rounding
             units = scaler_variances(means, scatter.diagonal() / count, count)
         scales = np.sqrt(units)
         values, vectors = np.linalg.eigh(scatter / np.outer(scales, scales))
