@@ -168,10 +168,10 @@ class _Fit:
 
 
 def _residuals(reference: Truth, prediction: Prediction, needs: Needs) -> Floats:
-    """(classes, splits, rows). A regressor, or two classes, have only one of the first axis."""
+    """(outputs, splits, rows). The outputs are the targets, or the classes; two have only one."""
     if reference.classes is None:
         residuals = (reference.y - prediction.values) / (np.ptp(reference.y) or 1)
-        return residuals.reshape(1, reference.n_splits, -1)
+        return residuals.T.reshape(-1, reference.n_splits, len(residuals) // reference.n_splits)
     labels = np.arange(len(reference.classes) == 2, len(reference.classes))
     outputs = prediction.read(needs)[:, labels].T.reshape(len(labels), reference.n_splits, -1)
     indicators = (reference.y[reference.spans[0]] == labels[:, np.newaxis])[:, np.newaxis]
