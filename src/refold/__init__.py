@@ -13,6 +13,7 @@ _EXPORTS = {
     "api.bootstrap_model": ["bootstrap_model"],
     "api.compare": ["compare"],
     "api.cross_validate": ["cross_validate"],
+    "api.early_stopped": ["EarlyStopped"],
     "api.evaluate": ["evaluate"],
     "api.jackknife": ["jackknife"],
     "api.permutation_test": ["permutation_test"],
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from refold.api.bootstrap_model import bootstrap_model as bootstrap_model
     from refold.api.compare import compare as compare
     from refold.api.cross_validate import cross_validate as cross_validate
+    from refold.api.early_stopped import EarlyStopped as EarlyStopped
     from refold.api.evaluate import evaluate as evaluate
     from refold.api.jackknife import jackknife as jackknife
     from refold.api.permutation_test import permutation_test as permutation_test

@@ -1,5 +1,6 @@
 """`Bagging`: the average of a model over bootstrap samples."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -116,6 +117,7 @@ class Bagging(BaseEstimator):
         strata: ColumnLike = None,
         time: ColumnLike = None,
         weights: ColumnLike = None,
+        params: Mapping[str, Any] | None = None,
     ) -> Self:
         """Fit the model to each bag, and score it on the rows left out.
 
@@ -133,6 +135,8 @@ class Bagging(BaseEstimator):
             The order of a series, from which blocks are drawn.
         weights : column name or array, optional
             Weights for the fits, the error and the prediction intervals.
+        params : dict, optional
+            Keywords for the model's `fit`, as in `cross_validate`.
 
         Returns
         -------
@@ -144,7 +148,8 @@ class Bagging(BaseEstimator):
             raise InputError("A precomputed kernel cannot be bagged. Give the model the features.")
         count = whole_number("n_estimators", self.n_estimators, 1, CANDIDATES)
         seed = resolve_seed(self.random_state, "random_state")
-        data = self._read(X, y, groups=groups, strata=strata, time=time, weights=weights)
+        roles = {"groups": groups, "strata": strata, "time": time, "weights": weights}
+        data = self._read(X, y, params=params, **roles)
         labels = encode("y", data.y) if is_classifier(self._model) else None
         bags = Bags(self._model, data, labels, self.block, seed)
         self._ensemble, self.result_ = fit_ensemble(bags, count, self.n_jobs)

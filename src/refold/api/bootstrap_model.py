@@ -34,6 +34,7 @@ def bootstrap_model(
     time: ColumnLike = None,
     block: int | Literal["auto"] | Blocks | None = None,
     weights: ColumnLike = None,
+    params: Mapping[str, Any] | None = None,
     n_resamples: int = 9999,
     confidence_level: float = 0.95,
     method: IntervalMethod = "auto",
@@ -71,6 +72,8 @@ def bootstrap_model(
         The length of those blocks. `time` alone implies "auto".
     weights : column name or array, optional
         Sampling weights, which each fit is given.
+    params : dict, optional
+        Keywords for the model's `fit`, as in `cross_validate`.
     n_resamples : int, default 9999
         The number of resamples, each of which takes a fit.
     confidence_level : float, default 0.95
@@ -135,7 +138,14 @@ def bootstrap_model(
     )
     _check_model(model, statistic)
     roles = {"groups": groups, "strata": strata, "time": time}
-    data = dataset_for([model], X, y, nan_policy=nan_policy, weights=weights, **roles)
+    data = dataset_for(
+        [model], X, y, nan_policy=nan_policy, weights=weights, params=params, **roles
+    )
+    if data.params.weights:
+        raise InputError(
+            f"The intervals must know the weights. Give them as {keyword('weights')}, and not as "
+            f"the sample_weight of {keyword('params')}."
+        )
     refuse_time_with_groups(data.design)
     if weights is not None and not is_weighted(last_step(model)):
         raise InputError(

@@ -28,6 +28,7 @@ def compare(
     strata: ColumnLike = "auto",
     time: ColumnLike = None,
     weights: ColumnLike = None,
+    params: Mapping[str, Any] | None = None,
     confidence_level: float = 0.95,
     positive: Any = None,
     greater_is_better: bool | None = None,
@@ -45,8 +46,9 @@ def compare(
         their response.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array, optional
-        The target. It is left out with a formula, which names it.
+    y : column name, list of them, array or frame, optional
+        The target. It is left out with a formula, which names it. A regressor may have several,
+        over which the metrics are averaged.
     baseline : str, optional
         The name of the model that the others are compared with. By default it is the first.
     cv : int, float, str, splitter or list of (train, test), default 10
@@ -61,6 +63,9 @@ def compare(
         Training precedes testing in each split.
     weights : column name or array, optional
         Weights for the fits and the metric.
+    params : dict, optional
+        Keywords for each model's `fit`, as in `cross_validate`. "name__keyword" goes only to the
+        model of that name.
     confidence_level : float, default 0.95
         The level of the confidence interval.
     positive : label, optional

@@ -1,8 +1,9 @@
 """`cross_validate`: how good is this model?"""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from refold.data.choices import CVInterval, CVName, NanPolicy
+from refold.data.choices import CVInterval, CVName, Kept, NanPolicy
 from refold.data.errors import one_of
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
@@ -24,6 +25,8 @@ def cross_validate(
     strata: ColumnLike = "auto",
     time: ColumnLike = None,
     weights: ColumnLike = None,
+    params: Mapping[str, Any] | None = None,
+    keep: Kept | Sequence[Kept] | None = None,
     interval: CVInterval = "auto",
     confidence_level: float = 0.95,
     positive: Any = None,
@@ -42,8 +45,9 @@ def cross_validate(
         every step is fitted in each split.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array, optional
-        The target. It is left out with a formula, which names it.
+    y : column name, list of them, array or frame, optional
+        The target. It is left out with a formula, which names it. A regressor may have several,
+        over which the metrics are averaged.
     cv : int, float, str, splitter or list of (train, test), default 10
         A number of shuffled folds, a fraction to hold out, or the splits themselves. "loo" leaves
         out each row or group. "gcv" is generalised cross-validation of a linear smoother, and has
@@ -67,6 +71,12 @@ def cross_validate(
         `Rolling`, and a fraction holds out the latest times.
     weights : column name or array, optional
         Weights for the metric, and for the fit of the model or of a pipeline's last step.
+    params : dict, optional
+        Keywords for the model's `fit`. An array with a value for each row is split with the rows.
+        In a pipeline, "step__name" goes to that step, and a bare name to the last.
+    keep : "models", "train_scores" or a list of them, optional
+        Also return each split's fitted model, or its score on its own training rows. The model is
+        then fitted to every split, even if it has a shortcut.
     interval : {"auto", "nested"}, default "auto"
         "auto" costs no extra fits. "nested" measures the error of cross-validation by repeating an
         inner one [2]_, which takes K(K + 1)/2 fits a repeat for K folds.
@@ -134,4 +144,4 @@ def cross_validate(
     options = ValidationOptions.from_arguments(locals(), n_bags=None if is_nested else n_resamples)
     validation = validation_for([model], X, y, options)
     nested = NestedInterval(validation, cv, n_resamples) if is_nested else None
-    return cross_validate_model(model, validation, nested)
+    return cross_validate_model(model, validation, nested, keep)

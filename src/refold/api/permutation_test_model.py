@@ -1,5 +1,6 @@
 """`permutation_test_model`: does a model beat chance?"""
 
+from collections.abc import Mapping
 from typing import Any
 
 from refold.data.choices import CVName, NanPolicy
@@ -28,6 +29,7 @@ def permutation_test_model(
     strata: ColumnLike = "auto",
     time: ColumnLike = None,
     weights: ColumnLike = None,
+    params: Mapping[str, Any] | None = None,
     positive: Any = None,
     greater_is_better: bool | None = None,
     rng: Seed = None,
@@ -43,8 +45,9 @@ def permutation_test_model(
         shuffle.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array, optional
-        The target. It is left out with a formula, which names it.
+    y : column name, list of them, array or frame, optional
+        The target. It is left out with a formula, which names it. A regressor may have several,
+        over which the metrics are averaged.
     cv : int, float, str, splitter or list of (train, test), default 5
         The splits, as in `cross_validate`.
     metric : str or callable, optional
@@ -64,6 +67,9 @@ def permutation_test_model(
         Training precedes testing, and the target is rotated along time.
     weights : column name or array, optional
         Weights for the fit and the metric. Each stays with its own target.
+    params : dict, optional
+        Keywords for the model's `fit`, as in `cross_validate`. Values for each row stay with the
+        features, except sample_weight, which stays with its target.
     positive : label, optional
         The positive class, for metrics that have one. By default it is the later of two.
     greater_is_better : bool, optional

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from refold.data.choices import CVName, Direction, NanPolicy, TuningRule
+from refold.data.choices import CVName, Direction, NanPolicy, TuningRule, TuningSearch
 from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
@@ -12,7 +12,7 @@ from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.candidates import candidates_for, expand
 from refold.procedures.validation.options import ValidationOptions, check_strata
-from refold.procedures.validation.search import search
+from refold.procedures.validation.search import search_grid
 from refold.results.tuning import Tuning
 
 
@@ -23,6 +23,7 @@ def tune(
     y: ColumnLike = None,
     *,
     rule: TuningRule = "best",
+    search: TuningSearch = "all",
     n_candidates: int | None = None,
     simpler: Mapping[str, Direction] | None = None,
     cv: SplitsLike | CVName = 10,
@@ -31,6 +32,7 @@ def tune(
     strata: ColumnLike = "auto",
     time: ColumnLike = None,
     weights: ColumnLike = None,
+    params: Mapping[str, Any] | None = None,
     confidence_level: float = 0.95,
     positive: Any = None,
     greater_is_better: bool | None = None,
@@ -50,15 +52,19 @@ def tune(
         step has it.
     X : frame, array or sparse matrix
         The features. A column that another argument names is not one of them.
-    y : column name or array, optional
-        The target. It is left out with a formula, which names it.
+    y : column name, list of them, array or frame, optional
+        The target. It is left out with a formula, which names it. A regressor may have several,
+        over which the metrics are averaged.
     rule : {"best", "1se"}, default "best"
         Pick the best score, or the simplest candidate within a standard error of it [1]_.
+    search : {"all", "race"}, default "all"
+        "race" drops the candidates that are clearly beaten after some of the splits, which saves
+        their other fits. Those score NaN.
     n_candidates : int, optional
         Try only this many, at random. The grid may then hold SciPy distributions.
     simpler : dict of str to {"low", "high"}, optional
-        For "1se", which way each parameter is simpler. This is already known for common ones, such
-        as `alpha`, `C`, `degree` and `max_depth`.
+        For "1se", which way each parameter is simpler. This is already known for penalties,
+        degrees, components, rounds, depths, leaves and the like, under each library's names.
     cv : int, float, str, splitter or list of (train, test), default 10
         The splits, as in `cross_validate`.
     metric : str, callable, list or dict, optional
@@ -71,6 +77,8 @@ def tune(
         Training precedes testing in each split.
     weights : column name or array, optional
         Weights for the fits and the metric.
+    params : dict, optional
+        Keywords for the model's `fit`, as in `cross_validate`.
     confidence_level : float, default 0.95
         The level of the confidence interval.
     positive : label, optional
@@ -101,6 +109,10 @@ def tune(
     held-out losses are resampled, the pick is repeated on the rows drawn, and it is scored on the
     rest [2]_. A candidate that cannot be fitted scores NaN, and the search goes on.
 
+    In a race [2]_, each candidate is set against the leader after each split, by a paired one-sided
+    test at the 1% level that counts groups or stretches of time. The correction then still allows
+    for all the candidates that started.
+
     References
     ----------
     .. [1] Breiman, L., Friedman, J., Olshen, R. and Stone, C. (1984). Classification and Regression
@@ -123,11 +135,11 @@ def tune(
     check_strata(strata, cv, [model])
     # The candidates decide what data will do if the grid swaps steps, and what sums to take over
     # partitions. Otherwise the model speaks for them all, which is quicker.
-    swaps = any(_changes_input(*item) for params in combinations for item in params.items())
+    swaps = any(_changes_input(*item) for each in combinations for item in each.items())
     models = candidates_for(model, combinations, seed) if swaps or is_partitioned(X) else [model]
     options = ValidationOptions.from_arguments(locals(), n_bags=n_resamples, rng=seed)
     validation = validation_for(models, X, y, options)
-    return search(model, combinations, validation.for_intervals(), rule, simpler)
+    return search_grid(model, combinations, validation.for_intervals(), rule, simpler, search)
 
 
 def _changes_input(name: Any, value: Any) -> bool:

@@ -1,38 +1,21 @@
 """`Tuned`: a search of parameters as a model, which can itself be cross-validated."""
 
-from collections.abc import Callable, Mapping
-from copy import deepcopy
+from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
-
-from refold.data.choices import CVName, Direction, TuningRule
-from refold.data.containers import as_array, framed, is_sparse
-from refold.data.errors import InputError
-from refold.data.roles import reserved_columns
-from refold.data.types import Array, ColumnLike, Container, MetricLike, SplitsLike
-from refold.data.values import without_decimals
+from refold.data.choices import CVName, Direction, TuningRule, TuningSearch
+from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.run import in_task
 from refold.engine.streams import Seed, resolve_seed
-from refold.models.adapter.fitting import takes_missing
 from refold.models.adapter.formulas import as_model, has_formula
-from refold.models.adapter.inputs import only_features
+from refold.models.adapter.wrapper import Wrapper
 from refold.procedures.validation.candidates import candidates_for, expand
 from refold.procedures.validation.options import ValidationOptions
-from refold.procedures.validation.search import search
+from refold.procedures.validation.search import search_grid
 from refold.procedures.validation.validation import Validation
-from refold.schemes.base_splitter import is_auto
 
 
-def _model_has(method: str) -> Callable[["Tuned"], bool]:
-    return lambda tuned: hasattr(getattr(tuned, "model_", as_model(tuned.model)), method)
-
-
-class Tuned(MetaEstimatorMixin, BaseEstimator):
+class Tuned(Wrapper):
     """A model that runs `tune` on the rows it is fitted to, and predicts with the winner.
 
     Parameters
@@ -48,6 +31,9 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         What to score by, as in `cross_validate`. The first of several decides.
     rule : {"best", "1se"}, default "best"
         Pick the best score, or the simplest candidate within a standard error of it.
+    search : {"all", "race"}, default "all"
+        "race" drops the candidates that are clearly beaten after some of the splits, which saves
+        their other fits. Those score NaN.
     n_candidates : int, optional
         Try only this many, at random.
     simpler : dict of str to {"low", "high"}, optional
@@ -98,10 +84,6 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     19
     """
 
-    classes_: Array
-    n_features_in_: int
-    feature_names_in_: Array
-
     def __init__(
         self,
         model: Any,
@@ -110,6 +92,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         cv: SplitsLike | CVName = 10,
         metric: MetricLike = None,
         rule: TuningRule = "best",
+        search: TuningSearch = "all",
         n_candidates: int | None = None,
         simpler: Mapping[str, Direction] | None = None,
         positive: Any = None,
@@ -122,6 +105,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         self.cv = cv
         self.metric = metric
         self.rule = rule
+        self.search = search
         self.n_candidates = n_candidates
         self.simpler = simpler
         self.positive = positive
@@ -138,6 +122,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         time: ColumnLike = None,
         strata: ColumnLike = "auto",
         weights: ColumnLike = None,
+        params: Mapping[str, Any] | None = None,
     ) -> Self:
         """Search the grid on these rows, and fit the winner to all of them.
 
@@ -145,8 +130,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         ----------
         X : frame, array or sparse matrix
             The features. A column that another argument names is not one of them.
-        y : column name or array, optional
-            The target. It is left out with a formula, which names it.
+        y : column name, list of them, array or frame, optional
+            The target, or several. It is left out with a formula, which names it.
         sample_weight : column name or array, optional
             scikit-learn's name for `weights`. Give only one of the two.
         groups : column name, array or list of them, optional
@@ -157,132 +142,27 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             What to share out among the folds. "auto" takes a classifier's classes.
         weights : column name or array, optional
             Weights for the fits and the metric.
+        params : dict, optional
+            Keywords for the model's `fit`, as in `cross_validate`.
 
         Returns
         -------
         self
             This model, fitted.
         """
-        if weights is not None and sample_weight is not None:
-            raise InputError("weights and sample_weight mean the same. Give only one of them.")
-        weights = sample_weight if weights is None else weights
-        model, by_formula = as_model(self.model), has_formula(self)
-        X, y = _unmasked("X", X), _unmasked("y", y)
-        X, y = (X, y) if by_formula else _by_convention(model, X, y)
-        roles = {"groups": groups, "time": time, "weights": weights, "strata": strata}
-        named_strata = None if is_auto(strata) else strata
-        reserved = reserved_columns(X, {"y": y, **roles, "strata": named_strata})
-        self._not_features = set() if by_formula else reserved  # a formula picks its columns
-        seed = resolve_seed(self.random_state, "random_state")
-        options = ValidationOptions.from_arguments(vars(self), **roles, rng=seed, inner=True)
+        X, y, weights = self._read(X, y, sample_weight, weights)
+        model, seed = as_model(self.model), resolve_seed(self.random_state, "random_state")
+        given = {"groups": groups, "time": time, "weights": weights, "strata": strata}
+        options = ValidationOptions.from_arguments(
+            vars(self), **given, params=params, rng=seed, inner=True
+        )
         combinations = expand(self.grid, self.n_candidates, seed)
-        models = candidates_for(model, combinations, seed) if by_formula else [model]
+        models = candidates_for(model, combinations, seed) if has_formula(self) else [model]
         validation = Validation.of(models, X, y, options)
         if not in_task():  # nobody reads the interval of a search inside a split or a resample
             validation = validation.for_intervals()
-        self.result_ = search(model, combinations, validation, self.rule, self.simpler)
-        self.model_, self.best_params_ = self.result_.model, self.result_.best_params
-        for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            if hasattr(self.model_, name):
-                setattr(self, name, getattr(self.model_, name))
-            elif hasattr(self, name):
-                delattr(self, name)
-        return self
-
-    def predict(self, X: Container) -> Array:
-        """Predict with the winner.
-
-        Parameters
-        ----------
-        X : frame or array
-            New rows, with the features that `fit` was given.
-
-        Returns
-        -------
-        array
-            A value or class for each row.
-        """
-        return self._call_winner("predict", X)
-
-    @available_if(_model_has("predict_proba"))
-    def predict_proba(self, X: Container) -> Array:
-        """Give the winner's probabilities, if it has them.
-
-        Parameters
-        ----------
-        X : frame or array
-            New rows, with the features that `fit` was given.
-
-        Returns
-        -------
-        array
-            A row for each row of X, and a column for each of `classes_`.
-        """
-        return self._call_winner("predict_proba", X)
-
-    @available_if(_model_has("decision_function"))
-    def decision_function(self, X: Container) -> Array:
-        """Give the winner's decision function, if it has one.
-
-        Parameters
-        ----------
-        X : frame or array
-            New rows, with the features that `fit` was given.
-
-        Returns
-        -------
-        array
-            A value for each row, or with more than two classes a row of values.
-        """
-        return self._call_winner("decision_function", X)
-
-    @available_if(_model_has("score"))
-    def score(self, X: Container, y: Container = None, sample_weight: Container = None) -> float:
-        """Score by the winner's own `score` method, whatever `metric` is.
-
-        Parameters
-        ----------
-        X : frame or array
-            The rows to predict.
-        y : array, optional
-            Their true targets, unless a formula names them.
-        sample_weight : array, optional
-            The weight of each row in the score.
-
-        Returns
-        -------
-        float
-            Usually accuracy for a classifier, and R² for a regressor.
-        """
-        options = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._call_winner("score", X, y, **options)
-
-    def _call_winner(self, method: str, X: Container, *arguments: Any, **options: Any) -> Any:
-        check_is_fitted(self)
-        X = without_decimals(framed("X", _unmasked("X", X)))
-        return getattr(self.model_, method)(only_features(self, X), *arguments, **options)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(as_model(self.model)))
-        for name in ("estimator_type", "classifier_tags", "regressor_tags", "input_tags"):
-            setattr(tags, name, getattr(inner, name))
-        tags.target_tags.required = not has_formula(self)
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_label = False
-        return tags
-
-
-def _unmasked(argument: str, values: Any) -> Any:
-    """Masked cells as missing ones, since scikit-learn would read what lies under the mask."""
-    return as_array(argument, values) if np.ma.isMaskedArray(values) else values
-
-
-def _by_convention(model: Any, X: Container, y: Any) -> tuple[Container, Any]:
-    """X and y, checked so that a fault in an array gets the error that scikit-learn expects."""
-    has_numbers = isinstance(X, np.ndarray) and not any(isinstance(c, str) for c in X[:1].flat)
-    if has_numbers or is_sparse(X):
-        finite = "allow-nan" if takes_missing(model, if_unsure=True) else True
-        X = check_array(X, "csr", ensure_all_finite=finite, allow_nd=True, ensure_min_samples=2)
-        if np.asarray(y).ndim != 1:  # a series stays one, to keep the order of its categories
-            y = column_or_1d(y, warn=True)
-    return X, y
+        self.result_ = search_grid(
+            model, combinations, validation, self.rule, self.simpler, self.search
+        )
+        self.best_params_ = self.result_.best_params
+        return self._adopt(self.result_.model, X, y, validation.data)

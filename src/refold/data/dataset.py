@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from refold.data import containers
 from refold.data.containers import as_array, column_names, is_table, same_rows, take, without
 from refold.data.design import Design, resolve_design
 from refold.data.errors import InputError, in_column, listed, shown
+from refold.data.fit_params import NO_PARAMS, FitParams
 from refold.data.kinds import is_numeric
 from refold.data.labels import encode
 from refold.data.messages import keyword
-from refold.data.roles import named_columns, reserved_columns, role_column, role_columns
+from refold.data.roles import named_columns, reserved_columns, role_columns
 from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
 from refold.data.values import missing_rows, numbers, without_decimals
@@ -29,13 +31,14 @@ class Dataset:
     """
 
     X: Container
-    y: Array
+    y: Array  # 1-D, or with a column for each of a regressor's several targets
     design: Design
     n_given: int
     kept: Ints | None = None  # the input's rows that nan_policy left; None for all
     notes: tuple[str, ...] = ()
     reserved: tuple[Hashable, ...] = ()  # the columns of X that were named for the design
     highest: Hashable = None  # the last class of a target that has ordered categories
+    params: FitParams = NO_PARAMS  # for the model's `fit`
 
     @property
     def left_out(self) -> str:
@@ -54,7 +57,8 @@ class Dataset:
         return text + self.left_out
 
     def take(self, rows: Ints) -> "Dataset":
-        return replace(self, X=take(self.X, rows), y=self.y[rows], design=self.design.take(rows))
+        design, params = self.design.take(rows), self.params.take(rows)
+        return replace(self, X=take(self.X, rows), y=self.y[rows], design=design, params=params)
 
 
 def resolve_dataset(
@@ -64,6 +68,8 @@ def resolve_dataset(
     nan_policy: str = "raise",
     allow_missing_features: bool = False,
     columns: Collection[Hashable] | None = None,
+    allow_several_targets: bool = False,
+    params: Any = None,
     **roles: ColumnLike,
 ) -> Dataset:
     """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights.
@@ -73,13 +79,19 @@ def resolve_dataset(
     X = containers.accept(_X, X)
     if y is None:
         raise InputError(f"{_Y} is missing. Give the target's values, or the name of its column.")
-    what, target = role_column(X, "y", y)
-    if is_table(target) and len(column_names(target)) == 1:
-        target = target[column_names(target)[0]]
-    same_rows({_X: X, what: target, **role_columns(X, roles)})
+    targets, params = _target_columns(X, y), FitParams.of(X, params)
+    if len(targets) > 1 and not allow_several_targets:
+        raise InputError(f"{_Y} has {len(targets)} columns. {_ONE_TARGET}")
+    if params.weights and roles.get("weights") is not None:
+        raise InputError(
+            f"{keyword('weights')} and the sample_weight in {keyword('params')} would both weight "
+            f"the fits. Give only one: {keyword('weights')} count in the score too."
+        )
+    same_rows({_X: X, **targets, **role_columns(X, roles), **params.of_rows()})
 
     if columns is None:
-        features = _features(without(X, reserved_columns(X, {"y": y, **roles})))
+        taken = reserved_columns(X, {"y": y, **roles}).union(params.columns)
+        features = _features(without(X, taken))
     else:
         features = _features(without(X, [key for key in column_names(X) if key not in columns]))
     used = {_X: features}
@@ -89,13 +101,40 @@ def resolve_dataset(
         for name, values in used.items():
             missing_rows(name, values)  # infinities are still refused
         used = {}
-    design, kept, notes = resolve_design(X, {what: target, **used}, roles, nan_policy)
+    used = {**targets, **used, **params.of_rows(complete=True)}
+    design, kept, notes = resolve_design(X, used, roles, nan_policy)
     if kept is not None:
-        features, target = take(features, kept), take(target, kept)
-    reserved = dict.fromkeys(name for names in named_columns(X, roles).values() for name in names)
-    y, n_given = _target(what, target), containers.n_rows(X)
-    highest = encode(what, target).levels[-1] if is_ordered(target) else None
-    return Dataset(features, y, design, n_given, kept, notes, tuple(reserved), highest)
+        features, targets, params = take(features, kept), take(targets, kept), params.take(kept)
+    named = [name for names in named_columns(X, roles).values() for name in names]
+    reserved, n_given = tuple(dict.fromkeys([*named, *params.columns])), containers.n_rows(X)
+    (what, target), *others = targets.items()
+    y = _several(targets) if others else _target(what, target)
+    highest = encode(what, target).levels[-1] if is_ordered(target) and not others else None
+    notes += params.notes
+    return Dataset(features, y, design, n_given, kept, notes, reserved, highest, params)
+
+
+def _target_columns(X: Container, y: ColumnLike) -> dict[str, Container]:
+    """Each column of the target, under the name that messages use."""
+    if isinstance(y, list | tuple) and len(y) == containers.n_rows(X) and np.ndim(y[0]) == 1:
+        y = as_array(_Y, y)  # a list of rows, and not of columns
+    found = role_columns(X, {"y": y})
+    (what, target), *others = found.items()
+    if is_table(target) and not others:
+        names = column_names(target)
+        return {in_column(what, name) if names[1:] else what: target[name] for name in names}
+    if len(getattr(target, "shape", ())) == 2 and target.shape[1] > 1 and not others:
+        return {in_column(what, at): column for at, column in enumerate(as_array(what, target).T)}
+    return found
+
+
+def _several(targets: dict[str, Container]) -> Array:
+    """Several targets as the columns of one array."""
+    columns = [_target(what, target) for what, target in targets.items()]
+    for what, column in zip(targets, columns, strict=True):
+        if not is_numeric(column):
+            raise InputError(f"{what} holds classes, such as {shown(column[0])}. {_ONE_TARGET}")
+    return np.column_stack(columns)
 
 
 def _features(X: Container) -> Container:
@@ -114,8 +153,6 @@ def _features(X: Container) -> Container:
 
 def _target(what: str, target: Container) -> Array:
     """The target as a 1-D array, of numbers if that is what it holds."""
-    if is_table(target):
-        raise InputError(f"{what} has {len(column_names(target))} columns. {_ONE_TARGET}")
     y = as_array(what, target)
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"{what} has the shape {y.shape}. {_ONE_TARGET}")

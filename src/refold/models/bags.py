@@ -31,7 +31,8 @@ def fit_member(
     model: Any, data: Dataset, labels: Labels | None, rows: Ints, seed: int
 ) -> Predictor:
     """One member of the ensemble: a copy of the model with this seed, fitted to these rows."""
-    model, is_tree = seeded(model, seed, overwrite=True), family_of(model).is_tree
+    model = seeded(model, seed, overwrite=True)
+    is_tree = family_of(model).is_tree and not data.params
     y, classes = data.y, None if labels is None else labels.levels
     if labels is not None:
         codes, drawn = np.arange(labels.n_levels), labels.codes[rows]

@@ -57,7 +57,7 @@ class PartitionedValidation(Validation):
     def _of_reference(self, outcome: Outcome, model: Any, place: int) -> Prediction:
         return Prediction(self.folds.predict_sample(model).ravel())
 
-    def run(self, candidates: Sequence[Any]) -> Outcome:
+    def run(self, candidates: Sequence[Any], refits: bool = True) -> Outcome:
         errors, notes = self.folds.errors(candidates)
         bins = self.data.X[:, 0]
         # Each pseudo-row is missed by its bin's root mean squared error.
@@ -94,6 +94,8 @@ def _partitioned(
     from refold.partitioned.folds import Folds
 
     _check_supported(models, options)
+    if isinstance(y, list | tuple) and len(y) > 1:
+        _refuse(f"{keyword('y')} with several columns")
     cv, seed = options.cv, resolve_seed(options.rng)
     fold_seed = seed
     if type(cv) is KFold and cv.repeats == 1:
@@ -134,6 +136,8 @@ def _check_supported(models: Sequence[Any], options: ValidationOptions) -> None:
     for name in options.metric if isinstance(options.metric, list | tuple) else [options.metric]:
         if name is not None and name not in _METRICS:
             _refuse(as_given("metric", name))
+    if options.params:
+        _refuse(keyword("params"))
     if options.time is not None:
         _refuse(keyword("time"))
     if not (options.strata is None or is_auto(options.strata)):

@@ -1,6 +1,6 @@
 """Pictures of held-out scores: by split, by model, by parameter and by the number of bags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,7 @@ def plot_tuning(
     scores: Floats,
     errors: Floats,
     best_and_chosen: tuple[int, int],
+    dropped: Collection[int],
     metric: str,
     title: str,
     ax: Axes | None,
@@ -93,7 +94,8 @@ def plot_tuning(
     band: Any = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 s.e."}
     edges = scores[best] - errors[best], scores[best] + errors[best]
     if across is None or len(set(lines)) > _MOST_LINES:
-        nearest = np.argsort(abs(scores - scores[best]), kind="stable")[:_MOST_ROWS].tolist()
+        order = np.argsort(abs(scores - scores[best]), kind="stable").tolist()
+        nearest = [each for each in order if each not in dropped][:_MOST_ROWS]
         rows = nearest if chosen in nearest else [*nearest, chosen]
         ax = _error_bars(np.array(settings(varying))[rows].tolist(), scores[rows], errors[rows], ax)
         ax.axvspan(*edges, **band)
@@ -108,6 +110,9 @@ def plot_tuning(
         ax.errorbar(x[on], scores[on], errors[on], fmt="o-", markersize=4, elinewidth=0.7, **style)
     ax.axhspan(*edges, **band)
     ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
+    if len(left := x[list(dropped)]):  # they have no score, and so sit along the top
+        top: Any = {"transform": ax.get_xaxis_transform(), "color": MUTED, "label": "dropped"}
+        ax.plot(left, np.full(len(left), 0.98), "x", **top)
     _scale_x(ax, x)
     return _labelled(ax, across, metric, title)
 

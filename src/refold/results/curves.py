@@ -23,7 +23,7 @@ _KEEP = f'Cross-validate with {keyword("metric", "log_loss")} or "auc", which ke
 class HeldOutScores:
     """A classifier's held-out predictions, whose scores may be computed only once they are needed.
 
-    Asking every split's model for probabilities would slow the many calls that draw no curve.
+    Probabilities are always kept, so that is for a model that has only a decision function.
     """
 
     truth: Truth

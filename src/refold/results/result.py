@@ -46,6 +46,7 @@ class Result(ABC):
     path: str
     notes: tuple[str, ...] = ()
     _on_request: ClassVar[tuple[str, ...]] = ()  # the attributes that are computed when first read
+    _not_in_dict: ClassVar[tuple[str, ...]] = ()  # those that no seed repeats, or JSON cannot hold
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(map(Message, self.notes)))  # resolves their tags
@@ -110,7 +111,9 @@ class Result(ABC):
         5.0
         """
         names = [*(field.name for field in fields(self)), *self._on_request]
-        public = [name for name in names if not name.startswith("_")]
+        public = [
+            name for name in names if not name.startswith("_") and name not in self._not_in_dict
+        ]
         # Long arrays go last, so that the answer heads a JSON file.
         public.sort(key=lambda name: getattr(getattr(self, name), "size", 0) > 100)
         return {name: plain(getattr(self, name)) for name in public}

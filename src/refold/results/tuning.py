@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refold.data.choices import TuningRule
+from refold.data.choices import TuningRule, TuningSearch
 from refold.data.types import Floats
 from refold.plots.scores import plot_tuning
 from refold.results.display import Report, number
@@ -32,6 +32,8 @@ class Tuning(Assessment):
         Its position in `candidates`.
     rule : {"best", "1se"}
         The rule that picked it, by the first metric.
+    search : {"all", "race"}
+        Whether every candidate ran on all the splits, or the beaten ones were dropped.
     model : estimator
         The winner, fitted to all the rows.
     names : tuple of str
@@ -49,11 +51,15 @@ class Tuning(Assessment):
     candidates : tuple of dict
         Every combination that was tried. In a full grid, the last name changes fastest.
     scores : array
-        Each candidate's own score, with a column for each of several metrics. NaN if it failed.
+        Each candidate's own score, with a column for each of several metrics. NaN if it failed
+        or was dropped.
     score_errors : array
         The standard deviation of each candidate's K fold scores, over √K.
     failures : dict of int to str
         For the position of each candidate that failed, the reason.
+    dropped : dict of int to int
+        For the position of each candidate that a race dropped, how many splits it had run.
+        `to_frame` has these as `dropped_after`.
     seed : int
         The seed that repeats the result.
     path : str
@@ -73,11 +79,13 @@ class Tuning(Assessment):
     best_params: dict[str, Any]
     best_index: int
     rule: TuningRule
+    search: TuningSearch
     model: Any
     candidates: tuple[dict[str, Any], ...]
     scores: Floats
     score_errors: Floats
     failures: Mapping[int, str]
+    dropped: Mapping[int, int]
     _ranking: tuple[int, ...]  # the candidates' positions, from the best score to the worst
 
     def _parameters(self) -> dict[str, list[Any]]:
@@ -89,6 +97,9 @@ class Tuning(Assessment):
         for name, scores, errors in self._by_metric():
             error = "standard_error" if name == self.names[0] else f"{name}_standard_error"
             columns |= {name: scores, error: errors}
+        if self.search == "race":
+            positions = range(len(self.candidates))
+            columns["dropped_after"] = np.array([self.dropped.get(i, np.nan) for i in positions])
         return columns | {"chosen": np.arange(len(self.candidates)) == self.best_index}
 
     def _by_metric(self) -> list[tuple[str, Floats, Floats]]:
@@ -97,11 +108,13 @@ class Tuning(Assessment):
     def _report(self) -> Report:
         rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
         marks = dict.fromkeys(self.failures, "failed")
+        for i, count in self.dropped.items():
+            marks[i] = f"dropped after {count:,} split{'s' * (count > 1)}"
         marks |= {self._ranking[0]: "best score", self.best_index: "chosen"}
         parameters = self._parameters().items()
         table = {name: [_setting(values[i]) for i in rows] for name, values in parameters}
         for name, scores, errors in self._by_metric():
-            table[name] = ["" if i in self.failures else number(scores[i]) for i in rows]
+            table[name] = ["" if np.isnan(scores[i]) else number(scores[i]) for i in rows]
             heading = f"{name} std. error" if len(self.names) > 1 else "std. error"
             table[heading] = ["" if np.isnan(each) else number(each, each) for each in errors[rows]]
         table[""] = [marks.get(i, "") for i in rows]
@@ -111,7 +124,8 @@ class Tuning(Assessment):
         simplest = "is the simplest within a standard error of the best"
         why = simplest if self.rule == "1se" else "has the best score"
         sentence = f"{chosen} {why}; allowing for its having been picked, {self._expectation()}."
-        return Report(f"{self._title}; {part}{count:,} candidates", table, sentence)
+        raced = f", {len(self.dropped):,} dropped in a race" if self.search == "race" else ""
+        return Report(f"{self._title}; {part}{count:,} candidates{raced}", table, sentence)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the first metric against the parameters, with error bars and the choice.
@@ -128,7 +142,8 @@ class Tuning(Assessment):
         """
         metric, scores, errors = self._by_metric()[0]
         marked = self._ranking[0], self.best_index
-        return plot_tuning(self._parameters(), scores, errors, marked, metric, self._title, ax)
+        parameters, title = self._parameters(), self._title
+        return plot_tuning(parameters, scores, errors, marked, self.dropped, metric, title, ax)
 
 
 def _setting(value: Any) -> str:

@@ -83,12 +83,20 @@ class CrossValidation(Assessment):
         In words, the quantity that the interval is for.
     fold_scores : array or None
         Each split's own score, with a column for each of several metrics. None for "gcv".
+    train_scores : array or None
+        Likewise, each split's score on its own training rows, if `keep` names them.
+    models : tuple of estimator, or None
+        Each split's fitted model, if `keep` names them. A split whose training rows are all of one
+        class has a constant one.
+    fit_seconds : array
+        How long each split's fit took. A shortcut makes no such fits, so its whole time is shared
+        evenly among the splits. `to_dict` leaves out these and `models`.
     predictions : array or None
-        A held-out prediction for each row of the input. A row held out several times has the mean,
-        or the commonest class; one never held out has NaN, or None. There are none for "gcv" or for
-        partitioned data.
+        A held-out prediction for each row of the input, with a column for each of several targets.
+        A row held out several times has the mean, or the commonest class; one never held out has
+        NaN, or None. There are none for "gcv" or for partitioned data.
     probabilities : array or None
-        Likewise, with a column for each class. They are kept if a metric needs them.
+        Likewise, with a column for each class. They are kept whenever the model has them.
     classes : array or None
         A classifier's classes, in the order of the columns of `probabilities`.
     seed : int
@@ -109,18 +117,30 @@ class CrossValidation(Assessment):
 
     interval_for: str | None
     fold_scores: Floats | MaybeNone
+    train_scores: Floats | MaybeNone
+    models: tuple[Any, ...] | MaybeNone
+    fit_seconds: Floats
     classes: Array | MaybeNone
     predictions: Array | MaybeNone
     probabilities: Floats | MaybeNone
     _fitted_to: str
     _held_out: HeldOutScores | None  # a classifier's
+    _not_in_dict = ("models", "fit_seconds")
 
     def _columns(self) -> Mapping[str, Any]:
-        return {"metric": self.names, **self._estimate_columns()}
+        columns = {"metric": self.names, **self._estimate_columns()}
+        return columns if self.train_scores is None else columns | {"train_score": self._training()}
+
+    def _training(self) -> Floats:
+        """For each metric, the mean of `train_scores` over the splits that have one."""
+        return np.ma.masked_invalid(np.c_[self.train_scores]).mean(axis=0).filled(np.nan)
 
     def _report(self) -> Report:
         sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
-        return Report(self._title, {"metric": self.names, **self._printed_columns()}, sentence)
+        table = {"metric": self.names, **self._printed_columns()}
+        if self.train_scores is not None:
+            table["on training rows"] = [number(each, each / 10) for each in self._training()]
+        return Report(self._title, table, sentence)
 
     def plot(self, ax: "Axes | None" = None, *, kind: CurveKind | None = None) -> "Axes":
         """Draw each split's score with the estimate and its interval, or a classifier's curve.
@@ -131,8 +151,8 @@ class CrossValidation(Assessment):
             Where to draw. By default, on a new figure.
         kind : {"roc", "precision_recall", "calibration"}, optional
             A curve of all the held-out predictions, with a pointwise band at `confidence_level`.
-            It is the positive class's or, of more than two, each one's against the rest. If no
-            metric needed the model's scores, the first curve makes the fits again to get them.
+            It is the positive class's or, of more than two, each one's against the rest. For a
+            model with no probabilities, the first curve may make the fits again, to get scores.
 
         Returns
         -------

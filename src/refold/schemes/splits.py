@@ -1,7 +1,7 @@
 """Train and test rows for every split, compact enough for leave-one-out on millions of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,6 +52,15 @@ class Splits:
         """Where the predictions of several splits lie, one split after another."""
         sizes = self.sizes[chosen]
         return np.repeat(self.bounds[chosen + 1] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+
+    def subset(self, chosen: Ints) -> "Splits":
+        """Some of the splits, in this order."""
+        places, bounds = self.places(chosen), np.cumsum([0, *self.sizes[chosen].tolist()])
+        training = self.training and (lambda place: self.train(int(chosen[place])))
+        leads = None if self.leads is None else self.leads[places]
+        return replace(
+            self, test_rows=self.test_rows[places], bounds=bounds, training=training, leads=leads
+        )
 
     def test(self, split: int) -> Ints:
         return self.test_rows[self.span(split)]

@@ -25,13 +25,16 @@ Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "mo
 class Prediction:
     """One model's output for each held-out row, split after split."""
 
-    values: Array  # numbers, or class codes
+    values: Array  # numbers, with a column for each of several targets; or class codes
     probabilities: Floats | None = None  # a column for each class
     margins: Floats | None = None  # likewise, but any numbers that rank the rows
     scored: Mapping[str, Floats] = field(default_factory=dict)  # by scorers that need the model
     apparent: "Prediction | None" = None  # of all the rows, by the fit to all of them
     decisions: Floats | None = None  # the decision function, with a column for each class
     reference: "Prediction | None" = None  # of the rows of `Truth.reference`
+    training: "Prediction | None" = None  # of each split's training rows, if they were asked for
+    models: tuple[Any, ...] = ()  # each split's fitted model, likewise
+    seconds: tuple[float, ...] = ()  # how long each split's fit took, if the model was refitted
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
@@ -43,9 +46,17 @@ class Prediction:
 
         scored = {name: np.hstack([s.scored[name] for s in splits]) for name in splits[0].scored}
         outputs = join("values"), join("probabilities"), join("margins")
-        return cls(*outputs, scored, decisions=join("decisions"))
+        training = [split.training for split in splits if split.training]
+        return cls(
+            *outputs,
+            scored,
+            decisions=join("decisions"),
+            training=cls.joined(training) if training else None,
+            models=tuple(model for split in splits for model in split.models),
+            seconds=tuple(each for split in splits for each in split.seconds),
+        )
 
-    def part(self, span: slice) -> "Prediction":
+    def part(self, span: slice | Ints) -> "Prediction":
         """The outputs for some of the rows."""
         names = "probabilities", "margins", "decisions"
         outputs = {name: each[span] for name in names if (each := getattr(self, name)) is not None}
@@ -88,10 +99,11 @@ class Clusters:
         """The share of the mean squared residual that the clusters' means account for.
 
         Kish's effective number of clusters comes second. `shares` are the rows' weights, summing
-        to 1.
+        to 1. The residuals may have a column for each of several targets.
         """
-        scaled, weights = residuals / (abs(residuals).max() or 1), self.sum(shares)
-        between = np.square(self.sum(scaled * shares)) / np.where(weights > 0, weights, 1)
+        scaled = np.atleast_2d(residuals.T) / (abs(residuals).max() or 1)
+        sums, weights = [self.sum(each * shares) for each in scaled], self.sum(shares)
+        between = np.square(sums) / np.where(weights > 0, weights, 1)
         total = np.sum(shares * scaled**2)
         return float(between.sum() / (total or 1)), effective_count(weights)
 
@@ -107,7 +119,7 @@ class Clusters:
 class Truth:
     """What held-out predictions are scored against: the target, weight and cluster of each."""
 
-    y: Array  # numbers, or codes into `classes`
+    y: Array  # numbers, with a column for each of several targets; or codes into `classes`
     rows: Ints  # the row of the data that each prediction is for
     bounds: Ints  # split j has the predictions `bounds[j]:bounds[j + 1]`
     weights: Floats | None

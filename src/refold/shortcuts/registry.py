@@ -14,11 +14,13 @@ from refold.data.types import Array, Floats
 from refold.models.adapter.routing import is_weighted, request
 from refold.shortcuts import contract
 from refold.shortcuts.contract import Declined, Elsewhere, Job, Shortcut, is_among, steps_of
+from refold.shortcuts.several_targets import ColumnByColumn
 
 Offer = Literal["held_out", "resampled", "gcv"]
 T = TypeVar("T")
 
 _NONE = "{} has no shortcut"
+_HAS_PARAMS = "the model's fit is given params"
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class ShortcutFamily:
     gcv: str | None = None  # from a Job to what `gcv_residuals` returns
     # A grid that is declined as a whole is tried in parts, each of which varies only these.
     varies: tuple[str, ...] = ()
+    # Whether its fit to several targets is that to each alone, so that `held_out` serves them too.
+    fits_targets_apart: bool = False
 
 
 _LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
     gcv="linear.shortcut:gcv_residuals",
+    fits_targets_apart=True,
     varies=("alpha",),
 )
 FAMILIES = {
@@ -66,6 +71,7 @@ FAMILIES = {
         ("sklearn.neighbors:KNeighborsClassifier", "sklearn.neighbors:KNeighborsRegressor"),
         held_out="neighbours.shortcut:NeighboursShortcut",
         varies=("n_neighbors",),
+        fits_targets_apart=True,
     ),
     "kernel ridge": ShortcutFamily(
         ("sklearn.kernel_ridge:KernelRidge",),
@@ -98,10 +104,10 @@ def run_shortcut(job: Job, target: Array) -> tuple[Shortcut, Floats]:
     """The first shortcut that predicts this target for all the candidates, and its predictions."""
 
     def predicted(make: Callable[[Job], Shortcut]) -> tuple[Shortcut, Floats]:
-        shortcut = make(job)
+        shortcut = make(job) if target.ndim == 1 else ColumnByColumn(make, job)
         return shortcut, shortcut.predict(target[np.newaxis])[0]
 
-    return _first("held_out", _shared_model_type(job), _NONE, predicted)
+    return _first("held_out", _shared_model_type(job), _NONE, predicted, target.ndim > 1)
 
 
 def varied_together(model_type: type) -> frozenset[str] | None:
@@ -112,17 +118,23 @@ def varied_together(model_type: type) -> frozenset[str] | None:
 
 def find_resample_shortcut(job: contract.ResampleJob) -> contract.ResampleShortcut:
     """The shortcut to a model's fit on each resample."""
+    if job.data.params:
+        raise Declined(_HAS_PARAMS)
     return _first("resampled", type(job.fitted), "no shortcut for {}", lambda make: make(job))
 
 
 def gcv_residuals(job: Job) -> Floats:
     """Each candidate's residuals on all rows, divided by 1 - df / n: (candidates, rows)."""
     reason = "{} is not a linear smoother"
+    if job.data.y.ndim > 1:
+        raise Declined("it takes one target")
     return _first("gcv", _shared_model_type(job), reason, lambda residuals: residuals(job))
 
 
 def _shared_model_type(job: Job) -> type:
     """The type of every candidate's last step, which must be the only one to take the weights."""
+    if job.data.params:
+        raise Declined(_HAS_PARAMS)
     pipelines = list(map(steps_of, job.candidates))
     types = {type(model) for steps in pipelines for model in steps[-1:]}
     if len(types) != 1:
@@ -140,7 +152,13 @@ def _families(offer: Offer, model_type: type) -> Iterator[ShortcutFamily]:
             yield family
 
 
-def _first(offer: Offer, model_type: type, reason: str, use: Callable[[Any], T]) -> T:
+def _first(
+    offer: Offer,
+    model_type: type,
+    reason: str,
+    use: Callable[[Any], T],
+    several_targets: bool = False,
+) -> T:
     """`use` of the first callable that offers this for the type and does not decline.
 
     If none offers it, the type's name goes into `reason`.
@@ -148,6 +166,8 @@ def _first(offer: Offer, model_type: type, reason: str, use: Callable[[Any], T])
     refusals = []
     for family in _families(offer, model_type):
         try:
+            if several_targets and not family.fits_targets_apart:
+                raise Elsewhere("there are several targets")
             return use(resolve_name(f"refold.shortcuts.{getattr(family, offer)}"))
         except Declined as refusal:
             refusals.append(refusal)

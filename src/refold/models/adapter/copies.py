@@ -22,7 +22,7 @@ def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
 
     `overwrite` replaces the seeds that are set too, so that the members of an ensemble differ.
     """
-    model = _unfitted(model)
+    model = unfitted(model)
     for number, part in enumerate(parts(model)):
         part_seed = zlib.crc32(f"{seed} {number}".encode()) >> 1
         settings = getattr(part, "__dict__", {})
@@ -68,7 +68,8 @@ def _ancestors(model: Any) -> set[str]:
     return {kind.__name__ for kind in type(model).__mro__}
 
 
-def _unfitted(model: Any) -> Any:
+def unfitted(model: Any) -> Any:
+    """A copy with the same settings, which has not been fitted."""
     if "CatBoost" in _ancestors(model):
         return type(model)(**model.get_params())  # `clone` fails on its lists, such as cat_features
     try:

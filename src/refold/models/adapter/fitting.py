@@ -3,6 +3,7 @@
 An estimator asks for the design by naming it in its signature:
 `fit(X, y, sample_weight=None, groups=None, time=None, strata=None)`, where `weights` may stand for
 `sample_weight`. One that has a `cv` parameter instead is given splits that respect the design.
+The user's `params` go to `fit` as keywords, or to one of refold's models as its own `params`.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ from sklearn.utils import get_tags
 from refold.data.containers import column_names, is_sparse, is_table
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.design import Design
-from refold.data.errors import InputError, shown
+from refold.data.errors import InputError, shown, suggestion
+from refold.data.fit_params import FitParams, named_params
 from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
@@ -70,7 +72,14 @@ def model_name(model: Any) -> str:
 
 
 def dataset_for(
-    models: Sequence[Any], X: Container, y: ColumnLike, *, nan_policy: str, **roles: ColumnLike
+    models: Sequence[Any],
+    X: Container,
+    y: ColumnLike,
+    *,
+    nan_policy: str,
+    params: Any = None,
+    allow_several_targets: bool = False,
+    **roles: ColumnLike,
 ) -> Dataset:
     """The checked data. Missing features stay if all the models can take them."""
     for model in models:
@@ -81,11 +90,19 @@ def dataset_for(
     allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
     resolve = partial(resolve_dataset, nan_policy=nan_policy, allow_missing_features=allow, **roles)
     has_formulas = any(map(has_formula, models))
+    several = allow_several_targets and not has_formulas
+    resolve = partial(resolve, params=params, allow_several_targets=several)
+    roles |= named_params(params)
     data = formula_dataset(models, X, y, roles, resolve) if has_formulas else resolve(X, y)
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
     if not is_classifier(models[0]):
         return replace(data, y=numbers("y, the target of a regressor,", data.y))
+    if data.y.ndim > 1:
+        raise InputError(
+            f"{keyword('y')} has {data.y.shape[1]} columns, but the model is a classifier. Give "
+            "one target at a time."
+        )
     if data.y.dtype.kind == "f" and (fractional := data.y[data.y != data.y.round()]).size:
         raise InputError(
             f"{keyword('y')} has continuous values such as {shown(fractional[0])}, but the model "
@@ -156,18 +173,50 @@ def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
     design = data.design
     is_plain = not (design.has_dependent_rows or design.strata) and design.weights is None
-    if is_plain or type(model).__module__ not in ("sklearn.pipeline", "imblearn.pipeline"):
+    if (is_plain and not data.params) or not is_pipeline(model):
         _call(model, model.fit, data, seed)
-        return model
-    # Step by step, each step gets the design of the rows that reach it.
-    *leading, last = active_steps(model)
-    for place, step in enumerate(leading):
-        if is_sampler(step):
-            data = _resampled(step, data, [*leading[place + 1 :], last])
-        else:
-            data = replace(data, X=fit_transform(step, data, seed))
-    fit(last, data, seed)
+    else:
+        fit(active_steps(model)[-1], fit_leading_steps(model, data, seed), seed)
     return model
+
+
+def is_pipeline(model: Any) -> bool:
+    """Whether it is a pipeline that can be fitted step by step, which a subclass may not be."""
+    return type(model).__module__ in ("sklearn.pipeline", "imblearn.pipeline")
+
+
+def fit_leading_steps(pipeline: Any, data: Dataset, seed: int) -> Dataset:
+    """Fit all the steps but the last, and return the data for that one.
+
+    Each step gets the design of the rows that reach it, and its own part of `params`.
+    """
+    steps = active_steps(pipeline)
+    for place, step in enumerate(steps[:-1]):
+        params = step_params(pipeline, step, data.params)
+        if is_sampler(step):
+            data = _resampled(step, data, steps[place + 1 :], params)
+        else:
+            data = replace(data, X=fit_transform(step, replace(data, params=params), seed))
+    return replace(data, params=step_params(pipeline, steps[-1], data.params))
+
+
+def step_params(pipeline: Any, step: Any, params: FitParams) -> FitParams:
+    """A step's keywords. A bare name goes to the steps that request it, or else to the last."""
+    if not params:
+        return params
+    steps = dict(pipeline.steps)
+    for name in params.values:
+        if "__" in name and (prefix := name.partition("__")[0]) not in steps:
+            unknown = (
+                f"{keyword('params')} names the step {shown(prefix)}, which the pipeline lacks."
+            )
+            raise InputError(f"{unknown} {suggestion(prefix, steps)}")
+    bare = [name for name in params.values if routing.request(step, name)]
+    if step is active_steps(pipeline)[-1]:
+        others = [each for each in active_steps(pipeline) if each is not step]
+        taken = {n for n in params.values if any(routing.request(each, n) for each in others)}
+        bare += [name for name in params.values if name not in taken]
+    return params.for_part(next(name for name in steps if steps[name] is step), steps, bare)
 
 
 def fit_transform(step: Any, data: Dataset, seed: int) -> Container:
@@ -207,17 +256,22 @@ def training_set(data: Dataset, rows: Ints) -> Dataset:
     return taken
 
 
-def _resampled(sampler: Any, data: Dataset, later: list[Any]) -> Dataset:
+def _resampled(sampler: Any, data: Dataset, later: list[Any], params: FitParams) -> Dataset:
     """The rows that leave a sampler, with their design if it says which rows they are."""
     design = data.design
     with naming_text(sampler, data.X):
-        X, y = sampler.fit_resample(data.X, data.y)
+        X, y = sampler.fit_resample(data.X, data.y, **params.values)
     if len(rows := getattr(sampler, "sample_indices_", ())) == len(y):
         taken = design.take(np.asarray(rows))
         if isinstance(design.groups, _Copies) and taken.groups:
             taken = replace(taken, groups=_Copies(taken.groups.codes, taken.groups.levels))
-        return replace(data, X=X, y=y, design=taken)
+        return replace(data, X=X, y=y, design=taken, params=data.params.take(np.asarray(rows)))
     name = type(sampler).__name__
+    if data.params.per_row:
+        raise InputError(
+            f"{name} makes new rows, which have no values in {keyword('params')}. Leave those out, "
+            "or use a sampler that repeats or drops rows, such as RandomOverSampler."
+        )
     needs_weights = routing.is_weighted(later[-1]) or any(map(routing.requests_weights, later[:-1]))
     if design.weights is not None and needs_weights:
         raise InputError(
@@ -250,7 +304,33 @@ def _call(model: Any, method: Callable[..., Any], data: Dataset, seed: int) -> A
     # A wrapper takes either routed arguments or plain ones. refold's models obey the user's choice.
     is_routed = bool(routed) if arguments and not is_refold else None
     with naming_text(model, data.X), sklearn.config_context(enable_metadata_routing=is_routed):
-        return method(data.X, _target_for(model, data), **arguments)
+        arguments |= _keywords(model, data.params)
+        try:
+            return method(data.X, _target_for(model, data), **arguments)
+        except ValueError as error:
+            # Tags do not say reliably which models take several targets, but their errors do.
+            if data.y.ndim == 1 or "1d" not in str(error).lower():
+                raise
+            raise InputError(
+                f"{type(model).__name__} takes one target, but {keyword('y')} has several. Give "
+                "one at a time, or wrap the model in scikit-learn's MultiOutputRegressor."
+            ) from error
+
+
+def _keywords(model: Any, params: FitParams) -> dict[str, Any]:
+    """The user's `params`, as this model's `fit` takes them."""
+    if not params:
+        return {}
+    asked = parameters_of(type(model).fit)
+    if "params" in asked and comes_from(model, "refold"):
+        return {"params": params}
+    for name in () if "**" in asked else sorted(params.values.keys() - asked):
+        known = sorted(asked - {"self", "X", "y"})
+        raise InputError(
+            f"{keyword('params')} names {shown(name)}, which the fit of {type(model).__name__} "
+            f"does not take. {suggestion(name, known) if known else 'Leave it out.'}"
+        )
+    return dict(params.values)
 
 
 def _target_for(model: Any, data: Dataset) -> Container:

@@ -29,6 +29,7 @@ def fit_inputs(
     read: Reader = as_table,
     nan_policy: str = "raise",
     allow_missing_features: bool = True,
+    params: Any = None,
     **roles: ColumnLike,
 ) -> Dataset:
     """The checked data. As in the verbs, `y` and the roles may name columns of X."""
@@ -36,12 +37,11 @@ def fit_inputs(
     if y is None:
         validate_data(estimator, X, y, skip_check_array=True)  # raises the usual error
     if isinstance(y, np.ndarray) and y.ndim == 2:
-        y = column_or_1d(as_array("y", y), warn=True)
-    data = resolve_dataset(
-        X, y, nan_policy=nan_policy, allow_missing_features=allow_missing_features, **roles
-    )
+        y = column_or_1d(as_array("y", y), warn=True) if y.shape[1] == 1 else y
+    options: Any = {"nan_policy": nan_policy, "allow_missing_features": allow_missing_features}
+    data = resolve_dataset(X, y, params=params, **options, **roles)
     validate_data(estimator, data.X, skip_check_array=True)
-    estimator._not_features = reserved_columns(X, {"y": y, **roles})
+    estimator._not_features = reserved_columns(X, {"y": y}).union(data.reserved)
     return data
 
 

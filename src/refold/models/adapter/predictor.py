@@ -10,6 +10,11 @@ from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats, Ints
 
+# These methods only pick the class with the highest probability.
+_PICK_LIKELIEST = {
+    f"{kind}.predict" for kind in ("ForestClassifier", "BaggingClassifier", "Bagging")
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -20,13 +25,21 @@ class Predictor:
 
     def values(self, X: Container, **options: Any) -> Array:
         """The predicted numbers, or the predicted classes as positions in `classes`."""
-        predicted = np.ravel(self._predict(X, **options))
+        predicted = np.asarray(self._predict(X, **options))
         if self.classes is not None:
-            return self._codes(predicted)
-        numbers = predicted.astype(float)
+            return self._codes(predicted.ravel())
+        has_several = predicted.ndim == 2 and predicted.shape[1] > 1
+        numbers = (predicted if has_several else predicted.ravel()).astype(float)
         if not np.isfinite(numbers).all():
             raise InputError("The model predicted missing or infinite values.")
         return numbers
+
+    def values_given(self, X: Container, probabilities: Floats | None) -> Array:
+        """`values`, without asking the model again if the probabilities settle them."""
+        method = getattr(self.model.predict, "__qualname__", "")
+        if probabilities is None or method not in _PICK_LIKELIEST:
+            return self.values(X)
+        return probabilities.argmax(axis=1)
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
         return self._for_all_classes(self._method("predict_proba")(X, **options), unseen=0)

@@ -37,6 +37,7 @@ _ALIASES = {"weights": "sample_weight", "sample_weight": "weights"}
 _KEEP_ROWS = {
     *("ColumnTransformer", "FeatureUnion", "TransformedTargetRegressor"),
     *("VotingClassifier", "VotingRegressor", "SelectFromModel", "RFE", "OneVsRestClassifier"),
+    "MultiOutputRegressor",
 }
 # These fit their parts on some of the rows, and routing selects the same rows of any metadata.
 # Stacking is absent because it also passes the metadata, unrouted, to its final estimator.
@@ -175,7 +176,8 @@ class _InnerSplits:
         units = design.held_out_units
         if units is not None and units.n_levels < 2:  # one group or time cannot be split
             design = Design(len(y))
-        return self.pairs(Dataset(X, np.ravel(y), design, len(y)))
+        target = np.ravel(y) if np.size(y) == len(y) else np.asarray(y)
+        return self.pairs(Dataset(X, target, design, len(y)))
 
     def get_n_splits(self, X: Container, y: Any = None, groups: Ints | None = None) -> int:
         return sum(1 for _ in self.split(X, y, groups))

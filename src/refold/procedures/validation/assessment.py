@@ -1,14 +1,17 @@
 """Assessing given models: one alone, or several on the same splits against a baseline."""
 
 import math
+import time
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from refold.data.errors import InputError, shown, whole_number
+from refold.data.choices import Kept
+from refold.data.errors import InputError, one_of, shown, whole_number
+from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
@@ -33,12 +36,19 @@ _DEFAULT_REPEATS, _MOST_REPEATS = 25, 100_000  # of the nested interval
 
 
 def cross_validate_model(
-    model: Any, validation: Validation, nested: "NestedInterval | None"
+    model: Any, validation: Validation, nested: "NestedInterval | None", keep: Any = None
 ) -> CrossValidation:
     """Score the model on the splits, with the nested interval if one is given."""
     model = seeded(model, validation.seed)
     validation = validation if nested else validation.for_intervals()
+    validation = replace(validation, keep=_kept(keep, validation))
+    started = time.perf_counter()
     outcome, scores = validation.assess(model)
+    prediction = scores[0].prediction
+    n_fits = len(validation.splits) if validation.kind.holds_out else 1
+    # A shortcut has no fits to time, so its whole time is shared evenly.
+    shared = np.broadcast_to((time.perf_counter() - started) / n_fits, n_fits)
+    training = prediction.training and one_or_many(validation.training_scores(prediction.training))
     if nested:
         estimates = nested.estimates(model, scores)
     else:
@@ -49,19 +59,21 @@ def cross_validate_model(
         interval_for = f"the score on {validation.new_data} of the model fitted to {fitted_to}"
         fold_scores = one_or_many(np.column_stack([score.fold_values for score in scores]))
         if validation.in_memory:
-            predictions, probabilities = _by_row(validation, scores[0].prediction)
+            predictions, probabilities = _by_row(validation, prediction)
     notes = validation.notes(scores) + outcome.notes
     held_out = None
     if validation.labels is not None:
         notes += constant_note(scores[0], "The model")
-        prediction = scores[0].prediction
         is_whole = prediction.probabilities is not None
         rescore = None if is_whole else partial(validation.with_scores, model)
-        held_out = HeldOutScores(scores[0].truth, prediction, rescore)
+        held_out = HeldOutScores(scores[0].truth, replace(prediction, models=()), rescore)
     return CrossValidation(
         **assessment_fields(validation, estimates, model_name(model)),
         interval_for=interval_for,
         fold_scores=fold_scores,
+        train_scores=training,
+        models=prediction.models or None,
+        fit_seconds=np.array(prediction.seconds) if prediction.seconds else shared,
         classes=validation.classes,
         predictions=predictions,
         probabilities=probabilities,
@@ -70,6 +82,21 @@ def cross_validate_model(
         _fitted_to=fitted_to,
         _held_out=held_out,
     )
+
+
+def _kept(keep: Any, validation: Validation) -> frozenset[str]:
+    """What the fits are to keep: what the user's `keep` names, and a classifier's probabilities."""
+    names = keep if isinstance(keep, list | tuple | set) else [] if keep is None else [keep]
+    kept = frozenset(one_of("keep", name, get_args(Kept)) for name in names)
+    if kept and not (validation.kind.holds_out and validation.in_memory):
+        raise InputError(
+            f"{keyword('keep')} needs a fit to each split, which {keyword('cv', 'gcv')} and "
+            "partitioned data do without. Use a number of folds, on data in memory."
+        )
+    if "train_scores" in kept:
+        size, what = len(validation.splits) * validation.splits.n_rows, "Splits × rows"
+        within_limit(what, size, STORED_VALUES, "Keep train_scores only with fewer splits.")
+    return kept if validation.labels is None else kept | {"probabilities"}
 
 
 def _fitted_to(validation: Validation) -> str:
@@ -111,9 +138,8 @@ def _by_row(validation: Validation, prediction: Prediction) -> tuple[Array, Floa
     labels = classes[codes]
     if untested.any():
         labels = np.where(untested, np.array(None), labels.astype(object))
-    is_wanted = any(metric.needs in ("probabilities", "scores") for metric in validation.metrics)
     chances = prediction.probabilities
-    return labels, averaged(chances) if is_wanted and chances is not None else None
+    return labels, None if chances is None else averaged(chances)
 
 
 def compare_models(
@@ -121,12 +147,15 @@ def compare_models(
 ) -> Comparison:
     """A model that fails is reported, unless it is the baseline. That defaults to the first fit."""
     validation.check_directed()
-    validation = validation.for_intervals()
+    validation = whole = validation.for_intervals()
     scores: dict[str, list[Score]] = {}
     failures: dict[str, Failure] = {}
     paths, notes = [], []
     for name, given in models.items():
         model = seeded(given, validation.seed)
+        if params := whole.data.params:
+            its_params = params.for_part(name, models, bare=params.values)
+            validation = replace(whole, data=replace(whole.data, params=its_params))
         outcome = validation.run([model])
         scored = validation.final_scores(outcome, model)
         if isinstance(scored, Failure):

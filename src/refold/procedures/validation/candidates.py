@@ -5,8 +5,7 @@ import random
 from collections.abc import Collection, Mapping, Sequence, Set
 from copy import deepcopy
 from difflib import get_close_matches
-from numbers import Real
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from scipy.stats import uniform
@@ -14,17 +13,14 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
-from refold.data.choices import Direction
-from refold.data.errors import InputError, as_given, listed, one_of, shown, suggestion, whole_number
+from refold.data.errors import InputError, as_given, listed, shown, suggestion, whole_number
 from refold.data.limits import CANDIDATES, within_limit
 from refold.data.messages import keyword
-from refold.data.types import Floats
 from refold.engine.streams import Stream
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.parts import is_estimator, parameters_of
 
 Params = dict[str, Any]
-Simpler = Mapping[str, str] | None  # for each parameter, whether "low" or "high" values are simpler
 # scikit-learn sorts the names of a grid. Keying each by its position too keeps the user's order.
 _Ordered = dict[tuple[int, Any], Any]
 
@@ -33,10 +29,6 @@ _MOST_NUMBERED = 2**62  # scikit-learn numbers the combinations with 64-bit inte
 # How alike, by difflib's ratio, a name must be to count as a misspelling. The nearest of LightGBM's
 # real aliases, colsample_bynode beside colsample_bytree, has 0.81.
 _MISSPELT = 0.85
-
-# Which way the values of common parameters give a simpler model.
-_SIMPLER = dict.fromkeys(["alpha", "lam", "n_neighbors"], "high")
-_SIMPLER |= dict.fromkeys(["C", "degree", "depth", "max_depth"], "low")
 
 
 def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
@@ -99,39 +91,6 @@ def _values(name: Any, values: Any) -> Any:
             # Converted once, since candidates share a step only if its values are the same objects.
             return [_plain(value) for value in values]
     raise InputError(f"grid[{shown(name)}] is {shown(values)}. Give a list of values.")
-
-
-def complexity(combinations: Sequence[Params], simpler: Simpler) -> list[Floats]:
-    """For each parameter with a known direction, a number that is lower for simpler candidates."""
-    names = list(dict.fromkeys(name for params in combinations for name in params))
-    if not isinstance(simpler, Mapping | None):
-        example = f'{{"{names[0]}": "low"}}'
-        raise InputError(f"{as_given('simpler', simpler)} is not a dict such as {example}.")
-    for given in simpler or ():
-        if not any(given in (name, name.rpartition("__")[2]) for name in names):
-            remedy = suggestion(given, names)
-            raise InputError(f"{keyword('simpler')} names {shown(given)}, not in grid. {remedy}")
-    directions, keys = _SIMPLER | dict(simpler or {}), []
-    for name in names:
-        values = [params.get(name) for params in combinations]
-        direction = directions.get(name) or directions.get(name.rpartition("__")[2])
-        if len(set(map(id, values))) == 1 or (direction is None and simpler):
-            continue
-        if direction is None:
-            raise InputError(
-                f"{keyword('rule', '1se')} does not know which values of {shown(name)} are "
-                f'simpler. Say so with {keyword("simpler", {name: "low"})} or "high".'
-            )
-        if not all(isinstance(value, Real | None) for value in values):
-            raise InputError(
-                f"{keyword('rule', '1se')} needs numbers for {shown(name)}, not {listed(values)}."
-            )
-        sign = 1 if one_of("simpler", direction, get_args(Direction)) == "low" else -1
-        key = np.array([np.inf if value is None else value for value in values], dtype=float)
-        if name.endswith("max_depth"):
-            key[key <= 0] = np.inf  # how LightGBM and XGBoost spell "no limit"
-        keys.append(sign * key)
-    return keys
 
 
 def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> list[Any]:

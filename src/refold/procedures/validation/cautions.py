@@ -53,7 +53,8 @@ def constant_note(score: Score, subject: str) -> tuple[str, ...]:
     if not metric.directed or (isinstance(metric, UserMetric) and not reads_classes):
         return ()
     if classes is None:
-        what, constant = "the mean", Prediction(np.broadcast_to(truth.mean(truth.y), len(truth.y)))
+        means = [truth.mean(target) for target in np.atleast_2d(truth.y.T)]
+        what, constant = "the mean", Prediction(np.broadcast_to(means, truth.y.shape))
     else:
         shares: Array = np.bincount(truth.y, truth.shares, len(classes))
         chances = np.broadcast_to(shares, (len(truth.y), len(shares)))

@@ -28,6 +28,7 @@ class ValidationOptions:
     strata: ColumnLike = "auto"
     time: ColumnLike = None
     weights: ColumnLike = None
+    params: Any = None
     confidence_level: float = 0.95
     positive: Any = None
     greater_is_better: bool | None = None

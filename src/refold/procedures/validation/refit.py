@@ -1,7 +1,9 @@
 """The general path of cross-validation, which fits every candidate on every split."""
 
 import math
-from collections.abc import Hashable, Sequence
+import time
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -34,6 +36,8 @@ from refold.shortcuts.prefixes.ladders import LargestFit, Rung, SmallerFit, find
 Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
 
 _ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
+# Keywords of `fit` that leave a smaller fit the start of a larger one, as callbacks may not.
+_DESCRIBE_DATA = {"sample_weight", "categorical_feature", "cat_features", "feature_name", "verbose"}
 
 
 @dataclass(eq=False)
@@ -56,22 +60,33 @@ class Refit:
     """Fits seeded candidates to each split.
 
     Leading steps that they share are fitted once, and so are steps that differ only in size.
+    `keep` names what the predictions must hold beyond the metrics' needs, as `Validation` has it.
     """
 
-    def __init__(self, job: Job, metrics: Sequence[Metric], classes: Array | None, seed: int):
+    def __init__(
+        self,
+        job: Job,
+        metrics: Sequence[Metric],
+        classes: Array | None,
+        seed: int,
+        keep: Collection[str] = (),
+    ) -> None:
         candidates, data = job.candidates, job.data
         self.splits, self.reference, self.n_jobs = job.splits, job.reference, job.n_jobs
-        self.metrics, self.classes, self.seed = metrics, classes, seed
-        # A scorer that is given the model needs it whole, and X as the user gave it.
+        self.metrics, self.classes, self.seed, self.keep = metrics, classes, seed, keep
         self._scores_models = any(metric.needs == "model" for metric in metrics)
-        X = data.X if self._scores_models else plain_features(candidates, data.X)
+        # Whoever is given a model needs it whole, and fitted to X as the user gave it.
+        self._needs_models = self._scores_models or not {"models", "train_scores"}.isdisjoint(keep)
+        X = data.X if self._needs_models else plain_features(candidates, data.X)
         self.data = replace(data, X=X)
         self._refitters = [Refitter(candidate, seed) for candidate in candidates]
+        shares_steps = not (self._needs_models or data.params)  # `params` are by the steps' names
         self._steps = [
-            active_steps(model) if type(model) is Pipeline and not self._scores_models else [model]
+            active_steps(model) if type(model) is Pipeline and shares_steps else [model]
             for model in candidates
         ]
-        self._rungs, self.obstacles = find_rungs(self._steps, self._scores_models)
+        needs_real_fits = self._needs_models or not data.params.values.keys() <= _DESCRIBE_DATA
+        self._rungs, self.obstacles = find_rungs(self._steps, needs_real_fits)
         self.shared: set[str] = set()  # what the sizes count, where one fit has served several
         self._failed: set[int] = set()  # candidates that are not tried again
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
@@ -85,16 +100,21 @@ class Refit:
 
     def predict(self) -> list[Attempt]:
         """Each candidate's held-out predictions, or its failure in the earliest split."""
-        count, batches = len(self._refitters), self._batches()
+        found = self.by_split(range(len(self.splits)))
+        return [each if isinstance(each, Failure) else self.joined(each) for each in found]
+
+    def by_split(self, chosen: Sequence[int]) -> list[list[Prediction] | Failure]:
+        """Each candidate's predictions in each of the chosen splits, or its first failure."""
+        count, batches = len(self._refitters), self._batches(len(chosen))
 
         def fit_one(item: int) -> tuple[dict[int, Attempt], set[str], set[str]]:
             split, batch = divmod(item, len(batches))
             # Another process has sets of its own.
-            return self._fit_batch(split, batches[batch]), self.shared, self.obstacles
+            return self._fit_batch(chosen[split], batches[batch]), self.shared, self.obstacles
 
         by_split: list[list[Prediction]] = [[] for _ in range(count)]
         failures: dict[int, Failure] = {}
-        fits = fit_many(fit_one, len(self.splits) * len(batches), n_jobs=self.n_jobs)
+        fits = fit_many(fit_one, len(chosen) * len(batches), n_jobs=self.n_jobs)
         for outcomes, shared, obstacles in fits:
             self.shared |= shared
             self.obstacles |= obstacles
@@ -105,7 +125,7 @@ class Refit:
                     by_split[candidate].append(outcome)
             if len(failures) == count:
                 break
-        return [failures.get(each) or self._joined(by_split[each]) for each in range(count)]
+        return [failures.get(each) or by_split[each] for each in range(count)]
 
     def path(self, reason: Declined) -> str:
         """How the candidates were fitted, given why no algebra served them."""
@@ -114,14 +134,14 @@ class Refit:
             return f"prefix shortcut (one fit for every number of {parts})"
         return f"refitting ({min(self.obstacles, default=reason)})"
 
-    def _joined(self, by_split: list[Prediction]) -> Prediction:
+    def joined(self, by_split: list[Prediction]) -> Prediction:
         """A candidate's predictions, with those of the reference unless some split gave none."""
         joined, tables = Prediction.joined(by_split), [p.reference for p in by_split if p.reference]
         if self.reference is None or len(tables) < len(self.reference.splits):
             return joined
         return replace(joined, reference=Prediction.joined(tables))
 
-    def _batches(self) -> list[list[int]]:
+    def _batches(self, n_splits: int) -> list[list[int]]:
         """Sets of candidates for one worker: those that share fits side by side, largest first."""
         numbers: dict[Hashable, int] = {}  # of the distinct fits: a ladder, or else one very step
 
@@ -137,7 +157,7 @@ class Refit:
         # Not even they justify parting a ladder of models, whose one fit is all the work.
         ladders = [rungs[-1] and rungs[-1].ladder for rungs in self._rungs]
         runs = [list(run) for _, run in groupby(order, lambda each: ladders[each] or each)]
-        n_batches = min(len(runs), math.ceil(_ENOUGH_ITEMS / len(self.splits)))
+        n_batches = min(len(runs), math.ceil(_ENOUGH_ITEMS / n_splits))
         shares = np.array_split(np.arange(len(runs)), n_batches)
         return [[each for run in share for each in runs[run]] for share in shares]
 
@@ -162,7 +182,8 @@ class Refit:
         if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
-            return dict.fromkeys(batch, self._prediction(constant, tests, asked, split))
+            prediction = self._prediction(constant, tests, asked, split)
+            return dict.fromkeys(batch, self._with_fit(prediction, constant, 0.0, train.X, split))
         feature_stages, kernel_stages = [_Stage(None, train, tests)], []
         if any(self._is_pairwise[candidate] for candidate in batch):
             kernels = [test[:, rows] for test in tests]
@@ -181,6 +202,7 @@ class Refit:
     ) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
         (*leading, last), rungs = self._steps[candidate], self._rungs[candidate]
+        started = time.perf_counter()
         for depth, step in enumerate(leading, start=1):
             if depth >= len(stages) or stages[depth].step is not step:
                 stages[depth:] = [self._next_stage(stages[depth - 1], step, rungs[depth - 1])]
@@ -188,9 +210,26 @@ class Refit:
         if not (largest := stage.largest_for(rung)):
             fitted = fit(fresh_copy(last), stage.train, self.seed)
             if not (largest := self._keep(stage, rung, fitted)):
-                return self._prediction(fitted, shielded(last, stage.tests), asked, split)
+                seconds = time.perf_counter() - started
+                prediction = self._prediction(fitted, shielded(last, stage.tests), asked, split)
+                return self._with_fit(prediction, fitted, seconds, stage.train.X, split)
         assert rung is not None
-        return self._prediction(SmallerFit(largest, rung.size), stage.tests, asked, split)
+        seconds = time.perf_counter() - started
+        prediction = self._prediction(SmallerFit(largest, rung.size), stage.tests, asked, split)
+        return replace(prediction, seconds=(seconds,))
+
+    def _with_fit(
+        self, prediction: Prediction, model: Any, seconds: float, X: Container, split: int
+    ) -> Prediction:
+        """The prediction, with what is kept of the split's fit to the features X."""
+        training = None
+        if "train_scores" in self.keep:
+            rows, X = self.splits.train(split), shielded(model, X)
+            training = replace(
+                self._outputs(model, X, len(rows)), scored=self._scored(model, X, rows)
+            )
+        models = (model,) if "models" in self.keep else ()
+        return replace(prediction, training=training, models=models, seconds=(seconds,))
 
     def _next_stage(self, stage: _Stage, step: Any, rung: Rung | None) -> _Stage:
         train = replace(stage.train, X=shielded(step, stage.train.X))
@@ -236,12 +275,21 @@ class Refit:
         if "scores" in needs:
             needs.add("probabilities" if hasattr(model, "predict_proba") else "decisions")
         predictor = Predictor(model, self.classes)
-        values = predictor.values(X)
+        probabilities = predictor.probabilities(X) if "probabilities" in needs else None
+        if probabilities is None and "probabilities" in self.keep:
+            with suppress(Exception):  # no metric needs them, so the model need not have any
+                probabilities = predictor.probabilities(X)
+        values = predictor.values_given(X, probabilities)
+        if values.shape[1:] != self.data.y.shape[1:]:
+            raise InputError(
+                f"The model's predictions have the shape {values.shape}, but the target has "
+                f"{math.prod(self.data.y.shape[1:])} values for each row."
+            )
         if len(values) != n_rows:
             raise InputError(f"The model gave {len(values):,} predictions for {n_rows:,} rows.")
         return Prediction(
             values,
-            probabilities=predictor.probabilities(X) if "probabilities" in needs else None,
+            probabilities=probabilities,
             margins=predictor.margins(X) if "margins" in needs else None,
             decisions=predictor.decisions(X) if "decisions" in needs else None,
         )

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from refold.data.choices import TuningRule
+from refold.data.choices import TuningRule, TuningSearch
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.assessment import assessment_fields
-from refold.procedures.validation.candidates import Params, Simpler, candidates_for, complexity
+from refold.procedures.validation.candidates import Params, candidates_for
 from refold.procedures.validation.cautions import constant_note, edge_notes
+from refold.procedures.validation.complexity import Simpler, complexity
+from refold.procedures.validation.race import race
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.tuning import Tuning
@@ -29,18 +31,26 @@ _DRAWS = 400  # of the bins; the mean over this many has a twentieth of the erro
 _ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 
 
-def search(
-    model: Any, grid: Sequence[Params], validation: Validation, rule: TuningRule, simpler: Simpler
+def search_grid(
+    model: Any,
+    grid: Sequence[Params],
+    validation: Validation,
+    rule: TuningRule,
+    simpler: Simpler,
+    search: TuningSearch = "all",
 ) -> Tuning:
     """Score each combination of an expanded grid, pick one by the rule, and fit it to all rows."""
     one_se = one_of("rule", rule, get_args(TuningRule)) == "1se"
+    races = one_of("search", search, get_args(TuningSearch)) == "race"
     if simpler is not None and not one_se:
         remedy = f"without {keyword('rule', '1se')}. Add that, or leave it out."
         raise InputError(f"{keyword('simpler')} has no effect {remedy}")
     validation.check_directed()
     candidates = candidates_for(model, grid, validation.seed)
-    complexities = complexity(grid, simpler) if one_se else []
-    outcome = validation.run(candidates)
+    complexities = complexity(model, grid, simpler) if one_se else []
+    outcome, dropped = (
+        race(validation, candidates, one_se) if races else (validation.run(candidates), {})
+    )
 
     count, metrics = len(candidates), validation.metrics
     biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
@@ -55,20 +65,25 @@ def search(
         errors[candidate] = [score.fold_error for score in scores]
         for bias in biases:
             bias.add(candidate, scores)
-    if len(failures) == count:
-        raise failures[0].as_error(f"Every candidate failed. {shown(grid[0])}")
+    failures = {each: why for each, why in failures.items() if each not in dropped}
+    if len(failures) + len(dropped) == count:
+        first = min(failures)
+        raise failures[first].as_error(f"Every candidate failed. {shown(grid[first])}")
 
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
     losses = np.nan_to_num(signs * values, nan=np.inf).T
-    picking = PickingRule(np.zeros(count), np.arange(count))
+    finished = np.isin(np.arange(count), list(dropped), invert=True)
+    values[~finished] = errors[~finished] = np.nan
+    picking = PickingRule(np.zeros(count), np.argsort(~finished, kind="stable"), finished)
     if one_se:
         simplest_first = np.lexsort([losses[0], *reversed(complexities)])
-        picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first)
-    winner = int(picking.pick(losses[0]))
+        picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first, finished)
+    final_losses = np.where(finished, losses[0], np.inf)
+    winner = int(picking.pick(final_losses))
     # Keeping every candidate's scores would take too much memory, so the winner's are made again.
     scores = validation.final_scores(outcome, candidates[winner], winner)
     assert not isinstance(scores, Failure)
-    scores = [bias.corrected(scores, losses, picking) for bias in biases]
+    scores = [bias.corrected(scores, losses, picking, winner) for bias in biases]
     estimates = [estimate_of(score, validation.level) for score in scores]
 
     notes = [*validation.notes(scores), *outcome.notes]
@@ -78,6 +93,7 @@ def search(
         notes.append(f"{n_more:,} more candidates failed: see `failures`.")
     like_constant = constant_note(scores[0], "The winner")
     notes += edge_notes(grid, grid[winner], floors=bool(like_constant))
+    n_splits = np.array([dropped.get(each, 0) for each in range(count)])
     return Tuning(
         **assessment_fields(validation, estimates, model_name(model)),
         best_params=grid[winner],
@@ -88,7 +104,9 @@ def search(
         scores=one_or_many(values),
         score_errors=one_or_many(errors),
         failures={candidate: str(failure) for candidate, failure in failures.items()},
-        _ranking=tuple(np.argsort(losses[0], kind="stable").tolist()),
+        search=search,
+        dropped=dropped,
+        _ranking=tuple(np.lexsort([-n_splits, final_losses]).tolist()),
         path=outcome.path,
         notes=(*notes, *like_constant),
     )
@@ -99,11 +117,14 @@ class PickingRule(NamedTuple):
 
     tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
     preference: Ints  # the candidates, the most preferred first
+    # Those that no race dropped. The others' losses are partly a leader's, and so seem too near.
+    finished: Mask
 
     def pick(self, losses: Floats) -> Ints:
         """The pick for each row of `losses`, which has a column for each candidate."""
         least = losses.min(axis=-1, keepdims=True)
         tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+        tolerance = tolerance * self.finished[self.preference]
         is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
         return self.preference[is_near.argmax(axis=-1)]
 
@@ -129,11 +150,13 @@ class SelectionBias:
                 score = scores[position]
                 influence[:, place, candidate] = score.steepness * score.influence(bins)
 
-    def corrected(self, scores: Sequence[Score], losses: Floats, rule: PickingRule) -> Score:
+    def corrected(
+        self, scores: Sequence[Score], losses: Floats, rule: PickingRule, picked: int
+    ) -> Score:
         """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
         winner = scores[self._positions[-1]]
         shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
-        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule)
+        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule, picked)
         lowest, highest = LOSS_RANGES[winner.metric.support]
         loss = min(max(winner.loss + bias / (winner.steepness or 1), lowest), highest)
         return replace(winner, loss=loss, correction=loss - winner.loss)
@@ -149,7 +172,9 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
 
 
-def _optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRule) -> float:
+def _optimism(
+    losses: Floats, influence: Floats, shares: Floats, rule: PickingRule, winner: int
+) -> float:
     """By the last metric, how much worse than its loss the winner is likely to be if picked.
 
     Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
@@ -164,7 +189,7 @@ def _optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRu
     inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
     picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    gains = np.mean(picked - outside[..., rule.pick(losses[0])], axis=0)
+    gains = np.mean(picked - outside[..., winner], axis=0)
     return gains[-1] if gains[0] > 0 else 0.0
 
 

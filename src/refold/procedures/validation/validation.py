@@ -15,7 +15,7 @@ from refold.data.errors import InputError, as_given, shown
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, tagged
-from refold.data.types import Array, ColumnLike, Container, Floats
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
@@ -33,6 +33,7 @@ from refold.scoring.metric_lookup import positive_class, resolve_metrics
 from refold.scoring.metrics import Metric
 from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
+from refold.scoring.several_targets import over_targets
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Shortcut
 from refold.shortcuts.grids import Served, serve
 from refold.shortcuts.registry import gcv_residuals
@@ -64,6 +65,8 @@ class Validation:
     n_jobs: int | None
     split: Callable[[Dataset], Splits]  # made `splits`, and can make them for shuffled targets
     reference: Reference | None = field(default=None, kw_only=True)  # see `for_intervals`
+    # What refits keep beyond the metrics' needs: "probabilities", "models" or "train_scores".
+    keep: frozenset[str] = field(default=frozenset(), kw_only=True)
     in_memory: ClassVar[bool] = True  # False where pseudo-rows stand in for the user's
 
     @classmethod
@@ -72,7 +75,12 @@ class Validation:
     ) -> "Validation":
         """Check the input and split it."""
         seed, cv = resolve_seed(options.rng), options.cv
-        data = dataset_for(models, X, y, nan_policy=options.nan_policy, **_roles(X, options))
+        reading: Any = {
+            "params": options.params,
+            "allow_several_targets": True,
+            **_roles(X, options),
+        }
+        data = dataset_for(models, X, y, nan_policy=options.nan_policy, **reading)
         labels = encode("y", data.y) if is_classifier(models[0]) else None
         if isinstance(cv, Iterator):
             cv = list(cv)
@@ -81,6 +89,7 @@ class Validation:
         positive = positive_class(labels, options.positive, data.highest)
         direction, is_weighted = options.greater_is_better, options.weights is not None
         metrics = resolve_metrics(options.metric, labels, positive, direction, is_weighted)
+        metrics = metrics if data.y.ndim == 1 else tuple(map(over_targets, metrics))
         if options.positive is not None and not any(metric.uses_positive for metric in metrics):
             raise InputError(
                 f"{as_given('positive', options.positive)} has no effect on "
@@ -154,21 +163,32 @@ class Validation:
 
     def _on(self, splits: Splits) -> "Validation":
         """A plain validation of the same data on other splits."""
-        return replace(self, splits=splits, kind=HELD_OUT, reference=None)
+        return replace(self, splits=splits, kind=HELD_OUT, reference=None, keep=frozenset())
 
-    def run(self, candidates: Sequence[Any]) -> Outcome:
-        """Held-out predictions of candidates that are already seeded copies."""
+    def training_scores(self, training: Prediction) -> Floats:
+        """Each split's score on its own training rows: (splits, metrics)."""
+        rows = [self.splits.train(split) for split in range(len(self.splits))]
+        truth = self._on(Splits.of(self.splits.n_rows, rows, rows.__getitem__)).truth
+        return np.column_stack(
+            [Score.of(each, truth, training).fold_values for each in self.metrics]
+        )
+
+    def run(self, candidates: Sequence[Any], refits: bool = True) -> Outcome:
+        """Held-out predictions of candidates that are already seeded copies.
+
+        Without `refits`, those that no shortcut serves have a failure that says why.
+        """
         size = len(candidates) * len(self.splits.test_rows)
         remedy = "Use fewer candidates, repeats or rows."
         within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
         job = self._job(candidates)
         if not self.kind.holds_out:
             return self._gcv(job)
-        outcome = self._outcome(job, *self._served(job))
+        outcome = self._outcome(job, *self._served(job), refits)
         outcome = outcome._replace(has_reference=job.reference is not None)
         if self.kind.blend is None:
             return outcome
-        apparent = self._refit(self._apparent._job(candidates)).predict()
+        apparent = self._apparent.refit_of(candidates).predict()
         both = zip(outcome.predictions, apparent, strict=True)
         return outcome._replace(predictions=[_with_apparent(*pair) for pair in both])
 
@@ -178,9 +198,13 @@ class Validation:
             return [], Declined("the scorer needs each fitted model")
         if "decisions" in needs:
             return [], Declined("the metric needs each fitted model's decision function")
+        if self.keep - {"probabilities"}:
+            return [], Declined("keep needs each fitted model")
         return serve(job, self.target)
 
-    def _outcome(self, job: Job, parts: list[Served], refusal: Declined | None) -> Outcome:
+    def _outcome(
+        self, job: Job, parts: list[Served], refusal: Declined | None, refits: bool
+    ) -> Outcome:
         """The predictions that shortcuts gave, with refits of the other candidates."""
         found: dict[int, Attempt] = {}
         served, count = {}, len(job.candidates)
@@ -191,10 +215,12 @@ class Validation:
         notes = [note for part in parts for note in part.shortcut.notes]
         if refusal is not None:
             rest = [each for each in range(count) if each not in served]
-            refit = self._refit(job.only(rest))
-            found.update(zip(rest, refit.predict(), strict=True))
             path += f" for {len(served):,} of {count:,} candidates, then " if served else ""
-            path += refit.path(refusal)
+            found |= dict.fromkeys(rest, Failure(refusal))
+            if refits:
+                refit = self._refit(job.only(rest))
+                found.update(zip(rest, refit.predict(), strict=True))
+                path += refit.path(refusal)
             notes += refusal.notes
         predictions = [found[each] for each in range(count)]
         return Outcome(predictions, path, tuple(dict.fromkeys(notes)), served)
@@ -248,7 +274,15 @@ class Validation:
         return Job(candidates, self.data, self.splits, self.n_jobs, reference)
 
     def _refit(self, job: Job) -> Refit:
-        return Refit(job, self.metrics, self.classes, self.seed)
+        return Refit(job, self.metrics, self.classes, self.seed, self.keep)
+
+    def refit_of(self, candidates: Sequence[Any]) -> Refit:
+        """The general path for these candidates, not yet run."""
+        return self._refit(self._job(candidates))
+
+    def on_some_splits(self, chosen: Ints) -> "Validation":
+        """The validation that has only these of the splits, in this order."""
+        return replace(self._on(self.splits.subset(chosen)), kind=self.kind)
 
     def read(self, outputs: Floats, by_odds: bool = True) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions.

@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
-from refold.data.types import Ints
+from refold.data.types import Array, Ints
 from refold.inference.pvalues import Tail
 from refold.models.adapter.fitting import model_name, seeded
 from refold.models.adapter.many_fits import Failure
@@ -67,7 +67,9 @@ def run_model_test(
     if shortcut is not None and not (need_new_splits or weights_move or validation.kind.out_of_bag):
         # Small batches share out more evenly, but each costs a pass over the rows.
         longest = max(len(validation.truth.y), n_rows)
-        width = 1 if validation.labels is None else validation.labels.n_levels
+        width = (
+            validation.target[0].size if validation.labels is None else validation.labels.n_levels
+        )
         item_bytes = (16 if longest < _MANY_ROWS else 8) * width * longest
         with suppress(Declined, InputError):  # one by one, a shuffle may fail alone
             return counted(partial(_losses, validation, shortcut), None, item_bytes=item_bytes)
@@ -87,7 +89,7 @@ def _scheme(validation: Validation, n_resamples: int) -> tuple[Relabelling, str,
             "No shuffle keeps both of two crossed groupings whole. Use compare, with the same "
             "groups, to set the model against scikit-learn's DummyRegressor or DummyClassifier."
         )
-    labels = validation.labels or encode("y", data.y)
+    labels = validation.labels or encode("y", _one_column(data.y))
     within_strata = " within strata" if design.strata else ""
     if design.is_series and (design.groups is None or labels.of_each(design.groups) is None):
         within = " within groups" if design.groups else within_strata
@@ -106,10 +108,15 @@ def _scheme(validation: Validation, n_resamples: int) -> tuple[Relabelling, str,
     return scheme, f"shuffles of y{how}{within_strata}", not are_same
 
 
+def _one_column(y: Array) -> Array:
+    """The target or, for several, a number for each distinct row of them. They move together."""
+    return y if y.ndim == 1 else np.unique(y, axis=0, return_inverse=True)[1].ravel()
+
+
 def _losses(validation: Validation, shortcut: Shortcut, sources: Ints) -> list[float]:
     """The loss on each of a batch of shuffled targets, which are predicted at once."""
     truth, metric = validation.truth, validation.metrics[0]
-    targets = validation.target.take(sources)
+    targets = validation.target.take(sources, axis=0)
     predictions = validation.read(shortcut.predict(targets)[:, 0], shortcut.ranks_by_odds)
     pairs = zip(targets.take(truth.rows, axis=1), predictions, strict=True)
     with np.errstate(all="ignore"):
@@ -124,7 +131,8 @@ def _loss(
     if weights_move and design.weights is not None:
         design = replace(design, weights=design.weights[sources])
     labels = labels and Labels(labels.codes[sources], labels.levels)
-    data = replace(validation.data, y=validation.data.y[sources], design=design)
+    params = validation.data.params.take(sources, validation.data.params.weights)
+    data = replace(validation.data, y=validation.data.y[sources], design=design, params=params)
     splits = validation.split(data) if split_anew else validation.splits
     validation = replace(validation, data=data, labels=labels, splits=splits)
     scores = validation.scores(validation.run([model]).predictions[0])
