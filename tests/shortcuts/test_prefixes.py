@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
-from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm import LGBMClassifier, LGBMRegressor, reset_parameter
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -186,6 +187,43 @@ def test_components_and_trees_are_both_shared():
     model = make_pipeline(StandardScaler(), PCA(), ensemble.RandomForestRegressor())
     path, n_fits = run_and_check(model, {"n_estimators": [1, 3], **COMPONENTS})
     assert "components and of trees" in path and n_fits == 3  # forests
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (PLSRegression(), COMPONENTS),
+        (ensemble.RandomForestRegressor(random_state=0), ROUNDS),
+        (XGBRegressor(n_jobs=1, random_state=0), ROUNDS),
+        (make_pipeline(PCA(), LinearRegression()), {"pca__n_components": [1, 3]}),
+        (KernelRidge(kernel="rbf"), {"alpha": [0.1, 1]}),
+    ],
+    ids=name_of,
+)
+def test_several_targets_are_served(model, grid):
+    X, y = data_for(model, "plain")
+    Y = np.column_stack([y, X[:, 2] - y])
+    result = tune(model, grid, X, Y, cv=KFold(2), metric="mse")
+    peer = GridSearchCV(model, grid, cv=KFold(2), scoring="neg_mean_squared_error").fit(X, Y)
+    assert "refitting" not in result.path
+    np.testing.assert_allclose(result.scores, -peer.cv_results_["mean_test_score"], rtol=1e-6)
+
+
+def test_a_race_shares_fits_and_scores_its_finishers_as_a_full_search_does():
+    model, grid = Hist(min_samples_leaf=3), {"max_iter": [1, 2, 8], "max_depth": [1, 2]}
+    arguments = model, grid, *data_for(model, "plain")
+    raced, whole = (tune(*arguments, cv=5, search=each, rng=0) for each in ("race", "all"))
+    finished = ~np.isnan(raced.scores)
+    assert "prefix shortcut" in raced.path and finished.any()
+    np.testing.assert_allclose(raced.scores[finished], whole.scores[finished])
+
+
+def test_params_that_may_depend_on_the_size_turn_the_sharing_off():
+    model = LGBMRegressor(**LIGHT)
+    arguments = model, ROUNDS, *data_for(model, "plain")
+    slowing = {"callbacks": [reset_parameter(learning_rate=lambda round: 1 / (1 + round))]}
+    assert tune(*arguments, cv=2, params=slowing).path.startswith("refitting")
+    assert tune(*arguments, cv=2, params={"feature_name": "auto"}).path.startswith("prefix")
 
 
 def test_sizes_that_cannot_be_fitted_fail_alone():

@@ -208,7 +208,10 @@ class Refit:
                 stages[depth:] = [self._next_stage(stages[depth - 1], step, rungs[depth - 1])]
         stage, rung = stages[len(leading)], rungs[-1]
         if not (largest := stage.largest_for(rung)):
-            fitted = fit(fresh_copy(last), stage.train, self.seed)
+            model = fresh_copy(last)
+            if rung:
+                rung.family.hasten(model)
+            fitted = fit(model, stage.train, self.seed)
             if not (largest := self._keep(stage, rung, fitted)):
                 seconds = time.perf_counter() - started
                 prediction = self._prediction(fitted, shielded(last, stage.tests), asked, split)

@@ -6,7 +6,7 @@ centre of its own, because these models divide by variances within a class, whic
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class ClassMoments:
         found = _moments(self._centres, *sums)
         scatter = found.variances * found.weights[:, np.newaxis]
         # Where the test rows held nearly all of a class or of its spread, only noise is left.
-        is_lost = ~(_diagonals(summed[2]) <= _MOST_CANCELLED * scatter).all(axis=0)
+        is_lost: Any = ~(_diagonals(summed[2]) <= _MOST_CANCELLED * scatter).all(axis=0)
         loses_class = (summed[0] > _MOST_CANCELLED * sums[0]).any()
         if not (loses_class or is_lost.any()):
             return found
