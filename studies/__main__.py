@@ -21,6 +21,7 @@ from studies import (
     permutation,
     power,
     small_samples,
+    tuning,
 )
 from studies.outcome import meets, summarise
 
@@ -41,6 +42,7 @@ MATRIX = (
     leaderboards,
     experiments,
     comparisons,
+    tuning,
 )
 COLUMNS = {
     "coverage": "{:.1%}",
