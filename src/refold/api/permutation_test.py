@@ -11,10 +11,10 @@ from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.permutation.contract import Settings
-from refold.procedures.permutation.procedure import run_tests
+from refold.procedures.permutation.procedure import run_formula, run_tests
 from refold.results.permutation import PermutationResult
 from refold.statistics.columns import free_columns
-from refold.statistics.named import columns_used, named_statistics
+from refold.statistics.named import columns_used, is_formula, named_statistics
 from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import as_table, is_samples, observe
 from refold.statistics.syntax import Unnamed
@@ -50,6 +50,8 @@ def permutation_test(
         The observations, as for `bootstrap`.
     statistic : str, callable, list or dict, default "mean"
         An expression, a function or several of them. A bare name tests every column of a table.
+        A formula such as "y ~ arm*sex + age" tests each term, given all that do not contain it. It
+        may have several outcomes, as "y1 + y2 ~ arm", or all the other columns, as ". ~ arm".
     by : column name, array or list of them, optional
         Test that these samples have the same statistic, as is done for those of a tuple. More than
         two give one F, unless there is a `baseline` or `pairwise`.
@@ -111,6 +113,10 @@ def permutation_test(
     with few groups, it is never less than that of Student's t or the F, and a note says when this
     raised it.
 
+    With `covariates` or a formula, the residuals of the model without the tested columns are
+    rearranged [5]_, and the statistic is a t or F with robust errors: HC3, or the jackknife of the
+    groups. Such a test is not exact, but keeps its level when variances are unequal [6]_.
+
     References
     ----------
     .. [1] Chung, E. and Romano, J. P. (2013). Exact and asymptotically robust permutation tests.
@@ -119,6 +125,10 @@ def permutation_test(
     .. [3] Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate. JRSS B 57.
     .. [4] Phipson, B. and Smyth, G. K. (2010). Permutation p-values should never be zero.
        Statistical Applications in Genetics and Molecular Biology 9.
+    .. [5] Freedman, D. and Lane, D. (1983). A nonstochastic interpretation of reported significance
+       levels. Journal of Business and Economic Statistics 1.
+    .. [6] DiCiccio, C. J. and Romano, J. P. (2017). Robust permutation tests for correlation and
+       regression coefficients. JASA 112.
 
     Examples
     --------
@@ -127,18 +137,26 @@ def permutation_test(
     >>> result = refold.permutation_test((treated, control), "mean", paired=False)
     >>> round(result.estimate, 2), round(result.pvalue, 2)
     (5.67, 0.1)
+    >>> auto = refold.load_example("auto")
+    >>> refold.permutation_test(auto, "mpg ~ weight * C(origin)", n_resamples=999, rng=0).names
+    ('weight', 'C(origin)', 'weight:C(origin)')
     """
     one_of("alternative", alternative, get_args(Alternative))
     if adjust is not None:
         one_of("adjust", adjust, get_args(Adjustment))
     check_n_jobs(n_jobs)
-    seed, statistics = resolve_seed(rng), named_statistics(statistic)
+    seed = resolve_seed(rng)
     flag("studentize", studentize)
     count = whole_number("n_resamples", n_resamples, 1, RESAMPLES)
     compared = ContrastOptions(baseline=baseline, pairwise=pairwise)
     settings = Settings(compared, alternative, bool(studentize), adjust, count, seed, n_jobs)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "segments": segments}
     roles["covariates"] = covariates
+    if is_formula(statistic):
+        _refuse_beside_formula(by=by, covariates=covariates, shuffle=shuffle, paired=paired)
+        _refuse_beside_formula(baseline=baseline, pairwise=pairwise or None)
+        return run_formula(data, statistic, roles, nan_policy, settings)
+    statistics = named_statistics(statistic)
     if shuffle is not None and by is not None:
         raise InputError(
             f"{keyword('by')} and {keyword('shuffle')} are different hypotheses. Give one, or try "
@@ -167,3 +185,14 @@ def permutation_test(
                 f'mean("{free[0]}" - "{free[1]}"); to test each, leave out {keyword("paired")}.'
             )
     return run_tests(runs, settings)
+
+
+def _refuse_beside_formula(**arguments: Any) -> None:
+    """Refuse any of these that was given, since the formula says what is tested."""
+    contrasts = f"For contrasts, test a mean with {keyword('by')} and {keyword('covariates')}"
+    remedies = {"baseline": contrasts, "pairwise": contrasts}
+    remedies["paired"] = f"Name the pairs with {keyword('groups')}"
+    for name, value in arguments.items():
+        if value is not None:
+            remedy = remedies.get(name, "Write its columns as terms")
+            raise InputError(f"{keyword(name)} has no effect beside a formula. {remedy}.")

@@ -1,6 +1,6 @@
 """The result of a permutation test, of data or of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # What was compared with the null distribution. Several outputs may be of "mixed" kinds.
-StatisticKind = Literal["estimate", "t", "F", "mean square", "mixed"]
+StatisticKind = Literal["estimate", "t", "F", "mean square", "t or F", "mixed"]
 
 _ALTERNATIVES = {
     "absolute": "two-sided, by absolute value",
@@ -28,6 +28,12 @@ _ALTERNATIVES = {
     "greater": "upper tail",
     "less": "lower tail",
 }
+
+
+def common_kind(kinds: Iterable[StatisticKind]) -> StatisticKind:
+    """The kind of a result whose outputs have these."""
+    first, *others = distinct = set(kinds)
+    return first if not others else "t or F" if distinct == {"t", "F"} else "mixed"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,7 +47,7 @@ class PermutationResult(Result):
     names : tuple of str
         The name of each output.
     estimate : float or array
-        The effect in the data, or a model's score.
+        The effect in the data, or a model's score. It is NaN for a term of several columns.
     statistic : float or array
         What was compared with the null distribution: the estimate, or its t or F.
     pvalue : float or array
@@ -122,7 +128,9 @@ class PermutationResult(Result):
 
         table = {self._shared_name or "statistic": columns["name"]}
         if self._kind not in ("F", "mean square"):
-            table["estimate"] = columns["estimate"]
+            # A term of several columns has no estimate, though it is tested.
+            lacks_one = np.isnan(columns["estimate"]) & np.isfinite(columns["statistic"])
+            table["estimate"] = np.where(lacks_one, np.array(None), columns["estimate"])
         if self._kind != "estimate":
             table["tested" if self._kind == "mixed" else self._kind] = rounded("statistic")
         table["p-value"] = rounded("pvalue")

@@ -1,17 +1,19 @@
 """The `statistic` argument as a list of labelled expressions and functions."""
 
+import re
 import statistics as standard_library
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from refold.data.errors import InputError, as_given
+from refold.data.errors import InputError, as_given, shown
 from refold.data.messages import keyword
 from refold.statistics.definitions import expanded
 from refold.statistics.syntax import Call, Column, Node, Unnamed, names_in, parse
 
+_QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 # Functions with an aggregate of the same meaning, and its ddof where that is not 1.
 _KNOWN_FUNCTIONS: dict[Any, tuple[str, float | None]] = {
     **{getattr(np, name): (name, None) for name in ("mean", "sum", "median", "min", "max")},
@@ -45,7 +47,17 @@ def named_statistics(statistic: Any) -> list[NamedStatistic]:
     return named
 
 
+def is_formula(statistic: Any) -> TypeGuard[str]:
+    """Whether it is text with a ~ outside quotes, such as "y ~ x"."""
+    return isinstance(statistic, str) and "~" in _QUOTED.sub("", statistic)
+
+
 def _named(statistic: Any) -> NamedStatistic:
+    if is_formula(statistic):
+        raise InputError(
+            f"{shown(statistic)} is a formula. Give it alone to the permutation test, with any "
+            "further outcomes on its left, or bootstrap it as a model."
+        )
     if isinstance(statistic, str):
         return NamedStatistic(statistic.strip(), expanded(parse(statistic)))
     if not callable(statistic):

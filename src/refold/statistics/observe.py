@@ -4,7 +4,7 @@ Here the user's container, in whichever form it came, becomes columns and a desi
 the `Observations` that result, and need not ask what the container was.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.data.containers import accept, as_array, column, is_table, joined, n_rows, same_rows
 from refold.data.design import resolve_design
-from refold.data.errors import InputError, flag, shown, whole_number
+from refold.data.errors import InputError, flag, in_column, shown, whole_number
 from refold.data.messages import keyword
 from refold.data.roles import Roles, named_columns, reserved_columns
 from refold.data.types import Container
@@ -35,12 +35,14 @@ def observe(
     paired: bool | None = None,
     shuffle: Any = None,
     for_test: bool = False,
+    regressors: Sequence[Hashable] = (),
 ) -> list[Observations]:
     """The checked data, with an entry for each run of statistics that use the same rows.
 
     There are several runs only where `nan_policy="omit"` drops different rows for different
     statistics. `roles` maps the arguments that stand for columns (by, groups, strata, time) to what
     the user gave. All are found, aligned and kept from the statistics in the same way.
+    So are the `regressors`, the columns on the right of a formula.
 
     In a test, samples are independent unless `paired` says otherwise, and a lone column can be
     called paired, since it may hold the differences of pairs.
@@ -59,7 +61,7 @@ def observe(
         raise InputError("by cannot be used with a tuple, whose parts are already the samples.")
 
     # A bare statistic such as "mean" applies to every column but these.
-    skipped = reserved_columns(parts[names[0]], roles) | ({shuffle} - {None})
+    skipped = reserved_columns(parts[names[0]], roles) | ({shuffle, *regressors} - {None})
     runs = on_same_rows(list(parts.values()), statistics, skipped, nan_policy)
     if from_tuple and not paired and shuffle is None:
         if paired is None and not for_test and len(set(map(n_rows, parts.values()))) == 1:
@@ -78,10 +80,13 @@ def observe(
         found = [used_columns(what, part, run, skipped) for what, part in parts.items()]
         columns = tuple(by_name for by_name, _ in found)
         to_check = {what: values for _, used in found for what, values in used.items()}
+        to_check |= {in_column(DATA, name): column(tables[0], name, DATA) for name in regressors}
         design, kept, notes = resolve_design(
             tables[0], to_check, roles, nan_policy, drop_weightless=True
         )
         named, among_others = named_columns(tables[0], roles), len(runs) > 1
+        if regressors:
+            named["statistic"] = tuple(regressors)
         observations = Observations(
             run, tables, columns, design, named, kept, notes, from_tuple, shuffle, among_others
         )

@@ -52,6 +52,7 @@ class TestStatistic:
     only_tail: Callable[[], str | None] = lambda: None
     # The degrees of freedom of the t (one number) or F (two), if its p-value is a floor.
     floor_freedom: Callable[[], tuple[Any, ...]] | None = None
+    n_directions: int = 0  # that are tested at once, if it is a t or F of a regression
     # Where shuffles understate the tails by a known amount: the less extreme value to count from,
     # in place of the observed one. The argument says whether that is for max-T.
     discounted: Callable[[bool], Floats] | None = None
@@ -90,6 +91,7 @@ class Test:
     stop_after: int | None = None  # extreme arrangements, for a test of one output and one tail
     plain_names: tuple[str, ...] = ()  # of the statistics alone, if `names` say more
     suffix: str = ""  # ends each of the `names`, such as " within strata"
+    arrangements: str = ""  # in words, if not as the scheme describes them
 
     def check_defined(self) -> None:
         if np.isnan(self.observed).all():

@@ -74,7 +74,7 @@ def count_test(
         notes=tuple(notes),
         _kind=statistic.kind,
         _shared_name=test.shared_name,
-        _arrangements=scheme.description,
+        _arrangements=test.arrangements or scheme.description,
     )
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refold.data.types import Floats
+from refold.inference.pvalues import turned
 from refold.procedures.permutation.contract import Test, TestStatistic, followed_by
 from refold.procedures.permutation.pilots import PILOT_SIZE, centre_and_spread
+from refold.results.permutation import common_kind
 from refold.schemes.permutation import Arrangements
 from refold.statistics.missing import notes_by_name
 from refold.statistics.statistic import BoundStatistic, side_by_side
@@ -40,6 +42,20 @@ def joint_test(
             test = _transformed(test, test.statistic.to_reported)
         comparable.append(_standardised(test, centre, rescale, is_mixed))
     return _side_by_side(comparable, row_sets, share_rows)
+
+
+def on_normal_scale(test: Test, side: str) -> Test:
+    """A t or F of any number of directions as a nearly normal deviate, large where it is extreme.
+
+    The cube root of a chi-square is nearly normal (Wilson and Hilferty, 1931).
+    """
+    power = 1 / 3 if test.statistic.kind == "F" else 2 / 3 if side == "absolute" else 1
+    test = _transformed(test, lambda values: turned(side, values) ** power)
+    centres, spreads = centre_and_spread(test.statistic, test.scheme)
+    # The outputs of one test share a null, which together they show more precisely.
+    varies = spreads > 0
+    centre, spread = (centres[varies].mean(), spreads[varies].mean()) if varies.any() else (0, 1)
+    return _transformed(test, lambda values: (values - centre) / spread)
 
 
 def _transformed(test: Test, transform: Callable[[Floats], Floats]) -> Test:
@@ -115,8 +131,7 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable], share_row
     def discounted(for_max_t: bool) -> Floats:
         return np.concatenate([test.counted_from(for_max_t) for test in tests])
 
-    kinds = {statistic.kind for statistic in statistics}
-    kind = kinds.pop() if len(kinds) == 1 else "mixed"
+    kind = common_kind(statistic.kind for statistic in statistics)
     estimate = np.concatenate([statistic.estimate for statistic in statistics])
     reported = np.concatenate([test.reported for test in tests])
     statistic = TestStatistic(bind, kind, estimate, reported=reported)
@@ -128,4 +143,5 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable], share_row
     rounding = np.concatenate([np.resize(test.rounding, len(test.names)) for test in tests])
     notes = notes_by_name([test.names for test in tests], [test.notes for test in tests])
     joint = replace(tests[0], scheme=scheme, statistic=statistic)
+    joint = joint if share_rows else replace(joint, arrangements="")
     return replace(joint, names=names, rounding=rounding, notes=notes)

@@ -11,6 +11,7 @@ import numpy as np
 from refold.data.design import refuse_time_with_groups
 from refold.data.errors import InputError
 from refold.data.messages import keyword, tagged
+from refold.data.roles import Roles
 from refold.data.types import Floats
 from refold.inference.interval import Interval
 from refold.inference.multiplicity import adjusted_pvalues
@@ -19,10 +20,10 @@ from refold.inference.studentized import textbook_pvalue
 from refold.inference.ties import tie_tolerance
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.counting import count_test
-from refold.procedures.permutation.max_t import joint_test
+from refold.procedures.permutation.max_t import joint_test, on_normal_scale
 from refold.procedures.permutation.pilots import pilot_values
 from refold.procedures.permutation.table import Entry, entries_of
-from refold.results.permutation import PermutationResult
+from refold.results.permutation import PermutationResult, common_kind
 from refold.statistics.missing import notes_by_name
 from refold.statistics.observations import Observations
 
@@ -33,6 +34,40 @@ def run_tests(runs: Sequence[Observations], settings: Settings) -> PermutationRe
     """Give each statistic the test that it would get alone. `runs` is as `observe` returns it."""
     # Missing values can take a whole sample from one statistic and not from another.
     samples_vary = len({tuple(run.design.by.levels) for run in runs if run.design.by}) > 1
+    _check_designs(runs)
+    entries = entries_of(runs, settings, samples_vary)
+    tests = [entry.test for entry in entries if entry.test]
+    sides = [_side(test.statistic, settings, runs[0]) for test in tests]
+    return _result(entries, sides, runs, settings, samples_vary)
+
+
+def run_formula(
+    data: Any, text: str, roles: Roles, nan_policy: str, settings: Settings
+) -> PermutationResult:
+    """Test each term of a formula, for each of its outcomes."""
+    # Imported here, since the parser and the linear algebra are slow to load.
+    from refold.procedures.permutation.terms import entries_of_terms, observe_formula
+
+    formula, runs = observe_formula(data, text, roles, nan_policy)
+    _check_designs(runs)
+    entries = entries_of_terms(formula, runs, settings)
+    statistics = [entry.test.statistic for entry in entries if entry.test]
+    # A side applies to the terms that have a sign, if there are any. The others have one tail.
+    any_signed = any(statistic.is_centred for statistic in statistics)
+    sides = [
+        _side(each, settings, runs[0]) if each.is_centred or not any_signed else "greater"
+        for each in statistics
+    ]
+    result = _result(entries, sides, runs, settings, samples_vary=False)
+    if any_signed and not all(statistic.is_centred for statistic in statistics):
+        result = replace(result, alternative=settings.alternative)
+        if settings.alternative in ("less", "greater"):
+            note = "A term of several columns has no sign, so its test is not one-sided."
+            result = replace(result, notes=(*map(tagged, result.notes), note))
+    return result
+
+
+def _check_designs(runs: Sequence[Observations]) -> None:
     for run in runs:
         refuse_time_with_groups(run.design)
         if run.design.is_crossed:
@@ -40,12 +75,20 @@ def run_tests(runs: Sequence[Observations], settings: Settings) -> PermutationRe
                 "No shuffle keeps both of two crossed groupings whole. Use the bootstrap, with the "
                 f"same {keyword('groups')}, and see whether its interval holds 0."
             )
-    entries = entries_of(runs, settings, samples_vary)
+
+
+def _result(
+    entries: Sequence[Entry],
+    sides: list[str],
+    runs: Sequence[Observations],
+    settings: Settings,
+    samples_vary: bool,
+) -> PermutationResult:
+    """Count each entry's test in its tail, and lay the results out as one table."""
     if settings.adjust and len(entries) == len(entries[0].names) == 1:
         given = keyword("adjust", settings.adjust)
         raise InputError(f"{given} has no effect on a single test. Leave it out.")
     tests = [entry.test for entry in entries if entry.test]
-    sides = [_side(test.statistic, settings, runs[0]) for test in tests]
     result = _counted(tests, sides, _row_sets(entries), settings, bool(runs[0].design.segments))
 
     # The result states the strongest claim that any of the tests needs.
@@ -80,6 +123,9 @@ def _counted(
     adjust, n_jobs = settings.adjust, settings.n_jobs
     floors = list(map(_floor, tests, sides))
     if adjust == "maxT":
+        forms = {(test.statistic.kind, test.statistic.n_directions) for test in tests}
+        if len(forms) > 1 and all(n_directions for _, n_directions in forms):
+            tests, sides = list(map(on_normal_scale, tests, sides)), ["greater"]
         if len(set(sides)) > 1:
             raise InputError(
                 f"{keyword('adjust', 'maxT')} needs outputs that are extreme in the same tail, but "
@@ -102,8 +148,9 @@ def _side(statistic: TestStatistic, settings: Settings, observations: Observatio
     if statistic.kind in ("F", "mean square"):
         if alternative not in ("two-sided", "greater"):
             raise InputError(
-                f"{keyword('alternative', alternative)} does not apply to more than two samples: "
-                "only a large F speaks against the null. Leave it out, or name a baseline."
+                f"{keyword('alternative', alternative)} does not apply to more than two samples, "
+                "or to a term of several columns: only a large F speaks against the null. Leave it "
+                "out, or name a baseline."
             )
         return "greater"
     if adjust == "maxT" and alternative == "doubled":
@@ -170,7 +217,7 @@ def _joined(results: Sequence[PermutationResult]) -> PermutationResult:
         path=" and ".join(dict.fromkeys(each("path"))),
         notes=notes_by_name(each("names"), each("notes")),
         _arrangements=arrangements,
-        _kind=if_shared("_kind", "mixed"),
+        _kind=common_kind(each("_kind")),
         **stacked,
     )
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from refold.data.errors import InputError, shown
-from refold.data.labels import encode
+from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.procedures.permutation.blocking import Blocking, label_scheme
 from refold.procedures.permutation.contract import Settings, Test
@@ -28,7 +28,7 @@ def adjusted_test(observations: Observations, settings: Settings, among_pairs: b
     evaluated, shuffle = evaluate_rows(observations), observations.shuffle
     if design.by is not None:
         labels, contrasts = design.by, observations.contrasts(settings.compared)
-        nodes, what = [call.arguments[0] for call in calls], keyword("by")
+        nodes, what = [call.arguments[0] for call in calls], "the samples"
         tested = labels if labels.n_levels > 2 else 1.0 * (labels.codes != contrasts.baseline)
         distinct = tested
     else:
@@ -59,13 +59,17 @@ def adjusted_test(observations: Observations, settings: Settings, among_pairs: b
     if statistic.kind in ("F", "mean square"):  # as without covariates, it is its own estimate
         statistic = replace(statistic, estimate=test.reported)
     notes = evaluated.notes + blocking.scheme.notes + test.notes
+    columns = (it.codes if isinstance(it, Labels) else it for it in design.covariates)
+    anchors = blocking.scheme.anchors
+    suffix = f" within {blocking.noun}" if statistic.is_within_blocks else ""
+    if all((column == column[anchors]).all() for column in columns):
+        notes += (f"The {_COVARIATES} do not vary{suffix}, so there is nothing to adjust for.",)
     test = replace(test, statistic=statistic, notes=notes)
     if design.by is not None:
         test = about_samples(
             test, observations, contrasts, blocking, among_pairs, contrasts.samples
         )
     else:
-        suffix = f" within {blocking.noun}" if statistic.is_within_blocks else ""
         names = tuple(name + suffix for name in test.names)
         claim = "is uncorrelated with" if settings.studentize else "is independent of"
         test = replace(test, names=names, claim=f"{claim} the rest{suffix}")

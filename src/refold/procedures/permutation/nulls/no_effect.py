@@ -48,7 +48,7 @@ def no_effect_test(
     residuals, units = projection.residuals(outcomes)
     if not units.any():
         raise Untestable(
-            f"Without {what}, the other columns already predict {listed(names)} exactly, so "
+            f"Even without {what}, the other columns predict {listed(names)} exactly, so "
             "nothing is left to test. Leave out any that is made from the outcome."
         )
     if not units.all():
@@ -65,8 +65,10 @@ def no_effect_test(
         kind = "t" if studentize else "estimate"
         estimate = robust.plain(residuals @ projection.basis[:1].T, units)
     statistic = TestStatistic(robust.bind, kind, estimate, studentize, robust.is_signed)
+    statistic = replace(statistic, n_directions=projection.rank if studentize else 0)
     relative += _BASIS_ROUNDING
     test = Test(what, "has no effect", layout.scheme, statistic, names, relative, notes)
+    test = replace(test, arrangements=layout.arrangements)
     if not (studentize and robust.is_inverted) or (layout.scheme.exact and not layout.clusters):
         return test  # as without covariates, a test of every arrangement of rows is left as it is
     # For one test of rows that all trade places, the shuffles alone keep the level.
@@ -95,7 +97,7 @@ def _checked_rank(projection: Projection, what: str) -> tuple[str, ...]:
         )
     if not projection.rank:
         raise Untestable(
-            f"The effect of {what} cannot be told from that of the other columns, strata or fixed "
-            "effects, which predict it exactly. Leave out those that do."
+            f"The other columns, strata or fixed effects predict {what} exactly, so their effects "
+            "cannot be told apart. Leave out those that do."
         )
     return ()

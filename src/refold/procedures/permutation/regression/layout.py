@@ -9,11 +9,10 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
 from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, are_small_blocks
 from refold.procedures.permutation.contract import Settings
 from refold.schemes.permutation import Relabelling, relabelling, rotations
-from refold.schemes.residual_shuffles import nested_permutations
 
 Regressor = Floats | Labels  # numbers, as one column or several, or categories
 
@@ -28,6 +27,15 @@ class Layout:
     clusters: Labels | None  # between which the error is measured; None for single rows
     moving_groups: Labels | None = None  # whose means are the scheme's last units
     notes: tuple[str, ...] = ()
+
+    @property
+    def arrangements(self) -> str:
+        """The arrangements in words, if the scheme's units are not simply the rows."""
+        if (groups := self.moving_groups) is None:
+            return ""
+        text = f"arrangements of {groups.n_levels:,} groups"
+        rows_move = np.diff(self.scheme.blocks)[: groups.n_levels].max() > 1
+        return f"{text} and of the {len(groups.codes):,} rows within them" if rows_move else text
 
 
 def layout_of(
@@ -59,7 +67,7 @@ def layout_of(
             absorbed = clusters = strata
         effects_left = _apart_from(effects, absorbed)
         patterns = patterns_of([*regressors, *effects_left], design.n_rows)
-        nested = nested_permutations(groups, of_groups, patterns, seed, count)
+        nested = _nested_permutations(groups, of_groups, patterns, settings)
         return Layout(nested, effects_left, absorbed, clusters, groups)
     if absorbed and not groups and are_small_blocks(design.n_rows, absorbed.n_levels):
         clusters = absorbed
@@ -73,6 +81,25 @@ def layout_of(
             "them."
         )
     return Layout(scheme, effects_left, absorbed, clusters, notes=notes)
+
+
+def _nested_permutations(
+    groups: Labels, strata: Labels | None, patterns: Labels, settings: Settings
+) -> Relabelling:
+    """The groups exchange their means, and the rows of each exchange their distances from it.
+
+    So groups of any sizes can trade places, and one arrangement serves the terms that vary between
+    groups and those that vary inside them. The units are the rows, followed by the groups' means.
+    Swapping rows with equal `patterns`, or groups of those, makes no new arrangement.
+    """
+    alike: Ints = np.arange(groups.n_levels)
+    if of_groups := patterns.of_each(groups):
+        alike = of_groups.crossed(encode("sizes", groups.sizes)).codes
+    of_means = groups.n_levels + (strata.codes if strata else np.zeros(groups.n_levels, int))
+    blocks = encode("blocks", np.concatenate([groups.codes, of_means]))
+    labels = encode("patterns", np.concatenate([patterns.codes, alike]))
+    design = Design(len(blocks.codes), strata=blocks)
+    return relabelling(design, labels, settings.seed, settings.n_resamples)
 
 
 def _one_level(n_rows: int) -> Labels:
@@ -94,9 +121,9 @@ def patterns_of(regressors: Iterable[Regressor], n_rows: int) -> Labels:
     """A label for each distinct row of the regressors."""
     patterns = _one_level(n_rows)
     for regressor in regressors:
-        is_labels = isinstance(regressor, Labels)
-        for column in [regressor] if is_labels else np.reshape(regressor, (n_rows, -1)).T:
+        columns = regressor.codes if isinstance(regressor, Labels) else regressor.T
+        for column in np.atleast_2d(columns):
             if patterns.n_levels == n_rows:
                 return patterns
-            patterns = patterns.crossed(column if is_labels else encode("patterns", column))
+            patterns = patterns.crossed(encode("patterns", column))
     return patterns

@@ -54,13 +54,13 @@ def project(
     """The projection that tests some columns. Its rank is 0 if they add nothing that can be."""
     absorbed, n_rows = layout.absorbed, len(tested.codes if isinstance(tested, Labels) else tested)
     columns, lengths, _ = _centred(_columns([*others, *layout.effects], n_rows), absorbed)
-    rest = decompose(columns.T, lengths).left.T if len(columns) else columns
+    rest = _span(columns, lengths)
     columns, lengths, units = _centred(_columns([tested], n_rows), absorbed)
     columns = _without(_without(columns, rest), rest)  # twice, for nearly collinear columns
-    added, length = decompose(columns.T, lengths).left.T, 0.0
+    added, length = _span(columns, lengths), 0.0
     if len(columns) == len(added) == 1:
-        length = np.linalg.norm(columns)
-        added, length = columns / length, float(length * units[0])
+        norm = np.linalg.norm(columns)
+        added, length = columns / norm, float(norm * units[0])
     if absorbed is None:
         rest = np.vstack([rest, np.full(n_rows, n_rows**-0.5)])
     basis, rank = np.vstack([added, rest]), len(added)
@@ -86,7 +86,7 @@ def _columns(regressors: Sequence[Regressor], n_rows: int) -> Floats:
     parts = [
         np.arange(1, each.n_levels)[:, np.newaxis] == each.codes
         if isinstance(each, Labels)
-        else np.reshape(each, (n_rows, -1)).T
+        else np.atleast_2d(each.T)
         for each in regressors
     ]
     return np.concatenate([np.empty((0, n_rows)), *parts])
@@ -107,6 +107,11 @@ def _centred(columns: Array, absorbed: Labels | None) -> tuple[Floats, Floats, F
         values = centred_within(values.take(absorbed.order, axis=1), absorbed.bounds)
         values = values.take(inverse(absorbed.order), axis=1)
     return values, lengths, scale.unit.ravel()
+
+
+def _span(columns: Floats, lengths: Floats) -> Floats:
+    """An orthonormal basis of the columns, which had these lengths before they became residuals."""
+    return decompose(columns.T, lengths).left.T if len(columns) else columns
 
 
 def _without(values: Floats, basis: Floats) -> Floats:

@@ -20,6 +20,11 @@ from refold.procedures.permutation.regression.projection import Projection
 
 _MOST_CLASSES = 64  # with more distinct values, the tested columns are taken as continuous
 _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each value
+# Mixing spreads multiplies the kurtosis of the shuffled residuals, which shortens the far tail of
+# their t as more degrees of freedom would. To first order those grow by the same factor, but that
+# overshoots in small samples. With 200 outcomes, 8 + 40 rows and an sd ratio of 3, max-T rejects
+# 11% at a power of 0, and 2% at 1.
+_KURTOSIS_POWER = 0.5
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
 
 
@@ -78,18 +83,20 @@ def discounted(
     factors, freedoms = shuffled.law(np.vstack([variances, pooled, np.ones(len(pooled))]))
     wald = np.square(observed) if projection.length else rank * observed
 
-    def as_chi_squared(which: slice | int) -> Floats:
-        """Bartlett's approximation, which holds far into the tail."""
-        return (freedoms[which] - rank / 2) * np.log1p(wald / factors[which] / freedoms[which])
+    def if_equal(which: slice | int, in_shuffles: float) -> Floats:
+        """By Bartlett's approximation of a chi-square, which holds far into the tail."""
+        freedom = freedoms[which]
+        chi_squared = (freedom - rank / 2) * np.log1p(wald / factors[which] / freedom)
+        with np.errstate(over="ignore"):
+            return factors[-1] * in_shuffles * np.expm1(chi_squared / (in_shuffles - rank / 2))
 
-    least = as_chi_squared(slice(-2))
+    equal = np.minimum(if_equal(slice(-2), freedoms[-1]), wald)
     if for_max_t:
         # The most extreme outcome tends to be one whose noisier sample seems quiet by chance. The
         # variances that are pooled over the outcomes are free of that chance.
-        least = np.minimum(least, as_chi_squared(-2))
-    with np.errstate(over="ignore"):
-        equal = factors[-1] * freedoms[-1] * np.expm1(least / (freedoms[-1] - rank / 2))
-    equal = np.minimum(equal, wald)
+        weights = shuffled.classes.sizes
+        kurtosis = np.average(pooled**2, weights=weights) / np.average(pooled, weights=weights) ** 2
+        equal = np.minimum(equal, if_equal(-2, freedoms[-1] * kurtosis**_KURTOSIS_POWER))
     return np.copysign(np.sqrt(equal), observed) if projection.length else equal / rank
 
 

@@ -19,7 +19,7 @@ from refold.statistics.moments import ROUNDING
 
 _MOST_INVERTED = 30  # directions; the cost of Wald's F grows with their square
 _LEAST_BATCH = 16  # fits that share each pass over the basis
-_AT_ONCE = 384  # moved vectors in one product, which then stays in the second-level cache
+_AT_ONCE = 800  # moved vectors in one product: enough for full speed, and near the cache's size
 _NOTHING = 1e-20  # a smaller square is rounding, since the residuals have a mean square of 1
 
 
