@@ -1,0 +1,101 @@
+"""Each split's features as they leave the steps of a pipeline that the algebra does not cover."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from refold.data.containers import is_sparse, take
+from refold.data.dataset import Dataset
+from refold.data.types import Array, Container, Floats, Ints
+from refold.models.adapter.fitting import fit_transform, plain_features, runs_users_code
+from refold.models.adapter.many_fits import Failure, Refitter, fresh_copy
+from refold.models.adapter.parts import is_pairwise, parts
+from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.iterative import Scaling, read_scaler
+from refold.shortcuts.lasso.grid import PenaltyGrid
+
+# A sparse matrix is made dense if that is small, or if it is no larger than a few passes over the
+# stored values for each candidate, which is the least that refitting takes.
+_SMALL, _PASSES, _MOST_DENSE = 2**16, 4, 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class SplitFeatures:
+    """One split's training rows, and the rows that its fits are asked to predict."""
+
+    by_column: Callable[[], Floats]  # gives (columns, rows), of which it trains on `places`
+    places: Ints
+    asked: Floats  # (rows, columns)
+    # The steps that are left to a real fit, its training data, and the asked rows as it takes them.
+    for_real_fit: Callable[[], tuple[list[Any], Dataset, Container]]
+
+
+class Features:
+    """Numeric columns behind any scalers are read in place. Other steps are fitted to each split.
+
+    `scaling` is what is left for the algebra to do.
+    """
+
+    def __init__(self, job: Job, grid: PenaltyGrid) -> None:
+        self.job, self._leading, self.scaling = job, grid.leading, Scaling(False, False)
+        are_scalers = all(type(step) is StandardScaler for step in grid.leading)
+        self.is_plain = are_scalers and not is_sparse(job.data.X)
+        if self.is_plain:
+            self.columns, self.scaling = job.columns(), read_scaler(job.candidates[0])[1]
+            return
+        for step in grid.leading:
+            # An inner loop may be given splits from the call's seed, which a job does not have.
+            has_loop = any(hasattr(part, "cv") for part in parts(step))
+            is_special = has_loop or is_pairwise(step) or runs_users_code(step)
+            if is_special or len(job.candidates) == 1:  # one candidate would share no work
+                raise Declined(f"the pipeline has the step {type(step).__name__}")
+        self._X = plain_features(job.candidates[:1], job.data.X)
+        if not grid.leading:
+            self._check_density(self._X)
+
+    def of(self, train: Ints, y: Array, asked: Ints) -> SplitFeatures:
+        """The features of these rows. `y` is the target of all rows, as the user would give it."""
+        if self.is_plain:
+            real = partial(self._untransformed, train, y, asked)
+            return SplitFeatures(lambda: self._by_column, train, self.columns.numeric[asked], real)
+        data = replace(self.job.data, X=self._X, y=y).take(train)
+        found = Refitter(None, seed=0).attempt(self._transformed, data, take(self._X, asked))
+        if isinstance(found, Failure):
+            if isinstance(found.error, Declined):
+                raise found.error
+            raise Declined("a split cannot be fitted") from found.error
+        return found
+
+    def _untransformed(self, train: Ints, y: Array, asked: Ints) -> tuple[list[Any], Dataset, Any]:
+        data = replace(self.job.data, y=y).take(train)
+        return self._leading, data, take(self.job.data.X, asked)
+
+    @cached_property
+    def _by_column(self) -> Floats:
+        return np.ascontiguousarray(self.columns.numeric.T)
+
+    def _transformed(self, data: Dataset, asked: Container) -> SplitFeatures:
+        for step in map(fresh_copy, self._leading):
+            data = replace(data, X=fit_transform(step, data, seed=0))
+            asked = step.transform(asked)
+        by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(data.y))
+        real: tuple[list[Any], Dataset, Container] = [], data, asked
+        return SplitFeatures(lambda: by_column, places, self._dense(asked), lambda: real)
+
+    def _dense(self, X: Container) -> Floats:
+        if is_sparse(X):
+            self._check_density(X)
+            X = X.toarray()
+        values = np.asarray(X, dtype=np.float64)
+        if not (values.ndim == 2 and values.size and np.isfinite(values.sum())):
+            raise Declined("the features are not all numbers")
+        return values
+
+    def _check_density(self, X: Any) -> None:
+        most = min(max(_SMALL, _PASSES * X.nnz * len(self.job.candidates)), _MOST_DENSE)
+        if X.shape[0] * X.shape[1] > most:
+            raise Declined("the features are too sparse to be worth making dense")

@@ -1,0 +1,205 @@
+"""The paths of LogisticRegression on one split, by proximal Newton steps.
+
+Each step minimises the loss's quadratic approximation plus the penalty, over a working set of
+coefficients (Lee, Sun and Saunders, 2014). Each penalty starts from the last one's minimum, and a
+Hessian is kept for as long as the linear predictor stays near where it was made.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from refold.data.types import Floats, Ints
+from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
+from refold.shortcuts.lasso.solver import Path, Quadratic, solve_path
+from refold.shortcuts.lasso.training import Fits, Training
+
+# A row's curvature changes by at most the factor exp(d) when its linear predictor moves by d. So
+# within log 2 of the Hessian's place a whole step lowers the objective, and needs no search.
+_SAFE_MOVE, _STALE_MOVE = math.log(2), 0.25
+_LAST_STEP = 2e-6  # of the linear predictor; the error after such a step is far smaller
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_FEW = 64  # coefficients, which are all worked on at once
+_NEARLY = 0.8  # of the penalty; a coefficient that is pulled so hard is worth working on
+_BLOCK_VALUES = 2**16
+# A fit takes a few Hessians of rows × k² each, and a refit about 2,000 × rows × columns.
+_SQUARED_SET_PER_COLUMN, _LARGEST_SET = 1000, 2000
+
+
+def fit_logistic(
+    training: Training, codes: Ints, weights: Floats, grid: PenaltyGrid, asked: Callable[[], Floats]
+) -> Fits:
+    """Every candidate's fit. Two classes have one output, and more have one each."""
+    n_classes = int(codes.max()) + 1
+    members = (codes == np.arange(n_classes == 2, n_classes)[:, np.newaxis]).astype(float)
+    paths = [
+        _Newton(training.matrix, members, weights, grid.has_free_intercept).follow(penalties)
+        for penalties in grid.paths
+    ]
+    if not weights.all():  # rows of no weight cannot tell collinear terms apart
+        training = replace(training, matrix=training.matrix[:, weights > 0])
+    return Fits.of(training, grid, paths, asked)
+
+
+def probabilities(linear: Floats) -> Floats:
+    """From linear predictors (..., outputs, rows) to (..., rows, classes)."""
+    if linear.shape[-2] > 1:
+        return softmax(linear, axis=-2).swapaxes(-1, -2)
+    # Each class is computed apart, so that its odds still rank the rows where the other's is 1.
+    return expit(np.stack([-linear[..., 0, :], linear[..., 0, :]], axis=-1))
+
+
+class _Newton:
+    """The coefficients are one vector, with all the outputs of a term side by side."""
+
+    def __init__(self, matrix: Floats, members: Floats, weights: Floats, is_free: bool) -> None:
+        self._matrix, self._members, self._weights = matrix, members, weights
+        self._n_outputs = n_outputs = len(members)
+        self._coefficients = np.zeros(len(matrix) * n_outputs)
+        # Adding to every class's intercept changes nothing, so the first class's stays as it is.
+        self._free = np.arange(n_outputs > 1, n_outputs * is_free)
+        self._first_penalised = n_outputs * is_free
+        self._linear = np.zeros(members.shape)
+        if is_free:
+            shares = members @ weights / weights.sum()
+            intercepts = np.log(shares / (1 - shares if n_outputs == 1 else 1))
+            self._coefficients[:n_outputs] = intercepts
+            self._linear += intercepts[:, np.newaxis]
+        self._largest = min(
+            math.isqrt(_SQUARED_SET_PER_COLUMN * len(self._coefficients)), _LARGEST_SET
+        )
+        self._working = np.arange(0)
+        self._moved = np.inf  # since the Hessian was made
+        self._evaluate()
+
+    def follow(self, penalties: Penalties) -> list[Path]:
+        """A path for each output."""
+        count, found = len(penalties.members), []
+        for l1, l2 in zip(penalties.l1.tolist(), penalties.l2.tolist(), strict=True):
+            if (minimum := self._minimum(l1, l2)) is None:
+                break
+            found.append(minimum)
+        terms = np.unique(np.concatenate([[0], *(each.terms // self._n_outputs for each in found)]))
+        table = np.zeros((self._n_outputs, len(terms), count))
+        on_edge, is_tied = np.zeros(table.shape, dtype=bool), np.zeros(count, dtype=bool)
+        table[0, 0] = self._coefficients[0] * (self._n_outputs > 1 and len(self._free) > 0)
+        for step, minimum in enumerate(found):
+            of_terms, outputs = np.divmod(minimum.terms, self._n_outputs)
+            places = outputs, terms.searchsorted(of_terms), step
+            table[places], on_edge[places] = minimum.coefficients[:, 0], minimum.on_edge[:, 0]
+            is_tied[step] = minimum.is_tied[0]
+        table[..., len(found) :] = np.nan
+        return [Path(terms, *each, is_tied) for each in zip(table, on_edge, strict=True)]
+
+    def _minimum(self, l1: float, l2: float) -> Path | None:
+        """The minimum at one penalty, unless it is out of reach."""
+        penalties = np.array([[l1], [l2]])
+        for _ in range(_MOST_STEPS):
+            if not self._choose_working_set(l1):
+                return None
+            if self._moved > _STALE_MOVE:
+                self._make_hessian()
+            hessian, now = self._hessian, self._coefficients[self._working]
+            sides = hessian @ now + self._pulls[self._working]
+            quadratic = Quadratic(hessian, sides, True, self._size, len(self._free), False)
+            path = solve_path(quadratic, penalties[0], penalties[1], now)
+            step = -now
+            step[path.terms] += path.coefficients[:, 0]
+            squared_step = step @ hessian @ step
+            if squared_step <= (_LAST_STEP * self._size) ** 2:
+                return path._replace(terms=self._working[path.terms])
+            if not (np.isfinite(squared_step) and self._take(step, l1, l2)):
+                return None
+        return None
+
+    def _choose_working_set(self, l1: float) -> bool:
+        """Renew the set if a coefficient outside it should move. False if it would be too large."""
+        n_coefficients, first = len(self._coefficients), self._first_penalised
+        if len(self._working) == len(self._free) + n_coefficients - first:
+            return True
+        strengths = np.abs(self._pulls)
+        strengths[:first] = 0
+        outside = strengths.copy()
+        outside[self._working] = 0
+        if len(self._working) and outside.max() < l1:
+            return True
+        chosen = np.arange(first, n_coefficients)
+        if n_coefficients > _FEW:
+            active = first + np.flatnonzero(self._coefficients[first:])
+            strengths[active] = 0
+            near = np.flatnonzero(strengths >= min(_NEARLY * l1, strengths.max()))
+            near = near[near >= first]
+            strongest = np.argsort(-strengths[near], kind="stable")[: max(_FEW, len(active))]
+            chosen = np.union1d(active, near[strongest])
+            if len(active) > self._largest:
+                return False
+        self._working, self._moved = np.concatenate([self._free, chosen]), np.inf
+        of_terms, self._outputs = np.divmod(self._working, self._n_outputs)
+        terms, self._places = np.unique(of_terms, return_inverse=True)
+        self._rows = self._matrix if len(terms) == len(self._matrix) else self._matrix[terms]
+        return True
+
+    def _evaluate(self) -> None:
+        is_binary = self._n_outputs == 1
+        self._chances = expit(self._linear) if is_binary else softmax(self._linear, axis=0)
+        residuals = (self._members - self._chances) * self._weights
+        self._pulls = (self._matrix @ residuals.T).ravel()
+
+    def _make_hessian(self) -> None:
+        chances, count = self._chances, len(self._working)
+        curvatures = self._weights * chances * (1 - chances)
+        self._hessian, self._moved = np.zeros((count, count)), 0.0
+        self._size, width = math.sqrt(curvatures.sum()), max(_BLOCK_VALUES // count, 1024)
+        for start in range(0, chances.shape[1], width):
+            span = slice(start, start + width)
+            if self._n_outputs == 1:
+                block = self._rows[:, span] * np.sqrt(curvatures[:, span])
+                self._hessian += block @ block.T
+                continue
+            rows = self._rows[self._places, span]
+            block = rows * chances[self._outputs, span] * np.sqrt(self._weights[span])
+            products = -(block @ block.T)
+            for output, of_output in enumerate(curvatures):
+                chosen = np.flatnonzero(self._outputs == output)
+                block = rows[chosen] * np.sqrt(of_output[span])
+                products[np.ix_(chosen, chosen)] = block @ block.T
+            self._hessian += products
+
+    def _take(self, step: Floats, l1: float, l2: float) -> bool:
+        """Move by the step, halved until the objective falls. False if it never does."""
+        by_output = np.zeros((self._n_outputs, len(self._rows)))
+        by_output[self._outputs, self._places] = step
+        change = by_output @ self._rows
+        move = float(np.abs(change).max() if self._n_outputs == 1 else 2 * np.ptp(change, 0).max())
+        now, before = self._coefficients[self._working], None
+        for _ in range(_MOST_HALVINGS):
+            if self._moved + move <= _SAFE_MOVE:
+                break
+            before = self._objective(self._linear, now, l1, l2) if before is None else before
+            if self._objective(self._linear + change, now + step, l1, l2) < before:
+                break
+            step, change, move = step / 2, change / 2, move / 2
+        else:
+            return False
+        self._coefficients[self._working] += step
+        self._linear += change
+        self._moved += move
+        self._evaluate()
+        return True
+
+    def _objective(self, linear: Floats, coefficients: Floats, l1: float, l2: float) -> float:
+        if self._n_outputs == 1:
+            normaliser = np.maximum(linear[0], 0) + np.log1p(np.exp(-np.abs(linear[0])))
+        else:
+            highest = linear.max(axis=0)
+            normaliser = highest + np.log(np.exp(linear - highest).sum(axis=0))
+        losses, penalised = (
+            normaliser - (self._members * linear).sum(axis=0),
+            coefficients[len(self._free) :],
+        )
+        return float(
+            losses @ self._weights + l1 * np.abs(penalised).sum() + l2 * (penalised @ penalised) / 2
+        )

@@ -1,0 +1,197 @@
+"""The paths of every split: from its rows, or from cross-products that are taken from the total."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+
+from refold.data.labels import encode
+from refold.data.types import Array, Floats, Ints
+from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.lasso.convergence import Witness
+from refold.shortcuts.lasso.features import Features, SplitFeatures
+from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
+from refold.shortcuts.lasso.squares import SquaresProblem, problems_of_rows, problems_of_sums
+from refold.shortcuts.lasso.training import Fits, Training
+from refold.shortcuts.linear.sums import TrainingSums
+from refold.shortcuts.linear.working import plain_columns
+
+QUICK_FIT = 10**5  # values; a real fit to so few takes about a millisecond
+_WITNESSES = 2  # the leading splits, in case the first leaves a minimum in doubt
+_ROWS_COMPARED = 128  # of a witness's test rows, and again of its training rows
+_CHUNKS = 32  # enough for an even load on the threads
+
+
+@dataclass
+class Findings:
+    """What a route keeps of its work on the first target."""
+
+    witnesses: dict[int, Witness] = field(default_factory=dict)  # by split
+    of_reference: Callable[[int], Floats] | None = None  # a candidate's predictions
+    whole: SquaresProblem | None = None  # on all the rows, if that took no more work
+
+
+class RowsRoute:
+    """Makes each split's terms from its training rows."""
+
+    def __init__(self, job: Job, grid: PenaltyGrid, features: Features) -> None:
+        self.job, self.grid, self.features = job, grid, features
+        self.name = "Newton steps" if grid.is_logistic else "active sets"
+        self.classes = encode("y", job.data.y).levels if grid.is_logistic else None
+        weights = job.data.design.weights
+        self._weights = np.ones(job.splits.n_rows) if weights is None else weights
+
+    def fill(self, targets: Array, out: Floats) -> Findings:
+        """Write the held-out predictions, which are NaN for a split that is in doubt."""
+        splits, reference, findings = self.job.splits, self.job.reference, Findings()
+        # Steps that are really fitted may read the target, so each target needs its own features.
+        batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
+
+        def of_split(split: int) -> Floats:
+            asked, train, found = self.asked(split), splits.train(split), []
+            for batch in batches:
+                is_witness = split < _WITNESSES and not found
+                rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
+                features = self.features.of(train, self.as_given(batch[0]), rows)
+                with np.errstate(all="ignore"):
+                    all_fits, problem = self._fits(features, train, batch)
+                    found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
+                if is_witness:
+                    findings.witnesses[split] = self._witness(split, features, all_fits[0], problem)
+            linear = np.array(found)
+            return linear[:, :, 0] if self.classes is None else probabilities(linear)
+
+        size, tables = 8 * math.prod(getattr(self.job.data.X, "shape", ())), []
+        limits = {"item_bytes": size, "max_chunk": len(splits) // _CHUNKS}
+        for split, found in enumerate(self.job.on_threads(of_split, len(splits), **limits)):
+            out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
+            if reference and split in reference:
+                tables.append(found[0, :, splits.sizes[split] :].copy())
+        findings.of_reference = lambda candidate: np.array([table[candidate] for table in tables])
+        return findings
+
+    def asked(self, split: int) -> Ints:
+        """The split's test rows, and then any reference rows."""
+        test, reference = self.job.splits.test(split), self.job.reference
+        return np.concatenate([test, reference.rows]) if reference and split in reference else test
+
+    def as_given(self, target: Array) -> Array:
+        """Class codes as the labels that the model's settings may name."""
+        return target if self.classes is None else self.classes[target]
+
+    def problems(self, train: Ints, targets: Floats) -> list[SquaresProblem]:
+        """Each target's least squares on these rows of plain features."""
+        return self._problems(self.features.of(train, targets[0], train[:0]), train, targets)
+
+    def _problems(self, features: SplitFeatures, train: Ints, y: Floats) -> list[SquaresProblem]:
+        shares, scaling = self._shares(train), self.features.scaling
+        training = Training.of_rows(features, shares, np.sqrt(shares), self.grid, scaling)
+        return problems_of_rows(training, y[:, train], shares, self.grid)
+
+    def _shares(self, train: Ints) -> Floats:
+        weights = self._weights[train]
+        if not weights.any():
+            raise Declined("some split trains on no weight")
+        return weights / weights.sum()
+
+    def _fits(
+        self, features: SplitFeatures, train: Ints, targets: Array
+    ) -> tuple[list[Fits], SquaresProblem | None]:
+        """Each target's fits to the training rows, and the first one's least squares, if any."""
+        grid, scaling, found = self.grid, self.features.scaling, []
+        if self.classes is None:
+            problems = self._problems(features, train, targets)
+            return [each.fit(grid, lambda: features.asked) for each in problems], problems[0]
+        n_classes, ones = len(self.classes), np.ones(len(train))
+        training = Training.of_rows(features, self._shares(train), ones, grid, scaling)
+        for codes in targets[:, train]:
+            if codes.min() == codes.max():
+                raise Declined("some split trains on a single class")
+            weights = self._by_class(codes, self._weights[train])
+            if (np.bincount(codes, weights, n_classes) > 0).all():
+                found.append(fit_logistic(training, codes, weights, grid, lambda: features.asked))
+            else:
+                unknown = np.full((len(grid.models), 1 if n_classes == 2 else n_classes, 1), np.nan)
+                found.append(Fits(training.terms, np.arange(1), unknown))
+        return found, None
+
+    def _by_class(self, codes: Ints, weights: Floats) -> Floats:
+        """The rows' weights, times the model's class_weight."""
+        if (setting := self.grid.model.class_weight) is None:
+            return weights
+        labels = self.as_given(codes)
+        classes, places = np.unique(labels, return_inverse=True)
+        try:
+            factors = compute_class_weight(
+                setting, classes=classes, y=labels, sample_weight=weights
+            )
+        except (ValueError, TypeError) as error:
+            raise Declined("class_weight does not suit the classes") from error
+        return weights * factors[places]
+
+    def _compared(self, split: int) -> list[Ints]:
+        """Evenly spaced test rows and training rows, on which a real fit is compared."""
+        both = self.job.splits.test(split), self.job.splits.train(split)
+        return [rows[:: 1 + len(rows) // _ROWS_COMPARED] for rows in both]
+
+    def _witness(
+        self, split: int, features: SplitFeatures, fits: Fits, problem: SquaresProblem | None
+    ) -> Witness:
+        """The last of the rows that `features` asks for must be the split's compared ones."""
+        n_tested, n_trained = map(len, self._compared(split))
+        parts = [slice(-n_trained - n_tested, -n_trained), slice(-n_trained, None)]
+        is_quick = len(features.places) * features.asked.shape[1] <= QUICK_FIT
+        can_replay = not (is_quick or (self.features.is_plain and self.job.is_single_precision))
+        return Witness(self.grid, features, fits, parts, problem if can_replay else None)
+
+
+class SumsRoute(RowsRoute):
+    """Least squares with an intercept, on more rows than plain columns."""
+
+    def __init__(self, job: Job, grid: PenaltyGrid, features: Features) -> None:
+        super().__init__(job, grid, features)
+        self.name, self._working = "cross-products", plain_columns(features.columns, job)
+
+    def fill(self, targets: Array, out: Floats) -> Findings:
+        job, working, scaling, findings = self.job, self._working, self.features.scaling, Findings()
+        weights, width, values = job.data.design.weights, working.width, working.values
+        # A pipeline's scaler is fitted without weights.
+        weightings = [weights, None] if weights is not None and scaling.scales else [weights]
+        offsets = np.average(targets, axis=1, weights=weights)
+        centred = np.subtract(targets.T, offsets, order="C")
+        squares = centred**2 * self._weights[:, np.newaxis]
+        sums = TrainingSums(job, np.arange(len(job.splits)), working, centred, weightings, True)
+        totals, total_squares = sums.total[..., :width], squares.sum(axis=0)
+
+        def problems_of(found: Floats, squares: Floats) -> list[SquaresProblem] | None:
+            """None if the subtraction lost too much, as when a rare level is all held out."""
+            training = Training.of_sums(found[..., :width], totals, working.shift, scaling)
+            sides = found[0, :, 0], found[0, :, width:]
+            return training and problems_of_sums(training, *sides, squares, total_squares, offsets)
+
+        def solve(split: int, found: Floats) -> Floats:
+            if job.splits.training is None:
+                of_split = total_squares - squares[job.splits.test(split)].sum(axis=0)
+            else:
+                of_split = squares[job.splits.train(split)].sum(axis=0)
+            problems = problems_of(found, of_split) or self.problems(
+                job.splits.train(split), targets
+            )
+            fits = [each.fit(self.grid, lambda: values[self.asked(split)]) for each in problems]
+            if split < _WITNESSES:
+                rows = np.concatenate(self._compared(split))
+                features = self.features.of(job.splits.train(split), targets[0], rows)
+                findings.witnesses[split] = self._witness(split, features, fits[0], problems[0])
+            return np.array([each.about(working.shift) for each in fits])
+
+        def of_reference(candidate: int) -> Floats:
+            assert job.reference is not None
+            return working.predict(kept.of(job.reference.splits, candidate), job.reference.rows)
+
+        kept, findings.of_reference = sums.predict(solve, out), of_reference
+        if whole := problems_of(sums.total, total_squares):
+            findings.whole = whole[0]
+        return findings

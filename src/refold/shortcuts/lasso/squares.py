@@ -1,0 +1,74 @@
+"""The paths of Lasso and ElasticNet on one split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from refold.data.types import Floats
+from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.lasso.solver import Quadratic, solve_path
+from refold.shortcuts.lasso.training import FLAT, Fits, Training
+
+# Cross-products cost more than a few fits do, once there are this many columns.
+_COLUMNS_FOR_ONE, _COLUMNS_PER_CANDIDATE, _MOST_COLUMNS = 400, 100, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class SquaresProblem:
+    """One target on one split. The rows' weights add up to 1, as in the model's objective."""
+
+    training: Training
+    target: Floats  # less its offset, in the form of `training`
+    offset: float  # its mean, if there is an intercept
+    size: float  # its root mean square about that
+
+    def fit(self, grid: PenaltyGrid, asked: Callable[[], Floats] | None) -> Fits:
+        matrix, is_gram, positive = self.training.matrix, self.training.is_gram, grid.model.positive
+        quadratic = Quadratic(matrix, self.target, is_gram, self.size, 1, bool(positive))
+        paths = [[solve_path(quadratic, each.l1, each.l2)] for each in grid.paths]
+        fits = Fits.of(self.training, grid, paths, asked)
+        fits.coefficients[..., 0] += self.offset
+        return fits
+
+
+def is_tall(n_rows: int, n_columns: int, grid: PenaltyGrid) -> bool:
+    """Whether the paths are quicker on cross-products than on the rows."""
+    most = _COLUMNS_FOR_ONE + _COLUMNS_PER_CANDIDATE * len(grid.models)
+    return n_columns < min(n_rows, most, _MOST_COLUMNS)
+
+
+def problems_of_rows(
+    training: Training, targets: Floats, shares: Floats, grid: PenaltyGrid
+) -> list[SquaresProblem]:
+    """A problem for each of the targets, which are (targets, training rows)."""
+    offsets = targets @ shares * grid.constant
+    targets = np.multiply(targets - offsets[:, np.newaxis], np.sqrt(shares), order="C")
+    sizes = np.linalg.norm(targets, axis=1).tolist()
+    if is_tall(len(shares), len(training.matrix) - 1, grid):
+        targets, training = targets @ training.matrix.T, training.as_gram()
+    return [SquaresProblem(training, *each) for each in zip(targets, offsets, sizes, strict=True)]
+
+
+def problems_of_sums(
+    training: Training,
+    sums: Floats,
+    products: Floats,
+    squares: Floats,
+    total: Floats,
+    offsets: Floats,
+) -> list[SquaresProblem] | None:
+    """Likewise from weighted sums, unless a target's have lost their accuracy.
+
+    They are of 1 and the shifted columns; of their `products` with the targets less the `offsets`;
+    and of those targets' `squares`, which have this `total` on all rows.
+    """
+    means = products[0] / sums[0]
+    variances = squares / sums[0] - means**2
+    if not (variances >= FLAT * total / sums[0]).all():
+        return None
+    sides = (products.T - np.outer(means, sums)) * (training.terms.gains / sums[0])
+    each = zip(
+        np.ascontiguousarray(sides), offsets + means, np.sqrt(variances).tolist(), strict=True
+    )
+    return [SquaresProblem(training, *fields) for fields in each]
