@@ -17,8 +17,9 @@ from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
 
 _ACCURACY = 1e-9  # of a gradient, as a share of the most that it could be
-_LEAST_PIVOT = 1e-11  # of a term's sum of squares; the factor is padded up to it
-COLLINEAR = 1e-9  # a term with no more than this share left by the others depends on them
+# A term depends on others if they leave no more than this share of its sum of squares. The factor
+# is padded up to that, so any term that is near it is suspect.
+COLLINEAR, _NEARLY_COLLINEAR = 1e-9, 1e-7
 _MOST_FACTORED = 2048  # terms: 32 MB
 _MOST_SWEEPS = 3000
 _MANY_CHANGES = 48  # with fewer, updating the factor costs less than a few dozen sweeps
@@ -48,7 +49,8 @@ class _State(NamedTuple):
     coefficients: Floats
     lengths: Floats  # of the terms
     probe: Floats  # the residuals or, for a Gram matrix, the negated coefficients
-    pulls: Floats  # the negated gradient of the quadratic, when it was last computed
+    bases: Floats  # 0 or, for a Gram matrix, c
+    pulls: Floats  # the negated gradient, matrix @ probe + bases, when it was last computed
     is_watched: Mask
     is_factored: Mask
     # The rest describe the factor, and have a place for each of its terms.
@@ -68,7 +70,8 @@ def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | Non
     is_watched, is_factored, is_used = np.zeros((3, n_terms), dtype=bool)
     coefficients = np.zeros(n_terms) if start is None else start.copy()
     factor = np.empty((room, room)), np.empty(room, np.int64), *np.empty((4, room))
-    state = _State(coefficients, lengths, np.empty(n_rows), pulls, is_watched, is_factored, *factor)
+    probe, bases = np.empty(n_rows), quadratic.target if quadratic.is_gram else np.zeros(n_terms)
+    state = _State(coefficients, lengths, probe, bases, pulls, is_watched, is_factored, *factor)
     # Most rows are never written, and so take no memory.
     table, on_edge = np.zeros((n_terms, len(l1))), np.zeros((n_terms, len(l1)), dtype=bool)
     is_tied = np.zeros(len(l1), dtype=bool)
@@ -94,13 +97,14 @@ def _follow(
     """Fill in the path, and return the number of penalties that were solved."""
     matrix, coefficients, pulls = quadratic.matrix, state.coefficients, state.pulls
     lengths, is_watched, is_factored = state.lengths, state.is_watched, state.is_factored
+    probe, bases, positive = state.probe, state.bases, quadratic.positive
     n_terms, n_rows = matrix.shape
     listed, cosines, direction = np.arange(n_terms), np.empty(n_terms), np.zeros(n_rows)
     _set_probe(quadratic, state, listed)
     for term in range(n_terms):
         square = matrix[term, term] if quadratic.is_gram else _dot(matrix, term, matrix[term])
         lengths[term], cosines[term] = np.sqrt(max(square, 0.0)), np.inf
-        pulls[term] = _pull(quadratic, state, term)
+        pulls[term] = _dot(matrix, term, probe) + bases[term]
     n_factored, visits, refinements, turned = 0, 0.0, np.zeros(1), 0.0
     margin = 10 * _ACCURACY * quadratic.size
     for step in range(len(l1s)):
@@ -109,7 +113,7 @@ def _follow(
         for term in range(n_terms):
             is_active = is_factored[term] | (coefficients[term] != 0) | (term < quadratic.n_free)
             if abs(pulls[term]) >= strong and not (is_watched[term] or quadratic.is_gram):
-                pulls[term] = _pull(quadratic, state, term)  # it may be from long ago
+                pulls[term] = _dot(matrix, term, probe) + bases[term]  # it may be from long ago
             is_watched[term] = (is_active | (abs(pulls[term]) >= strong)) & (lengths[term] > 0)
             listed[count] = term
             count += is_watched[term]
@@ -117,7 +121,7 @@ def _follow(
         while n_watched < count:
             n_watched, watched, n_changes = count, listed[:count], 0
             for term in watched:
-                is_due = coefficients[term] != 0 or _strength(quadratic, pulls[term]) > l1
+                is_due = coefficients[term] != 0 or _strength(positive, pulls[term]) > 1.2 * l1
                 n_changes += is_due and not is_factored[term]
             is_solved = False
             if n_changes > _MANY_CHANGES + n_factored // 8:
@@ -132,31 +136,31 @@ def _follow(
                 n_factored = max(n_factored, 0)
             # A term's cosine with the residuals changes by no more than they have turned since it
             # was last computed, which clears most terms without reading them.
-            length = np.sqrt(_dot(state.probe.reshape(1, n_rows), 0, state.probe)) + 1e-300
+            length = np.sqrt(_dot(probe.reshape(1, n_rows), 0, probe)) + 1e-300
             turn = 0.0
             for row in range(n_rows):
-                turn += (state.probe[row] / length - direction[row]) ** 2
-                direction[row] = state.probe[row] / length
+                turn += (probe[row] / length - direction[row]) ** 2
+                direction[row] = probe[row] / length
             turned += np.sqrt(turn)
             for term in range(n_terms):
                 edge = l1 - margin * lengths[term]
                 most = (cosines[term] + turned) * lengths[term] * length
                 if (quadratic.is_gram or most >= edge) and not is_watched[term] and lengths[term]:
-                    pulls[term] = _pull(quadratic, state, term)
+                    pulls[term] = _dot(matrix, term, probe) + bases[term]
                     cosines[term] = abs(pulls[term]) / (lengths[term] * length) - turned
-                    if _strength(quadratic, pulls[term]) >= edge:
+                    if _strength(positive, pulls[term]) >= edge:
                         listed[count], is_watched[term] = term, True
                         count += 1
         for term in listed[:count]:
             edge = l1 - margin * lengths[term]
             is_active = coefficients[term] != 0 or term < quadratic.n_free
-            if is_active or _strength(quadratic, pulls[term]) >= edge:
+            if is_active or _strength(positive, pulls[term]) >= edge:
                 table[term, step] = coefficients[term]
                 on_edge[term, step] = is_used[term] = True
                 is_tied[step] |= l2 == 0 and not is_factored[term]
         for place in range(n_factored if l2 == 0 else 0):
             share = (state.lower[place, place] / lengths[state.members[place]]) ** 2
-            is_tied[step] |= share < COLLINEAR
+            is_tied[step] |= share < _NEARLY_COLLINEAR
     return len(l1s)
 
 
@@ -176,22 +180,30 @@ def _settle(
     reach the minimum. That serves collinear terms, and saves factoring again whenever l2 falls.
     """
     coefficients, members, solution = state.coefficients, state.members, state.work
+    matrix, probe, bases, positive = quadratic.matrix, state.probe, state.bases, quadratic.positive
     tolerance, room = _ACCURACY * quadratic.size, len(members)
-    has_pulls, has_changed, is_settled = True, True, False
+    pulls, lengths, is_factored = state.pulls, state.lengths, state.is_factored
+    # The active terms move first, which takes away most of the others' excess pull.
+    is_new, has_changed, has_pulls, is_settled = True, True, False, False
     for _ in range(1000 + 10 * len(watched)):
         # Factor again once the extra steps have cost as much as that would.
-        if refinements[0] > 8 + count / 4 + (0 if quadratic.is_gram else len(state.probe) / 2):
-            count, refinements[0], has_pulls = _emptied(state, count), 0, True
+        if refinements[0] > 8 + count / 4 + (0 if quadratic.is_gram else len(probe) / 2):
+            count, refinements[0], is_new = _emptied(state, count), 0, True
+        # Only the strongest join at once, since the others' pull often goes when those have moved.
+        least = tolerance if has_pulls else np.inf
         for term in watched if has_pulls else watched[:0]:
-            if state.is_factored[term]:
-                continue
-            excess = _strength(quadratic, state.pulls[term]) - l1
+            least = max(least, (_strength(positive, pulls[term]) - l1) / lengths[term] / 3)
+        for term in watched if has_pulls or is_new else watched[:0]:
             is_active = coefficients[term] != 0 or term < quadratic.n_free
-            if is_active or excess > tolerance * state.lengths[term]:
+            is_pulled = _strength(positive, pulls[term]) - l1 > least * lengths[term]
+            if (is_active or is_pulled) and not is_factored[term]:
                 if count == room:
                     return _emptied(state, count) - 1
                 _append(quadratic, state, term, count, l1, l2)
+                if state.lower[count, count] ** 2 < _NEARLY_COLLINEAR * lengths[term] ** 2:
+                    least = np.inf  # another must leave before any more can join
                 count, has_changed, is_settled = count + 1, True, False
+        is_new = False
         if is_settled:
             return count
         for place in range(count):
@@ -224,7 +236,7 @@ def _settle(
         if has_pulls:
             _set_probe(quadratic, state, watched)
             for term in watched:
-                state.pulls[term] = 0 if state.is_factored[term] else _pull(quadratic, state, term)
+                pulls[term] = 0 if is_factored[term] else _dot(matrix, term, probe) + bases[term]
     return _emptied(state, count) - 1
 
 
@@ -237,6 +249,7 @@ def _descend(
     It gives up once its visits have cost as much as a factor would, unless they are given as NaN.
     """
     matrix, coefficients, probe = quadratic.matrix, state.coefficients, state.probe
+    bases, positive = state.bases, quadratic.positive
     _set_probe(quadratic, state, watched)
     visits_all, per_product = True, 0 if quadratic.is_gram else len(probe)
     for sweep in range(_MOST_SWEEPS):
@@ -245,9 +258,9 @@ def _descend(
             old, square = coefficients[term], state.lengths[term] ** 2
             if old == 0 and not visits_all:
                 continue
-            state.pulls[term] = _pull(quadratic, state, term)
+            state.pulls[term] = _dot(matrix, term, probe) + bases[term]
             pull = state.pulls[term] + old * square
-            new = np.sign(pull) * max(_strength(quadratic, pull) - l1, 0.0) / (square + l2)
+            new = np.sign(pull) * max(_strength(positive, pull) - l1, 0.0) / (square + l2)
             coefficients[term] = new = pull / square if term < quadratic.n_free else new
             if quadratic.is_gram:
                 probe[term] = -new
@@ -278,7 +291,7 @@ def _append(
         row[earlier] = values[other] if quadratic.is_gram else _dot(matrix, other, values)
     _forward(state.lower, row, place)
     left = square - _dot(state.lower, place, row[:place])
-    state.padding[place] = max(0.0 if is_free else l2, _LEAST_PIVOT * square - left)
+    state.padding[place] = max(0.0 if is_free else l2, COLLINEAR * square - left, -3 * left)
     row[place] = np.sqrt(left + state.padding[place])
     lean = state.coefficients[term] if state.coefficients[term] else state.pulls[term]
     state.signs[place] = 0 if is_free or not (l1 or quadratic.positive) else np.sign(lean)
@@ -341,15 +354,9 @@ def _set_probe(quadratic: Quadratic, state: _State, watched: Ints) -> None:
 
 
 @summing_kernel
-def _pull(quadratic: Quadratic, state: _State, term: int) -> float:
-    base = quadratic.target[term] if quadratic.is_gram else 0.0
-    return base + _dot(quadratic.matrix, term, state.probe)
-
-
-@summing_kernel
-def _strength(quadratic: Quadratic, pull: float) -> float:
+def _strength(positive: bool, pull: float) -> float:
     """How hard a term is pulled in a direction that it may take."""
-    return pull if quadratic.positive else abs(pull)
+    return pull if positive else abs(pull)
 
 
 @summing_kernel
