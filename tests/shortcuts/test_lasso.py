@@ -125,7 +125,7 @@ def test_no_intercept_behind_a_scaler(scaler, positive, fits):
     ("settings", "names"),
     [
         ({"l1_ratio": 1, **SAGA}, "ab"),
-        ({"l1_ratio": 0.5, "class_weight": {"a": 3, "b": 1}, **SAGA}, "ab"),
+        ({"l1_ratio": 0.5, "class_weight": {"a": 1.3, "b": 0.5}, **SAGA}, "ab"),
         ({"l1_ratio": 1, "fit_intercept": False, **SAGA}, "ab"),
         ({"l1_ratio": 1, "class_weight": "balanced", **SAGA}, "abc"),
         ({"l1_ratio": 0.3, **SAGA}, "abcd"),
@@ -138,13 +138,14 @@ def test_no_intercept_behind_a_scaler(scaler, positive, fits):
 )
 @pytest.mark.filterwarnings("ignore:.*penalty")
 def test_logistic_regression_under_each_spelling_and_solver(settings, names, fits):
-    model, grid = make_pipeline(StandardScaler(), LogisticRegression(**settings)), {"C": [2, 0.3]}
-    options = {"metric": ["log_loss", "error"], "weights": np.arange(60) % 4, "rtol": 1e-5}
+    model, grid = make_pipeline(StandardScaler(), LogisticRegression(**settings)), {"C": [5, 1]}
+    options = {"metric": ["log_loss", "error"], "weights": np.arange(60) % 4 / 4, "rtol": 1e-5}
+    options["most_fits"] = 5 if "class_weight" in settings else 2
     check_search(model, grid, *classes(names=list(names)), fits, "Newton steps", **options)
 
 
 def test_wide_logistic_regression_by_auc(fits):
-    model, grid = LogisticRegression(l1_ratio=1, **LIBLINEAR), {"C": [0.1, 1, 30]}
+    model, grid = LogisticRegression(l1_ratio=1, **LIBLINEAR), {"C": [0.1, 1, 5]}
     options = {"metric": ["auc", "log_loss"], "rtol": 1e-5}
     check_search(model, grid, *classes(p=300), fits, "Newton steps", **options)
 
@@ -198,6 +199,31 @@ def test_saga_on_unscaled_features_is_refitted():
     X, y = classes()
     model = LogisticRegression(l1_ratio=1, solver="saga")
     assert "stops short" in refold.cross_validate(model, X * [1, 1, 1, 1000], y, cv=3).path
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("heaviest", [1, 3])
+def test_saga_is_scored_as_it_is_with_no_slopes_or_with_heavy_rows(heaviest):
+    model = LogisticRegression(l1_ratio=1, class_weight="balanced" if heaviest > 1 else None)
+    model = make_pipeline(StandardScaler(), model.set_params(**SAGA | {"max_iter": 2000}))
+    arguments = model, {"C": [1e-3, 0.3, 2]}, *classes(names=list("abc"))
+    options = {"weights": np.arange(60) % 4 * heaviest / 3, "cv": 3, "metric": "log_loss", "rng": 0}
+    expected = refitting(refold.tune, *arguments, **options).scores
+    np.testing.assert_allclose(refold.tune(*arguments, **options).scores, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("settings", "names"), [(SAGA, "abc"), (LIBLINEAR, "ab")])
+def test_a_large_logistic_winner_is_that_of_a_real_fit(settings, names, fits, monkeypatch):
+    for module in ("shortcut", "convergence"):
+        monkeypatch.setattr(f"refold.shortcuts.lasso.{module}.QUICK_FIT", 0)
+    X, y = classes(names=list(names))
+    model = make_pipeline(StandardScaler(), LogisticRegression(l1_ratio=1, **settings))
+    both = check_search(model, {"C": [1, 3]}, X, y, fits, "Newton steps", rtol=1e-5)
+    found, expected = (each.model[-1] for each in both)
+    assert vars(found).keys() == vars(expected).keys() and found.n_iter_ == [0]
+    np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-4)
+    np.testing.assert_allclose(found.intercept_, expected.intercept_, atol=1e-4)
+    np.testing.assert_array_equal(*(each.model.predict(X) for each in both))
 
 
 @pytest.mark.parametrize(("n", "p"), [(4000, 50), (90, 2000)])

@@ -61,6 +61,17 @@ FAMILIES = {
         models=("refold.models.linear:Linear",),
         resampled="linear.resamples:ResampledCoefficients",
     ),
+    "lasso": ShortcutFamily(
+        ("sklearn.linear_model:Lasso", "sklearn.linear_model:ElasticNet"),
+        held_out="lasso.shortcut:LassoShortcut",
+        varies=("alpha", "l1_ratio"),
+        fits_targets_apart=True,
+    ),
+    "logistic lasso": ShortcutFamily(
+        ("sklearn.linear_model:LogisticRegression",),
+        held_out="lasso.shortcut:LassoShortcut",
+        varies=("C", "l1_ratio"),
+    ),
     "spline": ShortcutFamily(
         ("refold.models.spline.estimator:SmoothingSpline",),
         held_out="spline:SplineShortcut",

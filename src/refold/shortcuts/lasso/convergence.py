@@ -17,8 +17,9 @@ from sklearn.linear_model import enet_path
 from sklearn.pipeline import make_pipeline
 
 from refold.data.dataset import Dataset
+from refold.data.errors import is_real_number
 from refold.data.types import Container, Floats, Ints, Mask
-from refold.models.adapter.many_fits import Failure, Refitter
+from refold.models.adapter.many_fits import Failure, Refitter, fresh_copy
 from refold.shortcuts.contract import Declined
 from refold.shortcuts.iterative import has_converged, is_near
 from refold.shortcuts.lasso.features import SplitFeatures
@@ -26,6 +27,8 @@ from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.squares import SquaresProblem
 from refold.shortcuts.lasso.training import Fits
 
+QUICK_FIT = 10**5  # values; a real fit to so few takes a few milliseconds
+_HASTY_TOL = 0.01  # as near as `is_near` asks
 _STRICTER = 10  # times nearer, for a solver that ran out of iterations
 # A gap of this share of the held-out error moves the squared error by 0.25%, if they are unrelated.
 _SHARE_OF_ERROR = 0.05
@@ -41,7 +44,20 @@ class Witness:
     features: SplitFeatures
     fits: Fits
     parts: list[slice]  # of the asked rows: some that it tests, and some that it trains on
-    problem: SquaresProblem | None = None  # if replaying the solver on it is quicker than a fit
+    problem: SquaresProblem | None  # to replay a regressor's solver on, if that takes its steps
+
+    @property
+    def is_quick(self) -> bool:
+        return len(self.features.places) * self.features.asked.shape[1] <= QUICK_FIT
+
+    def gets_there_at_both_ends(self) -> bool:
+        """Whether a classifier does, with the strongest and the weakest penalty that are solved."""
+        is_telling = self.fits.coefficients[..., 1:].any(axis=(1, 2)) & ~self.fits.in_doubt
+        is_telling = is_telling if is_telling.any() else ~self.fits.in_doubt
+        paths = [members[is_telling[members]].tolist() for members, *_ in self.grid.paths]
+        return all(
+            self._gets_there(end, np.inf) for path in paths for end in {*path[:1], *path[-1:]}
+        )
 
     def stopping_short(self, errors: Callable[[int], float]) -> Mask:
         """The candidates to refit. `errors(candidate)` is its root mean squared held-out error."""
@@ -65,8 +81,18 @@ class Witness:
 
     def _gets_there(self, candidate: int, error: float) -> bool:
         model = self.grid.models[candidate]
-        if self.problem is not None and self._replay_gets_there(candidate, error):
+        if self.problem and not self.is_quick and self._replay_gets_there(candidate, error):
             return True
+        is_long = self.grid.is_stochastic and not self.is_quick
+        if is_long and is_real_number(model.tol) and 0 <= model.tol < _HASTY_TOL:
+            # The same steps are taken until it stops, so if this gets there, the model does too.
+            hasty = fresh_copy(model)
+            hasty.tol = _HASTY_TOL
+            if self._fit_gets_there(hasty, candidate, error):
+                return True
+        return self._fit_gets_there(model, candidate, error)
+
+    def _fit_gets_there(self, model: Any, candidate: int, error: float) -> bool:
         leading, data, asked = self._for_real_fit
         refitter = Refitter(make_pipeline(*leading, model) if leading else model, seed=0)
         with warnings.catch_warnings():

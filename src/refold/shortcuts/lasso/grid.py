@@ -62,6 +62,11 @@ class PenaltyGrid:
         return type(self.model) is LogisticRegression
 
     @property
+    def is_stochastic(self) -> bool:
+        """Whether the model's solver is saga, whose steps follow one row at a time."""
+        return getattr(self.model, "solver", "") == "saga"
+
+    @property
     def constant(self) -> float:
         """The value of the intercept's term."""
         if not self.model.fit_intercept:

@@ -30,7 +30,11 @@ _SQUARED_SET_PER_COLUMN, _LARGEST_SET = 1000, 2000
 
 
 def fit_logistic(
-    training: Training, codes: Ints, weights: Floats, grid: PenaltyGrid, asked: Callable[[], Floats]
+    training: Training,
+    codes: Ints,
+    weights: Floats,
+    grid: PenaltyGrid,
+    asked: Callable[[], Floats] | None,
 ) -> Fits:
     """Every candidate's fit. Two classes have one output, and more have one each."""
     n_classes = int(codes.max()) + 1

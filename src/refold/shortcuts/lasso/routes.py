@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.lasso.convergence import Witness
+from refold.shortcuts.lasso.convergence import QUICK_FIT, Witness
 from refold.shortcuts.lasso.features import Features, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
@@ -19,7 +19,6 @@ from refold.shortcuts.lasso.training import Fits, Training
 from refold.shortcuts.linear.sums import TrainingSums
 from refold.shortcuts.linear.working import plain_columns
 
-QUICK_FIT = 10**5  # values; a real fit to so few takes about a millisecond
 _WITNESSES = 2  # the leading splits, in case the first leaves a minimum in doubt
 _ROWS_COMPARED = 128  # of a witness's test rows, and again of its training rows
 _CHUNKS = 32  # enough for an even load on the threads
@@ -82,6 +81,23 @@ class RowsRoute:
         """Class codes as the labels that the model's settings may name."""
         return target if self.classes is None else self.classes[target]
 
+    @property
+    def has_heavy_rows(self) -> bool:
+        """Whether some row may weigh more than 1 in a classifier's fit."""
+        return self.grid.model.class_weight is not None or bool(self._weights.max() > 1)
+
+    def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> Fits:
+        """The fits to all the rows of plain features, which are in doubt unless they are unique."""
+        rows, y = np.arange(self.job.splits.n_rows), self.job.data.y
+        if self.classes is None:
+            problem = whole or self.problems(rows, np.asarray(y, dtype=np.float64)[np.newaxis])[0]
+            return problem.fit(grid, asked=None)
+        features, codes = self.features.of(rows, y, rows[:0]), encode("y", y).codes
+        training = Training.of_rows(
+            features, self._shares(rows), np.ones(len(y)), grid, self.features.scaling
+        )
+        return fit_logistic(training, codes, self._by_class(codes, self._weights), grid, None)
+
     def problems(self, train: Ints, targets: Floats) -> list[SquaresProblem]:
         """Each target's least squares on these rows of plain features."""
         return self._problems(self.features.of(train, targets[0], train[:0]), train, targets)
@@ -112,7 +128,12 @@ class RowsRoute:
                 raise Declined("some split trains on a single class")
             weights = self._by_class(codes, self._weights[train])
             if (np.bincount(codes, weights, n_classes) > 0).all():
-                found.append(fit_logistic(training, codes, weights, grid, lambda: features.asked))
+                fits = fit_logistic(training, codes, weights, grid, lambda: features.asked)
+                # If every slope stays 0, saga stops after one pass, wherever its intercept is. Over
+                # many rows that is near enough; over few, a refit is needed and costs little.
+                if grid.is_stochastic and training.matrix.size <= QUICK_FIT:
+                    fits.coefficients[~fits.coefficients[..., 1:].any(axis=(1, 2))] = np.nan
+                found.append(fits)
             else:
                 unknown = np.full((len(grid.models), 1 if n_classes == 2 else n_classes, 1), np.nan)
                 found.append(Fits(training.terms, np.arange(1), unknown))
@@ -143,8 +164,7 @@ class RowsRoute:
         """The last of the rows that `features` asks for must be the split's compared ones."""
         n_tested, n_trained = map(len, self._compared(split))
         parts = [slice(-n_trained - n_tested, -n_trained), slice(-n_trained, None)]
-        is_quick = len(features.places) * features.asked.shape[1] <= QUICK_FIT
-        can_replay = not (is_quick or (self.features.is_plain and self.job.is_single_precision))
+        can_replay = not (self.features.is_plain and self.job.is_single_precision)
         return Witness(self.grid, features, fits, parts, problem if can_replay else None)
 
 
@@ -185,7 +205,7 @@ class SumsRoute(RowsRoute):
                 rows = np.concatenate(self._compared(split))
                 features = self.features.of(job.splits.train(split), targets[0], rows)
                 findings.witnesses[split] = self._witness(split, features, fits[0], problems[0])
-            return np.array([each.about(working.shift) for each in fits])
+            return np.array([each.about(working.shift)[:, 0] for each in fits])
 
         def of_reference(candidate: int) -> Floats:
             assert job.reference is not None

@@ -7,16 +7,19 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
+from refold.data.dataset import Dataset
 from refold.data.types import Array, Floats, Mask
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.predictor import Predictor
-from refold.shortcuts.contract import Declined, Job, Shortcut
+from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 from refold.shortcuts.iterative import STOPS_SHORT
+from refold.shortcuts.lasso.convergence import QUICK_FIT
 from refold.shortcuts.lasso.features import Features
 from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
-from refold.shortcuts.lasso.routes import QUICK_FIT, Findings, RowsRoute, SumsRoute
+from refold.shortcuts.lasso.routes import Findings, RowsRoute, SumsRoute
 from refold.shortcuts.lasso.squares import is_tall
+from refold.shortcuts.lasso.training import Fits
 
 _FEWEST_FITS = 3  # since the check of the model's solver takes one
 
@@ -60,27 +63,18 @@ class LassoShortcut(Shortcut):
 
     def fitted(self, candidate: int) -> Any:
         job, grid, features = self.job, self._grid, self._route.features
-        model = fresh_copy(job.candidates[candidate])
-        is_bare = features.is_plain and type(model) is type(grid.model) and not grid.is_logistic
-        is_optimal = self._is_short is not None and not self._is_short[candidate]
-        if not (is_bare and is_optimal and model.alpha and job.data.y.ndim == 1):
+        if not features.is_plain or job.is_single_precision or self._is_short is None:
             return super().fitted(candidate)
-        n_rows, n_columns = features.columns.numeric.shape
-        if n_rows * n_columns <= QUICK_FIT or job.is_single_precision:
-            raise Declined("a real fit is quick, or has a precision of its own")
-        (path,) = (each for each in grid.paths if candidate in each.members)
-        leading_to = slice(path.members.tolist().index(candidate) + 1)
-        grid = replace(grid, paths=[Penalties(*(each[leading_to] for each in path))])
+        values, paths = features.columns.numeric, [p for p in grid.paths if candidate in p.members]
+        if values.size <= QUICK_FIT or self._is_short[candidate] or not paths:
+            raise Declined("a real fit is quick, or is not the optimum")
+        leading_to = slice(paths[0].members.tolist().index(candidate) + 1)
+        grid = replace(grid, paths=[Penalties(*(each[leading_to] for each in paths[0]))])
         with np.errstate(all="ignore"), one_blas_thread():
-            target = np.asarray(job.data.y, dtype=np.float64)[np.newaxis]
-            problem = self._last[0].whole or self._route.problems(np.arange(n_rows), target)[0]
-            fits = problem.fit(grid, asked=None)
-        (found,) = fits.only(candidate).about(np.zeros(n_columns))
-        if not np.isfinite(found).all():
+            fits = self._route.fit_all(grid, self._last[0].whole).only(candidate)
+        if fits.in_doubt[0]:
             raise Declined("the coefficients may not be unique")
-        validate_data(model, job.data.X, skip_check_array=True)
-        model.intercept_, model.coef_, model.n_iter_, model.dual_gap_ = found[0], found[1:], 0, 0.0
-        return model
+        return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
 
     def _stopping_short(self, findings: Findings, target: Array, held_out: Floats) -> Mask:
         """The candidates that only refits can score. It declines if that is all of them."""
@@ -94,7 +88,12 @@ class LassoShortcut(Shortcut):
         witnesses = [findings.witnesses[split] for split in sorted(findings.witnesses)]
         witness = min(witnesses, key=lambda each: each.fits.in_doubt.sum())
         if witness.fits.in_doubt.all():
-            raise Declined("the optimum is not unique, or is out of reach")
+            raise Declined("the optimum is not unique, or the solver need not reach it")
+        if self._grid.is_stochastic and self._route.has_heavy_rows:
+            # saga's step takes no notice of weights, so it may fail at any penalty, in any split.
+            if not all(each.gets_there_at_both_ends() for each in witnesses):
+                raise Declined(STOPS_SHORT)
+            return np.zeros(len(self._grid.models), dtype=bool)
         is_short = witness.stopping_short(error)
         if is_short.all():
             raise Declined(STOPS_SHORT)
@@ -132,3 +131,31 @@ class LassoShortcut(Shortcut):
             if target == 0 and len(found) > size:
                 of_reference[candidate, split] = found[size:]
         return of_reference
+
+
+def _adopted(candidate: Any, data: Dataset, fits: Fits, classes: Array | None) -> Any:
+    """A copy of the candidate with these coefficients, as if its solver had started from them."""
+    fitted, X = fresh_copy(candidate), data.X
+    *scalers, model = steps_of(fitted)
+    n_columns = len(fits.terms.gains) - 1
+    shift, unit = np.zeros(n_columns), np.ones(n_columns)  # the model is given (X - shift) / unit
+    for place, scaler in enumerate(scalers, start=1):
+        # Only a later step needs all the rows.
+        X = scaler.fit_transform(X) if place < len(scalers) else scaler.fit(X).transform(X[:1])
+        shift = shift + unit * scaler.mean_ if scaler.with_mean else shift
+        unit = unit * scaler.scale_ if scaler.with_std else unit
+    validate_data(model, X, skip_check_array=True)
+    (found,) = fits.about(shift)
+    intercepts, slopes = found[:, 0], found[:, 1:] * unit
+    if classes is None:
+        model.intercept_, model.coef_, model.n_iter_, model.dual_gap_ = (
+            intercepts[0],
+            slopes[0],
+            0,
+            0.0,
+        )
+    else:
+        # saga's intercepts of several classes add up to 0.
+        model.intercept_ = intercepts - intercepts.mean() * (len(intercepts) > 1)
+        model.coef_, model.classes_, model.n_iter_ = slopes, classes, np.zeros(1, np.int32)
+    return fitted

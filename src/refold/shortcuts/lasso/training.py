@@ -139,13 +139,13 @@ class Fits:
         return flat.reshape(*self.coefficients.shape[:2], -1)
 
     def about(self, shift: Floats) -> Floats:
-        """The first output's intercept and slopes, for the columns less `shift`."""
-        used, found = self.used[1:], self.coefficients[:, 0]
-        slopes = found[:, 1:] * self.terms.gains[used]
-        table = np.zeros((len(found), 1 + len(shift)))
-        table[:, used] = slopes
-        table[:, 0] = found[:, 0] * self.terms.constant
-        table[:, 0] += slopes @ (shift[used - 1] - self.terms.centres[used])
+        """Each candidate's and output's intercept and slopes, for the columns less `shift`."""
+        used, found = self.used[1:], self.coefficients
+        slopes = found[..., 1:] * self.terms.gains[used]
+        table = np.zeros((*found.shape[:2], 1 + len(shift)))
+        table[..., slice(1, None) if len(used) == len(shift) else used] = slopes
+        table[..., 0] = found[..., 0] * self.terms.constant
+        table[..., 0] += slopes @ (shift[used - 1] - self.terms.centres[used])
         return table
 
 
