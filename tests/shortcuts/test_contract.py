@@ -18,7 +18,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -45,6 +45,9 @@ DESIGNS = ["plain", "one column", "wide", "square", "units", "offset", "collinea
 DESIGNS += ["nearly collinear", "outlier", "tied", "rare", "few values", "text"]
 SCHEMES = ["leave one out", "groups", "repeats", "time", "bags"]
 
+TIGHT = {"tol": 1e-12, "max_iter": 20_000}
+L1_LOGISTIC = {"l1_ratio": 1, "solver": "liblinear", "tol": 1e-9, "random_state": 0}
+
 # A new family needs a line here. It is then tested for all that its record offers.
 CANDIDATES = {
     "linear": [Linear(alpha) for alpha in (0, 1e-13, 0.1, 50)],
@@ -60,6 +63,10 @@ CANDIDATES = {
     "ridge-scaled-poly": [make_pipeline(Scaler(), Poly(3), Ridge())],
     "ridge-uncentred-poly": [make_pipeline(Scaler(with_mean=False), Poly(), Ridge())],
     "ridge-scaled-twice": [make_pipeline(Scaler(), Poly(), Scaler(), Ridge())],
+    "lasso": [Lasso(alpha, **TIGHT) for alpha in (0.1, 0.3)],
+    "lasso-net-scaled": [make_pipeline(Scaler(), ElasticNet(0.1, **TIGHT))],
+    "lasso-positive-through-0": [Lasso(0.2, fit_intercept=False, positive=True, **TIGHT)],
+    "lasso-logistic": [make_pipeline(Scaler(), LogisticRegression(C=0.7, **L1_LOGISTIC))],
     "spline": [SmoothingSpline(0.1), SmoothingSpline(10.0)],
     "neighbours": [KNeighborsRegressor(k) for k in (1, 4)] + [KNeighborsRegressor(3, p=1)],
     "neighbours-by-distance": [KNeighborsRegressor(k, weights="distance") for k in (2, 5)],
@@ -243,6 +250,8 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
         targets = rng.permuted(np.tile(np.r_[0, 1 + np.arange(N - 1) % 3], (3, 1)), axis=1)
     if type(last_step(candidates[0])) is QDA:  # each class needs more rows than columns
         targets = rng.permuted(np.tile(np.arange(N) % 2, (3, 1)), axis=1)
+    if getattr(last_step(candidates[0]), "solver", "") == "liblinear":  # it takes two classes
+        targets = targets % 2
     counts = rng.integers(5, size=N)
     weights = {None: None, "positive": counts + 0.5, "with zeros": counts + 0.0}[weighting]
     if not has_fit_parameter(last_step(candidates[0]), "sample_weight"):
