@@ -1,5 +1,6 @@
 """The wild test with the null imposed, against refits of every draw and against pyfixest."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,10 +13,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from refold import Linear, bootstrap_model
+from refold.models.coefficients import restricted
 from refold.procedures.estimation import wild
 
 WILD = {"resample": "wild", "rng": 0}
 WEBB = np.r_[np.sqrt([0.5, 1, 1.5]), -np.sqrt([0.5, 1, 1.5])]
+# The p-values of `treated` and `x` from pyfixest 0.60, by feols(formula, panel(n_firms),
+# vcov={"CRV1": "firm"}, fixef_rm="none").wildboottest(param=..., reps=199_999, seed=1,
+# bootstrap_type="31"), with weights_type="webb" for 8 firms. For 12 it takes every pattern.
+PYFIXEST = [
+    ("y ~ treated + x", 12, [0.7578125, 0.58251953125]),
+    ("y ~ treated + x | firm + year", 12, [0.865234375, 0.8212890625]),
+    ("y ~ treated + x | firm + year", 8, [0.14575, 0.83933]),
+    ("y ~ treated + x | firm + year", 30, [0.36021, 0.44097]),
+]
 
 
 def panel(n_firms, n_years=6):
@@ -125,3 +136,46 @@ def test_workers_do_not_change_the_test():
         for n_jobs in (1, 2)
     ]
     assert found[0].to_frame().equals(found[1].to_frame())
+
+
+def with_indicators(data, *effects):
+    return np.column_stack([data.treated, data.x, *(pd.get_dummies(data[it]) for it in effects)])
+
+
+@pytest.mark.parametrize(
+    ("effects", "groups", "weights"),
+    [
+        ("firm + year", "firm", None),
+        ("firm + year", "firm", "w"),
+        ("firm", "firm", "w"),
+        ("year", "firm", None),
+        ("firm + year", "region", "w"),
+        ("firm + phase + year", "region", None),
+    ],
+)
+def test_fixed_effects_are_fitted_again_to_every_draw(effects, groups, weights):
+    data = panel(11 if groups == "firm" else 33, 5)
+    data = data.assign(region=data.firm % 11, phase=data.firm % 11 * 2 + (data.year > 1))
+    formula = f"y ~ treated + x | {effects}"
+    found = bootstrap_model(formula, data, groups=groups, weights=weights, **WILD)
+    inputs = with_indicators(data, *effects.split(" + ")), data.y, data[groups]
+    for column in range(2):
+        pvalue_at = partial(refitted_pvalue, *inputs, column, weights=data.get(weights))
+        assert_inverts(found, column, pvalue_at)
+
+
+@pytest.mark.parametrize("groups", ["year", None])
+def test_an_effect_with_many_levels_is_fitted_to_every_draw_without_columns(groups, monkeypatch):
+    monkeypatch.setattr(restricted, "_MOST_COLUMNS", 0)
+    data = panel(6, 11) if groups else panel(4, 4).assign(y=lambda it: it.y + it.x)
+    found = bootstrap_model("y ~ x | firm", data, groups=groups, weights="w", **WILD)
+    # With no other column to fit, the residuals under the null are taken as they are.
+    inputs = with_indicators(data, "firm")[:, 1:], data.y, data[groups] if groups else data.index
+    assert_inverts(found, 0, partial(refitted_pvalue, *inputs, 0, weights=data.w, leave_out=False))
+
+
+@pytest.mark.parametrize(("formula", "n_firms", "expected"), PYFIXEST)
+def test_pvalues_match_pyfixest(formula, n_firms, expected):
+    found = bootstrap_model(formula, panel(n_firms), groups="firm", **WILD)
+    error = 4 * np.sqrt(np.multiply(expected, np.subtract(1, expected)) / 9999)
+    assert (np.abs(found.pvalue[-2:] - expected) <= (1e-9 if n_firms == 12 else error)).all()

@@ -10,9 +10,11 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
+from refold.models.adapter.formulas import as_model
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.models.adapter.routing import is_weighted
 from refold.models.coefficients.parameters import last_step
+from refold.models.families import family_of
 from refold.procedures.estimation.bootstrap import BootstrapOptions
 from refold.procedures.estimation.of_model import bootstrap_fit
 from refold.results.bootstrap import BootstrapResult
@@ -25,7 +27,7 @@ from refold.statistics.coefficients import labelled_texts
 def bootstrap_model(
     model: Any,
     X: Container,
-    y: ColumnLike,
+    y: ColumnLike = None,
     *,
     resample: Resampling = "pairs",
     statistic: str | Sequence[str] | Mapping[str, str] | Callable[[Any], Any] | None = None,
@@ -48,12 +50,13 @@ def bootstrap_model(
 
     Parameters
     ----------
-    model : estimator
-        A scikit-learn estimator or pipeline. It is copied, and fitted to each resample.
+    model : estimator or str
+        A scikit-learn estimator or pipeline, which is copied and fitted to each resample. A formula
+        such as "y ~ treated*post | firm + year" stands for a `GLM` of it.
     X : frame, array or sparse matrix
-        The features. A column that another argument names is not one of them.
-    y : column name or array
-        The target.
+        The features. Unless a formula uses it, a column that another argument names is not one.
+    y : column name or array, optional
+        The target. It is left out with a formula.
     resample : {"pairs", "residual", "wild"}, default "pairs"
         "pairs" draws rows, groups or blocks. "residual" keeps X and draws residuals, which assumes
         that they share one distribution. "wild" keeps X and flips the sign of each row's or group's
@@ -136,6 +139,7 @@ def bootstrap_model(
     options = BootstrapOptions(
         scheme, block, n_resamples, confidence_level, method, seed, n_jobs, alternative, adjust
     )
+    model = as_model(model)
     _check_model(model, statistic)
     roles = {"groups": groups, "strata": strata, "time": time}
     data = dataset_for(
@@ -174,8 +178,12 @@ def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bo
     """Refuse the residual or wild bootstrap where the model or the design rules it out."""
     asked, obstacle = keyword("resample", resample), None
     flips_signs = RESIDUAL_SCHEMES[resample].has_multipliers
+    last = last_step(model)
+    has_link = family_of(last).has_formula and not last.distribution.is_linear
     if is_classifier(model):
         obstacle = "a classifier has no residuals"
+    elif has_link:
+        obstacle = f"redrawn residuals would give values that no {last.family} response has"
     elif flips_signs:
         obstacle = "flipping signs breaks the dependence in a series" if in_blocks else None
     elif not (units := design_units(design.one_way()[0])).are_rows:
@@ -183,7 +191,7 @@ def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bo
     elif design.weights is not None:
         obstacle = "weighted rows differ in variance"
     if obstacle:
-        only_pairs = is_classifier(model) or in_blocks or design.strata
+        only_pairs = is_classifier(model) or has_link or in_blocks or design.strata
         remedy = '"pairs"' if only_pairs else '"pairs" or "wild"'
         raise InputError(f"{asked} cannot be used: {obstacle}. Use {remedy}.")
     if flips_signs and design.strata:

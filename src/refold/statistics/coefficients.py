@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.errors import InputError, as_given, listed, shown, suggestion
 from refold.data.messages import keyword
 from refold.data.types import Floats
-from refold.statistics.syntax import Call, Column, Constant, Node, names_in, parse_condition, walk
+from refold.statistics.syntax import Call, Column, Constant, Node, names_in, parse_rowwise, walk
 from refold.statistics.value import OPERATIONS, TESTS
 
 _PLAIN = re.compile(r"[^\W\d][\w.]*|[\d.]*")  # what the parser reads as one name or number
@@ -99,7 +99,7 @@ def _parsed(text: str, names: Sequence[str]) -> Node:
     """The checked tree of one expression."""
     opening = f"Cannot use the statistic {shown(text)}:"
     try:
-        tree = parse_condition(_quoted(text, names))
+        tree = parse_rowwise(_quoted(text, names), "statistic")
     except InputError as error:
         raise InputError(f"{error} The coefficients are {listed(names, 24)}.") from None
     for node in walk(tree):

@@ -206,9 +206,14 @@ def offset_of(fitted: Any, X: Container) -> Floats | None:
     last = last_step(fitted)
     if not (family_of(last).has_formula and last.coding_.formula.offsets):
         return None
+    return model_matrix_of(fitted, X).offset
+
+
+def model_matrix_of(fitted: Any, X: Container) -> Any:
+    """The `ModelMatrix` of a GLM, or of a pipeline that ends in one."""
     for step in transformers(fitted):
         X = step.transform(X)
-    return last.model_matrix(X).offset
+    return last_step(fitted).model_matrix(X)
 
 
 def with_ones(terms: Floats) -> Floats:

@@ -188,16 +188,21 @@ class FullFit:
     def predictions(self) -> Floats:
         return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
 
-    @property
+    @cached_property
     def effects(self) -> tuple[Labels, ...]:
         """The fixed effects that the model absorbs, which `readout.design` is free of."""
-        return ()
+        if not _absorbs(self.model):
+            return ()
+        return parameters.model_matrix_of(self.model, self.data.X).effects
 
     @cached_property
     def is_least_squares(self) -> bool:
         """Whether the fit projects any target onto the columns of `readout.design`."""
         if self.readout is None or self.penalty or _can_separate(self.model):
             return False
+        last = last_step(self.model)
+        if family_of(last).has_formula and (last is self.model or self.effects):
+            return bool(last.distribution.is_linear)
         if family_of(self.model).has_basis:
             return True
         # Any other model is tried on noise, to which a step that reads the target would respond.
