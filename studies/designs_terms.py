@@ -13,8 +13,8 @@ from studies import designs_tests
 from studies.designs import Layout
 from studies.designs_tests import POPULATIONS, labels, varying_effect
 from studies.outcome import Outcome
-from studies.permutation import RESAMPLES
 
+RESAMPLES = 199
 N_OUTCOMES = 40  # of the cells of max-T, of which one has the effect
 
 
@@ -26,7 +26,6 @@ def uneven_groups(r):
 
 # Each has a layout, the design whose labels it takes, the ratio of the spreads and the effect.
 DESIGNS = {
-    "100 rows": (designs_tests.LAYOUTS["rows"][0], "rows", 2, 1.2),
     "80 rows, sd ratio 3": (lambda r: Layout({}, 80), "rows", 3, 1.8),
     "80 rows, sd ratio 1/3": (lambda r: Layout({}, 80), "rows", 1 / 3, 0.7),
     "30 rows": (lambda r: Layout({}, 30), "rows", 2, 2.5),
@@ -43,7 +42,9 @@ for name, effect in {
     "time": 1.2,
 }.items():
     DESIGNS[name] = (designs_tests.LAYOUTS[name][0], name, 2, effect)
-KINDS = ("mean", "F of means", "corr", "max-T", "main effect", "interaction", "F of interaction")
+FORMULA_DESIGNS = ("80 rows, sd ratio 3", "30 rows", "groups", "within groups", "uneven strata")
+WITH_COVARIATES = ("mean", "F of means", "corr", "max-T")
+OF_FORMULA = ("main effect", "interaction", "F of interaction")
 
 
 def simulated(design, kind, population, run):
@@ -81,37 +82,35 @@ def simulated(design, kind, population, run):
     return data, (-1) ** run * effect * tested, layout.roles
 
 
-def pvalues(data, kind, roles, run):
-    """The p-value of what may have an effect, and the least one of all that are counted."""
+def outcome(design, kind, population, run):
+    data, effect, roles = simulated(design, kind, population, run)
+    data["moved"] = data["y"] + effect
     test = partial(refold.permutation_test, n_resamples=RESAMPLES, rng=run, n_jobs=1, **roles)
     adjusted = partial(test, covariates=["age", "batch"])
     if kind == "max-T":
-        data = {name: values for name, values in data.items() if name != "sex"}
-        found = adjusted(data, by="arm", adjust="maxT").pvalue_adjusted
-        return found[0], found.min()
-    if kind == "corr":
-        found = adjusted(data, "corr(y, dose)", shuffle="dose").pvalue
-    elif kind in ("mean", "F of means"):
-        found = adjusted(data, "mean(y)", by="arm").pvalue
+        del data["sex"], data["y"]
+        *nulls, moved = adjusted(data, by="arm", adjust="maxT").pvalue_adjusted
+        null = min(nulls)
+    elif kind == "corr":
+        null, moved = adjusted(data, ["corr(y, dose)", "corr(moved, dose)"], shuffle="dose").pvalue
+    elif kind in WITH_COVARIATES:
+        null, moved = adjusted(data, ["mean(y)", "mean(moved)"], by="arm").pvalue
     else:
-        result = test(data, "y ~ arm*sex + age + batch")
-        found = result.pvalue[result.names.index("arm" if kind == "main effect" else "arm:sex")]
-    return found, found
-
-
-def outcome(design, kind, population, run):
-    data, effect, roles = simulated(design, kind, population, run)
-    null = pvalues(data, kind, roles, run)[1]
-    detected = pvalues(data | {"y": data["y"] + effect}, kind, roles, run)[0] <= 0.05
-    return Outcome(pvalue=null, detected=detected)
+        result = test(data, "y + moved ~ arm*sex + age + batch")
+        null, moved = result.pvalue.reshape(2, -1)[:, 0 if kind == "main effect" else -1]
+    return Outcome(pvalue=null, detected=moved <= 0.05)
 
 
 def cells(population):
-    verb = "permutation_test with covariates or a formula"
+    tables = {
+        "permutation_test with covariates": (DESIGNS, WITH_COVARIATES),
+        "permutation_test of a formula": (FORMULA_DESIGNS, OF_FORMULA),
+    }
     return {
         (verb, design, kind): partial(outcome, design, kind, population)
-        for design in DESIGNS
-        for kind in KINDS
+        for verb, (designs, kinds) in tables.items()
+        for design in designs
+        for kind in kinds
     }
 
 

@@ -99,6 +99,11 @@ def permute(
     invocation: "Invocation",
     statistic: options.StatisticOptions,
     pairwise: bool = flag("--pairwise", "Test every pair of samples."),
+    covariates: Names = option("With --by or --shuffle: columns to adjust for.", "A,B"),
+    formula: str | None = option(
+        'In place of --stat: test each term of a regression, such as "y ~ arm*sex + age".',
+        "FORMULA",
+    ),
     shuffle: str | None = option("Test whether this column is independent of the others.", "COL"),
     time: str | None = option("Column that orders rows which depend on their neighbours.", "COL"),
     paired: bool = flag(
@@ -125,10 +130,30 @@ def permute(
       refold permute example:hitters --stat "mean(Salary)" --by DivisionW
       refold permute example:auto --stat "corr(mpg, acceleration)" --shuffle mpg
       refold permute example:hitters --by LeagueN --adjust maxT
+      refold permute example:hitters --stat "mean(Salary)" --by DivisionW --covariates Years,Hits
+      refold permute example:auto --formula "mpg ~ weight * C(origin)" -B 999
     """
     from refold.cli.inputs import statistic_inputs
+    from refold.statistics.named import is_formula
 
     pair, names = items(statistic.columns), statistic.stat or ["mean"]
+    testing = given(alternative=alternative, adjust=adjust, n_resamples=n_resamples)
+    if formula is None and any(map(is_formula, names)):
+        if len(names) > 1:
+            raise refold.InputError(
+                'Give a formula alone. It may have several outcomes: "a+b ~ x".'
+            )
+        formula, statistic = names[0], replace(statistic, stat=None)
+    if formula is not None:
+        from refold.cli.formulas import formula_test_inputs
+
+        if not is_formula(formula):
+            raise refold.InputError('--formula has no ~. Put the outcome before one: "y ~ x".')
+        unused = vars(replace(statistic, segments=None)) | {"pairwise": pairwise, "paired": paired}
+        invocation.refuse("with a formula", **unused, covariates=covariates, shuffle=shuffle)
+        roles = invocation.roles(segments=statistic.segments, time=time)
+        keywords = formula_test_inputs(invocation, formula, roles)
+        return refold.permutation_test(**keywords, **testing, studentize=studentize)
     if paired and pair and statistic.by is None:
         if len(pair) != 2 or not all(map(str.isidentifier, names)):
             raise refold.InputError(
@@ -137,10 +162,11 @@ def permute(
             )
         stats = [f'{name}("{pair[0]}" - "{pair[1]}")' for name in names]
         statistic = replace(statistic, stat=stats, columns=None)
-    keywords = statistic_inputs(invocation, statistic, shuffle=shuffle, time=time)
-    keywords |= given(paired=paired or None, adjust=adjust, n_resamples=n_resamples)
-    keywords["pairwise"] = pairwise
-    return refold.permutation_test(**keywords, alternative=alternative, studentize=studentize)
+    keywords = statistic_inputs(
+        invocation, statistic, shuffle=shuffle, time=time, covariates=covariates
+    )
+    keywords |= given(paired=paired or None, pairwise=pairwise)
+    return refold.permutation_test(**keywords, **testing, studentize=studentize)
 
 
 def cv(

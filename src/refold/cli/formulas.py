@@ -1,7 +1,9 @@
 """--formula, --family and --offset as models, and the columns of a file that they need."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import refold
 from refold.cli import grid
@@ -9,12 +11,12 @@ from refold.cli.inputs import OMIT, load, refuse_missing
 from refold.cli.invocation import Invocation
 from refold.cli.models import Candidate, check_names
 from refold.cli.options import ModelOptions, VariableOptions, given, items
-from refold.cli.readers.names import TypedRoles, flattened
+from refold.cli.readers.names import TypedRoles, as_arguments, flattened
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, shown
 from refold.models.formulas.factors import columns_of
-from refold.models.formulas.parser import ParsedFormula
+from refold.models.formulas.parser import ParsedFormula, parse_formula
 
 _ANY_COLUMN = ""  # what a dot stands for until the file is read
 
@@ -48,18 +50,36 @@ def load_for_formulas(
     invocation: Invocation, models: Sequence["refold.GLM"], roles: TypedRoles
 ) -> Sheet:
     """Read the columns that the models' formulas name, or all of them for a dot."""
-    if invocation.is_folder:
-        raise InputError(f"{shown(invocation.file)} is a folder. Give a formula one file.")
     # An offset with no brackets or signs is a column's name, even if it has spaces.
     named = [m.offset for m in models if m.offset and not set(m.offset) & set("()*/+`")]
     formulas = [model.parsed([_ANY_COLUMN, *named]) for model in models]
+    if any(formula.response is None for formula in formulas):
+        raise InputError('--formula has no response. Put it before the ~, as in "y ~ x".')
+    return _load(invocation, formulas, roles)
+
+
+def formula_test_inputs(invocation: Invocation, text: str, roles: TypedRoles) -> dict[str, Any]:
+    """Read the columns of a formula that may have several outcomes, for a test of its terms."""
+    from refold.procedures.permutation.terms import split_formula
+
+    outcomes, with_one = split_formula(text)
+    formula = parse_formula(with_one, [_ANY_COLUMN])
+    formulas = [replace(formula, response=outcome) for outcome in outcomes]
+    sheet = _load(invocation, formulas or [formula], roles)
+    named = as_arguments(sheet.roles)
+    return {"data": sheet.columns, "statistic": text, **invocation.keywords, **named}
+
+
+def _load(invocation: Invocation, formulas: Sequence[ParsedFormula], roles: TypedRoles) -> Sheet:
+    """Read the formulas' columns. With no response, every other column of numbers is one."""
+    if invocation.is_folder:
+        raise InputError(f"{shown(invocation.file)} is a folder. Give a formula one file.")
     needs: dict[str, Need] = {}
     for formula in formulas:
-        if formula.response is None:
-            raise InputError('--formula has no response. Put it before the ~, as in "y ~ x".')
         needs = dict.fromkeys(formula.named, Need.TEXT) | needs | _needs(formula)
     needs.pop(_ANY_COLUMN, None)
     rest = Need.FEATURE if any(formula.has_dot for formula in formulas) else None
+    rest = rest if formulas[0].response else Need.NUMBER_OR_NOTHING
     sheet = load(invocation, WantedColumns(needs, rest, invocation.reading, roles))
     if invocation.design.nan_policy == "raise":
         unused = [name for name, need in needs.items() if need is Need.TEXT]
@@ -70,9 +90,8 @@ def load_for_formulas(
 
 def _needs(formula: ParsedFormula) -> dict[str, Need]:
     """How to read each column, judging by what the formula does with it."""
-    assert formula.response is not None
     needs = dict.fromkeys(columns_of(chain(*formula.effects)), Need.LABEL)
-    for factor in (formula.response, *formula.factors, *formula.offsets):
+    for factor in filter(None, (formula.response, *formula.factors, *formula.offsets)):
         may_be_text = factor.is_column or factor.transform.makes_levels or "'" in factor.name
         need = Need.VALUE if factor is formula.response else Need.FEATURE
         needs |= dict.fromkeys(columns_of([factor]), need if may_be_text else Need.NUMBER)

@@ -16,6 +16,8 @@ NULLS = {
     "equal_samples": (partial(UPPER, (X, Y[:3])), 84),
     "symmetry": (partial(UPPER, X), 64),
     "independence": (partial(UPPER, (X[:5], Y[:5]), "corr", shuffle=1), 120),
+    "adjusted": (partial(UPPER, (X[:5], Y[:5]), "corr", shuffle=1, covariates=X[1:]), 120),
+    "no_effect": (partial(UPPER, {"x": X[:5], "y": Y[:5]}, "y ~ x"), 120),
     "model": (partial(permutation_test_model, Linear(), X[:5], Y[:5], cv="loo", metric="r2"), 120),
 }
 each_null = pytest.mark.parametrize(
