@@ -57,7 +57,7 @@ class Column(RegressorMixin, BaseEstimator):
 
 def test_scores_and_winner_match_grid_search():
     X, y = regression()
-    model, cv = make_pipeline(StandardScaler(), Lasso()), KFold(5, rng=0)
+    model, cv = make_pipeline(StandardScaler(), Lasso(tol=1e-12)), KFold(5, rng=0)
     grid = {"lasso__alpha": [1, 0.1, 0.01], "standardscaler": [MinMaxScaler(), "passthrough"]}
     peer = GridSearchCV(model, grid, cv=cv, scoring="neg_mean_squared_error").fit(X, y)
     result = tune(model, grid, X, y, cv=cv)

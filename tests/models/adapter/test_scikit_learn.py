@@ -176,7 +176,7 @@ def searched(model, weighted_score):
         lambda: asking(DecisionTreeRegressor(max_depth=2, random_state=0), False),
         lambda: make_pipeline(asking(StandardScaler(), True), asking(Ridge(30), True)),
         lambda: make_pipeline(asking(StandardScaler(), True), asking(Ridge(30), False)),
-        lambda: make_pipeline(asking(StandardScaler(), False), asking(Lasso(0.1), True)),
+        lambda: make_pipeline(asking(StandardScaler(), False), asking(Lasso(0.1, tol=1e-12), True)),
         lambda: make_pipeline(
             make_column_transformer((asking(StandardScaler(), True), ["a", "b"])),
             asking(Ridge(30), False),

@@ -34,6 +34,10 @@ THREE = np.r_[0, 1 + TWO[1:]]  # the split that tests row 0 never sees its class
 TEXTS = [" ".join(_r.choice(["red", "green", "blue", "grey"], 3)) for _ in range(N)]
 
 
+class Refitted(Lasso):
+    """A subclass has no shortcut."""
+
+
 def validation_of(model, X, y, **options):
     return Validation.of([model], X, y, ValidationOptions(rng=0, **options)).for_intervals()
 
@@ -54,9 +58,9 @@ def table(validation, model, X, y, method="predict", is_kernel=False):
 @pytest.mark.parametrize(
     ("model", "X", "y", "options"),
     [
-        (Lasso(0.1), pd.DataFrame(X), Y, {"cv": "loo"}),
-        (Lasso(0.1), sparse.csr_array(X), Y, {"time": np.arange(N), "cv": 4}),
-        (Lasso(0.1), X, Y, {"cv": ".632", "n_bags": 12}),
+        (Refitted(0.1), pd.DataFrame(X), Y, {"cv": "loo"}),
+        (Refitted(0.1), sparse.csr_array(X), Y, {"time": np.arange(N), "cv": 4}),
+        (Refitted(0.1), X, Y, {"cv": ".632", "n_bags": 12}),
         (Lasso(0.1), X, Y, {"metric": lambda model, X, y: model.score(X, y)}),
         (SVR(kernel="precomputed"), X @ X.T, Y, {}),
         (make_pipeline(FunctionTransformer(np.tanh), SVR()), X, Y, {}),
@@ -105,10 +109,10 @@ def test_margins_and_decisions(needs):
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 2**26])
-@pytest.mark.parametrize("last", [Lasso(), Ridge()])
+@pytest.mark.parametrize("last", [Refitted(), Ridge()])
 def test_each_candidate_of_a_grid_has_its_own_however_little_is_kept(last, kept_bytes, monkeypatch):
     monkeypatch.setattr("refold.procedures.validation.validation.KEPT_BYTES", kept_bytes)
-    model = make_pipeline(PCA(2) if type(last) is Lasso else StandardScaler(), last)
+    model = make_pipeline(PCA(2) if type(last) is Refitted else StandardScaler(), last)
     candidates = candidates_for(model, [{"alpha": 0.1}, {"alpha": 0.5}], 0)
     validation = validation_of(model, X, Y)
     outcome = validation.run(candidates)

@@ -152,7 +152,8 @@ def _sweep(
     problem: SquaresProblem, model: Any, moving: Ints, start: Floats, count: int
 ) -> tuple[Floats, int]:
     """The moving coefficients after at most `count` sweeps, and the number that were made."""
-    matrix, products = problem.training.matrix, {"precompute": False}
+    matrix = problem.training.matrix
+    products: dict[str, Any] = {"precompute": False}
     if problem.training.is_gram:
         # Beside cross-products, the solver reads only the target's length and the shape of X.
         X, y = np.zeros((1, len(moving))), np.array([problem.size])

@@ -24,6 +24,10 @@ class Penalties(NamedTuple):
     l1: Floats
     l2: Floats
 
+    def up_to(self, candidate: int) -> "Penalties":
+        count = self.members.tolist().index(candidate) + 1
+        return Penalties(self.members[:count], self.l1[:count], self.l2[:count])
+
 
 @dataclass(frozen=True, eq=False)
 class PenaltyGrid:

@@ -106,14 +106,16 @@ class _Newton:
                 return None
             if self._moved > _STALE_MOVE:
                 self._make_hessian()
-            hessian, now = self._hessian, self._coefficients[self._working]
+            # An old Hessian is mostly out by a common factor.
+            size = math.sqrt(self._curvatures.sum())
+            hessian, now = self._hessian * (size / self._size) ** 2, self._coefficients[self._working]
             sides = hessian @ now + self._pulls[self._working]
-            quadratic = Quadratic(hessian, sides, True, self._size, len(self._free), False)
+            quadratic = Quadratic(hessian, sides, True, size, len(self._free), False)
             path = solve_path(quadratic, penalties[0], penalties[1], now)
             step = -now
             step[path.terms] += path.coefficients[:, 0]
             squared_step = step @ hessian @ step
-            if squared_step <= (_LAST_STEP * self._size) ** 2:
+            if squared_step <= (_LAST_STEP * size) ** 2:
                 return path._replace(terms=self._working[path.terms])
             if not (np.isfinite(squared_step) and self._take(step, l1, l2)):
                 return None
@@ -149,12 +151,12 @@ class _Newton:
     def _evaluate(self) -> None:
         is_binary = self._n_outputs == 1
         self._chances = expit(self._linear) if is_binary else softmax(self._linear, axis=0)
+        self._curvatures = self._weights * self._chances * (1 - self._chances)
         residuals = (self._members - self._chances) * self._weights
         self._pulls = (self._matrix @ residuals.T).ravel()
 
     def _make_hessian(self) -> None:
-        chances, count = self._chances, len(self._working)
-        curvatures = self._weights * chances * (1 - chances)
+        chances, curvatures, count = self._chances, self._curvatures, len(self._working)
         self._hessian, self._moved = np.zeros((count, count)), 0.0
         self._size, width = math.sqrt(curvatures.sum()), max(_BLOCK_VALUES // count, 1024)
         for start in range(0, chances.shape[1], width):

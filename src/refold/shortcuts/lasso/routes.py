@@ -50,7 +50,8 @@ class RowsRoute:
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
         def of_split(split: int) -> Floats:
-            asked, train, found = self.asked(split), splits.train(split), []
+            asked, train = self.asked(split), splits.train(split)
+            found: list[Floats] = []
             for batch in batches:
                 is_witness = split < _WITNESSES and not found
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
@@ -189,8 +190,10 @@ class SumsRoute(RowsRoute):
         def problems_of(found: Floats, squares: Floats) -> list[SquaresProblem] | None:
             """None if the subtraction lost too much, as when a rare level is all held out."""
             training = Training.of_sums(found[..., :width], totals, working.shift, scaling)
+            if training is None:
+                return None
             sides = found[0, :, 0], found[0, :, width:]
-            return training and problems_of_sums(training, *sides, squares, total_squares, offsets)
+            return problems_of_sums(training, *sides, squares, total_squares, offsets)
 
         def solve(split: int, found: Floats) -> Floats:
             if job.splits.training is None:

@@ -16,7 +16,7 @@ from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 from refold.shortcuts.iterative import STOPS_SHORT
 from refold.shortcuts.lasso.convergence import QUICK_FIT
 from refold.shortcuts.lasso.features import Features
-from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
+from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.routes import Findings, RowsRoute, SumsRoute
 from refold.shortcuts.lasso.squares import is_tall
 from refold.shortcuts.lasso.training import Fits
@@ -33,7 +33,7 @@ class LassoShortcut(Shortcut):
             raise Declined("there are too few fits to share any work")
         features = Features(job, grid)
         by_sums = features.is_plain and grid.has_free_intercept and not grid.is_logistic
-        by_sums = by_sums and is_tall(*features.columns.numeric.shape, grid)
+        by_sums = by_sums and is_tall(job.splits.n_rows, len(features.columns.names), grid)
         self._route = (SumsRoute if by_sums else RowsRoute)(job, grid, features)
         self.name = f"lasso shortcut ({self._route.name})"
         # Which candidates stop short is found on the first target, and holds for its shuffles.
@@ -68,8 +68,7 @@ class LassoShortcut(Shortcut):
         values, paths = features.columns.numeric, [p for p in grid.paths if candidate in p.members]
         if values.size <= QUICK_FIT or self._is_short[candidate] or not paths:
             raise Declined("a real fit is quick, or is not the optimum")
-        leading_to = slice(paths[0].members.tolist().index(candidate) + 1)
-        grid = replace(grid, paths=[Penalties(*(each[leading_to] for each in paths[0]))])
+        grid = replace(grid, paths=[paths[0].up_to(candidate)])
         with np.errstate(all="ignore"), one_blas_thread():
             fits = self._route.fit_all(grid, self._last[0].whole).only(candidate)
         if fits.in_doubt[0]:

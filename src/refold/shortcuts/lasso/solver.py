@@ -9,7 +9,7 @@ Only the terms that pass the strong rule are watched (Tibshirani and others, 201
 of optimality are then checked for all the rest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,9 @@ _ACCURACY = 1e-9  # of a gradient, as a share of the most that it could be
 COLLINEAR, _NEARLY_COLLINEAR = 1e-9, 1e-7
 _MOST_FACTORED = 2048  # terms: 32 MB
 _MOST_SWEEPS = 3000
-_MANY_CHANGES = 48  # with fewer, updating the factor costs less than a few dozen sweeps
+# With fewer, updating the factor costs less than a dozen sweeps. A Gram matrix allows four times as
+# many, since its products are made already.
+_MANY_CHANGES = 48
 
 
 class Quadratic(NamedTuple):
@@ -69,7 +71,7 @@ def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | Non
     lengths, pulls = np.empty((2, n_terms))
     is_watched, is_factored, is_used = np.zeros((3, n_terms), dtype=bool)
     coefficients = np.zeros(n_terms) if start is None else start.copy()
-    factor = np.empty((room, room)), np.empty(room, np.int64), *np.empty((4, room))
+    factor: Any = np.empty((room, room)), np.empty(room, np.int64), *np.empty((4, room))
     probe, bases = np.empty(n_rows), quadratic.target if quadratic.is_gram else np.zeros(n_terms)
     state = _State(coefficients, lengths, probe, bases, pulls, is_watched, is_factored, *factor)
     # Most rows are never written, and so take no memory.
@@ -124,7 +126,7 @@ def _follow(
                 is_due = coefficients[term] != 0 or _strength(positive, pulls[term]) > 1.2 * l1
                 n_changes += is_due and not is_factored[term]
             is_solved = False
-            if n_changes > _MANY_CHANGES + n_factored // 8:
+            if n_changes > _MANY_CHANGES * (4 if quadratic.is_gram else 1) + n_factored // 8:
                 n_factored = _emptied(state, n_factored)
                 visits = _descend(quadratic, state, watched, l1, l2, visits)
                 is_solved = visits >= 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -27,7 +28,7 @@ class Terms:
 
     def at(self, values: Floats, chosen: Ints) -> Floats:
         """Some terms, of which the first is term 0, for rows of the features: (terms, rows)."""
-        terms = (values.take(chosen - 1, axis=1) - self.centres[chosen]) * self.gains[chosen]
+        terms = (values[:, chosen - 1] - self.centres[chosen]) * self.gains[chosen]
         terms[:, 0] = self.constant
         return terms.T
 
@@ -121,8 +122,8 @@ class Fits:
                 on_edge = np.zeros((len(used), len(tied)), dtype=bool)
                 for path in outputs:
                     on_edge[used.searchsorted(path.terms)] |= path.on_edge[:, tied]
-                others = training.terms.at(asked(), used)
-                is_open = _are_open(training.cross_products(used), others @ others.T, on_edge)
+                others = cache(lambda: training.terms.at(asked(), used))
+                is_open = _are_open(training.cross_products(used), others, on_edge)
                 coefficients[members[tied[is_open]]] = np.nan
         return cls(training.terms, used, coefficients)
 
@@ -149,16 +150,21 @@ class Fits:
         return table
 
 
-def _are_open(trained: Floats, asked: Floats, on_edge: Mask) -> Mask:
+def _are_open(
+    trained: Floats, asked: Callable[[], Floats], on_edge: Mask
+) -> Mask:
     """For each set of terms, whether they are collinear in training but not on the asked rows.
 
     Then the minimum is not unique, and the predictions depend on which one a solver finds.
     """
-    chosen = np.ix_(*[np.flatnonzero(on_edge.any(axis=1) & (trained.diagonal() > 0))] * 2)
-    lengths = np.sqrt(trained[chosen].diagonal())
-    inside, outside = (gram[chosen] / np.outer(lengths, lengths) for gram in (trained, asked))
-    both = inside + outside / (outside.diagonal().mean() or 1) if len(lengths) else inside
-    is_open = len(lengths) > 0 and _rank(inside) < _rank(both)
+    chosen = np.flatnonzero(on_edge.any(axis=1) & (trained.diagonal() > 0))
+    lengths = np.sqrt(trained.diagonal()[chosen])
+    inside = trained[np.ix_(chosen, chosen)] / np.outer(lengths, lengths)
+    is_open = len(chosen) > 0 and (rank := _rank(inside)) < len(chosen)
+    if is_open:
+        others = asked()[chosen] / lengths[:, np.newaxis]
+        outside = others @ others.T
+        is_open = rank < _rank(inside + outside / (outside.diagonal().mean() or 1))
     if not is_open or on_edge.shape[1] == 1:  # what holds for the sets together holds for each
         return np.full(on_edge.shape[1], is_open)
     halves = np.array_split(on_edge, 2, axis=1)
