@@ -108,7 +108,10 @@ class _Newton:
                 self._make_hessian()
             # An old Hessian is mostly out by a common factor.
             size = math.sqrt(self._curvatures.sum())
-            hessian, now = self._hessian * (size / self._size) ** 2, self._coefficients[self._working]
+            hessian, now = (
+                self._hessian * (size / self._size) ** 2,
+                self._coefficients[self._working],
+            )
             sides = hessian @ now + self._pulls[self._working]
             quadratic = Quadratic(hessian, sides, True, size, len(self._free), False)
             path = solve_path(quadratic, penalties[0], penalties[1], now)

@@ -150,9 +150,7 @@ class Fits:
         return table
 
 
-def _are_open(
-    trained: Floats, asked: Callable[[], Floats], on_edge: Mask
-) -> Mask:
+def _are_open(trained: Floats, asked: Callable[[], Floats], on_edge: Mask) -> Mask:
     """For each set of terms, whether they are collinear in training but not on the asked rows.
 
     Then the minimum is not unique, and the predictions depend on which one a solver finds.
