@@ -28,7 +28,7 @@ from refold.shortcuts.lasso.squares import SquaresProblem
 from refold.shortcuts.lasso.training import Fits
 
 QUICK_FIT = 10**5  # values; a real fit to so few takes a few milliseconds
-_HASTY_TOL = 0.01  # as near as `is_near` asks
+_HASTY_TOLS = 1e-2, 1e-4  # the first is as near as `is_near` asks, which easy problems then are
 _STRICTER = 10  # times nearer, for a solver that ran out of iterations
 # A gap of this share of the held-out error moves the squared error by 0.25%, if they are unrelated.
 _SHARE_OF_ERROR = 0.05
@@ -84,11 +84,10 @@ class Witness:
         if self.problem and not self.is_quick and self._replay_gets_there(candidate, error):
             return True
         is_long = self.grid.is_stochastic and not self.is_quick
-        if is_long and is_real_number(model.tol) and 0 <= model.tol < _HASTY_TOL:
+        for tol in _HASTY_TOLS if is_long and is_real_number(model.tol) else ():
             # The same steps are taken until it stops, so if this gets there, the model does too.
-            hasty = fresh_copy(model)
-            hasty.tol = _HASTY_TOL
-            if self._fit_gets_there(hasty, candidate, error):
+            hasty = fresh_copy(model).set_params(tol=tol)
+            if 0 <= 10 * model.tol <= tol and self._fit_gets_there(hasty, candidate, error):
                 return True
         return self._fit_gets_there(model, candidate, error)
 

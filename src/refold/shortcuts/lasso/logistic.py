@@ -14,17 +14,17 @@ from scipy.special import expit, softmax
 
 from refold.data.types import Floats, Ints
 from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
+from refold.shortcuts.lasso.products import weighted_products
 from refold.shortcuts.lasso.solver import Path, Quadratic, solve_path
 from refold.shortcuts.lasso.training import Fits, Training
 
 # A row's curvature changes by at most the factor exp(d) when its linear predictor moves by d. So
 # within log 2 of the Hessian's place a whole step lowers the objective, and needs no search.
-_SAFE_MOVE, _STALE_MOVE = math.log(2), 0.25
-_LAST_STEP = 2e-6  # of the linear predictor; the error after such a step is far smaller
+_SAFE_MOVE, _STALE_MOVE = math.log(2), 0.4
+_LAST_STEP = 5e-6  # of the linear predictor; the error after such a step is far smaller
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _FEW = 64  # coefficients, which are all worked on at once
 _NEARLY = 0.8  # of the penalty; a coefficient that is pulled so hard is worth working on
-_BLOCK_VALUES = 2**16
 # A fit takes a few Hessians of rows × k² each, and a refit about 2,000 × rows × columns.
 _SQUARED_SET_PER_COLUMN, _LARGEST_SET = 1000, 2000
 
@@ -152,30 +152,23 @@ class _Newton:
         return True
 
     def _evaluate(self) -> None:
-        is_binary = self._n_outputs == 1
-        self._chances = expit(self._linear) if is_binary else softmax(self._linear, axis=0)
+        linear, is_binary = self._linear, self._n_outputs == 1
+        self._chances = 1 / (1 + np.exp(-linear)) if is_binary else softmax(linear, axis=0)
         self._curvatures = self._weights * self._chances * (1 - self._chances)
         residuals = (self._members - self._chances) * self._weights
         self._pulls = (self._matrix @ residuals.T).ravel()
 
     def _make_hessian(self) -> None:
-        chances, curvatures, count = self._chances, self._curvatures, len(self._working)
-        self._hessian, self._moved = np.zeros((count, count)), 0.0
-        self._size, width = math.sqrt(curvatures.sum()), max(_BLOCK_VALUES // count, 1024)
-        for start in range(0, chances.shape[1], width):
-            span = slice(start, start + width)
-            if self._n_outputs == 1:
-                block = self._rows[:, span] * np.sqrt(curvatures[:, span])
-                self._hessian += block @ block.T
-                continue
-            rows = self._rows[self._places, span]
-            block = rows * chances[self._outputs, span] * np.sqrt(self._weights[span])
-            products = -(block @ block.T)
-            for output, of_output in enumerate(curvatures):
-                chosen = np.flatnonzero(self._outputs == output)
-                block = rows[chosen] * np.sqrt(of_output[span])
-                products[np.ix_(chosen, chosen)] = block @ block.T
-            self._hessian += products
+        chances, curvatures = self._chances, self._curvatures
+        self._size, self._moved = math.sqrt(curvatures.sum()), 0.0
+        if self._n_outputs == 1:
+            self._hessian = weighted_products(self._rows, curvatures[0])
+            return
+        rows = self._rows[self._places]
+        self._hessian = -weighted_products(rows * chances[self._outputs], self._weights)
+        for output, of_output in enumerate(curvatures):
+            chosen = np.flatnonzero(self._outputs == output)
+            self._hessian[np.ix_(chosen, chosen)] = weighted_products(rows[chosen], of_output)
 
     def _take(self, step: Floats, l1: float, l2: float) -> bool:
         """Move by the step, halved until the objective falls. False if it never does."""
