@@ -68,14 +68,8 @@ class Job:
     reference: Reference | None = None  # if `Shortcut.predict_reference` may be asked for
 
     def columns(self, text: bool = False) -> Columns:
-        """The features as columns. It declines bad ones, so that the model itself refuses them."""
-        if is_sparse(self.data.X) or len(getattr(self.data.X, "shape", ())) != 2:
-            raise Declined("the features are not a dense table")
-        with suppress(InputError):
-            columns = read_columns(self.data.X, check=False)
-            if text or not columns.text:
-                return columns
-        raise Declined("the features are not all numbers")
+        """The features as columns."""
+        return feature_columns(self.data, text)
 
     def only(self, chosen: Sequence[int]) -> "Job":
         """The job of the candidates at these positions."""
@@ -89,6 +83,17 @@ class Job:
     def on_threads(self, task: Callable[[int], T], count: int, **chunking: Any) -> Iterator[T]:
         """`task(0)` to `task(count - 1)`, in order. `chunking` is as `fit_many` takes it."""
         return fit_many(task, count, n_jobs=self.n_jobs, on_threads=True, **chunking)
+
+
+def feature_columns(data: Dataset, text: bool = False) -> Columns:
+    """The features as columns. It declines bad ones, so that the model itself refuses them."""
+    if is_sparse(data.X) or len(getattr(data.X, "shape", ())) != 2:
+        raise Declined("the features are not a dense table")
+    with suppress(InputError):
+        columns = read_columns(data.X, check=False)
+        if text or not columns.text:
+            return columns
+    raise Declined("the features are not all numbers")
 
 
 def is_among(kind: type, models: Collection[str]) -> bool:
@@ -172,7 +177,11 @@ class ResampleJob:
 
 
 class ResampleShortcut(Protocol):
-    """The outputs of every resample's fit, without refitting. Only making one may decline."""
+    """The outputs of every resample's fit, without refitting.
+
+    Making one may decline, and so may `bind`. Its evaluations may leave some replicates `in_doubt`,
+    and those are refitted.
+    """
 
     smooth: bool  # whether it is cheap to leave out every unit in turn
 

@@ -34,6 +34,7 @@ class Evaluation:
     failure: str | None = None  # what a callable raised, where it did
     n_inverted: Any = 0  # for each output, the replicates in which a divisor is negative
     n_separated: int = 0  # the replicates in which a model's fit has no finite solution
+    in_doubt: Mask | None = None  # the replicates that a model's shortcut leaves to a real fit
 
     def of_outputs(self, kept: Mask) -> "Evaluation":
         """A copy with only some of the outputs."""

@@ -46,13 +46,15 @@ class WhitenedDesign:
         return cls(to_parameters.T @ design.T, to_parameters, svd.null, weights)
 
     @classmethod
-    def of_fit(cls, fitted: Any, design: Floats, weights: Floats | None) -> Self:
+    def of_fit(
+        cls, fitted: Any, design: Floats, weights: Floats | None, ridge: Floats | None = None
+    ) -> Self:
         """Whiten a model's design matrix, centred first so that large offsets lose no digits."""
         last = last_step(fitted)
         if family_of(last).has_basis or not has_intercept(last):
-            return cls.of(design, weights)
+            return cls.of(design, weights, ridge)
         means = np.append(0.0, design[:, 1:].mean(axis=0))
-        whitened = cls.of(design - means, weights)
+        whitened = cls.of(design - means, weights, ridge)
         whitened.to_parameters[0] -= means @ whitened.to_parameters
         return whitened
 

@@ -25,6 +25,7 @@ from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.restricted import MOST_PRODUCTS, UnitScores
 from refold.models.coefficients.whitened import ScoreLaw
 from refold.models.columns import read_columns
+from refold.procedures.estimation.completed import Completed
 from refold.procedures.estimation.expressions import ExpressionReadout, ResampledExpressions
 from refold.procedures.estimation.full_fit import FullFit, Refitting
 from refold.procedures.estimation.wild import wild_tests
@@ -55,14 +56,15 @@ def _resampled_fits(fit: FullFit, units: Units) -> ResampleShortcut:
 
     def one_by_one() -> ResampleShortcut:
         try:
-            return find_resample_shortcut(job)
+            return Completed(find_resample_shortcut(job), fit)
         except Declined as reason:
+            fit.notes += [note for note in reason.notes if note not in fit.notes]
             return Refitting(fit, str(reason))
 
     if isinstance(readout, ExpressionReadout):
         with suppress(Declined):
             found = find_resample_shortcut(replace(job, readout=readout.of_coefficients, read=None))
-            return ResampledExpressions(readout.expressions, found, one_by_one)
+            return Completed(ResampledExpressions(readout.expressions, found, one_by_one), fit)
     return one_by_one()
 
 

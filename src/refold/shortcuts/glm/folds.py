@@ -1,0 +1,326 @@
+"""Held-out predictions of a GLM. Splits step together, and each penalty starts from the last."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.containers import take
+from refold.data.dataset import Dataset
+from refold.data.errors import InputError
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.blas import one_blas_thread
+from refold.engine.run import run
+from refold.models.adapter.copies import settings_key
+from refold.models.adapter.many_fits import Failure, Refitter, fit_many
+from refold.models.adapter.predictor import Predictor
+from refold.models.families import family_of
+from refold.shortcuts.contract import (
+    Declined,
+    Elsewhere,
+    Job,
+    Memo,
+    Shortcut,
+    decline_candidates,
+    steps_of,
+)
+from refold.shortcuts.glm.objective import Fits, Objective
+from refold.shortcuts.glm.problem import Problem, Settings, read_settings
+from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
+from refold.shortcuts.glm.uniqueness import Curvature, drift
+from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near, real_fit
+
+_WORTH_COMPILING = 2**18  # rows of all the fits; a smaller job ends before a kernel has loaded
+_MANY_SPLITS = 32  # from here, it pays to start them all from the fit to all the rows
+_FEW_ROWS = 8  # test sets with fewer are predicted all at once, and not one by one
+_CHECKED_ROWS = 256
+_LEAST_SPREAD = 0.5  # of a linear predictor, for `is_near`
+_ROWS_PER_FIT = 120  # the rows' inner products cost as much as a fit for every so many rows
+_ANCHOR_TOLERANCE = 1e-5
+_VARIED = ("C", "alpha")
+
+Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
+
+
+@dataclass(frozen=True, eq=False)
+class _Linear:
+    """The linear predictors of one call, which the chunks of fits fill in."""
+
+    y: Floats  # (targets, rows)
+    held_out: Floats  # (targets, candidates, outputs, places)
+    watched: Floats  # for the first target: (candidates, watched splits, outputs, watched rows)
+    in_doubt: Mask  # (targets, candidates, splits)
+
+
+class GlmShortcut(Shortcut):
+    """The optimum of each candidate on each split, and refits where there may be none."""
+
+    name = "GLM shortcut (all splits stepped together)"
+
+    def __init__(self, job: Job) -> None:
+        self.job, splits = job, job.splits
+        settings, strengths = zip(*map(read_settings, job.candidates), strict=True)
+        keys = {tuple(settings_key(s, _VARIED) for s in steps_of(c)) for c in job.candidates}
+        if len(keys) > 1:
+            raise Declined("the candidates differ in more than their penalty")
+        n_fits = len(job.candidates) * len(splits)
+        if n_fits == 1:
+            raise Declined("there is only one fit to make")
+        self._strengths, is_large = np.array(strengths), n_fits * splits.n_rows > _WORTH_COMPILING
+        self._order = np.argsort(-self._strengths, kind="stable").tolist()  # the easiest first
+        with one_blas_thread():
+            self._problem, has_levels = _problem_of(job, settings[0], is_large)
+        # The candidates for which a split may have no optimum, or a coding of its own.
+        self._is_weak = settings[0].is_weak(self._strengths, job.data.design.weights) | has_levels
+        if has_levels and self._problem.objective.effects and self._strengths.any():
+            raise Declined("the penalty depends on the levels in each split")
+        n_rows, width = self._problem.objective.rows.shape
+        if not self._strengths.all() and width >= n_rows:
+            raise Declined("there are more coefficients than rows, and no penalty")
+        self._by_split = settings[0].scaling.scales
+        sharing = n_fits // len(splits) if self._by_split else n_fits
+        self._is_reduced = n_rows < min(width, _ROWS_PER_FIT * max(sharing, 4))
+        self._by_split &= self._is_reduced
+        self._reduced = Memo(8 * n_rows**2 * (len(splits) if self._by_split else 1))
+        # Some splits also predict the reference rows, and then some on which to check a real fit.
+        reference, checked = job.reference, np.arange(0, n_rows, 1 + n_rows // _CHECKED_ROWS)
+        self._watched_splits = reference.splits if reference else np.arange(min(len(splits), 4))
+        self._watched_rows = np.append(reference.rows, checked) if reference else checked
+        self._is_checked = settings[0].solver_tolerance is None
+        self._curvature: Curvature | None = None
+
+    def predict(self, targets: Array) -> Floats:
+        job, objective = self.job, self._problem.objective
+        counts = len(targets), len(job.candidates)
+        watched = len(self._watched_splits), objective.n_outputs, len(self._watched_rows)
+        found = _Linear(
+            np.ascontiguousarray(targets, float),
+            np.zeros((*counts, objective.n_outputs, len(job.splits.test_rows))),
+            np.zeros((counts[1], *watched)),
+            np.ones((*counts, len(job.splits)), bool),
+        )
+        real = cache(partial(real_fit, replace(job, data=self._with_target(targets[0]))))
+        if not self._is_checked:  # the cheap half of the check comes before the work
+            self._require(lambda candidate: has_converged(real(candidate, 0)))
+        with np.errstate(all="ignore"), one_blas_thread():
+            self._solve(found)
+        if found.in_doubt.all():
+            raise Declined("the training rows separate, or leave a coefficient undetermined")
+        if not self._is_checked:
+            self._require(partial(self._reaches_optimum, found, real))
+            self._is_checked = True
+        out = objective.predictions(found.held_out)
+        tables = self._refit(found.in_doubt, targets, out)
+        if counts[0] == 1 and job.reference:
+            self._last = found.watched, tables
+        return out
+
+    def predict_reference(self, candidate: int) -> Floats:
+        reference, (watched, refitted) = self.job.reference, self._last
+        assert reference is not None
+        table = self._problem.objective.predictions(watched[candidate, ..., : len(reference.rows)])
+        for place, split in enumerate(reference.splits.tolist() if refitted else ()):
+            table[place] = refitted.get((candidate, split), table[place])
+        return table
+
+    def _with_target(self, target: Array) -> Dataset:
+        classes = self._problem.classes
+        return replace(self.job.data, y=target if classes is None else classes[target])
+
+    def _require(self, passes: Callable[[int], bool]) -> None:
+        """Decline the candidates that fail a check. A weaker penalty is harder to converge."""
+        order = self._order
+        if not passes(order[-1]):
+            n_passed = 0
+            if len(order) > 1 and passes(order[0]):
+                n_passed = bisect_left(order, True, 1, len(order) - 1, key=lambda c: not passes(c))
+            decline_candidates(np.isin(range(len(order)), order[n_passed:]), STOPS_SHORT)
+
+    def _reaches_optimum(self, found: _Linear, real: Callable[..., Any], candidate: int) -> bool:
+        """Whether a real fit of the candidate, to a split that is not in doubt, is near ours."""
+        places = np.flatnonzero(~found.in_doubt[0, candidate, self._watched_splits])
+        if not len(places):
+            return False
+        fitted = real(candidate, int(self._watched_splits[places[0]]))
+        linear = self._problem.real_linear(fitted, self._watched_rows)
+        optimal = found.watched[candidate, places[0]]
+        return has_converged(fitted) and is_near(linear.T, optimal.T, _LEAST_SPREAD)
+
+    def _solve(self, found: _Linear) -> None:
+        """Fill in the predictors. The fits are numbered by target, and then by split."""
+        n_splits, n_targets, problem = len(self.job.splits), len(found.y), self._problem
+        if self._by_split:
+
+            def of_split(split: int) -> None:
+                reduced = self._reduced.get_or_make(split, self._reduced_for, split)
+                self._solve_batch(found, reduced, {}, split + n_splits * np.arange(n_targets))
+
+            for _ in self.job.on_threads(of_split, n_splits, max_chunk=1):
+                pass
+            return
+        if self._is_reduced:
+            problem = self._reduced.get_or_make(None, problem.reduced, None)
+        if self._is_weak.any() and not (self._is_reduced or problem.objective.effects):
+            self._prepare_curvature(found.y[0])
+        is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
+        task = partial(
+            self._solve_batch,
+            found,
+            problem,
+            self._anchors(problem, found.y) if is_anchored else {},
+        )
+        size = bytes_of_a_fit(problem.objective)
+        chunking = {"item_bytes": size, "min_chunk": 5, "n_jobs": self.job.n_jobs}
+        for _ in run(task, n_targets * n_splits, compiled=True, label="Fitting", **chunking):
+            pass
+
+    def _prepare_curvature(self, y: Floats) -> None:
+        problem = self._problem
+        if self._curvature is None:
+            self._curvature = Curvature(problem.objective, problem.weights, y, problem.start(y))
+        if self._curvature.is_collinear and not self._strengths.all():
+            raise Declined("the columns are collinear, or nearly")
+
+    def _reduced_for(self, split: int) -> Problem:
+        return self._problem.reduced(self._counts(np.array([split]))[0])
+
+    def _counts(self, chosen: Ints) -> Floats:
+        """How often each of these splits trains on each row."""
+        splits = self.job.splits
+        counts = np.ones((len(chosen), splits.n_rows))
+        if splits.training is None:
+            owners = np.repeat(np.arange(len(chosen)), splits.sizes[chosen])
+            counts[owners, splits.test_rows[splits.places(chosen)]] = 0
+            return counts
+        for row, split in zip(counts, chosen.tolist(), strict=True):
+            row[:] = np.bincount(splits.train(split), minlength=splits.n_rows)
+        return counts
+
+    def _anchors(self, problem: Problem, y: Floats) -> Anchors:
+        fits, _ = problem.fits(np.ones_like(y), y, np.zeros(1, np.intp))
+        shared, point, anchors = Preconditioner(problem.objective), problem.start(y[0]), {}
+        for candidate in self._order:
+            penalised = replace(fits, ridge=fits.ridge * self._strengths[candidate])
+            point, _ = minimise(shared, penalised, point, _ANCHOR_TOLERANCE)
+            anchors[candidate] = point, (shared := shared.settled(point, penalised))
+            shared = copy(shared)
+        return anchors
+
+    def _solve_batch(
+        self, found: _Linear, problem: Problem, anchors: Anchors, numbers: range | Ints
+    ) -> None:
+        """Follow some fits from the strongest penalty to the weakest."""
+        objective, tolerance = problem.objective, problem.settings.tolerance
+        targets, splits = np.divmod(numbers, len(self.job.splits))
+        y = found.y[targets[0] : targets[-1] + 1]
+        with np.errstate(all="ignore"):
+            unit, is_sound = problem.fits(self._counts(splits), y, targets - targets[0])
+            is_sound &= _has_every_level(objective, unit)
+            chosen, shared = np.flatnonzero(is_sound), Preconditioner(objective)
+            points, pull, path = problem.start(y[0]), None, []
+            for candidate in self._order:
+                fits = replace(unit, ridge=unit.ridge * self._strengths[candidate])
+                if anchors:
+                    points, shared, pull = anchors[candidate][0], copy(anchors[candidate][1]), None
+                gradients = None if pull is None else (fits.ridge * points - pull)[:, chosen]
+                points, is_sure = minimise(shared, fits, points, tolerance, chosen, gradients)
+                # At an optimum, the data pull as hard as the penalty does.
+                pull = fits.ridge * points if is_sure[chosen].all() else None
+                if objective.effects:
+                    is_sure &= _stays(objective, drift(shared, fits, points, is_sure))
+                elif self._is_weak[candidate]:
+                    is_sure &= bool(self._curvature) and self._curvature.is_curved(
+                        fits, points, is_sure
+                    )
+                found.in_doubt[targets, candidate, splits] = ~is_sure
+                path.append(points)
+            self._write(found, problem, np.stack(path, axis=2), targets, splits)
+
+    def _tested(self, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+        """For each prediction of these splits: its split's position, its place and its row."""
+        splits = self.job.splits
+        places = splits.places(chosen)
+        return (
+            np.repeat(np.arange(len(chosen)), splits.sizes[chosen]),
+            places,
+            splits.test_rows[places],
+        )
+
+    def _write(
+        self, found: _Linear, problem: Problem, path: Floats, targets: Ints, splits: Ints
+    ) -> None:
+        """Predict from the points, which are (coefficients, fits, candidates)."""
+        objective, order, all_splits = problem.objective, self._order, self.job.splits
+        if all_splits.sizes[splits].mean() < _FEW_ROWS:
+            owners, places, rows = self._tested(splits)
+            for position, candidate in enumerate(order):
+                linear = objective.paired(path[..., position], owners, rows)
+                found.held_out[targets[owners], candidate, :, places] = linear.T
+        else:
+            for split in np.unique(splits).tolist():
+                alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
+                linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
+                linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
+                found.held_out[targets[alike, None], order, :, all_splits.span(split)] = linear
+        fits = np.flatnonzero((targets == 0) & np.isin(splits, self._watched_splits))
+        if len(fits):
+            linear = objective.linear(path[:, fits].reshape(len(path), -1), self._watched_rows)
+            linear = linear.reshape(len(fits), len(order), *linear.shape[1:])
+            found.watched[order, self._watched_splits.searchsorted(splits[fits])[:, None]] = linear
+
+    def _refit(self, in_doubt: Mask, targets: Array, out: Floats) -> dict[tuple[int, int], Floats]:
+        """Put the model's own predictions in `out`. Returns those of the reference rows."""
+        if not in_doubt.any():
+            return {}
+        job, classes, cases = self.job, self._problem.classes, np.argwhere(in_doubt).tolist()
+        refitters = [Refitter(candidate, seed=0) for candidate in job.candidates]
+
+        def predicted(target: int, candidate: int, split: int) -> Floats:
+            rows, data = job.splits.test(split), self._with_target(targets[target])
+            if job.reference and split in job.reference:
+                rows = np.append(rows, job.reference.rows)
+            model = Predictor(refitters[candidate].fit(data, job.splits.train(split)), classes)
+            return (model.values if classes is None else model.probabilities)(take(data.X, rows))
+
+        def fit_one(case: int) -> Floats | Failure:
+            return refitters[cases[case][1]].attempt(predicted, *cases[case])
+
+        tables = {}
+        refits = fit_many(fit_one, len(cases), n_jobs=job.n_jobs)
+        for (target, candidate, split), predictions in zip(cases, refits, strict=True):
+            if isinstance(predictions, Failure):
+                raise Declined("a split cannot be fitted") from predictions.error
+            size = job.splits.sizes[split]
+            out[target, candidate, job.splits.span(split)] = predictions[:size]
+            tables[candidate, split] = predictions[size:]
+        return tables
+
+
+def _problem_of(job: Job, settings: Settings, is_large: bool) -> tuple[Problem, bool]:
+    """The candidates' problem, and whether a formula has made columns of some levels."""
+    model, data = job.candidates[0], job.data
+    if not family_of(model).has_formula:
+        return Problem.of(settings, job.columns().numeric, data, is_large), False
+    if settings.law.is_linear:
+        raise Elsewhere("the fit is least squares")
+    try:
+        coding, matrix, _ = copy(model)._learn(data.X, data.y, data.design.weights)
+    except InputError as error:
+        raise Declined("the formula cannot be fitted") from error
+    if coding.is_learned:
+        raise Declined("the formula's terms are learned from each split")
+    return Problem.of_formula(settings, matrix, data, is_large), bool(coding.categorical)
+
+
+def _has_every_level(objective: Objective, fits: Fits) -> Mask | bool:
+    """Whether each fit has rows for a finite estimate of every fixed effect."""
+    return not objective.effects or (objective.members @ fits.weights.T > 0).all(axis=0)
+
+
+def _stays(objective: Objective, drifts: Floats) -> Mask:
+    """Whether each fit predicts all the rows alike from another start."""
+    return np.abs(objective.linear(drifts)[:, 0] - objective.offset).max(axis=1) < 1

@@ -1,0 +1,82 @@
+"""Whether a fit's rows determine one optimum.
+
+A gradient of 0 does not show that. It is also 0 along a coefficient that none of the fit's rows
+bears on, and all but 0 far along one that separates them. The likelihood is then flat.
+"""
+
+import numpy as np
+
+from refold.data.types import Floats, Mask
+from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians
+from refold.shortcuts.glm.stepping import Preconditioner, minimise
+
+_COLLINEAR = 1e-10  # an eigenvalue of the columns' correlations
+_FLAT = 1e-5  # a curvature, beside that of all the rows in a fit with no slopes
+_ROWS_PER_COLUMN, _SAMPLED_SHARE = 12, 0.02
+_NUDGE, _RETURNED = 0.1, 1e-5  # on the scale of the link
+
+
+class Curvature:
+    """The test of a batch of fits for flat directions.
+
+    More rows only add curvature, so a sample of them is enough to pass most fits.
+    """
+
+    def __init__(self, objective: Objective, weights: Floats | None, y: Floats, start: Floats):
+        rows = objective.rows
+        weights = np.ones(len(rows)) if weights is None else weights
+        gram = hessians(rows, weights.reshape(1, 1, 1, -1))[0]
+        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        kept = sizes > _COLLINEAR
+        self.objective, self.is_collinear = objective, not kept.all()
+        self._rows = rows @ (axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, np.newaxis])
+        # Rows are sampled by their leverage, so that a rare level is among them.
+        leverages = np.einsum("ij,ij->i", self._rows, self._rows) * weights
+        rate = max(_ROWS_PER_COLUMN, _SAMPLED_SHARE * len(rows) / max(kept.sum(), 1))
+        self._sample = np.flatnonzero(np.diff((rate * leverages).cumsum() // 1, prepend=0))
+        plain = objective.curvatures(y[np.newaxis], objective.linear(start))
+        self._usual = min(float(np.trace(plain[0]).mean()) / objective.n_outputs, 1)
+
+    def is_curved(self, fits: Fits, points: Floats | None, asked: Mask) -> Mask:
+        """Which `asked` fits are curved every way at their points. With no points, of full rank."""
+        passed = np.zeros(len(asked), bool)
+        width = self.objective.n_outputs * self._rows.shape[1]
+        samples: list[Rows] = [self._sample] if 2 * len(self._sample) < len(self._rows) else []
+        for rows in [*samples, slice(None)]:
+            left, whitened = np.flatnonzero(asked & ~passed), self._rows[rows]
+            size = 1 + 2**19 // (width**2 + self.objective.n_outputs**2 * len(whitened))
+            for chosen in np.split(left, range(size, len(left), size)) if len(left) else ():
+                is_all = isinstance(rows, slice)
+                weights = fits.weights[chosen if is_all else np.ix_(chosen, rows)][:, None, None]
+                if points is not None:
+                    linear = self.objective.linear(points[:, chosen], rows)
+                    curvatures = self.objective.curvatures(fits.y_of(chosen, rows), linear)
+                    weights = curvatures * weights / self._usual
+                passed[chosen] = _exceeds(hessians(whitened, weights), _FLAT)
+        return passed
+
+
+def _exceeds(matrices: Floats, least: float) -> Mask:
+    """Whether each matrix's eigenvalues all exceed a value."""
+    matrices = np.nan_to_num(matrices, copy=False) - least * np.eye(matrices.shape[1])
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return np.linalg.eigvalsh(matrices)[:, 0] > 0
+    return np.ones(len(matrices), bool)
+
+
+def drift(shared: Preconditioner, fits: Fits, optima: Floats, asked: Mask) -> Floats:
+    """How far each asked fit ends from its optimum if it starts elsewhere, or NaN.
+
+    This is the test beside fixed effects, whose Hessian is too large. A combination of
+    coefficients is determined if its drift, on the scale of the link, is under 1.
+    """
+    objective = shared.objective
+    nudge = _NUDGE * objective.unit * np.random.default_rng(0).uniform(0.5, 1, objective.size)
+    spreads = np.sqrt(np.square(objective.rows).mean(axis=0) * objective.n_dense)
+    nudge[: objective.n_dense] /= np.where(spreads > 0, spreads, 1)
+    start = optima + nudge[:, np.newaxis]
+    again, is_reached = minimise(shared, fits, start, _RETURNED / 100, np.flatnonzero(asked))
+    return np.where(is_reached, (again - optima) / (_RETURNED * objective.unit), np.nan)
