@@ -96,13 +96,16 @@ def test_the_solver_meets_the_exact_path_from_near_and_far(n, p, is_gram):
         np.testing.assert_allclose(dense(path, p), expected[:, chosen], atol=1e-5)
 
 
-@pytest.mark.parametrize("ratio", [0.002, 0.5])  # the first keeps more terms than the factor holds
-def test_the_solver_follows_a_falling_ridge_penalty(ratio):
+@pytest.mark.parametrize("ratio", [0.02, 0.5])  # the first keeps more terms than the factor holds
+@pytest.mark.parametrize("positive", [False, True])
+def test_the_solver_follows_a_falling_ridge_penalty(ratio, positive):
     X, y = regression(25, 200, shared=0)
-    alphas, expected, _ = enet_path(X, y, l1_ratio=ratio, alphas=np.geomspace(5, 0.1, 25), **TIGHT)
-    quadratic = Quadratic(X.T.copy(), y, False, np.linalg.norm(y), 0, False)
-    path = solve_path(quadratic, 25 * alphas * ratio, 25 * alphas * (1 - ratio))
-    np.testing.assert_allclose(dense(path, 200), expected, atol=1e-6)
+    settings = {"l1_ratio": ratio, "positive": positive, **TIGHT}
+    alphas, expected, _ = enet_path(X, y, alphas=np.geomspace(100, 0.2, 20), **settings)
+    quadratic = Quadratic(X.T.copy(), y, False, np.linalg.norm(y), 0, positive)
+    for chosen in (slice(None), slice(-1, None)):
+        path = solve_path(quadratic, *np.outer([ratio, 1 - ratio], 25 * alphas[chosen]))
+        np.testing.assert_allclose(dense(path, 200), expected[:, chosen], atol=1e-6)
 
 
 @pytest.mark.parametrize(("p", "route"), [(6, "cross-products"), (90, "active sets")])

@@ -6,7 +6,7 @@ bisection finds the first that does.
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,10 +18,10 @@ from sklearn.pipeline import make_pipeline
 
 from refold.data.dataset import Dataset
 from refold.data.errors import is_real_number
-from refold.data.types import Container, Floats, Ints, Mask
+from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.models.adapter.many_fits import Failure, Refitter, fresh_copy
 from refold.shortcuts.contract import Declined
-from refold.shortcuts.iterative import has_converged, is_near
+from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near
 from refold.shortcuts.lasso.features import SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.squares import SquaresProblem
@@ -31,7 +31,8 @@ QUICK_FIT = 10**5  # values; a real fit to so few takes a few milliseconds
 _HASTY_TOLS = 1e-2, 1e-4  # the first is as near as `is_near` asks, which easy problems then are
 _STRICTER = 10  # times nearer, for a solver that ran out of iterations
 # A gap of this share of the held-out error moves the squared error by 0.25%, if they are unrelated.
-_SHARE_OF_ERROR = 0.05
+_SHARE_OF_ERROR, _FEWEST_ERRORS = 0.05, 5
+_WIDEST_LOG_ODDS = 0.05  # a gap that changes a small probability, and its log loss, by 5%
 _FIRST_SWEEPS, _MOST_SWEEPS = 10, 200  # between two looks at the solver's progress
 _IN_PLAY = 0.7  # of the penalty; a term that is pulled less will not move before the next look
 
@@ -43,7 +44,9 @@ class Witness:
     grid: PenaltyGrid
     features: SplitFeatures
     fits: Fits
-    parts: list[slice]  # of the asked rows: some that it tests, and some that it trains on
+    # Fits are compared on the last of the asked rows: some that it tests, then some it trains on.
+    target: Array
+    n_tested: int
     problem: SquaresProblem | None  # to replay a regressor's solver on, if that takes its steps
 
     @property
@@ -51,47 +54,48 @@ class Witness:
         return len(self.features.places) * self.features.asked.shape[1] <= QUICK_FIT
 
     def gets_there_at_both_ends(self) -> bool:
-        """Whether a classifier does, with the strongest and the weakest penalty that are solved."""
+        """Whether the solver does with the strongest and the weakest penalty that leave slopes."""
         is_telling = self.fits.coefficients[..., 1:].any(axis=(1, 2)) & ~self.fits.in_doubt
         is_telling = is_telling if is_telling.any() else ~self.fits.in_doubt
         paths = [members[is_telling[members]].tolist() for members, *_ in self.grid.paths]
-        return all(
-            self._gets_there(end, np.inf) for path in paths for end in {*path[:1], *path[-1:]}
-        )
+        return all(self._gets_there(end) for path in paths for end in {*path[:1], *path[-1:]})
 
-    def stopping_short(self, errors: Callable[[int], float]) -> Mask:
-        """The candidates to refit. `errors(candidate)` is its root mean squared held-out error."""
+    def unvouched(self) -> Mask:
+        """The candidates whose penalty is weaker than the last one of their path to get there."""
         is_short = np.zeros(len(self.grid.models), dtype=bool)
         for members, *_ in self.grid.paths:
-            solved = np.flatnonzero(~self.fits.in_doubt[members]).tolist()
-
-            def falls_short(place: int, members: Ints = members) -> bool:
-                return not self._gets_there(members[place], errors(members[place]))
-
+            solved = members[~self.fits.in_doubt[members]].tolist()
             count = len(solved)
-            if solved and falls_short(solved[-1]):
-                count = bisect_left(solved, True, hi=count - 1, key=falls_short)
-            # Nothing vouches for the penalties that are weaker than the last one to pass.
-            is_short[members[solved[count - 1] + 1 if count else 0 :]] = True
+            if solved and not self._gets_there(solved[-1]):
+                count = bisect_left(
+                    solved, True, hi=count - 1, key=lambda c: not self._gets_there(c)
+                )
+            is_short[members[members.tolist().index(solved[count - 1]) + 1 if count else 0 :]] = (
+                True
+            )
         return is_short
+
+    @property
+    def _compared(self) -> Floats:
+        return self.features.asked[-len(self.target) :]
 
     @cached_property
     def _for_real_fit(self) -> tuple[list[Any], Dataset, Container]:
         return self.features.for_real_fit()
 
-    def _gets_there(self, candidate: int, error: float) -> bool:
+    def _gets_there(self, candidate: int) -> bool:
         model = self.grid.models[candidate]
-        if self.problem and not self.is_quick and self._replay_gets_there(candidate, error):
+        if self.problem and not self.is_quick and self._replay_gets_there(candidate):
             return True
         is_long = self.grid.is_stochastic and not self.is_quick
         for tol in _HASTY_TOLS if is_long and is_real_number(model.tol) else ():
             # The same steps are taken until it stops, so if this gets there, the model does too.
             hasty = fresh_copy(model).set_params(tol=tol)
-            if 0 <= 10 * model.tol <= tol and self._fit_gets_there(hasty, candidate, error):
+            if 0 <= 10 * model.tol <= tol and self._fit_gets_there(hasty, candidate):
                 return True
-        return self._fit_gets_there(model, candidate, error)
+        return self._fit_gets_there(model, candidate)
 
-    def _fit_gets_there(self, model: Any, candidate: int, error: float) -> bool:
+    def _fit_gets_there(self, model: Any, candidate: int) -> bool:
         leading, data, asked = self._for_real_fit
         refitter = Refitter(make_pipeline(*leading, model) if leading else model, seed=0)
         with warnings.catch_warnings():
@@ -100,23 +104,31 @@ class Witness:
         if isinstance(fitted, Failure):
             raise Declined("a split cannot be fitted") from fitted.error
         read = fitted.decision_function if self.grid.is_logistic else fitted.predict
-        real = read(asked).reshape(len(self.features.asked), -1)
-        return self._is_near(real, candidate, error, has_converged(fitted))
+        real = read(asked).reshape(len(self.features.asked), -1)[-len(self.target) :]
+        return self._is_near(real, candidate, has_converged(fitted))
 
-    def _is_near(self, real: Floats, candidate: int, error: float, is_converged: bool) -> bool:
-        """Whether linear predictors of the asked rows, as (rows, outputs), are the optimum's."""
-        optimal = self.fits.only(candidate).linear(self.features.asked)[0].T
+    def _is_near(self, real: Floats, candidate: int, is_converged: bool) -> bool:
+        """Whether linear predictors of the compared rows, as (rows, outputs), are the optimum's."""
+        optimal = self.fits.only(candidate).linear(self._compared)[0].T
         if real.shape[1] > 1:  # only the differences between classes matter
             real, optimal = (each - each.mean(axis=1, keepdims=True) for each in (real, optimal))
         gaps = (real - optimal) * (1 if is_converged else _STRICTER)
-        least_spread = 1.0 if self.grid.is_logistic else max(error, float(optimal.std()))
+        parts, least_spread, widest = (
+            [slice(self.n_tested), slice(self.n_tested, None)],
+            1.0,
+            _WIDEST_LOG_ODDS,
+        )
+        if not self.grid.is_logistic:
+            least_spread = float(self.target.std())
+            error = max(_root_mean_square((optimal[:, 0] - self.target)[part]) for part in parts)
+            widest = _SHARE_OF_ERROR * error if self.n_tested >= _FEWEST_ERRORS else np.inf
         return all(
             is_near(optimal[part] + gaps[part], optimal[part], least_spread)
-            and np.sqrt(np.mean(gaps[part] ** 2)) <= _SHARE_OF_ERROR * error
-            for part in self.parts
+            and _root_mean_square(gaps[part]) <= widest
+            for part in parts
         )
 
-    def _replay_gets_there(self, candidate: int, error: float) -> bool:
+    def _replay_gets_there(self, candidate: int) -> bool:
         """Run scikit-learn's coordinate descent from 0, on the terms that are already made.
 
         That takes the steps of a real fit, but can end as soon as it is near. If it never is, the
@@ -132,10 +144,10 @@ class Witness:
             coefficients[moving], n_taken = _sweep(problem, model, moving, coefficients, n_sweeps)
             n_done, has_stopped = n_done + n_sweeps, n_taken < n_sweeps
             active = np.flatnonzero(coefficients)
-            asked = problem.training.terms.at(self.features.asked, np.append(0, 1 + active))
+            asked = problem.training.terms.at(self._compared, np.append(0, 1 + active))
             real = problem.offset + coefficients[active] @ asked[1:]
             has_time = has_stopped or _STRICTER * n_done <= model.max_iter
-            if self._is_near(real[:, np.newaxis], candidate, error, has_time):
+            if self._is_near(real[:, np.newaxis], candidate, has_time):
                 return True
             if has_stopped:
                 return False
@@ -145,6 +157,32 @@ class Witness:
                 moving = np.union1d(active, np.flatnonzero(is_pulled))
             n_sweeps = min(n_done, _MOST_SWEEPS)
         return False
+
+
+def find_short(witnesses: Sequence[Witness], has_heavy_rows: bool) -> tuple[Mask, tuple[str, ...]]:
+    """The candidates that only refits can score, and notes on them. It declines if that is all."""
+    witness = min(witnesses, key=lambda each: each.fits.in_doubt.sum())
+    if witness.fits.in_doubt.all():
+        raise Declined("the optimum is not unique, or the solver need not reach it")
+    if witness.grid.is_stochastic and has_heavy_rows:
+        # saga's step takes no notice of weights, so it may fail at any penalty, in any split.
+        are_there = all(each.gets_there_at_both_ends() for each in witnesses)
+        is_short = np.full(len(witness.grid.models), not are_there)
+    else:
+        is_short = witness.unvouched()
+    if (is_short | witness.fits.in_doubt).all():
+        raise Declined(STOPS_SHORT)
+    count = np.count_nonzero(is_short & ~witness.fits.in_doubt)
+    note = (
+        f"Refitted the {count:,} of {len(is_short):,} candidates with the weakest penalties, where "
+        f"{STOPS_SHORT}. A smaller tol, a larger max_iter or scaled features may let it finish, "
+        "and then they need no refits."
+    )
+    return is_short, (note,) if count else ()
+
+
+def _root_mean_square(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
 def _sweep(

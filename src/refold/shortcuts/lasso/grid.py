@@ -1,7 +1,7 @@
 """Candidates that differ only in their penalty, sorted into paths."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from refold.data.errors import is_real_number
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.models.adapter.copies import settings_key
 from refold.shortcuts.contract import Declined, Elsewhere, steps_of
 from refold.shortcuts.iterative import logistic_penalty
@@ -55,6 +55,11 @@ class PenaltyGrid:
             members = order[(ratios[order] == ratio) & (strengths[order] > 0)]
             paths.append(Penalties(members, *np.outer([ratio, 1 - ratio], strengths[members])))
         return cls(leading, models, paths)
+
+    def without(self, is_dropped: Mask) -> "PenaltyGrid":
+        """The grid with some candidates, the last of their paths, taken off them."""
+        kept = [(path, path.members[~is_dropped[path.members]]) for path in self.paths]
+        return replace(self, paths=[path.up_to(left[-1]) for path, left in kept if len(left)])
 
     @property
     def model(self) -> Any:

@@ -1,16 +1,16 @@
 """The paths of every split: from its rows, or from cross-products that are taken from the total."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from refold.data.labels import encode
-from refold.data.types import Array, Floats, Ints
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.lasso.convergence import QUICK_FIT, Witness
+from refold.shortcuts.lasso.convergence import QUICK_FIT, Witness, find_short
 from refold.shortcuts.lasso.features import Features, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
@@ -24,12 +24,11 @@ _ROWS_COMPARED = 128  # of a witness's test rows, and again of its training rows
 _CHUNKS = 32  # enough for an even load on the threads
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
     """What a route keeps of its work on the first target."""
 
-    witnesses: dict[int, Witness] = field(default_factory=dict)  # by split
-    of_reference: Callable[[int], Floats] | None = None  # a candidate's predictions
+    of_reference: Callable[[int], Floats]  # a candidate's predictions
     whole: SquaresProblem | None = None  # on all the rows, if that took no more work
 
 
@@ -42,10 +41,14 @@ class RowsRoute:
         self.classes = encode("y", job.data.y).levels if grid.is_logistic else None
         weights = job.data.design.weights
         self._weights = np.ones(job.splits.n_rows) if weights is None else weights
+        # Which candidates stop short is found on the first target, and holds for its shuffles.
+        self.is_short: Mask | None = None
+        self.notes: tuple[str, ...] = ()
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
-        splits, reference, findings = self.job.splits, self.job.reference, Findings()
+        splits, reference = self.job.splits, self.job.reference
+        witnesses: dict[int, Witness] = {}
         # Steps that are really fitted may read the target, so each target needs its own features.
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
@@ -53,25 +56,36 @@ class RowsRoute:
             asked, train = self.asked(split), splits.train(split)
             found: list[Floats] = []
             for batch in batches:
-                is_witness = split < _WITNESSES and not found
+                is_witness = self.is_short is None and not found
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
                     all_fits, problem = self._fits(features, train, batch)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
                 if is_witness:
-                    findings.witnesses[split] = self._witness(split, features, all_fits[0], problem)
+                    witnesses[split] = self._witness(
+                        split, batch[0], features, all_fits[0], problem
+                    )
             linear = np.array(found)
             return linear[:, :, 0] if self.classes is None else probabilities(linear)
 
         size, tables = 8 * math.prod(getattr(self.job.data.X, "shape", ())), []
         limits = {"item_bytes": size, "max_chunk": len(splits) // _CHUNKS}
-        for split, found in enumerate(self.job.on_threads(of_split, len(splits), **limits)):
+
+        def in_order() -> Iterator[Floats]:
+            """The witnesses go first, so that no more work is spent on what must be refitted."""
+            first = min(_WITNESSES, len(splits)) if self.is_short is None else 0
+            if first:
+                yield from self.job.on_threads(of_split, first, **limits)
+                self._screen(witnesses)
+            if rest := len(splits) - first:
+                yield from self.job.on_threads(lambda at: of_split(first + at), rest, **limits)
+
+        for split, found in enumerate(in_order()):
             out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
             if reference and split in reference:
                 tables.append(found[0, :, splits.sizes[split] :].copy())
-        findings.of_reference = lambda candidate: np.array([table[candidate] for table in tables])
-        return findings
+        return Findings(lambda candidate: np.array([table[candidate] for table in tables]))
 
     def asked(self, split: int) -> Ints:
         """The split's test rows, and then any reference rows."""
@@ -81,11 +95,6 @@ class RowsRoute:
     def as_given(self, target: Array) -> Array:
         """Class codes as the labels that the model's settings may name."""
         return target if self.classes is None else self.classes[target]
-
-    @property
-    def has_heavy_rows(self) -> bool:
-        """Whether some row may weigh more than 1 in a classifier's fit."""
-        return self.grid.model.class_weight is not None or bool(self._weights.max() > 1)
 
     def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> Fits:
         """The fits to all the rows of plain features, which are in doubt unless they are unique."""
@@ -154,19 +163,31 @@ class RowsRoute:
             raise Declined("class_weight does not suit the classes") from error
         return weights * factors[places]
 
+    def _screen(self, witnesses: dict[int, Witness]) -> None:
+        """Take the candidates that would stop short off their paths."""
+        are_heavy = getattr(self.grid.model, "class_weight", None) or self._weights.max() > 1
+        in_order = [witnesses[split] for split in sorted(witnesses)]
+        self.is_short, self.notes = find_short(in_order, bool(are_heavy))
+        self.grid = self.grid.without(self.is_short)
+
     def _compared(self, split: int) -> list[Ints]:
         """Evenly spaced test rows and training rows, on which a real fit is compared."""
         both = self.job.splits.test(split), self.job.splits.train(split)
         return [rows[:: 1 + len(rows) // _ROWS_COMPARED] for rows in both]
 
     def _witness(
-        self, split: int, features: SplitFeatures, fits: Fits, problem: SquaresProblem | None
+        self,
+        split: int,
+        y: Array,
+        features: SplitFeatures,
+        fits: Fits,
+        problem: SquaresProblem | None,
     ) -> Witness:
         """The last of the rows that `features` asks for must be the split's compared ones."""
-        n_tested, n_trained = map(len, self._compared(split))
-        parts = [slice(-n_trained - n_tested, -n_trained), slice(-n_trained, None)]
+        tested, trained = self._compared(split)
         can_replay = not (self.features.is_plain and self.job.is_single_precision)
-        return Witness(self.grid, features, fits, parts, problem if can_replay else None)
+        target, problem = y[np.concatenate([tested, trained])], problem if can_replay else None
+        return Witness(self.grid, features, fits, target, len(tested), problem)
 
 
 class SumsRoute(RowsRoute):
@@ -177,7 +198,8 @@ class SumsRoute(RowsRoute):
         self.name, self._working = "cross-products", plain_columns(features.columns, job)
 
     def fill(self, targets: Array, out: Floats) -> Findings:
-        job, working, scaling, findings = self.job, self._working, self.features.scaling, Findings()
+        job, working, scaling = self.job, self._working, self.features.scaling
+        witnesses: dict[int, Witness] = {}
         weights, width, values = job.data.design.weights, working.width, working.values
         # A pipeline's scaler is fitted without weights.
         weightings = [weights, None] if weights is not None and scaling.scales else [weights]
@@ -204,17 +226,17 @@ class SumsRoute(RowsRoute):
                 job.splits.train(split), targets
             )
             fits = [each.fit(self.grid, lambda: values[self.asked(split)]) for each in problems]
-            if split < _WITNESSES:
+            if split < _WITNESSES and self.is_short is None:
                 rows = np.concatenate(self._compared(split))
                 features = self.features.of(job.splits.train(split), targets[0], rows)
-                findings.witnesses[split] = self._witness(split, features, fits[0], problems[0])
+                witnesses[split] = self._witness(split, targets[0], features, fits[0], problems[0])
             return np.array([each.about(working.shift)[:, 0] for each in fits])
 
         def of_reference(candidate: int) -> Floats:
             assert job.reference is not None
             return working.predict(kept.of(job.reference.splits, candidate), job.reference.rows)
 
-        kept, findings.of_reference = sums.predict(solve, out), of_reference
-        if whole := problems_of(sums.total, total_squares):
-            findings.whole = whole[0]
-        return findings
+        kept, whole = sums.predict(solve, out), problems_of(sums.total, total_squares)
+        if self.is_short is None:
+            self._screen(witnesses)
+        return Findings(of_reference, whole[0] if whole else None)

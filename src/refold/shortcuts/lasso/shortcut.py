@@ -13,15 +13,16 @@ from refold.engine.blas import one_blas_thread
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.predictor import Predictor
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
-from refold.shortcuts.iterative import STOPS_SHORT
 from refold.shortcuts.lasso.convergence import QUICK_FIT
 from refold.shortcuts.lasso.features import Features
 from refold.shortcuts.lasso.grid import PenaltyGrid
-from refold.shortcuts.lasso.routes import Findings, RowsRoute, SumsRoute
+from refold.shortcuts.lasso.routes import RowsRoute, SumsRoute
 from refold.shortcuts.lasso.squares import is_tall
 from refold.shortcuts.lasso.training import Fits
 
 _FEWEST_FITS = 3  # since the check of the model's solver takes one
+# Solving exactly can take columns³ steps, and a refit a few passes of rows × columns.
+_MANY_COLUMNS, _ROWS_PER_COLUMN = 250, 20
 
 
 class LassoShortcut(Shortcut):
@@ -32,12 +33,14 @@ class LassoShortcut(Shortcut):
         if len(job.splits) * len(job.candidates) < _FEWEST_FITS:
             raise Declined("there are too few fits to share any work")
         features = Features(job, grid)
+        if features.is_plain and len(job.candidates) == 1:
+            n_rows, n_columns = features.columns.numeric.shape
+            if _MANY_COLUMNS < n_columns < n_rows < _ROWS_PER_COLUMN * n_columns:
+                raise Declined("it is faster for one penalty on so many columns")
         by_sums = features.is_plain and grid.has_free_intercept and not grid.is_logistic
         by_sums = by_sums and is_tall(job.splits.n_rows, len(features.columns.names), grid)
         self._route = (SumsRoute if by_sums else RowsRoute)(job, grid, features)
         self.name = f"lasso shortcut ({self._route.name})"
-        # Which candidates stop short is found on the first target, and holds for its shuffles.
-        self._is_short: Mask | None = None
 
     def predict(self, targets: Array) -> Floats:
         job, classes = self.job, self._route.classes
@@ -46,11 +49,11 @@ class LassoShortcut(Shortcut):
         out = np.empty(shape if classes is None else (*shape, len(classes)))
         with np.errstate(all="ignore"), one_blas_thread():
             findings = self._route.fill(targets, out)
-            if self._is_short is None:
-                self._is_short = self._stopping_short(findings, targets[0], out[0])
+        assert self._route.is_short is not None
+        self.notes = self._route.notes
         firsts = out[:, :, job.splits.bounds[:-1]].reshape(*shape[:2], len(job.splits), -1)
-        doubts = ~np.isfinite(firsts).all(axis=-1) | self._is_short[:, np.newaxis]
-        self._last = replace(findings, witnesses={}), self._refit(doubts, targets, out)
+        doubts = ~np.isfinite(firsts).all(axis=-1) | self._route.is_short[:, np.newaxis]
+        self._last = findings, self._refit(doubts, targets, out)
         return out
 
     def predict_reference(self, candidate: int) -> Floats:
@@ -63,10 +66,10 @@ class LassoShortcut(Shortcut):
 
     def fitted(self, candidate: int) -> Any:
         job, grid, features = self.job, self._grid, self._route.features
-        if not features.is_plain or job.is_single_precision or self._is_short is None:
+        if not features.is_plain or job.is_single_precision or self._route.is_short is None:
             return super().fitted(candidate)
         values, paths = features.columns.numeric, [p for p in grid.paths if candidate in p.members]
-        if values.size <= QUICK_FIT or self._is_short[candidate] or not paths:
+        if values.size <= QUICK_FIT or self._route.is_short[candidate] or not paths:
             raise Declined("a real fit is quick, or is not the optimum")
         grid = replace(grid, paths=[paths[0].up_to(candidate)])
         with np.errstate(all="ignore"), one_blas_thread():
@@ -74,35 +77,6 @@ class LassoShortcut(Shortcut):
         if fits.in_doubt[0]:
             raise Declined("the coefficients may not be unique")
         return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
-
-    def _stopping_short(self, findings: Findings, target: Array, held_out: Floats) -> Mask:
-        """The candidates that only refits can score. It declines if that is all of them."""
-
-        def error(candidate: int) -> float:
-            if self._grid.is_logistic:
-                return np.inf
-            errors = held_out[candidate] - target[self.job.splits.test_rows]
-            return float(np.sqrt(np.mean(errors[np.isfinite(errors)] ** 2)))
-
-        witnesses = [findings.witnesses[split] for split in sorted(findings.witnesses)]
-        witness = min(witnesses, key=lambda each: each.fits.in_doubt.sum())
-        if witness.fits.in_doubt.all():
-            raise Declined("the optimum is not unique, or the solver need not reach it")
-        if self._grid.is_stochastic and self._route.has_heavy_rows:
-            # saga's step takes no notice of weights, so it may fail at any penalty, in any split.
-            if not all(each.gets_there_at_both_ends() for each in witnesses):
-                raise Declined(STOPS_SHORT)
-            return np.zeros(len(self._grid.models), dtype=bool)
-        is_short = witness.stopping_short(error)
-        if is_short.all():
-            raise Declined(STOPS_SHORT)
-        if count := np.count_nonzero(is_short & ~witness.fits.in_doubt):
-            self.notes = (
-                f"Refitted the {count:,} of {len(is_short):,} candidates with the weakest "
-                f"penalties, where {STOPS_SHORT}. A smaller tol, a larger max_iter or scaled "
-                "features may let it finish, and then the search is much faster.",
-            )
-        return is_short
 
     def _refit(self, doubts: Mask, targets: Array, out: Floats) -> dict[tuple[int, int], Floats]:
         """Refit the marked (target, candidate, split). Returns any reference rows' predictions."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
+from refold.shortcuts.lasso.dual import dual_path
 
 _ACCURACY = 1e-9  # of a gradient, as a share of the most that it could be
 # A term depends on others if they leave no more than this share of its sum of squares. The factor
@@ -34,7 +35,7 @@ class Quadratic(NamedTuple):
     target: Floats
     is_gram: bool
     size: float  # the length of the target, which sets the scale of rounding
-    n_free: int  # the leading terms, which have no penalty
+    n_free: int  # the leading terms, with no penalty; as rows, orthogonal to all else
     positive: bool  # whether penalised coefficients may not be negative
 
 
@@ -67,7 +68,8 @@ class _State(NamedTuple):
 def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | None = None) -> Path:
     """Minimise at each pair of penalties, neither of which may rise along the path."""
     n_terms, n_rows = quadratic.matrix.shape
-    room = min(n_terms, 4 * n_rows, _MOST_FACTORED)
+    room = min(n_terms, n_rows * 3 // 2 + 16, _MOST_FACTORED)
+    has_dual = not quadratic.is_gram and room < min(n_terms, _MOST_FACTORED) and bool(l2[-1] > 0)
     lengths, pulls = np.empty((2, n_terms))
     is_watched, is_factored, is_used = np.zeros((3, n_terms), dtype=bool)
     coefficients = np.zeros(n_terms) if start is None else start.copy()
@@ -77,7 +79,15 @@ def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | Non
     # Most rows are never written, and so take no memory.
     table, on_edge = np.zeros((n_terms, len(l1))), np.zeros((n_terms, len(l1)), dtype=bool)
     is_tied = np.zeros(len(l1), dtype=bool)
-    n_solved = _follow(quadratic, state, l1, l2, table, on_edge, is_tied, is_used)
+    n_solved = _follow(quadratic, state, l1, l2, has_dual, table, on_edge, is_tied, is_used)
+    if has_dual and n_solved < len(l1):
+        matrix, target, left = quadratic.matrix, quadratic.target, slice(n_solved, None)
+        for found in dual_path(
+            matrix, target, l1[left], l2[left], coefficients, quadratic.positive
+        ):
+            active = np.flatnonzero(found)
+            table[active, n_solved], on_edge[active, n_solved] = found[active], True
+            is_used[active], n_solved = True, n_solved + 1
     is_used[: max(quadratic.n_free, 1)] = True
     terms = np.flatnonzero(is_used)
     table = table[terms]
@@ -91,12 +101,16 @@ def _follow(
     state: _State,
     l1s: Floats,
     l2s: Floats,
+    has_dual: bool,
     table: Floats,
     on_edge: Mask,
     is_tied: Mask,
     is_used: Mask,
 ) -> int:
-    """Fill in the path, and return the number of penalties that were solved."""
+    """Fill in the path, and return the number of penalties that were solved.
+
+    If it `has_dual` to take over, it stops once the factor is full.
+    """
     matrix, coefficients, pulls = quadratic.matrix, state.coefficients, state.pulls
     lengths, is_watched, is_factored = state.lengths, state.is_watched, state.is_factored
     probe, bases, positive = state.probe, state.bases, quadratic.positive
@@ -128,12 +142,14 @@ def _follow(
             is_solved = False
             if n_changes > _MANY_CHANGES * (4 if quadratic.is_gram else 1) + n_factored // 8:
                 n_factored = _emptied(state, n_factored)
-                visits = _descend(quadratic, state, watched, l1, l2, visits)
+                visits = _descend(quadratic, state, watched, l1, l2, visits, has_dual)
                 is_solved = visits >= 0
             if not is_solved:
                 visits = 0.0
                 n_factored = _settle(quadratic, state, watched, l1, l2, n_factored, refinements)
-                if n_factored < 0 and _descend(quadratic, state, watched, l1, l2, np.nan) == -1:
+                if n_factored < 0 and (
+                    has_dual or _descend(quadratic, state, watched, l1, l2, np.nan, has_dual) == -1
+                ):
                     return step
                 n_factored = max(n_factored, 0)
             # A term's cosine with the residuals changes by no more than they have turned since it
@@ -244,7 +260,13 @@ def _settle(
 
 @summing_kernel
 def _descend(
-    quadratic: Quadratic, state: _State, watched: Ints, l1: float, l2: float, visits: float
+    quadratic: Quadratic,
+    state: _State,
+    watched: Ints,
+    l1: float,
+    l2: float,
+    visits: float,
+    has_dual: bool,
 ) -> float:
     """Coordinate descent on the watched terms. Returns the visits to terms so far, or -1.
 
@@ -273,9 +295,10 @@ def _descend(
         is_still = largest <= _ACCURACY * quadratic.size
         if is_still and visits_all:
             return visits
-        factoring = n_active**2 * (per_product + n_active / 3) / (3 * len(probe))
+        size = min(n_active, len(state.members))
+        factoring = size**2 * (per_product + size / 3) / (3 * len(probe))
         has_room = n_active < 0.8 * len(state.members) or len(state.members) == len(matrix)
-        if visits > factoring and visits_all and has_room:
+        if visits > factoring and visits_all and (has_room or has_dual):
             break
         visits_all = is_still or sweep % 8 == 7
     return -1.0

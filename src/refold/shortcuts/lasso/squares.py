@@ -11,7 +11,7 @@ from refold.shortcuts.lasso.solver import Quadratic, solve_path
 from refold.shortcuts.lasso.training import FLAT, Fits, Training
 
 # Cross-products cost more than a few fits do, once there are this many columns.
-_COLUMNS_FOR_ONE, _COLUMNS_PER_CANDIDATE, _MOST_COLUMNS = 400, 100, 2000
+_COLUMNS_FOR_ONE, _COLUMNS_PER_CANDIDATE, _MOST_COLUMNS = 900, 100, 2000
 
 
 @dataclass(frozen=True, eq=False)
