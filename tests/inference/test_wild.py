@@ -12,7 +12,7 @@ from sklearn.linear_model import HuberRegressor, LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from refold import Linear, bootstrap_model
+from refold import GLM, InputError, Linear, bootstrap_model
 from refold.models.coefficients import restricted
 from refold.procedures.estimation import wild
 
@@ -179,3 +179,15 @@ def test_pvalues_match_pyfixest(formula, n_firms, expected):
     found = bootstrap_model(formula, panel(n_firms), groups="firm", **WILD)
     error = 4 * np.sqrt(np.multiply(expected, np.subtract(1, expected)) / 9999)
     assert (np.abs(found.pvalue[-2:] - expected) <= (1e-9 if n_firms == 12 else error)).all()
+
+
+def test_a_note_names_the_coefficients_that_few_groups_carry():
+    data = panel(40)
+    found = bootstrap_model("y ~ treated + x | firm", data, groups="firm", n_resamples=99, **WILD)
+    assert [note[:35] for note in found.notes] == ["Only a few groups carry 'treated'. "]
+
+
+def test_counts_are_refused():
+    data = panel(12).assign(y=lambda it: 1.0 * (it.y > 0))
+    with pytest.raises(InputError, match=r'no poisson response has\. Use "pairs"\.'):
+        bootstrap_model(GLM("y ~ x", family="poisson"), data, **WILD)

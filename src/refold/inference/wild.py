@@ -27,6 +27,7 @@ class WildTest(ABC):
 
     error: float  # the cluster-robust standard error, with no allowance for a small sample
     null: float  # the value that the p-value is for, or NaN
+    effective_units: float  # how many units of equal leverage it rests on
 
     @abstractmethod
     def _pvalue_at(self, distance: float) -> float:

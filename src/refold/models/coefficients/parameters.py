@@ -173,10 +173,13 @@ def term_names(fitted: Any, X: Container) -> list[str]:
     return names if named else [f"x{number}" for number in range(count)]
 
 
-def design_matrix(fitted: Any, X: Container, weights: Floats | None = None) -> Floats | None:
+def design_matrix(
+    fitted: Any, X: Container, weights: Floats | None = None, matrix: Any = None
+) -> Floats | None:
     """The matrix that the parameters multiply, or None if it is unknown or too large.
 
-    Any fixed effects are taken out of it, by least squares with these weights.
+    Any fixed effects are taken out of it, by least squares with these weights. A GLM's `matrix`
+    may be given, if it is made already.
     """
     last = last_step(fitted)
     # After a sampler, the coefficients rest on other rows than those of X.
@@ -185,10 +188,10 @@ def design_matrix(fitted: Any, X: Container, weights: Floats | None = None) -> F
     count = parameters(last).shape[1]
     if penalty(last) and count - has_intercept(last) > min(_MOST_PENALISED, n_rows(X) // 2):
         return None
+    if family_of(last).has_formula:
+        return (matrix or model_matrix_of(fitted, X)).within(weights)
     for step in transformers(fitted):
         X = step.transform(X)
-    if family_of(last).has_formula:
-        return last.model_matrix(X).within(weights)
     if family_of(last).has_basis:
         return with_ones(last.basis_.expand(read_columns(X)))
     if is_sparse(X) and (count > _MOST_SPARSE or count * X.shape[0] > STORED_VALUES):

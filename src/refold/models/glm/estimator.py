@@ -313,7 +313,21 @@ class GLM(BaseEstimator):
         return found[int(self.fit_intercept) :]
 
     def _linear(self, X: Container) -> Floats:
-        rows = self.model_matrix(X)
+        return self.linear_predictor(self.model_matrix(X))
+
+    def linear_predictor(self, rows: ModelMatrix) -> Floats:
+        """Predict on the scale of the link, from a matrix that is made already.
+
+        Parameters
+        ----------
+        rows : object
+            What `model_matrix` returned.
+
+        Returns
+        -------
+        array
+            A value for each row, with its offset and fixed effects.
+        """
         linear = rows.matrix @ self.parameters_ + (0 if rows.offset is None else rows.offset)
         for labels, (known, of_level) in zip(rows.effects, self._effects, strict=True):
             linear += of_level[known.codes(labels.levels.tolist())][labels.codes]

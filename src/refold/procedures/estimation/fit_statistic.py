@@ -25,6 +25,7 @@ from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients.restricted import MOST_PRODUCTS, UnitScores
 from refold.models.coefficients.whitened import ScoreLaw
 from refold.models.columns import read_columns
+from refold.models.glm.absorb import FixedEffects
 from refold.procedures.estimation.completed import Completed
 from refold.procedures.estimation.expressions import ExpressionReadout, ResampledExpressions
 from refold.procedures.estimation.full_fit import FullFit, Refitting
@@ -127,7 +128,8 @@ class FitStatistic:
         """The share of the noise that is left in the residuals: 1 - p / n for least squares."""
         fit, n = self.fit, len(self.unit_of_row)
         if fit.readout:
-            return max(n - len(fit.readout.whitened.rows), 1) / n
+            absorbed = FixedEffects(fit.effects).rank if fit.effects else 0
+            return max(n - len(fit.readout.whitened.rows) - absorbed, 1) / n
         # Otherwise it is measured, by fitting targets whose noise is known.
         generator, left = Stream(fit.seed, "noise").generator(), []
         residuals = fit.data.y - fit.predictions

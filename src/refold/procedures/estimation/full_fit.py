@@ -95,13 +95,14 @@ class FullFit:
 
     def readout_of(self, model: Any, data: Dataset, is_coefficients: bool) -> Readout | None:
         """How the outputs depend on a fit's coefficients, if it has any to examine."""
-        design = design_matrix(model, shielded(model, data.X), data.design.weights)
+        matrix = self._matrix if model is self.model else None
+        design = design_matrix(model, shielded(model, data.X), data.design.weights, matrix)
         if design is None:
             return None
         whitened, scale = WhitenedDesign.of_fit(model, design, data.design.weights), 1.0
         if not (is_coefficients or is_classifier(model) or _can_separate(model)):
             linear, last = design @ parameters.parameters(model)[0], last_step(model)
-            predicted = np.ravel(model.predict(data.X))
+            predicted = self.predictions if model is self.model else np.ravel(model.predict(data.X))
             is_linear = family_of(last).has_formula and last.distribution.is_linear
             if is_linear or np.allclose(linear, predicted, atol=1e-6 * np.ptp(data.y)):
                 scale = max(np.std(data.y - predicted), 1e-6 * np.linalg.norm(linear)) or 1.0
@@ -185,15 +186,23 @@ class FullFit:
         return "; ".join(remarks)
 
     @cached_property
-    def predictions(self) -> Floats:
-        return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
+    def _matrix(self) -> Any:
+        """The `ModelMatrix` of a GLM, which is costly to make; or None for any other model."""
+        if not family_of(last_step(self.model)).has_formula:
+            return None
+        return parameters.model_matrix_of(self.model, shielded(self.model, self.data.X))
 
     @cached_property
+    def predictions(self) -> Floats:
+        if self._matrix and not is_classifier(self.model):
+            last = last_step(self.model)
+            return last.distribution.mean(last.linear_predictor(self._matrix))
+        return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
+
+    @property
     def effects(self) -> tuple[Labels, ...]:
         """The fixed effects that the model absorbs, which `readout.design` is free of."""
-        if not _absorbs(self.model):
-            return ()
-        return parameters.model_matrix_of(self.model, self.data.X).effects
+        return self._matrix.effects if self._matrix else ()
 
     @cached_property
     def is_least_squares(self) -> bool:
@@ -207,9 +216,8 @@ class FullFit:
             return True
         # Any other model is tried on noise, to which a step that reads the target would respond.
         whitened, X = self.readout.whitened, shielded(self.model, self.data.X)
-        noise = (
-            Stream(self.seed, "trial").generator().normal(0, self.data.y.std(), len(self.data.y))
-        )
+        y = self.data.y
+        noise = Stream(self.seed, "trial").generator().normal(0, y.std(), len(y))
         try:
             found = np.ravel(self.to_targets(noise).predict(X))
         except UNDEFINED:

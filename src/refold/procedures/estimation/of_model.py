@@ -21,6 +21,10 @@ from refold.results.bootstrap import BootstrapResult, Distributions, each_output
 from refold.schemes.bootstrap import Wild
 from refold.schemes.units import design_units
 
+# Effective units. Below this, the wild test can miss its level either way: see the cells with 2 or
+# 4 of 24 groups treated in docs/coverage.md.
+_FEW_UNITS = 7
+
 
 def bootstrap_fit(
     model: Any, data: Dataset, statistic: OfFit, resample: str, options: BootstrapOptions
@@ -73,14 +77,21 @@ def bootstrap_fit(
 
 
 def _wild_notes(of_fit: FitStatistic) -> Iterator[str]:
-    """Where the wild test could not be made, or has little power."""
+    """Where the wild test could not be made, or rests on too few units to keep its level."""
     outputs = dict(zip(of_fit.names, of_fit.outputs, strict=True))
     tested = {name: output for name, output in outputs.items() if not math.isnan(output.null)}
     if plain := [name for name, output in tested.items() if not output.imposes_null]:
         yield (
-            f"The draws do not impose the null value of {listed(plain, 5)}. That needs a sum of "
-            "least-squares coefficients, or a monotone function of one, and not very many of both "
-            "groups and terms."
+            f"The draws do not impose the null value of {listed(plain, 5)}. That needs a monotone "
+            "function of unpenalised least-squares coefficients, and not very many of both groups "
+            "and terms."
+        )
+    tests = {name: output.wild_test for name, output in outputs.items()}
+    if few := [name for name, test in tests.items() if test and test.effective_units < _FEW_UNITS]:
+        yield (
+            f"Only a few {of_fit.units.noun} carry {listed(few, 5)}. The wild test can then be far "
+            "too cautious or, if those vary more than the others, reject twice as often as it "
+            f"should. {keyword('resample', 'pairs')} allows for that."
         )
 
 

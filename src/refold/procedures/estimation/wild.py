@@ -41,12 +41,14 @@ def wild_tests(
     chunking: dict[str, Any] = {"item_bytes": 40 * scheme.units.count, "max_chunk": _CHUNK}
     chunks = run(task, count, compiled=True, n_jobs=n_jobs, **chunking) if to_draw else ()
     drawn = map(np.hstack, zip(*chunks, strict=True))
-    return [
-        NormalWildTest(scores.error, null, *_moments(scores))
-        if normal
-        else DrawnWildTest(scores.error, null, next(drawn), scheme.is_exhaustive)
-        for (scores, null), normal in zip(outputs, is_normal, strict=True)
-    ]
+    tests: list[WildTest] = []
+    for (scores, null), normal in zip(outputs, is_normal, strict=True):
+        shared = scores.error, null, effective_count(scores.parts[1])
+        if normal:
+            tests.append(NormalWildTest(*shared, *_moments(scores)))
+        else:
+            tests.append(DrawnWildTest(*shared, next(drawn), scheme.is_exhaustive))
+    return tests
 
 
 def _excess(found: RestrictedScores) -> Callable[[Array], Floats]:
