@@ -15,7 +15,9 @@ _EXPORTS = {
     "api.cross_validate": ["cross_validate"],
     "api.early_stopped": ["EarlyStopped"],
     "api.evaluate": ["evaluate"],
+    "api.importance": ["importance"],
     "api.jackknife": ["jackknife"],
+    "api.learning_curve": ["learning_curve"],
     "api.permutation_test": ["permutation_test"],
     "api.permutation_test_model": ["permutation_test_model"],
     "api.tune": ["tune"],
@@ -28,6 +30,7 @@ _EXPORTS = {
     "models.spline.estimator": ["SmoothingSpline"],
     "results.bagging": ["BaggingResult"],
     "results.bootstrap": ["BootstrapResult"],
+    "results.diagnosis": ["Importance", "LearningCurve"],
     "results.jackknife": ["JackknifeResult"],
     "results.leaderboard": ["Leaderboard"],
     "results.permutation": ["PermutationResult"],
@@ -51,7 +54,9 @@ if TYPE_CHECKING:
     from refold.api.cross_validate import cross_validate as cross_validate
     from refold.api.early_stopped import EarlyStopped as EarlyStopped
     from refold.api.evaluate import evaluate as evaluate
+    from refold.api.importance import importance as importance
     from refold.api.jackknife import jackknife as jackknife
+    from refold.api.learning_curve import learning_curve as learning_curve
     from refold.api.permutation_test import permutation_test as permutation_test
     from refold.api.permutation_test_model import (
         permutation_test_model as permutation_test_model,
@@ -66,6 +71,8 @@ if TYPE_CHECKING:
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bagging import BaggingResult as BaggingResult
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
+    from refold.results.diagnosis import Importance as Importance
+    from refold.results.diagnosis import LearningCurve as LearningCurve
     from refold.results.jackknife import JackknifeResult as JackknifeResult
     from refold.results.leaderboard import Leaderboard as Leaderboard
     from refold.results.permutation import PermutationResult as PermutationResult

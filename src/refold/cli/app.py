@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 
 from refold import __version__
 from refold.cli.commands import COMMANDS
+from refold.cli.diagnosis_commands import importance, learning_curve
 from refold.cli.options import DesignOptions, FileOptions, RunOptions
 
 _SHARED = {"design": DesignOptions, "running": RunOptions, "reading": FileOptions}
@@ -96,7 +97,7 @@ def _register(command: Callable[..., Any]) -> None:
         unpacked.append(keyword(name, annotation=annotation, default=field.metadata["option"]))
     run.__signature__ = inspect.Signature(unpacked)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in unpacked}
-    name, help = command.__name__, inspect.getdoc(command) or ""
+    name, help = command.__name__.replace("_", "-"), inspect.getdoc(command) or ""
     summary = help.partition("\n")[0]
     app.command(name, cls=_ListsNames, help=help, short_help=summary, no_args_is_help=True)(run)
 
@@ -106,7 +107,7 @@ def _options(groups: Iterable[Any]) -> list[tuple[str, Any, Any]]:
     return [(field.name, field.type, field) for group in groups for field in fields(group)]
 
 
-for _command in COMMANDS:
+for _command in (*COMMANDS, learning_curve, importance):
     _register(_command)
 
 

@@ -185,6 +185,7 @@ def cv(
     plot_kind: choices.CurveKind | None = options.PLOT_KIND,
     plot_splits: Path | None = option("Save a picture of each split's rows.", "FILE"),
     predictions: Path | None = option("Save each row's held-out prediction.", "FILE"),
+    by_horizon: bool = flag("--by-horizon", "With --time, give the score at each lead."),
 ) -> Any:
     """How good is my model? Its cross-validated score, with an interval.
 
@@ -196,6 +197,7 @@ def cv(
       refold cv example:default --target default --model lda --metric auc --permutations 99
     """
     from refold.cli import predicting
+    from refold.cli.by_horizon import ByHorizon
     from refold.cli.model_inputs import model_inputs
 
     files = {"predictions": predictions, "plot_splits": plot_splits}
@@ -205,12 +207,14 @@ def cv(
         invocation.refuse(
             "with --cv gcv or a folder, which keep none", plot_kind=plot_kind, **files
         )
+    if scoring.time is None:
+        invocation.refuse("without --time", by_horizon=by_horizon)
     if permutations is None:
         invocation.refuse("without --permutations", no_stop_early=no_stop_early)
     else:
         sizes = given(n_resamples=scoring.n_resamples, confidence_level=scoring.confidence_level)
         invocation.refuse("with --permutations", interval=interval, plot_kind=plot_kind)
-        invocation.refuse("with --permutations", **files, **sizes)
+        invocation.refuse("with --permutations", **files, **sizes, by_horizon=by_horizon)
         invocation.options["n_resamples"] = "--permutations"
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     model = inputs.candidate.tuned(inputs.keywords)
@@ -222,7 +226,7 @@ def cv(
         predicting.save_held_out(result, inputs.observed, invocation.sheet, predictions)
     if plot_splits:
         predicting.save_splits(model, inputs.keywords, result.seed, plot_splits)
-    return result
+    return ByHorizon.of(result) if by_horizon else result
 
 
 def tune(

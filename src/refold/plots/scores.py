@@ -32,7 +32,7 @@ def plot_folds(
         ax.axhspan(*limits, color=CHOSEN, alpha=0.15, linewidth=0, label=f"{level} interval")
     whole_ticks(ax.xaxis)
     ax.xaxis.set_visible(bool(np.isfinite(scores).any()))
-    return _labelled(ax, "split", metric, title)
+    return labelled(ax, "split", metric, title)
 
 
 def plot_scores(
@@ -46,7 +46,7 @@ def plot_scores(
 ) -> Axes:
     """Draw each model's score on a line of its own, with its interval."""
     arms = np.maximum([scores - lows, highs - scores], 0)  # a percentile interval may miss it
-    return _labelled(_error_bars(names, scores, arms, ax), what, "", title)
+    return labelled(_error_bars(names, scores, arms, ax), what, "", title)
 
 
 def plot_differences(
@@ -101,7 +101,7 @@ def plot_tuning(
         ax.axvspan(*edges, **band)
         ax.plot(scores[chosen], rows.index(chosen), "o", label="chosen", **mark)
         part = f" (the best {len(rows)} of {len(scores):,})" if len(rows) < len(scores) else ""
-        return _labelled(ax, metric + part, "", title)
+        return labelled(ax, metric + part, "", title)
 
     ax, x = axes(ax), np.array(parameters[across], dtype=float)
     for line in dict.fromkeys(lines):
@@ -113,15 +113,15 @@ def plot_tuning(
     if len(left := x[list(dropped)]):  # they have no score, and so sit along the top
         top: Any = {"transform": ax.get_xaxis_transform(), "color": MUTED, "label": "dropped"}
         ax.plot(left, np.full(len(left), 0.98), "x", **top)
-    _scale_x(ax, x)
-    return _labelled(ax, across, metric, title)
+    scale_x(ax, x)
+    return labelled(ax, across, metric, title)
 
 
 def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _scale_x(ax: Axes, x: Floats) -> None:
+def scale_x(ax: Axes, x: Floats) -> None:
     """Use a log scale for values that span orders of magnitude, and whole ticks for counts."""
     positive = np.unique(x[(x > 0) & np.isfinite(x)])
     if len(positive) > 2 and positive[-1] > max(5 * np.median(positive), 50 * positive[0]):
@@ -147,7 +147,7 @@ def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: Axes | No
     return ax
 
 
-def _labelled(ax: Axes, xlabel: str, ylabel: str, title: str) -> Axes:
+def labelled(ax: Axes, xlabel: str, ylabel: str, title: str) -> Axes:
     ax.set_xlabel(label(xlabel, 55))
     ax.set_ylabel(label(ylabel, 40))
     ax.set_title(label(title, 75 if ylabel else 58, 3), loc="left", fontsize=10)

@@ -1,12 +1,15 @@
 """The results of `cross_validate` and `compare`: scores on held-out rows."""
 
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from refold.data.choices import CurveKind
+from refold.data.errors import InputError
+from refold.data.messages import keyword
 from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
 from refold.plots.scores import plot_differences, plot_folds
@@ -15,6 +18,7 @@ from refold.results.display import Report, number, percent, span
 from refold.results.result import Result
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.axes import Axes
 
 
@@ -31,32 +35,35 @@ class Assessment(Result):
     _title: str
     _new_data: str
 
-    def _estimate_columns(self) -> dict[str, np.ndarray]:
-        """The estimates, and their uncertainty if they have one, as columns."""
-        columns = {"estimate": self.estimate}
-        if self.confidence_interval is not None:
-            columns |= {"standard_error": self.standard_error, **self.confidence_interval._asdict()}
-        return {name: np.ravel(values) for name, values in columns.items()}
-
     def _expectation(self) -> str:
         """The end of the printed sentence, which states the score by the first metric."""
-        value, *uncertainty = (cells[0] for cells in self._printed_columns().values())
+        value, *uncertainty = (cells[0] for cells in printed_columns(self).values())
         text = f"expect {self.names[0]} of about {value} on {self._new_data}"
         if uncertainty:
             text += f", and with {percent(self.confidence_level)} confidence {uncertainty[-1]}"
         return text
 
-    def _printed_columns(self) -> dict[str, Sequence[Any]]:
-        columns = self._estimate_columns()
-        if self.confidence_interval is None:
-            return {"estimate": list(map(number, columns["estimate"]))}
-        errors = columns["standard_error"]
-        intervals = map(span, columns["low"], columns["high"], errors)
-        return {
-            "estimate": list(map(number, columns["estimate"], errors)),
-            "std. error": list(map(number, errors, errors)),
-            f"{percent(self.confidence_level)} interval": list(intervals),
-        }
+
+def estimate_columns(result: Any) -> dict[str, np.ndarray]:
+    """The estimates, and their uncertainty if they have one, as columns."""
+    columns = {"estimate": result.estimate}
+    if result.confidence_interval is not None:
+        columns |= {"standard_error": result.standard_error, **result.confidence_interval._asdict()}
+    return {name: np.ravel(values) for name, values in columns.items()}
+
+
+def printed_columns(result: Any) -> dict[str, Sequence[Any]]:
+    """The same columns as they are printed, under their headings."""
+    columns = estimate_columns(result)
+    if result.confidence_interval is None:
+        return {"estimate": list(map(number, columns["estimate"]))}
+    errors = columns["standard_error"]
+    intervals = map(span, columns["low"], columns["high"], errors)
+    return {
+        "estimate": list(map(number, columns["estimate"], errors)),
+        "std. error": list(map(number, errors, errors)),
+        f"{percent(result.confidence_level)} interval": list(intervals),
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -125,10 +132,55 @@ class CrossValidation(Assessment):
     probabilities: Floats | MaybeNone
     _fitted_to: str
     _held_out: HeldOutScores | None  # a classifier's
+    _by_lead: Callable[[], dict[str, Any]] | None  # if the splits go forward in time
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The scores by lead may call a user's lambda, which plain pickle cannot store."""
+        import cloudpickle
+
+        return vars(self) | {"_by_lead": cloudpickle.dumps(self._by_lead)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _by_lead=pickle.loads(state["_by_lead"]))
+
+    def by_horizon(self) -> "pandas.DataFrame":
+        """Give a backtest's score at each lead: one step ahead, two steps ahead, and so on.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each lead and metric, with the columns horizon, metric, estimate,
+            standard_error, low, high and n, the number of predictions. The lead runs from the end
+            of training, and so includes any gap. It counts distinct times or, if the horizon of
+            `Rolling` is a duration, the units of that: days for "28D".
+
+        Raises
+        ------
+        InputError
+            If the splits are not refold's own in time, or a metric is a scorer of fitted models.
+
+        Examples
+        --------
+        >>> import refold
+        >>> cars = refold.load_example("auto")[["mpg", "weight", "year"]]
+        >>> rolling = refold.Rolling(6, horizon=3, step=1)
+        >>> result = refold.cross_validate(refold.Linear(), cars, "mpg", cv=rolling, time="year")
+        >>> result.by_horizon()["horizon"].tolist()
+        [1, 2, 3]
+        """
+        import pandas
+
+        if self._by_lead is None:
+            raise InputError(
+                f"Only a backtest has leads. Give {keyword('time')}, with a number of folds or "
+                "with cv=Rolling(horizon=...)."
+            )
+        return pandas.DataFrame(self._by_lead())
+
     _not_in_dict = ("models", "fit_seconds")
 
     def _columns(self) -> Mapping[str, Any]:
-        columns = {"metric": self.names, **self._estimate_columns()}
+        columns = {"metric": self.names, **estimate_columns(self)}
         return columns if self.train_scores is None else columns | {"train_score": self._training()}
 
     def _training(self) -> Floats:
@@ -137,7 +189,7 @@ class CrossValidation(Assessment):
 
     def _report(self) -> Report:
         sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
-        table = {"metric": self.names, **self._printed_columns()}
+        table = {"metric": self.names, **printed_columns(self)}
         if self.train_scores is not None:
             table["on training rows"] = [number(each, each / 10) for each in self._training()]
         return Report(self._title, table, sentence)
@@ -164,7 +216,7 @@ class CrossValidation(Assessment):
             assert self._held_out is not None
             lines = {"the model": self._held_out.for_curve(kind)}
             return plot_curves(kind, lines, self.confidence_level, self._title, ax)
-        first = {name: column[0] for name, column in self._estimate_columns().items()}
+        first = {name: column[0] for name, column in estimate_columns(self).items()}
         scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
         limits = (first["low"], first["high"]) if "low" in first else None
         level = percent(self.confidence_level)
@@ -246,7 +298,7 @@ class Comparison(Assessment):
         return {
             "model": np.repeat(self.models, width),
             "metric": np.tile(self.names, len(self.models)),
-            **self._estimate_columns(),
+            **estimate_columns(self),
             "difference": by_model(self.difference),
             "difference_low": by_model(self.difference_interval.low),
             "difference_high": by_model(self.difference_interval.high),
@@ -255,7 +307,7 @@ class Comparison(Assessment):
         }
 
     def _report(self) -> Report:
-        columns, printed = self._columns(), self._printed_columns()
+        columns, printed = self._columns(), printed_columns(self)
         del printed["std. error"]
         table = {"model": columns["model"]}
         if len(self.names) > 1:

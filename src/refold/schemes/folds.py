@@ -159,7 +159,7 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     period = _turn_period(design.n_rows, n_bags)
     within_limit("n_resamples", n_bags, CANDIDATES, "Use fewer bootstrap samples.")
     _check_stored(design.n_rows, n_bags // period)
-    classes = _to_balance(design)[0]
+    classes = classes_of_units(design)
     # If each unit were a stratum, nothing could ever be left out.
     strata = None if classes.n_levels == design.n_units else classes
     units = design_units(Design(design.n_units, strata=strata))
@@ -221,6 +221,11 @@ def _dealing_order(design: Design, run: int, generator: np.random.Generator) -> 
         order = order[np.lexsort((amount[order], classes.codes[order]))]
         order = order[np.argsort(np.arange(len(order)) // run + generator.random(len(order)))]
     return order[Labels(classes.codes[order], classes.levels).order]
+
+
+def classes_of_units(design: Design) -> Labels:
+    """The stratum that each unit counts for, when strata are shared out."""
+    return _to_balance(design)[0]
 
 
 def _to_balance(design: Design) -> tuple[Labels, Array | None]:

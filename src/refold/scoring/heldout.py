@@ -1,7 +1,7 @@
 """Held-out predictions, the truth that they are scored against, and its independent clusters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,6 +16,9 @@ from refold.inference.variance import effective_count
 # Predictions in time are clustered by batch means: in stretches that are long enough to be nearly
 # independent. Using as few as eight to ten costs little width (Schmeiser, 1982).
 _STRETCHES = 10
+# Forecasts from one origin err together, so a stretch is as long as a horizon that was set. But
+# with 3 stretches Student's t would more than double the width, so there are at least 4.
+_FEWEST_STRETCHES = 4
 
 # What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
@@ -130,6 +133,7 @@ class Truth:
     complementary: bool = False  # whether several splits each train on all that they do not test
     has_residuals: bool = True  # False where pseudo-rows stand in for sums of squares
     n_features: int = 0
+    n_horizons: int | None = None  # as `Splits` has it
     # The same rows once for each of several splits, whose models all predict them. The masks are
     # (those splits, those rows), and say whether the split trained on the row, and tested it.
     reference: "Truth | None" = None
@@ -144,6 +148,17 @@ class Truth:
     def n_repeats(self) -> float:
         """How many times a held-out row is tested, on average."""
         return len(self.y) / self.n_tested
+
+    def part(self, places: Ints) -> "Truth":
+        """That of some of the predictions, in rising order, and of the splits that have any."""
+        return replace(
+            self,
+            y=self.y[places],
+            rows=self.rows[places],
+            bounds=np.unique(places.searchsorted(self.bounds)),
+            weights=None if self.weights is None else self.weights[places],
+            reference=None,
+        )
 
     def mean(self, values: Array) -> float:
         """The weighted mean of a value for each prediction."""
@@ -197,7 +212,8 @@ class Truth:
         if design.time is not None:
             times = Clusters.of(design.time.codes[self.rows])
             assert times.codes is not None
-            ways.append(Clusters.of(times.codes * _STRETCHES // times.count))
+            count = min(max(self.n_horizons or _STRETCHES, _FEWEST_STRETCHES), _STRETCHES)
+            ways.append(Clusters.of(times.codes * count // times.count))
         if not ways:
             once_each = self.n_tested == len(self.y)
             return (Clusters(None, len(self.y)) if once_each else Clusters.of(self.rows),)

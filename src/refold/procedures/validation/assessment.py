@@ -28,6 +28,7 @@ from refold.results.validation import Comparison, CrossValidation
 from refold.schemes.resolve import resolve_splits
 from refold.schemes.splits import Splits
 from refold.scoring.heldout import Prediction
+from refold.scoring.horizons import scores_by_lead
 from refold.scoring.score_intervals import ScoreEstimate, difference, estimate_of, score_interval
 from refold.scoring.scorers import UserMetric
 from refold.scoring.scores import Score
@@ -67,6 +68,10 @@ def cross_validate_model(
         is_whole = prediction.probabilities is not None
         rescore = None if is_whole else partial(validation.with_scores, model)
         held_out = HeldOutScores(scores[0].truth, replace(prediction, models=()), rescore)
+    by_lead = None
+    if (leads := validation.splits.leads) is not None:
+        scored = validation.metrics, scores[0].truth, prediction.part(slice(None))
+        by_lead = partial(scores_by_lead, *scored, leads, validation.level)
     return CrossValidation(
         **assessment_fields(validation, estimates, model_name(model)),
         interval_for=interval_for,
@@ -81,6 +86,7 @@ def cross_validate_model(
         notes=notes,
         _fitted_to=fitted_to,
         _held_out=held_out,
+        _by_lead=by_lead,
     )
 
 

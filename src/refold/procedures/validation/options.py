@@ -83,6 +83,13 @@ def check_strata(strata: ColumnLike, cv: Any, models: Sequence[Any] = ()) -> Non
         )
 
 
+def check_plain_splits(cv: Any, purpose: str) -> None:
+    """Refuse an estimate that is more than a score on rows held out of a plain training set."""
+    if isinstance(cv, str) and cv != "loo":
+        remedy = f"Give a number of folds, such as {keyword('cv', 5)}, or {keyword('cv', 'loo')}."
+        raise InputError(f"{as_given('cv', cv)} cannot serve for {purpose}. {remedy}")
+
+
 def check_directed(metric: Metric, obstacle: str) -> None:
     """Refuse a metric of which it is not known whether higher is better."""
     if isinstance(metric, NamedMetric) and not metric.directed:

@@ -74,9 +74,9 @@ class Refit:
         candidates, data = job.candidates, job.data
         self.splits, self.reference, self.n_jobs = job.splits, job.reference, job.n_jobs
         self.metrics, self.classes, self.seed, self.keep = metrics, classes, seed, keep
-        self._scores_models = any(metric.needs == "model" for metric in metrics)
+        self.scores_models = any(metric.needs == "model" for metric in metrics)
         # Whoever is given a model needs it whole, and fitted to X as the user gave it.
-        self._needs_models = self._scores_models or not {"models", "train_scores"}.isdisjoint(keep)
+        self._needs_models = self.scores_models or not {"models", "train_scores"}.isdisjoint(keep)
         X = data.X if self._needs_models else plain_features(candidates, data.X)
         self.data = replace(data, X=X)
         self._refitters = [Refitter(candidate, seed) for candidate in candidates]
@@ -92,7 +92,7 @@ class Refit:
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
         # test rows alone, and so must users' code, which may let one row's output depend on others.
         self._asks_apart = job.reference is not None and (
-            self._scores_models or any(map(runs_users_code, candidates))
+            self.scores_models or any(map(runs_users_code, candidates))
         )
         # Only a square X can be a kernel, and asking every candidate of a large grid is slow.
         is_square = getattr(X, "shape", ())[1:] == (len(data.y),)
@@ -179,7 +179,7 @@ class Refit:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
         tests = [take(self.data.X, each) for each in asked]
-        if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
+        if self.classes is not None and not self.scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
             prediction = self._prediction(constant, tests, asked, split)
@@ -227,10 +227,7 @@ class Refit:
         """The prediction, with what is kept of the split's fit to the features X."""
         training = None
         if "train_scores" in self.keep:
-            rows, X = self.splits.train(split), shielded(model, X)
-            training = replace(
-                self._outputs(model, X, len(rows)), scored=self._scored(model, X, rows)
-            )
+            training = self._scored_outputs(model, shielded(model, X), self.splits.train(split))
         models = (model,) if "models" in self.keep else ()
         return replace(prediction, training=training, models=models, seconds=(seconds,))
 
@@ -266,11 +263,18 @@ class Refit:
         first, size = self._outputs(model, tests[0], len(asked[0])), self.splits.sizes[split]
         if len(asked[0]) > size:
             return replace(first.part(slice(size)), reference=first.part(slice(size, None)))
-        if self._scores_models:
+        if self.scores_models:
             first = replace(first, scored=self._scored(model, tests[0], asked[0]))
         if len(asked) == 1:
             return first
         return replace(first, reference=self._outputs(model, tests[1], len(asked[1])))
+
+    def attempt_outputs(self, model: Any, X: Container, rows: Ints) -> Attempt:
+        """What the metrics need of a kept model, given features X for these rows of the data."""
+        return self._refitters[0].attempt(self._scored_outputs, model, X, rows)
+
+    def _scored_outputs(self, model: Any, X: Container, rows: Ints) -> Prediction:
+        return replace(self._outputs(model, X, len(rows)), scored=self._scored(model, X, rows))
 
     def _outputs(self, model: Any, X: Container, n_rows: int) -> Prediction:
         """Whatever the metrics read of a fitted model's predictions."""

@@ -142,6 +142,7 @@ class Validation:
             positive=self.positive,
             complementary=self.splits.training is None and len(self.splits) > 1,
             has_residuals=self.in_memory,
+            n_horizons=self.splits.n_horizons,
             n_features=math.prod(getattr(self.data.X, "shape", ())[1:]),
         )
         return self._with_reference(truth, self.reference) if self.reference else truth
@@ -159,16 +160,16 @@ class Validation:
     def _apparent(self) -> "Validation":
         """One split that both trains and tests on all the rows, for the apparent error."""
         rows = np.arange(len(self.data.y))
-        return self._on(Splits.of(len(rows), [rows], lambda _: rows))
+        return self.on(Splits.of(len(rows), [rows], lambda _: rows))
 
-    def _on(self, splits: Splits) -> "Validation":
+    def on(self, splits: Splits) -> "Validation":
         """A plain validation of the same data on other splits."""
         return replace(self, splits=splits, kind=HELD_OUT, reference=None, keep=frozenset())
 
     def training_scores(self, training: Prediction) -> Floats:
         """Each split's score on its own training rows: (splits, metrics)."""
         rows = [self.splits.train(split) for split in range(len(self.splits))]
-        truth = self._on(Splits.of(self.splits.n_rows, rows, rows.__getitem__)).truth
+        truth = self.on(Splits.of(self.splits.n_rows, rows, rows.__getitem__)).truth
         return np.column_stack(
             [Score.of(each, truth, training).fold_values for each in self.metrics]
         )
@@ -235,7 +236,7 @@ class Validation:
 
     def with_scores(self, model: Any) -> Prediction:
         """A seeded classifier's held-out predictions, with its probabilities or else decisions."""
-        scoring = replace(self._on(self.splits), metrics=(Metric(name="scores", needs="scores"),))
+        scoring = replace(self.on(self.splits), metrics=(Metric(name="scores", needs="scores"),))
         (prediction,) = scoring.run([model]).predictions
         if isinstance(prediction, Failure):
             raise InputError(
@@ -261,7 +262,7 @@ class Validation:
                 shortcut, position = outcome.served[place]
                 table = shortcut.predict_reference(position)
                 return self.read(table.reshape(1, -1, *table.shape[2:]), shortcut.ranks_by_odds)[0]
-        (found,) = self._on(self.reference.as_splits(self.splits)).run([model]).predictions
+        (found,) = self.on(self.reference.as_splits(self.splits)).run([model]).predictions
         return None if isinstance(found, Failure) else found
 
     def _job(self, candidates: Sequence[Any]) -> Job:
@@ -282,7 +283,7 @@ class Validation:
 
     def on_some_splits(self, chosen: Ints) -> "Validation":
         """The validation that has only these of the splits, in this order."""
-        return replace(self._on(self.splits.subset(chosen)), kind=self.kind)
+        return replace(self.on(self.splits.subset(chosen)), kind=self.kind)
 
     def read(self, outputs: Floats, by_odds: bool = True) -> list[Prediction]:
         """A shortcut's outputs for several candidates or targets, as predictions.

@@ -1,0 +1,38 @@
+"""What `cv --by-horizon` prints and saves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas
+
+from refold.data.types import Array
+from refold.results.display import Report
+from refold.results.result import Result, plain
+from refold.results.validation import CrossValidation
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ByHorizon(Result):
+    """A backtest's result, followed by its score at each lead."""
+
+    _whole: Result
+    _table: pandas.DataFrame
+
+    @classmethod
+    def of(cls, whole: CrossValidation) -> "ByHorizon":
+        shared: Any = {"seed": whole.seed, "path": whole.path, "notes": whole.notes}
+        return cls(_whole=whole, _table=whole.by_horizon(), **shared)
+
+    def _columns(self) -> Mapping[str, Array]:
+        return {name: column.to_numpy() for name, column in self._table.items()}
+
+    def _report(self) -> Report:
+        whole = self._whole._report()
+        return whole._replace(table=self._columns(), above=whole.table)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._whole.to_dict() | {"by_horizon": plain(self._table.to_dict("records"))}
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        return self._whole.plot(ax, **options)
