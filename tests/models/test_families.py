@@ -5,13 +5,14 @@ import pytest
 from sklearn import linear_model, svm, tree
 from sklearn.base import clone, is_classifier
 
-from refold import Linear
+from refold import GLM, Linear
 from refold.models.coefficients.parameters import design_matrix, parameters, penalty
 from refold.models.families import MODEL_FAMILIES, ModelFamily, family_of
 
 # A model of each family, its penalty, and whether its likelihood can lack a maximum.
 EXAMPLES = {
     "refold.Linear": (Linear(alpha=2, degree=2), "alpha=2", False),
+    "refold.GLM": (GLM(family="poisson", alpha=2), "alpha=2", True),
     "sklearn.BayesianRidge": (linear_model.BayesianRidge(), "by a prior", False),
     "sklearn.ARDRegression": (linear_model.ARDRegression(), "by a prior", False),
     "sklearn.LogisticRegression": (linear_model.LogisticRegression(C=np.inf), None, True),
@@ -37,6 +38,7 @@ def test_a_family_has_the_properties_that_it_declares(name):
     assert penalty(fitted) == expected_penalty
     assert family.can_separate(fitted) == can_separate
     assert family.has_basis == hasattr(fitted, "basis_")
+    assert family.has_formula == hasattr(fitted, "coding_")
     assert family.is_tree == hasattr(fitted, "tree_")
     if family.is_tree:
         return
@@ -53,6 +55,7 @@ def test_a_family_has_the_properties_that_it_declares(name):
     [
         (linear_model.LogisticRegression(C=0.1, tol=1e-10), lambda fit: fit.predict_proba(X)[:, 1]),
         (linear_model.PoissonRegressor(alpha=0.1, tol=1e-10), lambda fit: fit.predict(X)),
+        (GLM(family="poisson", alpha=3), lambda fit: fit.predict(X)),
     ],
 )
 def test_the_weight_of_the_penalty_balances_the_gradient_of_the_likelihood(model, mean):
