@@ -26,7 +26,7 @@ from sklearn.preprocessing import PolynomialFeatures as Poly
 from sklearn.preprocessing import StandardScaler as Scaler
 from sklearn.utils.validation import has_fit_parameter
 
-from refold import Linear, SmoothingSpline, bootstrap_model
+from refold import GLM, Linear, SmoothingSpline, bootstrap_model
 from refold.data.containers import take
 from refold.data.dataset import resolve_dataset
 from refold.schemes.bootstrap import Wild, bootstrap_scheme
@@ -54,6 +54,7 @@ CANDIDATES = {
     "linear-scaled": [Linear(alpha, scale=True) for alpha in (0, 0.1, 50)],
     "linear-degrees": [Linear(degree=degree) for degree in (0, 1, 3)],
     "linear-all": [Linear(2.0, 3), Linear(0.5, 2, scale=True), Linear(1.0)],
+    "linear-glm": [GLM(alpha=alpha) for alpha in (0, 0.1, 50)],
     "least-squares": [LinearRegression()],
     "least-squares-poly": [make_pipeline(Scaler(), Poly(d), LinearRegression()) for d in (1, 2)],
     "ridge": [Ridge(alpha) for alpha in (0.01, 30)],

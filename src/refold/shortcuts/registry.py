@@ -72,6 +72,12 @@ FAMILIES = {
         held_out="lasso.shortcut:LassoShortcut",
         varies=("C", "l1_ratio"),
     ),
+    "gaussian GLM": ShortcutFamily(
+        ("refold.models.glm.estimator:GLM",),
+        held_out="linear.formulas:FormulaShortcut",
+        gcv="linear.formulas:gcv_residuals",
+        varies=("alpha",),
+    ),
     "spline": ShortcutFamily(
         ("refold.models.spline.estimator:SmoothingSpline",),
         held_out="spline:SplineShortcut",
