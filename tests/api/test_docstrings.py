@@ -115,6 +115,7 @@ def test_whatever_returns_a_result_returns_an_exported_one():
     "model",
     [
         refold.Linear(),
+        refold.GLM("~ weight"),
         refold.SmoothingSpline(lam=1.0),
         refold.BestSubset(),
         refold.Bagging(DecisionTreeClassifier(), 3, random_state=0),

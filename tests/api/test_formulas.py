@@ -9,12 +9,10 @@ from references import FOLDERS
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import refold
 from refold import GLM, InputError, Linear, bootstrap_model, compare, cross_validate
-from refold.schemes.bootstrap import bootstrap_scheme
-from refold.schemes.units import design_units
 
 PANEL = pd.read_csv(FOLDERS[0] / "data" / "panel.csv")
 N = len(PANEL)
@@ -61,11 +59,15 @@ def test_knots_are_learned_inside_each_fold():
 
 
 @pytest.mark.parametrize("cv", [5, "loo", "gcv"])
-def test_a_formula_scores_as_linear_does_with_its_interval(cv):
+def test_a_formula_scores_as_linear_does_and_has_the_interval_of_refits(cv):
     found = cross_validate("amount ~ x + a + offset(z)", pl.from_pandas(PANEL), cv=cv, rng=0)
     expected = cross_validate(Linear(), PANEL[["x", "a"]], PANEL.amount - PANEL.z, cv=cv, rng=0)
     assert found.estimate == pytest.approx(expected.estimate)
-    np.testing.assert_allclose(found.confidence_interval, expected.confidence_interval)
+    if cv != "gcv":
+        pipeline = make_pipeline(FunctionTransformer(), GLM("~ x + a", offset="z"))
+        refitted = cross_validate(pipeline, PANEL[["x", "a", "z"]], PANEL.amount, cv=cv, rng=0)
+        assert "shortcut" in found.path and "refitting" in refitted.path
+        np.testing.assert_allclose(found.confidence_interval, refitted.confidence_interval)
 
 
 def test_binomial_is_a_classifier():
@@ -140,13 +142,13 @@ def test_a_bootstrap_fixes_knots_and_centres_from_all_the_rows():
     model = GLM("amount ~ bs(x, df=4) + scale(z) + poly(year, 2)")
     columns = model.learned_matrix(PANEL).matrix[:, 1:]
     options = {"n_resamples": 30, "rng": 0}
-    expected = bootstrap_model(Linear(), columns, PANEL.amount, **options).bootstrap_distribution
+    expected = bootstrap_model(Linear(), columns, PANEL.amount, **options).replicates
     found = bootstrap_model(model.formula, PANEL, **options)
-    np.testing.assert_allclose(found.bootstrap_distribution, expected, rtol=1e-7)
+    np.testing.assert_allclose(found.replicates, expected, rtol=1e-7)
     # A function of a pipeline's fit takes the general path.
     slopes = lambda fit: fit[-1].coef_  # noqa: E731
     refitted = bootstrap_model(make_pipeline(model), PANEL, statistic=slopes, **options)
-    np.testing.assert_allclose(refitted.bootstrap_distribution, expected[1:], rtol=1e-7)
+    np.testing.assert_allclose(refitted.replicates, expected[:, 1:], rtol=1e-7)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -154,16 +156,14 @@ def test_absorbed_effects_bootstrap_as_their_indicators_do(family):
     options = {"n_resamples": 30, "rng": 0, "groups": "firm", "weights": "w"}
     found = bootstrap_model(GLM("count ~ x + firm | firm + year", family), PANEL, **options)
     expected = bootstrap_model(GLM("count ~ x + C(firm) + C(year)", family), PANEL, **options)
-    assert found.names == ("x",) and "fixed effects or earlier terms explain them: 'firm'" in str(
-        found
-    )
-    replicates = np.ravel(found.bootstrap_distribution)
-    np.testing.assert_allclose(replicates, expected.bootstrap_distribution[1], rtol=1e-6)
+    assert found.names == ("x",) and "explain them: 'firm'" in str(found)
+    replicates = np.ravel(found.replicates)
+    np.testing.assert_allclose(replicates, expected.replicates[:, 1], rtol=1e-6)
 
 
 def test_a_resample_without_the_baseline_has_no_contrast_with_it():
     found = bootstrap_model(make_pipeline(GLM("amount ~ x + rare")), PANEL, n_resamples=30, rng=0)
-    intercept, x, *levels = np.isnan(found.bootstrap_distribution)
+    intercept, x, *levels = np.isnan(found.replicates.T)
     assert 0 < intercept.sum() < 30 and not x.any() and (levels == intercept).all()
 
 

@@ -97,10 +97,11 @@ DECLINED = {
     "not all numbers": {
         "text": [name for name in CANDIDATES if not name.startswith(("linear", "spline"))]
     },
+    "the formula has more columns than there are rows": {"wide": ["linear-glm"]},
     "collinear, and some weights are 0": {
         "rare": ["linear", "least-squares-poly"],
         "square": ["linear-scaled", "least-squares"],
-        "collinear": ["linear-scaled", "linear-degrees", "least-squares"],
+        "collinear": ["linear-scaled", "linear-degrees", "least-squares", "linear-glm"],
     },
     "on the edge of being collinear": {"nearly collinear": ["least-squares-poly"]},
     "more polynomial terms than rows, centred": {
@@ -145,7 +146,11 @@ DECLINED = {
     },
 }
 # Served, but by refitting each split, since every one lacks a rare level or value.
-ALL_REFITTED = {"text": ["linear-degrees", "linear-all"], "rare": ["least-squares-through-0"]}
+ALL_REFITTED = {
+    "square": ["linear-glm"],
+    "text": ["linear-degrees", "linear-all"],
+    "rare": ["least-squares-through-0"],
+}
 
 # For resamples: the model, the design, and the reason if it must be declined.
 RESAMPLED = [
@@ -450,7 +455,7 @@ def test_weights_that_are_routed_to_a_scaler_are_declined():
 def hat_matrix(candidate, data):
     """Column j is the fit to a target that is 1 in row j and 0 elsewhere."""
     weights = data.design.weights
-    if is_spline([candidate]):  # it takes one target at a time
+    if type(candidate) in (SmoothingSpline, GLM):  # they take one target at a time
         return np.array(
             [fitted(candidate, data.X, y, weights).predict(data.X) for y in np.eye(N)]
         ).T

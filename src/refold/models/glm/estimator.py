@@ -60,12 +60,12 @@ class GLM(BaseEstimator):
         Those of `terms_` that were left out, since earlier columns or fixed effects explain them.
     separates_ : bool
         Whether the likelihood has no maximum, because some rows are predicted without error.
-    classes_ : array
-        For "binomial", the two classes in sorted order. The slopes are for the second.
     coding_ : object
         How a table becomes the matrix: the levels, centres and knots that were learned.
     parameters_ : array
         The finite numbers that `predict` multiplies that matrix by.
+    estimates_ : array
+        Those numbers, but infinite or NaN where the data give no estimate.
     n_features_in_ : int
         The number of columns that a prediction needs.
     feature_names_in_ : array of str
@@ -73,6 +73,8 @@ class GLM(BaseEstimator):
 
     Notes
     -----
+    A binomial fit also has `classes_`, in sorted order, and its slopes are for the second.
+
     The fit is by Newton's method [1]_. One that does not converge raises a `ValueError`. Fixed
     effects are absorbed, so thousands of levels cost little, and are not reported.
 
@@ -84,9 +86,9 @@ class GLM(BaseEstimator):
     --------
     >>> import refold
     >>> debts = refold.load_example("default")
-    >>> model = refold.GLM("default ~ balance + student", family="binomial").fit(debts)
+    >>> model = refold.GLM("default ~ balance", family="binomial").fit(debts)
     >>> model.terms_, model.coef_.round(4).tolist()
-    (['balance', 'student[Yes]'], [0.0057, -0.7149])
+    (['balance'], [0.0055])
     """
 
     _fixed_coding: Coding | None = None
@@ -192,8 +194,12 @@ class GLM(BaseEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight
-            As in `fit`.
+        X : frame or 2-D array
+            The columns that the formula names.
+        y : array, optional
+            The response, as in `fit`.
+        sample_weight : array, optional
+            The weight of each row.
 
         Returns
         -------
@@ -390,8 +396,12 @@ class GLM(BaseEstimator):
 
         Parameters
         ----------
-        X, y, sample_weight
-            As in `fit`.
+        X : frame or 2-D array
+            The columns that the formula names.
+        y : array, optional
+            The response, as in `fit`.
+        sample_weight : array, optional
+            The weight of each row.
 
         Returns
         -------
