@@ -55,9 +55,8 @@ def test_saved_predictions_stand_beside_the_transformed_response(run):
 
 def test_a_bagged_formula_predicts_a_new_file(run):
     formula = "y ~ log(abs(x)) + shop | user"
-    run(
-        f"bag data.csv --formula '{formula}' --n-estimators 9 --seed 1 --predict data.csv --output p.csv"
-    )
+    options = "--n-estimators 9 --seed 1 --predict data.csv --output p.csv"
+    run(f"bag data.csv --formula '{formula}' {options}")
     expected = refold.Bagging(formula, 9, random_state=1).fit(DATA).predict(DATA)
     np.testing.assert_allclose(pd.read_csv("p.csv").prediction, expected)
 

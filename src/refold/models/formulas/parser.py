@@ -161,7 +161,7 @@ class _FormulaParser:
 
     def side(self, takes_constants: bool) -> str:
         """A sum in which 0, 1 and offsets may stand alone."""
-        parts, size = [], 0
+        parts, size = list[str](), 0
         while True:
             sign = "+"
             while self.token in ("+", "-"):

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.linalg import cho_solve, lapack
 
 from refold.data.labels import Labels
-from refold.data.types import Floats
+from refold.data.types import Array, Floats
 
 # A level depends on the others if they explain all but this share of its sum of squares.
 _DEPENDENT = 1e-10
@@ -88,7 +88,7 @@ class FixedEffects:
             start += links.shape[1]
         return int(rank)
 
-    def _sums(self, values: Floats | None) -> list[Floats]:
+    def _sums(self, values: Floats | None) -> list[Array]:
         """For each effect, the sum of the values, or the count, in each level."""
         return [np.bincount(each.codes, values, each.n_levels) for each in self.effects]
 
@@ -112,7 +112,7 @@ class FixedEffects:
         else:
             sizes = self._sums(np.abs(weighted))[self._largest]
             length = np.sqrt(sizes**2 @ self._inverse)
-            others = self._iterate(left, _SOLVED * length)
+            others = self._iterate(left, _SOLVED * float(length))
         others *= self._scales
         found[self._largest] = means - self._shared @ others * self._inverse
         for number in self._others:

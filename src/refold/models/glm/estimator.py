@@ -157,7 +157,7 @@ class GLM(BaseEstimator):
             self._divergence = fit.divergence[self._is_kept]
         self._effects = []
         for labels, of_level in zip(problem.effects, fit.effects, strict=True):
-            totals = np.bincount(labels.codes, weights, labels.n_levels)
+            totals: Array = np.bincount(labels.codes, weights, labels.n_levels)
             # A level that separates has no finite effect, and so no part in the average.
             totals = totals * (np.bincount(labels.codes, fit.is_used, labels.n_levels) > 0)
             average = totals @ of_level / totals.sum()
