@@ -25,7 +25,9 @@ def formula_candidates(
     invocation: Invocation, variables: VariableOptions, options: ModelOptions, grids: Iterable[str]
 ) -> dict[str, Candidate]:
     """A GLM for each formula. With --family or --offset alone, the formula is that of --target."""
-    unused = {name: getattr(options, name) for name in ("model", "task", "impute", "select")}
+    unused = {
+        name: getattr(options, name) for name in ("model", "task", "impute", "select", "early_stop")
+    }
     invocation.refuse("with a formula, a family or an offset", **unused, scale=options.scale)
     if formulas := options.formula:
         invocation.refuse("with --formula, which names the columns", **vars(variables))

@@ -25,6 +25,7 @@ from refold.data.kinds import Kind, is_missing, is_numeric, kind_of
 from refold.data.types import Array, Container
 from refold.data.values import numbers
 from refold.models.adapter.fitting import dataset_for, takes_missing
+from refold.models.adapter.parts import comes_from, parts
 from refold.models.columns import is_categorical
 from refold.statistics.aggregates import metric_names
 
@@ -49,11 +50,14 @@ class ModelInputs:
         return next(iter(self.candidates.values()))
 
     @property
-    def observed(self) -> Array:
-        """Each row's target, as any formula transforms it; missing where the row was dropped."""
+    def observed(self) -> Any:
+        """Each row's target, as any formula transforms it; missing where the row was dropped.
+
+        Several targets come as a dict, by name.
+        """
         X, y = self.keywords["X"], self.keywords["y"]
         if y is not None:
-            return X[y]
+            return {name: X[name] for name in y} if isinstance(y, list) else X[y]
         data = dataset_for([self.candidate.model], X, None, nan_policy="omit")
         found = np.full(data.n_given, None)
         found[slice(None) if data.kept is None else data.kept] = data.y
@@ -84,7 +88,7 @@ def model_inputs(
         metric = metrics[0] if len(metrics) == 1 else metrics or None
         keywords |= given(cv=_splitter(invocation, scoring), n_resamples=scoring.n_resamples)
         keywords |= given(metric=metric, confidence_level=scoring.confidence_level)
-    roles = invocation.roles(**other_roles)
+    roles = invocation.roles(**other_roles, sample_weight=_fit_weights(modelling.params))
     if roles.get("strata") == ["none"]:
         del roles["strata"]
         keywords["strata"] = None
@@ -98,20 +102,26 @@ def model_inputs(
     if invocation.is_folder:
         folder, named = open_folder(invocation, [*names, target_name] if names else (), roles)
         candidates = models.build(modelling, False, grid or ())
-        return ModelInputs(candidates, {"X": folder, **keywords, **named}, {})
+        return ModelInputs(candidates, {"X": folder, **keywords, **_with_params(named)}, {})
 
     chosen = list(map(models.model_name, modelling.descriptions))
     needs = {target_name: Need.VALUE} | dict.fromkeys(names, Need.FEATURE)
+    if "," in target_name:  # only the header tells whether that is one name, as it does for a role
+        roles["target"], needs = [target_name], dict.fromkeys(names, Need.FEATURE)
     wanted = WantedColumns(needs, None if names else Need.FEATURE, invocation.reading, roles)
     sheet = load(invocation, wanted)
-    features = _features(sheet, target_name, names)
-    target = as_array(target_name, sheet.columns[target_name])
-    is_classes = _is_classes(target, chosen, modelling.task, scoring)
-    _say_task(target_name, target, is_classes, features)
+    targets = flattened(sheet.roles.get("target", [[target_name]]))
+    keywords["y"], task = (
+        (targets, modelling.task or "regression") if targets[1:] else (targets[0], modelling.task)
+    )
+    features = _features(sheet, targets, names)
+    target = as_array(targets[0], sheet.columns[targets[0]])
+    is_classes = _is_classes(target, chosen, task, scoring)
+    _say_task(" and ".join(targets), target, is_classes, features)
     candidates = models.build(modelling, is_classes, grid or ())
     estimators = [candidate.model for candidate in candidates.values()]
     if invocation.design.nan_policy == "raise":
-        required = [target_name, *_for_roles(sheet)]
+        required = [*targets, *_for_roles(sheet)]
         refuse_missing(sheet, required, f"Fill it in, or {OMIT}.")
         if not all(map(takes_missing, estimators)):
             impute = " use --impute," if "impute" in invocation.options else ""
@@ -120,14 +130,17 @@ def model_inputs(
         keywords["positive"] = label("--positive", scoring.positive, target)
 
     has_intercept = not chosen or not models.WITH_INTERCEPT.isdisjoint(chosen)
-    reads_text = all(type(model).__module__.startswith("refold") for model in estimators)
+    reads_text = all(comes_from(part, "refold") for model in estimators for part in parts(model))
     encoding = None if reads_text else Encoding.of(features, has_intercept, modelling.impute)
     X = features if encoding is None else encoding(features)
     if (modelling.select or 0) > len(X):
         raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
     role_arguments, role_columns = _roles(sheet, features)
-    X = X | {name: sheet.columns[name] for name in [target_name, *role_columns]}
-    return ModelInputs(candidates, {"X": X, **keywords, **role_arguments}, features, encoding)
+    X = X | {name: sheet.columns[name] for name in [*targets, *role_columns]}
+    role_arguments.pop("target", None)
+    return ModelInputs(
+        candidates, {"X": X, **keywords, **_with_params(role_arguments)}, features, encoding
+    )
 
 
 def _formula_inputs(
@@ -143,13 +156,32 @@ def _formula_inputs(
     glms = [candidate.model for candidate in candidates.values()]
     sheet = load_for_formulas(invocation, glms, roles)
     formula = glms[0].parsed([name for name in sheet.columns if name not in _for_roles(sheet)])
-    keywords |= {"X": sheet.columns, "y": None, **as_arguments(sheet.roles)}
+    keywords |= {"X": sheet.columns, "y": None, **_with_params(as_arguments(sheet.roles))}
     if scoring is not None and scoring.positive is not None:
         classes = dataset_for(glms, sheet.columns, None, nan_policy="omit").y
         keywords["positive"] = label("--positive", scoring.positive, classes)
     return ModelInputs(
         candidates, keywords, {name: sheet.columns[name] for name in formula.columns}
     )
+
+
+def _fit_weights(texts: Iterable[str] | None) -> str | None:
+    """The column that --params names. The command's models take no other keyword."""
+    column = None
+    for text in texts or ():
+        name, _, found = (part.strip() for part in text.partition("="))
+        if name != "sample_weight" or not found or column:
+            raise InputError(f"--params has {shown(text)}. Give sample_weight=COL, once.")
+        column = found
+    return column
+
+
+def _with_params(roles: Mapping[str, Any]) -> dict[str, Any]:
+    """The roles as arguments, where the column of --params was read as one of them."""
+    arguments = dict(roles)
+    if "sample_weight" in arguments:
+        arguments["params"] = {"sample_weight": arguments.pop("sample_weight")}
+    return arguments
 
 
 def _for_roles(sheet: Sheet) -> list[str]:
@@ -164,11 +196,11 @@ def _roles(sheet: Sheet, features: Features) -> tuple[dict[str, Any], list[str]]
     """
     arguments: dict[str, Any] = dict(as_arguments(sheet.roles))
     named = []
-    for role, parts in sheet.roles.items():
-        if features.keys().isdisjoint(flattened(parts)):
-            named += flattened(parts)
+    for role, columns in sheet.roles.items():
+        if features.keys().isdisjoint(flattened(columns)):
+            named += flattened(columns)
         else:
-            values = [_combined([sheet.columns[name] for name in part]) for part in parts]
+            values = [_combined([sheet.columns[name] for name in part]) for part in columns]
             arguments[role] = values[0] if len(values) == 1 else values
     return arguments, named
 
@@ -181,12 +213,13 @@ def _combined(columns: Sequence[Container]) -> Container:
     return np.fromiter((None if any(map(is_missing, row)) else row for row in rows), object)
 
 
-def _features(sheet: Sheet, target: str, names: list[str]) -> dict[str, Container]:
+def _features(sheet: Sheet, targets: list[str], names: list[str]) -> dict[str, Container]:
     """The columns that --features names, or else all that can serve as features."""
     # Names match in any letter case, so only the header tells whether two are one column.
     position = {name: at for name, (at, _) in sheet.chosen.items()}
-    if position[target] in map(position.get, names):
-        raise InputError(f"--features includes the target, {shown(target)}. Remove it.")
+    for target in targets:
+        if target not in position or position[target] in map(position.get, names):
+            raise InputError(f"--features includes the target, {shown(target)}. Remove it.")
     features = {name: sheet.columns[name] for name in names}
     for_roles = _for_roles(sheet)
     for name, values in sheet.columns.items():

@@ -36,6 +36,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "boosting": {"early_stopping": False},
 }
 _SELECT = "select__k"
+_OF_STOPPING, _MOST_ROUNDS = {"patience", "test_size"}, 1000
 
 
 def model_name(description: str) -> str:
@@ -57,11 +58,6 @@ class Candidate:
         scoring = {name: keywords[name] for name in ("metric", "positive") if name in keywords}
         return refold.Tuned(self.model, self.grid, **scoring)
 
-    def simpler(self, texts: Iterable[str], rule: str) -> dict[str, Any] | None:
-        """The `simpler` that --simpler describes. Fewer selected features are always simpler."""
-        fewer: dict[str, Value] = {_SELECT: "low"} if _SELECT in self.grid and rule == "1se" else {}
-        return fewer | grid.settings(texts, "--simpler") or None
-
 
 def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict[str, Candidate]:
     """The models, by description. Each setting and grid goes to those with such a parameter."""
@@ -70,17 +66,23 @@ def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict
         raise InputError(f"{shown(min(in_both))} is in both --set and --grid. Give it once.")
     counts = values.pop("select", [] if options.select is None else [options.select])
     counts = [whole_number("select", count, 1) for count in counts]
+    if options.early_stop and "boosting" not in map(model_name, options.descriptions):
+        raise InputError("--early-stop has no meaning without --model boosting. Remove it.")
     candidates, known = {}, set()
     for description in options.descriptions or ["logistic" if is_classes else "linear"]:
         if description in candidates:
             raise InputError(f"--model {shown(description)} is given twice. Give it once.")
         model = _estimator(model_name(description), is_classes)
-        names = model.get_params().keys()
+        stops = options.early_stop and model_name(description) == "boosting"
+        names = model.get_params().keys() | (_OF_STOPPING if stops else set())
         known |= names
         inline = grid.settings(items([description.partition(":")[2]]), "--model")
         check_names(inline, names)
-        model.set_params(**{name: settings[name] for name in settings.keys() & names} | inline)
+        chosen = {name: settings[name] for name in settings.keys() & names} | inline
+        model = _early_stopped(model, chosen) if stops else model.set_params(**chosen)
         tried = {name: values[name] for name in values if name in names - inline.keys()}
+        if stops and "max_iter" in tried:
+            raise InputError("--early-stop chooses max_iter itself. Leave it out of --grid.")
         tried |= {_SELECT: counts} if len(counts) > 1 else {}
         candidates[description] = Candidate(_prepared(model, options, counts, is_classes), tried)
     check_names([*settings, *values], known)
@@ -99,6 +101,15 @@ def _estimator(name: str, is_classes: bool) -> Any:
     if name not in fitting:
         raise InputError(f"--model {name} cannot predict {task}. Choose from {', '.join(fitting)}.")
     return resolve_name(fitting[name])(**_DEFAULTS.get(name, {}))
+
+
+def _early_stopped(model: Any, settings: Mapping[str, Any]) -> Any:
+    """Boosting inside `EarlyStopped`, with each setting given to the one of the two that has it."""
+    of_model = {name: value for name, value in settings.items() if name not in _OF_STOPPING}
+    model.set_params(**{"max_iter": _MOST_ROUNDS} | of_model)
+    return refold.EarlyStopped(
+        model, **{name: settings[name] for name in settings.keys() & _OF_STOPPING}
+    )
 
 
 def _prepared(model: Any, options: ModelOptions, counts: list[Value], is_classes: bool) -> Any:

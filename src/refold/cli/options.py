@@ -94,7 +94,7 @@ class DesignOptions:
 class VariableOptions:
     """What to predict, and from what."""
 
-    target: str | None = option("Column to predict.", "COL")
+    target: str | None = option("Column to predict; or for amounts several, as A,B.", "COL")
     features: Names = option("Columns to predict from; all if unsaid.", "A,B")
 
     @property
@@ -123,6 +123,11 @@ class ModelOptions:
     scale: bool = flag("--scale", "Standardise the features, in each fit.")
     impute: bool = flag("--impute", "Fill missing features with the median, in each fit.")
     select: int | None = option("Keep the K features most related to the target, in each fit.", "K")
+    early_stop: bool = flag(
+        "--early-stop",
+        "Stop boosting by a validation part of each fit's rows; --set patience and test_size.",
+    )
+    params: Names = option("For the fits alone, and not the score: sample_weight=COL.", "NAME=COL")
     formula: Names = FORMULA
     family: choices.Family | None = FAMILY
     offset: str | None = OFFSET

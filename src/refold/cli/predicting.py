@@ -29,9 +29,13 @@ from refold.results.display import Report, percent
 from refold.results.result import Result, plain
 
 
-def save_held_out(result: Any, observed: Array, sheet: Sheet | None, path: Path) -> None:
+def save_held_out(result: Any, observed: Any, sheet: Sheet | None, path: Path) -> None:
     """Save each row's target beside its held-out prediction, and after --where its line too."""
     columns = {"observed": observed, "prediction": result.predictions}
+    if isinstance(observed, Mapping):  # several targets
+        columns = {}
+        for name, predictions in zip(observed, result.predictions.T, strict=True):
+            columns |= {f"observed {name}": observed[name], f"prediction of {name}": predictions}
     if sheet is not None and sheet.kept is not None:
         columns = {sheet.unit: list(map(sheet.line_of, range(sheet.n_rows))), **columns}
     if result.probabilities is not None:

@@ -15,7 +15,7 @@ from refold.results.validation import Assessment
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED = 30
+_MOST_PRINTED, _FEWEST_PRINTED = 30, 10  # dropped candidates only fill a table up to the latter
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -106,7 +106,10 @@ class Tuning(Assessment):
         return list(zip(self.names, np.c_[self.scores].T, np.c_[self.score_errors].T, strict=True))
 
     def _report(self) -> Report:
-        rows = sorted({*self._ranking[:_MOST_PRINTED], self.best_index})
+        n_printed = min(
+            max(len(self.candidates) - len(self.dropped), _FEWEST_PRINTED), _MOST_PRINTED
+        )
+        rows = sorted({*self._ranking[:n_printed], self.best_index})
         marks = dict.fromkeys(self.failures, "failed")
         for i, count in self.dropped.items():
             marks[i] = f"dropped after {count:,} split{'s' * (count > 1)}"

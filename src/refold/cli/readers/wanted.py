@@ -28,6 +28,7 @@ class Need(Enum):
 
 Selection = dict[str, tuple[int, Need]]
 _ROLE_NEEDS = {"time": Need.TIME, "weights": Need.NUMBER, "shuffle": Need.VALUE}
+_ROLE_NEEDS |= {"target": Need.VALUE, "sample_weight": Need.NUMBER}
 _ROLE_NEEDS |= {"covariates": Need.FEATURE}  # any other role needs a LABEL
 
 

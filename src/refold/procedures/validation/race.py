@@ -32,6 +32,9 @@ _MOST_ROUNDS = 10  # more splits than this run in batches, since every test can 
 # A split that tests a stretch of time, or of unshuffled rows, may be unlike the others. Three are
 # the fewest whose spread says anything of that.
 _FEWEST_STRETCHES = 3
+# Predicting the interval's reference rows can add a third to a fit. With more candidates than this,
+# it is cheaper to leave them out, and to fit the winner to the splits again.
+_MOST_WITH_REFERENCE = 8
 _ROUNDING = 1e-9  # a relative gap this small may come from how the predictions were computed
 _DROPPED = Failure(InputError("It was dropped from the race."))
 _NO_SAVING = (
@@ -66,6 +69,8 @@ class Race:
     def __init__(self, validation: Validation, candidates: Sequence[Any], one_se: bool) -> None:
         # What a shortcut predicts is raced too, so that the answer is that of refitting.
         self._outcome = validation.run(candidates, refits=False)
+        if len(candidates) - len(self._outcome.served) > _MOST_WITH_REFERENCE:
+            self._outcome = self._outcome._replace(has_reference=False)
         if not self._outcome.has_reference:
             validation = replace(validation, reference=None)
         self._validation, self._candidates, self._one_se = validation, candidates, one_se
@@ -144,7 +149,7 @@ class Race:
         leader = min(scores, key=lambda each: scores[each].loss, default=None)
         if leader is None or not scores[leader].freedom:
             return {}
-        test = _TestAgainst(scores[leader])
+        test = _TestAgainst(scores[leader], 1 - len(truth.y) / len(whole.y))
         # rule="1se" may pick any that ends within a standard error, which shrinks as rows come in.
         margin = test.error * math.sqrt(truth.n_tested / whole.n_tested) if self._one_se else 0.0
         beaten = [each for each, score in scores.items() if test.is_beaten(score, margin)]
@@ -174,15 +179,20 @@ def _rounds(validation: Validation) -> list[Ints]:
 
 
 class _TestAgainst:
-    """The paired test of whether a score is worse than the leader's."""
+    """The paired test of whether a score would end worse than the leader's, in a full search.
 
-    def __init__(self, leader: Score) -> None:
+    Only the share of the predictions that is `to_come` can still change the gap. So its variance
+    shrinks by that factor, which is the correction for a finite population.
+    """
+
+    def __init__(self, leader: Score, to_come: float) -> None:
         self._leader, freedom = leader, leader.freedom
         self._clusterings = leader.metric.clusterings(leader.truth, ranking=True)
         self._influences = [leader.influence(each) for each in self._clusterings]
         self.error = influence_error(self._influences)  # of the leader's own loss
         freedom = min(freedom, *(max(each.count - 1, 1) for each in self._clusterings))
-        self._critical = student(freedom, _LEVEL) * math.sqrt(1 + 1 / freedom)
+        self._critical = student(freedom, _LEVEL) * math.sqrt((1 + 1 / freedom) * to_come)
+        self._critical_of_splits = student(math.inf, _LEVEL) * math.sqrt(to_come)
 
     def is_beaten(self, score: Score, margin: float) -> bool:
         """Whether its loss is clearly higher than the leader's, by more than the margin."""
@@ -197,5 +207,5 @@ class _TestAgainst:
             by_split = truth.fold_means(score.terms - leader.terms)
             shares = truth.fold_weights / truth.fold_weights.sum()
             between = influence_error([np.nan_to_num(by_split - gap - margin) * shares])
-            return bool(gap > student(math.inf, _LEVEL) * between)
+            return bool(gap > self._critical_of_splits * between)
         return bool(gap > self._critical * error)
