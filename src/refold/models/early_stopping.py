@@ -37,7 +37,9 @@ def _lightgbm(model: Any, check: Dataset, patience: int, fit_with: Fit) -> int:
     import lightgbm
 
     if "dart" in map(model.get_params().get, ("boosting_type", "boosting", "boost")):
-        raise InputError('LightGBM cannot stop early with "dart". Tune n_estimators instead.')
+        raise InputError(
+            'LightGBM cannot stop early with "dart". Tune its number of rounds instead.'
+        )
     given, options = check.params.values, dict[str, Any](eval_set=[(check.X, check.y)])
     if "eval_X" in parameters_of(type(model).fit):  # from LightGBM 4.7
         options = {"eval_X": check.X, "eval_y": check.y}

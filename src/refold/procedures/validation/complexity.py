@@ -15,26 +15,29 @@ from refold.procedures.validation.candidates import Params
 
 Simpler = Mapping[str, str] | None  # for each parameter, whether "low" or "high" values are simpler
 
-# Each line has the names of one idea, in scikit-learn, LightGBM, XGBoost and CatBoost.
-_LIMITS = """
-    depth max_depth
-    max_leaf_nodes num_leaves num_leaf max_leaves max_leaf
-""".split()  # noqa: SIM905
-_LOWER_IS_SIMPLER = """
-    C degree df n_knots max_bins max_bin border_count
-    n_components k percentile n_features_to_select
-    n_estimators max_iter iterations num_iterations num_iteration n_iter nrounds patience
-    num_round num_rounds num_boost_round num_tree num_trees
-    learning_rate eta shrinkage_rate
-""".split()  # noqa: SIM905
-_HIGHER_IS_SIMPLER = """
-    alpha lam l1_ratio n_neighbors reg_param shrinkage var_smoothing ccp_alpha
-    reg_alpha lambda_l1 l1_regularization
-    reg_lambda lambda lambda_l2 l2_regularization l2_leaf_reg
-    min_samples_leaf min_child_samples min_data_in_leaf min_data_per_leaf min_data min_samples_split
-    min_child_weight min_sum_hessian_in_leaf min_weight_fraction_leaf
-    min_impurity_decrease min_split_gain min_gain_to_split min_split_loss
-""".split()  # noqa: SIM905
+# Common parameters, under their names in scikit-learn, LightGBM, XGBoost and CatBoost.
+_LIMITS = [
+    "depth", "max_depth",
+    "max_leaf_nodes", "num_leaves", "num_leaf", "max_leaves", "max_leaf",
+]  # fmt: skip
+_LOWER_IS_SIMPLER = [
+    "C", "degree", "df", "n_knots", "max_bins", "max_bin", "border_count",
+    "n_components", "k", "percentile", "n_features_to_select",
+    "n_estimators", "max_iter", "iterations", "num_iterations", "num_iteration", "n_iter",
+    "nrounds", "patience",
+    "num_round", "num_rounds", "num_boost_round", "num_tree", "num_trees",
+    "learning_rate", "eta", "shrinkage_rate",
+]  # fmt: skip
+_HIGHER_IS_SIMPLER = [
+    "alpha", "lam", "l1_ratio", "n_neighbors", "reg_param", "shrinkage", "var_smoothing",
+    "ccp_alpha",
+    "reg_alpha", "lambda_l1", "l1_regularization",
+    "reg_lambda", "lambda", "lambda_l2", "l2_regularization", "l2_leaf_reg",
+    "min_samples_leaf", "min_child_samples", "min_data_in_leaf", "min_data_per_leaf", "min_data",
+    "min_samples_split",
+    "min_child_weight", "min_sum_hessian_in_leaf", "min_weight_fraction_leaf",
+    "min_impurity_decrease", "min_split_gain", "min_gain_to_split", "min_split_loss",
+]  # fmt: skip
 _SIMPLER = dict.fromkeys(_LIMITS + _LOWER_IS_SIMPLER, "low")
 _SIMPLER |= dict.fromkeys(_HIGHER_IS_SIMPLER, "high")
 

@@ -1,13 +1,13 @@
 """A search that drops the candidates that are clearly beaten, after each round of splits.
 
 The method is that of Tsamardinos and others (2018), with a paired t test of the clusters'
-influences in place of their bootstrap, so that it serves any metric and design. As in their paper,
-the correction for picking then uses the survivors alone. The study's cells "race" check that.
+influences in place of their bootstrap, so that it serves any metric and design.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,6 @@ _FEWEST_STRETCHES = 3
 # it is cheaper to leave them out, and to fit the winner to the splits again.
 _MOST_WITH_REFERENCE = 8
 _ROUNDING = 1e-9  # a relative gap this small may come from how the predictions were computed
-_DROPPED = Failure(InputError("It was dropped from the race."))
 _NO_SAVING = (
     "A shortcut scores all the candidates at once, so the race saved no time. To see every score, "
     f"leave out {keyword('search', 'race')}."
@@ -53,7 +52,12 @@ class Exit(NamedTuple):
 def race(
     validation: Validation, candidates: Sequence[Any], one_se: bool
 ) -> tuple[Outcome, dict[int, int]]:
-    """Held-out predictions and, for each candidate that was dropped, how many splits it had run."""
+    """Held-out predictions and, for each candidate that was dropped, how many splits it had run.
+
+    A dropped candidate's predictions go on with those of the one that beat it. They are not its
+    score, but they let the correction for picking see how nearly it won. With the survivors alone,
+    the study's cell "race, groups, pure noise" covers 90%.
+    """
     kind = validation.kind
     if kind.blend or not kind.holds_out or len(validation.splits) == 1:
         raise InputError(
@@ -156,15 +160,32 @@ class Race:
         return dict.fromkeys(beaten, Exit(n_rounds, leader))
 
     def _whole(self, candidate: int, exits: dict[int, Exit]) -> Attempt:
-        """A candidate's predictions of all the splits in their usual order, or why it has none."""
-        if candidate in exits:
-            return _DROPPED
+        """A candidate's predictions of all the splits in their usual order, or its failure."""
         if candidate in self._failures:
             return self._failures[candidate]
+        if candidate in exits:
+            return self._continued(candidate, exits)
         if candidate in self._outcome.served:
             return self._outcome.predictions[candidate]
         by_split = [each for _, each in sorted(self._by_split[candidate].items())]
         return self._validation.refit_of([]).joined(by_split)
+
+    def _continued(self, candidate: int, exits: dict[int, Exit]) -> Prediction:
+        """A dropped candidate's predictions, and after its exit those of the one that beat it."""
+        rounds: list[Prediction] = []
+        while candidate in exits:
+            rounds += self._by_round[candidate][len(rounds) : exits[candidate].n_rounds]
+            candidate = exits[candidate].leader
+        joined = Prediction.joined(rounds + self._by_round[candidate][len(rounds) :])
+        places, splits = self._usual_order
+        scored = {name: values[splits] for name, values in joined.scored.items()}
+        return replace(joined.part(places), scored=scored)
+
+    @cached_property
+    def _usual_order(self) -> tuple[Ints, Ints]:
+        """What puts predictions, and splits, back from the order of the race."""
+        order = np.concatenate(self._rounds)
+        return np.argsort(self._validation.splits.places(order)), np.argsort(order)
 
 
 def _rounds(validation: Validation) -> list[Ints]:

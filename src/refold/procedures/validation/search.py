@@ -10,7 +10,7 @@ import numpy as np
 from refold.data.choices import TuningRule, TuningSearch
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
-from refold.data.types import Floats, Ints
+from refold.data.types import Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
@@ -28,6 +28,9 @@ from refold.scoring.scores import Score
 
 _MOST_FAILURES_NOTED = 3
 _DRAWS = 400  # of the bins; the mean over this many has a twentieth of the error of one draw
+# A dropped candidate that is this many standard errors behind did not lose by luck. It is kept out
+# of the correction, where a draw that missed its few splits could pick it.
+_LUCK = 4
 _ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 
 
@@ -72,15 +75,21 @@ def search_grid(
 
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
     losses = np.nan_to_num(signs * values, nan=np.inf).T
-    picking = PickingRule(np.zeros(count), np.arange(count))
+    finished = np.isin(np.arange(count), list(dropped), invert=True)
+    values[~finished] = errors[~finished] = np.nan
+    final_losses = np.where(finished, losses[0], np.inf)
+    picking = PickingRule(np.zeros(count), np.argsort(~finished, kind="stable"), finished)
     if one_se:
         simplest_first = np.lexsort([losses[0], *reversed(complexities)])
-        picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first)
-    winner = int(picking.pick(losses[0]))
+        picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first, finished)
+    winner = int(picking.pick(final_losses))
     # Keeping every candidate's scores would take too much memory, so the winner's are made again.
     scores = validation.final_scores(outcome, candidates[winner], winner)
     assert not isinstance(scores, Failure)
-    scores = [bias.corrected(scores, losses, picking) for bias in biases]
+    if dropped:
+        reach = losses[0, winner] + _LUCK * scores[0].steepness * scores[0].naive_loss_error
+        losses[:, ~finished & (losses[0] > reach)] = np.inf
+    scores = [bias.corrected(scores, losses, picking, winner) for bias in biases]
     estimates = [estimate_of(score, validation.level) for score in scores]
 
     notes = [*validation.notes(scores), *outcome.notes]
@@ -103,7 +112,7 @@ def search_grid(
         failures={candidate: str(failure) for candidate, failure in failures.items()},
         search=search,
         dropped=dropped,
-        _ranking=tuple(np.lexsort([-n_splits, losses[0]]).tolist()),
+        _ranking=tuple(np.lexsort([-n_splits, final_losses]).tolist()),
         path=outcome.path,
         notes=(*notes, *like_constant),
     )
@@ -114,11 +123,14 @@ class PickingRule(NamedTuple):
 
     tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
     preference: Ints  # the candidates, the most preferred first
+    # Those that no race dropped. The others' losses are partly a leader's, and so seem too near.
+    finished: Mask
 
     def pick(self, losses: Floats) -> Ints:
         """The pick for each row of `losses`, which has a column for each candidate."""
         least = losses.min(axis=-1, keepdims=True)
         tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+        tolerance = tolerance * self.finished[self.preference]
         is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
         return self.preference[is_near.argmax(axis=-1)]
 
@@ -144,11 +156,13 @@ class SelectionBias:
                 score = scores[position]
                 influence[:, place, candidate] = score.steepness * score.influence(bins)
 
-    def corrected(self, scores: Sequence[Score], losses: Floats, rule: PickingRule) -> Score:
+    def corrected(
+        self, scores: Sequence[Score], losses: Floats, rule: PickingRule, picked: int
+    ) -> Score:
         """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
         winner = scores[self._positions[-1]]
         shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
-        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule)
+        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule, picked)
         lowest, highest = LOSS_RANGES[winner.metric.support]
         loss = min(max(winner.loss + bias / (winner.steepness or 1), lowest), highest)
         return replace(winner, loss=loss, correction=loss - winner.loss)
@@ -164,7 +178,9 @@ def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Flo
     return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
 
 
-def _optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRule) -> float:
+def _optimism(
+    losses: Floats, influence: Floats, shares: Floats, rule: PickingRule, winner: int
+) -> float:
     """By the last metric, how much worse than its loss the winner is likely to be if picked.
 
     Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
@@ -179,7 +195,7 @@ def _optimism(losses: Floats, influence: Floats, shares: Floats, rule: PickingRu
     inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
     picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    gains = np.mean(picked - outside[..., rule.pick(losses[0])], axis=0)
+    gains = np.mean(picked - outside[..., winner], axis=0)
     return gains[-1] if gains[0] > 0 else 0.0
 
 
