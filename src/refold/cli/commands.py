@@ -175,6 +175,7 @@ def cv(
     modelling: options.ModelOptions,
     scoring: options.ScoringOptions,
     grid: Names = option(options.GRID_HELP, "NAME=VALUES"),
+    keep: Literal["train_scores"] | None = option("Also score each fit on its training rows."),
     interval: choices.CVInterval | None = option("nested is slower, and for this very fit."),
     permutations: int | None = option(
         "Test the score against this many shuffles of the target.", "N"
@@ -213,7 +214,7 @@ def cv(
         invocation.refuse("without --permutations", no_stop_early=no_stop_early)
     else:
         sizes = given(n_resamples=scoring.n_resamples, confidence_level=scoring.confidence_level)
-        invocation.refuse("with --permutations", interval=interval, plot_kind=plot_kind)
+        invocation.refuse("with --permutations", interval=interval, plot_kind=plot_kind, keep=keep)
         invocation.refuse("with --permutations", **files, **sizes, by_horizon=by_horizon)
         invocation.options["n_resamples"] = "--permutations"
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
@@ -221,7 +222,7 @@ def cv(
     if permutations is not None:
         shuffles = given(n_resamples=permutations, stop_early=not no_stop_early)
         return refold.permutation_test_model(model, **inputs.keywords, **shuffles)
-    result = refold.cross_validate(model, **inputs.keywords, **given(interval=interval))
+    result = refold.cross_validate(model, **inputs.keywords, **given(interval=interval, keep=keep))
     if predictions:
         predicting.save_held_out(result, inputs.observed, invocation.sheet, predictions)
     if plot_splits:
@@ -238,6 +239,9 @@ def tune(
     rule: choices.TuningRule = option(
         "1se picks the simplest within a standard error.", default="best"
     ),
+    search: choices.TuningSearch = option(
+        "race drops those that are clearly beaten after some folds.", default="all"
+    ),
     simpler: Names = option("For 1se, which way a parameter is simpler.", "NAME=low|high"),
     n_candidates: int | None = option("Try only this many, at random.", "N"),
 ) -> Any:
@@ -248,12 +252,13 @@ def tune(
       refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --rule 1se
       refold tune example:hitters --target Salary --scale --grid alpha=log:0.01:1000:11
     """
+    from refold.cli.grid import settings
     from refold.cli.model_inputs import model_inputs
 
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
-    candidate = inputs.candidate
-    search = given(simpler=candidate.simpler(simpler or (), rule), n_candidates=n_candidates)
-    return refold.tune(candidate.model, candidate.grid, **inputs.keywords, rule=rule, **search)
+    candidate, directions = inputs.candidate, settings(simpler or (), "--simpler") or None
+    picking = given(rule=rule, search=search, simpler=directions, n_candidates=n_candidates)
+    return refold.tune(candidate.model, candidate.grid, **inputs.keywords, **picking)
 
 
 def compare(
