@@ -54,6 +54,7 @@ FAMILIES = {
         (*_LEAST_SQUARES.models, "refold.models.linear:Linear"),
         held_out="linear.components:ComponentsShortcut",
         varies=("n_components", "alpha"),
+        fits_targets_apart=True,
     ),
     "least squares": _LEAST_SQUARES,
     "Linear": replace(
@@ -94,6 +95,7 @@ FAMILIES = {
         ("sklearn.kernel_ridge:KernelRidge",),
         held_out="kernel_ridge:KernelRidgeShortcut",
         gcv="kernel_ridge:gcv_residuals",
+        fits_targets_apart=True,
         varies=("alpha",),
     ),
     "naive Bayes": ShortcutFamily(
