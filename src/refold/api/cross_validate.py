@@ -52,7 +52,10 @@ def cross_validate(
         A number of shuffled folds, a fraction to hold out, or the splits themselves. "loo" leaves
         out each row or group. "gcv" is generalised cross-validation of a linear smoother, and has
         no interval. "oob" fits to bootstrap samples and tests on the rows left out; ".632" and
-        ".632+" blend in the error on the training data [3]_.
+        ".632+" blend in the error on the training data [3]_. "optimism" is the score on the
+        training data, less the amount by which that flatters fits to bootstrap samples [4]_. It
+        suits regressions, and not models that memorise their rows. Its samples are not stratified
+        by class unless `strata` is given.
     metric : str, callable, list or dict, optional
         For regression, "mse" (the default), "rmse", "mae", "mape" or "r2". For classification,
         "error" (the default), "accuracy", "log_loss", "brier", "precision", "recall",
@@ -129,6 +132,8 @@ def cross_validate(
        and how well does it do it? JASA.
     .. [3] Efron, B. and Tibshirani, R. (1997). Improvements on cross-validation: the .632+
        bootstrap method. JASA 92.
+    .. [4] Harrell, F. E., Lee, K. L. and Mark, D. B. (1996). Multivariable prognostic models.
+       Statistics in Medicine 15.
 
     Examples
     --------

@@ -86,7 +86,7 @@ def tune(
     greater_is_better : bool, optional
         Whether higher values are better, for a metric that is a function of your own.
     n_resamples : int, optional
-        The number of bootstrap samples (200), if `cv` is "oob", ".632" or ".632+".
+        The number of bootstrap samples (200), if `cv` is "oob", ".632", ".632+" or "optimism".
     rng : int or numpy.random.Generator, optional
         The seed. By default a fresh one is drawn, which the result records as `seed`.
     n_jobs : int, optional

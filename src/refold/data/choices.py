@@ -16,7 +16,7 @@ Sidedness = Literal["two-sided", "less", "greater"]
 Alternative = Literal["two-sided", "absolute", "doubled", "less", "greater"]
 Adjustment = Literal["maxT", "holm", "bh"]
 
-OutOfBagName = Literal["oob", ".632", ".632+"]
+OutOfBagName = Literal["oob", ".632", ".632+", "optimism"]
 CVName = Literal["loo", "gcv", OutOfBagName]
 CVInterval = Literal["auto", "nested"]
 Kept = Literal["models", "train_scores"]

@@ -75,6 +75,8 @@ class Leaderboard(Comparison):
         Empty, since no model is fitted.
     scheme : str
         The resamples, in words.
+    apparent, optimism : None
+        Saved predictions have no fit to correct.
     method : str
         The kinds of interval that were used.
     n_resamples : int

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
 
+_CORRECTION = "apparent", "optimism"
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Assessment(Result):
@@ -37,11 +39,24 @@ class Assessment(Result):
 
     def _expectation(self) -> str:
         """The end of the printed sentence, which states the score by the first metric."""
-        value, *uncertainty = (cells[0] for cells in printed_columns(self).values())
+        printed = printed_columns(self)
+        value, *uncertainty = (printed[name][0] for name in printed if name not in _CORRECTION)
         text = f"expect {self.names[0]} of about {value} on {self._new_data}"
         if uncertainty:
             text += f", and with {percent(self.confidence_level)} confidence {uncertainty[-1]}"
         return text
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FullFitAssessment(Assessment):
+    """Scores of models that are fitted to all the rows, which may be corrected for optimism."""
+
+    apparent: FloatOrArray | MaybeNone = None
+
+    @property
+    def optimism(self) -> FloatOrArray | MaybeNone:
+        """`apparent` less `estimate`, if there is an apparent score."""
+        return None if self.apparent is None else self.apparent - self.estimate
 
 
 def estimate_columns(result: Any) -> dict[str, np.ndarray]:
@@ -49,6 +64,8 @@ def estimate_columns(result: Any) -> dict[str, np.ndarray]:
     columns = {"estimate": result.estimate}
     if result.confidence_interval is not None:
         columns |= {"standard_error": result.standard_error, **result.confidence_interval._asdict()}
+    if getattr(result, "apparent", None) is not None:
+        columns |= {"apparent": result.apparent, "optimism": result.optimism}
     return {name: np.ravel(values) for name, values in columns.items()}
 
 
@@ -59,15 +76,16 @@ def printed_columns(result: Any) -> dict[str, Sequence[Any]]:
         return {"estimate": list(map(number, columns["estimate"]))}
     errors = columns["standard_error"]
     intervals = map(span, columns["low"], columns["high"], errors)
+    shown = [name for name in (*_CORRECTION, "estimate") if name in columns]
     return {
-        "estimate": list(map(number, columns["estimate"], errors)),
+        **{name: list(map(number, columns[name], errors)) for name in shown},
         "std. error": list(map(number, errors, errors)),
         f"{percent(result.confidence_level)} interval": list(intervals),
     }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CrossValidation(Assessment):
+class CrossValidation(FullFitAssessment):
     """The result of `cross_validate`.
 
     Values are floats for one metric, and arrays in the order of `names` for several.
@@ -86,6 +104,10 @@ class CrossValidation(Assessment):
         The level of the interval.
     scheme : str
         The splits, in words.
+    apparent : float, array or None
+        For cv="optimism", the score of the fit to all the rows on those same rows.
+    optimism : float, array or None
+        For cv="optimism", `apparent` less `estimate`. It is negative for a loss.
     interval_for : str or None
         In words, the quantity that the interval is for.
     fold_scores : array or None
@@ -224,7 +246,7 @@ class CrossValidation(Assessment):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Assessment):
+class Comparison(FullFitAssessment):
     """The result of `compare`.
 
     Scores follow `models`. Differences and p-values follow `pairs`, and are floats for one pair.
@@ -246,6 +268,10 @@ class Comparison(Assessment):
         The level of each interval, with no allowance for the others.
     scheme : str
         The splits, in words.
+    apparent : float, array or None
+        For cv="optimism", the score of the fit to all the rows on those same rows.
+    optimism : float, array or None
+        For cv="optimism", `apparent` less `estimate`. It is negative for a loss.
     best : str
         The model with the best score by the first metric.
     baseline : str
@@ -313,7 +339,7 @@ class Comparison(Assessment):
         if len(self.names) > 1:
             table["metric"] = columns["metric"]
         else:
-            printed = {self.names[0]: printed.pop("estimate"), **printed}
+            printed = {self.names[0] if k == "estimate" else k: v for k, v in printed.items()}
         for heading, cells in printed.items():
             table[heading] = np.where(np.isnan(columns["estimate"]), "failed", cells)
 

@@ -113,8 +113,9 @@ def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
     unseen: dict[int, int] = {}
     if splits.training is not None:
         for split in range(len(splits)):
-            tested, trained = labels.codes[splits.test(split)], labels.codes[splits.train(split)]
-            missing = np.unique(tested[np.isin(tested, trained, invert=True, kind="table")])
+            trained = np.bincount(labels.codes[splits.train(split)], minlength=labels.n_levels)
+            tested = labels.codes[splits.test(split)]
+            missing = np.unique(tested[trained[tested] == 0])
             unseen = dict.fromkeys(missing.tolist(), split) | unseen
     elif labels.sizes.min() <= splits.sizes.max():
         split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)

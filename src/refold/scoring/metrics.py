@@ -85,6 +85,10 @@ class Metric:
         """The loss in each split."""
         return truth.fold_means(terms)
 
+    def split_losses(self, truth: Truth, prediction: Prediction) -> Floats:
+        """The loss in each split, where the terms are not wanted too."""
+        return self.fold_losses(truth, prediction, self.terms(truth, prediction))
+
     def clusterings(self, truth: Truth, ranking: bool = False) -> tuple[Clusters, ...]:
         """The clusters whose influence is measured. Few will do for `ranking` candidates."""
         if not ranking:
@@ -262,6 +266,20 @@ class _OfRanks(NamedMetric):
         if self.pooled:
             terms = replace(self, pooled=False).terms(truth, prediction)
         return truth.fold_means(terms)
+
+    def split_losses(self, truth: Truth, prediction: Prediction) -> Floats:
+        value_of = getattr(self.aggregate.ranks, "unweighted_value", None)
+        if value_of is None or truth.weights is not None:
+            return truth.fold_means(replace(self, pooled=False).terms(truth, prediction))
+
+        def losses_of(label: int | None) -> Floats:
+            columns = [
+                _column(name, truth.y, prediction, label) for name in self.aggregate.arguments
+            ]
+            values = np.array([value_of(*(each[span] for each in columns)) for span in truth.spans])
+            return 1 - values if self.greater_is_better else values
+
+        return self._over_classes(truth, losses_of)
 
 
 def _in_rows(node: Node, y: Array, prediction: Prediction, label: int | None = None) -> Any:

@@ -120,7 +120,10 @@ class CalibrationSlope:
     def in_one_sample(truth: Mask, probability: Floats, weights: Floats) -> tuple[float, Floats]:
         """The value, and its derivative by each row's share of the weight."""
         rows = OneSample(weights / weights.sum(), probability)
-        return _slope(rows, 2.0 * truth - 1, _logits(probability))
+        signs, x = 2.0 * truth - 1, _logits(probability)
+        # Most probabilities are about calibrated. From so steep a start the steps can overshoot.
+        found = _slope(rows, signs, x, (_logit(probability[:1])[0] - x[0], 1.0))
+        return _slope(rows, signs, x) if np.isnan(found[0]) else found
 
     def closed_form(self, output: int) -> _Wald | None:
         """Resamples that nearly separate the classes have huge slopes, which this does not see."""
@@ -134,9 +137,14 @@ class CalibrationSlope:
         return _Wald(slope, np.sqrt(max(information, miss**2 @ squares)) / information)
 
 
+def _logit(probabilities: Floats) -> Floats:
+    """The log odds. Those of 0 and 1 are kept finite, as for the log loss."""
+    return np.log(likelihood_floor(probabilities) / likelihood_floor(1 - probabilities))
+
+
 def _logits(probabilities: Floats) -> Floats:
-    """The logits less their mean. Those of 0 and 1 are kept finite, as for the log loss."""
-    logits = np.log(likelihood_floor(probabilities) / likelihood_floor(1 - probabilities))
+    """The logits less their mean."""
+    logits = _logit(probabilities)
     return logits - logits.mean(axis=-1, keepdims=True)
 
 
@@ -145,10 +153,12 @@ def _miss(signs: Floats, logits: Floats) -> Floats:
     return 1 / (1 + np.exp(np.minimum(signs * logits, 700)))  # past 700, exp overflows
 
 
-def _slope(rows: Division | OneSample, signs: Floats, x: Floats) -> tuple[Any, Floats]:
+def _slope(
+    rows: Division | OneSample, signs: Floats, x: Floats, start: tuple[float, float] = (0, 0)
+) -> tuple[Any, Floats]:
     """Each sample's slope by Newton's method, and each row's influence, which is its part in the
     last step."""
-    intercept = slope = 0 * rows.totals(x)
+    intercept, slope = np.add.outer(start, 0 * rows.totals(x))
     for _ in range(kernels.MOST_STEPS):
         miss = _miss(signs, rows.spread(intercept) + rows.spread(slope) * x)
         residuals, variances = signs * miss, miss * (1 - miss)

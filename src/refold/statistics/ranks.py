@@ -120,7 +120,11 @@ class OneSample:
     """The `totals`, `spread` and `below` of a `Division`, for one weighted sample in NumPy."""
 
     def __init__(self, weights: Floats, values: Floats) -> None:
-        self.weights, self.ranks = weights, np.unique(values, return_inverse=True)[1]
+        self.weights, self._values = weights, values
+
+    @cached_property
+    def ranks(self) -> Array:
+        return np.unique(self._values, return_inverse=True)[1]
 
     def totals(self, amounts: Array) -> Any:
         return np.einsum("i,i", self.weights, amounts)  # BLAS would wake its threads
@@ -275,6 +279,15 @@ class Auc:
         """The value, and its derivative by each row's share of the weight."""
         rows = OneSample(weights / weights.sum(), score)
         return _placements(rows, truth, rows.below)
+
+    @staticmethod
+    def unweighted_value(truth: Mask, score: Floats) -> float:
+        """The value alone, which needs no order of the rows and so is several times quicker."""
+        positives, negatives = np.sort(score.compress(truth)), np.sort(score.compress(~truth))
+        below = negatives.searchsorted(positives)
+        is_tied = negatives.take(below, mode="clip") == positives if len(negatives) else below > 0
+        n_tied = (negatives.searchsorted(positives[is_tied], "right") - below[is_tied]).sum()
+        return (below.sum() + n_tied / 2) / (len(positives) * len(negatives))
 
     def closed_form(self, output: int) -> Area | None:
         """A score interval, if few rows of the smaller class are out of order, or few in it."""

@@ -14,6 +14,7 @@ X, NOISE = np.random.default_rng(0).normal(size=(2, 40))
 Y = X + NOISE
 
 SCHEMES = {
+    "optimism": "corrected for optimism on",
     "loo": "leave-one-out",
     "gcv": "generalised cross-validation",
     "oob": "out of bag",
@@ -55,7 +56,9 @@ def test_options_are_refused_where_the_record_says_that_they_have_no_effect(cv):
             compare({"a": Linear(), "b": Linear(degree=2)}, X, Y, cv=cv)
 
 
-@pytest.mark.parametrize("cv", [name for name, kind in KINDS.items() if kind.out_of_bag])
+@pytest.mark.parametrize(
+    "cv", [name for name, kind in KINDS.items() if kind.out_of_bag and not kind.measures_optimism]
+)
 def test_a_blend_gives_the_out_of_bag_error_its_weight(cv):
     model, options = KNeighborsRegressor(1), {"n_resamples": 10, "rng": 0}
     blended, held_out = (

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -74,6 +75,7 @@ def cross_validate_model(
         by_lead = partial(scores_by_lead, *scored, leads, validation.level)
     return CrossValidation(
         **assessment_fields(validation, estimates, model_name(model)),
+        apparent=apparent_scores(validation, scores),
         interval_for=interval_for,
         fold_scores=fold_scores,
         train_scores=training,
@@ -130,8 +132,9 @@ def _by_row(validation: Validation, prediction: Prediction) -> tuple[Array, Floa
             placed = np.full((data.n_given, *values.shape[1:]), np.nan)
             placed[rows] = values
             return placed
-        totals = np.zeros((data.n_given, *values.shape[1:]))
-        np.add.at(totals, rows, values)
+        columns = values.reshape(len(rows), -1).T
+        totals = np.array([np.bincount(rows, column, data.n_given) for column in columns]).T
+        totals = totals.reshape(data.n_given, *values.shape[1:])
         with np.errstate(invalid="ignore"):
             return (totals.T / np.bincount(rows, minlength=data.n_given)).T
 
@@ -189,8 +192,10 @@ def compare_models(
     notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
     if validation.labels is not None:
         notes += constant_note(scores[best][0], best)
+    apparent = [apparent_scores(validation, scores.get(name)) for name in models]
     return Comparison(
         **assessment_fields(validation, estimates, f"{len(models)} models"),
+        apparent=None if apparent[0] is None else np.array(apparent),
         models=tuple(models),
         best=best,
         baseline=baseline,
@@ -208,6 +213,14 @@ def compare_models(
 def _squeezed(values: Floats) -> Any:
     """An array of (pairs, metrics), without the axes that have one entry."""
     return one_or_many(values[0] if len(values) == 1 else values)
+
+
+def apparent_scores(validation: Validation, scores: Sequence[Score] | None) -> Any:
+    """The score by each metric of the fit to all the rows, on them, if optimism is measured."""
+    if not validation.kind.measures_optimism:
+        return None
+    found = [score.metric.shown(validation.apparent_loss(score)) for score in scores or ()]
+    return one_or_many(np.array(found or [np.nan] * len(validation.metrics)))
 
 
 def assessment_fields(validation: Validation, estimates: Any, subject: str) -> dict[str, Any]:

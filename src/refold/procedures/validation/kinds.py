@@ -1,6 +1,6 @@
-"""The kinds of estimate that `cv` can ask for, among them the .632 and .632+ rules."""
+"""The kinds of estimate that `cv` can ask for, among them the .632 rules and the optimism."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.metrics import Metric
+from refold.scoring.score_intervals import LOSS_RANGES
 
 _WEIGHT = 0.632  # of the out-of-bag loss: 1 - 1/e, the chance that a row is in a given bag
 # These two limit the cost of the no-information loss, which is a mean over all pairs of rows.
 _MOST_SHIFTS = 200
 _AMPLE_PAIRS = 2**22  # a mean of so many has a standard error of 1/2048 of their deviation
+_SMOOTH_SHARE = 2 / 3  # see `cautious_loss`
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class EstimateKind:
     # Mixes the held-out loss with the apparent one, given all the rows and the fit to all of them.
     blend: Callable[[float, Metric, Truth, Prediction], float] | None = None
     fitted_to: str | None = None  # what the scored model is fitted to, unless the splits say
+    # Whether each fit predicts all the rows, as in Harrell's unstratified bootstrap.
+    measures_optimism: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ApparentFit(Prediction):
+    """The predictions of all the rows by the fit to all of them, and how much they flatter it."""
+
+    optimism: Mapping[str, float]  # for each metric, how much too low the loss is
 
 
 def point_632(loss: float, metric: Metric, truth: Truth, fitted: Prediction) -> float:
@@ -41,6 +52,26 @@ def point_632_plus(loss: float, metric: Metric, truth: Truth, fitted: Prediction
     overfitting = gap / (chance - apparent) if gap > 0 else 0.0
     extra = gap * _WEIGHT * (1 - _WEIGHT) * overfitting / (1 - (1 - _WEIGHT) * overfitting)
     return point_632(loss, metric, truth, fitted) + extra
+
+
+def less_optimism(loss: float, metric: Metric, truth: Truth, fitted: Prediction) -> float:
+    """The apparent loss with its optimism taken out (Harrell, Lee and Mark, 1996)."""
+    assert isinstance(fitted, ApparentFit)
+    corrected = metric.loss(truth, fitted) + fitted.optimism[metric.name]
+    return float(np.clip(corrected, *LOSS_RANGES[metric.support]))
+
+
+def cautious_loss(corrected: float, apparent: float, out_of_bag: float) -> float:
+    """The loss corrected for optimism, moved towards the out-of-bag one if the model memorises.
+
+    Take the optimism as a share of the gap from the apparent loss to the out-of-bag one. For a
+    smooth fit the share is 2/3, to first order in coefficients / rows, and the correction is right.
+    For a fit that recalls each row the share is 1/e, and the out-of-bag loss is right. In between,
+    this interpolates.
+    """
+    shortfall = _SMOOTH_SHARE * (out_of_bag - apparent) - (corrected - apparent)
+    moved = corrected + shortfall * _WEIGHT / (_SMOOTH_SHARE - (1 - _WEIGHT))
+    return float(np.clip(moved, *sorted([corrected, out_of_bag])))
 
 
 def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:
@@ -64,6 +95,9 @@ KINDS = {
     "oob": EstimateKind("{}, out of bag", out_of_bag=True, fitted_to="a bootstrap sample"),
     ".632": EstimateKind("the .632 rule on {}", out_of_bag=True, blend=point_632),
     ".632+": EstimateKind("the .632+ rule on {}", out_of_bag=True, blend=point_632_plus),
+    "optimism": EstimateKind(
+        "corrected for optimism on {}", out_of_bag=True, blend=less_optimism, measures_optimism=True
+    ),
 }
 
 

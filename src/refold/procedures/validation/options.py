@@ -52,8 +52,9 @@ class ValidationOptions:
             if not kind.out_of_bag:
                 repeated = keyword("repeats", 3, text="cv=KFold(10, repeats=3)")
                 raise InputError(
-                    f'{keyword("n_resamples")} serves only {keyword("cv", "oob")}, ".632", ".632+" '
-                    f"and {keyword('interval', 'nested')}. To repeat folds, give {repeated}."
+                    f'{keyword("n_resamples")} serves only {keyword("cv", "oob")}, ".632", '
+                    f'".632+", "optimism" and {keyword("interval", "nested")}. To repeat folds, '
+                    f"give {repeated}."
                 )
 
     @classmethod

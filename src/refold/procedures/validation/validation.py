@@ -22,6 +22,7 @@ from refold.models.adapter.many_fits import Failure
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.procedures.validation.cautions import score_notes
 from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, kind_of
+from refold.procedures.validation.optimism import run_with_optimism
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
 from refold.procedures.validation.refit import Attempt, Refit
 from refold.schemes.base_splitter import is_auto
@@ -97,6 +98,7 @@ class Validation:
                 'such as "f1" or "recall", or a function that takes y_prob or pos_label.'
             )
         stratify = is_auto(options.strata) and labels is not None
+        stratify &= not kind_of(cv).measures_optimism
         split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=options.n_bags)
         splits = split(data)
         for metric in metrics:
@@ -182,6 +184,8 @@ class Validation:
         size = len(candidates) * len(self.splits.test_rows)
         remedy = "Use fewer candidates, repeats or rows."
         within_limit("The number of held-out predictions", size, STORED_VALUES, remedy)
+        if self.kind.measures_optimism:
+            return run_with_optimism(self, candidates)
         job = self._job(candidates)
         if not self.kind.holds_out:
             return self._gcv(job)
@@ -189,9 +193,17 @@ class Validation:
         outcome = outcome._replace(has_reference=job.reference is not None)
         if self.kind.blend is None:
             return outcome
-        apparent = self._apparent.refit_of(candidates).predict()
-        both = zip(outcome.predictions, apparent, strict=True)
+        both = zip(outcome.predictions, self.apparent_fits(candidates), strict=True)
         return outcome._replace(predictions=[_with_apparent(*pair) for pair in both])
+
+    def apparent_fits(self, candidates: Sequence[Any]) -> list[Attempt]:
+        """Each candidate's predictions of all the rows, by its fit to all of them."""
+        return self._apparent.refit_of(candidates).predict()
+
+    def apparent_loss(self, score: Score) -> float:
+        """The loss of the fit to all the rows on those rows, for a kind that blends it in."""
+        assert score.prediction.apparent is not None
+        return score.metric.loss(self._apparent.truth, score.prediction.apparent)
 
     def _served(self, job: Job) -> tuple[list[Served], Declined | None]:
         needs = {metric.needs for metric in self.metrics}

@@ -1,0 +1,153 @@
+"""Harrell's bootstrap: the apparent score, less the optimism of fits to bootstrap samples.
+
+Each sample's fit is scored on that sample and on all the rows, and the mean gap is the optimism
+(Harrell, Lee and Mark, 1996). It is taken from one fit for each sample, which predicts every row.
+The predictions of the rows that a sample left out are kept, since they give the interval.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refold.data.errors import InputError
+from refold.data.types import Floats, Ints
+from refold.models.adapter.many_fits import Failure
+from refold.procedures.validation.kinds import ApparentFit
+from refold.procedures.validation.refit import Attempt
+from refold.schemes.splits import Splits
+from refold.scoring.heldout import Prediction
+
+if TYPE_CHECKING:
+    from refold.procedures.validation.validation import Outcome, Validation
+
+_AT_ONCE = 2**21  # predictions, of all the candidates together
+_SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
+
+
+def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> "Outcome":
+    """Each candidate's out-of-bag predictions, which carry its apparent fit and its optimism."""
+    splits, outcomes = validation.splits, []
+    size = max(_AT_ONCE // (splits.n_rows * len(candidates)), 2)
+    parts: list[list[Attempt]] = [[] for _ in candidates]
+    gaps: list[list[Floats]] = [[] for _ in candidates]
+    for start in range(0, len(splits), size):
+        samples = _Samples(validation, np.arange(start, min(start + size, len(splits))))
+        outcome = replace(samples.on_all_rows(), keep=validation.keep).run(candidates)
+        for place, (part, gap) in enumerate(samples.read(candidates, outcome.predictions)):
+            parts[place].append(part)
+            gaps[place].append(gap)
+        outcomes.append(outcome._replace(predictions=(), served={}))
+    apparent = validation.apparent_fits(candidates)
+    names = validation.names
+    predictions = [_joined(*each, names) for each in zip(parts, gaps, apparent, strict=True)]
+    return outcomes[0]._replace(
+        predictions=predictions,
+        path=" and ".join(dict.fromkeys(each.path for each in outcomes)),
+        notes=tuple(dict.fromkeys(note for each in outcomes for note in each.notes)),
+        has_reference=True,
+    )
+
+
+def _joined(
+    parts: list[Any], gaps: list[Floats], apparent: Attempt, names: Sequence[str]
+) -> Attempt:
+    """One candidate's predictions from all the samples, or its first failure."""
+    for each in (*parts, apparent):
+        if isinstance(each, Failure):
+            return each
+    table = np.hstack(gaps)
+    with np.errstate(invalid="ignore"):  # a metric can be undefined in a sample
+        means = np.nansum(table, axis=1) / np.count_nonzero(~np.isnan(table), axis=1)
+    fit = ApparentFit(**vars(apparent), optimism=dict(zip(names, means.tolist(), strict=True)))
+    tables = [part.reference for part in parts if part.reference]
+    reference = Prediction.joined(tables) if tables else None
+    return replace(Prediction.joined(parts), apparent=fit, reference=reference)
+
+
+class _Samples:
+    """Some of the bootstrap samples, whose fits are held at one time."""
+
+    def __init__(self, validation: "Validation", chosen: Ints) -> None:
+        self._validation, self._chosen, self._n_rows = validation, chosen, validation.splits.n_rows
+        self._drawn = [validation.splits.train(split) for split in chosen.tolist()]
+
+    def _testing(self, tests: Sequence[Ints], first: int = 0) -> "Validation":
+        """The validation in which the samples from `first` on test these rows."""
+        drawn = self._drawn[first : first + len(tests)]
+        return self._validation.on(Splits.of(self._n_rows, tests, drawn.__getitem__))
+
+    def on_all_rows(self) -> "Validation":
+        return self._testing([np.arange(self._n_rows)] * len(self._chosen))
+
+    def _places(self, tests: Sequence[Ints], samples: Ints | None = None) -> Ints:
+        """Where some rows of each sample lie among its predictions of all the rows."""
+        numbers = range(len(tests)) if samples is None else samples
+        return np.concatenate(
+            [self._n_rows * k + rows for k, rows in zip(numbers, tests, strict=True)]
+        )
+
+    def read(
+        self, candidates: Sequence[Any], of_all_rows: Sequence[Attempt]
+    ) -> list[tuple[Attempt, Floats]]:
+        """For each candidate: its out-of-bag predictions, and the gaps as (metrics, samples)."""
+        validation, metrics = self._validation, self._validation.metrics
+        left_out = [validation.splits.test(split) for split in self._chosen.tolist()]
+        found = [self._out_of_bag(each, left_out) for each in of_all_rows]
+        gaps = np.full((len(found), len(metrics), len(self._chosen)), np.nan)
+        size = max(_SCORED_AT_ONCE // self._n_rows, 1)
+        for first in range(0, len(self._chosen), size):
+            drawn, span = self._drawn[first : first + size], slice(first, first + size)
+            everyone = self._testing([np.arange(self._n_rows)] * len(drawn), first).truth
+            sampled, places = self._testing(drawn, first).truth, self._places(drawn)
+            for place, prediction in enumerate(of_all_rows):
+                if isinstance(found[place], Failure) or isinstance(prediction, Failure):
+                    continue
+                whole = prediction.part(slice(first * self._n_rows, span.stop * self._n_rows))
+                in_sample = whole.part(places)
+                try:
+                    for gap, metric in zip(gaps[place], metrics, strict=True):
+                        if metric.needs != "model":
+                            gap[span] = metric.split_losses(everyone, whole)
+                            gap[span] -= metric.split_losses(sampled, in_sample)
+                except InputError as error:
+                    found[place] = Failure(error)
+        if any(metric.needs == "model" for metric in metrics):
+            self._add_scorers(candidates, of_all_rows, left_out, found, gaps)
+        return list(zip(found, gaps, strict=True))
+
+    def _out_of_bag(self, prediction: Attempt, left_out: list[Ints]) -> Attempt:
+        """The predictions of the rows that were left out, and of any reference rows."""
+        if isinstance(prediction, Failure):
+            split = prediction.split
+            return (
+                prediction if split is None else replace(prediction, split=int(self._chosen[split]))
+            )
+        reference, table = self._validation.reference, None
+        if reference and len(samples := np.flatnonzero(np.isin(self._chosen, reference.splits))):
+            table = prediction.part(self._places([reference.rows] * len(samples), samples))
+        kept = {name: getattr(prediction, name) for name in ("training", "models", "seconds")}
+        return replace(prediction.part(self._places(left_out)), reference=table, **kept)
+
+    def _add_scorers(
+        self,
+        candidates: Sequence[Any],
+        of_all_rows: Sequence[Attempt],
+        left_out: list[Ints],
+        found: list[Attempt],
+        gaps: Floats,
+    ) -> None:
+        """Fit again for a scorer that takes the model, since it gives one number for each fit."""
+        others = (
+            self._testing(rows).run(candidates).predictions for rows in (self._drawn, left_out)
+        )
+        for place, fits in enumerate(zip(found, of_all_rows, *others, strict=True)):
+            if failures := [each for each in fits if isinstance(each, Failure)]:
+                found[place] = failures[0]
+                continue
+            kept, whole, in_sample, out_of_bag = fits
+            found[place] = replace(kept, scored=out_of_bag.scored)
+            for gap, name in zip(gaps[place], self._validation.names, strict=True):
+                if name in whole.scored:
+                    gap[:] = whole.scored[name] - in_sample.scored[name]

@@ -1,0 +1,99 @@
+"""Harrell's bootstrap, against R's rms and against a plain loop."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
+
+import refold
+from refold.data.dataset import resolve_dataset
+from refold.schemes.resolve import resolve_splits
+
+CARS = refold.load_example("auto").iloc[::3].reset_index(drop=True)
+CARS["american"] = (CARS.origin == 1).astype(int)
+X, Y = CARS[["mpg", "weight", "acceleration"]].to_numpy() / [8, 800, 3], CARS.american.to_numpy()
+OPTIONS = {"cv": "optimism", "rng": 0}
+
+
+# rms 8.1.1 under R 4.5.3: index.orig and index.corrected of validate(lrm(...), B = 30) and
+# validate(ols(...), B = 30), with `sample` replaced so that it gives the samples of seed 0.
+@pytest.mark.parametrize(
+    ("model", "names", "apparent", "corrected"),
+    [
+        (
+            refold.GLM("american ~ mpg + weight + acceleration + year", "binomial"),
+            ["auc", "calibration_slope", "brier"],
+            [0.5 + 0.7341437632 / 2, 1, 0.1411216261],
+            [0.5 + 0.7036981132 / 2, 0.8826759610, 0.1572288582],
+        ),
+        (
+            "mpg ~ weight + horsepower + acceleration + year",
+            ["r2", "mse"],
+            [0.8293734992, 10.4076720842],
+            [0.8103300507, 11.4216010381],
+        ),
+    ],
+)
+def test_it_agrees_with_rms(model, names, apparent, corrected):
+    result = refold.cross_validate(model, CARS, metric=names, n_resamples=30, **OPTIONS)
+    np.testing.assert_allclose(result.apparent, apparent, rtol=1e-7)
+    np.testing.assert_allclose(result.estimate, corrected, rtol=1e-7)
+    np.testing.assert_allclose(result.optimism, np.subtract(apparent, corrected), rtol=1e-6)
+    assert list(result.to_frame().apparent) == list(result.apparent) and not result.notes
+
+
+def by_loop(model, score, count, **roles):
+    """The apparent score less the mean gap, on the samples of seed 0."""
+    splits = resolve_splits("optimism", resolve_dataset(X, Y, **roles), 0, n_bags=count)
+    weights, everyone = roles.get("weights"), np.arange(len(Y))
+
+    def scores(train, *tests):
+        given = {} if weights is None else {"sample_weight": weights[train]}
+        fit = clone(model).fit(X[train], Y[train], **given)
+        return [
+            score(fit, X[rows], Y[rows], sample_weight=None if weights is None else weights[rows])
+            for rows in tests
+        ]
+
+    samples = [splits.train(split) for split in range(count)]
+    for rows in samples:
+        counts = np.bincount(rows, minlength=len(Y))
+        if "groups" in roles:
+            assert all(np.ptp(counts[roles["groups"] == g]) == 0 for g in set(roles["groups"]))
+        if "strata" in roles:
+            assert Y[rows].sum() == Y.sum()
+    gaps = [np.subtract(*scores(rows, rows, everyone)) for rows in samples]
+    return scores(everyone, everyone)[0] - np.mean(gaps)
+
+
+def whole_model(model, X, y, sample_weight=None):
+    return model.score(X, y, sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("metric", "scorer", "roles"),
+    [
+        ("auc", "roc_auc", {}),
+        ("auc", "roc_auc", {"weights": 1 + np.arange(len(Y)) % 3}),
+        ("f1", "f1", {"groups": np.arange(len(Y)) // 4}),
+        (metrics.matthews_corrcoef, "matthews_corrcoef", {"strata": Y}),
+        (whole_model, "accuracy", {}),
+    ],
+)
+def test_any_model_metric_and_design_is_that_of_a_loop(metric, scorer, roles, monkeypatch):
+    monkeypatch.setattr("refold.procedures.validation.optimism._AT_ONCE", 4 * len(Y))
+    monkeypatch.setattr("refold.procedures.validation.optimism._SCORED_AT_ONCE", 3 * len(Y))
+    model = DecisionTreeClassifier(max_depth=2, random_state=0)
+    direction = {} if isinstance(metric, str) else {"greater_is_better": True}
+    options = {"metric": metric, "n_resamples": 6, **direction, **OPTIONS, **roles}
+    expected = by_loop(model, metrics.get_scorer(scorer), 6, **roles)
+    assert refold.cross_validate(model, X, Y, **options).estimate == pytest.approx(expected)
+
+
+def test_time_is_refused_and_other_schemes_have_no_optimism():
+    with pytest.raises(refold.InputError, match="optimism"):
+        refold.cross_validate(LogisticRegression(), X, Y, time=np.arange(len(Y)), **OPTIONS)
+    result = refold.cross_validate(LogisticRegression(), X, Y, cv=3)
+    assert result.apparent is None and result.optimism is None
