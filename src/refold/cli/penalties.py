@@ -1,11 +1,15 @@
 """The penalties that the command tries for a lasso or an elastic net, unless it is given some."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from refold.cli.encoding import Features
 from refold.cli.grid import Value
+from refold.cli.models import Candidate
+from refold.data.errors import InputError, is_real_number
 from refold.data.labels import encode
 from refold.data.types import Array, Floats
 from refold.data.values import missing_rows, numbers
@@ -16,8 +20,26 @@ _COUNT = 30
 _TALL_RANGE, _WIDE_RANGE = 1e-3, 1e-2
 
 
-def default_penalties(
-    X: Features, target: Array, ratios: Sequence[float], is_classes: bool, is_scaled: bool
+def with_penalties(
+    description: str, candidate: Candidate, X: Features, target: Array, can_tune: bool
+) -> Candidate:
+    """The candidate, with a grid for its penalty if it needs one."""
+    if (name := candidate.unset_penalty) is None:
+        return candidate
+    if not can_tune:
+        raise InputError(
+            f"--model {description} needs a penalty here. Give one with --set {name}=VALUE; "
+            "refold tune finds the best."
+        )
+    steps = dict(getattr(candidate.model, "steps", [("model", candidate.model)]))
+    given = candidate.grid.get("l1_ratio", [steps["model"].l1_ratio])
+    ratios = [ratio for ratio in given if is_real_number(ratio)] or [1]  # a fit refuses the others
+    values = _default_penalties(X, target, ratios, name == "C", "scale" in steps)
+    return replace(candidate, grid=candidate.grid | {name: values})
+
+
+def _default_penalties(
+    X: Features, target: Array, ratios: Sequence[Any], is_classes: bool, is_scaled: bool
 ) -> list[Value]:
     """Values of alpha, or of C for classes, from the strongest that any column could overcome.
 
