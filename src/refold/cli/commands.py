@@ -72,8 +72,9 @@ def bootstrap(
         invocation.refuse(beside, **vars(replace(statistic, stat=None)))
         invocation.refuse(beside, contrast=contrast, pairwise=pairwise)
         invocation.refuse(beside, jackknife=jackknife, covariates=covariates)
-        if model and model[0].partition(":")[0].lower() not in ("linear", "logistic", "lda"):
-            raise refold.InputError("--model must have coefficients: linear, logistic or lda.")
+        linear = "linear", "logistic", "lda", "lasso", "elastic-net"
+        if model and model[0].partition(":")[0].lower() not in linear:
+            raise refold.InputError(f"--model must have coefficients: {', '.join(linear)}.")
         variables = options.VariableOptions(target, features)
         modelling = options.ModelOptions(model, settings, **regression)
         inputs = model_inputs(invocation, variables, modelling, time=time, weights=weights)
@@ -235,7 +236,7 @@ def tune(
     variables: options.VariableOptions,
     modelling: options.ModelOptions,
     scoring: options.ScoringOptions,
-    grid: Names = option(options.GRID_HELP, "NAME=VALUES", default=...),
+    grid: Names = option(options.GRID_HELP, "NAME=VALUES"),
     rule: choices.TuningRule = option(
         "1se picks the simplest within a standard error.", default="best"
     ),
@@ -251,12 +252,15 @@ def tune(
     Examples:
       refold tune example:auto --target mpg --features horsepower --grid degree=1:10 --rule 1se
       refold tune example:hitters --target Salary --scale --grid alpha=log:0.01:1000:11
+      refold tune example:hitters --target Salary --model lasso --scale
     """
     from refold.cli.grid import settings
     from refold.cli.model_inputs import model_inputs
 
     inputs = model_inputs(invocation, variables, modelling, scoring, grid)
     candidate, directions = inputs.candidate, settings(simpler or (), "--simpler") or None
+    if not candidate.grid:
+        raise refold.InputError("Say what to try with --grid, as in --grid degree=1:10.")
     picking = given(rule=rule, search=search, simpler=directions, n_candidates=n_candidates)
     return refold.tune(candidate.model, candidate.grid, **inputs.keywords, **picking)
 

@@ -16,6 +16,7 @@ from refold.cli.inputs import OMIT, label, load, open_folder, refuse_missing
 from refold.cli.invocation import Invocation
 from refold.cli.options import ModelOptions, ScoringOptions, VariableOptions, given, items
 from refold.cli.output import say
+from refold.cli.penalties import with_penalties
 from refold.cli.readers.names import TypedRoles, as_arguments, flattened
 from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.wanted import Need, WantedColumns
@@ -135,6 +136,10 @@ def model_inputs(
     X = features if encoding is None else encoding(features)
     if (modelling.select or 0) > len(X):
         raise InputError(f"--select {modelling.select} is too many. Give {len(X):,} at most.")
+    candidates = {
+        name: with_penalties(name, candidate, X, target, can_tune=scoring is not None)
+        for name, candidate in candidates.items()
+    }
     role_arguments, role_columns = _roles(sheet, features)
     X = X | {name: sheet.columns[name] for name in [*targets, *role_columns]}
     role_arguments.pop("target", None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,6 +15,8 @@ from refold.data.errors import InputError, one_of, shown, suggestion, whole_numb
 REGRESSORS = {
     "linear": "refold:Linear",
     "spline": "refold:SmoothingSpline",
+    "lasso": "sklearn.linear_model:Lasso",
+    "elastic-net": "sklearn.linear_model:ElasticNet",
     "knn": "sklearn.neighbors:KNeighborsRegressor",
     "tree": "sklearn.tree:DecisionTreeRegressor",
     "forest": "sklearn.ensemble:RandomForestRegressor",
@@ -22,6 +24,8 @@ REGRESSORS = {
 }
 CLASSIFIERS = {
     "logistic": "sklearn.linear_model:LogisticRegression",
+    "lasso": "sklearn.linear_model:LogisticRegression",
+    "elastic-net": "sklearn.linear_model:LogisticRegression",
     "lda": "sklearn.discriminant_analysis:LinearDiscriminantAnalysis",
     "knn": "sklearn.neighbors:KNeighborsClassifier",
     "tree": "sklearn.tree:DecisionTreeClassifier",
@@ -29,6 +33,9 @@ CLASSIFIERS = {
     "boosting": "sklearn.ensemble:HistGradientBoostingClassifier",
 }
 WITH_INTERCEPT = {"linear", "spline", "logistic", "lda"}
+_L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
+# Limits at which the solvers reach their optimum, so that the shortcut may stand in for them.
+_THOROUGH = {"tol": 1e-6, "max_iter": 100_000}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     # No penalty unless asked for, and a solver that is indifferent to the features' units.
     "logistic": {"C": math.inf, "solver": "newton-cholesky"},
@@ -50,6 +57,7 @@ class Candidate:
 
     model: Any
     grid: dict[str, list[Value]]
+    unset_penalty: str | None = None  # the name of one that needs a default grid
 
     def tuned(self, keywords: Mapping[str, Any]) -> Any:
         """The model, which tunes itself in each fit if it has a grid."""
@@ -72,8 +80,8 @@ def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict
     for description in options.descriptions or ["logistic" if is_classes else "linear"]:
         if description in candidates:
             raise InputError(f"--model {shown(description)} is given twice. Give it once.")
-        model = _estimator(model_name(description), is_classes)
-        stops = options.early_stop and model_name(description) == "boosting"
+        model = _estimator(kind := model_name(description), is_classes)
+        stops = options.early_stop and kind == "boosting"
         names = model.get_params().keys() | (_OF_STOPPING if stops else set())
         known |= names
         inline = grid.settings(items([description.partition(":")[2]]), "--model")
@@ -84,7 +92,13 @@ def build(options: ModelOptions, is_classes: bool, grids: Iterable[str]) -> dict
         if stops and "max_iter" in tried:
             raise InputError("--early-stop chooses max_iter itself. Leave it out of --grid.")
         tried |= {_SELECT: counts} if len(counts) > 1 else {}
-        candidates[description] = Candidate(_prepared(model, options, counts, is_classes), tried)
+        penalty, is_sparse = "C" if is_classes else "alpha", kind in _L1_RATIOS
+        unset = penalty if is_sparse and penalty not in settings | inline | tried else None
+        # saga, the one solver for every penalty and number of classes, needs scaled features.
+        steps = replace(options, scale=True) if is_sparse and is_classes else options
+        candidates[description] = Candidate(
+            _prepared(model, steps, counts, is_classes), tried, unset
+        )
     check_names([*settings, *values], known)
     return candidates
 
@@ -100,7 +114,12 @@ def _estimator(name: str, is_classes: bool) -> Any:
     task, fitting = ("classes", CLASSIFIERS) if is_classes else ("amounts", REGRESSORS)
     if name not in fitting:
         raise InputError(f"--model {name} cannot predict {task}. Choose from {', '.join(fitting)}.")
-    return resolve_name(fitting[name])(**_DEFAULTS.get(name, {}))
+    settings = _DEFAULTS.get(name, {})
+    if name in _L1_RATIOS:
+        settings = _THOROUGH | (
+            {"l1_ratio": _L1_RATIOS[name], "solver": "saga"} if is_classes else {}
+        )
+    return resolve_name(fitting[name])(**settings)
 
 
 def _early_stopped(model: Any, settings: Mapping[str, Any]) -> Any:

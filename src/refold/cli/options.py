@@ -112,8 +112,8 @@ class ModelOptions:
     """Which models to fit, and how to prepare their features."""
 
     model: Names = option(
-        "linear (default for numbers), spline, logistic (default for classes), lda, knn, tree, "
-        "forest or boosting, with any settings of its own: knn:n_neighbors=3.",
+        "linear (default for numbers), spline, logistic (default for classes), lasso, elastic-net, "
+        "lda, knn, tree, forest or boosting, with any settings of its own: knn:n_neighbors=3.",
         "NAME",
     )
     settings: Names = option("A parameter of the model. Repeat for several.", "NAME=VALUE", "--set")

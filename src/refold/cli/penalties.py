@@ -60,8 +60,12 @@ def _default_penalties(
     covariance = np.abs(columns @ _centred(outputs).T).max() / n_rows or 1.0
     # A ridge penalty never leaves a column out, so it starts where it leaves very little of each.
     shares = np.clip(ratios, 0.01, 1)
-    weakest = (_TALL_RANGE if n_rows > n_columns else _WIDE_RANGE) / shares.max()
-    alphas = covariance * np.geomspace(1 / shares.min(), weakest, _COUNT)
+    scale = covariance / shares.max()
+    if shares.min() < 1 and (variances := columns.var(axis=1)).any():
+        # The ridge part counts against the columns' variances, whatever the target's units.
+        scale = min(scale, np.median(variances[variances > 0]) / (1 - shares.min()))
+    weakest = scale * (_TALL_RANGE if n_rows > n_columns else _WIDE_RANGE)
+    alphas = np.geomspace(covariance / shares.min(), weakest, _COUNT)
     return [float(f"{each:.3g}") for each in (1 / (n_rows * alphas) if is_classes else alphas)]
 
 
