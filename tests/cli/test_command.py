@@ -294,7 +294,7 @@ BAD = {
     "bootstrap data.csv --sheet one": "--sheet is for workbooks",
     "bag . --target y": "is a folder",
     "compare data.csv --target y --model knn": "at least twice",
-    "tune data.csv --target y": "--grid",
+    "tune data.csv --target y --features x": "--grid",
     "subset data.csv --target y --criterion big": "'bic'",
 }
 
