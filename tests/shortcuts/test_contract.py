@@ -18,7 +18,14 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import (
+    ElasticNet,
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -46,6 +53,7 @@ DESIGNS += ["nearly collinear", "outlier", "tied", "rare", "few values", "text"]
 SCHEMES = ["leave one out", "groups", "repeats", "time", "bags"]
 
 TIGHT = {"tol": 1e-12, "max_iter": 20_000}
+NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
 L1_LOGISTIC = {"l1_ratio": 1, "solver": "liblinear", "tol": 1e-9, "random_state": 0}
 
 # A new family needs a line here. It is then tested for all that its record offers.
@@ -75,6 +83,9 @@ CANDIDATES = {
     "votes-scaled": [make_pipeline(Scaler(), KNeighborsClassifier(k)) for k in (1, 4)],
     "discriminant": [LDA()],
     "discriminant-scaled": [make_pipeline(Scaler(), LDA(tol=0.05))],
+    "logistic": [make_pipeline(Scaler(), LogisticRegression(C=C, **NEWTON)) for C in (0.1, 5)],
+    "poisson": [make_pipeline(Scaler(), PoissonRegressor(alpha=0.1, **NEWTON))],
+    "gamma": [GLM(family="gamma", alpha=alpha) for alpha in (0.5, 20)],
     "bayes": [GaussianNB(var_smoothing=amount) for amount in (1e-9, 0.1)],
     "bayes-scaled": [make_pipeline(Scaler(), GaussianNB(var_smoothing=1e-6))],
     "quadratic": [QDA(reg_param=amount) for amount in (0.01, 0.5)],
@@ -95,7 +106,7 @@ CANDIDATES = {
 WIDE = ["wide", "square"]  # the second is wide once it has polynomial terms
 DECLINED = {
     "not all numbers": {
-        "text": [name for name in CANDIDATES if not name.startswith(("linear", "spline"))]
+        "text": [name for name in CANDIDATES if not name.startswith(("linear", "spline", "gamma"))]
     },
     "the formula has more columns than there are rows": {"wide": ["linear-glm"]},
     "collinear, and some weights are 0": {
@@ -124,6 +135,7 @@ DECLINED = {
     "Ridge solves ill-conditioned equations": {
         design: ["ridge-scaled-twice"] for design in ("rare", "few values")
     },
+    "a level has no weight": {"text": ["gamma"]},
     "constant in a class": {"offset": ["bayes", "bayes-scaled"]},
     "rows than columns": {
         design: [name for name in CANDIDATES if name.startswith(("quadratic", "components"))]
@@ -164,7 +176,12 @@ RESAMPLED = [
     (Linear(7.0), "wide", None),
     (Linear(7.0, scale=True), "plain", "the penalty depends on the resample"),
     (Linear(7.0, degree=2), "plain", "the penalty depends on the resample"),
-    (Ridge(), "plain", "no shortcut for Ridge"),
+    (Ridge(), "plain", None),
+    (LinearRegression(), "outlier", None),
+    (GLM(alpha=2.0), "plain", None),
+    (LogisticRegression(**NEWTON), "plain", None),
+    (PoissonRegressor(**NEWTON), "plain", None),
+    (Lasso(0.01), "plain", "no shortcut for Lasso"),
 ]
 
 
@@ -256,6 +273,8 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
         targets = rng.permuted(np.tile(np.r_[0, 1 + np.arange(N - 1) % 3], (3, 1)), axis=1)
     if type(last_step(candidates[0])) is QDA:  # each class needs more rows than columns
         targets = rng.permuted(np.tile(np.arange(N) % 2, (3, 1)), axis=1)
+    if getattr(last_step(candidates[0]), "solver", "") == "newton-cholesky":
+        targets = targets % 3 if is_classifier(candidates[0]) else targets  # a lone row is refitted
     if getattr(last_step(candidates[0]), "solver", "") == "liblinear":  # it takes two classes
         targets = targets % 2
     counts = rng.integers(5, size=N)
@@ -462,7 +481,7 @@ def hat_matrix(candidate, data):
     return fitted(candidate, data.X, np.eye(N), weights).predict(data.X)
 
 
-NO_GCV = ("components", "kernel-scaled")  # pipelines whose smoother is not worked out
+NO_GCV = ("components", "kernel-scaled", "gamma")  # whose smoother is not worked out
 
 
 @pytest.mark.parametrize("name", [name for name in offering("gcv") if not name.startswith(NO_GCV)])
@@ -507,10 +526,16 @@ def test_resamples_are_served_or_declined_as_listed(
 ):
     rng = np.random.default_rng(0)
     X, y = features(design, rng), rng.normal(5, 1, N)
+    if is_classifier(model):
+        y, resample = (y > 5).astype(int), "pairs"
+    elif type(model) is PoissonRegressor and resample != "pairs":
+        reason = "the targets are drawn anew"
     roles = {"groups": np.arange(N) % 13, "weights": rng.uniform(1, 4, N)} if clustered else {}
 
     def read(fit):
-        return fit.predict(X[:2]) if outputs == "predictions" else np.r_[fit.intercept_, fit.coef_]
+        if outputs == "predictions":
+            return getattr(fit, "decision_function", fit.predict)(X[:2])
+        return np.r_[fit.intercept_, np.ravel(fit.coef_)]
 
     statistic = read if outputs == "predictions" else None
     options = {"resample": resample, "n_resamples": 6, "method": "percentile", "rng": 0}

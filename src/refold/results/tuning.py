@@ -10,7 +10,7 @@ from refold.data.choices import TuningRule, TuningSearch
 from refold.data.types import Floats
 from refold.plots.scores import plot_tuning
 from refold.results.display import Report, number
-from refold.results.validation import Assessment
+from refold.results.validation import FullFitAssessment
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ _MOST_PRINTED, _FEWEST_PRINTED = 30, 10  # dropped candidates only fill a table 
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tuning(Assessment):
+class Tuning(FullFitAssessment):
     """The result of `tune`.
 
     Values are floats for one metric, and arrays in the order of `names` for several.
@@ -48,6 +48,10 @@ class Tuning(Assessment):
         The level of the interval.
     scheme : str
         The splits, in words.
+    apparent : float, array or None
+        For cv="optimism", the score of `model` on the rows that it was fitted to.
+    optimism : float, array or None
+        For cv="optimism", `apparent` less `estimate`, which includes the effect of picking.
     candidates : tuple of dict
         Every combination that was tried. In a full grid, the last name changes fastest.
     scores : array

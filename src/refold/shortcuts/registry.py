@@ -3,13 +3,14 @@
 Models and code are both given by name, so that a job imports only the shortcut that it uses.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from refold.data.dataset import Dataset
 from refold.data.types import Array, Floats
 from refold.models.adapter.routing import is_weighted, request
 from refold.shortcuts import contract
@@ -20,7 +21,6 @@ Offer = Literal["held_out", "resampled", "gcv"]
 T = TypeVar("T")
 
 _NONE = "{} has no shortcut"
-_HAS_PARAMS = "the model's fit is given params"
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class ShortcutFamily:
 _LEAST_SQUARES = ShortcutFamily(
     ("sklearn.linear_model:LinearRegression", "sklearn.linear_model:Ridge"),
     held_out="linear.shortcut:LinearShortcut",
+    resampled="linear.resampled_models:of_scikit_learn",
     gcv="linear.shortcut:gcv_residuals",
     fits_targets_apart=True,
     varies=("alpha",),
@@ -60,7 +61,7 @@ FAMILIES = {
     "Linear": replace(
         _LEAST_SQUARES,
         models=("refold.models.linear:Linear",),
-        resampled="linear.resamples:ResampledCoefficients",
+        resampled="linear.resampled_models:of_linear",
     ),
     "lasso": ShortcutFamily(
         ("sklearn.linear_model:Lasso", "sklearn.linear_model:ElasticNet"),
@@ -76,8 +77,22 @@ FAMILIES = {
     "gaussian GLM": ShortcutFamily(
         ("refold.models.glm.estimator:GLM",),
         held_out="linear.formulas:FormulaShortcut",
+        resampled="linear.resampled_models:of_formula",
         gcv="linear.formulas:gcv_residuals",
         varies=("alpha",),
+    ),
+    "GLM": ShortcutFamily(
+        (
+            "refold.models.glm.estimator:GLM",
+            "sklearn.linear_model:LogisticRegression",
+            "sklearn.linear_model:PoissonRegressor",
+        ),
+        held_out="glm.folds:GlmShortcut",
+        resampled="glm.resamples:ResampledGlm",
+        varies=("C", "alpha"),
+    ),
+    "scaled or wide ridge": ShortcutFamily(
+        _LEAST_SQUARES.models, resampled="glm.resamples:ResampledGlm"
     ),
     "spline": ShortcutFamily(
         ("refold.models.spline.estimator:SmoothingSpline",),
@@ -116,7 +131,9 @@ FAMILIES = {
 
 def find_shortcut(job: Job) -> Shortcut:
     """The first shortcut that accepts all the candidates."""
-    return _first("held_out", _shared_model_type(job), _NONE, lambda make: make(job))
+    return _first(
+        "held_out", _shared_model_type(job.candidates, job.data), _NONE, lambda make: make(job)
+    )
 
 
 def run_shortcut(job: Job, target: Array) -> tuple[Shortcut, Floats]:
@@ -126,7 +143,9 @@ def run_shortcut(job: Job, target: Array) -> tuple[Shortcut, Floats]:
         shortcut = make(job) if target.ndim == 1 else ColumnByColumn(make, job)
         return shortcut, shortcut.predict(target[np.newaxis])[0]
 
-    return _first("held_out", _shared_model_type(job), _NONE, predicted, target.ndim > 1)
+    return _first(
+        "held_out", _shared_model_type(job.candidates, job.data), _NONE, predicted, target.ndim > 1
+    )
 
 
 def varied_together(model_type: type) -> frozenset[str] | None:
@@ -137,9 +156,8 @@ def varied_together(model_type: type) -> frozenset[str] | None:
 
 def find_resample_shortcut(job: contract.ResampleJob) -> contract.ResampleShortcut:
     """The shortcut to a model's fit on each resample."""
-    if job.data.params:
-        raise Declined(_HAS_PARAMS)
-    return _first("resampled", type(job.fitted), "no shortcut for {}", lambda make: make(job))
+    model_type = _shared_model_type([job.fitted], job.data)
+    return _first("resampled", model_type, "no shortcut for {}", lambda make: make(job))
 
 
 def gcv_residuals(job: Job) -> Floats:
@@ -147,18 +165,23 @@ def gcv_residuals(job: Job) -> Floats:
     reason = "{} is not a linear smoother"
     if job.data.y.ndim > 1:
         raise Declined("it takes one target")
-    return _first("gcv", _shared_model_type(job), reason, lambda residuals: residuals(job))
+    return _first(
+        "gcv",
+        _shared_model_type(job.candidates, job.data),
+        reason,
+        lambda residuals: residuals(job),
+    )
 
 
-def _shared_model_type(job: Job) -> type:
+def _shared_model_type(candidates: Sequence[Any], data: Dataset) -> type:
     """The type of every candidate's last step, which must be the only one to take the weights."""
-    if job.data.params:
-        raise Declined(_HAS_PARAMS)
-    pipelines = list(map(steps_of, job.candidates))
+    if data.params:
+        raise Declined("the model's fit is given params")
+    pipelines = list(map(steps_of, candidates))
     types = {type(model) for steps in pipelines for model in steps[-1:]}
     if len(types) != 1:
         raise Declined("the candidates are different kinds of model")
-    for *leading, model in pipelines if job.data.design.weights is not None else ():
+    for *leading, model in pipelines if data.design.weights is not None else ():
         if not is_weighted(model) or any(request(step, "sample_weight") for step in leading):
             raise Declined("the model's routing requests send the weights to other steps")
     return types.pop()

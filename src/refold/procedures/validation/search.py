@@ -15,7 +15,7 @@ from refold.engine.blas import one_blas_thread
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.assessment import assessment_fields
+from refold.procedures.validation.assessment import apparent_scores, assessment_fields
 from refold.procedures.validation.candidates import Params, candidates_for
 from refold.procedures.validation.cautions import constant_note, edge_notes
 from refold.procedures.validation.complexity import Simpler, complexity
@@ -102,6 +102,7 @@ def search_grid(
     n_splits = np.array([dropped.get(each, 0) for each in range(count)])
     return Tuning(
         **assessment_fields(validation, estimates, model_name(model)),
+        apparent=apparent_scores(validation, scores),
         best_params=grid[winner],
         best_index=winner,
         rule=rule,

@@ -12,6 +12,7 @@ import numpy as np
 from refold.data.containers import take
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
+from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
@@ -19,6 +20,8 @@ from refold.models.adapter.copies import settings_key
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many
 from refold.models.adapter.predictor import Predictor
 from refold.models.families import family_of
+from refold.models.formulas.factors import FactorReader
+from refold.models.linear import as_table
 from refold.shortcuts.contract import (
     Declined,
     Elsewhere,
@@ -33,6 +36,7 @@ from refold.shortcuts.glm.problem import Problem, Settings, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
 from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near, real_fit
+from refold.shortcuts.linear.formulas import has_one_span
 
 _WORTH_COMPILING = 2**18  # rows of all the fits; a smaller job ends before a kernel has loaded
 _MANY_SPLITS = 32  # from here, it pays to start them all from the fit to all the rows
@@ -308,12 +312,17 @@ def _problem_of(job: Job, settings: Settings, is_large: bool) -> tuple[Problem, 
     if settings.law.is_linear:
         raise Elsewhere("the fit is least squares")
     try:
-        coding, matrix, _ = copy(model)._learn(data.X, data.y, data.design.weights)
+        reader = FactorReader(as_table(data.X))
+        formula = model.parsed(list(reader.keys))
+        if not has_one_span(formula, any(each.alpha for each in job.candidates)):
+            raise Declined("the formula learns from each split's rows")
+        matrix = model.learned_matrix(data.X, data.y, data.design.weights)
     except InputError as error:
         raise Declined("the formula cannot be fitted") from error
-    if coding.is_learned:
-        raise Declined("the formula's terms are learned from each split")
-    return Problem.of_formula(settings, matrix, data, is_large), bool(coding.categorical)
+    coded = [each for each in map(reader.values, formula.factors) if isinstance(each, Labels)]
+    if not all(np.bincount(labels.codes, data.design.weights).all() for labels in coded):
+        raise Declined("a level has no weight")
+    return Problem.of_formula(settings, matrix, data, is_large), bool(coded)
 
 
 def _has_every_level(objective: Objective, fits: Fits) -> Mask | bool:

@@ -32,6 +32,11 @@ class Fits:
     target: Ints  # each fit's row of `y`
     ridge: Floats  # (coefficients, fits): the penalty is half of this times each square
 
+    def only(self, fit: int) -> "Fits":
+        one = slice(fit, fit + 1)
+        y = self.y[self.target[one]]
+        return Fits(self.weights[one], y, np.zeros(1, np.intp), self.ridge[:, one])
+
     def y_of(self, chosen: Rows, rows: Rows = slice(None)) -> Floats:
         """The chosen fits' targets, or the one that they share."""
         return self.y[:, rows] if len(self.y) == 1 else self.y[:, rows][self.target[chosen]]

@@ -17,6 +17,8 @@ from refold.shortcuts.glm.objective import Fits, Objective, hessians
 _LONGEST_STEP = 2.0
 _STALE = 0.15  # a row's curvature changes by at most this share over such a distance
 _MEMORY, _MOST_STEPS = 8, 60
+_PATIENCE, _STRAGGLERS = 15, 16  # steps, after which so few fits each go on alone
+_STEP_OVERHEAD = 1e6  # multiplications that take as long as a step's calls in Python
 _FASTEST_RATE = 0.03  # no step is trusted to leave less than this share of its length to go
 _CHEAP_HESSIAN = 8  # steps; a dearer one waits until steps have cost as much as it does
 _LARGEST_HESSIAN = 2500  # coefficients: 50 MB
@@ -37,11 +39,13 @@ class Preconditioner:
     is_diagonal: bool = False
 
     def cost(self, n_fits: int) -> float:
-        """The number of steps that a Hessian costs. A step of under 8 fits waits for memory."""
-        (n_rows, width), size = self.objective.rows.shape, self.objective.n_dense
+        """The number of steps that a Hessian costs, from their multiplications."""
+        n_rows, size = len(self.objective.rows), self.objective.n_dense
         if size > _LARGEST_HESSIAN:
             return np.inf
-        return (size / 4 + size**2 / (3 * n_rows) + 12) / max(n_fits, 8) if width else 0.0
+        hessian = n_rows * size * (size / 2 + 24) + 2 * size**3 / 3
+        # A step of under 8 fits waits for memory.
+        return hessian / (2 * n_rows * size * max(n_fits, 8) + _STEP_OVERHEAD)
 
     def renew(self, points: Floats, fits: Fits, chosen: Ints) -> bool:
         """Take the Hessian at the mean of the chosen fits if it is due, and say whether it was."""
@@ -56,7 +60,7 @@ class Preconditioner:
         return True
 
     def settled(self, point: Floats, fit: Fits) -> "Preconditioner":
-        """A new one, with the Hessian at the optimum of one fit that many others will be near."""
+        """A new one, with the Hessian of a single fit at this point."""
         found = Preconditioner(self.objective, is_diagonal=np.isinf(self.cost(1)))
         found._take(point[:, 0], fit, np.arange(1))
         found.penalise(fit)
@@ -134,7 +138,11 @@ def minimise(
     history = _History(shared)
     previous, share = np.zeros(len(active)), np.ones(len(active))
     waiting = min(shared.cost(n_fits), 200) if shared.is_diagonal else 0
-    for _ in range(_MOST_STEPS * (1 + bool(objective.effects)) + int(2 * waiting)):
+    most = _MOST_STEPS * (1 + bool(objective.effects)) + int(2 * waiting)
+    # A ridge promises an optimum, so a fit that is slow to reach it is worth a Hessian of its own.
+    patience = _PATIENCE + len(active[:_STRAGGLERS]) * shared.cost(1)
+    can_part = n_fits > 1 and patience < np.inf and fits.ridge.any() and not objective.effects
+    for count in range(1, most + 1):
         steps = history.steps(gradients, active)
         slopes = _dots(steps, gradients)
         lengths = np.sqrt(np.abs(slopes) / shared.information)
@@ -163,6 +171,13 @@ def minimise(
         if shared.renew(points, fits, active):
             shared.penalise(fits)
             history, previous = _History(shared), 0 * lengths
+        if can_part and (count == most or (count > patience and len(active) <= _STRAGGLERS)):
+            for fit, point in zip(active.tolist(), points.T[..., np.newaxis], strict=True):
+                alone = fits.only(fit)
+                found, reached = minimise(shared.settled(point, alone), alone, point, tolerance)
+                if reached[0]:
+                    optima[:, fit], is_reached[fit] = found[:, 0], True
+            break
     return optima, is_reached
 
 

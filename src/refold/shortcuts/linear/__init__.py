@@ -5,5 +5,5 @@ for them all, and puts those that share a factorisation in an `alpha_grid`. Then
 or `wide`, predicts what it can promise and leaves NaN elsewhere, and `shortcut` refits those few
 splits.
 
-`resamples` is the bootstrap of Linear's coefficients.
+`resamples` is the bootstrap of least-squares coefficients, for the models in `resampled_models`.
 """

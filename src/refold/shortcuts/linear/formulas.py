@@ -51,7 +51,7 @@ class FormulaShortcut(LinearShortcut):
             raise Declined("the formula has no intercept")
         if is_penalised and formula.effects:
             raise Declined("the penalty leaves the fixed effects free")
-        if splits_rows and not _has_one_span(formula, is_penalised):
+        if splits_rows and not has_one_span(formula, is_penalised):
             raise Declined("the formula learns from each split's rows")
         problem = model.learned_matrix(job.data.X, job.data.y, job.data.design.weights)
         self._offset = np.zeros(reader.n_rows) if problem.offset is None else problem.offset
@@ -94,7 +94,7 @@ class FormulaShortcut(LinearShortcut):
         return np.array([fit.predict(X) for fit in fits]) - self._offset[test]
 
 
-def _has_one_span(formula: ParsedFormula, is_penalised: bool) -> bool:
+def has_one_span(formula: ParsedFormula, is_penalised: bool) -> bool:
     """Whether centres and polynomials that are learned from other rows give the same fit."""
     terms = {frozenset(), *map(frozenset, formula.terms)}
     learned = [(term, factor) for term in terms for factor in term if factor.transform.learn]

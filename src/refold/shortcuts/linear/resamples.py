@@ -4,21 +4,24 @@ In a basis where the data's own cross-products are the identity, a resample's st
 the normal equations lose nothing. Only the change from the original fit is solved for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
 from refold.engine.run import batches
-from refold.models.coefficients.parameters import with_ones, with_parameters
+from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
-from refold.models.columns import read_columns
+from refold.models.families import family_of
 from refold.models.least_squares import solve_full_rank
-from refold.models.linear import Linear
 from refold.schemes.scheme import Scheme
+from refold.schemes.units import Units
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -33,45 +36,67 @@ _NO_PAIRS = np.empty((2, 0), np.int64)
 Steps = tuple[Floats, Mask | None]
 
 
-class ResampledCoefficients(ResampleShortcut):
-    """`Linear`'s coefficients on each resample, or what the job reads off a fit that has them."""
+class FixedDesign(NamedTuple):
+    """A fitted model as a regression on a fixed design."""
 
-    def __init__(self, job: ResampleJob) -> None:
-        fitted: Linear = job.fitted
-        readout, basis, weights = job.readout, fitted.basis_, job.data.design.weights
-        if fitted.alpha and (fitted.scale or fitted.degree > 1 or basis.text):
-            raise Declined("the penalty depends on the resample")
-        if not fitted.alpha and readout and len(readout.whitened.null) and job.read:
+    design: Floats
+    penalty_roots: Floats  # for each column
+    residuals: Floats
+    names: Sequence[str]
+    reported: Callable[[Floats], Floats] = np.asarray  # the coefficients, from the parameters
+
+
+class ResampledCoefficients(ResampleShortcut):
+    """The coefficients on each resample, or what the job reads off a fit that has them."""
+
+    def __init__(self, job: ResampleJob, fit: FixedDesign) -> None:
+        fitted, readout, weights = job.fitted, job.readout, job.data.design.weights
+        is_penalised = fit.penalty_roots.any()
+        if not is_penalised and readout and len(readout.whitened.null) and job.read:
             raise Declined("the columns are collinear")
         self.fitted, self.read, self.units = fitted, job.read, job.units
-        design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
-        if fitted.alpha or readout is None:
-            penalty_roots = np.append(0, np.sqrt(fitted.alpha) / basis.units)
-            whitened = WhitenedDesign.of(design, weights, penalty_roots)
+        if is_penalised or readout is None:
+            whitened = WhitenedDesign.of_fit(fitted, fit.design, weights, fit.penalty_roots)
         else:
             whitened = readout.whitened
+        if len(whitened.null) and not family_of(fitted).has_basis:
+            raise Declined("the columns are collinear")
         if len(whitened.null):
-            tangled = np.array(["intercept", *basis.names])[whitened.tangled]
             raise InputError(
-                f"The coefficients of {listed(tangled)} cannot be told apart: "
-                "the columns are constant or collinear. Drop one, or make alpha positive."
+                f"The coefficients of {listed(np.array(fit.names)[whitened.tangled])} cannot be "
+                "told apart: the columns are constant or collinear. Drop one, or make alpha "
+                "positive."
             )
         self.rows, self.to_working = whitened.rows, whitened.to_parameters
-        self.residuals = (job.data.y - design @ fitted.working_coef_) * np.sqrt(whitened.weights)
-        self.to_reported = basis.reported(self.to_working.T).T
-        self.estimate = job.read(fitted) if job.read else np.append(fitted.intercept_, fitted.coef_)
+        self.residuals = fit.residuals * np.sqrt(whitened.weights)
+        self.to_reported = fit.reported(self.to_working.T).T
+        self.point = parameters(fitted)[0]
+        self.estimate = job.read(fitted) if job.read else fit.reported(self.point)
         self.directions = readout.directions if readout else None
         # A penalty gives a value even to a coefficient that no drawn row bears on. To find those,
         # cross-products are taken to the basis that has no penalty.
         self.to_unpenalised = None
-        if fitted.alpha and readout:
+        if is_penalised and readout:
             self.to_unpenalised = solve_full_rank(self.to_working, readout.whitened.to_parameters)
         size = len(self.rows)
-        self.penalty = np.eye(size) - self.rows @ self.rows.T if fitted.alpha else 0.0
+        self.penalty = np.eye(size) - self.rows @ self.rows.T if is_penalised else 0.0
         self.penalty_gradient = self.rows @ self.residuals  # 0 for least squares
-        self.upper = np.triu_indices(size)
-        self.by_sums = 8 * job.units.count * (len(self.upper[0]) + size) <= _FEATURES_BYTES
+        self.by_sums = can_store_sums(job.units, size)
         self.smooth = self.by_sums and (job.read is None or job.units.count <= _MOST_READ)
+
+    def with_nuisance(self, rows: Floats) -> "ResampledCoefficients":
+        """The same with more orthonormal columns, which are not penalised or reported."""
+        more, extra = copy(self), len(rows)
+        more.rows = np.vstack([self.rows, rows])
+        more.by_sums = can_store_sums(self.units, len(more.rows))
+        more.penalty_gradient = np.pad(self.penalty_gradient, (0, extra))
+        more.to_reported = np.pad(self.to_reported, [(0, 0), (0, extra)])
+        if self.directions is not None:
+            more.directions = np.pad(self.directions, [(0, 0), (0, 0), (0, extra)])
+        if self.to_unpenalised is not None:
+            more.penalty = np.pad(self.penalty, (0, extra))
+            more.to_unpenalised = block_diag(self.to_unpenalised, np.eye(extra))
+        return more
 
     def bind(self, scheme: Scheme) -> BoundStatistic:
         steps: Callable[[range], Steps]
@@ -98,7 +123,7 @@ class ResampledCoefficients(ResampleShortcut):
         else:
             offsets = np.zeros(len(self.estimate))
             values = np.full((len(offsets), steps.shape[1]), np.nan)
-            coefficients = self.fitted.working_coef_ + (self.to_working @ steps).T
+            coefficients = self.point + (self.to_working @ steps).T
             for column, working in enumerate(coefficients):
                 try:
                     values[:, column] = self.read(with_parameters(self.fitted, working[np.newaxis]))
@@ -140,7 +165,8 @@ class ResampledCoefficients(ResampleShortcut):
 
     def _from_sums(self, totals: Callable, chunk: range) -> Steps:
         scores, products = np.hsplit(totals(chunk).sums[0].T, [len(self.rows)])
-        grams, (i, j) = np.empty((len(scores), len(self.rows), len(self.rows))), self.upper
+        size = len(self.rows)
+        grams, (i, j) = np.empty((len(scores), size, size)), np.triu_indices(size)
         grams[:, i, j] = grams[:, j, i] = products
         return self._solve(grams, scores)
 
@@ -176,6 +202,11 @@ class ResampledCoefficients(ResampleShortcut):
         lost = np.zeros((len(self.directions), len(steps)), bool)
         lost[:, singular] = lost_directions(unpenalised[singular], self.directions).T
         return steps.T, lost
+
+
+def can_store_sums(units: Units, size: int) -> bool:
+    """Whether the units' cross-products of so many columns are few enough to store."""
+    return 4 * units.count * size * (size + 3) <= _FEATURES_BYTES
 
 
 @summing_kernel

@@ -1,0 +1,233 @@
+"""Many GLM fits at once, against scikit-learn's own refits and those of `GLM`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler as Scaler
+
+import refold
+from refold import GLM
+from refold.shortcuts.glm.kernel import _exp
+
+N = 90
+TIGHT = {"solver": "newton-cholesky", "tol": 1e-11}
+rng = np.random.default_rng(0)
+X = rng.normal(size=(N, 3)) * [1, 4, 0.5] + [0, 10, 0]
+TABLE = pd.DataFrame(X, columns=["u", "v", "w"]).assign(
+    event=(X[:, 0] + 2 * rng.logistic(size=N) > 0).astype(int),
+    kind=np.array(["a", "b", "c"])[np.digitize(X[:, 0] + 2 * rng.normal(size=N), [-1, 1])],
+    count=rng.poisson(np.exp(0.4 * X[:, 0] + 0.5)),
+    amount=rng.gamma(3, np.exp(0.3 * X[:, 0])),
+    years=rng.uniform(1, 3, N),
+    firm=np.arange(N) // 6,
+    year=np.arange(N) % 6,
+    rare=(np.arange(N) % 30 == 4).astype(int),
+)
+WEIGHTS = rng.uniform(0.5, 3, N)
+
+
+def logistic(**settings):
+    return LogisticRegression(**TIGHT | settings)
+
+
+def both_ways(monkeypatch, call):
+    """The result by the shortcut, and by refitting."""
+    fast = call()
+    with monkeypatch.context() as patch:
+        patch.setattr("refold.shortcuts.registry.FAMILIES", {})
+        return fast, call()
+
+
+def test_the_compiled_exponential_has_thirteen_digits():
+    x = np.linspace(-299, 299, 1001)
+    np.testing.assert_allclose([_exp(each) for each in x], np.exp(x), rtol=1e-13)
+
+
+MODELS = [
+    (logistic(), "event"),
+    (logistic(C=np.inf), "event"),
+    (logistic(class_weight="balanced", fit_intercept=False), "event"),
+    (logistic(class_weight={"a": 3}), "kind"),
+    (logistic(C=np.inf), "kind"),
+    (logistic(solver="liblinear", intercept_scaling=3), "event"),
+    (make_pipeline(Scaler(), logistic(C=0.1, class_weight="balanced")), "kind"),
+    (make_pipeline(Scaler(with_mean=False), logistic(C=0.1)), "event"),
+    (PoissonRegressor(alpha=0, **TIGHT), "count"),
+    (make_pipeline(Scaler(), PoissonRegressor(alpha=0.3, **TIGHT)), "count"),
+    (GLM("event ~ u*v + kind", "binomial"), None),
+    (GLM("event ~ u + kind", "binomial", alpha=2), None),
+    (GLM("count ~ poly(u, 2) + kind", "poisson", offset="log(years)"), None),
+    (GLM("amount ~ u + w", "gamma", alpha=1), None),
+    (GLM("count ~ u + w | year + kind", "poisson"), None),
+]
+
+
+def data_of(target):
+    return (TABLE,) if target is None else (X, TABLE[target])
+
+
+@pytest.mark.parametrize("case", range(len(MODELS)))
+def test_splits_are_those_of_refitting(case, monkeypatch):
+    (model, target), cv = MODELS[case], [4, "oob", "loo"][case % 3]
+    options = {"cv": cv, "rng": 0, "weights": WEIGHTS if case % 2 else None}
+    options |= {"metric": "log_loss" if is_classifier(model) else "mse"}
+    options |= {"n_resamples": 5} if cv == "oob" else {}
+    monkeypatch.setattr("refold.shortcuts.glm.folds._WORTH_COMPILING", 0 if case % 4 else np.inf)
+    fast, slow = both_ways(
+        monkeypatch, lambda: refold.cross_validate(model, *data_of(target), **options)
+    )
+    assert fast.path.startswith("GLM shortcut")
+    np.testing.assert_allclose(fast.fold_scores, slow.fold_scores, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(fast.confidence_interval, slow.confidence_interval, rtol=1e-5)
+
+
+RESAMPLED = [
+    *MODELS,
+    (LinearRegression(), "amount"),
+    (Ridge(5.0, fit_intercept=False), "amount"),
+    (make_pipeline(Scaler(), Ridge(5.0)), "amount"),
+    (GLM("amount ~ u + kind", offset="years"), None),
+    (GLM("amount ~ u + w | firm + year"), None),
+    (GLM("amount ~ u + w | firm + year", alpha=3), None),
+    (GLM("amount ~ u + v | firm", alpha=3), None),
+    (GLM("event ~ u | firm", "binomial"), None),
+    (GLM("count ~ u + w | firm + year", "poisson"), None),
+]
+
+
+def resampled(model, data, **options):
+    options = {"n_resamples": 8, "method": "percentile", "rng": 0} | options
+    return refold.bootstrap_model(model, *data, **options)
+
+
+@pytest.mark.parametrize("case", range(len(RESAMPLED)))
+def test_resamples_are_those_of_refitting(case, monkeypatch):
+    model, target = RESAMPLED[case]
+    options = {"groups": TABLE.firm, "weights": WEIGHTS} if case % 2 else {}
+    real_fits = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "refold.procedures.estimation.full_fit.Refitting._replicate",
+            lambda *_: real_fits.append(1) or (0, False),
+        )
+        fast = resampled(model, data_of(target), **options)
+    _, slow = both_ways(monkeypatch, lambda: resampled(model, data_of(target), **options))
+    assert fast.path.startswith("compiled") and not real_fits
+    np.testing.assert_allclose(fast.replicates, slow.replicates, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("resample", ["pairs", "wild", "residual"])
+def test_many_crossing_effects_are_served_under_every_scheme(resample, monkeypatch):
+    monkeypatch.setattr("refold.shortcuts.linear.resampled_models._MOST_LEVELS", 3)
+    model = GLM("amount ~ u + w | firm + year")
+    fast, slow = both_ways(monkeypatch, lambda: resampled(model, [TABLE], resample=resample))
+    assert ("stepped together" if resample == "pairs" else "from sums") in fast.path
+    np.testing.assert_allclose(fast.replicates, slow.replicates, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GLM("event ~ u + rare", "binomial"),
+        GLM("event ~ u + rare", "binomial", alpha=1),
+        GLM("count ~ u + rare | firm", "poisson"),
+        GLM("amount ~ u + rare | firm + year"),
+    ],
+    ids=str,
+)
+def test_resamples_that_separate_or_lack_a_level_are_found_and_counted(model, monkeypatch):
+    table = TABLE.copy()
+    table.loc[table.rare == 1, ["event", "count"]] = [[0, 0], [1, 2], [1, 3]]
+    fast, slow = both_ways(monkeypatch, lambda: resampled(model, [table], n_resamples=60))
+    assert fast.path.startswith("compiled") and not np.isfinite(slow.replicates).all()
+    np.testing.assert_allclose(fast.replicates, slow.replicates, rtol=1e-6, atol=1e-7)
+    assert fast.notes == slow.notes
+
+
+def test_a_function_of_a_pipeline_sees_each_resamples_scaler_and_jackknife(monkeypatch):
+    model, data = make_pipeline(Scaler(), logistic(C=0.3)), (X[:30], TABLE.event[:30])
+    options = {"statistic": lambda fit: fit.predict_proba(X[:2])[:, 1], "method": "bca"}
+    fast, slow = both_ways(monkeypatch, lambda: resampled(model, data, n_resamples=20, **options))
+    assert fast.path.startswith("compiled")
+    np.testing.assert_allclose(fast.replicates, slow.replicates, rtol=1e-6)
+    np.testing.assert_allclose(fast.confidence_interval, slow.confidence_interval, rtol=1e-5)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("width", [3, 120])
+def test_a_grid_of_penalties_is_that_of_refitting(width, scaled, monkeypatch):
+    wide = np.c_[X, np.random.default_rng(1).normal(size=(N, width - 3)), TABLE.rare]
+    model = make_pipeline(*[Scaler()] * scaled, logistic())
+    grid = {"logisticregression__C": [1, 0.01, 30], "logisticregression__fit_intercept": [True]}
+    options = {"cv": 3, "metric": "log_loss", "groups": np.arange(N) % 30, "rng": 0}
+    fast, slow = both_ways(
+        monkeypatch, lambda: refold.tune(model, grid, wide, TABLE.event, **options)
+    )
+    assert fast.path == "GLM shortcut (all splits stepped together)"
+    np.testing.assert_allclose(fast.scores, slow.scores, rtol=1e-6)
+    np.testing.assert_allclose(fast.confidence_interval, slow.confidence_interval, rtol=1e-5)
+
+
+def test_shuffled_targets_are_those_of_refitting(monkeypatch):
+    model = logistic(class_weight="balanced")
+    options = {"cv": 3, "metric": "log_loss", "n_resamples": 9, "rng": 0}
+    fast, slow = both_ways(
+        monkeypatch, lambda: refold.permutation_test_model(model, X, TABLE.kind, **options)
+    )
+    assert fast.path.startswith("GLM shortcut")
+    np.testing.assert_allclose(fast.null_distribution, slow.null_distribution, rtol=1e-6)
+
+
+def test_a_split_that_separates_or_lacks_a_level_is_refitted(monkeypatch):
+    table = TABLE.assign(kind=np.where(np.arange(N) == 7, "A", TABLE.kind))
+    table.loc[table.rare == 1, "event"] = [0, 1, 1]
+    for model in GLM("event ~ u + rare", "binomial"), GLM("event ~ kind", "binomial", alpha=1):
+        fast, slow = both_ways(
+            monkeypatch,
+            lambda model=model: refold.cross_validate(model, table, metric="log_loss", rng=0),
+        )
+        assert fast.path.startswith("GLM shortcut")
+        np.testing.assert_allclose(fast.probabilities, slow.probabilities, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("spelling", "inverse"),
+    [
+        ({"penalty": None, "C": 0.01}, np.inf),
+        ({"penalty": "l2", "l1_ratio": 0.5, "C": 0.01}, 0.01),
+        ({"l1_ratio": None, "C": 0.01}, 0.01),
+        ({"l1_ratio": 1, "C": np.inf}, np.inf),
+    ],
+)
+def test_every_spelling_of_the_penalty_is_read(spelling, inverse):
+    found, expected = (
+        refold.cross_validate(model, X, TABLE.event, metric="log_loss", rng=0)
+        for model in (logistic(**spelling), logistic(C=inverse))
+    )
+    assert found.path.startswith("GLM shortcut")
+    assert found.estimate == pytest.approx(expected.estimate)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("settings", [{"max_iter": 2}, {"tol": 0.3}])
+def test_a_solver_that_stops_short_is_scored_as_it_is(settings):
+    model, y = LogisticRegression(**settings), TABLE.event.to_numpy()
+    folds = list(refold.KFold(3, rng=0).split(X, y))
+    result = refold.cross_validate(model, X, y, cv=folds, metric="log_loss")
+    assert "stops short" in result.path
+    for train, test in folds:
+        expected = clone(model).fit(X[train], y[train]).predict_proba(X[test])
+        np.testing.assert_allclose(result.probabilities[test], expected)
+    result = resampled(model, (X, y))
+    assert "stops short" in result.path and "not reliable" in " ".join(result.notes)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_only_the_penalties_that_stop_short_are_refitted():
+    model, grid = LogisticRegression(max_iter=12), {"C": [1e-3, 1e-2, 1e4]}
+    wide = np.random.default_rng(1).normal(size=(N, 60))
+    assert "2 of 3 candidates" in refold.tune(model, grid, wide, TABLE.event, cv=3, rng=0).path
