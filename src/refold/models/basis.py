@@ -180,8 +180,10 @@ class Basis:
                 f"{in_column(keyword('X'), name)} held text in the fit and numbers now, or the "
                 "reverse. Give it the same type in both."
             )
-        x, text = columns.numeric - self.centres, columns.text.items()
-        x /= self.spreads
+        x, text = columns.numeric, columns.text.items()
+        if self.terms.is_hierarchy:  # any other terms are of the columns as they are
+            x = x - self.centres
+            x /= self.spreads
         return x, [self.text[j].codes(labels.levels.tolist())[labels.codes] for j, labels in text]
 
     def expand(self, columns: Columns) -> Floats:

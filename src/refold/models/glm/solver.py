@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import pinvh
 
 from refold.data.labels import Labels
+from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Floats, Mask
 from refold.models.glm.absorb import FixedEffects, NotConverged
 from refold.models.glm.distributions import Distribution
@@ -49,6 +50,8 @@ def fit_glm(
 
     `start` has coefficients to start from. It is ignored beside fixed effects.
     """
+    remedy = "Use fewer columns or, for ridge, Linear."
+    within_limit("Coefficients²", problem.matrix.shape[1] ** 2, STORED_VALUES, remedy)
     is_used = np.ones(len(problem.response), bool) if weights is None else weights > 0
     pushes = _set_aside_levels(problem, distribution, is_used)
     if is_used.all():
@@ -122,9 +125,11 @@ class _Coordinates:
         self.whitening = inverse_root(gram) if len(gram) else gram
         if (lengths**2 @ self.whitening**2).sum() < _INFLATION:
             return
-        factor = np.vstack([triangle(rooted), np.diag(np.sqrt(self.penalties))])
-        self.null = decompose(factor, lengths, _ABSORBED if self.effects else RANK_TOLERANCE).null
-        self.aliased = _last_of_each(self.null)
+        factor = triangle(rooted)
+        if alpha:
+            factor = np.vstack([factor, np.diag(np.sqrt(self.penalties))])
+        svd = decompose(factor, lengths, _ABSORBED if self.effects else RANK_TOLERANCE)
+        self.null, self.aliased = svd.null, _dependent_columns(svd.right)
         kept = ~self.aliased
         self.whitening = np.zeros((len(gram), kept.sum()))
         self.whitening[kept] = decompose(factor[:, kept], tolerance=1e-300).whitening
@@ -145,15 +150,19 @@ class _Coordinates:
         return found
 
 
-def _last_of_each(null: Floats) -> Mask:
-    """The columns to drop so that none depends on the others: the latest possible, as in R."""
-    dropped, left = np.zeros(null.shape[1], bool), null.copy()
-    for column in reversed(range(null.shape[1])):
-        part = left[:, column].copy()
-        if np.linalg.norm(part) > _INVOLVED:
-            dropped[column] = True
-            left -= np.outer(part, part @ left / (part @ part))
-    return dropped
+def _dependent_columns(row_space: Floats) -> Mask:
+    """The columns that earlier ones explain, which R drops too. The rows must be orthonormal."""
+    rank, width = row_space.shape
+    is_dependent, found, count = np.ones(width, bool), np.empty((rank, rank)), 0
+    for column, left in enumerate(row_space.T):
+        if count == rank:
+            break
+        for _ in range(2):  # the second round corrects the rounding of the first
+            left = left - found[:count] @ left @ found[:count]
+        if (length := np.linalg.norm(left)) > _INVOLVED:
+            is_dependent[column], found[count] = False, left / length
+            count += 1
+    return is_dependent
 
 
 def _fit(
