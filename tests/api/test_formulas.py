@@ -125,6 +125,8 @@ def test_a_formula_inside_another_model(wrap):
     formula, X, y = "log(amount) ~ x + firm", PANEL[["x", "firm"]], np.log(PANEL.amount)
     expected = wrap(Linear()).fit(X, y, groups=PANEL.firm).predict(X)
     np.testing.assert_allclose(wrap(formula).fit(PANEL, groups="firm").predict(PANEL), expected)
+    score = wrap(Linear()).fit(X, y).score(X, y)
+    assert wrap(formula).fit(PANEL).score(PANEL) == pytest.approx(score)
     expected = cross_validate(wrap(Linear()), X, y, cv=FOLDS).predictions
     np.testing.assert_allclose(cross_validate(wrap(formula), PANEL, cv=FOLDS).predictions, expected)
 

@@ -233,15 +233,15 @@ class Bagging(BaseEstimator):
         X = self._features(X)
         return self._ensemble.interval(X, level, self.n_jobs)
 
-    def score(self, X: Container, y: Container, sample_weight: Container = None) -> float:
+    def score(self, X: Container, y: Container = None, sample_weight: Container = None) -> float:
         """Score the predictions, as for any scikit-learn model.
 
         Parameters
         ----------
         X : frame or array
             The rows to predict.
-        y : array
-            Their true targets.
+        y : array, optional
+            Their true targets, unless a formula names them.
         sample_weight : array, optional
             The weight of each row in the score.
 
@@ -250,6 +250,8 @@ class Bagging(BaseEstimator):
         float
             Accuracy for a classifier, and R² for a regressor.
         """
+        if y is None:
+            y = dataset_for([self._model], X, None, nan_policy="raise").y
         metric = accuracy_score if is_classifier(self._model) else r2_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
 

@@ -140,6 +140,31 @@ def test_a_level_with_no_events_has_an_infinite_slope_and_spares_the_others(fami
     assert means(model, rows[rows.rare]).max() < 1e-6
 
 
+@pytest.mark.parametrize("few_levels", [40, 0])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_effects_leave_the_same_slopes_finite_as_their_indicators(family, few_levels, monkeypatch):
+    """On small, wild data, which often separate. With indicators, that is decided exactly."""
+    monkeypatch.setattr(solver, "_FEW_LEVELS", few_levels)
+    rng, n_infinite = np.random.default_rng(0), 0
+    for _ in range(40):
+        x, (f, t, u) = rng.standard_t(2, 24), rng.integers([[4], [3], [4]], size=(3, 24))
+        y = rng.poisson(np.exp(np.clip(1.5 * x - 1, -8, 8)))
+        rows = {"y": y > 0 if family == "binomial" else y, "x": x, "u": u == 0, "f": f, "t": t}
+        expected = GLM("y ~ C(f) + C(t) + x + u", family).fit(rows).coef_[-2:]
+        found, is_finite = GLM("y ~ x + u | f + t", family).fit(rows).coef_, np.isfinite(expected)
+        assert (np.isfinite(found) == is_finite).all()
+        np.testing.assert_allclose(found[is_finite], expected[is_finite], rtol=1e-4, atol=1e-6)
+        n_infinite += not is_finite.all()
+    assert 0 < n_infinite < 40
+
+
+def test_more_columns_than_rows_leave_the_first_ones():
+    X, y = np.random.default_rng(0).normal(size=(6, 20)), np.arange(6.0)
+    model = GLM().fit(X, y)
+    assert model.aliased_ == [f"x{number}" for number in range(5, 20)]
+    np.testing.assert_allclose(model.coef_[:5], np.linalg.solve(np.c_[X[:, :5], np.ones(6)], y)[:5])
+
+
 def test_complete_separation_leaves_no_finite_slope():
     model = GLM("I(x > 0) ~ x + z", "binomial").fit(PANEL)
     assert model.coef_[0] == np.inf and not np.isfinite(model.coef_[1])

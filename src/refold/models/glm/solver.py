@@ -20,6 +20,7 @@ _SETTLED = 1e-7
 # once the gain is below this share of the information.
 _NO_GAIN, _RUNNING = 1e-10, 0.5
 _FAR = 30.0  # the effect of a level that separates: its mean is within 1e-13 of its limit
+_FEW_LEVELS = 40  # up to this, an indicator for each lets separation be decided exactly
 _ABSORBED = 1e-9  # the tolerance for rank after fixed effects, which are solved less exactly
 _INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
 _INVOLVED = 1e-6  # the part that a column must have in a dependence among columns
@@ -235,13 +236,16 @@ class _Newton:
         for _ in range(_MOST_STEPS):
             mean = law.mean(linear)
             pulls = weights * law.score(y, mean)
-            step, moves = self._step(point, pulls, weights * law.curvature(y, mean))
+            curvatures = weights * law.curvature(y, mean)
+            step, moves = self._step(point, pulls, curvatures)
             longest = np.abs(moves).max()
             if longest < _SETTLED:
                 return point + step, linear + moves, None
             is_flat = pulls @ moves - step @ self.penalty @ point < _NO_GAIN * information
             if is_flat and may_separate and longest > _RUNNING:
-                if (divergence := self._divergence(step, moves)) is not None:
+                # A row that ran off faster than the rest may be too far gone to move any more.
+                is_gone = curvatures < _NO_GAIN * information / len(y)
+                if (divergence := self._divergence(step, moves, is_gone)) is not None:
                     return point + step, linear + moves, divergence
                 may_separate = False
             for _ in range(_MOST_HALVINGS):
@@ -280,7 +284,7 @@ class _Newton:
             step = pinvh(hessian, check_finite=False) @ gradient
         return step, moves + step @ rows
 
-    def _divergence(self, step: Floats, moves: Floats) -> Floats | None:
+    def _divergence(self, step: Floats, moves: Floats, is_gone: Mask) -> Floats | None:
         """Which way each coefficient runs off, or None if the likelihood has a maximum."""
         from refold.models.coefficients.likelihood import Likelihood, separation
 
@@ -293,14 +297,18 @@ class _Newton:
             if np.ptp(self.y) or not problem.has_intercept:
                 return None
             return np.eye(len(to_raw))[0] * np.sign(moves[0])
-        if not problem.effects:
-            n_classes = 2 if self.law.is_classifier else 0
-            how = separation(
-                Likelihood(self.rows, self.y, self.weights, n_classes, 1).constraints()
-            )
-            return None if how is None else np.array([how.sign(row) for row in to_raw])
-        # A coefficient is finite if the rows that stay put determine it.
-        kept, staying = ~space.aliased, np.flatnonzero(np.abs(moves) < _RUNNING)
+        if (n_levels := sum(labels.n_levels for labels in problem.effects)) <= _FEW_LEVELS:
+            indicators = [
+                (labels.codes == np.arange(labels.n_levels)[:, None])
+                / np.sqrt(labels.sizes)[:, None]
+                for labels in problem.effects
+            ]
+            rows, n_classes = np.vstack([self.rows, *indicators]), 2 * self.law.is_classifier
+            how = separation(Likelihood(rows, self.y, self.weights, n_classes, 1).constraints())
+            directions = np.pad(to_raw, [(0, 0), (0, n_levels)])
+            return None if how is None else np.array([how.sign(row) for row in directions])
+        # With many levels, a coefficient is finite if the rows that stay put determine it.
+        kept, staying = ~space.aliased, np.flatnonzero((np.abs(moves) < _RUNNING) & ~is_gone)
         null = np.eye(kept.sum())
         if len(staying):
             null = _Coordinates(problem.with_columns(kept).take(staying), None, 0.0).null
