@@ -55,6 +55,15 @@ def linear_classes(r, n, p):
     return X, (X[:, 0] + r.logistic(size=n) / 2 > 0.3).astype(int), None
 
 
+def no_signal(share):
+    """Classes that have nothing to do with the features, and of which this share are positive."""
+
+    def population(r, n, p):
+        return features(r, n, p), (r.permutation(n) < share * n).astype(int), None
+
+    return population
+
+
 def symmetric(r, n, p):
     X = features(r, n, p)
     return X, X[:, 0] + X[:, 1] + r.normal(size=n), None
@@ -136,7 +145,8 @@ def one_model(model, population, n, p, run, **options):
     tested = ~np.isnan(result.predictions)
     fitted = ~tested if isinstance(options.get("cv"), float) else slice(None)
     truth = true_score(clone(model).fit(X[fitted], y[fitted]), fresh, options.get("metric"))
-    has_peer = "metric" not in options and not isinstance(options.get("cv"), KFold)
+    is_repeated = isinstance(options.get("cv"), KFold) or options.get("cv") == "oob"
+    has_peer = "metric" not in options and not is_repeated
     peer = naive((result.predictions - y)[tested] ** 2, groups) if has_peer else NO_PEER
     return truth, result.estimate, *result.confidence_interval, *peer
 
@@ -215,18 +225,33 @@ CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SI
     "least squares, time splits, 2,000 × 5": one(LINE, series, 2000, 5),
     "least squares, uneven noise, 30 × 3": one(LINE, uneven_noise, 30, 3),
     "least squares, 60 × 70": one(LINE, curved, 60, 70, share_of_runs=0.5),
+    "least squares, out of bag, 80 × 16": one(LINE, curved, 80, 16, cv="oob", n_resamples=30),
+    "ridge, 2 folds, 100 × 40": one(Ridge(30), curved, 100, 40, cv=2),
     "lasso, 100 × 200": one(Lasso(0.15), curved, 100, 200, **SLOW),
     "logistic regression, error rate, 80 × 8": one(LOGISTIC, classes, 80, 8, share_of_runs=0.5),
     "logistic regression, log loss, 200 × 20": one(
         LOGISTIC, classes, 200, 20, metric="log_loss", share_of_runs=0.5
     ),
+    "logistic regression, nearly separable, log loss, 100 × 40": one(
+        LogisticRegression(C=100), classes, 100, 40, metric="log_loss", share_of_runs=0.5
+    ),
+    "LDA, nearly separable, log loss, 100 × 45": one(LDA, classes, 100, 45, metric="log_loss"),
     "LDA, error rate, 1,000 × 5": one(LDA, classes, 1000, 5),
+    "LDA, error rate, leave-one-out, 150 × 4": one(
+        LDA, classes, 150, 4, cv="loo", share_of_runs=0.5
+    ),
+    "LDA, no skill, error rate, 300 × 5": one(LDA, no_signal(0.5), 300, 5),
+    "LDA, no skill, log loss, 1,000 × 5": one(LDA, no_signal(0.5), 1000, 5, metric="log_loss"),
+    "LDA, no skill, AUC, one positive a fold": one(LDA, no_signal(0.1), 100, 5, metric="auc"),
     "LDA, AUC, 100 × 10": one(LDA, classes, 100, 10, metric="auc"),
     "LDA, AUC, 1,000 × 5": one(LDA, classes, 1000, 5, metric="auc"),
     "3 neighbours, error rate, 120 × 3": one(KNeighborsClassifier(3), classes, 120, 3),
     "7 neighbours, 80 × 3": one(KNeighborsRegressor(7), curved, 80, 3),
     "15 neighbours, 1,000 × 3": one(KNeighborsRegressor(15), curved, 1000, 3, share_of_runs=0.5),
     "tree, error rate, 120 × 4": one(TREE, classes, 120, 4),
+    "tree of depth 2, error rate, 200 × 4": one(
+        clone(TREE).set_params(max_depth=2), classes, 200, 4
+    ),
     "forest, 300 × 4": one(FOREST, curved, 300, 4, **SLOW),
     "boosting, 1,000 × 4": one(BOOSTING, curved, 1000, 4, **SLOW),
     "compare, equal models, 80 × 8": two(Part(0, None, 2), Part(1, None, 2), symmetric, 80, 8),

@@ -180,14 +180,19 @@ def search(design, kind, run):
     return holds(result, truth)
 
 
-def no_signal(design, kind, run):
-    sample, _, model, options = prepare(design, kind, run, signal=0.0)
+def model_test(design, kind, run, signal):
+    """The sample, and the p-value of a linear model of it."""
+    sample, _, model, options = prepare(design, kind, run, signal)
     if model is Line:
         model = Linear
     elif "weights" not in design:
         model = LinearDiscriminantAnalysis
     result = permutation_test_model(model(), sample.X, sample.y, n_resamples=99, **options)
-    return Outcome(pvalue=result.pvalue)
+    return sample, result.pvalue
+
+
+def no_signal(design, kind, run):
+    return Outcome(pvalue=model_test(design, kind, run, signal=0.0)[1])
 
 
 def new_rows(design, run):

@@ -18,6 +18,7 @@ QUICK = [
     "least squares, 2 folds, 100 × 10",
     "least squares, time splits, 200 × 10",
     "LDA, AUC, 100 × 10",
+    "LDA, no skill, log loss, 1,000 × 5",
     "7 neighbours, 80 × 3",
     "tree, error rate, 120 × 4",
     "compare, 2 columns and all, 100 × 20",
@@ -31,6 +32,10 @@ def test_intervals_hold_the_true_error_without_undue_width(cell):
     found = CELLS[cell](150)
     assert found["coverage"] >= 0.92
     assert found["sharpness"] <= 1.5
+
+
+def test_the_log_loss_of_a_fit_that_is_far_too_sure_is_covered():
+    assert CELLS["LDA, nearly separable, log loss, 100 × 45"](100)["coverage"] >= 0.93
 
 
 def test_a_slight_curve_is_found_often():

@@ -1,7 +1,10 @@
 """The instability of a fit, against refits by hand and what is known of least squares."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy import optimize, stats
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyRegressor
@@ -11,6 +14,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from refold import KFold, Linear, cross_validate
+from refold.scoring.score_intervals import _variance_limit
 
 
 def sample(n, p):
@@ -104,3 +108,32 @@ class FirstColumn(ClassifierMixin, BaseEstimator):
 
     def predict(self, X):
         return X[:, 0] > 0
+
+
+def test_the_labels_of_a_stable_classifier_add_little_however_many_the_folds():
+    """V of hard labels grows with the folds, but the covariance does not."""
+    X, y = sample(1000, 2)
+    for cv in 10, 100, "loo":
+        assert inflation(LinearDiscriminantAnalysis(), X, (y > 0).astype(int), cv=cv) < 1.15
+
+
+def test_a_long_series_has_more_stretches():
+    """8,000 times are tested, so the error is that of 20 batch means."""
+    X, y = sample(10_000, 1)
+    constant = DummyRegressor(strategy="constant", constant=0)
+    result = cross_validate(constant, X, y, time=np.arange(10_000), cv=4)
+    means = np.square(y[2000:]).reshape(20, -1).mean(axis=1)
+    assert result.standard_error == pytest.approx(means.std(ddof=1) / 20**0.5)
+
+
+@pytest.mark.parametrize("freedom", [5, 8, 40])
+def test_the_limit_of_a_variance_is_that_of_the_unbiased_interval(freedom):
+    """Neyman's interval has equal densities of χ² with two more degrees of freedom at its ends."""
+
+    def outside(low):
+        density = partial(stats.chi2.logpdf, df=freedom + 2)
+        high = optimize.brentq(lambda x: density(x) - density(low), freedom, 100 * freedom)
+        return stats.chi2.cdf(low, freedom) + stats.chi2.sf(high, freedom) - 0.05
+
+    exact = freedom / optimize.brentq(outside, 0.01, 0.9 * freedom)
+    assert _variance_limit(freedom, 0.025) == pytest.approx(exact, rel=0.01)

@@ -41,6 +41,9 @@ _BLOCKS_IN_WINDOW = 3
 # A series keeps this many windows, or else few degrees of freedom are left. Without it, the cell
 # "series, AR(0.8), n = 200" is 1.85 times as wide as the percentile interval.
 _FEWEST_WINDOWS = 10
+# Up to this length, windows are too short to see a weak dependence that lasts, so a second lag is
+# fitted too. Without it, the short series "ARMA(0.7, -0.3), n = 40" covers 91.7%.
+_SHORT_SERIES = 100
 # With fewer rows that disagree, resamples that have almost none make the bootstrap t far too wide.
 # It is the usual least count for a normal approximation, 5, for each of the two ways to disagree.
 _FEW_DISAGREE = 10
@@ -229,14 +232,27 @@ def _prewhitened_error(influence: Influence, window: int) -> float:
             continue
         slope = float(series[1:] @ series[:-1] / (series @ series))
         whitened = series[1:] - slope * series[:-1]
+        whitened -= whitened.mean()
+        of_two_lags = _second_lag_factor(series, slope) * (whitened @ whitened)
         # Kendall's (1954) correction for the slope's bias can reach 1, where the variance has no
         # bound. So it is capped where the dependence would last as long as the whole series.
         slope = min(slope + (1 + 3 * slope) / count, 1 - 1 / count)
         # Centring takes this share from a block's variance. No block is over half of the series.
         lost_to_mean = min(window / count, 0.5)
-        long_run = _block_variance(whitened - whitened.mean(), window) / (1 - lost_to_mean)
-        variance += long_run / (1 - slope) ** 2
+        long_run = _block_variance(whitened, window) / (1 - lost_to_mean)
+        variance += max(long_run, of_two_lags) / (1 - slope) ** 2
     return influence.scale * math.sqrt(variance)
+
+
+def _second_lag_factor(series: Floats, slope: float) -> float:
+    """A short series' long-run variance as an AR(2), over that as an AR(1); 0 for a longer one."""
+    count = len(series)
+    if count > _SHORT_SERIES:
+        return 0.0
+    partial = (series[2:] @ series[:-2] / (series @ series) - slope**2) / (1 - slope**2)
+    # Its bias is -(2 + 4 × itself) / count (Shaman and Stine, 1988). The cap keeps this finite.
+    partial = min(partial + (2 + 4 * partial) / count, 0.7)
+    return float((1 + partial) / (1 - partial))
 
 
 def _bins_in_block(inputs: IntervalInputs) -> int:

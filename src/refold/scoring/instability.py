@@ -6,7 +6,10 @@ jackknife's variance of a row's loss from one split's model to another's.
 
 The bound is met by a smooth fit, in which rows affect each other mutually: in least squares,
 leaving out fold j moves the loss of fold k just as leaving out k moves that of j. Trees, neighbours
-and hard labels also jump, for reasons that two rows do not share, and jumps add far less.
+and hard labels also jump, for reasons that two rows do not share, and jumps add far less. So with
+v = V / s², the variance is s² times
+
+    1 + symmetry × v × (1 + excess error) + (1 - symmetry) × v / (1 + v).
 
 The loss here is always a squared error of whatever the metric reads. Only ratios of its variances
 are used, so one measurement serves every metric, and a user's function is not called again.
@@ -16,12 +19,14 @@ The cells named below are those of the coverage study, in `studies/`.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.scoring.heldout import Needs, Prediction, Truth
 from refold.scoring.reference_table import ReferenceTable, Variances
+from refold.statistics.classes import likelihood_floor
 
 # Where the reference rows are too few to show it, a fit with no more leverage than this is taken to
 # be smooth. That serves many terms made from few columns, as in the cells "compare, parabola".
@@ -30,6 +35,9 @@ _SLIGHT_LEVERAGE = 0.02
 _HIGH_LEVERAGE = 0.9
 # Above this, their residuals no longer show how the fit moves, as in "least squares, 100 × 89".
 _FULL_LEVERAGE = 0.95
+# Changes of label count in full from v = K / this. A classifier with no skill, whose folds are the
+# most correlated, has about twice that v with ten folds. See the cells "no skill".
+_LABEL_SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -39,11 +47,13 @@ class Instability:
     table: ReferenceTable
     losses: Floats  # (splits, rows)
     variances: Variances
-    smooth_share: float = 0  # of V, the part that is mutual
+    of_labels: bool = False  # whether the losses are those of hard labels, which only jump
+    effects: Floats | None = None  # of leaving out each split on each one's loss, if they are seen
+    expected_symmetry: float = 0  # a correlation of those effects, from the size of the fit alone
     # The error of estimating the fit, over the noise. For least squares with g coefficients for
     # each training row, it is g / (1 - g).
     excess_error: float = 0
-    full_fit_ratio: float = 1  # the squared error of the fit to all the data, over a split's fit's
+    smooth_ratio: float = 1  # `full_fit_ratio`, if the fit were wholly smooth
 
     @classmethod
     def of(cls, truth: Truth, prediction: Prediction, needs: Needs) -> "Instability | None":
@@ -54,7 +64,7 @@ class Instability:
         if truth.classes is not None and needs in ("values", "model"):
             errors = (prediction.reference.values != reference.y).astype(float)
             losses = errors.reshape(table.tested.shape)
-            return cls(table, losses, table.variances(losses))
+            return cls(table, losses, table.variances(losses), of_labels=True)
         with np.errstate(all="ignore"):
             residuals = _residuals(reference, prediction.reference, needs)
             losses = squares = np.square(residuals).sum(axis=0)
@@ -66,9 +76,21 @@ class Instability:
         if not variances.held_out:
             return cls(table, losses, variances)
         fit = _Fit(truth, table, residuals, squares)
-        smooth = fit.smooth_share(prediction, variances, _reads_ranks(prediction.reference, needs))
-        full_fit_ratio = 1 + smooth * (fit.full_fit_ratio - 1)
-        return cls(table, losses, variances, smooth, fit.excess_error, full_fit_ratio)
+        expected = fit.expected_symmetry(prediction, variances)
+        described = fit.effects(), expected, fit.excess_error, fit.smooth_ratio()
+        return cls(table, losses, variances, False, *described)
+
+    @cached_property
+    def symmetry(self) -> float:
+        """The share of V that is mutual: 1 for a smooth fit, and 0 for one that only jumps."""
+        if self.effects is None:
+            return self.expected_symmetry
+        return self.table.symmetry(self.effects, self.expected_symmetry)
+
+    @property
+    def full_fit_ratio(self) -> float:
+        """The squared error of the fit to all the data, over that of a split's fit."""
+        return 1 + self.symmetry * (self.smooth_ratio - 1)
 
 
 def added_variance(measured: Sequence[Instability | None]) -> float:
@@ -84,16 +106,30 @@ def added_variance(measured: Sequence[Instability | None]) -> float:
     fits = [each for each in measured if each]
     if len(fits) < len(measured):
         return 1.0
-    first, last = fits[0], fits[-1]
-    found = first.variances if first is last else first.table.variances(first.losses - last.losses)
+    first, last, table = fits[0], fits[-1], fits[0].table
+    found = first.variances if first is last else table.variances(first.losses - last.losses)
     if not found.held_out > 1e-20 * first.variances.held_out:  # equal losses, or equal models
         return 1.0
-    ratio, smooth = found.jackknife / found.held_out, min(each.smooth_share for each in fits)
+    jumps = ratio = found.jackknife / found.held_out
+    if first.of_labels:
+        # A boundary that moves by d changes a share d of the labels, so v is about K d with K
+        # folds. But the covariance goes as K d², as a smooth fit's does, and that is v² / K.
+        counted = min(_LABEL_SCALE * ratio * (1 - table.training_share), 1)
+        jumps = counted * ratio + (1 - counted) * found.self_influence / found.held_out
     for_training_rows = 1 + max(each.excess_error for each in fits)  # 1 / (1 - g)
     # V may have only f = splits - 1 degrees of freedom, and t has a variance near 1 + 2 / f.
     for_few_splits = 1 + 2 / (len(first.losses) - 1)
-    if_smooth, if_jumping = ratio * for_training_rows * for_few_splits, ratio / (1 + ratio)
-    return smooth * if_smooth + (1 - smooth) * if_jumping
+    smooth = _symmetry(first, last) if table.is_mutual else 0
+    return smooth * ratio * for_training_rows * for_few_splits + (1 - smooth) * jumps / (1 + jumps)
+
+
+def _symmetry(first: Instability, last: Instability) -> float:
+    """That of one fit, or of two fits' gap. A gap between close rankings is mostly jumps."""
+    least = min(first.symmetry, last.symmetry)
+    if first is last or first.effects is None or last.effects is None:
+        return least
+    expected = min(first.expected_symmetry, last.expected_symmetry)
+    return min(least, first.table.symmetry(first.effects - last.effects, expected))
 
 
 class _Fit:
@@ -105,66 +141,81 @@ class _Fit:
         # A training row's residual is 1 - leverage of its held-out one, as in the formula of GCV.
         held_out_loss = table.held_out(losses) @ table.shares
         self._leverage = max(1 - math.sqrt(training_loss / held_out_loss), 0)
-        share, n_rows, n_columns = table.training_share, truth.design.n_rows, truth.n_features + 1
-        n_train = max(share * n_rows, 1)
-        self._columns_per_row = n_columns / n_train
-        # Least squares is worst with as many columns as rows, and recovers beyond that (Hastie and
-        # others, 2022). Its error goes as 1 / |rows - columns|, where the gap is at least 1.
-        gap_in_split, gap_in_all = (max(abs(count - n_columns), 1) for count in (n_train, n_rows))
-        leverage = min(self._leverage, 1 - gap_in_split / max(n_train, n_columns))
-        self.excess_error = leverage / (1 - leverage)
+        # A classifier's probabilities still move smoothly when they are all but 0 or 1.
+        is_regressor, share = truth.classes is None, table.training_share
+        self._interpolates = self._leverage > (_FULL_LEVERAGE if is_regressor else 1 - 1e-6)
+        self._n_train, self._n_columns = max(share * truth.design.n_rows, 1), truth.n_features + 1
         if len(table.tested) == 2:  # only one split trains on a row, so it is set against the other
-            self._residual_changes = (residuals - residuals[:, ::-1]) / 2
+            self._residual_changes, noise = (residuals - residuals[:, ::-1]) / 2, held_out_loss
         else:
-            self._residual_changes = table.deviations(residuals)
-        if self._leverage <= _FULL_LEVERAGE:
-            # The jackknife's variance of the predictions is a second measure of the same error.
+            self._residual_changes, noise = table.deviations(residuals), training_loss
+        self._measured_error = 0.0
+        if not self._interpolates:
+            # It is the jackknife's variance of the predictions. It cannot pass g / (1 - g) with one
+            # row to spare, which is n_train - 1.
             spread = float(np.square(self._residual_changes).sum(axis=(0, 1)) @ table.shares)
-            # As above, it cannot pass g / (1 - g) with one row to spare, which is n_train - 1.
-            measured = min(share / (1 - share) * spread / training_loss, n_train - 1)
-            self.excess_error = max(self.excess_error, measured)
-        # The error of estimation falls as 1 / rows, and the noise stays.
-        self.full_fit_ratio = 1 / (1 + self.excess_error * (1 - share))
-        if self._leverage > _HIGH_LEVERAGE and n_columns > n_train:
-            self.full_fit_ratio = gap_in_split / gap_in_all
+            measured = share / (1 - share) * spread / noise
+            self._measured_error = min(measured, self._n_train - 1)
+        self.excess_error = self._measured_error
+        if is_regressor and (self._interpolates or self._n_columns <= self._n_train):
+            # The leverage shows it too, even where the predictions do not. No more of it counts
+            # than least squares would have.
+            most = 1 - self._spare(self._n_train) / max(self._n_train, self._n_columns)
+            leverage = min(self._leverage, most)
+            self.excess_error = max(self.excess_error, leverage / (1 - leverage))
 
-    def smooth_share(self, prediction: Prediction, variances: Variances, of_ranks: bool) -> float:
-        """The squared correlation of mutual effects, as far as it is seen, or else as expected."""
-        truth, table = self._truth, self._table
-        if not truth.has_residuals:  # pseudo-rows, whose count says nothing, are of least squares
-            return 1.0
-        if self._leverage > _FULL_LEVERAGE:
-            # Trees and neighbours average the targets, and so never predict beyond them.
-            extrapolates = truth.classes is None and _leaves_range(prediction.values, truth.y)
-            return float(extrapolates and self._columns_per_row > _HIGH_LEVERAGE)
-        # A fit is expected to be as smooth as its columns could explain its instability. Least
-        # squares has V / s² of about twice its leverage, and more by as much as clusters raise V.
-        jackknife, held_out, by_row = variances
-        clustering = max(jackknife / by_row, 1) if by_row else 1
-        # Ranks ignore scale, so a smooth fit with a weak signal moves them a lot: V is no guide.
-        unstable = max(self._leverage, 0 if of_ranks else jackknife / held_out / 2) / clustering
-        explained = max(self._columns_per_row, _SLIGHT_LEVERAGE)
-        expected = explained / max(unstable, explained)
-        freedom = math.comb(len(table.tested) - 1, 2)
-        if not truth.complementary or freedom <= 1:  # few pairs of splits train on each other
-            return expected**2
-        # A sample of each split's rows shows only that share of the correlation.
-        seen = min(table.tested.sum() / len(table.tested) * truth.n_splits / len(truth.y), 1)
-        correlation = expected + seen * (1 - 1 / freedom) * (self._symmetry() - seen * expected)
-        by_chance = seen**2 / freedom
-        return max(min(max(correlation, 0), 1) ** 2 - by_chance, 0) / (1 - by_chance)
+    def _spare(self, n_rows: float) -> float:
+        """Least squares is worst with as many columns as rows, and recovers beyond that. Its error
+        goes as 1 / this gap between them (Hastie and others, 2022)."""
+        return max(abs(n_rows - self._n_columns), 1)
 
-    def _symmetry(self) -> float:
-        """The correlation between what leaving out split j does to split k, and k to j."""
+    def smooth_ratio(self) -> float:
+        """The squared error of a smooth fit to all the data, over that of a split's fit."""
+        is_wide = self._truth.classes is None and self._n_columns > self._n_train
+        if is_wide and self._leverage > _HIGH_LEVERAGE:
+            return self._spare(self._n_train) / self._spare(self._truth.design.n_rows)
+        # The error of estimation falls as 1 / rows, and the noise stays. A bootstrap sample doubles
+        # that error, as half of the rows would: see the cell "least squares, out of bag".
+        table = self._table
+        is_bagged = not self._truth.complementary and (table.trained + table.tested).all()
+        return 1 / (1 + self.excess_error * (0.5 if is_bagged else 1 - table.training_share))
+
+    def effects(self) -> Floats | None:
+        """What leaving out each split does to each one's loss, if the training rows show it."""
+        if self._interpolates:
+            return None
         # A squared error changes by its residual times the residual's change, to first order.
         test_residuals = self._residuals * (self._table.tested * self._table.shares)
-        effects = (test_residuals @ self._residual_changes.swapaxes(1, 2)).sum(axis=0)
-        count, asymmetry = len(effects), effects - effects.T
-        # Effects are measured from each split's own mean, so a gap of two means is no asymmetry.
-        means = asymmetry.sum(axis=1) / count
-        asymmetry -= means[:, np.newaxis] - means
-        if_unrelated = 2 * np.square(effects).sum() * (count - 1) / count
-        return float(1 - np.square(asymmetry).sum() / if_unrelated) if if_unrelated else 0.0
+        return (test_residuals @ self._residual_changes.swapaxes(1, 2)).sum(axis=0)
+
+    def expected_symmetry(self, prediction: Prediction, variances: Variances) -> float:
+        """The share of the fit's movement that least squares on its columns would explain."""
+        truth, columns_per_row = self._truth, self._n_columns / self._n_train
+        if not truth.has_residuals:  # pseudo-rows, whose count says nothing, are of least squares
+            return 1.0
+        if self._interpolates:
+            # Trees and neighbours average the targets, and so never predict beyond them.
+            extrapolates = truth.classes is None and _leaves_range(prediction.values, truth.y)
+            return float(extrapolates and columns_per_row > _HIGH_LEVERAGE)
+        # Clusters move any fit more than single rows do, by as much as they raise V.
+        by_row = variances.jackknife_by_row
+        clustering = max(variances.jackknife / by_row, 1) if by_row else 1
+        leverage = self._measured_error / (1 + self._measured_error) / clustering
+        explained = max(columns_per_row, _SLIGHT_LEVERAGE)
+        return explained / max(leverage, explained)
+
+
+def confidence_error(truth: Truth, prediction: Prediction) -> float:
+    """The jackknife's standard error of the log of the scale of a classifier's log odds.
+
+    It is large where the classes nearly separate, since a few rows then decide how sure the fit is.
+    """
+    table, reference = ReferenceTable.of(truth), prediction.reference
+    if table is None or reference is None or reference.probabilities is None:
+        return 0.0
+    spreads = np.log(likelihood_floor(reference.probabilities)).std(axis=1)
+    scales, share = spreads.reshape(table.tested.shape) @ table.shares, table.training_share
+    return math.sqrt(np.log(scales).var() * share / (1 - share)) if scales.min() > 1e-9 else 0.0
 
 
 def _residuals(reference: Truth, prediction: Prediction, needs: Needs) -> Floats:

@@ -1,5 +1,6 @@
 """Means and variances of a table with a line for each reference split, over the reference rows."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,7 @@ class Variances(NamedTuple):
     jackknife: float  # V; for K folds, from K - 1 times the variance of a row's K losses
     held_out: float  # s², from the differences between rows
     jackknife_by_row: float  # V, if the rows were not clustered
+    self_influence: float  # the part of V that lies between training on a row and holding it out
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class ReferenceTable:
     shares: Floats  # each row's weight; 0 if no split trained on it
     clusterings: list[Clusters]
     training_share: float  # of the rows, in the average split
+    seen_share: float  # of a split's test rows, those in the table; 0 if `symmetry` says nothing
 
     @classmethod
     def of(cls, truth: Truth) -> "ReferenceTable | None":
@@ -43,7 +46,38 @@ class ReferenceTable:
         clusterings = [Clusters(w.codes[first], w.count) for w in ways if w.codes is not None]
         held_out = len(truth.y) / truth.n_splits / truth.design.n_rows
         share = 1 - held_out if truth.complementary else float(trained.mean())
-        return cls(trained, tested.astype(float), shares / total, clusterings, share)
+        seen = min(tested.sum() / len(tested) * truth.n_splits / len(truth.y), 1)
+        # Symmetry needs several pairs of splits that train on each other, and real rows to count.
+        seen *= truth.complementary and truth.has_residuals and len(tested) > 3
+        return cls(trained, tested.astype(float), shares / total, clusterings, share, seen)
+
+    @cached_property
+    def is_mutual(self) -> bool:
+        """Whether some two splits each train on rows that the other tests. Forward ones don't."""
+        overlaps = self.trained @ self.tested.T
+        return bool((overlaps * overlaps.T).any())
+
+    def symmetry(self, effects: Floats, expected: float) -> float:
+        """The squared correlation between what leaving out split j does to split k, and k to j.
+
+        `effects` has those for every pair. As far as the table cannot show the correlation, the
+        `expected` one stands in for it.
+        """
+        count, seen = len(effects), self.seen_share
+        if not seen:
+            return expected**2
+        # Effects are measured from each split's own mean, so a gap of two means is no asymmetry.
+        asymmetry = effects - effects.T
+        means = asymmetry.mean(axis=1)
+        asymmetry -= means[:, np.newaxis] - means
+        if_unrelated = 2 * np.square(effects).sum() * (count - 1) / count
+        measured = float(1 - np.square(asymmetry).sum() / if_unrelated) if if_unrelated else 0.0
+        # A sample of each split's rows shows only that share of the correlation, and chance adds
+        # 1 / freedom to the square of any.
+        freedom = math.comb(count - 1, 2)
+        correlation = expected + seen * (1 - 1 / freedom) * (measured - seen * expected)
+        by_chance = seen**2 / freedom
+        return max(min(max(correlation, 0), 1) ** 2 - by_chance, 0) / (1 - by_chance)
 
     def in_training(self, values: Floats) -> Floats:
         """Each row's mean over the splits that trained on it."""
@@ -68,7 +102,8 @@ class ReferenceTable:
         gaps = self._squares(held_out - self.in_training(losses))
         jackknife, by_row = max(2 * share - 1, 0) / (1 - share) * within + share * gaps
         # A few clusters may agree by chance, so s² is at least that of the rows.
-        return Variances(jackknife, max(self._squares(held_out - held_out @ self.shares)), by_row)
+        between_rows = max(self._squares(held_out - held_out @ self.shares))
+        return Variances(jackknife, between_rows, by_row, share * gaps[0])
 
     def _squares(self, values: Floats) -> Floats:
         """The sum of the squares of the clusters' weighted totals, and that of the rows'."""

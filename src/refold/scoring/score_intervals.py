@@ -4,25 +4,31 @@ The cells named below are those of the coverage study, in `studies/`.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri, stdtr
+from scipy.special import lambertw, softmax, stdtr
 
+from refold.data.errors import InputError
 from refold.data.types import Floats
-from refold.inference.interval import Interval, Limits, student, wilson
-from refold.inference.variance import influence_error, influence_freedom
+from refold.inference.interval import NORMAL, Interval, Limits, student, wilson
+from refold.inference.variance import influence_error, influence_freedom, two_way_error
+from refold.scoring.instability import confidence_error
 from refold.scoring.scores import Score
+from refold.statistics.classes import likelihood_floor
 
-# The relative variance of a squared error is 2 for normal errors, and 5 for Laplace's.
-# Beside the sample, the latter counts as 40 rows. With 2, or with no such rows, the cell
-# "least squares, uneven noise, 20 of 100 rows held out" covers 90%.
-_PRIOR_VARIANCE, _PRIOR_ROWS = 5, 40
+# The relative variance of a squared error is 2 for normal errors, 5 for Laplace's, and about 7 if
+# their spread also varies. Beside the sample, that counts as 25 rows. With 5 for 40 rows, the cell
+# "least squares, uneven noise, 30 × 3" covers 92.8%.
+_PRIOR_VARIANCE, _PRIOR_ROWS = 7, 25
 # Few clusters get `_unseen_cluster_ratio`. Without it, the cell "tune, few groups, mean loss"
 # covers 91%. The cutoff saves its passes over the rows where it is not needed: for 50 clusters it
-# is at most 50 / χ²(50, 0.025) = 1.55, and normal errors already get exp(2.01 √(4 / 50)) = 1.77.
+# is at most 1.53, and normal errors already get exp(2.01 √(4 / 50)) = 1.77.
 _FEW_CLUSTERS = 50
 _AMPLE_ROWS = 4096  # for judging the tails, whose effect falls as 1 / √rows; it bounds the cost
+# A smaller change in a classifier's confidence moves its loss too little to be worth a pass.
+_SLIGHT_CHANGE = 0.02
 LOSS_RANGES = {"rate": (0.0, 1.0), "positive": (0.0, np.inf), "any": (-np.inf, np.inf)}
 
 ScoreEstimate = tuple[float, float, float, float]  # the value, its standard error, low and high
@@ -50,14 +56,24 @@ def _loss_error(score: Score) -> float:
     return math.hypot(math.sqrt(score.inflation) * score.naive_loss_error, score.correction / 2)
 
 
-def _freedom(score: Score, influences: list[Floats], inflation: float) -> float:
-    """The degrees of freedom, which are few if a few clusters decide the variance.
+def _freedom(score: Score, influences: list[Floats], inflation: float | None = None) -> float:
+    """The degrees of freedom of the variance that these influences give.
 
-    That matters less as the clusters' own spread is a smaller part of the whole. It is ignored
-    where it would widen the interval by under 2.5%, which costs power and is not needed.
+    With `inflation`, they are fewer if a few clusters decide the variance. That matters less as the
+    clusters' own spread is a smaller part of the whole. It is ignored where it would widen the
+    interval by under 2.5%, which costs power and is not needed.
     """
-    dominant = inflation * min(map(influence_freedom, influences))
-    return min(score.freedom, dominant if dominant < _FEW_CLUSTERS else math.inf)
+    freedoms = np.array(score.freedoms, float)
+    if inflation:
+        dominant = inflation * np.array(list(map(influence_freedom, influences)))
+        freedoms = np.clip(np.where(dominant < _FEW_CLUSTERS, dominant, np.inf), 1, freedoms)
+    if len(influences) == 1 or not 0 < (error := influence_error(influences)) < math.inf:
+        return float(freedoms.min())
+    # Of two clusterings that cross, the one with few clusters may add little to the variance. So
+    # each part is widened by its own t, whose square is near z² (1 + 3 / f) at 95%.
+    errors = np.array([influence_error([each]) for each in influences])
+    widening = (two_way_error(*errors * np.sqrt(1 + 3 / freedoms)) / error) ** 2 - 1
+    return float(np.clip(3 / max(widening, 1e-12), freedoms.min(), freedoms.max()))
 
 
 def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
@@ -67,28 +83,33 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
     if not score.freedom:
         low, high = LOSS_RANGES[metric.support]
     elif metric.support == "rate" or _is_share_of_rows(score):
+        # Wilson's limits allow for few errors, but not for the few rows of a class that decide an
+        # AUC. Without that, ten positive rows in all are covered 91% of the time.
+        critical = student(_freedom(score, score.influences, None if metric.pooled else 1), tail)
         sign = -1 if metric.form == "negative" else 1  # a user's accuracy has a loss below 0
-        limits = wilson(abs(loss), _n_trials(score, error**2), student(score.freedom, tail))
-        low, high = np.multiply(limits, sign)
+        low, high = np.multiply(wilson(abs(loss), _n_trials(score, error**2), critical), sign)
     else:
         half_width = student(_freedom(score, score.influences, score.inflation), tail) * error
         if loss > 0 and (metric.support == "positive" or score.error_power):
-            low, high = _log_limits(score, half_width, tail)
+            low, high = _log_limits(score, half_width, error, tail)
         else:
             low, high = loss - half_width, loss + half_width
     if loss_error is None:
         # A penalised fit learns less than least squares, so the upper limit moves only half way.
         ratio = _full_fit_ratio(score)
-        low, high = min(low, low * ratio), max(high * math.sqrt(ratio), loss)
+        low = min(low, low * min(ratio, 1) * _less_sure_ratio(score))
+        high = max(high * math.sqrt(ratio), loss)
     ends: list[Any] = [float(metric.shown(low)), float(metric.shown(high))]
     return Interval(min(ends), max(ends))
 
 
-def _log_limits(score: Score, half_width: float, tail: float) -> Limits:
+def _log_limits(score: Score, half_width: float, error: float, tail: float) -> Limits:
     """The limits of a positive loss, which lie a factor below and above it."""
-    down = half_width / score.loss
-    up = max(down, student(score.freedom, tail) * _cautious_error(score))
-    up += min(up, 1) ** 2 * _heavy_tail(score)
+    down = up = half_width / score.loss
+    if score.error_power:  # whose tails have allowances of their own, in place of fewer degrees
+        up = student(_freedom(score, score.influences), tail) * error / score.loss
+        up = max(up, student(score.truth.n_tested - 1, tail) * _cautious_error(score))
+        up += min(up, 1) ** 2 * _heavy_tail(score)
     # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, the one point
     # whose tangent passes through 0, the limit grows in proportion to the half-width instead. With
     # 2 groups, in the coverage tests, it stays below 200 times the loss, and still covers.
@@ -105,14 +126,33 @@ def _full_fit_ratio(score: Score) -> float:
     return score.instability.full_fit_ratio ** ((score.error_power or 2) / 2)
 
 
+def _less_sure_ratio(score: Score) -> float:
+    """How much lower the loss would be if the fit to all the data were less sure than the splits'.
+
+    The scale of the log odds is lowered by two standard errors. Where the classes nearly separate,
+    the splits' fits are far too sure, and a few more rows can end that. See the cells "nearly
+    separable".
+    """
+    metric, chances = score.metric, score.prediction.probabilities
+    if chances is None or not (metric.pooled and metric.needs in ("probabilities", "scores")):
+        return 1.0
+    change = 2 * confidence_error(score.truth, score.prediction)
+    if change < _SLIGHT_CHANGE or not (loss := metric.average(score.truth, score.terms)) > 0:
+        return 1.0
+    less_sure = softmax(math.exp(-change) * np.log(likelihood_floor(chances)), axis=1)
+    try:
+        lower = metric.loss(score.truth, replace(score.prediction, probabilities=less_sure))
+    except InputError:
+        return 1.0
+    return lower / loss if 0 < lower < loss else 1.0
+
+
 def _cautious_error(score: Score) -> float:
     """The relative error of the loss, drawn towards that of heavy tails.
 
     A small sample often lacks the rare, large errors, and so understates its own uncertainty.
     """
     count = score.truth.n_tested
-    if not score.error_power:
-        return 0.0
     seen = count * (score.naive_loss_error / score.loss) ** 2
     prior = _PRIOR_VARIANCE * (score.error_power / 2) ** 2
     return math.sqrt((seen + _PRIOR_ROWS * prior / count) / (count + _PRIOR_ROWS))
@@ -125,7 +165,7 @@ def _heavy_tail(score: Score) -> float:
     squares, uneven noise, 100 × 8" covers 92%.
     """
     truth = score.truth
-    if not (score.error_power and truth.has_residuals):
+    if not truth.has_residuals:
         return 0.0
     some = slice(None, None, len(truth.y) // _AMPLE_ROWS + 1)
     errors = truth.y[some] - score.prediction.values[some]
@@ -138,7 +178,7 @@ def _unseen_cluster_ratio(score: Score, tail: float) -> float:
     """How many times the loss may be what was seen, if no cluster with a large effect was met.
 
     A few clusters with small effects have a small loss and a small spread, and so mislead
-    twice. The part of the squared error that they share gets a variance's chi-squared limit.
+    twice. The part of the squared error that they share gets the upper limit of a variance.
     """
     truth, excesses = score.truth, []
     for clusters in truth.clusterings[:2]:
@@ -146,8 +186,18 @@ def _unseen_cluster_ratio(score: Score, tail: float) -> float:
             part, count = clusters.shared_part(truth.y - score.prediction.values, truth.shares)
             # A search is flattered by the clusters that it met, so its correction is shared too.
             part += (1 - part) * max(score.correction, 0) / score.loss
-            excesses.append(part * (count / chdtri(count, 1 - tail) - 1))
+            excesses.append(part * (_variance_limit(count, tail) - 1))
     return (1 + math.hypot(*excesses)) ** (score.error_power / 2)
+
+
+def _variance_limit(freedom: float, tail: float) -> float:
+    """The upper limit of a normal variance, over its estimate, by the ratio of likelihoods.
+
+    That interval is shorter than one with equal tails: for 8 values it reaches 3.3 times the
+    estimate, and not 3.7. With Bartlett's correction b, x = 1 / limit solves x - 1 - log x = b z².
+    """
+    deviance = NORMAL.inv_cdf(tail) ** 2 * (1 + 1 / (3 * freedom)) / freedom
+    return float(-1 / lambertw(-math.exp(-1 - deviance)).real)
 
 
 def _is_share_of_rows(score: Score) -> bool:
@@ -193,14 +243,16 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
     influences = [gradient * a - baseline_gradient * b for a, b in pairs]
     inflation = score.inflation_of_gap(baseline)
     error = math.sqrt(inflation) * influence_error(influences)
-    freedom = max(_freedom(score, influences, inflation), 1)
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
+    freedom = _freedom(score, influences, inflation)
     half_width = student(freedom, (1 - level) / 2) * error
     # The gap between the fits to all the data, which learn unequally from the rows held out.
-    full, baseline_full = (s.metric.shown(s.loss * _full_fit_ratio(s)) for s in (score, baseline))
-    least, most = sorted([gap, float(full - baseline_full)])
+    full = [each.loss * _full_fit_ratio(each) for each in (score, baseline)]
+    less_sure = np.multiply(full, [_less_sure_ratio(each) for each in (score, baseline)])
+    gaps = [gap, *(float(np.subtract(*score.metric.shown(np.array(p)))) for p in (full, less_sure))]
+    least, most = min(gaps), max(gaps)
     pvalue = 2 * stdtr(freedom, -max(least, -most, 0) / error) if error else 0.0
     if error <= rounding:
         # All the clusters show the same gap. By the sign test, n of them agree with a chance

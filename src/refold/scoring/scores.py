@@ -94,10 +94,17 @@ class Score:
         return [self.influence(each) / np.sqrt(1 - shares) for each, shares, _ in self._clusterings]
 
     @cached_property
+    def freedoms(self) -> list[float]:
+        """Each clustering's degrees of freedom.
+
+        Clusters of unequal weight count as fewer, and one gives none.
+        """
+        return [max(count - 1, 1) if count > 1 + 1e-9 else 0 for *_, count in self._clusterings]
+
+    @property
     def freedom(self) -> float:
-        """The degrees of freedom. Clusters of unequal weight count as fewer, and one gives none."""
-        count = min(count for *_, count in self._clusterings)
-        return max(count - 1, 1) if count > 1 + 1e-9 else 0
+        """The fewest of those."""
+        return min(self.freedoms)
 
     @property
     def naive_loss_error(self) -> float:
