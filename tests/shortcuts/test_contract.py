@@ -20,6 +20,7 @@ from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import (
     ElasticNet,
+    Lars,
     Lasso,
     LinearRegression,
     LogisticRegression,
@@ -174,6 +175,9 @@ RESAMPLED = [
     (Linear(7.0), "plain", None),
     (Linear(7.0), "collinear", None),
     (Linear(7.0), "wide", None),
+    (Lasso(0.05, **TIGHT), "offset", None),
+    (ElasticNet(0.05, positive=True, **TIGHT), "plain", None),
+    (Lasso(0.05, **TIGHT), "collinear", "the columns are collinear"),
     (Linear(7.0, scale=True), "plain", "the penalty depends on the resample"),
     (Linear(7.0, degree=2), "plain", "the penalty depends on the resample"),
     (Ridge(), "plain", None),
@@ -181,7 +185,7 @@ RESAMPLED = [
     (GLM(alpha=2.0), "plain", None),
     (LogisticRegression(**NEWTON), "plain", None),
     (PoissonRegressor(**NEWTON), "plain", None),
-    (Lasso(0.01), "plain", "no shortcut for Lasso"),
+    (Lars(), "plain", "no shortcut for Lars"),
 ]
 
 

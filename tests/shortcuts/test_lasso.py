@@ -60,7 +60,7 @@ def refitting(verb, *arguments, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(registry, "_first", decline)
         result = verb(*arguments, **options)
-    assert "shortcut" not in result.path
+    assert "switched off" in result.path
     return result
 
 
@@ -255,6 +255,18 @@ def test_shuffles_share_one_check(model, data, fits):
     assert "lasso shortcut" in found.path and len(fits) == 1
     expected = refitting(refold.permutation_test_model, model, *data, **options)
     np.testing.assert_allclose(found.null_distribution, expected.null_distribution, rtol=1e-5)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_a_bootstrap_keeps_exact_zeros_and_refits_where_a_rare_column_is_lost(fit_intercept, fits):
+    X, y = regression()
+    X[:, 5] = np.isin(np.arange(60), [3, 40])
+    arguments = Lasso(0.1, fit_intercept=fit_intercept, **TIGHT), X, y
+    options = {"n_resamples": 30, "method": "percentile", "rng": 0}
+    found = refold.bootstrap_model(*arguments, **options)
+    assert "lasso" in found.path and 1 < len(fits) < 15
+    expected = refitting(refold.bootstrap_model, *arguments, **options)
+    np.testing.assert_allclose(found.replicates, expected.replicates, rtol=1e-6)
 
 
 def test_compare_and_tuned_use_it_and_workers_change_nothing():

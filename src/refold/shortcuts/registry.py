@@ -66,6 +66,7 @@ FAMILIES = {
     "lasso": ShortcutFamily(
         ("sklearn.linear_model:Lasso", "sklearn.linear_model:ElasticNet"),
         held_out="lasso.shortcut:LassoShortcut",
+        resampled="lasso.resamples:ResampledLasso",
         varies=("alpha", "l1_ratio"),
         fits_targets_apart=True,
     ),

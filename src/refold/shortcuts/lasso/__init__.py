@@ -4,4 +4,6 @@
 become `training` terms, on which `squares` or `logistic` follows the path of penalties with the one
 `solver`. The `routes` do that for every split. `shortcut` refits whatever is in doubt, and the
 candidates that `convergence` finds would stop short of the optimum.
+
+`resamples` is the bootstrap of a regressor's coefficients.
 """

@@ -13,6 +13,7 @@ from refold.shortcuts.iterative import Scaling
 from refold.shortcuts.lasso.features import SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.solver import COLLINEAR, Path
+from refold.shortcuts.scaling import scaler_variances
 
 FLAT = 1e-7  # a variance this far below the total's squares has lost too much in the subtraction
 _EPSILON = float(np.finfo(float).eps)
@@ -74,8 +75,7 @@ class Training:
         centres, gains = means[0] + np.append(0, shift), np.ones(means.shape[1])
         gram = grams[0] / counts[0] - np.outer(means[0], means[0])
         if how.scales:
-            varies = variances[-1] > (counts[-1] * centres * _EPSILON) ** 2
-            gains[varies] = variances[-1, varies] ** -0.5
+            gains[1:] = scaler_variances(centres[1:], variances[-1, 1:], counts[-1, 0]) ** -0.5
             gram *= np.outer(gains, gains)
         gram[0, 0] = 1
         return cls(Terms(1.0, centres, gains), gram, is_gram=True)
@@ -158,18 +158,19 @@ def _are_open(trained: Floats, asked: Callable[[], Floats], on_edge: Mask) -> Ma
     chosen = np.flatnonzero(on_edge.any(axis=1) & (trained.diagonal() > 0))
     lengths = np.sqrt(trained.diagonal()[chosen])
     inside = trained[np.ix_(chosen, chosen)] / np.outer(lengths, lengths)
-    is_open = len(chosen) > 0 and (rank := _rank(inside)) < len(chosen)
+    is_open = len(chosen) > 0 and (inner := rank(inside)) < len(chosen)
     if is_open:
         others = asked()[chosen] / lengths[:, np.newaxis]
         outside = others @ others.T
-        is_open = rank < _rank(inside + outside / (outside.diagonal().mean() or 1))
+        is_open = inner < rank(inside + outside / (outside.diagonal().mean() or 1))
     if not is_open or on_edge.shape[1] == 1:  # what holds for the sets together holds for each
         return np.full(on_edge.shape[1], is_open)
     halves = np.array_split(on_edge, 2, axis=1)
     return np.concatenate([_are_open(trained, asked, half) for half in halves])
 
 
-def _rank(gram: Floats) -> int:
+def rank(gram: Floats) -> int:
+    """That of cross-products whose diagonal is about 1."""
     return int(dpstrf(gram, tol=COLLINEAR)[2])
 
 
