@@ -1,8 +1,8 @@
 """Is the score honest after a race, and is the interval of several targets right?
 
 The candidates of a race each use one feature. Under pure noise they are equally good and unrelated,
-which flatters the winner most. The truth is the score of the whole fit, on fresh rows.
-No constant was tuned on these populations.
+which flatters the winner most. The truth is the score of the fit to the whole sample. These cells
+decided between ways to correct a race's score.
 """
 
 from functools import partial
@@ -15,7 +15,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from refold import Linear, cross_validate, tune
 from studies.designs_models import Line, draw, holds
 
-ROWS, FRESH_ROWS, CANDIDATES = 500, 4000, 12
+ROWS, CANDIDATES = 500, 12
+SLOPES = np.linspace(0, 1, CANDIDATES) ** 3
 
 
 class OneFeature(RegressorMixin, BaseEstimator):
@@ -38,16 +39,19 @@ def rows(r, count, signal, size):
     if size > 1:
         latent += 0.5 * r.normal(size=(count // size, CANDIDATES + 1)).repeat(size, axis=0)
     X = latent[:, 1:]
-    return X, latent[:, 0] + signal * X @ np.linspace(0, 1, CANDIDATES) ** 3
+    return X, latent[:, 0] + signal * X @ SLOPES
 
 
 def race(design, signal, run):
     r, size = np.random.default_rng([26, run]), 1 if design == "independent rows" else 5
-    (X, y), (fresh_X, fresh_y) = rows(r, ROWS, signal, size), rows(r, FRESH_ROWS, signal, size)
+    X, y = rows(r, ROWS, signal, size)
     roles = {"groups": {"groups": np.arange(ROWS) // size}, "time": {"time": np.arange(ROWS)}}
     grid = {"column": range(CANDIDATES)}
     result = tune(OneFeature(), grid, X, y, search="race", rng=run, **roles.get(design, {}))
-    return holds(result, np.mean((fresh_y - result.model.predict(fresh_X)) ** 2))
+    # The columns and the noise are independent, with a mean of 0 and the same variance.
+    model, variance = result.model, 0.5 if size == 1 else 0.75
+    missed = signal * SLOPES - model.slope * (np.arange(CANDIDATES) == model.column)
+    return holds(result, variance * (1 + missed @ missed) + model.mean_**2)
 
 
 def race_of_neighbours(run):

@@ -55,8 +55,8 @@ def race(
     """Held-out predictions and, for each candidate that was dropped, how many splits it had run.
 
     A dropped candidate's predictions go on with those of the one that beat it. They are not its
-    score, but they let the correction for picking see how nearly it won. With the survivors alone,
-    the study's cell "race, groups, pure noise" covers 90%.
+    score, but they let the correction for picking see how nearly it won. With them, the study's
+    cells "race" of pure noise are about as honest as a full search.
     """
     kind = validation.kind
     if kind.blend or not kind.holds_out or len(validation.splits) == 1:
@@ -153,7 +153,7 @@ class Race:
         leader = min(scores, key=lambda each: scores[each].loss, default=None)
         if leader is None or not scores[leader].freedom:
             return {}
-        test = _TestAgainst(scores[leader], 1 - len(truth.y) / len(whole.y))
+        test = _TestAgainst(scores[leader])
         # rule="1se" may pick any that ends within a standard error, which shrinks as rows come in.
         margin = test.error * math.sqrt(truth.n_tested / whole.n_tested) if self._one_se else 0.0
         beaten = [each for each, score in scores.items() if test.is_beaten(score, margin)]
@@ -200,20 +200,15 @@ def _rounds(validation: Validation) -> list[Ints]:
 
 
 class _TestAgainst:
-    """The paired test of whether a score would end worse than the leader's, in a full search.
+    """The paired test of whether a score is worse than the leader's."""
 
-    Only the share of the predictions that is `to_come` can still change the gap. So its variance
-    shrinks by that factor, which is the correction for a finite population.
-    """
-
-    def __init__(self, leader: Score, to_come: float) -> None:
+    def __init__(self, leader: Score) -> None:
         self._leader, freedom = leader, leader.freedom
         self._clusterings = leader.metric.clusterings(leader.truth, ranking=True)
         self._influences = [leader.influence(each) for each in self._clusterings]
         self.error = influence_error(self._influences)  # of the leader's own loss
         freedom = min(freedom, *(max(each.count - 1, 1) for each in self._clusterings))
-        self._critical = student(freedom, _LEVEL) * math.sqrt((1 + 1 / freedom) * to_come)
-        self._critical_of_splits = student(math.inf, _LEVEL) * math.sqrt(to_come)
+        self._critical = student(freedom, _LEVEL) * math.sqrt(1 + 1 / freedom)
 
     def is_beaten(self, score: Score, margin: float) -> bool:
         """Whether its loss is clearly higher than the leader's, by more than the margin."""
@@ -228,5 +223,5 @@ class _TestAgainst:
             by_split = truth.fold_means(score.terms - leader.terms)
             shares = truth.fold_weights / truth.fold_weights.sum()
             between = influence_error([np.nan_to_num(by_split - gap - margin) * shares])
-            return bool(gap > self._critical_of_splits * between)
+            return bool(gap > student(math.inf, _LEVEL) * between)
         return bool(gap > self._critical * error)

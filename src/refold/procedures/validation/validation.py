@@ -212,7 +212,7 @@ class Validation:
         if "decisions" in needs:
             return [], Declined("the metric needs each fitted model's decision function")
         if self.keep - {"probabilities"}:
-            return [], Declined("keep needs each fitted model")
+            return [], Declined("each split's fit is asked for")
         return serve(job, self.target)
 
     def _outcome(
