@@ -267,16 +267,22 @@ class GLM(BaseEstimator):
         response = np.full(reader.n_rows, np.nan) if y is None else self._numeric(np.asarray(y))
         return self.coding_.model_matrix(reader, response)
 
-    def keep_coding(self, fitted: "GLM") -> None:
+    def keep_coding(self, fitted: "GLM") -> Self:
         """Make later fits use another fit's levels, centres and knots, as a bootstrap must.
 
         Parameters
         ----------
         fitted : GLM
             The fit to all the rows.
+
+        Returns
+        -------
+        self
+            This model, still unfitted.
         """
         self._fixed_coding, self._fixed_columns = fitted.coding_, fitted._is_kept
         self._fixed_terms, self._fixed_aliased = fitted.terms_, fitted.aliased_
+        return self
 
     def with_parameters(self, values: Floats) -> Self:
         """Make a copy of the fit that has other coefficients.
