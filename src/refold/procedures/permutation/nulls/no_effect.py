@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from refold.data.errors import InputError, listed
+from refold.data.limits import RESAMPLES
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats
 from refold.inference.ties import relative_rounding
@@ -71,14 +72,12 @@ def no_effect_test(
     test = replace(test, arrangements=layout.arrangements)
     if not (studentize and robust.is_inverted) or (layout.scheme.exact and not layout.clusters):
         return test  # as without covariates, a test of every arrangement of rows is left as it is
-    # For one test of rows that all trade places, the shuffles alone keep the level.
-    is_needed_alone = bool(layout.absorbed or layout.clusters)
+    lowered = cache(lambda: discounted(test.observed, projection, residuals, samples or [tested]))
+    # A random sample of arrangements must estimate the p-value that trying them all would give.
+    could_be_exact = layout.scheme.n_arrangements <= RESAMPLES and not layout.clusters
 
-    @cache
     def counted_from(for_max_t: bool) -> Floats:
-        if not (for_max_t or is_needed_alone):
-            return test.observed
-        return discounted(test.observed, projection, residuals, samples or [tested], for_max_t)
+        return test.observed if could_be_exact and not for_max_t else lowered()[int(for_max_t)]
 
     return replace(test, statistic=replace(statistic, discounted=counted_from))
 

@@ -5,7 +5,8 @@ longer tails. The gap grows with the distance into the tail, and so matters most
 observed statistic is lowered to the one that would be as rare if the spreads were equal. That can
 only raise a p-value.
 
-Without it, the cells of max-T in studies/designs_terms.py reject up to 17% of true nulls.
+Without it, the cells of max-T in studies/designs_terms.py reject up to 17% of true nulls, and
+those of one test up to 9%.
 """
 
 from collections.abc import Sequence
@@ -20,11 +21,6 @@ from refold.procedures.permutation.regression.projection import Projection
 
 _MOST_CLASSES = 64  # with more distinct values, the tested columns are taken as continuous
 _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each value
-# Mixing spreads multiplies the kurtosis of the shuffled residuals, which shortens the far tail of
-# their t as more degrees of freedom would. To first order those grow by the same factor, but that
-# overshoots in small samples. With 200 outcomes, 8 + 40 rows and an sd ratio of 3, max-T rejects
-# 11% at a power of 0, and 2% at 1.
-_KURTOSIS_POWER = 0.5
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
 
 
@@ -65,17 +61,16 @@ class _Shuffled:
 
 
 def discounted(
-    observed: Floats,
-    projection: Projection,
-    residuals: Floats,
-    samples: Sequence[Regressor],
-    for_max_t: bool,
+    observed: Floats, projection: Projection, residuals: Floats, samples: Sequence[Regressor]
 ) -> Floats:
-    """Each outcome's t or Wald's F, lowered for spreads that differ between the `samples`."""
+    """Each outcome's t or Wald's F, lowered for spreads that differ between the `samples`.
+
+    There is a row for the outcomes' own p-values, and a row for max-T.
+    """
     groups, rank = projection.layout.moving_groups, projection.rank
     shuffled = _shuffled(projection, samples)
     if shuffled is None:
-        return observed
+        return np.array([observed, observed])
     if groups:
         residuals = _sums(residuals, groups) / np.sqrt(groups.sizes)
     variances = shuffled.variances(residuals)
@@ -90,13 +85,16 @@ def discounted(
         with np.errstate(over="ignore"):
             return factors[-1] * in_shuffles * np.expm1(chi_squared / (in_shuffles - rank / 2))
 
-    equal = np.minimum(if_equal(slice(-2), freedoms[-1]), wald)
-    if for_max_t:
-        # The most extreme outcome tends to be one whose noisier sample seems quiet by chance. The
-        # variances that are pooled over the outcomes are free of that chance.
-        weights = shuffled.classes.sizes
-        kurtosis = np.average(pooled**2, weights=weights) / np.average(pooled, weights=weights) ** 2
-        equal = np.minimum(equal, if_equal(-2, freedoms[-1] * kurtosis**_KURTOSIS_POWER))
+    alone = np.minimum(if_equal(slice(-2), freedoms[-1]), wald)
+    # The most extreme outcome tends to be one whose noisier sample seems quiet by chance. The
+    # variances that are pooled over the outcomes are free of that chance.
+    # Mixing spreads also multiplies the kurtosis of the shuffled residuals, which shortens the far
+    # tail of their t as more degrees of freedom would. With 200 outcomes, 8 + 40 rows and an sd
+    # ratio of 3, max-T rejects 11% if that is ignored, 2% with the whole factor and 4% with its
+    # root. For groups even the root is too much: the cell "uneven groups" then rejects 1.8%.
+    sizes = shuffled.classes.sizes
+    kurtosis = 1.0 if groups else sizes.sum() * (sizes @ pooled**2) / (sizes @ pooled) ** 2
+    equal = np.array([alone, np.minimum(alone, if_equal(-2, freedoms[-1] * np.sqrt(kurtosis)))])
     return np.copysign(np.sqrt(equal), observed) if projection.length else equal / rank
 
 
