@@ -35,16 +35,15 @@ from refold.shortcuts.glm.objective import Fits, Objective
 from refold.shortcuts.glm.problem import Problem, Settings, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
-from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near, real_fit
+from refold.shortcuts.iterative import STOPS_SHORT, has_converged, real_fit
 from refold.shortcuts.linear.formulas import has_one_span
 
 _WORTH_COMPILING = 2**18  # rows of all the fits; a smaller job ends before a kernel has loaded
 _MANY_SPLITS = 32  # from here, it pays to start them all from the fit to all the rows
 _FEW_ROWS = 8  # test sets with fewer are predicted all at once, and not one by one
 _CHECKED_ROWS = 256
-_LEAST_SPREAD = 0.5  # of a linear predictor, for `is_near`
 _ROWS_PER_FIT = 120  # the rows' inner products cost as much as a fit for every so many rows
-_ANCHOR_TOLERANCE = 1e-5
+_ROUGH_TOLERANCE, _FEW_STEPS = 1e-4, 15  # for a start, or a first look at a real fit
 _VARIED = ("C", "alpha")
 
 Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
@@ -108,8 +107,8 @@ class GlmShortcut(Shortcut):
             np.ones((*counts, len(job.splits)), bool),
         )
         real = cache(partial(real_fit, replace(job, data=self._with_target(targets[0]))))
-        if not self._is_checked:  # the cheap half of the check comes before the work
-            self._require(lambda candidate: has_converged(real(candidate, 0)))
+        if not self._is_checked:
+            self._require(partial(self._stays_near, found.y[:1], real))
         with np.errstate(all="ignore"), one_blas_thread():
             self._solve(found)
         if found.in_doubt.all():
@@ -144,15 +143,35 @@ class GlmShortcut(Shortcut):
                 n_passed = bisect_left(order, True, 1, len(order) - 1, key=lambda c: not passes(c))
             decline_candidates(np.isin(range(len(order)), order[n_passed:]), STOPS_SHORT)
 
+    def _stays_near(self, y: Floats, real: Callable[..., Any], candidate: int) -> bool:
+        """Whether a few more steps leave a real fit about where it is.
+
+        Most fits that stop short fail this, which saves finding their optima for nothing.
+        """
+        problem, fitted, first = self._problem, real(candidate, 0), np.zeros(1, np.intp)
+        if not has_converged(fitted):
+            return False
+        with np.errstate(all="ignore"), one_blas_thread():
+            fit, has_outcomes = problem.fits(self._counts(first), y, first)
+            if not has_outcomes[0]:
+                return True  # this split says nothing of the others
+            fit = replace(fit, ridge=fit.ridge * self._strengths[candidate])
+            start, shared = problem.point_of(fitted), Preconditioner(problem.objective)
+            moved, _ = minimise(shared, fit, start, _ROUGH_TOLERANCE, limit=_FEW_STEPS)
+            before, after = problem.objective.linear(np.hstack([start, moved]), self._watched_rows)
+        return problem.agree(before, after)
+
     def _reaches_optimum(self, found: _Linear, real: Callable[..., Any], candidate: int) -> bool:
         """Whether a real fit of the candidate, to a split that is not in doubt, is near ours."""
         places = np.flatnonzero(~found.in_doubt[0, candidate, self._watched_splits])
         if not len(places):
             return False
         fitted = real(candidate, int(self._watched_splits[places[0]]))
-        linear = self._problem.real_linear(fitted, self._watched_rows)
+        linear = self._problem.objective.linear(self._problem.point_of(fitted), self._watched_rows)[
+            0
+        ]
         optimal = found.watched[candidate, places[0]]
-        return has_converged(fitted) and is_near(linear.T, optimal.T, _LEAST_SPREAD)
+        return has_converged(fitted) and self._problem.agree(linear, optimal)
 
     def _solve(self, found: _Linear) -> None:
         """Fill in the predictors. The fits are numbered by target, and then by split."""
@@ -209,7 +228,7 @@ class GlmShortcut(Shortcut):
         shared, point, anchors = Preconditioner(problem.objective), problem.start(y[0]), {}
         for candidate in self._order:
             penalised = replace(fits, ridge=fits.ridge * self._strengths[candidate])
-            point, _ = minimise(shared, penalised, point, _ANCHOR_TOLERANCE)
+            point, _ = minimise(shared, penalised, point, _ROUGH_TOLERANCE)
             anchors[candidate] = point, (shared := shared.settled(point, penalised))
             shared = copy(shared)
         return anchors

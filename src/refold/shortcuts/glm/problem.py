@@ -17,12 +17,14 @@ from refold.models.glm.absorb import FixedEffects
 from refold.models.glm.distributions import BINOMIAL, DISTRIBUTIONS, GAUSSIAN, POISSON, Distribution
 from refold.models.glm.matrix import ModelMatrix
 from refold.shortcuts.contract import Declined, Elsewhere, steps_of
-from refold.shortcuts.glm.objective import Fits, Multinomial, Objective, Rows
-from refold.shortcuts.iterative import Scaling, logistic_penalty, read_scaler
+from refold.shortcuts.glm.objective import Fits, Multinomial, Objective
+from refold.shortcuts.iterative import Scaling, is_near, logistic_penalty, read_scaler
 
 _TIGHTEST, _LOOSEST = 1e-9, 1e-6  # errors of the linear predictor
 _ABSORBED = 1e-7  # a smaller share of a column that is left may be rounding
 _NEGLIGIBLE = 0.99e-4  # any ridge that is weaker than C=1e4, the last of the usual grid
+_LEAST_SPREAD = 0.5  # of a linear predictor, for `is_near`
+_FARTHEST_CHANCE = 0.02  # where the log odds spread widely, a small share of them is not enough
 _CANCELLED = 1e-6  # a variance that is a smaller share of the mean square is computed again
 
 
@@ -269,12 +271,22 @@ class Problem:
         unscaled = replace(settings, scaling=Scaling(False, False))
         return replace(self, settings=unscaled, objective=replace(self.objective, rows=rows))
 
-    def real_linear(self, fitted: Any, rows: Rows) -> Floats:
-        """The linear predictors of these rows by a fit of scikit-learn's, as (outputs, rows)."""
-        x = (self.objective.rows[rows] + self.means)[:, self.first :]
+    def agree(self, real: Floats, optimal: Floats) -> bool:
+        """Whether a real fit's linear predictors, as (outputs, rows), are those of the optimum."""
+        objective = self.objective
+        if self.classes is not None:
+            gaps = objective.predictions(real) - objective.predictions(optimal)
+            if not np.abs(gaps).max() <= _FARTHEST_CHANCE:
+                return False
+        return is_near(real.T, optimal.T, _LEAST_SPREAD * objective.unit)
+
+    def point_of(self, fitted: Any) -> Floats:
+        """The point of a fit of scikit-learn's, as one column."""
         *scalers, model = steps_of(fitted)
-        for scaler in scalers:
-            x -= scaler.mean_ if scaler.with_mean else 0
-            x /= scaler.scale_ if scaler.with_std else 1
-        found = (x @ np.atleast_2d(model.coef_).T + model.intercept_).T
-        return self.objective.contrasts @ found
+        slopes, intercepts = np.atleast_2d(model.coef_).astype(float), model.intercept_
+        for scaler in reversed(scalers):
+            slopes /= scaler.scale_ if scaler.with_std else 1
+            intercepts = intercepts - (slopes @ scaler.mean_ if scaler.with_mean else 0)
+        if self.settings.has_intercept:
+            slopes = np.column_stack([intercepts + slopes @ self.means[1:], slopes])
+        return (self.objective.contrasts @ slopes).reshape(-1, 1)

@@ -25,12 +25,11 @@ from refold.shortcuts.glm.objective import Fits
 from refold.shortcuts.glm.problem import Problem, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
-from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near
+from refold.shortcuts.iterative import STOPS_SHORT, has_converged
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
 _PATH = "compiled (all resamples stepped together)"
-_LEAST_SPREAD = 0.5  # of a linear predictor, for `is_near`
 _NEAR = 0.5  # standard errors, by which the model's own fit may miss the optimum in any direction
 _SHORT_NOTE = (
     "The model's solver stopped short of the best fit, so its coefficients are not reliable. Use "
@@ -84,16 +83,12 @@ class ResampledGlm(ResampleShortcut):
 
     def _check_real_fit(self, fits: Fits) -> None:
         objective, fitted = self._problem.objective, self.job.fitted
-        real, optimal = (
-            self._problem.real_linear(fitted, slice(None)),
-            objective.linear(self._optimum),
-        )
+        real = objective.linear(self._problem.point_of(fitted))[0]
+        optimal = objective.linear(self._optimum)
         gaps, weights = (real - optimal[0]) / objective.unit, fits.weights[0] / fits.weights.mean()
         curvatures = objective.curvatures(self._y, optimal)[0]
         distance = np.einsum("ki,kli,li,i", gaps, curvatures, gaps, weights)
-        is_close = distance <= _NEAR**2 and is_near(
-            real.T, optimal[0].T, _LEAST_SPREAD * objective.unit
-        )
+        is_close = distance <= _NEAR**2 and self._problem.agree(real, optimal[0])
         if not (is_close and (objective.law.is_linear or has_converged(fitted))):
             raise Declined(STOPS_SHORT, () if is_close else (_SHORT_NOTE,))
         if len(self._shift) > 1 and not np.allclose(self._shift.sum(axis=0), 0, atol=1e-6):

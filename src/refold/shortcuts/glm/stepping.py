@@ -119,11 +119,12 @@ def minimise(
     tolerance: float,
     chosen: Ints | None = None,
     gradients: Floats | None = None,
+    limit: int | None = None,
 ) -> tuple[Floats, Mask]:
     """Each fit's optimum, and whether it was reached. A fit that was not keeps its start.
 
     `start` has a column for each fit, or one for them all. Only the `chosen` fits are stepped, and
-    their `gradients` at the start can be given.
+    their `gradients` at the start can be given. With a `limit` on the steps, each ends where it is.
     """
     objective, n_fits = shared.objective, len(fits.weights)
     active = np.arange(n_fits) if chosen is None else chosen
@@ -138,7 +139,7 @@ def minimise(
     history = _History(shared)
     previous, share = np.zeros(len(active)), np.ones(len(active))
     waiting = min(shared.cost(n_fits), 200) if shared.is_diagonal else 0
-    most = _MOST_STEPS * (1 + bool(objective.effects)) + int(2 * waiting)
+    most = limit or _MOST_STEPS * (1 + bool(objective.effects)) + int(2 * waiting)
     # A ridge promises an optimum, so a fit that is slow to reach it is worth a Hessian of its own.
     patience = _PATIENCE + len(active[:_STRAGGLERS]) * shared.cost(1)
     can_part = n_fits > 1 and patience < np.inf and fits.ridge.any() and not objective.effects
@@ -178,6 +179,8 @@ def minimise(
                 if reached[0]:
                     optima[:, fit], is_reached[fit] = found[:, 0], True
             break
+        if count == limit:
+            optima[:, active] = points
     return optima, is_reached
 
 
