@@ -6,10 +6,10 @@ import polars as pl
 from sklearn import model_selection
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.linear_model import Lasso, LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import refold
@@ -40,9 +40,9 @@ def accuracy(model, n, p, n_splits, container=np.asarray):
     )
 
 
-@race(13, "no shortcut: `LogisticRegression`, 100 folds, 1,000 × 10", "scikit-learn", 1.5)
+@race(13, "no shortcut: `MinMaxScaler` and logistic, 100 folds, 1,000 × 10", "scikit-learn", 1.5)
 def logistic():
-    return accuracy(LogisticRegression(), 1000, 10, 100)
+    return accuracy(make_pipeline(MinMaxScaler(), LogisticRegression()), 1000, 10, 100)
 
 
 @race(17, "LDA, 5-fold, 1,000 × 20, 999 shuffles", "`permutation_test_score`", 50)
@@ -74,13 +74,13 @@ def tall():
 
 @race("cv-pandas", "a scaled logistic pipeline, 10-fold, 2,000 × 200 in pandas", "scikit-learn", 1)
 def wide_frame():
-    model = make_pipeline(StandardScaler(), LogisticRegression())
+    model = make_pipeline(MinMaxScaler(), LogisticRegression())
     return accuracy(model, 2000, 200, 10, pd.DataFrame)
 
 
-@race("cv-polars", "`LogisticRegression`, 10-fold, 20,000 × 20 in polars", "scikit-learn", 1)
+@race("cv-polars", "`RidgeClassifier`, 10-fold, 20,000 × 20 in polars", "scikit-learn", 1)
 def polars_frame():
-    return accuracy(LogisticRegression(), 20_000, 20, 10, pl.DataFrame)
+    return accuracy(RidgeClassifier(), 20_000, 20, 10, pl.DataFrame)
 
 
 def search(model, grid, X, y, scoring):

@@ -148,7 +148,8 @@ class ScoringOptions:
     """How to split the rows and score the predictions."""
 
     cv: str | None = option(
-        "Folds (10 if unsaid), a fraction to hold out, loo, gcv, oob, .632 or .632+.", "SPLITS"
+        "Folds (10 if unsaid), a fraction to hold out, loo, gcv, oob, .632, .632+ or optimism.",
+        "SPLITS",
     )
     repeats: int | None = option("Split afresh this many times.", "N")
     train_size: float | None = option("Fraction to train on, when holding one out.", "FRACTION")
@@ -168,7 +169,9 @@ class ScoringOptions:
     )
     positive: str | None = option("The positive class.", "LABEL")
     weights: str | None = WEIGHTS
-    n_resamples: int | None = option("Bags for oob and .632, or repeats of a nested interval.", "N")
+    n_resamples: int | None = option(
+        "Bags for oob, .632 and optimism, or repeats of a nested interval.", "N"
+    )
     confidence_level: float | None = LEVEL
 
 

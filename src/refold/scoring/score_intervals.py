@@ -48,6 +48,8 @@ def standard_error(score: Score) -> float:
 def score_interval(score: Score, level: float, loss_error: float | None = None) -> Interval:
     """The confidence limits. Give `loss_error` for a loss that has no bias and this error."""
     limits = [_limits(each, level, loss_error) for each in (score, score.across_splits) if each]
+    if cautious := score.cautious:
+        limits.append(_limits(cautious, level, loss_error))
     return Interval(min(each.low for each in limits), max(each.high for each in limits))
 
 
@@ -222,14 +224,19 @@ def _n_trials(score: Score, variance: float) -> float:
 def difference(score: Score, baseline: Score, level: float) -> Difference:
     """The difference of two scores on the same splits.
 
-    Where they are also taken across the splits, both versions must agree on a difference.
+    Where they are also taken across the splits, or with caution, all versions must agree on a
+    difference.
     """
     gap, low, high, pvalue = _paired(score, baseline, level)
+    versions = []
     if score.across_splits and baseline.across_splits:
-        across = _paired(score.across_splits, baseline.across_splits, level)
-        across_gap, across_low, across_high, across_pvalue = across
-        pvalue = max(pvalue, across_pvalue) if gap * across_gap > 0 else 1.0
-        low, high = min(low, across_low), max(high, across_high)
+        versions.append((score.across_splits, baseline.across_splits))
+    if score.shortfall or baseline.shortfall:
+        versions.append((score.cautious or score, baseline.cautious or baseline))
+    for pair in versions:
+        other_gap, other_low, other_high, other_pvalue = _paired(*pair, level)
+        pvalue = max(pvalue, other_pvalue) if gap * other_gap > 0 else 1.0
+        low, high = min(low, other_low), max(high, other_high)
     return gap, low, high, pvalue
 
 

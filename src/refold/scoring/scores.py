@@ -1,6 +1,7 @@
 """A cross-validated score, and each cluster's influence on it."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,6 +29,7 @@ class Score:
     terms: Floats  # one for each held-out prediction; NaN in splits where the metric is undefined
     loss: float
     correction: float = 0  # the part of the loss that was added because a search picked the model
+    shortfall: float = 0  # what the loss may lack, where a correction for optimism is in doubt
 
     @classmethod
     def of(cls, metric: Metric, truth: Truth, prediction: Prediction) -> "Score":
@@ -158,6 +160,15 @@ class Score:
         pooled = Score.of(metric.across_splits(), truth, self.prediction)
         shift = self.loss - metric.average(truth, self.terms)  # by a search, or the .632 rule
         return replace(pooled, loss=pooled.loss + shift, correction=self.correction)
+
+    @property
+    def cautious(self) -> "Score | None":
+        """The score with its `shortfall` added, if it has one. It shares the work done so far."""
+        if not self.shortfall:
+            return None
+        found = copy(self)
+        vars(found).update(loss=self.loss + self.shortfall, shortfall=0, across_splits=None)
+        return found
 
     @cached_property
     def _clusterings(self) -> list[tuple[Clusters, Floats | float, float]]:

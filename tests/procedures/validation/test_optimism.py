@@ -5,6 +5,7 @@ import pytest
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import refold
@@ -90,6 +91,29 @@ def test_any_model_metric_and_design_is_that_of_a_loop(metric, scorer, roles, mo
     options = {"metric": metric, "n_resamples": 6, **direction, **OPTIONS, **roles}
     expected = by_loop(model, metrics.get_scorer(scorer), 6, **roles)
     assert refold.cross_validate(model, X, Y, **options).estimate == pytest.approx(expected)
+
+
+def test_compare_and_tune_correct_each_model():
+    models = {C: LogisticRegression(C=C, tol=1e-10, solver="newton-cholesky") for C in (0.01, 1)}
+    options = {"metric": "brier", "n_resamples": 6, **OPTIONS}
+    expected = [-by_loop(m, metrics.get_scorer("neg_brier_score"), 6) for m in models.values()]
+    compared = refold.compare({str(C): model for C, model in models.items()}, X, Y, **options)
+    tuned = refold.tune(models[1], {"C": list(models)}, X, Y, **options)
+    np.testing.assert_allclose([compared.estimate, tuned.scores], [expected] * 2, rtol=1e-6)
+    apparent = metrics.brier_score_loss(Y, tuned.model.predict_proba(X)[:, 1])
+    assert tuned.apparent == pytest.approx(apparent) == compared.apparent[tuned.best_index]
+    assert "apparent" in str(compared) and tuned.path.startswith("GLM shortcut")
+
+
+def test_a_model_that_memorises_noise_is_not_believed():
+    rng = np.random.default_rng(0)
+    noise, coins = rng.normal(size=(300, 3)), rng.integers(2, size=300)
+    models = {"logistic": LogisticRegression(), "nearest": KNeighborsClassifier(1)}
+    result = refold.compare(models, noise, coins, n_resamples=20, **OPTIONS)
+    # Its true error is a half, of which the correction finds the share 1 / e.
+    assert result.estimate[1] == pytest.approx(0.5 / np.e, abs=0.04)
+    assert result.confidence_interval.high[1] > 0.5 and result.pvalue > 0.05
+    assert any(note.startswith("nearest: The model fits its training") for note in result.notes)
 
 
 def test_time_is_refused_and_other_schemes_have_no_optimism():

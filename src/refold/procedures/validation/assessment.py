@@ -21,7 +21,7 @@ from refold.inference.multiplicity import adjusted_pvalues
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.cautions import constant_note
+from refold.procedures.validation.cautions import constant_note, flattery_note
 from refold.procedures.validation.validation import Validation
 from refold.results.curves import HeldOutScores
 from refold.results.result import one_or_many
@@ -190,6 +190,7 @@ def compare_models(
 
     best = min(scores, key=lambda name: scores[name][0].loss)
     notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
+    notes += [f"{n}: {note}" for n in others if n in scores for note in flattery_note(scores[n][0])]
     if validation.labels is not None:
         notes += constant_note(scores[best][0], best)
     apparent = [apparent_scores(validation, scores.get(name)) for name in models]

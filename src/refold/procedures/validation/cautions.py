@@ -43,7 +43,20 @@ def score_notes(score: Score) -> list[str]:
             f"{number(pooled.value, pooled.value)}, and the interval allows for both. Fewer folds "
             f"would each hold more {units}."
         )
-    return notes
+    return [*notes, *flattery_note(score)]
+
+
+def flattery_note(score: Score) -> tuple[str, ...]:
+    """A note, if the correction for optimism seems to fall short by more than a standard error."""
+    is_flattered = score.shortfall > 0 and score.metric.directed
+    if not (is_flattered and score.shortfall * score.steepness > standard_error(score)):
+        return ()
+    value = float(score.metric.shown(score.loss + score.shortfall))
+    return (
+        "The model fits its training rows so closely that the correction for optimism falls short. "
+        f"The rows that its fits did not see suggest {score.metric.name} of about "
+        f"{number(value, value)}, and the interval allows for that. Use {keyword('cv', 10)}.",
+    )
 
 
 def constant_note(score: Score, subject: str) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
 from refold.models.adapter.parts import is_classifier, is_pairwise
 from refold.procedures.validation.cautions import score_notes
-from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, kind_of
+from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, cautious_loss, kind_of
 from refold.procedures.validation.optimism import run_with_optimism
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
 from refold.procedures.validation.refit import Attempt, Refit
@@ -332,7 +332,10 @@ class Validation:
         if self.kind.blend is None or prediction.apparent is None:
             return score
         loss = self.kind.blend(score.loss, metric, self._apparent.truth, prediction.apparent)
-        return replace(score, loss=loss)
+        if not self.kind.measures_optimism:
+            return replace(score, loss=loss)
+        cautious = cautious_loss(loss, self.apparent_loss(score), score.loss)
+        return replace(score, loss=loss, shortfall=cautious - loss)
 
     def scores(self, prediction: Attempt) -> list[Score] | Failure:
         """A score by each metric, or why there is none."""

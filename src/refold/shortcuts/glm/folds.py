@@ -43,7 +43,8 @@ _MANY_SPLITS = 32  # from here, it pays to start them all from the fit to all th
 _FEW_ROWS = 8  # test sets with fewer are predicted all at once, and not one by one
 _CHECKED_ROWS = 256
 _ROWS_PER_FIT = 120  # the rows' inner products cost as much as a fit for every so many rows
-_ROUGH_TOLERANCE, _FEW_STEPS = 1e-4, 15  # for a start, or a first look at a real fit
+_ROUGH_TOLERANCE = 1e-4  # for a start, or a first look at a real fit
+_FEW_STEPS = 5, 15  # before each such look
 _VARIED = ("C", "alpha")
 
 Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
@@ -157,9 +158,13 @@ class GlmShortcut(Shortcut):
                 return True  # this split says nothing of the others
             fit = replace(fit, ridge=fit.ridge * self._strengths[candidate])
             start, shared = problem.point_of(fitted), Preconditioner(problem.objective)
-            moved, _ = minimise(shared, fit, start, _ROUGH_TOLERANCE, limit=_FEW_STEPS)
-            before, after = problem.objective.linear(np.hstack([start, moved]), self._watched_rows)
-        return problem.agree(before, after)
+            moved, rows = start, self._watched_rows
+            for limit in _FEW_STEPS:
+                moved, is_reached = minimise(shared, fit, moved, _ROUGH_TOLERANCE, limit=limit)
+                is_close = problem.agree(*problem.objective.linear(np.hstack([start, moved]), rows))
+                if is_reached[0] or not is_close:
+                    break
+        return is_close
 
     def _reaches_optimum(self, found: _Linear, real: Callable[..., Any], candidate: int) -> bool:
         """Whether a real fit of the candidate, to a split that is not in doubt, is near ours."""
