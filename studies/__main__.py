@@ -18,6 +18,7 @@ from studies import (
     designs_terms,
     designs_tests,
     designs_weights,
+    diagnosis,
     experiments,
     leaderboards,
     permutation,
@@ -36,6 +37,7 @@ PEERS = {
 MATRIX = (
     designs_estimates,
     designs_weights,
+    diagnosis,
     designs_tests,
     designs_terms,
     designs_coefficients,
