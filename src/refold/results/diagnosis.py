@@ -18,7 +18,7 @@ from refold.results.validation import Assessment, estimate_columns, printed_colu
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_DRAWN, _MOST_NAMED = 25, 5  # features
+_MOST_DRAWN, _MOST_NAMED = 25, 3  # features
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -189,12 +189,15 @@ class Importance(Result):
         rows = (ranked[:, np.newaxis] + np.arange(len(self.metrics))).ravel()
         table = {key: np.asarray(cells, object)[rows] for key, cells in table.items()}
         clear = columns["name"][ranked][columns["low"][ranked] > 0]
-        found = f"{len(clear):,} of {len(self.names):,} clearly matter{'s' * (len(clear) == 1)}"
+        found = "no shuffle makes it worse by more than chance would explain"
+        if len(clear):
+            leaders = ("most of all " if len(clear) > _MOST_NAMED else "") + listed(
+                clear[:_MOST_NAMED]
+            )
+            found = f"the model clearly relies on {len(clear):,} of {len(self.names):,}: {leaders}"
         sentence = (
-            f"With nothing shuffled, {self.metrics[0]} is {np.ravel(self.score)[0]:.4g}. "
-            + (f"{found} to this model: {listed(clear, _MOST_NAMED)}. " if len(clear) else "")
-            + ("" if len(clear) else "Shuffling makes it no worse than chance would explain. ")
-            + "Features that carry the same information can stand in for each other."
+            f"With nothing shuffled, {self.metrics[0]} is {np.ravel(self.score)[0]:.4g}, and "
+            f"{found}. Features that carry the same information can stand in for each other."
         )
         return Report(self._title, table, sentence)
 

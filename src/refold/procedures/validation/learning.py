@@ -56,12 +56,14 @@ def trace_learning(
         if isinstance(scores, Failure):
             failures[count] = scores
             continue
-        largest = largest or scores
-        pairs = zip(scores, largest, strict=True)
-        estimates[place] = [_estimate(*pair, validation.level) for pair in pairs]
         assert scores[0].prediction.training is not None
         by_split = np.ma.masked_invalid(sized.training_scores(scores[0].prediction.training))
         training[place] = by_split.mean(axis=0).filled(np.nan)
+        if not largest:
+            largest, largest_training = scores, training[place]
+        falls = np.nan_to_num(abs(training[place] - largest_training))
+        each = zip(scores, largest, falls, strict=True)
+        estimates[place] = [_estimate(*of_metric, validation.level) for of_metric in each]
     if not largest:
         raise failures[counts[-1]].as_error(model_name(model))
 
@@ -106,20 +108,23 @@ def _counts(sizes: Any, most: int, unit: str) -> list[int]:
     return sorted(set(map(int, items)))
 
 
-def _estimate(score: Score, largest: Score, level: float) -> ScoreEstimate:
+def _estimate(score: Score, largest: Score, training_fall: float, level: float) -> ScoreEstimate:
     """The mean score of fits of one size, with its uncertainty from test rows and from fits.
 
     Smaller fits are less stable, but share fewer rows, and in least squares the two cancel. So the
     inflation for overlap is that of the `largest` size. The splits' scores also differ because each
     drew its own training rows, which is whatever part of their spread the test rows cannot explain.
     A few splits may miss the rare, very poor fits. So what a fit loses to the largest is taken to
-    vary at least as an exponential does, by as much as its mean. Without that, least squares of 5
-    columns on 27 rows is covered 90% of the time.
+    vary at least as the square of one normal error does, by √2 times its mean. With half that
+    variance, the cell "learning_curve, 40 groups of 5, a quarter" loses a point.
     """
     of_rows = score.naive_loss_error
     of_splits = score.fold_error / score.steepness if score.steepness else 0.0
     n_splits = score.truth.n_splits
-    least = max(score.loss - largest.loss, 0) ** 2 / n_splits
+    # A smooth fit gains on its training rows what it loses on new ones, which is a second measure.
+    excess = score.loss - largest.loss
+    excess = max(excess, (excess + training_fall / (score.steepness or 1)) / 2, 0)
+    least = 2 * excess**2 / n_splits
     variances = np.array([largest.inflation * of_rows**2, max(of_splits**2 - of_rows**2, least)])
     error = widened = math.sqrt(variances.sum())
     if variances[1] > 0 and score.freedom:  # that part rests on only as many values as splits
