@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from refold.inference import small_sample, textbook
+from refold.inference import small_sample, textbook, unseen
 from refold.inference.closed_form import closed_form_limits, rows_needed
 from refold.inference.interval import UNBOUNDED, IntervalEstimate, clipped, hull
 from refold.inference.interval_inputs import IntervalInputs
@@ -27,6 +27,10 @@ def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         interval = small_sample.paired_shares(interval, inputs, tail)
     elif traits.quantiles:
         interval = _open_quantile(interval, traits, tail)
+    elif traits.tail_power:
+        moved = inputs.estimate, inputs.influence(), traits.tail_power
+        limits = unseen.with_unseen_unit(interval.limits, *moved)
+        interval = IntervalEstimate(limits, interval.method, (unseen.NOTE,))
     elif traits.family == "other" and traits.bounds == UNBOUNDED:
         interval = _open_pile(interval, inputs, tail)
     return replace(interval, limits=clipped(interval.limits, inputs.bounds))

@@ -52,6 +52,7 @@ class Traits:
     uneven: bool = False  # units hold differing numbers of rows
     most_freedom: float = math.inf  # caps the degrees of freedom, if it rests on few units
     is_total: bool = False  # it is a sum or a count of rows, and so grows with them
+    tail_power: int = 0  # if it is a skew or a kurtosis, the power of the values that it rests on
     paired_trials: float = 0.0  # if it compares two shares of the same rows, how many rows
     is_discrete: Callable[[], bool] = bool  # whether it moves only in steps, and has no units
     model: ModelOutput | None = None  # if it is read off a fit

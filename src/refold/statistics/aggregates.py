@@ -77,6 +77,7 @@ class Aggregate:
     bounds: tuple[float, float] = (-math.inf, math.inf)
     # An "agreement" is a ratio: what is agreed on beyond chance, over the most that could be.
     scale: Literal["linear", "log", "atanh", "rate", "agreement", "quantile"] = "linear"
+    tail_power: int = 0  # a moment of this order, above 2, rests on values that a sample may lack
 
     # For scoring models. An aggregate with a direction is a metric. If it has a definition, that is
     # a function of means, sums and variances, each of which is taken as a weighted mean of rows.
@@ -137,9 +138,10 @@ _TABLE = (
     _spread("std", "standard deviation", _X, setting=Setting(is_public=False),
             features=lambda x: [(x,), (x, x)], finish=moments.standard_deviation),
     Aggregate("skew", "skewness", _X, features=lambda x: [(x,) * power for power in (1, 2, 3)],
-              finish=moments.skewness, ignores_shift=True, parity=-1),
+              finish=moments.skewness, ignores_shift=True, parity=-1, tail_power=3),
     Aggregate("kurtosis", "excess kurtosis", _X, finish=moments.kurtosis, ignores_shift=True,
-              features=lambda x: [(x,) * power for power in (1, 2, 3, 4)], parity=1),
+              features=lambda x: [(x,) * power for power in (1, 2, 3, 4)], parity=1,
+              tail_power=4),
     Aggregate("cov", "covariance", _X_AND_Y, setting=Setting(is_public=False),
               features=lambda x, y: [(x,), (y,), (x, y)], finish=moments.covariance,
               ignores_shift=True, cross_product=CrossProduct("freedom")),

@@ -106,6 +106,7 @@ class ExpressionTraits:
             independent=independent,
             quantiles=quantiles,
             is_total=is_total,
+            tail_power=max((call.aggregate.tail_power for call in aggregates_in(core)), default=0),
             paired_trials=n_trials**2 / of_weights if is_paired else 0.0,
             uneven=bool(supports) or not self.units.are_rows,
             most_freedom=min((most_freedom(each, shared) for each in supports), default=math.inf),

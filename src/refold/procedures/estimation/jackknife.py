@@ -19,6 +19,7 @@ from refold.inference.interval import EMPTY, UNBOUNDED, Limits, clipped, hull, t
 from refold.inference.inversion import LimitsAt, sided_limits
 from refold.inference.multiplicity import Family, normal_pivots
 from refold.inference.traits import Traits
+from refold.inference.unseen import with_unseen_unit
 from refold.inference.variance import two_way_error
 from refold.procedures.estimation.analysis import Analysis, described, drawn_together
 from refold.results.estimates import as_interval, check_testing
@@ -76,6 +77,8 @@ def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) 
     is_uneven = rows_count_unequally and (bool(forms) or traits.is_total)
     is_skewed = traits.family in ("spread", "other") or is_uneven
     limits = influence.limits(estimate, tail, is_skewed, traits.most_freedom)
+    if traits.tail_power:
+        return with_unseen_unit(limits, estimate, influence, traits.tail_power)
     # As in the bootstrap, an AUC also gets its score interval, since a small class can be ranked
     # well by chance and show no spread. Without it, the cell "condition, auc" covers 89%.
     if forms and not forms[0].sufficient:
