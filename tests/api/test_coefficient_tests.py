@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from refold import InputError, Linear, bootstrap_model
+from refold import GLM, InputError, Linear, bootstrap_model
 
 r = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(12), 6)
@@ -109,6 +109,17 @@ def test_only_a_natural_null_is_tested(statistic, null):
     assert np.isnan(found.pvalue[0]) == np.isnan(null) == ("no p-value" in "".join(found.notes))
 
 
+def test_a_formula_gives_the_names_that_expressions_use():
+    frame = X.assign(y=Y > 0, site=GROUPS % 3)
+    model = GLM("y ~ a*b + C(site)", family="binomial")
+    plain = bootstrap_model(model, frame, n_resamples=39, rng=0).to_frame().set_index("name")
+    asked = ["exp(a:b)", "exp(site[2])", "exp(C(site)[T.1])"]
+    found = bootstrap_model(model, frame, statistic=asked, n_resamples=39, rng=0)
+    expected = plain.loc[["a:b", "site[2]", "site[1]"]]
+    np.testing.assert_allclose(found.estimate, np.exp(expected.estimate))
+    np.testing.assert_allclose(found.pvalue, expected.pvalue, rtol=1e-4)
+
+
 def test_outputs_with_no_null_have_no_pvalue():
     for found in (table("b / a"), table(lambda fit: np.exp(fit.coef_), adjust="maxT")):
         assert found.pvalue is found.pvalue_adjusted is None
@@ -131,7 +142,8 @@ def test_adjustments_are_over_all_the_rows(resample):
     [
         ("exp(bb)", {}, "'bb' is not a coefficient. Did you mean 'b'"),
         ("__import__('os').getcwd()", {}, "not a function"),
-        ("mean(a)", {}, "The coefficients are 'intercept', 'a'"),
+        ("mean(a)", {}, "Use 'log', 'exp'"),
+        ("a +", {}, "The coefficients are 'intercept', 'a'"),
         ("a > b", {}, "Write a difference"),
         ("'a' + b", {}, "single quotes"),
         ("2", {}, "names no coefficient"),

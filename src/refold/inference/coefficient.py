@@ -185,6 +185,7 @@ def _of_divergent(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     if math.isnan(sign):
         return IntervalEstimate.unbounded("It has no estimate: any value of it fits as well.")
     closed = output.likelihood_limit(-int(sign), tail, inputs.block_length)
+    is_open = closed is None
     closed = -sign * math.inf if closed is None else closed - inputs.offset
     limits = hull((estimate, estimate), (closed, closed))
     if len(inputs.ordered):
@@ -192,6 +193,8 @@ def _of_divergent(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     note = f"It has no finite estimate, so its {'upper' if sign > 0 else 'lower'} limit is open."
     if math.isfinite(estimate):
         note = "It rests on a coefficient with no finite estimate, and is given at its limit."
+    if is_open:
+        return IntervalEstimate(limits, "", (f"{note} This model cannot bound the other side.",))
     return IntervalEstimate(limits, "profile likelihood", (note,))
 
 

@@ -197,7 +197,8 @@ class Estimates(Result):
             sentence = f"The estimate is {table['estimate'][0]}; w{self._claim()[1:]}"
             which, null = "The", number(self._null_values[0])
         elif self.adjust and not self._family:
-            count = np.count_nonzero(self.pvalue_adjusted < 1 - self.confidence_level)
+            miss = round(1 - self.confidence_level, 15)  # a counted p-value can be exactly 0.05
+            count = np.count_nonzero(self.pvalue_adjusted < miss)
             found = f"{count:,} of {np.count_nonzero(~np.isnan(self._null_values)):,}"
             sentence = f"After allowing for their number, {found} differ from {null}."
             return Report(title, table, f"{sentence} {self._scope()}")

@@ -13,9 +13,11 @@ from refold.data.errors import InputError, as_given, listed, shown, suggestion
 from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.statistics.syntax import Call, Column, Constant, Node, names_in, parse_rowwise, walk
-from refold.statistics.value import OPERATIONS, TESTS
+from refold.statistics.value import FUNCTIONS, OPERATIONS, TESTS
 
 _PLAIN = re.compile(r"[^\W\d][\w.]*|[\d.]*")  # what the parser reads as one name or number
+_CALLED = re.compile(r'"(?:[^"]|"")*"|([^\W\d][\w.]*)\s*(\()?')
+_CATEGORY = re.compile(r"\bC\((\w+)\)\[(?:T\.)?")  # C(race)[T.2] is race[2], as statsmodels has it
 
 
 def labelled_texts(statistic: Any) -> list[tuple[str, str]]:
@@ -97,9 +99,18 @@ def _is_linear(node: Node) -> bool:
 
 def _parsed(text: str, names: Sequence[str]) -> Node:
     """The checked tree of one expression."""
-    opening = f"Cannot use the statistic {shown(text)}:"
+    opening, known = f"Cannot use the statistic {shown(text)}:", " ".join(names)
+    source = _quoted(
+        _CATEGORY.sub(lambda it: it[0] if it[0] in known else f"{it[1]}[", text), names
+    )
+    for called, bracket in _CALLED.findall(source):
+        if bracket and called.lower() not in FUNCTIONS:
+            raise InputError(
+                f"{opening} {shown(called)} is not a function. Use {listed(FUNCTIONS)}, of the "
+                f"coefficients {listed(names, 24)}."
+            )
     try:
-        tree = parse_rowwise(_quoted(text, names), "statistic")
+        tree = parse_rowwise(source, "statistic")
     except InputError as error:
         raise InputError(f"{error} The coefficients are {listed(names, 24)}.") from None
     for node in walk(tree):
