@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 
 from studies import (
     bootstrap,
+    coefficient_tests,
     comparisons,
     cross_validation,
     designs_coefficients,
@@ -41,6 +42,7 @@ MATRIX = (
     designs_tests,
     designs_terms,
     designs_coefficients,
+    coefficient_tests,
     designs_models,
     designs_power,
     designs_metrics,
