@@ -21,6 +21,9 @@ from refold.procedures.permutation.regression.projection import Projection
 
 _MOST_CLASSES = 64  # with more distinct values, the tested columns are taken as continuous
 _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each value
+# With fewer groups, allowing for kurtosis overshoots: max-T rejects 1.8% in the cell "uneven groups"
+# (20 of them). With more it is needed: "groups + small strata" (32) rejects 7.7% without it.
+_FEW_GROUPS = 30
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
 
 
@@ -91,9 +94,11 @@ def discounted(
     # Mixing spreads also multiplies the kurtosis of the shuffled residuals, which shortens the far
     # tail of their t as more degrees of freedom would. With 200 outcomes, 8 + 40 rows and an sd
     # ratio of 3, max-T rejects 11% if that is ignored, 2% with the whole factor and 4% with its
-    # root. For groups even the root is too much: the cell "uneven groups" then rejects 1.8%.
+    # root.
     sizes = shuffled.classes.sizes
-    kurtosis = 1.0 if groups else sizes.sum() * (sizes @ pooled**2) / (sizes @ pooled) ** 2
+    kurtosis = sizes.sum() * (sizes @ pooled**2) / (sizes @ pooled) ** 2
+    if groups and groups.n_levels < _FEW_GROUPS:
+        kurtosis = 1.0
     equal = np.array([alone, np.minimum(alone, if_equal(-2, freedoms[-1] * np.sqrt(kurtosis)))])
     return np.copysign(np.sqrt(equal), observed) if projection.length else equal / rank
 
