@@ -21,8 +21,8 @@ from refold.procedures.permutation.regression.projection import Projection
 
 _MOST_CLASSES = 64  # with more distinct values, the tested columns are taken as continuous
 _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each value
-# With fewer groups, allowing for kurtosis overshoots: max-T rejects 1.8% in the cell "uneven groups"
-# (20 of them). With more it is needed: "groups + small strata" (32) rejects 7.7% without it.
+# With fewer groups, allowing for kurtosis overshoots: max-T rejects 1.8% in "uneven groups" (20).
+# With more it is needed: the cell "groups + small strata" (32) rejects 7.7% without it.
 _FEW_GROUPS = 30
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
 
