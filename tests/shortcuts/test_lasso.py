@@ -1,7 +1,10 @@
 """The lasso shortcut through the public verbs, against scikit-learn's own fits."""
 
+import pickle
 from functools import wraps
 
+import cloudpickle
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -267,6 +270,20 @@ def test_a_bootstrap_keeps_exact_zeros_and_refits_where_a_rare_column_is_lost(fi
     assert "lasso" in found.path and 1 < len(fits) < 15
     expected = refitting(refold.bootstrap_model, *arguments, **options)
     np.testing.assert_allclose(found.replicates, expected.replicates, rtol=1e-6)
+
+
+@pytest.mark.parametrize("p", [6, 90])
+def test_workers_that_share_no_memory_give_the_same(p, monkeypatch):
+    def on_copies(backend, task, chunks, n_jobs):
+        yield from (pickle.loads(cloudpickle.dumps(task))(chunk) for chunk in chunks)
+
+    arguments = Lasso(), ALPHAS, *regression(p=p)
+    expected = refold.tune(*arguments, cv=3, rng=0)
+    monkeypatch.setattr("refold.engine.run.on_joblib", on_copies)
+    with joblib.parallel_config(backend="loky"):
+        found = refold.tune(*arguments, cv=3, rng=0)
+    assert found.path == expected.path
+    np.testing.assert_array_equal(found.confidence_interval, expected.confidence_interval)
 
 
 def test_compare_and_tuned_use_it_and_workers_change_nothing():

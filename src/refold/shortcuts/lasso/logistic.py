@@ -21,7 +21,9 @@ from refold.shortcuts.lasso.training import Fits, Training
 # A row's curvature changes by at most the factor exp(d) when its linear predictor moves by d. So
 # within log 2 of the Hessian's place a whole step lowers the objective, and needs no search.
 _SAFE_MOVE, _STALE_MOVE = math.log(2), 0.4
-_LAST_STEP = 5e-6  # of the linear predictor; the error after such a step is far smaller
+# Of the linear predictor. The error after a step is about the step times its ratio to the last.
+# A long step says little about that ratio.
+_SHORT_STEP, _LONG_STEP, _ERROR_LEFT = 5e-6, 5e-3, 5e-7
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _FEW = 64  # coefficients, which are all worked on at once
 _NEARLY = 0.8  # of the penalty; a coefficient that is pulled so hard is worth working on
@@ -100,7 +102,7 @@ class _Newton:
 
     def _minimum(self, l1: float, l2: float) -> Path | None:
         """The minimum at one penalty, unless it is out of reach."""
-        penalties = np.array([[l1], [l2]])
+        penalties, last_length = np.array([[l1], [l2]]), 0.0
         for _ in range(_MOST_STEPS):
             if not self._choose_working_set(l1):
                 return None
@@ -117,11 +119,12 @@ class _Newton:
             path = solve_path(quadratic, penalties[0], penalties[1], now)
             step = -now
             step[path.terms] += path.coefficients[:, 0]
-            squared_step = step @ hessian @ step
-            if squared_step <= (_LAST_STEP * size) ** 2:
+            length = np.sqrt(abs(step @ hessian @ step)) / size
+            if length <= _SHORT_STEP or length**2 <= _ERROR_LEFT * min(last_length, _LONG_STEP):
                 return path._replace(terms=self._working[path.terms])
-            if not (np.isfinite(squared_step) and self._take(step, l1, l2)):
+            if not (np.isfinite(length) and self._take(step, l1, l2)):
                 return None
+            last_length = length
         return None
 
     def _choose_working_set(self, l1: float) -> bool:

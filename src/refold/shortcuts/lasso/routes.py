@@ -1,8 +1,9 @@
 """The paths of every split: from its rows, or from cross-products that are taken from the total."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -48,12 +49,11 @@ class RowsRoute:
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
         splits, reference = self.job.splits, self.job.reference
-        witnesses: dict[int, Witness] = {}
         # Steps that are really fitted may read the target, so each target needs its own features.
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
-        def of_split(split: int) -> Floats:
-            asked, train = self.asked(split), splits.train(split)
+        def of_split(split: int) -> tuple[Floats, Witness | None]:
+            asked, train, witness = self.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
                 is_witness = self.is_short is None and not found
@@ -63,23 +63,23 @@ class RowsRoute:
                     all_fits, problem = self._fits(features, train, batch)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
                 if is_witness:
-                    witnesses[split] = self._witness(
-                        split, batch[0], features, all_fits[0], problem
-                    )
+                    witness = self._witness(split, batch[0], features, all_fits[0], problem)
             linear = np.array(found)
-            return linear[:, :, 0] if self.classes is None else probabilities(linear)
+            return linear[:, :, 0] if self.classes is None else probabilities(linear), witness
 
         size, tables = 8 * math.prod(getattr(self.job.data.X, "shape", ())), []
         limits = {"item_bytes": size, "max_chunk": len(splits) // _CHUNKS}
 
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
-            first = min(_WITNESSES, len(splits)) if self.is_short is None else 0
-            if first:
-                yield from self.job.on_threads(of_split, first, **limits)
+            first, on_threads = 0, partial(self.job.on_threads, **limits)
+            if self.is_short is None:
+                first = min(_WITNESSES, len(splits))
+                outputs, witnesses = zip(*on_threads(of_split, first), strict=True)
                 self._screen(witnesses)
-            if rest := len(splits) - first:
-                yield from self.job.on_threads(lambda at: of_split(first + at), rest, **limits)
+                yield from outputs
+            if first < len(splits):
+                yield from on_threads(lambda at: of_split(first + at)[0], len(splits) - first)
 
         for split, found in enumerate(in_order()):
             out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
@@ -163,11 +163,10 @@ class RowsRoute:
             raise Declined("class_weight does not suit the classes") from error
         return weights * factors[places]
 
-    def _screen(self, witnesses: dict[int, Witness]) -> None:
+    def _screen(self, witnesses: Sequence[Witness]) -> None:
         """Take the candidates that would stop short off their paths."""
         are_heavy = getattr(self.grid.model, "class_weight", None) or self._weights.max() > 1
-        in_order = [witnesses[split] for split in sorted(witnesses)]
-        self.is_short, self.notes = find_short(in_order, bool(are_heavy))
+        self.is_short, self.notes = find_short(witnesses, bool(are_heavy))
         self.grid = self.grid.without(self.is_short)
 
     def _compared(self, split: int) -> list[Ints]:
@@ -199,14 +198,14 @@ class SumsRoute(RowsRoute):
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         job, working, scaling = self.job, self._working, self.features.scaling
-        witnesses: dict[int, Witness] = {}
         weights, width, values = job.data.design.weights, working.width, working.values
+        splits = job.splits
         # A pipeline's scaler is fitted without weights.
         weightings = [weights, None] if weights is not None and scaling.scales else [weights]
         offsets = np.average(targets, axis=1, weights=weights)
         centred = np.subtract(targets.T, offsets, order="C")
         squares = centred**2 * self._weights[:, np.newaxis]
-        sums = TrainingSums(job, np.arange(len(job.splits)), working, centred, weightings, True)
+        sums = TrainingSums(job, np.arange(len(splits)), working, centred, weightings, True)
         totals, total_squares = sums.total[..., :width], squares.sum(axis=0)
 
         def problems_of(found: Floats, squares: Floats) -> list[SquaresProblem] | None:
@@ -217,19 +216,26 @@ class SumsRoute(RowsRoute):
             sides = found[0, :, 0], found[0, :, width:]
             return problems_of_sums(training, *sides, squares, total_squares, offsets)
 
-        def solve(split: int, found: Floats) -> Floats:
-            if job.splits.training is None:
-                of_split = total_squares - squares[job.splits.test(split)].sum(axis=0)
+        def of_split(split: int, found: Floats) -> tuple[list[Fits], SquaresProblem]:
+            if splits.training is None:
+                trained = total_squares - squares[splits.test(split)].sum(axis=0)
             else:
-                of_split = squares[job.splits.train(split)].sum(axis=0)
-            problems = problems_of(found, of_split) or self.problems(
-                job.splits.train(split), targets
-            )
+                trained = squares[splits.train(split)].sum(axis=0)
+            problems = problems_of(found, trained) or self.problems(splits.train(split), targets)
             fits = [each.fit(self.grid, lambda: values[self.asked(split)]) for each in problems]
-            if split < _WITNESSES and self.is_short is None:
-                rows = np.concatenate(self._compared(split))
-                features = self.features.of(job.splits.train(split), targets[0], rows)
-                witnesses[split] = self._witness(split, targets[0], features, fits[0], problems[0])
+            return fits, problems[0]
+
+        done, witnesses = {}, []
+        for split, found in enumerate(sums.leading[: _WITNESSES if self.is_short is None else 0]):
+            done[split], problem = of_split(split, found)
+            rows = np.concatenate(self._compared(split))
+            features = self.features.of(splits.train(split), targets[0], rows)
+            witnesses.append(self._witness(split, targets[0], features, done[split][0], problem))
+        if witnesses:
+            self._screen(witnesses)
+
+        def solve(split: int, found: Floats) -> Floats:
+            fits = done.get(split) or of_split(split, found)[0]
             return np.array([each.about(working.shift)[:, 0] for each in fits])
 
         def of_reference(candidate: int) -> Floats:
@@ -237,6 +243,4 @@ class SumsRoute(RowsRoute):
             return working.predict(kept.of(job.reference.splits, candidate), job.reference.rows)
 
         kept, whole = sums.predict(solve, out), problems_of(sums.total, total_squares)
-        if self.is_short is None:
-            self._screen(witnesses)
         return Findings(of_reference, whole[0] if whole else None)

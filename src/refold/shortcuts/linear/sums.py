@@ -60,14 +60,14 @@ class TrainingSums:
         per_split += job.splits.n_rows * (job.splits.training is not None)
         size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * int(per_split)))
         self._batches = np.split(chosen, range(size, len(chosen), size))
-        self._first = self._training_sums(self._batches[0])
+        self.leading = self._training_sums(self._batches[0])  # the first splits' sums
 
     def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> "ReferenceFits":
         """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
         splits, per_row = self.job.splits, self.working.width + out[..., 0].size
         kept = ReferenceFits(self.job, out[..., 0].size * self.working.width)
         for number, batch in enumerate(self._batches):
-            sums = self._training_sums(batch) if number else self._first
+            sums = self._training_sums(batch) if number else self.leading
             fits = list(self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0))
             kept.add(batch, fits)
             places = self._pieces([range(*splits.bounds[split : split + 2]) for split in batch])
