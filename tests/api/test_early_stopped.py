@@ -52,6 +52,20 @@ def test_it_is_the_fit_with_the_best_number_of_rounds(library, kind):
     np.testing.assert_allclose(getattr(stopped, method)(X[150:]), outputs[-4], rtol=1e-5)
 
 
+@pytest.mark.parametrize("class_weight", [None, (1, 3)])
+@pytest.mark.parametrize("library", ["sklearn", "lightgbm"])
+def test_the_names_of_the_classes_change_nothing(library, class_weight):
+    found = []
+    for labels in ([0, 1], [1, 2], ["a", "b"]):
+        weights = class_weight and dict(zip(labels, class_weight, strict=True))
+        model = booster(library, "Classifier", 99).set_params(
+            class_weight=weights if library == "lightgbm" else None
+        )
+        stopped = EarlyStopped(model, 0.25, 3).fit(X, np.take(labels, Y > 0), time=ROWS)
+        found.append(stopped.n_rounds_)
+    assert found[0] == found[1] == found[2] > 1
+
+
 class Recording(HistGradientBoostingClassifier):
     """Keeps the rows of both parts, which its one feature numbers."""
 

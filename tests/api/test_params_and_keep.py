@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -87,6 +89,14 @@ def test_a_bare_name_goes_to_the_last_step_and_may_name_a_column():
     np.testing.assert_allclose(result.model.predict(frame), model.predict(frame))
 
 
+def test_a_named_column_reaches_a_model_inside_another():
+    frame, inner = pl.DataFrame({"x": X[:, 0], "w": W}), refold.Tuned(Ridge(), {"alpha": [30]})
+    result = refold.cross_validate(inner, frame, Y, cv=FOLDS, params={"sample_weight": "w"})
+    options = {"cv": FOLDS, "params": {"sample_weight": W}}
+    expected = model_selection.cross_val_predict(Ridge(30), X[:, :1], Y, **options)
+    np.testing.assert_allclose(result.predictions, expected)
+
+
 def test_compare_gives_a_model_its_own_keywords():
     params = {"b__sample_weight": W}
     both = refold.compare({"a": Ridge(), "b": Ridge()}, X, Y, cv=FOLDS, params=params)
@@ -158,7 +168,7 @@ def test_each_split_has_its_time(model):
     "model",
     [
         LinearDiscriminantAnalysis(),
-        LogisticRegression(solver="liblinear"),
+        BernoulliNB(),
         RandomForestClassifier(5, random_state=0),
     ],
 )

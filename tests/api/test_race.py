@@ -108,6 +108,13 @@ def test_one_standard_error_keeps_the_simple_ones_in_the_race():
     assert raced.dropped and raced.best_index == full.best_index > np.argmin(full.scores)
 
 
+def test_partitioned_data():
+    frames = pytest.importorskip("dask.dataframe")
+    parts = frames.from_dict({"x": X[:, 1], "y": Y}, npartitions=2)
+    raced = refold.tune(refold.Linear(), {"degree": [0, 1]}, parts, "y", search="race", rng=0)
+    assert list(raced.dropped) == [0] and raced.best_index == 1
+
+
 def test_printing_and_plots():
     grid = {"min_samples_leaf": [20, 40, 400], "criterion": ["gini", "entropy"]}
     raced = refold.tune(

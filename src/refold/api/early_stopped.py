@@ -133,6 +133,11 @@ def _parts(
     design = data.design
     if design.is_panel and design.n_units == 1:  # one group's past is all there is to train on
         design = replace(design, groups=None)
+    if design.held_out_units is not None and design.held_out_units.n_levels == 1:
+        raise InputError(
+            "EarlyStopped needs two groups or times, so that it can set one aside, but its rows "
+            "have one. Use fewer splits, or a fixed number of rounds."
+        )
     # Crossed groups can be kept apart only by folds. One fold then takes that share of each kind.
     cv = max(round(1 / share), 2) if design.is_crossed else share
     if design.crossed is not None:

@@ -30,8 +30,10 @@ class FitParams:
     @classmethod
     def of(cls, X: Container, params: Any) -> "FitParams":
         """The user's `params`. As in scikit-learn, an array as long as X is split with it."""
-        if params is None or isinstance(params, cls):
-            return params or NO_PARAMS
+        if params is None:
+            return NO_PARAMS
+        if isinstance(params, cls):  # from a loop around this one, which took its columns out of X
+            return replace(params, columns=())
         if not (isinstance(params, Mapping) and all(isinstance(name, str) for name in params)):
             example = '{"sample_weight": weights}'
             raise InputError(f"{as_given('params', params)} is not a dict such as {example}.")

@@ -1,5 +1,6 @@
 """How each boosting library is told to stop on validation rows, and to keep its best round."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from refold.models.adapter.fitting import (
     model_name,
     step_params,
 )
-from refold.models.adapter.parts import active_steps, is_sampler, parameters_of
+from refold.models.adapter.parts import active_steps, is_sampler
 
 # Given a booster, its validation rows, the patience and a function that fits it with more keywords,
 # each of these fits it and returns the number of rounds that it predicts with.
@@ -41,14 +42,15 @@ def _lightgbm(model: Any, check: Dataset, patience: int, fit_with: Fit) -> int:
             'LightGBM cannot stop early with "dart". Tune its number of rounds instead.'
         )
     given, options = check.params.values, dict[str, Any](eval_set=[(check.X, check.y)])
-    if "eval_X" in parameters_of(type(model).fit):  # from LightGBM 4.7
-        options = {"eval_X": check.X, "eval_y": check.y}
     options["eval_sample_weight"] = _listed(check.design.weights)
     options["eval_init_score"] = _listed(given.get("init_score"))
     if getattr(model, "class_weight", None) is not None:
         options["eval_class_weight"] = [model.class_weight]
     stop = lightgbm.early_stopping(patience, first_metric_only=True, verbose=False)
-    fit_with(**options, callbacks=[*(given.get("callbacks") or ()), stop])
+    with warnings.catch_warnings():
+        # LightGBM 4.7 prefers eval_y, but does not encode its classes as it does those of y.
+        warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
+        fit_with(**options, callbacks=[*(given.get("callbacks") or ()), stop])
     return model.best_iteration_ or model.n_estimators_
 
 

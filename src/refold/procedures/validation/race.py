@@ -35,6 +35,9 @@ _FEWEST_STRETCHES = 3
 # Predicting the interval's reference rows can add a third to a fit. With more candidates than this,
 # it is cheaper to leave them out, and to fit the winner to the splits again.
 _MOST_WITH_REFERENCE = 8
+# The test eases as the splits run out, but no further than at half way. Later drops save few fits,
+# and leave the score more hopeful in the study's cells "race" of pure noise.
+_LEAST_TO_COME = 0.5
 _ROUNDING = 1e-9  # a relative gap this small may come from how the predictions were computed
 _NO_SAVING = (
     "A shortcut scores all the candidates at once, so the race saved no time. To see every score, "
@@ -61,8 +64,8 @@ def race(
     kind = validation.kind
     if kind.blend or not kind.holds_out or len(validation.splits) == 1:
         raise InputError(
-            f"{keyword('search', 'race')} needs a score that builds up over several splits, which "
-            f"that of {validation.scheme} does not. Leave it out, or use {keyword('cv', 10)}."
+            f"{keyword('search', 'race')} needs a score that builds up over several splits, and "
+            f"this one does not ({validation.scheme}). Leave it out, or use {keyword('cv', 10)}."
         )
     return Race(validation, candidates, one_se).run()
 
@@ -73,7 +76,9 @@ class Race:
     def __init__(self, validation: Validation, candidates: Sequence[Any], one_se: bool) -> None:
         # What a shortcut predicts is raced too, so that the answer is that of refitting.
         self._outcome = validation.run(candidates, refits=False)
-        if len(candidates) - len(self._outcome.served) > _MOST_WITH_REFERENCE:
+        found = enumerate(self._outcome.predictions)
+        self._served = {each: whole for each, whole in found if isinstance(whole, Prediction)}
+        if len(candidates) - len(self._served) > _MOST_WITH_REFERENCE:
             self._outcome = self._outcome._replace(has_reference=False)
         if not self._outcome.has_reference:
             validation = replace(validation, reference=None)
@@ -94,7 +99,7 @@ class Race:
             exits = self._exits()
         count, outcome = len(self._candidates), self._outcome
         predictions = [self._whole(candidate, exits) for candidate in range(count)]
-        notes = (*outcome.notes, _NO_SAVING) if len(outcome.served) == count else outcome.notes
+        notes = (*outcome.notes, _NO_SAVING) if len(self._served) == count else outcome.notes
         n_splits = np.cumsum([0, *map(len, self._rounds)]).tolist()
         dropped = {candidate: n_splits[exits[candidate].n_rounds] for candidate in sorted(exits)}
         path = outcome.path + self._refit_path
@@ -119,11 +124,9 @@ class Race:
         chosen, outcome = self._rounds[n_rounds - 1], self._outcome
         lacking = [each for each in running if len(self._by_round[each]) < n_rounds]
         places = self._validation.splits.places(chosen)
-        for each in filter(outcome.served.__contains__, lacking):
-            served = outcome.predictions[each]
-            assert isinstance(served, Prediction)
-            self._by_round[each].append(served.part(places))
-        if not (refitted := [each for each in lacking if each not in outcome.served]):
+        for each in self._served.keys() & lacking:
+            self._by_round[each].append(self._served[each].part(places))
+        if not (refitted := [each for each in lacking if each not in self._served]):
             return
         refit = self._validation.refit_of([self._candidates[each] for each in refitted])
         for each, found in zip(refitted, refit.by_split(chosen.tolist()), strict=True):
@@ -153,7 +156,7 @@ class Race:
         leader = min(scores, key=lambda each: scores[each].loss, default=None)
         if leader is None or not scores[leader].freedom:
             return {}
-        test = _TestAgainst(scores[leader])
+        test = _TestAgainst(scores[leader], max(1 - len(truth.y) / len(whole.y), _LEAST_TO_COME))
         # rule="1se" may pick any that ends within a standard error, which shrinks as rows come in.
         margin = test.error * math.sqrt(truth.n_tested / whole.n_tested) if self._one_se else 0.0
         beaten = [each for each, score in scores.items() if test.is_beaten(score, margin)]
@@ -165,8 +168,8 @@ class Race:
             return self._failures[candidate]
         if candidate in exits:
             return self._continued(candidate, exits)
-        if candidate in self._outcome.served:
-            return self._outcome.predictions[candidate]
+        if candidate in self._served:
+            return self._served[candidate]
         by_split = [each for _, each in sorted(self._by_split[candidate].items())]
         return self._validation.refit_of([]).joined(by_split)
 
@@ -200,15 +203,20 @@ def _rounds(validation: Validation) -> list[Ints]:
 
 
 class _TestAgainst:
-    """The paired test of whether a score is worse than the leader's."""
+    """The paired test of whether a score would end worse than the leader's, in a full search.
 
-    def __init__(self, leader: Score) -> None:
+    Only the share of the predictions that is `to_come` can still change the gap. So its variance
+    shrinks by that factor, which is the correction for a finite population.
+    """
+
+    def __init__(self, leader: Score, to_come: float) -> None:
         self._leader, freedom = leader, leader.freedom
         self._clusterings = leader.metric.clusterings(leader.truth, ranking=True)
         self._influences = [leader.influence(each) for each in self._clusterings]
         self.error = influence_error(self._influences)  # of the leader's own loss
         freedom = min(freedom, *(max(each.count - 1, 1) for each in self._clusterings))
-        self._critical = student(freedom, _LEVEL) * math.sqrt(1 + 1 / freedom)
+        self._critical = student(freedom, _LEVEL) * math.sqrt((1 + 1 / freedom) * to_come)
+        self._critical_of_splits = student(math.inf, _LEVEL) * math.sqrt(to_come)
 
     def is_beaten(self, score: Score, margin: float) -> bool:
         """Whether its loss is clearly higher than the leader's, by more than the margin."""
@@ -223,5 +231,5 @@ class _TestAgainst:
             by_split = truth.fold_means(score.terms - leader.terms)
             shares = truth.fold_weights / truth.fold_weights.sum()
             between = influence_error([np.nan_to_num(by_split - gap - margin) * shares])
-            return bool(gap > student(math.inf, _LEVEL) * between)
+            return bool(gap > self._critical_of_splits * between)
         return bool(gap > self._critical * error)
