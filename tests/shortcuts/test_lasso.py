@@ -200,6 +200,15 @@ def test_candidates_that_would_not_converge_are_scored_as_they_are(n, p, fits):
     assert "stops short" in refold.cross_validate(Lasso(0.01, max_iter=3), X, y, cv=3).path
 
 
+def test_a_wide_solver_is_trusted_at_its_default_tolerance_but_not_at_a_loose_one():
+    (X, y), grid = regression(120, 1500, shared=0), {"alpha": [1, 0.02]}
+    default, loose = (refold.tune(Lasso(tol=tol), grid, X, y, cv=3, rng=0) for tol in (1e-4, 0.05))
+    counts = [sum("Refitted" in note for note in each.notes) for each in (default, loose)]
+    assert counts == [0, 1]
+    expected = refitting(refold.tune, Lasso(), grid, X, y, cv=3, rng=0)
+    assert (abs(default.scores - expected.scores) < expected.score_errors / 4).all()
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_saga_on_unscaled_features_is_refitted():
     X, y = classes()

@@ -32,6 +32,7 @@ _HASTY_TOLS = 1e-2, 1e-4  # the first is as near as `is_near` asks, which easy p
 _STRICTER = 10  # times nearer, for a solver that ran out of iterations
 # A gap of this share of the held-out error moves the squared error by 0.25%, if they are unrelated.
 _SHARE_OF_ERROR, _FEWEST_ERRORS = 0.05, 5
+_MOST_OF_ERROR, _DEFAULT_TOL = 0.15, 1e-4  # that share moves it by 2%
 _WIDEST_LOG_ODDS = 0.05  # a gap that changes a small probability, and its log loss, by 5%
 _FIRST_SWEEPS, _MOST_SWEEPS = 10, 200  # between two looks at the solver's progress
 _IN_PLAY = 0.7  # of the penalty; a term that is pulled less will not move before the next look
@@ -62,17 +63,18 @@ class Witness:
 
     def unvouched(self) -> Mask:
         """The candidates whose penalty is weaker than the last one of their path to get there."""
+
+        def falls_short(candidate: int) -> bool:
+            return not self._gets_there(candidate)
+
         is_short = np.zeros(len(self.grid.models), dtype=bool)
         for members, *_ in self.grid.paths:
             solved = members[~self.fits.in_doubt[members]].tolist()
             count = len(solved)
-            if solved and not self._gets_there(solved[-1]):
-                count = bisect_left(
-                    solved, True, hi=count - 1, key=lambda c: not self._gets_there(c)
-                )
-            is_short[members[members.tolist().index(solved[count - 1]) + 1 if count else 0 :]] = (
-                True
-            )
+            if solved and falls_short(solved[-1]):
+                count = bisect_left(solved, True, hi=count - 1, key=falls_short)
+            first_short = members.tolist().index(solved[count - 1]) + 1 if count else 0
+            is_short[members[first_short:]] = True
         return is_short
 
     @property
@@ -105,19 +107,38 @@ class Witness:
             raise Declined("a split cannot be fitted") from fitted.error
         read = fitted.decision_function if self.grid.is_logistic else fitted.predict
         real = read(asked).reshape(len(self.features.asked), -1)[-len(self.target) :]
-        return self._is_near(real, candidate, has_converged(fitted))
+        if has_converged(fitted):
+            return self._is_near(real, candidate) or self._is_within_tolerance(real, candidate)
+        return self._is_near(real, candidate, _STRICTER)
 
-    def _is_near(self, real: Floats, candidate: int, is_converged: bool) -> bool:
+    def _is_within_tolerance(self, real: Floats, candidate: int) -> bool:
+        """Whether a regressor that met its own rule is as near as scikit-learn's default asks.
+
+        On wide data that can be a few percent of the spread. It is allowed where refits are slow,
+        and the rows are so few that it moves a score by much less than its standard error.
+        """
+        is_telling = self.n_tested >= _FEWEST_ERRORS and not self.grid.is_logistic
+        if self.is_quick or not is_telling or self.grid.model.tol > _DEFAULT_TOL:
+            return False
+        optimal, tested = (
+            self.fits.only(candidate).linear(self._compared)[0, 0],
+            slice(self.n_tested),
+        )
+        # The mean squared error moves by about share² of itself, and its error is √(2 / rows).
+        share = min(2 / np.sqrt(len(self.features.places)), _MOST_OF_ERROR)
+        gap, error = (
+            _root_mean_square((each - optimal)[tested]) for each in (real[:, 0], self.target)
+        )
+        return bool(gap <= share * error)
+
+    def _is_near(self, real: Floats, candidate: int, times: int = 1) -> bool:
         """Whether linear predictors of the compared rows, as (rows, outputs), are the optimum's."""
         optimal = self.fits.only(candidate).linear(self._compared)[0].T
         if real.shape[1] > 1:  # only the differences between classes matter
             real, optimal = (each - each.mean(axis=1, keepdims=True) for each in (real, optimal))
-        gaps = (real - optimal) * (1 if is_converged else _STRICTER)
-        parts, least_spread, widest = (
-            [slice(self.n_tested), slice(self.n_tested, None)],
-            1.0,
-            _WIDEST_LOG_ODDS,
-        )
+        gaps = (real - optimal) * times
+        parts = slice(self.n_tested), slice(self.n_tested, None)
+        least_spread, widest = 1.0, _WIDEST_LOG_ODDS
         if not self.grid.is_logistic:
             least_spread = float(self.target.std())
             error = max(_root_mean_square((optimal[:, 0] - self.target)[part]) for part in parts)
@@ -145,12 +166,12 @@ class Witness:
             n_done, has_stopped = n_done + n_sweeps, n_taken < n_sweeps
             active = np.flatnonzero(coefficients)
             asked = problem.training.terms.at(self._compared, np.append(0, 1 + active))
-            real = problem.offset + coefficients[active] @ asked[1:]
+            real = (problem.offset + coefficients[active] @ asked[1:])[:, np.newaxis]
             has_time = has_stopped or _STRICTER * n_done <= model.max_iter
-            if self._is_near(real[:, np.newaxis], candidate, has_time):
+            if self._is_near(real, candidate, 1 if has_time else _STRICTER):
                 return True
             if has_stopped:
-                return False
+                return self._is_within_tolerance(real, candidate)
             if not problem.training.is_gram:
                 pulls = terms @ (target - coefficients[active] @ terms[active])
                 is_pulled = np.abs(pulls) >= _IN_PLAY * model.alpha * model.l1_ratio

@@ -119,7 +119,7 @@ class _Newton:
             path = solve_path(quadratic, penalties[0], penalties[1], now)
             step = -now
             step[path.terms] += path.coefficients[:, 0]
-            length = np.sqrt(abs(step @ hessian @ step)) / size
+            length = math.sqrt(abs(step @ hessian @ step)) / (size or np.nan)
             if length <= _SHORT_STEP or length**2 <= _ERROR_LEFT * min(last_length, _LONG_STEP):
                 return path._replace(terms=self._working[path.terms])
             if not (np.isfinite(length) and self._take(step, l1, l2)):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -72,14 +71,14 @@ class RowsRoute:
 
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
-            first, on_threads = 0, partial(self.job.on_threads, **limits)
+            first, on_threads = 0, self.job.on_threads
             if self.is_short is None:
                 first = min(_WITNESSES, len(splits))
-                outputs, witnesses = zip(*on_threads(of_split, first), strict=True)
+                outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
                 self._screen(witnesses)
                 yield from outputs
-            if first < len(splits):
-                yield from on_threads(lambda at: of_split(first + at)[0], len(splits) - first)
+            if rest := len(splits) - first:
+                yield from on_threads(lambda at: of_split(first + at)[0], rest, **limits)
 
         for split, found in enumerate(in_order()):
             out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
