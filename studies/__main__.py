@@ -22,6 +22,7 @@ from studies import (
     diagnosis,
     experiments,
     leaderboards,
+    optimism,
     permutation,
     power,
     small_samples,
@@ -51,6 +52,7 @@ MATRIX = (
     experiments,
     comparisons,
     tuning,
+    optimism,
 )
 COLUMNS = {
     "coverage": "{:.1%}",

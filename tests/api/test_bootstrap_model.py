@@ -19,6 +19,10 @@ Y = X @ [1, 0.01, -2] + r.normal(size=60)
 GROUPS = r.integers(15, size=60)
 
 
+class RefittedRidge(Ridge):
+    """A subclass, which no shortcut serves."""
+
+
 def fit_of(entry, **options):
     target, frame = entry.model.split(" ~ ")[0], entry.frame
     model = Linear(degree=len(entry.terms) - 1)
@@ -71,7 +75,7 @@ def test_logistic_regression_matches_r(entry):
     ],
 )
 def test_compiled_coefficients_equal_refitting(options, alpha):
-    models = Linear(alpha), Ridge(alpha, solver="svd")
+    models = Linear(alpha), RefittedRidge(alpha, solver="svd")
     compiled, general = (
         bootstrap_model(own, X, Y, n_resamples=30, rng=0, **options) for own in models
     )

@@ -26,6 +26,10 @@ P = special.expit(2 * X[:, 0]).round(2)
 Y = (np.random.default_rng(1).random(N) < P) * 1
 
 
+class RefittedLogistic(LogisticRegression):
+    """A subclass, which no shortcut serves."""
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield
@@ -61,9 +65,9 @@ def test_weighted_curves_with_ties_are_scikit_learns(kind):
 @pytest.mark.parametrize(
     ("model", "metric"),
     [
-        (LogisticRegression(), None),
-        (LogisticRegression(), "auc"),
-        (LogisticRegression(), "log_loss"),
+        (RefittedLogistic(), None),
+        (RefittedLogistic(), "auc"),
+        (RefittedLogistic(), "log_loss"),
         (LinearDiscriminantAnalysis(), None),
     ],
 )
@@ -88,21 +92,19 @@ def test_the_positive_class_or_else_each_class_gets_a_curve():
 
 
 def test_scores_are_asked_for_only_by_a_curve_and_only_once(monkeypatch):
-    calls, method = [], LogisticRegression.predict_proba
-    monkeypatch.setattr(
-        LogisticRegression, "predict_proba", lambda *given: calls.append(1) or method(*given)
-    )
-    result = cross_validate(LogisticRegression(), X, Y, cv=3)
+    result = cross_validate(RidgeClassifier(), X, Y, cv=3)
+    calls, method = [], RidgeClassifier.fit
+    monkeypatch.setattr(RidgeClassifier, "fit", lambda *given: calls.append(1) or method(*given))
     result.plot()
     assert not calls
-    result.plot(kind="roc"), result.plot(kind="calibration")
+    result.plot(kind="roc"), result.plot(kind="precision_recall")
     assert len(calls) == 3
 
 
 def test_a_curve_that_cannot_be_drawn_says_why():
     margins = cross_validate(RidgeClassifier(), X, Y, cv=3)
     features, blind = X.copy(), OutputCodeClassifier(RidgeClassifier(), code_size=5)
-    changed = cross_validate(LogisticRegression(), features, Y, cv=3)
+    changed = cross_validate(RidgeClassifier(), features, Y, cv=3)
     features[:] = X[::-1]
     for result, kind, message in [
         (pickle.loads(pickle.dumps(margins)), "roc", "which keep the scores"),

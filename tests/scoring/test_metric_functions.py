@@ -16,6 +16,10 @@ R = np.random.default_rng
 FOLDS = KFold(4, rng=0)
 
 
+class RefittedLogistic(LogisticRegression):
+    """A subclass, which no shortcut serves."""
+
+
 def regression(n):
     r = R(0)
     X = r.normal(size=(n, 3))
@@ -35,7 +39,7 @@ def error_rate(y, y_pred, sample_weight=None):
     return np.average(y != y_pred, weights=sample_weight)
 
 
-@pytest.mark.parametrize("model", [LogisticRegression(), LinearDiscriminantAnalysis()], ids=repr)
+@pytest.mark.parametrize("model", [RefittedLogistic(), LinearDiscriminantAnalysis()], ids=repr)
 @pytest.mark.parametrize("labels", [("no", "yes"), (0, 1), (1, 2), (False, True)], ids=str)
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_function_of_probabilities_gets_those_of_the_positive_class(model, labels, side):
@@ -65,8 +69,8 @@ def test_a_function_that_looks_for_a_label_gets_the_labels():
     [
         (metrics.hinge_loss, LinearDiscriminantAnalysis(), "decision_function"),
         (metrics.d2_log_loss_score, LinearDiscriminantAnalysis(), "predict_proba"),
-        (partial(metrics.log_loss, normalize=False), LogisticRegression(), "predict_proba"),
-        (partial(metrics.roc_auc_score, multi_class="ovr"), LogisticRegression(), "predict_proba"),
+        (partial(metrics.log_loss, normalize=False), RefittedLogistic(), "predict_proba"),
+        (partial(metrics.roc_auc_score, multi_class="ovr"), RefittedLogistic(), "predict_proba"),
         (partial(metrics.fbeta_score, beta=2, average="macro"), RidgeClassifier(), "predict"),
         (metrics.cohen_kappa_score, RidgeClassifier(), "predict"),
     ],

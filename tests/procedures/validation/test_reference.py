@@ -34,6 +34,10 @@ THREE = np.r_[0, 1 + TWO[1:]]  # the split that tests row 0 never sees its class
 TEXTS = [" ".join(_r.choice(["red", "green", "blue", "grey"], 3)) for _ in range(N)]
 
 
+class RefittedLogistic(LogisticRegression):
+    """A subclass, which no shortcut serves."""
+
+
 class Refitted(Lasso):
     """A subclass has no shortcut."""
 
@@ -102,7 +106,7 @@ def test_a_class_that_a_split_never_saw_has_no_probability(model):
 
 @pytest.mark.parametrize("needs", ["margins", "decisions"])
 def test_margins_and_decisions(needs):
-    model = LogisticRegression()
+    model = RefittedLogistic()
     validation = validation_of(model, X, TWO, metric="auc" if needs == "margins" else hinge_loss)
     found = validation.assess(model)[1][0].prediction.reference.read(needs)[:, 1]
     np.testing.assert_allclose(found, table(validation, model, X, TWO, "decision_function"))
