@@ -19,8 +19,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import (
+    BayesianRidge,
     ElasticNet,
-    Lars,
     Lasso,
     LinearRegression,
     LogisticRegression,
@@ -185,7 +185,7 @@ RESAMPLED = [
     (GLM(alpha=2.0), "plain", None),
     (LogisticRegression(**NEWTON), "plain", None),
     (PoissonRegressor(**NEWTON), "plain", None),
-    (Lars(), "plain", "no shortcut for Lars"),
+    (BayesianRidge(), "plain", "no shortcut for BayesianRidge"),
 ]
 
 
