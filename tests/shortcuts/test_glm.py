@@ -71,7 +71,7 @@ def data_of(target):
 
 @pytest.mark.parametrize("case", range(len(MODELS)))
 def test_splits_are_those_of_refitting(case, monkeypatch):
-    (model, target), cv = MODELS[case], [4, "oob", "loo"][case % 3]
+    (model, target), cv = MODELS[case], "loo" if case in (2, 10) else [4, "oob"][case // 2 % 2]
     options = {"cv": cv, "rng": 0, "weights": WEIGHTS if case % 2 else None}
     options |= {"metric": "log_loss" if is_classifier(model) else "mse"}
     options |= {"n_resamples": 5} if cv == "oob" else {}
@@ -231,3 +231,20 @@ def test_only_the_penalties_that_stop_short_are_refitted():
     model, grid = LogisticRegression(max_iter=12), {"C": [1e-3, 1e-2, 1e4]}
     wide = np.random.default_rng(1).normal(size=(N, 60))
     assert "2 of 3 candidates" in refold.tune(model, grid, wide, TABLE.event, cv=3, rng=0).path
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_resamples_that_run_out_of_iterations_are_counted_and_give_no_value():
+    class Refitted(LogisticRegression):
+        pass
+
+    data, options = (X, TABLE.event), {"n_resamples": 60}
+    steps = resampled(Refitted(), data, statistic=lambda fit: fit.n_iter_, **options).replicates
+    free, limited = (
+        resampled(Refitted(max_iter=most), data, **options) for most in (1000, int(steps.max()))
+    )
+    failed = np.isnan(limited.replicates).all(axis=1)
+    assert (failed == (steps == steps.max()).ravel()).all() and "did not converge" in " ".join(
+        limited.notes
+    )
+    np.testing.assert_allclose(limited.replicates[~failed], free.replicates[~failed])

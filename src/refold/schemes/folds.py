@@ -18,6 +18,7 @@ from refold.schemes.units import bounds_of, design_units
 
 # Out of bag, this many predictions take about 130 MB to score. Past it, rows take turns.
 _AMPLE_PREDICTIONS = 2**21
+_ROUGH_PREDICTIONS, _MANY_UNITS = 2**17, 1000  # with fewer units, a bag might test none
 _LEFT_OUT = 0.368  # the share of rows that a bootstrap sample leaves out
 # Numeric strata with more distinct values are balanced by their order, and not as classes. This
 # decides only how evenly they are shared out: either way, the splits are valid.
@@ -152,11 +153,17 @@ def _evenly(count: int, chosen: int, generator: np.random.Generator) -> Ints:
     return (np.arange(chosen) * count + generator.integers(count)) // chosen
 
 
-def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
-    """A split for each of `n_bags` bootstrap samples that leaves some row out."""
+def out_of_bag(design: Design, n_bags: int, seed: int, is_rough: bool = False) -> Splits:
+    """A split for each of `n_bags` bootstrap samples that leaves some row out.
+
+    If `is_rough`, the held-out rows give only a standard error, for which fewer tests will do.
+    """
     refuse_crossed(design, "Out-of-bag error")
     _check_enough(design, 2, "out-of-bag error")
-    period = _turn_period(design.n_rows, n_bags)
+    is_rough &= design.n_units >= _MANY_UNITS
+    period = _turn_period(
+        design.n_rows, n_bags, _ROUGH_PREDICTIONS if is_rough else _AMPLE_PREDICTIONS
+    )
     within_limit("n_resamples", n_bags, CANDIDATES, "Use fewer bootstrap samples.")
     _check_stored(design.n_rows, n_bags // period)
     classes = classes_of_units(design)
@@ -191,9 +198,9 @@ def out_of_bag(design: Design, n_bags: int, seed: int) -> Splits:
     return Splits.of(design.n_rows, tests, training, name, (note,) if n_skipped else ())
 
 
-def _turn_period(n_rows: int, n_bags: int) -> int:
+def _turn_period(n_rows: int, n_bags: int, ample: int) -> int:
     """In how many bags a row gets one turn at being tested, to keep the predictions few enough."""
-    crowding = n_rows * n_bags / _AMPLE_PREDICTIONS
+    crowding = n_rows * n_bags / ample
     # Every row gets two turns at least, so that one which comes too late does not leave it out.
     return max(min(math.ceil(crowding), n_bags // 2), 1) if _LEFT_OUT * crowding > 1 else 1
 

@@ -42,11 +42,12 @@ def resolve_splits(
     stratify: bool = False,
     inner: bool = False,
     n_bags: int | None = None,
+    is_rough: bool = False,
 ) -> Splits:
     """The splits that `cv` asks for.
 
     `stratify` makes the target the strata, unless the design has some. An `inner` loop's `cv` is
-    first adapted to the design.
+    first adapted to the design. `is_rough` is as `folds.out_of_bag` takes it.
     """
     design = data.design
     if design.is_series:
@@ -59,7 +60,7 @@ def resolve_splits(
         design = replace(design, strata=encode("y", data.y))
     if isinstance(cv, str) and one_of("cv", cv, get_args(CVName)) in get_args(OutOfBagName):
         forward.refuse_time(design, as_given("cv", cv))
-        return folds.out_of_bag(design, n_bags or _N_BAGS, seed)
+        return folds.out_of_bag(design, n_bags or _N_BAGS, seed, is_rough)
     if isinstance(cv, str):
         folds.refuse_crossed(design, as_given("cv", cv))
         if cv == "gcv" and design.groups is not None:

@@ -18,6 +18,10 @@ from refold.shortcuts.contract import Declined, Job, checked_steps, steps_of
 # The error of a score is of the second order in it, and so near 1e-4 of the score.
 _NEAR = 0.01
 STOPS_SHORT = "the model's solver stops short of the optimum"
+NOT_CONVERGED = (
+    "The model's solver did not converge to the best fit, so its coefficients are not reliable. "
+    "Use refold.GLM, or scale the features and raise max_iter."
+)
 
 
 class Scaling(NamedTuple):

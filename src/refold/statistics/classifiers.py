@@ -120,9 +120,10 @@ class CalibrationSlope:
     def in_one_sample(truth: Mask, probability: Floats, weights: Floats) -> tuple[float, Floats]:
         """The value, and its derivative by each row's share of the weight."""
         rows = OneSample(weights / weights.sum(), probability)
-        signs, x = 2.0 * truth - 1, _logits(probability)
+        signs, x = 2.0 * truth - 1, _logit(probability)
+        x -= (centre := x.mean())
         # Most probabilities are about calibrated. From so steep a start the steps can overshoot.
-        found = _slope(rows, signs, x, (_logit(probability[:1])[0] - x[0], 1.0))
+        found = _slope(rows, signs, x, (centre, 1.0))
         return _slope(rows, signs, x) if np.isnan(found[0]) else found
 
     def closed_form(self, output: int) -> _Wald | None:

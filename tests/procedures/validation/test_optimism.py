@@ -9,6 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import refold
+from refold.cli.app import main
 from refold.data.dataset import resolve_dataset
 from refold.schemes.resolve import resolve_splits
 
@@ -121,3 +122,18 @@ def test_time_is_refused_and_other_schemes_have_no_optimism():
         refold.cross_validate(LogisticRegression(), X, Y, time=np.arange(len(Y)), **OPTIONS)
     result = refold.cross_validate(LogisticRegression(), X, Y, cv=3)
     assert result.apparent is None and result.optimism is None
+
+
+def test_the_command_takes_it(capsys):
+    words = "cv example:auto --target mpg --features weight --cv optimism --n-resamples 9 --seed 0"
+    with pytest.raises(SystemExit, match="0"):
+        main(words.split())
+    cars = refold.load_example("auto")[["mpg", "weight"]]
+    expected = refold.cross_validate(refold.Linear(), cars, "mpg", n_resamples=9, **OPTIONS)
+    assert f"{expected.apparent:.2f}" in capsys.readouterr().out
+
+
+def test_an_inner_search_can_use_it_and_be_validated_by_it():
+    inner = refold.Tuned(LogisticRegression(), {"C": [1e-4, 1]}, cv="optimism", n_resamples=4)
+    result = refold.cross_validate(inner, X, Y, n_resamples=3, **OPTIONS)
+    assert result.apparent == pytest.approx(1 - LogisticRegression().fit(X, Y).score(X, Y))

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from refold.procedures.validation.validation import Outcome, Validation
 
 _AT_ONCE = 2**21  # predictions, of all the candidates together
+# Arrays of this many values reuse their memory, and so many samples share a shortcut's set-up.
+_REUSED, _ENOUGH_SAMPLES = 2**19, 40
 _SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
 
 
@@ -30,6 +32,7 @@ def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> "O
     """Each candidate's out-of-bag predictions, which carry its apparent fit and its optimism."""
     splits, outcomes = validation.splits, []
     size = max(_AT_ONCE // (splits.n_rows * len(candidates)), 2)
+    size = min(size, max(_REUSED // splits.n_rows, _ENOUGH_SAMPLES))
     parts: list[list[Attempt]] = [[] for _ in candidates]
     gaps: list[list[Floats]] = [[] for _ in candidates]
     for start in range(0, len(splits), size):

@@ -98,8 +98,15 @@ class Validation:
                 'such as "f1" or "recall", or a function that takes y_prob or pos_label.'
             )
         stratify = is_auto(options.strata) and labels is not None
-        stratify &= not kind_of(cv).measures_optimism
-        split = partial(resolve_splits, cv, seed=seed, stratify=stratify, n_bags=options.n_bags)
+        is_harrell = kind_of(cv).measures_optimism
+        split = partial(
+            resolve_splits,
+            cv,
+            seed=seed,
+            stratify=stratify and not is_harrell,
+            n_bags=options.n_bags,
+            is_rough=is_harrell,
+        )
         splits = split(data)
         for metric in metrics:
             check_metric(metric, cv, splits, data.design.is_crossed)

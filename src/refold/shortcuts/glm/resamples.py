@@ -25,16 +25,12 @@ from refold.shortcuts.glm.objective import Fits
 from refold.shortcuts.glm.problem import Problem, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
-from refold.shortcuts.iterative import STOPS_SHORT, has_converged
+from refold.shortcuts.iterative import NOT_CONVERGED, STOPS_SHORT, has_converged
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.statistic import BoundStatistic, Evaluation
 
 _PATH = "compiled (all resamples stepped together)"
 _NEAR = 0.5  # standard errors, by which the model's own fit may miss the optimum in any direction
-_SHORT_NOTE = (
-    "The model's solver stopped short of the best fit, so its coefficients are not reliable. Use "
-    "refold.GLM, or scale the features."
-)
 
 
 class ResampledGlm(ResampleShortcut):
@@ -90,7 +86,7 @@ class ResampledGlm(ResampleShortcut):
         distance = np.einsum("ki,kli,li,i", gaps, curvatures, gaps, weights)
         is_close = distance <= _NEAR**2 and self._problem.agree(real, optimal[0])
         if not (is_close and (objective.law.is_linear or has_converged(fitted))):
-            raise Declined(STOPS_SHORT, () if is_close else (_SHORT_NOTE,))
+            raise Declined(STOPS_SHORT, () if is_close else (NOT_CONVERGED,))
         if len(self._shift) > 1 and not np.allclose(self._shift.sum(axis=0), 0, atol=1e-6):
             raise Declined("the solver's coefficients do not add up to 0 over the classes")
 
