@@ -1,5 +1,8 @@
 """Many GLM fits at once, against scikit-learn's own refits and those of `GLM`."""
 
+import pickle
+
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -244,7 +247,22 @@ def test_resamples_that_run_out_of_iterations_are_counted_and_give_no_value():
         resampled(Refitted(max_iter=most), data, **options) for most in (1000, int(steps.max()))
     )
     failed = np.isnan(limited.replicates).all(axis=1)
-    assert (failed == (steps == steps.max()).ravel()).all() and "did not converge" in " ".join(
-        limited.notes
-    )
+    np.testing.assert_array_equal(failed, (steps == steps.max()).ravel())
+    assert f"Undefined in {failed.sum()} of 60" in " ".join(limited.notes)
     np.testing.assert_allclose(limited.replicates[~failed], free.replicates[~failed])
+
+
+def test_workers_that_get_copies_of_the_work_give_the_same(monkeypatch):
+    def on_copies(task, chunks, *_):
+        yield from (pickle.loads(cloudpickle.dumps(task))(chunk) for chunk in chunks)
+
+    model = GLM("event ~ u + rare", "binomial")
+
+    def answers():
+        folds = refold.cross_validate(model, TABLE, metric="brier", rng=0)
+        assert folds.path.startswith("GLM shortcut")
+        return np.append(folds.fold_scores, resampled(model, [TABLE], n_resamples=40).replicates)
+
+    expected = answers()
+    monkeypatch.setattr("refold.engine.run.on_threads", on_copies)
+    np.testing.assert_array_equal(answers(), expected)

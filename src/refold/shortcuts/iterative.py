@@ -46,7 +46,7 @@ def logistic_penalty(model: Any) -> tuple[float, float]:
     named = getattr(model, "penalty", "deprecated")
     ratios = {None: 0, "l2": 0, "l1": 1, "elasticnet": model.l1_ratio}
     ratios["deprecated"] = 0 if model.l1_ratio is None else model.l1_ratio
-    ratio = ratios.get(named) if isinstance(named, str | None) else None
+    ratio: Any = ratios.get(named) if isinstance(named, str | None) else None
     if not (is_real_number(ratio) and 0 <= ratio <= 1 and is_real_number(model.C) and model.C > 0):
         raise Declined("the penalty's settings are not valid")
     if named is None or np.inf == model.C:

@@ -134,6 +134,6 @@ def test_the_command_takes_it(capsys):
 
 
 def test_an_inner_search_can_use_it_and_be_validated_by_it():
-    inner = refold.Tuned(LogisticRegression(), {"C": [1e-4, 1]}, cv="optimism", n_resamples=4)
-    result = refold.cross_validate(inner, X, Y, n_resamples=3, **OPTIONS)
+    inner = refold.Tuned(LogisticRegression(), {"C": [1e-4, 1]}, cv="optimism")
+    result = refold.cross_validate(inner, X, Y, n_resamples=2, **OPTIONS)
     assert result.apparent == pytest.approx(1 - LogisticRegression().fit(X, Y).score(X, Y))

@@ -13,6 +13,11 @@ from refold.statistics.statistic import BoundStatistic, Evaluation
 _one_at_a_time = threading.Lock()  # a refit changes the filters of warnings, which threads share
 
 
+def _refit(general: BoundStatistic, replicate: range) -> Evaluation:
+    with _one_at_a_time:  # here and not in a closure, which a process worker would have to pickle
+        return general.evaluate(replicate)
+
+
 @dataclass
 class Completed(ResampleShortcut):
     """The general path finds what separates, and counts what fails, so no shortcut has to."""
@@ -36,8 +41,7 @@ class Completed(ResampleShortcut):
                 return found
             failure, n_separated = found.failure, found.n_separated
             for column in np.flatnonzero(found.in_doubt).tolist():
-                with _one_at_a_time:
-                    real = general.evaluate(chunk[column : column + 1])
+                real = _refit(general, chunk[column : column + 1])
                 found.values[:, column] = real.values[:, 0] - found.offsets
                 failure, n_separated = real.failure or failure, n_separated + real.n_separated
             return replace(found, failure=failure, n_separated=n_separated, in_doubt=None)

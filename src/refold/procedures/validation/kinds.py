@@ -71,7 +71,7 @@ def cautious_loss(corrected: float, apparent: float, out_of_bag: float) -> float
     """
     shortfall = _SMOOTH_SHARE * (out_of_bag - apparent) - (corrected - apparent)
     moved = corrected + shortfall * _WEIGHT / (_SMOOTH_SHARE - (1 - _WEIGHT))
-    return float(np.clip(moved, *sorted([corrected, out_of_bag])))
+    return sorted([corrected, moved, out_of_bag])[1]
 
 
 def _no_information(metric: Metric, truth: Truth, prediction: Prediction) -> float:

@@ -1,11 +1,11 @@
 """Held-out predictions of a GLM. Splits step together, and each penalty starts from the last."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,12 +52,22 @@ Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fi
 
 @dataclass(frozen=True, eq=False)
 class _Linear:
-    """The linear predictors of one call, which the chunks of fits fill in."""
+    """The linear predictors of one call, which are filled in batch by batch."""
 
     y: Floats  # (targets, rows)
     held_out: Floats  # (targets, candidates, outputs, places)
     watched: Floats  # for the first target: (candidates, watched splits, outputs, watched rows)
     in_doubt: Mask  # (targets, candidates, splits)
+
+
+class _Paths(NamedTuple):
+    """A batch of fits under each candidate's penalty, from the strongest to the weakest."""
+
+    targets: Ints
+    splits: Ints
+    points: Floats  # (coefficients, fits, candidates)
+    in_doubt: Mask  # (fits, candidates)
+    reduced: Problem | None = None  # if the batch has columns of its own
 
 
 class GlmShortcut(Shortcut):
@@ -181,30 +191,37 @@ class GlmShortcut(Shortcut):
     def _solve(self, found: _Linear) -> None:
         """Fill in the predictors. The fits are numbered by target, and then by split."""
         n_splits, n_targets, problem = len(self.job.splits), len(found.y), self._problem
+        batches: Iterator[_Paths]
         if self._by_split:
 
-            def of_split(split: int) -> None:
+            def of_split(split: int) -> _Paths:
                 reduced = self._reduced.get_or_make(split, self._reduced_for, split)
-                self._solve_batch(found, reduced, {}, split + n_splits * np.arange(n_targets))
+                numbers = split + n_splits * np.arange(n_targets)
+                return self._follow(found.y, reduced, {}, numbers)._replace(reduced=reduced)
 
-            for _ in self.job.on_threads(of_split, n_splits, max_chunk=1):
-                pass
-            return
-        if self._is_reduced:
-            problem = self._reduced.get_or_make(None, problem.reduced, None)
-        if self._is_weak.any() and not (self._is_reduced or problem.objective.effects):
-            self._prepare_curvature(found.y[0])
-        is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
-        task = partial(
-            self._solve_batch,
-            found,
-            problem,
-            self._anchors(problem, found.y) if is_anchored else {},
-        )
-        size = bytes_of_a_fit(problem.objective)
-        chunking = {"item_bytes": size, "min_chunk": 5, "n_jobs": self.job.n_jobs}
-        for _ in run(task, n_targets * n_splits, compiled=True, label="Fitting", **chunking):
-            pass
+            batches = self.job.on_threads(of_split, n_splits, max_chunk=1)
+        else:
+            if self._is_reduced:
+                problem = self._reduced.get_or_make(None, problem.reduced, None)
+            elif self._is_weak.any() and not problem.objective.effects:
+                self._prepare_curvature(found.y[0])
+            is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
+            anchors = self._anchors(problem, found.y) if is_anchored else {}
+            size = bytes_of_a_fit(problem.objective) + 8 * problem.objective.size * len(self._order)
+            batches = run(
+                partial(self._follow, found.y, problem, anchors),
+                n_targets * n_splits,
+                compiled=True,
+                n_jobs=self.job.n_jobs,
+                item_bytes=size,
+                min_chunk=5,
+                label="Fitting",
+            )
+        for batch in batches:
+            found.in_doubt[batch.targets[:, None], self._order, batch.splits[:, None]] = (
+                batch.in_doubt
+            )
+            self._write(found, batch.reduced or problem, batch.points, batch.targets, batch.splits)
 
     def _prepare_curvature(self, y: Floats) -> None:
         problem = self._problem
@@ -238,18 +255,19 @@ class GlmShortcut(Shortcut):
             shared = copy(shared)
         return anchors
 
-    def _solve_batch(
-        self, found: _Linear, problem: Problem, anchors: Anchors, numbers: range | Ints
-    ) -> None:
+    def _follow(
+        self, all_y: Floats, problem: Problem, anchors: Anchors, numbers: range | Ints
+    ) -> _Paths:
         """Follow some fits from the strongest penalty to the weakest."""
         objective, tolerance = problem.objective, problem.settings.tolerance
         targets, splits = np.divmod(numbers, len(self.job.splits))
-        y = found.y[targets[0] : targets[-1] + 1]
+        y = all_y[targets[0] : targets[-1] + 1]
         with np.errstate(all="ignore"):
             unit, is_sound = problem.fits(self._counts(splits), y, targets - targets[0])
             is_sound &= _has_every_level(objective, unit)
             chosen, shared = np.flatnonzero(is_sound), Preconditioner(objective)
-            points, pull, path = problem.start(y[0]), None, []
+            points, path, doubts = problem.start(y[0]), [], []
+            pull: Floats | None = None
             for candidate in self._order:
                 fits = replace(unit, ridge=unit.ridge * self._strengths[candidate])
                 if anchors:
@@ -261,12 +279,11 @@ class GlmShortcut(Shortcut):
                 if objective.effects:
                     is_sure &= _stays(objective, drift(shared, fits, points, is_sure))
                 elif self._is_weak[candidate]:
-                    is_sure &= bool(self._curvature) and self._curvature.is_curved(
-                        fits, points, is_sure
-                    )
-                found.in_doubt[targets, candidate, splits] = ~is_sure
+                    test = self._curvature  # there is none for more columns than rows
+                    is_sure &= test is not None and test.is_curved(fits, points, is_sure)
+                doubts.append(~is_sure)
                 path.append(points)
-            self._write(found, problem, np.stack(path, axis=2), targets, splits)
+        return _Paths(targets, splits, np.stack(path, axis=2), np.column_stack(doubts))
 
     def _tested(self, chosen: Ints) -> tuple[Ints, Ints, Ints]:
         """For each prediction of these splits: its split's position, its place and its row."""

@@ -121,7 +121,7 @@ class Objective:
 
     def level(self, y: Floats, weights: Floats) -> Floats:
         """For each output, about the intercept of a fit that has no slopes."""
-        mean = np.average(y, weights=weights)
+        mean: Any = np.average(y, weights=weights)
         if self.law.is_classifier or self.law.is_linear:
             return np.atleast_1d(self.law.link(mean) - np.average(self.offset, weights=weights))
         return np.atleast_1d(np.log(mean / np.average(self.law.mean(self.offset), weights=weights)))

@@ -207,7 +207,7 @@ class Problem:
             totals = totals * factors
         penalties = np.zeros((objective.size, len(counts)))
         penalties[: objective.n_dense] = np.tile(ridge.T, (objective.n_outputs, 1))
-        return Fits(weights, y, target, penalties), (totals > 0).all(axis=1)
+        return Fits(weights, y, target, penalties), totals.min(axis=1, initial=1) > 0
 
     def _totals(self, weights: Floats, y: Floats, target: Ints) -> Floats:
         """Each fit's weight in each class, or away from each extreme of the response."""
@@ -232,7 +232,7 @@ class Problem:
     def _set_aside_levels(self, weights: Floats, y: Floats) -> None:
         """Give no weight to levels whose responses are all at one extreme, as `fit_glm` does."""
         objective, count = self.objective, weights.size + 1
-        while self.settings.law.extremes and count > (count := np.count_nonzero(weights)):
+        while self.settings.law.extremes and count > (count := int(np.count_nonzero(weights))):
             for extreme in self.settings.law.extremes:
                 has_other = (objective.members @ (weights * (y != extreme)).T > 0).T
                 for levels in objective.levels:

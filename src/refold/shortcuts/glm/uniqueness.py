@@ -47,8 +47,8 @@ class Curvature:
             left, whitened = np.flatnonzero(asked & ~passed), self._rows[rows]
             size = 1 + 2**19 // (width**2 + self.objective.n_outputs**2 * len(whitened))
             for chosen in np.split(left, range(size, len(left), size)) if len(left) else ():
-                is_all = isinstance(rows, slice)
-                weights = fits.weights[chosen if is_all else np.ix_(chosen, rows)][:, None, None]
+                places = chosen if isinstance(rows, slice) else np.ix_(chosen, rows)
+                weights = fits.weights[places][:, None, None]
                 if points is not None:
                     linear = self.objective.linear(points[:, chosen], rows)
                     curvatures = self.objective.curvatures(fits.y_of(chosen, rows), linear)
