@@ -41,8 +41,3 @@ def wild_clusters():
 @race("wild-tiny", "the same, 150 × 2, 15 clusters", "pyfixest", 2)
 def wild_tiny():
     return wild_test(150, 2, 15, 4)
-
-
-@race("wild-many", "the same, 20,000 × 5, 500 clusters", "pyfixest", 2)
-def wild_many():
-    return wild_test(20_000, 5, 500, 10)
