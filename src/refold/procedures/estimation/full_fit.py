@@ -109,7 +109,7 @@ class FullFit:
             predicted = self.predictions if model is self.model else np.ravel(model.predict(data.X))
             is_linear = family_of(last).has_formula and last.distribution.is_linear
             if is_linear or np.allclose(linear, predicted, atol=1e-6 * np.ptp(data.y)):
-                scale = max(np.std(data.y - predicted), 1e-6 * np.linalg.norm(linear)) or 1.0
+                scale = float(max(np.std(data.y - predicted), 1e-6 * np.linalg.norm(linear))) or 1.0
         scale *= np.sqrt(whitened.weights.mean())
         shared = model, self.read, design, whitened, scale
         if self.expressions:
