@@ -1,35 +1,130 @@
-"""What a second thread gains: `python -m benchmarks.threads`."""
+"""What threads gain: `python -m benchmarks.threads [--threads 2 16] [words of a job's name]`.
 
+Each job takes over a second on one thread, and has the default interval or test. It is timed on one
+thread and on each number asked for, which needs idle cores. It is also run under `serial_share.py`,
+which needs none, for the share that holds the GIL or runs on one thread, the returns to Python a
+second, and the most that 16 threads could gain.
+"""
+
+import argparse
+import time
 from functools import partial
 
 import numpy as np
+from joblib import cpu_count
+from sklearn.linear_model import Lasso
 from sklearn.neighbors import KNeighborsRegressor
 
 import refold
-from benchmarks.harness import best_time
+from benchmarks.serial_share import profile
 
-r = np.random.default_rng(0)
-X = r.normal(size=(400_000, 60))
-Y = X[:, 0] + r.normal(size=len(X))
-x, y, pair = Y[:60_000], Y[:20_000], X[:20_000, :2]
-PENALTIES = {"alpha": np.logspace(-2, 3, 20)}
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape)
+
+
+def regression(n, p):
+    X = normal(n, p)
+    return X, X[:, :20].sum(axis=1) / min(p, 20) ** 0.5 + normal(n)
+
+
+def classes(n, p):
+    X, y = regression(n, p)
+    return X, y > 0
+
+
+def resampled(verb, count, *arguments, **options):
+    return partial(verb, *arguments, n_resamples=count, **options)
+
+
+def penalties(model, low, high, count, *data, **options):
+    return partial(refold.tune, model, {"alpha": np.geomspace(low, high, count)}, *data, **options)
+
+
+def auc():
+    X, y = classes(20_000, 1)
+    return resampled(refold.bootstrap, 49_999, {"y": y, "score": X[:, 0]}, "auc(y, score)")
+
+
+def groups():
+    data = {"x": np.exp(normal(100_000)), "y": np.exp(normal(100_000, 1)[:, 0])}
+    options = {"groups": np.arange(100_000) % 5_000}
+    return resampled(refold.bootstrap, 299_999, data, "sum(x) / sum(y)", **options)
+
+
+def covariates():
+    X, y = regression(10_000, 6)
+    return resampled(refold.permutation_test, 29_999, y, by=X[:, 0] > 0, covariates=X[:, 1:])
+
+
+# Each makes its data and returns the call. Bootstraps of sums are made long by their resamples,
+# since with very many rows they take a route that draws few of them.
 JOBS = {
-    "bootstrap, mean": partial(refold.bootstrap, x),
-    "bootstrap, correlation": partial(refold.bootstrap, pair, "corr"),
-    "bootstrap, trimmed mean": partial(refold.bootstrap, y, "trimmed_mean"),
-    "bootstrap, blocks": partial(refold.bootstrap, Y, block=20),
-    "bootstrap, coefficients": partial(refold.bootstrap_model, refold.Linear(), X[:20_000, :8], y),
-    "permutation, two samples": partial(refold.permutation_test, x, by=X[:60_000, 1] > 0),
-    "permutation, max-T": partial(
-        refold.permutation_test, X[:20_000].reshape(100, -1), adjust="maxT"
+    "bootstrap, mean": lambda: resampled(refold.bootstrap, 249_999, normal(10_000)),
+    "bootstrap, correlation": lambda: resampled(
+        refold.bootstrap, 59_999, normal(10_000, 2), "corr"
     ),
-    "10-fold ridge": partial(refold.cross_validate, refold.Linear(1.0), X, Y),
-    "leave-one-out, 20 penalties": partial(refold.tune, refold.Linear(), PENALTIES, X, Y, cv="loo"),
-    "10-fold neighbours": partial(refold.cross_validate, KNeighborsRegressor(), X[:20_000, :10], y),
+    "bootstrap, trimmed mean": lambda: partial(refold.bootstrap, normal(120_000), "trimmed_mean"),
+    "bootstrap, AUC": auc,
+    "bootstrap, blocks": lambda: resampled(refold.bootstrap, 249_999, normal(100_000), block=20),
+    "bootstrap, groups": groups,
+    "bootstrap, coefficients": lambda: resampled(
+        refold.bootstrap_model, 19_999, refold.Linear(), *regression(20_000, 8)
+    ),
+    "bootstrap, logistic coefficients": lambda: partial(
+        refold.bootstrap_model, refold.GLM(family="binomial"), *classes(10_000, 10)
+    ),
+    "permutation, two samples": lambda: resampled(
+        refold.permutation_test, 39_999, normal(60_000), by=np.arange(60_000) % 2
+    ),
+    "permutation, max-T": lambda: partial(
+        refold.permutation_test, normal(200, 25_000), adjust="maxT"
+    ),
+    "permutation, covariates": covariates,
+    "10-fold ridge": lambda: partial(
+        refold.cross_validate, refold.Linear(1.0), *regression(60_000, 800)
+    ),
+    "leave-one-out, 50 penalties": lambda: penalties(
+        refold.Linear(), 0.01, 1000, 50, *regression(400_000, 120), cv="loo"
+    ),
+    "10-fold neighbours": lambda: partial(
+        refold.cross_validate, KNeighborsRegressor(), *regression(20_000, 10)
+    ),
+    "10-fold lasso, 100 penalties": lambda: penalties(
+        Lasso(), 0.001, 0.3, 100, *regression(40_000, 800)
+    ),
 }
 
+
+def seconds(job, n_jobs):
+    started = time.perf_counter()
+    job(rng=0, n_jobs=n_jobs)
+    return time.perf_counter() - started
+
+
+def row(job, counts):
+    """The cells of one job's line. Its first call compiles it, and is not measured."""
+    job(rng=0)
+    found = profile(partial(job, rng=0))
+    one = seconds(job, 1) if counts else found.seconds
+    gains = [f"{one / seconds(job, count):.2f}×" for count in counts]
+    shares = f"{found.serial_share:.1%}", f"{round(found.n_returns / found.seconds, -1):,.0f}"
+    return f"{one:.2f}", *gains, *shares, f"{found.best_gain(16):.1f}×"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the jobs whose names have any of these")
+    advice = "the numbers to time; by default all cores, and with none given, nothing is timed"
+    parser.add_argument("--threads", nargs="*", type=int, default=[cpu_count()], help=advice)
+    asked = parser.parse_args()
+    gains = [f"gain on {count}" for count in asked.threads]
+    heads = ["one thread, s", *gains, "serial share", "returns a second", "bound on 16"]
+    print(f"| work | {' | '.join(heads)} |\n|---|{'--:|' * len(heads)}")
+    for name, make in JOBS.items():
+        if any(word in name for word in asked.words or [""]):
+            print(f"| {name} | {' | '.join(row(make(), asked.threads))} |", flush=True)
+
+
 if __name__ == "__main__":
-    print("| work | one thread, s | two, s | gain |\n|---|--:|--:|--:|")
-    for name, job in JOBS.items():
-        one, two = (best_time(partial(job, rng=0, n_jobs=count)).seconds for count in (1, 2))
-        print(f"| {name} | {one:.3g} | {two:.3g} | {one / two:.2f}× |", flush=True)
+    main()
