@@ -96,7 +96,7 @@ def profile(job):
             yield result
 
     first, started = _ticks.sum(), time.process_time()
-    with patch("refold.engine.run.on_threads", on_this_thread):
-        with ticking(lambda *_: returns.append(None)):
-            job()
+    counting = ticking(lambda *_: returns.append(None))
+    with patch("refold.engine.run.on_threads", on_this_thread), counting:
+        job()
     return Profile(_ticks.sum() - first, runs, len(returns), time.process_time() - started)

@@ -154,3 +154,23 @@ def test_ctrl_c_that_a_model_swallows_still_stops_the_verb(verb):
     x = np.arange(20.0)
     with pytest.raises(KeyboardInterrupt):
         verb(Interrupted(hidden_layer_sizes=2), x[:, None], x)
+
+
+def test_an_edit_to_a_kernel_reaches_its_callers_in_other_files(tmp_path, monkeypatch):
+    def write(name, imported, body):
+        head = f"from refold.engine.compile import kernel\n{imported}\n@kernel\n"
+        (tmp_path / f"{name}.py").write_text(f"{head}def {name}():\n    return {body}\n")
+
+    def call():
+        for name in ("outer_loop", "middle_loop", "inner_loop"):
+            sys.modules.pop(name, None)
+        loop = importlib.import_module("outer_loop").outer_loop
+        return loop(), sum(loop._compiled.stats.cache_hits.values())
+
+    monkeypatch.syspath_prepend(tmp_path)
+    write("outer_loop", "from middle_loop import middle_loop", "middle_loop()")
+    write("middle_loop", "from inner_loop import inner_loop", "inner_loop()")
+    write("inner_loop", "", "1")
+    assert [call(), call()] == [(1, 0), (1, 1)]
+    write("inner_loop", "", "20")
+    assert call() == (20, 0)

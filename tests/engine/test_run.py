@@ -125,3 +125,42 @@ def test_jobs_set_in_joblib_share_out_python_work():
         assert os.getpid() not in set(
             run.run(lambda _: os.getpid(), 4, compiled=False, n_jobs=None)
         )
+
+
+def test_a_long_job_that_works_in_passes_gets_long_chunks_that_shrink_at_the_end():
+    options = {"item_bytes": 2**22, "passing_bytes": 2**22 - 8, "compiled": True}
+    chunks = list(run.run(list, 2001, n_jobs=2, **options))
+    assert [item for chunk in chunks for item in chunk] == list(range(2001))
+    sizes = list(map(len, chunks))
+    assert sizes[0] == 32 and sizes[-16:-1] == [4] * 15 and sizes == sorted(sizes, reverse=True)
+    assert list(run.run(len, 2001, n_jobs=1, **options)) == sizes
+    assert set(run.run(len, 80, n_jobs=1, **options)) == {4}  # a short job is shared as finely
+    kept = options | {"passing_bytes": 2**21}
+    assert max(run.run(len, 2001, n_jobs=1, **kept)) == 8  # what is kept must still fit
+    assert [len(part) for part in run.passes(range(9), 2**22)] == [3, 3, 3]
+
+
+def test_a_task_stops_at_its_next_pass_once_nobody_waits_for_it():
+    has_started, reached = threading.Event(), []
+
+    def task(chunk):
+        if not chunk.start:
+            has_started.wait(30)
+            return
+        for part in run.passes(range(5), 2**30):
+            reached.append(part.start)
+            has_started.set()
+            workers._this_thread.abandoned.wait(30)
+
+    results = run.run(task, 2, compiled=True, n_jobs=2, max_chunk=1)
+    next(results)
+    results.close()
+    assert reached == [0]
+
+
+def test_a_local_task_stays_in_this_process_under_any_backend():
+    with joblib.parallel_config(backend="loky", n_jobs=2):
+        found = run.run(
+            lambda _: os.getpid(), 4, compiled=True, n_jobs=None, max_chunk=1, local=True
+        )
+        assert set(found) == {os.getpid()}

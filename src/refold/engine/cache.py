@@ -2,7 +2,9 @@
 
 import pickle
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
@@ -20,9 +22,21 @@ class _Checked(CompileResultCacheImpl):
 
 
 class ForgivingCache(FunctionCache):
-    """A kernel's cache, whose index is emptied after a fault so that it points to no bad file."""
+    """A kernel's cache, whose index is emptied after a fault so that it points to no bad file.
+
+    Numba notices an edit only in the kernel's own file. Its machine code includes that of the
+    kernels it calls, so their `files` are part of each entry's key.
+    """
 
     _impl_class = _Checked
+
+    def __init__(self, function: Callable[..., Any], files: set[str]) -> None:
+        super().__init__(function)
+        others = sorted(files - {function.__code__.co_filename})
+        self._checksums = tuple(zlib.crc32(Path(file).read_bytes()) for file in others)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return *super()._index_key(signature, codegen), *self._checksums
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

@@ -1,7 +1,7 @@
 """The one place that sets how kernels are compiled.
 
-Numba's disk cache does not notice an edit to a callee in another file, and misses if a kernel is
-passed as an argument. So a kernel calls only kernels of its own file, by name.
+A kernel calls other kernels by their bare names, which may be imported. Numba's disk cache misses
+if a kernel is passed as an argument, and cannot follow one that is reached through a module.
 """
 
 from collections.abc import Callable
@@ -33,12 +33,20 @@ class Kernel:
         # The engine's threads share out the work: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
         compiled: Any = jit(self._function)
-        with suppress(RuntimeError):  # no folder is writable: compile in each process
+        # If no folder is writable, or the source cannot be read, each process compiles it anew.
+        with suppress(RuntimeError, OSError):
             # Numba has no public way to choose a cache, and the usual one fails on a damaged file.
-            compiled._cache = ForgivingCache(self._function)
+            compiled._cache = ForgivingCache(self._function, self._files())
         # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
         compiled.compile = interruptible(wait=True)(compiled.compile)
         return compiled
+
+    def _files(self) -> set[str]:
+        """The source files of this kernel and of all those that it calls, however indirectly."""
+        code, known = self._function.__code__, self._function.__globals__
+        named = (known.get(name) for name in code.co_names)
+        callees = (each for each in named if isinstance(each, Kernel) and each is not self)
+        return {code.co_filename}.union(*(callee._files() for callee in callees))
 
     def __call__(self, *arguments: Any) -> Any:
         if not self._returns_tuple:

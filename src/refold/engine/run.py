@@ -20,11 +20,15 @@ from refold.engine.workers import (
     on_cluster,
     on_joblib,
     on_threads,
+    stop_if_abandoned,
 )
 
-CHUNK_BYTES = 16 * 2**20  # working memory of one chunk; it bounds the wait after Ctrl-C too
+CHUNK_BYTES = 16 * 2**20  # working memory of a chunk or a pass; it bounds the wait after Ctrl-C
 _CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if chunks are oversized
+# A chunk holds the GIL for up to 0.5 ms and a pass takes about 5, so eight make that about 1%.
+_MOST_PASSES = 8
+_LEAST_SHARES = 20  # a chunk of several passes takes at most one such share of the work left
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
 PATIENCE = 2.0  # seconds before a progress bar shows
 
@@ -38,34 +42,64 @@ def run(
     compiled: bool,
     n_jobs: int | None,
     item_bytes: int = 0,
+    passing_bytes: int = 0,
     min_chunk: int = 1,
     max_chunk: int | None = None,
+    data_bytes: int = 0,
+    local: bool = False,
     label: str = "Resampling",
 ) -> Results[T]:
     """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
 
     A `compiled` task releases the GIL and runs on threads; any other goes to joblib. Close the
-    generator to stop early. A run inside a task stays on that task's thread.
+    generator to stop early. A run inside a task stays on that task's thread. A `local` task stays
+    on this process's threads whatever backend the user set, so it may write into shared arrays.
 
     A chunk has as many items as fit in `CHUNK_BYTES`, if each needs `item_bytes` of working memory.
     Give `min_chunk` if each chunk has a fixed cost that more items must share. Give `max_chunk` if
     items are slow for their size, so that the work is shared evenly and can stop early. Chunks
     never depend on the number of workers, so neither do results.
+
+    `passing_bytes` is the part of `item_bytes` that the task reuses, by going through its chunk in
+    `passes`. A long job then gets longer chunks. The threads together may hold twice `data_bytes`
+    more than they otherwise would.
     """
     check_n_jobs(n_jobs)
     size = max(CHUNK_BYTES // max(item_bytes, 1), min_chunk)
     size = min(size, count if compiled else math.ceil(count / _PYTHON_CHUNKS))
     size = max(1, size if max_chunk is None else min(size, max_chunk))
-    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    longest = CHUNK_BYTES // max(item_bytes - passing_bytes, 1) if passing_bytes else size
+    chunks = _chunks(count, size, min(longest, max_chunk or longest) if compiled else size)
+    most_threads = max(2, (_THREADS_BYTES + 2 * data_bytes) // max(min_chunk * item_bytes, 1))
     with one_blas_thread() if compiled else nullcontext():
         if in_task():
             yield from map(task, chunks)
             return
-        results = _share_out(task, chunks, compiled, n_jobs, min_chunk * item_bytes)
+        results = _share_out(task, chunks, compiled, n_jobs, most_threads if compiled else 1, local)
         with closing(results), _progress(label, count) as report:
             for chunk, result in zip(chunks, results, strict=True):
                 report(chunk.stop)
                 yield result
+
+
+def map_locally(
+    task: Callable[[int], T], count: int, n_jobs: int | None, item_bytes: int
+) -> Iterator[T]:
+    """`task(0)` to `task(count - 1)`, on this process's threads if there is enough to share.
+
+    It is for NumPy's work on arrays that are at hand, of which each item goes through `item_bytes`.
+    """
+    if count * item_bytes <= 2 * CHUNK_BYTES:
+        yield from map(task, range(count))
+        return
+
+    def of_chunk(chunk: range) -> list[T]:
+        return list(map(task, chunk))
+
+    options: Any = {"n_jobs": n_jobs, "item_bytes": item_bytes, "local": True, "label": "Working"}
+    with closing(run(of_chunk, count, compiled=True, **options)) as chunks:
+        for chunk in chunks:
+            yield from chunk
 
 
 def in_task() -> bool:
@@ -75,8 +109,32 @@ def in_task() -> bool:
 
 def batches(chunk: range, item_bytes: int, least: int = 1) -> Iterator[range]:
     """Parts of a chunk whose draws stay in the processor's cache until they are used."""
-    size = max(least, _CACHE_BYTES // item_bytes)
-    return (chunk[start : start + size] for start in range(0, len(chunk), size))
+    return _parts(chunk, max(least, _CACHE_BYTES // item_bytes))
+
+
+def passes(chunk: range, item_bytes: int) -> Iterator[range]:
+    """Even parts of a chunk, each worth one compiled call of a few milliseconds.
+
+    Threads queue for the GIL at every return to Python, so a kernel loops over batches by itself.
+    """
+    n_passes = math.ceil(len(chunk) / max(1, CHUNK_BYTES // item_bytes))
+    return _parts(chunk, math.ceil(len(chunk) / n_passes) if chunk else 1)
+
+
+def _parts(chunk: range, size: int) -> Iterator[range]:
+    for start in range(0, len(chunk), size):
+        stop_if_abandoned()
+        yield chunk[start : start + size]
+
+
+def _chunks(count: int, size: int, longest: int) -> list[range]:
+    """Ranges of whole multiples of `size`, which shrink to it so that the threads end together."""
+    chunks, start, most = [], 0, min(longest // size, _MOST_PASSES)
+    while start < count:
+        multiple = max(1, min(most, math.ceil((count - start) / (size * _LEAST_SHARES))))
+        chunks.append(range(start, min(start + multiple * size, count)))
+        start = chunks[-1].stop
+    return chunks
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -87,18 +145,17 @@ def check_n_jobs(n_jobs: object) -> None:
 
 
 def _share_out(
-    task: Task[T], chunks: list[range], compiled: bool, n_jobs: int | None, least_bytes: int
+    task: Task[T], chunks: list[range], compiled: bool, n_jobs: int | None, most: int, local: bool
 ) -> Results[T]:
-    """Choose the workers. `least_bytes` is the working memory of the smallest possible chunk."""
+    """Choose the workers. Memory allows up to `most` threads."""
     get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
     task = partial(_call, task, compiled, get_config and get_config())
     backend, default_jobs = joblib_settings()
-    workers = n_jobs or default_jobs
+    backend, workers = None if local else backend, n_jobs or default_jobs
     if client := getattr(backend, "client", None):
         return on_cluster(client, task, chunks)
     if backend is not None or (not compiled and workers not in (None, 1)):
         return on_joblib(backend, task, chunks, n_jobs)
-    most = max(2, _THREADS_BYTES // max(least_bytes, 1)) if compiled else 1
     return on_threads(task, chunks, workers or -1, min(most, len(chunks)))
 
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -47,8 +47,11 @@ class Stream:
     seed: int
     purpose: str
 
+    is_plain: ClassVar[bool] = True  # whether `fill_integers` with its key gives its `integers`
+
     @cached_property
-    def _key(self) -> np.uint64:
+    def key(self) -> np.uint64:
+        """What the kernels take in place of the stream."""
         return self._sequence().generate_state(1, np.uint64)[0]
 
     def for_purpose(self, purpose: str) -> "Stream":
@@ -78,20 +81,20 @@ class Stream:
         `lows`, `sizes` and the result are uint32.
         """
         out = np.empty((len(replicates), len(sizes)), dtype=np.uint32)
-        _fill_integers(self._key, replicates.start, lows, sizes, out)
+        fill_integers(self.key, replicates.start, lows, sizes, out)
         return out
 
     def uniforms(self, replicates: range, width: int) -> Floats:
         """A row for each replicate, uniform strictly between 0 and 1."""
         out = np.empty((len(replicates), width))
-        _fill_uniforms(self._key, replicates.start, out)
+        _fill_uniforms(self.key, replicates.start, out)
         return out
 
     def poisson(self, replicates: range, keys: Array) -> Floats:
         """Poisson(1) counts as (keys, replicates), set by each uint64 key and not by its place."""
         first = replicates.start - replicates.start % 2
         out = np.empty((len(keys), replicates.stop - first))
-        _fill_poisson(self._key, first // 2, keys, out)
+        _fill_poisson(self.key, first // 2, keys, out)
         return out[:, replicates.start - first :]
 
 
@@ -105,7 +108,7 @@ def _word(key: np.uint64, index: int) -> np.uint64:
 
 
 @kernel
-def _fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: Array) -> None:
+def fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: Array) -> None:
     """Each 32-bit half of a word is scaled to its range by one multiplication (Lemire, 2019)."""
     words = np.empty(_BUFFER // 2, dtype=np.uint64)
     halves = words.view(np.uint32)

@@ -3,11 +3,13 @@
 Each of these yields the results in the order of the chunks, and stops its workers when closed.
 """
 
+import os
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -16,6 +18,9 @@ Task = Callable[[range], T]
 Results = Generator[T, None, None]
 
 _LARGEST_BUNDLE = 64  # chunks in one Dask task
+_FEW_CHUNKS = 16  # of the usual 5 ms, they end sooner than joblib is imported
+
+_this_thread = threading.local()
 
 
 def joblib_settings() -> tuple[Any, int | None]:
@@ -33,19 +38,36 @@ def joblib_settings() -> tuple[Any, int | None]:
 def on_threads(task: Task[T], chunks: list[range], n_jobs: int, most: int) -> Results[T]:
     """Run the chunks on `n_jobs` threads, or `most` if fewer. A single worker needs no pool."""
     if n_jobs < 0 and most > 1:
-        from joblib import cpu_count  # it knows of container limits
-
-        n_jobs = cpu_count() + 1 + n_jobs
+        n_jobs = _n_cores(is_short=len(chunks) <= _FEW_CHUNKS) + 1 + n_jobs
     n_threads = min(int(n_jobs), most)
     if n_threads <= 1:
         yield from map(task, chunks)
         return
-    pool = ThreadPoolExecutor(n_threads)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(n_threads, "refold", setattr, (_this_thread, "abandoned", abandoned))
     submitted = (pool.submit(task, chunk) for chunk in chunks)
     try:
         yield from _in_order(deque(islice(submitted, 2 * n_threads)), submitted)
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """End this thread's task if nobody waits for it any more, as after a Ctrl-C."""
+    abandoned = getattr(_this_thread, "abandoned", None)
+    if abandoned is not None and abandoned.is_set():
+        raise CancelledError
+
+
+def _n_cores(is_short: bool) -> int:
+    """The cores at hand. joblib also knows a container's quota, but a short job cannot wait."""
+    if is_short and "joblib" not in sys.modules and "LOKY_MAX_CPU_COUNT" not in os.environ:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def _in_order(running: deque[Any], to_submit: Iterator[Any]) -> Iterator[Any]:

@@ -82,6 +82,8 @@ class SharedStream(Stream):
     keys: Ints = field(compare=False)  # the number of each unit among them all
     n_keys: int
 
+    is_plain = False
+
     @cached_property
     def _unit_of_key(self) -> Array:
         """The inverse of `keys`, with one past the last unit for those that are absent."""

@@ -60,6 +60,7 @@ class BoundStatistic:
     compiled: bool = True
     min_chunk: int = 1
     max_chunk: int | None = None
+    passing_bytes: int = 0
 
     def evaluate_first(self, count: int = 1) -> Evaluation:
         """The first few replicates, as one chunk on this thread."""
@@ -70,7 +71,8 @@ class BoundStatistic:
         """Run `task` over `count` replicates, in the chunks and on the workers that suit this."""
         least, most = self.min_chunk, self.max_chunk
         chunked = partial(run, item_bytes=self.item_bytes, min_chunk=least, max_chunk=most)
-        return chunked(task, count, compiled=self.compiled, n_jobs=n_jobs)
+        passing = self.passing_bytes
+        return chunked(task, count, compiled=self.compiled, n_jobs=n_jobs, passing_bytes=passing)
 
     def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
         """All `count` replicates, shared among the workers."""
@@ -157,4 +159,5 @@ def side_by_side(parts: Sequence[BoundStatistic]) -> BoundStatistic:
         " and ".join(dict.fromkeys(part.path for part in parts)),
         all(part.compiled for part in parts),
         max_chunk=min((p.max_chunk for p in parts if p.max_chunk is not None), default=None),
+        passing_bytes=sum(part.passing_bytes for part in parts),
     )

@@ -157,7 +157,7 @@ def followed_by(bound: BoundStatistic, finish: Callable[[Evaluation], Floats]) -
 
     # A plain one, since a subclass may offer another way to the values, which would skip `finish`.
     settings = bound.item_bytes, bound.path, bound.compiled, bound.min_chunk, bound.max_chunk
-    return BoundStatistic(evaluate, *settings)
+    return BoundStatistic(evaluate, *settings, bound.passing_bytes)
 
 
 def whole_values(evaluation: Evaluation) -> Floats:
