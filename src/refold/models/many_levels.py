@@ -3,19 +3,20 @@
 The indicators are fitted to the targets and to the numeric terms, and the numeric terms are then
 fitted to what is left (Frisch, Waugh and Lovell). A row has just one level of a column, so the
 equations of the column with the most levels are diagonal, and cost no more than its means.
+
+Fixed effects are eliminated in the same way, in glm/absorb.py. But those have no penalty and are
+not reported, so any solution will do there. Here they have a baseline, and must be unique.
 """
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from refold.data.types import Floats, Ints
 from refold.models.basis import Basis
 from refold.models.columns import Columns
 from refold.models.least_squares import centre, decompose, solve_full_rank, triangle
+from refold.models.pivoted import PivotedCholesky
 
-# An indicator depends on the others if they explain all but this share of its sum of squares.
-_DEPENDENT = 1e-10
 # The tolerance for the rank of what the indicators leave of the numeric terms. It is above the
 # usual one, since two rounds of the normal equations reach only about 1e-13.
 _EXPLAINED = 1e-10
@@ -121,20 +122,9 @@ class _IndicatorFit:
         # The intercept's entries would cancel where the first level is rare, so add them directly.
         left = 1 - many.sum(axis=1) + many @ (self.penalties / diagonal)[self.many]
         gram[0] = gram[:, 0] = weighted.T @ left
-        scales = np.sqrt(np.append(gram[0, 0], diagonal[self.few[1:]]))
-        gram /= scales
-        gram /= scales[:, np.newaxis]
-        gram, order, rank, _ = lapack.dpstrf(gram, _DEPENDENT, overwrite_a=True)
-        self.solved, dependent = order[:rank] - 1, order[rank:] - 1
-        self.root = np.asfortranarray(gram[:rank, :rank])
-        self.scales = scales[self.solved, np.newaxis]
-
-        # Where one column's levels nest in another's, these directions change no fitted value.
-        self.free = np.zeros((len(gram), len(dependent)))
-        self.free[dependent, range(len(dependent))] = 1
-        coupling = gram[:rank, rank:]
-        self.free[self.solved] = -solve_triangular(self.root, coupling, check_finite=False)
-        self.free /= scales[:, np.newaxis]
+        scales = 1 / np.sqrt(np.append(gram[0, 0], diagonal[self.few[1:]]))
+        self.factor = PivotedCholesky(gram, scales)
+        self.free = self.factor.null_space()  # there is one where levels nest in another column's
 
     def take_out(self, table: Floats) -> Floats:
         """The coefficients for each column of the table, which is left holding the residuals."""
@@ -149,10 +139,8 @@ class _IndicatorFit:
 
     def _solve(self, sides: Floats) -> Floats:
         """Solve the normal equations, with 0 for the indicators that depend on others."""
-        reduced = (sides[self.few] - self.explained.T @ sides[self.many])[self.solved] / self.scales
-        found = np.zeros_like(sides)
-        solution = cho_solve((self.root, False), reduced, check_finite=False) / self.scales
-        found[self.few[self.solved]] = solution
+        found = np.empty_like(sides)
+        found[self.few] = self.factor.solve(sides[self.few] - self.explained.T @ sides[self.many])
         found[self.many] = sides[self.many] / self.diagonal - self.explained @ found[self.few]
         return found
 

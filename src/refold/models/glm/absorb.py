@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve, lapack
 
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats
+from refold.models.pivoted import PivotedCholesky
 
-# A level depends on the others if they explain all but this share of its sum of squares.
-_DEPENDENT = 1e-10
 _MOST_FACTORISED = 1000  # levels; past this, conjugate gradients are quicker than Cholesky
 _SOLVED = 1e-13  # what conjugate gradients may leave, as a share of the column's length
 
@@ -44,11 +42,7 @@ class FixedEffects:
         if self._is_factorised:
             gram = self._among_others - self._shared.T @ (self._shared * self._inverse[:, None])
             gram = gram.toarray() if sparse.issparse(gram) else gram
-            gram *= np.outer(self._scales, self._scales)
-            root, order, rank, _ = lapack.dpstrf(gram, _DEPENDENT)
-            # LAPACK takes the first pivot however small it is.
-            rank = np.count_nonzero(root.diagonal()[:rank] ** 2 > _DEPENDENT)
-            self._root, self._solved = root[:rank, :rank], order[:rank] - 1
+            self._factor = PivotedCholesky(gram, self._scales)
 
     def _crossed(self, chosen: list[int]) -> Any:
         """The weight of each pair of a level of these effects and one of the other effects."""
@@ -76,7 +70,7 @@ class FixedEffects:
         if not self._others:
             return rank
         if self._is_factorised:
-            return rank + len(self._solved)
+            return rank + self._factor.rank
         from scipy.sparse.csgraph import connected_components
 
         start = 0
@@ -104,16 +98,13 @@ class FixedEffects:
         if not self._others:
             return found
         given = np.concatenate([sums[number] for number in self._others])
-        left = (given - self._shared.T @ means) * self._scales
+        left = given - self._shared.T @ means
         if self._is_factorised:
-            others = np.zeros(len(left))
-            if len(solved := self._solved):
-                others[solved] = cho_solve((self._root, False), left[solved], check_finite=False)
+            others = self._factor.solve(left)
         else:
             sizes = self._sums(np.abs(weighted))[self._largest]
             length = np.sqrt(sizes**2 @ self._inverse)
-            others = self._iterate(left, _SOLVED * float(length))
-        others *= self._scales
+            others = self._iterate(left * self._scales, _SOLVED * float(length)) * self._scales
         found[self._largest] = means - self._shared @ others * self._inverse
         for number in self._others:
             found[number], others = others[: len(sums[number])], others[len(sums[number]) :]
