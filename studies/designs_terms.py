@@ -101,14 +101,44 @@ def outcome(design, kind, population, run):
     return Outcome(pvalue=null, detected=moved <= 0.05)
 
 
+# The sizes of the samples, the first one's spread, and the share of the columns that have it.
+MANY_COLUMNS = {
+    "20 + 60, sd ratio 3": ((20, 60), 3, 1),
+    "20 + 60, sd ratio 3 in a third": ((20, 60), 3, 1 / 3),
+    "20 + 60, sd ratio 1": ((20, 60), 1, 1),
+    "20 + 20, sd ratio 3": ((20, 20), 3, 1),
+    "8 + 16, sd ratio 2": ((8, 16), 2, 1),
+}
+# Holm and BH can reject nothing among 200 columns with fewer shuffles than these.
+ADJUSTED = {
+    "max-T": {"adjust": "maxT", "n_resamples": RESAMPLES},
+    "max-T of a formula": {"adjust": "maxT", "n_resamples": RESAMPLES},
+    "Holm": {"adjust": "holm", "n_resamples": 3999},
+    "BH": {"adjust": "bh", "n_resamples": 3999},
+}
+
+
+def many_columns(design, kind, population, run):
+    """Whether any of 200 columns with equal means is found to differ."""
+    r, (sizes, ratio, share) = np.random.default_rng([run, 2]), MANY_COLUMNS[design]
+    arm = np.repeat([0.0, 1.0], sizes)
+    columns = POPULATIONS[population](r.normal(size=(len(arm), 200)))
+    columns[arm == 0, : round(200 * share)] *= ratio
+    test = partial(refold.permutation_test, rng=run, n_jobs=1, **ADJUSTED[kind])
+    if "formula" in kind:
+        return Outcome(pvalue=test(np.column_stack([arm, columns]), ". ~ x0").pvalue_adjusted.min())
+    return Outcome(pvalue=test(columns, by=arm).pvalue_adjusted.min())
+
+
 def cells(population):
     tables = {
-        "permutation_test with covariates": (DESIGNS, WITH_COVARIATES),
-        "permutation_test of a formula": (FORMULA_DESIGNS, OF_FORMULA),
+        "permutation_test with covariates": (outcome, DESIGNS, WITH_COVARIATES),
+        "permutation_test of a formula": (outcome, FORMULA_DESIGNS, OF_FORMULA),
+        "permutation_test of many columns": (many_columns, MANY_COLUMNS, ADJUSTED),
     }
     return {
-        (verb, design, kind): partial(outcome, design, kind, population)
-        for verb, (designs, kinds) in tables.items()
+        (verb, design, kind): partial(simulate, design, kind, population)
+        for verb, (simulate, designs, kinds) in tables.items()
         for design in designs
         for kind in kinds
     }

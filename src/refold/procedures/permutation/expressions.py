@@ -44,6 +44,13 @@ def is_location(tree: Node) -> bool:
     return _parity(tree) == -1 and (are_linear or len({call.arguments for call in calls}) == 1)
 
 
+def is_lone_location(tree: Node) -> bool:
+    """Whether it is just a mean, total, trimmed mean or quantile, of all the rows."""
+    if not is_aggregate(tree) or tree.condition:
+        return False
+    return len(tree.arguments) == 1 and not tree.aggregate.ignores_shift
+
+
 def _parity(node: Node) -> int:
     """-1 if flipping every value flips the statistic, 1 if it changes nothing, otherwise 0."""
     if not isinstance(node, Call):

@@ -174,8 +174,8 @@ class _Model:
                     tested,
                     others,
                     layout,
+                    settings,
                     what=shown(term.name),
-                    studentize=settings.studentize,
                     samples=samples,
                 )
             except Untestable as error:
@@ -196,5 +196,5 @@ class _Model:
         notes, model = self.run.notes + self.evaluated.notes, self.matrix
         lone = {model.names[it.columns[0]]: it.name for it in model.terms if len(it.columns) == 1}
         if of_levels := [column for column, term in lone.items() if column != term]:
-            notes += (f"Each estimate is against the baseline level: {listed(of_levels)}.",)
+            notes += (f"The estimate compares a level with its baseline, for {listed(of_levels)}.",)
         return notes

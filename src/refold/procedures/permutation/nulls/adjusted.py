@@ -51,8 +51,8 @@ def adjusted_test(observations: Observations, settings: Settings, among_pairs: b
         tested,
         design.covariates,
         layout,
+        settings,
         what=what,
-        studentize=settings.studentize,
         as_correlation=design.by is None,
     )
     statistic = replace(test.statistic, is_within_blocks=blocking.scheme.n_blocks > 1)

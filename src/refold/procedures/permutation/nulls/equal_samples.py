@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from refold.data.errors import InputError, listed
+from refold.data.limits import INDICATORS
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats
 from refold.inference.studentized import mean_square, one_way_f
@@ -13,7 +14,12 @@ from refold.procedures.permutation import contract, pilots
 from refold.procedures.permutation.blocking import ONE_GROUP_NOTE, Blocking, label_scheme
 from refold.procedures.permutation.comparison import from_influences, from_pieces
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic, followed_by
-from refold.procedures.permutation.expressions import are_many_means, has_total, is_linear
+from refold.procedures.permutation.expressions import (
+    are_many_means,
+    has_total,
+    is_linear,
+    is_lone_location,
+)
 from refold.procedures.permutation.floor import needs_floor
 from refold.schemes.permutation import Relabelling
 from refold.statistics.arguments import Argument, changed
@@ -27,6 +33,7 @@ from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic
+from refold.statistics.syntax import Node, aggregates_in
 
 _MOST_NAMED = 6  # samples that a hypothesis lists
 
@@ -73,7 +80,42 @@ def equal_samples_test(observations: Observations, settings: Settings, among_pai
     if not blocking.is_balanced:
         notes += pilots.notes_on_confounding(statistic, scheme)
     test = Test("", "", scheme, statistic, names, rounding, notes)
+    if trees and settings.adjust and statistic.is_studentized:
+        test = _allowing_for_spreads(test, trees, evaluated, blocking, settings)
     return about_samples(test, observations, contrasts, blocking, among_pairs, samples)
+
+
+def _allowing_for_spreads(
+    test: Test, trees: list[Node], evaluated: Evaluated, blocking: Blocking, settings: Settings
+) -> Test:
+    """A t or F of means is that of a regression on the samples, so their spreads count alike.
+
+    Trimmed means and quantiles get the same allowance, though it is too small for a quantile.
+    """
+    # Imported here, since their linear algebra is slow to load.
+    from refold.procedures.permutation.regression.layout import layout_of
+    from refold.procedures.permutation.regression.projection import project
+    from refold.procedures.permutation.regression.spreads import allowing_for_spreads
+    from refold.procedures.permutation.regression.wald import MOST_INVERTED
+
+    design, calls = blocking.design, aggregates_in(*trees)
+    assert design.by is not None
+    rank = design.by.n_levels - 1
+    is_welchs = blocking.is_complete and not blocking.has_clusters
+    is_small = rank <= MOST_INVERTED and (rank + 1) * design.n_rows <= INDICATORS
+    if not (is_welchs and is_small and all(map(is_lone_location, trees))):
+        return test
+    layout = layout_of(design, [], [design.by], settings)
+    projection = project(design.by, [], layout, studentize=True)
+    if projection.rank < rank:
+        return test
+    outcomes = np.concatenate([evaluated.arguments[call.arguments[0]] for call in calls])
+    residuals, _ = projection.residuals(outcomes)
+    # A few groups seldom show plainly that their spreads differ, yet the smaller sample suffers.
+    is_exact = not design.groups or blocking.is_symmetric
+    return allowing_for_spreads(
+        test, projection, residuals, [design.by], settings.adjust, is_exact=is_exact, is_welchs=True
+    )
 
 
 def about_samples(

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from refold.data.errors import InputError, listed
-from refold.data.limits import RESAMPLES
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats
 from refold.inference.ties import relative_rounding
-from refold.procedures.permutation.contract import Test, TestStatistic
+from refold.procedures.permutation.contract import Settings, Test, TestStatistic
 from refold.procedures.permutation.regression.layout import Layout, Regressor
 from refold.procedures.permutation.regression.projection import Projection, project
-from refold.procedures.permutation.regression.spreads import discounted
+from refold.procedures.permutation.regression.spreads import allowing_for_spreads
 from refold.procedures.permutation.regression.wald import RobustStatistic
 from refold.results.permutation import StatisticKind
 
@@ -32,9 +30,9 @@ def no_effect_test(
     tested: Regressor,
     others: Sequence[Regressor],
     layout: Layout,
+    settings: Settings,
     *,
     what: str,
-    studentize: bool,
     as_correlation: bool = False,
     samples: Sequence[Regressor] = (),
 ) -> Test:
@@ -44,6 +42,7 @@ def no_effect_test(
     a lone column or, `as_correlation`, its partial correlation; for several columns it is NaN.
     The spread may differ between the rows with different `samples`, by default the tested columns.
     """
+    studentize = settings.studentize
     projection = project(tested, others, layout, studentize)
     notes = layout.notes + _checked_rank(projection, what)
     residuals, units = projection.residuals(outcomes)
@@ -70,16 +69,13 @@ def no_effect_test(
     relative += _BASIS_ROUNDING
     test = Test(what, "has no effect", layout.scheme, statistic, names, relative, notes)
     test = replace(test, arrangements=layout.arrangements)
-    if not (studentize and robust.is_inverted) or (layout.scheme.exact and not layout.clusters):
-        return test  # as without covariates, a test of every arrangement of rows is left as it is
-    lowered = cache(lambda: discounted(test.observed, projection, residuals, samples or [tested]))
-    # A random sample of arrangements must estimate the p-value that trying them all would give.
-    could_be_exact = layout.scheme.n_arrangements <= RESAMPLES and not layout.clusters
-
-    def counted_from(for_max_t: bool) -> Floats:
-        return test.observed if could_be_exact and not for_max_t else lowered()[int(for_max_t)]
-
-    return replace(test, statistic=replace(statistic, discounted=counted_from))
+    if not (studentize and robust.is_inverted):
+        return test
+    # With nothing to adjust for, shuffling the rows' residuals is shuffling the rows.
+    is_exact = not (others or layout.effects or layout.clusters)
+    return allowing_for_spreads(
+        test, projection, residuals, samples or [tested], settings.adjust, is_exact=is_exact
+    )
 
 
 def _checked_rank(projection: Projection, what: str) -> tuple[str, ...]:

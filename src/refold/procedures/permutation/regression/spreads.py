@@ -1,21 +1,25 @@
 """Allowing for what shuffles hide: that the residuals of some samples have a larger spread.
 
 A robust statistic then rests on fewer units than in a shuffle, which mixes the samples, and so has
-longer tails. The gap grows with the distance into the tail, and so matters most to max-T. Here each
-observed statistic is lowered to the one that would be as rare if the spreads were equal. That can
-only raise a p-value.
+longer tails. The gap grows with the distance into the tail, and so matters most to adjusted
+p-values. Here each observed statistic is lowered to the one that would be as rare in the shuffles.
+That can only raise a p-value.
 
-Without it, the cells of max-T in studies/designs_terms.py reject up to 17% of true nulls, and
-those of one test up to 9%.
+Without it, max-T over 200 outcomes rejects 20% of true nulls with 20 + 60 rows and an sd ratio of
+3, and the cells of one test in studies/designs_terms.py up to 9%.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtrc
 
+from refold.data.choices import Adjustment
 from refold.data.labels import Labels, encode
+from refold.data.limits import RESAMPLES
 from refold.data.types import Floats
+from refold.procedures.permutation.contract import Test
 from refold.procedures.permutation.regression.layout import Regressor, patterns_of
 from refold.procedures.permutation.regression.projection import Projection
 
@@ -25,6 +29,10 @@ _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each valu
 # With more it is needed: the cell "groups + small strata" (32) rejects 7.7% without it.
 _FEW_GROUPS = 30
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
+# Levene's test at this level decides whether spreads differ. So where shuffles are exact for equal
+# distributions, all but about this share of such data get the exact p-values.
+_PLAINLY = 0.001
+_NOTE = "The spreads differ, which shuffles hide. The adjusted p-values are raised to allow for it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,17 @@ class _Shuffled:
         largest = variances.max(axis=1, keepdims=True)
         return np.maximum(variances / np.where(largest > 0, largest, 1), _LEAST_SHARE)
 
+    def spreads_differ(self, residuals: Floats) -> bool:
+        """Levene's test, of each unit's mean absolute residual over all the outcomes.
+
+        The units are its observations, so the outcomes may depend on each other in any way.
+        """
+        distances, sizes = np.abs(residuals).mean(axis=0), self.classes.sizes
+        distances -= distances.mean()
+        between = np.square(np.bincount(self.classes.codes, distances)) @ (1 / sizes)
+        share = between / max(distances @ distances, _LEAST_SHARE**2)
+        return bool(chdtrc(len(sizes) - 1, (len(distances) - 1) * share) < _PLAINLY)
+
     def law(self, variances: Floats) -> tuple[Floats, Floats]:
         """The law of Wald's statistic, as a multiple of Hotelling's T²: its factor and freedom.
 
@@ -63,44 +82,74 @@ class _Shuffled:
         return factor, np.maximum(freedom, rank)
 
 
-def discounted(
-    observed: Floats, projection: Projection, residuals: Floats, samples: Sequence[Regressor]
-) -> Floats:
-    """Each outcome's t or Wald's F, lowered for spreads that differ between the `samples`.
+def allowing_for_spreads(
+    test: Test,
+    projection: Projection,
+    residuals: Floats,
+    samples: Sequence[Regressor],
+    adjust: Adjustment | None,
+    *,
+    is_exact: bool,
+    is_welchs: bool = False,
+) -> Test:
+    """The test of a t or F, counted from values that allow for the spreads of the `samples`.
 
-    There is a row for the outcomes' own p-values, and a row for max-T.
+    One that `is_exact` for equal distributions changes only if it is adjusted, and the spreads
+    plainly differ. `is_welchs` says that its variance is unbiased, and not the projection's.
     """
-    groups, rank = projection.layout.moving_groups, projection.rank
-    shuffled = _shuffled(projection, samples)
-    if shuffled is None:
-        return np.array([observed, observed])
+    layout, groups = projection.layout, projection.layout.moving_groups
+    # A random sample of arrangements must estimate the p-value that trying them all would give.
+    is_exact |= layout.scheme.n_arrangements <= RESAMPLES and not layout.clusters
+    if (is_exact and not adjust) or not (shuffled := _shuffled(projection, samples)):
+        return test
     if groups:
         residuals = _sums(residuals, groups) / np.sqrt(groups.sizes)
-    variances = shuffled.variances(residuals)
-    pooled = (variances / variances.mean(axis=1, keepdims=True)).mean(axis=0)
-    factors, freedoms = shuffled.law(np.vstack([variances, pooled, np.ones(len(pooled))]))
-    wald = np.square(observed) if projection.length else rank * observed
+    differ = bool(adjust) and shuffled.spreads_differ(residuals)
+    if is_exact and not differ:
+        return test
+    near, far = _lowered(test.observed, projection, shuffled, residuals, is_welchs)
+    near = test.observed if is_exact else near
+    # Holm and BH multiply each outcome's own p-value, which must then hold far into the tail.
+    own = far if differ and adjust != "maxT" else near
+    statistic = replace(test.statistic, discounted=lambda for_max_t: far if for_max_t else own)
+    return replace(test, statistic=statistic, notes=test.notes + (_NOTE,) * differ)
 
-    def if_equal(which: slice | int, in_shuffles: float) -> Floats:
-        """By Bartlett's approximation of a chi-square, which holds far into the tail."""
-        freedom = freedoms[which]
-        chi_squared = (freedom - rank / 2) * np.log1p(wald / factors[which] / freedom)
-        with np.errstate(over="ignore"):
-            return factors[-1] * in_shuffles * np.expm1(chi_squared / (in_shuffles - rank / 2))
 
-    alone = np.minimum(if_equal(slice(-2), freedoms[-1]), wald)
+def _lowered(
+    observed: Floats, projection: Projection, shuffled: _Shuffled, residuals: Floats, unbiased: bool
+) -> Floats:
+    """Each outcome's t or F, lowered: a row for one test alone, and a row for the far tail."""
+    rank, variances = projection.rank, shuffled.variances(residuals)
     # The most extreme outcome tends to be one whose noisier sample seems quiet by chance. The
     # variances that are pooled over the outcomes are free of that chance.
-    # Mixing spreads also multiplies the kurtosis of the shuffled residuals, which shortens the far
-    # tail of their t as more degrees of freedom would. With 200 outcomes, 8 + 40 rows and an sd
-    # ratio of 3, max-T rejects 11% if that is ignored, 2% with the whole factor and 4% with its
-    # root.
-    sizes = shuffled.classes.sizes
-    kurtosis = sizes.sum() * (sizes @ pooled**2) / (sizes @ pooled) ** 2
+    pooled = (variances / variances.mean(axis=1, keepdims=True)).mean(axis=0)
+    variances = np.vstack([variances, pooled, np.ones(len(pooled))])
+    factors, freedoms = shuffled.law(variances)
+    factors = np.ones(len(factors)) if unbiased else factors
+    wald = np.square(observed) if projection.length else rank * observed
+
+    # Mixing spreads multiplies the kurtosis of the shuffled residuals.
+    sizes, groups = shuffled.classes.sizes, projection.layout.moving_groups
+    kurtoses = sizes.sum() * (variances**2 @ sizes) / (variances @ sizes) ** 2
     if groups and groups.n_levels < _FEW_GROUPS:
-        kurtosis = 1.0
-    equal = np.array([alone, np.minimum(alone, if_equal(-2, freedoms[-1] * np.sqrt(kurtosis)))])
-    return np.copysign(np.sqrt(equal), observed) if projection.length else equal / rank
+        kurtoses[:] = 1
+
+    def in_shuffles(which: slice | int) -> tuple[Floats, Floats]:
+        """The value that is as rare under equal spreads, and then under mixed ones."""
+        # Bartlett's approximation of a chi-square holds far into the tail.
+        freedom, if_equal = freedoms[which], freedoms[-1]
+        chi_squared = (freedom - rank / 2) * np.log1p(wald / factors[which] / freedom)
+        equal = factors[-1] * if_equal * np.expm1(chi_squared / (if_equal - rank / 2))
+        # Kurtosis shortens the far tail of a t. To first order this is its term in the t's
+        # Cornish-Fisher expansion (Hall, 1992); the root keeps it from overshooting on few units.
+        shortening = (kurtoses[which] - 1) * np.maximum(chi_squared - rank - 2, 0) / if_equal
+        return equal, equal / np.sqrt(1 + shortening)
+
+    with np.errstate(all="ignore"):
+        (alone, by_own), (_, by_pooled) = in_shuffles(slice(-2)), in_shuffles(-2)
+    near = np.fmin(wald, alone)
+    lowered = np.array([near, np.fmin(near, np.fmin(by_own, by_pooled))])
+    return np.copysign(np.sqrt(lowered), observed) if projection.length else lowered / rank
 
 
 def _sums(values: Floats, groups: Labels) -> Floats:

@@ -17,7 +17,7 @@ from refold.schemes.permutation import Relabelling
 from refold.statistics.many_means import ONE_PRODUCT, ByOutputs, Prepare
 from refold.statistics.moments import ROUNDING
 
-_MOST_INVERTED = 30  # directions; the cost of Wald's F grows with their square
+MOST_INVERTED = 30  # directions; the cost of Wald's F grows with their square
 _LEAST_BATCH = 16  # fits that share each pass over the basis
 _AT_ONCE = 800  # moved vectors in one product: enough for full speed, and near the cache's size
 _NOTHING = 1e-20  # a smaller square is rounding, since the residuals have a mean square of 1
@@ -39,7 +39,7 @@ class RobustStatistic:
         self.n_clusters = clusters.n_levels if clusters else residuals.shape[1]
         # As for Hotelling's F of samples: inverting the variance spends a degree of freedom on each
         # direction. Where that is half of them, the F divides by the mean variance instead.
-        self.is_inverted = rank == 1 or (rank <= _MOST_INVERTED and self.n_clusters - 1 > 2 * rank)
+        self.is_inverted = rank == 1 or (rank <= MOST_INVERTED and self.n_clusters - 1 > 2 * rank)
 
     def plain(self, coefficients: Floats, units: Floats) -> Floats:
         """The coefficient or mean square, from those of the directions, along the last axis."""
