@@ -215,3 +215,30 @@ def test_the_limit_for_a_rate_with_no_events_allows_for_the_offset():
 def test_what_cannot_be_meant_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+# The classes overlap in rows 9 and 10 alone, so leaving out either one separates them.
+NEARLY_SEPARATE = pd.DataFrame({"x": np.arange(20.0), "y": [0] * 9 + [1, 0] + [1] * 9})
+LOGISTIC = GLM("y ~ x", family="binomial")
+
+
+@pytest.mark.parametrize(("keep", "path"), [(None, "GLM shortcut"), ("models", "refitting")])
+def test_splits_that_separate_are_counted(keep, path):
+    result = cross_validate(LOGISTIC, NEARLY_SEPARATE, cv="loo", keep=keep)
+    assert result.path.startswith(path)
+    assert sum("separate in 2 of 20 splits" in note for note in result.notes) == 1
+
+
+def test_separation_is_noted_for_the_model_that_has_it():
+    models = {"plain": LOGISTIC, "ridge": clone(LOGISTIC).set_params(alpha=1.0)}
+    notes = compare(models, NEARLY_SEPARATE, cv="loo").notes
+    assert [note[:6] for note in notes if "separate in 2 of 20" in note] == ["plain:"]
+    tuned = refold.tune(LOGISTIC, {"alpha": [0.0]}, NEARLY_SEPARATE, cv="loo")
+    assert any("separate in 2 of 20" in note for note in tuned.notes)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("max_iter", "n_notes"), [(1, 1), (100, 0)])
+def test_splits_that_run_out_of_iterations_are_counted(max_iter, n_notes):
+    result = cross_validate(LogisticRegression(max_iter=max_iter), NEARLY_SEPARATE, "y", cv=4)
+    assert sum("did not converge in 4 of 4 splits" in note for note in result.notes) == n_notes

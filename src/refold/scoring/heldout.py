@@ -39,6 +39,7 @@ class Prediction:
     training: "Prediction | None" = None  # of each split's training rows, if they were asked for
     models: tuple[Any, ...] = ()  # each split's fitted model, likewise
     seconds: tuple[float, ...] = ()  # how long each split's fit took, if the model was refitted
+    faults: tuple[str, ...] = ()  # one for each split whose fit separated or did not converge
 
     @classmethod
     def joined(cls, splits: Sequence["Prediction"]) -> "Prediction":
@@ -58,6 +59,7 @@ class Prediction:
             training=cls.joined(training) if training else None,
             models=tuple(model for split in splits for model in split.models),
             seconds=tuple(each for split in splits for each in split.seconds),
+            faults=tuple(each for split in splits for each in split.faults),
         )
 
     def part(self, span: slice | Ints) -> "Prediction":

@@ -1,7 +1,7 @@
 """What a shortcut is given, and what it must return: for splits, and for resamples."""
 
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -142,6 +142,8 @@ class Shortcut(Protocol):
 
     name: str  # for `path`
     notes: tuple[str, ...] = ()  # read after `predict`
+    # Likewise: `Prediction.faults` of the first target, for each candidate that has any.
+    faults: Mapping[int, tuple[str, ...]] = {}
     # False for a classifier with no decision function, whose rows tie where probabilities do.
     ranks_by_odds: bool = True
 

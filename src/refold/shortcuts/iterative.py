@@ -12,11 +12,14 @@ from sklearn.preprocessing import StandardScaler
 from refold.data.errors import is_real_number
 from refold.data.types import Floats
 from refold.models.adapter.many_fits import Failure, Refitter
+from refold.models.coefficients.parameters import last_step
+from refold.models.families import family_of
 from refold.shortcuts.contract import Declined, Job, checked_steps, steps_of
 
 # A real fit counts as at the optimum if its linear predictor is off by this share of its spread.
 # The error of a score is of the second order in it, and so near 1e-4 of the score.
 _NEAR = 0.01
+SEPARATES, RAN_OUT = "separates", "ran out"
 STOPS_SHORT = "the model's solver stops short of the optimum"
 NOT_CONVERGED = (
     "The model's solver did not converge to the best fit, so its coefficients are not reliable. "
@@ -67,6 +70,20 @@ def has_converged(fitted: Any) -> bool:
     """Whether a fit's solver stopped by its own rule, and not for want of iterations."""
     model = steps_of(fitted)[-1]
     return bool(np.max(model.n_iter_) < model.max_iter)
+
+
+def ran_out(fitted: Any) -> bool:
+    """Whether scikit-learn's solver of a likelihood stopped for want of iterations."""
+    last = last_step(fitted)
+    is_iterative = np.ndim(getattr(last, "n_iter_", [[]])) <= 1 and hasattr(last, "coef_")
+    return is_iterative and family_of(last).can_separate(last) and not has_converged(last)
+
+
+def faults_of(fitted: Any) -> tuple[str, ...]:
+    """Why a fit is not the maximum of its likelihood, if that is known to be so."""
+    if getattr(last_step(fitted), "separates_", False):
+        return (SEPARATES,)
+    return (RAN_OUT,) if ran_out(fitted) else ()
 
 
 def is_near(real: Floats, optimal: Floats, least_spread: float) -> bool:

@@ -28,7 +28,7 @@ from refold.models.glm.absorb import NotConverged
 from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.expressions import ExpressionReadout
 from refold.schemes.scheme import Scheme
-from refold.shortcuts.iterative import NOT_CONVERGED, has_converged
+from refold.shortcuts.iterative import NOT_CONVERGED, ran_out
 from refold.statistics.callables import UNDEFINED, Outputs
 from refold.statistics.coefficients import CoefficientExpressions
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -85,7 +85,7 @@ class FullFit:
             self._take_divergence()
         elif self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
-        if _ran_out(self.model) and not self.divergence.any():
+        if ran_out(self.model) and not self.divergence.any():
             self.notes.append(NOT_CONVERGED)
 
     def read(self, model: Any) -> Floats:
@@ -254,12 +254,6 @@ def _can_separate(fitted: Any) -> bool:
     return family_of(last_step(fitted)).can_separate(last_step(fitted))
 
 
-def _ran_out(fitted: Any) -> bool:
-    """Whether scikit-learn's solver of a likelihood stopped for want of iterations."""
-    is_iterative = np.ndim(getattr(last_step(fitted), "n_iter_", [[]])) <= 1
-    return _can_separate(fitted) and is_iterative and not has_converged(last_step(fitted))
-
-
 def _absorbs(fitted: Any) -> bool:
     """Whether the model has fixed effects."""
     last = last_step(fitted)
@@ -319,7 +313,7 @@ class Refitting:
         model = self._with_every_level(model, rows) if fit.readout else model
         at_infinity = fit.readout and self._at_infinity(model, fit.readout, rows)
         # If the fit to all the rows did not converge either, a note says so for them all.
-        if _ran_out(model) and not (at_infinity or _ran_out(fit.model)):
+        if ran_out(model) and not (at_infinity or ran_out(fit.model)):
             raise NotConverged("the solver did not converge, so raise max_iter")
         values = fit.read(model)
         if fit.readout is None:

@@ -21,7 +21,7 @@ from refold.inference.multiplicity import adjusted_pvalues
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.cautions import constant_note, flattery_note
+from refold.procedures.validation.cautions import constant_note, fault_notes, flattery_note
 from refold.procedures.validation.validation import Validation
 from refold.results.curves import HeldOutScores
 from refold.results.result import one_or_many
@@ -189,6 +189,7 @@ def compare_models(
     adjusted = np.apply_along_axis(adjusted_pvalues, 0, pvalue, "holm")
 
     best = min(scores, key=lambda name: scores[name][0].loss)
+    notes += [f"{name}: {note}" for name in scores for note in fault_notes(scores[name][0])]
     notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
     notes += [f"{n}: {note}" for n in others if n in scores for note in flattery_note(scores[n][0])]
     if validation.labels is not None:
@@ -207,7 +208,7 @@ def compare_models(
         pvalue_adjusted=_squeezed(adjusted),
         failures={name: str(why) for name, why in failures.items()},
         path="; ".join(paths),
-        notes=(*validation.notes(scores[baseline]), *notes),
+        notes=(*validation.notes(scores[baseline], of_fits=False), *notes),
     )
 
 

@@ -16,8 +16,15 @@ from refold.scoring.heldout import Prediction
 from refold.scoring.score_intervals import standard_error
 from refold.scoring.scorers import UserMetric
 from refold.scoring.scores import Score
+from refold.shortcuts.iterative import RAN_OUT, SEPARATES
 
 _FEWEST_VALUES = 3  # with two, every choice is at an edge
+_FAULTS = {
+    SEPARATES: "The training rows separate in {}, so some coefficients have no finite estimate "
+    "there, and those fits predict some rows with false certainty. Use fewer terms, or a penalty.",
+    RAN_OUT: "The model's solver did not converge in {}, so the score is that of unfinished fits. "
+    "Scale the features, or raise max_iter.",
+}
 
 
 def score_notes(score: Score) -> list[str]:
@@ -44,6 +51,13 @@ def score_notes(score: Score) -> list[str]:
             f"would each hold more {units}."
         )
     return [*notes, *flattery_note(score)]
+
+
+def fault_notes(score: Score) -> list[str]:
+    """Notes that count the splits whose fits have no maximum likelihood, or did not reach it."""
+    faults, n_splits = score.prediction.faults, score.truth.n_splits
+    splits = f"of {n_splits:,} split{'s' * (n_splits > 1)}"
+    return [_FAULTS[each].format(f"{faults.count(each):,} {splits}") for each in sorted({*faults})]
 
 
 def flattery_note(score: Score) -> tuple[str, ...]:

@@ -130,7 +130,8 @@ class _Samples:
         reference, table = self._validation.reference, None
         if reference and len(samples := np.flatnonzero(np.isin(self._chosen, reference.splits))):
             table = prediction.part(self._places([reference.rows] * len(samples), samples))
-        kept = {name: getattr(prediction, name) for name in ("training", "models", "seconds")}
+        of_fits = "training", "models", "seconds", "faults"
+        kept = {name: getattr(prediction, name) for name in of_fits}
         return replace(prediction.part(self._places(left_out)), reference=table, **kept)
 
     def _add_scorers(

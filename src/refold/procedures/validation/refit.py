@@ -31,6 +31,7 @@ from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
 from refold.scoring.scorers import UserMetric
 from refold.shortcuts.contract import Declined, Job
+from refold.shortcuts.iterative import faults_of
 from refold.shortcuts.prefixes.ladders import LargestFit, Rung, SmallerFit, find_rungs
 
 Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
@@ -229,7 +230,8 @@ class Refit:
         if "train_scores" in self.keep:
             training = self._scored_outputs(model, shielded(model, X), self.splits.train(split))
         models = (model,) if "models" in self.keep else ()
-        return replace(prediction, training=training, models=models, seconds=(seconds,))
+        prediction = replace(prediction, training=training, models=models)
+        return replace(prediction, seconds=(seconds,), faults=faults_of(model))
 
     def _next_stage(self, stage: _Stage, step: Any, rung: Rung | None) -> _Stage:
         train = replace(stage.train, X=shielded(step, stage.train.X))

@@ -20,7 +20,7 @@ from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
 from refold.models.adapter.parts import is_classifier, is_pairwise
-from refold.procedures.validation.cautions import score_notes
+from refold.procedures.validation.cautions import fault_notes, score_notes
 from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, cautious_loss, kind_of
 from refold.procedures.validation.optimism import run_with_optimism
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
@@ -229,7 +229,10 @@ class Validation:
         found: dict[int, Attempt] = {}
         served, count = {}, len(job.candidates)
         for candidates, shortcut, outputs in parts:
-            found.update(zip(candidates, self.read(outputs, shortcut.ranks_by_odds), strict=True))
+            read = self.read(outputs, shortcut.ranks_by_odds)
+            for place, faults in shortcut.faults.items():
+                read[place] = replace(read[place], faults=faults)
+            found.update(zip(candidates, read, strict=True))
             served.update({each: (shortcut, place) for place, each in enumerate(candidates)})
         path = " and ".join(dict.fromkeys(part.shortcut.name for part in parts))
         notes = [note for part in parts for note in part.shortcut.notes]
@@ -382,10 +385,11 @@ class Validation:
         rows = time.order if time and not is_pairwise(candidates[chosen]) else None
         return fit_clone(candidates[chosen], self.data, self.seed, rows)
 
-    def notes(self, scores: Sequence[Score]) -> tuple[str, ...]:
-        """What to know about the data, the splits and these scores."""
+    def notes(self, scores: Sequence[Score], of_fits: bool = True) -> tuple[str, ...]:
+        """What to know about the data, the splits, these scores and the fits behind them."""
         notes = [*self.data.notes, *self.splits.notes]
         notes += [note for score in scores for note in score_notes(score)]
+        notes += fault_notes(scores[0]) if of_fits else []
         if self.labels is not None:
             for code, split in list(unseen_classes(self.labels, self.splits).items())[:5]:
                 unseen = f"never trained on the class {shown(self.labels.levels[code])}"

@@ -35,7 +35,7 @@ from refold.shortcuts.glm.objective import Fits, Objective
 from refold.shortcuts.glm.problem import Problem, Settings, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
-from refold.shortcuts.iterative import STOPS_SHORT, has_converged, real_fit
+from refold.shortcuts.iterative import STOPS_SHORT, faults_of, has_converged, real_fit
 from refold.shortcuts.linear.formulas import has_one_span
 
 _WORTH_COMPILING = 2**18  # rows of all the fits; a smaller job ends before a kernel has loaded
@@ -48,6 +48,7 @@ _FEW_STEPS = 5, 15  # before each such look
 _VARIED = ("C", "alpha")
 
 Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
+_Refitted = tuple[Floats, tuple[str, ...]]  # a real fit's predictions, and its faults
 
 
 @dataclass(frozen=True, eq=False)
@@ -319,27 +320,32 @@ class GlmShortcut(Shortcut):
 
     def _refit(self, in_doubt: Mask, targets: Array, out: Floats) -> dict[tuple[int, int], Floats]:
         """Put the model's own predictions in `out`. Returns those of the reference rows."""
+        self.faults = faults = dict[int, tuple[str, ...]]()
         if not in_doubt.any():
             return {}
         job, classes, cases = self.job, self._problem.classes, np.argwhere(in_doubt).tolist()
         refitters = [Refitter(candidate, seed=0) for candidate in job.candidates]
 
-        def predicted(target: int, candidate: int, split: int) -> Floats:
+        def predicted(target: int, candidate: int, split: int) -> _Refitted:
             rows, data = job.splits.test(split), self._with_target(targets[target])
             if job.reference and split in job.reference:
                 rows = np.append(rows, job.reference.rows)
-            model = Predictor(refitters[candidate].fit(data, job.splits.train(split)), classes)
-            return (model.values if classes is None else model.probabilities)(take(data.X, rows))
+            fitted = refitters[candidate].fit(data, job.splits.train(split))
+            model = Predictor(fitted, classes)
+            outputs = model.values if classes is None else model.probabilities
+            return outputs(take(data.X, rows)), faults_of(fitted)
 
-        def fit_one(case: int) -> Floats | Failure:
+        def fit_one(case: int) -> _Refitted | Failure:
             return refitters[cases[case][1]].attempt(predicted, *cases[case])
 
         tables = {}
         refits = fit_many(fit_one, len(cases), n_jobs=job.n_jobs)
-        for (target, candidate, split), predictions in zip(cases, refits, strict=True):
-            if isinstance(predictions, Failure):
-                raise Declined("a split cannot be fitted") from predictions.error
-            size = job.splits.sizes[split]
+        for (target, candidate, split), refitted in zip(cases, refits, strict=True):
+            if isinstance(refitted, Failure):
+                raise Declined("a split cannot be fitted") from refitted.error
+            (predictions, its_faults), size = refitted, job.splits.sizes[split]
+            if its_faults and target == 0:
+                faults[candidate] = faults.get(candidate, ()) + its_faults
             out[target, candidate, job.splits.span(split)] = predictions[:size]
             tables[candidate, split] = predictions[size:]
         return tables
