@@ -47,6 +47,12 @@ def test_each_targets_predictions_are_saved(run):
     np.testing.assert_allclose(pd.read_csv("held.csv")["prediction of z"], expected)
 
 
+def test_every_subset_has_the_included_features(run):
+    line = "subset data.csv --target y --features x,z,shop --json"
+    assert json.loads(run(line).out)["selected"] != ["x", "z", "shop"]
+    assert json.loads(run(f"{line} --include Z,shop").out)["selected"] == ["x", "z", "shop"]
+
+
 def test_a_targets_name_may_have_a_comma(run):
     DATA[["x", "y"]].rename(columns={"y": "price, net"}).to_csv("prices.csv", index=False)
     assert "Predicting price, net from x." in run("cv prices.csv --target 'price, net'").err
@@ -66,6 +72,7 @@ def test_a_text_feature_is_encoded_for_early_stopping(run):
         ("cv --target y,arm", "holds classes"),
         ("cv --target y --keep train_scores --permutations 9", "--keep has no meaning"),
         ("tune --target y --grid alpha=1,2 --search race --cv 0.2", "--search race needs"),
+        ("subset --target y --include z", "--include names 'z', which is not a feature"),
         ("bag --target y,z", "one target at a time"),
     ],
 )

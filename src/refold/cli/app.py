@@ -13,7 +13,6 @@ from typer.core import TyperCommand
 
 from refold import __version__
 from refold.cli.commands import COMMANDS
-from refold.cli.diagnosis_commands import importance, learning_curve
 from refold.cli.options import DesignOptions, FileOptions, RunOptions
 
 _SHARED = {"design": DesignOptions, "running": RunOptions, "reading": FileOptions}
@@ -107,7 +106,7 @@ def _options(groups: Iterable[Any]) -> list[tuple[str, Any, Any]]:
     return [(field.name, field.type, field) for group in groups for field in fields(group)]
 
 
-for _command in (*COMMANDS, learning_curve, importance):
+for _command in COMMANDS:
     _register(_command)
 
 

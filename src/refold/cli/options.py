@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from typer import Option
 
+import refold
 from refold.data import choices
 
 
@@ -36,6 +37,14 @@ def items(values: Sequence[str] | None) -> list[str]:
     """The items of an option that is repeated, or separated by commas. Quotes keep a comma."""
     found = (re.findall(r'\s*"([^"]*)"|([^,]+)', value) for value in values or ())
     return [item for pairs in found for quoted, bare in pairs if (item := quoted or bare.strip())]
+
+
+def block_of(length: str | None, kind: choices.BlockKind | None) -> Any:
+    """The `block` that --block and --block-kind describe, or None."""
+    from refold.cli import grid
+
+    parsed: Any = length and grid.value(length)  # the verb checks it
+    return parsed if kind is None else refold.Blocks(parsed if length else "auto", kind=kind)
 
 
 Names = list[str] | None
@@ -170,7 +179,9 @@ class ScoringOptions:
     positive: str | None = option("The positive class.", "LABEL")
     weights: str | None = WEIGHTS
     n_resamples: int | None = option(
-        "Bags for oob, .632 and optimism, or repeats of a nested interval.", "N"
+        "Bags for oob, .632 and optimism, repeats of a nested interval, or in importance the "
+        "shuffles of each feature.",
+        "N",
     )
     confidence_level: float | None = LEVEL
 

@@ -193,9 +193,10 @@ class CrossValidation(FullFitAssessment):
         import pandas
 
         if self._by_lead is None:
+            rolling = keyword("horizon", 7, text="cv=Rolling(horizon=7)")
             raise InputError(
                 f"Only a backtest has leads. Give {keyword('time')}, with a number of folds or "
-                "with cv=Rolling(horizon=...)."
+                f"with {rolling}."
             )
         return pandas.DataFrame(self._by_lead())
 
