@@ -118,6 +118,7 @@ def test_bagged_trees_get_the_keywords():
         ({"params": {"sample_weight": W[:45]}}, "has 45"),
         ({"params": {"sample_wieght": W}}, "Did you mean 'sample_weight'"),
         ({"params": {"rigde__sample_weight": W}}, "Did you mean 'ridge'"),
+        ({"params": {"sample_weight": np.r_[W[1:], -1]}}, "-1.0 in row 59. .* cannot be negative"),
         ({"params": {"groups": W}}, "Give groups itself"),
         ({"params": {"sample_weight": W}, "weights": W}, "Give only one"),
         ({"keep": "model"}, "Did you mean 'models'"),

@@ -105,6 +105,7 @@ def resolve_dataset(
     design, kept, notes = resolve_design(X, used, roles, nan_policy)
     if kept is not None:
         features, targets, params = take(features, kept), take(targets, kept), params.take(kept)
+    params.check_weights(kept)
     named = [name for names in named_columns(X, roles).values() for name in names]
     reserved, n_given = tuple(dict.fromkeys([*named, *params.columns])), containers.n_rows(X)
     (what, target), *others = targets.items()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from refold.data.containers import accept, column, n_rows, take
+from refold.data.design import checked_weights
 from refold.data.errors import InputError, as_given, shown
 from refold.data.messages import keyword
 from refold.data.types import Container, Ints
@@ -56,6 +57,11 @@ class FitParams:
     def weights(self) -> list[str]:
         """The names of those that weight the rows."""
         return [name for name in self.per_row if _bare(name) == "sample_weight"]
+
+    def check_weights(self, kept: Ints | None) -> None:
+        """Refuse negative weights, which some models fit to without a word."""
+        for name in self.weights:
+            checked_weights(_argument(name), self.values[name], kept)
 
     @property
     def notes(self) -> tuple[str, ...]:
