@@ -320,3 +320,14 @@ def test_copies_of_a_row_count_once_by_default():
     copied, plain = best_subset(X[rows], y[rows], groups=rows), best_subset(X, y)
     assert (copied.criterion, copied.selected) == ("bic", plain.selected)
     assert copied.bic == pytest.approx(plain.bic)
+
+
+def test_a_constant_that_is_included_is_not_said_to_be_left_out():
+    x = np.arange(20.0)
+    data = {"x": x, "one": np.ones(20), "two": np.full(20, 2.0), "y": x + np.sin(x)}
+    result = refold.best_subset(data, "y", include="one")
+    assert result.selected == ("x", "one")
+    assert result.notes == (
+        "Left out as constant: 'two'.",
+        "Included, but constant and so of no effect: 'one'.",
+    )

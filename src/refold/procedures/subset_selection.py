@@ -132,7 +132,7 @@ class SubsetSelection:
         working = regression.coefficients(best.members[sizes[[chosen]]])[0]
         model = SelectedLinear.of(data.X, members[chosen], regression.basis, working)
         exhaustive = self.search == "exhaustive"
-        notes = *data.notes, *_notes(regression, exhaustive and not every_size)
+        notes = *data.notes, *_notes(regression, included, exhaustive and not every_size)
         return SubsetResult(
             selected=variables[chosen],
             criterion=self.criterion,
@@ -236,9 +236,13 @@ class SubsetSelection:
             )
 
 
-def _notes(regression: ReducedRegression, is_partly_proved: bool) -> Iterator[str]:
-    if constant := np.delete(regression.basis.columns, regression.variables).tolist():
-        yield f"Left out as constant: {listed(constant)}."
+def _notes(regression: ReducedRegression, included: Mask, is_partly_proved: bool) -> Iterator[str]:
+    names, is_constant = np.array(regression.basis.columns), np.ones(len(included), bool)
+    is_constant[regression.variables] = False
+    if left_out := names[is_constant & ~included].tolist():
+        yield f"Left out as constant: {listed(left_out)}."
+    if idle := names[is_constant & included].tolist():
+        yield f"Included, but constant and so of no effect: {listed(idle)}."
     if regression.rank < regression.n_columns and not regression.is_saturated:
         yield (
             f"The {regression.n_columns:,} columns have rank {regression.rank:,}, "
