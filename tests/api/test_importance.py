@@ -80,6 +80,20 @@ def test_a_feature_of_groups_is_shuffled_though_each_split_has_one_group():
     assert result.estimate[0] == pytest.approx(18 * features[:, 0].var(), rel=0.25)
 
 
+def test_a_scorer_that_writes_to_its_features_spoils_no_other_shuffle():
+    def scorer(model, X, y):
+        score = -np.mean((model.predict(X) - y) ** 2)
+        X[:] = 0
+        return score
+
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    found, expected = (
+        refold.importance(refold.Linear(), X, X @ [1, 2], metric=metric, cv=4, rng=0).estimate
+        for metric in (scorer, "neg_mean_squared_error")
+    )
+    np.testing.assert_allclose(found, expected)
+
+
 def test_an_unused_feature_has_no_importance_at_all():
     stump = DecisionTreeRegressor(max_depth=1)
     result = refold.importance(stump, X, 9 * X[:, 0], ["x2", (0, "x1")], rng=0)

@@ -1,14 +1,13 @@
 """Splits whose training sets are cut down to a given size, for a learning curve."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.labels import Labels
-from refold.data.types import Floats, Ints
+from refold.data.types import Ints
 from refold.engine.streams import Stream
 from refold.schemes.folds import classes_of_units
 from refold.schemes.splits import Splits
@@ -33,48 +32,52 @@ class Subsamples:
     @cached_property
     def counts(self) -> Ints:
         """The number of units that each split has to train on."""
-        return np.array([len(self._units_of(split)[1]) for split in range(len(self.splits))])
+        return np.array([int(turns.max()) + 1 for turns in self._row_turns])
 
     def of_size(self, size: int) -> Splits:
         """The splits, each training on `size` units. Folds that have only one more stay whole."""
         if size + 1 >= self.counts.max() and size >= self.counts.min():
             return self.splits
-        return replace(self.splits, training=self._training(size))
+        return replace(self.splits, training=partial(self._rows, size))
 
-    def _training(self, size: int) -> Callable[[int], Ints]:
-        def training(split: int) -> Ints:
-            rows, units = self._units_of(split)
-            is_kept = np.zeros(self._unit_of_row.max() + 1, dtype=bool)
-            is_kept[units[np.argpartition(self._turns(split, units), size - 1)[:size]]] = True
-            return rows[is_kept[self._unit_of_row[rows]]]
-
-        return training
+    def _rows(self, size: int, split: int) -> Ints:
+        return self.splits.train(split)[self._row_turns[split] < size]
 
     @cached_property
-    def _unit_of_row(self) -> Ints:
+    def _row_turns(self) -> list[Ints]:
+        """For each split's training rows, how many units join the training set before theirs."""
         units = self.design.held_out_units
-        return np.arange(self.design.n_rows) if units is None else units.codes
+        unit_of_row = np.arange(self.design.n_rows) if units is None else units.codes
+        row_turns = []
+        for split in range(len(self.splits)):
+            trained = unit_of_row[self.splits.train(split)]
+            present = np.flatnonzero(np.bincount(trained))
+            turn_of_unit = np.empty(present[-1] + 1, dtype=np.int32)
+            turn_of_unit[present] = self._turns(split, present)
+            row_turns.append(turn_of_unit[trained])
+        return row_turns
 
-    def _units_of(self, split: int) -> tuple[Ints, Ints]:
-        """A split's training rows, and their distinct units."""
-        rows = self.splits.train(split)
-        return rows, np.flatnonzero(np.bincount(self._unit_of_row[rows]))
-
-    def _turns(self, split: int, units: Ints) -> Ints | Floats:
-        """For each unit, a number that is lower the sooner it joins the training set."""
+    def _turns(self, split: int, units: Ints) -> Ints:
+        """For each of these rising units, its place in the order of joining the training set."""
         if self.design.is_series:
-            return -units
+            return np.arange(len(units))[::-1]
         generator = Stream(self.seed, "subsamples").generator(split)
         order = generator.permutation(len(units))
         if self.design.strata is None:
             return order
         # Each class starts at 0 and is spread evenly up to 1, so every size has its share of it.
         classes = self._classes.take(units[order])
-        rank = np.argsort(classes.order) - classes.bounds[classes.codes]
-        turns = np.empty(len(units))
-        turns[order] = rank / classes.sizes[classes.codes] + 1e-12 * generator.random(len(units))
-        return turns
+        rank = _inverse(classes.order) - classes.bounds[classes.codes]
+        shares = rank / classes.sizes[classes.codes] + 1e-12 * generator.random(len(units))
+        return _inverse(order[shares.argsort()])
 
     @cached_property
     def _classes(self) -> Labels:
         return classes_of_units(self.design)
+
+
+def _inverse(order: Ints) -> Ints:
+    """The place of each number in a permutation. This is `argsort` without the sort."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places

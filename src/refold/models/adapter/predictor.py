@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
 
 from refold.data.errors import InputError
 from refold.data.messages import keyword
@@ -14,6 +14,8 @@ from refold.data.types import Array, Container, Floats, Ints
 _PICK_LIKELIEST = {
     f"{kind}.predict" for kind in ("ForestClassifier", "BaggingClassifier", "Bagging")
 }
+# These are so quick that checking X again would take longer than predicting.
+_LINEAR = {ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge}
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +73,11 @@ class Predictor:
 
     def _predict(self, X: Container, **options: Any) -> Array:
         model = self.model
-        # Logistic regression is so quick that checking X again would take longer than predicting.
-        if type(model) is LogisticRegression and type(X) is np.ndarray and X.dtype == float:
+        if type(model) in _LINEAR and type(X) is np.ndarray and X.dtype == float:
             margins = X @ model.coef_.T + model.intercept_
             if np.isfinite(margins).all():
+                if self.classes is None:
+                    return margins
                 is_binary = margins.shape[1] == 1
                 codes = (margins[:, 0] > 0).astype(int) if is_binary else margins.argmax(axis=1)
                 return model.classes_[codes]

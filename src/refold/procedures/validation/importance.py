@@ -1,7 +1,8 @@
 """Permutation importance: how much worse the held-out score gets when features are shuffled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from refold.engine.streams import Stream
 from refold.inference.interval import Interval, student
 from refold.inference.variance import influence_error
 from refold.models.adapter.copies import seeded
-from refold.models.adapter.fitting import model_name, plain_features, runs_users_code, shielded
+from refold.models.adapter.fitting import model_name, plain_features, runs_users_code
 from refold.models.adapter.many_fits import Failure, fit_many
 from refold.models.adapter.parts import is_pairwise
 from refold.procedures.validation.options import check_directed
@@ -149,9 +150,10 @@ class _Shuffles:
     ) -> list[Attempt]:
         """For each set of columns, the predictions of the copies' test rows with it shuffled."""
         X, rows, bounds = refit.data.X, self.splits.test_rows, self.splits.bounds
-        # All the copies go in one call, unless the outputs of a row may depend on the others.
-        is_apart = refit.scores_models or runs_users_code(models[0])
-        edges = bounds[:: 1 if is_apart else self.n_repeats]
+        # Users' code may write to X, or let a row's output depend on the others. Without it, all
+        # the copies of a split go in one call.
+        is_users = refit.scores_models or any(map(runs_users_code, models))
+        edges = bounds[:: 1 if is_users else self.n_repeats]
 
         def predict_one(item: int) -> list[Attempt]:
             span, model = (
@@ -159,11 +161,10 @@ class _Shuffles:
                 models[item * len(models) // (len(edges) - 1)],
             )
             tested, lent = take(X, rows[span]), take(X, rows[self.donors[span]])
-            outputs: list[Attempt] = []
-            for columns in sets:
-                shuffled = shielded(model, _with_columns(tested, lent, columns))
-                outputs.append(refit.attempt_outputs(model, shuffled, rows[span]))
-            return outputs
+            return [
+                refit.attempt_outputs(model, deepcopy(each) if is_users else each, rows[span])
+                for each in _each_shuffled(tested, lent, sets)
+            ]
 
         by_item = fit_many(predict_one, len(edges) - 1, n_jobs=refit.n_jobs, label="Shuffling")
         return list(map(_joined, zip(*by_item, strict=True)))
@@ -173,19 +174,26 @@ def _joined(parts: Any) -> Attempt:
     return next((it for it in parts if isinstance(it, Failure)), None) or Prediction.joined(parts)
 
 
+def _each_shuffled(X: Container, donor: Container, sets: list[list[int]]) -> Iterator[Container]:
+    """X with the donor's values in each set of columns, in turn. Each lasts until the next."""
+    for columns in sets:
+        if is_table(X) or is_sparse(X):
+            yield _with_columns(X, donor, columns)
+        else:  # copying a whole array would take as long as a quick model's predictions
+            intact, X[:, columns] = X[:, columns], donor[:, columns]
+            yield X
+            X[:, columns] = intact
+
+
 def _with_columns(X: Container, donor: Container, columns: list[int]) -> Container:
-    """A copy of X that has the donor's values in these columns."""
+    """A copy of a table or sparse matrix, which has the donor's values in these columns."""
     if is_table(X):
         for name in map(column_names(X).__getitem__, columns):
             X = with_column(X, name, donor[name])
         return X
-    if is_sparse(X):
-        is_lent = np.isin(np.arange(X.shape[1]), columns).reshape(1, -1)
-        mixed = (X.multiply(~is_lent) + donor.multiply(is_lent)).tocsr()
-        mixed.eliminate_zeros()  # to some libraries, a stored zero is not an absent one
-        return mixed
-    mixed = X.copy()
-    mixed[:, columns] = donor[:, columns]
+    is_lent = np.isin(np.arange(X.shape[1]), columns).reshape(1, -1)
+    mixed = (X.multiply(~is_lent) + donor.multiply(is_lent)).tocsr()
+    mixed.eliminate_zeros()  # to some libraries, a stored zero is not an absent one
     return mixed
 
 
