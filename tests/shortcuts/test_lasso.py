@@ -15,6 +15,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, enet_path, lars_path
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 
@@ -200,13 +201,52 @@ def test_candidates_that_would_not_converge_are_scored_as_they_are(n, p, fits):
     assert "stops short" in refold.cross_validate(Lasso(0.01, max_iter=3), X, y, cv=3).path
 
 
-def test_a_wide_solver_is_trusted_at_its_default_tolerance_but_not_at_a_loose_one():
-    (X, y), grid = regression(120, 1500, shared=0), {"alpha": [1, 0.02]}
-    default, loose = (refold.tune(Lasso(tol=tol), grid, X, y, cv=3, rng=0) for tol in (1e-4, 0.05))
-    counts = [sum("Refitted" in note for note in each.notes) for each in (default, loose)]
-    assert counts == [0, 1]
-    expected = refitting(refold.tune, Lasso(), grid, X, y, cv=3, rng=0)
-    assert (abs(default.scores - expected.scores) < expected.score_errors / 4).all()
+def wide(seed, n=100, p=1500):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p))
+    return X, X[:, :10] @ rng.normal(size=10) + rng.normal(size=n)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("seed", "weakest"), [(3, 0.015), (4, 0.03), (6, 0.01)])
+def test_default_wide_scores_are_within_a_hundredth_of_grid_searchs(seed, weakest):
+    (X, y), grid = wide(seed), {"alpha": np.geomspace(0.6, weakest, 6)}
+    found = refold.tune(Lasso(), grid, X, y, cv=KFold(4))
+    search = GridSearchCV(Lasso(), grid, cv=KFold(4), scoring="neg_mean_squared_error").fit(X, y)
+    assert "lasso shortcut" in found.path and any("Refitted" in note for note in found.notes)
+    np.testing.assert_allclose(found.scores, -search.cv_results_["mean_test_score"], rtol=0.01)
+    assert found.best_index == search.best_index_
+
+
+def test_a_borderline_penalty_whose_refits_score_alike_vouches_for_the_rest(fits):
+    (X, y), grid = wide(13), {"alpha": np.geomspace(0.6, 0.015, 6)}
+    found = refold.tune(Lasso(), grid, X, y, cv=KFold(4))
+    assert [model.alpha for model in fits] == [0.015] * 5  # the check, and then each split
+    expected = refitting(refold.tune, Lasso(), grid, X, y, cv=KFold(4))
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=0.005)
+    assert found.scores[-1] == pytest.approx(expected.scores[-1], rel=1e-10)
+
+
+def test_a_loose_tolerance_is_checked_at_stronger_penalties_too():
+    # The solver stops at once where slopes of 0 meet its rule, as at 1.5 but not at 0.001.
+    arguments = Lasso(tol=0.05), {"alpha": [1.5, 1e-3]}, *regression(shared=0)
+    found, expected = (
+        refold.tune(*arguments, cv=KFold(3)),
+        refitting(refold.tune, *arguments, cv=KFold(3)),
+    )
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_refits_to_a_split_share_its_scaler(monkeypatch):
+    made, fit = [], StandardScaler.fit
+    monkeypatch.setattr(
+        StandardScaler, "fit", wraps(fit)(lambda *a, **k: made.append(1) or fit(*a, **k))
+    )
+    model, grid = make_pipeline(StandardScaler(), Lasso(max_iter=3)), [1e3, 0.1, 0.03, 0.01]
+    found = refold.tune(model, {"alpha": grid}, *regression(shared=3), cv=3, rng=0)
+    assert any("Refitted the 3 of 4" in note for note in found.notes)
+    assert len(made) == 5  # for the check, each split and the winner
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -30,8 +30,7 @@ class SplitFeatures:
     by_column: Callable[[], Floats]  # gives (columns, rows), of which it trains on `places`
     places: Ints
     asked: Floats  # (rows, columns)
-    # The steps that are left to a real fit, its training data, and the asked rows as it takes them.
-    for_real_fit: Callable[[], tuple[list[Any], Dataset, Container]]
+    for_real_fit: Callable[[], tuple[Dataset, Container]]  # as `Features.for_model` gives them
 
 
 class Features:
@@ -53,44 +52,48 @@ class Features:
             is_special = has_loop or is_pairwise(step) or runs_users_code(step)
             if is_special or len(job.candidates) == 1:  # one candidate would share no work
                 raise Declined(f"the pipeline has the step {type(step).__name__}")
-        self._X = plain_features(job.candidates[:1], job.data.X)
         if not grid.leading:
             self._check_density(self._X)
 
     def of(self, train: Ints, y: Array, asked: Ints) -> SplitFeatures:
         """The features of these rows. `y` is the target of all rows, as the user would give it."""
         if self.is_plain:
-            real = partial(self._untransformed, train, y, asked)
+            real = partial(self.for_model, train, y, asked)
             return SplitFeatures(lambda: self._by_column, train, self.columns.numeric[asked], real)
-        data = replace(self.job.data, X=self._X, y=y).take(train)
-        found = Refitter(None, seed=0).attempt(self._transformed, data, take(self._X, asked))
+        data, rows = self.for_model(train, y, asked)
+        by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(train))
+        return SplitFeatures(lambda: by_column, places, self._dense(rows), lambda: (data, rows))
+
+    def for_model(self, train: Ints, y: Array, asked: Ints) -> tuple[Dataset, Container]:
+        """The training data and the asked rows, as they leave real fits of the leading steps."""
+        data, rows = replace(self.job.data, X=self._X, y=y).take(train), take(self._X, asked)
+        found = Refitter(None, seed=0).attempt(self._transformed, data, rows)
         if isinstance(found, Failure):
-            if isinstance(found.error, Declined):
-                raise found.error
             raise Declined("a split cannot be fitted") from found.error
         return found
 
-    def _untransformed(self, train: Ints, y: Array, asked: Ints) -> tuple[list[Any], Dataset, Any]:
-        data = replace(self.job.data, y=y).take(train)
-        return self._leading, data, take(self.job.data.X, asked)
+    @cached_property
+    def _X(self) -> Container:
+        return plain_features(self.job.candidates[:1], self.job.data.X)
 
     @cached_property
     def _by_column(self) -> Floats:
         return np.ascontiguousarray(self.columns.numeric.T)
 
-    def _transformed(self, data: Dataset, asked: Container) -> SplitFeatures:
+    def _transformed(self, data: Dataset, asked: Container) -> tuple[Dataset, Container]:
         for step in map(fresh_copy, self._leading):
             data = replace(data, X=fit_transform(step, data, seed=0))
             asked = step.transform(asked)
-        by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(data.y))
-        real: tuple[list[Any], Dataset, Container] = [], data, asked
-        return SplitFeatures(lambda: by_column, places, self._dense(asked), lambda: real)
+        return data, asked
 
     def _dense(self, X: Container) -> Floats:
         if is_sparse(X):
             self._check_density(X)
             X = X.toarray()
-        values = np.asarray(X, dtype=np.float64)
+        try:
+            values = np.asarray(X, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise Declined("the features are not all numbers") from error
         if not (values.ndim == 2 and values.size and np.isfinite(values.sum())):
             raise Declined("the features are not all numbers")
         return values

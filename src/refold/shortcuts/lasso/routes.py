@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from refold.data.labels import encode
-from refold.data.types import Array, Floats, Ints, Mask
+from refold.data.types import Array, Floats, Ints
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.lasso.convergence import QUICK_FIT, Witness, find_short
+from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening, Witness
 from refold.shortcuts.lasso.features import Features, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
@@ -42,8 +42,7 @@ class RowsRoute:
         weights = job.data.design.weights
         self._weights = np.ones(job.splits.n_rows) if weights is None else weights
         # Which candidates stop short is found on the first target, and holds for its shuffles.
-        self.is_short: Mask | None = None
-        self.notes: tuple[str, ...] = ()
+        self.screening: Screening | None = None
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
@@ -55,7 +54,7 @@ class RowsRoute:
             asked, train, witness = self.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
-                is_witness = self.is_short is None and not found
+                is_witness = self.screening is None and not found
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
@@ -72,7 +71,7 @@ class RowsRoute:
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
             first, on_threads = 0, self.job.on_threads
-            if self.is_short is None:
+            if self.screening is None:
                 first = min(_WITNESSES, len(splits))
                 outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
                 self._screen(witnesses)
@@ -165,8 +164,8 @@ class RowsRoute:
     def _screen(self, witnesses: Sequence[Witness]) -> None:
         """Take the candidates that would stop short off their paths."""
         are_heavy = getattr(self.grid.model, "class_weight", None) or self._weights.max() > 1
-        self.is_short, self.notes = find_short(witnesses, bool(are_heavy))
-        self.grid = self.grid.without(self.is_short)
+        self.screening = Screening(witnesses, bool(are_heavy))
+        self.grid = self.grid.without(self.screening.is_short)
 
     def _compared(self, split: int) -> list[Ints]:
         """Evenly spaced test rows and training rows, on which a real fit is compared."""
@@ -193,7 +192,8 @@ class SumsRoute(RowsRoute):
 
     def __init__(self, job: Job, grid: PenaltyGrid, features: Features) -> None:
         super().__init__(job, grid, features)
-        self.name, self._working = "cross-products", plain_columns(features.columns, job)
+        self.name = "cross-products"
+        self._working = replace(plain_columns(features.columns, job), has_kernels=True)
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         job, working, scaling = self.job, self._working, self.features.scaling
@@ -225,7 +225,7 @@ class SumsRoute(RowsRoute):
             return fits, problems[0]
 
         done, witnesses = {}, []
-        for split, found in enumerate(sums.leading[: _WITNESSES if self.is_short is None else 0]):
+        for split, found in enumerate(sums.leading[: 0 if self.screening else _WITNESSES]):
             done[split], problem = of_split(split, found)
             rows = np.concatenate(self._compared(split))
             features = self.features.of(splits.train(split), targets[0], rows)

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from refold.data.containers import take
 from refold.data.dataset import Dataset
-from refold.data.types import Array, Floats, Mask
+from refold.data.types import Array, Container, Floats, Mask
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.predictor import Predictor
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
-from refold.shortcuts.lasso.convergence import QUICK_FIT
+from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening
 from refold.shortcuts.lasso.features import Features
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.routes import RowsRoute, SumsRoute
@@ -23,6 +22,9 @@ from refold.shortcuts.lasso.training import Fits
 _FEWEST_FITS = 3  # since the check of the model's solver takes one
 # Solving exactly can take columns³ steps, and a refit a few passes of rows × columns.
 _MANY_COLUMNS, _ROWS_PER_COLUMN = 250, 20
+_SHARING_STEPS = 10  # refits to a split that share its leading steps; more would leave workers idle
+
+Tables = dict[tuple[int, int], Floats]  # a refit's reference rows, by its candidate and split
 
 
 class LassoShortcut(Shortcut):
@@ -49,11 +51,17 @@ class LassoShortcut(Shortcut):
         out = np.empty(shape if classes is None else (*shape, len(classes)))
         with np.errstate(all="ignore"), one_blas_thread():
             findings = self._route.fill(targets, out)
-        assert self._route.is_short is not None
-        self.notes = self._route.notes
+        screening = self._route.screening
+        assert screening is not None
         firsts = out[:, :, job.splits.bounds[:-1]].reshape(*shape[:2], len(job.splits), -1)
-        doubts = ~np.isfinite(firsts).all(axis=-1) | self._route.is_short[:, np.newaxis]
-        self._last = findings, self._refit(doubts, targets, out)
+        doubts, tried = ~np.isfinite(firsts).all(axis=-1), list(screening.on_trial)
+        tables = self._hold_trials(screening, targets, out) if tried else {}
+        doubts |= screening.is_short[:, np.newaxis]
+        doubts[0, tried] = False
+        self._last, self.notes = (
+            (findings, tables | self._refit(doubts, targets, out)),
+            screening.notes,
+        )
         return out
 
     def predict_reference(self, candidate: int) -> Floats:
@@ -66,10 +74,11 @@ class LassoShortcut(Shortcut):
 
     def fitted(self, candidate: int) -> Any:
         job, grid, features = self.job, self._grid, self._route.features
-        if not features.is_plain or job.is_single_precision or self._route.is_short is None:
+        screening = self._route.screening
+        if not features.is_plain or job.is_single_precision or screening is None:
             return super().fitted(candidate)
         values, paths = features.columns.numeric, [p for p in grid.paths if candidate in p.members]
-        if values.size <= QUICK_FIT or self._route.is_short[candidate] or not paths:
+        if values.size <= QUICK_FIT or screening.is_short[candidate] or not paths:
             raise Declined("a real fit is quick, or is not the optimum")
         grid = replace(grid, paths=[paths[0].up_to(candidate)])
         with np.errstate(all="ignore"), one_blas_thread():
@@ -78,32 +87,52 @@ class LassoShortcut(Shortcut):
             raise Declined("the coefficients may not be unique")
         return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
 
-    def _refit(self, doubts: Mask, targets: Array, out: Floats) -> dict[tuple[int, int], Floats]:
-        """Refit the marked (target, candidate, split). Returns any reference rows' predictions."""
-        if not doubts.any():
-            return {}
-        data, splits, classes = self.job.data, self.job.splits, self._route.classes
-        items, given = np.argwhere(doubts).tolist(), list(map(self._route.as_given, targets))
-        asked = {split: self._route.asked(split) for *_, split in items}
-        refitters = [Refitter(candidate, seed=0) for candidate in self.job.candidates]
+    def _hold_trials(self, screening: Screening, targets: Floats, out: Floats) -> Tables:
+        """Refit the candidates that are on trial to the first target, and have them judged."""
+        splits, weights, optima = self.job.splits, self.job.data.design.weights, out[0].copy()
+        marks = np.zeros((1, len(optima), len(splits)), dtype=bool)
+        marks[0, list(screening.on_trial)] = True
+        tables, rows = self._refit(marks, targets, out), splits.test_rows
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        for candidate in list(screening.on_trial):
+            screening.judge(candidate, out[0, candidate], optima, targets[0, rows], weights)
+        return tables
 
-        def held_out(target: int, candidate: int, split: int) -> Floats:
-            model = refitters[candidate].fit(replace(data, y=given[target]), splits.train(split))
-            predictor, X = Predictor(model, classes), take(data.X, asked[split])
+    def _refit(self, marks: Mask, targets: Array, out: Floats) -> Tables:
+        """Put the model's own predictions in `out`, for the marked (target, candidate, split)."""
+        if not marks.any():
+            return {}
+        route, splits = self._route, self.job.splits
+        refitters = [Refitter(model, seed=0) for model in self._grid.models]
+        items = [
+            (target, split, marked[start : start + _SHARING_STEPS].tolist())
+            for target, split in np.argwhere(marks.any(axis=1)).tolist()
+            for marked in [np.flatnonzero(marks[target, :, split])]
+            for start in range(0, len(marked), _SHARING_STEPS)
+        ]
+        features, classes = route.features, route.classes
+        given = list(map(route.as_given, targets))
+        asked = {split: route.asked(split) for _, split, _ in items}
+
+        def predicted(candidate: int, data: Dataset, X: Container) -> Floats:
+            predictor = Predictor(refitters[candidate].fit(data), classes)
             return predictor.values(X) if classes is None else predictor.probabilities(X)
 
-        def fit_one(item: int) -> Floats | Failure:
-            return refitters[items[item][1]].attempt(held_out, *items[item])
+        def fit_some(item: int) -> list[Floats | Failure]:
+            target, split, candidates = items[item]
+            inputs = features.for_model(splits.train(split), given[target], asked[split])
+            return [refitters[each].attempt(predicted, each, *inputs) for each in candidates]
 
-        refits, of_reference = fit_many(fit_one, len(items), n_jobs=self.job.n_jobs), {}
-        for (target, candidate, split), found in zip(items, refits, strict=True):
-            if isinstance(found, Failure):
-                raise Declined("a split cannot be fitted") from found.error
+        refits, tables = fit_many(fit_some, len(items), n_jobs=self.job.n_jobs), {}
+        for (target, split, candidates), outputs in zip(items, refits, strict=True):
             size = splits.sizes[split]
-            out[target, candidate, splits.span(split)] = found[:size]
-            if target == 0 and len(found) > size:
-                of_reference[candidate, split] = found[size:]
-        return of_reference
+            for candidate, found in zip(candidates, outputs, strict=True):
+                if isinstance(found, Failure):
+                    raise Declined("a split cannot be fitted") from found.error
+                out[target, candidate, splits.span(split)] = found[:size]
+                if target == 0 and len(found) > size:
+                    tables[candidate, split] = found[size:]
+        return tables
 
 
 def _adopted(candidate: Any, data: Dataset, fits: Fits, classes: Array | None) -> Any:

@@ -21,6 +21,7 @@ Block = Callable[[slice], Floats]  # makes a span of a matrix's rows
 
 _UNDERFLOW = 1e-140  # the square of a smaller value is too near the least float
 _WORTH_COMPILING = 2**23  # values; a small job ends before a kernel has loaded
+_WORTH_ONE_MORE = 2**20
 _WORTH_STORING = 2**24  # values of indicators: 128 MB
 
 
@@ -53,6 +54,7 @@ class WorkingColumns:
     shift: Floats
     basis: Basis
     mixing: Floats | None = None
+    has_kernels: bool = False  # whether the job loads kernels anyway, so that one more is cheap
 
     @property
     def width(self) -> int:
@@ -76,7 +78,7 @@ class WorkingColumns:
     def block(self, rows: Ints, buffer: Floats | None = None) -> Floats:
         """These rows of the working columns."""
         block = np.empty((len(rows), self.width)) if buffer is None else buffer[: len(rows)]
-        if self.values.size > _WORTH_COMPILING:
+        if self.values.size > (_WORTH_ONE_MORE if self.has_kernels else _WORTH_COMPILING):
             from refold.shortcuts.linear.gather import gather
 
             gather(self.values, self.shift, rows, block)
