@@ -82,24 +82,21 @@ def run(
                 yield result
 
 
-def map_locally(
-    task: Callable[[int], T], count: int, n_jobs: int | None, item_bytes: int
-) -> Iterator[T]:
-    """`task(0)` to `task(count - 1)`, on this process's threads if there is enough to share.
+def map_in_parts(
+    task: Callable[[slice], T], count: int, n_jobs: int | None, item_bytes: int
+) -> list[T]:
+    """`task(part)` for parts of `count` items, on this process's threads if there is enough work.
 
-    It is for NumPy's work on arrays that are at hand, of which each item goes through `item_bytes`.
+    It is for NumPy's work on arrays that are at hand, in which each item touches `item_bytes`.
     """
     if count * item_bytes <= 2 * CHUNK_BYTES:
-        yield from map(task, range(count))
-        return
+        return [task(slice(0, count))]
 
-    def of_chunk(chunk: range) -> list[T]:
-        return list(map(task, chunk))
+    def of_chunk(chunk: range) -> T:
+        return task(slice(chunk.start, chunk.stop))
 
     options: Any = {"n_jobs": n_jobs, "item_bytes": item_bytes, "local": True, "label": "Working"}
-    with closing(run(of_chunk, count, compiled=True, **options)) as chunks:
-        for chunk in chunks:
-            yield from chunk
+    return list(run(of_chunk, count, compiled=True, **options))
 
 
 def in_task() -> bool:

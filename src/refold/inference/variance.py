@@ -28,10 +28,17 @@ def influence_error(influences: Sequence[Floats]) -> float:
 
     The influences are scaled so that their squares add up to the variance.
     """
-    from scipy.linalg.blas import dnrm2  # plain squares could overflow
-
-    errors = [dnrm2(np.ravel(influence)) for influence in influences]
+    errors = [_length(np.ravel(influence)) for influence in influences]
     return two_way_error(*errors) if len(errors) > 1 else errors[0]
+
+
+def _length(values: Floats) -> float:
+    """The root of the sum of squares. BLAS's cannot overflow, but it holds the GIL."""
+    if len(values) > 10_000 and 1e-200 < (squares := np.einsum("i,i", values, values)) < 1e200:
+        return math.sqrt(squares)
+    from scipy.linalg.blas import dnrm2
+
+    return float(dnrm2(values))
 
 
 def satterthwaite(variances: Floats, freedom: Any) -> Any:

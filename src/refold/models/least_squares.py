@@ -12,6 +12,7 @@ RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns ha
 _CENTRED = 1e-14  # a smaller mean of a working term, whose size is near 1, is rounding
 _INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
 _PENALTY_RANGE = 1e10  # past it, rounding in a lightly penalised column would replace another
+_LONG_FACTORING = 200  # columns; from about here it takes long enough for threads to queue
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,12 @@ def triangle(rows: Floats) -> Floats:
 
 def inverse_root(matrix: Floats) -> Floats:
     """The triangular V with V' matrix V = I, or NaNs if the matrix is not positive definite."""
+    if len(matrix) > _LONG_FACTORING:
+        from refold.models.lapack import succeeds
+
+        root = np.tril(matrix).astype(np.float64, order="C", copy=False).T
+        is_found = succeeds("dpotrf", [b"U"], root) and succeeds("dtrtri", [b"U", b"N"], root)
+        return root if is_found else np.full_like(matrix, np.nan)
     factor, failed = lapack.dpotrf(matrix.T, lower=False)
     return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import iadd
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Metric:
     directed: bool = True  # whether it is known which way is better
     uses_positive: bool = False  # whether it depends on which of two classes is positive
     power: int = 0  # of a regressor's errors, with which the loss grows
+
+    runs_on_threads: ClassVar[bool] = False  # a user's function may not be safe on them
 
     @property
     def greater_is_better(self) -> bool:
@@ -129,6 +131,8 @@ class NamedMetric(Metric):
 
     aggregate: Aggregate
     tree: Call
+
+    runs_on_threads = True
 
     def row_losses(self, y: Array, predicted: Array) -> Floats:
         """Each row's loss, for a metric that is a plain mean and reads only predicted values."""

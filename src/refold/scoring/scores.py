@@ -3,11 +3,11 @@
 import math
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from refold.data.types import Floats
+from refold.engine.lazy import unlocked_property
 from refold.inference.variance import effective_count, influence_error
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.instability import Instability, added_variance
@@ -60,12 +60,12 @@ class Score:
         """The share of the predictions that lie in splits where the metric is undefined."""
         return 0.0 if self.metric.pooled else float(np.isnan(self.terms).mean())
 
-    @cached_property
+    @unlocked_property
     def error_power(self) -> float:
         """The power of the errors with which the loss grows, or 0 if it is no such loss."""
         return self.metric.error_power(self.truth, self.prediction)
 
-    @cached_property
+    @unlocked_property
     def fold_values(self) -> Floats:
         """Each split's score, as it is shown."""
         with np.errstate(all="ignore"):
@@ -85,7 +85,7 @@ class Score:
         """What each of these clusters adds to the loss, beyond what an average one would."""
         return self.metric.influence(self.truth, self.prediction, self.terms, clusters)
 
-    @cached_property
+    @unlocked_property
     def influences(self) -> list[Floats]:
         """For each clustering, influences whose squares add up to the variance of the loss.
 
@@ -95,7 +95,7 @@ class Score:
             return [np.full(1, np.nan)]
         return [self.influence(each) / np.sqrt(1 - shares) for each, shares, _ in self._clusterings]
 
-    @cached_property
+    @unlocked_property
     def freedoms(self) -> list[float]:
         """Each clustering's degrees of freedom.
 
@@ -113,12 +113,12 @@ class Score:
         """The standard error of the loss, if the clusters' errors were independent."""
         return influence_error(self.influences)
 
-    @cached_property
+    @unlocked_property
     def instability(self) -> Instability | None:
         """How the splits' models differ, if they predicted reference rows."""
         return Instability.of(self.truth, self.prediction, self.metric.needs)
 
-    @cached_property
+    @unlocked_property
     def inflation(self) -> float:
         """How much the variance grows because tested rows also train the other splits' fits."""
         return self._inflation([self.instability])
@@ -144,7 +144,7 @@ class Score:
         """Whether many of a split's pairs of rows are of one group."""
         return self.truth.related_pairs > _FEW_RELATED_PAIRS
 
-    @cached_property
+    @unlocked_property
     def across_splits(self) -> "Score | None":
         """The score of all the held-out rows at once, where splits of few groups call for it.
 
@@ -170,7 +170,7 @@ class Score:
         vars(found).update(loss=self.loss + self.shortfall, shortfall=0, across_splits=None)
         return found
 
-    @cached_property
+    @unlocked_property
     def _clusterings(self) -> list[tuple[Clusters, Floats | float, float]]:
         """Each way to cluster the predictions, with its shares of the weight and Kish's count."""
         truth, ways = self.truth, self.metric.clusterings(self.truth)

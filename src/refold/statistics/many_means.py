@@ -16,7 +16,9 @@ from refold.statistics.statistic import BoundStatistic, Evaluation
 Prepare = Callable[[range], Callable[[Ints], Floats]]
 
 ONE_PRODUCT = "compiled (one matrix product for all columns)"
-_MOST_REPLICATES = 419  # in a chunk, so that a few hundred outputs of it fit in the cache
+# In a chunk, so that a few hundred outputs of it fit in the cache. The usual 9,999 then make 32
+# chunks, which 2, 4, 8, 16 or 32 threads share evenly.
+_MOST_REPLICATES = 313
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +49,17 @@ def _by_outputs(
     return ByOutputs.of(prepare, len(data), 24 * data.shape[1], ONE_PRODUCT)
 
 
-def sign_cosines(values: Array, scheme: SignFlips) -> BoundStatistic:
-    """Each column's cosine with the signs. Its t rises with it, by one function for all columns."""
+def sign_cosines(values: Array) -> Callable[[SignFlips], ByOutputs]:
+    """A way to bind each column's cosine with the signs. Its t rises with it, by one function."""
     columns = values / np.maximum(np.abs(values).max(axis=1, keepdims=True), np.finfo(float).tiny)
     lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * columns.shape[1])
     columns /= np.where(lengths > 0, lengths, 1)[:, np.newaxis]
     columns = np.ascontiguousarray(columns)
-    return _by_outputs(lambda signs, outputs: columns[outputs] @ signs, scheme.multipliers, values)
+
+    def cosines(signs: Floats, outputs: Ints) -> Floats:
+        return columns.take(outputs, axis=0) @ signs
+
+    return lambda scheme: _by_outputs(cosines, scheme.multipliers, values)
 
 
 def t_of_cosine(cosine: Floats, n_rows: int) -> Floats:

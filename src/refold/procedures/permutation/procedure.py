@@ -224,6 +224,8 @@ def _joined(results: Sequence[PermutationResult]) -> PermutationResult:
 
 def _as_table(result: PermutationResult, entries: Sequence[Entry]) -> PermutationResult:
     """The result with its empty rows, and with each output followed by all its contrasts."""
+    if len(entries) == 1 and not entries[0].has_labels:
+        return result
     rows = [row for entry in entries for row in entry.rows()]
     if len(entries) == 1:
         return replace(result, _rows=rows)

@@ -49,6 +49,12 @@ class Entry:
     def names(self) -> tuple[str, ...]:
         return self.test.names if self.test else self.contrasts.labels(self.statistics)
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether its rows name a sample or a segment."""
+        (row,) = replace(self, statistics=("",)).rows()
+        return row.sample is not None or row.segment is not None
+
     def rows(self) -> list[Row]:
         levels, segment = self.contrasts.levels, self.contrasts.segment
         sample, baseline = [*(levels[member] for member in self.contrasts.members[0]), None][:2]

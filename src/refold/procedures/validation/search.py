@@ -12,6 +12,7 @@ from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
+from refold.engine.run import map_in_parts
 from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
@@ -32,6 +33,8 @@ _DRAWS = 400  # of the bins; the mean over this many has a twentieth of the erro
 # of the correction, where a draw that missed its few splits could pick it.
 _LUCK = 4
 _ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
+_MANY_PREDICTIONS = 30_000  # with fewer, NumPy's calls are too short for threads to gain
+_SCORING_BYTES = 40  # for each prediction: its term, deviation and influence, and their inputs
 
 
 def search_grid(
@@ -58,17 +61,26 @@ def search_grid(
     count, metrics = len(candidates), validation.metrics
     biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
     values, errors = np.full((2, count, len(metrics)), np.nan)
-    failures = {}
-    for candidate, prediction in enumerate(outcome.predictions):
-        scores = validation.scores(prediction)
-        if isinstance(scores, Failure):
-            failures[candidate] = scores
-            continue
-        values[candidate] = [score.value for score in scores]
-        errors[candidate] = [score.fold_error for score in scores]
-        for bias in biases:
-            bias.add(candidate, scores)
-    failures = {each: why for each, why in failures.items() if each not in dropped}
+
+    def score_some(part: slice) -> dict[int, Failure]:
+        """Record some candidates' scores, and return their failures."""
+        failed = {}
+        for candidate in range(count)[part]:
+            scores = validation.scores(outcome.predictions[candidate])
+            if isinstance(scores, Failure):
+                failed[candidate] = scores
+                continue
+            values[candidate] = [score.value for score in scores]
+            errors[candidate] = [score.fold_error for score in scores]
+            for bias in biases:
+                bias.add(candidate, scores)
+        return failed
+
+    n_predictions = len(validation.truth.y)
+    is_shared = n_predictions >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
+    work = _SCORING_BYTES * n_predictions if is_shared else 0
+    parts = map_in_parts(score_some, count, validation.n_jobs, work)
+    failures = {each: why for part in parts for each, why in part.items() if each not in dropped}
     if len(failures) + len(dropped) == count:
         first = min(failures)
         raise failures[first].as_error(f"Every candidate failed. {shown(grid[first])}")

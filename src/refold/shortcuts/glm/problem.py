@@ -217,7 +217,8 @@ class Problem:
             kinds = y[:, np.newaxis] == np.arange(len(self.classes))[:, np.newaxis]
         firsts = np.searchsorted(target, np.arange(len(y) + 1))
         parts = zip(firsts, firsts[1:], kinds.astype(float), strict=False)
-        return np.vstack([weights[start:stop] @ kind.T for start, stop, kind in parts])
+        # np.dot frees the GIL, where @ holds it if the result is small.
+        return np.vstack([np.dot(weights[start:stop], kind.T) for start, stop, kind in parts])
 
     def _class_weights(self, totals: Floats) -> Floats:
         given = self.settings.class_weight

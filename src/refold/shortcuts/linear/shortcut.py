@@ -13,6 +13,7 @@ from refold.data.labels import Labels
 from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
+from refold.engine.run import map_in_parts
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.columns import is_id
 from refold.models.families import family_of
@@ -71,8 +72,13 @@ class LinearShortcut(Shortcut):
         with np.errstate(all="ignore"), one_blas_thread():
             self._route.fill(centred, out)
         inexact = self._inexact(too_many=np.all)
-        out += offsets[:, np.newaxis, np.newaxis]
-        self._refit(self._in_doubt(out[0], inexact), targets, out)
+
+        def shift(part: slice) -> bool:
+            out[:, part] += offsets[:, np.newaxis, np.newaxis]
+            return bool(np.isfinite(out[0, part].sum()))
+
+        are_finite = map_in_parts(shift, out.shape[1], self.job.n_jobs, out[:, 0].nbytes)
+        self._refit(self._in_doubt(out[0], all(are_finite), inexact), targets, out)
         self._last = (out[0], offsets[0]) if self.job.reference else None
         return out
 
@@ -152,11 +158,11 @@ class LinearShortcut(Shortcut):
                 notes.append(unseen_note(name, levels))
         return unseen, notes
 
-    def _in_doubt(self, predictions: Floats, inexact: Mask) -> Mask:
+    def _in_doubt(self, predictions: Floats, are_finite: bool, inexact: Mask) -> Mask:
         """Which (candidate, split) to refit. It also sets the notes that say why."""
         splits, (unseen, notes) = self.job.splits, self._unseen_levels(self.job)
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
-        if not np.isfinite(predictions.sum()):
+        if not are_finite:
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)
         singular = np.flatnonzero(doubts[(self._alphas == 0) & ~inexact].any(axis=0) & ~unseen)
         if isinstance(self._route, TallRoute) and len(singular):

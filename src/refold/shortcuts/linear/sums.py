@@ -14,6 +14,7 @@ from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo
 from refold.shortcuts.linear.working import WorkingColumns
 
 _CELLS_IN_A_CHUNK = 2**21  # enough work to be worth handing to a thread
+_WIDE = 256  # columns; one block of so many is work enough for a thread
 _MOST_REUSED = 100  # sets of rows; with more, a pass of its own is the cheaper way to the total
 
 
@@ -124,6 +125,8 @@ class TrainingSums:
 
     def _sums_of_rows(self, rows: Ints) -> Floats:
         out, n_targets = np.zeros(self.shape), self.targets.shape[1]
+        # `matmul` holds the GIL if the result is small, and `dot` while it clears a large one.
+        square: Any = np.matmul if self.working.width > _WIDE else np.dot
         for span, block in self.working.blocks(rows):
             y = self.targets.take(rows[span], axis=0)
             for sums, weights in zip(out, self.weightings, strict=True):
@@ -133,12 +136,12 @@ class TrainingSums:
                     left, right = block * roots, y * roots
                 sums[:, -n_targets:] += np.dot(left.T, right)
                 if self.squares:
-                    sums[:, :-n_targets] += np.dot(left.T, left)
+                    sums[:, :-n_targets] += square(left.T, left)
         return out
 
     def _pieces(self, sets: Sequence[Any]) -> list[tuple[int, Any]]:
         """Parts of the sets, small enough for the threads to share evenly, each with its set."""
-        size = self.working.block_rows * (8 if self.working.width < 256 else 1)
+        size = self.working.block_rows * (8 if self.working.width < _WIDE else 1)
         cuts = [(at, cut) for at, rows in enumerate(sets) for cut in range(0, len(rows), size)]
         return [(at, sets[at][cut : cut + size]) for at, cut in cuts]
 
@@ -151,4 +154,5 @@ class TrainingSums:
 
         cells = per_row * max((len(rows) for _, rows in pairs), default=0)
         work, most = 64 * int(np.prod(self.shape)), _CELLS_IN_A_CHUNK // max(cells, 1)
-        return self.job.on_threads(apply, len(pairs), item_bytes=work, max_chunk=most)
+        limits = {"item_bytes": work, "max_chunk": most, "data_bytes": self.working.values.nbytes}
+        return self.job.on_threads(apply, len(pairs), **limits)

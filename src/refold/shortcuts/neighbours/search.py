@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,9 +14,10 @@ from sklearn.utils import check_array
 
 from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
-from refold.engine.run import CHUNK_BYTES
+from refold.engine.run import CHUNK_BYTES, map_in_parts, run
+from refold.engine.workers import T
 from refold.schemes.splits import Reference
-from refold.shortcuts.contract import Declined, Job, Memo, steps_of
+from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo, steps_of
 
 Query = Callable[[Floats, int], tuple[Floats, Ints]]  # the distances and rows of points' k nearest
 Ks = dict[int, int]  # some candidates, with the k of each
@@ -28,6 +30,8 @@ _BRUTE_ROWS, _LEAF_ROWS = 20_000, 32
 _PROBES = 64  # held-out rows that show whether the folds are mixed
 _WORTH_ORDERING = 2**15  # rows; fewer stay in the cache in any order
 _MOST_BLOCKS = 32  # of queries; each may ask again about a point that many rows share
+_PIECES = 64  # of all the splits' queries: enough for an even load on many threads
+_PIECE_WORK = 2**17  # rows times 2 for each column, which is a few milliseconds in a tree
 # Among ties the model's choice depends on its whole tree, so only a new tree for each split can
 # follow it. That is quadratic for leave-one-out, and is given up once both of these are passed.
 _FOLLOWED_ROWS, _FOLLOWED_SPLITS = 1_000, 100
@@ -52,6 +56,21 @@ class Neighbours:
             totals = totals + weight
             for candidate in (each for each, its_k in self.candidates.items() if its_k == k):
                 out[candidate, self.places] = sums / totals
+
+
+class SplitSearch(NamedTuple):
+    """One split's training rows, their features, the features to ask about, and how to ask."""
+
+    train: Ints
+    known: Floats
+    asked: Floats
+    query: Query
+    noise: float  # how far it may round a distance², which a tree does not
+
+
+def _rows_of_a_piece(width: int) -> int:
+    """The fewest rows whose query is worth handing to a thread."""
+    return _PIECE_WORK >> min(width, 10)
 
 
 def _tree(points: Floats) -> KDTree:
@@ -101,7 +120,12 @@ class NeighbourSearch:
         splits = self.job.splits
         if self._can_skip and (self._is_small or self._skipping_pays()):
             return self._on_all_rows()
-        by_split = self.job.on_threads(self._on_split, len(splits), max_chunk=1024 // self._largest)
+        n_pieces = min(_PIECES // len(splits), self._largest // _rows_of_a_piece(self.X.shape[1]))
+        if n_pieces > 1 and not self.leading and len(splits) * self.X.nbytes <= KEPT_BYTES:
+            by_split = self._in_pieces(n_pieces)
+        else:
+            most = 1024 // self._largest
+            by_split = list(self.job.on_threads(self._on_split, len(splits), max_chunk=most))
         firsts, ties = zip(*by_split, strict=True)
         rows = np.concatenate([first.rows for first in firsts])
         weights = np.concatenate([first.weights for first in firsts]) if self.weighs else None
@@ -122,6 +146,35 @@ class NeighbourSearch:
 
     def _on_split(self, split: int) -> tuple[Neighbours, list[Neighbours]]:
         """The neighbours at the largest k, and corrections for ties."""
+        search = self._search_of(split)
+        return self._with_ties(split, search, *self._ask(search, search.asked))
+
+    def _in_pieces(self, n_pieces: int) -> list[tuple[Neighbours, list[Neighbours]]]:
+        """`_on_split` for each of a few splits, with their queries cut up for more threads."""
+
+        def each(task: Callable[[int], T], count: int) -> list[T]:
+            options: Any = {"n_jobs": self.job.n_jobs, "max_chunk": 1, "local": True}
+            return list(run(lambda chunk: task(chunk.start), count, compiled=True, **options))
+
+        searches = each(self._search_of, len(self.job.splits))
+        pieces = [
+            (split, points)
+            for split, search in enumerate(searches)
+            # A search by matrix products has a large fixed cost, and threads of its own.
+            for points in np.array_split(search.asked, 1 if search.noise else n_pieces)
+            if len(points)
+        ]
+        answers = each(lambda at: self._ask(searches[pieces[at][0]], pieces[at][1]), len(pieces))
+
+        def joined(split: int) -> tuple[Neighbours, list[Neighbours]]:
+            parts = compress(answers, [owner == split for owner, _ in pieces])
+            distances, nearest = map(np.concatenate, zip(*parts, strict=True))
+            return self._with_ties(split, searches[split], distances, nearest)
+
+        return each(joined, len(searches))
+
+    def _search_of(self, split: int) -> SplitSearch:
+        """The search for a split's test rows. That for any reference rows is kept."""
         splits, reference = self.job.splits, self.job.reference
         rows = splits.test(split)
         if reference and split in reference and not self._can_skip:
@@ -132,8 +185,16 @@ class NeighbourSearch:
         query, noise = self._query(known, asked, train)
         asked, later = np.split(asked, [splits.sizes[split]])
         if len(later):
-            self._kept.get_or_make(split, tuple, (train, known, later, query, noise))
-        distances, nearest = _once_each(query, asked, min(self.most + 1, len(train)))
+            self._kept.get_or_make(split, SplitSearch, train, known, later, query, noise)
+        return SplitSearch(train, known, asked, query, noise)
+
+    def _ask(self, search: SplitSearch, points: Floats) -> tuple[Floats, Ints]:
+        return _once_each(search.query, points, min(self.most + 1, len(search.train)))
+
+    def _with_ties(
+        self, split: int, search: SplitSearch, distances: Floats, nearest: Ints
+    ) -> tuple[Neighbours, list[Neighbours]]:
+        splits, (train, known, asked, _, noise) = self.job.splits, search
         first = self._nearest(self.ks, slice(None), train[nearest], distances)
         tied = self._tied(self.ks, distances, noise)
         return first, self._ties(self.ks, splits.bounds[split], tied, train, known, asked)
@@ -153,7 +214,8 @@ class NeighbourSearch:
             raise Declined("the splits' searches were too large to keep")
         (query, noise), owners = self._all_rows, np.repeat(reference.splits, size)
         pairs = np.tile(reference.rows, count), owners
-        distances, rows = self._skipping(query, ks[candidate] + 1, *pairs)
+        shared = query if noise else partial(self._on_threads, query)
+        distances, rows = self._skipping(shared, ks[candidate] + 1, *pairs)
         found.append(self._nearest(ks, slice(None), rows, distances))
         # Where the held-out rows' ties were too many to follow, so are these.
         tied = self._tied(ks, distances, noise).reshape(count, size, 1) & (not self.shares_ties)
@@ -161,6 +223,15 @@ class NeighbourSearch:
             features = self._features(reference.splits[place], reference.rows)
             found += self._ties(ks, place * size, tied[place], *features)
         return found
+
+    def _on_threads(self, query: Query, points: Floats, k: int) -> tuple[Floats, Ints]:
+        """A tree's answer, a piece of the points at a time."""
+        work = 4 * CHUNK_BYTES // _rows_of_a_piece(points.shape[1])  # as k is longer, by the spares
+        parts = map_in_parts(
+            lambda part: query(points[part], k), len(points), self.job.n_jobs, work
+        )
+        distances, rows = map(np.concatenate, zip(*parts, strict=True))
+        return distances, rows
 
     @cached_property
     def _all_rows(self) -> tuple[Query, float]:
