@@ -2,7 +2,7 @@
 
 The job runs on one thread, while a timer interrupts it 5,000 times a second. The handler is machine
 code, so it runs at once, even inside a kernel or BLAS, and asks Python whether the GIL is held.
-Ticks that fall while the process waits for a core merge into one, so load does not move the shares.
+Each tick is charged the CPU time since the last, so waiting for a core does not move the shares.
 
 A tick is *serial* if the GIL is held, or if it falls outside the chunks that the engine would share
 among threads. BLAS's own threads earn nothing. What this cannot see is the threads' competition for
@@ -12,22 +12,25 @@ memory, and the cost of handing over the GIL, which grows with the returns to Py
 import ctypes
 import heapq
 import signal
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
 import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 TICK = 2e-4  # seconds; a share of 4% in a job of one second then has a standard error of 0.3%
 
-_ticks = np.zeros(2, np.int64)  # with the GIL free, and with it held
+_clocks = np.zeros(3, np.int64)  # in microseconds; the last is the time of the latest tick
+_ticks = _clocks[:2]  # the time with the GIL free, and with it held
+_libc = ctypes.CDLL(None)
+_cpu_time = ctypes.CFUNCTYPE(ctypes.c_long)(("clock", _libc))
 _holds_gil = ctypes.CFUNCTYPE(ctypes.c_int)(("PyGILState_Check", ctypes.pythonapi))
 _tell_python = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(
     ("PyErr_SetInterruptEx", ctypes.pythonapi)
 )
-_ADDRESS = _ticks.ctypes.data
+_ADDRESS = _clocks.ctypes.data
 
 
 @numba.extending.intrinsic
@@ -40,7 +43,9 @@ def _as_pointer(typing_context, address):
 
 @numba.cfunc("void(intc)")
 def _on_tick(number):
-    _as_pointer(_ADDRESS)[_holds_gil()] += 1
+    clocks, now = _as_pointer(_ADDRESS), _cpu_time()
+    clocks[_holds_gil()] += now - clocks[2]
+    clocks[2] = now
     _tell_python(number)
 
 
@@ -48,7 +53,8 @@ def _on_tick(number):
 def ticking(on_return):
     """Count ticks. Python calls `on_return(signal, frame)` when it next runs after one."""
     previous = signal.signal(signal.SIGALRM, on_return)
-    ctypes.CDLL(None).signal(int(signal.SIGALRM), ctypes.c_void_p(_on_tick.address))
+    _clocks[2] = _cpu_time()
+    _libc.signal(int(signal.SIGALRM), ctypes.c_void_p(_on_tick.address))
     signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
     try:
         yield
@@ -59,12 +65,15 @@ def ticking(on_return):
 
 @dataclass
 class Profile:
-    """One job's ticks."""
+    """Where one job's CPU time went, in microseconds."""
 
     total: int
     runs: list  # for each shared run: the most threads it allows, and (free, held) for each chunk
     n_returns: int  # to Python, of which several between two ticks count as one
-    seconds: float  # of CPU time
+
+    @property
+    def seconds(self):
+        return self.total / 1e6
 
     @property
     def serial_share(self):
@@ -95,8 +104,8 @@ def profile(job):
             of_chunk[:] = _ticks - before
             yield result
 
-    first, started = _ticks.sum(), time.process_time()
+    first = _ticks.sum()
     counting = ticking(lambda *_: returns.append(None))
-    with patch("refold.engine.run.on_threads", on_this_thread), counting:
+    with patch("refold.engine.run.on_threads", on_this_thread), threadpool_limits(1), counting:
         job()
-    return Profile(_ticks.sum() - first, runs, len(returns), time.process_time() - started)
+    return Profile(_ticks.sum() - first, runs, len(returns))

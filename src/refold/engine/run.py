@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
+
+import numpy as np
 
 from refold.data.errors import InputError, as_given
 from refold.engine.blas import one_blas_thread
@@ -71,6 +73,8 @@ def run(
     longest = CHUNK_BYTES // max(item_bytes - passing_bytes, 1) if passing_bytes else size
     chunks = _chunks(count, size, min(longest, max_chunk or longest) if compiled else size)
     most_threads = max(2, (_THREADS_BYTES + 2 * data_bytes) // max(min_chunk * item_bytes, 1))
+    if compiled and len(chunks) > 1:
+        _reuse_freed_memory()
     with one_blas_thread() if compiled else nullcontext():
         if in_task():
             yield from map(task, chunks)
@@ -122,6 +126,15 @@ def _parts(chunk: range, size: int) -> Iterator[range]:
     for start in range(0, len(chunk), size):
         stop_if_abandoned()
         yield chunk[start : start + size]
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Free one untouched block of a chunk's size, after which glibc keeps so much for reuse.
+
+    Otherwise each chunk's arrays may be fresh pages, for which all threads queue in the system.
+    """
+    np.empty(CHUNK_BYTES, np.uint8)
 
 
 def _chunks(count: int, size: int, longest: int) -> list[range]:

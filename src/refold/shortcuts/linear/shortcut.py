@@ -161,6 +161,9 @@ class LinearShortcut(Shortcut):
     def _in_doubt(self, predictions: Floats, are_finite: bool, inexact: Mask) -> Mask:
         """Which (candidate, split) to refit. It also sets the notes that say why."""
         splits, (unseen, notes) = self.job.splits, self._unseen_levels(self.job)
+        if are_finite and not (unseen.any() or inexact.any()):
+            self.notes = ()
+            return np.zeros((0, 0), dtype=bool)
         doubts = np.zeros((len(predictions), len(splits)), dtype=bool)
         if not are_finite:
             doubts = np.logical_or.reduceat(~np.isfinite(predictions), splits.bounds[:-1], axis=1)

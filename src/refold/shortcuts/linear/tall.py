@@ -15,6 +15,7 @@ from refold.shortcuts.linear.sums import TrainingSums
 
 _SMALL_TEST = 24  # rows; a test set up to here, or a quarter of the terms, goes by leverages
 _ENOUGH_HEADROOM = 1e3  # on all rows, since a fold has less; below it, QR is worth its cost
+_LONG_JOB = 2**24  # values read and written; a shorter job ends before a kernel has loaded
 
 
 class TallRoute(Route):
@@ -43,6 +44,16 @@ class TallRoute(Route):
         self._reference_fits = sums.predict(partial(self._solve_split, targets.shape[1]), out)
         coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
         self._last = targets[:, :1], coefficients[0]
+        splits = self.job.splits
+        is_of_rows = not len(self.large) and len(splits.test_rows) == len(splits)
+        is_long = self.working.values.size and self.working.values.size + out.size > _LONG_JOB
+        if is_of_rows and is_long and targets.shape[1] == 1:
+            from refold.shortcuts.linear.single_rows import leave_out_each
+
+            for grid, inverse in zip(self.grids, self.whole, strict=True):
+                fit = inverse, np.asarray(grid.members), coefficients[0]
+                leave_out_each(self.job, self.working, *fit, targets[:, 0], out[0])
+            return
         system = partial(self._system, targets, coefficients)
         self._by_leverages(system, self.working.width, targets, out)
 

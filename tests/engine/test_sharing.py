@@ -1,0 +1,109 @@
+"""The routes that long jobs take so that threads can share them, tried on small data."""
+
+import threading
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import KNeighborsRegressor
+
+import refold
+from refold.engine import run, workers
+from refold.models.least_squares import inverse_root
+from refold.procedures.validation.search import SelectionBias
+from refold.shortcuts.linear import single_rows, tall
+from refold.shortcuts.neighbours import search
+
+r = np.random.default_rng(0)
+X = r.normal(size=(600, 5))
+Y = X[:, 0] + r.normal(size=600)
+ALPHAS = {"alpha": [10.0, 0.0, 0.1, 1000.0]}
+
+
+def spy(monkeypatch, owner, name):
+    """A list that gets the thread of each call."""
+    threads, original = [], getattr(owner, name)
+
+    def noted(*arguments):
+        threads.append(threading.current_thread())
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, noted)
+    return threads
+
+
+@pytest.mark.parametrize("weights", [None, 1 + np.arange(600) % 3])
+def test_leave_one_out_in_long_calls_gives_the_answer_of_refits(weights, monkeypatch):
+    monkeypatch.setattr(tall, "_LONG_JOB", 0)
+    monkeypatch.setattr(single_rows, "_PRODUCTS_IN_A_CHUNK", 0)
+    calls = spy(monkeypatch, single_rows, "_predict")
+    features = np.c_[X, np.arange(600) == 7]  # whose leverage is 1, unless it is penalised
+    options = {"cv": "loo", "weights": weights}
+    found = refold.cross_validate(refold.Linear(), features, Y, n_jobs=2, **options)
+    assert len(calls) == 3 and "row 7" in found.notes[0]
+    roots = np.sqrt(np.ones(600) if weights is None else weights)
+    design = np.c_[np.ones(600), features]
+    for row in (0, 255, 256, 599):
+        kept = np.arange(600) != row
+        fit = np.linalg.lstsq((design * roots[:, None])[kept], (Y * roots)[kept])[0]
+        assert found.predictions[row] == pytest.approx(design[row] @ fit, rel=1e-9)
+    compiled = refold.tune(Ridge(), ALPHAS, X, Y, **options).scores
+    monkeypatch.setattr(tall, "_LONG_JOB", np.inf)
+    assert len(calls) == 9  # a penalty of 0 has an inverse of its own
+    np.testing.assert_allclose(compiled, refold.tune(Ridge(), ALPHAS, X, Y, **options).scores)
+
+
+def test_only_named_metrics_score_candidates_on_threads(monkeypatch):
+    def squared(y_true, y_pred):
+        return np.mean((y_true - y_pred) ** 2)
+
+    def tuned(**options):
+        found = refold.tune(Ridge(), ALPHAS, X, Y, rng=0, **options)
+        return [*found.scores, *found.score_errors, found.estimate, *found.confidence_interval]
+
+    expected = tuned(n_jobs=1)
+    monkeypatch.setattr("refold.procedures.validation.search._MANY_PREDICTIONS", 0)
+    monkeypatch.setattr("refold.procedures.validation.search._SCORING_BYTES", run.CHUNK_BYTES)
+    threads = spy(monkeypatch, SelectionBias, "add")
+    assert tuned(n_jobs=2) == expected
+    assert len(threads) == 4 and threading.main_thread() not in threads
+    tuned(n_jobs=2, metric=squared, greater_is_better=False)
+    assert threads[4:] == [threading.main_thread()] * 4
+
+
+@pytest.mark.parametrize("features", [X, X.round()], ids=["distinct", "tied"])
+def test_neighbours_found_in_pieces_are_the_models_own(features, monkeypatch):
+    model, splits = KNeighborsRegressor(), list(refold.KFold(3, rng=0).split(X))
+    whole = refold.cross_validate(model, features, Y, cv=splits, rng=0)
+    monkeypatch.setattr(search, "_PIECE_WORK", 2**10)
+    asked = spy(monkeypatch, search.NeighbourSearch, "_ask")
+    found = refold.cross_validate(model, features, Y, cv=splits, rng=0, n_jobs=2)
+    assert len(asked) == 18 and found.confidence_interval == whole.confidence_interval
+    np.testing.assert_allclose(found.predictions, cross_val_predict(model, features, Y, cv=splits))
+
+
+def test_a_large_matrix_is_factored_like_a_small_one():
+    rows = r.normal(size=(400, 230))
+    gram = rows.T @ rows
+    before, root = gram.copy(), inverse_root(gram)
+    np.testing.assert_allclose(root, np.linalg.inv(np.linalg.cholesky(gram)).T, atol=1e-12)
+    np.testing.assert_array_equal(gram, before)
+    gram[-1, -1] = -1
+    assert np.isnan(inverse_root(gram)).all()
+
+
+SMALL_JOBS = {
+    "mean": lambda **kw: refold.bootstrap(Y, **kw),
+    "two samples": lambda **kw: refold.permutation_test(Y[:100], by=X[:100, 0] > 0, **kw),
+    "ridge": lambda **kw: refold.tune(Ridge(), ALPHAS, X, Y, **kw),
+    "leave-one-out": lambda **kw: refold.tune(Ridge(), ALPHAS, X, Y, cv="loo", **kw),
+    "neighbours": lambda **kw: refold.cross_validate(KNeighborsRegressor(), X, Y, **kw),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_JOBS)
+def test_a_small_job_starts_no_threads(name, monkeypatch):
+    pools = spy(monkeypatch, workers, "ThreadPoolExecutor")
+    SMALL_JOBS[name](rng=0, n_jobs=16)
+    assert not pools
