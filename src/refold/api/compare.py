@@ -10,7 +10,7 @@ from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
-from refold.procedures.validation.assessment import compare_models
+from refold.procedures.validation.comparison import compare_models
 from refold.procedures.validation.kinds import kind_of
 from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import Comparison

@@ -9,7 +9,8 @@ from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.streams import Seed
 from refold.models.adapter.formulas import as_model
 from refold.partitioned.cross_validation import validation_for
-from refold.procedures.validation.assessment import NestedInterval, cross_validate_model
+from refold.procedures.validation.cross_validation import cross_validate_model
+from refold.procedures.validation.nested import NestedInterval
 from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import CrossValidation
 

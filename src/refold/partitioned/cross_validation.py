@@ -21,7 +21,8 @@ from refold.engine.streams import Stream, resolve_seed
 from refold.models.adapter.fitting import model_name
 from refold.models.linear import Linear
 from refold.procedures.validation.options import ValidationOptions
-from refold.procedures.validation.validation import Outcome, Validation
+from refold.procedures.validation.outcome import Outcome
+from refold.procedures.validation.validation import Validation
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.splits import Reference
 from refold.schemes.splitters import KFold

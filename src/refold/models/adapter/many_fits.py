@@ -69,6 +69,16 @@ class Failure:
         return str(Message(self.reason))
 
 
+def attempt(work: Callable[..., T], *arguments: Any, tolerated: Errors = Exception) -> T | Failure:
+    """What `work(*arguments)` returns, or its failure. Running out of memory stays an error."""
+    try:
+        return work(*arguments)
+    except MemoryError:
+        raise
+    except tolerated as error:
+        return Failure(error)
+
+
 @dataclass(eq=False)
 class Refitter:
     """Fits copies of one model again and again, checking its parameters only the first time."""
@@ -85,13 +95,12 @@ class Refitter:
         self, work: Callable[..., T], *arguments: Any, tolerated: Errors = Exception
     ) -> T | Failure:
         """What `work(*arguments)`, which fits the model and reads it, returns; or its failure."""
-        try:
+
+        def checked_once() -> T:
             with self.checking_once():
                 return work(*arguments)
-        except MemoryError:
-            raise
-        except tolerated as error:
-            return Failure(error)
+
+        return attempt(checked_once, tolerated=tolerated)
 
     @contextmanager
     def checking_once(self) -> Iterator[None]:

@@ -20,10 +20,11 @@ from refold.inference.interval import Interval, student
 from refold.inference.variance import influence_error
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name, plain_features, runs_users_code
-from refold.models.adapter.many_fits import Failure, fit_many
+from refold.models.adapter.many_fits import Failure, attempt, fit_many
 from refold.models.adapter.parts import is_pairwise
 from refold.procedures.validation.options import check_directed
-from refold.procedures.validation.refit import Attempt, Refit
+from refold.procedures.validation.outputs import OutputReader
+from refold.procedures.validation.refit import Attempt
 from refold.procedures.validation.validation import Validation
 from refold.results.diagnosis import Importance
 from refold.results.result import one_or_many
@@ -53,15 +54,15 @@ def measure_importance(
         "Features × shuffles × rows", len(sets) * n_repeats * n_tested, STORED_VALUES, remedy
     )
 
-    if not any(metric.needs == "model" for metric in validation.metrics):
-        validation = replace(validation, data=replace(data, X=plain_features([model], data.X)))
-    validation = replace(validation, keep=frozenset({"models"}))
+    reader = OutputReader(data, validation.metrics, validation.classes)
+    if not reader.scores_models:
+        data = replace(data, X=plain_features([model], data.X))
+    validation = replace(validation, data=data, keep=frozenset({"models"}))
     outcome, scores = validation.assess(model)
     shuffles = _Shuffles.of(validation.truth, validation.splits, n_repeats)
     repeated = validation.on(shuffles.splits)
-    predictions = shuffles.predict(
-        repeated.refit_of([model]), scores[0].prediction.models, [[], *sets.values()]
-    )
+    models, intact_first = scores[0].prediction.models, [[], *sets.values()]
+    predictions = shuffles.predict(models, data.X, intact_first, reader, validation.n_jobs)
 
     def scored(name: str | None, prediction: Attempt) -> list[Score]:
         found = repeated.scores(prediction)
@@ -146,27 +147,30 @@ class _Shuffles:
         return cls(copies, donors, n_repeats)
 
     def predict(
-        self, refit: Refit, models: tuple[Any, ...], sets: list[list[int]]
+        self,
+        models: tuple[Any, ...],
+        X: Container,
+        sets: list[list[int]],
+        reader: OutputReader,
+        n_jobs: int | None,
     ) -> list[Attempt]:
         """For each set of columns, the predictions of the copies' test rows with it shuffled."""
-        X, rows, bounds = refit.data.X, self.splits.test_rows, self.splits.bounds
+        rows, bounds = self.splits.test_rows, self.splits.bounds
         # Users' code may write to X, or let a row's output depend on the others. Without it, all
         # the copies of a split go in one call.
-        is_users = refit.scores_models or any(map(runs_users_code, models))
+        is_users = reader.scores_models or any(map(runs_users_code, models))
         edges = bounds[:: 1 if is_users else self.n_repeats]
 
         def predict_one(item: int) -> list[Attempt]:
-            span, model = (
-                slice(edges[item], edges[item + 1]),
-                models[item * len(models) // (len(edges) - 1)],
-            )
+            span = slice(edges[item], edges[item + 1])
+            model = models[item // self.n_repeats if is_users else item]
             tested, lent = take(X, rows[span]), take(X, rows[self.donors[span]])
             return [
-                refit.attempt_outputs(model, deepcopy(each) if is_users else each, rows[span])
+                attempt(reader.read, model, deepcopy(each) if is_users else each, rows[span])
                 for each in _each_shuffled(tested, lent, sets)
             ]
 
-        by_item = fit_many(predict_one, len(edges) - 1, n_jobs=refit.n_jobs, label="Shuffling")
+        by_item = fit_many(predict_one, len(edges) - 1, n_jobs=n_jobs, label="Shuffling")
         return list(map(_joined, zip(*by_item, strict=True)))
 
 

@@ -15,12 +15,13 @@ from refold.data.errors import InputError
 from refold.data.types import Floats, Ints
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.kinds import ApparentFit
+from refold.procedures.validation.outcome import Outcome
 from refold.procedures.validation.refit import Attempt
 from refold.schemes.splits import Splits
 from refold.scoring.heldout import Prediction
 
 if TYPE_CHECKING:
-    from refold.procedures.validation.validation import Outcome, Validation
+    from refold.procedures.validation.validation import Validation
 
 _AT_ONCE = 2**21  # predictions, of all the candidates together
 # Arrays of this many values reuse their memory, and so many samples share a shortcut's set-up.
@@ -28,7 +29,7 @@ _REUSED, _ENOUGH_SAMPLES = 2**19, 40
 _SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
 
 
-def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> "Outcome":
+def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> Outcome:
     """Each candidate's out-of-bag predictions, which carry its apparent fit and its optimism."""
     splits, outcomes = validation.splits, []
     size = max(_AT_ONCE // (splits.n_rows * len(candidates)), 2)

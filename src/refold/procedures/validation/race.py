@@ -19,8 +19,9 @@ from refold.engine.streams import Stream
 from refold.inference.interval import student
 from refold.inference.variance import influence_error
 from refold.models.adapter.many_fits import Failure
+from refold.procedures.validation.outcome import Outcome
 from refold.procedures.validation.refit import Attempt
-from refold.procedures.validation.validation import Outcome, Validation
+from refold.procedures.validation.validation import Validation
 from refold.scoring.heldout import Prediction
 from refold.scoring.scorers import quietly
 from refold.scoring.scores import Score

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -14,7 +13,6 @@ from sklearn.pipeline import Pipeline
 
 from refold.data.containers import take
 from refold.data.dataset import Dataset
-from refold.data.errors import InputError
 from refold.data.types import Array, Container, Ints
 from refold.models.adapter.fitting import (
     fit,
@@ -26,10 +24,9 @@ from refold.models.adapter.fitting import (
 )
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.parts import active_steps, is_pairwise
-from refold.models.adapter.predictor import Predictor
+from refold.procedures.validation.outputs import OutputReader
 from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
-from refold.scoring.scorers import UserMetric
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.iterative import faults_of
 from refold.shortcuts.prefixes.ladders import LargestFit, Rung, SmallerFit, find_rungs
@@ -74,10 +71,11 @@ class Refit:
     ) -> None:
         candidates, data = job.candidates, job.data
         self.splits, self.reference, self.n_jobs = job.splits, job.reference, job.n_jobs
-        self.metrics, self.classes, self.seed, self.keep = metrics, classes, seed, keep
-        self.scores_models = any(metric.needs == "model" for metric in metrics)
+        self.classes, self.seed, self.keep = classes, seed, keep
+        self._reader = OutputReader(data, metrics, classes, "probabilities" in keep)
+        self._scores_models = self._reader.scores_models
         # Whoever is given a model needs it whole, and fitted to X as the user gave it.
-        self._needs_models = self.scores_models or not {"models", "train_scores"}.isdisjoint(keep)
+        self._needs_models = self._scores_models or not {"models", "train_scores"}.isdisjoint(keep)
         X = data.X if self._needs_models else plain_features(candidates, data.X)
         self.data = replace(data, X=X)
         self._refitters = [Refitter(candidate, seed) for candidate in candidates]
@@ -93,7 +91,7 @@ class Refit:
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
         # test rows alone, and so must users' code, which may let one row's output depend on others.
         self._asks_apart = job.reference is not None and (
-            self.scores_models or any(map(runs_users_code, candidates))
+            self._scores_models or any(map(runs_users_code, candidates))
         )
         # Only a square X can be a kernel, and asking every candidate of a large grid is slow.
         is_square = getattr(X, "shape", ())[1:] == (len(data.y),)
@@ -180,7 +178,7 @@ class Refit:
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
         tests = [take(self.data.X, each) for each in asked]
-        if self.classes is not None and not self.scores_models and (train.y == train.y[0]).all():
+        if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
             prediction = self._prediction(constant, tests, asked, split)
@@ -228,7 +226,7 @@ class Refit:
         """The prediction, with what is kept of the split's fit to the features X."""
         training = None
         if "train_scores" in self.keep:
-            training = self._scored_outputs(model, shielded(model, X), self.splits.train(split))
+            training = self._reader.read(model, shielded(model, X), self.splits.train(split))
         models = (model,) if "models" in self.keep else ()
         prediction = replace(prediction, training=training, models=models)
         return replace(prediction, seconds=(seconds,), faults=faults_of(model))
@@ -262,53 +260,11 @@ class Refit:
         self, model: Any, tests: list[Container], asked: list[Ints], split: int
     ) -> Prediction:
         """The outputs for a split's test rows, with those for any reference rows that follow."""
-        first, size = self._outputs(model, tests[0], len(asked[0])), self.splits.sizes[split]
+        first, size = self._reader.outputs(model, tests[0], len(asked[0])), self.splits.sizes[split]
         if len(asked[0]) > size:
             return replace(first.part(slice(size)), reference=first.part(slice(size, None)))
-        if self.scores_models:
-            first = replace(first, scored=self._scored(model, tests[0], asked[0]))
+        if self._scores_models:
+            first = replace(first, scored=self._reader.scored(model, tests[0], asked[0]))
         if len(asked) == 1:
             return first
-        return replace(first, reference=self._outputs(model, tests[1], len(asked[1])))
-
-    def attempt_outputs(self, model: Any, X: Container, rows: Ints) -> Attempt:
-        """What the metrics need of a kept model, given features X for these rows of the data."""
-        return self._refitters[0].attempt(self._scored_outputs, model, X, rows)
-
-    def _scored_outputs(self, model: Any, X: Container, rows: Ints) -> Prediction:
-        return replace(self._outputs(model, X, len(rows)), scored=self._scored(model, X, rows))
-
-    def _outputs(self, model: Any, X: Container, n_rows: int) -> Prediction:
-        """Whatever the metrics read of a fitted model's predictions."""
-        needs = {metric.needs for metric in self.metrics}
-        if "scores" in needs:
-            needs.add("probabilities" if hasattr(model, "predict_proba") else "decisions")
-        predictor = Predictor(model, self.classes)
-        probabilities = predictor.probabilities(X) if "probabilities" in needs else None
-        if probabilities is None and "probabilities" in self.keep:
-            with suppress(Exception):  # no metric needs them, so the model need not have any
-                probabilities = predictor.probabilities(X)
-        values = predictor.values_given(X, probabilities)
-        if values.shape[1:] != self.data.y.shape[1:]:
-            raise InputError(
-                f"The model's predictions have the shape {values.shape}, but the target has "
-                f"{math.prod(self.data.y.shape[1:])} values for each row."
-            )
-        if len(values) != n_rows:
-            raise InputError(f"The model gave {len(values):,} predictions for {n_rows:,} rows.")
-        return Prediction(
-            values,
-            probabilities=probabilities,
-            margins=predictor.margins(X) if "margins" in needs else None,
-            decisions=predictor.decisions(X) if "decisions" in needs else None,
-        )
-
-    def _scored(self, model: Any, X: Container, rows: Ints) -> dict[str, Array]:
-        """The loss on these rows by each scorer that needs the model."""
-        weights = self.data.design.weights
-        weights = None if weights is None else weights[rows]
-        return {
-            metric.name: np.array([metric.call(model, X, self.data.y[rows], weights=weights)])
-            for metric in self.metrics
-            if isinstance(metric, UserMetric) and metric.needs == "model"
-        }
+        return replace(first, reference=self._reader.outputs(model, tests[1], len(asked[1])))

@@ -1,11 +1,11 @@
 """Checked data, splits and metrics, on which any candidate models can be run and scored."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from refold.procedures.validation.cautions import fault_notes, score_notes
 from refold.procedures.validation.kinds import HELD_OUT, EstimateKind, cautious_loss, kind_of
 from refold.procedures.validation.optimism import run_with_optimism
 from refold.procedures.validation.options import ValidationOptions, check_directed, check_metric
+from refold.procedures.validation.outcome import Outcome, gcv_outcome, held_out_outcome
 from refold.procedures.validation.refit import Attempt, Refit
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.resolve import adapted, resolve_splits
@@ -35,20 +36,7 @@ from refold.scoring.metrics import Metric
 from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
 from refold.scoring.several_targets import over_targets
-from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Shortcut
-from refold.shortcuts.grids import Served, serve
-from refold.shortcuts.registry import gcv_residuals
-
-
-class Outcome(NamedTuple):
-    """Each candidate's held-out predictions, and which computation gave them."""
-
-    predictions: Sequence[Attempt]
-    path: str
-    notes: tuple[str, ...] = ()
-    # Of each candidate that was not refitted: its shortcut, and its place in that one's job.
-    served: Mapping[int, tuple[Shortcut, int]] = {}
-    has_reference: bool = False  # whether the fits were asked about the reference rows
+from refold.shortcuts.contract import KEPT_BYTES, Declined, Job
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,9 +183,8 @@ class Validation:
             return run_with_optimism(self, candidates)
         job = self._job(candidates)
         if not self.kind.holds_out:
-            return self._gcv(job)
-        outcome = self._outcome(job, *self._served(job), refits)
-        outcome = outcome._replace(has_reference=job.reference is not None)
+            return gcv_outcome(self, job)
+        outcome = held_out_outcome(self, job, refits)
         if self.kind.blend is None:
             return outcome
         both = zip(outcome.predictions, self.apparent_fits(candidates), strict=True)
@@ -211,42 +198,6 @@ class Validation:
         """The loss of the fit to all the rows on those rows, for a kind that blends it in."""
         assert score.prediction.apparent is not None
         return score.metric.loss(self._apparent.truth, score.prediction.apparent)
-
-    def _served(self, job: Job) -> tuple[list[Served], Declined | None]:
-        needs = {metric.needs for metric in self.metrics}
-        if "model" in needs:
-            return [], Declined("the scorer needs each fitted model")
-        if "decisions" in needs:
-            return [], Declined("the metric needs each fitted model's decision function")
-        if self.keep - {"probabilities"}:
-            return [], Declined("each split's fit is asked for")
-        return serve(job, self.target)
-
-    def _outcome(
-        self, job: Job, parts: list[Served], refusal: Declined | None, refits: bool
-    ) -> Outcome:
-        """The predictions that shortcuts gave, with refits of the other candidates."""
-        found: dict[int, Attempt] = {}
-        served, count = {}, len(job.candidates)
-        for candidates, shortcut, outputs in parts:
-            read = self.read(outputs, shortcut.ranks_by_odds)
-            for place, faults in shortcut.faults.items():
-                read[place] = replace(read[place], faults=faults)
-            found.update(zip(candidates, read, strict=True))
-            served.update({each: (shortcut, place) for place, each in enumerate(candidates)})
-        path = " and ".join(dict.fromkeys(part.shortcut.name for part in parts))
-        notes = [note for part in parts for note in part.shortcut.notes]
-        if refusal is not None:
-            rest = [each for each in range(count) if each not in served]
-            path += f" for {len(served):,} of {count:,} candidates, then " if served else ""
-            found |= dict.fromkeys(rest, Failure(refusal))
-            if refits:
-                refit = self._refit(job.only(rest))
-                found.update(zip(rest, refit.predict(), strict=True))
-                path += refit.path(refusal)
-            notes += refusal.notes
-        predictions = [found[each] for each in range(count)]
-        return Outcome(predictions, path, tuple(dict.fromkeys(notes)), served)
 
     def assess(self, model: Any) -> tuple[Outcome, list[Score]]:
         """One seeded model's score by each metric. Its failure is an error."""
@@ -296,12 +247,13 @@ class Validation:
                 reference = None
         return Job(candidates, self.data, self.splits, self.n_jobs, reference)
 
-    def _refit(self, job: Job) -> Refit:
+    def refit(self, job: Job) -> Refit:
+        """The general path for a job on this validation's data, not yet run."""
         return Refit(job, self.metrics, self.classes, self.seed, self.keep)
 
     def refit_of(self, candidates: Sequence[Any]) -> Refit:
         """The general path for these candidates, not yet run."""
-        return self._refit(self._job(candidates))
+        return self.refit(self._job(candidates))
 
     def on_some_splits(self, chosen: Ints) -> "Validation":
         """The validation that has only these of the splits, in this order."""
@@ -323,16 +275,6 @@ class Validation:
             with np.errstate(divide="ignore"):  # odds still rank where probabilities round to 1
                 margins = outputs / outputs[..., ::-1]
         return list(map(Prediction, codes, outputs, margins))
-
-    def _gcv(self, job: Job) -> Outcome:
-        try:
-            residuals = gcv_residuals(job)
-        except Declined as reason:
-            raise InputError(
-                f"{keyword('cv', 'gcv')} needs a linear smoother such as Linear or "
-                f"SmoothingSpline, but {reason}. Use {keyword('cv', 'loo')} or a number of folds."
-            ) from None
-        return Outcome(self.read(self.target - residuals), "GCV from one fit")
 
     def score(self, prediction: Prediction, position: int = 0) -> Score:
         """The score by the metric at this position."""
