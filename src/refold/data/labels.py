@@ -1,5 +1,6 @@
 """Labels of any type as small integers, in sorted or categorical order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import time
 from functools import cached_property
@@ -70,6 +71,13 @@ class Labels:
         codes = np.empty(units.n_levels, dtype=self.codes.dtype)
         codes[units.codes] = self.codes
         return Labels(codes, self.levels) if (codes[units.codes] == self.codes).all() else None
+
+    def nested_and_spanning(
+        self, others: Sequence["Labels"]
+    ) -> tuple[list["Labels"], list["Labels"]]:
+        """The `others` whose every level lies inside one of these levels, and the rest of them."""
+        nested = [labels for labels in others if self.of_each(labels)]
+        return nested, [labels for labels in others if labels not in nested]
 
 
 def spelled_level(level: object, column: object) -> str:

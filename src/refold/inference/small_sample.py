@@ -233,7 +233,7 @@ def _prewhitened_error(influence: Influence, window: int) -> float:
         slope = float(series[1:] @ series[:-1] / (series @ series))
         whitened = series[1:] - slope * series[:-1]
         whitened -= whitened.mean()
-        of_two_lags = _second_lag_factor(series, slope) * (whitened @ whitened)
+        of_two_lags = _second_lag_factor(series, slope) * float(whitened @ whitened)
         # Kendall's (1954) correction for the slope's bias can reach 1, where the variance has no
         # bound. So it is capped where the dependence would last as long as the whole series.
         slope = min(slope + (1 + 3 * slope) / count, 1 - 1 / count)
@@ -249,10 +249,10 @@ def _second_lag_factor(series: Floats, slope: float) -> float:
     count = len(series)
     if count > _SHORT_SERIES:
         return 0.0
-    partial = (series[2:] @ series[:-2] / (series @ series) - slope**2) / (1 - slope**2)
+    partial = (float(series[2:] @ series[:-2] / (series @ series)) - slope**2) / (1 - slope**2)
     # Its bias is -(2 + 4 × itself) / count (Shaman and Stine, 1988). The cap keeps this finite.
     partial = min(partial + (2 + 4 * partial) / count, 0.7)
-    return float((1 + partial) / (1 - partial))
+    return (1 + partial) / (1 - partial)
 
 
 def _bins_in_block(inputs: IntervalInputs) -> int:

@@ -84,6 +84,11 @@ class Units:
         """The unit of each of these rows."""
         return rows if self.of_row is None else self.of_row[rows]
 
+    def as_labels(self) -> Labels:
+        """The unit of every row."""
+        numbers = np.arange(self.count)
+        return Labels(numbers if self.of_row is None else self.of_row, numbers)
+
     def to_rows(self, per_unit: Array) -> Array:
         """For each row, its unit's value. Units lie along the last axis."""
         return per_unit if self.of_row is None else per_unit.take(self.of_row, axis=-1)

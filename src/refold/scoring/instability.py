@@ -139,7 +139,7 @@ class _Fit:
         self._truth, self._table, self._residuals = truth, table, residuals
         training_loss = float(table.in_training(losses) @ table.shares)
         # A training row's residual is 1 - leverage of its held-out one, as in the formula of GCV.
-        held_out_loss = table.held_out(losses) @ table.shares
+        held_out_loss = float(table.held_out(losses) @ table.shares)
         self._leverage = max(1 - math.sqrt(training_loss / held_out_loss), 0)
         # A classifier's probabilities still move smoothly when they are all but 0 or 1.
         is_regressor, share = truth.classes is None, table.training_share

@@ -54,11 +54,10 @@ class UnitScores:
     ) -> None:
         self.rows, self.units, self.roots = whitened.rows, units, np.sqrt(whitened.weights)
         self.residuals = residuals * self.roots
-        effects = sorted(effects, key=lambda effect: -effect.n_levels)
-        inner = [effect for effect in effects if units.of_each(effect)]
-        spanning = [effect for effect in effects if effect not in inner]
-        # Beside effects that span the units, a second inner one is no longer idle.
-        as_columns = spanning + inner[1:] if spanning else []
+        largest_first = sorted(effects, key=lambda effect: -effect.n_levels)
+        nested, spanning = units.nested_and_spanning(largest_first)
+        # Beside effects that span the units, only the largest nested one goes without columns.
+        as_columns = spanning + nested[1:] if spanning else []
         n_levels = sum(effect.n_levels for effect in as_columns)
         size = units.n_levels * (len(self.rows) + n_levels) ** 2
         self._sparse_effect = None
@@ -73,7 +72,7 @@ class UnitScores:
         else:
             self._products, self._scores = self._sums()
             if as_columns:
-                self._add_columns(as_columns, inner[:1])
+                self._add_columns(as_columns, nested[:1])
             self._inverses = np.linalg.inv((1 + _RIDGE) * np.eye(self._width) - self._products)
         self._left_out = self._inflated(self._scores)
 
@@ -96,8 +95,8 @@ class UnitScores:
             scores[chosen] = (blocks @ self.residuals[rows, np.newaxis])[..., 0]
         return products, scores
 
-    def _add_columns(self, effects: Sequence[Labels], inner: Sequence[Labels]) -> None:
-        """Add coordinates for what the inner effect, if there is one, leaves of these effects."""
+    def _add_columns(self, effects: Sequence[Labels], nested: Sequence[Labels]) -> None:
+        """Add coordinates for what the nested effect, if there is one, leaves of these effects."""
         count, starts = self.units.n_levels, np.cumsum([0, *(it.n_levels for it in effects)])
         levels = np.column_stack([it.codes for it in effects]) + starts[:-1]
         n_levels = int(starts[-1])
@@ -106,7 +105,7 @@ class UnitScores:
         by_unit = _by_row(self.roots, cells, count * n_levels).T
         among = by_unit.tocsr() @ indicators
         lengths = np.sqrt(np.bincount(levels.ravel(), np.repeat(self.roots**2, len(effects))))
-        for effect in inner:
+        for effect in nested:
             within = self._normalised(effect)
             among = among - (by_unit.tocsr() @ within) @ (within.T @ indicators)
         among = among.toarray().reshape(count, n_levels, n_levels)
@@ -114,7 +113,7 @@ class UnitScores:
         sizes, axes = np.linalg.eigh(among.sum(axis=0) / np.outer(lengths, lengths))
         kept = sizes > _RIDGE
         whitening = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, np.newaxis]
-        # The rows and residuals are already free of the inner effect.
+        # The rows and residuals are already free of the nested effect.
         sums = np.array([by_unit @ values for values in (*self.rows, self.residuals)])
         sums = (sums.reshape(-1, count, n_levels) @ whitening).swapaxes(0, 1)
         crossed, among = sums[:, :-1], whitening.T @ among @ whitening

@@ -10,7 +10,6 @@ import numpy as np
 
 from refold.data.containers import is_table
 from refold.data.errors import InputError
-from refold.data.labels import Labels
 from refold.data.types import Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.streams import Stream
@@ -103,7 +102,7 @@ class FitStatistic:
 
     def impose_nulls(self, scheme: Wild, count: int, n_jobs: int | None) -> None:
         """Give the wild test to each output of a least-squares fit that has an index."""
-        fit, units = self.fit, Labels(self.unit_of_row, np.arange(self.units.count))
+        fit, units = self.fit, self.units.as_labels()
         assert fit.readout is not None
         whitened = fit.readout.whitened
         if not self.units.are_rows and units.n_levels * len(whitened.rows) ** 2 > MOST_PRODUCTS:

@@ -85,16 +85,14 @@ class _BesideEffects(ResampleShortcut):
 
     def __init__(self, job: ResampleJob, within: ResampledCoefficients, effects: Sequence[Labels]):
         self._job, self._within, units = job, within, job.units
-        of_row = Labels(units.of_rows(np.arange(len(job.data.y))), np.arange(units.count))
-        self._nested = [labels for labels in effects if of_row.of_each(labels) is not None]
-        self._crossing = [labels for labels in effects if labels not in self._nested]
-        n_levels = sum(labels.n_levels for labels in self._crossing)
+        self._nested, self._spanning = units.as_labels().nested_and_spanning(effects)
+        n_levels = sum(labels.n_levels for labels in self._spanning)
         self._has_few_levels = n_levels <= _MOST_LEVELS
         self.smooth = self._has_few_levels and can_store_sums(units, len(within.rows) + n_levels)
 
     def bind(self, scheme: Scheme) -> BoundStatistic:
         stays = scheme.is_identity or scheme.redraws_residuals
-        return (self._within if stays or not self._crossing else self._for_pairs).bind(scheme)
+        return (self._within if stays or not self._spanning else self._for_pairs).bind(scheme)
 
     @cached_property
     def _for_pairs(self) -> ResampleShortcut:
@@ -103,7 +101,7 @@ class _BesideEffects(ResampleShortcut):
             from refold.shortcuts.glm.resamples import ResampledGlm
 
             return ResampledGlm(self._job)
-        columns = np.vstack([np.eye(each.n_levels)[:, each.codes] for each in self._crossing]).T
+        columns = np.vstack([np.eye(each.n_levels)[:, each.codes] for each in self._spanning]).T
         if self._nested:
             columns = FixedEffects(self._nested, weights).remove(columns)
             columns = columns[:, np.abs(columns).max(axis=0) > 1e-9]  # the others are rounding
