@@ -1,0 +1,116 @@
+"""The normal law of a remainder's sums, whose draws keep whole numbers and exact relations."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from refold.data.types import Floats, Ints
+from refold.engine.compile import kernel
+from refold.engine.streams import Stream
+
+# A term is a combination of others if they leave less than this share of it. Rounding leaves 1e-16
+# times the size of the data before it was centred, and single precision 3e-8.
+DEPENDENT = 1e-11
+# Rounding adds a twelfth of a squared step to the variance: under 0.1% of it, past this many steps.
+_FEWEST_STEPS = 10
+_NEARLY_WHOLE = 1e-3  # in steps: more than the error of a sum of a billion, and far less than 1/2
+
+
+def triangular(root: Floats) -> tuple[Floats, Ints]:
+    """The Cholesky factor of `root @ root.T`, and the rows at which its columns start.
+
+    A row that is a combination of earlier ones starts none. The product is never formed, since that
+    would lose half the digits by which two terms differ.
+    """
+    sizes = np.abs(root).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
+    rows, basis, pivots = root / sizes, np.zeros((len(root), root.shape[1])), list[int]()
+    factor = np.zeros((len(root), len(root)))
+    for number, row in enumerate(rows):
+        rest, known = row, basis[: len(pivots)]
+        for _ in range(2):  # Gram-Schmidt, repeated so that the basis stays orthogonal
+            parts = known @ rest
+            factor[number, : len(pivots)] += parts
+            rest = rest - parts @ known
+        if (length := np.sqrt(rest @ rest)) > DEPENDENT * np.sqrt(row @ row):
+            factor[number, len(pivots)], basis[len(pivots)] = length, rest / length
+            pivots.append(number)
+    return factor[:, : len(pivots)] * sizes, np.array(pivots, np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class NormalLaw:
+    """A normal law of sums, whose covariance is `root @ root.T`."""
+
+    root: Floats  # (sums, rank)
+    steps: Floats  # what each sum must be a multiple of, or 0
+    rounded: list[tuple[int, int]]  # the sums to round in turn, each with the column that it starts
+
+    @classmethod
+    def of(cls, root: Floats, steps: Floats, n_features: int) -> Self:
+        """The law with this root of its covariance. Only the first sums, of features, are rounded.
+
+        Those with the fewest steps come first, so that the larger can be whole multiples of them.
+        """
+        spreads = np.abs(np.hypot.reduce(root, axis=1, initial=0.0))
+        is_whole = (steps > 0) & (np.arange(len(root)) < n_features)
+        in_steps = np.divide(spreads, steps, out=np.full(len(root), np.inf), where=is_whole)
+        order = np.argsort(np.float32(in_steps), kind="stable")  # equal ones stay in their order
+        factor, pivots = triangular(root[order])
+        factor = factor[np.argsort(order)]
+        rounded = [
+            (row, column)
+            for column, row in enumerate(order[pivots].tolist())
+            if is_whole[row] and factor[row, column] >= _FEWEST_STEPS * steps[row]
+        ]
+        return cls(factor, steps, rounded)
+
+    def normals(self, stream: Stream, chunk: range) -> Floats:
+        """The standard normal draws that `sums` takes, as (rank, replicates)."""
+        return stream.by_generator(chunk, partial(_normals, self.root.shape[1])).T
+
+    def sums(self, means: Floats, normals: Floats) -> Floats:
+        """The sums in each replicate, as (sums, replicates)."""
+        sums = means + self.root @ normals
+        for row, column in self.rounded:
+            # The others move with it, as the law says that they do, which keeps their relations.
+            change = np.rint(sums[row] / self.steps[row]) * self.steps[row] - sums[row]
+            sums += np.outer(self.root[:, column] / self.root[row, column], change)
+        for row in np.flatnonzero(self.steps):
+            counts = sums[row] / self.steps[row]
+            if np.abs(counts - (whole := np.rint(counts))).max() < _NEARLY_WHOLE:
+                sums[row] = whole * self.steps[row]
+        return sums
+
+
+def _normals(rank: int, generator: np.random.Generator, rows: int) -> Floats:
+    return generator.standard_normal((rows, rank))
+
+
+def steps_of_terms(of_features: Floats, pairs: Ints) -> Floats:
+    """The steps of the features, and then of their products."""
+    return np.concatenate([of_features, of_features[pairs[0]] * of_features[pairs[1]]])
+
+
+def common_steps(features: Floats) -> Floats:
+    """For each feature, the largest number of which all its values are multiples, or else 0."""
+    return np.array([_common_step(np.ascontiguousarray(row)) for row in features])
+
+
+@kernel
+def _common_step(values: Floats) -> float:
+    """Euclid's algorithm, which is exact on floats. Continuous data ends it within a few values."""
+    step = 0.0
+    for start in range(0, len(values), 512):
+        part, inverse, n_missed = values[start : start + 512], 1 / step if step else 0.0, 0
+        for j in range(len(part)):
+            n_missed += np.rint(part[j] * inverse) * step != part[j]
+        for j in range(len(part) if n_missed else 0):
+            other = abs(part[j])
+            largest = max(other, step)
+            while other:
+                step, other = other, step % other
+            if step < largest * 2.0**-40:
+                return 0.0
+    return step

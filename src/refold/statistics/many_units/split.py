@@ -1,0 +1,253 @@
+"""Which units must be drawn exactly, so that the sum of the rest is as good as normal.
+
+Whiten the remainder's terms to w, so that Σ w w' = I. In the direction u, the skewness of its sum
+is at most Σ |u·w|³, which is at most u' (Σ |w| w w') u. So the largest eigenvalue of that matrix
+bounds the skewness of every combination of the sums at once. It is that of the remainder alone, and
+so holds in the replicates that an outlier misses too.
+
+One pass over the units is enough. A pilot of them gives a rough whitening, the `Screen`. The pass
+adds up the units that are small under it, and keeps the rest, among which the exact ones are found.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.streams import Stream
+from refold.statistics.many_units.law import DEPENDENT, triangular
+
+TermsOf = Callable[[slice | Ints], Floats]
+
+FEWEST_UNITS = 20_000  # in all; fewer are drawn in a fraction of a second
+FEWEST_DRAWS = 5_000  # in one sum; fewer would seldom meet the bound
+MOST_TERMS = 512  # the pass costs their square, and real draws their number times the resamples
+MOST_EXACT = 1 / 3  # of the draws; past this share, little time would be saved
+# By Edgeworth's expansion, a skewness γ moves the distribution function by γ |z² - 1| φ(z) / 6.
+# At every z, that is under its Monte Carlo error √(Φ (1 - Φ) / B) if γ < 5.07 / √B. A tenth of this
+# is left for the next term of the expansion.
+_SKEWNESS = 4.5
+_LEAST_RESAMPLES = 10_000  # fewer get the same bound, and so the first of the same replicates
+# Counts of k events jump by 0.4 / √k, which is twice what a smooth law misses them by. That is over
+# the Monte Carlo error for k < 0.16 B, or this many over the squared bound.
+_RARE_EVENTS = 3.2
+# Each attempt's pilot: its share of the units, and how large a unit it keeps, in multiples of the
+# bound. The first is quick. The second serves tails that the first could not see well enough.
+_PILOTS = (1 / 32, 1.5), (1 / 8, 0.7)
+_PILOT_SIZES = 4096, 2**17
+_SMALL = 0.5  # in multiples of the bound: units up to this size are only added up
+_BLOCK_BYTES = 2**19  # of terms at a time, which then stay in the cache
+
+
+def skewness_allowed(n_resamples: int) -> float:
+    """The most skewness that the normal law may ignore."""
+    return _SKEWNESS / max(n_resamples, _LEAST_RESAMPLES) ** 0.5
+
+
+def pays(n_units: int, n_terms: int, n_resamples: int) -> bool:
+    """Whether a split is worth looking for."""
+    return n_resamples > 0 and n_units >= FEWEST_UNITS and n_terms <= min(
+        MOST_TERMS, max(n_resamples, 64)
+    )
+
+
+def terms_of(features: Floats, pairs: Ints) -> Floats:
+    """1, the features and their products."""
+    terms = np.empty((1 + len(features) + pairs.shape[1], features.shape[1]))
+    terms[0], terms[1 : 1 + len(features)] = 1.0, features
+    for row, (left, right) in enumerate((pairs.T + 1).tolist(), 1 + len(features)):
+        np.multiply(terms[left], terms[right], out=terms[row])
+    return terms
+
+
+def blocks_of(count: int, n_terms: int) -> Iterable[slice]:
+    """The units, as many at a time as suit a pass."""
+    size = max(1024, _BLOCK_BYTES // (8 * n_terms))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """What a pass found. A unit may stand for several identical `copies`."""
+
+    total: Floats  # of the small units' terms
+    gram: Floats  # of their whitened terms
+    ids: Array  # these and the next are of the large units
+    terms: Floats
+    copies: Floats
+
+    @classmethod
+    def joined(cls, scans: Sequence["Scan"]) -> "Scan":
+        total, gram, *large = zip(*(vars(scan).values() for scan in scans), strict=True)
+        return cls(np.sum(total, axis=0), np.sum(gram, axis=0), *map(np.hstack, large))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The exact units, and the moments of the remainder."""
+
+    ids: Array
+    terms: Floats
+    copies: Floats
+    count: float  # the units in the remainder
+    mean: Floats  # of their features and products
+    root: Floats  # of their sums of squares and products about that mean
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """A rough whitening of the terms, under which a unit's size shows its influence."""
+
+    root: Floats  # (terms, rank): turns whitened terms back into terms
+    # (terms, terms). The rows past the rank magnify any breach of the pilot's exact relations.
+    whitening: Floats
+    allowed: float  # the skewness
+
+    @classmethod
+    def of(cls, pilot: Floats, copies: Floats, scale: float, allowed: float, edge: float) -> Self:
+        """From the terms of one in `scale` units, less those whose size is over `edge`."""
+        # An outlier hides the next one, so the pilot is trimmed until none dominates.
+        for attempt in range(12):
+            screen = cls._whitening(pilot * np.sqrt(scale * copies), scale * copies.sum(), allowed)
+            sizes = _squared_lengths(screen.whitening[: screen.rank] @ pilot)
+            is_kept = sizes <= min(edge**2, 0.25 / scale)
+            if is_kept.all() or not is_kept.any() or (attempt > 1 and sizes.max() < 0.6 / scale):
+                break
+            pilot, copies = pilot.compress(is_kept, axis=1), copies[is_kept]
+        return screen
+
+    @classmethod
+    def _whitening(cls, terms: Floats, count: float, allowed: float) -> Self:
+        root, pivots = triangular(np.linalg.qr(terms.T, mode="r").T)
+        others = np.delete(np.arange(len(terms)), pivots)
+        sizes = np.hypot.reduce(np.abs(root), axis=1)
+        whitening = np.zeros((len(terms), len(terms)))
+        inverse = np.linalg.inv(root[pivots] / sizes[pivots, np.newaxis]) / sizes[pivots]
+        whitening[: len(pivots), pivots] = inverse
+        breaches = np.eye(len(terms))[others] - root[others] @ whitening[: len(pivots)]
+        # A breach that is a hundred times what the pilot may have had makes a unit large.
+        limits = np.maximum(100 * DEPENDENT * sizes[others] / count**0.5, 1e-290)
+        whitening[len(pivots) :] = breaches * (_SMALL * allowed / limits)[:, np.newaxis]
+        return cls(root, whitening, allowed)
+
+    @property
+    def rank(self) -> int:
+        return self.root.shape[1]
+
+    def scan(self, terms: Floats, ids: Array, copies: Floats | None = None) -> Scan:
+        """One block of a pass."""
+        with np.errstate(all="ignore"):
+            whitened = self.whitening @ terms
+            is_small = _squared_lengths(whitened) <= (_SMALL * self.allowed) ** 2
+        large, small = np.flatnonzero(~is_small), whitened[: self.rank]
+        small[:, large] = 0.0
+        weights = 1.0 * is_small if copies is None else is_small * copies
+        if copies is not None:
+            small *= np.sqrt(copies)
+        of_large = np.ones(len(large)) if copies is None else copies[large]
+        return Scan(terms @ weights, small @ small.T, ids[large], terms[:, large], of_large)
+
+    def split(self, scan: Scan, most_exact: float) -> Split | None:
+        """The split with about the fewest exact units that meets the bound, if one does."""
+        if not np.isfinite(scan.terms).all():
+            return None
+        with np.errstate(all="ignore"):
+            whitened, breaches = np.split(self.whitening @ scan.terms, [self.rank])
+            keeps_relations = _squared_lengths(breaches) < (_SMALL * self.allowed / 10) ** 2
+            sizes = np.where(keeps_relations, _squared_lengths(whitened), np.inf)
+        order = np.argsort(-sizes, kind="stable")
+        whitened, copies = whitened[:, order], scan.copies[order]
+        n_exact = int(np.count_nonzero(~(sizes <= (3 * self.allowed) ** 2)))
+        while n_exact <= most_exact:
+            large, counts = whitened[:, n_exact:], copies[n_exact:]
+            variances, axes = np.linalg.eigh(scan.gram + (large * counts) @ large.T)
+            if not variances[0] > _SMALL**2 / 16:  # the screen says little of what is left
+                return None
+            if self._skewness(variances, axes, scan.gram, large, counts) <= self.allowed:
+                exact, rest = np.sort(order[:n_exact]), order[n_exact:]
+                total = scan.total + scan.terms[:, rest] @ scan.copies[rest]
+                # The factor's first column belongs to the term 1. The others are about the mean.
+                root = triangular(self.root @ (axes * np.sqrt(variances)))[0][1:, 1:]
+                units = scan.ids[exact], scan.terms[:, exact], scan.copies[exact]
+                return Split(*units, float(total[0]), total[1:] / total[0], root)
+            if n_exact == len(order):
+                return None
+            n_exact = min(n_exact + n_exact // 3 + 32, len(order))
+        return None
+
+    def _skewness(
+        self, variances: Floats, axes: Floats, of_small: Floats, large: Floats, copies: Floats
+    ) -> float:
+        """The bound, for a remainder of the small units and these, with this eigensystem."""
+        whitening = (axes / np.sqrt(variances)).T
+        large = whitening @ large
+        weighted = (large * (copies * np.sqrt(_squared_lengths(large)))) @ large.T
+        longest_small = _SMALL * self.allowed / variances[0] ** 0.5
+        weighted += longest_small * whitening @ of_small @ whitening.T
+        return float(np.linalg.eigvalsh(weighted)[-1])
+
+
+def _squared_lengths(columns: Floats) -> Floats:
+    return np.einsum("ij,ij->j", columns, columns)
+
+
+def pilot_sizes(count: int, n_terms: int) -> list[int]:
+    """The units in each attempt's pilot."""
+    least, most = _PILOT_SIZES
+    sizes = (max(min(int(count * share), most), least, 32 * n_terms) for share, _ in _PILOTS)
+    return [min(size, count) for size in sizes]
+
+
+def screen_for(
+    attempt: int, pilot: Floats, copies: Floats, scale: float, n_features: int, allowed: float
+) -> Screen | None:
+    """The screen from a pilot of one in `scale` units. None if no split could meet the bound."""
+    if not np.isfinite(pilot).all():
+        return None
+    is_kept = _without_rare(pilot[1 : 1 + n_features], scale * copies, allowed)
+    if not is_kept.any():
+        return None
+    kept = pilot.compress(is_kept, axis=1), copies[is_kept]
+    screen = Screen.of(*kept, scale, allowed, _PILOTS[attempt][1] * allowed)
+    # The squared sizes add up to the rank.
+    return screen if screen.rank <= allowed**2 * scale * copies.sum() else None
+
+
+def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
+    """The units that have no rare event. The others then breach a relation, and so are exact."""
+    # A value that nearly all the units have is the median of any few, or has very many copies.
+    few = features[:, :: max(1, features.shape[1] // 64)]
+    is_kept = np.ones(len(weights), bool)
+    for usual in (np.sort(few, axis=1)[:, few.shape[1] // 2], features[:, weights.argmax()]):
+        is_event = features != usual[:, np.newaxis]
+        is_kept &= ~is_event[is_event @ weights < _RARE_EVENTS / allowed**2].any(axis=0)
+    return is_kept
+
+
+def split_in_memory(
+    terms: TermsOf, count: int, n_features: int, allowed: float, most_exact: float
+) -> Split | None:
+    """The split of `count` units, whose ids are their numbers. It is the same for every seed."""
+    n_terms = len(terms(slice(0, 1)))
+    for attempt, size in enumerate(pilot_sizes(count, n_terms)):
+        # One unit from each run of them, so that no order of the data can mislead the pilot.
+        places = np.arange(size) + Stream(attempt, "pilot").generator().random(size)
+        pilot = terms((places * (count / size)).astype(np.intp).clip(max=count - 1))
+        screen = screen_for(attempt, pilot, np.ones(size), count / size, n_features, allowed)
+        if screen is None:
+            return None
+        scans, room = [], most_large(screen, most_exact)
+        for block in blocks_of(count, n_terms):
+            scans.append(screen.scan(terms(block), np.arange(block.start, block.stop)))
+            if (room := room - len(scans[-1].ids)) < 0:
+                break
+        if room >= 0 and (split := screen.split(Scan.joined(scans), most_exact)):
+            return split
+    return None
+
+
+def most_large(screen: Screen, most_exact: float) -> float:
+    """How many large units a pass may keep: as many as a split could have, if they fit in 64 MB."""
+    return min(most_exact + 2 * screen.rank / (_SMALL * screen.allowed) ** 2, 2**23 / len(screen.root))
