@@ -98,10 +98,19 @@ class BlockScheme(Draws):
             needed = np.minimum(needed + 8 * np.sqrt(needed) + 16, self.units.cell_sizes)
         return bounds_of(np.ceil(needed).astype(np.int64))
 
+    @property
+    def n_starts(self) -> Ints:
+        """For each cell, the number of units at which a block can start."""
+        return self.units.cell_sizes - (self.length - 1) * (self.kind == "moving")
+
+    @property
+    def has_equal_blocks(self) -> bool:
+        """Whether all of a cell's blocks but the last have the same length."""
+        return self.kind != "stationary"
+
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
-        starts = self.units.cell_sizes - (self.length - 1) * (self.kind == "moving")
-        per_cell = np.diff(self.slots)
+        starts, per_cell = self.n_starts, np.diff(self.slots)
         lows, sizes = (part.astype(np.uint32) for part in (self.units.cells[:-1], starts))
         return np.repeat(lows, per_cell), np.repeat(sizes, per_cell)
 

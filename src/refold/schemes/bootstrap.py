@@ -19,7 +19,10 @@ from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 
 # Plain draws from n units have sqrt(1 - 1 / n) of the standard error: over 98% past this size.
-_SMALL_CELL = 25
+SMALL_CELL = 25
+# A bootknife draw from n - 1 units repeats a single one with chance (n - 1) ** (1 - n): always for
+# n = 2, a quarter of the time for 3, and 1 in 27 for 4. Below 4, its spread cannot be scaled up.
+_SCALABLE_CELL = 4
 # Up to this many units, signs give at most 512 values of |t|, too few for a p-value (Webb, 2023).
 _FEW_UNITS = 10
 _WEBB = np.outer([1, -1], np.sqrt([0.5, 1, 1.5])).ravel()
@@ -47,7 +50,7 @@ class Bootknife(Draws):
 
     @cached_property
     def bootknife_cells(self) -> Mask:
-        return (self.units.cell_sizes > 1) & (self.units.cell_sizes <= _SMALL_CELL)
+        return (self.units.cell_sizes > 1) & (self.units.cell_sizes <= SMALL_CELL)
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
@@ -61,6 +64,12 @@ class Bootknife(Draws):
         cells, small = self.units.cells, self.bootknife_cells
         drawn = self.stream.integers(replicates, *self._ranges)
         return _skip_lost(drawn, cells[:-1][small], cells[1:][small])
+
+
+def bootknife_scaling(sizes: Ints, knifed: Mask) -> Floats:
+    """For each cell, what a draw's own covariance is multiplied by, to make up for its lost unit."""
+    is_scaled = knifed & (sizes >= _SCALABLE_CELL)
+    return np.where(is_scaled, (sizes - 1) / np.maximum(sizes - 2, 1), 1.0)
 
 
 @kernel

@@ -56,7 +56,7 @@ class SignFlips(Arrangements):
     Picks refer to the data followed by its mirror image, so place i holds unit i or n + i.
     """
 
-    has_multipliers = True
+    has_multipliers = flips_signs = True
 
     @property
     def n_arrangements(self) -> float:
@@ -177,6 +177,10 @@ class Permutations(Relabelling):
     def description(self) -> str:
         within = f" within {self.n_blocks:,} sets" if self.n_blocks > 1 else ""
         return f"arrangements of {self.units.count:,} {self.units.noun}{within}"
+
+    @property
+    def shuffles_all(self) -> bool:
+        return self.n_blocks == 1
 
     @cached_property
     def n_arrangements(self) -> float:

@@ -1,7 +1,7 @@
 """The interface of a resampling scheme: what each replicate is made of, and what is true of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +23,8 @@ class Scheme:
     """
 
     units: Units
+    # How many replicates are wanted, if their sums may be approximate within the Monte Carlo error.
+    n_wanted: int = field(default=0, kw_only=True)
 
     is_identity: ClassVar[bool] = False  # every replicate is the data itself
     with_replacement: ClassVar[bool] = False  # a unit can be picked more than once
@@ -30,6 +32,7 @@ class Scheme:
     leaves_out: ClassVar[bool] = False  # `kept` drops some places
     is_jackknife: ClassVar[bool] = False  # replicate j is the data without bin j
     relabels: ClassVar[bool] = False  # a unit joins the sample of the place that it moves to
+    flips_signs: ClassVar[bool] = False  # each unit, on its own, stays or is its mirror image
     has_multipliers: ClassVar[bool] = False  # `multipliers` gives the whole replicate
     redraws_residuals: ClassVar[bool] = False  # rows stay, and `errors` makes new targets
     simulates: ClassVar[bool] = False  # a replicate is a new data set, and no row is picked
@@ -61,6 +64,11 @@ class Scheme:
     def bootknife_cells(self) -> Mask | None:
         """Which cells lose a unit before each draw, so that draws have the full variance."""
         return None
+
+    @property
+    def shuffles_all(self) -> bool:
+        """Whether every way to share all the units among the samples is equally likely."""
+        return False
 
     @property
     def population(self) -> Units:

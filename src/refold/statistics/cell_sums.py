@@ -118,9 +118,9 @@ def _draw_counts(size: int, shares: Floats, generator: np.random.Generator, rows
     return generator.multinomial(size, shares, rows).astype(np.float64)
 
 
-def few_categories(units: Units, features: Floats) -> Categories | None:
-    """Each cell's distinct units, if they are so few that `by_multinomial` pays."""
-    most = units.count // _ROWS_PER_CATEGORY
+def few_categories(units: Units, features: Floats, limit: float = np.inf) -> Categories | None:
+    """Each cell's distinct units, if they are so few that `by_multinomial` pays, up to `limit`."""
+    most = int(min(units.count // _ROWS_PER_CATEGORY, limit))
     # An irregular mixture of its features is a unit's fingerprint. Matches are checked below.
     mixture = np.sqrt(np.arange(2, len(features) + 2) * np.pi)
     if most < 5 or len(np.unique(mixture @ features[:, : 2 * most])) > most:

@@ -14,19 +14,20 @@ from refold.data.containers import is_sparse
 from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.schemes.blocks import BlockScheme
+from refold.schemes.bootstrap import bootknife_scaling
 from refold.schemes.jackknife import Jackknife
+from refold.schemes.permutation import Arrangements
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
 from refold.statistics.cell_sums import CellSums
 from refold.statistics.kernels.sums import block_sums, doubled_prefixes
+from refold.statistics.many_units import cells, shuffles, split, strata
 from refold.statistics.moments import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
-# A bootknife draw from n - 1 units repeats a single one with chance (n - 1) ** (1 - n): always for
-# n = 2, a quarter of the time for 3, and 1 in 27 for 4. Below 4, its spread cannot be scaled up.
-_SCALABLE_CELL = 4
+_FEW_CATEGORIES = 64  # up to here, exact counts cost no more than a normal remainder
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def sum_route(
     """The fastest route for this scheme and these features. Only `errors` asks for covariances.
 
     With `any_draws`, the sums need follow only the law of the scheme, and not its very picks.
+    If the scheme also says how many are wanted, they may do so to within their Monte Carlo error.
     """
     if scheme.is_jackknife:
         return _by_subtraction(cast(Jackknife, scheme), features)
@@ -72,11 +74,22 @@ def sum_route(
     if is_sparse(features):
         sums = cell_sums.by_sparse_product(scheme, features, wanted)
         return route(sums, 20 * units.count, "counts × columns")
-    if scheme.block_length:
-        return _by_prefixes(cast(BlockScheme, scheme), features, wanted, results_bytes)
-    if any_draws and scheme.is_multinomial and (few := cell_sums.few_categories(units, features)):
+
+    def by_categories(limit: float) -> SumRoute | None:
+        few = scheme.is_multinomial and cell_sums.few_categories(units, features, limit)
+        if not few:
+            return None
         sums = cell_sums.by_multinomial(cast(Draws, scheme), few, wanted)
         return route(sums, 16 * max(len(shares) for _, shares in few), "multinomial counts")
+
+    if any_draws and split.pays(units.count, 1 + n_features + n_pairs, scheme.n_wanted):
+        found = by_categories(_FEW_CATEGORIES) or _by_remainder(scheme, features, pairs, errors)
+        if found:
+            return found
+    if scheme.block_length:
+        return _by_prefixes(cast(BlockScheme, scheme), features, wanted, results_bytes)
+    if any_draws and (found := by_categories(np.inf)):
+        return found
     is_tall = features.nbytes > _CACHE_BYTES and 1 < n_features <= max(16, units.count // 20_000)
     if is_tall and scheme.with_replacement and not scheme.leaves_out:
         sums = cell_sums.by_weighing(scheme, features, wanted)
@@ -136,10 +149,52 @@ def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list
     found = np.vstack([_by_key(part, cell_of_unit) for part in parts]).T[..., np.newaxis]
     sums, products = np.split(found, [features.shape[0]], axis=1)
     of_data = covariances(sizes[:, np.newaxis], sums, products, pairs)
-    is_scaled = knifed & (sizes >= _SCALABLE_CELL)
-    factor = np.where(is_scaled, (sizes - 1) / np.maximum(sizes - 2, 1), 1.0)
-    lost_share = (knifed & ~is_scaled) / np.maximum(sizes - 1, 1)
+    factor = bootknife_scaling(sizes, knifed)
+    lost_share = (knifed & (factor == 1)) / np.maximum(sizes - 1, 1)
     return [factor.reshape(-1, 1, 1), of_data * lost_share.reshape(-1, 1, 1)]
+
+
+def _by_remainder(scheme: Scheme, features: Floats, pairs: Ints, errors: bool) -> SumRoute | None:
+    """The route for very many units, if it can be promised for this scheme and these features."""
+    units, n_features, arranged = scheme.units, len(features), cast(Arrangements, scheme)
+    is_of_units = scheme.is_multinomial or scheme.bootknife_cells is not None
+
+    def drawn(few: Scheme, of_few: Floats) -> CellSums:
+        real = sum_route(few, of_few, pairs, errors=True)
+
+        def sums(chunk: range) -> Floats:
+            parts = map(real.totals, batches(chunk, real.item_bytes, 8))
+            return np.concatenate([np.hstack([it.sums, it.covariances]) for it in parts], axis=2)
+
+        return sums
+
+    sums_of, has_products = None, True  # if not, it gives the covariances themselves
+    if scheme.shuffles_all:
+        sums_of = shuffles.of_labels(arranged, features, pairs)
+    elif scheme.flips_signs:
+        sums_of = shuffles.of_signs(arranged, features, pairs)
+    elif scheme.block_length:
+        sums_of, has_products = cells.of_blocks(cast(BlockScheme, scheme), features, pairs), False
+    elif scheme.is_multinomial and not units.are_stratified:
+        sums_of = cells.of_units(cast(Draws, scheme), features, pairs)
+    elif is_of_units:
+        sums_of, has_products = strata.of_strata(cast(Draws, scheme), features, pairs, drawn), False
+    if sums_of is None:
+        return None
+    sizes, wanted = units.sample_sizes[:, np.newaxis], pairs if errors else pairs[:, :0]
+
+    def totals(chunk: range) -> Totals:
+        found = sums_of(chunk)
+        if scheme.block_length:
+            found = _by_sample(units, found)
+        sums, spread = found[:, :n_features], found[:, n_features : n_features + wanted.shape[1]]
+        spread = covariances(sizes, sums, spread, wanted) if has_products else spread
+        return Totals(sizes, sums, spread)
+
+    # The exact units of a stratified sample can lie in a thousand cells, each with its own total.
+    totals_bytes = 16 * min(len(units.cell_sizes), 1000)
+    item_bytes = 32 * (n_features + pairs.shape[1]) * len(sizes) + totals_bytes
+    return SumRoute(totals, item_bytes, split.PATH)
 
 
 def _by_prefixes(scheme: BlockScheme, features: Floats, pairs: Ints, item_bytes: int) -> SumRoute:

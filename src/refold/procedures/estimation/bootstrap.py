@@ -204,7 +204,7 @@ def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[
 def _draws(analysis: Analysis, options: BootstrapOptions) -> Draws:
     block = None if analysis.known_sizes else options.block
     draws = bootstrap_scheme(analysis.design, analysis.units, options.seed, block, analysis.series)
-    return replace(draws, stream=analysis.stream) if analysis.stream else draws
+    return replace(draws, stream=analysis.stream or draws.stream, n_wanted=int(options.n_resamples))
 
 
 def _with_draws(analysis: Analysis, options: BootstrapOptions) -> tuple[Analysis, Draws]:

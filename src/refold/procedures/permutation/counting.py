@@ -1,6 +1,7 @@
 """Counting the arrangements that are as extreme as the data, and the result that follows."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from refold.procedures.permutation.contract import Test
 from refold.results.permutation import PermutationResult
 from refold.results.result import one_or_many
 from refold.statistics.many_means import ByOutputs
+from refold.statistics.many_units.split import FEWEST_UNITS
 from refold.statistics.statistic import BoundStatistic
 
 _OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the cache
@@ -27,7 +29,8 @@ def count_test(
     No p-value is less than `floor`. With `max_t`, the result has step-down adjusted p-values too.
     """
     scheme, statistic, observed = test.scheme, test.statistic, tails[0].observed
-    bound = statistic.bind(scheme)
+    is_large = scheme.units.count >= FEWEST_UNITS  # a copy of the scheme loses what it has cached
+    bound = statistic.bind(replace(scheme, n_wanted=scheme.count) if is_large else scheme)
     counts, null = _count(bound, tails, scheme.count, n_jobs, test.stop_after)
     extreme, n_tried, notes = counts[:, 0].min(axis=0), len(null), list(test.notes)
 

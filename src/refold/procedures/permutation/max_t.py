@@ -121,6 +121,8 @@ def _side_by_side(tests: Sequence[Test], row_sets: Sequence[Hashable], share_row
 
     def bind(joint: Arrangements) -> BoundStatistic:
         parts = []
+        if joint.n_wanted:  # they must see the very same arrangements
+            joint = replace(joint, n_wanted=0)
         for test, row_set in zip(tests, row_sets, strict=True):
             # Never enumerated, since two enumerations would not be independent of each other.
             stream = joint.stream.for_purpose(f"{joint.stream.purpose} {row_set}")

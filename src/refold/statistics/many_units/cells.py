@@ -11,6 +11,7 @@ from refold.engine.streams import Stream
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Draws
 from refold.statistics.cell_sums import CellSums, products
+from refold.statistics.kernels.sums import doubled_prefixes
 from refold.statistics.many_units.exact import ExactDraws
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
 from refold.statistics.many_units.split import (
@@ -66,7 +67,9 @@ class CellDraws:
             return sums.T
         (split, law), n_left = self.remainder, self.exact.n_draws - totals[:, 0]
         normals = law.normals(normal_stream(self.exact.stream), chunk)
-        return sums.T + law.sums(np.outer(split.mean, n_left), normals * (n_left / split.count) ** 0.5)
+        return sums.T + law.sums(
+            np.outer(split.mean, n_left), normals * (n_left / split.count) ** 0.5
+        )
 
 
 def part_stream(stream: Stream, part: int, count: int) -> Stream:
@@ -99,7 +102,7 @@ def of_units(scheme: Draws, features: Floats, pairs: Ints) -> CellSums | None:
     return (lambda chunk: np.array([cell(chunk) for cell in cells])) if cells else None
 
 
-def of_blocks(scheme: BlockScheme, prefixes: Floats, pairs: Ints) -> CellSums | None:
+def of_blocks(scheme: BlockScheme, features: Floats, pairs: Ints) -> CellSums | None:
     """Each series' sums and their covariances, as `block_sums` gives them.
 
     Blocks of one length are independent draws among all the starts. Only the last is cut short.
@@ -107,9 +110,13 @@ def of_blocks(scheme: BlockScheme, prefixes: Floats, pairs: Ints) -> CellSums | 
     units, length, n_whole = scheme.units, scheme.length, np.diff(scheme.slots) - 1
     if not scheme.has_equal_blocks or n_whole.min() < FEWEST_DRAWS:
         return None
+    prefixes = doubled_prefixes(features, units.cells)
     running = [prefixes[:, 2 * first :] for first in units.cells[:-1]]
     n_starts = scheme.n_starts
-    blocks = [each[:, length : length + n] - each[:, :n] for each, n in zip(running, n_starts, strict=True)]
+    blocks = [
+        each[:, length : length + n] - each[:, :n]
+        for each, n in zip(running, n_starts, strict=True)
+    ]
     if not (cells := _each_cell(scheme, blocks, n_whole, pairs)):
         return None
 

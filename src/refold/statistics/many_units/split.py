@@ -1,9 +1,9 @@
 """Which units must be drawn exactly, so that the sum of the rest is as good as normal.
 
-Whiten the remainder's terms to w, so that Σ w w' = I. In the direction u, the skewness of its sum
-is at most Σ |u·w|³, which is at most u' (Σ |w| w w') u. So the largest eigenvalue of that matrix
-bounds the skewness of every combination of the sums at once. It is that of the remainder alone, and
-so holds in the replicates that an outlier misses too.
+Whiten the units' terms to w, so that Σ w w' = I. In the direction u, the remainder adds at most
+Σ |u·w|³ to the skewness of the sum, and that is at most u' (Σ |w| w w') u. So the largest eigenvalue
+of this matrix bounds the skewness that is ignored, in every combination of the sums at once.
+Outliers are kept out of the whitening, so the bound holds however often a replicate draws them.
 
 One pass over the units is enough. A pilot of them gives a rough whitening, the `Screen`. The pass
 adds up the units that are small under it, and keeps the rest, among which the exact ones are found.
@@ -21,6 +21,7 @@ from refold.statistics.many_units.law import DEPENDENT, triangular
 
 TermsOf = Callable[[slice | Ints], Floats]
 
+PATH = "influential units drawn, normal remainder"
 FEWEST_UNITS = 20_000  # in all; fewer are drawn in a fraction of a second
 FEWEST_DRAWS = 5_000  # in one sum; fewer would seldom meet the bound
 MOST_TERMS = 512  # the pass costs their square, and real draws their number times the resamples
@@ -34,10 +35,19 @@ _LEAST_RESAMPLES = 10_000  # fewer get the same bound, and so the first of the s
 # the Monte Carlo error for k < 0.16 B, or this many over the squared bound.
 _RARE_EVENTS = 3.2
 # Each attempt's pilot: its share of the units, and how large a unit it keeps, in multiples of the
-# bound. The first is quick. The second serves tails that the first could not see well enough.
-_PILOTS = (1 / 32, 1.5), (1 / 8, 0.7)
+# bound. The first is quick. The second serves where chance has misled the first.
+_PILOTS = (1 / 64, 3.0), (1 / 8, 1.5)
 _PILOT_SIZES = 4096, 2**17
 _SMALL = 0.5  # in multiples of the bound: units up to this size are only added up
+# The sizes that may divide the remainder from the exact units, in multiples of the bound. The last
+# holds the kurtosis under 4 times its square, which keeps Edgeworth's next term within its tenth.
+_LONGEST_LEFT = np.geomspace(_SMALL, 2, 13)
+# Sums of units up to this size have no lumps on the scale of their spread: where the normal law's
+# characteristic function is over 1%, such a unit damps it at least 93% as much as a normal one.
+_SMOOTH = 0.3
+_LOOSEST = _SKEWNESS / _LEAST_RESAMPLES**0.5
+_GIANT = 1e3  # a unit of this size is exact without further ado
+_NO_VARIANCE = 1e-13  # of whitened terms, whose variances are about 1: the rest is rounding
 _BLOCK_BYTES = 2**19  # of terms at a time, which then stay in the cache
 
 
@@ -48,8 +58,10 @@ def skewness_allowed(n_resamples: int) -> float:
 
 def pays(n_units: int, n_terms: int, n_resamples: int) -> bool:
     """Whether a split is worth looking for."""
-    return n_resamples > 0 and n_units >= FEWEST_UNITS and n_terms <= min(
-        MOST_TERMS, max(n_resamples, 64)
+    return (
+        n_resamples > 0
+        and n_units >= FEWEST_UNITS
+        and n_terms <= min(MOST_TERMS, max(n_resamples, 64))
     )
 
 
@@ -151,42 +163,49 @@ class Screen:
 
     def split(self, scan: Scan, most_exact: float) -> Split | None:
         """The split with about the fewest exact units that meets the bound, if one does."""
-        if not np.isfinite(scan.terms).all():
+        if not np.isfinite(scan.terms).all() or (is_left := self._left(scan)) is None:
             return None
-        with np.errstate(all="ignore"):
-            whitened, breaches = np.split(self.whitening @ scan.terms, [self.rank])
-            keeps_relations = _squared_lengths(breaches) < (_SMALL * self.allowed / 10) ** 2
-            sizes = np.where(keeps_relations, _squared_lengths(whitened), np.inf)
-        order = np.argsort(-sizes, kind="stable")
-        whitened, copies = whitened[:, order], scan.copies[order]
-        n_exact = int(np.count_nonzero(~(sizes <= (3 * self.allowed) ** 2)))
-        while n_exact <= most_exact:
-            large, counts = whitened[:, n_exact:], copies[n_exact:]
-            variances, axes = np.linalg.eigh(scan.gram + (large * counts) @ large.T)
-            if not variances[0] > _SMALL**2 / 16:  # the screen says little of what is left
-                return None
-            if self._skewness(variances, axes, scan.gram, large, counts) <= self.allowed:
-                exact, rest = np.sort(order[:n_exact]), order[n_exact:]
-                total = scan.total + scan.terms[:, rest] @ scan.copies[rest]
-                # The factor's first column belongs to the term 1. The others are about the mean.
-                root = triangular(self.root @ (axes * np.sqrt(variances)))[0][1:, 1:]
-                units = scan.ids[exact], scan.terms[:, exact], scan.copies[exact]
-                return Split(*units, float(total[0]), total[1:] / total[0], root)
-            if n_exact == len(order):
-                return None
-            n_exact = min(n_exact + n_exact // 3 + 32, len(order))
-        return None
+        if np.count_nonzero(~is_left) > most_exact:
+            return None
+        terms, copies = scan.terms[:, is_left], scan.copies[is_left]
+        total, whitened = scan.total + terms @ copies, self.whitening[: self.rank] @ terms
+        if total[0] < 2:
+            return None
+        variances, axes = np.linalg.eigh(scan.gram + (whitened * copies) @ whitened.T)
+        root = self.root @ (axes * np.sqrt(variances * (variances > _NO_VARIANCE)))
+        units = scan.ids[~is_left], scan.terms[:, ~is_left], scan.copies[~is_left]
+        # The factor's first column belongs to the term 1. The others are about the mean.
+        return Split(*units, float(total[0]), total[1:] / total[0], triangular(root)[0][1:, 1:])
 
-    def _skewness(
-        self, variances: Floats, axes: Floats, of_small: Floats, large: Floats, copies: Floats
-    ) -> float:
-        """The bound, for a remainder of the small units and these, with this eigensystem."""
-        whitening = (axes / np.sqrt(variances)).T
-        large = whitening @ large
-        weighted = (large * (copies * np.sqrt(_squared_lengths(large)))) @ large.T
+    def _left(self, scan: Scan) -> Mask | None:
+        """Which of the large units can stay in the remainder. None if the small ones cannot."""
+        with np.errstate(all="ignore"):
+            large, breaches = np.split(self.whitening @ scan.terms, [self.rank])
+            is_usable = _squared_lengths(breaches) < (_SMALL * self.allowed / 10) ** 2
+            is_usable &= _squared_lengths(large) < _GIANT**2
+        large, copies, covariance = large[:, is_usable], scan.copies[is_usable], scan.gram
+        # Each unit that smooths the sum widens its law, under which larger ones smooth it too.
+        whitened, smooths = large, np.zeros(len(copies), bool)
+        for most in np.array([1 / 3, 1, 1, 1]) * _SMOOTH * min(self.allowed / _LOOSEST, 1.0):
+            is_new = ~smooths & (_squared_lengths(whitened) <= most**2)
+            covariance = covariance + (large[:, is_new] * copies[is_new]) @ large[:, is_new].T
+            variances, axes = np.linalg.eigh(covariance)
+            if not variances[0] > _SMALL**2 / 4:  # the pilot was misled
+                return None
+            whitening = (axes / np.sqrt(variances)).T
+            whitened, smooths = whitening @ large, smooths | is_new
         longest_small = _SMALL * self.allowed / variances[0] ** 0.5
-        weighted += longest_small * whitening @ of_small @ whitening.T
-        return float(np.linalg.eigvalsh(weighted)[-1])
+        skewness = longest_small * whitening @ scan.gram @ whitening.T
+        sizes, is_left, reached = np.sqrt(_squared_lengths(whitened)), None, -1.0
+        for most in _LONGEST_LEFT * self.allowed:
+            added = (reached < sizes) & (sizes <= most)
+            part, reached = whitened[:, added], most
+            skewness += (part * (sizes * copies)[added]) @ part.T
+            if np.linalg.eigvalsh(skewness)[-1] > self.allowed:
+                break
+            is_left = is_usable.copy()
+            is_left[is_usable] = sizes <= most
+        return is_left
 
 
 def _squared_lengths(columns: Floats) -> Floats:
@@ -250,4 +269,6 @@ def split_in_memory(
 
 def most_large(screen: Screen, most_exact: float) -> float:
     """How many large units a pass may keep: as many as a split could have, if they fit in 64 MB."""
-    return min(most_exact + 2 * screen.rank / (_SMALL * screen.allowed) ** 2, 2**23 / len(screen.root))
+    return min(
+        most_exact + 2 * screen.rank / (_SMALL * screen.allowed) ** 2, 2**23 / len(screen.root)
+    )

@@ -55,7 +55,10 @@ def of_strata(
             parts[sample] = _sums_of(*found, part_stream(scheme.stream, sample, units.count))
     whole, samples = None, np.unique(units.sample_of_cell[is_whole])
     if len(samples):
-        sizes, of_cell = units.cell_sizes[is_whole], samples.searchsorted(units.sample_of_cell[is_whole])
+        sizes, of_cell = (
+            units.cell_sizes[is_whole],
+            samples.searchsorted(units.sample_of_cell[is_whole]),
+        )
         few = replace(scheme, units=Units(units.noun, None, bounds_of(sizes), of_cell), n_wanted=0)
         whole = drawn(few, features.take(spans(units.cells[:-1][is_whole], sizes), axis=1))
 
