@@ -36,6 +36,7 @@ from refold.schemes.units import Units
 from refold.statistics.contrasts import Row, Sizes
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.formula import Formula, is_smooth
+from refold.statistics.many_units.split import PATH
 from refold.statistics.missing import on_same_rows
 from refold.statistics.named import NamedStatistic, columns_used, trees_in
 from refold.statistics.observations import ContrastOptions, Observations
@@ -90,7 +91,7 @@ def refuse(what: str) -> NoReturn:
 
 
 class PartitionedBootstrap:
-    """The estimates and replicates of statistics that use the same rows, from two reads."""
+    """The estimates and replicates of statistics that use the same rows, from a few reads."""
 
     path = "compiled (Poisson weights, added over partitions)"
     joint: int | None = None
@@ -127,7 +128,9 @@ class PartitionedBootstrap:
 
         sums = UnitSums(reader, formula, partial(_arguments, statistics, roles), sample_of_key)
         stream = Stream(seed, "Poisson weights")
-        moments, tallies = sums.moments(parts, survey.starts, stream, n_resamples)
+        moments, tallies, is_split = sums.moments(parts, survey.starts, stream, n_resamples)
+        if is_split:
+            self.path = f"{self.path[:-1]}; {PATH})"
         totals, sizes = as_totals(moments, formula.pairs)
         supports = supports_in(moments, formula)
         of_samples = [

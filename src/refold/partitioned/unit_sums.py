@@ -18,10 +18,11 @@ from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.partitioned.fingerprints import every_copy
 from refold.partitioned.frames import added, regrouped
+from refold.partitioned.many_units import KeyedUnits, SplitReads
 from refold.partitioned.reader import Reader, Rows, placing_errors, refuse_changed_rows
 from refold.schemes.bootstrap import Poisson
-from refold.statistics.cell_sums import products
 from refold.statistics.formula import Formula
+from refold.statistics.many_units.split import pays, terms_of
 from refold.statistics.moments import Feature
 from refold.statistics.sums import Totals, covariances
 from refold.statistics.syntax import Node, aggregates_in
@@ -48,8 +49,9 @@ class UnitSums:
 
     def moments(
         self, parts: Sequence[Any], starts: Sequence[int], stream: Stream, n_resamples: int
-    ) -> tuple[Floats, Floats]:
-        """Read the partitions: what `weighted_moments` gives, and the tallies of 0/1 values."""
+    ) -> tuple[Floats, Floats, bool]:
+        """Read the partitions: what `weighted_moments` gives, the tallies of 0/1 values, and
+        whether the route for very many units was taken."""
         import dask
 
         formula, has_groups = self.formula, self.reader.has_groups
@@ -60,10 +62,17 @@ class UnitSums:
         n_tasks = min(len(parts) // (4 if has_groups else 1), starts[-1] // _ROWS_IN_A_TASK) + 1
         shares = regrouped(pieces, self._no_units(), n_tasks)
         moments = added([dask.delayed(_weighed)(weigh, s, has_groups) for s in shares], np.add)
-        if has_groups:  # tallies of rows say nothing about groups
-            unknown = np.full((self.n_samples, 4, formula.first_outputs[-1]), np.nan)
-            return moments.compute(), unknown
-        return dask.compute(moments, added(tallied, np.add))
+        # Tallies of rows say nothing about groups.
+        unknown = np.full((self.n_samples, 4, formula.first_outputs[-1]), np.nan)
+        totals = unknown if has_groups else added(tallied, np.add)
+        n_terms = 1 + formula.width * self.n_samples + formula.pairs.shape[1]
+        if not pays(starts[-1], n_terms, n_resamples):
+            return *dask.compute(moments, totals), False
+        cells_of = partial(_cells_of, counting, has_groups)
+        reads = SplitReads(shares, cells_of, weigh, formula.pairs, stream, n_resamples)
+        pilots, totals = dask.compute(reads.pilots(starts[-1], n_terms), totals)
+        found, is_split = reads.moments(pilots) or (moments.compute(), False)
+        return found, totals, is_split
 
     def _of_partition(self, part: Any, first_row: int) -> tuple[Any, Floats]:
         """The partition's groups or distinct rows, and each sample's tallies of 0/1 values."""
@@ -110,12 +119,32 @@ def _as_frame(keys: Array, copies: Array, features: Floats) -> Any:
     return pandas.DataFrame({"key": keys, "copies": copies, **columns})
 
 
-def _weighed(weigh: Callable[..., Floats], share: Any, has_groups: bool) -> Floats:
-    """Join the pieces that have one key into one unit, and weigh the units."""
+def _whole_units(share: Any, has_groups: bool) -> tuple[Array, Floats, Ints]:
+    """The keys, features and copies of the units, each joined from the pieces that have its key."""
     by_key = share.drop(columns="copies").groupby("key")
     units = by_key.sum() if has_groups else by_key.first()
-    copies = None if has_groups else share.groupby("key")["copies"].sum().to_numpy()
-    return weigh(units.index.to_numpy(), units.to_numpy().T, copies)
+    copies = np.ones(len(units), np.intp) if has_groups else share.groupby("key")["copies"].sum()
+    return units.index.to_numpy(), units.to_numpy().T, np.asarray(copies)
+
+
+def _weighed(weigh: Callable[..., Floats], share: Any, has_groups: bool) -> Floats:
+    keys, features, copies = _whole_units(share, has_groups)
+    return weigh(keys, features, None if has_groups else copies)
+
+
+def _cells_of(counting: Sequence[int], has_groups: bool, share: Any) -> list[KeyedUnits]:
+    keys, features, copies = _whole_units(share, has_groups)
+    cells = _cell_of_units(features, counting)
+    members = (np.flatnonzero(cells == cell) for cell in range(len(counting) + 1))
+    return [
+        KeyedUnits(keys[at], features.take(at, axis=1), copies[at], len(at), int(copies[at].sum()))
+        for at in members
+    ]
+
+
+def _cell_of_units(features: Floats, counting: Sequence[int]) -> Ints:
+    present = features[list(counting)] > 0
+    return np.where(present.sum(axis=0) > 1, len(counting), present.argmax(axis=0))
 
 
 def weighted_moments(
@@ -133,15 +162,14 @@ def weighted_moments(
     units that are in several; `counting` says which feature counts a unit's rows in each sample.
     With `copies`, each unit stands for that many identical ones.
     """
-    present = features[list(counting)] > 0
-    cells = np.where(present.sum(axis=0) > 1, len(counting), present.argmax(axis=0))
+    cells = _cell_of_units(features, counting)
     out = np.zeros((len(counting) + 1, 1 + len(features) + pairs.shape[1], 1 + n_resamples))
     with one_blas_thread():
         if copies is not None:
             for unit in np.flatnonzero(copies > _MANY_COPIES):  # a sum of Poissons is Poisson
                 drawn = stream.generator(int(keys[unit])).poisson(copies[unit], n_resamples)
                 weights = np.append(copies[unit], drawn)
-                out[cells[unit]] += _moments(features[:, [unit]], pairs) * weights
+                out[cells[unit]] += terms_of(features[:, [unit]], pairs) * weights
             few = np.where(copies > _MANY_COPIES, 0, copies)
             keys, cells = every_copy(keys, few), np.repeat(cells, few)
             features = np.repeat(features, few, axis=1)
@@ -149,14 +177,10 @@ def weighted_moments(
             members = np.flatnonzero(cells == cell)
             for start in range(0, len(members), _UNITS_AT_ONCE):
                 units = members[start : start + _UNITS_AT_ONCE]
-                moments = _moments(features[:, units], pairs)
+                moments = terms_of(features[:, units], pairs)
                 used = np.flatnonzero(moments.any(axis=1))  # other samples' features are all 0
                 out[cell, used] += _weighted_sums(stream, n_resamples, keys[units], moments[used])
     return out
-
-
-def _moments(features: Floats, pairs: Ints) -> Floats:
-    return np.vstack([np.ones(features.shape[1]), features, products(features, pairs)])
 
 
 def _weighted_sums(stream: Stream, n_resamples: int, keys: Array, moments: Floats) -> Floats:

@@ -67,7 +67,7 @@ class Bootknife(Draws):
 
 
 def bootknife_scaling(sizes: Ints, knifed: Mask) -> Floats:
-    """For each cell, what a draw's own covariance is multiplied by, to make up for its lost unit."""
+    """For each cell, the factor of a draw's own covariance that makes up for the lost unit."""
     is_scaled = knifed & (sizes >= _SCALABLE_CELL)
     return np.where(is_scaled, (sizes - 1) / np.maximum(sizes - 2, 1), 1.0)
 

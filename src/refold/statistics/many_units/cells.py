@@ -25,7 +25,7 @@ from refold.statistics.many_units.split import (
 
 
 def split_features(features: Floats, pairs: Ints, n_resamples: int, rate: float) -> Split | None:
-    """The split of units that each enter a sum `rate` times on average."""
+    """The split of units whose counts in a sum each have the variance `rate`."""
     count, allowed = features.shape[1], skewness_allowed(n_resamples) * rate**0.5
     if count * rate < FEWEST_DRAWS:
         return None

@@ -1,9 +1,9 @@
 """Which units must be drawn exactly, so that the sum of the rest is as good as normal.
 
 Whiten the units' terms to w, so that Σ w w' = I. In the direction u, the remainder adds at most
-Σ |u·w|³ to the skewness of the sum, and that is at most u' (Σ |w| w w') u. So the largest eigenvalue
-of this matrix bounds the skewness that is ignored, in every combination of the sums at once.
-Outliers are kept out of the whitening, so the bound holds however often a replicate draws them.
+Σ |u·w|³ to the skewness of the sum, and that is at most u' (Σ |w| w w') u. So the largest
+eigenvalue of this matrix bounds the skewness that is ignored, in every combination of the sums at
+once. Outliers are kept out of the whitening, so it holds however often a replicate draws them.
 
 One pass over the units is enough. A pilot of them gives a rough whitening, the `Screen`. The pass
 adds up the units that are small under it, and keeps the rest, among which the exact ones are found.
@@ -26,8 +26,8 @@ FEWEST_UNITS = 20_000  # in all; fewer are drawn in a fraction of a second
 FEWEST_DRAWS = 5_000  # in one sum; fewer would seldom meet the bound
 MOST_TERMS = 512  # the pass costs their square, and real draws their number times the resamples
 MOST_EXACT = 1 / 3  # of the draws; past this share, little time would be saved
-# By Edgeworth's expansion, a skewness γ moves the distribution function by γ |z² - 1| φ(z) / 6.
-# At every z, that is under its Monte Carlo error √(Φ (1 - Φ) / B) if γ < 5.07 / √B. A tenth of this
+# By Edgeworth's expansion, a skewness g moves the distribution function by g |z² - 1| φ(z) / 6.
+# At every z, that is under its Monte Carlo error √(Φ (1 - Φ) / B) if g < 5.07 / √B. A tenth of this
 # is left for the next term of the expansion.
 _SKEWNESS = 4.5
 _LEAST_RESAMPLES = 10_000  # fewer get the same bound, and so the first of the same replicates
@@ -103,9 +103,17 @@ class Split:
     ids: Array
     terms: Floats
     copies: Floats
-    count: float  # the units in the remainder
-    mean: Floats  # of their features and products
-    root: Floats  # of their sums of squares and products about that mean
+    total: Floats  # of the remainder's terms
+    root: Floats  # of the scatter of its features and products about their mean
+
+    @property
+    def count(self) -> float:
+        """The units in the remainder."""
+        return float(self.total[0])
+
+    @property
+    def mean(self) -> Floats:
+        return self.total[1:] / self.total[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +183,7 @@ class Screen:
         root = self.root @ (axes * np.sqrt(variances * (variances > _NO_VARIANCE)))
         units = scan.ids[~is_left], scan.terms[:, ~is_left], scan.copies[~is_left]
         # The factor's first column belongs to the term 1. The others are about the mean.
-        return Split(*units, float(total[0]), total[1:] / total[0], triangular(root)[0][1:, 1:])
+        return Split(*units, total, triangular(root)[0][1:, 1:])
 
     def _left(self, scan: Scan) -> Mask | None:
         """Which of the large units can stay in the remainder. None if the small ones cannot."""
@@ -185,6 +193,7 @@ class Screen:
             is_usable &= _squared_lengths(large) < _GIANT**2
         large, copies, covariance = large[:, is_usable], scan.copies[is_usable], scan.gram
         # Each unit that smooths the sum widens its law, under which larger ones smooth it too.
+        # Where a unit is drawn less than once on average, it is larger by as much as the bound is.
         whitened, smooths = large, np.zeros(len(copies), bool)
         for most in np.array([1 / 3, 1, 1, 1]) * _SMOOTH * min(self.allowed / _LOOSEST, 1.0):
             is_new = ~smooths & (_squared_lengths(whitened) <= most**2)
