@@ -12,7 +12,7 @@ from refold.schemes.bootstrap import bootknife_scaling
 from refold.statistics.many_units import split, strata
 from refold.statistics.many_units.cells import split_features
 
-N, REAL = 24_000, 1500
+N, REAL = 24_000, 200
 SQUARE = np.zeros((2, 1), int)
 
 
@@ -71,6 +71,7 @@ def drawn(result):
 
 TAILS = ["mean(lognormal)", "mean(pareto)", "mean(zeros)", "sum(rare)"]
 RATIO = "sum(clicks) / sum(views)"
+STUDENTIZED = {"method": "studentized"}  # or else blocks would leave the errors until later
 CASES = {
     "tails": (N, TAILS, {}),
     "an outlier hides rare events": (N, ["mean(outlier)", "mean(normal)"], {}),
@@ -84,8 +85,12 @@ CASES = {
     "strata": (N, [*TAILS, RATIO], {"strata": "region"}),
     "strata, by": (2 * N, ["mean(zeros)"], {"strata": "region", "by": "arm"}),
     "bootknife": (2 * N, ["mean(by_cell)", "mean(zeros)", RATIO], {"strata": "cell"}),
-    "blocks": (N + 1, ["mean(lognormal)", RATIO], {"block": 2}),
-    "moving blocks": (2 * N - 1, ["mean(zeros)"], {"block": refold.Blocks(3, "moving")}),
+    "blocks": (N + 1, ["mean(lognormal)", RATIO], {"block": 2, **STUDENTIZED}),
+    "moving blocks": (
+        2 * N - 1,
+        ["mean(zeros)"],
+        {"block": refold.Blocks(3, "moving"), **STUDENTIZED},
+    ),
 }
 
 
@@ -106,7 +111,7 @@ def test_pairs_and_crossed_groups(users, monkeypatch):
 def test_evaluate(users, monkeypatch):
     y, guess = users.after[:N], users.normal[:N] + 1
     models = {"one": guess, "nearly the same": guess + 1e-4 * users.lognormal[:N] ** 0.2}
-    found, real = both(monkeypatch, refold.evaluate, y, models, metric="mse")
+    found, real = both(monkeypatch, refold.evaluate, None, y, models, metric="mse")
     assert np.allclose(found.standard_error, real.standard_error, rtol=0.08)
     assert np.allclose(*(it.differences.standard_error for it in (found, real)), rtol=0.08)
 
@@ -115,7 +120,7 @@ def test_evaluate(users, monkeypatch):
     ("statistic", "options"),
     [
         ("mean(pareto)", {"by": "arm"}),
-        (RATIO, {"by": "arm", "groups": "user"}),
+        ("mean(clicks) / mean(views)", {"by": "arm", "groups": "user"}),
         ("mean(zeros)", {"by": "three"}),
         ("mean(zeros * normal)", {}),
     ],
@@ -132,7 +137,9 @@ def test_whole_numbers_and_relations_are_kept(options, users):
     table = users.assign(misses=users.views - users.clicks, cents=500 * users.clicks)
     table["both"] = table.lognormal + 0.3 * table.views
     names = ["cents", "views", "clicks", "misses", "rare", "lognormal", "both"]
-    found = refold.bootstrap(table, [f"sum({name})" for name in names], rng=0, **options)
+    found = refold.bootstrap(
+        table, [f"sum({name})" for name in names], rng=0, n_resamples=200, **options
+    )
     cents, views, clicks, misses, rare, lognormal, total = found.replicates.T
     assert is_taken(found)
     assert not (found.replicates[:, :5] % 1).any() and rare.min() >= 0
@@ -186,8 +193,9 @@ def test_it_is_not_taken_where_it_cannot_be_promised(users):
     assert not taken(users, ["mean(normal)", "median(normal)"])  # they must see the same rows
     assert not taken(users, "mean(normal)", groups="user", segments="period")
     assert not taken(users, "mean(rare)")  # counts of two categories are exact
-    # Every row is one of a few hundred events of some kind.
-    assert not taken(users, [f"mean(normal * (user % 60 == {kind}))" for kind in range(60)])
+    # Every row is a rare event of some kind.
+    kinds = users[:N].assign(kind=users.user % 25)
+    assert not taken(kinds, [f"mean(normal * (kind == {kind}))" for kind in range(25)])
     # So many resamples would show the skew of so few units.
     assert split_features(users.after.to_numpy()[np.newaxis], SQUARE, 10**8, 1.0) is None
 

@@ -156,11 +156,15 @@ class Screen:
     def rank(self) -> int:
         return self.root.shape[1]
 
-    def scan(self, terms: Floats, ids: Array, copies: Floats | None = None) -> Scan:
-        """One block of a pass."""
+    def scan(
+        self, terms: Floats, ids: Array, copies: Array | None = None, is_exact: Mask | None = None
+    ) -> Scan:
+        """One block of a pass. The units that `is_exact` already count as large."""
         with np.errstate(all="ignore"):
             whitened = self.whitening @ terms
             is_small = _squared_lengths(whitened) <= (_SMALL * self.allowed) ** 2
+        if is_exact is not None:
+            is_small &= ~is_exact
         large, small = np.flatnonzero(~is_small), whitened[: self.rank]
         small[:, large] = 0.0
         weights = 1.0 * is_small if copies is None else is_small * copies
@@ -169,9 +173,13 @@ class Screen:
         of_large = np.ones(len(large)) if copies is None else copies[large]
         return Scan(terms @ weights, small @ small.T, ids[large], terms[:, large], of_large)
 
-    def split(self, scan: Scan, most_exact: float) -> Split | None:
-        """The split with about the fewest exact units that meets the bound, if one does."""
-        if not np.isfinite(scan.terms).all() or (is_left := self._left(scan)) is None:
+    def split(self, scan: Scan, most_exact: float, is_exact: Mask | None = None) -> Split | None:
+        """The split with about the fewest exact units that meets the bound, if one does.
+
+        `is_exact` marks the large units that must be.
+        """
+        may_stay = np.ones(len(scan.ids), bool) if is_exact is None else ~is_exact
+        if not np.isfinite(scan.terms).all() or (is_left := self._left(scan, may_stay)) is None:
             return None
         if np.count_nonzero(~is_left) > most_exact:
             return None
@@ -183,9 +191,11 @@ class Screen:
         root = self.root @ (axes * np.sqrt(variances * (variances > _NO_VARIANCE)))
         units = scan.ids[~is_left], scan.terms[:, ~is_left], scan.copies[~is_left]
         # The factor's first column belongs to the term 1. The others are about the mean.
-        return Split(*units, total, triangular(root)[0][1:, 1:])
+        of_mean, root = np.split(triangular(root)[0][1:], [1], axis=1)
+        varies = np.abs(root).sum(axis=1, keepdims=True) > DEPENDENT * np.abs(of_mean)
+        return Split(*units, total, root * varies)
 
-    def _left(self, scan: Scan) -> Mask | None:
+    def _left(self, scan: Scan, may_stay: Mask) -> Mask | None:
         """Which of the large units can stay in the remainder. None if the small ones cannot."""
         with np.errstate(all="ignore"):
             large, breaches = np.split(self.whitening @ scan.terms, [self.rank])
@@ -206,6 +216,7 @@ class Screen:
         longest_small = _SMALL * self.allowed / variances[0] ** 0.5
         skewness = longest_small * whitening @ scan.gram @ whitening.T
         sizes, is_left, reached = np.sqrt(_squared_lengths(whitened)), None, -1.0
+        sizes[~may_stay[is_usable]] = _GIANT
         for most in _LONGEST_LEFT * self.allowed:
             added = (reached < sizes) & (sizes <= most)
             part, reached = whitened[:, added], most
@@ -255,7 +266,12 @@ def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
 
 
 def split_in_memory(
-    terms: TermsOf, count: int, n_features: int, allowed: float, most_exact: float
+    terms: TermsOf,
+    count: int,
+    n_features: int,
+    allowed: float,
+    most_exact: float,
+    is_exact: Mask | None = None,
 ) -> Split | None:
     """The split of `count` units, whose ids are their numbers. It is the same for every seed."""
     n_terms = len(terms(slice(0, 1)))
@@ -268,10 +284,13 @@ def split_in_memory(
             return None
         scans, room = [], most_large(screen, most_exact)
         for block in blocks_of(count, n_terms):
-            scans.append(screen.scan(terms(block), np.arange(block.start, block.stop)))
+            known = None if is_exact is None else is_exact[block]
+            scans.append(screen.scan(terms(block), np.arange(block.start, block.stop), None, known))
             if (room := room - len(scans[-1].ids)) < 0:
                 break
-        if room >= 0 and (split := screen.split(Scan.joined(scans), most_exact)):
+        scan = Scan.joined(scans)
+        known = None if is_exact is None else is_exact[scan.ids]
+        if room >= 0 and (split := screen.split(scan, most_exact, known)):
             return split
     return None
 

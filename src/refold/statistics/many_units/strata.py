@@ -35,6 +35,9 @@ from refold.statistics.many_units.split import (
 from refold.statistics.moments import ROUNDING
 
 _ATTEMPTS = 5  # each centres the cells on what the last left of them
+_CAUTION = (
+    0.6  # the first split is as for this share of the draws, so that one attempt usually does
+)
 
 
 def of_strata(
@@ -88,13 +91,9 @@ class _Centred:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
-    def left(self) -> Ints:
-        """The units of the remainder."""
-        return np.flatnonzero(~self.is_exact)
-
-    @cached_property
     def n_left(self) -> Ints:
-        return np.bincount(self.cell_of_unit[self.left], minlength=len(self.sizes))
+        """Each cell's units in the remainder."""
+        return np.add.reduceat(~self.is_exact, bounds_of(self.sizes)[:-1], dtype=np.int64)
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -106,14 +105,15 @@ class _Centred:
         terms do not show."""
         means = np.zeros((len(self.sizes), len(self.features) + self.pairs.shape[1]))
         unseen = np.zeros((self.pairs.shape[1],) * 2)
-        layout = self.left, bounds_of(self.n_left), self.pairs
-        _cell_moments(self.features, *layout, self.coefficients[2:], means, unseen)
+        is_whole = self.n_left == 0  # such a cell is centred on all its units
+        members = np.flatnonzero(~self.is_exact | is_whole[self.cell_of_unit])
+        layout = members, bounds_of(self.n_left + is_whole * self.sizes), self.pairs
+        _cell_moments(self.features, *layout, self.coefficients[2:] * ~is_whole, means, unseen)
         return np.ascontiguousarray(means.T), unseen
 
-    def terms(self, places: slice | Ints) -> Floats:
-        """The terms of some units of the remainder, scaled to the variance that draws give them."""
-        units, first = self.left[places], 1 + len(self.features)
-        cells = self.cell_of_unit[units]
+    def terms(self, units: slice | Ints) -> Floats:
+        """The terms of some units, scaled to the variance that draws give them."""
+        cells, first = self.cell_of_unit[units], 1 + len(self.features)
         means = self.moments[0].take(cells, axis=1)
         terms = terms_of(self.features[:, units] - means[: first - 1], self.pairs)
         terms[first:] -= means[first - 1 :]
@@ -138,18 +138,16 @@ def _split(
     count, allowed = features.shape[1], skewness_allowed(n_resamples)
     cells = _Centred(features, pairs, sizes, knifed, np.zeros(count, bool))
     # Outliers go first, since each would drag its cell's mean away from all the other units.
-    if not (split := split_features(features, pairs, n_resamples, 1.0)):
+    if not (split := split_features(features, pairs, n_resamples, _CAUTION)):
         return None
     cells = cells.with_exact(split.ids)
     for _ in range(_ATTEMPTS):
-        if (room := len(cells.left) - (1 - MOST_EXACT) * count) < 0:
+        limits = allowed, MOST_EXACT * count, cells.is_exact
+        if not (split := split_in_memory(cells.terms, count, len(features), *limits)):
             return None
-        split = split_in_memory(cells.terms, len(cells.left), len(features), allowed, room)
-        if split is None:
-            return None
-        if not len(split.ids):
+        if cells.is_exact[split.ids].all():
             return cells, split.root
-        cells = cells.with_exact(cells.left[split.ids])
+        cells = cells.with_exact(split.ids)
     return None
 
 
@@ -252,8 +250,6 @@ def _cell_moments(
     p = np.empty((n_features, n_features))
     for cell in range(len(cells) - 1):
         members, mean = units[cells[cell] : cells[cell + 1]], means[cell]
-        if not len(members):
-            continue
         for a in range(n_features):
             # Measured from one of its values, a feature that is constant has exactly that mean.
             origin, total = features[a, members[0]], 0.0
