@@ -12,7 +12,7 @@ from refold.schemes.bootstrap import bootknife_scaling
 from refold.statistics.many_units import split, strata
 from refold.statistics.many_units.cells import split_features
 
-N, REAL = 24_000, 200
+N, REAL = 24_000, 1000
 SQUARE = np.zeros((2, 1), int)
 
 
