@@ -14,7 +14,7 @@ from refold.engine.streams import Stream
 # times the size of the data before it was centred, and single precision 3e-8.
 DEPENDENT = 1e-11
 # Given the earlier sums, one of whole numbers varies by a step or more, or else not at all. One
-# that varies by less than this is nearly a fraction of another, and cannot be rounded apart from it.
+# that varies by less than this is nearly a fraction of another, and cannot be rounded alone.
 _FEWEST_STEPS = 0.5
 _NEARLY_WHOLE = 1e-3  # in steps: more than the error of a sum of a billion, and far less than 1/2
 
