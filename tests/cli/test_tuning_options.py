@@ -73,6 +73,9 @@ def test_a_text_feature_is_encoded_for_early_stopping(run):
         ("cv --target y --keep train_scores --permutations 9", "--keep has no meaning"),
         ("tune --target y --grid alpha=1,2 --search race --cv 0.2", "--search race needs"),
         ("subset --target y --include z", "--include names 'z', which is not a feature"),
+        ("importance --target y --shuffle s=x --shuffle s=z", "s=z does not make a new set"),
+        ("importance --target y --shuffle s=", "s= does not make a new set"),
+        ("cv --target y --params sample_weight=z", "--params sample_weight has -"),
         ("bag --target y,z", "one target at a time"),
     ],
 )

@@ -28,6 +28,7 @@ WORDED = [
     (f"Give {keyword('studentize', False)}.", "Give --no-studentize."),
     (f"Give {keyword('groups', ['firm', 'year'])}.", "Give --groups firm,year."),
     (f"Say {keyword('simpler', {'k': 'low'})}.", "Say --simpler k=low."),
+    (f"{as_given('metric', ['10%', 2])} is bad.", "--metric 10%,2 is bad."),
     (f"{as_given('rng', -1)} is no seed.", "--seed -1 is no seed."),
     (f"{as_given('baseline', 'a, b')} is unknown.", "--baseline 'a, b' is unknown."),
     (f"Give {keyword('repeats', 3, text='cv=KFold(5, repeats=3)')}.", "Give --repeats 3."),

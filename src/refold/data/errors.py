@@ -52,6 +52,8 @@ def as_given(name: str, value: object) -> str:
     """The tag of an argument with the value that the user gave it, which may be anything."""
     text = shown(value)
     is_kept = isinstance(value, bool) or (isinstance(value, str) and len(value) < _LONGEST_SHOWN)
+    if isinstance(value, list) and len(text) < _LONGEST_SHOWN:  # the command joins it with commas
+        is_kept = bool(value) and all(type(item) in (str, int, float) for item in value)
     return keyword(name, value if is_kept else text, text=f"{name}={text}")
 
 

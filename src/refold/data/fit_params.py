@@ -111,7 +111,7 @@ def _bare(name: str) -> str:
 
 
 def _argument(name: str) -> str:
-    return f"{keyword('params')}[{shown(name)}]"
+    return keyword("params", name, text=f"params[{shown(name)}]")
 
 
 def _length(value: Any) -> int | None:

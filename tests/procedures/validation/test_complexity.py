@@ -3,7 +3,7 @@
 import pytest
 from sklearn.svm import SVC
 
-from refold import EarlyStopped
+from refold import EarlyStopped, InputError
 from refold.procedures.validation.complexity import complexity
 
 
@@ -40,3 +40,8 @@ def test_known_parameters(name, values):
 def test_gamma_is_a_penalty_in_xgboost():
     model = EarlyStopped(pytest.importorskip("xgboost").XGBRegressor())
     assert is_first_simpler(model, "gamma", (1, 0))
+
+
+def test_a_share_of_the_rows_is_not_taken_for_a_small_count():
+    with pytest.raises(InputError, match="mixes counts and shares"):
+        is_first_simpler(SVC(), "min_samples_leaf", (0.3, 5))

@@ -66,7 +66,13 @@ def importance(
     for text in shuffle or ():
         name, _, members = text.partition("=")
         is_set = "=" in text and text not in inputs.features
-        sets |= {name.strip(): items([members])} if is_set else {it: [it] for it in items([text])}
+        found = {name.strip(): items([members])} if is_set else {it: [it] for it in items([text])}
+        for name, each in found.items():
+            if not each or sets.setdefault(name, each) != each:
+                raise refold.InputError(
+                    f"--shuffle {text} does not make a new set. Give each set a name of its own, "
+                    "and all its features at once: NAME=A,B."
+                )
     columns = {
         name: [c for it in each for c in inputs.columns_of(it)] for name, each in sets.items()
     }

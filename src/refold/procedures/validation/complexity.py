@@ -1,7 +1,7 @@
 """Which of a grid's candidates are the simpler ones, for rule="1se"."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
@@ -38,6 +38,8 @@ _HIGHER_IS_SIMPLER = [
     "min_child_weight", "min_sum_hessian_in_leaf", "min_weight_fraction_leaf",
     "min_impurity_decrease", "min_split_gain", "min_gain_to_split", "min_split_loss",
 ]  # fmt: skip
+# These take a count, or a share that is written as a fraction.
+_COUNT_OR_SHARE = "min_samples_leaf", "min_samples_split", "n_components", "n_features_to_select"
 _SIMPLER = dict.fromkeys(_LIMITS + _LOWER_IS_SIMPLER, "low")
 _SIMPLER |= dict.fromkeys(_HIGHER_IS_SIMPLER, "high")
 
@@ -71,6 +73,12 @@ def complexity(model: Any, combinations: Sequence[Params], simpler: Simpler) -> 
         if not are_numbers:
             raise InputError(
                 f"{keyword('rule', '1se')} needs numbers for {shown(name)}, not {listed(values)}."
+            )
+        kinds = {isinstance(value, Integral) for value in values if value is not None}
+        if _bare(name) in _COUNT_OR_SHARE and len(kinds) > 1:
+            raise InputError(
+                f"{keyword('rule', '1se')} cannot order {listed(values)} for {shown(name)}, which "
+                "mixes counts and shares. Give only one kind."
             )
         sign = 1 if one_of("simpler", direction, get_args(Direction)) == "low" else -1
         # None is no limit or, for a penalty such as `shrinkage`, no penalty.
