@@ -5,10 +5,13 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
@@ -53,6 +56,26 @@ def test_scores_are_scikit_learns(model, weights, path):
     first = [function(Y[test], predicted[test], **params) for function in METRICS.values()]
     np.testing.assert_allclose(result.fold_scores[0], first)
     assert path in result.path
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("step", "path"),
+    [
+        (None, "lasso shortcut"),
+        (MinMaxScaler(), "lasso shortcut"),
+        (SelectFromModel(Ridge()), "refitting (SelectFromModel may learn from several targets"),
+    ],
+)
+def test_a_lasso_that_converges_on_one_target_may_not_on_another(step, path):
+    wide = np.random.default_rng(1).normal(size=(40, 150))
+    targets = np.column_stack([wide[:, 0] + wide[:, 1], 1000 * (wide[:, 2] - wide[:, 3])])
+    model, grid = make_pipeline(step, Lasso()), {"lasso__alpha": [300, 0.3]}
+    result = refold.tune(model, grid, wide, targets, cv=FOLDS)
+    search = GridSearchCV(model, grid, cv=FOLDS, scoring="neg_mean_squared_error")
+    expected = -search.fit(wide, targets).cv_results_["mean_test_score"]
+    np.testing.assert_allclose(result.scores, expected, rtol=0.01)  # what the shortcut promises
+    assert result.path.startswith(path)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(80) // 8])

@@ -146,6 +146,8 @@ class Shortcut(Protocol):
     faults: Mapping[int, tuple[str, ...]] = {}
     # False for a classifier with no decision function, whose rows tie where probabilities do.
     ranks_by_odds: bool = True
+    # Whether a check of the model's solver on the first target stands for the rest, its shuffles.
+    checks_first_target: bool = False
 
     def predict(self, targets: Array) -> Floats:
         """Held-out predictions for each row of `targets`, which is (targets, rows).

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refold.data.containers import take
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError
 from refold.data.labels import Labels
@@ -17,8 +16,6 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
 from refold.models.adapter.copies import settings_key
-from refold.models.adapter.many_fits import Failure, Refitter, fit_many
-from refold.models.adapter.predictor import Predictor
 from refold.models.families import family_of
 from refold.models.formulas.factors import FactorReader
 from refold.models.linear import as_table
@@ -35,8 +32,9 @@ from refold.shortcuts.glm.objective import Fits, Objective
 from refold.shortcuts.glm.problem import Problem, Settings, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
-from refold.shortcuts.iterative import STOPS_SHORT, faults_of, has_converged, real_fit
+from refold.shortcuts.iterative import STOPS_SHORT, has_converged, real_fit
 from refold.shortcuts.linear.formulas import has_one_span
+from refold.shortcuts.refits import Refits, Refitted
 
 _WORTH_COMPILING = 2**18  # rows of all the fits; a smaller job ends before a kernel has loaded
 _MANY_SPLITS = 32  # from here, it pays to start them all from the fit to all the rows
@@ -48,7 +46,6 @@ _FEW_STEPS = 5, 15  # before each such look
 _VARIED = ("C", "alpha")
 
 Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
-_Refitted = tuple[Floats, tuple[str, ...]]  # a real fit's predictions, and its faults
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,18 +126,18 @@ class GlmShortcut(Shortcut):
             self._require(partial(self._reaches_optimum, found, real))
             self._is_checked = True
         out = objective.predictions(found.held_out)
-        tables = self._refit(found.in_doubt, targets, out)
+        refitted = Refitted()
+        Refits(job, self._problem.classes).fill(found.in_doubt, targets, out, refitted)
+        self.faults = refitted.faults
         if counts[0] == 1 and job.reference:
-            self._last = found.watched, tables
+            self._last = found.watched, refitted
         return out
 
     def predict_reference(self, candidate: int) -> Floats:
         reference, (watched, refitted) = self.job.reference, self._last
         assert reference is not None
         table = self._problem.objective.predictions(watched[candidate, ..., : len(reference.rows)])
-        for place, split in enumerate(reference.splits.tolist() if refitted else ()):
-            table[place] = refitted.get((candidate, split), table[place])
-        return table
+        return refitted.amend(table, candidate, reference.splits)
 
     def _with_target(self, target: Array) -> Dataset:
         classes = self._problem.classes
@@ -317,38 +314,6 @@ class GlmShortcut(Shortcut):
             linear = objective.linear(path[:, fits].reshape(len(path), -1), self._watched_rows)
             linear = linear.reshape(len(fits), len(order), *linear.shape[1:])
             found.watched[order, self._watched_splits.searchsorted(splits[fits])[:, None]] = linear
-
-    def _refit(self, in_doubt: Mask, targets: Array, out: Floats) -> dict[tuple[int, int], Floats]:
-        """Put the model's own predictions in `out`. Returns those of the reference rows."""
-        self.faults = faults = dict[int, tuple[str, ...]]()
-        if not in_doubt.any():
-            return {}
-        job, classes, cases = self.job, self._problem.classes, np.argwhere(in_doubt).tolist()
-        refitters = [Refitter(candidate, seed=0) for candidate in job.candidates]
-
-        def predicted(target: int, candidate: int, split: int) -> _Refitted:
-            rows, data = job.splits.test(split), self._with_target(targets[target])
-            if job.reference and split in job.reference:
-                rows = np.append(rows, job.reference.rows)
-            fitted = refitters[candidate].fit(data, job.splits.train(split))
-            model = Predictor(fitted, classes)
-            outputs = model.values if classes is None else model.probabilities
-            return outputs(take(data.X, rows)), faults_of(fitted)
-
-        def fit_one(case: int) -> _Refitted | Failure:
-            return refitters[cases[case][1]].attempt(predicted, *cases[case])
-
-        tables = {}
-        refits = fit_many(fit_one, len(cases), n_jobs=job.n_jobs)
-        for (target, candidate, split), refitted in zip(cases, refits, strict=True):
-            if isinstance(refitted, Failure):
-                raise Declined("a split cannot be fitted") from refitted.error
-            (predictions, its_faults), size = refitted, job.splits.sizes[split]
-            if its_faults and target == 0:
-                faults[candidate] = faults.get(candidate, ()) + its_faults
-            out[target, candidate, job.splits.span(split)] = predictions[:size]
-            tables[candidate, split] = predictions[size:]
-        return tables
 
 
 def _problem_of(job: Job, settings: Settings, is_large: bool) -> tuple[Problem, bool]:

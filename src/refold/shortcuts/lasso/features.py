@@ -1,22 +1,23 @@
 """Each split's features as they leave the steps of a pipeline that the algebra does not cover."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from refold.data.containers import is_sparse, take
+from refold.data.containers import is_sparse
 from refold.data.dataset import Dataset
+from refold.data.labels import encode
 from refold.data.types import Array, Container, Floats, Ints
-from refold.models.adapter.fitting import fit_transform, plain_features, runs_users_code
-from refold.models.adapter.many_fits import Failure, Refitter, fresh_copy
+from refold.models.adapter.fitting import runs_users_code
 from refold.models.adapter.parts import is_pairwise, parts
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.iterative import Scaling, read_scaler
 from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.refits import Refits
 
 # A sparse matrix is made dense if that is small, or if it is no larger than a few passes over the
 # stored values for each candidate, which is the least that refitting takes.
@@ -30,7 +31,7 @@ class SplitFeatures:
     by_column: Callable[[], Floats]  # gives (columns, rows), of which it trains on `places`
     places: Ints
     asked: Floats  # (rows, columns)
-    for_real_fit: Callable[[], tuple[Dataset, Container]]  # as `Features.for_model` gives them
+    for_real_fit: Callable[[], tuple[Dataset, Container]]  # as `Refits.for_model` gives them
 
 
 class Features:
@@ -40,7 +41,8 @@ class Features:
     """
 
     def __init__(self, job: Job, grid: PenaltyGrid) -> None:
-        self.job, self._leading, self.scaling = job, grid.leading, Scaling(False, False)
+        self.job, self.scaling = job, Scaling(False, False)
+        self.refits = Refits(job, encode("y", job.data.y).levels if grid.is_logistic else None)
         are_scalers = all(type(step) is StandardScaler for step in grid.leading)
         self.is_plain = are_scalers and not is_sparse(job.data.X)
         if self.is_plain:
@@ -53,38 +55,20 @@ class Features:
             if is_special or len(job.candidates) == 1:  # one candidate would share no work
                 raise Declined(f"the pipeline has the step {type(step).__name__}")
         if not grid.leading:
-            self._check_density(self._X)
+            self._check_density(self.refits.X)
 
     def of(self, train: Ints, y: Array, asked: Ints) -> SplitFeatures:
         """The features of these rows. `y` is the target of all rows, as the user would give it."""
         if self.is_plain:
-            real = partial(self.for_model, train, y, asked)
+            real = partial(self.refits.for_model, train, y, asked)
             return SplitFeatures(lambda: self._by_column, train, self.columns.numeric[asked], real)
-        data, rows = self.for_model(train, y, asked)
+        data, rows = self.refits.for_model(train, y, asked)
         by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(train))
         return SplitFeatures(lambda: by_column, places, self._dense(rows), lambda: (data, rows))
-
-    def for_model(self, train: Ints, y: Array, asked: Ints) -> tuple[Dataset, Container]:
-        """The training data and the asked rows, as they leave real fits of the leading steps."""
-        data, rows = replace(self.job.data, X=self._X, y=y).take(train), take(self._X, asked)
-        found = Refitter(None, seed=0).attempt(self._transformed, data, rows)
-        if isinstance(found, Failure):
-            raise Declined("a split cannot be fitted") from found.error
-        return found
-
-    @cached_property
-    def _X(self) -> Container:
-        return plain_features(self.job.candidates[:1], self.job.data.X)
 
     @cached_property
     def _by_column(self) -> Floats:
         return np.ascontiguousarray(self.columns.numeric.T)
-
-    def _transformed(self, data: Dataset, asked: Container) -> tuple[Dataset, Container]:
-        for step in map(fresh_copy, self._leading):
-            data = replace(data, X=fit_transform(step, data, seed=0))
-            asked = step.transform(asked)
-        return data, asked
 
     def _dense(self, X: Container) -> Floats:
         if is_sparse(X):

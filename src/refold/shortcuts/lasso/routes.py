@@ -38,7 +38,7 @@ class RowsRoute:
     def __init__(self, job: Job, grid: PenaltyGrid, features: Features) -> None:
         self.job, self.grid, self.features = job, grid, features
         self.name = "Newton steps" if grid.is_logistic else "active sets"
-        self.classes = encode("y", job.data.y).levels if grid.is_logistic else None
+        self.refits, self.classes = features.refits, features.refits.classes
         weights = job.data.design.weights
         self._weights = np.ones(job.splits.n_rows) if weights is None else weights
         # Which candidates stop short is found on the first target, and holds for its shuffles.
@@ -51,12 +51,12 @@ class RowsRoute:
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
         def of_split(split: int) -> tuple[Floats, Witness | None]:
-            asked, train, witness = self.asked(split), splits.train(split), None
+            asked, train, witness = self.refits.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
                 is_witness = self.screening is None and not found
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
-                features = self.features.of(train, self.as_given(batch[0]), rows)
+                features = self.features.of(train, self.refits.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
                     all_fits, problem = self._fits(features, train, batch)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
@@ -84,15 +84,6 @@ class RowsRoute:
             if reference and split in reference:
                 tables.append(found[0, :, splits.sizes[split] :].copy())
         return Findings(lambda candidate: np.array([table[candidate] for table in tables]))
-
-    def asked(self, split: int) -> Ints:
-        """The split's test rows, and then any reference rows."""
-        test, reference = self.job.splits.test(split), self.job.reference
-        return np.concatenate([test, reference.rows]) if reference and split in reference else test
-
-    def as_given(self, target: Array) -> Array:
-        """Class codes as the labels that the model's settings may name."""
-        return target if self.classes is None else self.classes[target]
 
     def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> Fits:
         """The fits to all the rows of plain features, which are in doubt unless they are unique."""
@@ -151,7 +142,7 @@ class RowsRoute:
         """The rows' weights, times the model's class_weight."""
         if (setting := self.grid.model.class_weight) is None:
             return weights
-        labels = self.as_given(codes)
+        labels = self.refits.as_given(codes)
         classes, places = np.unique(labels, return_inverse=True)
         try:
             factors = compute_class_weight(
@@ -221,7 +212,9 @@ class SumsRoute(RowsRoute):
             else:
                 trained = squares[splits.train(split)].sum(axis=0)
             problems = problems_of(found, trained) or self.problems(splits.train(split), targets)
-            fits = [each.fit(self.grid, lambda: values[self.asked(split)]) for each in problems]
+            fits = [
+                each.fit(self.grid, lambda: values[self.refits.asked(split)]) for each in problems
+            ]
             return fits, problems[0]
 
         done, witnesses = {}, []

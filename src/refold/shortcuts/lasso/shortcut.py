@@ -7,10 +7,9 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from refold.data.dataset import Dataset
-from refold.data.types import Array, Container, Floats, Mask
+from refold.data.types import Array, Floats
 from refold.engine.blas import one_blas_thread
-from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
-from refold.models.adapter.predictor import Predictor
+from refold.models.adapter.many_fits import fresh_copy
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening
 from refold.shortcuts.lasso.features import Features
@@ -18,17 +17,17 @@ from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.routes import RowsRoute, SumsRoute
 from refold.shortcuts.lasso.squares import is_tall
 from refold.shortcuts.lasso.training import Fits
+from refold.shortcuts.refits import Refitted
 
 _FEWEST_FITS = 3  # since the check of the model's solver takes one
 # Solving exactly can take columns³ steps, and a refit a few passes of rows × columns.
 _MANY_COLUMNS, _ROWS_PER_COLUMN = 250, 20
-_SHARING_STEPS = 10  # refits to a split that share its leading steps; more would leave workers idle
-
-Tables = dict[tuple[int, int], Floats]  # a refit's reference rows, by its candidate and split
 
 
 class LassoShortcut(Shortcut):
     """Held-out predictions at the optimum of each penalty, if the model's solver gets there."""
+
+    checks_first_target = True
 
     def __init__(self, job: Job) -> None:
         self.job, self._grid = job, (grid := PenaltyGrid.of(job.candidates))
@@ -54,23 +53,20 @@ class LassoShortcut(Shortcut):
         screening = self._route.screening
         assert screening is not None
         firsts = out[:, :, job.splits.bounds[:-1]].reshape(*shape[:2], len(job.splits), -1)
-        doubts, tried = ~np.isfinite(firsts).all(axis=-1), list(screening.on_trial)
-        tables = self._hold_trials(screening, targets, out) if tried else {}
+        doubts, refitted = ~np.isfinite(firsts).all(axis=-1), Refitted()
+        if tried := list(screening.on_trial):
+            self._hold_trials(screening, targets, out, refitted)
         doubts |= screening.is_short[:, np.newaxis]
-        doubts[0, tried] = False
-        self._last, self.notes = (
-            (findings, tables | self._refit(doubts, targets, out)),
-            screening.notes,
-        )
+        doubts[0, tried] = False  # those refits are made already
+        self._route.refits.fill(doubts, targets, out, refitted)
+        self._last = findings, refitted
+        self.notes, self.faults = screening.notes, refitted.faults
         return out
 
     def predict_reference(self, candidate: int) -> Floats:
         (findings, refitted), reference = self._last, self.job.reference
-        assert reference is not None and findings.of_reference is not None
-        table = findings.of_reference(candidate)
-        for place, split in enumerate(reference.splits.tolist() if refitted else ()):
-            table[place] = refitted.get((candidate, split), table[place])
-        return table
+        assert reference is not None
+        return refitted.amend(findings.of_reference(candidate), candidate, reference.splits)
 
     def fitted(self, candidate: int) -> Any:
         job, grid, features = self.job, self._grid, self._route.features
@@ -87,52 +83,18 @@ class LassoShortcut(Shortcut):
             raise Declined("the coefficients may not be unique")
         return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
 
-    def _hold_trials(self, screening: Screening, targets: Floats, out: Floats) -> Tables:
+    def _hold_trials(
+        self, screening: Screening, targets: Floats, out: Floats, refitted: Refitted
+    ) -> None:
         """Refit the candidates that are on trial to the first target, and have them judged."""
         splits, weights, optima = self.job.splits, self.job.data.design.weights, out[0].copy()
         marks = np.zeros((1, len(optima), len(splits)), dtype=bool)
         marks[0, list(screening.on_trial)] = True
-        tables, rows = self._refit(marks, targets, out), splits.test_rows
+        self._route.refits.fill(marks, targets, out, refitted)
+        rows = splits.test_rows
         weights = np.ones(len(rows)) if weights is None else weights[rows]
         for candidate in list(screening.on_trial):
             screening.judge(candidate, out[0, candidate], optima, targets[0, rows], weights)
-        return tables
-
-    def _refit(self, marks: Mask, targets: Array, out: Floats) -> Tables:
-        """Put the model's own predictions in `out`, for the marked (target, candidate, split)."""
-        if not marks.any():
-            return {}
-        route, splits = self._route, self.job.splits
-        refitters = [Refitter(model, seed=0) for model in self._grid.models]
-        items = [
-            (target, split, marked[start : start + _SHARING_STEPS].tolist())
-            for target, split in np.argwhere(marks.any(axis=1)).tolist()
-            for marked in [np.flatnonzero(marks[target, :, split])]
-            for start in range(0, len(marked), _SHARING_STEPS)
-        ]
-        features, classes = route.features, route.classes
-        given = list(map(route.as_given, targets))
-        asked = {split: route.asked(split) for _, split, _ in items}
-
-        def predicted(candidate: int, data: Dataset, X: Container) -> Floats:
-            predictor = Predictor(refitters[candidate].fit(data), classes)
-            return predictor.values(X) if classes is None else predictor.probabilities(X)
-
-        def fit_some(item: int) -> list[Floats | Failure]:
-            target, split, candidates = items[item]
-            inputs = features.for_model(splits.train(split), given[target], asked[split])
-            return [refitters[each].attempt(predicted, each, *inputs) for each in candidates]
-
-        refits, tables = fit_many(fit_some, len(items), n_jobs=self.job.n_jobs), {}
-        for (target, split, candidates), outputs in zip(items, refits, strict=True):
-            size = splits.sizes[split]
-            for candidate, found in zip(candidates, outputs, strict=True):
-                if isinstance(found, Failure):
-                    raise Declined("a split cannot be fitted") from found.error
-                out[target, candidate, splits.span(split)] = found[:size]
-                if target == 0 and len(found) > size:
-                    tables[candidate, split] = found[size:]
-        return tables
 
 
 def _adopted(candidate: Any, data: Dataset, fits: Fits, classes: Array | None) -> Any:
