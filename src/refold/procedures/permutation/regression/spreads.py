@@ -25,8 +25,8 @@ from refold.procedures.permutation.regression.projection import Projection
 
 _MOST_CLASSES = 64  # with more distinct values, the tested columns are taken as continuous
 _LEAST_PER_CLASS = 3  # and so they are with fewer units than this for each value
-# With fewer groups, allowing for kurtosis overshoots: max-T rejects 1.8% in "uneven groups" (20).
-# With more it is needed: the cell "groups + small strata" (32) rejects 7.7% without it.
+# The jackknife of fewer groups is cautious enough without an allowance for kurtosis. With more it
+# is needed: the cell "groups + small strata" (32) rejects 7.7% without it.
 _FEW_GROUPS = 30
 _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being singular
 # Levene's test at this level decides whether spreads differ. So where shuffles are exact for equal
@@ -131,7 +131,7 @@ def _lowered(
     # Mixing spreads multiplies the kurtosis of the shuffled residuals.
     sizes, groups = shuffled.classes.sizes, projection.layout.moving_groups
     kurtoses = sizes.sum() * (variances**2 @ sizes) / (variances @ sizes) ** 2
-    if groups and groups.n_levels < _FEW_GROUPS:
+    if groups and groups.n_levels < _FEW_GROUPS and not unbiased:
         kurtoses[:] = 1
 
     def in_shuffles(which: slice | int) -> tuple[Floats, Floats]:
