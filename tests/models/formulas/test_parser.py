@@ -92,6 +92,7 @@ def test_dates_are_the_same_levels_in_any_rows():
         ("y ~ x * offset(z)", "added on its own"),
         ("y ~ " + "*".join(f"c{n}" for n in range(40)), "past the limit"),
         ("y ~ " + "(" * 5000 + "x" + ")" * 5000, "past the limit"),
+        ("y ~ x + (1 | g)", "name the sites as groups"),
     ],
     ids=lambda text: text[:24],
 )

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from refold.data.errors import InputError, shown
 from refold.data.limits import EXPRESSION_DEPTH, FORMULA_LENGTH, FORMULA_TERMS, within_limit
-from refold.data.messages import tagged
+from refold.data.messages import keyword, tagged
 from refold.models.formulas.factors import (
     NAME,
     Factor,
@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     rf"\s*(?:(?P<call>{NAME}\s*\()|(?P<name>{NAME}|`[^`]+`)|(?P<number>[0-9]+)"
     r"|(?P<mark>\*\*|\S)|(?P<end>\Z))"
 )
+_RANDOM_EFFECT = re.compile(r"\(\s*1\s*(\+[^()|]*)?\|")  # as mixed models write one
 _EXAMPLE = 'as in "y ~ x + z"'
 
 
@@ -112,6 +113,11 @@ class _FormulaParser:
         return passed
 
     def fail(self, expected: str) -> NoReturn:
+        if _RANDOM_EFFECT.search(self.source):
+            raise InputError(
+                "there are no random effects. For (1 | site), name the sites as "
+                f"{keyword('groups')}, or give each a fixed effect, as in y ~ x | site."
+            )
         at = self.position - len(self.token) + 1
         found = "it ends" if self.kind == "end" else f"character {at} has {shown(self.token)}"
         raise InputError(
