@@ -117,6 +117,30 @@ def test_a_model_that_memorises_noise_is_not_believed():
     assert any(note.startswith("nearest: The model fits its training") for note in result.notes)
 
 
+@pytest.mark.parametrize(
+    ("model", "name", "memorising", "smooth"),
+    [
+        (KNeighborsClassifier(), "n_neighbors", 1, 25),
+        (DecisionTreeClassifier(), "max_depth", 99, 1),
+    ],
+)
+def test_a_model_does_not_win_by_memorising(model, name, memorising, smooth):
+    # A fifth of the classes are flipped, so the best rule errs in 20% and a recalled row's in 32%.
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    y = (x[:, 0] > 0) ^ (rng.random(300) < 0.2)
+    grid, options = {name: [memorising, smooth]}, {"n_resamples": 20, **OPTIONS}
+    tuned = refold.tune(model, grid, x, y, **options)
+    assert tuned.best_params == {name: smooth} and "out of bag" in tuned.scheme
+    np.testing.assert_allclose(tuned.scores, [0.32, 0.2], atol=0.05)
+    assert tuned.apparent == pytest.approx(1 - tuned.model.score(x, y))
+
+    models = {str(value): clone(model).set_params(**{name: value}) for value in grid[name]}
+    compared = refold.compare(models, x, y, **options)
+    assert compared.estimate[0] < compared.estimate[1] and compared.best == str(smooth)
+    assert all("each sample left out" in " ".join(each.notes) for each in (tuned, compared))
+
+
 def test_time_is_refused_and_other_schemes_have_no_optimism():
     with pytest.raises(refold.InputError, match="optimism"):
         refold.cross_validate(LogisticRegression(), X, Y, time=np.arange(len(Y)), **OPTIONS)

@@ -1,7 +1,7 @@
 """Notes on a score that may not be what it seems, as when a constant does as well."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -60,10 +60,33 @@ def fault_notes(score: Score) -> list[str]:
     return [_FAULTS[each].format(f"{faults.count(each):,} {splits}") for each in sorted({*faults})]
 
 
+def _is_flattered(score: Score) -> bool:
+    """Whether the correction for optimism seems to fall short by more than a standard error."""
+    falls_short = score.shortfall > 0 and score.metric.directed
+    return bool(falls_short and score.shortfall * score.steepness > standard_error(score))
+
+
+def wins_by_memorising(scores: Iterable[Score]) -> bool:
+    """Whether the best of these scores leads only as its correction for optimism falls short."""
+    best, least_cautious = None, np.inf
+    for score in scores:  # one at a time, as a grid's scores may not fit in memory together
+        best = score if best is None or score.loss < best.loss else best
+        least_cautious = min(least_cautious, score.loss + score.shortfall)
+    return best is not None and best.loss + best.shortfall > least_cautious and _is_flattered(best)
+
+
+def memorising_note(kind: str) -> str:
+    """The note for a choice that goes by the rows out of the bag. `kind` is what is chosen."""
+    return (
+        f"The {kind} with the best score corrected for optimism fits its training rows so closely "
+        f"that the correction falls short. So the best {kind} is chosen on the rows that each "
+        f"sample left out, as with {keyword('cv', 'oob')}."
+    )
+
+
 def flattery_note(score: Score) -> tuple[str, ...]:
-    """A note, if the correction for optimism seems to fall short by more than a standard error."""
-    is_flattered = score.shortfall > 0 and score.metric.directed
-    if not (is_flattered and score.shortfall * score.steepness > standard_error(score)):
+    """A note, if the correction for optimism falls short."""
+    if not _is_flattered(score):
         return ()
     value = float(score.metric.shown(score.loss + score.shortfall))
     return (

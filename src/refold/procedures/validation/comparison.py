@@ -12,7 +12,14 @@ from refold.inference.multiplicity import adjusted_pvalues
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.assessment import apparent_scores, assessment_fields
-from refold.procedures.validation.cautions import constant_note, fault_notes, flattery_note
+from refold.procedures.validation.cautions import (
+    constant_note,
+    fault_notes,
+    flattery_note,
+    memorising_note,
+    wins_by_memorising,
+)
+from refold.procedures.validation.kinds import KINDS
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.validation import Comparison
@@ -57,7 +64,12 @@ def compare_models(
     gap, low, high, pvalue = np.moveaxis(np.array(differences), -1, 0)
     adjusted = np.apply_along_axis(adjusted_pvalues, 0, pvalue, "holm")
 
-    best = min(scores, key=lambda name: scores[name][0].loss)
+    deciding = {name: by_metric[0] for name, by_metric in scores.items()}
+    if wins_by_memorising(deciding.values()):
+        out_of_bag = replace(validation, kind=KINDS["oob"])
+        deciding = {name: out_of_bag.score(score.prediction) for name, score in deciding.items()}
+        notes.append(memorising_note("model"))
+    best = min(deciding, key=lambda name: deciding[name].loss)
     notes += [f"{name}: {note}" for name in scores for note in fault_notes(scores[name][0])]
     notes += [f"{name} failed, and cannot win. {why.reason}" for name, why in failures.items()]
     notes += [f"{n}: {note}" for n in others if n in scores for note in flattery_note(scores[n][0])]

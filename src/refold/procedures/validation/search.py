@@ -18,9 +18,16 @@ from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.assessment import apparent_scores, assessment_fields
 from refold.procedures.validation.candidates import Params, candidates_for
-from refold.procedures.validation.cautions import constant_note, edge_notes
+from refold.procedures.validation.cautions import (
+    constant_note,
+    edge_notes,
+    memorising_note,
+    wins_by_memorising,
+)
 from refold.procedures.validation.complexity import Simpler, complexity
+from refold.procedures.validation.kinds import KINDS
 from refold.procedures.validation.race import race
+from refold.procedures.validation.refit import Attempt
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.tuning import Tuning
@@ -57,6 +64,11 @@ def search_grid(
     outcome, dropped = (
         race(validation, candidates, one_se) if races else (validation.run(candidates), {})
     )
+
+    as_asked = validation
+    if _is_misled(validation, outcome.predictions):
+        validation = replace(validation, kind=KINDS["oob"])
+        outcome = outcome._replace(notes=(*outcome.notes, memorising_note("candidate")))
 
     count, metrics = len(candidates), validation.metrics
     biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
@@ -114,7 +126,7 @@ def search_grid(
     n_splits = np.array([dropped.get(each, 0) for each in range(count)])
     return Tuning(
         **assessment_fields(validation, estimates, model_name(model)),
-        apparent=apparent_scores(validation, scores),
+        apparent=apparent_scores(as_asked, scores),
         best_params=grid[winner],
         best_index=winner,
         rule=rule,
@@ -129,6 +141,14 @@ def search_grid(
         path=outcome.path,
         notes=(*notes, *like_constant),
     )
+
+
+def _is_misled(validation: Validation, predictions: Sequence[Attempt]) -> bool:
+    """Whether scores corrected for optimism would pick a candidate for memorising its rows."""
+    if not validation.kind.measures_optimism:
+        return False
+    scored = map(validation.scores, predictions)
+    return wins_by_memorising(each[0] for each in scored if not isinstance(each, Failure))
 
 
 class PickingRule(NamedTuple):
