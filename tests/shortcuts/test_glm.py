@@ -236,11 +236,23 @@ def test_only_the_penalties_that_stop_short_are_refitted():
     assert "2 of 3 candidates" in refold.tune(model, grid, wide, TABLE.event, cv=3, rng=0).path
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_resamples_that_run_out_of_iterations_are_counted_and_give_no_value():
-    class Refitted(LogisticRegression):
-        pass
+class Refitted(LogisticRegression):
+    """A logistic regression that has no shortcut."""
 
+
+def test_resamples_may_take_more_iterations_than_a_fit_that_just_converged():
+    data, options = (X, TABLE.event), {"n_resamples": 30}
+    just_enough = int(Refitted().fit(*data).n_iter_[0]) + 1
+    steps = resampled(Refitted(), data, statistic=lambda fit: fit.n_iter_, **options).replicates
+    assert (steps >= just_enough).mean() > 0.2
+    free, limited = (resampled(Refitted(max_iter=n), data, **options) for n in (1000, just_enough))
+    np.testing.assert_array_equal(limited.replicates, free.replicates)
+    assert np.isfinite(limited.confidence_interval).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_resamples_that_run_out_of_iterations_are_counted_and_give_no_value(monkeypatch):
+    monkeypatch.setattr("refold.procedures.estimation.full_fit._MORE_ITERATIONS", 1)
     data, options = (X, TABLE.event), {"n_resamples": 60}
     steps = resampled(Refitted(), data, statistic=lambda fit: fit.n_iter_, **options).replicates
     free, limited = (

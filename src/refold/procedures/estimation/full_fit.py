@@ -28,7 +28,7 @@ from refold.models.glm.absorb import NotConverged
 from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.expressions import ExpressionReadout
 from refold.schemes.scheme import Scheme
-from refold.shortcuts.iterative import NOT_CONVERGED, ran_out
+from refold.shortcuts.iterative import NOT_CONVERGED, has_converged, ran_out
 from refold.statistics.callables import UNDEFINED, Outputs
 from refold.statistics.coefficients import CoefficientExpressions
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -42,6 +42,9 @@ _WEAKEST_PENALTY, _UNSEEN_SHRINKAGE = 1e-4, 1e-3
 # A penalty that shrinks no coefficient by more than this share leaves the likelihood's curvature a
 # good guide: by the same share, it then overstates the standard error.
 _SLIGHT_SHRINKAGE = 0.1
+_MORE_ITERATIONS = 20  # times `max_iter`, for a resample's fit
+# With T rows for each fixed effect, a logistic slope is too large by a share of the order 1 / T.
+_ROWS_FOR_AN_EFFECT = 20
 _NO_MAXIMUM = (
     "the features predict some rows' outcomes without error, so the likelihood has no maximum. For "
     "finite estimates, merge rare levels or penalise."
@@ -60,6 +63,7 @@ class FullFit:
             raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
         self.refitter = Refitter(seeded(model, seed), seed)
         parameters.keep_categories(self.refitter.template, self.model)
+        _allow_more_iterations(self.refitter.template, self.model)
         self._read = statistic if callable(statistic) else partial(coefficients, X=data.X)
         self.is_coefficients, returned = statistic is None, self._read(self.model)
         if self.is_coefficients and not returned:
@@ -83,6 +87,7 @@ class FullFit:
         self.penalty = parameters.penalty(self.model)
         if _absorbs(self.model):
             self._take_divergence()
+            self._note_short_levels()
         elif self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
         if ran_out(self.model) and not self.divergence.any():
@@ -141,6 +146,16 @@ class FullFit:
         self.readout = self.readout and replace(self.readout, fitted=finite)
         if self.divergence.any():
             self.notes.append(f"{self.what_separates}: {_NO_MAXIMUM}")
+
+    def _note_short_levels(self) -> None:
+        """Warn of the bias of a logistic fit that has a fixed effect for every few rows."""
+        rows_each = len(self.data.y) / sum(effect.n_levels for effect in self.effects)
+        if is_classifier(self.model) and rows_each < _ROWS_FOR_AN_EFFECT:
+            self.notes.append(
+                f"The fixed effects have only {rows_each:.3g} rows for each level. Logistic slopes "
+                "are then biased away from 0, twofold with two rows, and the intervals do not "
+                "allow for that. A gaussian model of the 0s and 1s has no such bias."
+            )
 
     @cached_property
     def covariance(self) -> Floats | None:
@@ -252,6 +267,18 @@ class FullFit:
 
 def _can_separate(fitted: Any) -> bool:
     return family_of(last_step(fitted)).can_separate(last_step(fitted))
+
+
+def _allow_more_iterations(template: Any, fitted: Any) -> None:
+    """If the fit to all the rows converged, give the resamples' fits the room to converge too.
+
+    On unscaled features a default LogisticRegression can take nearly all of its `max_iter`, and
+    half of the resamples then need a little more.
+    """
+    last = last_step(fitted)
+    has_solver = all(hasattr(last, name) for name in ("coef_", "n_iter_", "max_iter"))
+    if has_solver and _can_separate(last) and has_converged(last):
+        last_step(template).max_iter = _MORE_ITERATIONS * last.max_iter
 
 
 def _absorbs(fitted: Any) -> bool:
