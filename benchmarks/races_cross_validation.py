@@ -1,4 +1,4 @@
-"""Cross-validation where no shortcut applies, and the permutation test of a model."""
+"""Cross-validation of classifiers with and without a shortcut, and a model's permutation test."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from sklearn import model_selection
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Lasso, LogisticRegression, RidgeClassifier
-from sklearn.naive_bayes import BernoulliNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -40,8 +40,13 @@ def accuracy(model, n, p, n_splits, container=np.asarray):
     )
 
 
-@race(13, "no shortcut: `MinMaxScaler` and logistic, 100 folds, 1,000 × 10", "scikit-learn", 1.5)
+@race(13, "`LogisticRegression`, 100 folds, 1,000 × 10", "scikit-learn", 2)
 def logistic():
+    return accuracy(LogisticRegression(), 1000, 10, 100)
+
+
+@race("refit-folds", "`MinMaxScaler` and logistic, 100 folds, 1,000 × 10", "scikit-learn", 1)
+def refitted_logistic():
     return accuracy(make_pipeline(MinMaxScaler(), LogisticRegression()), 1000, 10, 100)
 
 
@@ -67,19 +72,35 @@ def tiny():
     return accuracy(DecisionTreeClassifier(random_state=0), 20, 3, 5)
 
 
-@race("cv-tall", "no shortcut: `BernoulliNB`, 10-fold, 500,000 × 5", "scikit-learn", 1)
+@race("cv-tall", "naive Bayes, 10-fold, 500,000 × 5", "scikit-learn", 2)
 def tall():
+    return accuracy(GaussianNB(), 500_000, 5, 10)
+
+
+@race("refit-tall", "`BernoulliNB`, 10-fold, 500,000 × 5", "scikit-learn", 1)
+def refitted_tall():
     return accuracy(BernoulliNB(), 500_000, 5, 10)
 
 
-@race("cv-pandas", "a scaled logistic pipeline, 10-fold, 2,000 × 200 in pandas", "scikit-learn", 1)
+@race("cv-pandas", "a scaled logistic pipeline, 10-fold, 2,000 × 200 in pandas", "scikit-learn", 2)
 def wide_frame():
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    return accuracy(model, 2000, 200, 10, pd.DataFrame)
+
+
+@race("refit-pandas", "the same with `MinMaxScaler`", "scikit-learn", 1)
+def refitted_frame():
     model = make_pipeline(MinMaxScaler(), LogisticRegression())
     return accuracy(model, 2000, 200, 10, pd.DataFrame)
 
 
-@race("cv-polars", "`RidgeClassifier`, 10-fold, 20,000 × 20 in polars", "scikit-learn", 1)
+@race("cv-polars", "`LogisticRegression`, 10-fold, 20,000 × 20 in polars", "scikit-learn", 2)
 def polars_frame():
+    return accuracy(LogisticRegression(), 20_000, 20, 10, pl.DataFrame)
+
+
+@race("refit-polars", "the same with `RidgeClassifier`", "scikit-learn", 1)
+def refitted_polars_frame():
     return accuracy(RidgeClassifier(), 20_000, 20, 10, pl.DataFrame)
 
 

@@ -1,5 +1,7 @@
 """Cross-validation of the models that have shortcuts. The peer is given refold's own folds."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
@@ -17,6 +19,7 @@ from benchmarks.harness import Sides, race
 ALPHAS = np.logspace(-3, 3, 20)
 PLAIN = {"strata": None, "n_jobs": 1}  # the folds that the peer is given, on one thread
 MSE = "neg_mean_squared_error"
+FIT_SHAPES = {"tiny": (20, 3), "long": (10**6, 5), "tall": (100_000, 100), "wide": (200, 20_000)}
 
 
 def regression(n, p):
@@ -114,6 +117,15 @@ def wide_left_out():
 @race("linear-small-loo", "leave-one-out over 20 penalties, 300 × 10", "RidgeCV", 2)
 def small_left_out():
     return leave_one_out(*regression(300, 10))
+
+
+def one_fit(n, p):
+    X, y = regression(n, p)
+    return Sides(lambda: refold.Linear(1.0).fit(X, y).coef_, lambda: Ridge().fit(X, y).coef_)
+
+
+for name, (n, p) in FIT_SHAPES.items():
+    race(f"fit-{name}", f"one fit of `Linear`, {n:,} × {p:,}", "Ridge", 1)(partial(one_fit, n, p))
 
 
 @race("neighbours-one", "10-fold, 5 neighbours, 20,000 × 3", "scikit-learn", 2)
