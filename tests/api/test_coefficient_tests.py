@@ -168,3 +168,15 @@ def test_a_note_says_when_fixed_effects_bias_a_logistic_slope(rows_each, slope):
     found = bootstrap_model(model, data, groups="level", n_resamples=39, rng=0)
     assert found.estimate == pytest.approx(slope, rel=0.15)
     assert ("biased away from 0" in " ".join(found.notes)) == (slope > 1)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("baseline_events", [0, 1])
+def test_two_levels_are_compared_though_the_baseline_separates(family, baseline_events):
+    y = np.arange(40) < np.array([[baseline_events], [10], [20]])
+    data = pd.DataFrame({"y": 1 * y.ravel(), "arm": np.repeat(["a", "b", "c"], 40)})
+    options = {"statistic": "exp(arm[c] - arm[b])", "n_resamples": 39, "rng": 0}
+    found = bootstrap_model(GLM("y ~ arm", family), data, **options)
+    assert found.estimate == pytest.approx(3 if family == "binomial" else 2)
+    assert np.isfinite(found.replicates).all() and np.isfinite(found.confidence_interval).all()
+    assert 0.005 < found.pvalue < 0.15  # Fisher's exact test gives 0.037

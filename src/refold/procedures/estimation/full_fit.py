@@ -133,7 +133,7 @@ class FullFit:
         elif found:
             self.readout = readout.moderated(found)
             limits, self.divergence = self.readout.at_infinity(found)
-            self.estimate = np.where(self.divergence == 0, self.estimate, limits)
+            self.estimate = _in_the_limit(self.estimate, limits, self.divergence)
             self.notes.append(f"{cause}: {_NO_MAXIMUM}")
         self.likelihood = None if self.penalty else likelihood
 
@@ -281,6 +281,14 @@ def _allow_more_iterations(template: Any, fitted: Any) -> None:
         last_step(template).max_iter = _MORE_ITERATIONS * last.max_iter
 
 
+def _in_the_limit(values: Floats, limits: Floats, signs: Floats) -> Floats:
+    """The outputs of a fit that separates, given what `Readout.at_infinity` says of them.
+
+    The difference of two coefficients that run off together reads as NaN, but has a finite limit.
+    """
+    return np.where((signs == 0) & ~np.isnan(values), values, limits)
+
+
 def _absorbs(fitted: Any) -> bool:
     """Whether the model has fixed effects."""
     last = last_step(fitted)
@@ -346,8 +354,7 @@ class Refitting:
         if fit.readout is None:
             return values, False
         if at_infinity:
-            limits, signs = at_infinity
-            values = np.where(signs == 0, values, limits)
+            values = _in_the_limit(values, *at_infinity)
         lost = fit.readout.whitened.lost(rows, fit.readout.directions)
         separates = at_infinity is not None or getattr(last_step(model), "separates_", False)
         return np.where(lost, np.nan, values), separates
