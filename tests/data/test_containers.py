@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from containers import CONTAINERS, stored, table
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 import refold
 from refold import Linear
 from refold.data.containers import without
+from refold.data.labels import encode
 
 SHARES = [
     "mean(x <= 0.1)",
@@ -134,3 +136,13 @@ def expected(verb, seed, gaps):
 def test_every_container_and_type_gives_one_answer(verb, container, choice, seed, gaps):
     found = VERBS[verb](stored(table(seed, gaps), container, choice))
     np.testing.assert_allclose(found, expected(verb, seed, gaps), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+@pytest.mark.parametrize("stray", ["b", "a rare one"])
+def test_a_long_column_of_few_texts_is_encoded_in_sorted_order(dtype, stray):
+    texts = ["b", stray, *["é", "b", "B"] * 5000]
+    levels, codes = np.unique(texts, return_inverse=True)
+    for column in (np.array(texts, dtype), pd.Series(texts, dtype=dtype)):
+        labels = encode("by", column)
+        assert labels.levels.tolist() == levels.tolist() and (labels.codes == codes).all()

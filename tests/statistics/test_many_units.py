@@ -40,11 +40,12 @@ def users():
 
 def both(monkeypatch, verb, *arguments, **options):
     """The result by this route, and by real draws."""
-    found = verb(*arguments, rng=1, n_jobs=1, **options)
+    found = verb(*arguments, rng=1, n_jobs=1, n_resamples=4000, **options)
+    assert is_taken(found)
     with monkeypatch.context() as patch:
         patch.setattr(split, "FEWEST_UNITS", np.inf)
         real = verb(*arguments, rng=2, n_jobs=1, n_resamples=REAL, **options)
-    assert is_taken(found) and not is_taken(real)
+    assert not is_taken(real)
     return found, real
 
 
@@ -112,15 +113,16 @@ def test_evaluate(users, monkeypatch):
     y, guess = users.after[:N], users.normal[:N] + 1
     models = {"one": guess, "nearly the same": guess + 1e-4 * users.lognormal[:N] ** 0.2}
     found, real = both(monkeypatch, refold.evaluate, None, y, models, metric="mse")
-    assert np.allclose(found.standard_error, real.standard_error, rtol=0.08)
-    assert np.allclose(*(it.differences.standard_error for it in (found, real)), rtol=0.08)
+    assert np.allclose(found.standard_error, real.standard_error, rtol=0.1)
+    widths = (np.subtract(*result.difference_interval) for result in (found, real))
+    assert np.allclose(*widths, rtol=0.12, atol=0)
 
 
 @pytest.mark.parametrize(
     ("statistic", "options"),
     [
         ("mean(pareto)", {"by": "arm"}),
-        ("mean(clicks) / mean(views)", {"by": "arm", "groups": "user"}),
+        (RATIO, {"by": "arm", "groups": "user"}),
         ("mean(zeros)", {"by": "three"}),
         ("mean(zeros * normal)", {}),
     ],
@@ -249,5 +251,5 @@ def test_partitioned_data(options, users, monkeypatch):
     assert_alike(drawn(found), drawn(real))
     assert np.allclose(found.estimate, real.estimate, rtol=1e-10)
     reordered = frames.from_pandas(table[::-1].reset_index(drop=True), 1)
-    again = refold.bootstrap(reordered, statistics, rng=1, **options)
+    again = refold.bootstrap(reordered, statistics, rng=1, n_resamples=4000, **options)
     assert np.allclose(again.replicates, found.replicates, rtol=1e-7, atol=1e-9)

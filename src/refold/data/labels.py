@@ -14,6 +14,9 @@ from refold.data.storage import categories, is_pandas, type_name, wrapped
 from refold.data.times import in_coarsest_unit, read_times, sorts_by_spelling
 from refold.data.types import Array, Container, Ints
 
+_FEW_LEVELS = 4  # a scan for each of so few beats a sort or a table
+_LONG_COLUMN = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -51,7 +54,7 @@ class Labels:
 
     def rows(self, level: int) -> Ints:
         """The rows of one level, in order."""
-        if self.n_levels <= 4:  # a few scans beat a sort
+        if self.n_levels <= _FEW_LEVELS:
             return np.flatnonzero(self.codes == level)
         return self.order[self.bounds[level] : self.bounds[level + 1]]
 
@@ -99,7 +102,8 @@ def encode(what: str, data: Container) -> Labels:
         return labels if are_listed else _sorted(what, labels.codes, labels.levels)
     if kind is Kind.TEXT and is_pandas(data):
         codes, levels = data.factorize()
-        return _sorted(what, codes, np.asarray(levels, dtype=object))
+        order = levels.argsort()  # much quicker than on Python's strings, if Arrow holds them
+        return _in_order(codes, np.asarray(levels, dtype=object), order)
     if name == "String":
         texts = wrapped(data).unique().sort().to_list()
         codes = wrapped(data).replace_strict(texts, list(range(len(texts)))).to_numpy()
@@ -111,6 +115,8 @@ def encode(what: str, data: Container) -> Labels:
         return _encode_times(what, data)
     if cells.dtype.kind not in "OU":
         return _encode_array(cells)
+    if kind is Kind.TEXT and (labels_found := _encode_few_texts(cells)):
+        return labels_found
     items = cells.tolist()
     code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
@@ -156,7 +162,27 @@ def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
     except TypeError:
         fault = f"{what} has labels that cannot be sorted ({listed(levels, most=3)})"
         raise InputError(f"{fault}. Convert them all to text or all to numbers.") from None
-    return Labels(np.argsort(order)[codes], levels[order])
+    return _in_order(codes, levels, order)
+
+
+def _in_order(codes: Ints, levels: Array, order: Ints) -> Labels:
+    ranks = np.empty(len(order), np.intp)
+    ranks[order] = np.arange(len(order))
+    return Labels(ranks[codes], levels[order])
+
+
+def _encode_few_texts(cells: Array) -> Labels | None:
+    """The labels of a long column, if a glance at it finds them all. Comparing beats hashing."""
+    if len(cells) < _LONG_COLUMN:
+        return None
+    texts = sorted(set(cells[:: len(cells) // 256].tolist()))
+    if len(texts) > _FEW_LEVELS:
+        return None
+    codes, n_found = np.zeros(len(cells), np.uint8), 0
+    for code, text in enumerate(texts):
+        is_level = cells == np.array(text, cells.dtype)
+        codes, n_found = codes + is_level * np.uint8(code), n_found + np.count_nonzero(is_level)
+    return Labels(codes.astype(np.intp), np.array(texts, object)) if n_found == len(cells) else None
 
 
 def _encode_array(cells: Array) -> Labels:

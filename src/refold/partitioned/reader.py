@@ -196,8 +196,8 @@ class Survey(Generic[T]):
     """The partitions' reports together."""
 
     def __init__(self, reports: Sequence[PartitionReport[T]]) -> None:
-        *self.starts, n_rows = np.cumsum([0, *(report.n_rows for report in reports)]).tolist()
-        if not n_rows:
+        *self.starts, self.n_rows = np.cumsum([0, *(it.n_rows for it in reports)]).tolist()
+        if not self.n_rows:
             raise InputError("The data is empty. Give at least one row.")
         _check_kinds(reports)
         self.incomplete = {name for report in reports for name in report.incomplete}

@@ -85,7 +85,7 @@ def no_segment_suffices() -> InputError:
 
 def depends_on_size(observations: Observations) -> bool:
     """Whether some expression grows with the number of rows, as a sum does and a ratio does not."""
-    return any(_power_of_size(tree) != 0 for tree in trees_in(observations.statistics))
+    return any(power_of_size(tree) != 0 for tree in trees_in(observations.statistics))
 
 
 def function_depends_on_size(observations: Observations, contrasts: Contrasts) -> bool:
@@ -99,13 +99,13 @@ def function_depends_on_size(observations: Observations, contrasts: Contrasts) -
     return False
 
 
-def _power_of_size(node: Node) -> float:
+def power_of_size(node: Node) -> float:
     """The power of the number of rows that an expression grows with; NaN if there is none."""
     if not isinstance(node, Call):
         return 0.0
     if is_aggregate(node) or node.defines:
         return float((node.defines or node.aggregate).is_total)
-    powers, last = list(map(_power_of_size, node.arguments)), node.arguments[-1]
+    powers, last = list(map(power_of_size, node.arguments)), node.arguments[-1]
     if node.name in ("*", "/"):
         return powers[0] + powers[1] * (1 if node.name == "*" else -1)
     if node.name in ("+", "-", "negative", "abs") and len(set(powers)) == 1:

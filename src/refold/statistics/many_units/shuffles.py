@@ -1,7 +1,8 @@
 """Permutation tests of sums: labels that are shuffled among all the units, and signs that flip.
 
 Given how many of the remainder each sample gets, its sums are those of draws without replacement.
-Their skewness is at most that of as many draws with replacement (Höglund, 1978; Robinson, 1978).
+A share p of the units has p (1 - p) of their scatter, and 1 - 2p times that of their third powers.
+So the bound is that of units whose counts have the variance p (1 - p).
 """
 
 import numpy as np

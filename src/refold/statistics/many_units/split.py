@@ -24,7 +24,7 @@ TermsOf = Callable[[slice | Ints], Floats]
 PATH = "influential units drawn, normal remainder"
 FEWEST_UNITS = 20_000  # in all; fewer are drawn in a fraction of a second
 FEWEST_DRAWS = 5_000  # in one sum; fewer would seldom meet the bound
-MOST_TERMS = 512  # the pass costs their square, and real draws their number times the resamples
+MOST_TERMS = 512  # the pass costs their square, and the pilot their cube
 MOST_EXACT = 1 / 3  # of the draws; past this share, little time would be saved
 # By Edgeworth's expansion, a skewness g moves the distribution function by g |z² - 1| φ(z) / 6.
 # At every z, that is under its Monte Carlo error √(Φ (1 - Φ) / B) if g < 5.07 / √B. A tenth of this
@@ -57,12 +57,11 @@ def skewness_allowed(n_resamples: int) -> float:
 
 
 def pays(n_units: int, n_terms: int, n_resamples: int) -> bool:
-    """Whether a split is worth looking for."""
-    return (
-        n_resamples > 0
-        and n_units >= FEWEST_UNITS
-        and n_terms <= min(MOST_TERMS, max(n_resamples, 64))
-    )
+    """Whether a split is worth looking for. With no `n_resamples`, none is wanted."""
+    # The pass costs about as much as a resample for each term. The bound needs enough units for
+    # each direction, and as a rule at least a third of the terms are directions of their own.
+    most = min(MOST_TERMS, max(n_resamples / 4, 64), 3 * n_units * skewness_allowed(n_resamples) ** 2)
+    return n_resamples > 0 and n_units >= FEWEST_UNITS and n_terms <= most
 
 
 def terms_of(features: Floats, pairs: Ints) -> Floats:

@@ -6,7 +6,7 @@ add up over cells. With y for a unit's features less its cell's mean, and n for 
     V = Σ y y' - (1 / (n - 1)) Σ y_i y_j', over pairs i ≠ j of the draws.
 
 The first part is a sum over draws, as S is. The second has a mean of 0 and no correlation with any
-such sum (Hoeffding, 1948), so for the remainder it only adds to the variance of V.
+such sum, so for the remainder it only adds to the variance of V.
 """
 
 from collections.abc import Callable

@@ -32,6 +32,7 @@ from refold.statistics.formula import has_influences
 from refold.statistics.many_means import welch_t
 from refold.statistics.named import trees_in
 from refold.statistics.observations import Observations
+from refold.statistics.segments import power_of_size
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic
 from refold.statistics.syntax import Node, aggregates_in
 
@@ -177,7 +178,7 @@ def _of_expressions(
         sums_suffice = has_no_blocks or blocking.is_balanced
     else:
         # Sums give no error of ranks and no degrees of freedom, and leave totals unscaled.
-        needs_scaling = has_total(trees) and np.ptp(sizes) > 0
+        needs_scaling = any(power_of_size(tree) != 0 for tree in trees) and np.ptp(sizes) > 0
         needs_freedom = studentize and needs_floor(blocking, trees)
         sums_suffice = has_no_blocks and compiled.smooth and not (needs_scaling or needs_freedom)
     if sums_suffice:
