@@ -181,7 +181,7 @@ def _encode_few_texts(cells: Array) -> Labels | None:
     codes, n_found = np.zeros(len(cells), np.uint8), 0
     for code, text in enumerate(texts):
         is_level = cells == np.array(text, cells.dtype)
-        codes, n_found = codes + is_level * np.uint8(code), n_found + np.count_nonzero(is_level)
+        codes, n_found = codes + is_level * np.uint8(code), n_found + int(is_level.sum())
     return Labels(codes.astype(np.intp), np.array(texts, object)) if n_found == len(cells) else None
 
 

@@ -127,7 +127,8 @@ class SplitReads:
         n_features, allowed = len(pilot.features), skewness_allowed(self.n_resamples)
         size = pilot_sizes(pilot.n_distinct, 1 + n_features + self.pairs.shape[1])[attempt]
         terms, scale = terms_of(pilot.features[:, :size], self.pairs), pilot.n_distinct / size
-        return screen_for(attempt, terms, 1.0 * pilot.copies[:size], scale, n_features, allowed)
+        copies = pilot.copies[:size].astype(np.float64)
+        return screen_for(attempt, terms, copies, scale, n_features, allowed)
 
     def _remainder(self, cell: int, split: Split, pilot: KeyedUnits) -> Floats:
         """The remainder's moments. Given their total, Poisson weights are plain draws."""

@@ -55,7 +55,7 @@ class CellDraws:
         """With no `split`, all the units are exact."""
         terms = (split.terms if split else terms_of(features, pairs))[1:]
         sizes = np.array([[terms.shape[1]], [features.shape[1]], [n_draws]])
-        remainder = split and (split, law_of(split, features, pairs))
+        remainder = (split, law_of(split, features, pairs)) if split else None
         return cls(ExactDraws(stream, *sizes), terms, remainder)
 
     def __call__(self, chunk: range) -> Floats:

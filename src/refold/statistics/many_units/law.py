@@ -78,7 +78,7 @@ class NormalLaw:
             # The others move with it, as the law says that they do, which keeps their relations.
             change = np.rint(sums[row] / self.steps[row]) * self.steps[row] - sums[row]
             sums += np.outer(self.root[:, column] / self.root[row, column], change)
-        for row in np.flatnonzero(self.steps):
+        for row in np.flatnonzero(self.steps).tolist():
             counts = sums[row] / self.steps[row]
             if np.abs(counts - (whole := np.rint(counts))).max() < _NEARLY_WHOLE:
                 sums[row] = whole * self.steps[row]

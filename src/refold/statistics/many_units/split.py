@@ -60,7 +60,9 @@ def pays(n_units: int, n_terms: int, n_resamples: int) -> bool:
     """Whether a split is worth looking for. With no `n_resamples`, none is wanted."""
     # The pass costs about as much as a resample for each term. The bound needs enough units for
     # each direction, and as a rule at least a third of the terms are directions of their own.
-    most = min(MOST_TERMS, max(n_resamples / 4, 64), 3 * n_units * skewness_allowed(n_resamples) ** 2)
+    most = min(
+        MOST_TERMS, max(n_resamples / 4, 64), 3 * n_units * skewness_allowed(n_resamples) ** 2
+    )
     return n_resamples > 0 and n_units >= FEWEST_UNITS and n_terms <= most
 
 
@@ -139,7 +141,7 @@ class Screen:
 
     @classmethod
     def _whitening(cls, terms: Floats, count: float, allowed: float) -> Self:
-        root, pivots = triangular(np.linalg.qr(terms.T, mode="r").T)
+        root, pivots = triangular(np.transpose(np.linalg.qr(terms.T, mode="r")))
         others = np.delete(np.arange(len(terms)), pivots)
         sizes = np.hypot.reduce(np.abs(root), axis=1)
         whitening = np.zeros((len(terms), len(terms)))
@@ -249,8 +251,12 @@ def screen_for(
         return None
     kept = pilot.compress(is_kept, axis=1), copies[is_kept]
     screen = Screen.of(*kept, scale, allowed, _PILOTS[attempt][1] * allowed)
-    # The squared sizes add up to the rank.
-    return screen if screen.rank <= allowed**2 * scale * copies.sum() else None
+    # The squared sizes add up to the rank. The typical one must leave room under the bound for the
+    # larger ones and, unless all the units can be kept, be small.
+    count = scale * copies.sum()
+    can_keep_all = scale * len(copies) <= most_large(screen, np.inf)
+    typical = (screen.rank / count) ** 0.5
+    return screen if typical <= (0.8 if can_keep_all else _SMALL) * allowed else None
 
 
 def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
