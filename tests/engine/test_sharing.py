@@ -11,6 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import refold
 from refold.engine import run, workers
 from refold.models.least_squares import inverse_root
+from refold.procedures.permutation.regression import wald
 from refold.procedures.validation.search import SelectionBias
 from refold.shortcuts.linear import single_rows, tall
 from refold.shortcuts.neighbours import search
@@ -107,3 +108,39 @@ def test_a_small_job_starts_no_threads(name, monkeypatch):
     pools = spy(monkeypatch, workers, "ThreadPoolExecutor")
     SMALL_JOBS[name](rng=0, n_jobs=16)
     assert not pools
+
+
+@pytest.mark.parametrize("studentize", [True, False])
+def test_a_long_test_with_covariates_gives_the_values_of_a_short_one(studentize, monkeypatch):
+    def null(**options):
+        options |= {"covariates": X[:, 2:], "studentize": studentize, "adjust": "maxT", "rng": 0}
+        found = refold.permutation_test(X[:, :2], by=Y > 0, n_resamples=199, **options)
+        return found.null_distribution
+
+    calls, expected = spy(monkeypatch, wald, "_fit_each"), null()
+    assert not calls
+    monkeypatch.setattr(wald, "_LONG_JOB", 0)
+    np.testing.assert_allclose(null(), expected, rtol=1e-10)
+    assert calls
+
+
+@pytest.mark.parametrize(
+    ("statistic", "options"),
+    [
+        ("mean", {}),
+        ("mean", {"strata": np.arange(600) % 100}),
+        ("mean", {"block": 3}),
+        ("mean", {"block": refold.Blocks(3, "stationary")}),
+        ("trimmed_mean", {}),
+    ],
+)
+def test_kernels_that_draw_for_themselves_pick_the_rows_that_a_function_gets(
+    statistic, options, monkeypatch
+):
+    monkeypatch.setattr(run, "CHUNK_BYTES", 2**19)  # for several passes, of several batches each
+    function = {"mean": np.mean, "trimmed_mean": lambda v: np.sort(v)[60:540].mean()}[statistic]
+    options = options | {"n_resamples": 700, "method": "percentile", "rng": 0}
+    found = refold.bootstrap(Y, statistic, n_jobs=2, **options)
+    expected = refold.bootstrap(Y, lambda values: function(values), **options)
+    assert "compiled" in found.path and "compiled" not in expected.path
+    np.testing.assert_allclose(found.replicates, expected.replicates, atol=1e-12)

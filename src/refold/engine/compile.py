@@ -7,7 +7,7 @@ if a kernel is passed as an argument, and cannot follow one that is reached thro
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, update_wrapper
-from typing import Any, get_origin
+from typing import Any, cast, get_origin
 
 from refold.engine.interrupts import interruptible
 
@@ -16,7 +16,7 @@ class Kernel:
     """A loop that Numba compiles, and is imported for, only once it is called."""
 
     def __init__(self, function: Callable[..., Any], fastmath: set[str]) -> None:
-        self._function, self._fastmath = function, fastmath
+        self.function, self._fastmath = function, fastmath
         self._returns_tuple = get_origin(function.__annotations__.get("return")) is tuple
         update_wrapper(self, function)
 
@@ -32,18 +32,18 @@ class Kernel:
         typeof_impl.register(Kernel, lambda callee, _: numba.typeof(callee._compiled))
         # The engine's threads share out the work: parallel=True breaks forks and repeatable sums.
         jit = numba.njit(nogil=True, error_model="numpy", fastmath=self._fastmath)
-        compiled: Any = jit(self._function)
+        compiled: Any = jit(self.function)
         # If no folder is writable, or the source cannot be read, each process compiles it anew.
         with suppress(RuntimeError, OSError):
             # Numba has no public way to choose a cache, and the usual one fails on a damaged file.
-            compiled._cache = ForgivingCache(self._function, self._files())
+            compiled._cache = ForgivingCache(self.function, self._files())
         # LLVM's callbacks swallow a Ctrl-C, and a compilation that is cut short spoils later ones.
         compiled.compile = interruptible(wait=True)(compiled.compile)
         return compiled
 
     def _files(self) -> set[str]:
         """The source files of this kernel and of all those that it calls, however indirectly."""
-        code, known = self._function.__code__, self._function.__globals__
+        code, known = self.function.__code__, self.function.__globals__
         named = (known.get(name) for name in code.co_names)
         callees = (each for each in named if isinstance(each, Kernel) and each is not self)
         return {code.co_filename}.union(*(callee._files() for callee in callees))
@@ -63,12 +63,19 @@ class Kernel:
             raise cause from None
 
     def __reduce__(self) -> str:
-        return self._function.__qualname__
+        return self.function.__qualname__
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Compile a plain loop, with arithmetic in the order written."""
     return Kernel(function, set())
+
+
+def inlined_kernel(function: Callable[..., Any]) -> Kernel:
+    """A few lines that are written into each caller, which spares compiling their callees again."""
+    inlined: Any = kernel(function)
+    inlined.py_func, inlined.targetoptions = function, {"inline": "always"}  # as Numba reads them
+    return cast(Kernel, inlined)
 
 
 def summing_kernel(function: Callable[..., Any]) -> Kernel:

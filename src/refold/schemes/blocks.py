@@ -1,7 +1,7 @@
 """Drawing runs of consecutive units, for series whose neighbours depend on each other."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, get_args
@@ -13,6 +13,9 @@ from refold.data.errors import InputError, as_given, one_of, whole_number
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
+from refold.engine.run import batches
+from refold.engine.streams import Stream
+from refold.schemes.picks import PickRule, Picks
 from refold.schemes.scheme import Draws
 from refold.schemes.units import Units, bounds_of
 
@@ -109,23 +112,38 @@ class BlockScheme(Draws):
         return self.kind != "stationary"
 
     @cached_property
-    def _ranges(self) -> tuple[Array, Array]:
+    def _starts(self) -> PickRule:
         starts, per_cell = self.n_starts, np.diff(self.slots)
         lows, sizes = (part.astype(np.uint32) for part in (self.units.cells[:-1], starts))
-        return np.repeat(lows, per_cell), np.repeat(sizes, per_cell)
+        ranges = np.repeat(lows, per_cell), np.repeat(sizes, per_cell)
+        return PickRule(self.stream, *ranges, int(self.slots[-1]))
 
-    def blocks(self, replicates: range) -> tuple[Array, Array]:
-        """Each replicate's block starts, and the lengths, in one row if all share them.
+    def blocks_for_kernel(
+        self, replicates: range, item_bytes: int
+    ) -> Iterator[tuple[Picks, Array]]:
+        """The blocks' starts and lengths, in parts for one compiled call each."""
+        if self.has_equal_blocks:
+            parts = self._starts.in_passes(replicates, item_bytes)
+            return ((starts, self._lengths(replicates)) for starts in parts)
+        # The lengths are read in order, and so may take four times what suits the cache.
+        return (
+            (starts, self._lengths(starts.replicates))
+            for batch in batches(replicates, 2 * int(self.slots[-1]))
+            for starts in self._starts.in_passes(batch, item_bytes)
+        )
 
-        Lengths are cut to fill each cell exactly.
-        """
-        starts = self.stream.integers(replicates, *self._ranges)
-        if self.kind != "stationary" or self.length == 1:
-            return starts, self._fixed_lengths[np.newaxis]
-        lengths = self.stream.for_purpose("block lengths").uniforms(replicates, starts.shape[1])
+    def _lengths(self, replicates: range) -> Array:
+        """Each replicate's lengths, cut to fill each cell exactly; one row if all share them."""
+        if self.has_equal_blocks or self.length == 1:
+            return self._fixed_lengths[np.newaxis]
+        lengths = self._length_stream.uniforms(replicates, int(self.slots[-1]))
         np.log(lengths, out=lengths)
         lengths *= 1 / math.log1p(-1 / self.length)
-        return starts, _cut(lengths, self.slots, self.units.cell_sizes)
+        return _cut(lengths, self.slots, self.units.cell_sizes)
+
+    @cached_property
+    def _length_stream(self) -> Stream:
+        return self.stream.for_purpose("block lengths")
 
     @cached_property
     def _fixed_lengths(self) -> Array:
@@ -134,7 +152,8 @@ class BlockScheme(Draws):
         return lengths
 
     def picks(self, replicates: range) -> Array:
-        return _unroll(*self.blocks(replicates), self.slots, self.units.cells)
+        blocks = self._starts.picks(replicates), self._lengths(replicates)
+        return _unroll(*blocks, self.slots, self.units.cells)
 
 
 def chosen_length(units: Units, blocks: Blocks, series: Callable[[], Floats]) -> int:

@@ -12,9 +12,9 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
-from refold.engine.compile import kernel
 from refold.engine.streams import Stream
 from refold.schemes.blocks import Blocks, BlockScheme, chosen_length
+from refold.schemes.picks import SKIPS, PickRule
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 
@@ -34,11 +34,10 @@ class Independent(Draws):
     is_multinomial = True
 
     @cached_property
-    def _ranges(self) -> tuple[Array, Array]:
-        return self.units.each(self.units.cells[:-1]), self.units.each(self.units.cell_sizes)
-
-    def picks(self, replicates: range) -> Array:
-        return self.stream.integers(replicates, *self._ranges)
+    def pick_rule(self) -> PickRule:
+        units = self.units
+        ranges = units.each(units.cells[:-1]), units.each(units.cell_sizes)
+        return PickRule(self.stream, *ranges, units.count)
 
 
 class Bootknife(Draws):
@@ -53,35 +52,20 @@ class Bootknife(Draws):
         return (self.units.cell_sizes > 1) & (self.units.cell_sizes <= SMALL_CELL)
 
     @cached_property
-    def _ranges(self) -> tuple[Array, Array]:
-        """The range of each draw: one for each place, then one for each unit to be lost."""
+    def pick_rule(self) -> PickRule:
+        """There is a draw for each place, and then one for each unit to be lost."""
         units, small = self.units, self.bootknife_cells
         lows = np.concatenate([units.each(units.cells[:-1]), units.cells[:-1][small]])
         sizes = np.concatenate([units.each(units.cell_sizes - small), units.cell_sizes[small]])
-        return lows.astype(np.uint32), sizes.astype(np.uint32)
-
-    def picks(self, replicates: range) -> Array:
-        cells, small = self.units.cells, self.bootknife_cells
-        drawn = self.stream.integers(replicates, *self._ranges)
-        return _skip_lost(drawn, cells[:-1][small], cells[1:][small])
+        spans = np.column_stack([units.cells[:-1], units.cells[1:]])[small].ravel()
+        lows, sizes, spans = (each.astype(np.uint32) for each in (lows, sizes, spans))
+        return PickRule(self.stream, lows, sizes, units.count, SKIPS, spans)
 
 
 def bootknife_scaling(sizes: Ints, knifed: Mask) -> Floats:
     """For each cell, the factor of a draw's own covariance that makes up for the lost unit."""
     is_scaled = knifed & (sizes >= _SCALABLE_CELL)
     return np.where(is_scaled, (sizes - 1) / np.maximum(sizes - 2, 1), 1.0)
-
-
-@kernel
-def _skip_lost(drawn: Array, starts: Ints, stops: Ints) -> Array:
-    """Turn draws from one unit fewer into picks, by stepping over each cell's lost unit."""
-    count = drawn.shape[1] - len(starts)
-    picks = drawn[:, :count].copy()
-    for replicate in range(len(picks)):
-        for cell in range(len(starts)):
-            for place in range(starts[cell], stops[cell]):
-                picks[replicate, place] += picks[replicate, place] >= drawn[replicate, count + cell]
-    return picks
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from refold.data.labels import Labels, encode
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
+from refold.schemes.picks import MIRRORS, SWAPS, PickRule
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, bounds_of, design_units, inverse, spans, strata_of_groups
 
@@ -38,6 +39,11 @@ class Arrangements(Scheme):
     @property
     def count(self) -> int:
         return int(min(self.n_arrangements, self.n_resamples))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the replicates are drawn, and are neither enumerated nor the data as it is."""
+        return self.n_resamples > 0 and not self.exact
 
     @property
     def observed(self) -> Self:
@@ -75,6 +81,14 @@ class SignFlips(Arrangements):
     @cached_property
     def _ranges(self) -> tuple[Array, Array]:
         return np.zeros(self.units.count, np.uint32), np.full(self.units.count, 2, np.uint32)
+
+    @cached_property
+    def pick_rule(self) -> PickRule | None:
+        if not self.is_random:
+            return None
+        return PickRule(
+            self.stream, *self._ranges, self.units.count, MIRRORS, np.empty(0, np.uint32)
+        )
 
     def _flips(self, replicates: range) -> Array:
         """1 where a unit changes sign, as uint32."""
@@ -203,13 +217,17 @@ class Permutations(Relabelling):
         ends, places = self.units.cells[self.blocks[1:]], self._drawn_places
         return (ends[np.searchsorted(ends, places, "right")] - places).astype(np.uint32)
 
+    @cached_property
+    def pick_rule(self) -> PickRule | None:
+        if not self.is_random:
+            return None
+        places = self._drawn_places
+        return PickRule(self.stream, places, self._n_choices, self.units.count, SWAPS, places)
+
     def picks(self, replicates: range) -> Array:
-        if self.n_resamples == 0:
-            return super().picks(replicates)
-        if self.exact:
+        if self.n_resamples and self.exact:
             return _unrank(replicates.start, len(replicates), self.units.cells, self.blocks)
-        partners = self.stream.integers(replicates, self._drawn_places, self._n_choices)
-        return _swap(self._drawn_places, partners, self.units.count)
+        return super().picks(replicates)
 
 
 def sign_flips(design: Design, seed: int, n_resamples: int) -> SignFlips:
@@ -305,20 +323,6 @@ def rotations(design: Design, labels: Labels, seed: int, n_resamples: int) -> Ro
     stream, blocks = Stream(seed, "rotations"), bounds_of(np.bincount(block))
     clusters, times = stretches if n_stretches > 2 else None, time.codes[cell.order].astype(int)
     return Rotations(units, stream, n_resamples, blocks, clusters, times, in_step)
-
-
-@kernel
-def _swap(places: Array, partners: Array, n_units: int) -> Array:
-    """A partial Fisher-Yates shuffle."""
-    picks = np.empty((len(partners), n_units), np.uint32)
-    for replicate in range(len(partners)):
-        order, partner = picks[replicate], partners[replicate]
-        for unit in range(n_units):
-            order[unit] = unit
-        for j in range(len(places)):
-            here, there = places[j], partner[j]
-            order[here], order[there] = order[there], order[here]
-    return picks
 
 
 @kernel

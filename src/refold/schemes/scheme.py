@@ -1,6 +1,6 @@
 """The interface of a resampling scheme: what each replicate is made of, and what is true of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import kernel
 from refold.engine.run import batches
 from refold.engine.streams import Stream
+from refold.schemes.picks import PickRule, Picks, next_batch
 from refold.schemes.units import Units
 
 
@@ -18,8 +19,9 @@ class Scheme:
     """A rule that makes numbered replicates of the data. A replicate depends on its number alone.
 
     A replicate has a place for each unit. A subclass overrides what it changes: the unit in each
-    place (`picks`), the places that count (`kept`), or a factor for each unit (`multipliers`).
-    Counts and rows follow from those. Other code reads the properties below, and never the class.
+    place (`picks` or `pick_rule`), the places that count (`kept`), or a factor for each unit
+    (`multipliers`). Counts and rows follow from those. Other code reads the properties below, and
+    never the class.
     """
 
     units: Units
@@ -75,9 +77,23 @@ class Scheme:
         """The units that picks refer to."""
         return self.units
 
+    @property
+    def pick_rule(self) -> PickRule | None:
+        """How the picks are drawn, if a kernel can draw them for itself."""
+        return None
+
     def picks(self, replicates: range) -> Array:
         """The unit in each place, as uint32 (replicates, places). By default, none moves."""
+        if rule := self.pick_rule:
+            return rule.picks(replicates)
         return np.tile(np.arange(self.units.count, dtype=np.uint32), (len(replicates), 1))
+
+    def picks_for_kernel(self, replicates: range, item_bytes: int) -> Iterator[Picks]:
+        """The picks, in parts for one compiled call each. `item_bytes` is as `passes` takes it."""
+        if rule := self.pick_rule:
+            return rule.in_passes(replicates, item_bytes)
+        parts = batches(replicates, 4 * self.units.count)
+        return (Picks.of(batch, self.picks(batch)) for batch in parts)
 
     def kept(self, replicates: range) -> Array | None:
         """Which places count, as (replicates, places), if the scheme `leaves_out` some."""
@@ -102,9 +118,9 @@ class Scheme:
 
     def _counts(self, replicates: range, cells: Ints, samples: Ints, dtype: type) -> Array:
         counts: Array = np.empty((samples.max() + 1, len(replicates), self.population.count), dtype)
-        for batch in batches(replicates, 4 * self.units.count):
-            first = batch.start - replicates.start
-            _count(self.picks(batch), self.kept(batch), cells, samples, counts, first)
+        for picks in self.picks_for_kernel(replicates, 2 * self.units.count):
+            first = picks.first - replicates.start
+            _count(picks, self.kept(picks.replicates), cells, samples, counts, first)
         return counts
 
     def rows(self, replicate: int) -> Ints:
@@ -130,15 +146,20 @@ class Draws(Scheme):
 
 
 @kernel
-def _count(picks: Array, kept: Any, cells: Ints, samples: Ints, counts: Array, first: int) -> None:
+def _count(picks: Picks, kept: Any, cells: Ints, samples: Ints, counts: Array, first: int) -> None:
     """Count each cell's kept picks for its sample, filling `counts` from replicate `first`."""
-    for replicate in range(len(picks)):
-        row = np.uint64(first + replicate)
-        for sample in range(len(counts)):
-            for unit in range(counts.shape[2]):
-                counts[sample, row, unit] = 0
-        for cell in range(len(samples)):
-            for place in range(np.uint64(cells[cell]), np.uint64(cells[cell + 1])):
-                # Numba compiles this test away, once for each type of `kept`.
-                is_kept = True if kept is None else kept[replicate, place]
-                counts[np.uint64(samples[cell]), row, picks[replicate, place]] += is_kept
+    done = 0
+    while done < picks.n_replicates:
+        batch = next_batch(picks, done)
+        for replicate in range(len(batch)):
+            row = np.uint64(first + done + replicate)
+            for each in range(len(counts)):
+                for unit in range(counts.shape[2]):
+                    counts[each, row, unit] = 0
+            for cell in range(len(samples)):
+                sample = np.uint64(samples[cell])
+                for place in range(np.uint64(cells[cell]), np.uint64(cells[cell + 1])):
+                    # Numba compiles this test away, once for each type of `kept`.
+                    is_kept = True if kept is None else kept[done + replicate, place]
+                    counts[sample, row, batch[replicate, place]] += is_kept
+        done += len(batch)

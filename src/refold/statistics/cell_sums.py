@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.run import batches
+from refold.engine.run import passes
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.kernels.sums import gather, weigh
@@ -37,6 +37,16 @@ def products_in_parts(features: Floats, pairs: Ints) -> Iterator[Floats]:
         yield products(features, part)
 
 
+def in_passes(sums: CellSums, item_bytes: int) -> CellSums:
+    """The same sums, taken so that the draws of only one pass are in memory at a time."""
+
+    def joined(chunk: range) -> Floats:
+        parts = list(map(sums, passes(chunk, item_bytes)))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+    return joined
+
+
 def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Look up each picked unit in turn. This suits few features, or many cells."""
     units = scheme.units
@@ -52,8 +62,8 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 
     def sums(chunk: range) -> Floats:
         out = np.zeros((*shape, len(chunk)))
-        for batch in batches(chunk, 4 * units.count):
-            gather(scheme.picks(batch), stretches, features, pairs, out, batch.start - chunk.start)
+        for picks in scheme.picks_for_kernel(chunk, max(shape[1], 2) * units.count):
+            gather(picks, stretches, features, pairs, out, picks.first - chunk.start)
         if largest is not None:
             out[largest] = grand[:, np.newaxis] - out.sum(axis=0)
         return out

@@ -31,7 +31,8 @@ class AveragePrecision:
             self.arrays.append((above, units[is_positive], np.array(reach, np.uint32)))
 
     def __call__(self, counts: Array) -> Value:
-        values = [kernels.average_precision(counts, *arrays) for arrays in self.arrays]
+        wide = np.promote_types(counts.dtype, np.int32)
+        values = [kernels.average_precision(counts, *arrays, wide) for arrays in self.arrays]
         return Value(np.minimum(values, 1))  # sums of weights can round past it
 
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:

@@ -9,13 +9,13 @@ from typing import Any, cast
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.run import CHUNK_BYTES, batches
+from refold.engine.run import CHUNK_BYTES, batches, passes
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.ranks import Ordered, Window, draw_ranks
+from refold.statistics.ranks import COUNT, Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
@@ -111,17 +111,19 @@ class Compiled:
         contrasts = self.formula.contrasts
         n_values = len(self.names) * max(len(contrasts.samples), len(contrasts.members))
         routes, item_bytes = [], 64 * n_values
-        sums, ranked = None, None
+        sums, ranked, passing_bytes = None, None, 0
         if self.features.shape[0]:
             pairs, any_draws = self.formula.pairs, alone and not self.terms[0]
             sums = sum_route(scheme, self.features, pairs, errors=errors, any_draws=any_draws)
             routes, item_bytes = [sums.name], item_bytes + sums.item_bytes
+            passing_bytes = sums.passing_bytes
         if self.terms[0] and alone and sums is None and self._only_order_statistics(scheme):
             ranked, routes = partial(self._drawn_ranks, cast(Draws, scheme)), ["order statistics"]
         elif self.terms[0]:
             ranked = partial(self._counted_ranks, scheme)
             routes.append("counts in sorted order")
-            item_bytes += 4 * scheme.units.count * len(self.names)
+            counts_bytes = 4 * scheme.units.count * len(self.names)
+            item_bytes, passing_bytes = item_bytes + counts_bytes, passing_bytes + counts_bytes
 
         def evaluate(chunk: range) -> Evaluation:
             totals = sums.totals(chunk) if sums else None
@@ -131,7 +133,8 @@ class Compiled:
         # gets the usual memory for every 50 samples, up to five times over.
         min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // (item_bytes or 1))
         path = f"compiled ({', '.join(routes)})"
-        return BoundStatistic(evaluate, item_bytes, path, min_chunk=min_chunk)
+        sizes: Any = {"min_chunk": min_chunk, "passing_bytes": passing_bytes}
+        return BoundStatistic(evaluate, item_bytes, path, **sizes)
 
     def _only_order_statistics(self, scheme: Scheme) -> bool:
         """Whether all that is asked is quantiles of one column of independent rows."""
@@ -160,14 +163,17 @@ class Compiled:
     def _counted_ranks(self, scheme: Scheme, chunk: range) -> Ranked:
         """Aggregates of ranks, from each unit's count in sorted order."""
         parts: dict[tuple[int, Call], list[Value]] = {}
-        n_counts = scheme.units.count
-        if self.formula.is_weighted:  # each row then has a count of its own
+        n_counts, n_samples = scheme.units.count, len(scheme.units.sample_sizes)
+        if self.formula.is_weighted:  # each row then has a count of its own, in floating point
             n_counts += 2 * max(len(rows.units) for each in self._ordered for rows in each.values())
-        for batch in batches(chunk, 8 * n_counts):
+            spans = batches(chunk, 8 * n_counts)
+        else:
+            spans = passes(chunk, n_counts * max(4 * len(self.names), n_samples * scheme.relabels))
+        for batch in spans:
             if scheme.relabels:
-                samples = [(0, counts) for counts in scheme.counts_by_sample(batch)]
+                samples = [(0, counts) for counts in scheme.counts_by_sample(batch, COUNT)]
             else:
-                counts = scheme.counts(batch)
+                counts = scheme.counts(batch, COUNT)
                 samples = [(source, counts) for source in range(len(self.terms))]
             for sample, (source, counts) in enumerate(samples):
                 for call, term in self.terms[source].items():

@@ -1,7 +1,7 @@
 """Tests of the means of thousands of columns at once: a matrix product, and little else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
+from refold.engine.run import CHUNK_BYTES
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -19,6 +20,8 @@ ONE_PRODUCT = "compiled (one matrix product for all columns)"
 # In a chunk, so that a few hundred outputs of it fit in the cache. The usual 9,999 then make 32
 # chunks, which 2, 4, 8, 16 or 32 threads share evenly.
 _MOST_REPLICATES = 313
+OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the cache
+_ROWS_PER_COUNT = 50  # a product over so many rows takes longer than counting from a slower cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class ByOutputs(BoundStatistic):
     """
 
     prepare: Prepare
+    at_once: int = OUTPUTS_AT_ONCE
 
     @classmethod
     def of(cls, prepare: Prepare, n_outputs: int, item_bytes: int, path: str) -> Self:
@@ -46,7 +50,10 @@ def _by_outputs(
     def prepare(chunk: range) -> Callable[[Ints], Floats]:
         return partial(values_of, weights_of(chunk).T)
 
-    return ByOutputs.of(prepare, len(data), 24 * data.shape[1], ONE_PRODUCT)
+    # Fewer returns to Python are worth more than the cache, once the product is most of the work.
+    at_once = OUTPUTS_AT_ONCE * min(max(data.shape[1] // _ROWS_PER_COUNT, 1), 8)
+    bound = ByOutputs.of(prepare, len(data), 24 * data.shape[1], ONE_PRODUCT)
+    return replace(bound, at_once=max(min(at_once, CHUNK_BYTES // data[0].nbytes), OUTPUTS_AT_ONCE))
 
 
 def sign_cosines(values: Array) -> Callable[[SignFlips], ByOutputs]:

@@ -23,6 +23,9 @@ from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.moments import Scale
 from refold.statistics.value import Value
 
+# Counts of one byte stay in the cache. A unit is drawn about once, and the chance that it is drawn
+# more than 255 times is below 1e-400.
+COUNT = np.uint8
 # Resamples of fewer events than this, such as errors, understate how many there could be. It is
 # the usual least expected count for a normal approximation (Cochran, 1954).
 FEW_EVENTS = 5
@@ -58,7 +61,7 @@ class Ordered:
     @property
     def once_each(self) -> Array:
         """The counts that an algorithm takes, for the data as it is."""
-        return self.counted(np.ones((1, int(self.drawn_units.max()) + 1), np.int32))
+        return self.counted(np.ones((1, int(self.drawn_units.max()) + 1), COUNT))
 
     def effective_rows(self, rows: Mask) -> float:
         """How many rows of equal weight some of the rows are worth."""

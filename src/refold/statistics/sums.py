@@ -50,6 +50,7 @@ class SumRoute:
     totals: TotalsOf
     item_bytes: int  # the working memory of one replicate
     name: str  # for a result's `path`
+    passing_bytes: int = 0  # the part of that memory which is reused from one pass to the next
 
 
 def sum_route(
@@ -69,7 +70,9 @@ def sum_route(
     wanted = pairs if errors else pairs[:, :0].copy()
 
     def route(sums: CellSums, draws_bytes: int, name: str) -> SumRoute:
-        return SumRoute(_pooled(scheme, sums, features, wanted), results_bytes + draws_bytes, name)
+        totals = _pooled(scheme, cell_sums.in_passes(sums, draws_bytes), features, wanted)
+        passing_bytes = 0 if scheme.leaves_out else draws_bytes  # `kept` is for a whole chunk
+        return SumRoute(totals, results_bytes + draws_bytes, name, passing_bytes)
 
     if is_sparse(features):
         sums = cell_sums.by_sparse_product(scheme, features, wanted)
@@ -203,12 +206,12 @@ def _by_prefixes(scheme: BlockScheme, features: Floats, pairs: Ints, item_bytes:
     prefixes = doubled_prefixes(features, units.cells)
 
     def totals(chunk: range) -> Totals:
-        drawn = map(scheme.blocks, batches(chunk, draws_bytes))
+        drawn = scheme.blocks_for_kernel(chunk, draws_bytes * (n_features + 1) // 2)
         parts = [block_sums(*each, scheme.slots, units.cells, prefixes, pairs) for each in drawn]
         out = _by_sample(units, np.concatenate(parts, axis=2))
         return Totals(units.sample_sizes[:, np.newaxis], out[:, :n_features], out[:, n_features:])
 
-    return SumRoute(totals, item_bytes + draws_bytes, "prefix sums")
+    return SumRoute(totals, item_bytes + draws_bytes, "prefix sums", draws_bytes)
 
 
 def _by_subtraction(scheme: Jackknife, features: Floats) -> SumRoute:

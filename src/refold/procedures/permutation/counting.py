@@ -14,11 +14,9 @@ from refold.inference.pvalues import Tail, pvalue, pvalue_interval, step_down
 from refold.procedures.permutation.contract import Test
 from refold.results.permutation import PermutationResult
 from refold.results.result import one_or_many
-from refold.statistics.many_means import ByOutputs
+from refold.statistics.many_means import OUTPUTS_AT_ONCE, ByOutputs
 from refold.statistics.many_units.split import FEWEST_UNITS
 from refold.statistics.statistic import BoundStatistic
-
-_OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the cache
 
 
 def count_test(
@@ -104,13 +102,13 @@ def _count(
 
 def _count_chunk(bound: BoundStatistic, tails: list[Tail], chunk: range) -> tuple[Ints, Floats]:
     if isinstance(bound, ByOutputs):
-        values_of = bound.prepare(chunk)
+        values_of, at_once = bound.prepare(chunk), bound.at_once
     else:
-        values_of = bound.evaluate(chunk).values.__getitem__
+        values_of, at_once = bound.evaluate(chunk).values.__getitem__, OUTPUTS_AT_ONCE
     order = tails[0].order  # it matters only to max-T, which has a single tail
     counts = np.zeros((len(tails), 2, len(order)), np.int64)
     maxima = np.full((len(tails), len(chunk)), -np.inf)
-    for outputs in np.split(order, range(_OUTPUTS_AT_ONCE, len(order), _OUTPUTS_AT_ONCE)):
+    for outputs in np.split(order, range(at_once, len(order), at_once)):
         null = values_of(outputs)
         for tail, tail_counts, tail_maxima in zip(tails, counts, maxima, strict=True):
             tail.count(null, outputs, tail_counts, tail_maxima)

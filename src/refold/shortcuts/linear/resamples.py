@@ -100,11 +100,11 @@ class ResampledCoefficients(ResampleShortcut):
 
     def bind(self, scheme: Scheme) -> BoundStatistic:
         steps: Callable[[range], Steps]
-        size = len(self.rows)
+        size, passing_bytes = len(self.rows), 0
         if scheme.is_identity:
             steps, item_bytes = (lambda chunk: (np.zeros((size, 1)), None)), 0
         elif not scheme.redraws_residuals:
-            steps, item_bytes = self._bind_pairs(scheme)
+            steps, item_bytes, passing_bytes = self._bind_pairs(scheme)
         elif scheme.has_multipliers:
             steps, item_bytes = self._bind_multipliers(scheme)
         else:
@@ -114,6 +114,7 @@ class ResampledCoefficients(ResampleShortcut):
             item_bytes + 32 * size**2,
             _PATH,
             not self.read,
+            passing_bytes=passing_bytes,
         )
 
     def _outputs(self, steps: Floats, lost: Mask | None) -> Evaluation:
@@ -154,14 +155,14 @@ class ResampledCoefficients(ResampleShortcut):
         errors, gradient = scheme.errors(self.residuals), self.penalty_gradient[:, np.newaxis]
         return lambda chunk: (self.rows @ errors(chunk).T - gradient, None), 20 * self.units.count
 
-    def _bind_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
+    def _bind_pairs(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int, int]:
         """Each resample has its own cross-products, so each has equations to solve."""
         if not self.by_sums:
-            return partial(self._from_counts, scheme), 16 * len(self.residuals)
+            return partial(self._from_counts, scheme), 16 * len(self.residuals), 0
         products = [self._by_unit(term * self.rows[at:]) for at, term in enumerate(self.rows)]
         features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
         sums = sum_route(scheme, features, _NO_PAIRS, errors=False)
-        return partial(self._from_sums, sums.totals), sums.item_bytes
+        return partial(self._from_sums, sums.totals), sums.item_bytes, sums.passing_bytes
 
     def _from_sums(self, totals: Callable, chunk: range) -> Steps:
         scores, products = np.hsplit(totals(chunk).sums[0].T, [len(self.rows)])

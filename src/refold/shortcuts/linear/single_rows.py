@@ -4,13 +4,14 @@ import numpy as np
 
 from refold.data.types import Floats, Ints
 from refold.engine.compile import kernel
-from refold.engine.run import run
+from refold.engine.run import map_in_parts, run
 from refold.shortcuts.contract import Job
 from refold.shortcuts.linear.gather import gather
 from refold.shortcuts.linear.inverse import Inverse
 from refold.shortcuts.linear.working import WorkingColumns
 
 _BLOCK_VALUES = 2**15  # of the working columns; with their products, these stay in the cache
+_PAGE = 512  # values in a page of memory
 _PRODUCTS_IN_A_CHUNK = 2**28  # multiplications, which take about 10 ms
 _ROW_COST = 2**10  # as many as take the time of reading a short row and writing its predictions
 
@@ -32,6 +33,12 @@ def leave_out_each(
     rows, weights, fits = job.splits.test_rows, job.data.design.weights, fits[members]
     data = working.values, working.shift, y, np.ones(len(y)) if weights is None else weights
     arrays = [np.ascontiguousarray(each) for each in (*data, fits, inverse.axes, inverse.gains)]
+
+    def touch(part: slice) -> None:
+        out[members[part], ::_PAGE] = 0
+
+    # Every chunk writes to every row, so all threads would otherwise wait for the same new pages.
+    map_in_parts(touch, len(members), job.n_jobs, out[0].nbytes)
 
     def task(chunk: range) -> None:
         _predict(*arrays, inverse.headroom, members, rows, chunk.start, chunk.stop, out)

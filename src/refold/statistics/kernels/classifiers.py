@@ -38,15 +38,18 @@ def _sum_of_precisions(true: Array, false: Array, reach: Array) -> float:
 
 
 @kernel
-def average_precision(counts: Array, negatives: Array, positives: Array, reach: Array) -> Floats:
+def average_precision(
+    counts: Array, negatives: Array, positives: Array, reach: Array, wide: np.dtype
+) -> Floats:
     """Each replicate's average precision.
 
     `negatives` and `positives` are the units of each class's rows, from the highest score down.
-    `reach` says how many rows of each class score at least as high as each positive one.
+    `reach` says how many rows of each class score at least as high as each positive one. The
+    type `wide` can hold a sum of counts.
     """
     found = np.empty(len(counts))
-    false = np.zeros(len(negatives) + 1, counts.dtype)
-    true = np.zeros(len(positives) + 1, counts.dtype)
+    false = np.zeros(len(negatives) + 1, wide)
+    true = np.zeros(len(positives) + 1, wide)
     for replicate in range(len(counts)):
         _accumulate(counts[replicate], negatives, false)
         _accumulate(counts[replicate], positives, true)

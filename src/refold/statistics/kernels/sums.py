@@ -10,6 +10,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import summing_kernel
+from refold.schemes.picks import Picks, next_batch
 
 _BUFFER = 512
 
@@ -24,28 +25,36 @@ def _dot(buffer: Floats, left: int, right: int, count: int) -> float:
 
 @summing_kernel
 def gather(
-    picks: Array, stretches: Ints, features: Floats, pairs: Ints, out: Floats, first: int
+    picks: Picks, stretches: Ints, features: Floats, pairs: Ints, out: Floats, first: int
 ) -> None:
     """Add the units picked at each stretch of places into `out`, from replicate `first`.
 
     A row of `stretches` has the first place, the place after the last, and the cell of `out`.
     """
     buffer = np.empty((len(features), _BUFFER))
-    for replicate in range(len(picks)):
-        for stretch in range(len(stretches)):
-            stop, cell, column = stretches[stretch, 1], stretches[stretch, 2], first + replicate
-            for start in range(stretches[stretch, 0], stop, _BUFFER):
-                count = min(_BUFFER, stop - start)
-                for feature in range(len(features)):
-                    total = 0.0
-                    for j in range(count):
-                        value = features[feature, picks[replicate, np.uint64(start + j)]]
-                        buffer[feature, j] = value
-                        total += value
-                    out[cell, feature, column] += total
-                for pair in range(pairs.shape[1]):
-                    product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
-                    out[cell, len(features) + pair, column] += product
+    done = 0
+    while done < picks.n_replicates:
+        batch = next_batch(picks, done)
+        for row in range(len(batch)):
+            for stretch in range(len(stretches)):
+                stop, cell, column = (
+                    stretches[stretch, 1],
+                    stretches[stretch, 2],
+                    first + done + row,
+                )
+                for start in range(stretches[stretch, 0], stop, _BUFFER):
+                    count = min(_BUFFER, stop - start)
+                    for feature in range(len(features)):
+                        total = 0.0
+                        for j in range(count):
+                            value = features[feature, batch[row, np.uint64(start + j)]]
+                            buffer[feature, j] = value
+                            total += value
+                        out[cell, feature, column] += total
+                    for pair in range(pairs.shape[1]):
+                        product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
+                        out[cell, len(features) + pair, column] += product
+        done += len(batch)
 
 
 @summing_kernel
@@ -83,17 +92,19 @@ def doubled_prefixes(features: Floats, cells: Ints) -> Floats:
 
 @summing_kernel
 def block_sums(
-    starts: Array, lengths: Array, slots: Ints, cells: Ints, prefixes: Floats, pairs: Ints
+    starts: Picks, lengths: Array, slots: Ints, cells: Ints, prefixes: Floats, pairs: Ints
 ) -> Floats:
     """Add up each replicate's blocks, from running sums.
 
     The pairs get covariances, not products, taking blocks as independent (Götze and Künsch, 1996).
     """
-    out = np.empty((len(cells) - 1, len(prefixes) + pairs.shape[1], len(starts)))
-    buffer = np.empty((len(prefixes), starts.shape[1]))
-    for replicate in range(len(starts)):
+    out = np.empty((len(cells) - 1, len(prefixes) + pairs.shape[1], starts.n_replicates))
+    buffer, batch, done = np.empty((len(prefixes), slots[-1])), starts.made, 0
+    for replicate in range(starts.n_replicates):
+        if replicate == done + len(batch):  # never, if the starts were made beforehand
+            batch, done = next_batch(starts, replicate), replicate
         for cell in range(len(cells) - 1):
-            count, start = slots[cell + 1] - slots[cell], starts[replicate, slots[cell] :]
+            count, start = slots[cell + 1] - slots[cell], batch[replicate - done, slots[cell] :]
             length = lengths[replicate % len(lengths), slots[cell] :]
             for feature in range(len(prefixes)):
                 running, total = prefixes[feature, cells[cell] :], 0.0

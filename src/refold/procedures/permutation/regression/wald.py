@@ -5,20 +5,24 @@ not exchangeable (DiCiccio and Romano, 2017).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import kernel, summing_kernel
-from refold.engine.run import batches
+from refold.engine.compile import inlined_kernel, kernel, summing_kernel
+from refold.engine.run import passes
 from refold.procedures.permutation.regression.projection import Projection
 from refold.schemes.permutation import Relabelling
+from refold.schemes.picks import Picks, next_batch
 from refold.statistics.many_means import ONE_PRODUCT, ByOutputs, Prepare
 from refold.statistics.moments import ROUNDING
 
 MOST_INVERTED = 30  # directions; the cost of Wald's F grows with their square
 _LEAST_BATCH = 16  # fits that share each pass over the basis
+_BATCH_VALUES = 2**15  # moved residuals; with their fitted values, they stay in the cache
+_LONG_JOB = 2**26  # moved residuals; so many take a quarter of a second
 _AT_ONCE = 800  # moved vectors in one product: enough for full speed, and near the cache's size
 _NOTHING = 1e-20  # a smaller square is rounding, since the residuals have a mean square of 1
 
@@ -53,12 +57,13 @@ class RobustStatistic:
         is_t_of_rows = self.studentize and self.is_signed and layout.clusters is None
         # Whichever are fewer are moved: the outcomes, or the vectors that they are multiplied by.
         if is_t_of_rows and n_outcomes > n_vectors:
-            path, item_bytes = ONE_PRODUCT, 8 * n_vectors
-            prepare = self._moving_the_model(scheme)
-        else:
-            path, item_bytes = "compiled (residuals projected for each shuffle)", 24
-            prepare = self._moving_the_outcomes(scheme)
-        return ByOutputs.of(prepare, n_outcomes, item_bytes * n_rows + 8 * n_outcomes, path)
+            item_bytes = 8 * (n_vectors * n_rows + n_outcomes)
+            return ByOutputs.of(self._moving_the_model(scheme), n_outcomes, item_bytes, ONE_PRODUCT)
+        path, passing_bytes = "compiled (residuals projected for each shuffle)", 24 * n_rows
+        prepare = self._moving_the_outcomes(scheme)
+        bound = ByOutputs.of(prepare, n_outcomes, passing_bytes + 8 * n_outcomes, path)
+        most = None if n_outcomes == 1 else bound.max_chunk
+        return replace(bound, max_chunk=most, passing_bytes=passing_bytes)
 
     def _moving_the_outcomes(self, scheme: Relabelling) -> Prepare:
         layout, n_rows = self.projection.layout, self.residuals.shape[1]
@@ -78,20 +83,23 @@ class RobustStatistic:
         by_unit[:, of_row] = parts
         places, mean_places = places.astype(np.uint32), mean_places.astype(np.uint32)
 
-        def values_of(picks: Array, outputs: Ints) -> Floats:
-            values = np.empty(len(outputs) * len(picks))
-            for fits in batches(range(len(values)), 16 * n_rows, _LEAST_BATCH):
-                moved = _moved(by_unit, outputs, picks, places, mean_places, fits.start, fits.stop)
-                coefficients, found = moved @ basis.T, values[fits.start : fits.stop]
-                if self.studentize:
-                    fitted, form = coefficients @ basis, (self.is_signed, self.is_inverted)
-                    _wald(moved, fitted, coefficients, leave_out, bounds, *form, found)
-                else:
-                    of_fits = outputs[np.array(fits) // len(picks)]
-                    found[:] = self.plain(coefficients, self.units[of_fits])
-            return values.reshape(len(outputs), -1)
+        moving, is_long = (by_unit, places, mean_places), scheme.count * by_unit.size > _LONG_JOB
+        model = basis, leave_out, bounds, self.studentize, self.is_signed, self.is_inverted
 
-        return lambda chunk: partial(values_of, scheme.picks(chunk))
+        def values_of(chunk: range, outputs: Ints) -> Floats:
+            work = n_rows * len(outputs) * (8 + len(basis) // 2)
+            if is_long:
+                parts = scheme.picks_for_kernel(chunk, work)
+                found = [_fit_each(picks, outputs, moving, model) for picks in parts]
+            else:  # the same steps from Python, since compiling them as one takes seconds
+                drawn = map(scheme.picks, passes(chunk, 24 * n_rows))
+                found = [_fit_batch.function(picks, outputs, moving, model) for picks in drawn]
+            values = np.hstack(found)
+            if self.studentize:
+                return values
+            return self.plain(values[..., np.newaxis], self.units[outputs, np.newaxis])
+
+        return lambda chunk: partial(values_of, chunk)
 
     def _moving_the_model(self, scheme: Relabelling) -> Prepare:
         """The t of single rows, from products of the outcomes with vectors that they all share.
@@ -127,6 +135,49 @@ class RobustStatistic:
             return partial(values_of, moved, len(chunk))
 
         return prepare
+
+
+@kernel
+def _fit_each(picks: Picks, outputs: Ints, moving: tuple, model: tuple) -> Floats:
+    """`_fit_batch` for one batch of the picks after another, with no return to Python."""
+    values, done = np.empty((len(outputs), picks.n_replicates)), 0
+    size = -(-max(_BATCH_VALUES // len(moving[1]), _LEAST_BATCH) // len(outputs))
+    while done < picks.n_replicates:
+        found = _fit_batch(next_batch(picks, done, size), outputs, moving, model)
+        for output in range(len(outputs)):
+            for arrangement in range(found.shape[1]):
+                values[output, done + arrangement] = found[output, arrangement]
+        done += found.shape[1]
+    return values
+
+
+@inlined_kernel
+def _fit_batch(picks: Array, outputs: Ints, moving: tuple, model: tuple) -> Floats:
+    """The statistics, as (outputs, arrangements), or else what `_effects` gives."""
+    parts, places, of_means = moving
+    basis, leave_out, bounds, studentize, is_signed, is_inverted = model
+    values = np.empty(len(outputs) * len(picks))
+    size = max(_BATCH_VALUES // len(places), _LEAST_BATCH)
+    for start in range(0, len(values), size):
+        found = values[start : start + size]
+        moved = _moved(parts, outputs, picks, places, of_means, start, start + len(found))
+        coefficients = np.dot(moved, basis.T)  # @ would hold the GIL, as the result is small
+        if studentize:
+            fitted = coefficients @ basis
+            _wald(moved, fitted, coefficients, leave_out, bounds, is_signed, is_inverted, found)
+        else:
+            _effects(coefficients, len(leave_out), is_signed, found)
+    return values.reshape(len(outputs), len(picks))
+
+
+@kernel
+def _effects(coefficients: Floats, rank: int, is_signed: bool, values: Floats) -> None:
+    """Fill `values` with each fit's one tested coefficient, or the root mean square of several."""
+    for fit in range(len(values)):
+        squares = 0.0
+        for direction in range(rank):
+            squares += coefficients[fit, direction] ** 2
+        values[fit] = coefficients[fit, 0] if is_signed else np.sqrt(squares / rank)
 
 
 @kernel
