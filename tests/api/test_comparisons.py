@@ -347,7 +347,7 @@ def test_the_command_has_the_same_options(typed, options, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["bootstrap", str(tmp_path / "data.csv"), *arguments])
     expected = bootstrap(rounded, "mean(x)", by="arm", **options, **FEW)
-    assert json.loads(capsys.readouterr().out) == expected.to_dict()
+    assert json.loads(capsys.readouterr().out).items() >= expected.to_dict().items()
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import refold
 from refold import Linear
 from refold.cli.app import main
+from refold.results.saving.formats import as_json
 
 COMMANDS = ["bootstrap", "permute", "cv", "tune", "compare", "subset", "bag"]
 
@@ -167,8 +168,8 @@ SAME = {
 def test_command_gives_what_python_gives(run, line):
     command, options = line.split(" ", 1)
     printed = json.loads(run(f"{command} data.csv {options} --seed 1 --json").out)
-    expected = SAME[line]().to_dict()
-    assert printed.keys() == expected.keys()
+    expected = (result := SAME[line]()).to_dict()
+    assert printed.keys() == json.loads(as_json(result)).keys()
     answers = {"estimate", "confidence_interval", "pvalue", "scores", "difference", "bic"}
     for key in answers & expected.keys():
         np.testing.assert_allclose(np.array(printed[key], float), np.array(expected[key], float))

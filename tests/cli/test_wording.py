@@ -71,6 +71,7 @@ EXEMPT = (
     "where=site == 1",
     "where= comes last",
     "takes no condition",
+    "initial-scale",  # the markup of a saved page
 )
 
 

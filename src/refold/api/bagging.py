@@ -12,10 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from refold.api.verb import verb
 from refold.data.choices import NanPolicy
 from refold.data.containers import accept, is_sparse, is_table
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, fraction, whole_number
+from refold.data.keywords import checks_keywords
 from refold.data.labels import encode
 from refold.data.limits import CANDIDATES
 from refold.data.types import Array, ColumnLike, Container, Floats
@@ -89,6 +91,7 @@ class Bagging(BaseEstimator):
     n_features_in_: int
     feature_names_in_: Array
 
+    @checks_keywords
     def __init__(
         self,
         model: Any,
@@ -109,6 +112,7 @@ class Bagging(BaseEstimator):
     def _model(self) -> Any:
         return as_model(self.model)
 
+    @verb
     def fit(
         self,
         X: Container,

@@ -4,7 +4,9 @@ from typing import Self
 
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from refold.api.verb import verb
 from refold.data.choices import Criterion, NanPolicy, SubsetCVName, SubsetSearch
+from refold.data.keywords import checks_keywords
 from refold.data.types import Array, ColumnLike, Container, FeatureNames, Floats, SplitsLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
@@ -13,6 +15,7 @@ from refold.procedures.subset_selection import MAX_SECONDS, SubsetSelection
 from refold.results.subsets import SubsetResult
 
 
+@verb
 def best_subset(
     X: Container,
     y: ColumnLike,
@@ -156,6 +159,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
     n_features_in_: int
     feature_names_in_: Array
 
+    @checks_keywords
     def __init__(
         self,
         criterion: Criterion = "auto",
@@ -176,6 +180,7 @@ class BestSubset(RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.include = include
 
+    @verb
     def fit(
         self,
         X: Container,

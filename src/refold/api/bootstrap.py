@@ -1,10 +1,14 @@
 """How sure is this number?"""
 
+from dataclasses import replace
 from typing import Any, Literal
 
+from refold.api.verb import verb
 from refold.data.choices import Adjustment, Contrast, IntervalMethod, NanPolicy, Sidedness
 from refold.data.containers import is_partitioned
+from refold.data.ids import repeated_id
 from refold.data.messages import keyword
+from refold.data.size import DataSize, largest
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
@@ -20,6 +24,7 @@ from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
 
 
+@verb
 def bootstrap(
     data: Any,
     statistic: StatisticLike = "mean",
@@ -181,14 +186,18 @@ def bootstrap(
         layout = {"by": by, "groups": groups, "weights": weights, "compared": compared}
         draws = {"n_resamples": int(n_resamples), "seed": seed}
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
-        return bootstrap_result([[part] for part in parts], options, remarks=remarks)
+        result = bootstrap_result([[part] for part in parts], options, remarks=remarks)
+        return replace(result, _size=largest(part.size for part in parts))
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     roles |= {"segments": segments, "covariates": covariates}
     if simulate is not None:
         check_simulate(simulate, roles | {"block": block})
         asked = statistics, roles, compared, options
         drawn = simulated(data, simulate, *asked, paired=paired, nan_policy=nan_policy)
-        return bootstrap_result(drawn, options, remarks=remarks)
+        size = DataSize.of(*(replicates.analysis.design for (replicates,) in drawn))
+        return replace(bootstrap_result(drawn, options, remarks=remarks), _size=size)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
-    return bootstrap_result(draw(runs, options), options, remarks=remarks)
+    result = bootstrap_result(draw(runs, options), options, remarks=remarks)
+    size = DataSize.of(*(each.design for each in observed))
+    return replace(result, _size=size, _repeated_id=repeated_id(observed[0].parts[0], roles))

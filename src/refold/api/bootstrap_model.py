@@ -1,12 +1,16 @@
 """How sure are a model's coefficients, or anything else that is read off its fit?"""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
+from refold.api.verb import verb
 from refold.data.choices import Adjustment, IntervalMethod, NanPolicy, Resampling, Sidedness
 from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, one_of
+from refold.data.ids import repeated_id
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
@@ -24,6 +28,7 @@ from refold.schemes.units import design_units
 from refold.statistics.coefficients import labelled_texts
 
 
+@verb
 def bootstrap_model(
     model: Any,
     X: Container,
@@ -159,7 +164,9 @@ def bootstrap_model(
         )
     if scheme.redraws_residuals:
         _check_fixed_design(resample, model, data.design, in_blocks)
-    return bootstrap_fit(model, data, statistic, resample, options)
+    result = bootstrap_fit(model, data, statistic, resample, options)
+    unused_id = repeated_id(X, roles | {"y": y, "weights": weights})
+    return replace(result, _size=DataSize.of(data.design), _repeated_id=unused_id)
 
 
 def _check_model(model: Any, statistic: Any) -> None:

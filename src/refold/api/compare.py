@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from refold.api.verb import verb
 from refold.data.choices import CVName, NanPolicy
 from refold.data.errors import InputError, as_given, suggestion
 from refold.data.messages import keyword
@@ -16,6 +17,7 @@ from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import Comparison
 
 
+@verb
 def compare(
     models: Mapping[str, Any],
     X: Container,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+from refold.api.verb import verb
 from refold.data.choices import CVInterval, CVName, Kept, NanPolicy
 from refold.data.errors import one_of
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
@@ -15,6 +16,7 @@ from refold.procedures.validation.options import ValidationOptions, check_strata
 from refold.results.validation import CrossValidation
 
 
+@verb
 def cross_validate(
     model: Any,
     X: Container,

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from refold.api.verb import verb
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, fraction, whole_number
+from refold.data.keywords import checks_keywords
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
 from refold.engine.streams import Seed, resolve_seed
@@ -65,6 +67,7 @@ class EarlyStopped(Wrapper):
     True
     """
 
+    @checks_keywords
     def __init__(
         self, model: Any, test_size: float = 0.1, patience: int = 20, *, random_state: Seed = None
     ) -> None:
@@ -73,6 +76,7 @@ class EarlyStopped(Wrapper):
         self.patience = patience
         self.random_state = random_state
 
+    @verb
     def fit(
         self,
         X: Container,

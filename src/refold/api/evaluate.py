@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, Literal, get_args
 
+from refold.api.verb import verb
 from refold.data.choices import Adjustment, IntervalMethod, NanPolicy
 from refold.data.errors import InputError, as_given, flag, one_of, suggestion
 from refold.data.messages import keyword
@@ -19,6 +20,7 @@ from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent
 
 
+@verb
 def evaluate(
     data: Any = None,
     y: ColumnLike = None,

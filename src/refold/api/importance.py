@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from refold.api.verb import verb
 from refold.data.choices import NanPolicy
 from refold.data.types import ColumnLike, Container, FeatureNames, MetricLike, SplitsLike
 from refold.engine.streams import Seed
@@ -13,6 +14,7 @@ from refold.procedures.validation.validation import Validation
 from refold.results.diagnosis import Importance
 
 
+@verb
 def importance(
     model: Any,
     X: Container,

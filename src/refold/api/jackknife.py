@@ -1,10 +1,14 @@
 """Standard error and bias from leaving out one unit at a time."""
 
+from dataclasses import replace
 from typing import Any
 
+from refold.api.verb import verb
 from refold.data.choices import Adjustment, Contrast, NanPolicy, Sidedness
 from refold.data.errors import InputError, fraction
+from refold.data.ids import repeated_id
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import ColumnLike, StatisticLike
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
@@ -17,6 +21,7 @@ from refold.statistics.observations import ContrastOptions
 from refold.statistics.observe import observe
 
 
+@verb
 def jackknife(
     data: Any,
     statistic: StatisticLike = "mean",
@@ -129,4 +134,6 @@ def jackknife(
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs)
-    return jackknife_result(runs, confidence_level, alternative, adjust)
+    result = jackknife_result(runs, confidence_level, alternative, adjust)
+    size = DataSize.of(*(each.design for each in observed))
+    return replace(result, _size=size, _repeated_id=repeated_id(observed[0].parts[0], roles))

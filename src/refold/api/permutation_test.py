@@ -2,6 +2,7 @@
 
 from typing import Any, get_args
 
+from refold.api.verb import verb
 from refold.data.choices import Adjustment, Alternative, NanPolicy
 from refold.data.containers import is_table
 from refold.data.errors import InputError, flag, listed, one_of, whole_number
@@ -20,6 +21,7 @@ from refold.statistics.observe import as_table, is_samples, observe
 from refold.statistics.syntax import Unnamed
 
 
+@verb
 def permutation_test(
     data: Any,
     statistic: StatisticLike = "mean",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from refold.api.verb import verb
 from refold.data.choices import CVName, NanPolicy
 from refold.data.errors import InputError, flag, whole_number
 from refold.data.limits import RESAMPLES
@@ -16,6 +17,7 @@ from refold.procedures.validation.validation import Validation
 from refold.results.permutation import PermutationResult
 
 
+@verb
 def permutation_test_model(
     model: Any,
     X: Container,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from refold.api.verb import verb
 from refold.data.choices import CVName, Direction, NanPolicy, TuningRule, TuningSearch
 from refold.data.containers import is_partitioned
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
@@ -16,6 +17,7 @@ from refold.procedures.validation.search import search_grid
 from refold.results.tuning import Tuning
 
 
+@verb
 def tune(
     model: Any,
     grid: Any,

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from refold.api.verb import verb
 from refold.data.choices import CVName, Direction, TuningRule, TuningSearch
+from refold.data.keywords import checks_keywords
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
 from refold.engine.run import in_task
 from refold.engine.streams import Seed, resolve_seed
@@ -84,6 +86,7 @@ class Tuned(Wrapper):
     19
     """
 
+    @checks_keywords
     def __init__(
         self,
         model: Any,
@@ -113,6 +116,7 @@ class Tuned(Wrapper):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @verb
     def fit(
         self,
         X: Container,

@@ -22,7 +22,16 @@ class ByHorizon(Result):
     @classmethod
     def of(cls, whole: CrossValidation) -> "ByHorizon":
         shared: Any = {"seed": whole.seed, "path": whole.path, "notes": whole.notes}
+        shared["_size"] = whole._size
         return cls(_whole=whole, _table=whole.by_horizon(), **shared)
+
+    @property
+    def _method(self) -> str:
+        return self._whole._method
+
+    @property
+    def _level(self) -> float | None:
+        return self._whole._level
 
     def _columns(self) -> Mapping[str, Array]:
         return {name: column.to_numpy() for name, column in self._table.items()}

@@ -33,7 +33,7 @@ _QUOTED_DATE = r"'(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4})[^']*'"
 
 def load(invocation: Invocation, wanted: WantedColumns) -> Sheet:
     """Read FILE, in the rows that --where keeps."""
-    select = None
+    wanted, select = replace(wanted, looks_for_ids=invocation.looks_for_ids), None
     if conditions := invocation.reading.where:
         from refold.cli.row_filter import filtered
 

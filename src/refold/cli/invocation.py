@@ -1,13 +1,11 @@
 """One run of a command: check where results go, work, save and print, or say what is wrong."""
 
-import json
 import shlex
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,9 @@ from refold.cli.readers.sheet import Sheet
 from refold.cli.readers.table import located
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.messages import ROWS, Mention, Message, numbered
+from refold.engine.tally import WarningTally
 from refold.results.result import Result
+from refold.results.saving.formats import as_json
 
 # The library's arguments whose options have another name.
 OPTION_NAMES = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
@@ -79,12 +79,12 @@ class Invocation:
         """Do the work, save and print its result, and return the exit status."""
         if hasattr(sys.stdout, "reconfigure"):  # a label may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
-        with ExitStack() as stack, warnings.catch_warnings(record=True) as warned:
+        with ExitStack() as stack, WarningTally(held=True) as warned:
             try:
                 self._check_options()
                 if self.running.scheduler:
                     _join_cluster(self.running.scheduler, stack)
-                result = work()
+                result = self._with_repeated_id(work())
                 output.save(result, self.running.output, self.running.plot, self.plot_kind)
             except InputError as error:
                 say(f"error: {for_command(error.message, self.options, self.sheet)}")
@@ -96,15 +96,25 @@ class Invocation:
                 remedy = "Use less data or fewer --n-jobs."
                 say(f"error: Memory ran out or a worker was killed. {remedy}")
                 return 1
-            # Many fits repeat one warning, with figures of their own after its first sentence.
-            openings = (str(warning.message).split(". ")[0].strip() for warning in warned)
-            for opening in dict.fromkeys(openings):
-                say(f"warning: {opening.splitlines()[0]}")
+            for warning in warned.found.values():
+                times = f" ({warning.count:,} times)" if warning.count > 1 else ""
+                say(f"warning: {warning.opening.rstrip(':')}{times}")
             for note in result.notes:
                 say(f"note: {for_command(note, self.options, self.sheet)}")
-        text = json.dumps(result.to_dict()) if self.running.json else result.summary(notes=False)
+        text = as_json(result) if self.running.json else result.summary(notes=False)
         print(text, flush=True)
         return 0
+
+    @property
+    def looks_for_ids(self) -> bool:
+        """Whether the heading is to name a column that may have been meant for --groups."""
+        return self.command == "bootstrap" and not self.design.groups
+
+    def _with_repeated_id(self, result: Any) -> Result:
+        """The verb is given only the columns that it uses, so the others are looked at here."""
+        if self.looks_for_ids and self.sheet and result._repeated_id is None:
+            return replace(result, _repeated_id=self.sheet.repeated_id())
+        return result
 
     def _check_options(self) -> None:
         self.check_outputs()

@@ -194,7 +194,9 @@ class RunOptions:
     n_jobs: int | None = option("Workers; -1 for all cores.", "N")
     scheduler: str | None = option("Run on this Dask cluster.", "ADDRESS")
     json: bool = flag("--json", "Print the result as JSON.")
-    output: Path | None = option("Save the result as .csv, .json or .parquet.", "FILE")
+    output: Path | None = option(
+        "Save the result as .html, .xlsx, .csv, .parquet or .json.", "FILE"
+    )
     plot: Path | None = option("Save a picture as .png, .svg or .pdf.", "FILE")
 
 

@@ -66,13 +66,25 @@ class Predicted(Result):
     _fit: Result
     _table: Mapping[str, Array]
     _meaning: str
+    _interval_level: float | None
+
+    @property
+    def _method(self) -> str:
+        return self._fit._method
+
+    @property
+    def _level(self) -> float | None:
+        return self._interval_level
+
+    def _footer(self) -> str:
+        return f"{super()._footer()}; --output saves every row"
 
     def _columns(self) -> Mapping[str, Array]:
         return self._table
 
     def _report(self) -> Report:
         fit, rows = self._fit._report(), np.arange(len(self._table["prediction"])) + 1
-        sentence = f"{fit.sentence} {self._meaning}--output saves every row."
+        sentence = f"{fit.sentence} {self._meaning}".strip()
         return Report(fit.title, {"row": rows, **self._table}, sentence)
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,8 +127,9 @@ def predicted(bagging: Any, X: pandas.DataFrame, notes: list[str], level: float)
     else:
         try:
             table["low"], table["high"] = bagging.predict_interval(X, level)
-            meaning = f"About {percent(level)} of new values lie from low to high. "
+            meaning = f"About {percent(level)} of new values lie from low to high."
         except InputError as error:
             notes = [*notes, f"There are no prediction intervals. {tagged(error)}"]
     of_fit = {"seed": fit.seed, "path": fit.path, "notes": (*fit.notes, *notes)}
+    of_fit |= {"_size": fit._size, "_interval_level": level if "low" in table else None}
     return Predicted(_fit=fit, _table=table, _meaning=meaning, **of_fit)

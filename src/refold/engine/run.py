@@ -14,6 +14,7 @@ import numpy as np
 from refold.data.errors import InputError, as_given
 from refold.engine.blas import one_blas_thread
 from refold.engine.interrupts import interruptible
+from refold.engine.tally import WarningTally
 from refold.engine.workers import (
     Results,
     T,
@@ -81,7 +82,8 @@ def run(
             return
         results = _share_out(task, chunks, compiled, n_jobs, most_threads if compiled else 1, local)
         with closing(results), _progress(label, count) as report:
-            for chunk, result in zip(chunks, results, strict=True):
+            for chunk, (result, warned) in zip(chunks, results, strict=True):
+                warned.pass_on()
                 report(chunk.stop)
                 yield result
 
@@ -156,21 +158,23 @@ def check_n_jobs(n_jobs: object) -> None:
 
 def _share_out(
     task: Task[T], chunks: list[range], compiled: bool, n_jobs: int | None, most: int, local: bool
-) -> Results[T]:
+) -> Results[tuple[T, WarningTally]]:
     """Choose the workers. Memory allows up to `most` threads."""
     get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
-    task = partial(_call, task, compiled, get_config and get_config())
+    call = partial(_call, task, compiled, get_config and get_config())
     backend, default_jobs = joblib_settings()
     backend, workers = None if local else backend, n_jobs or default_jobs
     if client := getattr(backend, "client", None):
-        return on_cluster(client, task, chunks)
+        return on_cluster(client, call, chunks)
     if backend is not None or (not compiled and workers not in (None, 1)):
-        return on_joblib(backend, task, chunks, n_jobs)
-    return on_threads(task, chunks, workers or -1, min(most, len(chunks)))
+        return on_joblib(backend, call, chunks, n_jobs)
+    return on_threads(call, chunks, workers or -1, min(most, len(chunks)))
 
 
-def _call(task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range) -> T:
-    """Run one chunk on a worker, under the caller's scikit-learn settings if it has any."""
+def _call(
+    task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range
+) -> tuple[T, WarningTally]:
+    """Run one chunk on a worker, under the caller's scikit-learn settings, and hold warnings."""
     with one_blas_thread() if compiled else interruptible(), ExitStack() as cleanup:
         if sklearn_settings is not None:
             import sklearn
@@ -179,7 +183,8 @@ def _call(task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range) ->
                 cleanup.enter_context(sklearn.config_context(**sklearn_settings))
         cleanup.callback(setattr, _this_thread, "in_task", in_task())
         _this_thread.in_task = True
-        return task(chunk)
+        with WarningTally(held=True) as warned:
+            return task(chunk), warned
 
 
 @contextmanager

@@ -131,8 +131,12 @@ class BinnedData:
         report = dask.delayed(_report_and_copies, nout=2)
         pairs = (report(self.binning, number, part) for number, part in enumerate(self._parts))
         reports, copies = zip(*pairs, strict=True)
-        compared = [] if self.reader.has_groups else duplicates.compared(copies, self.binning.bins)
+        if self.reader.has_groups:
+            compared = duplicates.count_distinct(copies)
+        else:
+            compared = duplicates.compared(copies, self.binning.bins)
         reports, compared = dask.compute(reports, compared)
+        self.n_groups = sum(compared) if self.reader.has_groups else None
         self.survey: Survey[_Summary] = Survey(reports)
         if not self.survey.summaries:
             raise InputError("Every row has a missing value or no weight. Leave out empty columns.")
@@ -191,13 +195,13 @@ def _common_basis(features: list[Hashable], summaries: list[_Summary]) -> tuple[
 
 
 def _report_and_copies(binning: Binning, number: int, part: Any) -> tuple[PartitionReport, Any]:
-    """A partition's report, which is small, and its distinct rows, which stay on the workers."""
+    """A partition's report, which is small, and its distinct keys, which stay on the workers."""
     report = PartitionReport.of(binning.reader, binning.summarise, part)
     keys = no_keys = np.zeros(0, np.uint64)
     if report.summary is not None:
         keys = report.summary.keys
         report = replace(report, summary=replace(report.summary, keys=no_keys))
-    return report, None if binning.reader.has_groups else duplicates.counted(keys, number)
+    return report, duplicates.counted(np.sort(keys) if binning.reader.has_groups else keys, number)
 
 
 def _apply(

@@ -20,6 +20,7 @@ from refold.data.design import resolve_design
 from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
 from refold.data.roles import role_column
+from refold.data.size import DataSize
 from refold.data.types import Array, ColumnLike, Ints, Mask
 from refold.engine.streams import Stream
 from refold.inference.influence import Influence
@@ -164,10 +165,19 @@ class PartitionedBootstrap:
         samples._finish(self._traits.formula.compared(alone))
         return samples
 
-    def rows(self) -> list[Row]:
-        formula, units = self._traits.formula, self.scheme.units
+    @property
+    def size(self) -> DataSize:
+        units = self.scheme.units
+        n_groups = int(units.cell_sizes.sum()) if units.are_groups else None
+        return DataSize(int(self._rows_in_samples().sum()), n_groups)
+
+    def _rows_in_samples(self) -> Ints:
+        formula = self._traits.formula
         counting = [formula.rows(sample, ()).start for sample in range(len(self.contrasts.samples))]
-        rows = np.rint(self._totals.sums[0, counting, 0]).astype(int)
+        return np.rint(self._totals.sums[0, counting, 0]).astype(int)
+
+    def rows(self) -> list[Row]:
+        rows, units = self._rows_in_samples(), self.scheme.units
         has_groups = units.are_groups and len(units.cell_sizes) == len(rows)
         sizes = self._traits.sizes(Sizes(rows, units.cell_sizes if has_groups else None))
         of_samples = self.of_samples()._observed if self.contrasts.contrast else None

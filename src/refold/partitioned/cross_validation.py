@@ -16,6 +16,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError, as_given, whole_number
 from refold.data.labels import encode
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import Container
 from refold.engine.streams import Stream, resolve_seed
 from refold.models.adapter.fitting import model_name
@@ -68,6 +69,10 @@ class PartitionedValidation(Validation):
 
     def fit_all(self, candidates: Sequence[Any], outcome: Outcome, chosen: int) -> Any:
         return self.folds.fitted(candidates[chosen])
+
+    @property
+    def size(self) -> DataSize:
+        return DataSize(self.folds.data.n_rows, self.folds.data.n_groups)
 
     @property
     def title(self) -> str:

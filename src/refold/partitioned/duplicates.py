@@ -55,11 +55,28 @@ def compared(pieces: Sequence[Any], bins: Callable[[Array], Ints]) -> list[Any]:
     """Bring equal keys of the partitions' delayed `counted` together, and compare them there."""
     from dask import delayed
 
+    return [delayed(_compared)(share, bins) for share in _by_key(pieces)]
+
+
+def count_distinct(pieces: Sequence[Any]) -> list[Any]:
+    """Delayed counts, which add up to the number of distinct keys in the partitions' `counted`."""
+    from dask import delayed
+
+    return [delayed(_n_keys)(share) for share in _by_key(pieces)]
+
+
+def _n_keys(share: Any) -> int:
+    return int(share["key"].nunique())
+
+
+def _by_key(pieces: Sequence[Any]) -> list[Any]:
+    """The pieces' rows dealt out afresh, so that equal keys are in the same share."""
+    from dask import delayed
+
     example = counted(np.zeros(0, np.uint64), 0)
     # Part of a shuffle's cost grows with inputs × outputs, so these narrow frames are joined first.
     joined = [delayed(pandas.concat)(pieces[at : at + 8]) for at in range(0, len(pieces), 8)]
-    shares = regrouped(joined, example, len(joined))
-    return [delayed(_compared)(share, bins) for share in shares]
+    return regrouped(joined, example, len(joined))
 
 
 def _compared(share: Any, bins: Callable[[Array], Ints]) -> tuple[Any, bool, Mask]:

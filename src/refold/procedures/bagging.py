@@ -14,6 +14,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import Array, Container, Floats, Ints, Mask
 from refold.engine.run import run
 from refold.engine.streams import Stream
@@ -226,6 +227,7 @@ class OutOfBag:
             _y=_placed(data.y, kept, data.n_given),
             _new_data="later times" if is_forward else scheme.units.noun,
             _extent=data.extent,
+            _size=DataSize.of(data.design),
         )
 
     def _predicted(self, rows: Ints) -> Array:

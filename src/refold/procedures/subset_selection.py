@@ -16,6 +16,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError, as_given, listed, one_of, shown, whole_number
 from refold.data.features import feature_positions
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import ColumnLike, Container, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import check_n_jobs
@@ -147,6 +148,7 @@ class SubsetSelection:
             seed=self.seed,
             path="branch and bound" if exhaustive else f"{self.search} stepwise",
             notes=notes + (validation.splits.notes if validation else ()),
+            _size=DataSize.of(data.design),
             _scope=validation.title if validation else f"{regression.n_rows:,} rows{data.left_out}",
         )
 

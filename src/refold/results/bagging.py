@@ -62,6 +62,10 @@ class BaggingResult(Result):
     _new_data: str  # what the error is a forecast for, such as "groups"
     _extent: str  # the size of the data, in words
 
+    @property
+    def _method(self) -> str:
+        return f"out-of-bag error of {self.n_estimators:,} bagged models"
+
     def _columns(self) -> dict[str, Any]:
         return {"y": self._y, "oob_prediction": self.oob_predictions}
 

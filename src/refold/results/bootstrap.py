@@ -7,6 +7,7 @@ from typing import Protocol, get_args
 from refold.data.choices import IntervalMethod
 from refold.data.errors import InputError, fraction, one_of
 from refold.data.messages import keyword
+from refold.engine.tally import WarningTally
 from refold.inference.interval import Interval
 from refold.inference.interval_inputs import IntervalInputs, two_way_inputs
 from refold.inference.methods import bootstrap_interval, bootstrap_pvalue
@@ -152,7 +153,8 @@ class BootstrapResult(Estimates):
         method = self._asked if method is None else method
         check_interval(level, method, self._scheme)
         asked = level, method, self.alternative, self._family
-        found = [bootstrap_interval(inputs, *asked) for inputs in each_output(self._runs)]
+        with WarningTally():  # another method may fit again
+            found = [bootstrap_interval(inputs, *asked) for inputs in each_output(self._runs)]
         return as_interval([interval.limits for interval in found])
 
 

@@ -55,13 +55,23 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def cell_text(value: Any) -> str:
+    """A cell that is not a number, as text. A tuple of names becomes a list with commas."""
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def are_numbers(cells: Sequence[str]) -> bool:
+    """Whether a column's texts are all numbers, which line up on the right."""
+    return all(re.fullmatch(r"[-+<.,%e0-9]*(inf)?|undefined", cell) for cell in cells)
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return number(float(value))
     return "" if value is None else printable(str(value))
 
 
-def _columns(table: Table) -> list[list[str]]:
+def shown_columns(table: Table) -> list[list[str]]:
     """The cells to show in each column, with its heading first."""
     return [[printable(key), *map(_cell, cells[:MOST_ROWS])] for key, cells in table.items()]
 
@@ -74,9 +84,8 @@ def _rest(report: Report) -> list[str]:
 
 def _as_lines(table: Table) -> str:
     padded = []
-    for cells in _columns(table):
-        are_numbers = all(re.fullmatch(r"[-+<.,%e0-9]*(inf)?|undefined", it) for it in cells[1:])
-        pad, width = str.rjust if are_numbers else str.ljust, max(map(len, cells))
+    for cells in shown_columns(table):
+        pad, width = str.rjust if are_numbers(cells[1:]) else str.ljust, max(map(len, cells))
         padded.append([pad(cell, width) for cell in cells])
     return "\n".join("  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
@@ -98,7 +107,7 @@ def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
     def as_table(table: Table) -> str:
         rows = "".join(
             "<tr>" + "".join(element("td" if position else "th", cell) for cell in row) + "</tr>"
-            for position, row in enumerate(zip(*_columns(table), strict=True))
+            for position, row in enumerate(zip(*shown_columns(table), strict=True))
         )
         return f"<table>{rows}</table>"
 

@@ -2,8 +2,8 @@
 
 import pickle
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 import numpy as np
 
 from refold.data.choices import Adjustment, Sidedness
-from refold.data.errors import InputError, one_of
+from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.data.types import FloatOrArray, Floats, IntOrArray, MaybeNone
 from refold.inference.interval import Interval, Limits
@@ -69,6 +69,7 @@ class Estimates(Result):
     _contrasts: Contrasts = field(default_factory=Contrasts)  # those of the first outputs
     _family: Family | None = None  # if the intervals are simultaneous
     _nulls: Floats | None = None  # what each output of a model is tested for; NaN if nothing
+    _repeated_id: Hashable = None  # a column that may have been meant as `groups`
     _find_rows: Callable[[], list[Row]]
     _find_samples: Callable[[], Self] | None = None
     _on_request = ("pvalue", "pvalue_adjusted", "n", "samples")
@@ -106,7 +107,9 @@ class Estimates(Result):
 
     @cached_property
     def _samples(self) -> Self | None:
-        return self._find_samples() if self._find_samples else None
+        if self._find_samples is None:
+            return None
+        return replace(self._find_samples(), _size=self._size, _repeated_id=self._repeated_id)
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -160,8 +163,8 @@ class Estimates(Result):
     def _figures(self, *keys: str) -> list[list[str]]:
         """The first outputs' values, each to the precision that its standard error allows."""
         columns, is_relative = self._estimates(), self._contrasts.contrast == "relative"
-        errors, shown = columns["standard_error"][:50], signed_percent if is_relative else number
-        return [list(map(shown, columns[key], errors)) for key in keys]
+        errors, as_text = columns["standard_error"][:50], signed_percent if is_relative else number
+        return [list(map(as_text, columns[key], errors)) for key in keys]
 
     def _table(self) -> dict[str, Any]:
         level, error = percent(self.confidence_level), self.standard_error
@@ -190,6 +193,9 @@ class Estimates(Result):
         title, table = self._title, self._table()
         if self.alternative != "two-sided":
             title += "; one-sided"
+        if self._repeated_id is not None:
+            name = shown(self._repeated_id)
+            title += f"; {name} looks like an ID and repeats, but was not given as groups"
         if self._contrasts.contrast:
             return contrast_report(self, title, table)
         null = "the null value" if self._shows_nulls else "0"

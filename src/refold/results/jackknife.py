@@ -64,6 +64,10 @@ class JackknifeResult(Estimates):
     acceleration: FloatOrArray
     _limits: Sequence[LimitsAt]  # kept only if there are p-values
 
+    @property
+    def _method(self) -> str:
+        return "jackknife"
+
     def _each_pvalue(self, miss: float) -> Iterator[float]:
         for limits_at in self._limits:
             yield inverted_pvalue(limits_at, self._contrasts.null, miss, self.alternative)

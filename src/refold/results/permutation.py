@@ -104,6 +104,14 @@ class PermutationResult(Result):
     _weak_conclusion: str = ""  # all that a small p-value shows, if there was no standard error
     _rows: Sequence[Row] = ()  # what each output is about
 
+    @property
+    def _method(self) -> str:
+        return f"{'exact' if self.exact else 'random'} permutation test"
+
+    @property
+    def _level(self) -> float:
+        return 0.95  # of `pvalue_interval`
+
     def _columns(self) -> dict[str, Any]:
         low, high = self.pvalue_interval
         values = {"estimate": self.estimate, "statistic": self.statistic, "pvalue": self.pvalue}

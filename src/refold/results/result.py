@@ -1,13 +1,16 @@
-"""What every result can do: print, convert and plot."""
+"""What every result can do: print, convert, plot and save."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from refold.data.messages import Message
+from refold.data.size import NOT_YET_KNOWN, DataSize
 from refold.results.display import Report, as_html, as_text
 
 if TYPE_CHECKING:
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
-    """The base of every result, which prints, plots and converts to a frame or a dict.
+    """The base of every result, which prints, plots, saves and converts to a frame or a dict.
 
     Results cannot be changed, and neither can their arrays.
 
@@ -45,6 +48,7 @@ class Result(ABC):
     seed: int
     path: str
     notes: tuple[str, ...] = ()
+    _size: DataSize = NOT_YET_KNOWN  # a procedure that sees only part of the data leaves it
     _on_request: ClassVar[tuple[str, ...]] = ()  # the attributes that are computed when first read
     _not_in_dict: ClassVar[tuple[str, ...]] = ()  # those that no seed repeats, or JSON cannot hold
 
@@ -54,6 +58,16 @@ class Result(ABC):
             for array in value if isinstance(value, tuple) else (value,):
                 if isinstance(array, np.ndarray):
                     array.flags.writeable = False
+
+    @property
+    def _method(self) -> str:
+        """The method in a few words, for saved files. By default it is `method`, or `scheme`."""
+        return getattr(self, "method", None) or vars(self)["scheme"]
+
+    @property
+    def _level(self) -> float | None:
+        """The level of the result's intervals, if it has any."""
+        return getattr(self, "confidence_level", None)
 
     @abstractmethod
     def _columns(self) -> Mapping[str, Sequence[Any] | np.ndarray]:
@@ -117,6 +131,39 @@ class Result(ABC):
         # Long arrays go last, so that the answer heads a JSON file.
         public.sort(key=lambda name: getattr(getattr(self, name), "size", 0) > 100)
         return {name: plain(getattr(self, name)) for name in public}
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the result to a file, in the format that the file's ending names.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is replaced if it exists. ".csv" and ".parquet" hold the table of
+            `to_frame`, and ".json" the values of `to_dict`. ".xlsx" has the table, the finding and
+            the notes. ".html" is one self-contained page, with the picture too. The last three
+            record the version, method, level, seed, and numbers of rows and groups.
+
+        Returns
+        -------
+        Path
+            The file that was written, with any ~ replaced by the home folder.
+
+        Raises
+        ------
+        InputError
+            If the ending is not one of these, the folder does not exist, or the table is too long
+            for Excel. A file is written whole or not at all.
+
+        Examples
+        --------
+        >>> import refold, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     refold.jackknife([2, 4, 6, 8], "mean").save(f"{folder}/mean.html").name
+        'mean.html'
+        """
+        from refold.results.saving.formats import save_result
+
+        return save_result(self, path)
 
     def summary(self, notes: bool = True) -> str:
         """Give the text that printing the result shows.

@@ -103,6 +103,10 @@ class SubsetResult(Result):
         """The position of the selected subset among the sizes."""
         return self.variables.index(self.selected)
 
+    @property
+    def _method(self) -> str:
+        return f"{self.search} search by {CRITERIA[self.criterion]}"
+
     def _columns(self) -> dict[str, Any]:
         names = ["size", "rss", *CRITERIA, "variables"]
         if self.search == "exhaustive" and not self.exact.all():

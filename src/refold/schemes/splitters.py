@@ -9,6 +9,7 @@ from refold.data.containers import is_pandas
 from refold.data.design import Design
 from refold.data.durations import count_or_duration
 from refold.data.errors import InputError, fraction, whole_number
+from refold.data.keywords import checks_settings
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed
@@ -18,6 +19,7 @@ from refold.schemes.origins import RollingPlan
 from refold.schemes.splits import Splits
 
 
+@checks_settings
 @dataclass(frozen=True, repr=False)
 class KFold(Splitter):
     """Shuffled folds, each of which is tested once on a fit to the others.
@@ -68,6 +70,7 @@ class KFold(Splitter):
         return forward.rolling(design, RollingPlan(self.n_splits), seed)
 
 
+@checks_settings
 @dataclass(frozen=True, repr=False)
 class Holdout(Splitter):
     """A single validation set, which is random or, with `time`, the latest rows.
@@ -116,6 +119,7 @@ class Holdout(Splitter):
         return forward.last_stretch(design, self.test_size, self.train_size, seed)
 
 
+@checks_settings
 @dataclass(frozen=True, repr=False)
 class LeaveOneOut(Splitter):
     """Splits that test each row, or each group, on a fit to all the others.
@@ -157,6 +161,7 @@ class LeaveOneOut(Splitter):
         return self._design(X, None, groups, None, None).n_units
 
 
+@checks_settings
 @dataclass(frozen=True, repr=False)
 class Rolling(Splitter):
     """Splits that train on the past, and test on the stretch of time that follows.

@@ -9,13 +9,14 @@ from typing import Any
 import sklearn
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from refold.data.errors import InputError, as_given, flag, listed, one_of, shown, suggestion
+from refold.data.errors import InputError, as_given, flag, listed, shown, suggestion
 from refold.data.labels import Labels
 from refold.data.messages import keyword
 from refold.scoring.heldout import Needs
 from refold.scoring.metrics import METRICS, Metric
 from refold.scoring.scorers import PredictionFunction, UserMetric
 from refold.statistics.aggregates import Task, metric_names
+from refold.statistics.spelling import statistic_suggestion
 
 # The named metrics that scikit-learn's functions equal, with their default settings.
 _SAME_AS = {metric.aggregate.sklearn_function: metric for metric in METRICS.values()}
@@ -140,7 +141,10 @@ class _Lookup:
     def metric(self, metric: Any) -> Metric:
         if not callable(metric):
             names = dict.fromkeys([*METRICS, *get_scorer_names()])
-            return self._named(one_of("metric", metric, list(names)))
+            if not isinstance(metric, str) or metric not in names:
+                hint = statistic_suggestion(metric, names)
+                raise InputError(f"{as_given('metric', metric)} is not known. {hint}")
+            return self._named(metric)
         if hasattr(metric, "_score_func"):
             return self._scorer(metric, _name(metric._score_func))
         if _takes_model(metric):

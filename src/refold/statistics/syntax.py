@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NoReturn, TypeGuard
 
-from refold.data.errors import InputError, shown, suggestion
+from refold.data.errors import InputError, shown
 from refold.data.limits import EXPRESSION_DEPTH, EXPRESSION_LENGTH, within_limit
 from refold.data.messages import keyword
 from refold.statistics.aggregates import AGGREGATES, Aggregate, Setting
+from refold.statistics.spelling import statistic_suggestion
 from refold.statistics.value import COMPARISONS, FUNCTIONS, TESTS
 
 # An aggregate's `where=` wraps each of its arguments, as WHERE(argument, CONDITION(as typed)).
@@ -297,7 +298,7 @@ class _Parser:
                     self.refuse(f"{name} takes every row, true or not. Write {name}(where=x > 0).")
         else:
             hint = f" If it is a column, write mean({spelled})." if is_bare else ""
-            known = suggestion(name, [*AGGREGATES, *FUNCTIONS])
+            known = statistic_suggestion(name, [*AGGREGATES, *FUNCTIONS])
             self.refuse(f"{shown(spelled)} is not a function.{hint} {known}")
         if len(arguments) != len(form):
             example = ", ".join(form if setting is None else [*form, "0.1"])

@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from refold.cli.readers.cells import taken
-from refold.cli.readers.names import RoleColumns, find_roles
-from refold.cli.readers.numbers import marks_shown
+from refold.cli.readers.names import RoleColumns, find_roles, flattened
+from refold.cli.readers.numbers import MISSING, marks_shown
 from refold.cli.readers.totals import Summaries
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import shown
+from refold.data.ids import are_repeated_ids, id_names, rows_to_inspect
 from refold.data.types import Container, Ints
 
 SAMPLE_COLUMNS = 50  # of a wide file, those that are looked at to learn how it is written
 _LABEL_COLUMNS = 8  # those that are searched for words such as "Total"
+ID_ROWS = 2**16  # those that are searched for repeated IDs; enough for a shuffled 100 million
 
 
 class Sheet:
@@ -38,7 +41,12 @@ class Sheet:
         mostly_filled = sorted(at for at, count in filled.items() if 2 * count > len(head))
         self.labels = mostly_filled[:_LABEL_COLUMNS]
         selected = [*self.chosen.values(), *self.tested.values()]
-        self.positions = sorted({*self.labels, *(at for at, _ in selected)})
+        ids = id_names(header) if wanted.looks_for_ids else []
+        self.ids = {header.index(name): str(name).strip() for name in map(str, ids)}
+        self.id_chunks: dict[int, list[pa.Array]] = {at: [] for at in self.ids}
+        # A format with types can read a column's first rows alone, so its reader fills those.
+        self._text_ids = [] if self.is_typed else list(self.ids)
+        self.positions = sorted({*self.labels, *self._text_ids, *(at for at, _ in selected)})
         self.chunks: dict[str, list[pa.Array]] = {name: [] for name in self.chosen}
         self._tested_chunks: dict[str, list[pa.Array]] = {name: [] for name in self.tested}
         self.columns: dict[str, Container] = {}  # the values, once all rows are in
@@ -55,6 +63,8 @@ class Sheet:
                 self.chunks[name].append(block[at])
             for name, (at, _) in self.tested.items():
                 self._tested_chunks[name].append(block[at])
+            for at in self._text_ids if self.n_rows < ID_ROWS else ():
+                self.id_chunks[at].append(block[at])
             self.summaries.note(self.n_rows, [block[at] for at in self.labels])
             self._blocks.append((self.n_rows, lines))
             self.n_rows += len(lines)
@@ -95,6 +105,20 @@ class Sheet:
     def roles(self) -> RoleColumns:
         """The columns of each role, by their names in `columns`."""
         return find_roles(self.wanted.roles, self.columns)
+
+    def repeated_id(self) -> str | None:
+        """The first column with no role that looks like an ID, and repeats in the kept rows."""
+        with_roles = {self.chosen[name][0] for name in flattened(*self.roles.values())}
+        for at, chunks in self.id_chunks.items():
+            if at in with_roles or not chunks or pa.types.is_nested(chunks[0].type):
+                continue
+            count = sum(map(len, chunks))
+            rows = np.arange(count) if self.kept is None else self.kept[self.kept < count]
+            rows = rows[rows_to_inspect(len(rows), self.n_rows)]
+            cells = (cell for chunk in taken(chunks, rows) for cell in chunk.to_pylist())
+            if are_repeated_ids(cell for cell in cells if str(cell).lower() not in MISSING):
+                return self.ids[at]
+        return None
 
     def line_of(self, row: int) -> int:
         """The line in the file, counted from 1, of a row of the data, counted from 0."""

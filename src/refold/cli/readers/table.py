@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +17,7 @@ import pyarrow as pa
 from refold.cli.output import say
 from refold.cli.readers.columns import ColumnReader
 from refold.cli.readers.records import read_json
-from refold.cli.readers.sheet import Sheet
+from refold.cli.readers.sheet import ID_ROWS, Sheet
 from refold.cli.readers.text import read_csv
 from refold.cli.readers.wanted import Need, WantedColumns
 from refold.data.errors import InputError, listed, shown, suggestion
@@ -87,6 +88,9 @@ def _read_parquet(path: Path, wanted: WantedColumns) -> Sheet:
             for batch in file.iter_batches(columns=[names[at] for at in sheet.positions]):
                 rows = range(sheet.n_rows + 1, sheet.n_rows + 1 + len(batch))
                 sheet.add(rows, {at: batch[names[at]] for at in sheet.positions})
+            for at, chunks in sheet.id_chunks.items():
+                first = islice(file.iter_batches(ID_ROWS, columns=[names[at]]), 1)
+                chunks += [batch.column(0) for batch in first]
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"The file cannot be read as Parquet ({error}).") from None
     return sheet

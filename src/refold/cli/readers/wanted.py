@@ -41,6 +41,7 @@ class WantedColumns:
     options: FileOptions = field(default_factory=FileOptions)
     roles: TypedRoles = field(default_factory=dict)
     tested: Mapping[str, Need] = field(default_factory=dict)  # the columns that --where names
+    looks_for_ids: bool = False  # whether to keep the first cells of columns named like IDs
 
     def __post_init__(self) -> None:
         delimiter = self.options.delimiter

@@ -17,6 +17,7 @@ from refold.models.columns import is_categorical, names_of, refuse_missing
 from refold.models.formulas.transforms import TRANSFORMS, Transform
 from refold.statistics.columns import Found
 from refold.statistics.rowwise import Rowwise
+from refold.statistics.spelling import statistic_suggestion
 from refold.statistics.syntax import Column, Node, names_in, parse_rowwise
 from refold.statistics.value import FUNCTIONS
 
@@ -103,7 +104,7 @@ def parse_expression(text: str) -> Factor:
         if name in TRANSFORMS:
             raise InputError(f"{name}() must stand around a whole term, not inside a function.")
         if name.lower() not in (*FUNCTIONS, "and", "or", "not"):
-            known = suggestion(name, [*TRANSFORMS, *FUNCTIONS])
+            known = statistic_suggestion(name, [*TRANSFORMS, *FUNCTIONS])
             raise InputError(f"{shown(name)} is not a function of formulas. {known}")
 
     def in_double_quotes(match: re.Match[str]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from refold.data.choices import Adjustment
 from refold.data.design import Design
 from refold.data.messages import keyword, tagged
+from refold.data.size import DataSize
 from refold.data.types import Floats, Ints
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import IntervalInputs
@@ -110,6 +111,7 @@ def leaderboard(
         path=drawn.path,
         notes=(*board.notes, *_undirected(board), *map(tagged, drawn.notes)),
         _title=_title(n_models, design, scheme),
+        _size=DataSize.of(design),
         _segment_column=design.segment_column,
         _new_data=f"new {design.unit_name}",
         _members=tuple(board.pairs),

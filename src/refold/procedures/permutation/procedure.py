@@ -12,6 +12,7 @@ from refold.data.design import refuse_time_with_groups
 from refold.data.errors import InputError
 from refold.data.messages import keyword, tagged
 from refold.data.roles import Roles
+from refold.data.size import DataSize
 from refold.data.types import Floats
 from refold.inference.interval import Interval
 from refold.inference.multiplicity import adjusted_pvalues
@@ -103,7 +104,7 @@ def _result(
         ", in each segment" if runs[0].design.segments else ""
     )
     result = replace(result, adjust=settings.adjust, hypothesis=hypothesis, _weak_conclusion=shown)
-    return _as_table(result, entries)
+    return _as_table(replace(result, _size=DataSize.of(*(run.design for run in runs))), entries)
 
 
 def _row_sets(entries: Sequence[Entry]) -> list[Hashable]:

@@ -31,5 +31,6 @@ def assessment_fields(validation: Validation, estimates: Any, subject: str) -> d
         "scheme": validation.scheme,
         "seed": validation.seed,
         "_title": f"{subject}: {validation.title}",
+        "_size": validation.size,
         "_new_data": validation.new_data,
     }

@@ -92,6 +92,7 @@ def measure_importance(
         seed=validation.seed,
         path="refitting (one fit for each split, which predicts every shuffle)",
         notes=validation.notes(scores) + outcome.notes,
+        _size=validation.size,
         _title=f"Importance to {model_name(model)}: {validation.title}",
     )
 

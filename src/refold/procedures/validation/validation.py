@@ -15,6 +15,7 @@ from refold.data.errors import InputError, as_given, shown
 from refold.data.labels import Labels, encode
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, tagged
+from refold.data.size import DataSize
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
@@ -345,6 +346,10 @@ class Validation:
         if design.is_panel:
             return "later times of new groups"
         return "later times" if design.is_series else f"new {design.unit_name}"
+
+    @property
+    def size(self) -> DataSize:
+        return DataSize.of(self.data.design)
 
     @property
     def title(self) -> str:

@@ -58,6 +58,7 @@ def run_model_test(
         test = Test(model_name(model), claim, scheme, statistic, names, np.zeros(1), notes)
         result = count_test(replace(test, stop_after=stop_after), [tail], validation.n_jobs)
         alternative = "greater" if score.metric.greater_is_better else "less"
+        result = replace(result, _size=validation.size)
         return replace(result, alternative=alternative, _arrangements=description)
 
     def one_by_one(sources: Ints) -> list[float]:
