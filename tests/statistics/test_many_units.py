@@ -253,3 +253,16 @@ def test_partitioned_data(options, users, monkeypatch):
     reordered = frames.from_pandas(table[::-1].reset_index(drop=True), 1)
     again = refold.bootstrap(reordered, statistics, rng=1, n_resamples=4000, **options)
     assert np.allclose(again.replicates, found.replicates, rtol=1e-7, atol=1e-9)
+
+
+def test_partitioned_copies_of_rows_and_a_small_sample(monkeypatch):
+    frames, r = pytest.importorskip("dask.dataframe"), np.random.default_rng(0)
+    x = np.concatenate([np.repeat(r.lognormal(size=N), r.integers(1, 4, N)), np.zeros(2 * N)])
+    table = frames.from_pandas(pd.DataFrame({"x": x, "few": np.arange(len(x)) % 500 == 0}), 3)
+    found, real = both(monkeypatch, refold.bootstrap, table, "mean(x)", by="few", contrast=None)
+    assert_alike(drawn(found), drawn(real))
+    monkeypatch.setattr(split, "_SKEWNESS", 0.5)  # which no split meets, so all are weighed
+    monkeypatch.setattr("refold.partitioned.unit_sums.pays", lambda *_: True)
+    options = {"by": "few", "contrast": None, "rng": 2, "n_resamples": REAL}
+    declined = refold.bootstrap(table, "mean(x)", **options)
+    assert not is_taken(declined) and np.allclose(declined.replicates, real.replicates)

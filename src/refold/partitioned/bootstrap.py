@@ -129,7 +129,7 @@ class PartitionedBootstrap:
 
         sums = UnitSums(reader, formula, partial(_arguments, statistics, roles), sample_of_key)
         stream = Stream(seed, "Poisson weights")
-        moments, tallies, is_split = sums.moments(parts, survey.starts, stream, n_resamples)
+        moments, tallies, is_split = sums.moments(parts, survey, stream, n_resamples)
         if is_split:
             self.path = f"{self.path[:-1]}; {PATH})"
         totals, sizes = as_totals(moments, formula.pairs)

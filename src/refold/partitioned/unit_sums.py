@@ -19,7 +19,7 @@ from refold.engine.streams import Stream
 from refold.partitioned.fingerprints import every_copy
 from refold.partitioned.frames import added, regrouped
 from refold.partitioned.many_units import KeyedUnits, SplitReads
-from refold.partitioned.reader import Reader, Rows, placing_errors, refuse_changed_rows
+from refold.partitioned.reader import Reader, Rows, Survey, placing_errors, refuse_changed_rows
 from refold.schemes.bootstrap import Poisson
 from refold.statistics.formula import Formula
 from refold.statistics.many_units.split import pays, terms_of
@@ -48,13 +48,13 @@ class UnitSums:
         return len(self.formula.contrasts.samples)
 
     def moments(
-        self, parts: Sequence[Any], starts: Sequence[int], stream: Stream, n_resamples: int
+        self, parts: Sequence[Any], survey: Survey, stream: Stream, n_resamples: int
     ) -> tuple[Floats, Floats, bool]:
         """Read the partitions: what `weighted_moments` gives, the tallies of 0/1 values, and
         whether the route for very many units was taken."""
         import dask
 
-        formula, has_groups = self.formula, self.reader.has_groups
+        formula, has_groups, starts = self.formula, self.reader.has_groups, survey.starts
         counting = [formula.rows(sample, ()).start for sample in range(self.n_samples)]
         weigh = partial(weighted_moments, stream, n_resamples, formula.pairs, counting)
         summed = map(dask.delayed(self._of_partition, nout=2), parts, starts)
@@ -66,12 +66,12 @@ class UnitSums:
         unknown = np.full((self.n_samples, 4, formula.first_outputs[-1]), np.nan)
         totals = unknown if has_groups else added(tallied, np.add)
         n_terms = 1 + formula.width * self.n_samples + formula.pairs.shape[1]
-        if not pays(starts[-1], n_terms, n_resamples):
+        if not pays(survey.n_rows, n_terms, n_resamples):
             found, totals = dask.compute(moments, totals)
             return found, totals, False
         cells_of = partial(_cells_of, counting, has_groups)
         reads = SplitReads(shares, cells_of, weigh, formula.pairs, stream, n_resamples)
-        pilots, totals = dask.compute(reads.pilots(starts[-1], n_terms), totals)
+        pilots, totals = dask.compute(reads.pilots(survey.n_rows, n_terms), totals)
         found, is_split = reads.moments(pilots) or (moments.compute(), False)
         return found, totals, is_split
 
