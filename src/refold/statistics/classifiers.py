@@ -155,6 +155,7 @@ def _miss(signs: Floats, logits: Floats) -> Floats:
     return 1 / (1 + np.exp(np.minimum(signs * logits, 700)))  # past 700, exp overflows
 
 
+@np.errstate(all="ignore")  # where the classes all but separate, the steps overflow and end in NaN
 def _slope(
     rows: Division | OneSample, signs: Floats, x: Floats, start: tuple[float, float] = (0, 0)
 ) -> tuple[Any, Floats]:
