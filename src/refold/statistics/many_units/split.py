@@ -251,12 +251,12 @@ def screen_for(
         return None
     kept = pilot.compress(is_kept, axis=1), copies[is_kept]
     screen = Screen.of(*kept, scale, allowed, _PILOTS[attempt][1] * allowed)
-    # The squared sizes add up to the rank. The typical one must leave room under the bound for the
-    # larger ones and, unless all the units can be kept, be small.
+    # The squared sizes add up to the rank. The typical one must be within the bound and, unless all
+    # the units can be kept, be small.
     count = scale * copies.sum()
     can_keep_all = scale * len(copies) <= most_large(screen, np.inf)
     typical = (screen.rank / count) ** 0.5
-    return screen if typical <= (0.8 if can_keep_all else _SMALL) * allowed else None
+    return screen if typical <= (1.0 if can_keep_all else _SMALL) * allowed else None
 
 
 def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
