@@ -1,5 +1,6 @@
 """The bootstrap's heading names a column that may have been meant as `groups`."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -60,6 +61,17 @@ def test_large_table_is_judged_from_few_rows():
         assert repeated_id({"id": ids}, {}) == "id"
     assert repeated_id({"id": np.arange(1_000_000)}, {}) is None
     assert len(rows_to_inspect(1_000_000)) < 6000
+
+
+def test_partitioned_data_is_judged_from_its_first_part(tmp_path, capsys):
+    parts = dd.from_pandas(VISITS, npartitions=2)
+    assert is_said(refold.bootstrap(parts, "mean(y)", n_resamples=20))
+    assert not is_said(refold.bootstrap(parts, "mean(y)", groups="user_id", n_resamples=20))
+    assert not is_said(refold.bootstrap(parts, "mean(y)", by="user_id", n_resamples=20))
+    parts.to_parquet(tmp_path)
+    with pytest.raises(SystemExit, match="0"):
+        main(["bootstrap", str(tmp_path), "--stat", "mean(y)", "-B", "20"])
+    assert SAID in " ".join(capsys.readouterr().out.split())
 
 
 WRITERS = {

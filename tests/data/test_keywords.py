@@ -12,7 +12,7 @@ from refold.data.keywords import FOREIGN
 
 VERBS = [name for name in refold.__all__ if name.islower() and name != "load_example"]
 ESTIMATORS = ["Bagging", "BestSubset", "EarlyStopped", "Tuned"]
-CHECKED = [*VERBS, *ESTIMATORS, "KFold", "Holdout", "LeaveOneOut", "Rolling"]
+CHECKED = [*VERBS, *ESTIMATORS, "KFold", "Holdout", "LeaveOneOut", "Rolling", "Blocks"]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,7 @@ CHECKED = [*VERBS, *ESTIMATORS, "KFold", "Holdout", "LeaveOneOut", "Rolling"]
         ("Holdout", "n_splits", "Use repeats"),
         ("Rolling", "max_train_size", "Use window"),
         ("Rolling", "test_size", "Use horizon"),
+        ("Blocks", "block_size", "Use length"),
         ("Tuned", "rng", "Use random_state"),
         ("Bagging", "estimator", "Use model"),
     ],

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 import refold
 from refold.cli.app import main
+from refold.engine.run import run
 from refold.engine.tally import WarningTally
 
 X, Y = np.arange(24.0).reshape(12, 2) ** 0.5, np.arange(12.0) % 5
@@ -68,16 +69,24 @@ def test_every_fit_is_counted_in_one_warning(verb):
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_workers_give_the_same_warning_and_obey_the_filters(backend, capfd):
-    def work(n_jobs=2):
+    def work(n_jobs=2, cv=4):
         with parallel_config(backend):
-            refold.cross_validate(restless(), X, Y, cv=4, rng=0, n_jobs=n_jobs)
+            refold.cross_validate(restless(), X, Y, cv=cv, rng=0, n_jobs=n_jobs)
 
     (alone,), (shared,) = shown_by(lambda: work(1)), shown_by(work)
     assert str(shared.message) == str(alone.message) and "4 times" in str(alone.message)
     assert shown_by(work, action="ignore", category=FutureWarning) == []
     with pytest.raises((FutureWarning, refold.InputError), match="Gave up"):
-        shown_by(work, action="error", message="Gave up")
+        shown_by(lambda: work(cv=0.3), action="error", message="Gave up")
     assert "Gave up" not in capfd.readouterr().err
+
+
+def test_run_outside_a_verb_shows_a_warning_once():
+    def task(chunk):
+        warnings.warn("again", stacklevel=1)
+
+    (shown,) = shown_by(lambda: list(run(task, 5, compiled=False, n_jobs=1)))
+    assert "5 times" in str(shown.message)
 
 
 def test_unlike_warnings_stay_apart_and_outlive_an_error():

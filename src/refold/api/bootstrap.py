@@ -177,6 +177,8 @@ def bootstrap(
     remarks += [] if covariates is None else ["adjusted for covariates"]
     if in_parts:
         from refold.partitioned.bootstrap import partitioned, refuse
+        from refold.partitioned.frames import open_partitioned
+        from refold.partitioned.ids import repeated_id_in_parts
 
         in_memory_only = {"strata": strata, "time": time, "block": block, "paired": paired}
         in_memory_only |= {"segments": segments, "covariates": covariates, "simulate": simulate}
@@ -185,9 +187,11 @@ def bootstrap(
                 refuse(keyword(name))
         layout = {"by": by, "groups": groups, "weights": weights, "compared": compared}
         draws = {"n_resamples": int(n_resamples), "seed": seed}
+        data = open_partitioned(data)
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         result = bootstrap_result([[part] for part in parts], options, remarks=remarks)
-        return replace(result, _size=largest(part.size for part in parts))
+        unused_id = None if groups is not None else repeated_id_in_parts(data, by, weights)
+        return replace(result, _size=largest(part.size for part in parts), _repeated_id=unused_id)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     roles |= {"segments": segments, "covariates": covariates}
     if simulate is not None:

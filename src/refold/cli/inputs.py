@@ -66,6 +66,7 @@ def open_folder(
         raise InputError(f"{shown(file)} is a folder. Give {command} one file.")
     invocation.refuse("for a folder", **vars(invocation.reading))
     from refold.partitioned.frames import open_partitioned
+    from refold.partitioned.ids import repeated_id_in_parts
 
     frame = open_partitioned(Path(file))
     header = list(frame.columns)
@@ -73,6 +74,8 @@ def open_folder(
         return Path(file), names.as_arguments(names.find_roles(roles, header))
     for_roles = names.flattened(*names.split_roles(roles, header).values())
     typed_as = {header[names.find(name, header)]: name for name in [*for_roles, *columns]}
+    if invocation.looks_for_ids:  # the verb looks at the columns that it is given
+        invocation.id_in_folder = repeated_id_in_parts(frame, *typed_as)
     frame = frame[list(typed_as)].rename(columns=typed_as)
     return frame, names.as_arguments(names.find_roles(roles, typed_as.values()))
 

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -38,6 +38,7 @@ class Invocation:
     running: RunOptions
     reading: FileOptions
     sheet: Sheet | None = None  # FILE once it is read, so that messages can give its lines
+    id_in_folder: Hashable = None  # a column of a folder that looks like an ID and repeats
     plot_kind: str | None = None  # the picture for --plot, if not the result's usual one
 
     @property
@@ -112,8 +113,9 @@ class Invocation:
 
     def _with_repeated_id(self, result: Any) -> Result:
         """The verb is given only the columns that it uses, so the others are looked at here."""
-        if self.looks_for_ids and self.sheet and result._repeated_id is None:
-            return replace(result, _repeated_id=self.sheet.repeated_id())
+        if self.looks_for_ids and result._repeated_id is None:
+            found = self.sheet.repeated_id() if self.sheet else self.id_in_folder
+            return replace(result, _repeated_id=found)
         return result
 
     def _check_options(self) -> None:

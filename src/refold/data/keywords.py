@@ -31,6 +31,7 @@ def _not_needed(why: str, needs: str = "") -> Advice:
 
 
 _REPEATS = f"5, {keyword('repeats', 3)}"
+_SHUFFLED = f"splits are shuffled, unless {keyword('time')} gives an order to keep"
 _BY_ROW = "each row is one observation, and a bare statistic applies to each column"
 
 # The keywords of scikit-learn, SciPy, arch and statsmodels. The first advice that suits is given.
@@ -93,7 +94,8 @@ FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
     ("oob_score",): (_not_needed("result_ always has the out-of-bag error", "n_estimators"),),
     ("shuffle",): (
         _not_needed("these splits follow the order of time", "horizon"),
-        _not_needed(f"splits are shuffled, unless {keyword('time')} gives an order to keep"),
+        _not_needed(_SHUFFLED, "cv"),
+        _not_needed(_SHUFFLED, "repeats"),
     ),
     ("stratify",): (_use("strata"), ("repeats", f"Give {keyword('strata')} beside the splitter.")),
     ("cov_type", "cov_kwds", "cluster", "clusters"): (
@@ -117,7 +119,7 @@ FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
     ("alpha",): (_use("confidence_level", 0.95, " for an alpha of 0.05"),),
     ("size", "level", "conf_level", "confidence", "ci"): (_use("confidence_level", 0.95),),
     ("tail", "tails"): (_use("alternative"),),
-    ("block_size", "block_length"): (_use("block"),),
+    ("block_size", "block_length"): (_use("block"), _use("length")),
     ("missing", "dropna"): (_use("nan_policy", "omit", " to drop incomplete rows"),),
     ("pos_label",): (_use("positive"),),
     ("endog", "y_true"): (_use("y"),),

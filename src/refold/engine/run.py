@@ -81,9 +81,11 @@ def run(
             yield from map(task, chunks)
             return
         results = _share_out(task, chunks, compiled, n_jobs, most_threads if compiled else 1, local)
-        with closing(results), _progress(label, count) as report:
+        tally = WarningTally()
+        with ExitStack() as cleanup, closing(results), _progress(label, count) as report:
+            cleanup.callback(tally.pass_on)
             for chunk, (result, warned) in zip(chunks, results, strict=True):
-                warned.pass_on()
+                tally.take(warned)
                 report(chunk.stop)
                 yield result
 

@@ -66,16 +66,20 @@ class WarningTally:
         first = self.found.get(key)
         self.found[key] = replace(first, count=first.count + warned.count) if first else warned
 
+    def take(self, other: "WarningTally") -> None:
+        """Add another tally's warnings, which may come from a worker."""
+        for warned in other.found.values():
+            if other._process == self._process or _passes_filters(warned):
+                self.add(warned)
+
     def pass_on(self) -> None:
         """Give the warnings to this thread's tally, or show them if it has none."""
+        if tally := _current():
+            tally.take(self)
+            return
         for warned in self.found.values():
-            if self._process != os.getpid() and not _passes_filters(warned):
-                continue
-            if tally := _current():
-                tally.add(warned)
-            else:
-                warning = warned.as_warning()
-                warnings.showwarning(warning, type(warning), warned.filename, warned.lineno)
+            warning = warned.as_warning()
+            warnings.showwarning(warning, type(warning), warned.filename, warned.lineno)
 
 
 def _current() -> WarningTally | None:

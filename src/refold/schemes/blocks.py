@@ -10,6 +10,7 @@ import numpy as np
 
 from refold.data.choices import BlockKind
 from refold.data.errors import InputError, as_given, one_of, whole_number
+from refold.data.keywords import checks_settings
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
@@ -20,6 +21,7 @@ from refold.schemes.scheme import Draws
 from refold.schemes.units import Units, bounds_of
 
 
+@checks_settings
 @dataclass(frozen=True)
 class Blocks:
     """How to draw blocks from a series, for the `block` of a bootstrap or of `Bagging`.

@@ -55,7 +55,7 @@ th, td { padding: .3rem .7rem; border-bottom: 1px solid #e1e5ea; text-align: lef
 thead th { border-bottom: 2px solid #9aa5b1; vertical-align: bottom }
 tbody th { color: #52606d; font-weight: 400 }
 .number { text-align: right }
-td.number { white-space: nowrap }
+td.number, details td { white-space: nowrap }
 img { display: block; max-width: 100%; height: auto; margin: 1.75rem 0 }
 ul { margin: 0; padding: .6rem 1rem .6rem 2rem; background: #fff8e6;
   border-left: 4px solid #e0a526 }
@@ -72,16 +72,17 @@ def as_page(
     heading, _, details = report.title.partition("; ")
     parts = [_element("h1", heading), _element("p", details, "aside") if details else ""]
     parts.append(_element("p", report.sentence, "finding"))
-    # A table that would be cut short stands once, whole, below the picture.
-    short = [table for table in report.tables if len(next(iter(table.values()))) <= MOST_ROWS]
-    parts += [_table(shown_columns(table)) for table in short]
+    parts += [_table(shown_columns(table)) for table in report.tables]
+    is_cut = any(len(cells) > MOST_ROWS for table in report.tables for cells in table.values())
+    if is_cut:
+        more = f"These are the first {MOST_ROWS} rows. The whole table is at the end of the page."
+        parts.append(_element("p", more, "aside"))
     parts.append(_picture(result, report))
     if result.notes:
         notes = "".join(_element("li", note) for note in result.notes)
         parts.append(f"<h2>Notes</h2><ul>{notes}</ul>")
-    is_open = len(short) < len(report.tables)
-    parts += [_whole(_FRAME_TITLES[name], frame, is_open) for name, frame in frames.items()]
     parts.append(f"<h2>How it was made</h2>{_record(record)}")
+    parts += [_whole(_FRAME_TITLES[name], frame, is_cut) for name, frame in frames.items()]
     head = [
         '<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
