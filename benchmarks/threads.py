@@ -49,24 +49,24 @@ def auc():
 def groups():
     data = {"x": np.exp(normal(100_000)), "y": np.exp(normal(100_000, 1)[:, 0])}
     options = {"groups": np.arange(100_000) % 5_000}
-    return resampled(refold.bootstrap, 299_999, data, "sum(x) / sum(y)", **options)
+    return resampled(refold.bootstrap, 149_999, data, "sum(x) / sum(y)", **options)
 
 
 def covariates():
     X, y = regression(10_000, 6)
-    return resampled(refold.permutation_test, 29_999, y, by=X[:, 0] > 0, covariates=X[:, 1:])
+    return resampled(refold.permutation_test, 39_999, y, by=X[:, 0] > 0, covariates=X[:, 1:])
 
 
-# Each makes its data and returns the call. Bootstraps of sums are made long by their resamples,
-# since with very many rows they take a route that draws few of them.
+# Each makes its data and returns the call. Jobs of sums are made long by their resamples, since
+# from 20,000 units they take a route that draws few of them, and end in a fraction of a second.
 JOBS = {
     "bootstrap, mean": lambda: resampled(refold.bootstrap, 249_999, normal(10_000)),
     "bootstrap, correlation": lambda: resampled(
-        refold.bootstrap, 59_999, normal(10_000, 2), "corr"
+        refold.bootstrap, 49_999, normal(10_000, 2), "corr"
     ),
     "bootstrap, trimmed mean": lambda: partial(refold.bootstrap, normal(120_000), "trimmed_mean"),
     "bootstrap, AUC": auc,
-    "bootstrap, blocks": lambda: resampled(refold.bootstrap, 249_999, normal(100_000), block=20),
+    "bootstrap, blocks": lambda: resampled(refold.bootstrap, 599_999, normal(18_000), block=10),
     "bootstrap, groups": groups,
     "bootstrap, coefficients": lambda: resampled(
         refold.bootstrap_model, 19_999, refold.Linear(), *regression(20_000, 8)
@@ -75,10 +75,10 @@ JOBS = {
         refold.bootstrap_model, refold.GLM(family="binomial"), *classes(10_000, 10)
     ),
     "permutation, two samples": lambda: resampled(
-        refold.permutation_test, 39_999, normal(60_000), by=np.arange(60_000) % 2
+        refold.permutation_test, 149_999, normal(16_000), by=np.arange(16_000) % 2
     ),
     "permutation, max-T": lambda: partial(
-        refold.permutation_test, normal(200, 25_000), adjust="maxT"
+        refold.permutation_test, normal(200, 15_000), adjust="maxT"
     ),
     "permutation, covariates": covariates,
     "10-fold ridge": lambda: partial(

@@ -29,9 +29,9 @@ from refold.engine.workers import (
 CHUNK_BYTES = 16 * 2**20  # working memory of a chunk or a pass; it bounds the wait after Ctrl-C
 _CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if chunks are oversized
-# A chunk holds the GIL for up to 0.5 ms and a pass takes about 5, so eight make that about 1%.
-_MOST_PASSES = 8
-_LEAST_SHARES = 20  # a chunk of several passes takes at most one such share of the work left
+# A chunk holds the GIL for up to 0.5 ms and a pass takes about 5, so this many make that under 1%.
+_MOST_PASSES = 16
+_LEAST_SHARES = 16  # a chunk of several passes takes at most one such share of the work left
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
 PATIENCE = 2.0  # seconds before a progress bar shows
 

@@ -13,6 +13,8 @@ from refold.engine.streams import Stream
 from refold.schemes.picks import PickRule, Picks, next_batch
 from refold.schemes.units import Units
 
+_ONE_SAMPLE = np.zeros(1, int)
+
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
@@ -110,14 +112,17 @@ class Scheme:
     def counts(self, replicates: range, dtype: type = np.int32) -> Array:
         """How often each unit is picked, as (replicates, units)."""
         everywhere = np.array([0, self.units.count])
-        return self._counts(replicates, everywhere, np.zeros(1, int), dtype)[0]
+        return self._counts(replicates, everywhere, _ONE_SAMPLE, 1, dtype)[0]
 
     def counts_by_sample(self, replicates: range, dtype: type = np.int32) -> Array:
         """How often each unit is picked for each sample, as (samples, replicates, units)."""
-        return self._counts(replicates, self.units.cells, self.units.sample_of_cell, dtype)
+        cells, samples = self.units.cells, self.units.sample_of_cell
+        return self._counts(replicates, cells, samples, len(self.units.sample_sizes), dtype)
 
-    def _counts(self, replicates: range, cells: Ints, samples: Ints, dtype: type) -> Array:
-        counts: Array = np.empty((samples.max() + 1, len(replicates), self.population.count), dtype)
+    def _counts(
+        self, replicates: range, cells: Ints, samples: Ints, n_samples: int, dtype: type
+    ) -> Array:
+        counts: Array = np.empty((n_samples, len(replicates), self.population.count), dtype)
         for picks in self.picks_for_kernel(replicates, 2 * self.units.count):
             first = picks.first - replicates.start
             _count(picks, self.kept(picks.replicates), cells, samples, counts, first)

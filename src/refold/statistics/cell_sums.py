@@ -79,13 +79,14 @@ def by_weighing(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Multiply the features by the counts. This suits many features in few cells."""
     multiplied, n_features = products(features, pairs), len(features)
+    cells = scheme.population.cell_slices
 
     def sums(chunk: range) -> Floats:
         if scheme.relabels:
             parts = [(counts, slice(None)) for counts in scheme.counts_by_sample(chunk, float)]
         else:
             counts = scheme.counts(chunk, float)
-            parts = [(counts[:, cell], cell) for cell in scheme.population.cell_slices]
+            parts = [(counts[:, cell], cell) for cell in cells]
         out = np.empty((len(parts), n_features + len(multiplied), len(chunk)))
         for part, (counts, cell) in enumerate(parts):
             # np.dot frees the GIL, where @ holds it if the result is small.
