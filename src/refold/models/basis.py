@@ -18,6 +18,7 @@ from refold.models.least_squares import centre, decompose, triangle
 from refold.models.terms import Terms
 
 MAX_DEGREE = 50
+_BLOCK_VALUES = 2**15  # few enough for the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +183,7 @@ class Basis:
             )
         x, text = columns.numeric, columns.text.items()
         if self.terms.is_hierarchy:  # any other terms are of the columns as they are
-            x = x - self.centres
-            x /= self.spreads
+            x = _standardised(x, self.centres, self.spreads)
         return x, [self.text[j].codes(labels.levels.tolist())[labels.codes] for j, labels in text]
 
     def expand(self, columns: Columns) -> Floats:
@@ -265,6 +265,22 @@ class Basis:
                 )
 
 
+def _standardised(x: Floats, centres: Floats, spreads: Floats) -> Floats:
+    """(x - centres) / spreads, in one pass over a large matrix."""
+    if x.size <= 4 * _BLOCK_VALUES or not x.flags.c_contiguous:
+        x = x - centres
+        x /= spreads
+        return x
+    out, size = np.empty(x.shape), max(_BLOCK_VALUES // len(centres), 1)
+    # Broadcasting would start a new inner loop for each row, which is slow if rows are short.
+    centres, spreads = np.tile(centres, (size, 1)), np.tile(spreads, (size, 1))
+    for start in range(0, len(x), size):
+        block = out[start : start + size]
+        np.subtract(x[start : start + size], centres[: len(block)], out=block)
+        block /= spreads[: len(block)]
+    return out
+
+
 def _room_for(terms: Terms, n_rows: int) -> Floats:
     """An empty design matrix, transposed."""
     within_limit("Rows × terms", n_rows * len(terms), STORED_VALUES, "Lower the degree.")
@@ -278,8 +294,10 @@ def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """
     counted, size = np.flatnonzero(shares > 0), 1024 if x.shape[1] < 100 else 64
     centres, sample = shares @ x, x[counted[:: 1 + len(counted) // size]]
-    spreads = np.abs(sample - centres).mean(axis=0)
-    if (flat := (sample == sample[0]).all(axis=0)).any():
+    flat = (sample == sample[0]).all(axis=0)
+    sample -= centres
+    spreads = np.abs(sample, out=sample).mean(axis=0)
+    if flat.any():
         deviations = x[:, flat]
         centres[flat] = centre(deviations, shares)
         spreads[flat] = shares @ np.abs(deviations)

@@ -12,6 +12,7 @@ RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns ha
 _CENTRED = 1e-14  # a smaller mean of a working term, whose size is near 1, is rounding
 _INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
 _PENALTY_RANGE = 1e10  # past it, rounding in a lightly penalised column would replace another
+_CACHED = 2**17  # values that stay in the processor's cache
 _LONG_FACTORING = 200  # columns; from about here it takes long enough for threads to queue
 
 
@@ -85,21 +86,30 @@ def solve(
     Returns the coefficients (intercept first; a column for each target), and whether the terms
     are collinear.
     """
-    shares, roots = weights / weights.sum(), np.sqrt(weights)[:, np.newaxis]
+    total = weights.sum()
+    shares = weights / total
     means, offsets = shares @ terms, shares @ targets
     if not (np.abs(means) < _CENTRED).all():
         means = centre(terms, shares)
+    targets = targets - offsets
     if (weights != 1).any():
+        roots = np.sqrt(weights)[:, np.newaxis]
         terms *= roots
-    targets = (targets - offsets) * roots
-    lengths = np.sqrt(np.einsum("ij,ij->j", terms, terms))
+        targets *= roots
+    gram = terms.T @ terms if terms.shape[1] < len(terms) else None
+    lengths = np.sqrt(np.einsum("ij,ij->j", terms, terms) if gram is None else gram.diagonal())
     varies = lengths > 0
     slopes, is_collinear = np.zeros((len(varies), targets.shape[1])), False
     if varies.any():
-        terms = terms if varies.all() else terms[:, varies]
+        if not varies.all():
+            terms, gram = terms[:, varies], None if gram is None else gram[np.ix_(varies, varies)]
         # The penalty is on each coefficient times its term's cost.
-        costs = lengths[varies] / np.sqrt(weights.sum()) if units is None else 1 / units[varies]
-        found = _by_cross_products(terms, targets, alpha, costs, np.sqrt(shares))
+        costs = lengths[varies] / np.sqrt(total) if units is None else 1 / units[varies]
+        if terms.shape[1] >= len(terms):
+            found = _by_rows(terms, targets, alpha, costs, np.sqrt(shares))
+        else:
+            gram = terms.T @ terms if gram is None else gram
+            found = _by_normal_equations(gram, alpha * costs * costs, terms.T @ targets)
         if found is None:
             found, is_collinear = _by_decomposition(terms, targets, alpha, costs)
         slopes[varies] = found
@@ -147,28 +157,27 @@ def inverse_root(matrix: Floats) -> Floats:
     return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
 
 
-def _by_cross_products(
+def _by_normal_equations(gram: Floats, ridge: Floats | float, sides: Floats) -> Floats | None:
+    """Their solution, or None if it would lose too many digits. `gram` is overwritten."""
+    gram[np.diag_indices_from(gram)] += ridge
+    root = inverse_root(gram)
+    return root @ (root.T @ sides) if (gram.diagonal() @ root**2).sum() < _INFLATION else None
+
+
+def _by_rows(
     terms: Floats, targets: Floats, alpha: float, costs: Floats, constant: Floats
 ) -> Floats | None:
-    """The slopes from the normal equations, or None if those would lose too many digits.
+    """The slopes of more terms than rows, from the rows' inner products if those are accurate.
 
-    With more terms than rows, the equations are in the rows' inner products. `constant` is the
-    intercept's weighted column, of length 1.
+    `constant` is the intercept's weighted column, of length 1.
     """
-    wide = terms.shape[1] >= len(terms)
-    if wide:
-        terms = terms / costs
-        gram = terms @ terms.T
-        gram += np.outer(constant, constant * gram.diagonal().mean())  # centring emptied this axis
-    else:
-        gram = terms.T @ terms
-    gram[np.diag_indices_from(gram)] += alpha if wide else alpha * costs * costs
-    root = inverse_root(gram)
-    if not (gram.diagonal() @ root**2).sum() < _INFLATION:
-        return None
-    if wide:
-        return terms.T @ (root @ (root.T @ targets)) / costs[:, np.newaxis]
-    return root @ (root.T @ (terms.T @ targets))
+    size, gram = max(4 * len(terms), _CACHED // len(terms)), np.zeros((len(terms), len(terms)))
+    for start in range(0, len(costs), size):
+        block = terms[:, start : start + size] / costs[start : start + size]
+        gram += block @ block.T
+    gram += np.outer(constant, constant * gram.diagonal().mean())  # centring emptied this axis
+    duals = _by_normal_equations(gram, alpha, targets)
+    return None if duals is None else terms.T @ duals / costs[:, np.newaxis] / costs[:, np.newaxis]
 
 
 def _by_decomposition(

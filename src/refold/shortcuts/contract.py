@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -57,6 +57,15 @@ def decline_candidates(is_declined: Sequence[bool] | Mask, reason: str) -> None:
         raise refusal
 
 
+class RealFit(NamedTuple):
+    """A candidate's own fit to one split."""
+
+    model: Any
+    container: type  # of the features that it was given
+    y: Array  # of all the rows
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Job:
     """Candidate models, each to be fitted on every split's training rows."""
@@ -66,6 +75,9 @@ class Job:
     splits: Splits
     n_jobs: int | None = None
     reference: Reference | None = None  # if `Shortcut.predict_reference` may be asked for
+    # The fits that a shortcut made to check itself, by the candidate's `id` and the split. If it
+    # then declines, refitting need not make them again. The job's parts share them.
+    real_fits: dict[tuple[int, int], RealFit] = field(default_factory=dict, kw_only=True)
 
     def columns(self, text: bool = False) -> Columns:
         """The features as columns."""

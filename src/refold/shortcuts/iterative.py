@@ -4,6 +4,8 @@ Such a solver only approaches the optimum. A shortcut gives the optimum itself, 
 of refitting only if the user's model gets there. One real fit shows whether it does.
 """
 
+import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,11 @@ from sklearn.preprocessing import StandardScaler
 
 from refold.data.errors import is_real_number
 from refold.data.types import Floats
+from refold.models.adapter.fitting import plain_features
 from refold.models.adapter.many_fits import Failure, Refitter
 from refold.models.coefficients.parameters import last_step
 from refold.models.families import family_of
-from refold.shortcuts.contract import Declined, Job, checked_steps, steps_of
+from refold.shortcuts.contract import Declined, Job, RealFit, checked_steps, steps_of
 
 # A real fit counts as at the optimum if its linear predictor is off by this share of its spread.
 # The error of a score is of the second order in it, and so near 1e-4 of the score.
@@ -59,10 +62,14 @@ def logistic_penalty(model: Any) -> tuple[float, float]:
 
 def real_fit(job: Job, candidate: int, split: int) -> Any:
     """The candidate fitted to a split. It declines if that fails, so that refits report why."""
-    refitter = Refitter(job.candidates[candidate], seed=0)
-    fitted = refitter.attempt(refitter.fit, job.data, job.splits.train(split))
+    model = job.candidates[candidate]
+    data = replace(job.data, X=plain_features([model], job.data.X))
+    refitter, started = Refitter(model, seed=0), time.perf_counter()
+    fitted = refitter.attempt(refitter.fit, data, job.splits.train(split))
     if isinstance(fitted, Failure):
         raise Declined("a split cannot be fitted") from fitted.error
+    seconds = time.perf_counter() - started
+    job.real_fits[id(model), split] = RealFit(fitted, type(data.X), data.y, seconds)
     return fitted
 
 

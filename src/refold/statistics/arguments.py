@@ -41,7 +41,9 @@ class Argument:
             values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
             return with_column(self.data, self.column, take(values, rows))
         if self._is_plain_column:
-            return _gather(self.data, rows)
+            out = np.empty(rows.size, self.data.dtype)  # Numba is slow to return a new array
+            _gather(self.data, rows.ravel(), out)
+            return out if rows.ndim == 1 else out.reshape(rows.shape)
         return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
 
     @cached_property
@@ -97,9 +99,7 @@ def with_rows_last(reserved: Names, data: Container) -> Array:
 
 
 @kernel
-def _gather(values: Array, rows: Ints) -> Array:
-    """`values[rows]`, without NumPy's copy of 32-bit row numbers to 64 bits."""
-    out = np.empty(rows.shape, values.dtype)
-    for place in range(rows.size):
-        out.flat[place] = values[rows.flat[place]]
-    return out
+def _gather(values: Array, rows: Ints, out: Array) -> None:
+    """Write `values[rows]`, without NumPy's copy of 32-bit row numbers to 64 bits."""
+    for place in range(len(rows)):
+        out[place] = values[rows[place]]

@@ -220,6 +220,9 @@ class Called:
         self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None, times: int = 1
     ) -> Any:
         """The function's return value for one draw, or for a batch, with its rows `times` over."""
+        if len(call) == times == 1 and self.group_column is None and self.weights is None:
+            data = call[0].taken(call[0].rows(scheme, picks, kept), self.axis.get("axis") == -1)
+            return self.function(data, **self.axis)  # the usual case, whose function may be quick
         arguments, all_rows = [], []
         for argument in call:
             rows = argument.rows(scheme, picks, kept)

@@ -4,16 +4,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, softmax
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
 
 from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats, Ints
+from refold.models.adapter.parts import comes_from
 
 # These methods only pick the class with the highest probability.
 _PICK_LIKELIEST = {
     f"{kind}.predict" for kind in ("ForestClassifier", "BaggingClassifier", "Bagging")
 }
+# These of scikit-learn's pick it too, but may break a tie, or a near one, in a way of their own.
+_PICK_CLEAR_LIKELIEST = {
+    *(f"{kind}NB" for kind in ("Bernoulli", "Categorical", "Gaussian", "Multinomial")),
+    *(f"{kind}Classifier" for kind in ("DecisionTree", "ExtraTree", "KNeighbors", "MLP")),
+    *("GradientBoostingClassifier", "HistGradientBoostingClassifier", "LogisticRegression"),
+}
+_CLEAR_LEAD = 1e-5  # far above the rounding of a probability in single precision
 # These are so quick that checking X again would take longer than predicting.
 _LINEAR = {ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge}
 
@@ -38,13 +47,25 @@ class Predictor:
 
     def values_given(self, X: Container, probabilities: Floats | None) -> Array:
         """`values`, without asking the model again if the probabilities settle them."""
-        method = getattr(self.model.predict, "__qualname__", "")
-        if probabilities is None or method not in _PICK_LIKELIEST:
+        if probabilities is None:
             return self.values(X)
-        return probabilities.argmax(axis=1)
+        if getattr(self.model.predict, "__qualname__", "") in _PICK_LIKELIEST:
+            return probabilities.argmax(axis=1)
+        if type(self.model).__name__ in _PICK_CLEAR_LIKELIEST and comes_from(self.model, "sklearn"):
+            by_class = np.ascontiguousarray(probabilities.T)
+            is_near_best = by_class >= by_class.max(axis=0) - _CLEAR_LEAD
+            if (is_near_best.sum(axis=0) == 1).all():
+                return np.arange(len(by_class)) @ is_near_best
+        return self.values(X)
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
-        return self._for_all_classes(self._method("predict_proba")(X, **options), unseen=0)
+        margins = self._linear(X) if type(self.model) is LogisticRegression else None
+        if margins is None:
+            return self._for_all_classes(self._method("predict_proba")(X, **options), unseen=0)
+        if margins.shape[1] > 1:
+            return self._for_all_classes(softmax(margins, axis=1), unseen=0)
+        second = expit(margins)
+        return self._for_all_classes(np.concatenate([1 - second, second], axis=1), unseen=0)
 
     def votes(self, X: Container) -> Floats:
         """1 in the column of the predicted class, and 0 elsewhere."""
@@ -71,17 +92,20 @@ class Predictor:
         remedy = f"Use {keyword('metric', 'error')}."
         raise InputError(f"The metric needs {name}, which it lacks. {remedy}")
 
+    def _linear(self, X: Container) -> Floats | None:
+        """A plain linear model's predictor, unless X is of a kind that the model must check."""
+        if type(self.model) in _LINEAR and type(X) is np.ndarray and X.dtype == float:
+            margins = X @ self.model.coef_.T + self.model.intercept_
+            return margins if np.isfinite(margins).all() else None
+        return None
+
     def _predict(self, X: Container, **options: Any) -> Array:
-        model = self.model
-        if type(model) in _LINEAR and type(X) is np.ndarray and X.dtype == float:
-            margins = X @ model.coef_.T + model.intercept_
-            if np.isfinite(margins).all():
-                if self.classes is None:
-                    return margins
-                is_binary = margins.shape[1] == 1
-                codes = (margins[:, 0] > 0).astype(int) if is_binary else margins.argmax(axis=1)
-                return model.classes_[codes]
-        return model.predict(X, **options)
+        if (margins := self._linear(X)) is None:
+            return self.model.predict(X, **options)
+        if self.classes is None:
+            return margins
+        codes = (margins[:, 0] > 0).astype(int) if margins.shape[1] == 1 else margins.argmax(axis=1)
+        return self.model.classes_[codes]
 
     def _codes(self, labels: Array) -> Ints:
         assert self.classes is not None
@@ -92,6 +116,7 @@ class Predictor:
 
     def _for_all_classes(self, columns: Array, unseen: float) -> Floats:
         assert self.classes is not None
-        full = np.full((len(columns), len(self.classes)), unseen, dtype=float)
-        full[:, self._codes(np.asarray(self.model.classes_))] = columns
+        full, seen = np.full((len(columns), len(self.classes)), unseen, float), self.model.classes_
+        has_all = len(seen) == len(self.classes) and (self.classes == seen).all()
+        full[:, slice(None) if has_all else self._codes(np.asarray(seen))] = columns
         return full

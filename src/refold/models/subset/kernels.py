@@ -220,6 +220,13 @@ def next_step(
     for position in range(len(states)):
         variable = position if sign > 0 else len(states) - 1 - position  # ties keep the earlier
         if states[variable] == FREE:
+            column = starts[variable]
+            if starts[variable + 1] == column + 1 and side.squares[0, column] > SPANNED:
+                # A plain difference loses digits, but shows that most columns cannot be the best.
+                gain = side.products[0, column] ** 2 / side.squares[0, column]
+                least = side.squares[0, -1] * (1 - TIE) - gain if sign > 0 else rss + gain
+                if _score(scoring, least, rank + sign) >= lowest:
+                    continue
             change, moved = decide(side, current, current + 1, variable, states[:0], starts)
             after = side.squares[1, -1] if sign > 0 else rss + change
             score = _score(scoring, after, rank + sign * moved)

@@ -42,8 +42,8 @@ class OutputReader:
             needs.add("probabilities" if hasattr(model, "predict_proba") else "decisions")
         predictor = Predictor(model, self.classes)
         probabilities = predictor.probabilities(X) if "probabilities" in needs else None
-        if probabilities is None and self.keeps_probabilities:
-            with suppress(Exception):  # no metric needs them, so the model need not have any
+        if probabilities is None and self.keeps_probabilities and hasattr(model, "predict_proba"):
+            with suppress(Exception):  # no metric needs them, so they need not work
                 probabilities = predictor.probabilities(X)
         values = predictor.values_given(X, probabilities)
         if values.shape[1:] != self.data.y.shape[1:]:

@@ -87,6 +87,12 @@ class Refit:
         needs_real_fits = self._needs_models or not data.params.values.keys() <= _DESCRIBE_DATA
         self._rungs, self.obstacles = find_rungs(self._steps, needs_real_fits)
         self.shared: set[str] = set()  # what the sizes count, where one fit has served several
+        places = {id(model): place for place, model in enumerate(candidates)}
+        self._made = {
+            (places[key], split): made
+            for (key, split), made in job.real_fits.items()
+            if key in places and made.container is type(X) and np.array_equal(made.y, data.y)
+        }
         self._failed: set[int] = set()  # candidates that are not tried again
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
         # test rows alone, and so must users' code, which may let one row's output depend on others.
@@ -200,6 +206,9 @@ class Refit:
         self, candidate: int, split: int, stages: list[_Stage], asked: list[Ints]
     ) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
+        if made := self._made.get((candidate, split)):
+            prediction = self._prediction(made.model, stages[0].tests, asked, split)
+            return self._with_fit(prediction, made.model, made.seconds, stages[0].train.X, split)
         (*leading, last), rungs = self._steps[candidate], self._rungs[candidate]
         started = time.perf_counter()
         for depth, step in enumerate(leading, start=1):

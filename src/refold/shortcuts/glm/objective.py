@@ -87,7 +87,12 @@ class Objective:
     def linear(self, points: Floats, rows: Rows = slice(None)) -> Floats:
         """The linear predictors of these rows, as (fits, outputs, rows)."""
         dense = points[: self.n_dense].T.reshape(-1, self.rows.shape[1])
-        found = (dense @ self.rows[rows].T).reshape(points.shape[1], self.n_outputs, -1)
+        # For a few points, copying most of the rows would take longer than multiplying them all.
+        if isinstance(rows, np.ndarray) and len(dense) <= 4 and 2 * len(rows) > len(self.rows):
+            found = (dense @ self.rows.T)[:, rows]
+        else:
+            found = dense @ self.rows[rows].T
+        found = found.reshape(points.shape[1], self.n_outputs, -1)
         found += self.offset[rows]
         for levels in self.levels[:, rows]:
             found[:, 0] += points[self.n_dense :].T.take(levels, axis=1)

@@ -74,7 +74,8 @@ class Preconditioner:
         weighted = self._curvatures * (shares @ fits.weights)
         self.information = float(np.trace(weighted[0]).sum()) * objective.unit**2
         if self.is_diagonal:
-            self._hessian = (weighted[0].diagonal().T @ objective.rows**2).ravel()
+            rows = objective.rows
+            self._hessian = np.einsum("ik,ij,ij->kj", weighted[0].diagonal(), rows, rows).ravel()
         else:
             self._hessian = hessians(objective.rows, weighted)[0]
         self.point, self.age, self._ridge = point, 0, np.full(1, np.nan)

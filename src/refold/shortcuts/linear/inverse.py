@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from refold.data.types import Floats
 from refold.models.least_squares import inverse_root
 
 MOST_INFLATION = 1e8  # of rounding errors; past it a shortcut does not trust itself
+_PLAIN_INFLATION = 1e6  # up to here, eigenvalues are accurate without whitening
 DECADES = 10  # that the alphas of one factorisation may span
 
 
@@ -62,12 +64,26 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
     if middle > 0:
         added = middle * (np.diag(penalty**2) if penalty.ndim == 1 else penalty.T @ penalty)
         matrix, magnitudes = gram + added, magnitudes + added.diagonal()
-    axes, gains = inverse_root(matrix), np.ones((len(alphas), len(gram)))
-    whitened = times(penalty, axes)
-    costs = np.einsum("ij,ij->j", whitened, whitened)
-    if alphas.min() < alphas.max() and np.isfinite(costs).all():
-        costs, vectors = np.linalg.eigh(whitened.T @ whitened)
-        axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))
+    are_several = alphas.min() < alphas.max()
+    if are_several and _needs_no_whitening(gram, penalty, alphas.min()):
+        values, axes = np.linalg.eigh(gram)
+        gains, costs = 1 / np.add.outer(alphas, values), np.ones(len(gram))
+    else:
+        axes, gains = inverse_root(matrix), np.ones((len(alphas), len(gram)))
+        whitened = times(penalty, axes)
+        costs = np.einsum("ij,ij->j", whitened, whitened)
+        if are_several and np.isfinite(costs).all():
+            costs, vectors = np.linalg.eigh(whitened.T @ whitened)
+            axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))
     inflation = np.abs(gains) @ np.einsum("i,ij,ij->j", magnitudes, axes, axes)
     traces = len(gram) - alphas * (gains @ costs)
     return Inverse(axes, gains, MOST_INFLATION / inflation, traces).limit(np.inf)
+
+
+def _needs_no_whitening(gram: Floats, penalty: Floats, alpha: float) -> bool:
+    """Whether the penalty is the identity, and leaves no eigenvalue tiny beside their sum."""
+    if penalty.ndim > 1 or (penalty != 1).any() or not 0 < (total := gram.trace()) < np.inf:
+        return False
+    lowered = gram.copy()
+    lowered[np.diag_indices_from(gram)] += alpha - total / _PLAIN_INFLATION
+    return not lapack.dpotrf(lowered.T, overwrite_a=True, clean=False)[1]

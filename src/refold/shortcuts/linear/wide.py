@@ -1,6 +1,6 @@
 """As many terms as rows, or more: work with the rows' inner products."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from refold.shortcuts.contract import Declined, Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse, invert
 from refold.shortcuts.linear.route import Equations, Route, as_slice, inverses_of
+
+_BLOCK_VALUES = 2**16  # few enough for the cache
 
 
 class WideRoute(Route):
@@ -78,7 +80,10 @@ class WideRoute(Route):
         if not self._is_fixed:
             return None
         duals = self._duals(target)[0, candidate] * np.sqrt(self.weights)
-        sums, totals = np.array([duals, self.weights]) @ (self.working.values - self.working.shift)
+        values, shift = self.working.values, self.working.shift
+        factors, size = np.array([duals, self.weights]), max(_BLOCK_VALUES // len(shift), 8)
+        spans = [slice(start, start + size) for start in range(0, len(values), size)]
+        sums, totals = reduce(np.add, (factors[:, at] @ (values[at] - shift) for at in spans))
         slopes = sums * self.working.units[1:] ** 2
         return np.append(-slopes @ totals / self.weights.sum(), slopes)
 
@@ -139,7 +144,7 @@ class WideRoute(Route):
         is_weighted = grid.steps.products == "powers" or self.job.data.design.weights is None
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
         rows = np.concatenate([train, np.setdiff1d(test, train)])
-        size, places = max(512, 2**16 // len(self.weights)), np.empty(len(self.weights), dtype=int)
+        size, places = max(512, _BLOCK_VALUES // len(self.weights)), np.empty(len(self.weights), int)
         places[rows] = np.arange(len(rows))
         kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
         for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
