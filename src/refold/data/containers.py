@@ -38,6 +38,8 @@ def is_partitioned(data: Container) -> bool:
 
 def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
+    if type(data) is np.ndarray:  # the commonest, and a test against Mapping is slow
+        return False
     if isinstance(data, Mapping):
         return not is_sparse(data)  # one sparse format is a dict
     n_dimensions = getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))
@@ -91,14 +93,18 @@ def _frame_or_series(data: Any) -> Container:
         # An array would lose the order of categories, and the zone of times.
         data = pandas.Series(data).rename_axis(_BY_POSITION)
     if not is_pandas(data):
-        interface = type(wrapped(data)).__name__ if hasattr(wrapped(data), "to_native") else None
-        if interface not in ("DataFrame", "Series"):
-            return np.asarray(data) if interface is None else wrapped(data)
-        data = wrapped(data).to_native()
+        found = wrapped(data)
+        if not hasattr(found, "to_native"):
+            return np.asarray(data)
+        if type(found).__name__ not in ("DataFrame", "Series"):
+            return found
+        data = found.to_native()
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
-    types = list(data.dtypes if hasattr(data, "dtypes") else data.schema.types)
-    if rare := {dtype for dtype in set(types) if _RARE_TYPE.search(str(dtype))}:
+    types = getattr(data, "dtypes", None)  # which pandas makes anew each time
+    types = list(data.schema.types if types is None else types)
+    foreign = (dtype for dtype in set(types) if not isinstance(dtype, np.dtype))
+    if rare := {dtype for dtype in foreign if _RARE_TYPE.search(str(dtype))}:
         for name, dtype in zip(column_names(data), types, strict=True):
             if dtype in rare:
                 data = with_column(data, name, with_common_type(data[name]))
@@ -283,6 +289,8 @@ def as_array(argument: str, data: Container) -> Array:
         return data.astype(object) if data.dtype.kind == "T" else np.asarray(data)
     if is_sparse(data):
         raise InputError(f"{argument} is a sparse matrix, which only models take. Use .toarray().")
+    if is_pandas(data) and isinstance(getattr(data, "dtype", None), np.dtype):
+        return np.asarray(data.to_numpy())  # several times quicker than NumPy's own conversion
     if not isinstance(data, list):
         return storage.cells_of(data) if type_name(data) else np.asarray(data)
     if data and isinstance(data[0], str):

@@ -13,6 +13,7 @@ fields. Nothing else is ever reworded, so a user's column names and values are s
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -55,11 +56,19 @@ def keyword(name: str, value: Any = None, *, text: str | None = None) -> str:
 
     `text` is for where Python says it another way, such as `cv=KFold(10, repeats=3)`.
     """
+    if value is None and text is None:
+        return _bare_keyword(name)
     value = value.item() if isinstance(value, np.generic) else value
-    if text is None and value is not None:
+    if text is None:
         literal = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
         text = f"{name}={literal}"
     return _tag(Mention(text or name, name, value))
+
+
+@lru_cache(maxsize=256)
+def _bare_keyword(name: str) -> str:
+    """Checks ask for these before they know of any fault, and so in every call."""
+    return _tag(Mention(name, name, None))
 
 
 def row_numbers(rows: Iterable[Any], *, say_origin: bool = False) -> str:

@@ -47,6 +47,7 @@ def named_columns(data: Container, roles: Roles) -> dict[str, tuple[Hashable, ..
     found = {
         role: tuple(name for part in _listed_parts(data, value) for name in _names(data, part))
         for role, value in roles.items()
+        if value is not None
     }
     return {role: names for role, names in found.items() if names}
 

@@ -15,6 +15,8 @@ from refold.data.messages import keyword, row_numbers
 from refold.data.storage import is_pandas, type_name, wrapped
 from refold.data.types import Array, Container, Ints, Mask
 
+_FEW_CELLS = 2**14  # up to here, a temporary mask costs less than setting up a sum
+
 
 def missing_rows(what: str, data: Container) -> Mask | None:
     """The rows with a missing cell, or None if there are none. Infinities are refused."""
@@ -45,6 +47,8 @@ def _missing_cells(what: str, cells: Array) -> Mask | None:
     if cells.dtype.kind in "mM":
         return np.isnat(cells)
     if cells.dtype.kind != "f":
+        return None
+    if cells.size <= _FEW_CELLS and np.isfinite(cells).all():
         return None
     with np.errstate(all="ignore"):
         # One pass with no temporary array settles the usual case.

@@ -6,14 +6,11 @@ Work just before a run is held too: once woken, BLAS's threads spin for a while 
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
-_restore = ExitStack()
-_holders = 0
 
 
 @cache
@@ -24,24 +21,37 @@ def _libraries(scipy_loaded: bool) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread in the whole process, until the last overlapping call ends."""
-    global _holders
-    with _lock:
-        if _holders == 0:
-            # `limit` would also describe each library, which a small job would notice.
-            for library in _libraries("scipy.linalg" in sys.modules).lib_controllers:
-                _restore.callback(library.set_num_threads, library.num_threads)
-                library.set_num_threads(1)
-        _holders += 1
-    try:
-        yield
-    finally:
+class _Limit:
+    """The hold. Every small job takes it several times, so it is a class and not a generator."""
+
+    def __init__(self) -> None:
+        self._holders = 0
+        self._counts: list[tuple[Any, int]] = []  # each library that was limited, and its threads
+
+    def __enter__(self) -> None:
         with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _restore.close()
+            if self._holders == 0:
+                # `limit` would also describe each library, which a small job would notice.
+                for library in _libraries("scipy.linalg" in sys.modules).lib_controllers:
+                    if (count := library.num_threads) != 1:
+                        self._counts.append((library, count))
+                        library.set_num_threads(1)
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with _lock:
+            self._holders -= 1
+            while self._holders == 0 and self._counts:
+                library, count = self._counts.pop()
+                library.set_num_threads(count)
+
+
+_limit = _Limit()
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """Limit BLAS to one thread in the whole process, until the last overlapping call ends."""
+    return _limit
 
 
 def _unlock_in_child() -> None:

@@ -154,9 +154,9 @@ class Compiled:
         values: dict[tuple[int, Call], Value] = {}
         for sample, terms in enumerate(self.terms):
             ranks = sorted({rank for term in terms.values() for rank in term.ranks[:2]})
-            draw = partial(draw_ranks, ranks=ranks, n=int(scheme.units.cell_sizes[sample]))
-            drawn = scheme.stream.for_purpose(f"ranks {sample}").by_generator(chunk, draw)
-            positions = dict(zip(ranks, drawn.T, strict=True))
+            stream = scheme.stream.for_purpose(f"ranks {sample}")
+            drawn = draw_ranks(stream, chunk, ranks, int(scheme.units.cell_sizes[sample]))
+            positions = dict(zip(ranks, drawn, strict=True))
             values |= {(sample, call): term.at_ranks(positions) for call, term in terms.items()}
         return values
 

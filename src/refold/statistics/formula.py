@@ -1,5 +1,6 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial, reduce
@@ -149,17 +150,18 @@ class Formula:
     def _pair_up(self) -> tuple[Ints, dict[frozenset[Hashable], slice]]:
         """The pairs of rows whose covariances the delta method needs, as (2, pairs); and where
         each two features are among them."""
-        pairs = {}
+        pairs: dict[frozenset[Hashable], Ints] = {}
         for tree in filter(is_smooth, self.trees):
             features = self._features(tree)
             for members in self.contrasts.members if self.side_by_side else [(0,)]:
                 rows = self._rows_summed(members, features)
                 for left, right in combinations_with_replacement(rows, 2):
                     both = np.arange(left.start, left.stop), np.arange(right.start, right.stop)
-                    key = frozenset[Hashable]((left.start, right.start))
-                    pairs[key] = np.array(np.broadcast_arrays(*both))
+                    pair = np.empty((2, max(map(len, both))), np.int64)
+                    pair[0], pair[1] = both
+                    pairs[frozenset((left.start, right.start))] = pair
         places = _slices([pair.shape[1] for pair in pairs.values()])
-        stacked = np.hstack([np.empty((2, 0), np.int64), *pairs.values()])
+        stacked = np.concatenate([np.empty((2, 0), np.int64), *pairs.values()], axis=1)
         return stacked, dict(zip(pairs, places, strict=True))
 
     def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
@@ -261,9 +263,9 @@ def _products(call: Call) -> list[Feature]:
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable], slice]) -> Floats:
     """The standard error by the delta method: the root of gradient' × covariance × gradient."""
     # The gradient is scaled to a size of 1 first, so that its squares cannot overflow.
-    size = sum(np.abs(part) for part in value.gradient.values()) + np.finfo(float).tiny
+    size = sum(np.abs(part) for part in value.gradient.values()) + sys.float_info.min
     gradient = [(key, part / size) for key, part in value.gradient.items()]
-    variance = magnitude = np.zeros_like(value.rest)
+    variance = magnitude = np.zeros(value.rest.shape)
     for (left, one), (right, other) in combinations_with_replacement(gradient, 2):
         (pool, row), (other_pool, other_row) = left, right
         if pool == other_pool:  # the sums of different pools are independent

@@ -32,15 +32,16 @@ class Scale:
     def of(cls, values: Array, for_products: bool) -> "Scale":
         # A typical value, not the mean: integers stay whole, and an outlier cannot drag it off.
         few = np.sort(values[:, :: max(1, values.shape[1] // 32)], axis=1).astype(np.float64)
-        centre = few[:, [few.shape[1] // 2]]
+        centre = few[:, few.shape[1] // 2, np.newaxis].copy()
         if not for_products:  # a sum of zeros must come out as exactly 0, in case it is a divisor
-            centre = np.where((few[:, :1] <= 0) & (few[:, -1:] >= 0), 0.0, centre)
+            centre[(few[:, 0] <= 0) & (few[:, -1] >= 0)] = 0
         low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
         half_range = np.maximum(high / 2 - centre / 2, centre / 2 - low / 2)
         if values.dtype.kind in "iu" and np.abs(centre).max() > 2**53:
             # As a float, one of the largest integers may have rounded up past its type's range.
             centre = np.where(np.abs(centre) < 2**63, centre, centre - 2048).astype(values.dtype)
-        return cls(centre, np.ldexp(1.0, np.clip(np.frexp(half_range)[1], -1000, 1023)))
+        exponents = np.minimum(np.maximum(np.frexp(half_range)[1], -1000), 1023)
+        return cls(centre, np.ldexp(1.0, exponents))
 
     def centred(self, values: Array) -> Floats:
         if self.centre.dtype.kind == "f":

@@ -4,6 +4,7 @@ import re
 import statistics as standard_library
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -59,7 +60,7 @@ def _named(statistic: Any) -> NamedStatistic:
             "further outcomes on its left, or bootstrap it as a model."
         )
     if isinstance(statistic, str):
-        return NamedStatistic(statistic.strip(), expanded(parse(statistic)))
+        return NamedStatistic(statistic.strip(), _tree_of(statistic))
     if not callable(statistic):
         remedy = 'Give text such as "mean", or a function.'
         raise InputError(f"{as_given('statistic', statistic)} is not allowed. {remedy}")
@@ -68,6 +69,12 @@ def _named(statistic: Any) -> NamedStatistic:
         if statistic is known:  # not a lookup, because a function need not be hashable
             return NamedStatistic(label, expanded(Call(name, (Column(Unnamed.EACH),), ddof)))
     return NamedStatistic(label, statistic)
+
+
+@lru_cache(maxsize=128)
+def _tree_of(expression: str) -> Node:
+    """Trees never change, so a loop of small calls parses its expression once."""
+    return expanded(parse(expression))
 
 
 def has_function(statistics: Statistics) -> bool:

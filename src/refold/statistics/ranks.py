@@ -12,11 +12,13 @@ not whole, and as `Ordered.weights`.
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.streams import Stream
 from refold.inference.closed_form import Area, Quantile, RankCorrelation
 from refold.inference.variance import effective_count
 from refold.statistics.kernels import ranks as rank_kernels
@@ -244,14 +246,20 @@ class Window:
         return min(n_rows, int(len(np.unique(beyond)) / share))
 
 
-def draw_ranks(generator: np.random.Generator, count: int, ranks: list[int], n: int) -> Ints:
-    """Where the values of these ranks in `count` resamples of n rows lie in the sorted data.
+def draw_ranks(stream: Stream, replicates: range, ranks: list[int], n: int) -> Ints:
+    """Where the values of these ranks lie in the sorted data of n rows, as (ranks, replicates).
 
     Sorted uniforms are the running sums of exponentials over their total, so no row is drawn.
     """
-    gaps = np.diff([-1, *ranks, n])
-    running = generator.standard_gamma(gaps, (count, len(gaps))).cumsum(axis=1)
-    return np.minimum(running[:, :-1] / running[:, -1:] * n, n - 1).astype(np.intp)
+    gaps = np.diff([-1.0, *ranks, n])
+
+    def draw(generator: np.random.Generator, count: int) -> Floats:
+        return generator.standard_gamma(gaps, (count, len(gaps)))
+
+    running = stream.by_generator(replicates, draw).T.copy()
+    for earlier, later in pairwise(running):  # `cumsum` is slow across so few
+        later += earlier
+    return np.minimum(running[:-1] / running[-1] * n, n - 1).astype(np.intp)
 
 
 class Auc:

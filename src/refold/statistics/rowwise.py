@@ -78,7 +78,11 @@ class Rowwise:
         """A node's value in every row, which must be finite."""
         with np.errstate(all="ignore"):
             values = self._numeric(node)
-        values = np.broadcast_to(values, (len(values), self.n_rows))
+        if values.shape[1] == self.n_rows:  # the same view as below, made far more quickly
+            values = values.view()
+            values.flags.writeable = False
+        else:
+            values = np.broadcast_to(values, (len(values), self.n_rows))
         if not isinstance(node, Column) and not np.isfinite(values).all():
             raise InputError(
                 f"The statistic's arithmetic on {listed(names_in(node)) or 'constants'} has no "

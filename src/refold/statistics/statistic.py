@@ -92,8 +92,10 @@ class BoundStatistic:
 
 def _room_for(errors: Floats, shape: tuple[int, ...]) -> Floats:
     """An empty array for errors like these: in single precision if very many, and in its range."""
+    if math.prod(shape) <= MANY_VALUES:
+        return np.empty(shape)
     sizes = errors[errors > 0]
-    halve = math.prod(shape) > MANY_VALUES and len(sizes) and np.abs(np.log10(sizes)).max() < 25
+    halve = len(sizes) and np.abs(np.log10(sizes)).max() < 25
     return np.empty(shape, np.float32 if halve else np.float64)
 
 

@@ -109,6 +109,8 @@ def sum_route(
 
 def covariances(sizes: Array, sums: Floats, products: Floats, pairs: Ints) -> Floats:
     """The covariance of each cell's sums, from its sums of products. One unit alone shows none."""
+    if not pairs.size:
+        return products
     sizes = sizes[:, np.newaxis]
     scatter = products - sums[:, pairs[0]] * (sums[:, pairs[1]] / sizes)
     scatter[np.abs(scatter) <= ROUNDING * np.abs(products)] = 0.0

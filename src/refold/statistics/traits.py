@@ -210,7 +210,8 @@ def tallies(formula: Formula, arguments: Arguments) -> Floats:
     They are NaN if it is no share of rows. Those of a table's partitions add up to the table's.
     """
     weights = arguments[WEIGHTS][0] / formula.weight_unit if formula.is_weighted else None
-    return np.hstack([_tally(_linear_core(tree)[0], arguments, weights) for tree in formula.trees])
+    found = [_tally(_linear_core(tree)[0], arguments, weights) for tree in formula.trees]
+    return np.concatenate(found, axis=1)
 
 
 def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:

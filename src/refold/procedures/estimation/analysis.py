@@ -206,8 +206,8 @@ def _reads_order(statistic: Statistic, design: Design) -> bool:
 
 def check_defined(names: Sequence[str], estimates: Floats) -> None:
     """Refuse any output that has no value on the data itself."""
-    undefined = np.array(names)[~np.isfinite(estimates)]
-    if len(undefined):
+    if not np.isfinite(estimates).all():
+        undefined = np.array(names)[~np.isfinite(estimates)]
         raise InputError(
             f"The statistic {listed(undefined)} has no finite value on "
             "the data itself. Look for a constant column, a missing class or a division by 0."
@@ -289,7 +289,7 @@ def check_units(units: Units, design: Design) -> tuple[str, ...]:
     strata = f"{alone:,} of the strata have only one {one}"
     if len(sizes) > 1:
         strata += " of a sample"
-    if _too_many_alone(units):
+    if alone and _too_many_alone(units):
         raise InputError(
             f"{strata}, so their variation cannot be measured. Merge small strata, or leave "
             f"{keyword('strata')} out."

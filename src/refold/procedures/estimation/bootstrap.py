@@ -19,6 +19,7 @@ from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval, pivot_replicates
 from refold.inference.multiplicity import Family
+from refold.inference.traits import Traits
 from refold.procedures.estimation.analysis import Analysis, described, drawn_together
 from refold.results.bootstrap import BootstrapResult, Distributions, check_interval, each_output
 from refold.results.estimates import as_interval, check_testing
@@ -82,8 +83,8 @@ class Replicates:
         wants_pivots = method == "auto" or options.adjust == "maxT"
         self._with_errors = method == "studentized" or (wants_pivots and not analysis.in_blocks)
         self._samples_drawn: Evaluation | None = None
-        both = replace(self.contrasts, with_samples=True)
-        if self._keeps_samples(both):
+        both = replace(self.contrasts, with_samples=True) if self.contrasts.contrast else None
+        if both and self._keeps_samples(both):
             drawn, n_names = self._evaluated(analysis.compared(both)), len(analysis.statistic.names)
             is_sample = np.tile([len(members) == 1 for members in both.members], n_names)
             self.drawn, self._samples_drawn = map(drawn.of_outputs, (~is_sample, is_sample))
@@ -94,7 +95,7 @@ class Replicates:
         """Whether the samples' own replicates would be costly to draw again, and small to keep."""
         statistic = self.analysis.statistic
         is_costly = not statistic.smooth or self.analysis.units.count >= _FEW_UNITS
-        if not (both.contrast and is_costly):
+        if not is_costly:
             return False
         return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
 
@@ -117,6 +118,7 @@ class Replicates:
     def inputs(self, output: int) -> IntervalInputs:
         analysis, offset = self.analysis, float(self.drawn.offsets[output])
         observed, units = analysis.observed, analysis.units
+        traits, n_inverted = analysis.statistic.traits(output), self.drawn.n_inverted
         cells = self.contrasts.cells_of(output, units.sample_of_cell)
 
         def influence() -> Influence:
@@ -128,19 +130,19 @@ class Replicates:
             estimate=float(observed.values[output, 0] + (observed.offsets[output] - offset)),
             replicates=self.drawn.values[output],
             offset=offset,
-            n_inverted=np.broadcast_to(self.drawn.n_inverted, len(self.names))[output],
-            traits=analysis.statistic.traits(output),
+            n_inverted=np.asarray(n_inverted).take(output, mode="clip"),  # one may serve them all
+            traits=traits,
             cell_sizes=units.cell_sizes[cells],
-            errors=partial(self._errors, output),
+            errors=partial(self._errors, output, traits),
             influence=influence,
             block_length=self.scheme.block_length,
             off_centre=self.scheme.off_centre,
             bootknife=self.scheme.bootknife_cells is not None,
         )
 
-    def _errors(self, output: int) -> tuple[float, Floats]:
+    def _errors(self, output: int, traits: Traits) -> tuple[float, Floats]:
         """The standard error of the estimate, and that within each replicate."""
-        analysis, traits = self.analysis, self.analysis.statistic.traits(output)
+        analysis = self.analysis
         if traits.has_error_formula:
             if self.drawn.errors is None:
                 bound = analysis.statistic.bind(self.scheme, errors=True, alone=self._alone)

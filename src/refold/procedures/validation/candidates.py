@@ -5,6 +5,7 @@ import random
 from collections.abc import Collection, Mapping, Sequence, Set
 from copy import deepcopy
 from difflib import get_close_matches
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,11 @@ def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
     if n_candidates is None or n_candidates >= total:
         remedy = f"Give {keyword('n_candidates')} to try a sample."
         within_limit("The size of grid", total, CANDIDATES, remedy)
-        return [_by_name(params) for params in ParameterGrid(grids)]
+        return [
+            {name: value for (_, name), value in zip(each, values, strict=True)}
+            for each in grids
+            for values in product(*each.values())
+        ]
     if total > _MOST_NUMBERED:
         # One distribution makes the sampler draw each value separately, which needs no numbering.
         padded = [each | {(-1, None): uniform()} for each in grids]

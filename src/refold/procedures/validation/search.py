@@ -1,6 +1,7 @@
 """Scoring a grid's candidates on shared splits, picking one, and correcting its score for that."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
@@ -31,6 +32,8 @@ from refold.procedures.validation.refit import Attempt
 from refold.procedures.validation.validation import Validation
 from refold.results.result import one_or_many
 from refold.results.tuning import Tuning
+from refold.scoring.batches import ScoreBatch
+from refold.scoring.heldout import Prediction
 from refold.scoring.score_intervals import LOSS_RANGES, estimate_of
 from refold.scoring.scores import Score
 
@@ -42,6 +45,7 @@ _LUCK = 4
 _ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 _MANY_PREDICTIONS = 30_000  # with fewer, NumPy's calls are too short for threads to gain
 _SCORING_BYTES = 40  # for each prediction: its term, deviation and influence, and their inputs
+_BATCH_TERMS, _FEWEST_IN_BATCH = 2**15, 8  # a batch of candidates' terms stays in the cache
 
 
 def search_grid(
@@ -74,6 +78,15 @@ def search_grid(
     biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
     values, errors = np.full((2, count, len(metrics)), np.nan)
 
+    def score_together(part: slice) -> bool:
+        """Record some candidates' scores all at once, if they are of a kind that allows it."""
+        if batches := _batches(validation, outcome.predictions[part]):
+            values[part] = np.array([batch.values for batch in batches]).T
+            errors[part] = np.array([batch.fold_errors for batch in batches]).T
+            for bias in biases:
+                bias.add(part, batches)
+        return bool(batches)
+
     def score_some(part: slice) -> dict[int, Failure]:
         """Record some candidates' scores, and return their failures."""
         failed = {}
@@ -91,7 +104,11 @@ def search_grid(
     n_predictions = len(validation.truth.y)
     is_shared = n_predictions >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
     work = _SCORING_BYTES * n_predictions if is_shared else 0
-    parts = map_in_parts(score_some, count, validation.n_jobs, work)
+    if (size := _BATCH_TERMS // n_predictions) < _FEWEST_IN_BATCH:
+        parts = map_in_parts(score_some, count, validation.n_jobs, work)
+    else:
+        spans = (slice(start, start + size) for start in range(0, count, size))
+        parts = [score_some(span) for span in spans if not score_together(span)]
     failures = {each: why for part in parts for each, why in part.items() if each not in dropped}
     if len(failures) + len(dropped) == count:
         first = min(failures)
@@ -99,7 +116,7 @@ def search_grid(
 
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
     losses = np.nan_to_num(signs * values, nan=np.inf).T
-    finished = np.isin(np.arange(count), list(dropped), invert=True)
+    finished = np.array([each not in dropped for each in range(count)])
     values[~finished] = errors[~finished] = np.nan
     final_losses = np.where(finished, losses[0], np.inf)
     picking = PickingRule(np.zeros(count), np.argsort(~finished, kind="stable"), finished)
@@ -143,6 +160,17 @@ def search_grid(
     )
 
 
+def _batches(validation: Validation, attempts: Sequence[Attempt]) -> list[ScoreBatch]:
+    """The candidates' scores by each metric, or none if some must be scored alone."""
+    predictions = [each for each in attempts if isinstance(each, Prediction)]
+    if len(predictions) < len(attempts) or validation.kind.out_of_bag:
+        return []
+    with suppress(InputError):
+        found = [ScoreBatch.of(each, validation.truth, predictions) for each in validation.metrics]
+        return list(filter(None, found)) if all(found) else []
+    return []
+
+
 def _is_misled(validation: Validation, predictions: Sequence[Attempt]) -> bool:
     """Whether scores corrected for optimism would pick a candidate for memorising its rows."""
     if not validation.kind.measures_optimism:
@@ -182,8 +210,8 @@ class SelectionBias:
         shape = len(self._positions), n_candidates
         self._influences = [np.zeros((bins.count, *shape)) for bins in self._clusterings]
 
-    def add(self, candidate: int, scores: Sequence[Score]) -> None:
-        """Record a candidate, given its score by every metric."""
+    def add(self, candidate: int | slice, scores: Sequence[Score | ScoreBatch]) -> None:
+        """Record a candidate or a batch of them, given the score by every metric."""
         for influence, bins in zip(self._influences, self._clusterings, strict=True):
             for place, position in enumerate(self._positions):
                 score = scores[position]
@@ -222,7 +250,8 @@ def _optimism(
     """
     with one_blas_thread():
         sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
-    sums = sums[:, (sums[..., 0] > 0).all(axis=0)]
+    if not (has_both := (sums[..., 0] > 0).all(axis=0)).all():
+        sums = sums[:, has_both]
     if not sums.size:
         return 0.0
     inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)

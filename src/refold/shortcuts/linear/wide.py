@@ -144,12 +144,21 @@ class WideRoute(Route):
         is_weighted = grid.steps.products == "powers" or self.job.data.design.weights is None
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
         rows = np.concatenate([train, np.setdiff1d(test, train)])
-        size, places = max(512, _BLOCK_VALUES // len(self.weights)), np.empty(len(self.weights), int)
+        size, places = (
+            max(512, _BLOCK_VALUES // len(self.weights)),
+            np.empty(len(self.weights), int),
+        )
         places[rows] = np.arange(len(rows))
         kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
+        # For the fit to all the rows, rough means do here, and the rest comes off the products.
+        is_plain = self._is_fixed and self.job.data.design.weights is None
         for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
-            block = self.working.values[:, as_slice(columns)][rows]
-            block[len(train) :] -= centre(block[: len(train)], shares)
+            block = self.working.values[:, as_slice(columns)]
+            if is_plain:
+                block = block - self.working.shift[as_slice(columns)]
+            else:
+                block = block[rows]
+                block[len(train) :] -= centre(block[: len(train)], shares)
             if grid.steps.scaling != "none":
                 variances = scaler_shares @ np.square(block[: len(train)])
                 if scaler_shares is not shares:
@@ -158,6 +167,9 @@ class WideRoute(Route):
             elif ((units := self.working.units[1 + columns]) != 1).any():
                 block *= units
             kernel += block @ block.T
+        if is_plain:
+            kernel -= kernel.mean(axis=0)
+            kernel -= kernel.mean(axis=1, keepdims=True)
         roots = np.sqrt(self.weights[train])[:, np.newaxis]
         kernel = roots * kernel[: len(train)]
         return kernel[:, : len(train)] * roots.T, kernel[:, places[test]]
