@@ -55,8 +55,9 @@ def run(
     """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
 
     A `compiled` task releases the GIL and runs on threads; any other goes to joblib. Close the
-    generator to stop early. A run inside a task stays on that task's thread. A `local` task stays
-    on this process's threads whatever backend the user set, so it may write into shared arrays.
+    generator to stop early. A run inside a task stays on that task's thread, and so does a compiled
+    run of one chunk. A `local` task stays on this process's threads whatever backend the user set,
+    so it may write into shared arrays.
 
     A chunk has as many items as fit in `CHUNK_BYTES`, if each needs `item_bytes` of working memory.
     Give `min_chunk` if each chunk has a fixed cost that more items must share. Give `max_chunk` if
@@ -79,6 +80,9 @@ def run(
     with one_blas_thread() if compiled else nullcontext():
         if in_task():
             yield from map(task, chunks)
+            return
+        if compiled and len(chunks) <= 1:  # there is nothing to share out, or to report on
+            yield from (_as_task(task, chunk) for chunk in chunks)
             return
         results = _share_out(task, chunks, compiled, n_jobs, most_threads if compiled else 1, local)
         tally = WarningTally()
@@ -183,10 +187,17 @@ def _call(
 
             if sklearn.get_config() != sklearn_settings:
                 cleanup.enter_context(sklearn.config_context(**sklearn_settings))
-        cleanup.callback(setattr, _this_thread, "in_task", in_task())
-        _this_thread.in_task = True
         with WarningTally(held=True) as warned:
-            return task(chunk), warned
+            return _as_task(task, chunk), warned
+
+
+def _as_task(task: Task[T], chunk: range) -> T:
+    """Run one chunk, with `in_task` true meanwhile."""
+    was_in_task, _this_thread.in_task = in_task(), True
+    try:
+        return task(chunk)
+    finally:
+        _this_thread.in_task = was_in_task
 
 
 @contextmanager

@@ -9,10 +9,9 @@ from scipy.linalg import lapack, lstsq, qr, solve_triangular
 from refold.data.types import Floats
 
 RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns have equal lengths
-_CENTRED = 1e-14  # a smaller mean of a working term, whose size is near 1, is rounding
+_CENTRED = 1e-14  # a mean that is a smaller share of its term's size is rounding
 _INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
 _PENALTY_RANGE = 1e10  # past it, rounding in a lightly penalised column would replace another
-_CACHED = 2**17  # values that stay in the processor's cache
 _LONG_FACTORING = 200  # columns; from about here it takes long enough for threads to queue
 
 
@@ -76,12 +75,18 @@ def decompose(
 
 
 def solve(
-    terms: Floats, targets: Floats, weights: Floats, alpha: float, units: Floats | None
+    terms: Floats,
+    targets: Floats,
+    weights: Floats,
+    alpha: float,
+    units: Floats | None,
+    sizes: Floats | float = 1.0,
 ) -> tuple[Floats, bool]:
     """Fit weighted ridge regression with an intercept, overwriting `terms`.
 
     The penalty is alpha × the sum of (coefficient / unit)²; without `units`, a term's unit is one
-    over its standard deviation. At alpha = 0 the answer is the limit of ridge.
+    over its standard deviation. At alpha = 0 the answer is the limit of ridge. `sizes` says
+    roughly how far each term varies.
 
     Returns the coefficients (intercept first; a column for each target), and whether the terms
     are collinear.
@@ -89,7 +94,7 @@ def solve(
     total = weights.sum()
     shares = weights / total
     means, offsets = shares @ terms, shares @ targets
-    if not (np.abs(means) < _CENTRED).all():
+    if not (np.abs(means) < _CENTRED * sizes).all():
         means = centre(terms, shares)
     targets = targets - offsets
     if (weights != 1).any():
@@ -171,13 +176,11 @@ def _by_rows(
 
     `constant` is the intercept's weighted column, of length 1.
     """
-    size, gram = max(4 * len(terms), _CACHED // len(terms)), np.zeros((len(terms), len(terms)))
-    for start in range(0, len(costs), size):
-        block = terms[:, start : start + size] / costs[start : start + size]
-        gram += block @ block.T
+    terms = terms if (costs == 1).all() else terms / costs
+    gram = terms @ terms.T
     gram += np.outer(constant, constant * gram.diagonal().mean())  # centring emptied this axis
     duals = _by_normal_equations(gram, alpha, targets)
-    return None if duals is None else terms.T @ duals / costs[:, np.newaxis] / costs[:, np.newaxis]
+    return None if duals is None else terms.T @ duals / costs[:, np.newaxis]
 
 
 def _by_decomposition(

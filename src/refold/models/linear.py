@@ -21,6 +21,7 @@ from refold.models.least_squares import solve
 
 _FEW_LEVELS, _FEW_INDICATORS = 16, 2**22  # up to either, a column for each level is cheap: 32 MB
 _MOST_OTHER_LEVELS = 4000  # beside the largest column's; their cross-products take 128 MB
+_WIDEST_SPREAD = 1e50  # its square, and its reciprocal's, are far from the ends of the floats
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -115,6 +116,11 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
             from refold.models.many_levels import solve_with_levels
 
             found, is_collinear = solve_with_levels(basis, columns, targets, weights, alpha, scale)
+        elif not scale and _is_plain_and_wide(basis, len(targets)):
+            # The rows' inner products are in the columns' own units, so scaling would be undone.
+            centred, units = columns.numeric - basis.centres, np.ones(len(basis.spreads))
+            found, is_collinear = solve(centred, targets, weights, alpha, units, basis.spreads)
+            found[1:] *= basis.spreads[:, np.newaxis]
         else:
             units = None if scale else basis.units
             found, is_collinear = solve(basis.expand(columns), targets, weights, alpha, units)
@@ -199,6 +205,13 @@ def has_many_levels(n_rows: int, n_levels: Sequence[int]) -> bool:
     others = total - max(n_levels, default=0)
     is_large = total > _FEW_LEVELS and n_rows * total > _FEW_INDICATORS
     return is_large and others < min(n_rows, _MOST_OTHER_LEVELS)
+
+
+def _is_plain_and_wide(basis: Basis, n_rows: int) -> bool:
+    """Whether the terms are just the columns, outnumber the rows, and can be squared unscaled."""
+    if basis.text or basis.terms.degree != 1 or len(basis.spreads) < n_rows:
+        return False
+    return bool(1 / _WIDEST_SPREAD < basis.spreads.min() <= basis.spreads.max() < _WIDEST_SPREAD)
 
 
 def checked_alpha(alpha: Any) -> float:

@@ -40,14 +40,14 @@ class Argument:
         if self.column is not None:
             values = self.data[self.column] if is_table(self.data) else self.data[:, self.column]
             return with_column(self.data, self.column, take(values, rows))
-        if self._is_plain_column:
+        if self.is_plain_column:
             out = np.empty(rows.size, self.data.dtype)  # Numba is slow to return a new array
             _gather(self.data, rows.ravel(), out)
             return out if rows.ndim == 1 else out.reshape(rows.shape)
         return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
 
     @cached_property
-    def _is_plain_column(self) -> bool:
+    def is_plain_column(self) -> bool:
         data = self.data
         return isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype in (float, int)
 

@@ -220,9 +220,6 @@ class Called:
         self, call: Arguments, scheme: Scheme, picks: Array, kept: Array | None, times: int = 1
     ) -> Any:
         """The function's return value for one draw, or for a batch, with its rows `times` over."""
-        if len(call) == times == 1 and self.group_column is None and self.weights is None:
-            data = call[0].taken(call[0].rows(scheme, picks, kept), self.axis.get("axis") == -1)
-            return self.function(data, **self.axis)  # the usual case, whose function may be quick
         arguments, all_rows = [], []
         for argument in call:
             rows = argument.rows(scheme, picks, kept)
@@ -290,10 +287,39 @@ class Called:
         values = np.full((len(self.calls), self.outputs.size, len(chunk)), np.nan)
         failure = None
         with np.errstate(all="ignore"):
-            for columns, picks, kept in self._draws(scheme, chunk):
-                failure = self._fill(values, columns, scheme, picks, kept) or failure
+            if self._takes_plain_columns(scheme):
+                failure = self._fill_from_columns(values, scheme, chunk)
+            else:
+                for columns, picks, kept in self._draws(scheme, chunk):
+                    failure = self._fill(values, columns, scheme, picks, kept) or failure
             combined = self.contrasts.combine(list(map(Value, values)))
         return replace(as_evaluation(combined), failure=failure)
+
+    def _takes_plain_columns(self, scheme: Scheme) -> bool:
+        """Whether the function is given only columns of numbers, of one length in every draw."""
+        has_extras = self.batched or self.weights is not None or self.group_column is not None
+        if has_extras or scheme.leaves_out or not scheme.population.are_rows:
+            return False
+        return all(it.is_plain_column and it.member is None for call in self.calls for it in call)
+
+    def _fill_from_columns(self, values: Floats, scheme: Scheme, chunk: range) -> str | None:
+        """As `_fill`, but it takes many draws' rows at once, since the function may be quick."""
+        function, axis, read, failure = self.function, self.axis, self.outputs.of_one, None
+        for batch in batches(chunk, 4 * scheme.units.count):
+            picks, first = scheme.picks(batch), batch.start - chunk.start
+            by_call = [
+                zip(*(it.taken(it.rows(scheme, picks, None), True) for it in call), strict=True)
+                for call in self.calls
+            ]
+            for column, calls in enumerate(zip(*by_call, strict=True), first):
+                for number, arguments in enumerate(calls):
+                    try:
+                        returned = function(*arguments, **axis)
+                    except UNDEFINED as error:
+                        failure = _described(error)
+                    else:
+                        values[number, :, column] = read(returned)
+        return failure
 
     def _fill(
         self, values: Floats, columns: Any, scheme: Scheme, picks: Array, kept: Array | None
@@ -304,7 +330,7 @@ class Called:
             try:
                 returned = self._call(call, scheme, picks, kept)
             except UNDEFINED as error:
-                failure = f"{type(error).__name__}: {error}"
+                failure = _described(error)
             else:
                 values[number, :, columns] = read(returned)
         if failure and picks.ndim == 2:  # find which of the batch it was
@@ -322,6 +348,10 @@ class Called:
                 continue
             for number, one_draw in enumerate(picks):
                 yield first + number, one_draw, None if kept is None else kept[number]
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def _nudged(values: Array) -> Array:

@@ -144,10 +144,8 @@ class WideRoute(Route):
         is_weighted = grid.steps.products == "powers" or self.job.data.design.weights is None
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
         rows = np.concatenate([train, np.setdiff1d(test, train)])
-        size, places = (
-            max(512, _BLOCK_VALUES // len(self.weights)),
-            np.empty(len(self.weights), int),
-        )
+        size = max(512, _BLOCK_VALUES // len(self.weights))
+        places = np.empty(len(self.weights), dtype=int)
         places[rows] = np.arange(len(rows))
         kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
         # For the fit to all the rows, rough means do here, and the rest comes off the products.
