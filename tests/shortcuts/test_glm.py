@@ -1,6 +1,7 @@
 """Many GLM fits at once, against scikit-learn's own refits and those of `GLM`."""
 
 import pickle
+from functools import wraps
 
 import cloudpickle
 import numpy as np
@@ -227,6 +228,23 @@ def test_a_solver_that_stops_short_is_scored_as_it_is(settings):
         np.testing.assert_allclose(result.probabilities[test], expected)
     result = resampled(model, (X, y))
     assert "stops short" in result.path and "not reliable" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("steps", [[], [Scaler()]])
+def test_the_fit_that_shows_a_solver_to_stop_short_is_not_made_again(steps, container, monkeypatch):
+    model, fits = make_pipeline(*steps, LogisticRegression(tol=0.3)), []
+    fit = LogisticRegression.fit
+    monkeypatch.setattr(
+        LogisticRegression, "fit", wraps(fit)(lambda *it: fits.append(1) or fit(*it))
+    )
+    declined, plain = both_ways(
+        monkeypatch, lambda: refold.cross_validate(model, container(X), TABLE.event, cv=3, rng=0)
+    )
+    assert "stops short" in declined.path and len(fits) == 3 + 3
+    assert declined.confidence_interval == pytest.approx(plain.confidence_interval)
+    np.testing.assert_allclose(declined.probabilities, plain.probabilities)
+    assert len(declined.fit_seconds) == 3
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

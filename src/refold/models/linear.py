@@ -118,8 +118,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
             found, is_collinear = solve_with_levels(basis, columns, targets, weights, alpha, scale)
         elif not scale and _is_plain_and_wide(basis, len(targets)):
             # The rows' inner products are in the columns' own units, so scaling would be undone.
-            centred, units = columns.numeric - basis.centres, np.ones(len(basis.spreads))
-            found, is_collinear = solve(centred, targets, weights, alpha, units, basis.spreads)
+            centred, ones = columns.numeric - basis.centres, np.ones(len(basis.spreads))
+            found, is_collinear = solve(centred, targets, weights, alpha, ones, basis.spreads)
             found[1:] *= basis.spreads[:, np.newaxis]
         else:
             units = None if scale else basis.units

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from refold.data.types import Floats
+from refold.data.types import Array, Floats
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.metrics import Metric, NamedMetric
 
@@ -60,7 +60,7 @@ class ScoreBatch:
         assert bins.codes is not None
         deviations = (self.terms - self.losses[:, np.newaxis]) * (1 / len(self.truth.y))
         cells = bins.codes + bins.count * np.arange(len(self.terms))[:, np.newaxis]
-        sums = np.bincount(cells.ravel(), deviations.ravel(), len(self.terms) * bins.count)
+        sums: Array = np.bincount(cells.ravel(), deviations.ravel(), len(cells) * bins.count)
         return sums.reshape(-1, bins.count).T
 
 

@@ -104,7 +104,7 @@ def search_grid(
     n_predictions = len(validation.truth.y)
     is_shared = n_predictions >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
     work = _SCORING_BYTES * n_predictions if is_shared else 0
-    if (size := _BATCH_TERMS // n_predictions) < _FEWEST_IN_BATCH:
+    if is_shared or (size := _BATCH_TERMS // n_predictions) < _FEWEST_IN_BATCH:
         parts = map_in_parts(score_some, count, validation.n_jobs, work)
     else:
         spans = (slice(start, start + size) for start in range(0, count, size))
