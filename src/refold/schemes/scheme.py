@@ -13,6 +13,9 @@ from refold.engine.streams import Stream
 from refold.schemes.picks import PickRule, Picks, next_batch
 from refold.schemes.units import Units
 
+# Counts of one byte stay in the cache. A unit is drawn about once, and the chance that it is drawn
+# more than 255 times is below 1e-400.
+COUNT = np.uint8
 _ONE_SAMPLE = np.zeros(1, int)
 
 

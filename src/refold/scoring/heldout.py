@@ -1,5 +1,6 @@
 """Held-out predictions, the truth that they are scored against, and its independent clusters."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.run import in_task
 from refold.engine.streams import Stream
 from refold.inference.variance import effective_count
 
@@ -20,6 +22,7 @@ _STRETCHES, _MOST_STRETCHES = 10, 30
 # Forecasts from one origin err together, so a stretch is as long as a horizon that was set. But
 # with 3 stretches Student's t would more than double the width, so there are at least 4.
 _FEWEST_STRETCHES = 4
+_LONG_SUM = 2**17  # values; on threads, so many are worth a kernel if Numba is loaded already
 
 # What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
@@ -99,7 +102,15 @@ class Clusters:
         return Clusters(codes, len(pairs))
 
     def sum(self, values: Floats) -> Array:
-        return values if self.codes is None else np.bincount(self.codes, values, self.count)
+        if self.codes is None:
+            return values
+        if len(values) > _LONG_SUM and in_task() and "numba" in sys.modules:
+            from refold.statistics.kernels.ranks import add_by  # `bincount` holds the GIL
+
+            return add_by(
+                self.codes[np.newaxis], np.ascontiguousarray(values)[np.newaxis], self.count
+            )[0]
+        return np.bincount(self.codes, values, self.count)
 
     def shared_part(self, residuals: Floats, shares: Floats) -> tuple[float, float]:
         """The share of the mean squared residual that the clusters' means account for.

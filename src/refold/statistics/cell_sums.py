@@ -1,5 +1,7 @@
 """Five ways to add up the features of the units that each replicate picks, cell by cell.
 
+Each works through a chunk in passes, so its draws' memory does not grow with the chunk.
+
 Features are (features, units). `pairs` is (2, pairs), and names the features whose products are
 added up too. Each way gives a function from a chunk of replicates to an array of shape
 (cells, features + pairs, replicates). A scheme that relabels has samples in place of cells.
@@ -11,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.types import Floats, Ints
-from refold.engine.run import passes
-from refold.schemes.scheme import Draws, Scheme
+from refold.data.types import Array, Floats, Ints
+from refold.engine.run import CHUNK_BYTES, passes
+from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Units
+from refold.statistics.kernels.products import MOST_TERMS, times_counts
 from refold.statistics.kernels.sums import gather, weigh
 
 CellSums = Callable[[range], Floats]
@@ -62,7 +65,7 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 
     def sums(chunk: range) -> Floats:
         out = np.zeros((*shape, len(chunk)))
-        for picks in scheme.picks_for_kernel(chunk, max(shape[1], 2) * units.count):
+        for picks in scheme.picks_for_kernel(chunk, max(shape[1] // 2, 1) * units.count):
             gather(picks, stretches, features, pairs, out, picks.first - chunk.start)
         if largest is not None:
             out[largest] = grand[:, np.newaxis] - out.sum(axis=0)
@@ -73,26 +76,44 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 
 def by_weighing(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Weigh the units by their counts, in order. This suits features too large for the cache."""
-    return lambda chunk: weigh(scheme.counts(chunk), scheme.units.cells, features, pairs)
+    cells, n_units = scheme.units.cells, scheme.units.count
+    return in_passes(lambda part: weigh(scheme.counts(part), cells, features, pairs), 8 * n_units)
 
 
 def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Multiply the features by the counts. This suits many features in few cells."""
     multiplied, n_features = products(features, pairs), len(features)
-    cells = scheme.population.cell_slices
+    cells, n_units = scheme.population.cell_slices, scheme.population.count
+    n_samples = len(scheme.units.sample_sizes) if scheme.relabels else 1
+    is_narrow = n_features + len(multiplied) <= MOST_TERMS and not scheme.is_jackknife
 
-    def sums(chunk: range) -> Floats:
+    def counted(chunk: range, dtype: type) -> list[tuple[Array, slice]]:
+        """For each cell or sample, the counts and the units that belong to it."""
         if scheme.relabels:
-            parts = [(counts, slice(None)) for counts in scheme.counts_by_sample(chunk, float)]
-        else:
-            counts = scheme.counts(chunk, float)
-            parts = [(counts[:, cell], cell) for cell in cells]
+            return [(counts, slice(0, n_units)) for counts in scheme.counts_by_sample(chunk, dtype)]
+        counts = scheme.counts(chunk, dtype)
+        return [(counts, cell) for cell in cells]
+
+    def by_kernel(chunk: range) -> Floats:
+        terms, parts = (np.ascontiguousarray(features), multiplied), counted(chunk, COUNT)
+        return np.array(
+            [times_counts(each, int(at.start), int(at.stop), *terms) for each, at in parts]
+        )
+
+    def by_blas(chunk: range) -> Floats:
+        parts = [(counts[:, cell], cell) for counts, cell in counted(chunk, float)]
         out = np.empty((len(parts), n_features + len(multiplied), len(chunk)))
         for part, (counts, cell) in enumerate(parts):
             # np.dot frees the GIL, where @ holds it if the result is small.
             out[part, :n_features] = np.dot(features[:, cell], counts.T)
             out[part, n_features:] = np.dot(multiplied[:, cell], counts.T)
         return out
+
+    def sums(chunk: range) -> Floats:
+        # Only a long job has chunks of several passes, and repays compiling the kernel.
+        if is_narrow and len(chunk) > max(CHUNK_BYTES // (12 * n_units), 3):
+            return in_passes(by_kernel, (n_samples + 1) * n_units)(chunk)
+        return in_passes(by_blas, 12 * n_units)(chunk)
 
     return sums
 
@@ -108,7 +129,7 @@ def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
         counts = scheme.counts(chunk, float).T
         return np.array([part @ counts[cell] for part, cell in parts])
 
-    return sums
+    return in_passes(sums, 20 * scheme.units.count)
 
 
 def by_multinomial(scheme: Draws, categories: Categories, pairs: Ints) -> CellSums:
@@ -122,7 +143,7 @@ def by_multinomial(scheme: Draws, categories: Categories, pairs: Ints) -> CellSu
             out.append(np.vstack([distinct @ counts, products(distinct, pairs) @ counts]))
         return np.array(out)
 
-    return sums
+    return in_passes(sums, 16 * max(len(shares) for _, shares in categories))
 
 
 def _draw_counts(size: int, shares: Floats, generator: np.random.Generator, rows: int) -> Floats:

@@ -124,10 +124,7 @@ class ResampledGlm(ResampleShortcut):
     def bind(self, scheme: Scheme) -> BoundStatistic:
         if scheme.redraws_residuals:
             raise Declined("the targets are drawn anew")
-        objective = self._problem.objective
-        size = bytes_of_a_fit(objective)
-        if self.job.units.of_row is None and not objective.effects:  # the counts are not copied
-            size -= 8 * len(objective.rows)
+        size = bytes_of_a_fit(self._problem.objective)
         evaluate = partial(self._evaluate, scheme)
         return BoundStatistic(evaluate, size, _PATH, not self.job.read, min_chunk=8)
 

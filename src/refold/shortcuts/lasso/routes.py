@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
+from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening, Witness
 from refold.shortcuts.lasso.features import Features, SplitFeatures
@@ -217,9 +219,15 @@ class SumsRoute(RowsRoute):
             ]
             return fits, problems[0]
 
+        def of_leading(part: slice) -> list[tuple[list[Fits], SquaresProblem]]:
+            with np.errstate(all="ignore"):
+                return [of_split(split, sums.leading[split]) for split in range(n_first)[part]]
+
+        n_first = len(sums.leading[: 0 if self.screening else _WITNESSES])
+        parts = map_in_parts(of_leading, n_first, job.n_jobs, 8 * sums.total.nbytes)
         done, witnesses = {}, []
-        for split, found in enumerate(sums.leading[: 0 if self.screening else _WITNESSES]):
-            done[split], problem = of_split(split, found)
+        for split, (fits, problem) in enumerate(chain(*parts)):
+            done[split] = fits
             rows = np.concatenate(self._compared(split))
             features = self.features.of(splits.train(split), targets[0], rows)
             witnesses.append(self._witness(split, targets[0], features, done[split][0], problem))
