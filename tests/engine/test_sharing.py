@@ -15,6 +15,7 @@ from refold.procedures.permutation.regression import wald
 from refold.procedures.validation.search import SelectionBias
 from refold.shortcuts.linear import single_rows, tall
 from refold.shortcuts.neighbours import search
+from refold.statistics import cell_sums
 
 r = np.random.default_rng(0)
 X = r.normal(size=(600, 5))
@@ -144,3 +145,26 @@ def test_kernels_that_draw_for_themselves_pick_the_rows_that_a_function_gets(
     expected = refold.bootstrap(Y, lambda values: function(values), **options)
     assert "compiled" in found.path and "compiled" not in expected.path
     np.testing.assert_allclose(found.replicates, expected.replicates, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: refold.bootstrap(X[:, :2], "corr", n_resamples=999, rng=0).replicates,
+        lambda: refold.bootstrap(X, strata=Y > 0, n_resamples=999, rng=0).replicates,
+        lambda: (
+            refold.permutation_test(X, "var", by=Y > 0, n_resamples=999, rng=0).null_distribution
+        ),
+    ],
+    ids=["one cell", "strata", "samples"],
+)
+def test_a_long_jobs_kernel_multiplies_counts_as_blas_does(job, monkeypatch):
+    calls = spy(monkeypatch, cell_sums, "times_counts")
+    for module in (run, cell_sums):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(cell_sums, "MOST_TERMS", 0)
+    expected = job()
+    assert not calls
+    monkeypatch.setattr(cell_sums, "MOST_TERMS", 128)
+    np.testing.assert_allclose(job(), expected, rtol=1e-9, atol=1e-13)
+    assert calls
