@@ -11,11 +11,11 @@ import numpy as np
 from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, batches, passes
 from refold.inference.traits import Traits
-from refold.schemes.scheme import Draws, Scheme
+from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
-from refold.statistics.ranks import COUNT, Ordered, Window, draw_ranks
+from refold.statistics.ranks import Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
@@ -168,7 +168,7 @@ class Compiled:
             n_counts += 2 * max(len(rows.units) for each in self._ordered for rows in each.values())
             spans = batches(chunk, 8 * n_counts)
         else:
-            spans = passes(chunk, n_counts * max(4 * len(self.names), n_samples * scheme.relabels))
+            spans = passes(chunk, n_counts * max(2 * len(self.names), n_samples * scheme.relabels))
         for batch in spans:
             if scheme.relabels:
                 samples = [(0, counts) for counts in scheme.counts_by_sample(batch, COUNT)]

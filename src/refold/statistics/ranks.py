@@ -21,13 +21,11 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.streams import Stream
 from refold.inference.closed_form import Area, Quantile, RankCorrelation
 from refold.inference.variance import effective_count
+from refold.schemes.scheme import COUNT
 from refold.statistics.kernels import ranks as rank_kernels
 from refold.statistics.moments import Scale
 from refold.statistics.value import Value
 
-# Counts of one byte stay in the cache. A unit is drawn about once, and the chance that it is drawn
-# more than 255 times is below 1e-400.
-COUNT = np.uint8
 # Resamples of fewer events than this, such as errors, understate how many there could be. It is
 # the usual least expected count for a normal approximation (Cochran, 1954).
 FEW_EVENTS = 5

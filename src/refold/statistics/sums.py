@@ -70,7 +70,7 @@ def sum_route(
     wanted = pairs if errors else pairs[:, :0].copy()
 
     def route(sums: CellSums, draws_bytes: int, name: str) -> SumRoute:
-        totals = _pooled(scheme, cell_sums.in_passes(sums, draws_bytes), features, wanted)
+        totals = _pooled(scheme, sums, features, wanted)
         passing_bytes = 0 if scheme.leaves_out else draws_bytes  # `kept` is for a whole chunk
         return SumRoute(totals, results_bytes + draws_bytes, name, passing_bytes)
 
@@ -208,7 +208,7 @@ def _by_prefixes(scheme: BlockScheme, features: Floats, pairs: Ints, item_bytes:
     prefixes = doubled_prefixes(features, units.cells)
 
     def totals(chunk: range) -> Totals:
-        drawn = scheme.blocks_for_kernel(chunk, draws_bytes * (n_features + 1) // 2)
+        drawn = scheme.blocks_for_kernel(chunk, draws_bytes * (n_features + 1) // 4)
         parts = [block_sums(*each, scheme.slots, units.cells, prefixes, pairs) for each in drawn]
         out = _by_sample(units, np.concatenate(parts, axis=2))
         return Totals(units.sample_sizes[:, np.newaxis], out[:, :n_features], out[:, n_features:])
