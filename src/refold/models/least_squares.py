@@ -101,20 +101,20 @@ def solve(
         roots = np.sqrt(weights)[:, np.newaxis]
         terms *= roots
         targets *= roots
-    gram = terms.T @ terms if terms.shape[1] < len(terms) else None
-    lengths = np.sqrt(np.einsum("ij,ij->j", terms, terms) if gram is None else gram.diagonal())
-    varies = lengths > 0
+    varies = terms[shares.argmax()] != 0  # one row settles most columns, which saves a pass
+    varies[~varies] = terms[:, ~varies].any(axis=0)
     slopes, is_collinear = np.zeros((len(varies), targets.shape[1])), False
     if varies.any():
-        if not varies.all():
-            terms, gram = terms[:, varies], None if gram is None else gram[np.ix_(varies, varies)]
+        terms = terms if varies.all() else terms[:, varies]
         # The penalty is on each coefficient times its term's cost.
-        costs = lengths[varies] / np.sqrt(total) if units is None else 1 / units[varies]
+        if units is None:
+            costs = np.sqrt(np.einsum("ij,ij->j", terms, terms) / total)
+        else:
+            costs = 1 / units[varies]
         if terms.shape[1] >= len(terms):
             found = _by_rows(terms, targets, alpha, costs, np.sqrt(shares))
         else:
-            gram = terms.T @ terms if gram is None else gram
-            found = _by_normal_equations(gram, alpha * costs * costs, terms.T @ targets)
+            found = _by_normal_equations(terms.T @ terms, alpha * costs * costs, terms.T @ targets)
         if found is None:
             found, is_collinear = _by_decomposition(terms, targets, alpha, costs)
         slopes[varies] = found
