@@ -352,7 +352,8 @@ def test_the_result_prints_converts_pickles_and_plots(cv):
     assert (result.confidence_interval is None) == (cv == "gcv")
     assert json.loads(json.dumps(result.to_dict()))["estimate"] == list(result.to_frame().estimate)
     assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
-    assert result.plot().lines[-1].get_ydata()[0] == result.estimate[0]
+    (mark,) = [line for line in result.plot().lines if line.get_label() == "estimate"]
+    assert result.estimate[0] in mark.get_xydata()
 
 
 @pytest.mark.parametrize(

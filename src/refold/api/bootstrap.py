@@ -15,6 +15,7 @@ from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_r
 from refold.procedures.estimation.parametric import check_simulate, simulated
 from refold.procedures.estimation.runs import analyse
 from refold.results.bootstrap import BootstrapResult
+from refold.results.estimates import sole_label
 from refold.schemes.blocks import Blocks, BlockScheme
 from refold.schemes.bootstrap import Independent, Poisson
 from refold.schemes.scheme import Scheme
@@ -173,6 +174,7 @@ def bootstrap(
         named_statistics(statistic),
         ContrastOptions(contrast, baseline, pairwise),
     )
+    quantity = sole_label(statistics)
     remarks = [] if weights is None else ["weighted"]
     remarks += [] if covariates is None else ["adjusted for covariates"]
     if in_parts:
@@ -191,7 +193,8 @@ def bootstrap(
         parts = partitioned(data, statistics, **layout, nan_policy=nan_policy, **draws)
         result = bootstrap_result([[part] for part in parts], options, remarks=remarks)
         unused_id = None if groups is not None else repeated_id_in_parts(data, by, weights)
-        return replace(result, _size=largest(part.size for part in parts), _repeated_id=unused_id)
+        size = largest(part.size for part in parts)
+        return replace(result, _size=size, _repeated_id=unused_id, _quantity=quantity)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     roles |= {"segments": segments, "covariates": covariates}
     if simulate is not None:
@@ -199,9 +202,11 @@ def bootstrap(
         asked = statistics, roles, compared, options
         drawn = simulated(data, simulate, *asked, paired=paired, nan_policy=nan_policy)
         size = DataSize.of(*(replicates.analysis.design for (replicates,) in drawn))
-        return replace(bootstrap_result(drawn, options, remarks=remarks), _size=size)
+        result = bootstrap_result(drawn, options, remarks=remarks)
+        return replace(result, _size=size, _quantity=quantity)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
     result = bootstrap_result(draw(runs, options), options, remarks=remarks)
     size = DataSize.of(*(each.design for each in observed))
-    return replace(result, _size=size, _repeated_id=repeated_id(observed[0].parts[0], roles))
+    unused_id = repeated_id(observed[0].parts[0], roles)
+    return replace(result, _size=size, _repeated_id=unused_id, _quantity=quantity)

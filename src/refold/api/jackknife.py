@@ -14,7 +14,7 @@ from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.jackknife import jackknife_result
 from refold.procedures.estimation.runs import analyse
-from refold.results.estimates import check_testing
+from refold.results.estimates import check_testing, sole_label
 from refold.results.jackknife import JackknifeResult
 from refold.statistics.named import named_statistics
 from refold.statistics.observations import ContrastOptions
@@ -136,4 +136,5 @@ def jackknife(
     runs = analyse(observed, compared, seed, n_jobs)
     result = jackknife_result(runs, confidence_level, alternative, adjust)
     size = DataSize.of(*(each.design for each in observed))
-    return replace(result, _size=size, _repeated_id=repeated_id(observed[0].parts[0], roles))
+    unused_id = repeated_id(observed[0].parts[0], roles)
+    return replace(result, _size=size, _repeated_id=unused_id, _quantity=sole_label(statistics))

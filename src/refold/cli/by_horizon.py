@@ -16,7 +16,7 @@ from refold.results.validation import CrossValidation
 class ByHorizon(Result):
     """A backtest's result, followed by its score at each lead."""
 
-    _whole: Result
+    _whole: CrossValidation
     _table: pandas.DataFrame
 
     @classmethod
@@ -44,4 +44,4 @@ class ByHorizon(Result):
         return self._whole.to_dict() | {"by_horizon": plain(self._table.to_dict("records"))}
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        return self._whole.plot(ax, **options)
+        return self._whole.plot(ax, **options) if options else self._whole._plot_splits(ax, True)

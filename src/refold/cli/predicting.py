@@ -52,7 +52,7 @@ def save_splits(model: Any, keywords: Mapping[str, Any], seed: int, path: Path) 
     by, labels = ("time", design.time) if design.time else ("group", design.groups)
     by, order = (by, labels.order) if labels else ("", np.arange(design.n_rows))
     rows = splits.train, splits.test, len(splits), order
-    save_picture(lambda: plot_splits(*rows, by, validation.title, None), path)
+    save_picture(lambda: plot_splits(*rows, by, validation.title, None, design.time), path)
 
 
 def _by_class(classes: Array, probabilities: Array) -> dict[str, Array]:

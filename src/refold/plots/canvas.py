@@ -55,13 +55,15 @@ def whole_ticks(axis: Axis) -> None:
     """Put the ticks of an axis of counts at whole numbers."""
     from matplotlib.ticker import MaxNLocator
 
-    axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
 def label(text: object, width: int = 60, lines: int = 2) -> str:
     """Users' text, wrapped to fit, with nothing that Matplotlib would read as mathematics."""
     words = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    whole = textwrap.wrap(words, width)
-    if len(whole) > lines:
-        whole[lines - 1 :] = [whole[lines - 1][: width - 1] + "…"]
-    return "\n".join(whole).replace("$", r"\$")
+    whole = textwrap.wrap(words, width, break_on_hyphens=False)
+    if len(whole) > lines:  # the end is kept, since long names often differ only there
+        end = width // 3
+        whole[lines - 1 :] = [f"{whole[lines - 1][: width - end - 1]}…{words[-end:]}"]
+    wrapped = "\n".join(whole).replace("$", r"\$")
+    return f" {wrapped}" if wrapped.startswith("_") else wrapped  # a legend would leave that out

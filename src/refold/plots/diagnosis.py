@@ -1,26 +1,21 @@
 """The picture of a learning curve."""
 
-import numpy as np
+from dataclasses import replace
 
 from refold.data.types import Floats, Ints
-from refold.plots.canvas import DATA, MUTED, Axes, axes
-from refold.plots.scores import labelled, scale_x
+from refold.plots.canvas import MUTED, Axes
+from refold.plots.intervals import IntervalSet, LinePanel, draw_lines
+from refold.plots.panels import Panels
+from refold.plots.scale import finite, unflattened
 
 
 def plot_learning(
-    sizes: Ints,
-    held_out: Floats,
-    limits: tuple[Floats, Floats],
-    training: Floats,
-    level: str,
-    labels: tuple[str, str, str],
-    ax: Axes | None,
+    sizes: Ints, held_out: IntervalSet, training: Floats, across: str, title: str, ax: Axes | None
 ) -> Axes:
-    """Draw the held-out score in its band, and the training score. `labels` are x, y and title."""
-    ax = axes(ax)
-    ax.plot(sizes, held_out, "o-", color=DATA, label="held out")
-    low, high = np.where(np.isfinite(limits), limits, np.nan)
-    ax.fill_between(sizes, low, high, color=DATA, alpha=0.18, lw=0, label=f"{level} interval")
-    ax.plot(sizes, training, "o--", color=MUTED, label="training rows")
-    scale_x(ax, sizes.astype(float))
-    return labelled(ax, *labels)
+    """Draw the held-out score in its band, and the training score."""
+    panels = Panels(ax, 1, [3.6])
+    (ax,), anchors = panels.axes, finite(finite(held_out.estimates)[-1:], training)
+    held_out = replace(held_out, span=unflattened(held_out.estimates, held_out.limits, anchors))
+    draw_lines(ax, LinePanel(across, {"held out": (sizes, held_out)}), ["held out"])
+    ax.plot(sizes, training, ".--", color=MUTED, label="training rows")
+    return panels.finish(title)

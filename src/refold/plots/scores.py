@@ -1,67 +1,82 @@
-"""Pictures of held-out scores: by split, by model, by parameter and by the number of bags."""
+"""Pictures of held-out scores: by split, by parameter and by the number of bags."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.errors import is_real_number
-from refold.data.types import Floats
+from refold.data.types import Array, Floats, Ints
 from refold.plots.canvas import CHOSEN, DATA, MUTED, Axes, axes, label, whole_ticks
+from refold.plots.intervals import (
+    MOST_LINES,
+    IntervalSet,
+    LinePanel,
+    draw_lines,
+    draw_rows,
+    extra_width_for,
+    height_for,
+    name_rows,
+)
+from refold.plots.order import positions_of
+from refold.plots.panels import Panels
+from refold.plots.scale import edges_around, mark_off_scale, scale_x, unflattened
 
-_MOST_POINTS, _MOST_LINES, _MOST_ROWS = 5000, 8, 15
+_MOST_POINTS, _MOST_ROWS, _MOST_UNSCORED = 5000, 15, 3
+
+
+class Periods(NamedTuple):
+    """The stretch of time that each split of a backtest tests."""
+
+    times: Array  # the distinct ones, rising
+    first: Ints  # positions among them
+    last: Ints
 
 
 def plot_folds(
     scores: Floats,
-    estimate: float,
-    limits: tuple[float, float] | None,
-    level: str,
-    metric: str,
+    overall: IntervalSet,
+    periods: Periods | None,
+    by_lead: LinePanel | None,
     title: str,
     ax: Axes | None,
 ) -> Axes:
-    """Draw each split's score as a point, and the estimate as a line in its interval."""
-    ax = axes(ax)
-    splits = np.arange(len(scores))[:: len(scores) // _MOST_POINTS + 1]
-    if np.isfinite(scores).any():
-        size = 6 if len(splits) <= 50 else 2.5
-        ax.plot(splits + 1, scores[splits], "o", color=DATA, markersize=size, label="each split")
-    ax.axhline(estimate, color=CHOSEN, label="estimate")
-    if limits is not None and np.isfinite(limits).all():
-        ax.axhspan(*limits, color=CHOSEN, alpha=0.15, linewidth=0, label=f"{level} interval")
-    whole_ticks(ax.xaxis)
-    ax.xaxis.set_visible(bool(np.isfinite(scores).any()))
-    return labelled(ax, "split", metric, title)
+    """Draw each split's score, and the estimate as a line in its interval; and any leads below."""
+    panels = Panels(ax, 1, [3.6]) if by_lead is None else Panels(ax, 2, [2.7, 2.5])
+    ax, splits = panels.axes[0], np.arange(len(scores))[:: len(scores) // _MOST_POINTS + 1]
+    dots: Any = {"color": DATA, "markersize": 6 if len(splits) <= 50 else 2.5}
+    if periods is not None:
+        _draw_periods(ax, scores[splits], periods, splits, dots)
+    else:
+        ax.plot(splits + 1, scores[splits], "o", label="each split", **dots)
+        whole_ticks(ax.xaxis)
+        ax.set_xlabel("split")
+    ax.axhline(overall.estimates[0], color=CHOSEN, label="estimate")
+    if np.isfinite(overall.limits).all():
+        band: Any = {"color": CHOSEN, "alpha": 0.15, "linewidth": 0, "label": overall.caption}
+        ax.axhspan(*overall.limits[:, 0], **band)
+    ax.set_ylabel(label(overall.quantity, 30))
+    if by_lead is not None:
+        draw_lines(panels.axes[1], by_lead, list(by_lead.lines))
+    return panels.finish(title)
 
 
-def plot_scores(
-    names: Sequence[str],
-    scores: Floats,
-    lows: Floats,
-    highs: Floats,
-    what: str,
-    title: str,
-    ax: Axes | None,
-) -> Axes:
-    """Draw each model's score on a line of its own, with its interval."""
-    arms = np.maximum([scores - lows, highs - scores], 0)  # a percentile interval may miss it
-    return labelled(_error_bars(names, scores, arms, ax), what, "", title)
-
-
-def plot_differences(
-    names: Sequence[str],
-    differences: Floats,
-    lows: Floats,
-    highs: Floats,
-    what: str,
-    title: str,
-    ax: Axes | None,
-) -> Axes:
-    """Draw each model's difference from the baseline, with its interval."""
-    ax = plot_scores(names, differences, lows, highs, what, title, ax)
-    ax.axvline(0, color=MUTED, linestyle="--", zorder=0)
-    return ax
+def _draw_periods(ax: Axes, scores: Floats, periods: Periods, splits: Ints, dots: Any) -> None:
+    """Draw each split's score in the middle of the times that it tests, with a bar across them."""
+    times = positions_of(periods.times)
+    is_measured = times is not None and (times[1:] > times[:-1]).all()
+    x: Any = times if is_measured else np.arange(len(periods.times))
+    if x.dtype.kind == "M":
+        x = x.astype("M8[us]")  # in a coarse unit, the middle would be rounded
+    first, last = x[periods.first[splits]], x[periods.last[splits]]
+    ax.plot(first + (last - first) / 2, scores, "o", label="each split", **dots)
+    ax.hlines(scores, first, last, color=DATA, linewidth=1)
+    if is_measured:
+        scale_x(ax, x[periods.first.min() :], may_be_log=False)
+    else:
+        ticks = np.unique(np.linspace(first.min(), last.max(), 6).round().astype(int))
+        ax.set_xticks(ticks, [label(time, 14) for time in periods.times[ticks]])
+    ax.set_xlabel(f"{'dates' if x.dtype.kind == 'M' else 'times'} that were tested")
 
 
 def plot_tuning(
@@ -92,68 +107,62 @@ def plot_tuning(
     lines = np.array(settings([name for name in varying if name != across]))
     mark: Any = {"color": CHOSEN, "markersize": 13, "fillstyle": "none", "markeredgewidth": 2}
     band: Any = {"color": MUTED, "alpha": 0.2, "linewidth": 0, "label": "best ± 1 s.e."}
-    edges = scores[best] - errors[best], scores[best] + errors[best]
-    if across is None or len(set(lines)) > _MOST_LINES:
+    near_best = scores[best] - errors[best], scores[best] + errors[best]
+    limits = np.array([scores - errors, scores + errors])
+    is_dropped = np.isin(np.arange(len(scores)), list(dropped))
+    unscored = {"dropped": is_dropped, "failed": np.isnan(scores) & ~is_dropped}
+    if across is None or len(set(lines)) > MOST_LINES:
         order = np.argsort(abs(scores - scores[best]), kind="stable").tolist()
-        nearest = [each for each in order if each not in dropped][:_MOST_ROWS]
-        rows = nearest if chosen in nearest else [*nearest, chosen]
-        ax = _error_bars(np.array(settings(varying))[rows].tolist(), scores[rows], errors[rows], ax)
-        ax.axvspan(*edges, **band)
+        kept = [each for each in order if not np.isnan(scores[each])][:_MOST_ROWS]
+        examples = [np.flatnonzero(these)[:_MOST_UNSCORED] for these in unscored.values()]
+        rows = list(dict.fromkeys([*kept, chosen, *np.concatenate(examples).tolist()]))
+        every = settings(varying)
+        names = [every[row] for row in rows]
+        panels = Panels(ax, 1, [height_for(names)], extra_width_for(names))
+        (ax,), span = (
+            panels.axes,
+            unflattened(scores[rows], limits[:, rows], scores[[best, chosen]]),
+        )
+        draw_rows(ax, IntervalSet(metric, scores[rows], limits[:, rows], "± 1 s.e.", span=span))
+        figures = ["failed" if np.isnan(score) else f"{score:.4g}" for score in scores]
+        name_rows(ax, names, ["dropped" if row in dropped else figures[row] for row in rows])
+        ax.axvspan(*near_best, **band)
         ax.plot(scores[chosen], rows.index(chosen), "o", label="chosen", **mark)
-        part = f" (the best {len(rows)} of {len(scores):,})" if len(rows) < len(scores) else ""
-        return labelled(ax, metric + part, "", title)
+        counts = [f"{it.sum():,} {why}" for why, it in unscored.items() if it.any()]
+        part = "; ".join([f"the best {len(kept)} of {len(scores):,}", *counts])
+        ax.set_xlabel(label(f"{metric} ({part})" if len(rows) < len(scores) else metric))
+        return panels.finish(title)
 
-    ax, x = axes(ax), np.array(parameters[across], dtype=float)
-    for line in dict.fromkeys(lines):
+    panels, x = Panels(ax, 1, [3.8]), np.array(parameters[across], dtype=float)
+    (ax,) = panels.axes
+    low, high = edges_around(unflattened(scores, limits, scores[[best, chosen]]))
+    # Candidates with no score get a strip for each line, below the scores.
+    strips = list(dict.fromkeys(lines[np.isnan(scores)]))
+    step = (high - low) * 0.04
+    ax.set_ylim(low - step * len(strips), high)
+    if strips:
+        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+        ax.axhline(low + 0.2 * step, color=MUTED, linewidth=0.5)
+    for number, line in enumerate(dict.fromkeys(lines)):
         on = np.flatnonzero(lines == line)[np.argsort(x[lines == line])]
-        style: Any = {"label": label(line, 28)} if line else {"color": DATA}
-        ax.errorbar(x[on], scores[on], errors[on], fmt="o-", markersize=4, elinewidth=0.7, **style)
-    ax.axhspan(*edges, **band)
+        colour = f"C{number}" if line else DATA
+        style: Any = {"label": label(line, 40), "color": colour, "markersize": 4}
+        ax.plot(x[on], scores[on], "o-", **style)
+        ax.vlines(x[on], *limits[:, on], color=colour, linewidth=0.7, zorder=1.5)
+        mark_off_scale(ax, x[on], scores[on], colour)
+        for (why, these), marker in zip(unscored.items(), "x+", strict=True):
+            if len(left := x[on][these[on]]):
+                level = low - step * (strips.index(line) + 0.4)
+                ax.plot(left, np.full(len(left), level), marker, color=colour, label=why)
+    ax.axhspan(*near_best, **band)
     ax.plot(x[chosen], scores[chosen], "o", label="chosen", **mark)
-    if len(left := x[list(dropped)]):  # they have no score, and so sit along the top
-        top: Any = {"transform": ax.get_xaxis_transform(), "color": MUTED, "label": "dropped"}
-        ax.plot(left, np.full(len(left), 0.98), "x", **top)
     scale_x(ax, x)
-    return labelled(ax, across, metric, title)
+    ax.set(xlabel=label(across), ylabel=label(metric, 40))
+    return panels.finish(title)
 
 
 def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def scale_x(ax: Axes, x: Floats) -> None:
-    """Use a log scale for values that span orders of magnitude, and whole ticks for counts."""
-    positive = np.unique(x[(x > 0) & np.isfinite(x)])
-    if len(positive) > 2 and positive[-1] > max(5 * np.median(positive), 50 * positive[0]):
-        if x.min() > 0:
-            ax.set_xscale("log")
-        else:
-            ax.set_xscale("symlog", linthresh=positive[0])
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.tick_params(axis="x", which="minor", labelbottom=False)
-    elif (x == x.round()).all():
-        whole_ticks(ax.xaxis)
-
-
-def _error_bars(names: Sequence[str], values: Floats, errors: Any, ax: Axes | None) -> Axes:
-    """Draw a line for each name. `errors` reach both ways, or are a pair for below and above."""
-    ax = axes(ax, height=1.7 + 0.36 * len(names))
-    errors = np.nan_to_num(errors, posinf=0)
-    ax.errorbar(values, range(len(names)), xerr=errors, fmt="o", color=DATA, capsize=3)
-    failed = [" (failed)" if np.isnan(value) else "" for value in values]
-    ticks = [label(name + mark, 42) for name, mark in zip(names, failed, strict=True)]
-    ax.set_yticks(range(len(names)), ticks, fontsize=8.5)
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    return ax
-
-
-def labelled(ax: Axes, xlabel: str, ylabel: str, title: str) -> Axes:
-    ax.set_xlabel(label(xlabel, 55))
-    ax.set_ylabel(label(ylabel, 40))
-    ax.set_title(label(title, 75 if ylabel else 58, 3), loc="left", fontsize=10)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize=9, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return ax
 
 
 def plot_curve(errors: Floats, metric: str, ax: Axes | None) -> Axes:
@@ -163,6 +172,6 @@ def plot_curve(errors: Floats, metric: str, ax: Axes | None) -> Axes:
     ax.plot(len(errors), errors[-1], "o", color=CHOSEN)
     ax.axhline(errors[-1], color=CHOSEN, linewidth=1, linestyle="--", alpha=0.6)
     whole_ticks(ax.xaxis)
-    ax.set(xlabel="number of models", ylabel=f"out-of-bag {metric}")
-    ax.set_title(f"Out-of-bag {metric} of {len(errors):,} models: {errors[-1]:.4g}")
+    ax.set(xlabel="number of models", ylabel=label(f"out-of-bag {metric}", 40))
+    ax.set_title(label(f"Out-of-bag {metric} of {len(errors):,} models: {errors[-1]:.4g}"))
     return ax

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from refold.data.labels import Labels
 from refold.data.types import Ints
 from refold.plots.canvas import CHOSEN, DATA, Axes, axes, label, whole_ticks
+from refold.plots.order import positions_of
 
 _MOST_SPLITS, _MOST_ROWS = 60, 2000
 _ROLES = {"unused": "#e9ecef", "train": DATA, "test": CHOSEN}
@@ -19,8 +21,9 @@ def plot_splits(
     sorted_by: str,
     title: str,
     ax: Axes | None,
+    times: Labels | None = None,
 ) -> Axes:
-    """Draw a band for each split, with the rows across in `order`."""
+    """Draw a band for each split, with the rows across in `order`, and labelled by any `times`."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
@@ -38,9 +41,46 @@ def plot_splits(
     ax.hlines(np.arange(1.5, shown), 0, len(order), color="white", linewidth=min(3, 40 / shown))
     whole_ticks(ax.yaxis)
     ax.set_xlabel(f"rows, sorted by {sorted_by}" if sorted_by else "rows")
+    if times is not None:
+        _time_ticks(ax, times)
     ax.set_ylabel("split" if shown == n_splits else f"split (the first {shown} of {n_splits:,})")
     ax.set_title(label(title), loc="left")
     used = [role for code, role in enumerate(_ROLES) if code or (image == 0).any()]
     handles = [Patch(color=_ROLES[role], label=role) for role in used]
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
+
+
+def _time_ticks(ax: Axes, times: Labels) -> None:
+    """Label the rows with round times, each at the first row that is not earlier."""
+    from matplotlib.dates import AutoDateLocator, num2date
+    from matplotlib.ticker import MaxNLocator
+
+    levels = positions_of(times.levels)
+    if levels is None or len(levels) < 2 or not (levels[1:] > levels[:-1]).all():
+        codes = np.linspace(0, times.n_levels - 1, 6).round().astype(int)
+        texts = [label(time, 14) for time in times.levels[codes]]
+    elif levels.dtype.kind == "M":
+        ends = levels[[0, -1]].astype("M8[us]").tolist()
+        ticks = num2date(AutoDateLocator(minticks=3, maxticks=7).tick_values(*ends))
+        dates = np.array([tick.replace(tzinfo=None) for tick in ticks], "M8[ms]")
+        dates = dates[(dates >= levels[0]) & (dates <= levels[-1])]
+        unit = next(
+            it
+            for it in ("Y", "M", "D", "m", "s", "ms")
+            if (dates.astype(f"M8[{it}]") == dates).all()
+        )
+        codes = levels.searchsorted(dates)
+        texts = [str(date).replace("T", "\n") for date in dates.astype(f"M8[{unit}]")]
+    else:
+        numbers = MaxNLocator(7, integer=bool((levels % 1 == 0).all())).tick_values(
+            levels[0], levels[-1]
+        )
+        codes = levels.searchsorted([it for it in numbers if levels[0] <= it <= levels[-1]])
+        texts = [f"{time:.10g}" for time in levels[codes]]
+    # Times with few rows lie close together, and their labels would overlap.
+    kept: dict[int, str] = {}
+    for row, text in zip(times.bounds[codes], texts, strict=True):
+        if not kept or row - max(kept) >= len(times.codes) * len(text.partition("\n")[0]) / 70:
+            kept[row] = text
+    ax.set_xticks(list(kept), list(kept.values()))

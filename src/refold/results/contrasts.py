@@ -71,11 +71,7 @@ def contrast_report(result: "Estimates", title: str, table: dict[str, Any]) -> R
 def _sentence(result: "Estimates") -> str:
     """What the comparisons show, in plain words."""
     rows, null, level = result._rows, result._contrasts.null, result.confidence_level
-    low, high = map(np.atleast_1d, result.confidence_interval)
-    is_clear = (low > null) | (high < null)
-    if result.adjust in ("holm", "bh"):
-        is_clear = result.pvalue_adjusted < 1 - level
-    estimates = np.atleast_1d(result.estimate)
+    is_clear, estimates = result._is_clear, np.atleast_1d(result.estimate)
     if len(rows) == 1:
         verdict = "is hard to put down to chance" if is_clear[0] else "could be chance"
         finding = _finding(rows[0], estimates[0], result._contrasts)

@@ -1,7 +1,7 @@
 """The results of `learning_curve` and `importance`, which show why a model scores as it does."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +10,15 @@ from refold.data.errors import listed
 from refold.data.types import FloatOrArray, Floats, Ints
 from refold.inference.interval import Interval
 from refold.plots.diagnosis import plot_learning
-from refold.plots.scores import plot_differences
-from refold.results.display import Report, number, percent
+from refold.plots.intervals import plot_rows
+from refold.results.display import Report, number
 from refold.results.result import Result
-from refold.results.validation import Assessment, estimate_columns, printed_columns
+from refold.results.validation import (
+    Assessment,
+    estimate_columns,
+    intervals_by_metric,
+    printed_columns,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -96,6 +101,8 @@ class LearningCurve(Assessment):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the held-out score by the first metric, with its band, and the training score.
 
+        A size whose score would flatten the rest is marked as off the scale.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
@@ -106,11 +113,9 @@ class LearningCurve(Assessment):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        columns, keys = self._columns(), ("estimate", "low", "high", "train_score")
-        held_out, low, high, training = (columns[key][:: len(self.names)] for key in keys)
-        labels = f"{self.unit} in the training set", self.names[0], self._title
-        level = percent(self.confidence_level)
-        return plot_learning(self.sizes, held_out, (low, high), training, level, labels, ax)
+        held_out = intervals_by_metric(self._columns(), self.names, self.confidence_level)[0]
+        training, across = np.c_[self.train_scores][:, 0], f"{self.unit} in the training set"
+        return plot_learning(self.sizes, held_out, training, across, self._title, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -214,12 +219,10 @@ class Importance(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        columns, rows = self._columns(), self._ranked()[:_MOST_DRAWN]
-        names, *values = (columns[key][rows] for key in ("name", "estimate", "low", "high"))
-        what = f"worsening of {self.metrics[0]} when shuffled, with "
-        what += f"{percent(self.confidence_level)} interval"
+        rows = self._ranked()[:_MOST_DRAWN] // len(self.metrics)
+        first = intervals_by_metric(self._columns(), self.metrics, self.confidence_level)[0]
+        what = f"worsening of {self.metrics[0]} when shuffled"
         if len(rows) < len(self.names):
             what += f" (the top {len(rows)} of {len(self.names):,})"
-        return plot_differences(
-            names.tolist(), values[0], values[1], values[2], what, self._title, ax
-        )
+        column = replace(first.take(rows), quantity=what, null=0.0)
+        return plot_rows([self.names[row] for row in rows], [column], self._title, ax)

@@ -13,15 +13,16 @@ import numpy as np
 from refold.data.choices import Adjustment, Sidedness
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
-from refold.data.types import FloatOrArray, Floats, IntOrArray, MaybeNone
+from refold.data.types import FloatOrArray, Floats, IntOrArray, Mask, MaybeNone
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import NOTABLE_BIAS
 from refold.inference.multiplicity import Family, adjusted_pvalues
-from refold.plots.estimates import distribution, intervals
 from refold.results.contrasts import contrast_report, shown_pvalue, signed_percent, size_columns
 from refold.results.display import MOST_ROWS, Report, number, percent
-from refold.results.result import Result, full_name, one_or_many
+from refold.results.estimate_pictures import plot_estimates
+from refold.results.result import Result, one_or_many
 from refold.statistics.contrasts import Contrasts, Row
+from refold.statistics.named import Statistics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,6 +47,12 @@ def check_testing(alternative: str, adjust: str | None, n_outputs: int | None = 
             raise InputError(f"{keyword('adjust', adjust)} has no effect on one row. Leave it out.")
 
 
+def sole_label(statistics: Statistics) -> str:
+    """The label of the only statistic, such as "mean"; empty if there are several, or a lambda."""
+    first, *others = statistics
+    return "" if others or first.label == "statistic" else first.label
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimates(Result):
     """Estimates with their standard errors and intervals.
@@ -66,6 +73,7 @@ class Estimates(Result):
     replicates: Floats
     _title: str
     _subject: str = ""  # the one statistic, where the names say only which samples are compared
+    _quantity: str = ""  # what all the outputs are, such as "mean" or "coefficient", if one thing
     _contrasts: Contrasts = field(default_factory=Contrasts)  # those of the first outputs
     _family: Family | None = None  # if the intervals are simultaneous
     _nulls: Floats | None = None  # what each output of a model is tested for; NaN if nothing
@@ -109,7 +117,8 @@ class Estimates(Result):
     def _samples(self) -> Self | None:
         if self._find_samples is None:
             return None
-        return replace(self._find_samples(), _size=self._size, _repeated_id=self._repeated_id)
+        shared = {key: getattr(self, key) for key in ("_size", "_repeated_id", "_quantity")}
+        return replace(self._find_samples(), **shared)
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -125,6 +134,19 @@ class Estimates(Result):
     def _null_values(self) -> Floats:
         same = np.full(len(self.names), self._contrasts.null)
         return same if self._nulls is None else self._nulls
+
+    @property
+    def _noun(self) -> str:
+        return _NOUNS[self._contrasts.contrast]
+
+    @property
+    def _is_clear(self) -> Mask:
+        """Which outputs differ from their null value, after any adjustment."""
+        if self.adjust in ("holm", "bh") and self._is_tested:
+            # A counted p-value can be exactly 0.05.
+            return self.pvalue_adjusted < round(1 - self.confidence_level, 15)
+        low, high = self.confidence_interval
+        return (low > self._null_values) | (high < self._null_values)
 
     @property
     def _shows_nulls(self) -> bool:
@@ -203,8 +225,7 @@ class Estimates(Result):
             sentence = f"The estimate is {table['estimate'][0]}; w{self._claim()[1:]}"
             which, null = "The", number(self._null_values[0])
         elif self.adjust and not self._family:
-            miss = round(1 - self.confidence_level, 15)  # a counted p-value can be exactly 0.05
-            count = np.count_nonzero(self.pvalue_adjusted < miss)
+            count = np.count_nonzero(self._is_clear)
             found = f"{count:,} of {np.count_nonzero(~np.isnan(self._null_values)):,}"
             sentence = f"After allowing for their number, {found} differ from {null}."
             return Report(title, table, f"{sentence} {self._scope()}")
@@ -222,8 +243,7 @@ class Estimates(Result):
             claim = f"is between {low} and {high}" if has_high else f"is at least {low}"
         else:
             claim = f"is at most {high}" if has_high else "cannot be bounded from this data"
-        noun = _NOUNS[self._contrasts.contrast]
-        return f"With {percent(self.confidence_level)} confidence, the true {noun} {claim}."
+        return f"With {percent(self.confidence_level)} confidence, the true {self._noun} {claim}."
 
     def _scope(self) -> str:
         """What the level of several intervals means."""
@@ -235,6 +255,13 @@ class Estimates(Result):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the replicates of one output with its interval, or the intervals of several.
 
+        Nine or more outputs with an order, such as a curve, quantiles, lags, or segments that are
+        dates or numbers, make a line in its band. Several statistics by segment or sample make a
+        scorecard, with a panel for each. Other outputs get a row each or, if there are more than
+        40, are all drawn by rank above rows for the most notable. Those that clearly differ from
+        their value of no effect are coloured, and ratios have a log axis. An arrow marks an open
+        limit, or an intercept so far off that it would hide the slopes.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
@@ -245,20 +272,7 @@ class Estimates(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        kind, limits = "simultaneous " if self._family else "", self.confidence_interval
-        caption = f"{percent(self.confidence_level)} {kind}interval"
-        if len(self.names) == 1:
-            name = full_name(self._subject, self.names[0])
-            ax = distribution(ax, name, self.replicates, self.estimate, limits, caption)
-        else:
-            figures = list(map("{} ({} to {})".format, *self._figures("estimate", "low", "high")))
-            drawn = self.names, self.estimate, np.array(limits), figures
-            xlabel = full_name(self._subject, _NOUNS[self._contrasts.contrast])
-            null = float(np.nan_to_num(self._null_values).min())
-            ax = intervals(ax, *drawn, caption, null, xlabel)
-        if self._contrasts.contrast == "relative":
-            ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value + 0.0:.6g}%")
-        return ax
+        return plot_estimates(self, ax)
 
 
 def as_interval(limits: Sequence[Limits]) -> Interval:

@@ -1,7 +1,7 @@
 """The result of `evaluate`: saved predictions' scores, differences and ranks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from refold.data.labels import spelled_level
 from refold.data.messages import keyword
 from refold.data.types import Array, IntOrArray, Ints, MaybeNone
 from refold.inference.interval import Interval
-from refold.plots.scores import plot_scores
+from refold.plots.intervals import IntervalSet, plot_rows
 from refold.results.contrasts import shown_pvalue
 from refold.results.curves import plot_curves
 from refold.results.display import MOST_ROWS, Report, number, percent, span
+from refold.results.pictures import Cell, plot_cells, plot_named
 from refold.results.validation import Comparison
 from refold.scoring.heldout import Prediction, Truth
 
@@ -232,7 +233,11 @@ class Leaderboard(Comparison):
         )
 
     def plot(self, ax: "Axes | None" = None, *, kind: CurveKind | None = None) -> "Axes":
-        """Draw the scores by the first metric, from the best down; or the classifiers' curves.
+        """Draw the scores in their intervals, in a panel by metric; or the classifiers' curves.
+
+        In each segment the models run from the best by the first metric down, and the best by
+        each metric is coloured. Nine or more segments that are dates or numbers give a line for
+        each model instead. Too many scores for rows are drawn by rank, for the first metric.
 
         Parameters
         ----------
@@ -249,14 +254,42 @@ class Leaderboard(Comparison):
         if kind is not None:
             title = self._title.removesuffix(f": {self.scheme}")  # bands have their own resamples
             return plot_curves(kind, self._lines(kind), self.confidence_level, title, ax)
-        ranked = self._ranked()
-        columns = {key: values[ranked["metric"] == self.names[0]] for key, values in ranked.items()}
-        names = columns["model"].tolist()
-        if self.segments:
-            names = list(map("{}: {}".format, map(self._spelled, columns["segment"]), names))
-        what = f"{self.names[0]}, with {percent(self.confidence_level)} interval"
-        limits = columns["low"], columns["high"]
-        return plot_scores(names, columns["estimate"], *limits, what, self._title, ax)
+        cells, whole = self._drawn()
+        quantities, across = dict(zip(self.names, self.names, strict=True)), self._segment_column
+        across = "segment" if across is None else str(across)
+        if drawn := plot_cells(cells, whole, quantities, (across, "model"), self._title, ax):
+            return drawn
+        if len(cells) == len(self.names):
+            ones = [
+                replace(whole.take(np.array([at])), quantity=it) for at, it in enumerate(self.names)
+            ]
+            return plot_rows(self.models, ones, self._title, ax)
+        first = np.arange(0, len(cells), len(self.names))
+        return plot_named([cells[at].row for at in first], whole.take(first), self._title, ax)
+
+    def _drawn(self) -> tuple[list[Cell], IntervalSet]:
+        """Every score and its place in the picture, with the metric changing fastest."""
+        merits = np.nan_to_num(self._full(self.estimate) * self._directions, nan=-np.inf)
+        is_best = (merits == merits.max(axis=1, keepdims=True)) & np.isfinite(merits)
+        is_best &= np.array(self._directions) != 0
+        ranks = np.argsort(-merits[..., :1], axis=1, kind="stable")
+        order = np.take_along_axis(np.arange(merits.size).reshape(merits.shape), ranks, 1).ravel()
+        cells = []
+        for segment, model, metric in np.transpose(np.unravel_index(order, merits.shape)):
+            level = self.segments[segment] if self.segments else None
+            text = self._spelled(level) if self.segments else ""
+            cells.append(Cell(self.names[metric], level, text, None, self.models[model]))
+        scores, limits = np.ravel(self.estimate), np.reshape(self.confidence_interval, (2, -1))
+        whole = IntervalSet(
+            self.names[0],
+            scores,
+            limits,
+            f"{percent(self.confidence_level)} interval",
+            np.array([number(score, score) for score in scores]),
+            stands_out=is_best.ravel() if self.pairs else None,
+            why="best score" + " in its segment" * bool(self.segments),
+        )
+        return cells, whole.take(order)
 
     def _lines(self, kind: CurveKind) -> dict[str, tuple[Truth, Prediction]]:
         """What each curve is drawn from: a model's predictions in one segment."""

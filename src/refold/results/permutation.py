@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from refold.data.choices import Adjustment
-from refold.data.types import FloatOrArray, Floats, MaybeNone
+from refold.data.types import FloatOrArray, Floats, Ints, MaybeNone
 from refold.inference.interval import Interval
-from refold.inference.pvalues import turned
 from refold.plots.estimates import null_distribution
+from refold.plots.order import Run, positions_of, runs_of
+from refold.plots.pvalues import Findings, plot_findings
 from refold.results.display import Report
 from refold.results.result import Result, full_name
 from refold.statistics.contrasts import Row
@@ -128,7 +129,7 @@ class PermutationResult(Result):
     def _report(self) -> Report:
         columns = self._columns() | {"name": np.array(self.names, object)}
         if len(self.names) > 12:  # too many to read, so the most significant come first
-            order = np.lexsort([-np.abs(columns["statistic"]), columns["pvalue"]])
+            order = self._ranking()
             columns = {key: np.asarray(column)[order] for key, column in columns.items()}
 
         def rounded(key: str) -> list[str]:
@@ -178,7 +179,10 @@ class PermutationResult(Result):
         return sentence
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the null distribution, and mark the observed statistic.
+        """Draw one test's null distribution and observed statistic, or the p-values of several.
+
+        Several tests each get a row, with the p-value before and after any adjustment. More than
+        40 are all drawn in their order, above rows for the strongest.
 
         Parameters
         ----------
@@ -190,13 +194,25 @@ class PermutationResult(Result):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        name = full_name(self._shared_name, self.names[0])
-        marked = np.atleast_1d(self.statistic)
+        if len(self.names) > 1:
+            found = self.names, self.pvalue, self.pvalue_adjusted, self.adjust, self._ranking()
+            return plot_findings(Findings(*found), self._order(), ax)
+        name, caption = (
+            full_name(self._shared_name, self.names[0]),
+            f"observed, p = {self.pvalue:.3g}",
+        )
         if self._kind != "estimate":
             name = f"{self._kind} of {name}"
-        if len(self.names) > 1:
-            what = "value" if self._kind in ("estimate", "mixed") else self._kind
-            name = f"the most extreme {what} of {len(self.names):,} outputs"
-            marked = turned(self.alternative, marked[~np.isnan(self.pvalue)])
-        caption = f"observed, p = {self.pvalue:.3g}" if len(self.names) == 1 else "observed"
-        return null_distribution(ax, name, self.null_distribution, marked, caption)
+        return null_distribution(ax, name, self.null_distribution, self.statistic, caption)
+
+    def _ranking(self) -> Ints:
+        """The outputs, from the most significant to the least."""
+        return np.lexsort([-np.abs(self.statistic), self.pvalue])
+
+    def _order(self) -> Run | None:
+        """Where the outputs lie along an axis, if their segments or names have an order."""
+        segments = [row.segment for row in self._rows]
+        if len(set(segments)) == len(self.names) and (x := positions_of(segments)) is not None:
+            return Run(np.arange(len(x)), x, "segment", "")
+        runs = runs_of(self.names, self.statistic)
+        return runs[0] if len(runs) == 1 else None

@@ -137,6 +137,10 @@ class Tuning(FullFitAssessment):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the first metric against the parameters, with error bars and the choice.
 
+        It has curves along the numeric parameter with most values or, failing that, the best
+        candidates as rows. Those that would flatten the rest are marked as off the scale, and
+        those that failed or that a race dropped are marked too.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional

@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
 from refold.inference.interval import Interval
-from refold.plots.scores import plot_differences, plot_folds
+from refold.plots.intervals import IntervalSet, LinePanel, plot_rows
+from refold.plots.scale import unflattened
+from refold.plots.scores import Periods, plot_folds
 from refold.results.curves import HeldOutScores, check_curve, plot_curves
 from refold.results.display import Report, number, percent, span
 from refold.results.result import Result
@@ -67,6 +70,24 @@ def estimate_columns(result: Any) -> dict[str, np.ndarray]:
     if getattr(result, "apparent", None) is not None:
         columns |= {"apparent": result.apparent, "optimism": result.optimism}
     return {name: np.ravel(values) for name, values in columns.items()}
+
+
+def intervals_by_metric(
+    columns: Mapping[str, Any], metrics: Sequence[str], level: float, of: str = "estimate"
+) -> list[IntervalSet]:
+    """What to draw for each metric, from the `columns` of a table in which that changes fastest."""
+    values, start = np.asarray(columns[of], float), "" if of == "estimate" else f"{of}_"
+    blank = np.full(len(values), np.nan)
+    limits = np.array([columns.get(f"{start}{end}", blank) for end in ("low", "high")])
+    figures = np.array(["" if np.isnan(it) else number(it, it) for it in values])
+    apparent = columns.get("apparent") if of == "estimate" else None
+    if apparent is not None:
+        figures = np.char.add(figures, [f"\napparent {number(it, it)}" for it in apparent])
+    whole = IntervalSet(
+        "", values, limits, f"{percent(level)} interval", figures, apparent=apparent
+    )
+    places = np.arange(len(values)).reshape(-1, len(metrics)).T
+    return [replace(whole.take(at), quantity=it) for at, it in zip(places, metrics, strict=True)]
 
 
 def printed_columns(result: Any) -> dict[str, Sequence[Any]]:
@@ -155,6 +176,8 @@ class CrossValidation(FullFitAssessment):
     _fitted_to: str
     _held_out: HeldOutScores | None  # a classifier's
     _by_lead: Callable[[], dict[str, Any]] | None  # if the splits go forward in time
+    _periods: Periods | None
+    _has_horizon: bool
 
     def __getstate__(self) -> dict[str, Any]:
         """The scores by lead may call a user's lambda, which plain pickle cannot store."""
@@ -220,6 +243,11 @@ class CrossValidation(FullFitAssessment):
     def plot(self, ax: "Axes | None" = None, *, kind: CurveKind | None = None) -> "Axes":
         """Draw each split's score with the estimate and its interval, or a classifier's curve.
 
+        The scores are by the first metric. A backtest has the times that were tested on its axis
+        and, if `Rolling` was given a horizon, a second panel with the score at each lead. Where
+        splits have no scores of their own, each metric is drawn in its interval, and for
+        cv="optimism" beside its apparent score.
+
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
@@ -239,11 +267,23 @@ class CrossValidation(FullFitAssessment):
             assert self._held_out is not None
             lines = {"the model": self._held_out.for_curve(kind)}
             return plot_curves(kind, lines, self.confidence_level, self._title, ax)
-        first = {name: column[0] for name, column in estimate_columns(self).items()}
+        return self._plot_splits(ax, self._has_horizon)
+
+    def _plot_splits(self, ax: "Axes | None", with_leads: bool) -> "Axes":
+        by_metric = intervals_by_metric(estimate_columns(self), self.names, self.confidence_level)
         scores = np.empty(0) if self.fold_scores is None else np.c_[self.fold_scores][:, 0]
-        limits = (first["low"], first["high"]) if "low" in first else None
-        level = percent(self.confidence_level)
-        return plot_folds(scores, first["estimate"], limits, level, self.names[0], self._title, ax)
+        if self.apparent is not None or not np.isfinite(scores).any():
+            return plot_rows([""], by_metric, self._title, ax)
+        by_lead = None
+        if with_leads and self._by_lead is not None:
+            with suppress(InputError):  # a scorer of fitted models has no score for each lead
+                columns = self._by_lead()
+                first = intervals_by_metric(columns, self.names, self.confidence_level)[0]
+                first = replace(first, caption=f"{first.caption} at a lead")
+                if len(leads := np.unique(columns["horizon"])) > 1:
+                    across = "lead: how far ahead the prediction is"
+                    by_lead = LinePanel(across, {"each lead": (leads, first)})
+        return plot_folds(scores, by_metric[0], self._periods, by_lead, self._title, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -374,7 +414,10 @@ class Comparison(FullFitAssessment):
         return [columns[heading][:: len(self.names)][rows] for heading in headings]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each model's difference from the baseline by the first metric, with its interval.
+        """Draw each model's difference from the baseline in its interval, in a panel by metric.
+
+        For cv="optimism" it draws each model's corrected score beside its apparent one. A model
+        so bad that it would flatten the others is marked as off the scale.
 
         Parameters
         ----------
@@ -386,8 +429,17 @@ class Comparison(FullFitAssessment):
         matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        headings = "model", "difference", "difference_low", "difference_high"
-        others, gaps, lows, highs = self._of_pairs(*headings)
-        level = percent(self.confidence_level)
-        what = f"{self.names[0]} less that of {self.baseline}, with {level} interval"
-        return plot_differences(others.tolist(), gaps, lows, highs, what, self._title, ax)
+        of = "difference" if self.apparent is None else "estimate"
+        names = [name for name in self.models if name != self.baseline or of == "estimate"]
+        rows, best = np.array(list(map(self.models.index, names))), self.models.index(self.best)
+        columns = []
+        for every in intervals_by_metric(self._columns(), self.names, self.confidence_level, of):
+            column = every.take(rows)
+            if of == "difference":
+                quantity = f"{column.quantity} less that of {self.baseline}"
+                column = replace(column, quantity=quantity, null=0.0)
+            anchors = every.estimates[best], column.null
+            span = unflattened(column.estimates, column.limits, anchors)
+            columns.append(replace(column, span=span))
+        names = [name + " (failed)" * (name in self.failures) for name in names]
+        return plot_rows(names, columns, self._title, ax)

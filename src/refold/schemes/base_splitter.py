@@ -124,7 +124,7 @@ class Splitter(ABC):
         time: ColumnLike = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw which rows each split trains and tests on.
+        """Draw which rows each split trains and tests on. With `time`, the axis shows the times.
 
         Parameters
         ----------
@@ -151,7 +151,8 @@ class Splitter(ABC):
         labels = design.held_out_units or design.strata
         by = "time" if design.time else "group" if design.groups else "stratum" if labels else ""
         order = np.arange(design.n_rows) if labels is None else labels.order
-        return plot_splits(splits.train, splits.test, len(splits), order, by, repr(self), ax)
+        rows = splits.train, splits.test, len(splits), order
+        return plot_splits(*rows, by, repr(self), ax, design.time)
 
     def _design(
         self, X: Container, y: ColumnLike, groups: ColumnLike, strata: ColumnLike, time: ColumnLike

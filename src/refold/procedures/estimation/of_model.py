@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -73,7 +74,8 @@ def bootstrap_fit(
     notes = [note, untested]
     if options.scheme.has_multipliers and options.method == "auto":
         notes += _wild_notes(of_fit)
-    return bootstrap_result(runs, options, notes, remarks, nulls)
+    result = bootstrap_result(runs, options, notes, remarks, nulls)
+    return replace(result, _quantity="coefficient") if fit.is_coefficients else result
 
 
 def _wild_notes(of_fit: FitStatistic) -> Iterator[str]:

@@ -14,6 +14,7 @@ from refold.data.messages import keyword
 from refold.data.types import Array, Floats
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name
+from refold.plots.scores import Periods
 from refold.procedures.validation.assessment import apparent_scores, assessment_fields
 from refold.procedures.validation.cautions import constant_note
 from refold.procedures.validation.nested import NestedInterval
@@ -78,7 +79,18 @@ def cross_validate_model(
         _fitted_to=fitted_to,
         _held_out=held_out,
         _by_lead=by_lead,
+        _periods=_periods(validation),
+        _has_horizon=validation.splits.n_horizons is not None,
     )
+
+
+def _periods(validation: Validation) -> Periods | None:
+    """The first and last time that each split tests, if the rows have times."""
+    splits, time = validation.splits, validation.data.design.time
+    if time is None or not (validation.in_memory and splits.sizes.all()):
+        return None
+    tested, starts = time.codes[splits.test_rows], splits.bounds[:-1]
+    return Periods(time.levels, *(it.reduceat(tested, starts) for it in (np.minimum, np.maximum)))
 
 
 def _kept(keep: Any, validation: Validation) -> frozenset[str]:
