@@ -105,8 +105,7 @@ def scale_x(ax: Axes, x: Array, may_be_log: bool = True) -> None:
             ax.set_xscale("log")
         else:
             ax.set_xscale("symlog", linthresh=positive[0])
-        ax.locator_params(axis="x", numticks=8)
-        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_major_formatter("{x:.5g}")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
     elif (x == x.round()).all():
         whole_ticks(ax.xaxis)

@@ -75,7 +75,7 @@ def _draw_periods(ax: Axes, scores: Floats, periods: Periods, splits: Ints, dots
         scale_x(ax, x[periods.first.min() :], may_be_log=False)
     else:
         ticks = np.unique(np.linspace(first.min(), last.max(), 6).round().astype(int))
-        ax.set_xticks(ticks, [label(time, 14) for time in periods.times[ticks]])
+        ax.set_xticks(ticks, [label(time, 10) for time in periods.times[ticks]])
     ax.set_xlabel(f"{'dates' if x.dtype.kind == 'M' else 'times'} that were tested")
 
 

@@ -59,7 +59,7 @@ def _time_ticks(ax: Axes, times: Labels) -> None:
     levels = positions_of(times.levels)
     if levels is None or len(levels) < 2 or not (levels[1:] > levels[:-1]).all():
         codes = np.linspace(0, times.n_levels - 1, 6).round().astype(int)
-        texts = [label(time, 14) for time in times.levels[codes]]
+        texts = [label(time, 10) for time in times.levels[codes]]
     elif levels.dtype.kind == "M":
         ends = levels[[0, -1]].astype("M8[us]").tolist()
         ticks = num2date(AutoDateLocator(minticks=3, maxticks=7).tick_values(*ends))
@@ -76,8 +76,8 @@ def _time_ticks(ax: Axes, times: Labels) -> None:
         numbers = MaxNLocator(7, integer=bool((levels % 1 == 0).all())).tick_values(
             levels[0], levels[-1]
         )
-        codes = levels.searchsorted([it for it in numbers if levels[0] <= it <= levels[-1]])
-        texts = [f"{time:.10g}" for time in levels[codes]]
+        inside = [it for it in numbers if levels[0] <= it <= levels[-1]]
+        codes, texts = levels.searchsorted(inside), [f"{time:.10g}" for time in inside]
     # Times with few rows lie close together, and their labels would overlap.
     kept: dict[int, str] = {}
     for row, text in zip(times.bounds[codes], texts, strict=True):
