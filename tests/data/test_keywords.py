@@ -60,7 +60,9 @@ def test_every_unknown_keyword_is_answered_at_once():
         refold.KFold(5, shuffle=True, random_state=0)
 
 
-def test_fit_is_checked_too():
+def test_fit_and_split_are_checked_too():
+    with pytest.raises(InputError, match=r"'stratify'. Use strata"):
+        refold.KFold().split([[1]], stratify=[1])
     with pytest.raises(InputError, match=r"Bagging\.fit has no argument 'sample_weight'. Use weig"):
         refold.Bagging(refold.Linear()).fit([[1]], [1], sample_weight=[1])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.containers import accept, as_array
 from refold.data.design import Design, resolve_design
+from refold.data.keywords import checks_keywords
 from refold.data.roles import role_column
 from refold.data.types import ColumnLike, Container, Ints
 from refold.engine.streams import resolve_seed
@@ -50,6 +51,7 @@ class Splitter(ABC):
             seed = vars(self)["_seed"]
         return self._splits(design, seed)
 
+    @checks_keywords
     def split(
         self,
         X: Container,
