@@ -2,7 +2,8 @@
 
 The job runs on one thread, while a timer interrupts it 5,000 times a second. The handler is machine
 code, so it runs at once, even inside a kernel or BLAS, and asks Python whether the GIL is held.
-Each tick is charged the CPU time since the last, so waiting for a core does not move the shares.
+Each tick is charged the CPU time since the last, so waiting for a core does not count. A busy
+machine still raises the shares, since Python's steps and fresh memory suffer most from it.
 
 A tick is *serial* if the GIL is held, or if it falls outside the chunks that the engine would share
 among threads. BLAS's own threads earn nothing. What this cannot see is the threads' competition for

@@ -2,7 +2,7 @@
 
 Each job takes over a second on one thread, and has the default interval or test. It is timed on one
 thread and on each number asked for, which needs idle cores. It is also run under `serial_share.py`,
-which needs none, for the share that holds the GIL or runs on one thread, the returns to Python a
+which needs only one, for the share that holds the GIL or runs on one thread, the returns to Python a
 second, and the most that 16 threads could gain.
 """
 
@@ -62,14 +62,14 @@ def covariates():
 JOBS = {
     "bootstrap, mean": lambda: resampled(refold.bootstrap, 249_999, normal(10_000)),
     "bootstrap, correlation": lambda: resampled(
-        refold.bootstrap, 49_999, normal(10_000, 2), "corr"
+        refold.bootstrap, 99_999, normal(10_000, 2), "corr"
     ),
     "bootstrap, trimmed mean": lambda: partial(refold.bootstrap, normal(120_000), "trimmed_mean"),
     "bootstrap, AUC": auc,
-    "bootstrap, blocks": lambda: resampled(refold.bootstrap, 599_999, normal(18_000), block=10),
+    "bootstrap, blocks": lambda: resampled(refold.bootstrap, 699_999, normal(18_000), block=10),
     "bootstrap, groups": groups,
     "bootstrap, coefficients": lambda: resampled(
-        refold.bootstrap_model, 19_999, refold.Linear(), *regression(20_000, 8)
+        refold.bootstrap_model, 29_999, refold.Linear(), *regression(20_000, 8)
     ),
     "bootstrap, logistic coefficients": lambda: partial(
         refold.bootstrap_model, refold.GLM(family="binomial"), *classes(10_000, 10)

@@ -132,7 +132,7 @@ def test_a_long_job_that_works_in_passes_gets_long_chunks_that_shrink_at_the_end
     chunks = list(run.run(list, 2001, n_jobs=2, **options))
     assert [item for chunk in chunks for item in chunk] == list(range(2001))
     sizes = list(map(len, chunks))
-    assert sizes[0] == 64 and sizes[-15:-1] == [4] * 14 and sizes == sorted(sizes, reverse=True)
+    assert sizes[0] == 128 and sizes[-12:-1] == [28] * 11 and sizes == sorted(sizes, reverse=True)
     assert list(run.run(len, 2001, n_jobs=1, **options)) == sizes
     assert set(run.run(len, 64, n_jobs=1, **options)) == {4}  # a short job is shared as finely
     kept = options | {"passing_bytes": 2**21}

@@ -30,8 +30,9 @@ CHUNK_BYTES = 16 * 2**20  # working memory of a chunk or a pass; it bounds the w
 _CACHE_BYTES = 2**19
 _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if chunks are oversized
 # A chunk holds the GIL for up to 0.5 ms and a pass takes about 5, so this many make that under 1%.
-_MOST_PASSES = 16
+_MOST_PASSES = 32
 _LEAST_SHARES = 16  # a chunk of several passes takes at most one such share of the work left
+_MOST_SHARES = 80  # and, as each has a fixed cost, about one such share of all the work at least
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
 PATIENCE = 2.0  # seconds before a progress bar shows
 
@@ -146,10 +147,11 @@ def _reuse_freed_memory() -> None:
 
 
 def _chunks(count: int, size: int, longest: int) -> list[range]:
-    """Ranges of whole multiples of `size`, which shrink to it so that the threads end together."""
+    """Ranges of whole multiples of `size`, which shrink so that the threads end together."""
     chunks, start, most = [], 0, min(longest // size, _MOST_PASSES)
     while start < count:
-        multiple = max(1, min(most, math.ceil((count - start) / (size * _LEAST_SHARES))))
+        wanted = max((count - start) / _LEAST_SHARES, count / _MOST_SHARES)
+        multiple = max(1, min(most, math.ceil(wanted / size)))
         chunks.append(range(start, min(start + multiple * size, count)))
         start = chunks[-1].stop
     return chunks
