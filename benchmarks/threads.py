@@ -2,8 +2,8 @@
 
 Each job takes over a second on one thread, and has the default interval or test. It is timed on one
 thread and on each number asked for, which needs idle cores. It is also run under `serial_share.py`,
-which needs only one, for the share that holds the GIL or runs on one thread, the returns to Python a
-second, and the most that 16 threads could gain.
+which needs only one, for the share that holds the GIL or runs on one thread, the returns to Python
+a second, and the most that 16 threads could gain.
 """
 
 import argparse
