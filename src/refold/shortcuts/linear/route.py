@@ -61,11 +61,13 @@ class Route:
         """Write the predictions into `out`. `width` is the length of a row in the system."""
         for size, starts in self._starts.items():
             work = 32 * size * (3 * width + out[..., 0].size + size * out.shape[1])
-            task, n_jobs = partial(self._of_sets, system, targets, out, size), self.job.n_jobs
-            list(run(task, len(starts), compiled=True, n_jobs=n_jobs, item_bytes=work, local=True))
+            task = partial(self._of_sets, system, targets, size)
+            chunks = run(task, len(starts), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work)
+            for places, found in chunks:
+                out[..., as_slice(places)] = found
 
-    def _of_sets(self, system: System, y: Floats, out: Floats, size: int, chunk: range) -> None:
-        """Write the predictions of some test sets of one size."""
+    def _of_sets(self, system: System, y: Floats, size: int, chunk: range) -> tuple[Ints, Floats]:
+        """The places and the predictions of some test sets of one size."""
         places = self._starts[size][chunk.start : chunk.stop, np.newaxis] + np.arange(size)
         rows = self.job.splits.test_rows[places]
         residuals, invert = system(rows)
@@ -73,7 +75,7 @@ class Route:
         by_set = residuals.reshape(*residuals.shape[:2], *rows.shape)
         held_out = np.einsum("csij,tcsj->tcsi", inverses, by_set).reshape(residuals.shape)
         truth = y.take(rows.ravel(), axis=0).T[:, np.newaxis]
-        out[..., as_slice(places.ravel())] = np.subtract(truth, held_out, out=held_out)
+        return places.ravel(), np.subtract(truth, held_out, out=held_out)
 
 
 def as_slice(positions: Ints) -> Ints | slice:
