@@ -56,9 +56,8 @@ def run(
     """Yield `task(chunk)` for consecutive ranges that cover `range(count)`.
 
     A `compiled` task releases the GIL and runs on threads; any other goes to joblib. Close the
-    generator to stop early. A run inside a task stays on that task's thread, and so does a compiled
-    run of one chunk. A `local` task stays on this process's threads whatever backend the user set,
-    so it may write into shared arrays.
+    generator to stop early. A run inside a task stays on that task's thread. A `local` task stays
+    on this process's threads whatever backend the user set, so it may write into shared arrays.
 
     A chunk has as many items as fit in `CHUNK_BYTES`, if each needs `item_bytes` of working memory.
     Give `min_chunk` if each chunk has a fixed cost that more items must share. Give `max_chunk` if
@@ -82,7 +81,8 @@ def run(
         if in_task():
             yield from map(task, chunks)
             return
-        if compiled and len(chunks) <= 1:  # there is nothing to share out, or to report on
+        if compiled and len(chunks) <= 1 and (local or joblib_settings()[0] is None):
+            # There is nothing to share out, or to report on.
             yield from (_as_task(task, chunk) for chunk in chunks)
             return
         results = _share_out(task, chunks, compiled, n_jobs, most_threads if compiled else 1, local)
