@@ -4,6 +4,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from containers import CONTAINERS, stored, table
 from hypothesis import given, settings
@@ -138,11 +140,22 @@ def test_every_container_and_type_gives_one_answer(verb, container, choice, seed
     np.testing.assert_allclose(found, expected(verb, seed, gaps), rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", [str, object])
-@pytest.mark.parametrize("stray", ["b", "a rare one"])
-def test_a_long_column_of_few_texts_is_encoded_in_sorted_order(dtype, stray):
-    texts = ["b", stray, *["é", "b", "B"] * 5000]
-    levels, codes = np.unique(texts, return_inverse=True)
-    for column in (np.array(texts, dtype), pd.Series(texts, dtype=dtype)):
+def assert_encoded_in_sorted_order(texts):
+    levels = sorted(set(texts))
+    columns = [texts, pd.Series(texts, dtype=str), pd.Series(texts, dtype=object), np.array(texts)]
+    for column in (*columns, pl.Series(texts), pa.chunked_array([texts[:9], texts[9:]])):
         labels = encode("by", column)
-        assert labels.levels.tolist() == levels.tolist() and (labels.codes == codes).all()
+        assert labels.levels.tolist() == levels and labels.levels[labels.codes].tolist() == texts
+
+
+@pytest.mark.parametrize("stray", ["b", "a rare one"])
+def test_a_long_column_of_few_texts_is_encoded_in_sorted_order(stray):
+    assert_encoded_in_sorted_order(["b", stray, *["é", "b", "B"] * 5000])
+
+
+@pytest.mark.parametrize("stray", ["", "user 1 ", "\U0001f600", "a\0b", "long" * 20])
+def test_many_ids_are_encoded_in_sorted_order(stray):
+    numbers = np.random.default_rng(0).integers(10**4, size=2 * 10**4)
+    prefixes = ["user ", "é", "", "a common prefix, "]
+    texts = [f"{prefixes[row % 4]}{number}" for row, number in enumerate(numbers)]
+    assert_encoded_in_sorted_order([stray, *texts])

@@ -55,7 +55,10 @@ def rows_to_inspect(count: int, n_in_all: int = 0) -> Ints:
 
 def are_repeated_ids(cells: Iterable[object]) -> bool:
     """Whether these are labels of several units, some of which come more than once."""
-    counts = {cell: n for cell, n in Counter(cells).items() if cell != "" and not is_missing(cell)}
+    counts: dict[object, int] = Counter(cells)
+    if max(counts.values(), default=0) < 2:
+        return False
+    counts = {cell: n for cell, n in counts.items() if cell != "" and not is_missing(cell)}
     are_measured = any(isinstance(cell, float) and not cell.is_integer() for cell in counts)
     return len(counts) >= _FEWEST_IDS and max(counts.values()) > 1 and not are_measured
 

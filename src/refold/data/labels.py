@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import time
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from refold.data.containers import as_array
 from refold.data.errors import InputError, listed, shown
 from refold.data.kinds import Kind, kind_of
-from refold.data.storage import categories, is_pandas, type_name, wrapped
+from refold.data.storage import categories, cells_of, is_pandas, type_name, wrapped
 from refold.data.times import in_coarsest_unit, read_times, sorts_by_spelling
 from refold.data.types import Array, Container, Ints
 
 _FEW_LEVELS = 4  # a scan for each of so few beats a sort or a table
 _LONG_COLUMN = 10_000
+_LONGEST_TEXT = 64  # bytes, in a text that is sorted as numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +104,9 @@ def encode(what: str, data: Container) -> Labels:
         return labels if are_listed else _sorted(what, labels.codes, labels.levels)
     if kind is Kind.TEXT and is_pandas(data):
         codes, levels = data.factorize()
-        order = levels.argsort()  # much quicker than on Python's strings, if Arrow holds them
-        return _in_order(codes, np.asarray(levels, dtype=object), order)
+        return _sorted(what, codes, np.asarray(levels, dtype=object))
     if name == "String":
-        texts = wrapped(data).unique().sort().to_list()
-        codes = wrapped(data).replace_strict(texts, list(range(len(texts)))).to_numpy()
-        return Labels(codes, np.array(texts, dtype=object))
+        return _encode_few_texts(wrapped(data)) or _encode_text_series(data)
     cells = as_array(what, data)
     is_time = kind in (Kind.TIME, Kind.DURATION)
     # Python takes the two passes of a zone's clock through one hour for equal times.
@@ -157,31 +156,72 @@ def _encode_times(what: str, data: Container) -> Labels:
 
 def _sorted(what: str, codes: Ints, levels: Array) -> Labels:
     """The labels renumbered, so that the levels are in sorted order."""
+    if of_levels := _encode_many_texts(levels):
+        return Labels(of_levels.codes[codes], of_levels.levels)
     try:
         order = np.argsort(levels)
     except TypeError:
         fault = f"{what} has labels that cannot be sorted ({listed(levels, most=3)})"
         raise InputError(f"{fault}. Convert them all to text or all to numbers.") from None
-    return _in_order(codes, levels, order)
-
-
-def _in_order(codes: Ints, levels: Array, order: Ints) -> Labels:
     ranks = np.empty(len(order), np.intp)
     ranks[order] = np.arange(len(order))
     return Labels(ranks[codes], levels[order])
 
 
-def _encode_few_texts(cells: Array) -> Labels | None:
-    """The labels of a long column, if a glance at it finds them all. Comparing beats hashing."""
+def _encode_text_series(data: Container) -> Labels:
+    """The labels of a series of text from polars or PyArrow."""
+    distinct = wrapped(data).unique()
+    if 4 * len(distinct) > len(data) and (labels := _encode_many_texts(cells_of(data))):
+        return labels
+    texts = distinct.sort().to_list()
+    codes = wrapped(data).replace_strict(texts, list(range(len(texts)))).to_numpy()
+    return Labels(codes, np.array(texts, dtype=object))
+
+
+def _encode_many_texts(cells: Array) -> Labels | None:
+    """The labels of many short texts, such as IDs, sorted as numbers of eight bytes at a time.
+
+    UTF-8 sorts as Python's strings do, and NumPy sorts numbers many times faster than those.
+    """
     if len(cells) < _LONG_COLUMN:
         return None
-    texts = sorted(set(cells[:: len(cells) // 256].tolist()))
+    try:
+        joined = "\0".join([*cells.tolist(), ""]).encode()
+    except (TypeError, UnicodeError):
+        return None
+    ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0)
+    lengths = np.diff(ends, prepend=-1) - 1
+    if len(ends) != len(cells) or lengths.max() > _LONGEST_TEXT:
+        return None
+    word_at = np.ndarray(len(joined), ">u8", joined + bytes(8), strides=1)
+    first_bytes = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
+    ranks = None
+    for start in range(0, max(lengths.max(), 1), 8):
+        n_left = np.maximum(lengths - start, 0)
+        words = _encode_array(word_at[ends - n_left] & first_bytes.take(n_left, mode="clip"))
+        ranks = ranks.crossed(words) if ranks else words
+        if ranks.n_levels == len(cells):
+            break
+    assert ranks is not None
+    return Labels(ranks.codes, cells[ranks.examples])
+
+
+def _encode_few_texts(cells: Any) -> Labels | None:
+    """The labels of a long column, if a glance at it finds them all. Comparing beats hashing.
+
+    `cells` is an array, or a series in narwhals.
+    """
+    if len(cells) < _LONG_COLUMN:
+        return None
+    texts = sorted(set(np.asarray(cells[np.arange(0, len(cells), len(cells) // 256)]).tolist()))
     if len(texts) > _FEW_LEVELS:
         return None
     codes, n_found = np.zeros(len(cells), np.uint8), 0
     for code, text in enumerate(texts):
-        is_level = cells == np.array(text, cells.dtype)
-        codes, n_found = codes + is_level * np.uint8(code), n_found + int(is_level.sum())
+        is_array = isinstance(cells, np.ndarray)
+        is_level = cells == np.array(text, cells.dtype) if is_array else (cells == text).to_numpy()
+        codes += is_level * np.uint8(code)
+        n_found += int(np.count_nonzero(is_level))
     return Labels(codes.astype(np.intp), np.array(texts, object)) if n_found == len(cells) else None
 
 
