@@ -12,6 +12,7 @@ from scipy import stats
 
 import refold
 from refold import InputError, permutation_test
+from refold.procedures.permutation.regression import many_directions, wald
 
 
 @pytest.fixture(scope="module")
@@ -341,3 +342,30 @@ def test_refusals(trial, statistic, options, message):
 def test_a_tilde_in_quotes_makes_no_formula():
     data = {"mark": ["~", "a", "~", "a", "a", "a"], "arm": [0, 0, 0, 1, 1, 1]}
     assert_allclose(refold.permutation_test(data, "mean(mark == '~')", by="arm").estimate, -2 / 3)
+
+
+@pytest.mark.parametrize("n_events", [300, 8])
+def test_a_factor_of_many_levels(n_events, monkeypatch):
+    """With few events, most levels have no variance, which the covariances cannot tell."""
+    r, n, found = np.random.default_rng(1), 700, []
+    level = np.arange(n) % 12
+    y = np.column_stack([r.permutation(n) < n_events, r.normal(size=n) * (1 + level / 6)])
+
+    def recorded(*arguments):
+        found.append(many_directions.f_of_covariances(*arguments))
+        return found[-1].copy()
+
+    monkeypatch.setattr(wald, "f_of_covariances", recorded)
+    frame = pd.DataFrame({"level": level, "event": 1.0 * y[:, 0], "age": r.normal(size=n)})
+    calls = [
+        lambda: quick(frame, "event ~ C(level)", n_resamples=300, n_jobs=1),
+        lambda: quick(y, by=level, covariates=frame.age, adjust="maxT", n_jobs=1),
+    ]
+    results = [call() for call in calls]
+    assert np.isnan(np.concatenate(found)).any() == (n_events == 8)
+    X = np.column_stack([np.eye(12)[level][:, 1:], np.ones(n), frame.age])
+    assert_allclose(results[1].statistic[1], hc3(X, y[:, 1:], np.arange(11))[0])
+    monkeypatch.setattr(wald, "has_many_directions", lambda _: False)
+    for result, general in zip(results, (call() for call in calls), strict=True):
+        assert_allclose(result.null_distribution, general.null_distribution, rtol=1e-9)
+        assert_allclose(result.pvalue, general.pvalue)

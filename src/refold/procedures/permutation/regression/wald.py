@@ -13,6 +13,10 @@ import numpy as np
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import inlined_kernel, kernel, summing_kernel
 from refold.engine.run import passes
+from refold.procedures.permutation.regression.many_directions import (
+    f_of_covariances,
+    has_many_directions,
+)
 from refold.procedures.permutation.regression.projection import Projection
 from refold.schemes.permutation import Relabelling
 from refold.schemes.picks import Picks, next_batch
@@ -22,6 +26,7 @@ from refold.statistics.moments import ROUNDING
 MOST_INVERTED = 30  # directions; the cost of Wald's F grows with their square
 _LEAST_BATCH = 16  # fits that share each pass over the basis
 _BATCH_VALUES = 2**15  # moved residuals; with their fitted values, they stay in the cache
+_FACTOR_BATCH = 2**21, 256  # the most moved residuals and fits that share a factor's products
 _LONG_JOB = 2**26  # moved residuals; so many take a quarter of a second
 _AT_ONCE = 800  # moved vectors in one product: enough for full speed, and near the cache's size
 _NOTHING = 1e-20  # a smaller square is rounding, since the residuals have a mean square of 1
@@ -99,7 +104,25 @@ class RobustStatistic:
                 return values
             return self.plain(values[..., np.newaxis], self.units[outputs, np.newaxis])
 
+        if self.studentize and self.is_inverted and has_many_directions(self.projection):
+            return lambda chunk: partial(self._of_many_directions, scheme, moving, model, chunk)
         return lambda chunk: partial(values_of, chunk)
+
+    def _of_many_directions(
+        self, scheme: Relabelling, moving: tuple, model: tuple, chunk: range, outputs: Ints
+    ) -> Floats:
+        """What `_fit_batch` gives, which is left only the fits whose covariances cannot tell."""
+        (most_values, most_fits), (parts, places, of_means) = _FACTOR_BATCH, moving
+        size = max(min(most_values // len(places), most_fits), _LEAST_BATCH)
+        values = np.empty((len(outputs), len(chunk)))
+        for start in range(0, len(chunk), size):
+            picks = scheme.picks(chunk[start : start + size])
+            for output, found in zip(outputs[:, np.newaxis], values[:, start:], strict=True):
+                moved = _moved(parts, output, picks, places, of_means, 0, len(picks))
+                found[: len(picks)] = f_of_covariances(moved, self.projection, _NOTHING)
+                if len(unclear := np.flatnonzero(np.isnan(found[: len(picks)]))):
+                    found[unclear] = _fit_batch.function(picks[unclear], output, moving, model)[0]
+        return values
 
     def _moving_the_model(self, scheme: Relabelling) -> Prepare:
         """The t of single rows, from products of the outcomes with vectors that they all share.
