@@ -4,16 +4,26 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints
+from refold.inference import textbook
 from refold.inference.influence import Influence
 from refold.inference.interval import Limits
 from refold.inference.traits import Traits
 from refold.inference.variance import two_way_error
 
 NOTABLE_BIAS = 0.25  # in standard errors (Efron and Tibshirani, 1993, section 10.2)
+
+# For each family, a scale on which the standard error depends little on the statistic's value:
+# the function that leads there, its derivative and its inverse.
+SCALES: dict[str, tuple[Callable[[Any], Any], ...]] = {
+    "smooth": (lambda x: x, lambda x: 1.0, lambda x: x),
+    "spread": (np.log, np.reciprocal, np.exp),
+    "correlation": (np.arctanh, lambda r: 1 / (1 - np.square(r)), np.tanh),
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +58,13 @@ class IntervalInputs:
         """The finite replicates in order."""
         ordered = self.ordered
         return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+
+    @cached_property
+    def pivots(self) -> Floats:
+        """Each replicate's t on the scale of its family, in order. A p-value asks many times."""
+        (forward, derivative, _), replicates = SCALES[self.traits.family], self.replicates
+        errors = self.errors()[1] * derivative(replicates)
+        return textbook.pivots(forward(np.float64(self.estimate)), forward(replicates), errors)
 
     @property
     def is_empty(self) -> bool:

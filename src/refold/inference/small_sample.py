@@ -5,8 +5,6 @@ and, where it measures one, a width of at most 1.75 times the percentile interva
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +21,7 @@ from refold.inference.interval import (
     hull,
     student,
 )
-from refold.inference.interval_inputs import NOTABLE_BIAS, IntervalInputs
+from refold.inference.interval_inputs import NOTABLE_BIAS, SCALES, IntervalInputs
 
 # The share of what skew adds to one side that the other side may give up. At 0, the cell
 # "mean, lognormal, n = 10" is 1.83 times as wide as the percentile interval, and covers no better.
@@ -48,19 +46,11 @@ _SHORT_SERIES = 100
 # It is the usual least count for a normal approximation, 5, for each of the two ways to disagree.
 _FEW_DISAGREE = 10
 
-# For each family, a scale on which the standard error depends little on the statistic's value:
-# the function that leads there, its derivative and its inverse.
-_SCALES: dict[str, tuple[Callable[[Any], Any], ...]] = {
-    "smooth": (lambda x: x, lambda x: 1.0, lambda x: x),
-    "spread": (np.log, np.reciprocal, np.exp),
-    "correlation": (np.arctanh, lambda r: 1 / (1 - np.square(r)), np.tanh),
-}
-
 
 def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     """The bootstrap t on a steadying scale, or None if the estimate has no error there."""
-    traits, replicates, estimate = inputs.traits, inputs.replicates, np.float64(inputs.estimate)
-    (forward, derivative, back), (error, errors) = _SCALES[traits.family], inputs.errors()
+    traits, estimate = inputs.traits, np.float64(inputs.estimate)
+    (forward, derivative, back), (error, _) = SCALES[traits.family], inputs.errors()
     freedom = min(inputs.cell_sizes.sum() - len(inputs.cell_sizes), traits.most_freedom)
     if traits.uneven and min(inputs.cell_sizes.sum(), traits.most_freedom) <= _FEW_GROUPS:
         # A large group pulls the estimate towards itself, and so hides its own error.
@@ -72,8 +62,7 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     centre, error = forward(estimate), error * derivative(estimate)
     if not (np.isfinite(centre) and 0 < error < math.inf):
         return None
-    pivots = textbook.pivots(centre, forward(replicates), errors * derivative(replicates))
-    lowest, highest = textbook.percentile(pivots, tail)
+    lowest, highest = textbook.percentile(inputs.pivots, tail)
     critical = student(freedom, tail)
     # Groups get no easing: with it, "clusters, exponential, 10 groups" falls from 93.4% to 93.0%.
     easing = 0.0 if traits.uneven else _EASING

@@ -114,7 +114,7 @@ def _adopt(
 ) -> None:
     """Fill each cell's first run of places with the units of `sequence` that lie in its range.
 
-    A cell goes by the number of its first unit. Cell `n_units` has no places, and takes the rest.
+    A cell goes by the number of its first unit. Cell `n_units` has no places.
     """
     cell_of_unit = np.full(n_units + 1, n_units, np.uint32)
     starts, stops = np.zeros(n_units + 1, np.uint32), np.zeros(n_units + 1, np.uint32)
@@ -125,10 +125,15 @@ def _adopt(
             cell_of_unit[cell : cell + sizes[place]] = cell
         elif stops[cell] == place and sizes[place] == sizes[place - 1]:
             stops[cell] += 1
+    present = np.empty(sequence.shape[1], np.uint32)
     for replicate in range(len(sequence)):
+        # The units of other segments go first, without a branch that could not be predicted.
+        keys, n_present = sequence[replicate], np.uint64(0)
+        for place in range(len(keys)):
+            present[n_present] = unit = unit_of_key[keys[place]]
+            n_present += np.uint64(unit < n_units)
         free = starts.copy()
-        for key in sequence[replicate]:
-            unit = unit_of_key[key]
+        for unit in present[:n_present]:
             cell = cell_of_unit[unit]
             if free[cell] < stops[cell]:
                 drawn[replicate, free[cell]] = unit

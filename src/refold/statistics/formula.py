@@ -181,13 +181,12 @@ class Formula:
         self, features: Floats, sample: int, arguments: Arguments, units: Ints | None
     ) -> None:
         """Add each row's features to its unit's column. With no `units`, row i is unit i."""
+        places = slice(None) if units is None else _as_slice(units)
         for rows, values in self.row_features(sample, arguments):
-            if units is None:
-                features[rows] = values
-            elif self.counts_rows:
-                features[rows] += [np.bincount(units, row, features.shape[1]) for row in values]
+            if units is None or not self.counts_rows:
+                features[rows, places] = values
             else:
-                features[rows, units] = values
+                features[rows] += [np.bincount(units, row, features.shape[1]) for row in values]
 
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
@@ -248,6 +247,12 @@ class Formula:
         weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of
         n_rows = partial(sum_of, call.condition) if call.condition else sum_of
         return Sums(weighted, n_rows, scales.__getitem__, expansion, self.weight_unit)
+
+
+def _as_slice(places: Ints) -> slice | Ints:
+    """The places as a slice if they are consecutive, since that is filled several times faster."""
+    is_run = len(places) > 1000 and (np.diff(places) == 1).all()
+    return slice(places[0], places[-1] + 1) if is_run else places
 
 
 def _variance(mean: Node) -> Call:
