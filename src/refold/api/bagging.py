@@ -213,13 +213,13 @@ class Bagging(BaseEstimator):
 
         Notes
         -----
-        This is the jackknife+-after-bootstrap [1]_, and is only for regressors. At a level of 1 - α
+        This is the jackknife+-after-bootstrap [2]_, and is only for regressors. At a level of 1 - α
         it typically covers 1 - α, and guarantees 1 - 2α. Both hold on average over new rows, not at
         each value of the features.
 
         References
         ----------
-        .. [1] Kim, B., Xu, C. and Barber, R. F. (2020). Predictive inference is free with the
+        .. [2] Kim, B., Xu, C. and Barber, R. F. (2020). Predictive inference is free with the
            jackknife+-after-bootstrap. NeurIPS 33.
 
         Examples

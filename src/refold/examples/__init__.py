@@ -15,13 +15,14 @@ def example_path(name: str) -> Path:
 
 
 def load_example(name: ExampleName) -> "pandas.DataFrame":
-    """Load one of the small data sets of An Introduction to Statistical Learning [1]_.
+    """Load one of the small data sets of An Introduction to Statistical Learning.
 
     Parameters
     ----------
     name : {"auto", "default", "hitters", "portfolio", "wage"}
-        The data set: the fuel economy of cars, defaults on credit cards (simulated), baseball
-        players' salaries, the returns of two assets (simulated), or workers' ages and wages.
+        The book's [1]_ data on the fuel economy of cars, defaults on credit cards (simulated),
+        baseball players' salaries, the returns of two assets (simulated), or workers' ages and
+        wages.
 
     Returns
     -------
