@@ -36,9 +36,10 @@ def main(patterns):
             continue
         ratio = peer.seconds / ours.seconds
         verdict = f"{target:g}×" + (" **missed**" if ratio < target else "")
-        if not np.allclose(ours.answer, peer.answer, rtol=sides.rtol, atol=sides.atol):
+        expected = sides.converged() if sides.converged else peer.answer
+        if not np.allclose(ours.answer, expected, rtol=sides.rtol, atol=sides.atol):
             agreed = False
-            verdict += f" **answers differ**: {ours.answer} and {peer.answer}"
+            verdict += f" **answers differ**: {ours.answer} and {expected}"
         times = f"{peer.seconds:.3g} | {ours.seconds:.3g} | {ratio:,.1f}×"
         print(f"| {name} | {work} | {peer_name} | {times} | {verdict} |", flush=True)
     return 0 if agreed else 1

@@ -14,12 +14,17 @@ RACES = {}
 
 @dataclass
 class Sides:
-    """Each side returns numbers, which must agree within `rtol` and `atol`."""
+    """Each side returns numbers, which must agree within `rtol` and `atol`.
+
+    Where the peer's defaults stop short of the answer, ours is checked against `converged`, which
+    is the peer at a tight tolerance and is not timed.
+    """
 
     ours: Callable
     peer: Callable
     rtol: float = 1e-7
     atol: float = 0.0
+    converged: Callable | None = None
 
 
 @dataclass

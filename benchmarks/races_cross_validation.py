@@ -1,5 +1,7 @@
 """Cross-validation of classifiers with and without a shortcut, and a model's permutation test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -84,8 +86,12 @@ def refitted_tall():
 
 @race("cv-pandas", "a scaled logistic pipeline, 10-fold, 2,000 × 200 in pandas", "scikit-learn", 2)
 def wide_frame():
-    model = make_pipeline(StandardScaler(), LogisticRegression())
-    return accuracy(model, 2000, 200, 10, pd.DataFrame)
+    def sides(**settings):
+        model = make_pipeline(StandardScaler(), LogisticRegression(**settings))
+        return accuracy(model, 2000, 200, 10, pd.DataFrame)
+
+    # The peer's default tolerance puts one of the 2,000 rows on the other side of the boundary.
+    return replace(sides(), converged=sides(solver="newton-cholesky", tol=1e-10).peer)
 
 
 @race("refit-pandas", "the same with `MinMaxScaler`", "scikit-learn", 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
 
 from refold.data.errors import InputError
@@ -16,9 +16,12 @@ from refold.models.adapter.parts import comes_from
 _PICK_LIKELIEST = {
     f"{kind}.predict" for kind in ("ForestClassifier", "BaggingClassifier", "Bagging")
 }
+# On long data, these take longer to turn log-likelihoods into probabilities than to find them.
+_COUNTING_BAYES = {"BernoulliNB", "CategoricalNB", "MultinomialNB"}
 # These of scikit-learn's pick it too, but may break a tie, or a near one, in a way of their own.
 _PICK_CLEAR_LIKELIEST = {
-    *(f"{kind}NB" for kind in ("Bernoulli", "Categorical", "Gaussian", "Multinomial")),
+    *_COUNTING_BAYES,
+    "GaussianNB",
     *(f"{kind}Classifier" for kind in ("DecisionTree", "ExtraTree", "KNeighbors", "MLP")),
     *("GradientBoostingClassifier", "HistGradientBoostingClassifier", "LogisticRegression"),
 }
@@ -51,7 +54,7 @@ class Predictor:
             return self.values(X)
         if getattr(self.model.predict, "__qualname__", "") in _PICK_LIKELIEST:
             return probabilities.argmax(axis=1)
-        if type(self.model).__name__ in _PICK_CLEAR_LIKELIEST and comes_from(self.model, "sklearn"):
+        if self._is_among(_PICK_CLEAR_LIKELIEST):
             by_class = np.ascontiguousarray(probabilities.T)
             is_near_best = by_class >= by_class.max(axis=0) - _CLEAR_LEAD
             if (is_near_best.sum(axis=0) == 1).all():
@@ -59,11 +62,13 @@ class Predictor:
         return self.values(X)
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
+        if self._is_among(_COUNTING_BAYES):
+            return self._for_all_classes(_softmax(self.model.predict_joint_log_proba(X)), unseen=0)
         margins = self._linear(X) if type(self.model) is LogisticRegression else None
         if margins is None:
             return self._for_all_classes(self._method("predict_proba")(X, **options), unseen=0)
         if margins.shape[1] > 1:
-            return self._for_all_classes(softmax(margins, axis=1), unseen=0)
+            return self._for_all_classes(_softmax(margins), unseen=0)
         second = expit(margins)
         return self._for_all_classes(np.concatenate([1 - second, second], axis=1), unseen=0)
 
@@ -85,6 +90,10 @@ class Predictor:
         if hasattr(self.model, "decision_function") and (is_binary or not has_probabilities):
             return self.decisions(X)
         return self.probabilities(X)
+
+    def _is_among(self, names: set[str]) -> bool:
+        """Whether the model is exactly one of these classes of scikit-learn's."""
+        return type(self.model).__name__ in names and comes_from(self.model, "sklearn")
 
     def _method(self, name: str) -> Any:
         if hasattr(self.model, name):
@@ -120,3 +129,12 @@ class Predictor:
         has_all = len(seen) == len(self.classes) and (self.classes == seen).all()
         full[:, slice(None) if has_all else self._codes(np.asarray(seen))] = columns
         return full
+
+
+def _softmax(logs: Floats) -> Floats:
+    """Each row's exponentials as shares. It goes class by class, since short rows are slow."""
+    by_class = logs.T.copy()
+    by_class -= by_class.max(axis=0)
+    np.exp(by_class, out=by_class)
+    by_class /= by_class.sum(axis=0)
+    return by_class.T
