@@ -123,6 +123,6 @@ def _is_piled(inputs: IntervalInputs, edge: float, tail: float) -> bool:
         return False
     # Discrete data piles up too, but on few values. A maximum misses its k largest rows with
     # chance exp(-k), so it shows 4 values in as few as 100 resamples. Without these floors, 1% of
-    # the intervals are open in the cell "callable, Poisson(2), n = 10" of docs/coverage.md.
+    # the intervals are open in the cell "callable, Poisson(2), n = 10" of docs/coverage-tables.md.
     n_distinct = 1 + np.count_nonzero(finite[1:] != finite[:-1])
     return bool(n_distinct >= (4 if edge == inputs.estimate else 10))

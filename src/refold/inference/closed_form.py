@@ -80,7 +80,7 @@ class RankCorrelation(ClosedForm):
         weakest, strongest = (math.tanh(math.atanh(size) + k * critical * error) for k in (-1, 1))
         # Stray rows, whose columns are unrelated, weaken a correlation by their share, and a small
         # sample may have none. This is the likelihood's limit for a share that was never seen.
-        # Without it, "uneven noise, n = 20" of docs/coverage.md covers under 93%.
+        # Without it, "uneven noise, n = 20" of docs/coverage-tables.md covers under 93%.
         weakest = min(weakest, weakest * math.exp(-(critical**2) / (2 * self.n_rows)))
         strongest = max(strongest, abs(self.estimate))
         return rescaled((weakest, strongest), math.copysign(1, self.estimate), 0)

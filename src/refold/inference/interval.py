@@ -19,7 +19,7 @@ NORMAL = NormalDist()
 
 # No limit that follows the skew lies further out than this many times Student's. A resample with
 # no spread has an infinite t, so discrete data needs a cap to get finite limits. Uncapped, the cell
-# "mean, lognormal, n = 10" of docs/coverage.md also reaches its greatest allowed width.
+# "mean, lognormal, n = 10" of docs/coverage-tables.md also reaches its greatest allowed width.
 MOST_STRETCH = 3.0
 
 

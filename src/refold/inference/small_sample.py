@@ -1,7 +1,7 @@
 """The textbook intervals, adjusted so that they cover with few rows, groups or blocks.
 
-A "cell" in a comment is one of the study in docs/coverage.md. Its targets are a coverage of 93%
-and, where it measures one, a width of at most 1.75 times the percentile interval's.
+A "cell" in a comment is one of the study in docs/coverage-tables.md. Its targets are a coverage of
+93% and, where it measures one, a width of at most 1.75 times the percentile interval's.
 """
 
 import math

@@ -23,7 +23,7 @@ from refold.schemes.bootstrap import Wild
 from refold.schemes.units import design_units
 
 # Effective units. Below this, the wild test can miss its level either way: see the cells with 2 or
-# 4 of 24 groups treated in docs/coverage.md.
+# 4 of 24 groups treated in docs/coverage-tables.md.
 _FEW_UNITS = 7
 
 

@@ -23,7 +23,7 @@ def needs_floor(blocking: Blocking, trees: Sequence[Node]) -> bool:
     """Whether a t or F with known degrees of freedom gets the floor. A function has no `trees`.
 
     It does, except in the cases below. In those the shuffles alone keep the level (see the table
-    for `permutation_test` in docs/coverage.md), and a floor would only cost power.
+    for `permutation_test` in docs/coverage-tables.md), and a floor would only cost power.
     """
     scheme, design, units = blocking.scheme, blocking.design, blocking.scheme.units
     if scheme.exact and units.are_rows and not (scheme.clusters and blocking.has_replicates):
