@@ -87,6 +87,17 @@ def test_expressions_equal_the_same_functions_of_the_fit(model):
     assert found.pvalue[0] == pytest.approx(expected.pvalue[0], rel=1e-4)
 
 
+@pytest.mark.parametrize("slope", [-0.4, 0.06, 0.2, 0.3])
+@pytest.mark.parametrize(("size", "away"), [("abs(b)", "greater"), ("-abs(b)", "less")])
+def test_a_one_sided_test_of_a_size_counts_both_tails_of_its_coefficient(slope, size, away):
+    y = Y + (slope - Linear().fit(X, Y).coef_[1]) * X.b
+    signed, found = table("b", y=y), table(size, y=y, alternative=away)
+    assert found.pvalue == pytest.approx(signed.pvalue, rel=1e-3)
+    low, high = found.confidence_interval
+    assert (low <= 0 <= high) == (signed.pvalue >= 0.05)
+    assert table(size, y=y, alternative="less" if away == "greater" else "greater").pvalue > 0.5
+
+
 def test_a_contrast_of_levels_keeps_its_value_in_resamples_that_lack_the_baseline():
     frame = pd.DataFrame({"kind": ["a"] + ["b", "c"] * 35 + ["b"]})
     found = bootstrap_model(Linear(), frame, Y, statistic="kind[c] - kind[b]", **QUICK)

@@ -12,7 +12,14 @@ import numpy as np
 from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
-from refold.inference.interval import NORMAL, IntervalEstimate, hull, student, two_way_interval
+from refold.inference.interval import (
+    NORMAL,
+    IntervalEstimate,
+    Limits,
+    hull,
+    student,
+    two_way_interval,
+)
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.small_sample import expanded_tail
 from refold.inference.traits import ModelOutput, Traits
@@ -39,7 +46,8 @@ def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         intervals = [_of_index(part, tail) for part in parts]
         interval = two_way_interval(intervals) if inputs.one_way else intervals[0]
         if output.curve is None:
-            return _with_turn(interval.shifted(inputs.estimate), inputs, tail)
+            interval = interval.shifted(inputs.estimate)
+            return replace(interval, limits=with_turn(interval.limits, inputs, tail, inputs.offset))
         low, high = output.curve.limits(*interval.limits)
     limits = low - inputs.offset, high - inputs.offset
     if not output.redraws_residuals and output.curvature_error is None:
@@ -145,18 +153,19 @@ def _residual_t(index: IntervalInputs, tail: float) -> IntervalEstimate:
     return IntervalEstimate(hull((-half_width, half_width), basic), method)
 
 
-def _with_turn(interval: IntervalEstimate, inputs: IntervalInputs, tail: float) -> IntervalEstimate:
-    """The interval, widened to a plausible turning point, such as the 0 of an absolute value.
+def with_turn(limits: Limits, inputs: IntervalInputs, tail: float, offset: float = 0.0) -> Limits:
+    """The limits, widened to a plausible turning point, such as the 0 of an absolute value.
 
-    No replicate lies past a turn, so only the interval of the signed index can tell.
+    No replicate lies past a turn, so only the interval of the signed index can tell. `tail` is that
+    of each of the index's limits, and `offset` is what has been taken off these.
     """
-    output = _output_of(inputs)
-    if output.turn and output.index_inputs:
+    output = inputs.traits.model
+    if output and output.turn and output.index_inputs:
         (index, value), of_index = output.turn, output.index_inputs
         low, high = model_interval(of_index, tail).shifted(of_index.offset).limits
         if low <= index <= high:
-            return replace(interval, limits=hull(interval.limits, (value - inputs.offset,) * 2))
-    return interval
+            return hull(limits, (value - offset,) * 2)
+    return limits
 
 
 def _with_likelihood(

@@ -6,6 +6,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from refold.inference.interval import NORMAL, Limits
 
@@ -43,6 +44,14 @@ def sided_limits(limits_at: LimitsAt, miss: float, alternative: str) -> Limits:
 
 def inverted_pvalue(limits_at: LimitsAt, null: float, miss: float, alternative: str) -> float:
     """The p-value of `null`, which is below `miss` exactly if that interval excludes it."""
+    interval_at = partial(sided_limits, limits_at, alternative=alternative)
+    return pvalue_of_intervals(interval_at, null, miss, alternative)
+
+
+def pvalue_of_intervals(
+    interval_at: Callable[[float], Limits], null: float, miss: float, alternative: str
+) -> float:
+    """Likewise, from the alternative's own interval as a function of how often it misses."""
     if math.isnan(null):
         return math.nan
     sides = n_sides(alternative)
@@ -52,7 +61,7 @@ def inverted_pvalue(limits_at: LimitsAt, null: float, miss: float, alternative: 
 
     def gap(rate: float) -> float:
         """How far the interval is from the null value: positive if it excludes it."""
-        low, high = sided_limits(limits_at, rate, alternative)
+        low, high = interval_at(rate)
         return math.nan if math.isnan(low) or math.isnan(high) else max(low - null, null - high)
 
     start = -NORMAL.inv_cdf(miss / sides), gap(miss)

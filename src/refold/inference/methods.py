@@ -10,7 +10,7 @@ from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.inference import textbook
 from refold.inference.automatic import automatic
-from refold.inference.coefficient import model_interval
+from refold.inference.coefficient import model_interval, with_turn
 from refold.inference.interval import (
     EMPTY,
     NORMAL,
@@ -22,7 +22,13 @@ from refold.inference.interval import (
     two_way_interval,
 )
 from refold.inference.interval_inputs import IntervalInputs
-from refold.inference.inversion import LimitsAt, inverted_pvalue, one_side, tail_of
+from refold.inference.inversion import (
+    LimitsAt,
+    one_side,
+    pvalue_of_intervals,
+    sided_limits,
+    tail_of,
+)
 from refold.inference.multiplicity import Family
 from refold.inference.small_sample import block_error
 from refold.inference.wild import WildTest
@@ -94,7 +100,9 @@ def bootstrap_interval(
     low, high = interval.limits
     what = f"a {100 * level:.10g}% {'simultaneous ' if family else ''}interval"
     notes = (*interval.notes, *_cautions(inputs, tail, what, method, has_width=high > low))
-    return IntervalEstimate(one_side(interval.limits, miss, alternative), interval.method, notes)
+    limits = one_side(interval.limits, miss, alternative)
+    limits = _with_turn_on_one_side(limits, inputs, miss, method, alternative)
+    return IntervalEstimate(limits, interval.method, notes)
 
 
 def bootstrap_pvalue(
@@ -104,7 +112,25 @@ def bootstrap_pvalue(
     if test := _inverted_test(inputs, method):
         return test.pvalue(alternative)
     limits_at = limits_by_tail(inputs, level, method, alternative)
-    return inverted_pvalue(limits_at, null, miss, alternative)
+
+    def interval_at(rate: float) -> Limits:
+        limits = sided_limits(limits_at, rate, alternative)
+        return _with_turn_on_one_side(limits, inputs, rate, method, alternative)
+
+    return pvalue_of_intervals(interval_at, null, miss, alternative)
+
+
+def _with_turn_on_one_side(
+    limits: Limits, inputs: IntervalInputs, miss: float, method: str, alternative: str
+) -> Limits:
+    """A one-sided interval, widened to a plausible turning point.
+
+    abs(b) is above 0 whichever way b errs, so its one limit has to answer for both tails of b.
+    """
+    if alternative == "two-sided" or method != "auto" or math.isnan(limits[0]):
+        return limits
+    with np.errstate(all="ignore"):
+        return with_turn(limits, inputs, tail_of(miss, "two-sided"))
 
 
 def _inverted_test(inputs: IntervalInputs, method: str) -> WildTest | None:
