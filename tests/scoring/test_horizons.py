@@ -75,3 +75,24 @@ def test_the_command(tmp_path, capsys):
     expected = refold.cross_validate(refold.Linear(), DAYS, "y", time="day", cv=rolling)
     found = pd.DataFrame(json.loads(capsys.readouterr().out)["by_horizon"])
     pd.testing.assert_frame_equal(found, expected.by_horizon())
+
+
+def test_the_command_rounds_each_lead_as_it_does_the_whole(tmp_path, capsys):
+    DAYS.to_csv(tmp_path / "days.csv", index=False)
+    options = "--target y --time day --cv 8 --horizon 3 --by-horizon"
+    with pytest.raises(SystemExit, match="0"):
+        main(["cv", str(tmp_path / "days.csv"), *options.split()])
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    start = (
+        lines.index(["horizon", "metric", "estimate", "std.", "error", "95%", "interval", "n"]) + 1
+    )
+    whole = refold.cross_validate(refold.Linear(), DAYS, "y", time="day", cv=Rolling(8, horizon=3))
+    for line, row in zip(lines[start : start + 3], whole.by_horizon().itertuples(), strict=True):
+        assert line[:4] == [
+            str(row.horizon),
+            "mse",
+            f"{row.estimate:.4g}",
+            f"{row.standard_error:.4g}",
+        ]
+        assert line[5::2] == ["to", "8"]
+        assert [float(line[4]), float(line[6])] == pytest.approx([row.low, row.high], rel=1e-3)

@@ -7,9 +7,9 @@ from typing import Any
 import pandas
 
 from refold.data.types import Array
-from refold.results.display import Report
+from refold.results.display import Report, Table
 from refold.results.result import Result, plain
-from refold.results.validation import CrossValidation
+from refold.results.validation import CrossValidation, printed_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,8 +37,10 @@ class ByHorizon(Result):
         return {name: column.to_numpy() for name, column in self._table.items()}
 
     def _report(self) -> Report:
-        whole = self._whole._report()
-        return whole._replace(table=self._columns(), above=whole.table)
+        whole, columns = self._whole._report(), self._columns()
+        labels = {name: columns[name] for name in ("horizon", "metric")}
+        table: Table = {**labels, **printed_columns(self._whole, columns), "n": columns["n"]}
+        return whole._replace(table=table, above=whole.table)
 
     def to_dict(self) -> dict[str, Any]:
         return self._whole.to_dict() | {"by_horizon": plain(self._table.to_dict("records"))}

@@ -90,10 +90,12 @@ def intervals_by_metric(
     return [replace(whole.take(at), quantity=it) for at, it in zip(places, metrics, strict=True)]
 
 
-def printed_columns(result: Any) -> dict[str, Sequence[Any]]:
-    """The same columns as they are printed, under their headings."""
-    columns = estimate_columns(result)
-    if result.confidence_interval is None:
+def printed_columns(
+    result: Any, columns: Mapping[str, Any] | None = None
+) -> dict[str, Sequence[Any]]:
+    """The result's columns, or others like them, as they are printed under their headings."""
+    columns = columns or estimate_columns(result)
+    if "low" not in columns:
         return {"estimate": list(map(number, columns["estimate"]))}
     errors = columns["standard_error"]
     intervals = map(span, columns["low"], columns["high"], errors)
