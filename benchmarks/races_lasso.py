@@ -51,13 +51,18 @@ def tall():
 
 
 @race(20, "the same, 200 × 5,000", "R cv.glmnet", 2)
-def wide():
-    X, y, alphas = regression(200, 5_000)
+def wide(**settings):
+    (X, y, alphas), model = regression(200, 5_000), Lasso(**settings)
     return Sides(
-        lambda: refold.tune(Lasso(), {"alpha": alphas}, X, y, cv=folds(X)[0], **PLAIN).scores,
+        lambda: refold.tune(model, {"alpha": alphas}, X, y, cv=folds(X)[0], **PLAIN).scores,
         lambda: glmnet(X, y, alphas),
         rtol=2e-2,  # glmnet stops at its tolerance
     )
+
+
+@race("20-tight", "race 20 with `tol=1e-8`, which reaches the optimum", "R cv.glmnet", 2)
+def wide_and_tight():
+    return wide(tol=1e-8)
 
 
 @race(22, "L1 `LogisticRegression`, 20 values of C, 10-fold, 20,000 × 50", "R cv.glmnet", 2)
@@ -86,6 +91,11 @@ def small():
 def tiny():
     sides = one_model(Lasso(0.1), *regression(20, 3)[:2])
     return Sides(sides.ours, sides.peer, rtol=1e-3)
+
+
+@race("lasso-short", "10-fold, one `Lasso` that stops short, 120 × 1,200", "scikit-learn", 2)
+def stopping_short():
+    return one_model(Lasso(0.01), *regression(120, 1_200)[:2])
 
 
 @race("lasso-scaled", "scaler and `Lasso`, 10 penalties, 2,000 × 100", "`GridSearchCV`", 10)

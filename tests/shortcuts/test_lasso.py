@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncod
 import refold
 from refold.shortcuts import registry
 from refold.shortcuts.contract import Declined
+from refold.shortcuts.lasso.replay import can_replay
 from refold.shortcuts.lasso.solver import Quadratic, solve_path
 
 TIGHT = {"tol": 1e-11, "max_iter": 100_000}
@@ -46,6 +47,7 @@ def classes(n=60, p=4, names=("no", "yes")):
 def fits(monkeypatch):
     """The models that are really fitted."""
     made = []
+    can_replay(Lasso())  # which makes a fit of its own, once in a process
     for kind in (ElasticNet, LogisticRegression):
 
         @wraps(kind.fit)
@@ -221,7 +223,7 @@ def test_default_wide_scores_are_within_a_hundredth_of_grid_searchs(seed, weakes
 def test_a_borderline_penalty_whose_refits_score_alike_vouches_for_the_rest(fits):
     (X, y), grid = wide(13), {"alpha": np.geomspace(0.6, 0.015, 6)}
     found = refold.tune(Lasso(), grid, X, y, cv=KFold(4))
-    assert [model.alpha for model in fits] == [0.015] * 5  # the check, and then each split
+    assert not found.notes and 0.015 not in [model.alpha for model in fits]
     expected = refitting(refold.tune, Lasso(), grid, X, y, cv=KFold(4))
     np.testing.assert_allclose(found.scores, expected.scores, rtol=0.005)
     assert found.scores[-1] == pytest.approx(expected.scores[-1], rel=1e-10)
@@ -243,7 +245,10 @@ def test_refits_to_a_split_share_its_scaler(monkeypatch):
     monkeypatch.setattr(
         StandardScaler, "fit", wraps(fit)(lambda *a, **k: made.append(1) or fit(*a, **k))
     )
-    model, grid = make_pipeline(StandardScaler(), Lasso(max_iter=3)), [1e3, 0.1, 0.03, 0.01]
+    model, grid = (
+        make_pipeline(StandardScaler(), Lasso(max_iter=3, selection="random")),
+        [1e3, 0.1, 0.03, 0.01],
+    )
     found = refold.tune(model, {"alpha": grid}, *regression(shared=3), cv=3, rng=0)
     assert any("Refitted the 3 of 4" in note for note in found.notes)
     assert len(made) == 5  # for the check, each split and the winner
@@ -304,7 +309,8 @@ def test_a_large_search_takes_no_real_fit_and_its_winner_is_one(n, p, fits):
 def test_shuffles_share_one_check(model, data, fits):
     options = {"cv": 3, "n_resamples": 9, "rng": 0}
     found = refold.permutation_test_model(model, *data, **options)
-    assert "lasso shortcut" in found.path and len(fits) == 1
+    is_replayed = isinstance(model, ElasticNet)
+    assert "lasso shortcut" in found.path and len(fits) == (0 if is_replayed else 1)
     expected = refitting(refold.permutation_test_model, model, *data, **options)
     np.testing.assert_allclose(found.null_distribution, expected.null_distribution, rtol=1e-5)
 

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import enet_path
 
 from refold.data.dataset import Dataset
 from refold.data.errors import is_real_number
@@ -26,6 +25,7 @@ from refold.shortcuts.contract import Declined
 from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near
 from refold.shortcuts.lasso.features import SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.lasso.replay import can_replay
 from refold.shortcuts.lasso.squares import SquaresProblem
 from refold.shortcuts.lasso.training import Fits
 
@@ -42,7 +42,6 @@ _NEAR_SHARE, _BORDERLINE_SHARE = 0.01, 0.04
 _MOST_MOVED, _LEAST_BEHIND = 0.005, 0.02
 _WIDEST_LOG_ODDS = 0.05  # a gap that changes a small probability, and its log loss, by 5%
 _FIRST_SWEEPS, _MOST_SWEEPS = 10, 200  # between two looks at the solver's progress
-_IN_PLAY = 0.7  # of the penalty; a term that is pulled less will not move before the next look
 
 
 class Reach(Enum):
@@ -64,7 +63,7 @@ class Witness:
     # Fits are compared on the last of the asked rows: some that it tests, then some it trains on.
     target: Array
     n_tested: int
-    problem: SquaresProblem | None  # to replay a regressor's solver on, if that takes its steps
+    problem: SquaresProblem | None  # a regressor's, unless its real fits are in single precision
     _reaches: dict[int, Reach] = field(default_factory=dict, init=False)
 
     @property
@@ -75,6 +74,9 @@ class Witness:
     def _is_loose(self) -> bool:
         tol = self.grid.model.tol
         return is_real_number(tol) and tol > _DEFAULT_TOL
+
+    def can_replay(self, candidate: int) -> bool:
+        return self.problem is not None and can_replay(self.grid.models[candidate])
 
     def gets_there_at_both_ends(self) -> bool:
         """Whether the solver does with the strongest and the weakest penalty that leave slopes."""
@@ -115,20 +117,22 @@ class Witness:
 
     def _reach(self, candidate: int) -> Reach:
         if candidate not in self._reaches:
-            model, reach = self.grid.models[candidate], self._quick_reach(candidate)
-            self._reaches[candidate] = reach or self._reach_of_fit(model, candidate)
+            if self.can_replay(candidate):
+                reach = self._reach_of_replay(candidate)
+            else:
+                model = self.grid.models[candidate]
+                reach = self._hasty_reach(candidate) or self._reach_of_fit(model, candidate)
+            self._reaches[candidate] = reach
         return self._reaches[candidate]
 
-    def _quick_reach(self, candidate: int) -> Reach | None:
-        """The reach of a slow fit, if a cheaper run of its solver shows it.
+    def _hasty_reach(self, candidate: int) -> Reach | None:
+        """The reach of a slow fit by saga, if one with a looser tol shows it.
 
-        Those runs take the same steps, but may stop sooner. One that stops short proves nothing.
+        That takes the same steps, but may stop sooner. One that stops short proves nothing.
         """
         if self.is_quick:
             return None
         model, final = self.grid.models[candidate], (Reach.NEAR, Reach.UNFINISHED)
-        if self.problem and (reach := self._reach_of_replay(candidate)) in final:
-            return reach
         for tol in _HASTY_TOLS if self.grid.is_stochastic and is_real_number(model.tol) else ():
             hasty = fresh_copy(model).set_params(tol=tol)
             if (
@@ -147,7 +151,11 @@ class Witness:
             raise Declined("a split cannot be fitted") from fitted.error
         read = fitted.decision_function if self.grid.is_logistic else fitted.predict
         real = read(asked).reshape(len(self.features.asked), -1)[-len(self.target) :]
-        if not has_converged(fitted):
+        return self._reach_of_end(real, candidate, has_converged(fitted))
+
+    def _reach_of_end(self, real: Floats, candidate: int, is_converged: bool) -> Reach:
+        """The reach of a finished fit, from its linear predictors of the compared rows."""
+        if not is_converged:
             return Reach.NEAR if self._is_near(real, candidate, _STRICTER) else Reach.UNFINISHED
         if self._is_near(real, candidate):
             return Reach.NEAR
@@ -177,41 +185,30 @@ class Witness:
         )
 
     def _reach_of_replay(self, candidate: int) -> Reach:
-        """Run scikit-learn's coordinate descent from 0, on the terms that are already made.
-
-        That takes the steps of a real fit, but can end as soon as it is near.
-        """
+        """Follow the model's solver. Where that is slow, it can end as soon as it is near."""
         problem, model = self.problem, self.grid.models[candidate]
         assert problem is not None
-        terms, target = problem.training.matrix[1:], problem.target
-        coefficients, moving = np.zeros(len(terms)), np.arange(len(terms))
-        n_done, n_sweeps = 0, _FIRST_SWEEPS
-        while n_done < model.max_iter:
-            n_sweeps = min(n_sweeps, model.max_iter - n_done)
-            coefficients[moving], n_taken = _sweep(problem, model, moving, coefficients, n_sweeps)
-            n_done, has_stopped = n_done + n_sweeps, n_taken < n_sweeps
-            active = np.flatnonzero(coefficients)
-            asked = problem.training.terms.at(self._compared, np.append(0, 1 + active))
-            real = (problem.offset + coefficients[active] @ asked[1:])[:, np.newaxis]
-            has_time = has_stopped or _STRICTER * n_done <= model.max_iter
+        replay = problem.replay(model)
+        replay.advance(model.max_iter if self.is_quick else _FIRST_SWEEPS)
+        while True:
+            real = problem.fits_of([replay.coefficients]).linear(self._compared)[0].T
+            if replay.is_over:
+                return self._reach_of_end(real, candidate, replay.has_converged)
+            has_time = _STRICTER * replay.n_sweeps <= model.max_iter
             if self._is_near(real, candidate, 1 if has_time else _STRICTER):
                 return Reach.NEAR
-            if has_stopped:
-                return Reach.SHORT
-            if not problem.training.is_gram:
-                pulls = terms @ (target - coefficients[active] @ terms[active])
-                is_pulled = np.abs(pulls) >= _IN_PLAY * model.alpha * model.l1_ratio
-                moving = np.union1d(active, np.flatnonzero(is_pulled))
-            n_sweeps = min(n_done, _MOST_SWEEPS)
-        return Reach.UNFINISHED
+            replay.advance(min(replay.n_sweeps, _MOST_SWEEPS))
 
 
 class Screening:
-    """The candidates that only refits can score. Making one declines if that is all of them."""
+    """The candidates that only refits can score.
+
+    Making one declines if that is all of them, unless replays can take the place of the refits.
+    """
 
     def __init__(self, witnesses: Sequence[Witness], has_heavy_rows: bool) -> None:
         witness = min(witnesses, key=lambda each: each.fits.in_doubt.sum())
-        self._in_doubt = witness.fits.in_doubt
+        self._in_doubt, self.can_replay = witness.fits.in_doubt, witness.can_replay
         if self._in_doubt.all():
             raise Declined("the optimum is not unique, or the solver need not reach it")
         self.is_short = np.zeros(len(self._in_doubt), dtype=bool)
@@ -225,7 +222,8 @@ class Screening:
                     self.on_trial[int(path[-1])] = witness, path
                 else:
                     self.is_short[witness.unvouched(path)] = True
-        if (self.is_short | self._in_doubt).all():
+        self.vouches_for_none = bool((self.is_short | self._in_doubt).all())
+        if self.vouches_for_none and not all(map(self.can_replay, range(len(self.is_short)))):
             raise Declined(STOPS_SHORT)
 
     def judge(
@@ -251,40 +249,8 @@ class Screening:
             f"penalties, where {STOPS_SHORT}. A smaller tol, a larger max_iter or scaled features "
             "may let it finish, and then they need no refits."
         )
-        return (note,) if count else ()
+        return (note,) if count and not self.vouches_for_none else ()
 
 
 def _root_mean_square(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
-
-
-def _sweep(
-    problem: SquaresProblem, model: Any, moving: Ints, start: Floats, count: int
-) -> tuple[Floats, int]:
-    """The moving coefficients after at most `count` sweeps, and the number that were made."""
-    matrix = problem.training.matrix
-    products: dict[str, Any] = {"precompute": False}
-    if problem.training.is_gram:
-        # Beside cross-products, the solver reads only the target's length and the shape of X.
-        X, y = np.zeros((1, len(moving))), np.array([problem.size])
-        products = {"precompute": np.ascontiguousarray(matrix[1:, 1:]), "Xy": problem.target[1:]}
-    else:
-        X, y = (matrix[1:] if len(moving) == len(start) else matrix[1 + moving]).T, problem.target
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        _, found, _, (n_taken,) = enet_path(
-            X,
-            y,
-            l1_ratio=model.l1_ratio,
-            alphas=[model.alpha / len(y)],  # it multiplies by the rows, which are weighted already
-            coef_init=start[moving],
-            positive=bool(model.positive),
-            check_input=False,
-            return_n_iter=True,
-            tol=model.tol,
-            max_iter=count,
-            selection=model.selection,
-            random_state=0,
-            **products,
-        )
-    return found[:, 0], n_taken

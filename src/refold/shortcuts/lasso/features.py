@@ -1,7 +1,7 @@
 """Each split's features as they leave the steps of a pipeline that the algebra does not cover."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,6 +32,7 @@ class SplitFeatures:
     places: Ints
     asked: Floats  # (rows, columns)
     for_real_fit: Callable[[], tuple[Dataset, Container]]  # as `Refits.for_model` gives them
+    is_single_precision: bool  # whether a real fit would compute in float32
 
 
 class Features:
@@ -47,6 +48,7 @@ class Features:
         self.is_plain = are_scalers and not is_sparse(job.data.X)
         if self.is_plain:
             self.columns, self.scaling = job.columns(), read_scaler(job.candidates[0])[1]
+            self._is_single = job.is_single_precision
             return
         for step in grid.leading:
             # An inner loop may be given splits from the call's seed, which a job does not have.
@@ -61,10 +63,13 @@ class Features:
         """The features of these rows. `y` is the target of all rows, as the user would give it."""
         if self.is_plain:
             real = partial(self.refits.for_model, train, y, asked)
-            return SplitFeatures(lambda: self._by_column, train, self.columns.numeric[asked], real)
+            values = self.columns.numeric[asked]
+            return SplitFeatures(lambda: self._by_column, train, values, real, self._is_single)
         data, rows = self.refits.for_model(train, y, asked)
         by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(train))
-        return SplitFeatures(lambda: by_column, places, self._dense(rows), lambda: (data, rows))
+        values, is_single = self._dense(rows), replace(self.job, data=data).is_single_precision
+        is_single |= is_sparse(data.X) and data.X.dtype == np.float32
+        return SplitFeatures(lambda: by_column, places, values, lambda: (data, rows), is_single)
 
     @cached_property
     def _by_column(self) -> Floats:

@@ -36,6 +36,7 @@ class PenaltyGrid:
     leading: list[Any]  # the steps before the model
     models: list[Any]  # each candidate's last step
     paths: list[Penalties]
+    is_replayed: bool = False  # whether each model's solver is followed, in place of any path
 
     @classmethod
     def of(cls, candidates: Sequence[Any]) -> "PenaltyGrid":
@@ -55,6 +56,10 @@ class PenaltyGrid:
             members = order[(ratios[order] == ratio) & (strengths[order] > 0)]
             paths.append(Penalties(members, *np.outer([ratio, 1 - ratio], strengths[members])))
         return cls(leading, models, paths)
+
+    def replaying(self, chosen: Sequence[int]) -> "PenaltyGrid":
+        """The grid of just these candidates, each to be fitted as its own solver would."""
+        return PenaltyGrid(self.leading, [self.models[each] for each in chosen], [], True)
 
     def without(self, is_dropped: Mask) -> "PenaltyGrid":
         """The grid with some candidates, the last of their paths, taken off them."""

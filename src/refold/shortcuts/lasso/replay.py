@@ -9,13 +9,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.linear_model import ElasticNet
 
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
 from refold.shortcuts.lasso.solver import Quadratic
 
-_LEAST_TOL = 1e-10  # below this, rounding may decide when the solver stops
 _ROUNDING = 1e-10  # as a share of the target's length; far more than a pull can be off by
 
 
@@ -48,6 +48,11 @@ class Replay:
     def is_over(self) -> bool:
         return self.has_stopped or self.n_sweeps == self._most
 
+    @property
+    def has_converged(self) -> bool:
+        """Whether it stopped with sweeps to spare."""
+        return self.n_sweeps < self._most and self.has_stopped
+
     def advance(self, count: int) -> None:
         """Make this many more sweeps, unless the solver stops or runs out of them first."""
         last = min(self.n_sweeps + count, self._most)
@@ -58,8 +63,8 @@ class Replay:
 
 def can_replay(model: Any) -> bool:
     """Whether a replay of this regressor's solver takes the steps of its real fit."""
-    is_usual = model.selection == "cyclic" and model.tol >= _LEAST_TOL
-    return bool(is_usual and model.alpha * model.l1_ratio > 0 and _follows_this_version())
+    has_l1 = model.alpha * model.l1_ratio > 0
+    return bool(model.selection == "cyclic" and has_l1 and _follows_this_version())
 
 
 @cache
@@ -67,11 +72,12 @@ def _follows_this_version() -> bool:
     """Whether the installed scikit-learn takes these steps, on a problem that it leaves short."""
     generator = np.random.default_rng(0)
     terms, target = generator.normal(size=(30, 8)), generator.normal(size=8)
-    model = ElasticNet(0.05, l1_ratio=0.9, tol=1e-2, fit_intercept=False).fit(terms.T, target)
+    model = ElasticNet(0.05, l1_ratio=0.9, tol=1e-2, fit_intercept=False)
+    real = clone(model).fit(terms.T, target).coef_
     terms, target = terms / np.sqrt(len(target)), target / np.sqrt(len(target))
     replay = Replay(Quadratic(terms, target, False, float(np.linalg.norm(target)), 0, False), model)
     replay.advance(model.max_iter)
-    return bool(np.abs(replay.coefficients - model.coef_).max() < 1e-12)
+    return bool(np.abs(replay.coefficients - real).max() < 1e-12)
 
 
 @summing_kernel

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Self
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -86,6 +88,12 @@ class RowsRoute:
             if reference and split in reference:
                 tables.append(found[0, :, splits.sizes[split] :].copy())
         return Findings(lambda candidate: np.array([table[candidate] for table in tables]))
+
+    def replaying(self, chosen: Sequence[int]) -> Self:
+        """This route, once it is screened, for the fits that these candidates' solvers make."""
+        route = copy(self)
+        route.job, route.grid = self.job.only(chosen), self.grid.replaying(chosen)
+        return route
 
     def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> Fits:
         """The fits to all the rows of plain features, which are in doubt unless they are unique."""
@@ -175,8 +183,8 @@ class RowsRoute:
     ) -> Witness:
         """The last of the rows that `features` asks for must be the split's compared ones."""
         tested, trained = self._compared(split)
-        can_replay = not (self.features.is_plain and self.job.is_single_precision)
-        target, problem = y[np.concatenate([tested, trained])], problem if can_replay else None
+        target = y[np.concatenate([tested, trained])]
+        problem = None if features.is_single_precision else problem
         return Witness(self.grid, features, fits, target, len(tested), problem)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from refold.data.dataset import Dataset
-from refold.data.types import Array, Floats
+from refold.data.types import Array, Floats, Mask
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.many_fits import fresh_copy
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
+from refold.shortcuts.iterative import STOPS_SHORT
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening
 from refold.shortcuts.lasso.features import Features
 from refold.shortcuts.lasso.grid import PenaltyGrid
@@ -58,7 +59,9 @@ class LassoShortcut(Shortcut):
             self._hold_trials(screening, targets, out, refitted)
         doubts |= screening.is_short[:, np.newaxis]
         doubts[0, tried] = False  # those refits are made already
-        self._route.refits.fill(doubts, targets, out, refitted)
+        self._refit(doubts, screening.is_short, targets, out, refitted)
+        if screening.vouches_for_none:
+            self.name = f"lasso shortcut (replayed, since {STOPS_SHORT})"
         self._last = findings, refitted
         self.notes, self.faults = screening.notes, refitted.faults
         return out
@@ -83,6 +86,25 @@ class LassoShortcut(Shortcut):
             raise Declined("the coefficients may not be unique")
         return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
 
+    def _refit(
+        self, marks: Mask, are_slow: Mask, targets: Array, out: Floats, refitted: Refitted
+    ) -> None:
+        """Refit each marked (target, candidate, split), by replays for the slow candidates."""
+        screening, reference = self._route.screening, self.job.reference
+        assert screening is not None
+        slow = np.flatnonzero(are_slow & marks.any(axis=(0, 2))).tolist()
+        if chosen := list(filter(screening.can_replay, slow)):
+            found = np.empty((len(marks), len(chosen), out.shape[2]))
+            with np.errstate(all="ignore"), one_blas_thread():
+                findings = self._route.replaying(chosen).fill(targets[: len(marks)], found)
+            out[: len(marks), chosen], marks = found, marks.copy()
+            marks[:, chosen] = False
+            splits = reference.splits.tolist() if reference else []
+            for place, candidate in enumerate(chosen if splits else ()):
+                tables = zip(splits, findings.of_reference(place), strict=True)
+                refitted.tables |= {(candidate, split): table for split, table in tables}
+        self._route.refits.fill(marks, targets, out, refitted)
+
     def _hold_trials(
         self, screening: Screening, targets: Floats, out: Floats, refitted: Refitted
     ) -> None:
@@ -90,7 +112,7 @@ class LassoShortcut(Shortcut):
         splits, weights, optima = self.job.splits, self.job.data.design.weights, out[0].copy()
         marks = np.zeros((1, len(optima), len(splits)), dtype=bool)
         marks[0, list(screening.on_trial)] = True
-        self._route.refits.fill(marks, targets, out, refitted)
+        self._refit(marks, marks[0, :, 0], targets, out, refitted)
         rows = splits.test_rows
         weights = np.ones(len(rows)) if weights is None else weights[rows]
         for candidate in list(screening.on_trial):

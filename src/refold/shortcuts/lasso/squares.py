@@ -1,17 +1,24 @@
 """The paths of Lasso and ElasticNet on one split."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from refold.data.types import Floats
 from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.lasso.replay import Replay
 from refold.shortcuts.lasso.solver import Quadratic, solve_path
 from refold.shortcuts.lasso.training import FLAT, Fits, Training
 
 # Cross-products cost more than a few fits do, once there are this many columns.
 _COLUMNS_FOR_ONE, _COLUMNS_PER_CANDIDATE, _MOST_COLUMNS = 900, 100, 2000
+_RAN_OUT = (
+    "Objective did not converge in {:,} iterations. Raise max_iter or alpha, or scale the features."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +30,39 @@ class SquaresProblem:
     offset: float  # its mean, if there is an intercept
     size: float  # its root mean square about that
 
+    def _quadratic(self, model: Any) -> Quadratic:
+        matrix, is_gram = self.training.matrix, self.training.is_gram
+        return Quadratic(matrix, self.target, is_gram, self.size, 1, bool(model.positive))
+
     def fit(self, grid: PenaltyGrid, asked: Callable[[], Floats] | None) -> Fits:
-        matrix, is_gram, positive = self.training.matrix, self.training.is_gram, grid.model.positive
-        quadratic = Quadratic(matrix, self.target, is_gram, self.size, 1, bool(positive))
+        if grid.is_replayed:
+            return self.fits_of([self._finished(model) for model in grid.models])
+        if not grid.paths:
+            return Fits(
+                self.training.terms, np.arange(1), np.full((len(grid.models), 1, 1), np.nan)
+            )
+        quadratic = self._quadratic(grid.model)
         paths = [[solve_path(quadratic, each.l1, each.l2)] for each in grid.paths]
         fits = Fits.of(self.training, grid, paths, asked)
         fits.coefficients[..., 0] += self.offset
         return fits
+
+    def replay(self, model: Any) -> Replay:
+        return Replay(self._quadratic(model), model)
+
+    def fits_of(self, found: Sequence[Floats]) -> Fits:
+        """The fits that have these coefficients of all the terms, and the target's offset."""
+        table = np.array(found)
+        used = np.append(0, 1 + np.flatnonzero(table[:, 1:].any(axis=0)))
+        table[:, 0] = self.offset
+        return Fits(self.training.terms, used, table[:, np.newaxis, used])
+
+    def _finished(self, model: Any) -> Floats:
+        """The coefficients at which the model's solver ends. It warns, as that does."""
+        (replay := self.replay(model)).advance(model.max_iter)
+        if not replay.has_stopped:
+            warnings.warn(_RAN_OUT.format(model.max_iter), ConvergenceWarning, stacklevel=1)
+        return replay.coefficients
 
 
 def is_tall(n_rows: int, n_columns: int, grid: PenaltyGrid) -> bool:
