@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown
@@ -72,6 +73,11 @@ class Call:
         first = self.arguments[0]
         return first.arguments[1] if isinstance(first, Call) and first.name == WHERE else None
 
+    @cached_property
+    def inner_aggregates(self) -> list["Call"]:
+        """The aggregates below it. A metric over many classes has hundreds, and is asked often."""
+        return aggregates_in(*self.arguments)
+
 
 Node = Constant | Column | Call
 WEIGHTS = Call("sampling weights", ())  # stands for them among the aggregates' arguments
@@ -89,7 +95,12 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def aggregates_in(*trees: Node) -> list[Call]:
-    return [node for tree in trees for node in walk(tree) if is_aggregate(node)]
+    """The trees' aggregates, in the order of `walk`."""
+    found = []
+    for tree in trees:
+        if isinstance(tree, Call):
+            found += [tree] * is_aggregate(tree) + tree.inner_aggregates
+    return found
 
 
 def names_in(node: Node) -> list[Hashable]:
