@@ -167,6 +167,20 @@ def test_a_small_difference_of_large_columns_is_kept(users):
     assert is_taken(found) and np.diff(found.replicates).std() == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize("n_rows", [2000, 2 * N])
+@pytest.mark.parametrize("by", [None, "period"])
+def test_strata_that_lie_far_apart_keep_the_spread_inside_them(n_rows, by, users):
+    table = users[:n_rows].assign(part=users.user % 10)
+    table["x"] = 1e9 * table.part + table.normal
+    found = refold.bootstrap(table, "mean(x)", strata="part", by=by, rng=0, n_resamples=2000)
+    samples = [rows for _, rows in table.groupby(by)] if by else [table]
+    error = sum(rows.normal.var() / len(rows) for rows in samples) ** 0.5
+    expected = samples[-1].x.mean() - (samples[0].x.mean() if by else 0)
+    assert is_taken(found) == (n_rows > N)
+    limits = (np.array(found.confidence_interval) - expected) / error
+    assert np.allclose(limits, [-1.96, 1.96], atol=0.2)
+
+
 @pytest.mark.parametrize("column", ["lognormal", "pareto", "zeros", "outlier"])
 @pytest.mark.parametrize("n_resamples", [9999, 100_000])
 def test_the_ignored_skewness_is_within_the_bound(column, n_resamples, users):

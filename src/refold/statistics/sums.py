@@ -5,7 +5,7 @@ covariance the delta method needs. Asking for covariances never changes the sums
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -28,6 +28,8 @@ from refold.statistics.moments import ROUNDING
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
 _FEW_CATEGORIES = 64  # up to here, exact counts cost no more than a normal remainder
+# With less of a feature's squares than this inside the cells, a variance loses half its digits.
+_LEAST_WITHIN = 1e-8
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ def sum_route(
     """
     if scheme.is_jackknife:
         return _by_subtraction(cast(Jackknife, scheme), features)
+    if pairs.size and (origins := _origins_of_cells(scheme, features)) is not None:
+        centred = features - origins.repeat(scheme.units.cell_sizes, axis=1)
+        inner = sum_route(scheme, centred, pairs, errors=errors, any_draws=any_draws)
+        return _shifted(inner, _by_sample(scheme.units, (origins * scheme.units.cell_sizes).T))
     # The choice goes by all the pairs, wanted or not, so that `errors` cannot change the sums.
     units, n_features, n_pairs = scheme.units, features.shape[0], pairs.shape[1]
     n_cells = len(units.cell_sizes)
@@ -105,6 +111,29 @@ def sum_route(
         sums = cell_sums.by_matrix_product(scheme, features, wanted)
         return route(sums, 12 * scheme.population.count, "counts × columns")
     return route(cell_sums.by_gathering(scheme, features, wanted), 2 * units.count, "gathered sums")
+
+
+def _origins_of_cells(scheme: Scheme, features: Floats) -> Floats | None:
+    """Values to measure each cell's features from, if strata lie too far apart to share one."""
+    units = scheme.units
+    keeps_cells = (scheme.is_identity or scheme.with_replacement) and not scheme.leaves_out
+    if not (units.are_stratified and keeps_cells) or is_sparse(features):
+        return None
+    origins, is_far = features[:, units.cells[:-1]], np.zeros(len(features), bool)
+    for row, (values, of_cells) in enumerate(zip(features, origins, strict=True)):
+        within = values - of_cells.repeat(units.cell_sizes)
+        is_far[row] = 0 < within @ within < _LEAST_WITHIN * (values @ values)
+    return origins * is_far[:, np.newaxis] if is_far.any() else None
+
+
+def _shifted(route: SumRoute, shifts: Floats) -> SumRoute:
+    """The route with constants, as (samples, features), added to its sums."""
+
+    def totals(chunk: range) -> Totals:
+        found = route.totals(chunk)
+        return replace(found, sums=found.sums + shifts[..., np.newaxis])
+
+    return replace(route, totals=totals)
 
 
 def covariances(sizes: Array, sums: Floats, products: Floats, pairs: Ints) -> Floats:
