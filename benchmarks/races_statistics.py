@@ -14,6 +14,8 @@ from benchmarks.harness import Sides, in_r, race
 B = 9999
 PERCENTILE = {"method": "percentile", "rng": 0, "n_jobs": 1}
 ONE_THREAD = {"rng": 0, "n_jobs": 1}
+# From 20,000 units, refold's sums take the route of docs/scale.md, while the peer draws every unit.
+REMAINDER = "; normal remainder"
 
 
 def normal(*shape):
@@ -219,6 +221,7 @@ for number, name in enumerate(STATISTICS):
     for size, (n, count) in enumerate([(20, B), (3000, 999), (1_000_000, 40)]):
         container = list(CONTAINERS)[(number + size) % 3]
         work = f"{name}, n = {n:,}, {count:,} resamples, {container}"
+        work += REMAINDER * (n >= 20_000 and name in ("mean", "std", "ratio", "corr"))
         race(f"boot-{name}-{n}", work, "SciPy", 2)(partial(beside_scipy, name, n, count, container))
 
 
@@ -260,7 +263,12 @@ def wide():
     return intervals(partial(refold.bootstrap, X, n_resamples=999, **PERCENTILE), peer, 0.7)
 
 
-@race("boot-ab", "A/B ratio, 2 million rows, 20,000 users, 1,999 resamples", "pandas + SciPy", 2)
+@race(
+    "boot-ab",
+    f"A/B ratio, 2 million rows, 20,000 users, 1,999 resamples{REMAINDER}",
+    "pandas + SciPy",
+    2,
+)
 def experiment():
     r = np.random.default_rng(1)
     user, views = r.integers(20_000, size=2_000_000), r.integers(1, 9, 2_000_000)
@@ -314,6 +322,7 @@ def permuted(name, n, count):
 for name in NULLS:
     for n, count in [(20, B), (2000, 1999), (50_000, 399)]:
         work = f"permutation test, {name}, n = {n:,}, {count:,} resamples"
+        work += REMAINDER * (n >= 20_000 and name in ("means", "paired"))
         race(f"permute-{name}-{n}", work, "SciPy", 2)(partial(permuted, name, n, count))
 
 

@@ -38,3 +38,29 @@ def many_outcomes():
     """The two statistics differ, so the sides must agree on which outcomes they find."""
     ours, peer = sides(100, np.repeat([2.0, 0.0], [20, 4980]), 999)
     return Sides(lambda: ours() <= 0.01, lambda: peer() <= 0.01)
+
+
+@race("30-factor", "robust F of a factor of 25 levels, 3,000 rows, 999 shuffles", "NumPy loop", 2)
+def factor():
+    r, level = np.random.default_rng(1), np.arange(3000) % 25
+    columns = {"y": r.normal(size=len(level)), "age": r.normal(size=len(level)), "site": level}
+
+    def ours():
+        options = {"covariates": "age", "n_resamples": 999, "rng": 0, "n_jobs": 1}
+        return refold.permutation_test(columns, "mean(y)", by="site", **options).pvalue
+
+    def peer():
+        others, y = np.column_stack([np.ones(len(level)), columns["age"]]), columns["y"]
+        X = np.column_stack([np.eye(25)[level][:, 1:], others])
+        left, inverse = y - others @ np.linalg.lstsq(others, y)[0], np.linalg.pinv(X)
+        leave_out = inverse[:24] / (1 - np.einsum("ij,ji->i", X, inverse))
+
+        def wald(outcome):
+            fit = inverse @ outcome
+            moves = leave_out * (outcome - X @ fit)
+            return fit[:24] @ np.linalg.solve(moves @ moves.T, fit[:24])
+
+        shuffles = np.random.default_rng(0)
+        return np.mean([wald(shuffles.permutation(left)) for _ in range(999)] >= wald(left))
+
+    return Sides(ours, peer, rtol=0, atol=0.07)

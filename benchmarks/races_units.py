@@ -54,7 +54,12 @@ def ab_table(table, by_user=None):
     return Sides(ours, peer, rtol=0.02, atol=0.09)
 
 
-@race(33, "A/B table, 500,000 users, 5 means and ratios", "tea-tasting's formulas", 1)
+@race(
+    33,
+    "A/B table, 500,000 users, 5 means and ratios; normal remainder",
+    "tea-tasting's formulas",
+    1,
+)
 def users():
     return ab_table(experiment(500_000))
 
@@ -66,10 +71,17 @@ def users_in_polars():
     return ab_table(polars.from_pandas(experiment(500_000)))
 
 
+def added_by_user(table):
+    sums = {name: (name, "sum") for name in ("sessions", "orders", "converted", "revenue")}
+    return table.groupby("user").agg(arm=("arm", "first"), rows=("orders", "size"), **sums)
+
+
 @race("users-groups", "the same, with 1,500,000 rows", "pandas and tea-tasting", 1)
 def users_with_several_rows():
-    def by_user(table):
-        sums = {name: (name, "sum") for name in ("sessions", "orders", "converted", "revenue")}
-        return table.groupby("user").agg(arm=("arm", "first"), rows=("orders", "size"), **sums)
+    return ab_table(experiment(500_000, 1_500_000), added_by_user)
 
-    return ab_table(experiment(500_000, 1_500_000), by_user)
+
+@race("users-text", "the same, with user IDs as text", "pandas and tea-tasting", 1)
+def users_with_text_ids():
+    table = experiment(500_000, 1_500_000)
+    return ab_table(table.assign(user="u" + (table.user * 7919).astype(str)), added_by_user)
