@@ -24,16 +24,30 @@ def has_many_directions(projection: Projection) -> bool:
 
 def f_of_covariances(moved: Floats, projection: Projection, nothing: float) -> Floats:
     """The F of each row of `moved`, or NaN where a variance is too near `nothing` to tell."""
-    basis, leave_out = projection.basis, projection.leave_out
-    coefficients, (left, right) = np.dot(moved, basis.T), np.tril_indices(projection.rank)
-    covariances = np.zeros((len(moved), len(left)))
+    basis, rank = projection.basis, projection.rank
+    coefficients, leave_out = np.dot(moved, basis.T), np.ascontiguousarray(projection.leave_out)
+    covariances = np.zeros((len(moved), rank * (rank + 1) // 2))
+    buffer = np.empty((covariances.shape[1], _BLOCK_ROWS))
     for start in range(0, moved.shape[1], _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        residuals, products = coefficients @ basis[:, rows], leave_out[left, rows]
+        residuals = coefficients @ basis[:, rows]
         residuals -= moved[:, rows]
-        products *= leave_out[right, rows]
+        _fill_products(leave_out, start, buffer)
+        products = buffer[:, : residuals.shape[1]]
         covariances += np.square(residuals, out=residuals) @ products.T
-    return _by_cholesky(covariances, coefficients, projection.rank, nothing)
+    return _by_cholesky(covariances, coefficients, rank, nothing)
+
+
+@kernel
+def _fill_products(directions: Floats, start: int, products: Floats) -> None:
+    """Multiply each direction by itself and by each earlier one, in the rows from `start` on."""
+    pair = 0
+    for one in range(len(directions)):
+        for other in range(one + 1):
+            left, right, filled = directions[one, start:], directions[other, start:], products[pair]
+            for row in range(min(len(left), len(filled))):
+                filled[row] = left[row] * right[row]
+            pair += 1
 
 
 @kernel
