@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads on first use: scikit-learn and Numba take most of a second to import.
 _EXPORTS = {

@@ -5,7 +5,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
-from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -64,9 +63,9 @@ def test_containers_workers_and_kinds_of_metric_agree():
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_text_column_is_one_feature_of_a_pipeline(frame):
-    data = frame({"size": np.where(X[:, 0] > 0, "big", "small"), "noise": X[:, 2], "y": Y > 0})
-    columns = make_column_transformer((OneHotEncoder(), ["size"]), remainder="passthrough")
-    model = make_pipeline(columns, LogisticRegression())
+    size, noise = np.where(X[:, [0, 2]].T > 0, "big", "small")
+    data = frame({"size": size, "noise": noise, "y": Y > 0})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression())
     result = refold.importance(model, data, "y", metric="auc", cv=3, rng=0)
     assert result.names == ("size", "noise")
     assert (result.confidence_interval.low > 0).tolist() == [True, False]
