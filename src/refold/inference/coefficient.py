@@ -25,10 +25,11 @@ from refold.inference.small_sample import expanded_tail
 from refold.inference.traits import ModelOutput, Traits
 
 # From this many effective units, Student's t is within 3% of the normal, so their exact law no
-# longer matters. At 0, the cell "rare level, coefficient, pairs" of docs/coverage.md covers 88%.
+# longer matters. At 0, the cell "rare level, coefficient, pairs" of docs/coverage-tables.md covers
+# 88%.
 _MANY_UNITS = 50
 # How many times the variance of the others the leading units are allowed to have. At 1, the cell
-# "rare level, coefficient, pairs" of docs/coverage.md covers 90.5%.
+# "rare level, coefficient, pairs" of docs/coverage-tables.md covers 90.5%.
 _NOISIER = 4
 _ANGLES = (np.arange(200) + 0.5) * np.pi / 400  # the midpoint rule over a right angle
 _ON_ONE_UNIT = IntervalEstimate.unbounded(
