@@ -17,6 +17,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import refold
 from refold import InputError, Linear
+from refold.shortcuts.linear.shortcut import LinearShortcut
+from tests.shortcuts.test_lasso import refitting
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 3))
@@ -148,3 +150,17 @@ def test_shuffles_move_the_targets_together():
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "cv", "n_passes"), [(3, 3, 1), (3, refold.Rolling(2), 1), (3, 10, 2), (90, 3, 2)]
+)
+def test_large_folds_give_the_interval_from_one_pass(n_columns, cv, n_passes, monkeypatch):
+    features = np.c_[X, np.random.default_rng(1).normal(size=(80, n_columns - 3))]
+    arguments, options = (Ridge(5), features, Y + np.r_[3, -40]), {"cv": cv, "weights": W, "rng": 0}
+    passes, predict = [], LinearShortcut.predict
+    monkeypatch.setattr(LinearShortcut, "predict", lambda *it: passes.append(1) or predict(*it))
+    found = refold.cross_validate(*arguments, **options)
+    assert len(passes) == n_passes
+    expected = refitting(refold.cross_validate, *arguments, **options)
+    np.testing.assert_allclose(found.confidence_interval, expected.confidence_interval, rtol=1e-7)

@@ -160,6 +160,7 @@ class Shortcut(Protocol):
     ranks_by_odds: bool = True
     # Whether a check of the model's solver on the first target stands for the rest, its shuffles.
     checks_first_target: bool = False
+    keeps_every_target: bool = False  # whether it has `predict_references`
 
     def predict(self, targets: Array) -> Floats:
         """Held-out predictions for each row of `targets`, which is (targets, rows).
@@ -175,6 +176,10 @@ class Shortcut(Protocol):
         If it declines, the reference is predicted as a job of its own, at up to twice the cost.
         """
         raise Declined("the work on the splits is not kept")
+
+    def predict_references(self, candidate: int) -> Floats:
+        """Likewise for every target of the last `predict`, which lie along a last axis."""
+        raise Declined("the work on the splits is kept for one target at most")
 
     def fitted(self, candidate: int) -> Any:
         """The candidate fitted on all rows, where the work already done gives it."""

@@ -35,6 +35,9 @@ class ColumnByColumn(Shortcut):
         self.name, self.notes = self._first.name, self._first.notes
         return np.moveaxis(outputs.reshape(count, n_columns, *outputs.shape[1:]), 1, -1)
 
+    def predict_reference(self, candidate: int) -> Floats:
+        return self._first.predict_references(candidate)
+
     def _predict_apart(self, targets: Array) -> Floats:
         outputs, self.notes = [], ()
         for column in range(targets.shape[-1]):
@@ -45,4 +48,7 @@ class ColumnByColumn(Shortcut):
 
     def _of_column(self, column: int) -> Shortcut:
         data = replace(self._job.data, y=self._job.data.y[:, column])
-        return self._make(replace(self._job, data=data, reference=None))
+        reference = (
+            self._job.reference if getattr(self._make, "keeps_every_target", False) else None
+        )
+        return self._make(replace(self._job, data=data, reference=reference))

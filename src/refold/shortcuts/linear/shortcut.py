@@ -40,6 +40,7 @@ _WHY_INEXACT = {
 class LinearShortcut(Shortcut):
     """Held-out predictions of least squares and ridge, from a few factorisations."""
 
+    keeps_every_target = True
     _when_singular = "The fit with the smallest coefficients was used."
 
     def __init__(self, job: Job) -> None:
@@ -79,13 +80,13 @@ class LinearShortcut(Shortcut):
 
         are_finite = map_in_parts(shift, out.shape[1], self.job.n_jobs, out[:, 0].nbytes)
         self._refit(self._in_doubt(out[0], all(are_finite), inexact), targets, out)
-        self._last = (out[0], offsets[0]) if self.job.reference else None
+        self._last = (out[0], offsets) if self.job.reference else None
         return out
 
     def predict_reference(self, candidate: int) -> Floats:
         reference = self.job.reference
         assert reference is not None and self._last is not None
-        held_out, offset = self._last
+        held_out, (offset, *_) = self._last
         with np.errstate(all="ignore"), one_blas_thread():
             table = self._route.of_reference(reference, candidate, held_out[candidate]) + offset
         for place, split in enumerate(reference.splits.tolist() if self._refitted else ()):
@@ -93,6 +94,17 @@ class LinearShortcut(Shortcut):
         if not np.isfinite(table.sum()):
             raise Declined("some reference rows are in doubt")
         return table
+
+    def predict_references(self, candidate: int) -> Floats:
+        reference, route = self.job.reference, self._route
+        if not (reference and self._last and isinstance(route, TallRoute)) or self._refitted:
+            return super().predict_references(candidate)
+        offsets = self._last[1]
+        with np.errstate(all="ignore"), one_blas_thread():
+            tables = route.of_references(reference, candidate, len(offsets))
+        if not np.isfinite(tables.sum()):
+            raise Declined("some reference rows are in doubt")
+        return np.moveaxis(tables, 0, -1) + offsets
 
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):

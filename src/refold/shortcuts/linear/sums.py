@@ -29,13 +29,13 @@ class ReferenceFits:
     def add(self, splits: Ints, fits: Sequence[Floats]) -> None:
         for split, fit in zip(splits.tolist(), fits, strict=True):
             if split in self._wanted:
-                self._fits.get_or_make(split, fit.__getitem__, 0)
+                self._fits.get_or_make(split, np.asarray, fit)
 
-    def of(self, splits: Ints, part: int | slice) -> Floats:
-        """For each of these splits, a part of its coefficients for the first target."""
+    def of(self, splits: Ints, part: int | slice, target: int = 0) -> Floats:
+        """For each of these splits, a part of its coefficients for one target."""
         if not self._fits:
             raise Declined("the splits' coefficients were too many to keep")
-        return np.array([self._fits[split][part] for split in splits.tolist()])
+        return np.array([self._fits[split][target][part] for split in splits.tolist()])
 
 
 class TrainingSums:
@@ -61,6 +61,7 @@ class TrainingSums:
         per_split += job.splits.n_rows * (job.splits.training is not None)
         size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * int(per_split)))
         self._batches = np.split(chosen, range(size, len(chosen), size))
+        self._last_rows, self._last_sums = chosen[:0], np.zeros(self.shape)  # of the latest split
         self.leading = self._training_sums(self._batches[0])  # the first splits' sums
 
     def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> "ReferenceFits":
@@ -87,7 +88,8 @@ class TrainingSums:
         if self.job.splits.training is None:
             return np.subtract(self.total, sums, out=sums)
         for index in np.flatnonzero(adds):
-            sums[index] += sums[index - 1]
+            sums[index] += sums[index - 1] if index else self._last_sums
+        self._last_sums = sums[-1].copy() if len(sums) else self._last_sums
         return sums
 
     def _row_sets(self, batch: Ints) -> tuple[list[Ints], Mask]:
@@ -96,13 +98,11 @@ class TrainingSums:
         if splits.training is None:
             return [splits.test(split) for split in batch], adds
         row_sets: list[Ints] = []
-        last = np.zeros(splits.n_rows, dtype=int)
         for index, split in enumerate(batch):
-            counts = np.bincount(splits.train(split), minlength=splits.n_rows)
-            adds[index] = index > 0 and (counts >= last).all()
-            new, last = counts - last if adds[index] else counts, counts
-            rows = np.flatnonzero(new)
-            row_sets.append(np.repeat(rows, new[rows]))
+            rows, last = splits.train(split), self._last_rows
+            new = _added(last, rows, splits.n_rows) if len(last) else None
+            adds[index], self._last_rows = new is not None, rows
+            row_sets.append(np.sort(rows) if new is None else new)
         return row_sets, adds
 
     def _total(self, row_sets: Sequence[Ints], sums: Floats) -> Floats:
@@ -156,3 +156,17 @@ class TrainingSums:
         work, most = 64 * int(np.prod(self.shape)), _CELLS_IN_A_CHUNK // max(cells, 1)
         limits = {"item_bytes": work, "max_chunk": most, "data_bytes": self.working.values.nbytes}
         return self.job.on_threads(apply, len(pairs), **limits)
+
+
+def _added(last: Ints, rows: Ints, n_rows: int) -> Ints | None:
+    """The rows beyond the last ones, in order, unless some of those are gone."""
+    # An expanding window is an ever longer view of one array, which saves reading its start again.
+    if rows[: len(last)].__array_interface__ == last.__array_interface__:
+        return np.sort(rows[len(last) :])
+    if len(rows) <= len(last):
+        return None
+    new = np.bincount(rows, minlength=n_rows) - np.bincount(last, minlength=n_rows)
+    if new.min() < 0:
+        return None
+    changed = np.flatnonzero(new)
+    return np.repeat(changed, new[changed])

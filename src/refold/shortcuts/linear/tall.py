@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 from refold.data.types import Floats, Ints
 from refold.schemes.splits import Reference
-from refold.shortcuts.contract import Job, Memo
+from refold.shortcuts.contract import Declined, Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse
 from refold.shortcuts.linear.route import Equations, Route, inverses_of
@@ -71,6 +71,13 @@ class TallRoute(Route):
             axes, gains = self._on_all_rows(candidate)
             fits[small] = self._last[1][candidate] - (sides @ axes * gains) @ axes.T
         return self.working.predict(fits, reference.rows)
+
+    def of_references(self, reference: Reference, candidate: int, n_targets: int) -> Floats:
+        """Likewise for each target, as (targets, splits, rows), if no split went by leverages."""
+        if self._is_small[reference.splits].any():
+            raise Declined("the splits have no coefficients of their own")
+        fits = [self._reference_fits.of(reference.splits, candidate, at) for at in range(n_targets)]
+        return self.working.predict(np.array(fits), reference.rows)
 
     def gcv_residuals(self, target: Floats) -> Floats:
         """Each candidate's residuals on all rows, divided by 1 - df / n."""
