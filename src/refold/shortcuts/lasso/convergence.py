@@ -23,7 +23,7 @@ from refold.data.types import Array, Container, Floats, Ints
 from refold.models.adapter.many_fits import Failure, Refitter, fresh_copy
 from refold.shortcuts.contract import Declined
 from refold.shortcuts.iterative import STOPS_SHORT, has_converged, is_near
-from refold.shortcuts.lasso.features import SplitFeatures
+from refold.shortcuts.lasso.features import AskedRows, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.replay import can_replay
 from refold.shortcuts.lasso.squares import SquaresProblem
@@ -68,7 +68,7 @@ class Witness:
 
     @property
     def is_quick(self) -> bool:
-        return len(self.features.places) * self.features.asked.shape[1] <= QUICK_FIT
+        return len(self.features.places) * self.features.asked.table.shape[1] <= QUICK_FIT
 
     @property
     def _is_loose(self) -> bool:
@@ -105,7 +105,7 @@ class Witness:
         return path[path.tolist().index(solved[count - 1]) + 1 if count else 0 :]
 
     @property
-    def _compared(self) -> Floats:
+    def _compared(self) -> AskedRows:
         return self.features.asked[-len(self.target) :]
 
     @cached_property

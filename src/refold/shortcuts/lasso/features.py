@@ -25,12 +25,32 @@ _SMALL, _PASSES, _MOST_DENSE = 2**16, 4, 2**24
 
 
 @dataclass(frozen=True, eq=False)
+class AskedRows:
+    """Rows of a table, which are not copied, since a sparse fit reads few of their columns."""
+
+    table: Floats
+    rows: Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: slice) -> "AskedRows":
+        return AskedRows(self.table, self.rows[part])
+
+    def columns(self, chosen: Ints) -> Floats:
+        n_rows, n_columns = self.table.shape
+        if n_rows * len(chosen) < len(self.rows) * n_columns:  # the smaller copy goes first
+            return self.table[:, chosen][self.rows]
+        return self.table[self.rows][:, chosen]
+
+
+@dataclass(frozen=True, eq=False)
 class SplitFeatures:
     """One split's training rows, and the rows that its fits are asked to predict."""
 
     by_column: Callable[[], Floats]  # gives (columns, rows), of which it trains on `places`
     places: Ints
-    asked: Floats  # (rows, columns)
+    asked: AskedRows
     for_real_fit: Callable[[], tuple[Dataset, Container]]  # as `Refits.for_model` gives them
     is_single_precision: bool  # whether a real fit would compute in float32
 
@@ -63,11 +83,12 @@ class Features:
         """The features of these rows. `y` is the target of all rows, as the user would give it."""
         if self.is_plain:
             real = partial(self.refits.for_model, train, y, asked)
-            values = self.columns.numeric[asked]
+            values = AskedRows(self.columns.numeric, asked)
             return SplitFeatures(lambda: self._by_column, train, values, real, self._is_single)
         data, rows = self.refits.for_model(train, y, asked)
         by_column, places = np.ascontiguousarray(self._dense(data.X).T), np.arange(len(train))
-        values, is_single = self._dense(rows), replace(self.job, data=data).is_single_precision
+        values = AskedRows(self._dense(rows), np.arange(len(asked)))
+        is_single = replace(self.job, data=data).is_single_precision
         is_single |= is_sparse(data.X) and data.X.dtype == np.float32
         return SplitFeatures(lambda: by_column, places, values, lambda: (data, rows), is_single)
 

@@ -6,13 +6,13 @@ Hessian is kept for as long as the linear predictor stays near where it was made
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from refold.data.types import Floats, Ints
+from refold.shortcuts.lasso.features import AskedRows
 from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
 from refold.shortcuts.lasso.products import weighted_products
 from refold.shortcuts.lasso.solver import Path, Quadratic, solve_path
@@ -36,7 +36,7 @@ def fit_logistic(
     codes: Ints,
     weights: Floats,
     grid: PenaltyGrid,
-    asked: Callable[[], Floats] | None,
+    asked: AskedRows | None,
 ) -> Fits:
     """Every candidate's fit. Two classes have one output, and more have one each."""
     n_classes = int(codes.max()) + 1

@@ -15,7 +15,7 @@ from refold.data.types import Array, Floats, Ints
 from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening, Witness
-from refold.shortcuts.lasso.features import Features, SplitFeatures
+from refold.shortcuts.lasso.features import AskedRows, Features, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
 from refold.shortcuts.lasso.squares import SquaresProblem, problems_of_rows, problems_of_sums
@@ -129,7 +129,7 @@ class RowsRoute:
         grid, scaling, found = self.grid, self.features.scaling, []
         if self.classes is None:
             problems = self._problems(features, train, targets)
-            return [each.fit(grid, lambda: features.asked) for each in problems], problems[0]
+            return [each.fit(grid, features.asked) for each in problems], problems[0]
         n_classes, ones = len(self.classes), np.ones(len(train))
         training = Training.of_rows(features, self._shares(train), ones, grid, scaling)
         for codes in targets[:, train]:
@@ -137,7 +137,7 @@ class RowsRoute:
                 raise Declined("some split trains on a single class")
             weights = self._by_class(codes, self._weights[train])
             if (np.bincount(codes, weights, n_classes) > 0).all():
-                fits = fit_logistic(training, codes, weights, grid, lambda: features.asked)
+                fits = fit_logistic(training, codes, weights, grid, features.asked)
                 # If every slope stays 0, saga stops after one pass, wherever its intercept is. Over
                 # many rows that is near enough; over few, a refit is needed and costs little.
                 if grid.is_stochastic and training.matrix.size <= QUICK_FIT:
@@ -222,9 +222,8 @@ class SumsRoute(RowsRoute):
             else:
                 trained = squares[splits.train(split)].sum(axis=0)
             problems = problems_of(found, trained) or self.problems(splits.train(split), targets)
-            fits = [
-                each.fit(self.grid, lambda: values[self.refits.asked(split)]) for each in problems
-            ]
+            asked = AskedRows(values, self.refits.asked(split))
+            fits = [each.fit(self.grid, asked) for each in problems]
             return fits, problems[0]
 
         def of_leading(part: slice) -> list[tuple[list[Fits], SquaresProblem]]:

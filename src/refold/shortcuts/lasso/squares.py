@@ -1,7 +1,7 @@
 """The paths of Lasso and ElasticNet on one split."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from refold.data.types import Floats
+from refold.shortcuts.lasso.features import AskedRows
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.replay import Replay
 from refold.shortcuts.lasso.solver import Quadratic, solve_path
@@ -34,7 +35,7 @@ class SquaresProblem:
         matrix, is_gram = self.training.matrix, self.training.is_gram
         return Quadratic(matrix, self.target, is_gram, self.size, 1, bool(model.positive))
 
-    def fit(self, grid: PenaltyGrid, asked: Callable[[], Floats] | None) -> Fits:
+    def fit(self, grid: PenaltyGrid, asked: AskedRows | None) -> Fits:
         if grid.is_replayed:
             return self.fits_of([self._finished(model) for model in grid.models])
         if not grid.paths:

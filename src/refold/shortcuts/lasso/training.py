@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpstrf
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
 from refold.shortcuts.iterative import Scaling
-from refold.shortcuts.lasso.features import SplitFeatures
+from refold.shortcuts.lasso.features import AskedRows, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.solver import COLLINEAR, Path
 from refold.shortcuts.scaling import scaler_variances
@@ -27,9 +27,9 @@ class Terms:
     centres: Floats
     gains: Floats
 
-    def at(self, values: Floats, chosen: Ints) -> Floats:
+    def at(self, values: AskedRows, chosen: Ints) -> Floats:
         """Some terms, of which the first is term 0, for rows of the features: (terms, rows)."""
-        terms = (values[:, chosen - 1] - self.centres[chosen]) * self.gains[chosen]
+        terms = (values.columns(chosen - 1) - self.centres[chosen]) * self.gains[chosen]
         terms[:, 0] = self.constant
         return terms.T
 
@@ -104,7 +104,7 @@ class Fits:
         training: Training,
         grid: PenaltyGrid,
         paths: Sequence[Sequence[Path]],  # for each of the grid's, a path for each output
-        asked: Callable[[], Floats] | None,  # None if the coefficients themselves are wanted
+        asked: AskedRows | None,  # None if the coefficients themselves are wanted
     ) -> "Fits":
         """Put the paths together. A minimum is in doubt if another would predict otherwise."""
         used = np.unique(np.concatenate([path.terms for outputs in paths for path in outputs]))
@@ -122,7 +122,7 @@ class Fits:
                 on_edge = np.zeros((len(used), len(tied)), dtype=bool)
                 for path in outputs:
                     on_edge[used.searchsorted(path.terms)] |= path.on_edge[:, tied]
-                others = cache(lambda: training.terms.at(asked(), used))
+                others = cache(lambda: training.terms.at(asked, used))
                 is_open = _are_open(training.cross_products(used), others, on_edge)
                 coefficients[members[tied[is_open]]] = np.nan
         return cls(training.terms, used, coefficients)
@@ -134,7 +134,7 @@ class Fits:
     def only(self, candidate: int) -> "Fits":
         return replace(self, coefficients=self.coefficients[candidate : candidate + 1])
 
-    def linear(self, values: Floats) -> Floats:
+    def linear(self, values: AskedRows) -> Floats:
         """The linear predictors of these rows, as (candidates, outputs, rows)."""
         flat = self.coefficients.reshape(-1, len(self.used)) @ self.terms.at(values, self.used)
         return flat.reshape(*self.coefficients.shape[:2], -1)
