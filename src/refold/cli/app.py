@@ -56,8 +56,29 @@ def overview(version: bool = _VERSION) -> None:
     """
 
 
-class _ListsNames(TyperCommand):
-    """A command whose help lists the aggregates. They load NumPy, so only when it is shown."""
+class _Command(TyperCommand):
+    """A command whose help lists the aggregates, and which knows other libraries' keywords.
+
+    Both load NumPy, so they are imported only when they are needed.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer does not export the class of an unknown option
+            if hasattr(error, "possibilities"):
+                error.possibilities = self._meant(vars(error)["option_name"]) or error.possibilities
+            raise
+
+    def _meant(self, unknown: str) -> list[str]:
+        """The option that does what another library's keyword does, if this command has one."""
+        from refold.cli.invocation import OPTION_NAMES
+        from refold.data.keywords import our_keywords
+
+        options = {parameter.name: parameter.opts[0] for parameter in self.params}
+        keywords = our_keywords(unknown.lstrip("-").replace("-", "_"))
+        names = [OPTION_NAMES.get(keyword, keyword) for keyword in keywords]
+        return [options[name] for name in names if name in options][:1]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from refold.statistics.aggregates import AGGREGATES, metric_names
@@ -98,7 +119,7 @@ def _register(command: Callable[..., Any]) -> None:
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in unpacked}
     name, help = command.__name__.replace("_", "-"), inspect.getdoc(command) or ""
     summary = help.partition("\n")[0]
-    app.command(name, cls=_ListsNames, help=help, short_help=summary, no_args_is_help=True)(run)
+    app.command(name, cls=_Command, help=help, short_help=summary, no_args_is_help=True)(run)
 
 
 def _options(groups: Iterable[Any]) -> list[tuple[str, Any, Any]]:

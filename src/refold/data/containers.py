@@ -8,6 +8,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,13 @@ from refold.data.types import Array, Container, Ints
 _BY_POSITION = "<position>"  # names the index of a series made from values that had none
 _PLAIN = np.ndarray | list | Mapping  # the containers that need no library of data frames
 _RARE_TYPE = re.compile("[Dd]ecimal|Int128|_view")  # types that NumPy and most models cannot take
+
+# For a file's name that was given as data. pandas' default engine for Excel may not be installed.
+_READERS = {
+    ".csv": "read_csv(name)",
+    ".parquet": "read_parquet(name)",
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), 'read_excel(name, engine="calamine")'),
+}
 
 
 def is_sparse(data: Container) -> bool:
@@ -54,6 +62,9 @@ def accept(argument: str, data: Any) -> Container:
         raise InputError(f"{argument} is partitioned, which only {takers} can take. {remedy}")
     if is_sparse(data):
         data = data.tocsr()
+    elif isinstance(data, str | PurePath) and PurePath(data).suffix.lower() in _READERS:
+        reader = _READERS[PurePath(data).suffix.lower()]
+        raise InputError(f"{argument} is the name of a file. Read it first, with pandas.{reader}.")
     elif isinstance(data, Mapping):
         data = {name: accept(f"column {shown(name)}", values) for name, values in data.items()}
         same_rows({f"column {shown(name)}": values for name, values in data.items()})
@@ -250,6 +261,18 @@ def _names(table: Container) -> Collection[Any]:
     return table.column_names if is_arrow(table) else table.columns
 
 
+def column_suggestion(name: object, names: Collection[Any]) -> str:
+    """The sentences that end a message about an unknown column."""
+    hint = suggestion(name, names)
+    # pandas names a column so when its header is blank, as are the cells beside a title.
+    if 2 * sum(str(known).startswith("Unnamed: ") for known in names) > len(names):
+        hint += (
+            " A title may have been read as the header. Read the file again with skiprows= the "
+            "number of rows above the real header."
+        )
+    return hint
+
+
 def column(table: Container, name: Hashable, argument: str) -> Container:
     """The column that `argument` names."""
     if not is_table(table):
@@ -258,7 +281,7 @@ def column(table: Container, name: Hashable, argument: str) -> Container:
             "Give a data frame, or the values themselves."
         )
     if name not in _names(table):
-        hint = suggestion(name, column_names(table))
+        hint = column_suggestion(name, column_names(table))
         raise InputError(f"{argument} names {shown(name)}, which is not a column. {hint}")
     values = table[name]
     if is_pandas(table) and is_table(values):

@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from refold.data.errors import InputError, listed, shown
-from refold.data.messages import keyword
+from refold.data.messages import Mention, Message, keyword
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -129,6 +129,18 @@ FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
     ("data",): (_use("X"),),
 }
 _ADVICE = {name: advice for names, advice in FOREIGN.items() for name in names}
+# What the results of those libraries call things, and what ours do.
+_ATTRIBUTES = {
+    ("best_params_",): "best_params",
+    ("best_index_",): "best_index",
+    ("best_estimator_", "predict", "predict_proba"): "model",
+    ("best_score_", "importances_mean", "params", "coef_"): "estimate",
+    ("cv_results_",): "to_frame()",
+    ("bootstrap_distribution",): "replicates",
+    ("conf_int",): "confidence_interval",
+    ("bse",): "standard_error",
+    ("pvalues", "p_value"): "pvalue",
+}
 _MISSPELT = 0.8  # by difflib's ratio; at its default of 0.6, sizes would be offered for seed
 
 
@@ -151,6 +163,17 @@ def checks_settings(cls: type[T]) -> type[T]:
     """The same for a class's constructor, which may be one that `dataclass` wrote."""
     cls.__init__ = checks_keywords(cls.__init__)  # type: ignore[method-assign]
     return cls
+
+
+def our_attribute(name: str) -> str | None:
+    """What results here call the attribute that another library's results have, if anything."""
+    return next((ours for theirs, ours in _ATTRIBUTES.items() if name in theirs), None)
+
+
+def our_keywords(name: str) -> list[str]:
+    """The keywords that may stand for another library's, the likeliest first."""
+    uses = (Message(text) for _, text in _ADVICE.get(name, ()) if text.startswith("Use "))
+    return [use.parts[1].name for use in uses if isinstance(use.parts[1], Mention)]
 
 
 def _refusal(caller: str, name: str, parameters: Collection[str]) -> str:

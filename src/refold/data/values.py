@@ -124,7 +124,11 @@ def numbers(what: str, data: Container) -> Array:
         # Among numbers stored as text, the stray word is the cell to show.
         worst = next((at for at in wrong if not _spells_number(cells[at])), wrong[0])
         found = f"{shown(cells[worst])} in {_place(np.array(worst))}"
-        raise InputError(f"{what} must hold numbers, but has {found}. Convert it to numbers.")
+        remedy = "Convert it to numbers."
+        labels = {str(cells[at]) for at in wrong}
+        if len(wrong) == cells.size and len(labels) == 2 and not _spells_number(cells[worst]):
+            remedy += f" Comparing it with a label, as in == {shown(max(labels))}, gives 1 and 0."
+        raise InputError(f"{what} must hold numbers, but has {found}. {remedy}")
     classes, missing = set(map(type, cells.flat)), _missing_cells(what, cells)
     if missing is not None and missing.any():
         cells = np.where(missing, np.nan, cells)

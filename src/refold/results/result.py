@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from refold.data.keywords import our_attribute
 from refold.data.messages import Message
 from refold.data.size import NOT_YET_KNOWN, DataSize
 from refold.results.display import Report, as_html, as_text
@@ -58,6 +59,14 @@ class Result(ABC):
             for array in value if isinstance(value, tuple) else (value,):
                 if isinstance(array, np.ndarray):
                     array.flags.writeable = False
+
+    if not TYPE_CHECKING:  # or a type checker would accept every attribute
+
+        def __getattr__(self, name: str) -> Any:
+            ours = our_attribute(name)
+            if ours and ours.removesuffix("()") in dir(self):
+                raise AttributeError(f"{type(self).__name__} has no {name!r}. Use its {ours}.")
+            return object.__getattribute__(self, name)  # raises Python's own error
 
     @property
     def _method(self) -> str:

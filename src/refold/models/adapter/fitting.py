@@ -58,6 +58,10 @@ def check_model(model: Any, argument: str = "model") -> None:
     # Some ensembles hide `predict` until they are fitted, so the class is asked too.
     needed = "fit", "predict", "get_params"
     if not all(hasattr(type(model), name) or hasattr(model, name) for name in needed):
+        if is_table(model) and not isinstance(model, dict):
+            raise InputError(f"{argument} is a table. Give the model or formula first, then data.")
+        if hasattr(model, "best_params"):
+            raise InputError(f"{argument} is the result of tune. Give its winner, result.model.")
         raise InputError(
             f"{argument}={shown(model)} is not a model. Give a scikit-learn estimator or pipeline "
             'that can fit and predict, such as refold.Linear(), or a formula such as "y ~ x".'
@@ -68,6 +72,8 @@ def model_name(model: Any) -> str:
     steps = getattr(model, "steps", None)
     if family_of(model).has_formula and isinstance(model.formula, str):
         return " ".join(model.formula.split()) + f" ({model.family})" * (model.family != "gaussian")
+    if type(model).__name__ == "Tuned" and hasattr(model, "model"):
+        return f"Tuned {model_name(model.model)}"
     return type(model).__name__ if steps is None else f"{model_name(steps[-1][1])} pipeline"
 
 

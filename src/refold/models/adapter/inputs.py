@@ -14,12 +14,15 @@ from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
+from refold.data.storage import type_name
 from refold.data.types import ColumnLike, Container
 from refold.data.values import without_decimals
 from refold.models.adapter.parts import first_step
 from refold.models.linear import as_table
 
 Reader = Callable[[Container], Container]
+
+_CATEGORIES = ("Categorical", "Enum")
 
 
 def fit_inputs(
@@ -83,6 +86,14 @@ def naming_text(model: Any, X: Container) -> Iterator[None]:
         has_text = _text_columns(X) if is_table(X) else not (is_sparse(X) or is_numeric(X))
         if "float" not in cause or "' parameter of" in cause or not has_text:
             raise
+        if is_table(X) and getattr(first, "categorical_features", None) == "from_dtype":
+            plain = [name for name in _text_columns(X) if type_name(X[name]) not in _CATEGORIES]
+            if plain:
+                raise InputError(
+                    f"{keyword('X')} has values that are not numbers in {listed(plain)}. Leave "
+                    f"them out, or make them categories, which {type(first).__name__} takes: in "
+                    'pandas, with .astype("category").'
+                ) from error
         where = f" in {listed(_text_columns(X))}" if is_table(X) else ""
         raise InputError(
             f"{keyword('X')} has values that are not numbers{where}, which {type(first).__name__} "

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.containers import column, column_names, is_table, n_rows
-from refold.data.errors import InputError, in_column, shown, suggestion
+from refold.data.containers import column, column_names, column_suggestion, is_table, n_rows
+from refold.data.errors import InputError, in_column, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Container, Floats, Ints
@@ -148,7 +148,7 @@ class FactorReader:
         """Refuse a name that is not a column."""
         for name in names:
             if name not in self.keys:
-                hint = suggestion(name, self.keys)
+                hint = column_suggestion(name, self.keys)
                 raise InputError(f"{FORMULA} names {shown(name)}, which is not a column. {hint}")
 
     def column(self, name: str) -> Container:

@@ -79,7 +79,7 @@ class Analysis:
         in_blocks: bool,
     ) -> "Analysis":
         """The checked analysis of some observations under one grouping."""
-        cautions = check_units(units, design)
+        cautions = check_units(units, design) + _groups_for_by(design)
         built = build(replace(observations, design=design), Identity(units), contrasts)
         if design.covariates:
             built = Adjusted(cast(Compiled, built), observations, units)
@@ -271,6 +271,17 @@ def _sample_sizes(units: Units, design: Design) -> Ints:
     if by and design.units and len(units.sample_sizes) == 1 and units.of_row is not None:
         return np.bincount(by.crossed(design.units).levels // design.units.n_levels)
     return units.sample_sizes
+
+
+def _groups_for_by(design: Design) -> tuple[str, ...]:
+    """A note where `groups` seems to name the arms of an experiment, as it does in plain speech."""
+    if design.by is not None or design.groups is None or design.groups.n_levels > 3:
+        return ()
+    return (
+        f"There are only {design.groups.n_levels} groups, and each counts as one observation. "
+        f"{keyword('groups')} is for the units that were sampled, such as users. To compare the "
+        f"values of a column with each other, give it as {keyword('by')}.",
+    )
 
 
 def check_units(units: Units, design: Design) -> tuple[str, ...]:

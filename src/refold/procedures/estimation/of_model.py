@@ -13,6 +13,8 @@ from refold.data.errors import InputError, listed
 from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
+from refold.models.adapter.fitting import model_name
+from refold.models.adapter.formulas import has_formula
 from refold.models.families import family_of
 from refold.procedures.estimation.analysis import Analysis, check_defined, check_units
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
@@ -70,7 +72,8 @@ def bootstrap_fit(
             "open."
         )
     nulls, untested = _nulls(of_fit, options.adjust)
-    remarks = [fit.remark, data.left_out.removeprefix("; ")]
+    formula = model_name(model) if has_formula(model) else ""
+    remarks = [formula, fit.remark, data.left_out.removeprefix("; ")]
     notes = [note, untested]
     if options.scheme.has_multipliers and options.method == "auto":
         notes += _wild_notes(of_fit)
