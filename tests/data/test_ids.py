@@ -67,7 +67,7 @@ def test_partitioned_data_is_judged_from_its_first_part(tmp_path, capsys):
     parts = dd.from_pandas(VISITS, npartitions=2)
     assert is_said(refold.bootstrap(parts, "mean(y)", n_resamples=20))
     assert not is_said(refold.bootstrap(parts, "mean(y)", groups="user_id", n_resamples=20))
-    assert not is_said(refold.bootstrap(parts, "mean(y)", by="user_id", n_resamples=20))
+    assert not is_said(refold.bootstrap(parts, "mean(y)", by="user_id", n_resamples=200, rng=0))
     parts.to_parquet(tmp_path)
     with pytest.raises(SystemExit, match="0"):
         main(["bootstrap", str(tmp_path), "--stat", "mean(y)", "-B", "20"])
