@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import refold
 from refold.cli.app import main
+from refold.engine.streams import Stream
 from refold.schemes.segments import SharedStream
 
 VERBS = [refold.bootstrap, refold.jackknife]
@@ -119,6 +120,19 @@ def test_shared_draws_are_uniform_in_each_cell_whatever_the_chunk():
     counts = np.unique(drawn, axis=0, return_counts=True)[1]
     assert len(counts) == 2**2 * 3**3 and stats.chisquare(counts).pvalue > 0.001
     np.testing.assert_array_equal(stream.integers(range(5, 9), lows, sizes), drawn[5:9])
+
+
+@pytest.mark.parametrize("cell_sizes", [[30], [12, 1, 17]])
+def test_each_cell_takes_the_first_shared_draws_that_are_its_own(cell_sizes):
+    keys, starts = np.random.default_rng(0).permutation(200)[:30], np.cumsum([0, *cell_sizes])
+    lows, sizes = (np.uint32(np.repeat(each, cell_sizes)) for each in (starts[:-1], cell_sizes))
+    drawn = SharedStream(0, "test", keys, 200).integers(range(3, 103), lows, sizes)
+    among_all = np.zeros(400, np.uint32), np.full(400, 200, np.uint32)
+    sequences = Stream(0, "test").integers(range(3, 103), *among_all)
+    for picks, sequence in zip(drawn, sequences, strict=True):
+        for start, size in zip(starts[:-1], cell_sizes, strict=True):
+            own = sequence[np.isin(sequence, keys[start : start + size])][:size]
+            np.testing.assert_array_equal(keys[picks[start : start + len(own)]], own)
 
 
 @pytest.mark.parametrize("statistic", ["mean(x)", "sum(x)"])

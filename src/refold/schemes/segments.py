@@ -9,8 +9,7 @@ import numpy as np
 from refold.data.design import Design
 from refold.data.types import Array, Ints
 from refold.engine.compile import kernel
-from refold.engine.run import batches
-from refold.engine.streams import Stream
+from refold.engine.streams import Stream, fill_integers
 from refold.schemes.units import Units, bounds_of, design_units, spans
 
 # A segment looks at no more than this many units for each of its own, which bounds the time of all
@@ -101,20 +100,24 @@ class SharedStream(Stream):
         # A tenth more than is needed on average, and 32, leave few places unfilled.
         length = int(self.n_keys / len(self.keys) * (1.1 * len(lows) + 32))
         among_all = np.zeros(length, np.uint32), np.full(length, self.n_keys, np.uint32)
-        for batch in batches(replicates, 4 * length):
-            places = drawn[batch.start - replicates.start :]
-            sequence = super().integers(batch, *among_all)
-            _adopt(sequence, self._unit_of_key, len(self.keys), lows, sizes, places)
+        sequence = self.key, replicates.start, *among_all
+        _adopt(sequence, self._unit_of_key, len(self.keys), lows, sizes, drawn)
         return drawn
 
 
 @kernel
 def _adopt(
-    sequence: Array, unit_of_key: Array, n_units: int, lows: Array, sizes: Array, drawn: Array
+    sequence: tuple[np.uint64, int, Array, Array],
+    unit_of_key: Array,
+    n_units: int,
+    lows: Array,
+    sizes: Array,
+    drawn: Array,
 ) -> None:
-    """Fill each cell's first run of places with the units of `sequence` that lie in its range.
+    """Fill each cell's first run of places with the units of a sequence that lie in its range.
 
-    A cell goes by the number of its first unit. Cell `n_units` has no places.
+    `sequence` has the arguments from which `fill_integers` draws it. A cell goes by the number of
+    its first unit. Cell `n_units` has no places.
     """
     cell_of_unit = np.full(n_units + 1, n_units, np.uint32)
     starts, stops = np.zeros(n_units + 1, np.uint32), np.zeros(n_units + 1, np.uint32)
@@ -125,16 +128,40 @@ def _adopt(
             cell_of_unit[cell : cell + sizes[place]] = cell
         elif stops[cell] == place and sizes[place] == sizes[place - 1]:
             stops[cell] += 1
-    present = np.empty(sequence.shape[1], np.uint32)
-    for replicate in range(len(sequence)):
-        # The units of other segments go first, without a branch that could not be predicted.
-        keys, n_present = sequence[replicate], np.uint64(0)
-        for place in range(len(keys)):
-            present[n_present] = unit = unit_of_key[keys[place]]
-            n_present += np.uint64(unit < n_units)
-        free = starts.copy()
-        for unit in present[:n_present]:
-            cell = cell_of_unit[unit]
-            if free[cell] < stops[cell]:
-                drawn[replicate, free[cell]] = unit
-                free[cell] += 1
+    key, first, key_lows, key_sizes = sequence
+    length, n_places = len(key_sizes), np.int64((stops - starts).sum())
+    keys, present = np.empty((1, length), np.uint32), np.empty(length, np.uint32)
+    free = starts.copy()
+    is_one_cell = stops[0] == n_places and sizes[0] == n_units
+    for replicate in range(len(drawn)):
+        fill_integers(key, first + replicate, key_lows, key_sizes, keys)
+        places, n_read, n_free = drawn[replicate], 0, n_places
+        for cell in range(0 if is_one_cell else n_units):
+            free[cell] = starts[cell]
+        while n_free and n_read < length:
+            # Read only about as far as should fill the free places.
+            ahead = keys[0, n_read : n_read + (n_free + 4) * len(unit_of_key) // n_units]
+            n_read += len(ahead)
+            n_present = _own_units(ahead, unit_of_key, n_units, present)
+            if is_one_cell:  # there is nothing to sort out
+                rest = places[n_places - n_free :]
+                for j in range(min(n_present, n_free)):
+                    rest[j] = present[j]
+                n_free -= min(n_present, n_free)
+                continue
+            for unit in present[:n_present]:
+                cell = cell_of_unit[unit]
+                if free[cell] < stops[cell]:
+                    places[free[cell]] = unit
+                    free[cell] += 1
+                    n_free -= 1
+
+
+@kernel
+def _own_units(keys: Array, unit_of_key: Array, n_units: int, out: Array) -> int:
+    """Put the segment's own units among `keys` at the start of `out`, and count them."""
+    count = np.uint64(0)
+    for place in range(len(keys)):  # with no branch, since none could be predicted
+        out[count] = unit = unit_of_key[keys[place]]
+        count += np.uint64(unit < n_units)
+    return int(np.int64(count))
