@@ -34,6 +34,8 @@ def type_name(column: Container) -> str | None:
     is_plain = isinstance(column, list) or isinstance(getattr(column, "dtype", None), np.dtype)
     if is_plain or len(getattr(column, "shape", (0,))) != 1:
         return None
+    if is_pandas(column) and isinstance(column.dtype, sys.modules["pandas"].StringDtype):
+        return "String"  # the commonest, and wrapping is slow beside a small job
     dtype = getattr(wrapped(column), "dtype", None)
     return None if dtype is None else type(dtype).__name__
 

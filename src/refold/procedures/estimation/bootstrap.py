@@ -92,10 +92,10 @@ class Replicates:
             self.drawn = self._evaluated(analysis.statistic)
 
     def _keeps_samples(self, both: Contrasts) -> bool:
-        """Whether the samples' own replicates would be costly to draw again, and small to keep."""
+        """Whether to keep the samples' own replicates, which printing would have to draw again."""
         statistic = self.analysis.statistic
         is_costly = not statistic.smooth or self.analysis.units.count >= _FEW_UNITS
-        if not is_costly:
+        if self.contrasts.segment is not None and not is_costly:  # segments can be very many
             return False
         return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
 
