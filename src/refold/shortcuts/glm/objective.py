@@ -135,19 +135,19 @@ class Objective:
         """The gradient of each chosen fit's penalised loss at its point, or at one for them all."""
         if points.shape[1] == 1 == len(fits.y) and len(chosen) > 4 and not self.effects:
             scores = self.scores(fits.y, self.linear(points))[0]
-            weights = fits.weights if len(chosen) == len(fits.weights) else fits.weights[chosen]
-            found = np.hstack([weights @ (self.rows * each[:, np.newaxis]) for each in scores])
+            parts = [np.dot(fits.weights, self.rows * each[:, np.newaxis]) for each in scores]
+            found = np.hstack(parts)[chosen]
         else:
-            points = np.broadcast_to(points, (len(points), len(chosen)))
+            points = points if points.shape[1] == len(chosen) else points.repeat(len(chosen), 1)
             found = (self._compiled if self.is_compiled else self._plain)(points, fits, chosen)
         return fits.ridge[:, chosen] * points - found.T
 
     def _compiled(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
-        at = [part.T.copy() for part in np.split(points, [self.n_dense])]
-        found = [np.zeros(part.shape) for part in at]
+        at = points[: self.n_dense].T.copy(), points[self.n_dense :].T.copy()
+        found = np.zeros(at[0].shape), np.zeros(at[1].shape)
         data = self.rows, self.offset, self.levels, fits.y, fits.target, fits.weights
         add_gradients(*data, chosen, COMPILED.index(self.law.name), *at, *found)
-        return np.hstack(found)
+        return np.hstack(found) if self.effects else found[0]
 
     def _plain(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
         found = np.empty((len(chosen), self.size))

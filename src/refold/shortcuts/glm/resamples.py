@@ -124,7 +124,11 @@ class ResampledGlm(ResampleShortcut):
     def bind(self, scheme: Scheme) -> BoundStatistic:
         if scheme.redraws_residuals:
             raise Declined("the targets are drawn anew")
-        size = bytes_of_a_fit(self._problem.objective)
+        # Each step holds the GIL for a fixed time, so a batch has as many fits as memory allows.
+        problem = self._problem
+        is_plain = self.job.units.of_row is None and problem.settings.class_weight is None
+        copies = 1 if is_plain and not problem.objective.effects else 2
+        size = bytes_of_a_fit(problem.objective, copies)
         evaluate = partial(self._evaluate, scheme)
         return BoundStatistic(evaluate, size, _PATH, not self.job.read, min_chunk=8)
 

@@ -24,9 +24,9 @@ _CHEAP_HESSIAN = 8  # steps; a dearer one waits until steps have cost as much as
 _LARGEST_HESSIAN = 2500  # coefficients: 50 MB
 
 
-def bytes_of_a_fit(objective: Objective) -> int:
-    """The working memory that each fit of a batch needs."""
-    return 16 * len(objective.rows) + 8 * objective.size * (2 * _MEMORY + 10)
+def bytes_of_a_fit(objective: Objective, copies: int = 2) -> int:
+    """The working memory that each fit of a batch needs, with so many `copies` of its weights."""
+    return 8 * copies * len(objective.rows) + 8 * objective.size * (2 * _MEMORY + 10)
 
 
 @dataclass(eq=False)
