@@ -4,16 +4,19 @@ import threading
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
 import refold
 from refold.engine import run, workers
+from refold.inference.pvalues import pvalue_interval
+from refold.models.adapter import fitting
 from refold.models.least_squares import inverse_root
 from refold.procedures.permutation.regression import wald
 from refold.procedures.validation.search import SelectionBias
-from refold.shortcuts.linear import single_rows, tall
+from refold.shortcuts.linear import single_rows, sums, tall
 from refold.shortcuts.neighbours import search
 from refold.statistics import cell_sums
 
@@ -93,6 +96,47 @@ def test_a_large_matrix_is_factored_like_a_small_one():
     np.testing.assert_array_equal(gram, before)
     gram[-1, -1] = -1
     assert np.isnan(inverse_root(gram)).all()
+
+
+def test_parts_are_added_in_their_order_whenever_they_arrive():
+    out, parts = np.zeros(1), [1.0, 1e30, -1e30, 2.0]
+    total = sums._OrderedSum(out)
+    for number in (3, 2, 1, 0):
+        total.add(number, np.array([parts[number]]))
+    assert out[0] == 2  # in the order of arrival, it would be 1
+
+
+def test_wide_folds_in_several_pieces_give_the_same_bits_on_any_threads():
+    features = np.random.default_rng(1).normal(size=(4500, 260))
+    y, splits = features[:, 0] + np.resize(Y, 4500), list(refold.KFold(2, rng=0).split(features))
+    one, four = (
+        refold.cross_validate(Ridge(), features, y, cv=splits, rng=0, n_jobs=n) for n in (1, 4)
+    )
+    assert "cross-products" in one.path
+    np.testing.assert_array_equal(one.predictions, four.predictions)
+    expected = cross_val_predict(Ridge(), features, y, cv=splits)
+    np.testing.assert_allclose(one.predictions, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("cell", "fault"), [(np.nan, "a missing"), (np.inf, "an infinite")])
+def test_an_array_checked_on_threads_still_has_its_bad_cell_named(order, cell, fault, monkeypatch):
+    monkeypatch.setattr(fitting, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(run, "CHUNK_BYTES", 2**12)
+    threads, features = spy(monkeypatch, fitting, "has_finite_sum"), X.copy(order)
+    features[599, 4] = cell
+    with pytest.raises(refold.InputError, match=f"{fault} value in row 599, column 4"):
+        refold.cross_validate(Ridge(), features, Y, n_jobs=2)
+    assert len(threads) > 1 and threading.main_thread() not in threads
+
+
+def test_many_pvalues_get_their_exact_limits_on_threads(monkeypatch):
+    pools = spy(monkeypatch, workers, "ThreadPoolExecutor")
+    low, high = pvalue_interval(np.arange(3000, -1, -1), 3000, False, n_jobs=2)
+    assert pools
+    for extreme in (0, 1023, 1024, 3000):
+        expected = binomtest(extreme, 3000).proportion_ci()
+        assert (low[3000 - extreme], high[3000 - extreme]) == pytest.approx(expected, abs=1e-9)
 
 
 SMALL_JOBS = {

@@ -70,11 +70,13 @@ def resolve_dataset(
     columns: Collection[Hashable] | None = None,
     allow_several_targets: bool = False,
     params: Any = None,
+    is_finite: bool = False,
     **roles: ColumnLike,
 ) -> Dataset:
     """The inputs as a checked `Dataset`. `roles` are any of groups, strata, time and weights.
 
-    The features are the `columns`, or by default all those that have no other role.
+    The features are the `columns`, or by default all those that have no other role. `is_finite`
+    says that the caller has already found every cell of the array X to be finite.
     """
     X = containers.accept(_X, X)
     if y is None:
@@ -94,7 +96,7 @@ def resolve_dataset(
         features = _features(without(X, taken))
     else:
         features = _features(without(X, [key for key in column_names(X) if key not in columns]))
-    used = {_X: features}
+    used = {} if is_finite else {_X: features}
     if is_table(features):
         used = {in_column(_X, name): features[name] for name in column_names(features)}
     if allow_missing_features:

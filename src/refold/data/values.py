@@ -50,12 +50,16 @@ def _missing_cells(what: str, cells: Array) -> Mask | None:
         return None
     if cells.size <= _FEW_CELLS and np.isfinite(cells).all():
         return None
-    with np.errstate(all="ignore"):
-        # One pass with no temporary array settles the usual case.
-        if np.isfinite(np.einsum(cells, range(cells.ndim), ())):
-            return None
+    if has_finite_sum(cells):
+        return None
     _refuse_infinite(what, cells)
     return np.isnan(cells)
+
+
+def has_finite_sum(cells: Array) -> bool:
+    """Whether the sum is finite, which shows that every cell is, with no temporary array."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum(cells, range(cells.ndim), ())))
 
 
 def _refuse_infinite(what: str, cells: Array) -> None:

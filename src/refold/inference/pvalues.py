@@ -6,10 +6,12 @@ import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import kernel
+from refold.engine.run import map_in_parts
 from refold.inference.interval import Interval
 
 # A value is made large where it is extreme by taking the larger of these two multiples of it.
 _SIGNS = {"greater": (1.0, 1.0), "less": (-1.0, -1.0), "absolute": (1.0, -1.0)}
+_LIMITS_BYTES = 2**14  # reading so many takes about as long as finding one p-value's limits
 
 
 def pvalue(extreme: Any, count: int, exact: bool) -> Any:
@@ -21,15 +23,20 @@ def pvalue(extreme: Any, count: int, exact: bool) -> Any:
     return extreme / count if exact else (extreme + 1) / (count + 1)
 
 
-def pvalue_interval(extreme: Any, count: int, exact: bool) -> Interval:
+def pvalue_interval(extreme: Any, count: int, exact: bool, n_jobs: int | None = 1) -> Interval:
     """Where the p-value of all arrangements lies, with 95% confidence (Clopper and Pearson)."""
     if exact:
         return Interval(extreme / count, extreme / count)
     from scipy.special import betaincinv
 
     distinct, which = np.unique(extreme, return_inverse=True)
-    low = np.nan_to_num(betaincinv(distinct, count - distinct + 1, 0.025), nan=0.0)
-    high = np.nan_to_num(betaincinv(distinct + 1, count - distinct, 0.975), nan=1.0)
+
+    def limits(part: slice) -> Floats:
+        some = distinct[part]
+        low = np.nan_to_num(betaincinv(some, count - some + 1, 0.025), nan=0.0)
+        return np.array([low, np.nan_to_num(betaincinv(some + 1, count - some, 0.975), nan=1.0)])
+
+    low, high = np.hstack(map_in_parts(limits, len(distinct), n_jobs, _LIMITS_BYTES))
     return Interval(low[which][()], high[which][()])
 
 

@@ -96,9 +96,10 @@ def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums
 
     def by_kernel(chunk: range) -> Floats:
         terms, parts = (np.ascontiguousarray(features), multiplied), counted(chunk, COUNT)
-        return np.array(
-            [times_counts(each, int(at.start), int(at.stop), *terms) for each, at in parts]
-        )
+        out = np.empty((len(parts), n_features + len(multiplied), len(chunk)))
+        for (counts, cell), of_cell in zip(parts, out, strict=True):
+            times_counts(counts, int(cell.start), int(cell.stop), *terms, of_cell)
+        return out
 
     def by_blas(chunk: range) -> Floats:
         parts = [(counts[:, cell], cell) for counts, cell in counted(chunk, float)]

@@ -58,10 +58,11 @@ def _by_outputs(
 
 def sign_cosines(values: Array) -> Callable[[SignFlips], ByOutputs]:
     """A way to bind each column's cosine with the signs. Its t rises with it, by one function."""
-    columns = values / np.maximum(np.abs(values).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    columns = np.array(values, float, order="C")
+    largest = np.maximum(columns.max(axis=1), -columns.min(axis=1))
+    columns /= np.maximum(largest, np.finfo(float).tiny)[:, np.newaxis]
     lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * columns.shape[1])
     columns /= np.where(lengths > 0, lengths, 1)[:, np.newaxis]
-    columns = np.ascontiguousarray(columns)
 
     def cosines(signs: Floats, outputs: Ints) -> Floats:
         return columns.take(outputs, axis=0) @ signs

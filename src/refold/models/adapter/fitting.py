@@ -26,8 +26,9 @@ from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
-from refold.data.values import numbers
+from refold.data.values import has_finite_sum, numbers
 from refold.engine.interrupts import interruptible
+from refold.engine.run import map_in_parts
 from refold.models.adapter import routing
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.formulas import formula_dataset, has_formula, refuse_hidden_response
@@ -50,6 +51,7 @@ _TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leav
 _READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
+_LARGE_BYTES = 2**26  # a smaller array is read sooner than threads start
 
 
 def check_model(model: Any, argument: str = "model") -> None:
@@ -85,6 +87,7 @@ def dataset_for(
     nan_policy: str,
     params: Any = None,
     allow_several_targets: bool = False,
+    n_jobs: int | None = 1,
     **roles: ColumnLike,
 ) -> Dataset:
     """The checked data. Missing features stay if all the models can take them."""
@@ -99,7 +102,10 @@ def dataset_for(
     several = allow_several_targets and not has_formulas
     resolve = partial(resolve, params=params, allow_several_targets=several)
     roles |= named_params(params)
-    data = formula_dataset(models, X, y, roles, resolve) if has_formulas else resolve(X, y)
+    if has_formulas:
+        data = formula_dataset(models, X, y, roles, resolve)
+    else:
+        data = resolve(X, y, is_finite=_is_large_and_finite(X, n_jobs))
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
     if not is_classifier(models[0]):
@@ -115,6 +121,15 @@ def dataset_for(
             "is a classifier. Give classes, or a regressor."
         )
     return data
+
+
+def _is_large_and_finite(X: Container, n_jobs: int | None) -> bool:
+    """Whether X is an array that is worth checking on threads, and all its cells are finite."""
+    if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or X.nbytes < _LARGE_BYTES:
+        return False
+    lines = X.T if X.flags.f_contiguous else X
+    parts = map_in_parts(lambda at: has_finite_sum(lines[at]), len(lines), n_jobs, lines[0].nbytes)
+    return all(parts)
 
 
 def _square(data: Dataset) -> Container:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from refold.data.errors import InputError, listed
-from refold.data.types import Floats, Mask
+from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
 from refold.engine.run import batches
 from refold.models.coefficients.parameters import parameters, with_parameters
@@ -162,14 +162,15 @@ class ResampledCoefficients(ResampleShortcut):
         products = [self._by_unit(term * self.rows[at:]) for at, term in enumerate(self.rows)]
         features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
         sums = sum_route(scheme, features, _NO_PAIRS, errors=False)
-        return partial(self._from_sums, sums.totals), sums.item_bytes, sums.passing_bytes
-
-    def _from_sums(self, totals: Callable, chunk: range) -> Steps:
-        scores, products = np.hsplit(totals(chunk).sums[0].T, [len(self.rows)])
         size = len(self.rows)
-        grams, (i, j) = np.empty((len(scores), size, size)), np.triu_indices(size)
-        grams[:, i, j] = grams[:, j, i] = products
-        return self._solve(grams, scores)
+        places, (i, j) = np.empty((size, size), np.intp), np.triu_indices(size)
+        places[i, j] = places[j, i] = size + np.arange(len(i))
+        return partial(self._from_sums, sums.totals, places), sums.item_bytes, sums.passing_bytes
+
+    def _from_sums(self, totals: Callable, places: Ints, chunk: range) -> Steps:
+        """The sums begin with the scores, and `places` says where each cross-product is."""
+        sums = totals(chunk).sums[0].T
+        return self._solve(sums.take(places, axis=1), sums[:, : len(places)])
 
     def _from_counts(self, scheme: Scheme, chunk: range) -> Steps:
         """Multiplies out each resample's rows, where storing their products would take too much."""

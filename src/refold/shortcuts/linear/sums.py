@@ -4,12 +4,14 @@ A split that trains on everything it does not test subtracts its test rows from 
 whose training rows extend the last split's adds the new rows to that split's sums.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
+from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo
 from refold.shortcuts.linear.working import WorkingColumns
 
@@ -36,6 +38,21 @@ class ReferenceFits:
         if not self._fits:
             raise Declined("the splits' coefficients were too many to keep")
         return np.array([self._fits[split][target][part] for split in splits.tolist()])
+
+
+class _OrderedSum:
+    """Adds numbered parts into `out` in their order, whichever threads bring them and when."""
+
+    def __init__(self, out: Floats) -> None:
+        self._out, self._n_added, self._lock = out, 0, threading.Lock()
+        self._waiting: dict[int, Floats] = {}
+
+    def add(self, number: int, part: Floats) -> None:
+        with self._lock:
+            self._waiting[number] = part
+            while self._n_added in self._waiting:
+                self._out += self._waiting.pop(self._n_added)
+                self._n_added += 1
 
 
 class TrainingSums:
@@ -68,15 +85,17 @@ class TrainingSums:
         """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
         splits, per_row = self.job.splits, self.working.width + out[..., 0].size
         kept = ReferenceFits(self.job, out[..., 0].size * self.working.width)
+
+        def write(fit: Floats, places: range) -> None:
+            span = slice(places.start, places.stop)
+            out[..., span] = self.working.predict(fit, splits.test_rows[span])
+
         for number, batch in enumerate(self._batches):
             sums = self._training_sums(batch) if number else self.leading
-            fits = list(self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0))
+            fits = self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0)
             kept.add(batch, fits)
             places = self._pieces([range(*splits.bounds[split : split + 2]) for split in batch])
-            pieces = [(fits[at], splits.test_rows[span.start : span.stop]) for at, span in places]
-            predictions = self._map(self.working.predict, pieces, per_row)
-            for (_, span), found in zip(places, predictions, strict=True):
-                out[..., span.start : span.stop] = found
+            self._map(write, [(fits[at], span) for at, _, span in places], per_row, local=True)
         return kept
 
     def _training_sums(self, batch: Ints) -> Floats:
@@ -86,7 +105,13 @@ class TrainingSums:
         if batch is self._batches[0]:
             self.total: Floats = self._total(row_sets, sums)
         if self.job.splits.training is None:
-            return np.subtract(self.total, sums, out=sums)
+
+            def subtract(part: slice) -> None:
+                with np.errstate(all="ignore"):
+                    np.subtract(self.total, sums[part], out=sums[part])
+
+            map_in_parts(subtract, len(sums), self.job.n_jobs, self.total.nbytes)
+            return sums
         for index in np.flatnonzero(adds):
             sums[index] += sums[index - 1] if index else self._last_sums
         self._last_sums = sums[-1].copy() if len(sums) else self._last_sums
@@ -116,17 +141,18 @@ class TrainingSums:
 
     def _sums_of_sets(self, row_sets: Sequence[Ints]) -> Floats:
         """The sums over each set of rows."""
-        pieces = self._pieces(row_sets)
-        found = self._map(lambda _, rows: self._sums_of_rows(rows), pieces, sum(self.shape[1:]))
         out = np.zeros((len(row_sets), *self.shape))
-        for (owner, _), sums in zip(pieces, found, strict=True):
-            out[owner] += sums
+        totals = [_OrderedSum(of_set) for of_set in out]
+
+        def add(owner: int, number: int, rows: Ints) -> None:
+            totals[owner].add(number, self._sums_of_rows(rows))
+
+        self._map(add, self._pieces(row_sets), sum(self.shape[1:]), local=True)
         return out
 
     def _sums_of_rows(self, rows: Ints) -> Floats:
-        out, n_targets = np.zeros(self.shape), self.targets.shape[1]
-        # `matmul` holds the GIL if the result is small, and `dot` while it clears a large one.
-        square: Any = np.matmul if self.working.width > _WIDE else np.dot
+        out, n_targets = np.empty(self.shape), self.targets.shape[1]
+        out.fill(0)  # `zeros` holds the GIL while it clears memory that was used before
         for span, block in self.working.blocks(rows):
             y = self.targets.take(rows[span], axis=0)
             for sums, weights in zip(out, self.weightings, strict=True):
@@ -135,27 +161,30 @@ class TrainingSums:
                     roots = np.sqrt(weights[rows[span], np.newaxis])
                     left, right = block * roots, y * roots
                 sums[:, -n_targets:] += np.dot(left.T, right)
-                if self.squares:
-                    sums[:, :-n_targets] += square(left.T, left)
+                # `matmul` holds the GIL if the result is small; `dot` while it clears a large one.
+                if self.squares and span.start == 0 and self.working.width > _WIDE:
+                    np.matmul(left.T, left, out=sums[:, :-n_targets])
+                elif self.squares:
+                    sums[:, :-n_targets] += np.dot(left.T, left)
         return out
 
-    def _pieces(self, sets: Sequence[Any]) -> list[tuple[int, Any]]:
-        """Parts of the sets, small enough for the threads to share evenly, each with its set."""
+    def _pieces(self, sets: Sequence[Any]) -> list[tuple[int, int, Any]]:
+        """Parts of the sets that threads can share evenly, as (set, number within it, part)."""
         size = self.working.block_rows * (8 if self.working.width < _WIDE else 1)
         cuts = [(at, cut) for at, rows in enumerate(sets) for cut in range(0, len(rows), size)]
-        return [(at, sets[at][cut : cut + size]) for at, cut in cuts]
+        return [(at, cut // size, sets[at][cut : cut + size]) for at, cut in cuts]
 
-    def _map(self, task: Callable[..., Floats], pairs: list[Any], per_row: int) -> Iterator[Floats]:
-        """`task(first, rows)` for each pair, on threads. It reads `per_row` values for each row."""
+    def _map(self, task: Callable, calls: list[Any], per_row: int, local: bool = False) -> list:
+        """`task(..., rows)` for each call, on threads. It reads `per_row` values for each row."""
 
-        def apply(index: int) -> Floats:
+        def apply(index: int) -> Any:
             with np.errstate(all="ignore"):  # NaN marks what is in doubt
-                return task(*pairs[index])
+                return task(*calls[index])
 
-        cells = per_row * max((len(rows) for _, rows in pairs), default=0)
+        cells = per_row * max((len(call[-1]) for call in calls), default=0)
         work, most = 64 * int(np.prod(self.shape)), _CELLS_IN_A_CHUNK // max(cells, 1)
         limits = {"item_bytes": work, "max_chunk": most, "data_bytes": self.working.values.nbytes}
-        return self.job.on_threads(apply, len(pairs), **limits)
+        return list(self.job.on_threads(apply, len(calls), local=local, **limits))
 
 
 def _added(last: Ints, rows: Ints, n_rows: int) -> Ints | None:

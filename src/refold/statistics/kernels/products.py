@@ -29,10 +29,12 @@ def add_four_by_four(left: Floats, i: int, right: Floats, j: int, size: int, out
 
 
 @summing_kernel
-def times_counts(counts: Array, start: int, stop: int, features: Floats, more: Floats) -> Floats:
-    """The sums of the features and of `more`, with each of some units as often as it is counted.
+def times_counts(
+    counts: Array, start: int, stop: int, features: Floats, more: Floats, out: Floats
+) -> None:
+    """Add up the features and `more`, with each of some units as often as it is counted.
 
-    `counts` is (replicates, units), and the result is (features + more, replicates).
+    `counts` is (replicates, units), and `out` is (features + more, replicates).
     """
     n_terms, n_replicates = len(features) + len(more), len(counts)
     block = np.zeros((n_terms + -n_terms % 4, BLOCK_ROWS))
@@ -50,8 +52,6 @@ def times_counts(counts: Array, start: int, stop: int, features: Floats, more: F
             of_group = sums[group]
             for term in range(0, len(block), 4):
                 add_four_by_four(block, term, four, 0, size, of_group)
-    out = np.empty((n_terms, n_replicates))
     for term in range(n_terms):
         for replicate in range(n_replicates):
             out[term, replicate] = sums[replicate // 4, term, replicate % 4]
-    return out
