@@ -139,3 +139,11 @@ def test_reference_rows_are_real_rows_predicted_by_each_folds_fit(frame, roles):
         fit = model.fit(X.iloc[train], y[train], sample_weight=weights[train])
         np.testing.assert_allclose(errors[fold], y[rows] - fit.predict(X.iloc[rows]), atol=1e-6)
         assert (truth.reference_tested[fold] == np.isin(rows, test)).all()
+
+
+def test_the_interval_of_many_rows_is_as_narrow_as_theory_says():
+    x, noise = np.random.default_rng(1).normal(size=(2, 3_000_000))
+    data = dd.from_pandas(pd.DataFrame({"x": x, "y": x + noise}), 4)
+    result = cross_validate(Linear(), data, "y", cv=3, rng=0)
+    half_widths = abs(np.subtract(result.confidence_interval, result.estimate))
+    np.testing.assert_allclose(half_widths, 1.96 * np.sqrt(2 / len(x)), rtol=0.1)

@@ -13,7 +13,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from refold import KFold, Linear, cross_validate
+from refold import KFold, Linear, cross_validate, load_example
 from refold.scoring.score_intervals import _variance_limit
 
 
@@ -137,3 +137,10 @@ def test_the_limit_of_a_variance_is_that_of_the_unbiased_interval(freedom):
 
     exact = freedom / optimize.brentq(outside, 0.01, 0.9 * freedom)
     assert _variance_limit(freedom, 0.025) == pytest.approx(exact, rel=0.01)
+
+
+def test_a_deep_tree_on_tied_rows_is_widened_no_more_than_any_that_jumps():
+    cars = load_example("auto")[["mpg", "horsepower", "weight"]]
+    result = cross_validate(DecisionTreeRegressor(), cars, "mpg", rng=0)
+    naive = ((result.predictions - cars["mpg"]) ** 2).std() / len(cars) ** 0.5
+    assert 1.1 < result.standard_error / naive <= 2**0.5 * (1 + 1e-9)

@@ -145,7 +145,7 @@ class Truth:
     classes: Array | None = None
     positive: int = 1
     complementary: bool = False  # whether several splits each train on all that they do not test
-    has_residuals: bool = True  # False where pseudo-rows stand in for sums of squares
+    n_real_rows: int | None = None  # where pseudo-rows stand in for the sums of squares of so many
     n_features: int = 0
     n_horizons: int | None = None  # as `Splits` has it
     # The same rows once for each of several splits, whose models all predict them. The masks are
@@ -153,6 +153,10 @@ class Truth:
     reference: "Truth | None" = None
     reference_trained: Mask | None = None
     reference_tested: Mask | None = None
+
+    @property
+    def has_residuals(self) -> bool:
+        return self.n_real_rows is None
 
     @property
     def n_splits(self) -> int:

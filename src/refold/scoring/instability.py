@@ -35,6 +35,8 @@ _SLIGHT_LEVERAGE = 0.02
 _HIGH_LEVERAGE = 0.9
 # Above this, their residuals no longer show how the fit moves, as in "least squares, 100 × 89".
 _FULL_LEVERAGE = 0.95
+# A fit with this much leverage, yet few columns for each row, is far from least squares on them.
+_LOCAL_LEVERAGE, _FEW_COLUMNS = 0.5, 0.25
 # Changes of label count in full from v = K / this. A classifier with no skill, whose folds are the
 # most correlated, has about twice that v with ten folds. See the cells "no skill".
 _LABEL_SCALE = 10
@@ -54,6 +56,7 @@ class Instability:
     # each training row, it is g / (1 - g).
     excess_error: float = 0
     smooth_ratio: float = 1  # `full_fit_ratio`, if the fit were wholly smooth
+    is_local: bool = False  # whether it averages a few nearby rows, as a deep tree does
 
     @classmethod
     def of(cls, truth: Truth, prediction: Prediction, needs: Needs) -> "Instability | None":
@@ -78,7 +81,7 @@ class Instability:
         fit = _Fit(truth, table, residuals, squares)
         expected = fit.expected_symmetry(prediction, variances)
         described = fit.effects(), expected, fit.excess_error, fit.smooth_ratio()
-        return cls(table, losses, variances, False, *described)
+        return cls(table, losses, variances, False, *described, fit.is_local(prediction))
 
     @cached_property
     def symmetry(self) -> float:
@@ -120,7 +123,10 @@ def added_variance(measured: Sequence[Instability | None]) -> float:
     # V may have only f = splits - 1 degrees of freedom, and t has a variance near 1 + 2 / f.
     for_few_splits = 1 + 2 / (len(first.losses) - 1)
     smooth = _symmetry(first, last) if table.is_mutual else 0
-    return smooth * ratio * for_training_rows * for_few_splits + (1 - smooth) * jumps / (1 + jumps)
+    added = smooth * ratio * for_training_rows * for_few_splits + (1 - smooth) * jumps / (1 + jumps)
+    # Rows with equal features move each other's predictions mutually, which makes a deep tree look
+    # smooth. But its errors are bounded, and cannot grow as those of a saturated regression do.
+    return min(added, 1) if max(fits, key=lambda each: each.excess_error).is_local else added
 
 
 def _symmetry(first: Instability, last: Instability) -> float:
@@ -179,6 +185,13 @@ class _Fit:
         table = self._table
         is_bagged = not self._truth.complementary and (table.trained + table.tested).all()
         return 1 / (1 + self.excess_error * (0.5 if is_bagged else 1 - table.training_share))
+
+    def is_local(self, prediction: Prediction) -> bool:
+        """Whether a regressor on few columns follows its rows, and never predicts beyond them."""
+        truth, has_few_columns = self._truth, self._n_columns < _FEW_COLUMNS * self._n_train
+        if not (truth.has_residuals and has_few_columns and self._leverage > _LOCAL_LEVERAGE):
+            return False
+        return truth.classes is None and not _leaves_range(prediction.values, truth.y)
 
     def effects(self) -> Floats | None:
         """What leaving out each split does to each one's loss, if the training rows show it."""

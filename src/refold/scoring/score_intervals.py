@@ -154,7 +154,7 @@ def _cautious_error(score: Score) -> float:
 
     A small sample often lacks the rare, large errors, and so understates its own uncertainty.
     """
-    count = score.truth.n_tested
+    count = score.truth.n_real_rows or score.truth.n_tested
     seen = count * (score.naive_loss_error / score.loss) ** 2
     prior = _PRIOR_VARIANCE * (score.error_power / 2) ** 2
     return math.sqrt((seen + _PRIOR_ROWS * prior / count) / (count + _PRIOR_ROWS))

@@ -140,7 +140,7 @@ class Validation:
             classes=self.classes,
             positive=self.positive,
             complementary=self.splits.training is None and len(self.splits) > 1,
-            has_residuals=self.in_memory,
+            n_real_rows=None if self.in_memory else self.size.n_rows,
             n_horizons=self.splits.n_horizons,
             n_features=math.prod(getattr(self.data.X, "shape", ())[1:]),
         )
