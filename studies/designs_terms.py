@@ -113,13 +113,14 @@ MANY_COLUMNS = {
 ADJUSTED = {
     "max-T": {"adjust": "maxT", "n_resamples": RESAMPLES},
     "max-T of a formula": {"adjust": "maxT", "n_resamples": RESAMPLES},
+    "max-T of medians": {"adjust": "maxT", "n_resamples": 39, "statistic": "median"},
     "Holm": {"adjust": "holm", "n_resamples": 3999},
     "BH": {"adjust": "bh", "n_resamples": 3999},
 }
 
 
 def many_columns(design, kind, population, run):
-    """Whether any of 200 columns with equal means is found to differ."""
+    """Whether any of 200 columns with equal means and medians is found to differ."""
     r, (sizes, ratio, share) = np.random.default_rng([run, 2]), MANY_COLUMNS[design]
     arm = np.repeat([0.0, 1.0], sizes)
     columns = POPULATIONS[population](r.normal(size=(len(arm), 200)))

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from refold import permutation_test
+from refold.procedures.permutation.regression import spreads
 
 R = np.random.default_rng
 
@@ -34,6 +35,25 @@ def test_max_t_keeps_its_level(form, sizes):
     options = {"adjust": "maxT", "n_resamples": 39}
     found = [called(form, *samples(run, sizes, 3, 60), rng=run, **options) for run in range(150)]
     assert sum(result.pvalue_adjusted.min() <= 0.05 for result in found) < 17
+
+
+def test_max_t_of_medians_keeps_its_level():
+    """A mean's allowance leaves 11% of these rejected, and at most 6.5% may be."""
+    options = {"statistic": "median", "adjust": "maxT", "n_resamples": 19}
+    found = [called("by", *samples(run, (20, 60), 3, 200), rng=run, **options) for run in range(90)]
+    assert np.mean([result.pvalue_adjusted.min() <= 0.05 for result in found]) <= 0.065
+
+
+@pytest.mark.parametrize("ratio", [1, 3])
+def test_only_quantiles_with_unequal_spreads_get_the_larger_allowance(ratio, monkeypatch):
+    X, by = samples(0, (20, 60), ratio, 4)
+    X[:20] += ratio
+    statistics = ["median(x0)", "quantile(x1, 0.4)", "trimmed_mean(x2)", "mean(x3)"]
+    options = {"by": by, "adjust": "holm", "n_resamples": 1999, "rng": 0}
+    found = permutation_test(X, statistics, **options).pvalue
+    monkeypatch.setattr(spreads, "_QUANTILE_FREEDOM", 1.0)
+    as_for_means = permutation_test(X, statistics, **options).pvalue
+    assert np.sign(found - as_for_means).tolist() == [ratio > 1, ratio > 1, 0, 0]
 
 
 @pytest.mark.parametrize("adjust", ["holm", "bh"])

@@ -91,7 +91,7 @@ def _allowing_for_spreads(
 ) -> Test:
     """A t or F of means is that of a regression on the samples, so their spreads count alike.
 
-    Trimmed means and quantiles get the same allowance, though it is too small for a quantile.
+    Trimmed means get the same allowance, and quantiles a larger one.
     """
     # Imported here, since their linear algebra is slow to load.
     from refold.procedures.permutation.regression.layout import layout_of
@@ -110,12 +110,20 @@ def _allowing_for_spreads(
     projection = project(design.by, [], layout, studentize=True)
     if projection.rank < rank:
         return test
-    outcomes = np.concatenate([evaluated.arguments[call.arguments[0]] for call in calls])
-    residuals, _ = projection.residuals(outcomes)
+    outcomes = [evaluated.arguments[call.arguments[0]] for call in calls]
+    residuals, _ = projection.residuals(np.concatenate(outcomes))
+    is_quantile = [call.aggregate.is_order_statistic for call in calls]
     # A few groups seldom show plainly that their spreads differ, yet the smaller sample suffers.
     is_exact = not design.groups or blocking.is_symmetric
     return allowing_for_spreads(
-        test, projection, residuals, [design.by], settings.adjust, is_exact=is_exact, is_welchs=True
+        test,
+        projection,
+        residuals,
+        [design.by],
+        settings.adjust,
+        is_exact=is_exact,
+        is_welchs=True,
+        is_quantile=np.repeat(is_quantile, list(map(len, outcomes))),
     )
 
 

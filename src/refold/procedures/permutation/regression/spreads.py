@@ -18,7 +18,7 @@ from scipy.special import chdtrc
 from refold.data.choices import Adjustment
 from refold.data.labels import Labels, encode
 from refold.data.limits import RESAMPLES
-from refold.data.types import Floats
+from refold.data.types import Floats, Mask
 from refold.procedures.permutation.contract import Test
 from refold.procedures.permutation.regression.layout import Regressor, patterns_of
 from refold.procedures.permutation.regression.projection import Projection
@@ -32,6 +32,9 @@ _LEAST_SHARE = 1e-6  # of the largest variance; it keeps a covariance from being
 # Levene's test at this level decides whether spreads differ. So where shuffles are exact for equal
 # distributions, all but about this share of such data get the exact p-values.
 _PLAINLY = 0.001
+# A quantile's error comes from a few sorted values, so it counts for this share of the degrees of
+# freedom of a mean's. At 1, max-T of medians rejects 11% in the case above.
+_QUANTILE_FREEDOM = 1 / 3
 _NOTE = "The spreads differ, which shuffles hide. The adjusted p-values are raised to allow for it."
 
 
@@ -91,11 +94,13 @@ def allowing_for_spreads(
     *,
     is_exact: bool,
     is_welchs: bool = False,
+    is_quantile: Mask | bool = False,
 ) -> Test:
     """The test of a t or F, counted from values that allow for the spreads of the `samples`.
 
     One that `is_exact` for equal distributions changes only if it is adjusted, and the spreads
     plainly differ. `is_welchs` says that its variance is unbiased, and not the projection's.
+    `is_quantile` marks the outcomes whose quantiles are compared.
     """
     layout, groups = projection.layout, projection.layout.moving_groups
     # A random sample of arrangements must estimate the p-value that trying them all would give.
@@ -107,7 +112,8 @@ def allowing_for_spreads(
     differ = bool(adjust) and shuffled.spreads_differ(residuals)
     if is_exact and not differ:
         return test
-    near, far = _lowered(test.observed, projection, shuffled, residuals, is_welchs)
+    shares = np.where(differ & is_quantile, _QUANTILE_FREEDOM, 1.0)
+    near, far = _lowered(test.observed, projection, shuffled, residuals, is_welchs, shares)
     near = test.observed if is_exact else near
     # Holm and BH multiply each outcome's own p-value, which must then hold far into the tail.
     own = far if differ and adjust != "maxT" else near
@@ -116,7 +122,12 @@ def allowing_for_spreads(
 
 
 def _lowered(
-    observed: Floats, projection: Projection, shuffled: _Shuffled, residuals: Floats, unbiased: bool
+    observed: Floats,
+    projection: Projection,
+    shuffled: _Shuffled,
+    residuals: Floats,
+    unbiased: bool,
+    freedom_shares: Floats,
 ) -> Floats:
     """Each outcome's t or F, lowered: a row for one test alone, and a row for the far tail."""
     rank, variances = projection.rank, shuffled.variances(residuals)
@@ -137,7 +148,7 @@ def _lowered(
     def in_shuffles(which: slice | int) -> tuple[Floats, Floats]:
         """The value that is as rare under equal spreads, and then under mixed ones."""
         # Bartlett's approximation of a chi-square holds far into the tail.
-        freedom, if_equal = freedoms[which], freedoms[-1]
+        freedom, if_equal = (np.maximum(freedoms[it] * freedom_shares, rank) for it in (which, -1))
         chi_squared = (freedom - rank / 2) * np.log1p(wald / factors[which] / freedom)
         equal = factors[-1] * if_equal * np.expm1(chi_squared / (if_equal - rank / 2))
         # Kurtosis shortens the far tail of a t. To first order this is its term in the t's
