@@ -11,17 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
+from refold.data.dataset import Dataset
 from refold.data.errors import is_real_number
+from refold.data.limits import STORED_VALUES
 from refold.data.types import Floats
-from refold.models.adapter.fitting import plain_features
+from refold.models.adapter.fitting import plain_features, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
+from refold.models.coefficients import parameters
+from refold.models.coefficients.likelihood import Likelihood, separation
 from refold.models.coefficients.parameters import last_step
+from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.families import family_of
 from refold.shortcuts.contract import Declined, Job, RealFit, checked_steps, steps_of
 
 # A real fit counts as at the optimum if its linear predictor is off by this share of its spread.
 # The error of a score is of the second order in it, and so near 1e-4 of the score.
 _NEAR = 0.01
+_MOST_SEARCHED = 100  # coefficients; with more, the search for separation can outlast the fit
 SEPARATES, RAN_OUT = "separates", "ran out"
 STOPS_SHORT = "the model's solver stops short of the optimum"
 NOT_CONVERGED = (
@@ -86,9 +92,30 @@ def ran_out(fitted: Any) -> bool:
     return is_iterative and family_of(last).can_separate(last) and not has_converged(last)
 
 
-def faults_of(fitted: Any) -> tuple[str, ...]:
-    """Why a fit is not the maximum of its likelihood, if that is known to be so."""
-    if getattr(last_step(fitted), "separates_", False):
+def _separates(fitted: Any, train: Dataset) -> bool:
+    """Whether a fit's training rows are known to leave its likelihood without a maximum."""
+    last = last_step(fitted)
+    family = family_of(last)
+    if family.has_formula:
+        return bool(last.separates_)
+    if not (parameters.has_coefficients(last) and family.can_separate(last)):
+        return False
+    if family.penalty(last):
+        return False
+    X, weights = shielded(fitted, train.X), train.design.weights
+    n_classes, count = len(getattr(last, "classes_", ())), parameters.parameters(last).size
+    if count > _MOST_SEARCHED or len(train.y) * count * max(n_classes - 1, 1) > STORED_VALUES:
+        # A fit that puts every row in its own class is proof enough.
+        return bool(n_classes) and np.array_equal(fitted.predict(X), train.y)
+    if (design := parameters.design_matrix(fitted, X, weights)) is None:
+        return False
+    likelihood = Likelihood.of(last, WhitenedDesign.of_fit(fitted, design, weights), train.y)
+    return separation(likelihood.constraints()) is not None
+
+
+def faults_of(fitted: Any, train: Dataset) -> tuple[str, ...]:
+    """Why a fit to these rows is not the maximum of its likelihood, if that is known to be so."""
+    if _separates(fitted, train):
         return (SEPARATES,)
     return (RAN_OUT,) if ran_out(fitted) else ()
 

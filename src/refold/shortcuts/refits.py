@@ -87,7 +87,8 @@ class Refits:
         def predicted(candidate: int, data: Dataset, X: Container) -> _Outcome:
             fitted = refitters[candidate].fit(data)
             model = Predictor(fitted, classes)
-            return (model.values if classes is None else model.probabilities)(X), faults_of(fitted)
+            predict = model.values if classes is None else model.probabilities
+            return predict(X), faults_of(fitted, data)
 
         def fit_some(item: int) -> list[_Outcome | Failure]:
             target, split, candidates = items[item]

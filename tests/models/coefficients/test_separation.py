@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, TweedieRe
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from refold import InputError, Linear, bootstrap_model
+from refold import InputError, Linear, bootstrap_model, cross_validate
 from refold.models.coefficients.likelihood import separation
 
 ARM = np.repeat([0.0, 1.0], 20)[:, np.newaxis]
@@ -188,3 +188,34 @@ def test_a_penalty_keeps_separated_coefficients_finite_and_says_so():
     found = bootstrap_model(LogisticRegression(), ARM, events(8, 0), **QUICK)
     assert np.isfinite(found.confidence_interval).all()
     assert "only the penalty keeps the coefficients finite" in found.notes[0]
+
+
+def notes_of_splits(model, X, y, **options):
+    result = cross_validate(model, X, y, **{"cv": "loo"} | options)
+    return [note.split(",")[0] for note in result.notes if "separate" in note]
+
+
+@pytest.mark.parametrize("keep", [None, "models"], ids=["shortcut", "refits"])
+@pytest.mark.parametrize(
+    "model",
+    [logistic(), logistic(solver="lbfgs"), make_pipeline(StandardScaler(), logistic())],
+)
+def test_the_splits_that_separate_are_counted(model, keep):
+    # The classes overlap in rows 9 and 10 alone, so leaving out either one separates them.
+    x, y = np.arange(20.0)[:, np.newaxis], [0] * 9 + [1, 0] + [1] * 9
+    assert notes_of_splits(model, x, y, keep=keep) == [
+        "The training rows separate in 2 of 20 splits"
+    ]
+    # Without its one event, the treated arm alone is predicted without error.
+    assert notes_of_splits(model, ARM, events(8, 1), keep=keep) == [
+        "The training rows separate in 1 of 40 splits"
+    ]
+    assert not notes_of_splits(model, ARM, events(8, 2), keep=keep)
+
+
+@pytest.mark.parametrize(("n_columns", "n_classes"), [(25, 3), (150, 2)])
+def test_splits_with_more_columns_than_rows_separate_unless_penalised(n_columns, n_classes):
+    X, y = np.random.default_rng(0).normal(size=(24, n_columns)), np.arange(24) % n_classes
+    found = notes_of_splits(logistic(solver="lbfgs"), X, y, cv=3)
+    assert found == ["The training rows separate in 3 of 3 splits"]
+    assert not notes_of_splits(LogisticRegression(), X, y, cv=3)

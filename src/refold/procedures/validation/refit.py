@@ -188,7 +188,7 @@ class Refit:
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
             prediction = self._prediction(constant, tests, asked, split)
-            return dict.fromkeys(batch, self._with_fit(prediction, constant, 0.0, train.X, split))
+            return dict.fromkeys(batch, self._with_fit(prediction, constant, 0.0, train, split))
         feature_stages, kernel_stages = [_Stage(None, train, tests)], []
         if any(self._is_pairwise[candidate] for candidate in batch):
             kernels = [test[:, rows] for test in tests]
@@ -208,7 +208,7 @@ class Refit:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
         if made := self._made.get((candidate, split)):
             prediction = self._prediction(made.model, stages[0].tests, asked, split)
-            return self._with_fit(prediction, made.model, made.seconds, stages[0].train.X, split)
+            return self._with_fit(prediction, made.model, made.seconds, stages[0].train, split)
         (*leading, last), rungs = self._steps[candidate], self._rungs[candidate]
         started = time.perf_counter()
         for depth, step in enumerate(leading, start=1):
@@ -223,22 +223,22 @@ class Refit:
             if not (largest := self._keep(stage, rung, fitted)):
                 seconds = time.perf_counter() - started
                 prediction = self._prediction(fitted, shielded(last, stage.tests), asked, split)
-                return self._with_fit(prediction, fitted, seconds, stage.train.X, split)
+                return self._with_fit(prediction, fitted, seconds, stage.train, split)
         assert rung is not None
         seconds = time.perf_counter() - started
         prediction = self._prediction(SmallerFit(largest, rung.size), stage.tests, asked, split)
         return replace(prediction, seconds=(seconds,))
 
     def _with_fit(
-        self, prediction: Prediction, model: Any, seconds: float, X: Container, split: int
+        self, prediction: Prediction, model: Any, seconds: float, train: Dataset, split: int
     ) -> Prediction:
-        """The prediction, with what is kept of the split's fit to the features X."""
+        """The prediction, with what is kept of the split's fit to `train`."""
         training = None
         if "train_scores" in self.keep:
-            training = self._reader.read(model, shielded(model, X), self.splits.train(split))
+            training = self._reader.read(model, shielded(model, train.X), self.splits.train(split))
         models = (model,) if "models" in self.keep else ()
         prediction = replace(prediction, training=training, models=models)
-        return replace(prediction, seconds=(seconds,), faults=faults_of(model))
+        return replace(prediction, seconds=(seconds,), faults=faults_of(model, train))
 
     def _next_stage(self, stage: _Stage, step: Any, rung: Rung | None) -> _Stage:
         train = replace(stage.train, X=shielded(step, stage.train.X))
