@@ -11,7 +11,7 @@ from refold import InputError
 from refold.data.keywords import FOREIGN
 
 VERBS = [name for name in refold.__all__ if name.islower() and name != "load_example"]
-ESTIMATORS = ["Bagging", "BestSubset", "EarlyStopped", "Tuned"]
+ESTIMATORS = ["Bagging", "BestSubset", "EarlyStopped", "Tuned", "GLM", "Linear", "SmoothingSpline"]
 CHECKED = [*VERBS, *ESTIMATORS, "KFold", "Holdout", "LeaveOneOut", "Rolling", "Blocks"]
 
 
@@ -48,6 +48,16 @@ CHECKED = [*VERBS, *ESTIMATORS, "KFold", "Holdout", "LeaveOneOut", "Rolling", "B
         ("Blocks", "block_size", "Use length"),
         ("Tuned", "rng", "Use random_state"),
         ("Bagging", "estimator", "Use model"),
+        ("GLM", "fit_intercept", "y ~ x - 1"),
+        ("GLM", "link", "Use family"),
+        ("GLM", "data", "to the fit method"),
+        ("GLM", "freq_weights", "Give sample_weight"),
+        ("GLM", "exposure", "Use offset"),
+        ("GLM", "C", "Use alpha"),
+        ("Linear", "fit_intercept", "always an intercept"),
+        ("Linear", "formula", "needs GLM"),
+        ("SmoothingSpline", "s", "Use lam"),
+        ("SmoothingSpline", "alpha", "Use lam"),
     ],
 )
 def test_keyword_points_to_ours(name, keyword, advice):
@@ -58,6 +68,12 @@ def test_keyword_points_to_ours(name, keyword, advice):
 def test_every_unknown_keyword_is_answered_at_once():
     with pytest.raises(TypeError, match=r"'shuffle'.*'random_state'"):
         refold.KFold(5, shuffle=True, random_state=0)
+
+
+@pytest.mark.parametrize("name", ["GLM", "Linear", "SmoothingSpline"])
+def test_a_models_fit_names_its_own_keywords(name):
+    with pytest.raises(InputError, match=r"'data'. Use X.*'weights'. Use sample_weight"):
+        getattr(refold, name)().fit(data=[[1]], weights=[1])
 
 
 def test_fit_and_split_are_checked_too():
@@ -78,6 +94,7 @@ def test_every_public_callable_is_checked_and_keeps_its_face(name):
 
 def test_advice_names_real_parameters_and_no_keyword_stands_twice():
     ours = {it for name in CHECKED for it in inspect.signature(getattr(refold, name)).parameters}
+    ours |= set(inspect.signature(refold.Linear.fit).parameters)
     assert {needs for advice in FOREIGN.values() for needs, _ in advice} <= ours | {""}
     foreign = [name for names in FOREIGN for name in names]
     assert len(foreign) == len(set(foreign))

@@ -26,6 +26,11 @@ def _in_splitter(setting: str, splitter: str) -> Advice:
     return "cv", f"Give it to the splitter: {keyword('cv')}={splitter}({setting})."
 
 
+def _of_models(sentence: str) -> tuple[Advice, ...]:
+    """The same advice for the constructors of GLM, Linear and SmoothingSpline."""
+    return tuple((needs, sentence) for needs in ("family", "degree", "lam"))
+
+
 def _not_needed(why: str, needs: str = "") -> Advice:
     return needs, f"Leave it out: {why}."
 
@@ -33,6 +38,11 @@ def _not_needed(why: str, needs: str = "") -> Advice:
 _REPEATS = f"5, {keyword('repeats', 3)}"
 _SHUFFLED = f"splits are shuffled, unless {keyword('time')} gives an order to keep"
 _BY_ROW = "each row is one observation, and a bare statistic applies to each column"
+_ROW_WEIGHTS = (
+    _use("sample_weight"),
+    *_of_models(f"Give {keyword('sample_weight')} to the fit method."),
+)
+_TO_FIT = _of_models("Give the data to the fit method, or beside the model to a function.")
 
 # The keywords of scikit-learn, SciPy, arch and statsmodels. The first advice that suits is given.
 FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
@@ -69,6 +79,7 @@ FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
     ),
     ("sample_weight", "sample_weights", "weight", "freq_weights", "var_weights"): (
         _use("weights"),
+        *_ROW_WEIGHTS,
     ),
     ("n_iter",): (_use("n_candidates"), _use("n_resamples")),
     ("n_permutations", "permutations", "reps", "nrep", "n_boot", "n_bootstraps", "B"): (
@@ -116,17 +127,40 @@ FOREIGN: dict[tuple[str, ...], tuple[Advice, ...]] = {
     ("bootstrap_result",): (("method", "Call the earlier result's interval method."),),
     ("func", "statfunction"): (_use("statistic"),),
     ("extra_kwargs",): (("statistic", "Bind them to the function with functools.partial."),),
-    ("alpha",): (_use("confidence_level", 0.95, " for an alpha of 0.05"),),
+    ("alpha",): (_use("confidence_level", 0.95, " for an alpha of 0.05"), _use("lam")),
     ("size", "level", "conf_level", "confidence", "ci"): (_use("confidence_level", 0.95),),
     ("tail", "tails"): (_use("alternative"),),
     ("block_size", "block_length"): (_use("block"), _use("length")),
     ("missing", "dropna"): (_use("nan_policy", "omit", " to drop incomplete rows"),),
     ("pos_label",): (_use("positive"),),
-    ("endog", "y_true"): (_use("y"),),
-    ("exog",): (_use("X"),),
+    ("endog", "y_true"): (_use("y"), *_TO_FIT),
+    ("exog",): (_use("X"), *_TO_FIT),
     ("y_pred", "y_score", "y_prob"): (_use("predictions"),),
-    ("formula",): (_use("model", "y ~ x"), _use("statistic", "y ~ x")),
-    ("data",): (_use("X"),),
+    ("formula",): (
+        _use("model", "y ~ x"),
+        _use("statistic", "y ~ x"),
+        *_of_models('A formula needs GLM, as in GLM("y ~ x").'),
+    ),
+    ("data",): (_use("X"), *_TO_FIT),
+    ("weights", "w"): (_use("weights"), *_ROW_WEIGHTS),
+    ("fit_intercept", "intercept", "hasconst"): (
+        ("family", 'There is an intercept unless the formula leaves it out, as in "y ~ x - 1".'),
+        ("degree", 'There is always an intercept. For none, use GLM("y ~ x - 1").'),
+    ),
+    ("link",): (
+        _use("family", more=', which sets the link: logit for "binomial", log for "poisson"'),
+    ),
+    ("exposure",): (_use("offset", "log(exposure)"),),
+    ("C",): (_use("alpha", more=", which is 1 / C"),),
+    ("penalty", "lambda_"): (_use("alpha", more=", the size of a ridge penalty"), _use("lam")),
+    ("l1_ratio", "L1_wt"): (
+        ("alpha", "The penalty is a ridge. For a lasso, take a model from scikit-learn."),
+    ),
+    ("solver", "max_iter", "maxiter", "tol"): _of_models("Leave it out: the fit needs no tuning."),
+    ("normalize", "standardize"): (_use("scale", True),),
+    ("s", "spar", "df", "smoothing_factor"): (
+        _use("lam", more=", the penalty on roughness, or leave it out to have that chosen"),
+    ),
 }
 _ADVICE = {name: advice for names, advice in FOREIGN.items() for name in names}
 # What the results of those libraries call things, and what ours do.

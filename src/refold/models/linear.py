@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from refold.data import containers
 from refold.data.design import checked_weights
 from refold.data.errors import InputError, flag, listed, shown
+from refold.data.keywords import checks_keywords
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, FloatOrArray, Floats, Mask
 from refold.data.values import numbers
@@ -80,11 +81,13 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
     coef_: Floats
     feature_names_in_: Array
 
+    @checks_keywords
     def __init__(self, alpha: float = 0.0, degree: int = 1, scale: bool = False) -> None:
         self.alpha = alpha
         self.degree = degree
         self.scale = scale
 
+    @checks_keywords
     def fit(self, X: Container, y: Container, sample_weight: Container = None) -> Self:
         """Fit by least squares, with the penalty if there is one.
 

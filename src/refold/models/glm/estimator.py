@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from refold.data import containers
 from refold.data.choices import Family
 from refold.data.errors import InputError, as_given, listed, one_of, shown
+from refold.data.keywords import checks_keywords
 from refold.data.labels import encode
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Array, Container, Floats, Ints
@@ -93,6 +94,7 @@ class GLM(BaseEstimator):
 
     _fixed_coding: Coding | None = None
 
+    @checks_keywords
     def __init__(
         self,
         formula: str | None = None,
@@ -121,6 +123,7 @@ class GLM(BaseEstimator):
         """The record of `family`: its link, its deviance and their derivatives."""
         return DISTRIBUTIONS[one_of("family", self.family, get_args(Family))]
 
+    @checks_keywords
     def fit(self, X: Container, y: Container = None, sample_weight: Container = None) -> Self:
         """Fit by maximum likelihood, with the penalty if there is one.
 

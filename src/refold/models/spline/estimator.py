@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from refold.data.choices import PenaltyRule
 from refold.data.errors import InputError, shown
+from refold.data.keywords import checks_keywords
 from refold.data.types import Array, ColumnLike, Container, FloatOrArray, Floats
 from refold.data.values import numbers
 from refold.models.adapter.inputs import fit_inputs, predict_inputs
@@ -77,9 +78,11 @@ class SmoothingSpline(RegressorMixin, BaseEstimator):
     n_features_in_: int
     feature_names_in_: Array
 
+    @checks_keywords
     def __init__(self, lam: float | PenaltyRule = "gcv") -> None:
         self.lam = lam
 
+    @checks_keywords
     def fit(
         self,
         X: Container,
@@ -168,6 +171,7 @@ class Backfitting:
     `lams` and `fits` hold each numeric column's penalty and curve, which leaves out those parts.
     """
 
+    @checks_keywords
     def __init__(self, columns: Columns, knots: list[Knots], weights: Floats) -> None:
         self.knots, self.roots = knots, np.sqrt(weights)
         terms = Basis.of(columns, weights=weights).expand(columns)
@@ -188,6 +192,7 @@ class Backfitting:
         pairs = zip(self.fits, self.knots, strict=True)
         return np.array([fit.curve.values[knots.of_row] for fit, knots in pairs])
 
+    @checks_keywords
     def fit(self, y: Floats, rule: float | LamChoice) -> None:
         """Fit the curves with this penalty, or with those that the rule chooses."""
         y = self._unexplained(y - y[0])
