@@ -75,7 +75,8 @@ def _by_key(pieces: Sequence[Any]) -> list[Any]:
 
     example = counted(np.zeros(0, np.uint64), 0)
     # Part of a shuffle's cost grows with inputs × outputs, so these narrow frames are joined first.
-    joined = [delayed(pandas.concat)(pieces[at : at + 8]) for at in range(0, len(pieces), 8)]
+    # With 8 to a frame, the workers of benchmarks/larger_than_memory.py ran out of memory.
+    joined = [delayed(pandas.concat)(pieces[at : at + 4]) for at in range(0, len(pieces), 4)]
     return regrouped(joined, example, len(joined))
 
 
