@@ -36,12 +36,14 @@ def spline():
     return spline_beside_r(2000, ", all.knots = TRUE, control.spar = list(high = 2)")
 
 
-@race("spline-tall", "the same, n = 200,000; the peer keeps 200 knots", "R smooth.spline", 1)
+@race(
+    "spline-tall", "smoothing spline, n = 200,000; the peer keeps 200 knots", "R smooth.spline", 1
+)
 def spline_tall():
     return spline_beside_r(200_000, "")
 
 
-@race("spline-tiny", "the same, n = 20", "SciPy", 2)
+@race("spline-tiny", "smoothing spline, n = 20", "SciPy", 2)
 def spline_tiny():
     from scipy.interpolate import make_smoothing_spline
 
@@ -67,7 +69,7 @@ def subsets():
     return subsets_beside_leaps(1000, 34, "exhaustive", 1)
 
 
-@race("subset-tall", "the same, 100,000 × 12", "R leaps", 2)
+@race("subset-tall", "best subset, 100,000 × 12", "R leaps", 2)
 def subsets_tall():
     return subsets_beside_leaps(100_000, 12, "exhaustive", 3)
 

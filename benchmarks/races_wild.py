@@ -38,6 +38,6 @@ def wild_clusters():
     return wild_test(100_000, 10, 50, 20)
 
 
-@race("wild-tiny", "the same, 150 × 2, 15 clusters", "pyfixest", 2)
+@race("wild-tiny", "wild cluster test, 150 × 2, 15 clusters", "pyfixest", 2)
 def wild_tiny():
     return wild_test(150, 2, 15, 4)
