@@ -71,11 +71,6 @@ class Coding:
     def __deepcopy__(self, memo: object) -> "Coding":
         return self  # it never changes, and a bootstrap copies its model for each resample
 
-    @property
-    def is_learned(self) -> bool:
-        """Whether other rows would give other centres, polynomials or knots."""
-        return bool(self.expansions)
-
     def with_columns(self, kept: Mask) -> "Coding":
         """The coding that makes only these columns."""
         empty = ModelMatrix(np.empty((0, len(kept))), np.empty(0), self.names, self.terms)
