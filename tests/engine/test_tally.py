@@ -124,5 +124,6 @@ def test_command_counts_too(capsys):
     line = "cv example:auto --target origin --model logistic:max_iter=1,solver=sag --cv 3"
     with pytest.raises(SystemExit, match="0"):
         main(line.split())
-    (warning,) = (it for it in capsys.readouterr().err.splitlines() if "max_iter" in it)
-    assert warning.startswith("warning:") and re.search(r"\(\d+ times\)$", warning)
+    warned = [it for it in capsys.readouterr().err.splitlines() if it.startswith("warning:")]
+    (warning,) = (it for it in warned if "max_iter" in it)  # old libraries add their own
+    assert re.search(r"\(\d+ times\)$", warning)
