@@ -11,6 +11,7 @@ from refold.data.types import Ints
 from refold.engine.streams import Stream
 from refold.schemes.folds import classes_of_units
 from refold.schemes.splits import Splits
+from refold.schemes.units import inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +68,10 @@ class Subsamples:
             return order
         # Each class starts at 0 and is spread evenly up to 1, so every size has its share of it.
         classes = self._classes.take(units[order])
-        rank = _inverse(classes.order) - classes.bounds[classes.codes]
+        rank = inverse(classes.order) - classes.bounds[classes.codes]
         shares = rank / classes.sizes[classes.codes] + 1e-12 * generator.random(len(units))
-        return _inverse(order[shares.argsort()])
+        return inverse(order[shares.argsort()])
 
     @cached_property
     def _classes(self) -> Labels:
         return classes_of_units(self.design)
-
-
-def _inverse(order: Ints) -> Ints:
-    """The place of each number in a permutation. This is `argsort` without the sort."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
