@@ -377,7 +377,9 @@ def _arguments(model: Any, design: Design) -> dict[str, Any]:
             for key, value in _arguments(step, design if step is last else unweighted).items()
         }
     asked = parameters_of(type(model).fit)
-    named = {role: codes for role, codes in design.as_arguments().items() if role in asked}
+    # Reading times as dates takes a pass over them, which few models need.
+    roles = (design if "time" in asked else replace(design, time=None)).as_arguments()
+    named = {role: values for role, values in roles.items() if role in asked}
     arguments = {role: named[role] for role in named if routing.request(model, role) is not False}
     if "groups" in arguments and design.is_crossed and not comes_from(model, "refold"):
         if not isinstance(vars(model).get("cv"), list):  # splits that are bound respect both
