@@ -30,6 +30,7 @@ _EXPORTS = {
     "models.spline.estimator": ["SmoothingSpline"],
     "results.bagging": ["BaggingResult"],
     "results.bootstrap": ["BootstrapResult"],
+    "results.comparison": ["Comparison"],
     "results.diagnosis": ["Importance", "LearningCurve"],
     "results.jackknife": ["JackknifeResult"],
     "results.leaderboard": ["Leaderboard"],
@@ -37,7 +38,7 @@ _EXPORTS = {
     "results.result": ["Result"],
     "results.subsets": ["SubsetResult"],
     "results.tuning": ["Tuning"],
-    "results.validation": ["Comparison", "CrossValidation"],
+    "results.validation": ["CrossValidation"],
     "schemes.blocks": ["Blocks"],
     "schemes.splitters": ["Holdout", "KFold", "LeaveOneOut", "Rolling"],
 }
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from refold.models.spline.estimator import SmoothingSpline as SmoothingSpline
     from refold.results.bagging import BaggingResult as BaggingResult
     from refold.results.bootstrap import BootstrapResult as BootstrapResult
+    from refold.results.comparison import Comparison as Comparison
     from refold.results.diagnosis import Importance as Importance
     from refold.results.diagnosis import LearningCurve as LearningCurve
     from refold.results.jackknife import JackknifeResult as JackknifeResult
@@ -79,7 +81,6 @@ if TYPE_CHECKING:
     from refold.results.result import Result as Result
     from refold.results.subsets import SubsetResult as SubsetResult
     from refold.results.tuning import Tuning as Tuning
-    from refold.results.validation import Comparison as Comparison
     from refold.results.validation import CrossValidation as CrossValidation
     from refold.schemes.blocks import Blocks as Blocks
     from refold.schemes.splitters import Holdout as Holdout

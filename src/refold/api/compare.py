@@ -14,7 +14,7 @@ from refold.partitioned.cross_validation import validation_for
 from refold.procedures.validation.comparison import compare_models
 from refold.procedures.validation.kinds import kind_of
 from refold.procedures.validation.options import ValidationOptions, check_strata
-from refold.results.validation import Comparison
+from refold.results.comparison import Comparison
 
 
 @verb

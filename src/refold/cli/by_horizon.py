@@ -7,9 +7,10 @@ from typing import Any
 import pandas
 
 from refold.data.types import Array
+from refold.results.assessment import printed_columns
 from refold.results.display import Report, Table
 from refold.results.result import Result, plain
-from refold.results.validation import CrossValidation, printed_columns
+from refold.results.validation import CrossValidation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -11,14 +11,14 @@ from refold.data.types import FloatOrArray, Floats, Ints
 from refold.inference.interval import Interval
 from refold.plots.diagnosis import plot_learning
 from refold.plots.intervals import plot_rows
-from refold.results.display import Report, number
-from refold.results.result import Result
-from refold.results.validation import (
+from refold.results.assessment import (
     Assessment,
     estimate_columns,
     intervals_by_metric,
     printed_columns,
 )
+from refold.results.display import Report, number
+from refold.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,11 +13,11 @@ from refold.data.messages import keyword
 from refold.data.types import Array, IntOrArray, Ints, MaybeNone
 from refold.inference.interval import Interval
 from refold.plots.intervals import IntervalSet, plot_rows
+from refold.results.comparison import Comparison
 from refold.results.contrasts import shown_pvalue
 from refold.results.curves import plot_curves
 from refold.results.display import MOST_ROWS, Report, number, percent, span
 from refold.results.pictures import Cell, plot_cells, plot_named
-from refold.results.validation import Comparison
 from refold.scoring.heldout import Prediction, Truth
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import numpy as np
 from refold.data.choices import TuningRule, TuningSearch
 from refold.data.types import Floats
 from refold.plots.scores import plot_tuning
+from refold.results.assessment import FullFitAssessment
 from refold.results.display import Report, number
-from refold.results.validation import FullFitAssessment
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,7 +1,7 @@
-"""The results of `cross_validate` and `compare`: scores on held-out rows."""
+"""The result of `cross_validate`."""
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,100 +11,21 @@ import numpy as np
 from refold.data.choices import CurveKind
 from refold.data.errors import InputError
 from refold.data.messages import keyword
-from refold.data.types import Array, FloatOrArray, Floats, MaybeNone
-from refold.inference.interval import Interval
-from refold.plots.intervals import IntervalSet, LinePanel, plot_rows
-from refold.plots.scale import unflattened
+from refold.data.types import Array, Floats, MaybeNone
+from refold.plots.intervals import LinePanel, plot_rows
 from refold.plots.scores import Periods, plot_folds
+from refold.results.assessment import (
+    FullFitAssessment,
+    estimate_columns,
+    intervals_by_metric,
+    printed_columns,
+)
 from refold.results.curves import HeldOutScores, check_curve, plot_curves
-from refold.results.display import Report, number, percent, span
-from refold.results.result import Result
+from refold.results.display import Report, number
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
-
-_CORRECTION = "apparent", "optimism"
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Assessment(Result):
-    """Cross-validated scores. With several metrics, a last axis follows `names`."""
-
-    names: tuple[str, ...]
-    estimate: FloatOrArray
-    standard_error: FloatOrArray | MaybeNone
-    confidence_interval: Interval | MaybeNone
-    confidence_level: float
-    scheme: str
-    _title: str
-    _new_data: str
-
-    def _expectation(self) -> str:
-        """The end of the printed sentence, which states the score by the first metric."""
-        printed = printed_columns(self)
-        value, *uncertainty = (printed[name][0] for name in printed if name not in _CORRECTION)
-        text = f"expect {self.names[0]} of about {value} on {self._new_data}"
-        if uncertainty:
-            text += f", and with {percent(self.confidence_level)} confidence {uncertainty[-1]}"
-        return text
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FullFitAssessment(Assessment):
-    """Scores of models that are fitted to all the rows, which may be corrected for optimism."""
-
-    apparent: FloatOrArray | MaybeNone = None
-
-    @property
-    def optimism(self) -> FloatOrArray | MaybeNone:
-        """`apparent` less `estimate`, if there is an apparent score."""
-        return None if self.apparent is None else self.apparent - self.estimate
-
-
-def estimate_columns(result: Any) -> dict[str, np.ndarray]:
-    """The estimates, and their uncertainty if they have one, as columns."""
-    columns = {"estimate": result.estimate}
-    if result.confidence_interval is not None:
-        columns |= {"standard_error": result.standard_error, **result.confidence_interval._asdict()}
-    if getattr(result, "apparent", None) is not None:
-        columns |= {"apparent": result.apparent, "optimism": result.optimism}
-    return {name: np.ravel(values) for name, values in columns.items()}
-
-
-def intervals_by_metric(
-    columns: Mapping[str, Any], metrics: Sequence[str], level: float, of: str = "estimate"
-) -> list[IntervalSet]:
-    """What to draw for each metric, from the `columns` of a table in which that changes fastest."""
-    values, start = np.asarray(columns[of], float), "" if of == "estimate" else f"{of}_"
-    blank = np.full(len(values), np.nan)
-    limits = np.array([columns.get(f"{start}{end}", blank) for end in ("low", "high")])
-    figures = np.array(["" if np.isnan(it) else number(it, it) for it in values])
-    apparent = columns.get("apparent") if of == "estimate" else None
-    if apparent is not None:
-        figures = np.char.add(figures, [f"\napparent {number(it, it)}" for it in apparent])
-    whole = IntervalSet(
-        "", values, limits, f"{percent(level)} interval", figures, apparent=apparent
-    )
-    places = np.arange(len(values)).reshape(-1, len(metrics)).T
-    return [replace(whole.take(at), quantity=it) for at, it in zip(places, metrics, strict=True)]
-
-
-def printed_columns(
-    result: Any, columns: Mapping[str, Any] | None = None
-) -> dict[str, Sequence[Any]]:
-    """The result's columns, or others like them, as they are printed under their headings."""
-    columns = columns or estimate_columns(result)
-    if "low" not in columns:
-        return {"estimate": list(map(number, columns["estimate"]))}
-    errors = columns["standard_error"]
-    intervals = map(span, columns["low"], columns["high"], errors)
-    shown = [name for name in (*_CORRECTION, "estimate") if name in columns]
-    return {
-        **{name: list(map(number, columns[name], errors)) for name in shown},
-        "std. error": list(map(number, errors, errors)),
-        f"{percent(result.confidence_level)} interval": list(intervals),
-    }
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -286,162 +207,3 @@ class CrossValidation(FullFitAssessment):
                     across = "lead: how far ahead the prediction is"
                     by_lead = LinePanel(across, {"each lead": (leads, first)})
         return plot_folds(scores, by_metric[0], self._periods, by_lead, self._title, ax)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(FullFitAssessment):
-    """The result of `compare`.
-
-    Scores follow `models`. Differences and p-values follow `pairs`, and are floats for one pair.
-    Several metrics add a last axis that follows `names`. A model that failed has NaN.
-
-    Attributes
-    ----------
-    models : tuple of str
-        The names of the models.
-    names : tuple of str
-        The name of each metric.
-    estimate : array
-        Each model's cross-validated score.
-    standard_error : array
-        The standard error of each score.
-    confidence_interval : Interval
-        The limits of each score.
-    confidence_level : float
-        The level of each interval, with no allowance for the others.
-    scheme : str
-        The splits, in words.
-    apparent : float, array or None
-        For cv="optimism", the score of the fit to all the rows on those same rows.
-    optimism : float, array or None
-        For cv="optimism", `apparent` less `estimate`. It is negative for a loss.
-    best : str
-        The model with the best score by the first metric.
-    baseline : str
-        The model that the others are compared with.
-    pairs : tuple of str
-        The name of each comparison: another model less the baseline.
-    difference : float or array
-        The difference between the scores of each pair.
-    difference_interval : Interval
-        The limits of each difference.
-    pvalue : float or array
-        The p-value for no difference.
-    pvalue_adjusted : float or array
-        Holm's adjustment of it, over the pairs.
-    failures : dict of str to str
-        For each model that failed, the reason.
-    seed : int
-        The seed that repeats the result.
-    path : str
-        Which computation ran, such as a shortcut or refitting.
-    notes : tuple of str
-        What you should know before relying on the result.
-
-    Examples
-    --------
-    >>> import refold
-    >>> cars = refold.load_example("auto")[["mpg", "horsepower"]]
-    >>> models = {"mean": refold.Linear(degree=0), "line": refold.Linear()}
-    >>> result = refold.compare(models, cars, "mpg", rng=0)
-    >>> result.pairs, result.pvalue < 0.05
-    (('line - mean',), True)
-    """
-
-    models: tuple[str, ...]
-    best: str
-    baseline: str
-    pairs: tuple[str, ...]
-    difference: FloatOrArray
-    difference_interval: Interval
-    pvalue: FloatOrArray
-    pvalue_adjusted: FloatOrArray
-    failures: Mapping[str, str]
-
-    def _columns(self) -> Mapping[str, Any]:
-        place, width = self.models.index(self.baseline), len(self.names)
-
-        def by_model(of_pairs: FloatOrArray) -> Floats:
-            return np.insert(np.reshape(of_pairs, (-1, width)), place, np.nan, axis=0).ravel()
-
-        return {
-            "model": np.repeat(self.models, width),
-            "metric": np.tile(self.names, len(self.models)),
-            **estimate_columns(self),
-            "difference": by_model(self.difference),
-            "difference_low": by_model(self.difference_interval.low),
-            "difference_high": by_model(self.difference_interval.high),
-            "pvalue": by_model(self.pvalue),
-            "pvalue_adjusted": by_model(self.pvalue_adjusted),
-        }
-
-    def _report(self) -> Report:
-        columns, printed = self._columns(), printed_columns(self)
-        del printed["std. error"]
-        table = {"model": columns["model"]}
-        if len(self.names) > 1:
-            table["metric"] = columns["metric"]
-        else:
-            printed = {self.names[0] if k == "estimate" else k: v for k, v in printed.items()}
-        for heading, cells in printed.items():
-            table[heading] = np.where(np.isnan(columns["estimate"]), "failed", cells)
-
-        gaps, lows, highs = (columns[f"difference{end}"] for end in ("", "_low", "_high"))
-        precisions = (highs - lows) / 4  # about a standard error
-        pvalue_heading = "adjusted p" if len(self.pairs) > 1 else "p"
-        is_blank, pvalues = np.isnan(gaps), columns["pvalue_adjusted"]
-        table["difference"] = np.where(is_blank, "", list(map(number, gaps, precisions)))
-        table["its interval"] = np.where(is_blank, "", list(map(span, lows, highs, precisions)))
-        table[pvalue_heading] = np.where(is_blank, "", [f"{pvalue:.2g}" for pvalue in pvalues])
-        return Report(self._title, table, self._sentence())
-
-    def _sentence(self) -> str:
-        others, pvalues = self._of_pairs("model", "pvalue_adjusted")
-        if np.isnan(pvalues).all():
-            return f"Only {self.best} could be fitted, so there is nothing to compare."
-        different = others[pvalues < 1 - self.confidence_level]
-        subject = ", ".join(different) or "no model"
-        verb = "differ" if len(different) > 1 else "differs"
-        text = (
-            f"{self.best} has the best {self.names[0]}; {subject} {verb} from {self.baseline} by "
-            "more than chance would explain"
-        )
-        if len(others) > 1:
-            text += f", allowing for {len(others)} comparisons (each interval is for its own alone)"
-        return f"{text}."
-
-    def _of_pairs(self, *headings: str) -> list[Any]:
-        """These columns, for the first metric and without the baseline."""
-        columns, rows = self._columns(), [model != self.baseline for model in self.models]
-        return [columns[heading][:: len(self.names)][rows] for heading in headings]
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each model's difference from the baseline in its interval, in a panel by metric.
-
-        For cv="optimism" it draws each model's corrected score beside its apparent one. A model
-        so bad that it would flatten the others is marked as off the scale.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw. By default, on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that were drawn on.
-        """
-        of = "difference" if self.apparent is None else "estimate"
-        names = [name for name in self.models if name != self.baseline or of == "estimate"]
-        rows, best = np.array(list(map(self.models.index, names))), self.models.index(self.best)
-        columns = []
-        for every in intervals_by_metric(self._columns(), self.names, self.confidence_level, of):
-            column = every.take(rows)
-            if of == "difference":
-                quantity = f"{column.quantity} less that of {self.baseline}"
-                column = replace(column, quantity=quantity, null=0.0)
-            anchors = every.estimates[best], column.null
-            span = unflattened(column.estimates, column.limits, anchors)
-            columns.append(replace(column, span=span))
-        names = [name + " (failed)" * (name in self.failures) for name in names]
-        return plot_rows(names, columns, self._title, ax)

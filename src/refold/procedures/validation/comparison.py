@@ -21,8 +21,8 @@ from refold.procedures.validation.cautions import (
 )
 from refold.procedures.validation.kinds import KINDS
 from refold.procedures.validation.validation import Validation
+from refold.results.comparison import Comparison
 from refold.results.result import one_or_many
-from refold.results.validation import Comparison
 from refold.scoring.score_intervals import difference, estimate_of
 from refold.scoring.scores import Score
 
