@@ -15,7 +15,7 @@ from refold.plots.scale import finite, scale_x, set_scale
 _LEVEL = 0.05
 
 
-class Findings(NamedTuple):
+class PvalueSet(NamedTuple):
     """The p-values of several outputs."""
 
     names: Sequence[str]
@@ -29,7 +29,7 @@ class Findings(NamedTuple):
         return self.plain if self.adjusted is None else self.adjusted
 
 
-def plot_findings(found: Findings, run: Run | None, ax: Axes | None) -> Axes:
+def plot_findings(found: PvalueSet, run: Run | None, ax: Axes | None) -> Axes:
     """Draw a row for each test or, for very many, all of them above rows for the strongest.
 
     `run` gives the outputs' positions, if they have an order.
@@ -63,7 +63,7 @@ def plot_findings(found: Findings, run: Run | None, ax: Axes | None) -> Axes:
 
 
 def _draw_pvalues(
-    ax: Axes, found: Findings, outputs: Ints, along: Array, which: Any, edges: tuple[float, float]
+    ax: Axes, found: PvalueSet, outputs: Ints, along: Array, which: Any, edges: tuple[float, float]
 ) -> None:
     """Draw these outputs' p-values on the axis `which`, with the smallest farthest out."""
     plain, final = (np.maximum(it[outputs], edges[0] * 1.3) for it in (found.plain, found.final))

@@ -11,7 +11,7 @@ from refold.data.types import FloatOrArray, Floats, Ints, MaybeNone
 from refold.inference.interval import Interval
 from refold.plots.estimates import null_distribution
 from refold.plots.order import Run, positions_of, runs_of
-from refold.plots.pvalues import Findings, plot_findings
+from refold.plots.pvalues import PvalueSet, plot_findings
 from refold.results.display import Report
 from refold.results.result import Result, full_name
 from refold.statistics.contrasts import Row
@@ -196,7 +196,7 @@ class PermutationResult(Result):
         """
         if len(self.names) > 1:
             found = self.names, self.pvalue, self.pvalue_adjusted, self.adjust, self._ranking()
-            return plot_findings(Findings(*found), self._order(), ax)
+            return plot_findings(PvalueSet(*found), self._order(), ax)
         name, caption = (
             full_name(self._shared_name, self.names[0]),
             f"observed, p = {self.pvalue:.3g}",

@@ -29,7 +29,7 @@ from refold.shortcuts.contract import (
     steps_of,
 )
 from refold.shortcuts.glm.objective import Fits, Objective
-from refold.shortcuts.glm.problem import Problem, Settings, read_settings
+from refold.shortcuts.glm.problem import GlmSettings, Problem, read_settings
 from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
 from refold.shortcuts.iterative import STOPS_SHORT, has_converged, real_fit
@@ -316,7 +316,7 @@ class GlmShortcut(Shortcut):
             found.watched[order, self._watched_splits.searchsorted(splits[fits])[:, None]] = linear
 
 
-def _problem_of(job: Job, settings: Settings, is_large: bool) -> tuple[Problem, bool]:
+def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Problem, bool]:
     """The candidates' problem, and whether a formula has made columns of some levels."""
     model, data = job.candidates[0], job.data
     if not family_of(model).has_formula:

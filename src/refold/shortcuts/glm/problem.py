@@ -29,7 +29,7 @@ _CANCELLED = 1e-6  # a variance that is a smaller share of the mean square is co
 
 
 @dataclass(frozen=True)
-class Settings:
+class GlmSettings:
     """Everything about a candidate but the strength of its penalty."""
 
     law: Distribution
@@ -56,11 +56,11 @@ class Settings:
         return self.has_intercept and not self.intercept_ridge
 
 
-def _of_logistic(model: Any) -> tuple[Settings, float]:
+def _of_logistic(model: Any) -> tuple[GlmSettings, float]:
     l1_ratio, inverse = logistic_penalty(model)
     if l1_ratio:
         raise Elsewhere("the penalty is not a ridge")
-    settings = Settings(BINOMIAL, bool(model.fit_intercept), class_weight=model.class_weight)
+    settings = GlmSettings(BINOMIAL, bool(model.fit_intercept), class_weight=model.class_weight)
     if model.solver == "liblinear" and model.fit_intercept:  # it penalises the intercept too
         if not (is_real_number(model.intercept_scaling) and model.intercept_scaling > 0):
             raise Declined("intercept_scaling is not a positive number")
@@ -68,31 +68,31 @@ def _of_logistic(model: Any) -> tuple[Settings, float]:
     return _with_tolerance(settings, model), 1 / inverse
 
 
-def _of_poisson(model: Any) -> tuple[Settings, float]:
-    settings = Settings(POISSON, bool(model.fit_intercept), grows_with_weight=True)
+def _of_poisson(model: Any) -> tuple[GlmSettings, float]:
+    settings = GlmSettings(POISSON, bool(model.fit_intercept), grows_with_weight=True)
     return _with_tolerance(settings, model), model.alpha
 
 
-def _of_glm(model: Any) -> tuple[Settings, float]:
+def _of_glm(model: Any) -> tuple[GlmSettings, float]:
     if not (isinstance(model.family, str) and model.family in DISTRIBUTIONS):
         raise Declined("the family is not known")
-    return Settings(DISTRIBUTIONS[model.family]), model.alpha
+    return GlmSettings(DISTRIBUTIONS[model.family]), model.alpha
 
 
-def _of_least_squares(model: Any) -> tuple[Settings, float]:
+def _of_least_squares(model: Any) -> tuple[GlmSettings, float]:
     if model.positive:
         raise Declined(f"{type(model).__name__} has positive=True")
-    settings = Settings(GAUSSIAN, bool(model.fit_intercept), solver_tolerance=0.0)
+    settings = GlmSettings(GAUSSIAN, bool(model.fit_intercept), solver_tolerance=0.0)
     return settings, getattr(model, "alpha", 0.0)
 
 
-def _with_tolerance(settings: Settings, model: Any) -> Settings:
+def _with_tolerance(settings: GlmSettings, model: Any) -> GlmSettings:
     if not is_real_number(model.tol):
         raise Declined("tol is not a number")
     return replace(settings, solver_tolerance=float(model.tol))
 
 
-_READERS: dict[str, Callable[[Any], tuple[Settings, float]]] = {
+_READERS: dict[str, Callable[[Any], tuple[GlmSettings, float]]] = {
     "LogisticRegression": _of_logistic,
     "PoissonRegressor": _of_poisson,
     "GLM": _of_glm,
@@ -101,7 +101,7 @@ _READERS: dict[str, Callable[[Any], tuple[Settings, float]]] = {
 }
 
 
-def read_settings(candidate: Any) -> tuple[Settings, float]:
+def read_settings(candidate: Any) -> tuple[GlmSettings, float]:
     """A candidate's settings, and the weight of its ridge beside the negative log-likelihood."""
     model, scaling = read_scaler(candidate)
     settings, strength = _READERS[type(model).__name__](model)
@@ -118,14 +118,14 @@ def read_settings(candidate: Any) -> tuple[Settings, float]:
 class Problem:
     """One model's likelihood on all the rows, from which any batch of fits is made."""
 
-    settings: Settings
+    settings: GlmSettings
     objective: Objective
     means: Floats  # that were taken off the columns
     weights: Floats | None
     classes: Array | None = None
 
     @classmethod
-    def of(cls, settings: Settings, x: Floats, data: Dataset, is_large: bool) -> "Problem":
+    def of(cls, settings: GlmSettings, x: Floats, data: Dataset, is_large: bool) -> "Problem":
         """The problem on these columns, to which it adds any intercept's."""
         law, first, classes = settings.law, int(settings.has_intercept), None
         means = np.zeros(x.shape[1] + first)
@@ -146,7 +146,7 @@ class Problem:
 
     @classmethod
     def of_formula(
-        cls, settings: Settings, matrix: ModelMatrix, data: Dataset, is_large: bool
+        cls, settings: GlmSettings, matrix: ModelMatrix, data: Dataset, is_large: bool
     ) -> "Problem":
         """The problem on a GLM's matrix."""
         law, x = settings.law, matrix.matrix[:, int(matrix.has_intercept) :]

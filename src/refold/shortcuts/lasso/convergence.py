@@ -27,7 +27,7 @@ from refold.shortcuts.lasso.features import AskedRows, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.replay import can_replay
 from refold.shortcuts.lasso.squares import SquaresProblem
-from refold.shortcuts.lasso.training import Fits
+from refold.shortcuts.lasso.training import PathFits
 
 QUICK_FIT = 10**5  # values; a real fit to so few takes a few milliseconds
 _DEFAULT_TOL = 1e-4
@@ -59,7 +59,7 @@ class Witness:
 
     grid: PenaltyGrid
     features: SplitFeatures
-    fits: Fits
+    fits: PathFits
     # Fits are compared on the last of the asked rows: some that it tests, then some it trains on.
     target: Array
     n_tested: int

@@ -16,7 +16,7 @@ from refold.shortcuts.lasso.features import AskedRows
 from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
 from refold.shortcuts.lasso.products import weighted_products
 from refold.shortcuts.lasso.solver import Path, Quadratic, solve_path
-from refold.shortcuts.lasso.training import Fits, Training
+from refold.shortcuts.lasso.training import PathFits, Training
 
 # A row's curvature changes by at most the factor exp(d) when its linear predictor moves by d. So
 # within log 2 of the Hessian's place a whole step lowers the objective, and needs no search.
@@ -37,17 +37,19 @@ def fit_logistic(
     weights: Floats,
     grid: PenaltyGrid,
     asked: AskedRows | None,
-) -> Fits:
+) -> PathFits:
     """Every candidate's fit. Two classes have one output, and more have one each."""
     n_classes = int(codes.max()) + 1
     members = (codes == np.arange(n_classes == 2, n_classes)[:, np.newaxis]).astype(float)
     paths = [
-        _Newton(training.matrix, members, weights, grid.has_free_intercept).follow(penalties)
+        _ProximalNewton(training.matrix, members, weights, grid.has_free_intercept).follow(
+            penalties
+        )
         for penalties in grid.paths
     ]
     if not weights.all():  # rows of no weight cannot tell collinear terms apart
         training = replace(training, matrix=training.matrix[:, weights > 0])
-    return Fits.of(training, grid, paths, asked)
+    return PathFits.of(training, grid, paths, asked)
 
 
 def probabilities(linear: Floats) -> Floats:
@@ -58,7 +60,7 @@ def probabilities(linear: Floats) -> Floats:
     return expit(np.stack([-linear[..., 0, :], linear[..., 0, :]], axis=-1))
 
 
-class _Newton:
+class _ProximalNewton:
     """The coefficients are one vector, with all the outputs of a term side by side."""
 
     def __init__(self, matrix: Floats, members: Floats, weights: Floats, is_free: bool) -> None:

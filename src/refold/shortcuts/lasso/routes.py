@@ -19,7 +19,7 @@ from refold.shortcuts.lasso.features import AskedRows, Features, SplitFeatures
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
 from refold.shortcuts.lasso.squares import SquaresProblem, problems_of_rows, problems_of_sums
-from refold.shortcuts.lasso.training import Fits, Training
+from refold.shortcuts.lasso.training import PathFits, Training
 from refold.shortcuts.linear.sums import TrainingSums
 from refold.shortcuts.linear.working import plain_columns
 
@@ -95,7 +95,7 @@ class RowsRoute:
         route.job, route.grid = self.job.only(chosen), self.grid.replaying(chosen)
         return route
 
-    def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> Fits:
+    def fit_all(self, grid: PenaltyGrid, whole: SquaresProblem | None) -> PathFits:
         """The fits to all the rows of plain features, which are in doubt unless they are unique."""
         rows, y = np.arange(self.job.splits.n_rows), self.job.data.y
         if self.classes is None:
@@ -124,7 +124,7 @@ class RowsRoute:
 
     def _fits(
         self, features: SplitFeatures, train: Ints, targets: Array
-    ) -> tuple[list[Fits], SquaresProblem | None]:
+    ) -> tuple[list[PathFits], SquaresProblem | None]:
         """Each target's fits to the training rows, and the first one's least squares, if any."""
         grid, scaling, found = self.grid, self.features.scaling, []
         if self.classes is None:
@@ -145,7 +145,7 @@ class RowsRoute:
                 found.append(fits)
             else:
                 unknown = np.full((len(grid.models), 1 if n_classes == 2 else n_classes, 1), np.nan)
-                found.append(Fits(training.terms, np.arange(1), unknown))
+                found.append(PathFits(training.terms, np.arange(1), unknown))
         return found, None
 
     def _by_class(self, codes: Ints, weights: Floats) -> Floats:
@@ -178,7 +178,7 @@ class RowsRoute:
         split: int,
         y: Array,
         features: SplitFeatures,
-        fits: Fits,
+        fits: PathFits,
         problem: SquaresProblem | None,
     ) -> Witness:
         """The last of the rows that `features` asks for must be the split's compared ones."""
@@ -216,7 +216,7 @@ class SumsRoute(RowsRoute):
             sides = found[0, :, 0], found[0, :, width:]
             return problems_of_sums(training, *sides, squares, total_squares, offsets)
 
-        def of_split(split: int, found: Floats) -> tuple[list[Fits], SquaresProblem]:
+        def of_split(split: int, found: Floats) -> tuple[list[PathFits], SquaresProblem]:
             if splits.training is None:
                 trained = total_squares - squares[splits.test(split)].sum(axis=0)
             else:
@@ -226,7 +226,7 @@ class SumsRoute(RowsRoute):
             fits = [each.fit(self.grid, asked) for each in problems]
             return fits, problems[0]
 
-        def of_leading(part: slice) -> list[tuple[list[Fits], SquaresProblem]]:
+        def of_leading(part: slice) -> list[tuple[list[PathFits], SquaresProblem]]:
             with np.errstate(all="ignore"):
                 return [of_split(split, sums.leading[split]) for split in range(n_first)[part]]
 

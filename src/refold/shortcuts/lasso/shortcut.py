@@ -17,7 +17,7 @@ from refold.shortcuts.lasso.features import Features
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.routes import RowsRoute, SumsRoute
 from refold.shortcuts.lasso.squares import is_tall
-from refold.shortcuts.lasso.training import Fits
+from refold.shortcuts.lasso.training import PathFits
 from refold.shortcuts.refits import Refitted
 
 _FEWEST_FITS = 3  # since the check of the model's solver takes one
@@ -119,7 +119,7 @@ class LassoShortcut(Shortcut):
             screening.judge(candidate, out[0, candidate], optima, targets[0, rows], weights)
 
 
-def _adopted(candidate: Any, data: Dataset, fits: Fits, classes: Array | None) -> Any:
+def _adopted(candidate: Any, data: Dataset, fits: PathFits, classes: Array | None) -> Any:
     """A copy of the candidate with these coefficients, as if its solver had started from them."""
     fitted, X = fresh_copy(candidate), data.X
     *scalers, model = steps_of(fitted)

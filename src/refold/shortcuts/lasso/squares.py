@@ -13,7 +13,7 @@ from refold.shortcuts.lasso.features import AskedRows
 from refold.shortcuts.lasso.grid import PenaltyGrid
 from refold.shortcuts.lasso.replay import Replay
 from refold.shortcuts.lasso.solver import Quadratic, solve_path
-from refold.shortcuts.lasso.training import FLAT, Fits, Training
+from refold.shortcuts.lasso.training import FLAT, PathFits, Training
 
 # Cross-products cost more than a few fits do, once there are this many columns.
 _COLUMNS_FOR_ONE, _COLUMNS_PER_CANDIDATE, _MOST_COLUMNS = 900, 100, 2000
@@ -35,28 +35,28 @@ class SquaresProblem:
         matrix, is_gram = self.training.matrix, self.training.is_gram
         return Quadratic(matrix, self.target, is_gram, self.size, 1, bool(model.positive))
 
-    def fit(self, grid: PenaltyGrid, asked: AskedRows | None) -> Fits:
+    def fit(self, grid: PenaltyGrid, asked: AskedRows | None) -> PathFits:
         if grid.is_replayed:
             return self.fits_of([self._finished(model) for model in grid.models])
         if not grid.paths:
-            return Fits(
+            return PathFits(
                 self.training.terms, np.arange(1), np.full((len(grid.models), 1, 1), np.nan)
             )
         quadratic = self._quadratic(grid.model)
         paths = [[solve_path(quadratic, each.l1, each.l2)] for each in grid.paths]
-        fits = Fits.of(self.training, grid, paths, asked)
+        fits = PathFits.of(self.training, grid, paths, asked)
         fits.coefficients[..., 0] += self.offset
         return fits
 
     def replay(self, model: Any) -> Replay:
         return Replay(self._quadratic(model), model)
 
-    def fits_of(self, found: Sequence[Floats]) -> Fits:
+    def fits_of(self, found: Sequence[Floats]) -> PathFits:
         """The fits that have these coefficients of all the terms, and the target's offset."""
         table = np.array(found)
         used = np.append(0, 1 + np.flatnonzero(table[:, 1:].any(axis=0)))
         table[:, 0] = self.offset
-        return Fits(self.training.terms, used, table[:, np.newaxis, used])
+        return PathFits(self.training.terms, used, table[:, np.newaxis, used])
 
     def _finished(self, model: Any) -> Floats:
         """The coefficients at which the model's solver ends. It warns, as that does."""

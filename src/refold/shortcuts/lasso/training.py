@@ -20,7 +20,7 @@ _EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class ScaledTerms:
     """Term 0 is `constant`, and term j is `(column j - 1, less centres[j]) * gains[j]`."""
 
     constant: float
@@ -38,7 +38,7 @@ class Terms:
 class Training:
     """The terms of the training rows, as (terms, rows); or their cross-products."""
 
-    terms: Terms
+    terms: ScaledTerms
     matrix: Floats
     is_gram: bool = False
 
@@ -56,7 +56,7 @@ class Training:
         places = features.places.astype(np.int64, copy=False)
         _standardise(values, places, shares, roots, how.scales, matrix[1:], centres[1:], gains[1:])
         matrix[0] = grid.constant * roots
-        return cls(Terms(grid.constant, centres, gains), matrix)
+        return cls(ScaledTerms(grid.constant, centres, gains), matrix)
 
     @classmethod
     def of_sums(
@@ -78,7 +78,7 @@ class Training:
             gains[1:] = scaler_variances(centres[1:], variances[-1, 1:], counts[-1, 0]) ** -0.5
             gram *= np.outer(gains, gains)
         gram[0, 0] = 1
-        return cls(Terms(1.0, centres, gains), gram, is_gram=True)
+        return cls(ScaledTerms(1.0, centres, gains), gram, is_gram=True)
 
     def as_gram(self) -> "Training":
         return replace(self, matrix=self.matrix @ self.matrix.T, is_gram=True)
@@ -91,10 +91,10 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class PathFits:
     """Every candidate's coefficients for one split and target. They are NaN where in doubt."""
 
-    terms: Terms
+    terms: ScaledTerms
     used: Ints
     coefficients: Floats  # (candidates, outputs, used)
 
@@ -105,7 +105,7 @@ class Fits:
         grid: PenaltyGrid,
         paths: Sequence[Sequence[Path]],  # for each of the grid's, a path for each output
         asked: AskedRows | None,  # None if the coefficients themselves are wanted
-    ) -> "Fits":
+    ) -> "PathFits":
         """Put the paths together. A minimum is in doubt if another would predict otherwise."""
         used = np.unique(np.concatenate([path.terms for outputs in paths for path in outputs]))
         coefficients = np.full((len(grid.models), len(paths[0]), len(used)), np.nan)
@@ -131,7 +131,7 @@ class Fits:
     def in_doubt(self) -> Mask:
         return np.isnan(self.coefficients.sum(axis=(1, 2)))
 
-    def only(self, candidate: int) -> "Fits":
+    def only(self, candidate: int) -> "PathFits":
         return replace(self, coefficients=self.coefficients[candidate : candidate + 1])
 
     def linear(self, values: AskedRows) -> Floats:

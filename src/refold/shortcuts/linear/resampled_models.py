@@ -15,7 +15,11 @@ from refold.models.columns import read_columns
 from refold.models.glm.absorb import FixedEffects
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.contract import Declined, Elsewhere, ResampleJob, ResampleShortcut
-from refold.shortcuts.linear.resamples import FixedDesign, ResampledCoefficients, can_store_sums
+from refold.shortcuts.linear.resamples import (
+    FittedRegression,
+    ResampledCoefficients,
+    can_store_sums,
+)
 from refold.statistics.statistic import BoundStatistic
 
 _MOST_LEVELS = 60  # of fixed effects that get columns; more are quicker to step
@@ -31,7 +35,9 @@ def of_linear(job: ResampleJob) -> ResampleShortcut:
     design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
     roots = np.append(0, np.sqrt(fitted.alpha) / basis.units)
     residuals, names = job.data.y - design @ fitted.working_coef_, ["intercept", *basis.names]
-    return ResampledCoefficients(job, FixedDesign(design, roots, residuals, names, basis.reported))
+    return ResampledCoefficients(
+        job, FittedRegression(design, roots, residuals, names, basis.reported)
+    )
 
 
 def of_scikit_learn(job: ResampleJob) -> ResampleShortcut:
@@ -43,7 +49,7 @@ def of_scikit_learn(job: ResampleJob) -> ResampleShortcut:
         raise Declined("the columns are collinear, or too many")
     point, residuals = parameters(fitted)[0], job.data.y - np.ravel(fitted.predict(job.data.X))
     roots = np.sqrt(alpha) * (np.arange(len(point)) >= fitted.fit_intercept)
-    found = ResampledCoefficients(job, FixedDesign(readout.design, roots, residuals, ()))
+    found = ResampledCoefficients(job, FittedRegression(readout.design, roots, residuals, ()))
     missed = found.penalty_gradient - (roots**2 * point) @ found.to_working
     if not np.abs(missed).max() <= _EXACT * found.residuals.std():
         raise Declined(f"{type(fitted).__name__} does not give the exact fit on these features")
@@ -62,11 +68,11 @@ def of_formula(job: ResampleJob) -> ResampleShortcut:
     left = matrix.response - matrix.matrix @ fitted.parameters_
     left -= 0 if matrix.offset is None else matrix.offset
     if not matrix.effects:
-        return ResampledCoefficients(job, FixedDesign(readout.design, roots, left, names))
+        return ResampledCoefficients(job, FittedRegression(readout.design, roots, left, names))
     if job.read:
         raise Declined("the statistic may read the fixed effects")
     left = FixedEffects(matrix.effects, data.design.weights).remove(left)
-    within = ResampledCoefficients(job, FixedDesign(readout.design, roots, left, names))
+    within = ResampledCoefficients(job, FittedRegression(readout.design, roots, left, names))
     return _BesideEffects(job, within, matrix.effects)
 
 

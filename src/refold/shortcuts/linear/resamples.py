@@ -36,7 +36,7 @@ _NO_PAIRS = np.empty((2, 0), np.int64)
 Steps = tuple[Floats, Mask | None]
 
 
-class FixedDesign(NamedTuple):
+class FittedRegression(NamedTuple):
     """A fitted model as a regression on a fixed design."""
 
     design: Floats
@@ -49,7 +49,7 @@ class FixedDesign(NamedTuple):
 class ResampledCoefficients(ResampleShortcut):
     """The coefficients on each resample, or what the job reads off a fit that has them."""
 
-    def __init__(self, job: ResampleJob, fit: FixedDesign) -> None:
+    def __init__(self, job: ResampleJob, fit: FittedRegression) -> None:
         fitted, readout, weights = job.fitted, job.readout, job.data.design.weights
         is_penalised = fit.penalty_roots.any()
         if not is_penalised and readout and len(readout.whitened.null) and job.read:

@@ -10,7 +10,7 @@ from refold.data.messages import keyword
 from refold.data.types import Array, Floats
 from refold.inference.ties import relative_rounding
 from refold.procedures.permutation.contract import Settings, Test, TestStatistic
-from refold.procedures.permutation.regression.layout import Layout, Regressor
+from refold.procedures.permutation.regression.layout import RegressionLayout, Regressor
 from refold.procedures.permutation.regression.projection import Projection, project
 from refold.procedures.permutation.regression.spreads import allowing_for_spreads
 from refold.procedures.permutation.regression.wald import RobustStatistic
@@ -29,7 +29,7 @@ def no_effect_test(
     rounding: Floats,
     tested: Regressor,
     others: Sequence[Regressor],
-    layout: Layout,
+    layout: RegressionLayout,
     settings: Settings,
     *,
     what: str,

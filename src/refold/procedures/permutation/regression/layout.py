@@ -18,7 +18,7 @@ Regressor = Floats | Labels  # numbers, as one column or several, or categories
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RegressionLayout:
     """How the rows of a regression belong together, for all of its tests."""
 
     scheme: Relabelling
@@ -40,7 +40,7 @@ class Layout:
 
 def layout_of(
     design: Design, effects: Sequence[Labels], regressors: Sequence[Regressor], settings: Settings
-) -> Layout:
+) -> RegressionLayout:
     """The layout of a regression with these fixed effects, and with one for each stratum.
 
     `regressors` are all its other columns, whether tested or not.
@@ -57,7 +57,7 @@ def layout_of(
     if design.is_series:
         rotated = rotations(design, _one_level(design.n_rows), seed, count)
         absorbed = _finest(effects, rotated.clusters) if rotated.clusters else None
-        return Layout(rotated, _apart_from(effects, absorbed), absorbed, rotated.clusters)
+        return RegressionLayout(rotated, _apart_from(effects, absorbed), absorbed, rotated.clusters)
 
     # Rows move within the absorbed levels, so that no arrangement has to absorb them anew.
     absorbed, clusters = _finest(effects, blocks), groups
@@ -68,7 +68,7 @@ def layout_of(
         effects_left = _apart_from(effects, absorbed)
         patterns = patterns_of([*regressors, *effects_left], design.n_rows)
         nested = _nested_permutations(groups, of_groups, patterns, settings)
-        return Layout(nested, effects_left, absorbed, clusters, groups)
+        return RegressionLayout(nested, effects_left, absorbed, clusters, groups)
     if absorbed and not groups and are_small_blocks(design.n_rows, absorbed.n_levels):
         clusters = absorbed
     effects_left = _apart_from(effects, absorbed)
@@ -80,7 +80,7 @@ def layout_of(
             f"all the data. Leave out {keyword('strata')}, or test a column that varies within "
             "them."
         )
-    return Layout(scheme, effects_left, absorbed, clusters, notes=notes)
+    return RegressionLayout(scheme, effects_left, absorbed, clusters, notes=notes)
 
 
 def _nested_permutations(

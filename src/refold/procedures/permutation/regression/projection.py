@@ -9,7 +9,7 @@ from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, within_limit
 from refold.data.types import Array, Floats
 from refold.models.least_squares import RANK_TOLERANCE, decompose
-from refold.procedures.permutation.regression.layout import Layout, Regressor
+from refold.procedures.permutation.regression.layout import RegressionLayout, Regressor
 from refold.schemes.units import inverse
 from refold.statistics.moments import Scale
 from refold.statistics.pairing import centred_within
@@ -24,7 +24,7 @@ class Projection:
     The first `rank` directions are what the tested columns add to the others.
     """
 
-    layout: Layout
+    layout: RegressionLayout
     basis: Floats
     rank: int
     # Multiplied by the residuals and added up over a row or cluster, these give how far the
@@ -49,7 +49,7 @@ class Projection:
 
 
 def project(
-    tested: Regressor, others: Sequence[Regressor], layout: Layout, studentize: bool
+    tested: Regressor, others: Sequence[Regressor], layout: RegressionLayout, studentize: bool
 ) -> Projection:
     """The projection that tests some columns. Its rank is 0 if they add nothing that can be."""
     absorbed, n_rows = layout.absorbed, len(tested.codes if isinstance(tested, Labels) else tested)
