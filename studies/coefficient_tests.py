@@ -26,12 +26,13 @@ def treated_groups(r, draw, n_treated, noisier=1):
     return "y ~ x + other", data, {"groups": "group"}
 
 
-def differences(r, draw, n_treated, firms_each=1):
+def differences(r, draw, n_treated, firms_each=1, noisier=1):
     """15 states over 10 years, with AR(0.7) errors, staggered starts and a tenth of rows lost."""
     firm, year = np.divmod(np.arange(15 * firms_each * 10), 10)
     state = firm // firms_each
     x = 1.0 * (state < n_treated) * (year >= r.integers(3, 8, 15)[state])
     shocks = signal.lfilter([1], [1, -0.7], draw(15 * 30).reshape(15, 30))[:, 20:]
+    shocks[:n_treated] *= noisier
     y = x + np.sin(firm) + 0.3 * year + shocks[state, year] + 0.5 * draw(len(x))
     data = pd.DataFrame({"y": y, "x": x, "state": state, "firm": firm, "year": year})
     data["size"] = r.lognormal(0, 0.6, firm.max() + 1)[firm]
@@ -91,8 +92,10 @@ PANELS = {
     "2 of 24 groups treated": partial(treated_groups, n_treated=2),
     "4 of 24 groups treated": partial(treated_groups, n_treated=4),
     "4 of 24, with twice the noise": partial(treated_groups, n_treated=4, noisier=2),
+    "3 of 24, with four times the noise": partial(treated_groups, n_treated=3, noisier=4),
     "8 of 24 groups treated": partial(treated_groups, n_treated=8),
     "differences, 3 of 15 states treated": partial(differences, n_treated=3),
+    "differences, 4 of 15, with twice the noise": partial(differences, n_treated=4, noisier=2),
     "differences, 7 of 15 states treated": partial(differences, n_treated=7),
     "differences, weighted firms in states": partial(differences, n_treated=7, firms_each=4),
     "crossed groups": partial(crossed, effects=""),

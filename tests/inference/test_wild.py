@@ -58,10 +58,10 @@ def refitted_pvalue(design, y, groups, column, null=0.0, weights=None, leave_out
     return np.mean(t[1:] >= t[0] * (1 - 1e-5))
 
 
-def assert_inverts(result, output, pvalue_at):
+def assert_inverts(result, output, pvalue_at, tolerance=1e-12):
     """Its p-value is that of 0, and each limit parts the rejected values from the others."""
     assert result.method == "inverted wild test"
-    assert np.atleast_1d(result.pvalue)[output] == pytest.approx(pvalue_at(0.0), abs=1e-12)
+    assert np.atleast_1d(result.pvalue)[output] == pytest.approx(pvalue_at(0.0), abs=tolerance)
     low, high = np.reshape(result.confidence_interval, (2, -1))[:, output]
     step = 1e-4 * (high - low)
     assert min(pvalue_at(low + step), pvalue_at(high - step)) >= 0.05
@@ -184,7 +184,28 @@ def test_pvalues_match_pyfixest(formula, n_firms, expected):
 def test_a_note_names_the_coefficients_that_few_groups_carry():
     data = panel(40)
     found = bootstrap_model("y ~ treated + x | firm", data, groups="firm", n_resamples=99, **WILD)
-    assert [note[:35] for note in found.notes] == ["Only a few groups carry 'treated'. "]
+    assert [note[:33] for note in found.notes] == ["Only a few groups carry 'treated'"]
+
+
+@pytest.mark.parametrize(("n_treated", "noise"), [(3, 5), (4, 5), (4, 0.2), (6, 5)])
+def test_a_few_noisy_treated_groups_must_also_convince_the_jackknife(n_treated, noise):
+    r, group = np.random.default_rng(1), np.arange(39) // 3
+    x = 1.0 * (group < n_treated)
+    y = 4 * x + (r.normal(size=13)[group] + r.normal(size=39)) * noise**x
+    design, is_guarded = np.c_[np.ones(39), x], n_treated < 6 and noise > 1
+    slope = np.linalg.lstsq(design, y)[0][1]
+    left_out = [np.linalg.lstsq(design[group != g], y[group != g])[0][1] for g in range(13)]
+
+    def pvalue_at(null):
+        t = abs(slope - null) / np.linalg.norm(left_out - slope)
+        least = min(2 * stats.t.sf(t, n_treated - 1), 2 / 2**n_treated) if is_guarded else 0
+        return max(refitted_pvalue(design, y, group, 1, null), least)
+
+    found = bootstrap_model(Linear(), x, y, groups=group, **WILD)
+    assert_inverts(found, 1, pvalue_at, 1e-9)  # the jackknife's inverses have a ridge of 1e-9
+    limit = found.confidence_interval.low[1]
+    assert (refitted_pvalue(design, y, group, 1, limit + 0.01) < 0.05) == is_guarded
+    assert ("jackknife" in " ".join(found.notes)) == is_guarded
 
 
 def test_counts_are_refused():

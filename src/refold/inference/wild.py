@@ -21,6 +21,25 @@ _FARTHEST = 2.0**20  # standard errors; a limit beyond this is open
 _PRECISION = 1e-6  # of a limit, as a share of its distance
 
 
+@dataclass(frozen=True)
+class NoisyFew:
+    """A few treated units that carry a coefficient, and vary more than the controls.
+
+    Flipping the signs of m units alone gives no p-value below 2 / 2**m. The wild test gets smaller
+    ones from the controls' noise, and they are too small if the controls are quieter. So a p-value
+    in that range must also hold by the jackknife's t, with the degrees of freedom of the few.
+    """
+
+    count: int
+    error_ratio: float  # the jackknife's standard error over the test's
+
+    def least_pvalue(self, distance: float) -> float:
+        from scipy.special import stdtr
+
+        of_jackknife = 2 * stdtr(max(self.count - 1, 1), -abs(distance) / self.error_ratio)
+        return min(float(of_jackknife), 2 / 2**self.count)
+
+
 @dataclass(frozen=True, eq=False)
 class WildTest(ABC):
     """The test of one combination of coefficients, whose values are less the estimate."""
@@ -28,10 +47,15 @@ class WildTest(ABC):
     error: float  # the cluster-robust standard error, with no allowance for a small sample
     null: float  # the value that the p-value is for, or NaN
     effective_units: float  # how many units of equal leverage it rests on
+    noisy_few: NoisyFew | None
 
     @abstractmethod
+    def _share_as_far(self, distance: float) -> float:
+        """The chance that a draw's t is as far from 0 as the data's."""
+
     def _pvalue_at(self, distance: float) -> float:
-        """The chance of a t as far from 0 as the data's."""
+        least = self.noisy_few.least_pvalue(distance) if self.noisy_few else 0.0
+        return max(self._share_as_far(distance), least)
 
     def pvalue(self, alternative: str) -> float:
         """The p-value of `null`. Negating a draw negates its t, so the two tails are equal."""
@@ -80,7 +104,7 @@ class DrawnWildTest(WildTest):
         (constant, slope), tied = numerators, (1 - _TIE) ** 2 * variances
         return np.array([constant**2, 2 * constant * slope, slope**2 - tied[0], -tied[1], -tied[2]])
 
-    def _pvalue_at(self, distance: float) -> float:
+    def _share_as_far(self, distance: float) -> float:
         extreme = int(np.count_nonzero(np.dot(distance ** np.arange(5), self.excess) >= 0))
         if self.is_exhaustive:  # the data's own signs and their opposites always count
             extreme = max(extreme, 2)
@@ -94,7 +118,7 @@ class NormalWildTest(WildTest):
     spread: Floats  # the numerator's variance over the draws, as a quadratic in the distance
     variance: Floats  # the mean of the draws' own variances, likewise
 
-    def _pvalue_at(self, distance: float) -> float:
+    def _share_as_far(self, distance: float) -> float:
         powers = distance ** np.arange(3)
         ratio = max(powers @ self.variance, 0) / (powers @ self.spread)
         return math.erfc(abs(distance) * math.sqrt(ratio / 2))

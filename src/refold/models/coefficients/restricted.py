@@ -9,7 +9,7 @@ below the estimate, Lagrange's method gives the unit the score
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ _MOST_COLUMNS = 200  # levels of fixed effects; the units' inverses then take a 
 # solutions, which all give the same t for any other coefficient.
 _RIDGE = 1e-9
 _ALONE = 1e5  # a unit that multiplies a direction's variance by this has all that is known of it
+_MOST_TREATED = 5  # from six units on, flipping their signs alone can give a p-value under 5%
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,8 @@ class RestrictedScores:
     parts: Floats  # (2, units)
     scores: Sequence[Any]  # two of (units, coordinates), which may be sparse
     fitted: Any  # (units, coordinates): how a unit's score follows the coefficients
+    # If a few treated units are noisier than the rest: their number, and the jackknife's error.
+    noisy_few: tuple[int, float] | None
 
 
 class UnitScores:
@@ -147,8 +150,29 @@ class UnitScores:
         slope = moved / inflation[:, np.newaxis]
         scores = (self._left_out - slope * (self._left_out @ axis)[:, np.newaxis]) / error, slope
         parts = np.array([each @ axis for each in scores])
-        found = RestrictedScores(error * length, parts, scores, fitted)
+        few = self._noisy_few(axis, fitted, self._left_out @ axis / error, inflation - 1)
+        found = RestrictedScores(error * length, parts, scores, fitted, few)
         return found if self._sparse_effect is None else self._with_effect(found, axis, error)
+
+    def _noisy_few(
+        self, axis: Floats, fitted: Floats, changes: Floats, expected: Floats
+    ) -> tuple[int, float] | None:
+        """`RestrictedScores.noisy_few`, from how the estimate changes without each unit.
+
+        `expected` is in proportion to the mean squares of those changes if all are equally noisy.
+        """
+        shares, sizes = fitted @ axis, np.bincount(self.units.codes, self.roots**2)
+        leads = shares > sizes / sizes.sum() + _RIDGE
+        count, share = int(leads.sum()), shares[leads].sum()
+        if not 0 < count <= min(_MOST_TREATED, len(leads) / 3):
+            return None
+        # The fit under the null passes some of the leaders' noise on to the other units. That is
+        # at most share * (1 - share), for a treatment, and near 0 for a feature with two tails.
+        passed_on = np.square(fitted[leads].sum(axis=0)).sum() - share**2
+        are_treated = passed_on > share * (1 - share) / 2
+        squares = changes**2
+        are_noisier = squares[leads].sum() / squares.sum() > expected[leads].sum() / expected.sum()
+        return (count, float(np.sqrt(squares.sum()))) if are_treated and are_noisier else None
 
     def _with_effect(self, found: RestrictedScores, axis: Floats, error: float) -> RestrictedScores:
         """The same scores, with a sparse coordinate for each level of the spanning effect."""
@@ -163,7 +187,7 @@ class UnitScores:
             # Leaving a unit out moves the coefficients by its score, less the tested part.
             change = np.einsum("ij,ji->i", dense[codes], self.rows) - part[codes] * loadings
             scores.append(widened(dense, start + change))
-        return RestrictedScores(found.error, found.parts, scores, widened(found.fitted, loadings))
+        return replace(found, scores=scores, fitted=widened(found.fitted, loadings))
 
 
 def _by_row(values: Floats, columns: Any, width: int) -> Any:

@@ -24,8 +24,8 @@ from refold.results.bootstrap import BootstrapResult, Distributions, each_output
 from refold.schemes.bootstrap import Wild
 from refold.schemes.units import design_units
 
-# Effective units. Below this, the wild test can miss its level either way: see the cells with 2 or
-# 4 of 24 groups treated in docs/coverage-tables.md.
+# Effective units. Below this, the wild test can be far too cautious: see the cell with 2 of 24
+# groups treated in docs/coverage-tables.md.
 _FEW_UNITS = 7
 
 
@@ -82,7 +82,7 @@ def bootstrap_fit(
 
 
 def _wild_notes(of_fit: FitStatistic) -> Iterator[str]:
-    """Where the wild test could not be made, or rests on too few units to keep its level."""
+    """Where the wild test could not be made, or rests on few units."""
     outputs = dict(zip(of_fit.names, of_fit.outputs, strict=True))
     tested = {name: output for name, output in outputs.items() if not math.isnan(output.null)}
     if plain := [name for name, output in tested.items() if not output.imposes_null]:
@@ -91,12 +91,19 @@ def _wild_notes(of_fit: FitStatistic) -> Iterator[str]:
             "function of unpenalised least-squares coefficients, and not very many of both groups "
             "and terms."
         )
-    tests = {name: output.wild_test for name, output in outputs.items()}
-    if few := [name for name, test in tests.items() if test and test.effective_units < _FEW_UNITS]:
+    tests = {name: output.wild_test for name, output in outputs.items() if output.wild_test}
+    noun = of_fit.units.noun
+    if noisy := [name for name, test in tests.items() if test.noisy_few]:
         yield (
-            f"Only a few {of_fit.units.noun} carry {listed(few, 5)}. The wild test can then be far "
-            "too cautious or, if those vary more than the others, reject twice as often as it "
-            f"should. {keyword('resample', 'pairs')} allows for that."
+            f"Only a few {noun} carry {listed(noisy, 5)}, and they vary more than the others. The "
+            "wild test alone would reject too often, so a value is rejected only if the "
+            "jackknife's t test rejects it too."
+        )
+    others = {name: test for name, test in tests.items() if not test.noisy_few}
+    if few := [name for name, test in others.items() if test.effective_units < _FEW_UNITS]:
+        yield (
+            f"Only a few {noun} carry {listed(few, 5)}. The wild test can then be far too "
+            f"cautious, and {keyword('resample', 'pairs')} may give a narrower interval."
         )
 
 

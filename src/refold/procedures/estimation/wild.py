@@ -9,7 +9,7 @@ import numpy as np
 from refold.data.types import Array, Floats
 from refold.engine.run import run
 from refold.inference.variance import effective_count
-from refold.inference.wild import DrawnWildTest, NormalWildTest, WildTest
+from refold.inference.wild import DrawnWildTest, NoisyFew, NormalWildTest, WildTest
 from refold.models.coefficients.restricted import RestrictedScores
 from refold.schemes.bootstrap import Wild
 
@@ -43,7 +43,8 @@ def wild_tests(
     drawn = map(np.hstack, zip(*chunks, strict=True))
     tests: list[WildTest] = []
     for (scores, null), normal in zip(outputs, is_normal, strict=True):
-        shared = scores.error, null, effective_count(scores.parts[1])
+        noisy_few = NoisyFew(*scores.noisy_few) if scores.noisy_few else None
+        shared = scores.error, null, effective_count(scores.parts[1]), noisy_few
         if normal:
             tests.append(NormalWildTest(*shared, *_moments(scores)))
         else:
