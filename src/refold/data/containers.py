@@ -17,7 +17,7 @@ from refold.data import storage
 from refold.data.errors import InputError, in_column, listed, shown, suggestion
 from refold.data.limits import ROWS, within_limit
 from refold.data.messages import keyword
-from refold.data.storage import is_arrow, is_pandas, type_name, with_common_type, wrapped
+from refold.data.storage import is_arrow, is_pandas, is_polars, type_name, with_common_type, wrapped
 from refold.data.types import Array, Container, Ints
 
 _BY_POSITION = "<position>"  # names the index of a series made from values that had none
@@ -41,13 +41,15 @@ def is_partitioned(data: Container) -> bool:
     """Whether the data is a Dask collection or a folder, which may be larger than memory."""
     if isinstance(data, str | os.PathLike):
         return os.path.isdir(data)  # noqa: PTH112 (Path.is_dir raises on text too long for a name)
-    return hasattr(data, "__dask_graph__")
+    return hasattr(type(data), "__dask_graph__")  # a frame would look for a column of that name
 
 
 def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
     if type(data) is np.ndarray:  # the commonest, and a test against Mapping is slow
         return False
+    if is_pandas(data):
+        return bool(data.ndim == 2)
     if isinstance(data, Mapping):
         return not is_sparse(data)  # one sparse format is a dict
     n_dimensions = getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))
@@ -60,7 +62,11 @@ def accept(argument: str, data: Any) -> Container:
         takers = "the bootstrap of sums and K-fold cross-validation of Linear"
         remedy = keyword("in_memory", text="Load it into memory first.")
         raise InputError(f"{argument} is partitioned, which only {takers} can take. {remedy}")
-    if is_sparse(data):
+    if isinstance(data, np.ndarray):
+        data = as_array(argument, data)
+    elif is_pandas(data) or is_polars(data):
+        data = _with_common_types(data)
+    elif is_sparse(data):
         data = data.tocsr()
     elif isinstance(data, str | PurePath) and PurePath(data).suffix.lower() in _READERS:
         reader = _READERS[PurePath(data).suffix.lower()]
@@ -71,20 +77,18 @@ def accept(argument: str, data: Any) -> Container:
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
         within_limit(f"The length of {argument}", len(data), ROWS, "Use a sample of the rows.")
         data = data if isinstance(data, list) else list(data)
-    elif isinstance(data, np.ndarray):
-        data = as_array(argument, data)
     elif hasattr(data, "ngroups"):
         by, groups = keyword("by", text="by="), keyword("groups", text="groups=")
         raise InputError(f"{argument} is grouped. Give the whole table, with {by} or {groups}.")
     else:
         data = _frame_or_series(data)
-    if not isinstance(data, list | Mapping) and not getattr(data, "shape", ()):
+    if not getattr(data, "shape", ()) and not isinstance(data, list | Mapping):
         is_lazy = hasattr(data, "collect")
         remedy = "Call .collect() first." if is_lazy else "Load its rows into one of these."
         raise InputError(f"{argument} is not a list, array, series or frame. {remedy}")
-    if n_rows(data) == 0:
+    if (count := n_rows(data)) == 0:
         raise InputError(f"{argument} is empty. Give at least one row.")
-    within_limit(f"The length of {argument}", n_rows(data), ROWS, "Use a sample of the rows.")
+    within_limit(f"The length of {argument}", count, ROWS, "Use a sample of the rows.")
     return data
 
 
@@ -110,10 +114,14 @@ def _frame_or_series(data: Any) -> Container:
         if type(found).__name__ not in ("DataFrame", "Series"):
             return found
         data = found.to_native()
+    return _with_common_types(data)
+
+
+def _with_common_types(data: Container) -> Container:
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
     types = getattr(data, "dtypes", None)  # which pandas makes anew each time
-    types = list(data.schema.types if types is None else types)
+    types = data.schema.types if types is None else getattr(types, "values", types)
     foreign = (dtype for dtype in set(types) if not isinstance(dtype, np.dtype))
     if rare := {dtype for dtype in foreign if _RARE_TYPE.search(str(dtype))}:
         for name, dtype in zip(column_names(data), types, strict=True):
@@ -145,13 +153,15 @@ def framed(argument: str, data: Container) -> Container:
 
 
 def n_rows(data: Container) -> int:
-    if isinstance(data, Mapping):
-        return n_rows(next(iter(data.values()), []))
-    return int(data.shape[0]) if hasattr(data, "shape") else len(data)
+    if (shape := getattr(data, "shape", None)) is not None:
+        return int(shape[0])
+    return n_rows(next(iter(data.values()), [])) if isinstance(data, Mapping) else len(data)
 
 
 def same_rows(inputs: Mapping[str, Container]) -> None:
     """Refuse inputs that differ in length or, for pandas, in index."""
+    if len(inputs) < 2:
+        return
     names, lengths = list(inputs), list(map(n_rows, inputs.values()))
     for name, length in zip(names, lengths, strict=True):
         if length != lengths[0]:
@@ -179,7 +189,7 @@ def take(data: Container, rows: Ints) -> Container:
         return [data[row] for row in rows.tolist()]
     if isinstance(data, Mapping):
         return {name: take(values, rows) for name, values in data.items()}
-    return data[rows] if is_sparse(data) else wrapped(data)[rows].to_native()
+    return data[rows] if is_sparse(data) or is_polars(data) else wrapped(data)[rows].to_native()
 
 
 def joined(parts: Sequence[Container]) -> Container:
@@ -306,14 +316,16 @@ def without(table: Container, names: Collection[Hashable]) -> Container:
 
 def as_array(argument: str, data: Container) -> Array:
     """The data as an array. Lists that hold text keep their items as they are."""
+    if type(data) is np.ndarray and data.dtype.kind != "T":
+        return data
     if isinstance(data, np.ma.MaskedArray):
         return _unmasked(data)
     if isinstance(data, np.ndarray):
         return data.astype(object) if data.dtype.kind == "T" else np.asarray(data)
+    if is_pandas(data) and data.ndim == 1 and isinstance(data.dtype, np.dtype):
+        return np.asarray(data.values)  # several times quicker than NumPy's own conversion
     if is_sparse(data):
         raise InputError(f"{argument} is a sparse matrix, which only models take. Use .toarray().")
-    if is_pandas(data) and isinstance(getattr(data, "dtype", None), np.dtype):
-        return np.asarray(data.to_numpy())  # several times quicker than NumPy's own conversion
     if not isinstance(data, list):
         return storage.cells_of(data) if type_name(data) else np.asarray(data)
     if data and isinstance(data[0], str):

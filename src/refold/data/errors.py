@@ -82,7 +82,7 @@ def one_of(argument: str, value: object, options: Collection[str]) -> str:
 
 def whole_number(argument: str, value: object, least: int, most: int | None = None) -> int:
     """The value as an int, which must lie from `least` to `most`."""
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if isinstance(value, (int, Integral)) and not isinstance(value, bool):
         number = int(value)
         if number >= least and (most is None or number <= most):
             return number
@@ -92,7 +92,7 @@ def whole_number(argument: str, value: object, least: int, most: int | None = No
 
 def fraction(argument: str, value: object, example: float = 0.95) -> float:
     """The value as a float, which must lie strictly between 0 and 1."""
-    if isinstance(value, Real) and 0 < float(value) < 1:
+    if isinstance(value, (float, Real)) and 0 < float(value) < 1:
         return float(value)
     remedy = f"Give a number between 0 and 1, such as {example}."
     raise InputError(f"{as_given(argument, value)} is not allowed. {remedy}")

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from refold.data.containers import accept, as_array, column_names, is_table, n_rows, take
+from refold.data.containers import accept, as_array, column_names, is_table, take
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_missing
 from refold.data.roles import Roles, reserved_columns
@@ -27,7 +27,7 @@ _ID_NAME = re.compile(
 )
 _FEWEST_IDS = 5  # fewer values are the levels of a category, such as arm_id or student: yes or no
 _MOST_NAMES = 500  # of a wide table's columns, those whose names are looked at
-_FIRST_ROWS = 500
+_FIRST_ROWS, _ALL_ROWS = 500, 2000  # of a longer column, and of one that is read whole
 
 
 @lru_cache(maxsize=4 * _MOST_NAMES)
@@ -47,7 +47,7 @@ def rows_to_inspect(count: int, n_in_all: int = 0) -> Ints:
     If each ID has two rows, 5√n random rows hold a pair with a chance of 1 - exp(-12.5).
     `n_in_all` is that n, where only the first `count` rows are at hand.
     """
-    if count <= 4 * _FIRST_ROWS:
+    if count <= _ALL_ROWS:
         return np.arange(count)
     scattered = np.random.default_rng(0).integers(count, size=5 * math.isqrt(n_in_all or count))
     return np.union1d(np.arange(_FIRST_ROWS), scattered)
@@ -71,9 +71,10 @@ def repeated_id(data: Container, roles: Roles) -> Hashable:
     reserved = reserved_columns(data, roles) if names else ()
     for name in (name for name in names if name not in reserved):
         try:
-            values = accept(shown(name), data[name])
-            cells = as_array(shown(name), take(values, rows_to_inspect(n_rows(values))))
-            if are_repeated_ids(cells.tolist()):
+            values = data[name]
+            if len(values) > _ALL_ROWS:
+                values = take(accept(shown(name), values), rows_to_inspect(len(values)))
+            if are_repeated_ids(as_array(shown(name), values).tolist()):
                 return name
         except (InputError, TypeError):  # a column that no statistic uses may hold anything
             continue

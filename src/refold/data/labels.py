@@ -1,6 +1,6 @@
 """Labels of any type as small integers, in sorted or categorical order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import time
 from functools import cached_property
@@ -11,11 +11,12 @@ import numpy as np
 from refold.data.containers import as_array
 from refold.data.errors import InputError, listed, shown
 from refold.data.kinds import Kind, kind_of
-from refold.data.storage import categories, cells_of, is_pandas, type_name, wrapped
+from refold.data.storage import categories, cells_of, is_pandas, texts_of, type_name, wrapped
 from refold.data.times import in_coarsest_unit, read_times, sorts_by_spelling
 from refold.data.types import Array, Container, Ints
 
 _FEW_LEVELS = 4  # a scan for each of so few beats a sort or a table
+_SHORT_COLUMN = 1000  # Python reads so many texts in the time that a library takes to start on them
 _LONG_COLUMN = 10_000
 _LONGEST_TEXT = 64  # bytes, in a text that is sorted as numbers
 
@@ -38,14 +39,16 @@ class Labels:
     @cached_property
     def bounds(self) -> Ints:
         """Where each level starts in `order`: level k has `order[bounds[k]:bounds[k + 1]]`."""
-        return np.concatenate([[0], np.cumsum(self.sizes)])
+        bounds = np.zeros(self.n_levels + 1, np.intp)
+        np.add.accumulate(self.sizes, out=bounds[1:])
+        return bounds
 
     @cached_property
     def order(self) -> Ints:
         """The rows sorted by level, and in their first order within each."""
         # NumPy sorts 16-bit integers by radix, in linear time.
         small = self.codes.astype(np.uint16) if self.n_levels <= 2**16 else self.codes
-        return np.argsort(small, kind="stable")
+        return small.argsort(kind="stable")
 
     @property
     def examples(self) -> Ints:
@@ -57,7 +60,7 @@ class Labels:
     def rows(self, level: int) -> Ints:
         """The rows of one level, in order."""
         if self.n_levels <= _FEW_LEVELS:
-            return np.flatnonzero(self.codes == level)
+            return (self.codes == level).nonzero()[0]
         return self.order[self.bounds[level] : self.bounds[level + 1]]
 
     def take(self, rows: Ints) -> "Labels":
@@ -102,6 +105,10 @@ def encode(what: str, data: Container) -> Labels:
         used = _encode_array(codes)
         labels = Labels(used.codes, levels[used.levels])
         return labels if are_listed else _sorted(what, labels.codes, labels.levels)
+    if kind is Kind.TEXT and len(data) <= _SHORT_COLUMN:
+        texts = texts_of(data) if name else as_array(what, data).tolist()
+        if set(map(type, distinct := set(texts))) == {str}:
+            return _encode_items(texts, sorted(distinct))
     if kind is Kind.TEXT and is_pandas(data):
         codes, levels = data.factorize()
         return _sorted(what, codes, np.asarray(levels, dtype=object))
@@ -117,14 +124,18 @@ def encode(what: str, data: Container) -> Labels:
     if kind is Kind.TEXT and (labels_found := _encode_few_texts(cells)):
         return labels_found
     items = cells.tolist()
-    code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
-    codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
-    levels = np.fromiter(code_of, object, len(code_of))
+    found = _encode_items(items, dict.fromkeys(items))
     # Periods and times of day keep their own spelling.
     if is_time and not (isinstance(items[0], time) or hasattr(items[0], "freqstr")):
-        ranks = _encode_times(what, levels)
-        return Labels(ranks.codes[codes], ranks.levels)
-    return _sorted(what, codes, levels)
+        ranks = _encode_times(what, found.levels)
+        return Labels(ranks.codes[found.codes], ranks.levels)
+    return _sorted(what, found.codes, found.levels)
+
+
+def _encode_items(items: list[Any], levels: Collection[Any]) -> Labels:
+    code_of = {item: code for code, item in enumerate(levels)}
+    codes = np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
+    return Labels(codes, np.fromiter(levels, object, len(levels)))
 
 
 def encode_time(what: str, data: Container) -> Labels:

@@ -1,6 +1,7 @@
 """The columns of pandas, polars and PyArrow, whatever their storage, as NumPy arrays.
 
-NumPy's own types never need narwhals, which is slow to import.
+NumPy's own types never need narwhals, which is slow to import. Nor do the commonest types of pandas
+and polars, since each wrapping costs as much as reading a short column.
 """
 
 import sys
@@ -11,15 +12,34 @@ import numpy as np
 from refold.data.types import Array, Container, Ints
 
 _EXACT = ("Decimal", "Int128", "UInt128")  # numbers that NumPy has no type for
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_COMMON = frozenset([*_INTEGERS, "Float32", "Float64", "Boolean", "String"])
 
 
 def is_pandas(data: Container) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+    return pandas is not None and isinstance(data, (pandas.Series, pandas.DataFrame))
 
 
 def is_arrow(data: Container) -> bool:
     return type(data).__module__.startswith("pyarrow")
+
+
+def is_polars(data: Container) -> bool:
+    """Whether it is a series or an eager frame of polars."""
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(data, (polars.Series, polars.DataFrame))
+
+
+def _common_polars_type(column: Container) -> str | None:
+    """The name of a series' type, if polars has the same name and methods for it as narwhals."""
+    name = type(column.dtype).__name__ if is_polars(column) else None
+    return name if name in _COMMON else None
+
+
+def as_series(column: Container) -> Any:
+    """A series with the methods of one in narwhals that give cells, lists and missing values."""
+    return column if _common_polars_type(column) else wrapped(column)
 
 
 def wrapped(data: Container) -> Any:
@@ -31,17 +51,21 @@ def wrapped(data: Container) -> Any:
 
 def type_name(column: Container) -> str | None:
     """The name of a series' type in narwhals, or None where NumPy holds the cells."""
-    is_plain = isinstance(column, list) or isinstance(getattr(column, "dtype", None), np.dtype)
-    if is_plain or len(getattr(column, "shape", (0,))) != 1:
+    if isinstance(column, (np.ndarray, list)) or len(getattr(column, "shape", (0,))) != 1:
         return None
-    if is_pandas(column) and isinstance(column.dtype, sys.modules["pandas"].StringDtype):
-        return "String"  # the commonest, and wrapping is slow beside a small job
-    dtype = getattr(wrapped(column), "dtype", None)
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return None
+    if is_pandas(column) and isinstance(dtype, sys.modules["pandas"].StringDtype):
+        return "String"
+    dtype = getattr(as_series(column), "dtype", None)
     return None if dtype is None else type(dtype).__name__
 
 
 def with_common_type(column: Container) -> Container:
     """The series, cast if it has a type that NumPy and most models cannot take."""
+    if _common_polars_type(column):
+        return column
     import narwhals
 
     name, series = type_name(column), wrapped(column)
@@ -61,7 +85,7 @@ def with_common_type(column: Container) -> Container:
 
 def cells_of(column: Container) -> Array:
     """A series as an array. Zoned times are in UTC, and missing cells are NaN, NaT or None."""
-    series = wrapped(column)
+    series = as_series(column)
     name = type(series.dtype).__name__
     if name in _EXACT:
         column = with_common_type(column)
@@ -74,6 +98,11 @@ def cells_of(column: Container) -> Array:
     if name in (*_EXACT, "Object") or series.dtype.is_nested():
         return np.fromiter(series.to_list(), object)
     return np.asarray(series.to_numpy(), dtype=object if name == "String" else None)
+
+
+def texts_of(column: Container) -> list[str]:
+    """A series of text as a list."""
+    return np.asarray(column.array).tolist() if is_pandas(column) else as_series(column).to_list()
 
 
 def clock_times(column: Container) -> Array | None:

@@ -12,10 +12,11 @@ from refold.data.containers import as_array, column, is_sparse, with_column
 from refold.data.errors import InputError, in_column, one_of, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
 from refold.data.messages import keyword, row_numbers
-from refold.data.storage import is_pandas, type_name, wrapped
+from refold.data.storage import as_series, is_pandas, type_name
 from refold.data.types import Array, Container, Ints, Mask
 
 _FEW_CELLS = 2**14  # up to here, a temporary mask costs less than setting up a sum
+_NAN_POLICIES = get_args(NanPolicy)
 
 
 def missing_rows(what: str, data: Container) -> Mask | None:
@@ -25,11 +26,14 @@ def missing_rows(what: str, data: Container) -> Mask | None:
         return None if is_complete else missing_rows(what, np.asarray(abs(data).sum(axis=1)))
     name = type_name(data)
     if name in ("Float16", "Float32", "Float64"):  # where NaN is missing as well as null
-        missing = _missing_cells(what, wrapped(data).to_numpy())
+        missing = _missing_cells(what, as_series(data).to_numpy())
     elif name in (None, "Object", "Unknown"):
         missing = _missing_cells(what, as_array(what, data))
+    elif is_pandas(data):
+        missing = np.asarray(data.array.isna())
     else:
-        missing = (data.isna() if is_pandas(data) else wrapped(data).is_null()).to_numpy()
+        series = as_series(data)
+        missing = series.is_null().to_numpy() if series.null_count() else None
     if missing is None or not missing.any():
         return None
     return np.asarray(missing.reshape(len(missing), -1).any(axis=1))
@@ -80,7 +84,7 @@ def complete_rows(
 
     Rows that are `weightless` are dropped whatever they hold.
     """
-    one_of("nan_policy", nan_policy, get_args(NanPolicy))
+    one_of("nan_policy", nan_policy, _NAN_POLICIES)
     dropped = None
     for what, data in inputs.items():
         missing = missing_rows(what, data)

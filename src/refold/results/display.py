@@ -11,6 +11,7 @@ import numpy as np
 
 MOST_ROWS = 40
 _WIDTH = 100
+_NUMBER = re.compile(r"[-+<.,%e0-9]*(inf)?|undefined")
 
 
 Table = Mapping[str, Sequence[Any] | np.ndarray]  # numbers are formatted, text is kept
@@ -33,7 +34,7 @@ def number(value: float, precision: float | None = None) -> str:
     """A number in six significant digits, or in enough to show three of its uncertainty."""
     if not math.isfinite(value):
         return "undefined" if math.isnan(value) else str(value)
-    digits = 6
+    value, digits = float(value), 6
     if value and precision and math.isfinite(precision):
         spare = math.floor(math.log10(abs(value))) - math.floor(math.log10(abs(precision)))
         digits = min(max(spare + 3, 4), 17)
@@ -52,6 +53,8 @@ def percent(level: float) -> str:
 
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
@@ -62,11 +65,11 @@ def cell_text(value: Any) -> str:
 
 def are_numbers(cells: Sequence[str]) -> bool:
     """Whether a column's texts are all numbers, which line up on the right."""
-    return all(re.fullmatch(r"[-+<.,%e0-9]*(inf)?|undefined", cell) for cell in cells)
+    return all(map(_NUMBER.fullmatch, cells))
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, float | np.floating):
+    if isinstance(value, (float, np.floating)):
         return number(float(value))
     return "" if value is None else printable(str(value))
 
@@ -97,7 +100,10 @@ def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
 
 
 def _fill(text: str) -> str:
-    return textwrap.fill(printable(text), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    text = printable(text)
+    if len(text) <= _WIDTH:
+        return text.rstrip()
+    return textwrap.fill(text, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:

@@ -56,9 +56,10 @@ class Result(ABC):
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(map(Message, self.notes)))  # resolves their tags
         for value in vars(self).values():
-            for array in value if isinstance(value, tuple) else (value,):
-                if isinstance(array, np.ndarray):
-                    array.flags.writeable = False
+            if isinstance(value, (np.ndarray, tuple)):
+                for array in value if isinstance(value, tuple) else (value,):
+                    if isinstance(array, np.ndarray):
+                        array.setflags(write=False)
 
     if not TYPE_CHECKING:  # or a type checker would accept every attribute
 
