@@ -41,8 +41,9 @@ from refold.schemes.bootstrap import Wild, bootstrap_scheme
 from refold.schemes.splits import Splits
 from refold.schemes.units import design_units
 from refold.scoring.reference import choose_reference
+from refold.shortcuts import registry
 from refold.shortcuts.contract import Declined, Job
-from refold.shortcuts.registry import FAMILIES, find_shortcut, gcv_residuals
+from refold.shortcuts.registry import FAMILIES, gcv_residuals
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::scipy.linalg.LinAlgWarning", "ignore::RuntimeWarning:sklearn.naive_bayes"
@@ -287,6 +288,12 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
         weights = None
     data = resolve_dataset(X, targets[0], weights=weights)
     return Job(candidates, data, splits_of(scheme, rng)), targets
+
+
+def find_shortcut(job):
+    """The first shortcut that accepts the job, before it has predicted anything."""
+    kind = registry._shared_model_type(job.candidates, job.data)
+    return registry._first("held_out", kind, "no shortcut for {}", lambda make: make(job))
 
 
 def check_served(job, targets, tolerance=1e-6, with_reference=True):

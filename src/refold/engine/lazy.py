@@ -1,7 +1,10 @@
-"""A cached property that threads do not queue for."""
+"""Values that are made when they are first needed, and that threads do not queue for."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
     unlocked_property = cached_property
@@ -14,3 +17,20 @@ else:
             if instance is None:
                 return self
             return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+class Once(Generic[T]):
+    """A function's value, made `now` or else when it is first called for or pickled."""
+
+    def __init__(self, make: Callable[[], T], now: bool = False) -> None:
+        self._make: Callable[[], T] | None = make
+        if now:
+            self()
+
+    def __call__(self) -> T:
+        if make := self._make:  # two threads may both make it, but neither waits
+            self._value, self._make = make(), None
+        return self._value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_value": self(), "_make": None}

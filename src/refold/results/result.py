@@ -54,12 +54,7 @@ class Result(ABC):
     _not_in_dict: ClassVar[tuple[str, ...]] = ()  # those that no seed repeats, or JSON cannot hold
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "notes", tuple(map(Message, self.notes)))  # resolves their tags
-        for value in vars(self).values():
-            if isinstance(value, (np.ndarray, tuple)):
-                for array in value if isinstance(value, tuple) else (value,):
-                    if isinstance(array, np.ndarray):
-                        array.setflags(write=False)
+        frozen(vars(self))
 
     if not TYPE_CHECKING:  # or a type checker would accept every attribute
 
@@ -198,6 +193,18 @@ class Result(ABC):
 
     def _footer(self) -> str:
         return f"path: {self.path}; seed: {self.seed}"
+
+
+def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    """A result's fields, with the arrays made read-only and the notes' tags resolved, in place."""
+    if "notes" in fields:
+        fields["notes"] = tuple(map(Message, fields["notes"]))
+    for value in fields.values():
+        if isinstance(value, (np.ndarray, tuple)):
+            for array in value if isinstance(value, tuple) else (value,):
+                if isinstance(array, np.ndarray):
+                    array.setflags(write=False)
+    return fields
 
 
 def plain(value: Any) -> Any:

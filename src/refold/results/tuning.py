@@ -1,13 +1,16 @@
 """The result of `tune`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+# ruff: noqa: RUF009 (`_from_verdict` gives a field, and not a default)
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from refold.data.choices import TuningRule, TuningSearch
-from refold.data.types import Floats
+from refold.data.types import FloatOrArray, Floats, MaybeNone
+from refold.inference.interval import Interval
 from refold.plots.scores import plot_tuning
 from refold.results.assessment import FullFitAssessment
 from refold.results.display import Report, number
@@ -18,11 +21,17 @@ if TYPE_CHECKING:
 _MOST_PRINTED, _FEWEST_PRINTED = 30, 10  # dropped candidates only fill a table up to the latter
 
 
+def _from_verdict(name: str) -> Any:
+    """A field that is read from `_verdict`, which may be computed only then."""
+    return field(init=False, default=property(lambda result: result._verdict()[name]))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tuning(FullFitAssessment):
     """The result of `tune`.
 
-    Values are floats for one metric, and arrays in the order of `names` for several.
+    Values are floats for one metric, and arrays in the order of `names` for several. After a small
+    search, the corrected score, its interval and the notes are computed when one is first read.
 
     Attributes
     ----------
@@ -91,6 +100,11 @@ class Tuning(FullFitAssessment):
     failures: Mapping[int, str]
     dropped: Mapping[int, int]
     _ranking: tuple[int, ...]  # the candidates' positions, from the best score to the worst
+    _verdict: Callable[[], Mapping[str, Any]]
+    estimate: FloatOrArray = _from_verdict("estimate")
+    standard_error: FloatOrArray | MaybeNone = _from_verdict("standard_error")
+    confidence_interval: Interval | MaybeNone = _from_verdict("confidence_interval")
+    notes: tuple[str, ...] = _from_verdict("notes")
 
     def _parameters(self) -> dict[str, list[Any]]:
         names = dict.fromkeys(name for params in self.candidates for name in params)

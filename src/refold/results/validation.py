@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def mean_of_splits(scores: Floats) -> Floats:
+    """For each metric, the mean score of the splits that have one."""
+    return np.ma.masked_invalid(np.c_[scores]).mean(axis=0).filled(np.nan)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CrossValidation(FullFitAssessment):
     """The result of `cross_validate`.
@@ -150,17 +155,16 @@ class CrossValidation(FullFitAssessment):
 
     def _columns(self) -> Mapping[str, Any]:
         columns = {"metric": self.names, **estimate_columns(self)}
-        return columns if self.train_scores is None else columns | {"train_score": self._training()}
-
-    def _training(self) -> Floats:
-        """For each metric, the mean of `train_scores` over the splits that have one."""
-        return np.ma.masked_invalid(np.c_[self.train_scores]).mean(axis=0).filled(np.nan)
+        if self.train_scores is not None:
+            columns["train_score"] = mean_of_splits(self.train_scores)
+        return columns
 
     def _report(self) -> Report:
         sentence = f"From the model fitted to {self._fitted_to}, {self._expectation()}."
         table = {"metric": self.names, **printed_columns(self)}
         if self.train_scores is not None:
-            table["on training rows"] = [number(each, each / 10) for each in self._training()]
+            means = mean_of_splits(self.train_scores)
+            table["on training rows"] = [number(each, each / 10) for each in means]
         return Report(self._title, table, sentence)
 
     def plot(self, ax: "Axes | None" = None, *, kind: CurveKind | None = None) -> "Axes":

@@ -62,7 +62,8 @@ def resolve_splits(
         forward.refuse_time(design, as_given("cv", cv))
         return folds.out_of_bag(design, n_bags or _N_BAGS, seed, is_rough)
     if isinstance(cv, str):
-        folds.refuse_crossed(design, as_given("cv", cv))
+        if design.is_crossed:
+            folds.refuse_crossed(design, as_given("cv", cv))
         if cv == "gcv" and design.groups is not None:
             remedy = f"Use {keyword('cv', 'loo')} or a number."
             raise InputError(f"{keyword('cv', 'gcv')} cannot keep groups whole. {remedy}")

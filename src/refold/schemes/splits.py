@@ -42,7 +42,7 @@ class Splits:
     @cached_property
     def sizes(self) -> Ints:
         """The number of test rows in each split."""
-        return np.diff(self.bounds)
+        return self.bounds[1:] - self.bounds[:-1]
 
     def span(self, split: int) -> slice:
         """Where a split's predictions lie among all the held-out ones."""
@@ -51,7 +51,8 @@ class Splits:
     def places(self, chosen: Ints) -> Ints:
         """Where the predictions of several splits lie, one split after another."""
         sizes = self.sizes[chosen]
-        return np.repeat(self.bounds[chosen + 1] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        offsets = (self.bounds[1:][chosen] - sizes.cumsum()).repeat(sizes)
+        return offsets + np.arange(len(offsets))
 
     def subset(self, chosen: Ints) -> "Splits":
         """Some of the splits, in this order."""

@@ -5,7 +5,7 @@ On few rows, making a `Score` for each candidate takes longer than a shortcut ta
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -34,23 +34,29 @@ class ScoreBatch:
         has_error = _has_folds(truth) or (truth.clusterings[0].codes is None and len(truth.y) > 1)
         if not (is_mean and has_error and truth.weights is None and truth.y.ndim == 1):
             return None
+        # Each term depends on its own row alone, so the candidates can be laid end to end.
+        outputs = np.concatenate([each.read(metric.needs) for each in predictions])
+        repeated = replace(truth, y=np.concatenate([truth.y] * len(predictions)))
         with np.errstate(all="ignore"):
-            terms = np.array([metric.terms(truth, each) for each in predictions], dtype=float)
+            terms = metric.terms(repeated, Prediction(outputs, probabilities=outputs))
+            terms = np.asarray(terms, dtype=float).reshape(len(predictions), -1)
             losses = terms.sum(axis=1) / len(truth.y)
-        if not ((losses < _FARTHEST) & (losses > 1 / _FARTHEST)).all():
+        if not all(1 / _FARTHEST < loss < _FARTHEST for loss in losses.tolist()):
             return None
-        steepness = np.abs([metric.derivative(loss) for loss in losses.tolist()])
+        steepness = np.array([abs(metric.derivative(loss)) for loss in losses.tolist()])
         return cls(metric, truth, terms, losses, steepness)
 
     @property
-    def values(self) -> Floats:
+    def value(self) -> Floats:
         return self.metric.shown(self.losses)
 
     @property
-    def fold_errors(self) -> Floats:
+    def fold_error(self) -> Floats:
         truth, count = self.truth, len(self.truth.y)
         if not _has_folds(truth):
-            return self.steepness * self.terms.std(axis=1, ddof=1) / math.sqrt(count)
+            deviations = self.terms - self.losses[:, np.newaxis]
+            squares = np.einsum("ij,ij->i", deviations, deviations)
+            return self.steepness * np.sqrt(squares / (count * (count - 1)))
         means = np.add.reduceat(self.terms, truth.bounds[:-1], axis=1) / truth.fold_weights
         spreads = self.metric.shown(means).std(axis=1, ddof=1)
         return spreads / math.sqrt(truth.n_splits / truth.n_repeats)

@@ -98,7 +98,7 @@ def resolve_metrics(
             )
         if callable(each) and not hasattr(each, "_score_func"):
             direction_is_used |= found.greater_is_better == greater_is_better
-        metrics[name] = replace(found, name=name)
+        metrics[name] = found if name == found.name else replace(found, name=name)
     if not metrics:
         raise InputError(f"{keyword('metric')} is empty. Name at least one.")
     if not direction_is_used:
@@ -140,9 +140,9 @@ class _Lookup:
 
     def metric(self, metric: Any) -> Metric:
         if not callable(metric):
-            names = dict.fromkeys([*METRICS, *get_scorer_names()])
-            if not isinstance(metric, str) or metric not in names:
-                hint = statistic_suggestion(metric, names)
+            is_name = isinstance(metric, str)
+            if not (is_name and (metric in METRICS or metric in get_scorer_names())):
+                hint = statistic_suggestion(metric, dict.fromkeys([*METRICS, *get_scorer_names()]))
                 raise InputError(f"{as_given('metric', metric)} is not known. {hint}")
             return self._named(metric)
         if hasattr(metric, "_score_func"):

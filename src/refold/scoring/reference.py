@@ -45,7 +45,7 @@ def reference_splits(splits: Splits) -> Ints:
 def with_reference(truth: Truth, reference: Reference, y: Array, design: Design) -> Truth:
     """The truth, with that of the reference rows. They are rows of this target and design."""
     n_splits, n_rows = reference.tested.shape
-    rows = np.tile(reference.rows, n_splits)
+    rows = reference.rows[np.newaxis].repeat(n_splits, axis=0).ravel()
     weights = None if design.weights is None else design.weights[rows]
     bounds = n_rows * np.arange(n_splits + 1)
     table = Truth(y[rows], rows, bounds, weights, design, truth.seed, truth.classes, truth.positive)

@@ -124,6 +124,8 @@ def steps_of(candidate: Any) -> list[Any]:
 
 def checked_steps(candidate: Any, allowed: Collection[type]) -> list[Any]:
     """The candidate's steps. It declines unless each before the model has an allowed type."""
+    if type(candidate) is not Pipeline:
+        return [candidate]
     steps = steps_of(candidate)
     for step in steps[:-1]:
         if type(step) not in allowed:

@@ -130,13 +130,6 @@ FAMILIES = {
 }
 
 
-def find_shortcut(job: Job) -> Shortcut:
-    """The first shortcut that accepts all the candidates."""
-    return _first(
-        "held_out", _shared_model_type(job.candidates, job.data), _NONE, lambda make: make(job)
-    )
-
-
 def run_shortcut(job: Job, target: Array) -> tuple[Shortcut, Floats]:
     """The first shortcut that predicts this target for all the candidates, and its predictions."""
 

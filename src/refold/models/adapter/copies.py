@@ -2,19 +2,21 @@
 
 import pickle
 import zlib
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from refold.data.errors import InputError
-from refold.models.adapter.parts import parts
+from refold.models.adapter.parts import comes_from, parameters_of, parts
 from refold.schemes.resolve import seeded_splitter
 
 # The boosting libraries take a seed under several names, and may refuse two at once.
 _SEED_NAMES = ("random_state", "random_seed", "seed")
 _BOOSTERS = {"LGBMModel", "XGBModel", "CatBoost"}
 _KEYWORD_STORES = ("_other_params", "kwargs", "_init_params")  # where those three keep settings
+_SCALARS = {str, int, float, bool, type(None), np.float64, np.int64}  # copies can share these
 
 
 def seeded(model: Any, seed: int, overwrite: bool = False) -> Any:
@@ -70,6 +72,8 @@ def _ancestors(model: Any) -> set[str]:
 
 def unfitted(model: Any) -> Any:
     """A copy with the same settings, which has not been fitted."""
+    if is_simple(model) and vars(model).keys() == parameters_of(type(model).__init__) - {"self"}:
+        return shallow_copy(model)  # `clone` would inspect its signature twice
     if "CatBoost" in _ancestors(model):
         return type(model)(**model.get_params())  # `clone` fails on its lists, such as cat_features
     try:
@@ -78,6 +82,19 @@ def unfitted(model: Any) -> Any:
         raise InputError(
             f"scikit-learn cannot copy the model: {error}. If that is a list, give a tuple."
         ) from error
+
+
+def is_simple(model: Any) -> bool:
+    """Whether it is scikit-learn's and holds only scalars, so that a shallow copy is a full one."""
+    values = getattr(model, "__dict__", {}).values()
+    return comes_from(model, "sklearn") and _SCALARS.issuperset(map(type, values))
+
+
+def shallow_copy(model: Any, changes: Mapping[str, Any] = {}) -> Any:
+    """A copy that shares the model's attributes, but for these `changes`."""
+    copy = object.__new__(type(model))
+    copy.__dict__ = {**model.__dict__, **changes}
+    return copy
 
 
 def _seed_booster(model: Any, seed: int, overwrite: bool) -> None:

@@ -48,6 +48,14 @@ def fit_inputs(
     return data
 
 
+def record_features(estimator: Any, X: Container) -> None:
+    """Give an unfitted estimator the number and any names of the features, as its `fit` would."""
+    if type(X) is np.ndarray:
+        estimator.n_features_in_ = X.shape[1]
+    else:
+        validate_data(estimator, X, skip_check_array=True)
+
+
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
     """The features of X, checked against those that `fit` saw."""
     check_is_fitted(estimator)

@@ -14,12 +14,11 @@ from refold.data.errors import InputError
 from refold.data.messages import Message, tagged
 from refold.data.types import Ints
 from refold.engine.run import run
+from refold.models.adapter.copies import is_simple, shallow_copy
 from refold.models.adapter.fitting import fit
-from refold.models.adapter.parts import comes_from
 
 T = TypeVar("T")
 Errors = type[Exception] | tuple[type[Exception], ...]
-_SCALAR = str | int | float | None  # settings that copies can share
 
 
 def fit_many(
@@ -114,12 +113,7 @@ class Refitter:
 
 def fresh_copy(template: Any) -> Any:
     """A copy of an unfitted, seeded model or step. This is quicker than seeding a clone."""
-    values = getattr(template, "__dict__", {}).values()
-    if comes_from(template, "sklearn") and all(isinstance(each, _SCALAR) for each in values):
-        model = object.__new__(type(template))
-        vars(model).update(vars(template))
-    else:
-        model = deepcopy(template)
+    model = shallow_copy(template) if is_simple(template) else deepcopy(template)
     if type(model) is LogisticRegression and model.solver == "lbfgs":
         model.random_state = None  # it draws nothing, yet seeding is a tenth of a small fit
     return model

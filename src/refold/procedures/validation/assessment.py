@@ -21,12 +21,25 @@ def apparent_scores(validation: Validation, scores: Sequence[Score] | None) -> A
 
 def assessment_fields(validation: Validation, estimates: Any, subject: str) -> dict[str, Any]:
     """The fields of `Assessment`, from an estimate for each metric (and perhaps each model)."""
-    value, error, low, high = map(one_or_many, np.moveaxis(np.array(estimates, float), -1, 0))
+    has_interval = validation.kind.holds_out
+    return scheme_fields(validation, subject) | estimate_fields(estimates, has_interval)
+
+
+def estimate_fields(estimates: Any, has_interval: bool) -> dict[str, Any]:
+    """Those that hold the estimates."""
+    numbers = np.array(estimates, float)
+    value, error, low, high = (one_or_many(numbers[..., each]) for each in range(4))
+    return {
+        "estimate": value,
+        "standard_error": error if has_interval else None,
+        "confidence_interval": Interval(low, high) if has_interval else None,
+    }
+
+
+def scheme_fields(validation: Validation, subject: str) -> dict[str, Any]:
+    """Those that describe the data, the splits and the metrics."""
     return {
         "names": validation.names,
-        "estimate": value,
-        "standard_error": error if validation.kind.holds_out else None,
-        "confidence_interval": Interval(low, high) if validation.kind.holds_out else None,
         "confidence_level": validation.level,
         "scheme": validation.scheme,
         "seed": validation.seed,

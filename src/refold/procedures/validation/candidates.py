@@ -18,7 +18,7 @@ from refold.data.errors import InputError, as_given, listed, shown, suggestion, 
 from refold.data.limits import CANDIDATES, within_limit
 from refold.data.messages import keyword
 from refold.engine.streams import Stream
-from refold.models.adapter.copies import seeded
+from refold.models.adapter.copies import seeded, shallow_copy
 from refold.models.adapter.parts import is_estimator, parameters_of
 
 Params = dict[str, Any]
@@ -52,11 +52,8 @@ def expand(grid: Any, n_candidates: int | None, seed: int) -> list[Params]:
     if n_candidates is None or n_candidates >= total:
         remedy = f"Give {keyword('n_candidates')} to try a sample."
         within_limit("The size of grid", total, CANDIDATES, remedy)
-        return [
-            {name: value for (_, name), value in zip(each, values, strict=True)}
-            for each in grids
-            for values in product(*each.values())
-        ]
+        settings = ([[(key[1], value) for value in each[key]] for key in each] for each in grids)
+        return [dict(combination) for each in settings for combination in product(*each)]
     if total > _MOST_NUMBERED:
         # One distribution makes the sampler draw each value separately, which needs no numbering.
         padded = [each | {(-1, None): uniform()} for each in grids]
@@ -94,6 +91,8 @@ def _values(name: Any, values: Any) -> Any:
         is_single = hasattr(values, "fit") or getattr(values, "ndim", 1) == 0
         if not is_single and len(values):
             # Converted once, since candidates share a step only if its values are the same objects.
+            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
+                return values.tolist()
             return [_plain(value) for value in values]
     raise InputError(f"grid[{shown(name)}] is {shown(values)}. Give a list of values.")
 
@@ -105,7 +104,8 @@ def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> lis
     shared_steps: dict[tuple[Any, ...], Any] = {}
     candidates = []
     for given in combinations:
-        params = dict(zip(full_names[tuple(given)], given.values(), strict=True))
+        names = full_names.get(tuple(given))
+        params = dict(zip(names, given.values(), strict=True)) if names else given
         candidate = _with_params(template, params, seed)
         if type(candidate) is Pipeline and "steps" not in params:
             for place, (name, step) in enumerate(candidate.steps):
@@ -116,14 +116,12 @@ def candidates_for(model: Any, combinations: Sequence[Params], seed: int) -> lis
 
 
 def _with_params(template: Any, params: Params, seed: int) -> Any:
-    are_scalars = all(isinstance(value, int | float | str) for value in params.values())
+    are_scalars = {int, float, str, bool}.issuperset(map(type, params.values()))
     are_attributes = are_scalars and params.keys() <= vars(template).keys()
     if are_attributes and type(template).set_params is BaseEstimator.set_params:
         # This is what `set_params` does, but that inspects the signature, which can take longer
         # than a shortcut takes to score the candidate.
-        candidate = object.__new__(type(template))
-        vars(candidate).update(vars(template), **params)
-        return candidate
+        return shallow_copy(template, params)
     candidate = deepcopy(template)
     try:
         candidate.set_params(**deepcopy(params))
@@ -133,10 +131,14 @@ def _with_params(template: Any, params: Params, seed: int) -> Any:
 
 
 def _full_names(model: Any, grids: Collection[tuple[Any, ...]]) -> dict[tuple[Any, ...], list[str]]:
-    """Each grid's names as `set_params` takes them. A prefix may be omitted if one step has it.
+    """Each grid's names as `set_params` takes them, unless all are the model's own.
 
+    A prefix may be omitted if one step has the name.
     CatBoost's `get_params` lists only what was set. LightGBM and XGBoost take keywords beyond it.
     """
+    plain = parameters_of(type(model).__init__) - {"self", "**"}
+    if not (grids := [grid for grid in grids if not plain.issuperset(grid)]):
+        return {}
     params = model.get_params()
     owners = {"": model} | {f"{k}__": value for k, value in params.items() if is_estimator(value)}
     known, open_ended = list(params), {}  # the latter: the signature of parts that take any name

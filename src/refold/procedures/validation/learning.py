@@ -21,6 +21,7 @@ from refold.procedures.validation.options import ValidationOptions
 from refold.procedures.validation.validation import Validation
 from refold.results.diagnosis import LearningCurve
 from refold.results.result import one_or_many
+from refold.results.validation import mean_of_splits
 from refold.schemes.base_splitter import is_auto
 from refold.schemes.forward import later_half
 from refold.schemes.subsamples import Subsamples
@@ -57,8 +58,7 @@ def trace_learning(
             failures[count] = scores
             continue
         assert scores[0].prediction.training is not None
-        by_split = np.ma.masked_invalid(sized.training_scores(scores[0].prediction.training))
-        training[place] = by_split.mean(axis=0).filled(np.nan)
+        training[place] = mean_of_splits(sized.training_scores(scores[0].prediction.training))
         if not largest:
             largest, largest_training = scores, training[place]
         falls = np.nan_to_num(abs(training[place] - largest_training))

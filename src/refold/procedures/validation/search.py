@@ -3,49 +3,51 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple, get_args
+from functools import partial
+from itertools import product
+from typing import Any, get_args
 
 import numpy as np
 
 from refold.data.choices import TuningRule, TuningSearch
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
-from refold.data.types import Floats, Ints, Mask
-from refold.engine.blas import one_blas_thread
+from refold.engine.lazy import Once
 from refold.engine.run import map_in_parts
-from refold.inference.variance import influence_error
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.many_fits import Failure
-from refold.procedures.validation.assessment import apparent_scores, assessment_fields
+from refold.procedures.validation.assessment import apparent_scores, estimate_fields, scheme_fields
 from refold.procedures.validation.candidates import Params, candidates_for
 from refold.procedures.validation.cautions import (
     constant_note,
     edge_notes,
+    fault_notes,
     memorising_note,
+    score_notes,
     wins_by_memorising,
 )
 from refold.procedures.validation.complexity import Simpler, complexity
 from refold.procedures.validation.kinds import KINDS
 from refold.procedures.validation.race import race
 from refold.procedures.validation.refit import Attempt
+from refold.procedures.validation.selection import PickingRule, SelectionBias
 from refold.procedures.validation.validation import Validation
-from refold.results.result import one_or_many
+from refold.results.result import frozen, one_or_many
 from refold.results.tuning import Tuning
 from refold.scoring.batches import ScoreBatch
-from refold.scoring.heldout import Prediction
-from refold.scoring.score_intervals import LOSS_RANGES, estimate_of
+from refold.scoring.heldout import Prediction, Truth
+from refold.scoring.metrics import Metric, NamedMetric
+from refold.scoring.score_intervals import estimate_of
 from refold.scoring.scores import Score
 
 _MOST_FAILURES_NOTED = 3
-_DRAWS = 400  # of the bins; the mean over this many has a twentieth of the error of one draw
 # A dropped candidate that is this many standard errors behind did not lose by luck. It is kept out
 # of the correction, where a draw that missed its few splits could pick it.
 _LUCK = 4
-_ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 _MANY_PREDICTIONS = 30_000  # with fewer, NumPy's calls are too short for threads to gain
 _SCORING_BYTES = 40  # for each prediction: its term, deviation and influence, and their inputs
 _BATCH_TERMS, _FEWEST_IN_BATCH = 2**15, 8  # a batch of candidates' terms stays in the cache
+_MOST_KEPT_TERMS = 2**16  # that a result holds until its corrected score is read
 
 
 def search_grid(
@@ -75,51 +77,22 @@ def search_grid(
         outcome = outcome._replace(notes=(*outcome.notes, memorising_note("candidate")))
 
     count, metrics = len(candidates), validation.metrics
-    biases = [SelectionBias(validation, each, count) for each in range(len(metrics))]
-    values, errors = np.full((2, count, len(metrics)), np.nan)
-
-    def score_together(part: slice) -> bool:
-        """Record some candidates' scores all at once, if they are of a kind that allows it."""
-        if batches := _batches(validation, outcome.predictions[part]):
-            values[part] = np.array([batch.values for batch in batches]).T
-            errors[part] = np.array([batch.fold_errors for batch in batches]).T
-            for bias in biases:
-                bias.add(part, batches)
-        return bool(batches)
-
-    def score_some(part: slice) -> dict[int, Failure]:
-        """Record some candidates' scores, and return their failures."""
-        failed = {}
-        for candidate in range(count)[part]:
-            scores = validation.scores(outcome.predictions[candidate])
-            if isinstance(scores, Failure):
-                failed[candidate] = scores
-                continue
-            values[candidate] = [score.value for score in scores]
-            errors[candidate] = [score.fold_error for score in scores]
-            for bias in biases:
-                bias.add(candidate, scores)
-        return failed
-
-    n_predictions = len(validation.truth.y)
-    is_shared = n_predictions >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
-    work = _SCORING_BYTES * n_predictions if is_shared else 0
-    if is_shared or (size := _BATCH_TERMS // n_predictions) < _FEWEST_IN_BATCH:
-        parts = map_in_parts(score_some, count, validation.n_jobs, work)
-    else:
-        spans = (slice(start, start + size) for start in range(0, count, size))
-        parts = [score_some(span) for span in spans if not score_together(span)]
-    failures = {each: why for part in parts for each, why in part.items() if each not in dropped}
+    board = _GridScores(validation, count)
+    failures = board.fill(validation, outcome.predictions)
+    failures = {each: why for each, why in failures.items() if each not in dropped}
     if len(failures) + len(dropped) == count:
         first = min(failures)
         raise failures[first].as_error(f"Every candidate failed. {shown(grid[first])}")
 
+    values, errors, n_splits = board.values, board.errors, np.zeros(count, int)
     signs = [-1 if metric.greater_is_better else 1 for metric in metrics]
-    losses = np.nan_to_num(signs * values, nan=np.inf).T
-    finished = np.array([each not in dropped for each in range(count)])
-    values[~finished] = errors[~finished] = np.nan
+    losses = np.fmin(signs * values, np.inf).T  # a failure's NaN becomes the worst loss
+    if dropped:
+        n_splits[list(dropped)] = list(dropped.values())
+        values[list(dropped)] = errors[list(dropped)] = np.nan
+    finished = n_splits == 0
     final_losses = np.where(finished, losses[0], np.inf)
-    picking = PickingRule(np.zeros(count), np.argsort(~finished, kind="stable"), finished)
+    picking = PickingRule(np.zeros(count), (~finished).argsort(kind="stable"), finished)
     if one_se:
         simplest_first = np.lexsort([losses[0], *reversed(complexities)])
         picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first, finished)
@@ -130,19 +103,24 @@ def search_grid(
     if dropped:
         reach = losses[0, winner] + _LUCK * scores[0].steepness * scores[0].naive_loss_error
         losses[:, ~finished & (losses[0] > reach)] = np.inf
-    scores = [bias.corrected(scores, losses, picking, winner) for bias in biases]
-    estimates = [estimate_of(score, validation.level) for score in scores]
 
-    notes = [*validation.notes(scores), *outcome.notes]
-    for candidate, why in list(failures.items())[:_MOST_FAILURES_NOTED]:
-        notes.append(f"{shown(grid[candidate])} failed, and cannot win. {why.reason}")
-    if (n_more := len(failures) - _MOST_FAILURES_NOTED) > 0:
-        notes.append(f"{n_more:,} more candidates failed: see `failures`.")
-    like_constant = constant_note(scores[0], "The winner")
-    notes += edge_notes(grid, grid[winner], floors=bool(like_constant))
-    n_splits = np.array([dropped.get(each, 0) for each in range(count)])
+    level, has_interval = validation.level, validation.kind.holds_out
+    data_notes, fit_notes = validation.data_notes, [*outcome.notes, *_failure_notes(grid, failures)]
+    edges = partial(edge_notes, [dict(each) for each in grid], dict(grid[winner]))
+
+    def verdict() -> dict[str, Any]:
+        """The fields that depend on the corrected score. It reads nothing of the user's."""
+        corrected = [bias.corrected(scores, losses, picking, winner) for bias in board.biases()]
+        estimates = [estimate_of(score, level) for score in corrected]
+        like_constant = constant_note(corrected[0], "The winner")
+        notes = [*data_notes, *(note for score in corrected for note in score_notes(score))]
+        notes += [*fault_notes(corrected[0]), *fit_notes, *edges(bool(like_constant))]
+        fields = estimate_fields(estimates, has_interval)
+        return frozen(fields | {"notes": (*notes, *like_constant)})
+
     return Tuning(
-        **assessment_fields(validation, estimates, model_name(model)),
+        **scheme_fields(validation, model_name(model)),
+        _verdict=Once(verdict, now=not board.waits),
         apparent=apparent_scores(as_asked, scores),
         best_params=grid[winner],
         best_index=winner,
@@ -156,8 +134,80 @@ def search_grid(
         dropped=dropped,
         _ranking=tuple(np.lexsort([-n_splits, final_losses]).tolist()),
         path=outcome.path,
-        notes=(*notes, *like_constant),
     )
+
+
+class _GridScores:
+    """Every candidate's score and error by each metric, and what the correction needs of them.
+
+    On few rows the correction takes as long as the search, and many callers want only the winner.
+    So it `waits` until it is read, if it would neither call the user's code nor read their columns.
+    """
+
+    def __init__(self, validation: Validation, count: int) -> None:
+        truth, metrics, design = validation.truth, validation.metrics, validation.data.design
+        self.values, self.errors = np.full((2, count, len(metrics)), np.nan)
+        self.waits = count * truth.y.size <= _MOST_KEPT_TERMS and validation.in_memory
+        self.waits &= all(isinstance(metric, NamedMetric) for metric in metrics)
+        self.waits &= design.weights is None and not design.has_dependent_rows
+        self._kept: list[tuple[int | slice, Sequence[Score | ScoreBatch]]] = []
+        self.biases = Once(partial(_biases, truth, metrics, count, self._kept), now=not self.waits)
+
+    def fill(self, validation: Validation, attempts: Sequence[Attempt]) -> dict[int, Failure]:
+        """Score all the candidates, and return their failures."""
+
+        def score_together(part: slice) -> bool:
+            """Record some candidates' scores all at once, if they are of a kind that allows it."""
+            if batches := _batches(validation, attempts[part]):
+                self._record(part, batches)
+            return bool(batches)
+
+        def score_some(part: slice) -> dict[int, Failure]:
+            failed = {}
+            for candidate in range(len(attempts))[part]:
+                if isinstance(scores := validation.scores(attempts[candidate]), Failure):
+                    failed[candidate] = scores
+                else:
+                    self._record(candidate, scores)
+            return failed
+
+        length, metrics = len(validation.truth.y), validation.metrics
+        is_shared = length >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
+        work = _SCORING_BYTES * length if is_shared else 0
+        if is_shared or (size := _BATCH_TERMS // length) < _FEWEST_IN_BATCH:
+            parts = map_in_parts(score_some, len(attempts), validation.n_jobs, work)
+        else:
+            spans = (slice(start, start + size) for start in range(0, len(attempts), size))
+            parts = [score_some(span) for span in spans if not score_together(span)]
+        return {each: why for part in parts for each, why in part.items()}
+
+    def _record(self, candidates: int | slice, scores: Sequence[Score | ScoreBatch]) -> None:
+        for position, score in enumerate(scores):
+            self.values[candidates, position] = score.value
+            self.errors[candidates, position] = score.fold_error
+        if self.waits:
+            self._kept.append((candidates, scores))
+        else:
+            for bias in self.biases():
+                bias.add(candidates, scores)
+
+
+def _biases(
+    truth: Truth, metrics: Sequence[Metric], count: int, scored: Sequence[Any]
+) -> list[SelectionBias]:
+    """A `SelectionBias` for each metric, to which the candidates that are `scored` are added."""
+    biases = [SelectionBias(truth, metrics, each, count) for each in range(len(metrics))]
+    for bias, (candidates, scores) in product(biases, scored):
+        bias.add(candidates, scores)
+    return biases
+
+
+def _failure_notes(grid: Sequence[Params], failures: dict[int, Failure]) -> list[str]:
+    noted = list(failures.items())[:_MOST_FAILURES_NOTED]
+    notes = [f"{shown(grid[each])} failed, and cannot win. {why.reason}" for each, why in noted]
+    if n_more := len(failures) - len(noted):
+        notes.append(f"{n_more:,} more candidates failed: see `failures`.")
+    return notes
 
 
 def _batches(validation: Validation, attempts: Sequence[Attempt]) -> list[ScoreBatch]:
@@ -177,92 +227,3 @@ def _is_misled(validation: Validation, predictions: Sequence[Attempt]) -> bool:
         return False
     scored = map(validation.scores, predictions)
     return wins_by_memorising(each[0] for each in scored if not isinstance(each, Failure))
-
-
-class PickingRule(NamedTuple):
-    """Takes the most preferred candidate whose loss is within the best one's tolerance."""
-
-    tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
-    preference: Ints  # the candidates, the most preferred first
-    # Those that no race dropped. The others' losses are partly a leader's, and so seem too near.
-    finished: Mask
-
-    def pick(self, losses: Floats) -> Ints:
-        """The pick for each row of `losses`, which has a column for each candidate."""
-        least = losses.min(axis=-1, keepdims=True)
-        tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
-        tolerance = tolerance * self.finished[self.preference]
-        is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
-        return self.preference[is_near.argmax(axis=-1)]
-
-
-class SelectionBias:
-    """What picking does to one metric, from each bin's influence on each candidate's score.
-
-    The first metric makes the pick, so its influences are kept too.
-    """
-
-    def __init__(self, validation: Validation, position: int, n_candidates: int) -> None:
-        self._positions = sorted({0, position})
-        metrics = [validation.metrics[each] for each in self._positions]
-        binnings = [metric.clusterings(validation.truth, ranking=True) for metric in metrics]
-        self._clusterings = min(binnings, key=lambda bins: bins[0].count)  # the fewer cost less
-        shape = len(self._positions), n_candidates
-        self._influences = [np.zeros((bins.count, *shape)) for bins in self._clusterings]
-
-    def add(self, candidate: int | slice, scores: Sequence[Score | ScoreBatch]) -> None:
-        """Record a candidate or a batch of them, given the score by every metric."""
-        for influence, bins in zip(self._influences, self._clusterings, strict=True):
-            for place, position in enumerate(self._positions):
-                score = scores[position]
-                influence[:, place, candidate] = score.steepness * score.influence(bins)
-
-    def corrected(
-        self, scores: Sequence[Score], losses: Floats, rule: PickingRule, picked: int
-    ) -> Score:
-        """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
-        winner = scores[self._positions[-1]]
-        shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
-        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule, picked)
-        lowest, highest = LOSS_RANGES[winner.metric.support]
-        loss = min(max(winner.loss + bias / (winner.steepness or 1), lowest), highest)
-        return replace(winner, loss=loss, correction=loss - winner.loss)
-
-
-def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Floats, Floats]:
-    """The bins of two crossed groupings as one set, scaled to have the two-way variance."""
-    if len(influences) == 1:
-        return influences[0], shares[0]
-    # Only the differences between candidates move the pick.
-    gaps = [each[:, 0] - each[:, 0].mean(axis=1, keepdims=True) for each in influences]
-    scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
-    return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
-
-
-def _optimism(
-    losses: Floats, influence: Floats, shares: Floats, rule: PickingRule, winner: int
-) -> float:
-    """By the last metric, how much worse than its loss the winner is likely to be if picked.
-
-    Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
-    (Tsamardinos and others, 2018). `losses` is (metrics, candidates), `influence` is (bins,
-    metrics, candidates), and `shares` are the bins' parts of the weight.
-    """
-    with one_blas_thread():
-        sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
-    if not (has_both := (sums[..., 0] > 0).all(axis=0)).all():
-        sums = sums[:, has_both]
-    if not sums.size:
-        return 0.0
-    inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
-    picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
-    # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    gains = np.mean(picked - outside[..., winner], axis=0)
-    return gains[-1] if gains[0] > 0 else 0.0
-
-
-@lru_cache(maxsize=8)
-def _bags(n_bins: int) -> Floats:
-    """How often each draw takes each bin, and whether it leaves it out. Any fixed draws serve."""
-    counts = np.random.default_rng(0).multinomial(n_bins, np.full(n_bins, 1 / n_bins), _DRAWS)
-    return np.array([counts, counts == 0], dtype=float)

@@ -331,9 +331,13 @@ class Validation:
 
     def notes(self, scores: Sequence[Score], of_fits: bool = True) -> tuple[str, ...]:
         """What to know about the data, the splits, these scores and the fits behind them."""
+        notes = [*self.data_notes, *(note for score in scores for note in score_notes(score))]
+        return (*notes, *(fault_notes(scores[0]) if of_fits else ()))
+
+    @property
+    def data_notes(self) -> tuple[str, ...]:
+        """Those on the data and the splits alone."""
         notes = [*self.data.notes, *self.splits.notes]
-        notes += [note for score in scores for note in score_notes(score)]
-        notes += fault_notes(scores[0]) if of_fits else []
         if self.labels is not None:
             for code, split in list(unseen_classes(self.labels, self.splits).items())[:5]:
                 unseen = f"never trained on the class {shown(self.labels.levels[code])}"

@@ -1,5 +1,6 @@
 """Candidates that differ only in alpha, and what they penalise on given training rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -160,9 +161,8 @@ def sort_into_grids(
     working: WorkingColumns, all_steps: Sequence[PipelineSteps], alphas: Floats
 ) -> list[AlphaGrid]:
     """Group the candidates, given as their steps and alphas. Distant alphas are kept apart."""
-    least = np.log10(alphas.min(where=alphas > 0, initial=np.inf))
-    members = defaultdict(list)
-    for index, (steps, alpha) in enumerate(zip(all_steps, alphas.tolist(), strict=True)):
-        band = (np.log10(alpha) - least) // (DECADES + 0.5) if alpha else None
-        members[steps, band].append(index)
+    logs = [math.log10(alpha) if alpha else math.inf for alpha in alphas.tolist()]
+    members, least = defaultdict(list), min(logs)
+    for index, (steps, log) in enumerate(zip(all_steps, logs, strict=True)):
+        members[steps, (log - least) // (DECADES + 0.5) if log < math.inf else None].append(index)
     return [AlphaGrid(working, key[0], np.array(at), alphas[at]) for key, at in members.items()]

@@ -1,8 +1,7 @@
 """What a candidate does to its features, in terms that the algebra understands."""
 
-from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge
@@ -13,8 +12,7 @@ from refold.models.families import family_of
 from refold.shortcuts.contract import Declined, checked_steps
 
 
-@dataclass(frozen=True)
-class PipelineSteps:
+class PipelineSteps(NamedTuple):
     """Everything about a candidate but its alpha."""
 
     model: type
@@ -41,7 +39,7 @@ def read_steps(candidate: Any) -> tuple[PipelineSteps, float]:
     """A candidate's steps and its alpha. It declines any that the algebra does not cover."""
     *leading, model = checked_steps(candidate, (StandardScaler, PolynomialFeatures))
     kind, alpha = type(model), getattr(model, "alpha", 0.0)
-    if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+    if not (isinstance(alpha, (float, Real)) and 0 <= float(alpha) < np.inf):
         raise Declined("alpha is not one number from 0 up")
     intercept = bool(getattr(model, "fit_intercept", True))
     if family_of(model).has_basis:
@@ -49,7 +47,7 @@ def read_steps(candidate: Any) -> tuple[PipelineSteps, float]:
             raise Declined("scale is not True or False")
         if not leading:
             steps = PipelineSteps(kind, _degree(model.degree, least=0), "powers", centred=True)
-            return replace(steps, scaling="terms") if model.scale else steps, float(alpha)
+            return steps._replace(scaling="terms") if model.scale else steps, float(alpha)
         if model.degree != 1 or model.scale:
             raise Declined("Linear expands or scales what a pipeline has transformed already")
     elif model.positive or (leading and not intercept):
@@ -62,7 +60,7 @@ def read_steps(candidate: Any) -> tuple[PipelineSteps, float]:
         if type(step) is PolynomialFeatures:
             steps = _expanded(steps, step, leading[:at])
         elif step.with_std:
-            steps = replace(steps, scaling="terms")
+            steps = steps._replace(scaling="terms")
     return steps, float(alpha)
 
 
@@ -70,8 +68,7 @@ def _expanded(steps: PipelineSteps, step: PolynomialFeatures, earlier: list[Any]
     """The steps with polynomial features after the `earlier` ones, which must all be scalers."""
     if PolynomialFeatures in map(type, earlier):
         raise Declined("the pipeline has the step PolynomialFeatures twice")
-    return replace(
-        steps,
+    return steps._replace(
         degree=_degree(step.degree, least=1),
         products="distinct" if step.interaction_only else "all",
         centred=any(scaler.with_mean for scaler in earlier),

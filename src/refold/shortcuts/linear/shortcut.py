@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.utils.validation import validate_data
 
 from refold.data.containers import take
 from refold.data.labels import Labels
@@ -14,6 +13,7 @@ from refold.data.messages import numbered, row_numbers
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import map_in_parts
+from refold.models.adapter.inputs import record_features
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.columns import is_id
 from refold.models.families import family_of
@@ -124,7 +124,7 @@ class LinearShortcut(Shortcut):
             return super().fitted(candidate)
         coefficients = fit[working.degrees <= steps.degree]
         coefficients[0] += offset[0]
-        validate_data(model, self.job.data.X, skip_check_array=True)
+        record_features(model, self.job.data.X)
         if has_basis:
             return model.adopt(working.basis.up_to(steps.degree), coefficients)
         reported = working.basis.reported(coefficients)
@@ -135,8 +135,11 @@ class LinearShortcut(Shortcut):
     def _centred(self, targets: Array) -> tuple[Floats, Floats]:
         """The targets as columns less their means, and those means."""
         targets = np.asarray(targets, dtype=np.float64)
-        offsets = np.average(targets, axis=1, weights=self.job.data.design.weights)
-        offsets *= self._steps[0].intercept
+        weights = self.job.data.design.weights
+        totals = (targets if weights is None else targets * weights).sum(axis=1)
+        offsets = totals / (targets.shape[1] if weights is None else weights.sum())
+        if not self._steps[0].intercept:
+            offsets[:] = 0
         return np.subtract(targets.T, offsets, order="C"), offsets
 
     def _inexact(self, too_many: Callable[[Mask], Any]) -> Mask:

@@ -1,0 +1,108 @@
+"""The rule that picks among candidates, and the correction of the winner's score for that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from refold.data.types import Floats, Ints, Mask
+from refold.engine.blas import one_blas_thread
+from refold.inference.variance import influence_error
+from refold.scoring.batches import ScoreBatch
+from refold.scoring.heldout import Truth
+from refold.scoring.metrics import Metric
+from refold.scoring.score_intervals import LOSS_RANGES
+from refold.scoring.scores import Score
+
+_DRAWS = 400  # of the bins; the mean over this many has a twentieth of the error of one draw
+_ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
+
+
+class PickingRule(NamedTuple):
+    """Takes the most preferred candidate whose loss is within the best one's tolerance."""
+
+    tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
+    preference: Ints  # the candidates, the most preferred first
+    # Those that no race dropped. The others' losses are partly a leader's, and so seem too near.
+    finished: Mask
+
+    def pick(self, losses: Floats) -> Ints:
+        """The pick for each row of `losses`, which has a column for each candidate."""
+        least = losses.min(axis=-1, keepdims=True)
+        tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+        tolerance = tolerance * self.finished[self.preference]
+        is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
+        return self.preference[is_near.argmax(axis=-1)]
+
+
+class SelectionBias:
+    """What picking does to one metric, from each bin's influence on each candidate's score.
+
+    The first metric makes the pick, so its influences are kept too.
+    """
+
+    def __init__(self, truth: Truth, metrics: Sequence[Metric], position: int, count: int) -> None:
+        self._positions = sorted({0, position})
+        binnings = [metrics[each].clusterings(truth, ranking=True) for each in self._positions]
+        self._clusterings = min(binnings, key=lambda bins: bins[0].count)  # the fewer cost less
+        shape = len(self._positions), count
+        self._influences = [np.zeros((bins.count, *shape)) for bins in self._clusterings]
+
+    def add(self, candidate: int | slice, scores: Sequence[Score | ScoreBatch]) -> None:
+        """Record a candidate or a batch of them, given the score by every metric."""
+        for influence, bins in zip(self._influences, self._clusterings, strict=True):
+            for place, position in enumerate(self._positions):
+                score = scores[position]
+                influence[:, place, candidate] = score.steepness * score.influence(bins)
+
+    def corrected(
+        self, scores: Sequence[Score], losses: Floats, rule: PickingRule, picked: int
+    ) -> Score:
+        """The winner's score, unbiased. `losses` is (metrics, candidates), on the shown scale."""
+        winner = scores[self._positions[-1]]
+        shares = [bins.sum(winner.truth.shares) for bins in self._clusterings]
+        bias = _optimism(losses[self._positions], *_as_one(self._influences, shares), rule, picked)
+        lowest, highest = LOSS_RANGES[winner.metric.support]
+        loss = min(max(winner.loss + bias / (winner.steepness or 1), lowest), highest)
+        return replace(winner, loss=loss, correction=loss - winner.loss)
+
+
+def _as_one(influences: Sequence[Floats], shares: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """The bins of two crossed groupings as one set, scaled to have the two-way variance."""
+    if len(influences) == 1:
+        return influences[0], shares[0]
+    # Only the differences between candidates move the pick.
+    gaps = [each[:, 0] - each[:, 0].mean(axis=1, keepdims=True) for each in influences]
+    scale = influence_error(gaps) / (influence_error([np.concatenate(gaps[:2])]) or 1)
+    return scale * np.concatenate(influences[:2]), np.concatenate(shares[:2]) / 2
+
+
+def _optimism(
+    losses: Floats, influence: Floats, shares: Floats, rule: PickingRule, winner: int
+) -> float:
+    """By the last metric, how much worse than its loss the winner is likely to be if picked.
+
+    Bins are resampled; the pick is made in the bag, by the first metric, and scored out of it
+    (Tsamardinos and others, 2018). `losses` is (metrics, candidates), `influence` is (bins,
+    metrics, candidates), and `shares` are the bins' parts of the weight.
+    """
+    with one_blas_thread():
+        sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
+    if not (has_both := (sums[..., 0] > 0).all(axis=0)).all():
+        sums = sums[:, has_both]
+    if not sums.size:
+        return 0.0
+    inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
+    picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
+    # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
+    gains = np.mean(picked - outside[..., winner], axis=0)
+    return gains[-1] if gains[0] > 0 else 0.0
+
+
+@lru_cache(maxsize=8)
+def _bags(n_bins: int) -> Floats:
+    """How often each draw takes each bin, and whether it leaves it out. Any fixed draws serve."""
+    counts = np.random.default_rng(0).multinomial(n_bins, np.full(n_bins, 1 / n_bins), _DRAWS)
+    return np.array([counts, counts == 0], dtype=float)
