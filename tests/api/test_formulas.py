@@ -142,7 +142,7 @@ def test_a_formula_against_chance():
 
 def test_a_bootstrap_fixes_knots_and_centres_from_all_the_rows():
     model = GLM("amount ~ bs(x, df=4) + scale(z) + poly(year, 2)")
-    columns = model.learned_matrix(PANEL).matrix[:, 1:]
+    columns = model._learned_matrix(PANEL).matrix[:, 1:]
     options = {"n_resamples": 30, "rng": 0}
     expected = bootstrap_model(Linear(), columns, PANEL.amount, **options).replicates
     found = bootstrap_model(model.formula, PANEL, **options)

@@ -186,7 +186,7 @@ def _check_fixed_design(resample: str, model: Any, design: Design, in_blocks: bo
     asked, obstacle = keyword("resample", resample), None
     flips_signs = RESIDUAL_SCHEMES[resample].has_multipliers
     last = last_step(model)
-    has_link = family_of(last).has_formula and not last.distribution.is_linear
+    has_link = family_of(last).has_formula and not last._distribution.is_linear
     if is_classifier(model):
         obstacle = "a classifier has no residuals"
     elif has_link:

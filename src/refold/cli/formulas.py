@@ -54,7 +54,7 @@ def load_for_formulas(
     """Read the columns that the models' formulas name, or all of them for a dot."""
     # An offset with no brackets or signs is a column's name, even if it has spaces.
     named = [m.offset for m in models if m.offset and not set(m.offset) & set("()*/+`")]
-    formulas = [model.parsed([_ANY_COLUMN, *named]) for model in models]
+    formulas = [model._parsed([_ANY_COLUMN, *named]) for model in models]
     if any(formula.response is None for formula in formulas):
         raise InputError('--formula has no response. Put it before the ~, as in "y ~ x".')
     return _load(invocation, formulas, roles)

@@ -160,7 +160,7 @@ def _formula_inputs(
 
     glms = [candidate.model for candidate in candidates.values()]
     sheet = load_for_formulas(invocation, glms, roles)
-    formula = glms[0].parsed([name for name in sheet.columns if name not in _for_roles(sheet)])
+    formula = glms[0]._parsed([name for name in sheet.columns if name not in _for_roles(sheet)])
     keywords |= {"X": sheet.columns, "y": None, **_with_params(as_arguments(sheet.roles))}
     if scoring is not None and scoring.positive is not None:
         classes = dataset_for(glms, sheet.columns, None, nan_policy="omit").y

@@ -68,7 +68,7 @@ MODEL_FAMILIES = {
     "refold.Linear": ModelFamily(has_basis=True),
     "refold.GLM": ModelFamily(
         has_formula=True,
-        can_separate=lambda fitted: fitted.distribution.can_separate,
+        can_separate=lambda fitted: fitted._distribution.can_separate,
         penalty_weight=lambda fitted, _: fitted.alpha,
     ),
     "sklearn.BayesianRidge": _BAYESIAN,

@@ -41,11 +41,11 @@ TABLE["net pay"] = RNG.normal(size=40)
     ],
 )
 def test_columns_and_their_names(formula, names):
-    assert GLM(formula).learned_matrix(TABLE).names == tuple(names.split("; "))
+    assert GLM(formula)._learned_matrix(TABLE).names == tuple(names.split("; "))
 
 
 def test_terms_know_their_columns_and_what_they_contain():
-    x, a, both = GLM("y ~ x * a").learned_matrix(TABLE).terms
+    x, a, both = GLM("y ~ x * a")._learned_matrix(TABLE).terms
     assert [term.columns.tolist() for term in (x, a, both)] == [[1], [2, 3, 4], [5, 6, 7]]
     assert both.contains(x) and both.contains(a) and not x.contains(a) and not x.contains(x)
 

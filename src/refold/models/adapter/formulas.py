@@ -103,7 +103,7 @@ def formula_dataset(
     is_mixed, X = len(glms) < len(readers), _as_frame(X)
     table, reserved = FactorReader(X), reserved_columns(X, {"y": y, **roles})
     free = [name for name, key in table.keys.items() if key not in reserved]
-    formulas = [glm.parsed(free) for glm in glms]
+    formulas = [glm._parsed(free) for glm in glms]
     response = _response(formulas, table, y, is_mixed)
     in_response = formulas[0].response_columns if response else []
     used = {name for formula in formulas for name in formula.columns}
@@ -142,12 +142,12 @@ def _check_values(
 ) -> None:
     """Refuse what no fit could take, while the rows still have the user's numbers."""
     from refold.models.formulas.coding import check_baseline
-    from refold.models.glm.estimator import check_response, two_classes
+    from refold.models.glm.response import check_response, two_classes
 
     for factor in dict.fromkeys(f for each in formulas for f in (*each.factors, *each.offsets)):
         if not factor.is_column:
             check_baseline(factor, table.values(factor))
-    for distribution in dict.fromkeys(glm.distribution for glm in glms):
+    for distribution in dict.fromkeys(glm._distribution for glm in glms):
         if distribution.is_classifier:
             two_classes(y)
         elif is_numeric(y):
@@ -209,7 +209,7 @@ def _check_dot(formula: "ParsedFormula", glm: Any, names: list[str], free: list[
     """Refuse a dot that would take in a column with a role, once a formula has brought it along."""
     brought = [name for name in names if name not in free]
     if formula.has_dot and brought:
-        before, after = (set(map(frozenset, f.terms)) for f in (formula, glm.parsed(names)))
+        before, after = (set(map(frozenset, f.terms)) for f in (formula, glm._parsed(names)))
         if before != after:
             raise InputError(
                 f"The dot in {shown(glm.formula)} may or may not stand for {listed(brought)}, "

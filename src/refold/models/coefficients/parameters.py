@@ -57,7 +57,7 @@ def with_last_step(fitted: Any, last: Any) -> Any:
 def keep_categories(template: Any, fitted: Any) -> None:
     """Fix the template's encoders to the categories of the whole data, so baselines never move."""
     if family_of(template).has_formula:
-        template.keep_coding(fitted)
+        template._keep_coding(fitted)
     elif isinstance(template, OneHotEncoder | OrdinalEncoder):
         template.set_params(categories=list(fitted.categories_))
     elif isinstance(template, Pipeline):
@@ -122,7 +122,7 @@ def with_parameters(fitted: Any, values: Floats) -> Any:
     """A copy of the fit with other `parameters`."""
     last = copy.copy(last_step(fitted))
     if family_of(last).has_formula:
-        return with_last_step(fitted, last.with_parameters(values[0]))
+        return with_last_step(fitted, last._with_parameters(values[0]))
     if family_of(last).has_basis:
         return with_last_step(fitted, last.adopt(last.basis_, values[0]))
     changed = {"coef_": values[:, has_intercept(last) :].reshape(np.shape(last.coef_))}
@@ -216,7 +216,7 @@ def model_matrix_of(fitted: Any, X: Container) -> Any:
     """The `ModelMatrix` of a GLM, or of a pipeline that ends in one."""
     for step in transformers(fitted):
         X = step.transform(X)
-    return last_step(fitted).model_matrix(X)
+    return last_step(fitted)._model_matrix(X)
 
 
 def with_ones(terms: Floats) -> Floats:

@@ -7,22 +7,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from refold.data import containers
 from refold.data.choices import Family
-from refold.data.errors import InputError, as_given, listed, one_of, shown
+from refold.data.errors import InputError, as_given, one_of
 from refold.data.keywords import checks_keywords
-from refold.data.labels import encode
-from refold.data.messages import keyword, row_numbers
-from refold.data.types import Array, Container, Floats, Ints
+from refold.data.messages import keyword
+from refold.data.types import Array, Container, Floats
 from refold.models.basis import Indicators
-from refold.models.columns import refuse_missing
 from refold.models.formulas.coding import Coding, check_baseline
 from refold.models.formulas.factors import FactorReader
 from refold.models.formulas.parser import ParsedFormula, parse_formula
 from refold.models.glm.distributions import DISTRIBUTIONS, Distribution
 from refold.models.glm.matrix import ModelMatrix
+from refold.models.glm.response import check_response, read_target, two_classes
 from refold.models.glm.solver import fit_glm
 from refold.models.linear import as_table, as_targets, as_weights, checked_alpha
 
@@ -119,7 +117,7 @@ class GLM(BaseEstimator):
         return tags
 
     @property
-    def distribution(self) -> Distribution:
+    def _distribution(self) -> Distribution:
         """The record of `family`: its link, its deviance and their derivatives."""
         return DISTRIBUTIONS[one_of("family", self.family, get_args(Family))]
 
@@ -142,7 +140,7 @@ class GLM(BaseEstimator):
         self
             This model, fitted.
         """
-        distribution, alpha = self.distribution, checked_alpha(self.alpha)
+        distribution, alpha = self._distribution, checked_alpha(self.alpha)
         coding, problem, weights = self._learn(X, y, sample_weight)
         fit, self.coding_ = fit_glm(problem, distribution, weights, alpha), coding
         first, self.separates_ = int(problem.has_intercept), fit.separates
@@ -167,19 +165,8 @@ class GLM(BaseEstimator):
             self._effects.append((Indicators(labels.levels, totals), np.append(of_level, average)))
         return self
 
-    def parsed(self, columns: list[str]) -> ParsedFormula:
-        """Parse the formula and the offset.
-
-        Parameters
-        ----------
-        columns : list of str
-            The columns that a dot may stand for.
-
-        Returns
-        -------
-        object
-            The response, terms, fixed effects and offsets.
-        """
+    def _parsed(self, columns: list[str]) -> ParsedFormula:
+        """The formula and the offset, parsed. A dot may stand for these columns."""
         if not isinstance(self.formula, str | None):
             given = as_given("formula", self.formula)
             raise InputError(f'{given} is not allowed. Give a text, such as "y ~ x + z".')
@@ -190,25 +177,10 @@ class GLM(BaseEstimator):
             )
         return parse_formula(self.formula, columns, self.offset)
 
-    def learned_matrix(
+    def _learned_matrix(
         self, X: Container, y: Container = None, sample_weight: Container = None
     ) -> ModelMatrix:
-        """Make the matrix that `fit` would work on, aliased columns included, without fitting.
-
-        Parameters
-        ----------
-        X : frame or 2-D array
-            The columns that the formula names.
-        y : array, optional
-            The response, as in `fit`.
-        sample_weight : array, optional
-            The weight of each row.
-
-        Returns
-        -------
-        object
-            The matrix, response, names, terms, fixed effects and offset.
-        """
+        """Make the matrix that `fit` would work on, aliased columns included, without fitting."""
         return copy.copy(self)._learn(X, y, sample_weight)[1]
 
     def _learn(
@@ -216,7 +188,7 @@ class GLM(BaseEstimator):
     ) -> tuple[Coding, ModelMatrix, Floats | None]:
         X = as_table(X)
         reader, coding = FactorReader(X), self._fixed_coding
-        formula = coding.formula if coding else self.parsed(list(reader.keys))
+        formula = coding.formula if coding else self._parsed(list(reader.keys))
         if self.formula is None:
             validate_data(self, X, y, skip_check_array=True)
             self._columns_in = list(reader.keys)
@@ -225,7 +197,7 @@ class GLM(BaseEstimator):
             self.feature_names_in_ = np.array(formula.columns, object)
         if y is None:
             reader.require([*formula.response_columns, *formula.named])
-        target = _target(formula, reader, y)
+        target = read_target(formula, reader, y)
         if _has_classes(self):
             self.classes_ = two_classes(target)
         response = self._numeric(target)
@@ -242,24 +214,11 @@ class GLM(BaseEstimator):
         if _has_classes(self):
             return (target == self.classes_[1]).astype(float)
         response = as_targets(target)
-        check_response(response, self.distribution)
+        check_response(response, self._distribution)
         return response
 
-    def model_matrix(self, X: Container, y: Container = None) -> ModelMatrix:
-        """Make the matrix that `parameters_` multiplies, with the coding that the fit learned.
-
-        Parameters
-        ----------
-        X : frame or 2-D array
-            Rows with the columns that `fit` used.
-        y : array, optional
-            Their response, after any transformation. Without it, the record's response is NaN.
-
-        Returns
-        -------
-        object
-            The matrix, response, names, terms, fixed effects and offset.
-        """
+    def _model_matrix(self, X: Container, y: Container = None) -> ModelMatrix:
+        """Make the matrix that `parameters_` multiplies, with the coding that the fit learned."""
         check_is_fitted(self)
         X = as_table(X)
         if self.formula is None:
@@ -270,7 +229,7 @@ class GLM(BaseEstimator):
         response = np.full(reader.n_rows, np.nan) if y is None else self._numeric(np.asarray(y))
         return self.coding_.model_matrix(reader, response)
 
-    def keep_coding(self, fitted: "GLM") -> Self:
+    def _keep_coding(self, fitted: "GLM") -> Self:
         """Make later fits use another fit's levels, centres and knots, as a bootstrap must.
 
         Parameters
@@ -287,19 +246,8 @@ class GLM(BaseEstimator):
         self._fixed_terms, self._fixed_aliased = fitted.terms_, fitted.aliased_
         return self
 
-    def with_parameters(self, values: Floats) -> Self:
-        """Make a copy of the fit that has other coefficients.
-
-        Parameters
-        ----------
-        values : array
-            The new `parameters_`.
-
-        Returns
-        -------
-        GLM
-            The copy.
-        """
+    def _with_parameters(self, values: Floats) -> Self:
+        """Make a copy of the fit that has other coefficients."""
         changed = copy.copy(self)
         changed.parameters_, changed._divergence = values, np.zeros(len(values))
         return changed
@@ -328,21 +276,10 @@ class GLM(BaseEstimator):
         return found[int(self.fit_intercept) :]
 
     def _linear(self, X: Container) -> Floats:
-        return self.linear_predictor(self.model_matrix(X))
+        return self._linear_predictor(self._model_matrix(X))
 
-    def linear_predictor(self, rows: ModelMatrix) -> Floats:
-        """Predict on the scale of the link, from a matrix that is made already.
-
-        Parameters
-        ----------
-        rows : object
-            What `model_matrix` returned.
-
-        Returns
-        -------
-        array
-            A value for each row, with its offset and fixed effects.
-        """
+    def _linear_predictor(self, rows: ModelMatrix) -> Floats:
+        """Predict on the scale of the link, from a matrix that is made already."""
         linear = rows.matrix @ self.parameters_ + (0 if rows.offset is None else rows.offset)
         for labels, (known, of_level) in zip(rows.effects, self._effects, strict=True):
             linear += of_level[known.codes(labels.levels.tolist())][labels.codes]
@@ -366,7 +303,7 @@ class GLM(BaseEstimator):
         linear = self._linear(X)
         if _has_classes(self):
             return self.classes_[(linear > 0).astype(int)]
-        return self.distribution.mean(linear)
+        return self._distribution.mean(linear)
 
     @available_if(_has_classes)
     def decision_function(self, X: Container) -> Floats:
@@ -398,7 +335,7 @@ class GLM(BaseEstimator):
         array
             A column for each of `classes_`.
         """
-        return self.distribution.mean(np.outer(self._linear(X), [-1, 1]))
+        return self._distribution.mean(np.outer(self._linear(X), [-1, 1]))
 
     def score(self, X: Container, y: Container = None, sample_weight: Container = None) -> float:
         """Score the predictions, as scikit-learn's estimators do.
@@ -418,58 +355,6 @@ class GLM(BaseEstimator):
             The accuracy for "binomial", and otherwise R².
         """
         check_is_fitted(self)
-        target = _target(self.coding_.formula, FactorReader(as_table(X)), y)
+        target = read_target(self.coding_.formula, FactorReader(as_table(X)), y)
         mixin: Any = ClassifierMixin if _has_classes(self) else RegressorMixin
         return float(mixin.score(self, X, target, sample_weight))
-
-
-def _target(formula: ParsedFormula, reader: FactorReader, y: Container) -> Array:
-    """The values of the formula's left side: from the table, or else those of y."""
-    needed, found = set(formula.response_columns), None
-    is_in_table = needed <= reader.keys.keys() and not needed <= set(formula.columns)
-    if formula.response and (y is None or is_in_table):
-        found = containers.as_array("y", reader.cells(formula.response))
-    if y is None:
-        if found is None:
-            raise InputError(f"{keyword('y')} is missing. Give it, or name the response before ~.")
-        return found
-    given = containers.as_array("y", y)
-    given = given if given.ndim == 1 else column_or_1d(given, warn=True)
-    containers.same_rows({"X": reader.X, "y": y if hasattr(y, "shape") else given})
-    refuse_missing("y", given)
-    if formula.response and found is not None and not np.array_equal(found, given):
-        raise InputError(
-            f"{keyword('y')} differs from the formula's response, {shown(formula.response.name)}. "
-            "Leave it out."
-        )
-    return given
-
-
-def two_classes(target: Array) -> Array:
-    """The classes of a binomial response, in sorted order."""
-    classes, family = encode("The response", target).levels, keyword("family", "binomial")
-    if classes.dtype.kind == "f" and (classes % 1).any():
-        raise InputError(
-            f"{family} needs two classes, but the response has continuous values such as "
-            f"{shown(classes[classes % 1 != 0][0])}. For shares, give a row for each outcome, with "
-            "its count as the weight."
-        )
-    if len(classes) == 1:
-        raise InputError(f"{family} needs two classes, but the response has one class only.")
-    if len(classes) > 2:
-        raise InputError(
-            f"Only binary classification is supported. {family} needs two classes, but the "
-            f"response has {listed(classes)}. Choose one, as in I(y == {shown(classes[-1])})."
-        )
-    return np.sort(classes).astype(target.dtype)
-
-
-def check_response(response: Floats, distribution: Distribution, kept: Ints | None = None) -> None:
-    """Refuse a value that the distribution cannot have. `kept` has the rows' numbers."""
-    if not (is_allowed := distribution.allows(response)).all():
-        row = int(is_allowed.argmin())
-        place = row_numbers([row if kept is None else kept[row]], say_origin=True)
-        raise InputError(
-            f"{keyword('family', distribution.name)} needs {distribution.needs}, but the response "
-            f"has {shown(response[row])} in {place}. Correct it, or choose another family."
-        )

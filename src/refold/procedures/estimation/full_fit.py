@@ -112,7 +112,7 @@ class FullFit:
         if not (is_coefficients or is_classifier(model) or _can_separate(model)):
             linear, last = design @ parameters.parameters(model)[0], last_step(model)
             predicted = self.predictions if model is self.model else np.ravel(model.predict(data.X))
-            is_linear = family_of(last).has_formula and last.distribution.is_linear
+            is_linear = family_of(last).has_formula and last._distribution.is_linear
             if is_linear or np.allclose(linear, predicted, atol=1e-6 * np.ptp(data.y)):
                 scale = float(max(np.std(data.y - predicted), 1e-6 * np.linalg.norm(linear))) or 1.0
         scale *= np.sqrt(whitened.weights.mean())
@@ -215,7 +215,7 @@ class FullFit:
     def predictions(self) -> Floats:
         if self._matrix and not is_classifier(self.model):
             last = last_step(self.model)
-            return last.distribution.mean(last.linear_predictor(self._matrix))
+            return last._distribution.mean(last._linear_predictor(self._matrix))
         return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
 
     @property
@@ -230,7 +230,7 @@ class FullFit:
             return False
         last = last_step(self.model)
         if family_of(last).has_formula and (last is self.model or self.effects):
-            return bool(last.distribution.is_linear)
+            return bool(last._distribution.is_linear)
         if family_of(self.model).has_basis:
             return True
         # Any other model is tried on noise, to which a step that reads the target would respond.

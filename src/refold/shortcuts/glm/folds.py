@@ -325,10 +325,10 @@ def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Proble
         raise Elsewhere("the fit is least squares")
     try:
         reader = FactorReader(as_table(data.X))
-        formula = model.parsed(list(reader.keys))
+        formula = model._parsed(list(reader.keys))
         if not has_one_span(formula, any(each.alpha for each in job.candidates)):
             raise Declined("the formula learns from each split's rows")
-        matrix = model.learned_matrix(data.X, data.y, data.design.weights)
+        matrix = model._learned_matrix(data.X, data.y, data.design.weights)
     except InputError as error:
         raise Declined("the formula cannot be fitted") from error
     coded = [each for each in map(reader.values, formula.factors) if isinstance(each, Labels)]

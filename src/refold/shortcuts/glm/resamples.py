@@ -45,7 +45,7 @@ class ResampledGlm(ResampleShortcut):
             raise Declined("the pipeline has more than a scaler and the model")
         with np.errstate(all="ignore"), one_blas_thread():
             if family_of(job.fitted).has_formula:
-                matrix = job.fitted.model_matrix(data.X, data.y)
+                matrix = job.fitted._model_matrix(data.X, data.y)
                 if matrix.effects and job.read:
                     raise Declined("the statistic may read the fixed effects")
                 problem = Problem.of_formula(settings, matrix, data, is_large=True)

@@ -46,14 +46,14 @@ class FormulaShortcut(LinearShortcut):
         """The job in which `Linear` stands for the GLM."""
         job, model = self._given, self._given.candidates[0]
         reader = FactorReader(as_table(job.data.X))
-        formula = model.parsed(list(reader.keys))
+        formula = model._parsed(list(reader.keys))
         if not (formula.has_intercept or formula.effects):
             raise Declined("the formula has no intercept")
         if is_penalised and formula.effects:
             raise Declined("the penalty leaves the fixed effects free")
         if splits_rows and not has_one_span(formula, is_penalised):
             raise Declined("the formula learns from each split's rows")
-        problem = model.learned_matrix(job.data.X, job.data.y, job.data.design.weights)
+        problem = model._learned_matrix(job.data.X, job.data.y, job.data.design.weights)
         self._offset = np.zeros(reader.n_rows) if problem.offset is None else problem.offset
         values = ((f.argument or f.name, reader.values(f)) for f in formula.factors)
         self._levels = [(name, labels) for name, labels in values if isinstance(labels, Labels)]

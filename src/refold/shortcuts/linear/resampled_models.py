@@ -59,11 +59,11 @@ def of_scikit_learn(job: ResampleJob) -> ResampleShortcut:
 def of_formula(job: ResampleJob) -> ResampleShortcut:
     """The shortcut for a GLM of the gaussian family."""
     fitted, readout, data = _bare(job), job.readout, job.data
-    if not fitted.distribution.is_linear:
+    if not fitted._distribution.is_linear:
         raise Elsewhere("the fit is not least squares")
     if readout is None or (len(readout.whitened.null) and not fitted.alpha):
         raise Declined("the columns are collinear, or too many")
-    matrix, names = fitted.model_matrix(data.X, data.y), fitted.coding_.names
+    matrix, names = fitted._model_matrix(data.X, data.y), fitted.coding_.names
     roots = np.sqrt(fitted.alpha) * (np.arange(len(names)) >= fitted.fit_intercept)
     left = matrix.response - matrix.matrix @ fitted.parameters_
     left -= 0 if matrix.offset is None else matrix.offset
