@@ -255,10 +255,10 @@ def shielded(model: Any, X: Container) -> Container:
     return deepcopy(X) if runs_users_code(model) else X
 
 
-def runs_users_code(model: Any) -> bool:
-    """Whether some part is neither scikit-learn's nor refold's, or calls a user's function."""
+def runs_users_code(model: Any, known: Sequence[str] = ()) -> bool:
+    """Whether a part is not of scikit-learn, refold or a `known` package, or runs a function."""
     return any(
-        not comes_from(part, *_TRUSTED) or type(part).__name__ == "FunctionTransformer"
+        not comes_from(part, *_TRUSTED, *known) or type(part).__name__ == "FunctionTransformer"
         for part in parts(model)
     )
 

@@ -126,7 +126,8 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         return self._call_model("score", X, y, **options)
 
     def _call_model(self, method: str, X: Container, *arguments: Any, **options: Any) -> Any:
-        check_is_fitted(self)
+        if not hasattr(self, "model_"):  # the check builds all the tags, even for a fitted model
+            check_is_fitted(self)
         X = without_decimals(framed("X", _unmasked("X", X)))
         return getattr(self.model_, method)(only_features(self, X), *arguments, **options)
 

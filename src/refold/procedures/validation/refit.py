@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
@@ -36,6 +37,7 @@ Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it 
 _ENOUGH_ITEMS = 16  # with fewer splits than this, workers share out the candidates too
 # Keywords of `fit` that leave a smaller fit the start of a larger one, as callbacks may not.
 _DESCRIBE_DATA = {"sample_weight", "categorical_feature", "cat_features", "feature_name", "verbose"}
+_BOOSTERS = "lightgbm", "xgboost", "catboost"  # they predict each row alone, as scikit-learn does
 
 
 @dataclass(eq=False)
@@ -52,6 +54,23 @@ class _Stage:
         if self.largest and not self.largest.serves(rung):
             self.largest = None
         return self.largest
+
+
+class _Asked(NamedTuple):
+    """The rows of each call of `predict`: the test rows and then any reference rows, or both."""
+
+    calls: list[Ints]
+    tested: Ints | None = None  # if one call has both, the test rows' places in it
+
+    @classmethod
+    def together(cls, test: Ints, reference: Ints) -> "_Asked":
+        """The reference rows, followed by the test rows that are not among them."""
+        places = reference.searchsorted(test)
+        is_other = reference.take(places, mode="clip") != test
+        if not is_other.any():
+            return cls([reference], places)
+        places[is_other] = len(reference) + np.arange(np.count_nonzero(is_other))
+        return cls([np.concatenate([reference, test[is_other]])], places)
 
 
 class Refit:
@@ -97,7 +116,7 @@ class Refit:
         # The test and reference rows go in one call, which is quicker; but a scorer must see the
         # test rows alone, and so must users' code, which may let one row's output depend on others.
         self._asks_apart = job.reference is not None and (
-            self._scores_models or any(map(runs_users_code, candidates))
+            self._scores_models or any(runs_users_code(each, _BOOSTERS) for each in candidates)
         )
         # Only a square X can be a kernel, and asking every candidate of a large grid is slow.
         is_square = getattr(X, "shape", ())[1:] == (len(data.y),)
@@ -170,24 +189,36 @@ class Refit:
         batch, test = [each for each in batch if each not in self._failed], self.splits.test(split)
         outcomes: dict[int, Attempt] = {}
         if self.reference is not None and split in self.reference:
-            asked = [test, self.reference.rows]
-            asked = asked if self._asks_apart else [np.concatenate(asked)]
+            rows = self.reference.rows
+            asked = _Asked([test, rows]) if self._asks_apart else _Asked.together(test, rows)
             outcomes = self._attempts(split, batch, asked)
             # A model may fail on the reference rows alone, as on a category of a later time.
             batch = [each for each in batch if isinstance(outcomes[each], Failure)]
-        outcomes |= self._attempts(split, batch, [test]) if batch else {}
+        outcomes |= self._attempts(split, batch, _Asked([test])) if batch else {}
         self._failed.update(each for each in batch if isinstance(outcomes[each], Failure))
         return outcomes
 
-    def _attempts(self, split: int, batch: list[int], asked: list[Ints]) -> dict[int, Attempt]:
+    def _features(self, rows: Ints) -> Container:
+        is_reference = self.reference is not None and rows is self.reference.rows
+        return self._reference_features if is_reference else take(self.data.X, rows)
+
+    @cached_property
+    def _reference_features(self) -> Container:
+        """Those of the reference rows, which on few rows are all of them."""
+        assert self.reference is not None
+        X, rows = self.data.X, self.reference.rows
+        is_whole = type(X) is np.ndarray and X.flags.c_contiguous and len(rows) == len(X)
+        return X if is_whole else take(X, rows)
+
+    def _attempts(self, split: int, batch: list[int], asked: _Asked) -> dict[int, Attempt]:
         """Fit the candidates to a split, and have each predict the `asked` sets of rows."""
         rows = self.splits.train(split)
         train = training_set(self.data, rows) if self.splits.training else self.data.take(rows)
-        tests = [take(self.data.X, each) for each in asked]
+        tests = list(map(self._features, asked.calls))
         if self.classes is not None and not self._scores_models and (train.y == train.y[0]).all():
             # Most classifiers refuse one class, though there is only one thing to predict.
             constant = DummyClassifier().fit(train.X, train.y)
-            prediction = self._prediction(constant, tests, asked, split)
+            prediction = self._prediction(constant, tests, asked)
             return dict.fromkeys(batch, self._with_fit(prediction, constant, 0.0, train, split))
         feature_stages, kernel_stages = [_Stage(None, train, tests)], []
         if any(self._is_pairwise[candidate] for candidate in batch):
@@ -202,12 +233,10 @@ class Refit:
             )
         return outcomes
 
-    def _fit(
-        self, candidate: int, split: int, stages: list[_Stage], asked: list[Ints]
-    ) -> Prediction:
+    def _fit(self, candidate: int, split: int, stages: list[_Stage], asked: _Asked) -> Prediction:
         """Reuse the stages of the previous candidate as far as they agree, and replace the rest."""
         if made := self._made.get((candidate, split)):
-            prediction = self._prediction(made.model, stages[0].tests, asked, split)
+            prediction = self._prediction(made.model, stages[0].tests, asked)
             return self._with_fit(prediction, made.model, made.seconds, stages[0].train, split)
         (*leading, last), rungs = self._steps[candidate], self._rungs[candidate]
         started = time.perf_counter()
@@ -222,11 +251,11 @@ class Refit:
             fitted = fit(model, stage.train, self.seed)
             if not (largest := self._keep(stage, rung, fitted)):
                 seconds = time.perf_counter() - started
-                prediction = self._prediction(fitted, shielded(last, stage.tests), asked, split)
+                prediction = self._prediction(fitted, shielded(last, stage.tests), asked)
                 return self._with_fit(prediction, fitted, seconds, stage.train, split)
         assert rung is not None
         seconds = time.perf_counter() - started
-        prediction = self._prediction(SmallerFit(largest, rung.size), stage.tests, asked, split)
+        prediction = self._prediction(SmallerFit(largest, rung.size), stage.tests, asked)
         return replace(prediction, seconds=(seconds,))
 
     def _with_fit(
@@ -237,8 +266,8 @@ class Refit:
         if "train_scores" in self.keep:
             training = self._reader.read(model, shielded(model, train.X), self.splits.train(split))
         models = (model,) if "models" in self.keep else ()
-        prediction = replace(prediction, training=training, models=models)
-        return replace(prediction, seconds=(seconds,), faults=faults_of(model, train))
+        kept: Any = {"training": training, "models": models, "faults": faults_of(model, train)}
+        return replace(prediction, seconds=(seconds,), **kept)
 
     def _next_stage(self, stage: _Stage, step: Any, rung: Rung | None) -> _Stage:
         train = replace(stage.train, X=shielded(step, stage.train.X))
@@ -265,15 +294,14 @@ class Refit:
         stage.largest = LargestFit(rung, fitted, transformed)
         return stage.largest
 
-    def _prediction(
-        self, model: Any, tests: list[Container], asked: list[Ints], split: int
-    ) -> Prediction:
-        """The outputs for a split's test rows, with those for any reference rows that follow."""
-        first, size = self._reader.outputs(model, tests[0], len(asked[0])), self.splits.sizes[split]
-        if len(asked[0]) > size:
-            return replace(first.part(slice(size)), reference=first.part(slice(size, None)))
+    def _prediction(self, model: Any, tests: list[Container], asked: _Asked) -> Prediction:
+        """The outputs for a split's test rows, with those for any reference rows."""
+        first = self._reader.outputs(model, tests[0], len(asked.calls[0]))
+        if self.reference and asked.tested is not None:
+            reference = first.part(slice(len(self.reference.rows)))
+            return replace(first.part(asked.tested), reference=reference)
         if self._scores_models:
-            first = replace(first, scored=self._reader.scored(model, tests[0], asked[0]))
-        if len(asked) == 1:
+            first = replace(first, scored=self._reader.scored(model, tests[0], asked.calls[0]))
+        if len(asked.calls) == 1:
             return first
-        return replace(first, reference=self._reader.outputs(model, tests[1], len(asked[1])))
+        return replace(first, reference=self._reader.outputs(model, tests[1], len(asked.calls[1])))

@@ -1,6 +1,8 @@
 """As many terms as rows, or more: work with the rows' inner products."""
 
+from collections.abc import Iterator
 from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from refold.shortcuts.linear.inverse import Inverse, invert
 from refold.shortcuts.linear.route import Equations, Route, as_slice, inverses_of
 
 _BLOCK_VALUES = 2**16  # few enough for the cache
+# Columns are not centred, which spares a copy, if their means' squares are at most this many
+# times their variances. The inner products then lose under one digit.
+_MOST_OFFSET = 4
 
 
 class WideRoute(Route):
@@ -60,10 +65,9 @@ class WideRoute(Route):
         axes, gains = self._on_all_rows(candidate)
         sides = np.add.reduceat(axes[rows] * (errors * roots[rows])[:, np.newaxis], starts)
         duals = duals[0, candidate, reference.rows] - (sides * gains) @ axes[reference.rows].T
-        alpha = np.concatenate([grid.alphas for grid in self.grids])[self._order[candidate]]
         # A training row's residual is alpha times its dual, and a held-out row's is known.
         residuals = np.zeros((len(starts), len(target)))
-        residuals[:, reference.rows] = alpha * duals / roots[reference.rows]
+        residuals[:, reference.rows] = self._alpha(candidate) * duals / roots[reference.rows]
         residuals[starts.searchsorted(np.arange(len(rows)), side="right") - 1, rows] = errors
         return (target - residuals)[:, reference.rows]
 
@@ -77,15 +81,18 @@ class WideRoute(Route):
 
     def fit(self, target: Floats, candidate: int) -> Floats | None:
         """The coefficients on all rows, if the splits needed that fit anyway."""
-        if not self._is_fixed:
+        if not self._is_fixed or not np.array_equal(target[:, 0], self._last[0]):
             return None
-        duals = self._duals(target)[0, candidate] * np.sqrt(self.weights)
-        values, shift = self.working.values, self.working.shift
-        factors, size = np.array([duals, self.weights]), max(_BLOCK_VALUES // len(shift), 8)
-        spans = [slice(start, start + size) for start in range(0, len(values), size)]
-        sums, totals = reduce(np.add, (factors[:, at] @ (values[at] - shift) for at in spans))
-        slopes = sums * self.working.units[1:] ** 2
-        return np.append(-slopes @ totals / self.weights.sum(), slopes)
+        duals, roots, working = self._last[1][0, candidate], np.sqrt(self.weights), self.working
+        blocks = self._roughly_centred(np.arange(working.width - 1))
+        sums = np.concatenate([(duals * roots) @ block for block in blocks])
+        slopes, row = sums * working.units[1:], self.weights.argmax()
+        # One row's residual, which is alpha times its dual, gives the intercept.
+        fitted = target[row, 0] - self._alpha(candidate) * duals[row] / roots[row]
+        return np.append(fitted - (working.values[row] - working.shift) @ slopes, slopes)
+
+    def _alpha(self, candidate: int) -> float:
+        return np.concatenate([grid.alphas for grid in self.grids])[self._order[candidate]]
 
     def _duals(self, targets: Floats) -> Floats:
         """The weighted residuals on all rows, over alpha: (targets, candidates, rows)."""
@@ -127,8 +134,9 @@ class WideRoute(Route):
             # Centring makes the kernel singular along the constant. Add that direction so that it
             # can be inverted, and project it out afterwards.
             level = kernel.diagonal().mean()
-            filled = kernel + np.outer(constant, constant * level)
-            filled[np.diag_indices_from(filled)] += level * (constant == 0)
+            filled = np.outer(constant, constant * level)
+            filled += kernel
+            filled.flat[:: len(train) + 1] += level * (constant == 0)
             inverse = invert(filled, np.ones(len(train)), grid.alphas, filled.diagonal())
             inverse.axes -= np.outer(constant, constant @ inverse.axes)
             if grid.steps.tolerance:
@@ -139,35 +147,58 @@ class WideRoute(Route):
 
     def _kernels(self, grid: AlphaGrid, train: Ints, test: Ints) -> tuple[Floats, Floats]:
         """Inner products of the weighted training rows with themselves and with the test rows."""
+        weights, columns = self.job.data.design.weights, grid.used[1:] - 1
+        is_plain = self._is_fixed and weights is None
+        rows = train if is_plain else np.concatenate([train, np.setdiff1d(test, train)])
+        blocks = self._roughly_centred(columns) if is_plain else self._centred(grid, rows, train)
+        products = (block @ block.T for block in blocks)
+        kernel = reduce(iadd, products) if len(columns) else np.zeros((len(rows), len(rows)))
+        if is_plain:  # the rest of the means comes off the products
+            means = kernel.mean(axis=0)
+            kernel -= means
+            kernel -= (means - means.mean())[:, np.newaxis]
+        places = np.empty(len(self.weights), dtype=int)
+        places[rows] = np.arange(len(rows))
+        square, cross = kernel[: len(train), : len(train)], kernel[: len(train), places[test]]
+        if weights is None:
+            return square, cross
+        roots = np.sqrt(weights[train])[:, np.newaxis]
+        return roots * square * roots.T, roots * cross
+
+    def _roughly_centred(self, columns: Ints) -> Iterator[Floats]:
+        """Blocks of these columns in their own units, with means that are small enough."""
+        values, at = self.working.values, as_slice(columns)
+        shift, units = self.working.shift[at], self.working.units[1:][at]
+        spread = np.square(values[:: len(values) // 4 + 1, at] - shift).sum(axis=1).min()
+        if shift @ shift <= _MOST_OFFSET * spread and (units == 1).all():
+            yield values[:, at]
+            return
+        for part in self._parts(columns):
+            yield self._in_units(values[:, part] - self.working.shift[part], part)
+
+    def _centred(self, grid: AlphaGrid, rows: Ints, train: Ints) -> Iterator[Floats]:
+        """Blocks of a grid's columns, centred and scaled as the leading, training rows say."""
         shares = self.weights[train] / self.weights[train].sum()
         # A pipeline's scaler takes no weights.
         is_weighted = grid.steps.products == "powers" or self.job.data.design.weights is None
         scaler_shares = shares if is_weighted else np.full(len(train), 1 / len(train))
-        rows = np.concatenate([train, np.setdiff1d(test, train)])
+        for part in self._parts(grid.used[1:] - 1):
+            block = self.working.values[:, part][rows]
+            block[len(train) :] -= centre(block[: len(train)], shares)
+            if grid.steps.scaling == "none":
+                yield self._in_units(block, part)
+                continue
+            variances = scaler_shares @ np.square(block[: len(train)])
+            if scaler_shares is not shares:
+                variances -= np.square(scaler_shares @ block[: len(train)])
+            block *= 1 / np.sqrt(np.where(variances > 0, variances, 1))
+            yield block
+
+    def _parts(self, columns: Ints) -> Iterator[Ints | slice]:
+        """Sets of the columns that stay in the cache."""
         size = max(512, _BLOCK_VALUES // len(self.weights))
-        places = np.empty(len(self.weights), dtype=int)
-        places[rows] = np.arange(len(rows))
-        kernel, used = np.zeros((len(rows), len(rows))), grid.used[1:]
-        # For the fit to all the rows, rough means do here, and the rest comes off the products.
-        is_plain = self._is_fixed and self.job.data.design.weights is None
-        for columns in np.split(used - 1, range(size, len(used), size)):  # these stay in the cache
-            block = self.working.values[:, as_slice(columns)]
-            if is_plain:
-                block = block - self.working.shift[as_slice(columns)]
-            else:
-                block = block[rows]
-                block[len(train) :] -= centre(block[: len(train)], shares)
-            if grid.steps.scaling != "none":
-                variances = scaler_shares @ np.square(block[: len(train)])
-                if scaler_shares is not shares:
-                    variances -= np.square(scaler_shares @ block[: len(train)])
-                block *= 1 / np.sqrt(np.where(variances > 0, variances, 1))
-            elif ((units := self.working.units[1 + columns]) != 1).any():
-                block *= units
-            kernel += block @ block.T
-        if is_plain:
-            kernel -= kernel.mean(axis=0)
-            kernel -= kernel.mean(axis=1, keepdims=True)
-        roots = np.sqrt(self.weights[train])[:, np.newaxis]
-        kernel = roots * kernel[: len(train)]
-        return kernel[:, : len(train)] * roots.T, kernel[:, places[test]]
+        return (as_slice(columns[at : at + size]) for at in range(0, len(columns), size))
+
+    def _in_units(self, block: Floats, part: Ints | slice) -> Floats:
+        units = self.working.units[1:][part]
+        return block if (units == 1).all() else np.multiply(block, units, out=block)
