@@ -15,8 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import refold
 from refold.cli.app import main
-from refold.engine.streams import Stream
-from refold.schemes.segments import SharedStream
+from refold.statistics import compiled, shared_sums
 
 VERBS = [refold.bootstrap, refold.jackknife]
 
@@ -92,9 +91,7 @@ def test_units_that_span_segments_keep_their_dependence(role, missing):
     result = refold.bootstrap(data, "mean(x)", segments="side", rng=0, **{role: role})
     wide = data.pivot(index=role, columns="side", values="x")
     expected = (wide - wide.mean()).fillna(0).corr().l.r
-    # Each keeps its own size, so some draws are not shared, least of all blocks that have gaps.
-    lost = 0.005 if not missing else 0.04 if role == "groups" else 0.15
-    assert expected - lost < np.corrcoef(result.replicates.T)[0, 1] < expected + 0.01
+    assert np.corrcoef(result.replicates.T)[0, 1] == pytest.approx(expected, abs=0.015)
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -113,26 +110,64 @@ def test_segments_of_equal_size_do_not_share_draws_by_accident():
     assert abs(np.corrcoef(result.replicates.T)[0, 1]) < 0.04
 
 
-def test_shared_draws_are_uniform_in_each_cell_whatever_the_chunk():
-    stream = SharedStream(0, "test", np.array([7, 2, 9, 4, 0]), 12)
-    lows, sizes = np.uint32([0, 0, 2, 2, 2]), np.uint32([2, 2, 3, 3, 3])
-    drawn = stream.integers(range(7200), lows, sizes)
-    counts = np.unique(drawn, axis=0, return_counts=True)[1]
-    assert len(counts) == 2**2 * 3**3 and stats.chisquare(counts).pvalue > 0.001
-    np.testing.assert_array_equal(stream.integers(range(5, 9), lows, sizes), drawn[5:9])
+def pages(n_users=1100, n_pages=12):
+    """Users who each visit a few of many pages."""
+    r = np.random.default_rng(0)
+    user, page = r.integers(n_users, size=2 * n_users), r.integers(n_pages, size=2 * n_users)
+    x = r.normal(size=n_users)[user] + r.exponential(size=len(user))
+    return pd.DataFrame({"user": user, "page": page, "x": x, "arm": user % 2, "land": user % 7})
 
 
-@pytest.mark.parametrize("cell_sizes", [[30], [12, 1, 17]])
-def test_each_cell_takes_the_first_shared_draws_that_are_its_own(cell_sizes):
-    keys, starts = np.random.default_rng(0).permutation(200)[:30], np.cumsum([0, *cell_sizes])
-    lows, sizes = (np.uint32(np.repeat(each, cell_sizes)) for each in (starts[:-1], cell_sizes))
-    drawn = SharedStream(0, "test", keys, 200).integers(range(3, 103), lows, sizes)
-    among_all = np.zeros(400, np.uint32), np.full(400, 200, np.uint32)
-    sequences = Stream(0, "test").integers(range(3, 103), *among_all)
-    for picks, sequence in zip(drawn, sequences, strict=True):
-        for start, size in zip(starts[:-1], cell_sizes, strict=True):
-            own = sequence[np.isin(sequence, keys[start : start + size])][:size]
-            np.testing.assert_array_equal(keys[picks[start : start + len(own)]], own)
+def test_segments_that_share_users_are_read_from_one_draw_of_the_users():
+    data = pages(200, 4)
+    statistics = {"sum": "sum(x)", "rows": "count(x)"}
+    totals = refold.bootstrap(data, statistics, groups="user", segments="page", rng=0)
+    means = refold.bootstrap(data, "mean(x)", groups="user", segments="page", rng=0)
+    sums, rows = totals.replicates[:, ::2], totals.replicates[:, 1::2]
+    np.testing.assert_allclose(means.replicates, sums / rows, atol=1e-12)
+    of_users = data.pivot_table("x", "user", "page", "sum", 0).to_numpy()
+    expected = np.cov(of_users.T, ddof=0) * len(of_users)
+    np.testing.assert_allclose(np.cov(sums.T), expected, atol=0.04 * expected.max())
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"groups": "user"},
+        {"groups": "user", "by": "arm", "strata": "land", "method": "percentile"},
+        {"groups": "user", "by": "arm", "covariates": "land"},
+        {"time": "user", "block": 3},
+        {},
+    ],
+)
+def test_one_product_gives_what_each_segment_gives_on_those_draws(design, monkeypatch):
+    def found():
+        data = pages(n_pages=2 if "time" in design else 12)
+        data = pd.concat([data, data.assign(page=1 - data.page)[::2]]) if "time" in design else data
+        statistics = ["mean(x)", "sum(x)"]
+        result = refold.bootstrap(
+            data, statistics, segments="page", n_resamples=150, rng=0, **design
+        )
+        shown = result.samples if "by" in design else result
+        return np.hstack([*result.interval(method="studentized"), *shown.replicates])
+
+    calls, summed = [], shared_sums._summed
+    monkeypatch.setattr(shared_sums, "_summed", lambda *given: calls.append(1) or summed(*given))
+    together = found()
+    monkeypatch.setattr(shared_sums, "_STORED_BYTES", 0)
+    np.testing.assert_allclose(found(), together, rtol=1e-9)
+    assert len(calls) == 1
+    monkeypatch.setattr(compiled, "_MANY_UNITS", 0)  # which makes each segment's features sparse
+    np.testing.assert_allclose(found(), together, rtol=1e-9)
+
+
+def test_a_segment_that_a_draw_could_miss_keeps_its_size():
+    data = pages(n_pages=2)
+    data = pd.concat([data, data[:5].assign(page=2, x=1.0), data[:5].assign(page=3, x=2.0)])
+    data.iloc[[-1, -6], 2] = 0.0
+    result = refold.bootstrap(data, "mean(x)", groups="user", segments="page", rng=0)
+    small, twin = result.replicates.T[2:]
+    assert np.allclose(5 * small, np.rint(5 * small)) and np.allclose(twin, 2 * small)
 
 
 @pytest.mark.parametrize("statistic", ["mean(x)", "sum(x)"])

@@ -133,7 +133,7 @@ def jackknife(
     roles |= {"segments": segments, "covariates": covariates}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
-    runs = analyse(observed, compared, seed, n_jobs)
+    runs = analyse(observed, compared, seed, n_jobs, is_drawn=False)
     result = jackknife_result(runs, confidence_level, alternative, adjust)
     size = DataSize.of(*(each.design for each in observed))
     unused_id = repeated_id(observed[0].parts[0], roles)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +46,6 @@ class Stream:
 
     seed: int
     purpose: str
-
-    is_plain: ClassVar[bool] = True  # whether `fill_integers` with its key gives its `integers`
 
     @cached_property
     def key(self) -> np.uint64:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, get_args
 
@@ -89,11 +89,6 @@ class BlockScheme(Draws):
     @property
     def off_centre(self) -> bool:
         return self.kind == "moving"  # they cover the ends of a series less often than its middle
-
-    def lengthened(self, length: int) -> "BlockScheme":
-        """The scheme with longer blocks, up to the third of a series that "auto" allows."""
-        most = int(self.units.cell_sizes.min()) // 3
-        return replace(self, length=max(self.length, min(length, most)))
 
     @cached_property
     def slots(self) -> Ints:

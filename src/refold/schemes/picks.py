@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.types import Array
 from refold.engine.compile import inlined_kernel, kernel
-from refold.engine.run import batches, passes
+from refold.engine.run import passes
 from refold.engine.streams import Stream, fill_integers
 
 # What turns uniform draws into picks. `PickRule` says what each reads.
@@ -72,10 +72,6 @@ class PickRule:
 
     def in_passes(self, replicates: range, item_bytes: int) -> Iterator[Picks]:
         """The same picks, in parts that are each worth one compiled call."""
-        if not self.stream.is_plain:
-            for batch in batches(replicates, 4 * self.n_places):
-                yield Picks.of(batch, self.picks(batch))
-            return
         rule = self.stream.key, self.lows, self.sizes, self.step, self.places, self.n_places
         for part in passes(replicates, item_bytes):
             yield Picks(part.start, len(part), _NO_PICKS, *rule)

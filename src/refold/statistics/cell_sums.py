@@ -13,11 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
 from refold.engine.run import CHUNK_BYTES, passes
 from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Units
-from refold.statistics.kernels.products import MOST_TERMS, times_counts
+from refold.statistics.kernels.products import (
+    MOST_TERMS,
+    SPARSE_UNITS,
+    sparse_times_counts,
+    times_counts,
+)
 from refold.statistics.kernels.sums import gather, weigh
 
 CellSums = Callable[[range], Floats]
@@ -123,14 +129,24 @@ def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
     """Multiply sparse features by the counts."""
     from scipy import sparse
 
-    stacked = sparse.vstack([features, *products_in_parts(features, pairs)]).tocsc()
-    parts = [(stacked[:, cell], cell) for cell in scheme.units.cell_slices]
+    stacked = sparse.vstack([features, *products_in_parts(features, pairs)]).tocoo()
+    units, n_terms = scheme.units, stacked.shape[0]
+    # The units are cut into stretches, each inside one cell. A run is one term in one stretch.
+    edges = np.union1d(units.cells, np.arange(0, units.count, SPARSE_UNITS))
+    stretch_of_unit = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    runs = encode("runs", stretch_of_unit[stacked.col] * n_terms + stacked.row)
+    stretch, term = np.divmod(runs.levels, n_terms)
+    cell = units.cells.searchsorted(edges[stretch], "right") - 1
+    layout = np.array([runs.bounds[:-1], runs.bounds[1:], edges[stretch], cell, term]).T.copy()
+    entries = layout, stacked.col[runs.order].astype(np.uint32), stacked.data[runs.order]
 
     def sums(chunk: range) -> Floats:
-        counts = scheme.counts(chunk, float).T
-        return np.array([part @ counts[cell] for part, cell in parts])
+        out = np.zeros((len(units.cell_sizes), n_terms, len(chunk)))
+        for part in passes(chunk, min(2 * units.count, CHUNK_BYTES // 32)):
+            sparse_times_counts(scheme.counts(part, COUNT), *entries, out, part.start - chunk.start)
+        return out
 
-    return in_passes(sums, 20 * scheme.units.count)
+    return sums
 
 
 def by_multinomial(scheme: Draws, categories: Categories, pairs: Ints) -> CellSums:

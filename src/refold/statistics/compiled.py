@@ -24,6 +24,8 @@ from refold.statistics.value import Value
 from refold.statistics.weighting import supports_of
 
 _MANY_SAMPLES = 16  # past this, samples that share groups get sparse features
+_MANY_UNITS = 20_000  # with fewer, a sparse matrix would save under a megabyte
+SPARSE_FROM = 4  # cells for each that is not 0; with fewer, a dense product is quicker
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class Compiled:
         """What each unit adds to each sum, as (features, units)."""
         slots = len(samples) if self.formula.side_by_side else 1
         shape = self.formula.width * slots, units.count
-        if slots > _MANY_SAMPLES and shape[0] and not units.is_series and not units.are_rows:
+        is_sparse = slots > _MANY_SAMPLES
+        if units.has_empty and units.count > _MANY_UNITS:  # a segment's, among those of them all
+            is_sparse |= units.count > SPARSE_FROM * len(cast(Ints, units.of_row))
+        if is_sparse and shape[0] and not units.is_series and not units.are_rows:
             return self._sparse_features(samples, shape)
         features = np.zeros(shape)
         for number, sample in enumerate(samples):
@@ -82,7 +87,7 @@ class Compiled:
         return features
 
     def _sparse_features(self, samples: Sequence[Sample], shape: tuple[int, int]) -> Any:
-        """The features as a sparse matrix, since a group has rows in few of very many samples."""
+        """The features as a sparse matrix, since a unit has rows in few samples or segments."""
         from scipy import sparse
 
         entries = [

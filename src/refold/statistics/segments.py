@@ -9,13 +9,16 @@ from typing import Any, cast
 import numpy as np
 
 from refold.data.errors import InputError, shown
+from refold.data.kinds import is_numeric
 from refold.data.labels import Labels
 from refold.data.messages import keyword, tagged
 from refold.data.types import Ints
+from refold.data.values import numbers
 from refold.schemes.scheme import Identity
 from refold.schemes.units import design_units
 from refold.statistics.build import build
 from refold.statistics.callables import Called
+from refold.statistics.columns import Found
 from refold.statistics.contrasts import Contrasts
 from refold.statistics.evaluated import evaluate_rows
 from refold.statistics.named import trees_in
@@ -51,7 +54,20 @@ def checked_whole(observations: Observations) -> Observations:
     positives: dict[Node, Any] = {}
     for part in range(len(observations.parts) if expressions else 0):
         positives |= evaluate_rows(observations.only(expressions), part).rowwise.positives
-    return replace(observations, positives=positives)
+    # Rows are taken from an array many times faster than from a series.
+    columns = tuple(
+        {
+            name: _as_numbers(found) if observations.kept is None else found
+            for name, found in part.items()
+        }
+        for part in observations.columns
+    )
+    return replace(observations, columns=columns, positives=positives)
+
+
+def _as_numbers(found: Found) -> Found:
+    is_plain = is_numeric(found.values)
+    return replace(found, values=numbers(found.what, found.values)) if is_plain else found
 
 
 def units_in_samples(by: Labels | None, rows: Ints, unit_of_row: Ints) -> Ints:

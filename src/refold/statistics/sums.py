@@ -65,7 +65,7 @@ def sum_route(
     """
     if scheme.is_jackknife:
         return _by_subtraction(cast(Jackknife, scheme), features)
-    if pairs.size and (origins := _origins_of_cells(scheme, features)) is not None:
+    if pairs.size and (origins := origins_of_cells(scheme, features)) is not None:
         centred = features - origins.repeat(scheme.units.cell_sizes, axis=1)
         inner = sum_route(scheme, centred, pairs, errors=errors, any_draws=any_draws)
         return _shifted(inner, _by_sample(scheme.units, (origins * scheme.units.cell_sizes).T))
@@ -82,7 +82,7 @@ def sum_route(
 
     if is_sparse(features):
         sums = cell_sums.by_sparse_product(scheme, features, wanted)
-        return route(sums, 20 * units.count, "counts × columns")
+        return route(sums, 2 * units.count, "counts × columns")
 
     def by_categories(limit: float) -> SumRoute | None:
         few = scheme.is_multinomial and cell_sums.few_categories(units, features, limit)
@@ -113,7 +113,7 @@ def sum_route(
     return route(cell_sums.by_gathering(scheme, features, wanted), 2 * units.count, "gathered sums")
 
 
-def _origins_of_cells(scheme: Scheme, features: Floats) -> Floats | None:
+def origins_of_cells(scheme: Scheme, features: Floats) -> Floats | None:
     """Values to measure each cell's features from, if strata lie too far apart to share one."""
     units = scheme.units
     keeps_cells = (scheme.is_identity or scheme.with_replacement) and not scheme.leaves_out

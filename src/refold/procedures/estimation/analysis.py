@@ -22,7 +22,6 @@ from refold.inference.influence import Influence
 from refold.results.result import full_name
 from refold.schemes.jackknife import jackknife_scheme
 from refold.schemes.scheme import Identity, Scheme
-from refold.schemes.segments import SharedStream
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.compiled import Compiled
@@ -64,7 +63,8 @@ class Analysis:
     # These are set for a segment.
     stream: Stream | None = None  # its draws
     joint: int | None = None  # equal among analyses whose replicates belong together
-    is_alone: bool = True  # whether no other analysis has the same rows and draws
+    # If other segments share its units: the number of each among all the data's, and their count.
+    among_all: tuple[Ints, int] | None = None
 
     @classmethod
     def of(
@@ -106,11 +106,6 @@ class Analysis:
         analysis = cls(statistic, design, design_units(design), labels, notes, seed, 1, False)
         subject = contrasts.subject(names)
         return replace(analysis, subject=subject, contrasts=contrasts, known_sizes=sizes)
-
-    @property
-    def shared_stream(self) -> SharedStream | None:
-        """Its draws, if it shares them with other segments."""
-        return self.stream if isinstance(self.stream, SharedStream) else None
 
     def compared(self, contrasts: Contrasts) -> Statistic:
         """The statistic, with its samples compared in another way."""

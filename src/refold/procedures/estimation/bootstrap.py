@@ -1,11 +1,10 @@
 """The bootstrap: from runs of analyses to replicates, and from those to a result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import starmap
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
@@ -24,13 +23,14 @@ from refold.procedures.estimation.analysis import Analysis, described, drawn_tog
 from refold.results.bootstrap import BootstrapResult, Distributions, check_interval, each_output
 from refold.results.estimates import as_interval, check_testing
 from refold.results.result import full_name, one_or_many
-from refold.schemes.blocks import Blocks, BlockScheme
+from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Draws, Scheme
 from refold.statistics.contrasts import Contrasts, Row
 from refold.statistics.missing import notes_by_name
 from refold.statistics.segments import left_empty
+from refold.statistics.shared_sums import Summed, summed_together
 from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
@@ -70,26 +70,33 @@ class Replicates:
     """The `BootstrapDistribution` of data in memory.
 
     If the interval is likely to need each replicate's standard error, that is taken at once.
+    It is `alone` if no other analysis must see the same draws. Its sums may come ready `summed`.
     """
 
     def __init__(
-        self, analysis: Analysis, options: BootstrapOptions, scheme: Scheme | None = None
+        self,
+        analysis: Analysis,
+        options: BootstrapOptions,
+        scheme: Scheme | None = None,
+        alone: bool = True,
+        summed: Summed | None = None,
     ) -> None:
         self.scheme = scheme or options.scheme.from_draws(_draws(analysis, options))
         self.analysis, self.joint, method = analysis, analysis.joint, options.method
-        self._alone = analysis.is_alone and not analysis.shared_stream
+        self._alone = alone
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
         self.contrasts, self.count = analysis.contrasts, int(options.n_resamples)
         wants_pivots = method == "auto" or options.adjust == "maxT"
         self._with_errors = method == "studentized" or (wants_pivots and not analysis.in_blocks)
         self._samples_drawn: Evaluation | None = None
         both = replace(self.contrasts, with_samples=True) if self.contrasts.contrast else None
-        if both and self._keeps_samples(both):
-            drawn, n_names = self._evaluated(analysis.compared(both)), len(analysis.statistic.names)
+        if both and (summed or self._keeps_samples(both)):
+            drawn = self._evaluated(analysis.compared(both), summed)
+            n_names = len(analysis.statistic.names)
             is_sample = np.tile([len(members) == 1 for members in both.members], n_names)
             self.drawn, self._samples_drawn = map(drawn.of_outputs, (~is_sample, is_sample))
         else:
-            self.drawn = self._evaluated(analysis.statistic)
+            self.drawn = self._evaluated(analysis.statistic, summed)
 
     def _keeps_samples(self, both: Contrasts) -> bool:
         """Whether to keep the samples' own replicates, which printing would have to draw again."""
@@ -99,7 +106,10 @@ class Replicates:
             return False
         return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
 
-    def _evaluated(self, statistic: Statistic) -> Evaluation:
+    def _evaluated(self, statistic: Statistic, summed: Summed | None = None) -> Evaluation:
+        if summed:  # with the errors, since the sums are not kept
+            self.path = summed.path
+            return summed.finished(statistic)
         bound = statistic.bind(self.scheme, errors=self._with_errors, alone=self._alone)
         self.path = bound.path
         return _with_offsets_added(bound.evaluate_all(self.count, self.analysis.n_jobs))
@@ -192,15 +202,27 @@ def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[
     """The replicates of every analysis."""
     check_size(options.n_resamples, sum(len(run[0].names) for run in runs))
     drawn = [[_with_draws(analysis, options) for analysis in run] for run in runs]
-    sharing = (draws for run in drawn for analysis, draws in run if analysis.shared_stream)
-    longest = max((draws.block_length or 0 for draws in sharing), default=0)
+    sharing: dict[object, list[tuple[Analysis, Draws]]] = {}
+    for run in drawn:
+        for way, (analysis, draws) in enumerate(run):
+            key = (way, analysis.joint, analysis.stream) if analysis.stream else analysis
+            sharing.setdefault(key, []).append((analysis, draws))
+    found = {it.analysis: it for each in sharing.values() for it in _on_same_draws(each, options)}
+    return [[found[analysis] for analysis, _ in run] for run in drawn]
 
-    def replicates(analysis: Analysis, draws: Draws) -> Replicates:
-        if longest and analysis.shared_stream:  # shared starts give the same times only so
-            draws = cast(BlockScheme, draws).lengthened(longest)
-        return Replicates(analysis, options, options.scheme.from_draws(draws))
 
-    return [list(starmap(replicates, run)) for run in drawn]
+def _on_same_draws(
+    sharing: Sequence[tuple[Analysis, Draws]], options: BootstrapOptions
+) -> Iterator[Replicates]:
+    """The replicates of analyses with the same units and stream. Blocks take the longest length."""
+    draws = max((draws for _, draws in sharing), key=lambda draws: draws.block_length or 0)
+    analyses = [analysis for analysis, _ in sharing]
+    statistics = [analysis.statistic for analysis in analyses]
+    for number, summed in summed_together(statistics, draws, options.n_jobs):
+        analysis = analyses[number]  # whose rows lie in the units in their own way
+        with_rows = draws if draws.units is analysis.units else replace(draws, units=analysis.units)
+        scheme = options.scheme.from_draws(with_rows)
+        yield Replicates(analysis, options, scheme, len(analyses) == 1, summed)
 
 
 def _draws(analysis: Analysis, options: BootstrapOptions) -> Draws:

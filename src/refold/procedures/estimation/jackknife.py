@@ -217,15 +217,15 @@ def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
 
 def _has_shared_influences(analysis: Analysis, n_bins: int) -> bool:
     """Whether it is of a segment that shares units with others, and left out each on its own."""
-    return analysis.shared_stream is not None and n_bins == analysis.units.count
+    return analysis.among_all is not None and n_bins == analysis.units.count
 
 
 def _placed(influences: Floats, analysis: Analysis) -> Floats:
     """The influences, among those of all the data's units if other segments share them."""
-    stream = analysis.shared_stream
-    if stream is None or not _has_shared_influences(analysis, len(influences)):
+    if analysis.among_all is None or not _has_shared_influences(analysis, len(influences)):
         return influences
-    return np.bincount(stream.keys, influences, stream.n_keys).astype(float)
+    keys, count = analysis.among_all
+    return np.bincount(keys, influences, count).astype(float)
 
 
 def _without_error(output: JackknifeEstimate, why: str) -> JackknifeEstimate:

@@ -6,15 +6,22 @@ Missing values give some statistics rows of their own, and `segments` gives each
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Ints
+from refold.engine.streams import Stream
 from refold.procedures.estimation.analysis import Analysis, check_units, with_pairs_whole
 from refold.schemes.scheme import Identity
-from refold.schemes.segments import segment_stream, segment_units
+from refold.schemes.segments import (
+    can_look_at_all,
+    fingerprint,
+    is_in_every_draw,
+    own_seed,
+    segment_units,
+)
 from refold.statistics.build import build
 from refold.statistics.callables import UNDEFINED
 from refold.statistics.contrasts import Contrasts, Sizes
@@ -42,8 +49,12 @@ def analyse(
     seed: int,
     n_jobs: int | None,
     in_blocks: bool = False,
+    is_drawn: bool = True,
 ) -> list[Run]:
-    """A run for each set of statistics that use the same rows, segment after segment."""
+    """A run for each set of statistics that use the same rows, segment after segment.
+
+    If the data `is_drawn`, segments that share units get all of them, so that one draw serves all.
+    """
     analysed = partial(Analysis.of, seed=seed, n_jobs=n_jobs, in_blocks=in_blocks)
     runs, wholes = [], []
     for number, observations in enumerate(observed):
@@ -53,7 +64,8 @@ def analyse(
         if observations.from_tuple and has_function(observations.statistics):
             contrasts = observations.for_function(options)
         if observations.design.segments:
-            wholes.append(_Whole(observations, contrasts, analysed, number, seed, in_blocks))
+            layout = number, seed, in_blocks, is_drawn
+            wholes.append(_Whole(observations, contrasts, analysed, *layout))
         else:
             ways = map(with_pairs_whole, observations.design.one_way())
             runs.append([analysed(observations, *way, contrasts) for way in ways])
@@ -75,6 +87,7 @@ class _Whole:
         number: int,
         seed: int,
         in_blocks: bool,
+        is_drawn: bool,
     ) -> None:
         self.observations, self.contrasts = checked_whole(observations), contrasts
         self.analysed, self.number, self.seed, self.in_blocks = analysed, number, seed, in_blocks
@@ -83,65 +96,90 @@ class _Whole:
             check_units(units, design)
         self.rows = rows_by_segment(observations)
         self.failures: dict[int, list[Exception]] = {}  # by the place of the statistic
-        self.n_tried = 0
-
-    @cached_property
-    def has_spanning_units(self) -> bool:
-        """Whether some group or time has rows in several segments."""
-        designs = (design for design, _ in self.ways)
-        return any(it.units and it.segments and not it.segments.of_each(it.units) for it in designs)
+        self.n_tried, self.is_drawn = 0, is_drawn
+        self.size_matters = depends_on_size(observations)
+        self.streams: dict[int, Stream] = {}
+        # For each way, whether some group or time has rows in several segments.
+        self.spanning = [
+            bool(it.units and it.segments and not it.segments.of_each(it.units))
+            for it, _ in self.ways
+        ]
 
     def runs_of(self, level: Any, number: int) -> list[Run]:
         """One segment's runs. The outputs that lack a sample come last, and are empty."""
         rows, (design, units) = self.rows.get(level, np.zeros(0, int)), self.ways[0]
         column, by = self.observations.design.segment_column, design.by
         contrasts = replace(self.contrasts, segment=level, segment_column=column)
-        sizes = np.min(
-            [units_in_samples(by, rows, it.of_rows(rows)) for _, it in self.ways], axis=0
-        )
+        of_ways = [units_in_samples(by, rows, it.of_rows(rows)) for _, it in self.ways]
+        sizes = reduce(np.minimum, of_ways)
         present = np.flatnonzero(sizes > 1)
         if len(present) == len(sizes):
-            return self._runs(rows, contrasts, number)
+            shared = [
+                self.is_drawn and spans and is_in_every_draw(of_way, whole, self.in_blocks)
+                for spans, of_way, (_, whole) in zip(self.spanning, of_ways, self.ways, strict=True)
+            ]
+            return self._runs(rows, contrasts, number, shared)
         statistics, why = self.observations.statistics, too_few(by, sizes, units.noun)
         if by is None or not (fewer := contrasts.among(present.tolist())):
             return [self._empty(statistics, rows, contrasts, why)]
         absent = replace(contrasts, absent=frozenset(np.flatnonzero(sizes < 2).tolist()))
-        runs = self._runs(rows[np.isin(by.codes[rows], present)], fewer, number)
+        runs = self._runs(rows[np.isin(by.codes[rows], present)], fewer, number, [False] * 3)
         return [*runs, self._empty(statistics, rows, absent, why)]
 
-    def _runs(self, rows: Ints, contrasts: Contrasts, number: int) -> list[Run]:
-        """One run or, if some statistic has no value on these rows, one for each statistic."""
+    def _runs(self, rows: Ints, contrasts: Contrasts, number: int, shared: list[bool]) -> list[Run]:
+        """One run or, if some statistic has no value on these rows, one for each statistic.
+
+        `shared` says for each way whether the segment takes the draws of the whole data.
+        """
         statistics, runs = self.observations.statistics, []
         self.n_tried += 1
+        run_of = partial(self._run, rows, contrasts, number, shared)
         if len(statistics) > 1:
             with suppress(*UNDEFINED):
-                return [self._run(statistics, rows, contrasts, number)]
+                return [run_of(statistics)]
         for place, statistic in enumerate(statistics):
             try:
-                runs.append(self._run([statistic], rows, contrasts, number))
+                runs.append(run_of([statistic]))
             except UNDEFINED as error:
                 self.failures.setdefault(place, []).append(error)
                 runs.append(self._empty([statistic], rows, contrasts, left_empty(error)))
         return runs
 
     def _run(
-        self, statistics: Sequence[NamedStatistic], rows: Ints, contrasts: Contrasts, number: int
+        self,
+        rows: Ints,
+        contrasts: Contrasts,
+        number: int,
+        shared: list[bool],
+        statistics: Sequence[NamedStatistic],
     ) -> Run:
         observations = self.observations.only(statistics).of_rows(rows)
         contrasts, run = replace(contrasts, among_others=observations.among_others), []
-        size_matters = depends_on_size(self.observations) or function_depends_on_size(
-            replace(observations, design=self.ways[0][0].take(rows)), contrasts
+        designs = [
+            observations.design if design is self.observations.design else design.take(rows)
+            for design, _ in self.ways
+        ]
+        size_matters = self.size_matters or function_depends_on_size(
+            replace(observations, design=designs[0]), contrasts
         )
-        is_alone = len(statistics) == len(self.observations.statistics)
-        for of_whole, whole in self.ways:
-            design = of_whole.take(rows)
-            units, keys = segment_units(whole, design, rows, size_matters, self.in_blocks)
-            shares = self.has_spanning_units or units.has_empty
+        for way, (design, (_, whole)) in enumerate(zip(designs, self.ways, strict=True)):
+            needs = size_matters, self.in_blocks, shared[way]
+            units, keys = segment_units(whole, design, rows, *needs)
             analysis = self.analysed(observations, design, units, contrasts)
-            analysis.stream = segment_stream(self.seed, number, keys, whole.count, shares)
-            analysis.joint, analysis.is_alone = self.number, is_alone
+            overlaps = self.spanning[way] or units.has_empty
+            # Segments with the same units get the same draws. Any others draw independently, which
+            # leaves an adjustment for several outputs no less safe (Šidák, 1967).
+            analysis.stream = self._stream(fingerprint(units, keys) if overlaps else number)
+            if overlaps and not self.is_drawn and can_look_at_all(len(keys), whole):
+                analysis.among_all = keys, whole.count
+            analysis.joint = self.number
             run.append(analysis)
         return run
+
+    def _stream(self, number: int) -> Stream:
+        if number not in self.streams:
+            self.streams[number] = Stream(own_seed(self.seed, number), "bootstrap")
+        return self.streams[number]
 
     def _empty(
         self, statistics: Sequence[NamedStatistic], rows: Ints, contrasts: Contrasts, why: str

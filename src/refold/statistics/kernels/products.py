@@ -1,12 +1,13 @@
-"""Products of a few long rows, for which BLAS spends more time packing than multiplying."""
+"""Products that BLAS does badly: of a few long rows, and of sparse ones."""
 
 import numpy as np
 
-from refold.data.types import Array, Floats
+from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import inlined_kernel, summing_kernel
 
 MOST_TERMS = 128  # with more, BLAS has enough work to repay packing its operands
 BLOCK_ROWS = 512  # of 128 terms, these stay in the cache
+SPARSE_UNITS, _SPARSE_REPLICATES = 1024, 128  # so many counts, as floats, stay in the cache
 
 
 @inlined_kernel
@@ -55,3 +56,35 @@ def times_counts(
     for term in range(n_terms):
         for replicate in range(n_replicates):
             out[term, replicate] = sums[replicate // 4, term, replicate % 4]
+
+
+@summing_kernel
+def sparse_times_counts(
+    counts: Array, runs: Ints, units: Array, values: Floats, out: Floats, first: int
+) -> None:
+    """Add up sparse terms, with each unit as often as it is counted, from replicate `first`.
+
+    A row of `runs` has its first entry of `units` and `values`, the one after its last, the unit
+    at which its stretch starts, and its cell and term in `out`. The loops go along the replicates.
+    """
+    tile = np.zeros((SPARSE_UNITS, _SPARSE_REPLICATES), np.float32)
+    for start in range(0, len(counts), _SPARSE_REPLICATES):
+        part, loaded = counts[start : start + _SPARSE_REPLICATES], -1
+        for run in range(len(runs)):
+            stop, base = runs[run, 1], runs[run, 2] - runs[run, 2] % SPARSE_UNITS
+            for unit in range(0 if base == loaded else min(SPARSE_UNITS, counts.shape[1] - base)):
+                for j in range(len(part)):
+                    tile[unit, j] = part[j, np.uint64(base + unit)]
+            sums, loaded = out[runs[run, 3], runs[run, 4], first + start :], base
+            for at in range(runs[run, 0], stop, 4):  # the last entry, times 0, fills up the four
+                b, c, d = min(at + 1, stop - 1), min(at + 2, stop - 1), min(at + 3, stop - 1)
+                w, x, y, z = (
+                    values[at],
+                    values[b] * (b > at),
+                    values[c] * (c > b),
+                    values[d] * (d > c),
+                )
+                p, q = np.uint64(units[at] - base), np.uint64(units[b] - base)
+                r, s = np.uint64(units[c] - base), np.uint64(units[d] - base)
+                for j in range(len(part)):
+                    sums[j] += w * tile[p, j] + x * tile[q, j] + y * tile[r, j] + z * tile[s, j]
