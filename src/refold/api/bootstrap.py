@@ -1,6 +1,5 @@
 """How sure is this number?"""
 
-from dataclasses import replace
 from typing import Any, Literal
 
 from refold.api.verb import verb
@@ -10,6 +9,7 @@ from refold.data.ids import repeated_id
 from refold.data.messages import keyword
 from refold.data.size import DataSize, largest
 from refold.data.types import ColumnLike, StatisticLike
+from refold.engine.lazy import altered
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
 from refold.procedures.estimation.parametric import check_simulate, simulated
@@ -194,7 +194,7 @@ def bootstrap(
         result = bootstrap_result([[part] for part in parts], options, remarks=remarks)
         unused_id = None if groups is not None else repeated_id_in_parts(data, by, weights)
         size = largest(part.size for part in parts)
-        return replace(result, _size=size, _repeated_id=unused_id, _quantity=quantity)
+        return altered(result, _size=size, _repeated_id=unused_id, _quantity=quantity)
     roles = {"by": by, "groups": groups, "strata": strata, "time": time, "weights": weights}
     roles |= {"segments": segments, "covariates": covariates}
     if simulate is not None:
@@ -203,10 +203,10 @@ def bootstrap(
         drawn = simulated(data, simulate, *asked, paired=paired, nan_policy=nan_policy)
         size = DataSize.of(*(replicates.analysis.design for (replicates,) in drawn))
         result = bootstrap_result(drawn, options, remarks=remarks)
-        return replace(result, _size=size, _quantity=quantity)
+        return altered(result, _size=size, _quantity=quantity)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
     runs = analyse(observed, compared, seed, n_jobs, in_blocks)
     result = bootstrap_result(draw(runs, options), options, remarks=remarks)
     size = DataSize.of(*(each.design for each in observed))
     unused_id = repeated_id(observed[0].parts[0], roles)
-    return replace(result, _size=size, _repeated_id=unused_id, _quantity=quantity)
+    return altered(result, _size=size, _repeated_id=unused_id, _quantity=quantity)

@@ -34,3 +34,10 @@ class Once(Generic[T]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_value": self(), "_make": None}
+
+
+def altered(original: T, **attributes: Any) -> T:
+    """A shallow copy with other attributes. It keeps what is cached, and runs no `__init__`."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **attributes)
+    return copy

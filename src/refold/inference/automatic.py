@@ -33,6 +33,8 @@ def automatic(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
         interval = IntervalEstimate(limits, interval.method, (unseen.NOTE,))
     elif traits.family == "other" and traits.bounds == UNBOUNDED:
         interval = _open_pile(interval, inputs, tail)
+    if traits.bounds == UNBOUNDED:
+        return interval
     return replace(interval, limits=clipped(interval.limits, inputs.bounds))
 
 

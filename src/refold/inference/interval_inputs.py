@@ -18,11 +18,11 @@ from refold.inference.variance import two_way_error
 NOTABLE_BIAS = 0.25  # in standard errors (Efron and Tibshirani, 1993, section 10.2)
 
 # For each family, a scale on which the standard error depends little on the statistic's value:
-# the function that leads there, its derivative and its inverse.
-SCALES: dict[str, tuple[Callable[[Any], Any], ...]] = {
-    "smooth": (lambda x: x, lambda x: 1.0, lambda x: x),
-    "spread": (np.log, np.reciprocal, np.exp),
-    "correlation": (np.arctanh, lambda r: 1 / (1 - np.square(r)), np.tanh),
+# the function that leads there, what becomes there of an error at some value, and the way back.
+SCALES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "smooth": (lambda x: x, lambda error, x: error, lambda x: x),
+    "spread": (np.log, np.divide, np.exp),
+    "correlation": (np.arctanh, lambda error, r: error / (1 - np.square(r)), np.tanh),
 }
 
 
@@ -62,9 +62,14 @@ class IntervalInputs:
     @cached_property
     def pivots(self) -> Floats:
         """Each replicate's t on the scale of its family, in order. A p-value asks many times."""
-        (forward, derivative, _), replicates = SCALES[self.traits.family], self.replicates
-        errors = self.errors()[1] * derivative(replicates)
-        return textbook.pivots(forward(np.float64(self.estimate)), forward(replicates), errors)
+        (forward, carried, _), replicates = SCALES[self.traits.family], self.replicates
+        errors = carried(self.errors()[1], replicates)
+        return textbook.pivots(forward(self.estimate), forward(replicates), errors)
+
+    @cached_property
+    def freedom(self) -> float:
+        """The degrees of freedom of its variance, if all the units have equal shares of it."""
+        return min(int(self.cell_sizes.sum()) - len(self.cell_sizes), self.traits.most_freedom)
 
     @property
     def is_empty(self) -> bool:
@@ -76,30 +81,44 @@ class IntervalInputs:
         """The replicates that an interval cannot use. That of a model ranks the infinite ones."""
         if self.traits.diverges:
             return 0
-        return len(self.replicates) - len(self.ordered if self.traits.model else self.finite)
+        if self.n_undefined and self.traits.model:
+            return len(self.replicates) - len(self.ordered)
+        return self.n_undefined
 
     @cached_property
-    def _moments(self) -> tuple[float, float]:
-        """The mean and standard deviation, safe from overflow and exact for equal values."""
-        finite, count = self.finite, len(self.finite)
-        if count < 2:
-            return math.nan, math.nan
-        middle, size = float(finite[count // 2]), float(finite[-1] - finite[0])
-        if size <= 1e-15 * abs(middle):  # equal data can give sums that differ in the last digit
-            return middle, 0.0
-        scaled = finite - middle
+    def _moments(self) -> tuple[int, float, float]:
+        """The number, mean and standard deviation of the finite replicates.
+
+        They need no sort, are safe from overflow, and are exact for equal values.
+        """
+        finite = self.replicates
+        size = float(np.maximum.reduce(finite)) - float(np.minimum.reduce(finite))
+        if not size < math.inf:
+            finite = finite[np.isfinite(finite)]
+            size = float(np.ptp(finite)) if len(finite) else 0.0
+        if (count := len(finite)) < 2:
+            return count, math.nan, math.nan
+        typical = float(finite[count // 2])
+        if size <= 1e-15 * abs(typical):  # equal data can give sums that differ in the last digit
+            return count, typical, 0.0
+        scaled = finite - typical
         scaled /= size
-        mean = float(scaled.sum()) / count
-        variance = (float(np.einsum("i,i", scaled, scaled)) - count * mean**2) / (count - 1)
-        return middle + size * mean, size * math.sqrt(variance)
+        mean = float(np.add.reduce(scaled)) / count
+        scaled *= scaled
+        variance = (float(np.add.reduce(scaled)) - count * mean**2) / (count - 1)
+        return count, typical + size * mean, size * math.sqrt(variance)
+
+    @property
+    def n_undefined(self) -> int:
+        return len(self.replicates) - self._moments[0]
 
     @property
     def standard_error(self) -> float:
-        return self._moments[1]
+        return self._moments[2]
 
     @property
     def bias(self) -> float:
-        return self._moments[0] - self.estimate
+        return self._moments[1] - self.estimate
 
     @property
     def bounds(self) -> Limits:

@@ -190,16 +190,20 @@ def _two_sided(inputs: IntervalInputs, method: str, asked: float, tail: float) -
     """
     interval = _by_method(inputs, tail, method)
     (low, high), finest = interval.limits, min(asked, 1 / (len(inputs.replicates) + 1))
-    is_exact = (f.sufficient and f.method == interval.method for f in inputs.traits.closed_forms)
-    is_final = any(is_exact) or _inverted_test(inputs, method)
-    if tail < finest and math.isfinite(inputs.estimate) and not is_final:
+    if tail < finest and math.isfinite(inputs.estimate) and not _is_exact(inputs, interval, method):
         stretch = NORMAL.inv_cdf(tail) / NORMAL.inv_cdf(finest)
         far = _stretched(_by_method(inputs, finest, method).limits, stretch, inputs, method)
         low, high = hull((low, high), far)
-    limits = low + inputs.offset, high + inputs.offset
+    limits = float(low + inputs.offset), float(high + inputs.offset)
     if 0 < high - low < 1e-13 * abs(inputs.offset):  # too narrow for a float: round outwards
         limits = math.nextafter(limits[0], -math.inf), math.nextafter(limits[1], math.inf)
     return IntervalEstimate(limits, interval.method, interval.notes)
+
+
+def _is_exact(inputs: IntervalInputs, interval: IntervalEstimate, method: str) -> bool:
+    """Whether the interval holds at any level, however few the replicates."""
+    forms = (form for form in inputs.traits.closed_forms if form.method == interval.method)
+    return any(form.sufficient for form in forms) or bool(_inverted_test(inputs, method))
 
 
 def _stretched(limits: Limits, stretch: float, inputs: IntervalInputs, method: str) -> Limits:

@@ -49,9 +49,8 @@ _FEW_DISAGREE = 10
 
 def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     """The bootstrap t on a steadying scale, or None if the estimate has no error there."""
-    traits, estimate = inputs.traits, np.float64(inputs.estimate)
-    (forward, derivative, back), (error, _) = SCALES[traits.family], inputs.errors()
-    freedom = min(inputs.cell_sizes.sum() - len(inputs.cell_sizes), traits.most_freedom)
+    traits, estimate, freedom = inputs.traits, inputs.estimate, inputs.freedom
+    (forward, carried, back), (error, _) = SCALES[traits.family], inputs.errors()
     if traits.uneven and min(inputs.cell_sizes.sum(), traits.most_freedom) <= _FEW_GROUPS:
         # A large group pulls the estimate towards itself, and so hides its own error.
         error = max(error, inputs.influence().standard_error)
@@ -59,8 +58,8 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
             # Draws from a stratum of two show neither its skew nor the noise in its variance.
             # Without this, the tuning cell "survey + condition, sum" covers 91%.
             freedom = min(freedom, inputs.influence().degrees_of_freedom())
-    centre, error = forward(estimate), error * derivative(estimate)
-    if not (np.isfinite(centre) and 0 < error < math.inf):
+    centre, error = forward(estimate), carried(error, estimate)
+    if not (math.isfinite(centre) and 0 < error < math.inf):
         return None
     lowest, highest = textbook.percentile(inputs.pivots, tail)
     critical = student(freedom, tail)
@@ -68,10 +67,10 @@ def studentized(inputs: IntervalInputs, tail: float) -> Limits | None:
     easing = 0.0 if traits.uneven else _EASING
     low = back(centre - _restrained(highest, -lowest, critical, easing) * error)
     high = back(centre + _restrained(-lowest, highest, critical, easing) * error)
-    plain = textbook.percentile(inputs.ordered, tail)
     if traits.family == "correlation":  # without this, "corr, t(3), n = 20" covers 88%
-        return hull((low, high), plain)
+        return hull((low, high), textbook.percentile(inputs.ordered, tail))
     if traits.family == "spread":
+        plain = textbook.percentile(inputs.ordered, tail)
         widest = low + _WIDEST_SPREAD * (plain[1] - plain[0])
         high = min(high, max(widest, back(centre + critical * error)))
         if traits.uneven or inputs.bootknife:  # without this, "few groups, std" covers 91%

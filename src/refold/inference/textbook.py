@@ -17,7 +17,7 @@ def quantile(ordered: Floats, level: float) -> float:
     rank = math.floor((count + 1) * level + 1e-9)
     if not 1 <= rank < count:
         return float(ordered[0 if rank < 1 else -1])
-    low, high = float(ordered[rank - 1]), float(ordered[rank])
+    low, high = ordered[rank - 1 : rank + 1].tolist()
     if (count + 1) * level - rank < 1e-9 or low == high or math.isinf(low):
         return low
     start, stop = NORMAL.inv_cdf(rank / (count + 1)), NORMAL.inv_cdf((rank + 1) / (count + 1))
@@ -71,9 +71,12 @@ def pivots(estimate: float, replicates: Floats, errors: Floats) -> Floats:
     """Each replicate's t, sorted. It is infinite where the replicate has no spread."""
     ratios = replicates - estimate
     with np.errstate(all="ignore"):
-        np.divide(ratios, errors, out=ratios, where=ratios != 0)
+        ratios /= errors
+    if math.isnan(np.maximum.reduce(ratios)):
+        ratios[(replicates == estimate) & math.isfinite(estimate)] = 0.0
+        ratios = ratios[~np.isnan(ratios)]
     ratios.sort()
-    return ratios[: ratios.searchsorted(np.nan)]
+    return ratios
 
 
 def studentized(estimate: float, error: float, ordered_pivots: Floats, tail: float) -> Limits:

@@ -8,6 +8,7 @@ import numpy as np
 
 from refold.data.labels import spelled_level
 from refold.results.display import MOST_ROWS, Report, number, percent
+from refold.results.result import as_list
 from refold.statistics.contrasts import Contrasts, Row
 
 if TYPE_CHECKING:
@@ -40,12 +41,12 @@ def size_columns(rows: Sequence[Row]) -> dict[str, list[str]]:
 
 def contrast_report(result: "Estimates", title: str, table: dict[str, Any]) -> Report:
     """The usual table with each baseline's value, below a table of the samples if that fits."""
-    rows, errors = result._rows[:MOST_ROWS], np.atleast_1d(result.standard_error)
+    rows, errors = result._rows[:MOST_ROWS], as_list(result.standard_error)
     is_difference = result._contrasts.contrast == "difference"
 
     def shown(values: Sequence[float]) -> list[str]:
         # A difference's error is on the samples' scale, and says how many digits tell them apart.
-        precisions = errors if is_difference else np.abs(values)
+        precisions = errors if is_difference else map(abs, values)
         return list(map(number, values, precisions))
 
     (heading, names), *figures = table.items()

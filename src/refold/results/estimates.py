@@ -1,9 +1,10 @@
 """What the results of the bootstrap and the jackknife share: their fields, table and plot."""
 
+import math
 import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -14,13 +15,14 @@ from refold.data.choices import Adjustment, Sidedness
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.data.types import FloatOrArray, Floats, IntOrArray, Mask, MaybeNone
+from refold.engine.lazy import altered
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import NOTABLE_BIAS
 from refold.inference.multiplicity import Family, adjusted_pvalues
 from refold.results.contrasts import contrast_report, shown_pvalue, signed_percent, size_columns
 from refold.results.display import MOST_ROWS, Report, number, percent
 from refold.results.estimate_pictures import plot_estimates
-from refold.results.result import Result, one_or_many
+from refold.results.result import Result, as_list, float_or_array, one_or_many
 from refold.statistics.contrasts import Contrasts, Row
 from refold.statistics.named import Statistics
 
@@ -118,7 +120,7 @@ class Estimates(Result):
         if self._find_samples is None:
             return None
         shared = {key: getattr(self, key) for key in ("_size", "_repeated_id", "_quantity")}
-        return replace(self._find_samples(), **shared)
+        return altered(self._find_samples(), **shared)
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -132,8 +134,8 @@ class Estimates(Result):
 
     @property
     def _null_values(self) -> Floats:
-        same = np.full(len(self.names), self._contrasts.null)
-        return same if self._nulls is None else self._nulls
+        same = [self._contrasts.null] * len(self.names)
+        return np.array(same) if self._nulls is None else self._nulls
 
     @property
     def _noun(self) -> str:
@@ -184,17 +186,18 @@ class Estimates(Result):
 
     def _figures(self, *keys: str) -> list[list[str]]:
         """The first outputs' values, each to the precision that its standard error allows."""
-        columns, is_relative = self._estimates(), self._contrasts.contrast == "relative"
-        errors, as_text = columns["standard_error"][:50], signed_percent if is_relative else number
-        return [list(map(as_text, columns[key], errors)) for key in keys]
+        values = self.estimate, self.standard_error, self.bias, *self.confidence_interval
+        columns, errors = dict(zip(_COLUMNS, values, strict=True)), as_list(values[1])[:50]
+        as_text = signed_percent if self._contrasts.contrast == "relative" else number
+        return [list(map(as_text, as_list(columns[key]), errors)) for key in keys]
 
     def _table(self) -> dict[str, Any]:
         level, error = percent(self.confidence_level), self.standard_error
-        estimates, errors, biases, lows, highs = self._figures(*_COLUMNS)
+        estimates, errors, lows, highs = self._figures("estimate", "standard_error", "low", "high")
         table: dict[str, Any] = {self._subject or "statistic": self.names, "estimate": estimates}
         table["standard error"] = [text.removeprefix("+") for text in errors]
-        if np.any((np.abs(self.bias) > NOTABLE_BIAS * error) & (error > 0)):
-            table["bias"] = biases
+        if any(as_list((abs(self.bias) > NOTABLE_BIAS * error) & (error > 0))):
+            (table["bias"],) = self._figures("bias")
         table |= {f"{level} low": lows, f"{level} high": highs}
         if self._contrasts.has_parts and not self._contrasts.contrast:
             table |= size_columns(self._rows[:MOST_ROWS])
@@ -238,7 +241,7 @@ class Estimates(Result):
     def _claim(self) -> str:
         """What the interval of a lone output says."""
         (low,), (high,) = self._figures("low", "high")
-        has_low, has_high = np.isfinite(self.confidence_interval)
+        has_low, has_high = map(math.isfinite, self.confidence_interval)
         if has_low:
             claim = f"is between {low} and {high}" if has_high else f"is at least {low}"
         else:
@@ -277,4 +280,4 @@ class Estimates(Result):
 
 def as_interval(limits: Sequence[Limits]) -> Interval:
     """Each output's limits as the one `Interval` that a result holds."""
-    return Interval(*map(one_or_many, np.array(limits).T))
+    return Interval(*map(float_or_array, zip(*limits, strict=True)))

@@ -229,6 +229,16 @@ def full_name(subject: str, name: str) -> str:
     return f"{subject}: {name}" if subject else name
 
 
+def float_or_array(values: Sequence[float]) -> Any:
+    """The value of a lone output, or an array of those of several."""
+    return float(values[0]) if len(values) == 1 else np.array(values, float)
+
+
+def as_list(values: Any) -> list[Any]:
+    """The reverse: a list with an item for each output."""
+    return values.tolist() if isinstance(values, np.ndarray) else [values]
+
+
 def one_or_many(values: np.ndarray) -> Any:
     """The values without their last axis, of outputs or metrics, if it has only one entry."""
     if values.shape[-1] != 1:

@@ -22,7 +22,7 @@ class Units:
     time: Labels | None = None  # orders the rows inside a unit
     has_empty: bool = False  # whether some units have no rows, being outside a segment
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.cells[-1])
 
@@ -59,7 +59,7 @@ class Units:
 
     @cached_property
     def cell_sizes(self) -> Ints:
-        return np.diff(self.cells)
+        return self.cells[1:] - self.cells[:-1]
 
     @property
     def cell_slices(self) -> list[slice]:
@@ -78,7 +78,7 @@ class Units:
 
     def each(self, per_cell: Ints) -> Ints:
         """For each unit, its cell's value."""
-        return np.repeat(per_cell.astype(np.uint32), self.cell_sizes)
+        return per_cell.astype(np.uint32).repeat(self.cell_sizes)
 
     def of_rows(self, rows: Ints) -> Ints:
         """The unit of each of these rows."""

@@ -1,5 +1,6 @@
 """How the values of a statistic in several samples become the outputs of a result."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ import numpy as np
 
 from refold.data.labels import spelled_level
 from refold.data.messages import keyword
-from refold.data.types import Floats, Ints
+from refold.data.types import Ints
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic, side_by_side
@@ -94,7 +95,7 @@ class Contrasts:
             pairs = [(later, earlier) for earlier, later in combinations(samples, 2)]
         return [*pairs, *(alone if self.with_samples else [])]
 
-    @property
+    @cached_property
     def alone(self) -> "Contrasts":
         """The same samples, each on its own."""
         return replace(self, contrast=None, control=None)
@@ -127,7 +128,7 @@ class Contrasts:
         sample, *others = self.members[output % len(self.members)]
         if others or not sample_of_cell[-1]:
             return slice(0, len(sample_of_cell))
-        return slice(*np.searchsorted(sample_of_cell, [sample, sample + 1]))
+        return slice(bisect_left(sample_of_cell, sample), bisect_right(sample_of_cell, sample))
 
     def rows(
         self, names: Sequence[str], sizes: Sequence[Sizes], of_samples: Evaluation | None
@@ -139,18 +140,18 @@ class Contrasts:
         if self.absent:
             estimates = np.full((len(names), len(self.samples)), np.nan)
 
-        def row(name: str, members: list[int], values: Floats, sizes: Sizes) -> Row:
-            sample, baseline = [*(self.levels[member] for member in members), None][:2]
-            n = int((max if sizes.are_paired else sum)(sizes.rows[members]))
-            if len(members) > 1:
-                of_both = tuple(values[members]), tuple(sizes.rows[members])
-                return Row(name, sample, baseline, self.segment, n, None, *of_both)
-            n_groups = None if sizes.groups is None else int(sizes.groups[members[0]])
-            return Row(name, sample, None, self.segment, n, n_groups)
+        def row(name: str, values: list[float], sizes: Sizes, at: int, base: int = -1) -> Row:
+            sample, n = self.levels[at], int(sizes.rows[at])
+            if base < 0:
+                n_groups = None if sizes.groups is None else int(sizes.groups[at])
+                return Row(name, sample, None, self.segment, n, n_groups)
+            of_both = (values[at], values[base]), (n, int(sizes.rows[base]))
+            n = max(of_both[1]) if sizes.are_paired else sum(of_both[1])
+            return Row(name, sample, self.levels[base], self.segment, n, None, *of_both)
 
-        of_names = zip(names, estimates, sizes, strict=True)
+        of_names = zip(names, estimates.tolist(), sizes, strict=True)
         return [
-            row(name, list(each), values, size)
+            row(name, values, size, *each)
             for name, values, size in of_names
             for each in self.members
         ]

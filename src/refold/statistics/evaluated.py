@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from refold.statistics.syntax import (
     WEIGHTS,
     Node,
     Unnamed,
+    conditions_in,
     names_in,
     unrestricted,
 )
@@ -67,7 +69,12 @@ def evaluate_rows(observations: Observations, part: int = 0, whole: bool = True)
     rowwise = _rowwise(observations, part, columns_used(statistics), whole)
     names, trees = list[str](), trees_in(statistics)
     for statistic, tree in zip(statistics, trees, strict=True):
-        names += _output_names(statistic.label, names_in(unrestricted(tree)), observations, part)
+        names += _output_names(
+            statistic.label,
+            names_in(unrestricted(tree) if conditions_in(tree) else tree),
+            observations,
+            part,
+        )
     arguments, weights = rowwise.arguments(trees), observations.design.weights
     if weights is not None:
         arguments[WEIGHTS] = weights[np.newaxis]
@@ -94,13 +101,13 @@ def with_classes(observations: Observations) -> Observations:
         if not callable(tree) and (averaged := macro_averaged(tree, classes_in)) is not tree:
             statistic = replace(statistic, definition=averaged)
         statistics.append(statistic)
-    return replace(observations, statistics=statistics)
+    is_same = all(map(is_, statistics, observations.statistics))
+    return observations if is_same else replace(observations, statistics=statistics)
 
 
 def _rowwise(observations: Observations, part: int, names: Names, whole: bool = True) -> Rowwise:
-    columns = {}
-    for name in names:
-        found = observations.columns[part][name]
+    columns = {name: observations.columns[part][name] for name in names}
+    for name, found in columns.items() if observations.kept is not None else ():
         columns[name] = replace(found, values=observations.complete(found.values))
     rowwise = Rowwise(columns, observations.design.n_rows, observations.kept, whole)
     rowwise.positives.update(observations.positives)

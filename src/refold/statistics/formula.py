@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from copy import copy
 from functools import partial, reduce
 from itertools import accumulate, combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
+from refold.engine.lazy import altered
 from refold.statistics.contrasts import Contrasts, Spread
 from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
 from refold.statistics.statistic import Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, is_aggregate
-from refold.statistics.value import TESTS, Value
+from refold.statistics.value import ONE, TESTS, Value
 
 Arguments = Mapping[Node, Array]  # each aggregate's arguments in one sample, as (outputs, rows)
 Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggregates of ranks
@@ -90,9 +91,7 @@ class Formula:
 
     def compared(self, contrasts: Contrasts) -> "Formula":
         """A copy with the same features, for some of its contrasts or for the samples alone."""
-        formula = copy(self)
-        formula.contrasts = contrasts
-        return formula
+        return altered(self, contrasts=contrasts)
 
     def _calls(self, *trees: Node) -> list[Call]:
         """The aggregates of these trees, and the variances that a contrast of means needs."""
@@ -150,19 +149,21 @@ class Formula:
     def _pair_up(self) -> tuple[Ints, dict[frozenset[Hashable], slice]]:
         """The pairs of rows whose covariances the delta method needs, as (2, pairs); and where
         each two features are among them."""
-        pairs: dict[frozenset[Hashable], Ints] = {}
+        pairs: dict[frozenset[Hashable], tuple[range, range]] = {}
         for tree in filter(is_smooth, self.trees):
             features = self._features(tree)
             for members in self.contrasts.members if self.side_by_side else [(0,)]:
                 rows = self._rows_summed(members, features)
                 for left, right in combinations_with_replacement(rows, 2):
-                    both = np.arange(left.start, left.stop), np.arange(right.start, right.stop)
-                    pair = np.empty((2, max(map(len, both))), np.int64)
-                    pair[0], pair[1] = both
-                    pairs[frozenset((left.start, right.start))] = pair
-        places = _slices([pair.shape[1] for pair in pairs.values()])
-        stacked = np.concatenate([np.empty((2, 0), np.int64), *pairs.values()], axis=1)
-        return stacked, dict(zip(pairs, places, strict=True))
+                    both = range(left.start, left.stop), range(right.start, right.stop)
+                    pairs[frozenset((left.start, right.start))] = both
+        lefts, rights, places = list[int](), list[int](), {}
+        for key, (first, second) in pairs.items():  # a feature of one row serves every output
+            width = max(len(first), len(second))
+            places[key] = slice(len(lefts), len(lefts) + width)
+            lefts += [*first] * (width // len(first))
+            rights += [*second] * (width // len(second))
+        return np.array([lefts, rights], np.int64), places
 
     def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
         """The parts of the matrix that go into these samples' sums of these features."""
@@ -236,7 +237,7 @@ class Formula:
             return Value(totals.sizes[pool][np.newaxis] - offset, offset)
         rows = self.rows(sample, feature)
         sums = totals.sums[pool, rows] - offset if offset else totals.sums[pool, rows]
-        return Value(sums, offset, {(pool, rows.start): 1.0} if with_gradient else {})
+        return Value(sums, offset, {(pool, rows.start): ONE} if with_gradient else {})
 
     def _sums(self, call: Call, totals: Totals, sample: int, with_gradient: bool) -> Sums:
         """One sample's sums, as an aggregate's finish takes them."""
@@ -268,17 +269,26 @@ def _products(call: Call) -> list[Feature]:
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable], slice]) -> Floats:
     """The standard error by the delta method: the root of gradient' × covariance × gradient."""
     # The gradient is scaled to a size of 1 first, so that its squares cannot overflow.
-    size = sum(np.abs(part) for part in value.gradient.values()) + sys.float_info.min
-    gradient = [(key, part / size) for key, part in value.gradient.items()]
-    variance = magnitude = np.zeros(value.rest.shape)
-    for (left, one), (right, other) in combinations_with_replacement(gradient, 2):
-        (pool, row), (other_pool, other_row) = left, right
-        if pool == other_pool:  # the sums of different pools are independent
-            covariance = totals.covariances[pool, pair_rows[frozenset((row, other_row))]]
-            term = (1 if left == right else 2) * one * other * covariance
-            variance, magnitude = variance + term, magnitude + np.abs(term)
-    # Terms that cancel to within their rounding, as in mean(x) / mean(x), leave no variance.
-    return np.sqrt(np.where(variance <= 8 * ROUNDING * magnitude, 0.0, variance)) * size
+    size: Any = sum(map(abs, value.gradient.values()), sys.float_info.min)
+    gradient = [(*key, part / size) for key, part in value.gradient.items()]
+    variance, crossed = np.zeros(value.rest.shape), []
+    for place, (pool, row, part) in enumerate(gradient):
+        covariances = totals.covariances[pool]
+        variance += part * part * covariances[pair_rows[frozenset((row,))]]
+        for other_pool, other_row, other in gradient[:place]:
+            if pool == other_pool:  # the sums of different pools are independent
+                crossed.append((part, other, covariances[pair_rows[frozenset((row, other_row))]]))
+    if crossed:
+        magnitude = variance.copy()
+        for part, other, covariance in crossed:
+            term = 2.0 * part * other * covariance
+            variance += term
+            magnitude += np.abs(term)
+        # Terms that cancel to within their rounding, as in mean(x) / mean(x), leave no variance.
+        variance[variance <= 8 * ROUNDING * magnitude] = 0.0
+    errors = np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance)
+    errors *= size
+    return errors
 
 
 def _slices(widths: Sequence[int]) -> list[slice]:

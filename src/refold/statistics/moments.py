@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refold.data.types import Array, Floats
-from refold.statistics.value import Value, apply, chained
+from refold.statistics.value import ONE, Value, apply, chained
 
 Factor = Any  # an aggregate's argument; only the `Sums` know its values
 # The product of any number of factors, each centred and scaled. The empty one counts the rows.
@@ -31,12 +31,16 @@ class Scale:
     @classmethod
     def of(cls, values: Array, for_products: bool) -> "Scale":
         # A typical value, not the mean: integers stay whole, and an outlier cannot drag it off.
-        few = np.sort(values[:, :: max(1, values.shape[1] // 32)], axis=1).astype(np.float64)
-        centre = few[:, few.shape[1] // 2, np.newaxis].copy()
+        step = max(1, values.shape[1] // 32)
+        few = values[:, ::step].astype(np.float64, order="C")
+        few.sort()
+        low, centre, high = few[:, :1], few[:, few.shape[1] // 2, np.newaxis].copy(), few[:, -1:]
         if not for_products:  # a sum of zeros must come out as exactly 0, in case it is a divisor
-            centre[(few[:, 0] <= 0) & (few[:, -1] >= 0)] = 0
-        low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
-        half_range = np.maximum(high / 2 - centre / 2, centre / 2 - low / 2)
+            centre[(low <= 0.0) & (high >= 0.0)] = 0.0
+        if step > 1:
+            low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        half = centre * 0.5
+        half_range = np.maximum(high * 0.5 - half, half - low * 0.5)
         if values.dtype.kind in "iu" and np.abs(centre).max() > 2**53:
             # As a float, one of the largest integers may have rounded up past its type's range.
             centre = np.where(np.abs(centre) < 2**63, centre, centre - 2048).astype(values.dtype)
@@ -52,7 +56,7 @@ class Scale:
 
     def apply(self, values: Array) -> Floats:
         centred = self.centred(values)
-        centred *= 1 / self.unit
+        centred *= 1.0 / self.unit
         return centred
 
 
@@ -73,9 +77,9 @@ Finish = Callable[[Sums, Sequence[Factor], float | None], Value]
 def mean(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Value:
     scale = sums.scale(arguments[0])
     summed, count = sums.of(*arguments), sums.of()
-    per_row = scale.unit / count.whole
+    per_row = scale.unit / (size := count.whole)
     rest = summed.rest * per_row
-    links = (summed, lambda: per_row), (count, lambda: -rest / count.whole)
+    links = (summed, lambda: per_row), (count, lambda: -rest / size)
     return chained(rest, scale.centre.astype(np.float64), *links)
 
 
@@ -84,7 +88,9 @@ def total(sums: Sums, arguments: Sequence[Factor], setting: float | None) -> Val
     summed, count = sums.of(*arguments), sums.of()
     unit, centre = scale.unit * sums.weight_unit, scale.centre.astype(np.float64) * sums.weight_unit
     links = (summed, lambda: unit), (count, lambda: centre)
-    value = chained(summed.rest * unit + count.rest * centre, count.offset * centre, *links)
+    rest = summed.rest * unit
+    rest += count.rest * centre
+    value = chained(rest, count.offset * centre, *links)
     if (expansion := sums.expansion) is None:
         return value
     rest = value.rest * expansion + value.offset * (expansion - 1)
@@ -142,11 +148,12 @@ def _standardised_moment(sums: Sums, x: Factor, order: int) -> Value:
 def _scatter(sums: Sums, x: Factor, y: Factor) -> Value:
     """The sum of products about the means, in scaled units."""
     xs, ys, products, count = sums.of(x), sums.of(y), sums.of(x, y), sums.of()
-    x_mean, y_mean = xs.rest / count.whole, ys.rest / count.whole
+    x_mean = xs.rest / (size := count.whole)
+    y_mean = x_mean if x is y else ys.rest / size
     scatter = products.rest - xs.rest * y_mean
     scatter[np.abs(scatter) <= ROUNDING * np.abs(products.rest)] = 0.0
     links = (xs, lambda: -y_mean), (ys, lambda: -x_mean), (count, lambda: x_mean * y_mean)
-    return chained(scatter, 0.0, (products, lambda: 1.0), *links)
+    return chained(scatter, 0.0, (products, lambda: ONE), *links)
 
 
 def _covariance(sums: Sums, arguments: Sequence[Factor], ddof: float | None, unit: Any) -> Value:

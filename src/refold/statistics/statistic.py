@@ -123,19 +123,22 @@ class Statistic(Protocol):
         """What an interval may assume of an output. Outputs go by name, and then by contrast."""
 
 
-def interleaved(parts: Sequence[Floats]) -> Floats:
-    """Each contrast's (outputs, ...) as one array, output by output."""
-    return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
+def _interleaved(parts: Sequence[Floats]) -> Floats:
+    """Each contrast's (outputs, replicates) as one array, output by output."""
+    first = parts[0]
+    return first if len(parts) == 1 else np.concatenate(parts, 1).reshape(-1, first.shape[1])
 
 
 def as_evaluation(outputs: Sequence[Value], errors: Sequence[Floats] | None = None) -> Evaluation:
     """The evaluation that holds the value of each contrast."""
-    return Evaluation(
-        interleaved([output.rest for output in outputs]),
-        interleaved([np.zeros(len(output.rest)) + np.ravel(output.offset) for output in outputs]),
-        None if errors is None else interleaved(errors),
-        n_inverted=interleaved([output.n_inverted for output in outputs]),
-    )
+    values, step = _interleaved([output.rest for output in outputs]), len(outputs)
+    offsets, n_inverted = np.empty(len(values)), np.zeros(len(values), int)
+    for first, output in enumerate(outputs):
+        offsets.flat[first::step] = output.offset
+        if output.inverted is not False:
+            n_inverted[first::step] = np.broadcast_to(output.inverted, output.rest.shape).sum(1)
+    joined = None if errors is None else _interleaved(errors)
+    return Evaluation(values, offsets, joined, n_inverted=n_inverted)
 
 
 def concatenated(parts: Sequence[Evaluation]) -> Evaluation:

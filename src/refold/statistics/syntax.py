@@ -37,6 +37,8 @@ class Unnamed(Enum):
     FIRST = "the first column"
     SECOND = "the second column"
 
+    __hash__ = object.__hash__  # an Enum's is written in Python, and these are keys of many dicts
+
 
 @dataclass(frozen=True)
 class Constant:
@@ -67,7 +69,7 @@ class Call:
         """Its record, if it is an aggregate."""
         return AGGREGATES[self.name]
 
-    @property
+    @cached_property
     def condition(self) -> Any:
         """The node that says which rows an aggregate uses, or None if it uses them all."""
         first = self.arguments[0]
@@ -77,6 +79,11 @@ class Call:
     def inner_aggregates(self) -> list["Call"]:
         """The aggregates below it. A metric over many classes has hundreds, and is asked often."""
         return aggregates_in(*self.arguments)
+
+    @cached_property
+    def names(self) -> list[Hashable]:
+        """The columns below it, each once."""
+        return list(dict.fromkeys(name for part in self.arguments for name in names_in(part)))
 
 
 Node = Constant | Column | Call
@@ -99,13 +106,13 @@ def aggregates_in(*trees: Node) -> list[Call]:
     found = []
     for tree in trees:
         if isinstance(tree, Call):
-            found += [tree] * is_aggregate(tree) + tree.inner_aggregates
+            found += [tree] * (tree.name in AGGREGATES) + tree.inner_aggregates
     return found
 
 
 def names_in(node: Node) -> list[Hashable]:
     """The columns that a tree names, each once."""
-    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+    return [*node.names] if isinstance(node, Call) else [node.name] if type(node) is Column else []
 
 
 def rewritten(node: Node, rule: Callable[[Any], Node | None]) -> Node:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -115,15 +116,15 @@ class ExpressionTraits:
     def sizes(self, whole: Sizes) -> list[Sizes]:
         """For each statistic's name, the samples' sizes, less what its condition leaves out."""
         found = []
-        for tree, width in zip(
-            self.formula.trees, np.diff(self.formula.first_outputs), strict=True
+        for tree, span in zip(
+            self.formula.trees, pairwise(self.formula.first_outputs), strict=True
         ):
-            sizes, condition = whole, sole_condition(tree)
+            sizes, condition = whole, sole_condition(tree) if self.supports else None
             if condition and (supports := self.supports.get(condition)):
                 present = [support.n_present for support in supports]
                 groups = None if whole.groups is None or None in present else np.array(present)
                 sizes = Sizes(np.array([it.n_rows for it in supports]), groups, whole.are_paired)
-            found += [sizes] * width
+            found += [sizes] * (span[1] - span[0])
         return found
 
     def _supports(self, core: Call) -> list[Sequence[Support]]:
@@ -211,7 +212,7 @@ def tallies(formula: Formula, arguments: Arguments) -> Floats:
     """
     weights = arguments[WEIGHTS][0] / formula.weight_unit if formula.is_weighted else None
     found = [_tally(_linear_core(tree)[0], arguments, weights) for tree in formula.trees]
-    return np.concatenate(found, axis=1)
+    return np.concatenate(found, axis=1) if len(found) > 1 else found[0]
 
 
 def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
@@ -232,7 +233,7 @@ def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     if not (first.aggregate.is_linear and may_be_share):
         return unknown
     hits = _summand(first, arguments)
-    if not (is_share := _is_binary(hits)).any():
+    if (is_share := _is_binary(hits)) is None:
         return unknown
     if core is first:
         every_row = np.ones((1, hits.shape[1]), bool)
@@ -331,7 +332,9 @@ def _added(values: Array, weights: Floats | None) -> Floats:
     return values.sum(axis=1, dtype=float)
 
 
-def _is_binary(values: Array) -> Array:
-    """For each output, whether all its values are 0 or 1. Its first few usually rule that out."""
-    binary = ((values[:, :16] == 0) | (values[:, :16] == 1)).all(axis=1)
-    return ((values == 0) | (values == 1)).all(axis=1) if binary.any() else binary
+def _is_binary(values: Array) -> Mask | None:
+    """For each output, whether all its values are 0 or 1; or None if that is true of none."""
+    if not any({0, 1}.issuperset(first_few) for first_few in values[:, :8].tolist()):
+        return None
+    binary = ((values == 0) | (values == 1)).all(axis=1)
+    return binary if binary.any() else None

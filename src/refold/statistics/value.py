@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+ONE = 1.0  # a derivative that the chain rule need not multiply by
 COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 LOGIC = {"and": np.logical_and, "or": np.logical_or, "not": np.logical_not}
 TESTS: dict[str, Any] = {**COMPARISONS, **LOGIC}  # the operations that give true or false
@@ -47,15 +48,9 @@ class Value:
 
     @property
     def whole(self) -> Any:
-        has_offset = self.offset.any() if isinstance(self.offset, np.ndarray) else self.offset
-        return self.rest + self.offset if has_offset else self.rest
-
-    @property
-    def n_inverted(self) -> Any:
-        """For each output, the number of replicates with a negative divisor."""
-        if self.inverted is False:
-            return np.zeros(len(self.rest), int)
-        return np.broadcast_to(self.inverted, self.rest.shape).sum(axis=1)
+        offset = self.offset
+        has_offset = np.count_nonzero(offset) if isinstance(offset, np.ndarray) else offset
+        return self.rest + offset if has_offset else self.rest
 
     @property
     def is_constant(self) -> bool:
@@ -71,7 +66,8 @@ def chained(rest: Any, offset: Any, *links: tuple[Value, Callable[[], Any]]) -> 
     for inner, derivative in links:
         outer = derivative() if inner.gradient else None
         for key, part in inner.gradient.items():
-            gradient[key] = gradient[key] + outer * part if key in gradient else outer * part
+            term = part if outer is ONE else outer if part is ONE else outer * part
+            gradient[key] = gradient[key] + term if key in gradient else term
     return Value(rest, offset, gradient)
 
 
@@ -79,8 +75,8 @@ def apply(name: str, *values: Value) -> Value:
     """The result of one of the `OPERATIONS`."""
     result = _apply(name, *values)
     inverted = [value.inverted for value in values if value.inverted is not False]
-    if name == "/" and not values[1].is_constant:
-        inverted.append(values[1].whole < 0)
+    if name == "/" and not values[1].is_constant and np.count_nonzero(below := values[1].whole < 0):
+        inverted.append(below)
     if inverted:
         result.inverted = reduce(np.logical_xor, inverted)
     return result
@@ -93,7 +89,9 @@ def _apply(name: str, *values: Value) -> Value:
         return chained(-first.rest, -first.offset, (first, lambda: -1.0))
     if name in ("+", "-"):
         rest, offset = operation(first.rest, last.rest), operation(first.offset, last.offset)
-        return chained(rest, offset, (first, lambda: 1.0), (last, lambda: operation(0.0, 1.0)))
+        return chained(
+            rest, offset, (first, lambda: ONE), (last, lambda: ONE if name == "+" else -1.0)
+        )
     if name == "*" and first.is_constant:
         first, last = last, first
     if name in ("*", "/") and last.is_constant:
