@@ -37,6 +37,18 @@ def test_max_t_keeps_its_level(form, sizes):
     assert sum(result.pvalue_adjusted.min() <= 0.05 for result in found) < 17
 
 
+@pytest.mark.parametrize("form", ["by", "covariates"])
+def test_max_t_keeps_its_level_on_a_series(form):
+    """Rotations alone reject about a fifth of these too."""
+    options, rejected = {"adjust": "maxT", "n_resamples": 39, "time": np.arange(144)}, 0
+    for run in range(150):
+        X, by = samples(run, (18, 126), 4, 60)
+        order = (R(run).permutation(48)[:, np.newaxis] * 3 + np.arange(3)).ravel()  # spells of 3
+        found = called(form, X[order], by[order], rng=run, **options)
+        rejected += found.pvalue_adjusted.min() <= 0.05
+    assert rejected < 17
+
+
 def test_max_t_of_medians_keeps_its_level():
     """A mean's allowance leaves 11% of these rejected, and at most 6.5% may be."""
     options = {"statistic": "median", "adjust": "maxT", "n_resamples": 19}

@@ -103,8 +103,9 @@ def _allowing_for_spreads(
     assert design.by is not None
     rank = design.by.n_levels - 1
     is_welchs = blocking.is_complete and not blocking.has_clusters
+    is_one_series = design.is_series and not design.groups
     is_small = rank <= MOST_INVERTED and (rank + 1) * design.n_rows <= INDICATORS
-    if not (is_welchs and is_small and all(map(is_lone_location, trees))):
+    if not ((is_welchs or is_one_series) and is_small and all(map(is_lone_location, trees))):
         return test
     layout = layout_of(design, [], [design.by], settings)
     projection = project(design.by, [], layout, studentize=True)
@@ -122,7 +123,7 @@ def _allowing_for_spreads(
         [design.by],
         settings.adjust,
         is_exact=is_exact,
-        is_welchs=True,
+        is_welchs=is_welchs,
         is_quantile=np.repeat(is_quantile, list(map(len, outcomes))),
     )
 

@@ -27,6 +27,7 @@ class RegressionLayout:
     clusters: Labels | None  # between which the error is measured; None for single rows
     moving_groups: Labels | None = None  # whose means are the scheme's last units
     notes: tuple[str, ...] = ()
+    is_series: bool = False  # then the clusters are stretches of time, which rows move between
 
     @property
     def arrangements(self) -> str:
@@ -57,7 +58,8 @@ def layout_of(
     if design.is_series:
         rotated = rotations(design, _one_level(design.n_rows), seed, count)
         absorbed = _finest(effects, rotated.clusters) if rotated.clusters else None
-        return RegressionLayout(rotated, _apart_from(effects, absorbed), absorbed, rotated.clusters)
+        effects_left = _apart_from(effects, absorbed)
+        return RegressionLayout(rotated, effects_left, absorbed, rotated.clusters, is_series=True)
 
     # Rows move within the absorbed levels, so that no arrangement has to absorb them anew.
     absorbed, clusters = _finest(effects, blocks), groups

@@ -47,6 +47,7 @@ class _Shuffled:
     classes: Labels
     free: Floats  # one less each unit's leverage
     mixtures: Floats  # each class's part in the variance of each residual, as (classes, units)
+    stretches: Labels | None  # of a series, between which the error is measured
 
     def variances(self, residuals: Floats) -> Floats:
         """Each class's variance over the largest, as (outcomes, classes)."""
@@ -81,7 +82,11 @@ class _Shuffled:
         factor = variances @ of_classes / np.trace(expected, axis1=1, axis2=2)
         inverse = np.linalg.inv(expected + _LEAST_SHARE**2 * np.eye(rank))
         shares = np.einsum("oab,au,bu->ou", inverse, moves, moves, optimize=rank < 4) * of_residuals
-        freedom = rank * (rank + 1) / 2 / (np.square(shares) @ (1 / self.free))
+        if self.stretches:
+            scatter = np.square(_sums(shares, self.stretches)).sum(axis=1)
+        else:
+            scatter = np.square(shares) @ (1 / self.free)
+        freedom = rank * (rank + 1) / 2 / scatter
         return factor, np.maximum(freedom, rank)
 
 
@@ -140,8 +145,11 @@ def _lowered(
     wald = np.square(observed) if projection.length else rank * observed
 
     # Mixing spreads multiplies the kurtosis of the shuffled residuals.
-    sizes, groups = shuffled.classes.sizes, projection.layout.moving_groups
-    kurtoses = sizes.sum() * (variances**2 @ sizes) / (variances @ sizes) ** 2
+    spreads, sizes, groups = variances, shuffled.classes.sizes, projection.layout.moving_groups
+    if stretches := shuffled.stretches:  # the t sees only their sums, which even spreads out
+        sizes = stretches.sizes
+        spreads = _sums(variances[:, shuffled.classes.codes], stretches) / sizes
+    kurtoses = sizes.sum() * (spreads**2 @ sizes) / (spreads @ sizes) ** 2
     if groups and groups.n_levels < _FEW_GROUPS and not unbiased:
         kurtoses[:] = 1
 
@@ -171,7 +179,8 @@ def _shuffled(projection: Projection, samples: Sequence[Regressor]) -> _Shuffled
     """None if the error is measured between clusters that each keep their own residuals."""
     layout, rank = projection.layout, projection.rank
     basis, leave_out, groups = projection.basis, projection.leave_out, layout.moving_groups
-    if layout.clusters is not groups:
+    stretches = layout.clusters if layout.is_series else None
+    if layout.clusters is not groups and not stretches:
         return None
     patterns: Labels | None = patterns_of(samples, basis.shape[1])
     if groups and patterns:
@@ -194,4 +203,4 @@ def _shuffled(projection: Projection, samples: Sequence[Regressor]) -> _Shuffled
         leverages += 1 / layout.absorbed.sizes[layout.absorbed.codes]
     mixtures[patterns.codes, np.arange(count)] += 1 - 2 * leverages
     free = np.maximum(1 - leverages, _LEAST_SHARE)
-    return _Shuffled(basis, leave_out, patterns, free, np.maximum(mixtures, 0))
+    return _Shuffled(basis, leave_out, patterns, free, np.maximum(mixtures, 0), stretches)
