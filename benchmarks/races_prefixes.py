@@ -1,5 +1,7 @@
 """Grids over a model's size, which one fit serves. The peer is given refold's own folds."""
 
+import warnings
+
 import numpy as np
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
@@ -41,6 +43,31 @@ def light_boosting():
     # The peer takes its bins from all the rows, the held-out ones too, and so grows other trees.
     return Sides(
         lambda: refold.tune(model, grid, X, y, cv=cv, metric="mse", **PLAIN).scores, peer, rtol=0.05
+    )
+
+
+@race("early-stopped", "`EarlyStopped` LightGBM, 5-fold, 1,000 × 10", "a loop over the folds", 1)
+def early_stopped():
+    import lightgbm
+
+    X, y = regression(1_000, 10)
+    (cv, splits), settings = folds(X, 5), {"n_estimators": 1000, "n_jobs": 1, "verbose": -1}
+    model = refold.EarlyStopped(lightgbm.LGBMRegressor(**settings), random_state=0)
+    # The peer sets the same rows aside, so that both sides boost for as many rounds.
+    parts = [next(refold.Holdout(0.1, rng=0).split(train)) for train, _ in splits]
+
+    def error(train, test, fitted, aside):
+        options = {"eval_set": [(X[train[aside]], y[train[aside]])]}
+        options["callbacks"] = [lightgbm.early_stopping(20, verbose=False)]
+        with warnings.catch_warnings(action="ignore"):  # of eval_set, in later versions
+            fit = lightgbm.LGBMRegressor(**settings).fit(
+                X[train[fitted]], y[train[fitted]], **options
+            )
+        return np.mean((fit.predict(X[test]) - y[test]) ** 2)
+
+    return Sides(
+        lambda: refold.cross_validate(model, X, y, cv=cv, **PLAIN).estimate,
+        lambda: np.mean([error(*split, *part) for split, part in zip(splits, parts, strict=True)]),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from refold.data.errors import InputError
-from refold.models.adapter.parts import comes_from, parameters_of, parts
+from refold.models.adapter.parts import comes_from, parts
 from refold.schemes.resolve import seeded_splitter
 
 # The boosting libraries take a seed under several names, and may refuse two at once.
@@ -72,8 +72,9 @@ def _ancestors(model: Any) -> set[str]:
 
 def unfitted(model: Any) -> Any:
     """A copy with the same settings, which has not been fitted."""
-    if is_simple(model) and vars(model).keys() == parameters_of(type(model).__init__) - {"self"}:
-        return shallow_copy(model)  # `clone` would inspect its signature twice
+    # An underscore marks what was learned or configured. `clone` inspects the signature twice.
+    if is_simple(model) and all(name.strip("_") == name for name in vars(model)):
+        return shallow_copy(model)
     if "CatBoost" in _ancestors(model):
         return type(model)(**model.get_params())  # `clone` fails on its lists, such as cat_features
     try:
