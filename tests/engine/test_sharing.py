@@ -212,3 +212,15 @@ def test_a_long_jobs_kernel_multiplies_counts_as_blas_does(job, monkeypatch):
     monkeypatch.setattr(cell_sums, "MOST_TERMS", 128)
     np.testing.assert_allclose(job(), expected, rtol=1e-9, atol=1e-13)
     assert calls
+
+
+def test_wide_folds_are_solved_again_if_all_the_rows_show_the_columns_to_be_poor():
+    features = np.random.default_rng(2).normal(size=(900, 260))
+    features[:, 1] = features[:, 0] + 1e-5 * features[:, 1]
+    y, splits = features[:, 2] + np.resize(Y, 900), list(refold.KFold(3, rng=0).split(features))
+    found = refold.cross_validate(refold.Linear(), features, y, cv=splits, n_jobs=3)
+    assert "cross-products" in found.path
+    terms = np.c_[np.ones(900), features]
+    for train, test in splits:
+        expected = terms[test] @ np.linalg.lstsq(terms[train], y[train])[0]
+        np.testing.assert_allclose(found.predictions[test], expected, atol=1e-7)

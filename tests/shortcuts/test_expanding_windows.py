@@ -12,12 +12,12 @@ from refold.shortcuts.linear.sums import TrainingSums
 def test_rows_are_summed_once_however_many_batches_there_are(window, monkeypatch):
     rng = np.random.default_rng(0)
     X, y, time = rng.normal(size=(90, 2)), rng.normal(size=90), rng.permutation(90)
-    counts, sums_of_rows = [], TrainingSums._sums_of_rows
+    counts, sum_rows = [], TrainingSums._sum_rows
     monkeypatch.setattr("refold.shortcuts.linear.sums.KEPT_BYTES", 4000)
     monkeypatch.setattr(
         TrainingSums,
-        "_sums_of_rows",
-        lambda it, rows: counts.append(len(rows)) or sums_of_rows(it, rows),
+        "_sum_rows",
+        lambda it, rows, out: counts.append(len(rows)) or sum_rows(it, rows, out),
     )
     cv = refold.Rolling(40, window, horizon=1)
     found = refold.cross_validate(Ridge(), X, y, time=time, cv=cv)

@@ -22,7 +22,8 @@ _STRETCHES, _MOST_STRETCHES = 10, 30
 # Forecasts from one origin err together, so a stretch is as long as a horizon that was set. But
 # with 3 stretches Student's t would more than double the width, so there are at least 4.
 _FEWEST_STRETCHES = 4
-_LONG_SUM = 2**17  # values; on threads, so many are worth a kernel if Numba is loaded already
+_LONG_SUM = 2**15  # values; on threads, so many are worth a kernel if Numba is loaded already
+_FULL_BIN = 400  # clusters, at which bins that are drawn freely differ in size by only 5%
 
 # What a metric reads. "scores" are probabilities, or the decisions of a model that has none.
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
@@ -128,7 +129,11 @@ class Clusters:
         """At most `most` clusters, each a random set of these."""
         if self.count <= most:
             return self if self.codes is not None else Clusters(np.arange(self.count), self.count)
-        bins = Stream(seed, "bins").generator().permutation(self.count) % most
+        generator = Stream(seed, "bins").generator()
+        if self.count < _FULL_BIN * most:
+            bins = generator.permutation(self.count) % most
+        else:
+            bins = generator.integers(most, size=self.count)  # much quicker than a shuffle
         return Clusters(bins if self.codes is None else bins[self.codes], most)
 
 

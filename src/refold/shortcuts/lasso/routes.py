@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,6 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
-from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening, Witness
 from refold.shortcuts.lasso.features import AskedRows, Features, SplitFeatures
@@ -26,6 +24,7 @@ from refold.shortcuts.linear.working import plain_columns
 _WITNESSES = 2  # the leading splits, in case the first leaves a minimum in doubt
 _ROWS_COMPARED = 128  # of a witness's test rows, and again of its training rows
 _CHUNKS = 32  # enough for an even load on the threads
+_WORTH_A_THREAD = 2**21  # bytes of features, times the fits that are made of them
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,10 @@ class RowsRoute:
             return linear[:, :, 0] if self.classes is None else probabilities(linear), witness
 
         size, tables = 8 * math.prod(getattr(self.job.data.X, "shape", ())), []
-        limits = {"item_bytes": size, "max_chunk": len(splits) // _CHUNKS}
+        most = max(
+            len(splits) // _CHUNKS, _WORTH_A_THREAD // (size * len(targets) * out.shape[1] or 1)
+        )
+        limits = {"item_bytes": size, "max_chunk": most}
 
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
@@ -216,38 +218,29 @@ class SumsRoute(RowsRoute):
             sides = found[0, :, 0], found[0, :, width:]
             return problems_of_sums(training, *sides, squares, total_squares, offsets)
 
-        def of_split(split: int, found: Floats) -> tuple[list[PathFits], SquaresProblem]:
+        def of_split(split: int, found: Floats) -> tuple[Floats, Witness | None]:
             if splits.training is None:
                 trained = total_squares - squares[splits.test(split)].sum(axis=0)
             else:
                 trained = squares[splits.train(split)].sum(axis=0)
             problems = problems_of(found, trained) or self.problems(splits.train(split), targets)
-            asked = AskedRows(values, self.refits.asked(split))
+            asked, witness = AskedRows(values, self.refits.asked(split)), None
             fits = [each.fit(self.grid, asked) for each in problems]
-            return fits, problems[0]
+            if self.screening is None and split < _WITNESSES:
+                rows = np.concatenate(self._compared(split))
+                features = self.features.of(splits.train(split), targets[0], rows)
+                witness = self._witness(split, targets[0], features, fits[0], problems[0])
+            return np.array([each.about(working.shift)[:, 0] for each in fits]), witness
 
-        def of_leading(part: slice) -> list[tuple[list[PathFits], SquaresProblem]]:
-            with np.errstate(all="ignore"):
-                return [of_split(split, sums.leading[split]) for split in range(n_first)[part]]
-
-        n_first = len(sums.leading[: 0 if self.screening else _WITNESSES])
-        parts = map_in_parts(of_leading, n_first, job.n_jobs, 8 * sums.total.nbytes)
-        done, witnesses = {}, []
-        for split, (fits, problem) in enumerate(chain(*parts)):
-            done[split] = fits
-            rows = np.concatenate(self._compared(split))
-            features = self.features.of(splits.train(split), targets[0], rows)
-            witnesses.append(self._witness(split, targets[0], features, done[split][0], problem))
-        if witnesses:
-            self._screen(witnesses)
-
-        def solve(split: int, found: Floats) -> Floats:
-            fits = done.get(split) or of_split(split, found)[0]
-            return np.array([each.about(working.shift)[:, 0] for each in fits])
+        # Paths on cross-products cost little beside refits, so none waits for the screening.
+        *leading, whole = sums.of_leading(of_split, lambda: problems_of(sums.total, total_squares))
+        solved, witnesses = zip(*leading, strict=True)
+        if self.screening is None:
+            self._screen(witnesses[:_WITNESSES])
 
         def of_reference(candidate: int) -> Floats:
             assert job.reference is not None
             return working.predict(kept.of(job.reference.splits, candidate), job.reference.rows)
 
-        kept, whole = sums.predict(solve, out), problems_of(sums.total, total_squares)
+        kept = sums.predict(lambda *given: of_split(*given)[0], out, solved)
         return Findings(of_reference, whole[0] if whole else None)

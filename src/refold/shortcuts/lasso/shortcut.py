@@ -110,6 +110,7 @@ class LassoShortcut(Shortcut):
     ) -> None:
         """Refit the candidates that are on trial to the first target, and have them judged."""
         splits, weights, optima = self.job.splits, self.job.data.design.weights, out[0].copy()
+        optima[screening.is_short] = np.nan  # these will have their refits' scores
         marks = np.zeros((1, len(optima), len(splits)), dtype=bool)
         marks[0, list(screening.on_trial)] = True
         self._refit(marks, marks[0, :, 0], targets, out, refitted)

@@ -61,8 +61,11 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
     Whitening at the middle alpha first makes the eigenvalues indifferent to the columns' units.
     """
     middle, matrix = middle_alpha(alphas), gram
-    if middle > 0:
-        added = middle * (np.diag(penalty**2) if penalty.ndim == 1 else penalty.T @ penalty)
+    if middle > 0 and penalty.ndim == 1:
+        matrix, magnitudes = gram.copy(), magnitudes + (added := middle * penalty**2)
+        matrix.flat[:: len(gram) + 1] += added
+    elif middle > 0:
+        added = middle * (penalty.T @ penalty)
         matrix, magnitudes = gram + added, magnitudes + added.diagonal()
     are_several = alphas.min() < alphas.max()
     if are_several and _needs_no_whitening(gram, penalty, alphas.min()):
@@ -70,8 +73,11 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
         gains, costs = 1 / np.add.outer(alphas, values), np.ones(len(gram))
     else:
         axes, gains = inverse_root(matrix), np.ones((len(alphas), len(gram)))
-        whitened = times(penalty, axes)
-        costs = np.einsum("ij,ij->j", whitened, whitened)
+        if penalty.ndim == 1 and not are_several:
+            costs = np.einsum("i,ij,ij->j", penalty**2, axes, axes)
+        else:
+            whitened = times(penalty, axes)
+            costs = np.einsum("ij,ij->j", whitened, whitened)
         if are_several and np.isfinite(costs).all():
             costs, vectors = np.linalg.eigh(whitened.T @ whitened)
             axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))

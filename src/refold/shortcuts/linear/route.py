@@ -5,7 +5,7 @@ without S is the fit on all rows, once the targets of S are replaced by their he
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -28,10 +28,14 @@ class Route:
         self.job, self.grids, self.working = job, grids, grids[0].working
         self.whole: list[Inverse] = []  # for each grid, on all rows, once it has been needed
         self._order = np.argsort(np.concatenate([grid.members for grid in grids]))
-        # Test sets of one size are taken together.
-        sizes, starts = job.splits.sizes[chosen], job.splits.bounds[chosen]
-        self._starts = {int(m): starts[sizes == m] for m in np.flatnonzero(np.bincount(sizes))}
+        self._chosen, sizes = chosen, job.splits.sizes[as_slice(chosen)]
         self._blocks = Memo(8 * len(job.candidates) * int(sizes @ sizes))
+
+    @cached_property
+    def _starts(self) -> dict[int, Ints]:
+        """Where the test sets of each size start, since those are taken together."""
+        sizes, starts = self.job.splits.sizes[self._chosen], self.job.splits.bounds[self._chosen]
+        return {int(m): starts[sizes == m] for m in np.flatnonzero(np.bincount(sizes))}
 
     def by_candidate(self, parts: Sequence[Floats], axis: int = 0) -> Floats:
         """Join an array for each grid along its axis of alphas, in the order of the candidates."""

@@ -12,6 +12,7 @@ from refold.shortcuts.linear.working import WorkingColumns
 
 _BLOCK_VALUES = 2**15  # of the working columns; with their products, these stay in the cache
 _PAGE = 512  # values in a page of memory
+_FRESH = 2  # a new page takes about as long as so many passes over it
 _PRODUCTS_IN_A_CHUNK = 2**28  # multiplications, which take about 10 ms
 _ROW_COST = 2**10  # as many as take the time of reading a short row and writing its predictions
 
@@ -38,7 +39,7 @@ def leave_out_each(
         out[members[part], ::_PAGE] = 0
 
     # Every chunk writes to every row, so all threads would otherwise wait for the same new pages.
-    map_in_parts(touch, len(members), job.n_jobs, out[0].nbytes)
+    map_in_parts(touch, len(members), job.n_jobs, _FRESH * out[0].nbytes)
 
     def task(chunk: range) -> None:
         _predict(*arrays, inverse.headroom, members, rows, chunk.start, chunk.stop, out)

@@ -6,17 +6,20 @@ whose training rows extend the last split's adds the new rows to that split's su
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
+from refold.engine.blas import one_blas_thread
 from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo
-from refold.shortcuts.linear.working import WorkingColumns
+from refold.shortcuts.linear.working import WIDE, WorkingColumns
 
 _CELLS_IN_A_CHUNK = 2**21  # enough work to be worth handing to a thread
-_WIDE = 256  # columns; one block of so many is work enough for a thread
+_PIECES = 32  # of a long job's rows: 16 threads share them evenly, and each is worth handing over
 _MOST_REUSED = 100  # sets of rows; with more, a pass of its own is the cheaper way to the total
 
 
@@ -41,17 +44,21 @@ class ReferenceFits:
 
 
 class _OrderedSum:
-    """Adds numbered parts into `out` in their order, whichever threads bring them and when."""
+    """Adds numbered parts into `out` in their order, whichever threads bring them and when.
+
+    The first may be `out` itself.
+    """
 
     def __init__(self, out: Floats) -> None:
-        self._out, self._n_added, self._lock = out, 0, threading.Lock()
+        self.out, self._n_added, self._lock = out, 0, threading.Lock()
         self._waiting: dict[int, Floats] = {}
 
     def add(self, number: int, part: Floats) -> None:
         with self._lock:
             self._waiting[number] = part
             while self._n_added in self._waiting:
-                self._out += self._waiting.pop(self._n_added)
+                if (part := self._waiting.pop(self._n_added)) is not self.out:
+                    self.out += part
                 self._n_added += 1
 
 
@@ -74,29 +81,44 @@ class TrainingSums:
         self.weightings, self.squares = weightings, squares
         self.shape = len(weightings), working.width, working.width * squares + targets.shape[1]
         # Splits are taken in batches, whose sums, coefficients and rows must fit in memory.
-        per_split = np.prod(self.shape) + len(job.candidates) * targets.shape[1] * working.width
+        per_split = prod(self.shape) + len(job.candidates) * targets.shape[1] * working.width
         per_split += job.splits.n_rows * (job.splits.training is not None)
-        size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * int(per_split)))
-        self._batches = np.split(chosen, range(size, len(chosen), size))
+        size = max(1, max(KEPT_BYTES, working.values.nbytes) // (8 * per_split))
+        self._batches = [chosen[start : start + size] for start in range(0, len(chosen) or 1, size)]
         self._last_rows, self._last_sums = chosen[:0], np.zeros(self.shape)  # of the latest split
-        self.leading = self._training_sums(self._batches[0])  # the first splits' sums
+        self._leading = self._training_sums(self._batches[0])
 
-    def predict(self, solve: Callable[[int, Floats], Floats], out: Floats) -> "ReferenceFits":
-        """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients."""
+    def of_leading(self, task: Callable[[int, Floats], Any], *others: Callable[[], Any]) -> list:
+        """`task(split, sums)` for the first batch of splits, and then the results of `others`."""
+        return self._of_batch(task, self._batches[0], self._leading, others)
+
+    def predict(
+        self, solve: Callable[[int, Floats], Floats], out: Floats, solved: Sequence[Floats] = ()
+    ) -> "ReferenceFits":
+        """Write held-out predictions. `solve(split, sums)` gives the columns' coefficients.
+
+        Those of the first batch can be given as `solved`.
+        """
         splits, per_row = self.job.splits, self.working.width + out[..., 0].size
         kept = ReferenceFits(self.job, out[..., 0].size * self.working.width)
 
-        def write(fit: Floats, places: range) -> None:
+        def write(fits: Sequence[Floats], at: int, _: int, places: range) -> None:
             span = slice(places.start, places.stop)
-            out[..., span] = self.working.predict(fit, splits.test_rows[span])
+            out[..., span] = self.working.predict(fits[at], splits.test_rows[span])
 
         for number, batch in enumerate(self._batches):
-            sums = self._training_sums(batch) if number else self.leading
-            fits = self._map(solve, list(zip(batch.tolist(), sums, strict=True)), 0)
+            if number:
+                fits: Sequence[Floats] = self._of_batch(solve, batch, self._training_sums(batch))
+            else:
+                fits = solved or self.of_leading(solve)
             kept.add(batch, fits)
-            places = self._pieces([range(*splits.bounds[split : split + 2]) for split in batch])
-            self._map(write, [(fits[at], span) for at, _, span in places], per_row, local=True)
+            spans = [range(*splits.bounds[split : split + 2]) for split in batch]
+            self._in_pieces(partial(write, fits), spans, per_row)
         return kept
+
+    def _of_batch(self, task: Callable, batch: Ints, sums: Floats, others: Sequence = ()) -> list:
+        calls = [partial(task, *each) for each in zip(batch.tolist(), sums, strict=True)]
+        return self._map([*calls, *others])
 
     def _training_sums(self, batch: Ints) -> Floats:
         """The sums of each split in a batch. The first batch also sets `total`, of all the rows."""
@@ -137,24 +159,27 @@ class TrainingSums:
             if not (left[rows].all() and (np.diff(rows) > 0).all()):
                 break
             left[rows], reused = False, reused + 1
-        return sums[:reused].sum(axis=0) + self._sums_of_sets([np.flatnonzero(left)])[0]
+        total, rest = sums[:reused].sum(axis=0), np.flatnonzero(left)
+        return total + self._sums_of_sets([rest])[0] if len(rest) else total
 
     def _sums_of_sets(self, row_sets: Sequence[Ints]) -> Floats:
         """The sums over each set of rows."""
-        out = np.zeros((len(row_sets), *self.shape))
+        out = np.empty((len(row_sets), *self.shape))
         totals = [_OrderedSum(of_set) for of_set in out]
 
         def add(owner: int, number: int, rows: Ints) -> None:
-            totals[owner].add(number, self._sums_of_rows(rows))
+            part = np.empty(self.shape) if number else totals[owner].out
+            self._sum_rows(rows, part)
+            totals[owner].add(number, part)
 
-        self._map(add, self._pieces(row_sets), sum(self.shape[1:]), local=True)
+        self._in_pieces(add, row_sets, sum(self.shape[1:]))
         return out
 
-    def _sums_of_rows(self, rows: Ints) -> Floats:
-        out, n_targets = np.empty(self.shape), self.targets.shape[1]
-        out.fill(0)  # `zeros` holds the GIL while it clears memory that was used before
+    def _sum_rows(self, rows: Ints, out: Floats) -> None:
+        all_y, n_targets = self.targets.take(rows, axis=0), self.targets.shape[1]
+        out.fill(0)
         for span, block in self.working.blocks(rows):
-            y = self.targets.take(rows[span], axis=0)
+            y = all_y[span]
             for sums, weights in zip(out, self.weightings, strict=True):
                 left, right = block, y
                 if weights is not None:
@@ -162,29 +187,38 @@ class TrainingSums:
                     left, right = block * roots, y * roots
                 sums[:, -n_targets:] += np.dot(left.T, right)
                 # `matmul` holds the GIL if the result is small; `dot` while it clears a large one.
-                if self.squares and span.start == 0 and self.working.width > _WIDE:
+                if self.squares and span.start == 0 and self.working.width > WIDE:
                     np.matmul(left.T, left, out=sums[:, :-n_targets])
                 elif self.squares:
                     sums[:, :-n_targets] += np.dot(left.T, left)
-        return out
 
-    def _pieces(self, sets: Sequence[Any]) -> list[tuple[int, int, Any]]:
-        """Parts of the sets that threads can share evenly, as (set, number within it, part)."""
-        size = self.working.block_rows * (8 if self.working.width < _WIDE else 1)
-        cuts = [(at, cut) for at, rows in enumerate(sets) for cut in range(0, len(rows), size)]
-        return [(at, cut // size, sets[at][cut : cut + size]) for at, cut in cuts]
+    def _in_pieces(self, task: Callable, sets: Sequence[Any], per_row: int) -> None:
+        """`task(set, number within it, rows)` for even parts of the sets, of which each has one.
 
-    def _map(self, task: Callable, calls: list[Any], per_row: int, local: bool = False) -> list:
-        """`task(..., rows)` for each call, on threads. It reads `per_row` values for each row."""
+        It reads `per_row` values for each row, and may write into shared arrays.
+        """
+        least = 1024 if self.working.width > WIDE else 2 * self.working.block_rows
+        size, calls, longest = min(max(sum(map(len, sets)) // _PIECES, least), 4 * least), [], 1
+        for at, rows in enumerate(sets):
+            count = max(len(rows) // size, 1)
+            for number in range(count):
+                piece = rows[len(rows) * number // count : len(rows) * (number + 1) // count]
+                calls.append(partial(task, at, number, piece))
+            longest = max(longest, len(rows) // count)
+        self._map(calls, max_chunk=_CELLS_IN_A_CHUNK // (per_row * longest), local=True)
+
+    def _map(self, calls: Sequence[Callable[[], Any]], **limits: Any) -> list:
+        """The result of each call, made on threads."""
 
         def apply(index: int) -> Any:
             with np.errstate(all="ignore"):  # NaN marks what is in doubt
-                return task(*calls[index])
+                return calls[index]()
 
-        cells = per_row * max((len(call[-1]) for call in calls), default=0)
-        work, most = 64 * int(np.prod(self.shape)), _CELLS_IN_A_CHUNK // max(cells, 1)
-        limits = {"item_bytes": work, "max_chunk": most, "data_bytes": self.working.values.nbytes}
-        return list(self.job.on_threads(apply, len(calls), local=local, **limits))
+        if len(calls) <= 1:
+            with one_blas_thread():
+                return list(map(apply, range(len(calls))))
+        limits |= {"item_bytes": 64 * prod(self.shape), "data_bytes": self.working.values.nbytes}
+        return list(self.job.on_threads(apply, len(calls), **limits))
 
 
 def _added(last: Ints, rows: Ints, n_rows: int) -> Ints | None:

@@ -12,6 +12,7 @@ from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse
 from refold.shortcuts.linear.route import Equations, Route, inverses_of
 from refold.shortcuts.linear.sums import TrainingSums
+from refold.shortcuts.linear.working import WIDE
 
 _SMALL_TEST = 24  # rows; a test set up to here, or a quarter of the terms, goes by leverages
 _ENOUGH_HEADROOM = 1e3  # on all rows, since a fold has less; below it, QR is worth its cost
@@ -40,8 +41,9 @@ class TallRoute(Route):
     def fill(self, targets: Floats, out: Floats) -> None:
         """Write held-out predictions for `targets`, which is (rows, targets)."""
         squares = not self.whole or len(self._inverses) < len(self.large)
-        sums = self._sums(self.large, targets, squares)
-        self._reference_fits = sums.predict(partial(self._solve_split, targets.shape[1]), out)
+        sums, solved = self._sums(self.large, targets, squares)
+        solve = partial(self._solve_split, targets.shape[1])
+        self._reference_fits = sums.predict(solve, out, solved)
         coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
         self._last = targets[:, :1], coefficients[0]
         splits = self.job.splits
@@ -82,7 +84,7 @@ class TallRoute(Route):
     def gcv_residuals(self, target: Floats) -> Floats:
         """Each candidate's residuals on all rows, divided by 1 - df / n."""
         rows, weights = np.arange(len(target)), self.weightings[0]
-        total = self._sums(rows[:0], target, squares=True).total
+        total = self._sums(rows[:0], target, squares=True)[0].total
         coefficients = self._solve(self.whole, total[0, :, -1:])[0]
         residuals = target.T - self.working.predict(coefficients, rows)
         size = len(rows) if weights is None else np.count_nonzero(weights)
@@ -93,23 +95,32 @@ class TallRoute(Route):
         """The coefficients on all rows, if `target` was the last one predicted."""
         return self._last[1][candidate] if np.array_equal(target, self._last[0]) else None
 
-    def _sums(self, chosen: Ints, targets: Floats, squares: bool) -> TrainingSums:
-        """The splits' sums. They are taken again if the first show the columns to be too poor."""
+    def _sums(self, chosen: Ints, targets: Floats, squares: bool) -> tuple[TrainingSums, list]:
+        """The splits' sums, and the coefficients of any that were solved meanwhile.
+
+        They are taken again if the first show the columns to be too poor.
+        """
         sums = TrainingSums(self.job, chosen, self.working, targets, self.weightings, squares)
         if self.whole:
-            return sums
+            return sums, []
         self._totals = totals = sums.total[..., : self.working.width]
         if self.working.mixing is not None:
             self.grids = [grid.on_orthonormal(self.working, totals) for grid in self.grids]
-        whole, steps = self._invert(totals), self.grids[0].steps
+        steps = self.grids[0].steps
+        if self.working.width > WIDE:  # the other threads would wait long for this inverse
+            solve = partial(self._solve_split, targets.shape[1])
+            *solved, whole = sums.of_leading(solve, partial(self._invert, totals))
+        else:
+            solved, whole = [], self._invert(totals)
         # Ridge itself solves by cross-products, so more accuracy would not be its answer.
         can_improve = self.working.mixing is None and steps.intercept and steps.model is not Ridge
         if can_improve and not all((each.headroom > _ENOUGH_HEADROOM).all() for each in whole):
             del sums  # which may be as large as the data
+            self._inverses.clear()
             self.working = self.working.orthonormal(self.job)
             return self._sums(chosen, targets, squares)
         self.whole = whole
-        return sums
+        return sums, solved
 
     def _invert(self, grams: Floats) -> list[Inverse]:
         return [grid.invert(grams, self._totals) for grid in self.grids]

@@ -19,6 +19,7 @@ from refold.shortcuts.linear.pipeline_steps import PipelineSteps
 
 Block = Callable[[slice], Floats]  # makes a span of a matrix's rows
 
+WIDE = 256  # columns, whose products take so long that the cache hardly matters
 _UNDERFLOW = 1e-140  # the square of a smaller value is too near the least float
 _WORTH_COMPILING = 2**23  # values; a small job ends before a kernel has loaded
 _WORTH_ONE_MORE = 2**20
@@ -62,8 +63,8 @@ class WorkingColumns:
 
     @property
     def block_rows(self) -> int:
-        """Enough for matrix products at full speed, and few enough for the cache."""
-        return max(1024, 2**16 // self.width)
+        """Enough for long matrix products at full speed, and few enough for the outer cache."""
+        return 2048 if self.width > WIDE else max(4096, 2**16 // self.width)
 
     @cached_property
     def degrees(self) -> Ints:
@@ -75,13 +76,19 @@ class WorkingColumns:
         """What each term was divided by, the intercept's first."""
         return np.append(1.0, self.basis.units)
 
+    @cached_property
+    def _gather(self) -> Callable | None:
+        if self.values.size <= (_WORTH_ONE_MORE if self.has_kernels else _WORTH_COMPILING):
+            return None
+        from refold.shortcuts.linear.gather import gather
+
+        return gather
+
     def block(self, rows: Ints, buffer: Floats | None = None) -> Floats:
         """These rows of the working columns."""
         block = np.empty((len(rows), self.width)) if buffer is None else buffer[: len(rows)]
-        if self.values.size > (_WORTH_ONE_MORE if self.has_kernels else _WORTH_COMPILING):
-            from refold.shortcuts.linear.gather import gather
-
-            gather(self.values, self.shift, rows, block)
+        if self._gather:
+            self._gather(self.values, self.shift, rows, block)
         else:
             block[:, 0] = 1
             np.subtract(self.values.take(rows, axis=0), self.shift, out=block[:, 1:])
