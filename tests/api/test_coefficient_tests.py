@@ -170,17 +170,6 @@ def test_bad_expressions_are_refused(statistic, options, message):
         table(statistic, **options)
 
 
-@pytest.mark.parametrize(("rows_each", "slope"), [(2, 2), (100, 1)])
-def test_a_note_says_when_fixed_effects_bias_a_logistic_slope(rows_each, slope):
-    r = np.random.default_rng(0)
-    level, x = np.arange(4000) // rows_each, r.normal(size=4000)
-    data = pd.DataFrame({"y": 1 * (r.logistic(size=4000) < x), "x": x, "level": level})
-    model = GLM("y ~ x | level", "binomial")
-    found = bootstrap_model(model, data, groups="level", n_resamples=39, rng=0)
-    assert found.estimate == pytest.approx(slope, rel=0.15)
-    assert ("biased away from 0" in " ".join(found.notes)) == (slope > 1)
-
-
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize("baseline_events", [0, 1])
 def test_two_levels_are_compared_though_the_baseline_separates(family, baseline_events):

@@ -10,7 +10,6 @@ from refold.data.design import Design, refuse_time_with_groups
 from refold.data.errors import InputError, one_of
 from refold.data.ids import repeated_id
 from refold.data.messages import keyword
-from refold.data.size import DataSize
 from refold.data.types import ColumnLike, Container
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
@@ -165,8 +164,9 @@ def bootstrap_model(
     if scheme.redraws_residuals:
         _check_fixed_design(resample, model, data.design, in_blocks)
     result = bootstrap_fit(model, data, statistic, resample, options)
-    unused_id = repeated_id(X, roles | {"y": y, "weights": weights})
-    return replace(result, _size=DataSize.of(data.design), _repeated_id=unused_id)
+    if result._size.n_groups:  # which the levels of a fixed effect can be, unasked
+        return result
+    return replace(result, _repeated_id=repeated_id(X, roles | {"y": y, "weights": weights}))
 
 
 def _check_model(model: Any, statistic: Any) -> None:

@@ -37,9 +37,9 @@ def formula_candidates(
     if twice := [formula for formula in formulas if formulas.count(formula) > 1]:
         raise InputError(f"--formula {shown(twice[0])} is given twice. Give it once.")
     settings, values = grid.settings(options.settings or ()), grid.grid(grids)
-    check_names([*settings, *values], ["alpha"])
-    if settings and values:
-        raise InputError("'alpha' is in both --set and --grid. Give it once.")
+    check_names([*settings, *values], ["alpha", "estimation"])
+    if both := [name for name in settings if name in values]:
+        raise InputError(f"{shown(both[0])} is in both --set and --grid. Give it once.")
     shared = given(family=options.family, offset=options.offset, **settings)
     return {formula: Candidate(refold.GLM(formula, **shared), values) for formula in formulas}
 

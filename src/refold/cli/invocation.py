@@ -24,7 +24,12 @@ from refold.results.saving.formats import as_json
 OPTION_NAMES = {"rng": "seed", "random_state": "seed", "y": "target", "statistic": "stat"}
 OPTION_NAMES |= {"n_splits": "cv", "test_size": "cv", "kind": "plot_kind"}
 # What the command says in place of arguments and remedies that only Python has.
-PHRASES = {"X": "the data", "data": "the data", "in_memory": "Give one file, not a folder."}
+PHRASES = {
+    "X": "the data",
+    "data": "the data",
+    "in_memory": "Give one file, not a folder.",
+    "estimation": "--set estimation=ml",
+}
 
 
 @dataclass
@@ -113,7 +118,7 @@ class Invocation:
 
     def _with_repeated_id(self, result: Any) -> Result:
         """The verb is given only the columns that it uses, so the others are looked at here."""
-        if self.looks_for_ids and result._repeated_id is None:
+        if self.looks_for_ids and result._repeated_id is None and not result._size.n_groups:
             found = self.sheet.repeated_id() if self.sheet else self.id_in_folder
             return replace(result, _repeated_id=found)
         return result

@@ -11,6 +11,7 @@ Resampling = Literal["pairs", "residual", "wild"]
 BlockKind = Literal["circular", "moving", "stationary"]
 
 Family = Literal["gaussian", "binomial", "poisson", "gamma"]
+Estimation = Literal["auto", "ml", "conditional"]
 
 Sidedness = Literal["two-sided", "less", "greater"]
 Alternative = Literal["two-sided", "absolute", "doubled", "less", "greater"]

@@ -46,6 +46,9 @@ def model_interval(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
             return replace(intervals[0], limits=hull(*(found.limits for found in intervals)))
         intervals = [_of_index(part, tail) for part in parts]
         interval = two_way_interval(intervals) if inputs.one_way else intervals[0]
+        if output.bias and interval.method:
+            method = f"bias-corrected {interval.method}"
+            interval = replace(interval.shifted(-output.bias), method=method)
         if output.curve is None:
             interval = interval.shifted(inputs.estimate)
             return replace(interval, limits=with_turn(interval.limits, inputs, tail, inputs.offset))

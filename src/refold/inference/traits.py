@@ -29,6 +29,10 @@ class ModelOutput(Protocol):
         """How many units of equal weight it rests on."""
 
     @property
+    def bias(self) -> float:
+        """The bias of its index, where a logistic model has an effect for each of many levels."""
+
+    @property
     def curvature_error(self) -> float | None:
         """The standard error from the likelihood, if its index is a logistic model's log odds."""
 

@@ -140,22 +140,42 @@ def test_a_level_with_no_events_has_an_infinite_slope_and_spares_the_others(fami
     assert means(model, rows[rows.rare]).max() < 1e-6
 
 
-@pytest.mark.parametrize("few_levels", [40, 0])
+@pytest.mark.parametrize("effects", ["f", "f + t", "f + t + s"])
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_effects_leave_the_same_slopes_finite_as_their_indicators(family, few_levels, monkeypatch):
-    """On small, wild data, which often separate. With indicators, that is decided exactly."""
-    monkeypatch.setattr(solver, "_FEW_LEVELS", few_levels)
+def test_the_same_slopes_run_off_beside_effects_as_beside_their_indicators(family, effects):
+    """On small, wild data, which often separate. With indicators, geometry alone decides that."""
     rng, n_infinite = np.random.default_rng(0), 0
-    for _ in range(40):
-        x, (f, t, u) = rng.standard_t(2, 24), rng.integers([[4], [3], [4]], size=(3, 24))
+    indicators = " + ".join(f"C({name})" for name in effects.split(" + "))
+    for _ in range(25):
+        x, (f, t, s, u) = rng.standard_t(2, 30), rng.integers([[4], [3], [2], [9]], size=(4, 30))
         y = rng.poisson(np.exp(np.clip(1.5 * x - 1, -8, 8)))
-        rows = {"y": y > 0 if family == "binomial" else y, "x": x, "u": u == 0, "f": f, "t": t}
-        expected = GLM("y ~ C(f) + C(t) + x + u", family).fit(rows).coef_[-2:]
-        found, is_finite = GLM("y ~ x + u | f + t", family).fit(rows).coef_, np.isfinite(expected)
-        assert (np.isfinite(found) == is_finite).all()
-        np.testing.assert_allclose(found[is_finite], expected[is_finite], rtol=1e-4, atol=1e-6)
-        n_infinite += not is_finite.all()
-    assert 0 < n_infinite < 40
+        y = y > 0 if family == "binomial" else y
+        rows = {"y": y, "x": x, "u": u == 0, "f": f, "t": t, "s": s}
+        expected = GLM(f"y ~ {indicators} + x + u", family).fit(rows).coef_[-2:]
+        found = GLM(f"y ~ x + u | {effects}", family, estimation="ml").fit(rows).coef_
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+        n_infinite += not np.isfinite(expected).all()
+    assert 0 < n_infinite < 25
+
+
+@pytest.mark.parametrize("estimation", ["ml", "conditional"])
+def test_among_many_levels_each_slope_that_runs_off_has_its_sign(estimation):
+    rng, level = np.random.default_rng(0), np.arange(600) // 6
+    x, y = rng.normal(size=600), rng.random(600) < 0.5
+    rows = {"y": y, "x": x, "level": level, "up": y & (level < 5), "down": ~y & (level > 94)}
+    model = GLM("y ~ x + up + down | level", "binomial", estimation=estimation).fit(rows)
+    assert np.isfinite(model.coef_[0]) and model.coef_[1:].tolist() == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("estimation", ["ml", "conditional"])
+def test_a_level_that_is_predicted_almost_without_error_is_not_separation(estimation):
+    rng, level = np.random.default_rng(0), np.arange(600) // 3
+    x = rng.normal(size=600)
+    rows = pd.DataFrame({"y": rng.logistic(size=600) < x, "x": x, "level": level})
+    rows.loc[:2, "x"], rows.loc[:2, "y"] = [-300, 200, 900], [False, True, True]
+    model = GLM("y ~ x | level", "binomial", 1e-3, estimation=estimation)
+    expected = model.fit(rows[3:]).coef_
+    assert model.fit(rows).coef_ == pytest.approx(expected) and not model.separates_
 
 
 def test_more_columns_than_rows_leave_the_first_ones():

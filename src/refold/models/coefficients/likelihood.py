@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq, minimize, nnls
-from scipy.special import expit, log_softmax
+from scipy.special import log_softmax
 from sklearn.utils.class_weight import compute_sample_weight
 
 from refold.data.limits import STORED_VALUES, within_limit
@@ -182,19 +182,18 @@ class Separation:
         return sign if is_forced else np.nan
 
 
-def logistic_covariance(likelihood: Likelihood, point: Floats) -> Floats | None:
-    """The covariance of whitened coefficients near `point`, for two classes and independent rows.
+def logistic_covariance(rows: Floats, weights: Floats, curvatures: Floats) -> Floats | None:
+    """The covariance of these coordinates' coefficients, for two classes and independent rows.
 
     It is the inverse of the curvature, in a sandwich since the weights are sampling weights. There
     is none if the likelihood is all but flat in some direction.
     """
-    rows, chances = likelihood.rows, expit(likelihood.linear(point)[0])
-    weighted = rows * (likelihood.weights * chances * (1 - chances))
+    weighted = rows * (weights * curvatures)
     sizes, axes = np.linalg.eigh(weighted @ rows.T)
     if not sizes[0] > SINGULAR * sizes[-1]:
         return None
     inverse = axes / sizes @ axes.T
-    return inverse @ (weighted * likelihood.weights @ rows.T) @ inverse
+    return inverse @ (weighted * weights @ rows.T) @ inverse
 
 
 def separation(constraints: Floats) -> Separation | None:

@@ -45,7 +45,11 @@ class Readout:
     @cached_property
     def point(self) -> Floats:
         """The fit's whitened coefficients."""
-        linear = self._parameters @ self.design.T * np.sqrt(self.whitened.weights)
+        return self.whiten(self._parameters)
+
+    def whiten(self, values: Floats) -> Floats:
+        """Some `parameters`, or a change in them, as whitened coefficients."""
+        linear = values @ self.design.T * np.sqrt(self.whitened.weights)
         return (linear @ self.whitened.rows.T).ravel()
 
     @cached_property

@@ -1,6 +1,7 @@
 """Linear, logistic, Poisson and gamma regression as one estimator, with formulas."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -9,17 +10,19 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from refold.data.choices import Family
+from refold.data.choices import Estimation, Family
 from refold.data.errors import InputError, as_given, one_of
 from refold.data.keywords import checks_keywords
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats
 from refold.models.basis import Indicators
-from refold.models.formulas.coding import Coding, check_baseline
+from refold.models.formulas.coding import Coding, Values, check_baseline
 from refold.models.formulas.factors import FactorReader
 from refold.models.formulas.parser import ParsedFormula, parse_formula
+from refold.models.glm.bias import fit_by_plan, rows_of_trials
 from refold.models.glm.distributions import DISTRIBUTIONS, Distribution
 from refold.models.glm.matrix import ModelMatrix
+from refold.models.glm.plan import FitPlan, crowded_terms, dummy_terms, plan_fit
 from refold.models.glm.response import check_response, read_target, two_classes
 from refold.models.glm.solver import fit_glm
 from refold.models.linear import as_table, as_targets, as_weights, checked_alpha
@@ -45,6 +48,10 @@ class GLM(BaseEstimator):
         slopes. The intercept and the fixed effects are free.
     offset : str, optional
         A column, or an expression such as "log(years)", that is added to the linear predictor.
+    estimation : {"auto", "ml", "conditional"}, default "auto"
+        "ml" is maximum likelihood, which overstates logistic slopes beside many small fixed
+        effects. "auto" is the same, unless that bias matters: see the notes. "conditional" takes
+        as given the number of events in each level of the fixed effect that has the most.
 
     Attributes
     ----------
@@ -59,6 +66,8 @@ class GLM(BaseEstimator):
         Those of `terms_` that were left out, since earlier columns or fixed effects explain them.
     separates_ : bool
         Whether the likelihood has no maximum, because some rows are predicted without error.
+    estimation_ : str
+        How it was fitted: "ml", "conditional", "corrected" or "corrected conditional".
     coding_ : object
         How a table becomes the matrix: the levels, centres and knots that were learned.
     parameters_ : array
@@ -77,9 +86,17 @@ class GLM(BaseEstimator):
     The fit is by Newton's method [1]_. One that does not converge raises a `ValueError`. Fixed
     effects are absorbed, so thousands of levels cost little, and are not reported.
 
+    With N levels of T rows, the bias of logistic slopes matters if N > 3T, or if N > T and T < 15.
+    Small levels then get the conditional likelihood [2]_, and larger ones an analytic correction
+    [3]_. A term such as `C(id)` whose bias matters becomes a fixed effect, unless it is penalised.
+
     References
     ----------
     .. [1] McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models, second edition.
+    .. [2] Chamberlain, G. (1980). Analysis of covariance with qualitative data. Review of Economic
+       Studies 47.
+    .. [3] Fernández-Val, I. and Weidner, M. (2016). Individual and time effects in nonlinear panel
+       models with large N, T. Journal of Econometrics 192.
 
     Examples
     --------
@@ -99,11 +116,13 @@ class GLM(BaseEstimator):
         family: Family = "gaussian",
         alpha: float = 0.0,
         offset: str | None = None,
+        estimation: Estimation = "auto",
     ) -> None:
         self.formula = formula
         self.family = family
         self.alpha = alpha
         self.offset = offset
+        self.estimation = estimation
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -123,7 +142,7 @@ class GLM(BaseEstimator):
 
     @checks_keywords
     def fit(self, X: Container, y: Container = None, sample_weight: Container = None) -> Self:
-        """Fit by maximum likelihood, with the penalty if there is one.
+        """Fit as `estimation` says, with the penalty if there is one.
 
         Parameters
         ----------
@@ -141,8 +160,14 @@ class GLM(BaseEstimator):
             This model, fitted.
         """
         distribution, alpha = self._distribution, checked_alpha(self.alpha)
-        coding, problem, weights = self._learn(X, y, sample_weight)
-        fit, self.coding_ = fit_glm(problem, distribution, weights, alpha), coding
+        coding, problem, weights, plan = self._planned(X, y, sample_weight)
+        if plan.repeats_rows and weights is not None:
+            problem, weights = problem.take(rows_of_trials(weights)), None
+        if plan.is_plain:
+            fit = fit_glm(problem, distribution, weights, alpha)
+        else:
+            fit, plan = fit_by_plan(problem, weights, alpha, plan)
+        self.coding_, self._plan, self.estimation_ = coding, plan, plan.name
         first, self.separates_ = int(problem.has_intercept), fit.separates
         self.terms_, self._is_kept = list(problem.names[first:]), ~fit.aliased
         self.parameters_, self._divergence = fit.coefficients, fit.divergence
@@ -183,9 +208,36 @@ class GLM(BaseEstimator):
         """Make the matrix that `fit` would work on, aliased columns included, without fitting."""
         return copy.copy(self)._learn(X, y, sample_weight)[1]
 
+    def _planned(
+        self, X: Container, y: Container, sample_weight: Container
+    ) -> tuple[Coding, ModelMatrix, Floats | None, FitPlan]:
+        """What to fit, and how. Any term whose levels would bias the fit is a fixed effect here."""
+        asked = one_of("estimation", self.estimation, get_args(Estimation))
+        coding, problem, weights, reader, values = self._learn(X, y, sample_weight)
+        if self._fixed_coding:
+            return coding, problem, weights, self._plan
+        formula, is_logistic = coding.formula, _has_classes(self)
+        if asked == "conditional" and not (is_logistic and formula.effects):
+            raise InputError(
+                f"The conditional likelihood needs {keyword('family', 'binomial')} and a fixed "
+                'effect, as in "y ~ x | id". Leave out the estimation for any other model.'
+            )
+        if not is_logistic:
+            return coding, problem, weights, FitPlan()
+        dummies = {} if self.alpha or asked == "ml" else dummy_terms(formula, values)
+        if crowded := crowded_terms(problem, weights, dummies):
+            terms = tuple(term for term in formula.terms if term not in crowded)
+            effects = (*formula.effects, *crowded)
+            formula = replace(formula, terms=terms, effects=effects, has_intercept=False)
+            counts = np.ones(reader.n_rows) if weights is None else weights
+            coding = Coding.learn(formula, values, counts)
+            problem = coding.model_matrix(reader, problem.response, values)
+        plan = plan_fit(problem, weights, formula, asked)
+        return coding, problem, weights, replace(plan, absorbed=crowded)
+
     def _learn(
         self, X: Container, y: Container, sample_weight: Container
-    ) -> tuple[Coding, ModelMatrix, Floats | None]:
+    ) -> tuple[Coding, ModelMatrix, Floats | None, FactorReader, Values]:
         X = as_table(X)
         reader, coding = FactorReader(X), self._fixed_coding
         formula = coding.formula if coding else self._parsed(list(reader.keys))
@@ -207,7 +259,7 @@ class GLM(BaseEstimator):
             check_baseline(factor, values[factor])
         counts = np.ones(len(response)) if weights is None else weights
         coding = coding or Coding.learn(formula, values, counts)
-        return coding, coding.model_matrix(reader, response, values), weights
+        return coding, coding.model_matrix(reader, response, values), weights, reader, values
 
     def _numeric(self, target: Array) -> Floats:
         """The response as the solver takes it."""
@@ -219,6 +271,11 @@ class GLM(BaseEstimator):
 
     def _model_matrix(self, X: Container, y: Container = None) -> ModelMatrix:
         """Make the matrix that `parameters_` multiplies, with the coding that the fit learned."""
+        reader = self._reader(X)
+        response = np.full(reader.n_rows, np.nan) if y is None else self._numeric(np.asarray(y))
+        return self.coding_.model_matrix(reader, response)
+
+    def _reader(self, X: Container) -> FactorReader:
         check_is_fitted(self)
         X = as_table(X)
         if self.formula is None:
@@ -226,11 +283,10 @@ class GLM(BaseEstimator):
         reader = FactorReader(X)
         if self.formula is None:  # the columns go by position, as in scikit-learn
             reader.keys = dict(zip(self._columns_in, reader.keys.values(), strict=True))
-        response = np.full(reader.n_rows, np.nan) if y is None else self._numeric(np.asarray(y))
-        return self.coding_.model_matrix(reader, response)
+        return reader
 
     def _keep_coding(self, fitted: "GLM") -> Self:
-        """Make later fits use another fit's levels, centres and knots, as a bootstrap must.
+        """Make later fits use another fit's levels, centres, knots and plan, as a bootstrap must.
 
         Parameters
         ----------
@@ -244,6 +300,7 @@ class GLM(BaseEstimator):
         """
         self._fixed_coding, self._fixed_columns = fitted.coding_, fitted._is_kept
         self._fixed_terms, self._fixed_aliased = fitted.terms_, fitted.aliased_
+        self._plan = fitted._plan.for_resamples(fitted._is_kept)
         return self
 
     def _with_parameters(self, values: Floats) -> Self:

@@ -9,6 +9,7 @@ from refold.data.labels import Labels
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Floats, Mask
 from refold.models.glm.absorb import FixedEffects, NotConverged
+from refold.models.glm.conditional import conditional_binomial
 from refold.models.glm.distributions import Distribution
 from refold.models.glm.matrix import ModelMatrix
 from refold.models.least_squares import RANK_TOLERANCE, centre, decompose, inverse_root, triangle
@@ -16,11 +17,10 @@ from refold.models.least_squares import RANK_TOLERANCE, centre, decompose, inver
 _MOST_STEPS, _MOST_HALVINGS = 100, 40
 # Newton's method squares the error at each step, so after a step this small only rounding is left.
 _SETTLED = 1e-7
-# Where rows separate, each step moves them by about 1 and gains less and less. They are looked for
-# once the gain is below this share of the information.
-_NO_GAIN, _RUNNING = 1e-10, 0.5
+# Where rows separate, each step moves them by ¼ or more and gains less and less. They are looked
+# for once the gain is below this share of the information.
+_NO_GAIN, _RUNNING = 1e-10, 0.1
 _FAR = 30.0  # the effect of a level that separates: its mean is within 1e-13 of its limit
-_FEW_LEVELS = 40  # up to this, an indicator for each lets separation be decided exactly
 _ABSORBED = 1e-9  # the tolerance for rank after fixed effects, which are solved less exactly
 _INFLATION = 1e6  # cross-products are used if they lose no more than this factor of accuracy
 _INVOLVED = 1e-6  # the part that a column must have in a dependence among columns
@@ -45,18 +45,19 @@ def fit_glm(
     distribution: Distribution,
     weights: Floats | None = None,
     alpha: float = 0.0,
-    start: Floats | None = None,
+    conditioned: int | None = None,
 ) -> GLMFit:
     """Minimise the weighted deviance plus alpha × the sum of squared slopes.
 
-    `start` has coefficients to start from. It is ignored beside fixed effects.
+    A binomial fit may be `conditioned` on the events in each level of the fixed effect at this
+    position. Those levels' effects then come out arbitrary.
     """
     remedy = "Use fewer columns or, for ridge, Linear."
     within_limit("Coefficients²", problem.matrix.shape[1] ** 2, STORED_VALUES, remedy)
     is_used = np.ones(len(problem.response), bool) if weights is None else weights > 0
-    pushes = _set_aside_levels(problem, distribution, is_used)
+    pushes = set_aside_levels(problem, distribution, is_used)
     if is_used.all():
-        return _fit(problem, distribution, weights, alpha, start)
+        return _fit(problem, distribution, weights, alpha, conditioned)
     rows = np.flatnonzero(is_used)
     if not len(rows):
         raise NotConverged(
@@ -64,7 +65,7 @@ def fit_glm(
             "anything about the coefficients. Use coarser fixed effects."
         )
     used_weights = None if weights is None else weights[rows]
-    fit = _fit(problem.take(rows), distribution, used_weights, alpha, start)
+    fit = _fit(problem.take(rows), distribution, used_weights, alpha, conditioned)
     linear = problem.matrix @ fit.coefficients + (0 if problem.offset is None else problem.offset)
     effects = []
     for labels, found, push in zip(problem.effects, fit.effects, pushes, strict=True):
@@ -76,7 +77,7 @@ def fit_glm(
     return replace(fit, linear=linear, effects=effects, is_used=is_used)
 
 
-def _set_aside_levels(problem: ModelMatrix, law: Distribution, is_used: Mask) -> list[Floats]:
+def set_aside_levels(problem: ModelMatrix, law: Distribution, is_used: Mask) -> list[Floats]:
     """Unmark the rows of each level whose responses are all at one extreme, as when all are 0.
 
     Such a level's effect is infinite, and its rows say nothing of the rest. Returns what to add to
@@ -121,7 +122,7 @@ class _Coordinates:
         before = np.einsum("ij,ij->j", matrix, matrix) * (1 if weights is None else weights.mean())
         share = 1e-4 if self.effects else 1e-6
         lengths = np.sqrt(np.maximum(gram.diagonal(), share * before))
-        self._lengths = np.where(lengths > 0, lengths, 1)
+        self.lengths = np.where(lengths > 0, lengths, 1)
         self.null, self.aliased = np.zeros((0, len(gram))), np.zeros(len(gram), bool)
         self.whitening = inverse_root(gram) if len(gram) else gram
         if (lengths**2 @ self.whitening**2).sum() < _INFLATION:
@@ -140,7 +141,7 @@ class _Coordinates:
         """The columns that have a part in some dependence, the intercept among them."""
         found = np.linalg.norm(self.null, axis=0) > _INVOLVED
         if found.any() and self.means.any():
-            parts = self.null[:, found] / self._lengths[found] * self.means[found]
+            parts = self.null[:, found] / self.lengths[found] * self.means[found]
             found[0] = (np.abs(parts.sum(axis=1)) > _INVOLVED * np.abs(parts).sum(axis=1)).any()
         return found
 
@@ -171,7 +172,7 @@ def _fit(
     distribution: Distribution,
     weights: Floats | None,
     alpha: float,
-    start: Floats | None,
+    conditioned: int | None,
 ) -> GLMFit:
     """The fit to rows that all count."""
     space, separation = _Coordinates(problem, weights, alpha), None
@@ -180,8 +181,9 @@ def _fit(
         target = problem.response - offset
         coefficients = _least_squares(space, target, weights, problem.has_intercept)
     else:
-        newton = _Newton(problem, distribution, weights, space)
-        point, linear, separation = newton.run(None if problem.effects else start)
+        point, linear, separation = _Newton(
+            problem, distribution, weights, space, conditioned
+        ).run()
         coefficients, target = space.raw(space.whitening @ point), linear - offset
     linear, effects = problem.matrix @ coefficients, []
     if space.effects:
@@ -212,24 +214,31 @@ class _Newton:
     """Newton's method with step halving. A *point* has the coefficients of orthonormal columns."""
 
     def __init__(
-        self, problem: ModelMatrix, law: Distribution, weights: Floats | None, space: _Coordinates
+        self,
+        problem: ModelMatrix,
+        law: Distribution,
+        weights: Floats | None,
+        space: _Coordinates,
+        conditioned: int | None,
     ) -> None:
+        self.unseen = None  # the effect that the likelihood is blind to
+        if conditioned is not None:
+            law = conditional_binomial(problem.effects[conditioned], problem.response)
+            self.unseen = FixedEffects([problem.effects[conditioned]])
         self.problem, self.law, self.space, self.y = problem, law, space, problem.response
         self.weights = np.ones(len(self.y)) if weights is None else weights
         self.rows = space.whitening.T @ space.columns.T
         self.penalty = space.whitening.T * space.penalties @ space.whitening
 
-    def run(self, start: Floats | None) -> tuple[Floats, Floats, Floats | None]:
+    def run(self) -> tuple[Floats, Floats, Floats | None]:
         """The best point, its linear predictor, and any `GLMFit.divergence`."""
         y, law, weights = self.y, self.law, self.weights
         offset = 0.0 if self.problem.offset is None else self.problem.offset
         guess = law.first_guess(y)
         curvatures = weights * law.curvature(y, guess)
         information, point = curvatures.sum(), np.zeros(len(self.rows))
-        if start is None:  # fit the link of a guess at the means, as R does
-            pulls = curvatures * (law.link(guess) - offset) + weights * law.score(y, guess)
-        else:
-            curvatures, pulls = weights, weights * (self.problem.matrix @ start)
+        # The start fits the link of a guess at the means, as in R.
+        pulls = curvatures * (law.link(guess) - offset) + weights * law.score(y, guess)
         point, linear = self._step(point, pulls, curvatures)
         linear += offset
         loss, may_separate = self._loss(point, linear), law.can_separate
@@ -238,16 +247,20 @@ class _Newton:
             pulls = weights * law.score(y, mean)
             curvatures = weights * law.curvature(y, mean)
             step, moves = self._step(point, pulls, curvatures)
+            moves = self.unseen.remove(moves) if self.unseen else moves
             longest = np.abs(moves).max()
             if longest < _SETTLED:
                 return point + step, linear + moves, None
-            is_flat = pulls @ moves - step @ self.penalty @ point < _NO_GAIN * information
-            if is_flat and may_separate and longest > _RUNNING:
+            gain = (pulls @ moves - step @ self.penalty @ point) / information
+            if gain < _NO_GAIN and may_separate and longest > _RUNNING:
                 # A row that ran off faster than the rest may be too far gone to move any more.
-                is_gone = curvatures < _NO_GAIN * information / len(y)
-                if (divergence := self._divergence(step, moves, is_gone)) is not None:
+                is_suspect = (curvatures < 100 * _NO_GAIN * information) | (abs(moves) > _RUNNING)
+                is_suspect &= np.isin(y, law.extremes)
+                if (divergence := self._divergence(moves, ~is_suspect)) is not None:
                     return point + step, linear + moves, divergence
                 may_separate = False
+            elif gain < _SETTLED**2 and law.can_separate and not may_separate:
+                return point, linear, None  # the rows that still move are fitted all but exactly
             for _ in range(_MOST_HALVINGS):
                 # Where the loss is flat, rounding could hide the gain.
                 found = self._loss(point + step, linear + moves)
@@ -284,35 +297,34 @@ class _Newton:
             step = pinvh(hessian, check_finite=False) @ gradient
         return step, moves + step @ rows
 
-    def _divergence(self, step: Floats, moves: Floats, is_gone: Mask) -> Floats | None:
+    def _divergence(self, moves: Floats, is_staying: Mask) -> Floats | None:
         """Which way each coefficient runs off, or None if the likelihood has a maximum."""
         from refold.models.coefficients.likelihood import Likelihood, separation
+        from refold.models.glm.runaway import runaway_signs
 
         space, problem = self.space, self.problem
         to_raw = space.raw(space.whitening)
-        if space.penalties.any():
-            # Only the intercept or the effects are free to run off.
-            if problem.effects:
-                return np.zeros(len(to_raw))
+        if problem.effects:
+            steps = (
+                np.zeros((len(to_raw), 0)) if space.penalties.any() else self._hidden(is_staying)
+            )
+            return runaway_signs(problem, is_staying, steps)
+        if space.penalties.any():  # only the intercept is free to run off
             if np.ptp(self.y) or not problem.has_intercept:
                 return None
             return np.eye(len(to_raw))[0] * np.sign(moves[0])
-        if (n_levels := sum(labels.n_levels for labels in problem.effects)) <= _FEW_LEVELS:
-            indicators = [
-                (labels.codes == np.arange(labels.n_levels)[:, None])
-                / np.sqrt(labels.sizes)[:, None]
-                for labels in problem.effects
-            ]
-            rows, n_classes = np.vstack([self.rows, *indicators]), 2 * self.law.is_classifier
-            how = separation(Likelihood(rows, self.y, self.weights, n_classes, 1).constraints())
-            directions = np.pad(to_raw, [(0, 0), (0, n_levels)])
-            return None if how is None else np.array([how.sign(row) for row in directions])
-        # With many levels, a coefficient is finite if the rows that stay put determine it.
-        kept, staying = ~space.aliased, np.flatnonzero((np.abs(moves) < _RUNNING) & ~is_gone)
-        null = np.eye(kept.sum())
-        if len(staying):
-            null = _Coordinates(problem.with_columns(kept).take(staying), None, 0.0).null
-        signs = np.sign(to_raw @ step)[kept] if len(null) == 1 else np.nan
-        divergence = np.zeros(len(kept))
-        divergence[kept] = np.where(np.linalg.norm(null, axis=0) > _INVOLVED, signs, 0)
-        return divergence
+        likelihood = Likelihood(self.rows, self.y, self.weights, 2 * self.law.is_classifier, 1)
+        how = separation(likelihood.constraints())
+        return None if how is None else np.array([how.sign(row) for row in to_raw])
+
+    def _hidden(self, is_staying: Mask) -> Floats:
+        """A column for each step of the slopes that the effects can cancel in the staying rows."""
+        kept = ~self.space.aliased
+        if not (is_staying.any() and kept.any()):
+            return np.eye(len(kept))[:, kept]
+        left = _Coordinates(
+            self.problem.with_columns(kept).take(np.flatnonzero(is_staying)), None, 0
+        )
+        steps = np.zeros((len(kept), len(left.null)))
+        steps[kept] = (left.null * left.tangled / left.lengths).T
+        return steps

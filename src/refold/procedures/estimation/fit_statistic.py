@@ -242,6 +242,12 @@ class FitOutput:
         return math.inf if self.has_index else float(self.statistic.nudged_units[self.number])
 
     @cached_property
+    def bias(self) -> float:
+        if self._readout is None or (bias := self.fit.bias) is None:
+            return 0.0
+        return float(self.direction @ bias)
+
+    @cached_property
     def curvature_error(self) -> float | None:
         readout = self._readout
         if readout is None or (covariance := self.fit.covariance) is None:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 from sklearn.pipeline import Pipeline
 
 from refold.data.containers import take
@@ -27,6 +28,8 @@ from refold.models.families import family_of
 from refold.models.glm.absorb import NotConverged
 from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.expressions import ExpressionReadout
+from refold.procedures.estimation.logistic_levels import LogisticLevels
+from refold.procedures.estimation.whole_levels import copies_as_weights
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.iterative import NOT_CONVERGED, has_converged, ran_out
 from refold.statistics.callables import UNDEFINED, Outputs
@@ -43,8 +46,6 @@ _WEAKEST_PENALTY, _UNSEEN_SHRINKAGE = 1e-4, 1e-3
 # good guide: by the same share, it then overstates the standard error.
 _SLIGHT_SHRINKAGE = 0.1
 _MORE_ITERATIONS = 20  # times `max_iter`, for a resample's fit
-# With T rows for each fixed effect, a logistic slope is too large by a share of the order 1 / T.
-_ROWS_FOR_AN_EFFECT = 20
 _NO_MAXIMUM = (
     "the features predict some rows' outcomes without error, so the likelihood has no maximum. For "
     "finite estimates, merge rare levels or penalise."
@@ -54,13 +55,18 @@ _NO_MAXIMUM = (
 class FullFit:
     """The fit to all the data. Its outputs are those of `statistic`, or else its coefficients."""
 
-    def __init__(self, model: Any, data: Dataset, statistic: OfFit, seed: int) -> None:
+    def __init__(
+        self, model: Any, data: Dataset, statistic: OfFit, seed: int, in_blocks: bool
+    ) -> None:
         try:
             self.model, self.data, self.seed = fit_clone(model, data, seed), data, seed
         except InputError:
             raise
         except ValueError as error:
             raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
+        self.levels = LogisticLevels.of(self.model, data)
+        if self.levels:
+            self.data = data = self.levels.to_resample(in_blocks)
         self.refitter = Refitter(seeded(model, seed), seed)
         parameters.keep_categories(self.refitter.template, self.model)
         _allow_more_iterations(self.refitter.template, self.model)
@@ -81,13 +87,12 @@ class FullFit:
             self.names = self.expressions.labels
             self.estimate = self.expressions.values(self.estimate)
         self.divergence = np.zeros(len(self.names))  # each output's `ModelOutput.divergence`
-        self.notes: list[str] = []
+        self.notes = list(self.levels.notes) if self.levels else []
         self.readout = self.readout_of(self.model, data, self.is_coefficients)
         self.likelihood: Likelihood | None = None  # where it could lack a maximum
         self.penalty = parameters.penalty(self.model)
         if _absorbs(self.model):
             self._take_divergence()
-            self._note_short_levels()
         elif self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
         if ran_out(self.model) and not self.divergence.any():
@@ -147,15 +152,11 @@ class FullFit:
         if self.divergence.any():
             self.notes.append(f"{self.what_separates}: {_NO_MAXIMUM}")
 
-    def _note_short_levels(self) -> None:
-        """Warn of the bias of a logistic fit that has a fixed effect for every few rows."""
-        rows_each = len(self.data.y) / sum(effect.n_levels for effect in self.effects)
-        if is_classifier(self.model) and rows_each < _ROWS_FOR_AN_EFFECT:
-            self.notes.append(
-                f"The fixed effects have only {rows_each:.3g} rows for each level. Logistic slopes "
-                "are then biased away from 0, twofold with two rows, and the intervals do not "
-                "allow for that. A gaussian model of the 0s and 1s has no such bias."
-            )
+    @cached_property
+    def bias(self) -> Floats | None:
+        """The bias that the effects of many levels leave in the whitened coefficients, if any."""
+        found = self.levels.bias_left() if self.levels and self.readout else None
+        return None if found is None or self.readout is None else self.readout.whiten(found)
 
     @cached_property
     def covariance(self) -> Floats | None:
@@ -165,10 +166,17 @@ class FullFit:
         """
         last, readout = last_step(self.model), self.readout
         is_logistic = _can_separate(last) and len(getattr(last, "classes_", ())) == 2
-        if readout is None or not is_logistic or self.divergence.any() or _absorbs(last):
+        if readout is None or not is_logistic or self.divergence.any():
             return None
         whitened = readout.whitened
-        found = logistic_covariance(_likelihood(self.model, whitened, self.data), readout.point)
+        if self.levels and self.effects:
+            found = self.levels.covariance(whitened.unweighted())
+        else:
+            likelihood = _likelihood(self.model, whitened, self.data)
+            chances = expit(likelihood.linear(readout.point)[0])
+            found = logistic_covariance(
+                likelihood.rows, likelihood.weights, chances * (1 - chances)
+            )
         if found is None or not self.penalty:
             return found
         slopes = whitened.to_parameters[int(last.fit_intercept) :]
@@ -188,6 +196,8 @@ class FullFit:
         ways, classes = [], np.asarray(getattr(self.model, "classes_", ())).tolist()
         if len(classes) == 2 and classes != [0, 1]:
             ways.append(f"for the class {shown(classes[1])}")
+        if self.levels and self.levels.way:
+            ways.append(self.levels.way)
         if self.penalty:
             ways.append(f"penalised ({self.penalty})")
         if scaled := parameters.rescaling(self.model):
@@ -342,7 +352,9 @@ class Refitting:
             errors = scheme.errors(fit.data.y - fit.predictions)(range(replicate, replicate + 1))
             return fit.read(fit.to_targets(fit.predictions + errors[0])), False
         rows = scheme.rows(replicate)
-        model = fit.refitter.fit(fit.data, rows)
+        is_conditional = fit.levels and fit.levels.plan.conditioned is not None
+        drawn = copies_as_weights(fit.data, rows) if is_conditional else (fit.data, rows)
+        model = fit.refitter.fit(*drawn)
         if len(getattr(model, "classes_", ())) < len(getattr(fit.model, "classes_", ())):
             raise ValueError("a class is missing from the resample")
         model = self._with_every_level(model, rows) if fit.readout else model

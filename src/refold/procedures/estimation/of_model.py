@@ -11,6 +11,7 @@ import numpy as np
 from refold.data.dataset import Dataset
 from refold.data.errors import InputError, listed
 from refold.data.messages import keyword
+from refold.data.size import DataSize
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
 from refold.models.adapter.fitting import model_name
@@ -33,16 +34,17 @@ def bootstrap_fit(
     model: Any, data: Dataset, statistic: OfFit, resample: str, options: BootstrapOptions
 ) -> BootstrapResult:
     """Bootstrap `statistic` of the model's fit, or else its coefficients."""
-    designs, seed, n_jobs = data.design.one_way(), options.seed, options.n_jobs
+    seed, n_jobs = options.seed, options.n_jobs
     in_blocks = options.block is not None or data.design.is_series
-    all_units = [design_units(design) for design in designs]
-    cautions = list(map(check_units, all_units, designs))
     # `result.interval` may fit again, so a copy keeps later changes to the user's arrays from it.
     kept = data.take(np.arange(len(data.y)))
 
     def resample_fit(read: OfFit) -> tuple[FitStatistic, Distributions]:
         with one_blas_thread() if family_of(model).has_basis else nullcontext():
-            fit = FullFit(model, kept, read, seed)
+            fit = FullFit(model, kept, read, seed, in_blocks)
+            designs = fit.data.design.one_way()
+            all_units = [design_units(design) for design in designs]
+            cautions = list(map(check_units, all_units, designs))
             check_defined(fit.names, np.where(fit.divergence == 0, fit.estimate, 0))
             if options.scheme.redraws_residuals:
                 _check_residuals(fit, resample)
@@ -78,6 +80,7 @@ def bootstrap_fit(
     if options.scheme.has_multipliers and options.method == "auto":
         notes += _wild_notes(of_fit)
     result = bootstrap_result(runs, options, notes, remarks, nulls)
+    result = replace(result, _size=DataSize.of(fit.data.design))
     return replace(result, _quantity="coefficient") if fit.is_coefficients else result
 
 

@@ -18,6 +18,7 @@ from refold.engine.run import run
 from refold.models.adapter.copies import settings_key
 from refold.models.families import family_of
 from refold.models.formulas.factors import FactorReader
+from refold.models.glm.plan import as_effects, dummy_terms, stays_plain
 from refold.models.linear import as_table
 from refold.shortcuts.contract import (
     Declined,
@@ -331,7 +332,17 @@ def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Proble
         matrix = model._learned_matrix(data.X, data.y, data.design.weights)
     except InputError as error:
         raise Declined("the formula cannot be fitted") from error
-    coded = [each for each in map(reader.values, formula.factors) if isinstance(each, Labels)]
+    values = {factor: reader.values(factor) for factor in formula.factors}
+    if model.estimation not in ("auto", "ml"):
+        raise Declined("the fit is not by maximum likelihood")
+    if settings.law.is_classifier and model.estimation == "auto":
+        is_free = not all(each.alpha for each in job.candidates)
+        absorbed = as_effects(matrix, dummy_terms(formula, values) if is_free else {})
+        trains = map(job.splits.train, range(len(job.splits)))
+        left_out = job.splits.n_rows if job.splits.training else job.splits.sizes.max()
+        if not stays_plain(absorbed, data.design.weights, trains, left_out):
+            raise Declined("small fixed effects would bias maximum likelihood")
+    coded = [each for each in values.values() if isinstance(each, Labels)]
     if not all(np.bincount(labels.codes, data.design.weights).all() for labels in coded):
         raise Declined("a level has no weight")
     return Problem.of_formula(settings, matrix, data, is_large), bool(coded)

@@ -13,6 +13,9 @@ from refold.engine.blas import one_blas_thread
 from refold.models.adapter.parts import children
 from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.families import family_of
+from refold.models.glm.conditional import conditional_binomial
+from refold.models.glm.matrix import ModelMatrix
+from refold.models.glm.solver import set_aside_levels
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.contract import (
     Declined,
@@ -33,10 +36,25 @@ _PATH = "compiled (all resamples stepped together)"
 _NEAR = 0.5  # standard errors, by which the model's own fit may miss the optimum in any direction
 
 
+def _conditioned(problem: Problem, matrix: ModelMatrix, effect: int) -> Problem:
+    """The problem given the events in each level of one effect, for resamples of whole levels."""
+    is_used = (
+        np.ones(len(matrix.response), bool) if problem.weights is None else problem.weights > 0
+    )
+    set_aside_levels(matrix, problem.settings.law, is_used)
+    law = conditional_binomial(matrix.effects[effect], matrix.response, is_used)
+    others = matrix.effects[:effect] + matrix.effects[effect + 1 :]
+    objective = replace(problem.objective, law=law, effects=others, is_compiled=False)
+    # A level's rows share one weight, so no fit may set some of them aside.
+    settings = replace(problem.settings, law=replace(law, extremes=()))
+    return replace(problem, settings=settings, objective=objective)
+
+
 class ResampledGlm(ResampleShortcut):
     """Each resample's optimum. One that may have none is left to the general path."""
 
     smooth = False
+    _absorbs = False  # whether the model has fixed effects, in the objective or conditioned away
 
     def __init__(self, job: ResampleJob) -> None:
         settings, self._strength = read_settings(job.fitted)
@@ -49,6 +67,9 @@ class ResampledGlm(ResampleShortcut):
                 if matrix.effects and job.read:
                     raise Declined("the statistic may read the fixed effects")
                 problem = Problem.of_formula(settings, matrix, data, is_large=True)
+                self._absorbs, conditioned = bool(matrix.effects), job.fitted._plan.conditioned
+                if conditioned is not None:
+                    problem = _conditioned(problem, matrix, conditioned)
             else:
                 problem = Problem.of(settings, feature_columns(data).numeric, data, is_large=True)
             self._prepare(problem, data.y)
@@ -61,7 +82,7 @@ class ResampledGlm(ResampleShortcut):
         start, self._curvature = problem.start(self._y[0]), None
         if not self._strength and objective.n_dense >= len(y):
             raise Declined("there are more coefficients than rows, and no penalty")
-        if (job.readout or not self._strength) and not objective.effects:
+        if (job.readout or not self._strength) and not self._absorbs:
             self._curvature = Curvature(objective, problem.weights, self._y[0], start)
             if self._curvature.is_collinear and not self._strength:
                 raise Declined("the columns are collinear, or nearly")
@@ -70,7 +91,7 @@ class ResampledGlm(ResampleShortcut):
         )
         if not is_sure.all():
             raise Declined("the data separate, or nearly")
-        # The replicates centre on the model's own fit, which may be a little off the optimum.
+        # The replicates centre on the model's own fit, which may be corrected, or a little off.
         self._shift = parameters(job.fitted) - self._parameters(self._optimum, moments)[0]
         if problem.settings.solver_tolerance is not None:
             self._check_real_fit(fits)
@@ -100,7 +121,7 @@ class ResampledGlm(ResampleShortcut):
         fits = replace(fits, ridge=fits.ridge * self._strength)
         tolerance = problem.settings.tolerance
         points, is_sure = minimise(shared, fits, start, tolerance, np.flatnonzero(is_sure))
-        if objective.effects:
+        if self._absorbs:
             spreads = np.sqrt(np.square(objective.rows).mean(axis=0))[:, np.newaxis]
             drifts = drift(shared, fits, points, is_sure)[: objective.n_dense]
             is_sure &= (np.abs(drifts * spreads) < 1).all(axis=0)

@@ -1,0 +1,116 @@
+"""What the bootstrap must know of a logistic GLM that has an effect for each of many levels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.errors import listed
+from refold.data.types import Floats
+from refold.models.adapter.fitting import shielded
+from refold.models.coefficients.likelihood import logistic_covariance
+from refold.models.coefficients.parameters import last_step, transformers
+from refold.models.families import family_of
+from refold.models.glm.absorb import FixedEffects
+from refold.models.glm.bias import bias_of, chances_and_curvatures, rows_of_trials
+from refold.models.glm.matrix import ModelMatrix
+from refold.models.glm.plan import FitPlan, are_trials, as_effects, dummy_terms, finest, term_name
+from refold.procedures.estimation.whole_levels import with_levels_whole
+
+
+class LogisticLevels:
+    """A fit's levels, whether they are fixed effects or terms such as `C(id)`."""
+
+    def __init__(self, model: Any, data: Dataset) -> None:
+        self.glm, self.data, X = last_step(model), data, shielded(model, data.X)
+        self.plan: FitPlan = self.glm._plan
+        for step in transformers(model):
+            X = step.transform(X)
+        formula, reader = self.glm.coding_.formula, self.glm._reader(X)
+        values = {factor: reader.values(factor) for factor in self.glm.coding_.categorical}
+        self.dummies = {} if self.glm.alpha else dummy_terms(formula, values)
+        self.names, self._X = list(map(term_name, formula.effects)), X
+        self.drawn = ""  # the effect whose levels were made the groups, if any
+
+    @classmethod
+    def of(cls, model: Any, data: Dataset) -> "LogisticLevels | None":
+        last = last_step(model)
+        if not (family_of(last).has_formula and last._distribution.is_classifier):
+            return None
+        found = cls(model, data)
+        return found if found.names or found.dummies else None
+
+    @cached_property
+    def _problem(self) -> ModelMatrix:
+        return self.glm._model_matrix(self._X, self.data.y)
+
+    @property
+    def _weights(self) -> Floats:
+        weights = self.data.design.weights
+        return np.ones(len(self.data.y)) if weights is None else weights
+
+    def to_resample(self, in_blocks: bool) -> Dataset:
+        """Make the data ready to be resampled, and return it."""
+        data, effect = self.data, self.plan.conditioned
+        if effect is None:
+            design = data.design
+            if not self.plan.corrects or in_blocks or design.units or design.strata:
+                return data
+            # Rows drawn within levels would show the bias a second time, and whole levels do not.
+            effect = finest(self._problem.effects)[0]
+        if self.plan.repeats_rows:
+            rows = rows_of_trials(self._weights)
+            data = replace(data, design=replace(data.design, weights=None)).take(rows)
+            self._problem = self._problem.take(rows)
+            self.dummies = {term: labels.take(rows) for term, labels in self.dummies.items()}
+        levels, name = self._problem.effects[effect], self.names[effect]
+        self.data = replace(data, design=with_levels_whole(data.design, levels, name, in_blocks))
+        self.drawn = name if self.data.design.groups is levels else ""
+        return self.data
+
+    @property
+    def way(self) -> str:
+        """For the heading: how the slopes were found, unless by maximum likelihood."""
+        plan, ways = self.plan, []
+        if plan.conditioned is not None:
+            name = self.names[plan.conditioned]
+            ways.append(f"those of the conditional likelihood within {name}")
+        if plan.corrects:
+            ways.append(f"corrected analytically for the bias of {plan.cause}")
+        return " and ".join(ways) + f", and each {self.drawn} is drawn whole" * bool(self.drawn)
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if absorbed := list(map(term_name, self.plan.absorbed)):
+            yield (
+                f"The levels of {listed(absorbed)} are too small to be estimated, so they "
+                "are absorbed as fixed effects and not reported."
+            )
+        if self.glm.estimation == "ml" and self.plan.cause:
+            yield (
+                f"Beside {self.plan.cause}, maximum likelihood gives slopes that are biased away "
+                "from 0, and the intervals do not allow for that. The default estimation does."
+            )
+
+    def bias_left(self) -> Floats | None:
+        """The bias of each parameter from the levels that the fit made no allowance for."""
+        problem, plan = self._problem, self.plan
+        every = as_effects(problem, self.dummies)
+        settled = range(len(problem.effects)) if plan.corrects else [plan.conditioned]
+        sources = [every.effects[each] for each in finest(every.effects) if each not in settled]
+        if not sources or self.glm.estimation == "ml":
+            return None
+        plan = replace(plan, counts_trials=are_trials(every, self.data.design.weights))
+        linear = self.glm._linear_predictor(problem)
+        return bias_of(problem, linear, self._weights, self.glm.alpha, plan, sources)
+
+    def covariance(self, rows: Floats) -> Floats | None:
+        """`logistic_covariance` for these coordinates, with the fixed effects estimated too."""
+        problem, weights = self._problem, self._weights / self._weights.mean()
+        linear = self.glm._linear_predictor(problem)
+        _, curvatures = chances_and_curvatures(problem, linear, weights, self.plan)
+        within = FixedEffects(problem.effects, weights * curvatures).remove(rows.T)
+        return logistic_covariance(within.T, weights, curvatures)
