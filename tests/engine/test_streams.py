@@ -31,6 +31,14 @@ def test_rejection_evens_out_a_range_that_does_not_divide_the_words():
     assert stats.chisquare(np.bincount(drawn.ravel() % 3)).pvalue > 0.001
 
 
+def test_draws_along_the_replicates_are_the_same_draws():
+    stream, lows = Stream(0, "test"), np.arange(7, dtype=np.uint32)
+    sizes = np.array([1, 2, 20, 3 * 2**30, 2**31 + 1, 9, 3 * 2**30], np.uint32)  # some are rejected
+    across = np.empty((7, 300), np.uint32)
+    streams.fill_across(stream.key, 11, lows, sizes, across)
+    np.testing.assert_array_equal(across.T, stream.integers(range(11, 311), lows, sizes))
+
+
 def test_uniform_and_poisson_draws_follow_their_laws():
     stream = Stream(0, "test")
     assert stats.kstest(stream.uniforms(range(50), 1000).ravel(), "uniform").pvalue > 0.001

@@ -323,6 +323,18 @@ def test_every_way_to_sum_adds_up_the_picked_units(scheme, design, monkeypatch):
         np.testing.assert_allclose(found, expected, atol=1e-12, err_msg=way)
 
 
+@every_scheme(lambda scheme: changes_rows(scheme) and not scheme.leaves_out)
+def test_short_cells_and_long_ones_are_gathered_alike(scheme, design, monkeypatch):
+    features, found = FEATURES[:, : scheme.population.count].copy(), []
+    replicates = range(3, 400) if scheme.pick_rule else some(scheme)
+    for most, unused in [(1000, "gather"), (0, "gather_across")]:
+        with monkeypatch.context() as patch:
+            patch.setattr(cell_sums, "_MOST_ACROSS", most)
+            patch.setattr(cell_sums, unused, None)
+            found.append(cell_sums.by_gathering(scheme, features, PAIRS)(replicates))
+    np.testing.assert_allclose(*found, atol=1e-12)
+
+
 def test_covariances_within_bootknife_draws_are_unbiased():
     strata = np.repeat(np.arange(5), [2, 3, 4, 9, 42])
     units = design_units(resolve_design(TABLE, {}, {"strata": strata}, "raise")[0])

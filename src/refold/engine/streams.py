@@ -122,17 +122,39 @@ def fill_integers(key: np.uint64, first: int, lows: Array, sizes: Array, out: Ar
                 product = np.uint64(halves[j]) * np.uint64(size[j])
                 drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
                 may_be_uneven |= bool(np.uint32(product) < size[j])
-            if not may_be_uneven:
-                continue
-            # Redraw the few products that would make the range uneven.
-            for j in range(len(drawn)):
-                width = np.uint64(size[j])
-                product = np.uint64(halves[j]) * width
-                retry = _word(~replicate_key, start + j)
-                while np.uint32(product) < width and np.uint32(product) < np.uint64(2**32) % width:
-                    retry = _word(retry, 0)
-                    product = (retry >> np.uint64(32)) * width
-                    drawn[j] = low[j] + np.uint32(product >> np.uint64(32))
+            for j in range(len(drawn) if may_be_uneven else 0):
+                drawn[j] = low[j] + _even_draw(replicate_key, start + j, halves[j], size[j])
+
+
+@kernel
+def fill_across(key: np.uint64, first: int, lows: Array, sizes: Array, out: Array) -> None:
+    """The same draws as (places, replicates). Loops along the replicates suit short rows."""
+    count = out.shape[1]
+    keys, words = np.empty(count, np.uint64), np.empty(count, np.uint64)
+    for replicate in range(count):
+        keys[replicate] = _word(key, first + replicate)
+    for j in range(len(sizes)):
+        for replicate in range(0 if j % 2 else count):
+            words[replicate] = _word(keys[replicate], j // 2)
+        low, size, shift, may_be_uneven = lows[j], sizes[j], np.uint64(32 * (j % 2)), False
+        for replicate in range(count):
+            product = np.uint64(np.uint32(words[replicate] >> shift)) * np.uint64(size)
+            out[j, replicate] = low + np.uint32(product >> np.uint64(32))
+            may_be_uneven |= bool(np.uint32(product) < size)
+        for replicate in range(count if may_be_uneven else 0):
+            half = np.uint32(words[replicate] >> shift)
+            out[j, replicate] = low + _even_draw(keys[replicate], j, half, size)
+
+
+@kernel
+def _even_draw(replicate_key: np.uint64, place: int, half: np.uint32, size: np.uint32) -> np.uint32:
+    """One draw below `size`, made again for the few products that would leave the range uneven."""
+    width = np.uint64(size)
+    product, retry = np.uint64(half) * width, _word(~replicate_key, place)
+    while np.uint32(product) < width and np.uint32(product) < np.uint64(2**32) % width:
+        retry = _word(retry, 0)
+        product = (retry >> np.uint64(32)) * width
+    return np.uint32(product >> np.uint64(32))
 
 
 @kernel

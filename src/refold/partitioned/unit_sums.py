@@ -197,11 +197,11 @@ def as_totals(moments: Floats, pairs: Ints) -> tuple[Totals, Ints]:
     """The totals, rescaled as if every replicate had each cell's true size; and those sizes."""
     samples_share_units = moments[-1, 0, 0] > 0  # then all the units form one cell
     moments = moments.sum(axis=0, keepdims=True) if samples_share_units else moments[:-1]
-    sums, multiplied = np.split(moments[:, 1:], [moments.shape[1] - 1 - pairs.shape[1]], axis=1)
+    sums = moments[:, 1 : moments.shape[1] - pairs.shape[1]]
     sizes = moments[:, 0, 0].astype(np.int64)
     with np.errstate(all="ignore"):
         factor = moments[:, :1, :1] / moments[:, :1]
-        spread = covariances(moments[:, 0], sums, multiplied, pairs) * factor**2
+        spread = covariances(moments[:, 0], moments[:, 1:], pairs) * factor**2
         by_cell = sizes[:, np.newaxis], sums * factor, spread
         return Totals(*(values.sum(axis=0, keepdims=True) for values in by_cell)), sizes
 

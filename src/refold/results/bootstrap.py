@@ -1,8 +1,8 @@
 """The result of the bootstrap, and the replicates that it keeps for further intervals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, get_args
+from typing import Protocol
 
 from refold.data.choices import IntervalMethod
 from refold.data.errors import InputError, fraction, one_of
@@ -10,7 +10,7 @@ from refold.data.messages import keyword
 from refold.engine.tally import WarningTally
 from refold.inference.interval import Interval
 from refold.inference.interval_inputs import IntervalInputs, two_way_inputs
-from refold.inference.methods import bootstrap_interval, bootstrap_pvalue
+from refold.inference.methods import METHODS, bootstrap_interval, bootstrap_pvalue
 from refold.results.estimates import Estimates, as_interval
 from refold.schemes.scheme import Scheme
 from refold.statistics.contrasts import Contrasts, Row
@@ -43,7 +43,7 @@ Distributions = Sequence[Sequence[BootstrapDistribution]]
 
 
 def each_output(runs: Distributions) -> Iterator[IntervalInputs]:
-    """The inputs of every output in turn. Each sorts a copy of its replicates, so none is kept."""
+    """The inputs of every output in turn. Each may sort a copy of its replicates."""
     for run in runs:
         for output in range(len(run[0].names)):
             parts = [distribution.inputs(output) for distribution in run]
@@ -115,12 +115,17 @@ class BootstrapResult(Estimates):
     n_resamples: int
     block_length: int | None
     _runs: Distributions
+    _kept: Sequence[IntervalInputs] | None = None  # `each_output` of those, if that is small
     _asked: IntervalMethod
     _scheme: type[Scheme]
 
+    @property
+    def _inputs(self) -> Iterable[IntervalInputs]:
+        return self._kept or each_output(self._runs)
+
     def _each_pvalue(self, miss: float) -> Iterator[float]:
         asked = self.confidence_level, self._asked, self.alternative
-        for inputs, null in zip(each_output(self._runs), self._null_values, strict=True):
+        for inputs, null in zip(self._inputs, self._null_values.tolist(), strict=True):
             yield bootstrap_pvalue(inputs, null, miss, *asked)
 
     def interval(
@@ -154,14 +159,14 @@ class BootstrapResult(Estimates):
         check_interval(level, method, self._scheme)
         asked = level, method, self.alternative, self._family
         with WarningTally():  # another method may fit again
-            found = [bootstrap_interval(inputs, *asked) for inputs in each_output(self._runs)]
+            found = [bootstrap_interval(inputs, *asked) for inputs in self._inputs]
         return as_interval([interval.limits for interval in found])
 
 
 def check_interval(confidence_level: float, method: str, scheme: type[Scheme]) -> None:
     """Refuse a level or a method that this kind of scheme cannot give."""
     fraction("confidence_level", confidence_level)
-    one_of("method", method, get_args(IntervalMethod))
+    one_of("method", method, METHODS)
     if why := scheme.invalid_intervals.get(method):
         asked, default = keyword("method", method), keyword("method", "auto")
         raise InputError(f"{asked} is not valid here: {why}. Use {default}.")

@@ -88,7 +88,8 @@ class Estimates(Result):
         """What is computed on request may call a lambda, which plain pickle cannot store."""
         import cloudpickle
 
-        return cloudpickle.dumps({key: it for key, it in vars(self).items() if key != "_samples"})
+        state = {key: it for key, it in vars(self).items() if key not in ("_samples", "_kept")}
+        return cloudpickle.dumps(state)
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state))

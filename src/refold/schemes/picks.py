@@ -9,7 +9,7 @@ import numpy as np
 from refold.data.types import Array
 from refold.engine.compile import inlined_kernel, kernel
 from refold.engine.run import passes
-from refold.engine.streams import Stream, fill_integers
+from refold.engine.streams import Stream, fill_across, fill_integers
 
 # What turns uniform draws into picks. `PickRule` says what each reads.
 AS_DRAWN, SWAPS, MIRRORS, SKIPS = range(4)
@@ -92,6 +92,22 @@ def next_batch(picks: Picks, done: int, size: int = 0) -> Array:
     return batch
 
 
+@inlined_kernel
+def next_across(picks: Picks, done: int, size: int) -> Array:
+    """The picks of up to `size` more replicates, as (places, replicates)."""
+    count = min(picks.n_replicates - done, size)
+    if len(picks.made):
+        batch = np.empty((picks.made.shape[1], count), np.uint32)
+        for place in range(len(batch)):
+            for replicate in range(count):
+                batch[place, replicate] = picks.made[done + replicate, place]
+    else:
+        drawn = np.empty((len(picks.sizes), count), np.uint32)
+        fill_across(picks.key, picks.first + done, picks.lows, picks.sizes, drawn)
+        batch = _stepped_across(drawn, picks.step, picks.places, picks.n_places)
+    return batch
+
+
 @kernel
 def _stepped(drawn: Array, step: int, places: Array | None, n_places: int) -> Array:
     if places is None:  # Numba then compiles no more, so a plain bootstrap starts sooner
@@ -114,4 +130,26 @@ def _stepped(drawn: Array, step: int, places: Array | None, n_places: int) -> Ar
             for cell in range(len(places) // 2):
                 for place in range(places[2 * cell], places[2 * cell + 1]):
                     order[place] += order[place] >= draws[n_places + cell]
+    return picks
+
+
+@kernel
+def _stepped_across(drawn: Array, step: int, places: Array | None, n_places: int) -> Array:
+    """`_stepped` for draws and picks that have the replicates on their last axis."""
+    if places is None:
+        return drawn
+    count = drawn.shape[1]
+    picks = np.empty((n_places, count), np.uint32)
+    for place in range(n_places):
+        start, stride = (0, 1) if step == SKIPS else (place, n_places * (step == MIRRORS))
+        for j in range(count):
+            picks[place, j] = start + stride * drawn[place, j] if stride else start
+    for draw in range(len(places) if step == SWAPS else 0):
+        for j in range(count):
+            here, there = places[draw], drawn[draw, j]
+            picks[here, j], picks[there, j] = picks[there, j], picks[here, j]
+    for cell in range(len(places) // 2 if step == SKIPS else 0):
+        for place in range(places[2 * cell], places[2 * cell + 1]):
+            for j in range(count):
+                picks[place, j] += picks[place, j] >= drawn[n_places + cell, j]
     return picks

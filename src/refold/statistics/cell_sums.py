@@ -24,7 +24,7 @@ from refold.statistics.kernels.products import (
     sparse_times_counts,
     times_counts,
 )
-from refold.statistics.kernels.sums import gather, weigh
+from refold.statistics.kernels.sums import gather, gather_across, weigh
 
 CellSums = Callable[[range], Floats]
 Categories = list[tuple[Floats, Floats]]  # each cell's distinct units, and their shares of it
@@ -32,6 +32,9 @@ Categories = list[tuple[Floats, Floats]]  # each cell's distinct units, and thei
 PRODUCTS_BYTES = 2**27  # the most memory that stored products may take
 _ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
 _FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps ties exact
+# A loop over fewer units than this costs more to start than to run. So it goes along the replicates
+# instead, if the picks of many of those fit in the cache.
+_SHORT_CELL, _MOST_ACROSS = 128, 1000
 
 
 def products(features: Floats, pairs: Ints) -> Floats:
@@ -60,8 +63,9 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Look up each picked unit in turn. This suits few features, or many cells."""
     units = scheme.units
     into = units.sample_of_cell if scheme.relabels else np.arange(len(units.cell_sizes))
-    stretches = np.column_stack([units.cells[:-1], units.cells[1:], into])
-    shape = into.max() + 1, len(features) + pairs.shape[1]
+    stretches = np.array([units.cells[:-1], units.cells[1:], into]).T.copy()
+    shape = len(units.sample_sizes if scheme.relabels else into), len(features) + pairs.shape[1]
+    add_up = gather_across if units.count <= min(_SHORT_CELL * len(into), _MOST_ACROSS) else gather
     largest, grand = None, np.zeros(0)
     if scheme.relabels and units.count > _FEW_UNITS:
         # The grand total never changes, so the largest sample has what the others leave of it.
@@ -72,7 +76,7 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     def sums(chunk: range) -> Floats:
         out = np.zeros((*shape, len(chunk)))
         for picks in scheme.picks_for_kernel(chunk, max(shape[1] // 2, 1) * units.count):
-            gather(picks, stretches, features, pairs, out, picks.first - chunk.start)
+            add_up(picks, stretches, features, pairs, out, picks.first - chunk.start)
         if largest is not None:
             out[largest] = grand[:, np.newaxis] - out.sum(axis=0)
         return out

@@ -1,14 +1,14 @@
 """Expressions on data in memory, as a statistic that never goes back to Python for a replicate."""
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from refold.data.types import Floats, Ints
+from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, batches, passes
 from refold.inference.traits import Traits
 from refold.schemes.scheme import COUNT, Draws, Scheme
@@ -100,10 +100,8 @@ class Compiled:
         return sparse.csr_array((values, (rows, units)), shape)
 
     def compared(self, contrasts: Contrasts) -> "Compiled":
-        statistic = copy(self)
-        statistic.formula = self.formula.compared(contrasts)
-        statistic._traits = replace(self._traits, formula=statistic.formula)
-        return statistic
+        formula = self.formula.compared(contrasts)
+        return altered(self, formula=formula, _traits=altered(self._traits, formula=formula))
 
     def traits(self, output: int) -> Traits:
         return self._traits.of(output)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -36,15 +36,19 @@ class Evaluation:
     n_separated: int = 0  # the replicates in which a model's fit has no finite solution
     in_doubt: Mask | None = None  # the replicates that a model's shortcut leaves to a real fit
 
-    def of_outputs(self, kept: Mask) -> "Evaluation":
-        """A copy with only some of the outputs."""
-        return replace(
-            self,
-            values=self.values[kept],
-            offsets=self.offsets[kept],
-            errors=None if self.errors is None else self.errors[kept],
-            n_inverted=np.broadcast_to(self.n_inverted, len(kept))[kept],
-        )
+    def of_outputs(self, n_names: int, kept: slice) -> "Evaluation":
+        """Only some of each name's outputs. Those of a lone name are not copied."""
+
+        def part(of_all: Any) -> Any:
+            if not isinstance(of_all, np.ndarray):
+                return of_all
+            if n_names == 1:
+                return of_all[kept]
+            rest = of_all.shape[1:]
+            return of_all.reshape(n_names, -1, *rest)[:, kept].reshape(-1, *rest)
+
+        values, offsets, errors = map(part, (self.values, self.offsets, self.errors))
+        return Evaluation(values, offsets, errors, self.failure, part(self.n_inverted))
 
 
 @dataclass(frozen=True)
@@ -78,13 +82,16 @@ class BoundStatistic:
         """All `count` replicates, shared among the workers."""
         start, failure, n_inverted, n_separated = 0, None, 0, 0
         for part in self.map_chunks(self.evaluate, count, n_jobs):
-            if start == 0:
-                values, offsets = np.empty((len(part.values), count)), part.offsets
-                errors = None if part.errors is None else _room_for(part.errors, values.shape)
             stop = start + part.values.shape[1]
-            values[:, start:stop] = part.values
-            if errors is not None:
-                errors[:, start:stop] = part.errors
+            if stop - start == count and part.values.size <= MANY_VALUES:
+                values, offsets, errors = np.asarray(part.values, float), part.offsets, part.errors
+            else:
+                if start == 0:
+                    values, offsets = np.empty((len(part.values), count)), part.offsets
+                    errors = None if part.errors is None else _room_for(part.errors, values.shape)
+                values[:, start:stop] = part.values
+                if errors is not None:
+                    errors[:, start:stop] = part.errors
             start, failure = stop, failure or part.failure
             n_inverted, n_separated = n_inverted + part.n_inverted, n_separated + part.n_separated
         return Evaluation(values, offsets, errors, failure, n_inverted, n_separated)

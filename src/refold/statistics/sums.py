@@ -21,7 +21,7 @@ from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
 from refold.statistics.cell_sums import CellSums
-from refold.statistics.kernels.sums import block_sums, doubled_prefixes
+from refold.statistics.kernels.sums import block_sums, doubled_prefixes, scatters
 from refold.statistics.many_units import cells, shuffles, split, strata
 from refold.statistics.moments import ROUNDING
 
@@ -136,15 +136,15 @@ def _shifted(route: SumRoute, shifts: Floats) -> SumRoute:
     return replace(route, totals=totals)
 
 
-def covariances(sizes: Array, sums: Floats, products: Floats, pairs: Ints) -> Floats:
-    """The covariance of each cell's sums, from its sums of products. One unit alone shows none."""
-    if not pairs.size:
-        return products
-    sizes = sizes[:, np.newaxis]
-    scatter = products - sums[:, pairs[0]] * (sums[:, pairs[1]] / sizes)
-    scatter[np.abs(scatter) <= ROUNDING * np.abs(products)] = 0.0
-    scatter *= sizes / np.maximum(sizes - 1, 1)
-    return scatter
+def covariances(sizes: Array, found: Floats, pairs: Ints) -> Floats:
+    """The covariance of each cell's sums, which `found` has before the sums of their products.
+
+    One unit alone shows none.
+    """
+    out = np.empty((len(found), pairs.shape[1], found.shape[2]))
+    if pairs.size:
+        scatters(sizes.astype(float, order="C"), np.ascontiguousarray(found), pairs, ROUNDING, out)
+    return out
 
 
 def _pooled(scheme: Scheme, sums_of: CellSums, features: Floats, pairs: Ints) -> TotalsOf:
@@ -157,13 +157,12 @@ def _pooled(scheme: Scheme, sums_of: CellSums, features: Floats, pairs: Ints) ->
         found, kept, sizes = sums_of(chunk), scheme.kept(chunk), full_sizes
         if kept is not None:
             sizes = np.add.reduceat(kept.T, units.cells[:-1], dtype=np.int64)
-        sums = found[:, :n_features]
-        spread = covariances(sizes, sums, found[:, n_features:], pairs)
-        if scheme.relabels:  # its sums are by sample already
-            return Totals(sizes, sums, spread)
+        sums, spread = found[:, :n_features], covariances(sizes, found, pairs)
         if correction is not None:
             spread *= correction[0]
             spread += correction[1]
+        if len(found) == len(units.sample_sizes):  # its sums are by sample already
+            return Totals(sizes, sums, spread)
         return Totals(_by_sample(units, sizes), _by_sample(units, sums), _by_sample(units, spread))
 
     return totals
@@ -180,9 +179,8 @@ def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list
         return None
     sizes, cell_of_unit = units.cell_sizes, units.each(np.arange(len(units.cell_sizes)))
     parts = [features, *cell_sums.products_in_parts(features, pairs)]
-    found = np.vstack([_by_key(part, cell_of_unit) for part in parts]).T[..., np.newaxis]
-    sums, products = np.split(found, [features.shape[0]], axis=1)
-    of_data = covariances(sizes[:, np.newaxis], sums, products, pairs)
+    found = np.concatenate([_by_key(part, cell_of_unit) for part in parts]).T[..., np.newaxis]
+    of_data = covariances(sizes[:, np.newaxis], found, pairs)
     factor = bootknife_scaling(sizes, knifed)
     lost_share = (knifed & (factor == 1)) / np.maximum(sizes - 1, 1)
     return [factor.reshape(-1, 1, 1), of_data * lost_share.reshape(-1, 1, 1)]
@@ -222,7 +220,7 @@ def _by_remainder(scheme: Scheme, features: Floats, pairs: Ints, errors: bool) -
         if scheme.block_length:
             found = _by_sample(units, found)
         sums, spread = found[:, :n_features], found[:, n_features : n_features + wanted.shape[1]]
-        spread = covariances(sizes, sums, spread, wanted) if has_products else spread
+        spread = covariances(sizes, found, wanted) if has_products else spread
         return Totals(sizes, sums, spread)
 
     # The exact units of a stratified sample can lie in a thousand cells, each with its own total.

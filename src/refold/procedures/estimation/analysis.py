@@ -16,6 +16,7 @@ from refold.data.errors import InputError, listed, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
+from refold.engine.lazy import altered
 from refold.engine.streams import Stream
 from refold.engine.workers import T
 from refold.inference.influence import Influence
@@ -80,7 +81,7 @@ class Analysis:
     ) -> "Analysis":
         """The checked analysis of some observations under one grouping."""
         cautions = check_units(units, design) + _groups_for_by(design)
-        built = build(replace(observations, design=design), Identity(units), contrasts)
+        built = build(altered(observations, design=design), Identity(units), contrasts)
         if design.covariates:
             built = Adjusted(cast(Compiled, built), observations, units)
         may_use_time = design.is_panel and has_function(observations.statistics)
@@ -91,7 +92,8 @@ class Analysis:
         analysis = cls(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
         analysis.contrasts = contrasts
         estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
-        if contrasts.segment is None or not np.isfinite(estimates).any():
+        n_defined = np.count_nonzero(np.isfinite(estimates))
+        if n_defined < (len(estimates) if contrasts.segment is None else 1):
             check_defined([full_name(subject, name) for name in names], estimates)
         analysis.names = _unambiguous_names(analysis, observations, contrasts)
         return analysis
@@ -107,21 +109,29 @@ class Analysis:
         subject = contrasts.subject(names)
         return replace(analysis, subject=subject, contrasts=contrasts, known_sizes=sizes)
 
-    def compared(self, contrasts: Contrasts) -> Statistic:
-        """The statistic, with its samples compared in another way."""
-        return cast(Comparable, self.statistic).compared(contrasts)
+    @cached_property
+    def with_samples(self) -> Statistic:
+        """The statistic, with each name's contrasts followed by its samples' own outputs."""
+        return cast(Comparable, self.statistic).compared(replace(self.contrasts, with_samples=True))
+
+    def apart(self, both: Evaluation) -> tuple[Evaluation, Evaluation]:
+        """An evaluation `with_samples`, as those of the contrasts and of the samples."""
+        n_names, count = len(self.statistic.names), len(self.contrasts.members)
+        return both.of_outputs(n_names, slice(count)), both.of_outputs(n_names, slice(count, None))
 
     @cached_property
     def of_samples(self) -> "Analysis":
         """The same analysis, with an output for each sample in place of the contrasts."""
         alone = self.contrasts.alone
-        names = alone.labels(self.statistic.names)
-        samples = replace(self, statistic=self.compared(alone), names=names, contrasts=alone)
-        return replace(samples, notes=(), stands_beside=True)
+        statistic = cast(Comparable, self.statistic).compared(alone)
+        samples = replace(self, statistic=statistic, contrasts=alone, notes=(), stands_beside=True)
+        samples.names = alone.labels(statistic.names)
+        samples.observed = self._observed[-1]
+        return samples
 
     def rows(self) -> list[Row]:
         """What each output is about."""
-        of_samples = self.of_samples.observed if self.contrasts.contrast else None
+        of_samples = self._observed[-1] if self.contrasts.contrast else None
         statistic, whole, sizes = self.statistic, self.sizes, []
         if isinstance(statistic, Simulated):
             statistic = statistic.original
@@ -143,7 +153,14 @@ class Analysis:
     @cached_property
     def observed(self) -> Evaluation:
         """The statistic on the data as it is."""
-        return self.statistic.bind(Identity(self.units), errors=True).evaluate_first()
+        return self._observed[0]
+
+    @cached_property
+    def _observed(self) -> tuple[Evaluation, ...]:
+        """That and, for contrasts, the samples' own values, which cost no more to find at once."""
+        statistic = self.with_samples if self.contrasts.contrast else self.statistic
+        found = statistic.bind(Identity(self.units), errors=True).evaluate_first()
+        return self.apart(found) if self.contrasts.contrast else (found,)
 
     def leave_out(self, most_bins: int) -> tuple[list[Influence], str]:
         """Each output's jackknife, and the path that computed it."""
@@ -285,13 +302,13 @@ def check_units(units: Units, design: Design) -> tuple[str, ...]:
     A unit alone in its cell is in every resample, so its variation goes unseen.
     """
     one, sizes, by = units.noun[:-1], _sample_sizes(units, design), design.by
-    if sizes.min() < 2:
+    if min(sizes.tolist()) < 2:
         where = "The data" if by is None else f"The sample {shown(by.levels[sizes.argmin()])}"
         raise InputError(
             f"{where} has only one {one}, which shows no variation. Give at least two"
             + ("." if by is None else ", or leave that sample out.")
         )
-    alone = np.count_nonzero(units.cell_sizes == 1)
+    alone = units.cell_sizes.tolist().count(1)
     strata = f"{alone:,} of the strata have only one {one}"
     if len(sizes) > 1:
         strata += " of a sample"

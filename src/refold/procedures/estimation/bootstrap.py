@@ -1,7 +1,6 @@
 """The bootstrap: from runs of analyses to replicates, and from those to a result."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -13,6 +12,7 @@ from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Floats
+from refold.engine.lazy import altered
 from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs
@@ -22,12 +22,12 @@ from refold.inference.traits import Traits
 from refold.procedures.estimation.analysis import Analysis, described, drawn_together
 from refold.results.bootstrap import BootstrapResult, Distributions, check_interval, each_output
 from refold.results.estimates import as_interval, check_testing
-from refold.results.result import full_name, one_or_many
+from refold.results.result import float_or_array, full_name, one_or_many
 from refold.schemes.blocks import Blocks
 from refold.schemes.bootstrap import bootstrap_scheme
 from refold.schemes.jackknife import JackknifeOfDraws, jackknife_scheme
 from refold.schemes.scheme import Draws, Scheme
-from refold.statistics.contrasts import Contrasts, Row
+from refold.statistics.contrasts import Row
 from refold.statistics.missing import notes_by_name
 from refold.statistics.segments import left_empty
 from refold.statistics.shared_sums import Summed, summed_together
@@ -36,6 +36,7 @@ from refold.statistics.statistic import MANY_VALUES, Evaluation, Statistic
 _INNER_BINS = 20  # bounds the cost: each is one more call of the statistic in every resample
 _STORED = f"{keyword('n_resamples')} × outputs"
 _FEW_UNITS = 1000  # below this, drawing the sums again takes only milliseconds
+_KEPT_VALUES = 2**18  # up to so many replicates, their sorted copies are kept for the p-values
 
 
 @dataclass(frozen=True)
@@ -89,22 +90,20 @@ class Replicates:
         wants_pivots = method == "auto" or options.adjust == "maxT"
         self._with_errors = method == "studentized" or (wants_pivots and not analysis.in_blocks)
         self._samples_drawn: Evaluation | None = None
-        both = replace(self.contrasts, with_samples=True) if self.contrasts.contrast else None
-        if both and (summed or self._keeps_samples(both)):
-            drawn = self._evaluated(analysis.compared(both), summed)
-            n_names = len(analysis.statistic.names)
-            is_sample = np.tile([len(members) == 1 for members in both.members], n_names)
-            self.drawn, self._samples_drawn = map(drawn.of_outputs, (~is_sample, is_sample))
+        if self.contrasts.contrast and (summed or self._keeps_samples()):
+            both = self._evaluated(analysis.with_samples, summed)
+            self.drawn, self._samples_drawn = analysis.apart(both)
         else:
             self.drawn = self._evaluated(analysis.statistic, summed)
 
-    def _keeps_samples(self, both: Contrasts) -> bool:
+    def _keeps_samples(self) -> bool:
         """Whether to keep the samples' own replicates, which printing would have to draw again."""
         statistic = self.analysis.statistic
         is_costly = not statistic.smooth or self.analysis.units.count >= _FEW_UNITS
         if self.contrasts.segment is not None and not is_costly:  # segments can be very many
             return False
-        return len(statistic.names) * len(both.members) * self.count <= MANY_VALUES
+        n_each = len(self.contrasts.members) + len(self.contrasts.samples)
+        return len(statistic.names) * n_each * self.count <= MANY_VALUES
 
     def _evaluated(self, statistic: Statistic, summed: Summed | None = None) -> Evaluation:
         if summed:  # with the errors, since the sums are not kept
@@ -118,7 +117,7 @@ class Replicates:
         return self.analysis.rows()
 
     def of_samples(self) -> "Replicates":
-        samples, analysis = copy(self), self.analysis.of_samples
+        samples, analysis = altered(self), self.analysis.of_samples
         vars(samples).pop("_jackknifed_errors", None)
         samples.analysis, samples.contrasts = analysis, analysis.contrasts
         samples.names, samples.notes = analysis.names, analysis.notes
@@ -126,9 +125,9 @@ class Replicates:
         return samples
 
     def inputs(self, output: int) -> IntervalInputs:
-        analysis, offset = self.analysis, float(self.drawn.offsets[output])
+        analysis, offset = self.analysis, self.drawn.offsets.item(output)
         observed, units = analysis.observed, analysis.units
-        traits, n_inverted = analysis.statistic.traits(output), self.drawn.n_inverted
+        traits, inverted = analysis.statistic.traits(output), self.drawn.n_inverted
         cells = self.contrasts.cells_of(output, units.sample_of_cell)
 
         def influence() -> Influence:
@@ -137,10 +136,10 @@ class Replicates:
             return found.of_cells(cells) if analysis.in_blocks else found
 
         return IntervalInputs(
-            estimate=float(observed.values[output, 0] + (observed.offsets[output] - offset)),
+            estimate=observed.values.item(output, 0) + (observed.offsets.item(output) - offset),
             replicates=self.drawn.values[output],
             offset=offset,
-            n_inverted=np.asarray(n_inverted).take(output, mode="clip"),  # one may serve them all
+            n_inverted=inverted.item(output) if isinstance(inverted, np.ndarray) else inverted,
             traits=traits,
             cell_sizes=units.cell_sizes[cells],
             errors=partial(self._errors, output, traits),
@@ -159,7 +158,7 @@ class Replicates:
                 errors = bound.evaluate_all(self.count, analysis.n_jobs).errors
                 self.drawn = replace(self.drawn, errors=errors)
             assert analysis.observed.errors is not None and self.drawn.errors is not None
-            return float(analysis.observed.errors[output, 0]), self.drawn.errors[output]
+            return analysis.observed.errors.item(output, 0), self.drawn.errors[output]
         if traits.quantiles or self.scheme.block_length:
             what = "a quantile" if traits.quantiles else "this statistic on blocks"
             raise InputError(
@@ -266,8 +265,9 @@ def bootstrap_result(
     asked = options.confidence_level, options.method, options.alternative, family
     in_segments = leading[0].contrasts.segment is not None
     figures, intervals, replicates, n_undefined, is_lost = [], [], [], [], []
-    for name, inputs in zip(names, each_output(runs), strict=True):
-        n_undefined.append(count - len(inputs.finite))
+    kept = list(each_output(runs)) if len(names) * count <= _KEPT_VALUES else None
+    for name, inputs in zip(names, kept or each_output(runs), strict=True):
+        n_undefined.append(inputs.n_undefined)
         is_lost.append(inputs.n_unusable > MOST_UNDEFINED * count)
         # A model's or a segment's gets open limits instead, so that one rare level spares the rest.
         if is_lost[-1] and not (inputs.traits.model or in_segments):
@@ -280,8 +280,9 @@ def bootstrap_result(
 
     # The replicates of one plain bootstrap can be very many, so they are not copied.
     values = leading[0].drawn.values if len(runs) == len(runs[0]) == 1 else np.array(replicates)
-    offsets = np.concatenate([first.drawn.offsets for first in leading])[:, np.newaxis]
-    estimate, standard_error, bias = map(one_or_many, np.array(figures).T)
+    offsets = [offset for first in leading for offset in first.drawn.offsets.tolist()]
+    values = values + np.array(offsets)[:, np.newaxis] if any(offsets) else values
+    estimate, standard_error, bias = map(float_or_array, zip(*figures, strict=True))
     method = ", ".join(dict.fromkeys(found.method for found in intervals if found.method)) or "open"
     drawn_from = described([[part.scheme for part in run] for run in runs], in_segments)
     kind = f"simultaneous {method} intervals" if family else f"{method} interval"
@@ -298,7 +299,7 @@ def bootstrap_result(
         alternative=options.alternative,
         adjust=options.adjust,
         n_undefined=one_or_many(np.array(n_undefined)),
-        replicates=one_or_many((values + offsets if offsets.any() else values).T),
+        replicates=values.T if names[1:] else values[0],
         method=method,
         n_resamples=count,
         block_length=max(first.scheme.block_length or 0 for first in leading) or None,
@@ -315,6 +316,7 @@ def bootstrap_result(
         if leading[0].contrasts.contrast
         else None,
         _runs=runs,
+        _kept=kept,
         _asked=options.method,
         _scheme=options.scheme,
     )
@@ -323,7 +325,7 @@ def bootstrap_result(
 def _of_samples(
     runs: Distributions, options: BootstrapOptions, remarks: Sequence[str]
 ) -> BootstrapResult:
-    plain = replace(options, alternative="two-sided", adjust=None)
+    plain = altered(options, alternative="two-sided", adjust=None)
     of_samples = [[part.of_samples() for part in run] for run in runs]
     return bootstrap_result(of_samples, plain, remarks=remarks)
 

@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import summing_kernel
-from refold.schemes.picks import Picks, next_batch
+from refold.engine.compile import kernel, summing_kernel
+from refold.schemes.picks import Picks, next_across, next_batch
 
 _BUFFER = 512
+_ACROSS = 160  # replicates at a time. Rows of a power of 2 would share their places in the cache.
 
 
 @summing_kernel
@@ -55,6 +56,46 @@ def gather(
                         product = _dot(buffer, pairs[0, pair], pairs[1, pair], count)
                         out[cell, len(features) + pair, column] += product
         done += len(batch)
+
+
+@kernel
+def gather_across(
+    picks: Picks, stretches: Ints, features: Floats, pairs: Ints, out: Floats, first: int
+) -> None:
+    """`gather` for short stretches, with its loops along the replicates."""
+    buffer = np.empty((len(features), _ACROSS))
+    for done in range(0, picks.n_replicates, _ACROSS):
+        batch, start = next_across(picks, done, _ACROSS), np.uint64(first + done)
+        for stretch in range(len(stretches)):
+            cell = np.uint64(stretches[stretch, 2])
+            for place in range(np.uint64(stretches[stretch, 0]), np.uint64(stretches[stretch, 1])):
+                for feature in range(len(features)):
+                    for j in range(batch.shape[1]):
+                        buffer[feature, j] = value = features[feature, batch[place, j]]
+                        out[cell, feature, start + np.uint64(j)] += value
+                for pair in range(pairs.shape[1]):
+                    left, right = np.uint64(pairs[0, pair]), np.uint64(pairs[1, pair])
+                    term = np.uint64(len(features) + pair)
+                    for j in range(batch.shape[1]):
+                        out[cell, term, start + np.uint64(j)] += buffer[left, j] * buffer[right, j]
+
+
+@kernel
+def scatters(sizes: Floats, found: Floats, pairs: Ints, rounding: float, out: Floats) -> None:
+    """Each pair's sum of products about the means, times n / (n - 1); 0 if it is only rounding.
+
+    `found` has the sums and then the products. `sizes` is (cells, 1 or replicates).
+    """
+    n_features, is_fixed = found.shape[1] - pairs.shape[1], sizes.shape[1] == 1
+    for cell in range(len(found)):
+        for pair in range(pairs.shape[1]):
+            left, right = found[cell, pairs[0, pair]], found[cell, pairs[1, pair]]
+            products, first = found[cell, n_features + pair], sizes[cell, 0]
+            for j in range(len(products)):
+                size = first if is_fixed else sizes[cell, j]
+                scatter = products[j] - left[j] * (right[j] / size)
+                scatter = 0.0 if abs(scatter) <= rounding * abs(products[j]) else scatter
+                out[cell, pair, j] = scatter * (size / max(size - 1, 1.0))
 
 
 @summing_kernel
