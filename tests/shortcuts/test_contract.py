@@ -293,7 +293,7 @@ def job_and_targets(candidates, design, scheme, weighting=None, seed=0):
 def find_shortcut(job):
     """The first shortcut that accepts the job, before it has predicted anything."""
     kind = registry._shared_model_type(job.candidates, job.data)
-    return registry._first("held_out", kind, "no shortcut for {}", lambda make: make(job))
+    return registry._first("held_out", kind, registry._NONE, lambda make: make(job))
 
 
 def check_served(job, targets, tolerance=1e-6, with_reference=True):

@@ -157,6 +157,21 @@ def test_workers_and_containers_change_nothing(cv):
         np.testing.assert_allclose(result.predictions, expected, rtol=0, atol=1e-13)
 
 
+@pytest.mark.parametrize("offset", [0, 1.5, 1e6])
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 13)])
+def test_wide_fits_are_exact_whether_or_not_the_columns_need_centring(offset, weights):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(12, 600)), rng.normal(size=12)
+    result = tune(Ridge(), {"alpha": [1, 1e3]}, X + offset, y, cv="loo", weights=weights)
+    assert "inner products" in result.path
+    w, others = np.ones(12) if weights is None else weights, ~np.eye(12, dtype=bool)
+    for alpha, score in zip([1, 1e3], result.scores, strict=True):
+        held_out = [Ridge(alpha).fit(X[at], y[at], w[at]).predict(X[~at])[0] for at in others]
+        assert score == pytest.approx(np.average((y - held_out) ** 2, weights=w), rel=1e-8)
+    expected = Ridge(**result.best_params).fit(X, y, w).predict(X)
+    np.testing.assert_allclose(result.model.predict(X + offset), expected, atol=1e-7)
+
+
 def test_columns_whose_squares_underflow_still_count():
     X = np.random.default_rng(0).normal(size=(30, 3))
     tiny, plain = (

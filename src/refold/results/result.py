@@ -200,8 +200,10 @@ def frozen(fields: dict[str, Any]) -> dict[str, Any]:
     if "notes" in fields:
         fields["notes"] = tuple(map(Message, fields["notes"]))
     for value in fields.values():
-        if isinstance(value, (np.ndarray, tuple)):
-            for array in value if isinstance(value, tuple) else (value,):
+        if isinstance(value, np.ndarray):
+            value.setflags(write=False)
+        elif isinstance(value, tuple) and value and not isinstance(value[0], (str, int, dict)):
+            for array in value:
                 if isinstance(array, np.ndarray):
                     array.setflags(write=False)
     return fields

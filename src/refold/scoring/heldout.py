@@ -29,7 +29,7 @@ _FULL_BIN = 400  # clusters, at which bins that are drawn freely differ in size 
 Needs = Literal["values", "probabilities", "margins", "scores", "decisions", "model"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # never changed, but not frozen, which would triple the time to make a grid's
 class Prediction:
     """One model's output for each held-out row, split after split."""
 

@@ -27,7 +27,7 @@ def serve(job: Job, target: Array) -> tuple[list[Served], Declined | None]:
     refusals: list[Declined] = []
     waiting = [list(range(len(job.candidates)))]
     for chosen in waiting:  # a set that is declined adds smaller ones to the list
-        part = job.only(chosen)
+        part = job if len(chosen) == len(job.candidates) else job.only(chosen)
         try:
             served.append(Served(chosen, *run_shortcut(part, target)))
         except DeclinedSome as refusal:

@@ -5,7 +5,7 @@ Models and code are both given by name, so that a job imports only the shortcut 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -188,6 +188,11 @@ def _families(offer: Offer, model_type: type) -> Iterator[ShortcutFamily]:
             yield family
 
 
+def _imported(name: str) -> Any:
+    module, _, attribute = f"refold.shortcuts.{name}".partition(":")
+    return getattr(import_module(module), attribute)
+
+
 def _first(
     offer: Offer,
     model_type: type,
@@ -204,7 +209,7 @@ def _first(
         try:
             if several_targets and not family.fits_targets_apart:
                 raise Elsewhere("there are several targets")
-            return use(resolve_name(f"refold.shortcuts.{getattr(family, offer)}"))
+            return use(_imported(getattr(family, offer)))
         except Declined as refusal:
             refusals.append(refusal)
     refusals.append(Elsewhere(reason.format(model_type.__name__)))

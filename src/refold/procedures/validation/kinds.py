@@ -33,7 +33,7 @@ class EstimateKind:
     measures_optimism: bool = False
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class ApparentFit(Prediction):
     """The predictions of all the rows by the fit to all of them, and how much they flatter it."""
 

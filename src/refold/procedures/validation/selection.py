@@ -23,7 +23,7 @@ _ROUNDING = 1e-12  # losses that differ by less, relatively, are tied
 class PickingRule(NamedTuple):
     """Takes the most preferred candidate whose loss is within the best one's tolerance."""
 
-    tolerances: Floats  # of each candidate: its standard error for rule="1se", or else 0
+    tolerances: Floats | None  # for rule="1se", each candidate's standard error
     preference: Ints  # the candidates, the most preferred first
     # Those that no race dropped. The others' losses are partly a leader's, and so seem too near.
     finished: Mask
@@ -31,9 +31,11 @@ class PickingRule(NamedTuple):
     def pick(self, losses: Floats) -> Ints:
         """The pick for each row of `losses`, which has a column for each candidate."""
         least = losses.min(axis=-1, keepdims=True)
-        tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
-        tolerance = tolerance * self.finished[self.preference]
-        is_near = losses[..., self.preference] <= least + tolerance + _ROUNDING * abs(least)
+        reach = least + _ROUNDING * abs(least)
+        if self.tolerances is not None:
+            tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
+            reach = reach + tolerance * self.finished[self.preference]
+        is_near = losses.take(self.preference, axis=-1) <= reach
         return self.preference[is_near.argmax(axis=-1)]
 
 

@@ -1,5 +1,6 @@
 """The inverse of a penalised matrix for many penalties, from one factorisation."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +53,8 @@ def times(penalty: Floats, matrix: Floats) -> Floats:
 
 def middle_alpha(alphas: Floats) -> float:
     """The geometric mean of the least and the greatest."""
-    return float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+    values = alphas.tolist()
+    return math.sqrt(min(values)) * math.sqrt(max(values))
 
 
 def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) -> Inverse:
@@ -60,19 +62,16 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
 
     Whitening at the middle alpha first makes the eigenvalues indifferent to the columns' units.
     """
-    middle, matrix = middle_alpha(alphas), gram
-    if middle > 0 and penalty.ndim == 1:
-        matrix, magnitudes = gram.copy(), magnitudes + (added := middle * penalty**2)
-        matrix.flat[:: len(gram) + 1] += added
-    elif middle > 0:
-        added = middle * (penalty.T @ penalty)
-        matrix, magnitudes = gram + added, magnitudes + added.diagonal()
-    are_several = alphas.min() < alphas.max()
-    if are_several and _needs_no_whitening(gram, penalty, alphas.min()):
+    middle, least, most = middle_alpha(alphas), min(alphas.tolist()), max(alphas.tolist())
+    added = middle * (penalty**2 if penalty.ndim == 1 else penalty.T @ penalty) if middle else 0
+    magnitudes = magnitudes + (np.diagonal(added) if np.ndim(added) == 2 else added)
+    are_several = least < most
+    if are_several and _needs_no_whitening(gram, penalty, least):
         values, axes = np.linalg.eigh(gram)
         gains, costs = 1 / np.add.outer(alphas, values), np.ones(len(gram))
     else:
-        axes, gains = inverse_root(matrix), np.ones((len(alphas), len(gram)))
+        axes = inverse_root(_plus(gram, added) if middle else gram)
+        gains = np.ones((len(alphas), len(gram)))
         if penalty.ndim == 1 and not are_several:
             costs = np.einsum("i,ij,ij->j", penalty**2, axes, axes)
         else:
@@ -80,7 +79,7 @@ def invert(gram: Floats, penalty: Floats, alphas: Floats, magnitudes: Floats) ->
             costs = np.einsum("ij,ij->j", whitened, whitened)
         if are_several and np.isfinite(costs).all():
             costs, vectors = np.linalg.eigh(whitened.T @ whitened)
-            axes, gains = axes @ vectors, 1 / (1 + np.outer(alphas - middle, costs))
+            axes, gains = axes @ vectors, 1 / (1 + np.multiply.outer(alphas - middle, costs))
     inflation = np.abs(gains) @ np.einsum("i,ij,ij->j", magnitudes, axes, axes)
     traces = len(gram) - alphas * (gains @ costs)
     return Inverse(axes, gains, MOST_INFLATION / inflation, traces).limit(np.inf)
@@ -90,6 +89,14 @@ def _needs_no_whitening(gram: Floats, penalty: Floats, alpha: float) -> bool:
     """Whether the penalty is the identity, and leaves no eigenvalue tiny beside their sum."""
     if penalty.ndim > 1 or (penalty != 1).any() or not 0 < (total := gram.trace()) < np.inf:
         return False
-    lowered = gram.copy()
-    lowered[np.diag_indices_from(gram)] += alpha - total / _PLAIN_INFLATION
+    lowered = _plus(gram, alpha - total / _PLAIN_INFLATION)
     return not lapack.dpotrf(lowered.T, overwrite_a=True, clean=False)[1]
+
+
+def _plus(matrix: Floats, added: Floats | float) -> Floats:
+    """The sum of two matrices, where a vector or a number stands for a diagonal one."""
+    if np.ndim(added) == 2:
+        return matrix + added
+    total = matrix.copy()
+    total.ravel()[:: len(total) + 1] += added
+    return total

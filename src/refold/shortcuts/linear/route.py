@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.run import run
+from refold.engine.run import map_in_parts
 from refold.shortcuts.contract import Job, Memo
 from refold.shortcuts.linear.alpha_grid import AlphaGrid
 from refold.shortcuts.linear.inverse import Inverse
@@ -27,7 +27,7 @@ class Route:
     def __init__(self, job: Job, grids: list[AlphaGrid], chosen: Ints) -> None:
         self.job, self.grids, self.working = job, grids, grids[0].working
         self.whole: list[Inverse] = []  # for each grid, on all rows, once it has been needed
-        self._order = np.argsort(np.concatenate([grid.members for grid in grids]))
+        self._order = np.concatenate([grid.members for grid in grids]).argsort()
         self._chosen, sizes = chosen, job.splits.sizes[as_slice(chosen)]
         self._blocks = Memo(8 * len(job.candidates) * int(sizes @ sizes))
 
@@ -35,7 +35,7 @@ class Route:
     def _starts(self) -> dict[int, Ints]:
         """Where the test sets of each size start, since those are taken together."""
         sizes, starts = self.job.splits.sizes[self._chosen], self.job.splits.bounds[self._chosen]
-        return {int(m): starts[sizes == m] for m in np.flatnonzero(np.bincount(sizes))}
+        return {m: starts[sizes == m] for m in np.bincount(sizes).nonzero()[0].tolist()}
 
     def by_candidate(self, parts: Sequence[Floats], axis: int = 0) -> Floats:
         """Join an array for each grid along its axis of alphas, in the order of the candidates."""
@@ -65,21 +65,19 @@ class Route:
         """Write the predictions into `out`. `width` is the length of a row in the system."""
         for size, starts in self._starts.items():
             work = 32 * size * (3 * width + out[..., 0].size + size * out.shape[1])
-            task = partial(self._of_sets, system, targets, size)
-            chunks = run(task, len(starts), compiled=True, n_jobs=self.job.n_jobs, item_bytes=work)
-            for places, found in chunks:
-                out[..., as_slice(places)] = found
+            task = partial(self._of_sets, system, targets, size, out)
+            map_in_parts(task, len(starts), self.job.n_jobs, work)
 
-    def _of_sets(self, system: System, y: Floats, size: int, chunk: range) -> tuple[Ints, Floats]:
-        """The places and the predictions of some test sets of one size."""
-        places = self._starts[size][chunk.start : chunk.stop, np.newaxis] + np.arange(size)
+    def _of_sets(self, system: System, y: Floats, size: int, out: Floats, part: slice) -> None:
+        """Write the predictions of some test sets of one size."""
+        places = self._starts[size][part, np.newaxis] + np.arange(size)
         rows = self.job.splits.test_rows[places]
         residuals, invert = system(rows)
-        inverses = self._blocks.get_or_make((size, chunk), invert)
+        inverses = self._blocks.get_or_make((size, part.start, part.stop), invert)
         by_set = residuals.reshape(*residuals.shape[:2], *rows.shape)
         held_out = np.einsum("csij,tcsj->tcsi", inverses, by_set).reshape(residuals.shape)
         truth = y.take(rows.ravel(), axis=0).T[:, np.newaxis]
-        return places.ravel(), np.subtract(truth, held_out, out=held_out)
+        out[..., as_slice(places.ravel())] = np.subtract(truth, held_out, out=held_out)
 
 
 def as_slice(positions: Ints) -> Ints | slice:

@@ -1,5 +1,6 @@
 """The linear shortcut: algebra wherever it is sure of the answer, and refits for the rest."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -72,11 +73,11 @@ class LinearShortcut(Shortcut):
         out = np.empty((len(targets), len(self._steps), len(self.job.splits.test_rows)))
         with np.errstate(all="ignore"), one_blas_thread():
             self._route.fill(centred, out)
-        inexact = self._inexact(too_many=np.all)
+        inexact = self._inexact(too_many=np.ndarray.all)
 
         def shift(part: slice) -> bool:
             out[:, part] += offsets[:, np.newaxis, np.newaxis]
-            return bool(np.isfinite(out[0, part].sum()))
+            return math.isfinite(out[0, part].sum())
 
         are_finite = map_in_parts(shift, out.shape[1], self.job.n_jobs, out[:, 0].nbytes)
         self._refit(self._in_doubt(out[0], all(are_finite), inexact), targets, out)
@@ -91,7 +92,7 @@ class LinearShortcut(Shortcut):
             table = self._route.of_reference(reference, candidate, held_out[candidate]) + offset
         for place, split in enumerate(reference.splits.tolist() if self._refitted else ()):
             table[place] = self._refitted.get((candidate, split), table[place])
-        if not np.isfinite(table.sum()):
+        if not math.isfinite(table.sum()):
             raise Declined("some reference rows are in doubt")
         return table
 
@@ -109,7 +110,7 @@ class LinearShortcut(Shortcut):
     def gcv_residuals(self) -> Floats:
         with np.errstate(all="ignore"):
             residuals = self._route.gcv_residuals(self._centred(self.job.data.y[np.newaxis])[0])
-        self._inexact(too_many=np.any)
+        self._inexact(too_many=np.ndarray.any)
         if not np.isfinite(residuals).all():
             raise Declined("the fit leaves no degrees of freedom that can be counted")
         return residuals

@@ -32,9 +32,9 @@ class TallRoute(Route):
             self.weightings.append(None)  # a pipeline's scaler is fitted without weights
         small = job.splits.sizes <= max(_SMALL_TEST, grids[0].working.width // 4)
         small &= job.splits.training is None and not any(grid.alphas[0] for grid in adapting)
-        self._is_small, self.large = small, np.flatnonzero(~small)
-        super().__init__(job, grids, np.flatnonzero(small))
-        self.name = "leverages" if small.all() else "cross-products"
+        self._is_small, self.large = small, (~small).nonzero()[0]
+        super().__init__(job, grids, small.nonzero()[0])
+        self.name = "cross-products" if len(self.large) else "leverages"
         self._last = np.empty(0), np.empty(0)  # a target, and its coefficients on all rows
         self._inverses = Memo(8 * len(self.large) * len(grids) * self.working.width**2)
 
@@ -62,10 +62,10 @@ class TallRoute(Route):
     def of_reference(self, reference: Reference, candidate: int, held_out: Floats) -> Floats:
         """The centred predictions of the reference rows, given the candidate's held-out ones."""
         small = self._is_small[reference.splits]
-        fits = np.empty((len(small), self.working.width))
-        if not small.all():
+        fits, n_small = np.empty((len(small), self.working.width)), np.count_nonzero(small)
+        if n_small < len(small):
             fits[~small] = self._reference_fits.of(reference.splits[~small], candidate)
-        if small.any():
+        if n_small:
             rows, errors, starts = self._held_out(reference.splits[small], held_out)
             if (weights := self.weightings[0]) is not None:
                 errors *= weights[rows]
@@ -143,8 +143,8 @@ class TallRoute(Route):
             hat = inverse.blocks((block @ inverse.axes).reshape(*sets.shape, -1))
             if weights is not None:
                 hat *= weights[sets][:, np.newaxis]
-            inverses = inverses_of(np.eye(size) - hat)
-            growth = np.abs(np.einsum("csii->cs", inverses) - (size - 1))
-            inverses[~(growth < inverse.headroom[:, np.newaxis])] = np.nan
+            inverses = inverses_of(np.subtract(np.eye(size), hat, out=hat))
+            growth = np.einsum("csii->cs", inverses) - (size - 1)
+            inverses[~(np.abs(growth, out=growth) < inverse.headroom[:, np.newaxis])] = np.nan
             parts.append(inverses)
         return self.by_candidate(parts)

@@ -69,12 +69,12 @@ class WorkingColumns:
     @cached_property
     def degrees(self) -> Ints:
         """Each term's degree, the intercept's first."""
-        return np.append(0, self.basis.terms.degrees)
+        return np.concatenate([[0], self.basis.terms.degrees])
 
     @cached_property
     def units(self) -> Floats:
         """What each term was divided by, the intercept's first."""
-        return np.append(1.0, self.basis.units)
+        return np.concatenate([[1.0], self.basis.units])
 
     @cached_property
     def _gather(self) -> Callable | None:
@@ -184,11 +184,15 @@ def _check_size(n_values: int) -> None:
 def _rough_means(values: Floats, job: Job) -> Floats:
     """The means of a sample of rows, exact for constants. The intercept takes up the rest."""
     weights = job.data.design.weights
-    rows = range(len(values)) if weights is None else np.flatnonzero(weights)
-    sample = values[np.asarray(rows[:: 1 + len(rows) // 64])]
+    count = 64 if values.shape[1] < max(len(values), 1000) else 16  # or it is much of a wide table
+    if weights is None:
+        rows = np.arange(0, len(values), 1 + len(values) // count)
+    else:
+        rows = (counted := np.flatnonzero(weights))[:: 1 + len(counted) // count]
+    sample = values[rows]
     means = centre(sample, np.full(len(sample), 1 / len(sample)))
-    spreads = np.abs(sample).max(axis=0)
-    if spreads.min(where=spreads > 0, initial=1) < _UNDERFLOW:
+    spreads = np.abs(sample, out=sample).max(axis=0)
+    if np.count_nonzero(spreads >= _UNDERFLOW) < np.count_nonzero(spreads > 0):
         raise Declined("a column is too small to be squared")
     return means
 
