@@ -247,6 +247,16 @@ def test_the_fit_that_shows_a_solver_to_stop_short_is_not_made_again(steps, cont
     assert len(declined.fit_seconds) == 3
 
 
+@pytest.mark.parametrize(("inverse", "path"), [(0.01, "GLM shortcut"), (100, "seldom reaches")])
+def test_few_wide_fits_are_tried_only_where_the_solver_may_get_there(inverse, path, monkeypatch):
+    model, wide = LogisticRegression(C=inverse), np.random.default_rng(1).normal(size=(N, 400))
+    found, plain = both_ways(
+        monkeypatch, lambda: refold.cross_validate(model, wide, TABLE.event, cv=3, rng=0)
+    )
+    assert path in found.path
+    np.testing.assert_allclose(found.probabilities, plain.probabilities, atol=2e-3)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_only_the_penalties_that_stop_short_are_refitted():
     model, grid = LogisticRegression(max_iter=12), {"C": [1e-3, 1e-2, 1e4]}

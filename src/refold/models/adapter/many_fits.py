@@ -87,6 +87,7 @@ class Refitter:
     template: Any  # unfitted, and already seeded by `copies.seeded`
     seed: int  # for the splits of any cross-validation inside the model
     is_checked: bool = False  # whether a fit has shown the parameters to be valid
+    is_finite: bool = False  # whether all that the model will read is known to be finite
 
     def fit(self, data: Dataset, rows: Ints | None = None) -> Any:
         """A copy of the template, fitted to these rows of the data (by default all)."""
@@ -106,7 +107,8 @@ class Refitter:
     @contextmanager
     def checking_once(self) -> Iterator[None]:
         """Skip scikit-learn's check of the parameters, once one such block has succeeded."""
-        with sklearn.config_context(skip_parameter_validation=self.is_checked or None):
+        known = {"skip_parameter_validation": self.is_checked, "assume_finite": self.is_finite}
+        with sklearn.config_context(**{name: True for name in known if known[name]}):
             yield
         self.is_checked = True
 

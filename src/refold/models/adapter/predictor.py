@@ -30,6 +30,11 @@ _CLEAR_LEAD = 1e-5  # far above the rounding of a probability in single precisio
 _LINEAR = {ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge}
 
 
+def is_plain_linear(model: Any, X: Container) -> bool:
+    """Whether it is a linear model of scikit-learn's that takes X as it is."""
+    return type(model) in _LINEAR and type(X) is np.ndarray and X.dtype == float
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """A fitted model whose outputs have a column for every class, even one that it never saw."""
@@ -103,7 +108,7 @@ class Predictor:
 
     def _linear(self, X: Container) -> Floats | None:
         """A plain linear model's predictor, unless X is of a kind that the model must check."""
-        if type(self.model) in _LINEAR and type(X) is np.ndarray and X.dtype == float:
+        if is_plain_linear(self.model, X):
             margins = X @ self.model.coef_.T + self.model.intercept_
             return margins if np.isfinite(margins).all() else None
         return None

@@ -25,6 +25,7 @@ from refold.models.adapter.fitting import (
 )
 from refold.models.adapter.many_fits import Failure, Refitter, fit_many, fresh_copy
 from refold.models.adapter.parts import active_steps, is_pairwise
+from refold.models.adapter.predictor import is_plain_linear
 from refold.procedures.validation.outputs import OutputReader
 from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
@@ -97,7 +98,12 @@ class Refit:
         self._needs_models = self._scores_models or not {"models", "train_scores"}.isdisjoint(keep)
         X = data.X if self._needs_models else plain_features(candidates, data.X)
         self.data = replace(data, X=X)
-        self._refitters = [Refitter(candidate, seed) for candidate in candidates]
+        is_plain = not (data.params or self._scores_models)
+        # Linear models take no missing values, so the data were refused if they had any.
+        self._refitters = [
+            Refitter(model, seed, is_finite=is_plain and is_plain_linear(model, X))
+            for model in candidates
+        ]
         shares_steps = not (self._needs_models or data.params)  # `params` are by the steps' names
         self._steps = [
             active_steps(model) if type(model) is Pipeline and shares_steps else [model]

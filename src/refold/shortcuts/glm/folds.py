@@ -44,6 +44,10 @@ _CHECKED_ROWS = 256
 _ROWS_PER_FIT = 120  # the rows' inner products cost as much as a fit for every so many rows
 _ROUGH_TOLERANCE = 1e-4  # for a start, or a first look at a real fit
 _FEW_STEPS = 5, 15  # before each such look
+# Beside so few fits, finding out that the solver stops short would cost a fifth as much again. On
+# wide data of eight kinds, it mostly got there with a `_shortfall` of 1, seldom with 3, and never
+# with 10.
+_FEW_FITS, _HOPELESS = 10, 4
 _VARIED = ("C", "alpha")
 
 Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fit to all the rows
@@ -83,6 +87,8 @@ class GlmShortcut(Shortcut):
         n_fits = len(job.candidates) * len(splits)
         if n_fits == 1:
             raise Declined("there is only one fit to make")
+        if n_fits <= _FEW_FITS and _shortfall(job, settings[0], max(strengths)) > _HOPELESS:
+            raise Declined("the model's solver seldom reaches the optimum on so many columns")
         self._strengths, is_large = np.array(strengths), n_fits * splits.n_rows > _WORTH_COMPILING
         self._order = np.argsort(-self._strengths, kind="stable").tolist()  # the easiest first
         with one_blas_thread():
@@ -346,6 +352,22 @@ def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Proble
     if not all(np.bincount(labels.codes, data.design.weights).all() for labels in coded):
         raise Declined("a level has no weight")
     return Problem.of_formula(settings, matrix, data, is_large), bool(coded)
+
+
+def _shortfall(job: Job, settings: GlmSettings, strength: float) -> float:
+    """In proportion, how far L-BFGS stops from a logistic optimum on more columns than rows.
+
+    The classes separate there, so the residuals end near strength / (a row's squared length), and
+    a column's mean gradient near that times its deviation / √rows. This is `tol` over the latter.
+    """
+    model, n_rows = steps_of(job.candidates[0])[-1], job.splits.n_rows
+    is_wide = getattr(job.data.X, "shape", [0])[-1] > n_rows
+    is_lbfgs = settings.law.is_classifier and getattr(model, "solver", "") == "lbfgs"
+    if not (is_lbfgs and strength and is_wide and job.data.design.weights is None):
+        return 0.0
+    sample = job.columns().numeric[:: n_rows // 8 + 1]
+    variance = 1 if settings.scaling.scales else sample.var(axis=0).mean()
+    return model.tol * sample.shape[1] * np.sqrt(n_rows * variance) / strength
 
 
 def _has_every_level(objective: Objective, fits: Fits) -> Mask | bool:

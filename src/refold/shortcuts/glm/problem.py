@@ -272,21 +272,6 @@ class Problem:
         unscaled = replace(settings, scaling=Scaling(False, False))
         return replace(self, settings=unscaled, objective=replace(self.objective, rows=rows))
 
-    def along(self, point: Floats, fit: Fits) -> tuple["Problem", Fits, Floats]:
-        """The problem, a fit with a ridge and its point, if the slopes may only be rescaled.
-
-        With several outputs, each one's slopes may be any mix of them all.
-        """
-        rows, first, count = self.objective.rows, self.first, self.objective.n_outputs
-        table, ridge = point.reshape(count, -1), fit.ridge[: rows.shape[1], 0]
-        roots = np.sqrt(ridge[first:, np.newaxis])
-        axes, slopes = np.linalg.qr(roots * table[:, first:].T)  # on which the ridge is 1
-        rows = np.hstack([rows[:, :first], rows[:, first:] @ (axes / roots)])
-        ridge = np.tile(np.append(ridge[:first], np.ones(len(slopes))), count)[:, np.newaxis]
-        problem = replace(self, objective=replace(self.objective, rows=rows))
-        point = np.hstack([table[:, :first], slopes.T]).reshape(-1, 1)
-        return problem, replace(fit, ridge=ridge), point
-
     def agree(self, real: Floats, optimal: Floats) -> bool:
         """Whether a real fit's linear predictors, as (outputs, rows), are those of the optimum."""
         objective = self.objective
