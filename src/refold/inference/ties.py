@@ -16,6 +16,7 @@ EPS = float(np.finfo(np.float64).eps)
 # on tied decimals with offsets up to 1e9 and units from 1e-30 to 1e20.
 _ARITHMETIC = 16 * EPS  # the relative error of the few operations that finish a statistic
 _MOST = 0.01  # no more than this share of a statistic's size is ever put down to rounding
+_CACHED_VALUES = 2**16
 
 
 def rounding(values: Array) -> Floats:
@@ -31,6 +32,10 @@ def relative_rounding(values: Array, error: Floats, anchors: Ints | None) -> Flo
     Those are each row's distance from its anchor, a row it may trade places with, or with no
     anchors from 0.
     """
+    if len(values) > 2 * (size := max(_CACHED_VALUES // values.shape[1], 2)):
+        count = len(values) // size  # of parts, in which the temporary arrays stay in the cache
+        parts = np.array_split(values, count), np.array_split(error * np.ones(len(values)), count)
+        return np.concatenate([relative_rounding(*it, anchors) for it in zip(*parts, strict=True)])
     values = values.astype(np.float64, copy=False)
     distances = np.abs(values if anchors is None else values - values[:, anchors])
     typical = distances.mean(axis=1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,14 +20,15 @@ ONE_PRODUCT = "compiled (one matrix product for all columns)"
 # chunks, which 2, 4, 8, 16 or 32 threads share evenly.
 _MOST_REPLICATES = 313
 OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the cache
-_ROWS_PER_COUNT = 50  # a product over so many rows takes longer than counting from a slower cache
+_ROWS_PER_COUNT = 25  # a product over so many rows takes longer than counting from a slower cache
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByOutputs(BoundStatistic):
     """A statistic that can be evaluated a few outputs at a time.
 
-    `prepare(chunk)` gives a function from some outputs to their values in that chunk.
+    `prepare(chunk)` gives a function from some outputs to their values in that chunk, which its
+    next call may overwrite.
     """
 
     prepare: Prepare
@@ -37,37 +37,52 @@ class ByOutputs(BoundStatistic):
     @classmethod
     def of(cls, prepare: Prepare, n_outputs: int, item_bytes: int, path: str) -> Self:
         def evaluate(chunk: range) -> Evaluation:
-            return Evaluation(prepare(chunk)(np.arange(n_outputs)), np.zeros(n_outputs))
+            values_of, values = prepare(chunk), np.empty((n_outputs, len(chunk)))
+            for start in range(0, n_outputs, OUTPUTS_AT_ONCE):
+                stop = min(start + OUTPUTS_AT_ONCE, n_outputs)
+                values[start:stop] = values_of(np.arange(start, stop))
+            return Evaluation(values, np.zeros(n_outputs))
 
         return cls(evaluate, item_bytes, path, max_chunk=_MOST_REPLICATES, prepare=prepare)
 
 
 def _by_outputs(
-    values_of: Callable[[Floats, Ints], Floats], weights_of: Callable[[range], Floats], data: Array
+    terms: Floats, weights_of: Callable[[range], Floats], finish: Callable[[Floats, Ints], Floats]
 ) -> ByOutputs:
-    """`weights_of(chunk)` is (replicates, rows), and `values_of` takes it transposed."""
+    """The statistic `finish(sums, outputs)`, of the weighted sums of each output's `terms`.
+
+    The terms are (terms, outputs, rows), and `weights_of(chunk)` is (replicates, rows).
+    """
+    n_terms, n_outputs, n_rows = terms.shape
+    # Fewer returns to Python are worth more than the cache, once the product is most of the work.
+    at_once = OUTPUTS_AT_ONCE * min(max(n_rows // _ROWS_PER_COUNT, 1), 8)
+    at_once = max(min(at_once, CHUNK_BYTES // terms[:, 0].nbytes), OUTPUTS_AT_ONCE)
 
     def prepare(chunk: range) -> Callable[[Ints], Floats]:
-        return partial(values_of, weights_of(chunk).T)
+        weights, most = weights_of(chunk).T, n_terms * min(at_once, n_outputs)
+        taken, sums = np.empty((most, n_rows)), np.empty((most, len(chunk)))
 
-    # Fewer returns to Python are worth more than the cache, once the product is most of the work.
-    at_once = OUTPUTS_AT_ONCE * min(max(data.shape[1] // _ROWS_PER_COUNT, 1), 8)
-    bound = ByOutputs.of(prepare, len(data), 24 * data.shape[1], ONE_PRODUCT)
-    return replace(bound, at_once=max(min(at_once, CHUNK_BYTES // data[0].nbytes), OUTPUTS_AT_ONCE))
+        def values_of(outputs: Ints) -> Floats:
+            some, shape = slice(n_terms * len(outputs)), (n_terms, len(outputs), -1)
+            terms.take(outputs, axis=1, out=taken[some].reshape(shape), mode="clip")
+            return finish(np.matmul(taken[some], weights, out=sums[some]).reshape(shape), outputs)
+
+        return values_of
+
+    return replace(ByOutputs.of(prepare, n_outputs, 24 * n_rows, ONE_PRODUCT), at_once=at_once)
 
 
 def sign_cosines(values: Array) -> Callable[[SignFlips], ByOutputs]:
     """A way to bind each column's cosine with the signs. Its t rises with it, by one function."""
     columns = np.array(values, float, order="C")
-    largest = np.maximum(columns.max(axis=1), -columns.min(axis=1))
-    columns /= np.maximum(largest, np.finfo(float).tiny)[:, np.newaxis]
-    lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * columns.shape[1])
-    columns /= np.where(lengths > 0, lengths, 1)[:, np.newaxis]
-
-    def cosines(signs: Floats, outputs: Ints) -> Floats:
-        return columns.take(outputs, axis=0) @ signs
-
-    return lambda scheme: _by_outputs(cosines, scheme.multipliers, values)
+    squares = np.einsum("ij,ij->i", columns, columns)
+    if (is_far := ~((1e-200 < squares) & (squares < 1e200))).any():  # from 1, so digits were lost
+        far = columns[is_far]
+        far /= np.maximum(np.abs(far).max(axis=1, keepdims=True), np.finfo(float).tiny)
+        columns[is_far], squares[is_far] = far, np.einsum("ij,ij->i", far, far)
+    columns /= np.sqrt(np.where(squares > 0, squares * columns.shape[1], 1))[:, np.newaxis]
+    terms = columns[np.newaxis]
+    return lambda scheme: _by_outputs(terms, scheme.multipliers, lambda sums, _: sums[0])
 
 
 def t_of_cosine(cosine: Floats, n_rows: int) -> Floats:
@@ -86,13 +101,12 @@ def welch_t(
     np.square(moments[0], out=moments[1])
     totals, sizes = moments.sum(axis=2), 1.0 * scheme.units.sample_sizes[[sample, 1 - sample]]
 
-    def t_values(members: Floats, outputs: Ints) -> Floats:
-        sums, squares = moments.take(outputs, axis=1) @ members
-        _welch(sums, squares, totals.take(outputs, axis=1), *sizes)
-        return sums
+    def t_values(sums: Floats, outputs: Ints) -> Floats:
+        _welch(sums[0], sums[1], totals.take(outputs, axis=1), *sizes)
+        return sums[0]
 
     def bind(new: Relabelling) -> ByOutputs:
-        return _by_outputs(t_values, lambda run: new.counts_by_sample(run, float)[sample], values)
+        return _by_outputs(moments, lambda run: new.counts_by_sample(run, float)[sample], t_values)
 
     means = [moments[0][:, places].mean(axis=1) for places in scheme.units.sample_places]
     return (means[sample] - means[1 - sample]) * scale.unit.ravel(), bind
