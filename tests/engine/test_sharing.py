@@ -1,10 +1,11 @@
 """The routes that long jobs take so that threads can share them, tried on small data."""
 
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp, ttest_ind
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
@@ -70,6 +71,7 @@ def test_only_named_metrics_score_candidates_on_threads(monkeypatch):
     expected = tuned(n_jobs=1)
     monkeypatch.setattr("refold.procedures.validation.search._MANY_PREDICTIONS", 0)
     monkeypatch.setattr("refold.procedures.validation.search._SCORING_BYTES", run.CHUNK_BYTES)
+    monkeypatch.setattr("refold.procedures.validation.search._MOST_KEPT_TERMS", 0)
     threads = spy(monkeypatch, SelectionBias, "add")
     assert tuned(n_jobs=2) == expected
     assert len(threads) == 4 and threading.main_thread() not in threads
@@ -132,7 +134,8 @@ def test_an_array_checked_on_threads_still_has_its_bad_cell_named(order, cell, f
 
 def test_many_pvalues_get_their_exact_limits_on_threads(monkeypatch):
     pools = spy(monkeypatch, workers, "ThreadPoolExecutor")
-    low, high = pvalue_interval(np.arange(3000, -1, -1), 3000, False, n_jobs=2)
+    with run.using_n_jobs(2):
+        low, high = pvalue_interval(np.arange(3000, -1, -1), 3000, False)
     assert pools
     for extreme in (0, 1023, 1024, 3000):
         expected = binomtest(extreme, 3000).proportion_ci()
@@ -224,3 +227,22 @@ def test_wide_folds_are_solved_again_if_all_the_rows_show_the_columns_to_be_poor
     for train, test in splits:
         expected = terms[test] @ np.linalg.lstsq(terms[train], y[train])[0]
         np.testing.assert_allclose(found.predictions[test], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("by", [None, np.arange(40) % 2])
+def test_many_outputs_are_prepared_on_the_verbs_threads_alone(by, monkeypatch):
+    monkeypatch.setattr(run, "CHUNK_BYTES", 2**14)
+    values = np.random.default_rng(3).normal(size=(40, 300))
+    test = partial(refold.permutation_test, values, by=by, adjust="maxT", n_resamples=99, rng=0)
+    pools = spy(monkeypatch, workers, "ThreadPoolExecutor")
+    one = test(n_jobs=1)
+    assert not pools
+    three = test(n_jobs=3)
+    assert len(pools) > 3
+    np.testing.assert_array_equal(one.null_distribution, three.null_distribution)
+    np.testing.assert_array_equal(one.pvalue_adjusted, three.pvalue_adjusted)
+    if by is None:
+        expected = ttest_1samp(values, 0)
+    else:
+        expected = ttest_ind(values[1::2], values[::2], equal_var=False)
+    np.testing.assert_allclose(three.statistic, expected.statistic, rtol=1e-9)

@@ -7,7 +7,7 @@ from refold.api.verb import verb
 from refold.data.choices import CVName, Direction, TuningRule, TuningSearch
 from refold.data.keywords import checks_keywords
 from refold.data.types import ColumnLike, Container, MetricLike, SplitsLike
-from refold.engine.run import in_task
+from refold.engine.run import in_task, using_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.formulas import as_model, has_formula
 from refold.models.adapter.wrapper import Wrapper
@@ -162,11 +162,12 @@ class Tuned(Wrapper):
         )
         combinations = expand(self.grid, self.n_candidates, seed)
         models = candidates_for(model, combinations, seed) if has_formula(self) else [model]
-        validation = Validation.of(models, X, y, options)
-        if not in_task():  # nobody reads the interval of a search inside a split or a resample
-            validation = validation.for_intervals()
-        self.result_ = search_grid(
-            model, combinations, validation, self.rule, self.simpler, self.search
-        )
+        with using_n_jobs(self.n_jobs):
+            validation = Validation.of(models, X, y, options)
+            if not in_task():  # nobody reads the interval of a search inside a split or a resample
+                validation = validation.for_intervals()
+            self.result_ = search_grid(
+                model, combinations, validation, self.rule, self.simpler, self.search
+            )
         self.best_params_ = self.result_.best_params
         return self._adopt(self.result_.model, X, y, validation.data)

@@ -95,21 +95,34 @@ def run(
                 yield result
 
 
-def map_in_parts(
-    task: Callable[[slice], T], count: int, n_jobs: int | None, item_bytes: int
-) -> list[T]:
+@contextmanager
+def using_n_jobs(n_jobs: int | None) -> Iterator[None]:
+    """Let `map_in_parts` use so many threads meanwhile, from however deep it is called."""
+    outer, _this_thread.n_jobs = getattr(_this_thread, "n_jobs", 1), n_jobs
+    try:
+        yield
+    finally:
+        _this_thread.n_jobs = outer
+
+
+def map_in_parts(task: Callable[[slice], T], count: int, item_bytes: int) -> list[T]:
     """`task(part)` for parts of `count` items, on this process's threads if there is enough work.
 
     It is for NumPy's work on arrays that are at hand, in which each item touches `item_bytes`.
+    Outside `using_n_jobs`, which every verb enters, the parts stay on this thread.
     """
     if count * item_bytes <= 2 * CHUNK_BYTES:
         return [task(slice(0, count))]
 
-    def of_chunk(chunk: range) -> T:
-        return task(slice(chunk.start, chunk.stop))
+    errors = np.geterr()
 
-    options: Any = {"n_jobs": n_jobs, "item_bytes": item_bytes, "local": True, "label": "Working"}
-    return list(run(of_chunk, count, compiled=True, **options))
+    def of_chunk(chunk: range) -> T:
+        with np.errstate(**errors):
+            return task(slice(chunk.start, chunk.stop))
+
+    options: Any = {"item_bytes": item_bytes, "local": True, "label": "Working"}
+    n_jobs = getattr(_this_thread, "n_jobs", 1)
+    return list(run(of_chunk, count, compiled=True, n_jobs=n_jobs, **options))
 
 
 def in_task() -> bool:

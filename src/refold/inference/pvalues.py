@@ -23,7 +23,7 @@ def pvalue(extreme: Any, count: int, exact: bool) -> Any:
     return extreme / count if exact else (extreme + 1) / (count + 1)
 
 
-def pvalue_interval(extreme: Any, count: int, exact: bool, n_jobs: int | None = 1) -> Interval:
+def pvalue_interval(extreme: Any, count: int, exact: bool) -> Interval:
     """Where the p-value of all arrangements lies, with 95% confidence (Clopper and Pearson)."""
     if exact:
         return Interval(extreme / count, extreme / count)
@@ -36,7 +36,7 @@ def pvalue_interval(extreme: Any, count: int, exact: bool, n_jobs: int | None = 
         low = np.nan_to_num(betaincinv(some, count - some + 1, 0.025), nan=0.0)
         return np.array([low, np.nan_to_num(betaincinv(some + 1, count - some, 0.975), nan=1.0)])
 
-    low, high = np.hstack(map_in_parts(limits, len(distinct), n_jobs, _LIMITS_BYTES))
+    low, high = np.hstack(map_in_parts(limits, len(distinct), _LIMITS_BYTES))
     return Interval(low[which][()], high[which][()])
 
 

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
+from refold.engine.run import map_in_parts
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -16,14 +17,17 @@ EPS = float(np.finfo(np.float64).eps)
 # on tied decimals with offsets up to 1e9 and units from 1e-30 to 1e20.
 _ARITHMETIC = 16 * EPS  # the relative error of the few operations that finish a statistic
 _MOST = 0.01  # no more than this share of a statistic's size is ever put down to rounding
-_CACHED_VALUES = 2**16
 
 
 def rounding(values: Array) -> Floats:
     """The most that storing each output's values, given as (outputs, rows), has changed them."""
     precision = np.finfo(values.dtype).eps if values.dtype.kind == "f" else EPS
-    largest = np.maximum(values.max(axis=1), -values.min(axis=1).astype(np.float64))
-    return largest * float(precision) / 2
+
+    def largest(part: slice) -> Floats:
+        return np.maximum(values[part].max(axis=1), -values[part].min(axis=1).astype(np.float64))
+
+    sizes = np.concatenate(map_in_parts(largest, len(values), 16 * values.shape[1]))
+    return sizes * float(precision) / 2
 
 
 def relative_rounding(values: Array, error: Floats, anchors: Ints | None) -> Floats:
@@ -32,18 +36,18 @@ def relative_rounding(values: Array, error: Floats, anchors: Ints | None) -> Flo
     Those are each row's distance from its anchor, a row it may trade places with, or with no
     anchors from 0.
     """
-    if len(values) > 2 * (size := max(_CACHED_VALUES // values.shape[1], 2)):
-        count = len(values) // size  # of parts, in which the temporary arrays stay in the cache
-        parts = np.array_split(values, count), np.array_split(error * np.ones(len(values)), count)
-        return np.concatenate([relative_rounding(*it, anchors) for it in zip(*parts, strict=True)])
     values = values.astype(np.float64, copy=False)
-    distances = np.abs(values if anchors is None else values - values[:, anchors])
-    typical = distances.mean(axis=1)
+
+    def distances(part: slice) -> Floats:
+        return np.abs(values[part] if anchors is None else values[part] - values[part][:, anchors])
+
+    means = map_in_parts(lambda at: distances(at).mean(axis=1), len(values), 32 * values.shape[1])
+    typical = np.concatenate(means)
     ratio = np.divide(error, typical, out=np.zeros(len(values)), where=typical > 0)
     if len(values) == 1 and typical[0] > 0:  # an outlier hides the rest, which a median still sees
-        sizes = np.abs(values[0])
+        sizes, moves = np.abs(values[0]), distances(slice(1))
         median_error = error * (np.median(sizes) / max(sizes.max(), np.finfo(float).tiny))
-        ratio = np.maximum(ratio, median_error / np.median(distances[distances > 0]))
+        ratio = np.maximum(ratio, median_error / np.median(moves[moves > 0]))
     return ratio
 
 

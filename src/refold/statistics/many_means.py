@@ -1,14 +1,14 @@
 """Tests of the means of thousands of columns at once: a matrix product, and little else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
-from refold.engine.run import CHUNK_BYTES
+from refold.engine.run import CHUNK_BYTES, map_in_parts
 from refold.schemes.permutation import Relabelling, SignFlips
 from refold.statistics.moments import ROUNDING, Scale
 from refold.statistics.statistic import BoundStatistic, Evaluation
@@ -37,17 +37,13 @@ class ByOutputs(BoundStatistic):
     @classmethod
     def of(cls, prepare: Prepare, n_outputs: int, item_bytes: int, path: str) -> Self:
         def evaluate(chunk: range) -> Evaluation:
-            values_of, values = prepare(chunk), np.empty((n_outputs, len(chunk)))
-            for start in range(0, n_outputs, OUTPUTS_AT_ONCE):
-                stop = min(start + OUTPUTS_AT_ONCE, n_outputs)
-                values[start:stop] = values_of(np.arange(start, stop))
-            return Evaluation(values, np.zeros(n_outputs))
+            return Evaluation(prepare(chunk)(np.arange(n_outputs)), np.zeros(n_outputs))
 
         return cls(evaluate, item_bytes, path, max_chunk=_MOST_REPLICATES, prepare=prepare)
 
 
 def _by_outputs(
-    terms: Floats, weights_of: Callable[[range], Floats], finish: Callable[[Floats, Ints], Floats]
+    terms: Floats, weights_of: Callable[[range], Floats], finish: Callable[[Floats, Any], Floats]
 ) -> ByOutputs:
     """The statistic `finish(sums, outputs)`, of the weighted sums of each output's `terms`.
 
@@ -69,20 +65,33 @@ def _by_outputs(
 
         return values_of
 
-    return replace(ByOutputs.of(prepare, n_outputs, 24 * n_rows, ONE_PRODUCT), at_once=at_once)
+    def evaluate(chunk: range) -> Evaluation:
+        weights, work = weights_of(chunk).T, terms[:, 0].nbytes * (2 + len(chunk) // 8)
+        parts = map_in_parts(lambda at: finish(terms[:, at] @ weights, at), n_outputs, work)
+        return Evaluation(np.concatenate(parts), np.zeros(n_outputs))
+
+    sizes: Any = {"max_chunk": _MOST_REPLICATES, "at_once": at_once}
+    return ByOutputs(evaluate, 24 * n_rows, ONE_PRODUCT, prepare=prepare, **sizes)
 
 
-def sign_cosines(values: Array) -> Callable[[SignFlips], ByOutputs]:
-    """A way to bind each column's cosine with the signs. Its t rises with it, by one function."""
-    columns = np.array(values, float, order="C")
-    squares = np.einsum("ij,ij->i", columns, columns)
-    if (is_far := ~((1e-200 < squares) & (squares < 1e200))).any():  # from 1, so digits were lost
-        far = columns[is_far]
-        far /= np.maximum(np.abs(far).max(axis=1, keepdims=True), np.finfo(float).tiny)
-        columns[is_far], squares[is_far] = far, np.einsum("ij,ij->i", far, far)
-    columns /= np.sqrt(np.where(squares > 0, squares * columns.shape[1], 1))[:, np.newaxis]
-    terms = columns[np.newaxis]
-    return lambda scheme: _by_outputs(terms, scheme.multipliers, lambda sums, _: sums[0])
+def sign_cosines(values: Array) -> tuple[Floats, Callable[[SignFlips], ByOutputs]]:
+    """Each column's mean, and a way to bind its cosine with the signs.
+
+    Its t rises with that, by one function.
+    """
+    terms, n_rows = np.empty((1, *values.shape)), values.shape[1]
+
+    def fill(part: slice) -> Floats:
+        columns = terms[0, part]
+        columns[:] = values[part]
+        means, largest = columns.mean(axis=1), np.maximum(columns.max(axis=1), -columns.min(axis=1))
+        columns /= np.maximum(largest, np.finfo(float).tiny)[:, np.newaxis]
+        lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns) * n_rows)
+        columns /= np.where(lengths > 0, lengths, 1)[:, np.newaxis]
+        return means
+
+    means = np.concatenate(map_in_parts(fill, len(values), 64 * n_rows))
+    return means, lambda scheme: _by_outputs(terms, scheme.multipliers, lambda sums, _: sums[0])
 
 
 def t_of_cosine(cosine: Floats, n_rows: int) -> Floats:
@@ -96,20 +105,25 @@ def welch_t(
     values: Array, scheme: Relabelling, sample: int
 ) -> tuple[Floats, Callable[[Relabelling], ByOutputs]]:
     """The mean of one of two samples less the other's, and a way to bind Welch's t of that."""
-    scale, moments = Scale.of(values, for_products=True), np.empty((2, *values.shape))
-    moments[0][:, scheme.units.of_row] = scale.apply(values)
-    np.square(moments[0], out=moments[1])
-    totals, sizes = moments.sum(axis=2), 1.0 * scheme.units.sample_sizes[[sample, 1 - sample]]
+    moments, totals = np.empty((2, *values.shape)), np.empty((2, len(values)))
+    sizes = 1.0 * scheme.units.sample_sizes[[sample, 1 - sample]]
 
-    def t_values(sums: Floats, outputs: Ints) -> Floats:
-        _welch(sums[0], sums[1], totals.take(outputs, axis=1), *sizes)
+    def fill(part: slice) -> Floats:
+        scale, (firsts, squares) = Scale.of(values[part], for_products=True), moments[:, part]
+        firsts[:, scheme.units.of_row] = scale.apply(values[part])
+        np.square(firsts, out=squares)
+        totals[:, part] = moments[:, part].sum(axis=2)
+        means = [firsts[:, places].mean(axis=1) for places in scheme.units.sample_places]
+        return (means[sample] - means[1 - sample]) * scale.unit.ravel()
+
+    def t_values(sums: Floats, outputs: Any) -> Floats:
+        _welch(sums[0], sums[1], np.ascontiguousarray(totals[:, outputs]), *sizes)
         return sums[0]
 
     def bind(new: Relabelling) -> ByOutputs:
         return _by_outputs(moments, lambda run: new.counts_by_sample(run, float)[sample], t_values)
 
-    means = [moments[0][:, places].mean(axis=1) for places in scheme.units.sample_places]
-    return (means[sample] - means[1 - sample]) * scale.unit.ravel(), bind
+    return np.concatenate(map_in_parts(fill, len(values), 96 * values.shape[1])), bind
 
 
 @kernel

@@ -87,7 +87,6 @@ def dataset_for(
     nan_policy: str,
     params: Any = None,
     allow_several_targets: bool = False,
-    n_jobs: int | None = 1,
     **roles: ColumnLike,
 ) -> Dataset:
     """The checked data. Missing features stay if all the models can take them."""
@@ -105,7 +104,7 @@ def dataset_for(
     if has_formulas:
         data = formula_dataset(models, X, y, roles, resolve)
     else:
-        data = resolve(X, y, is_finite=_is_large_and_finite(X, n_jobs))
+        data = resolve(X, y, is_finite=_is_large_and_finite(X))
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
     if not is_classifier(models[0]):
@@ -123,12 +122,12 @@ def dataset_for(
     return data
 
 
-def _is_large_and_finite(X: Container, n_jobs: int | None) -> bool:
+def _is_large_and_finite(X: Container) -> bool:
     """Whether X is an array that is worth checking on threads, and all its cells are finite."""
     if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or X.nbytes < _LARGE_BYTES:
         return False
     lines = X.T if X.flags.f_contiguous else X
-    parts = map_in_parts(lambda at: has_finite_sum(lines[at]), len(lines), n_jobs, lines[0].nbytes)
+    parts = map_in_parts(lambda at: has_finite_sum(lines[at]), len(lines), lines[0].nbytes)
     return all(parts)
 
 

@@ -37,7 +37,7 @@ def count_test(
         # Stopping at the h-th extreme one, at draw L, gives p = h / L (Besag and Clifford, 1991).
         pvalues = extreme / n_tried
         notes.append(f"Stopped early, when {extreme[0]} of {n_tried:,} shuffles had done as well.")
-    limits = pvalue_interval(extreme, n_tried, scheme.exact, n_jobs)
+    limits = pvalue_interval(extreme, n_tried, scheme.exact)
     pvalues, low, high = np.minimum(len(tails) * np.array([pvalues, *limits]), 1.0)
     if (floor > high).any():
         notes.append(

@@ -12,6 +12,7 @@ import numpy as np
 
 from refold.data.errors import listed
 from refold.data.types import Array, Floats
+from refold.engine.run import CHUNK_BYTES
 from refold.engine.streams import Stream
 from refold.procedures.permutation.contract import TestStatistic
 from refold.schemes.permutation import Arrangements
@@ -26,7 +27,10 @@ _TRIALS = 8  # arrangements besides the data's, so that one chance equality deci
 
 def pilot_values(statistic: TestStatistic, scheme: Arrangements, count: int) -> Floats:
     """The statistic in a pilot, as (outputs, arrangements)."""
-    return statistic.bind(scheme.at_random(PILOT_STREAM)).evaluate_all(count, n_jobs=1).values
+    bound = statistic.bind(scheme.at_random(PILOT_STREAM))
+    if bound.compiled and count * bound.item_bytes <= CHUNK_BYTES:
+        return bound.evaluate_first(count).values  # which may share many outputs among threads
+    return bound.evaluate_all(count, n_jobs=1).values
 
 
 def centre_and_spread(statistic: TestStatistic, scheme: Arrangements) -> tuple[Floats, Floats]:

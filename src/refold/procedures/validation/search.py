@@ -175,7 +175,7 @@ class _GridScores:
         is_shared = length >= _MANY_PREDICTIONS and all(each.runs_on_threads for each in metrics)
         work = _SCORING_BYTES * length if is_shared else 0
         if is_shared or (size := _BATCH_TERMS // length) < _FEWEST_IN_BATCH:
-            parts = map_in_parts(score_some, len(attempts), validation.n_jobs, work)
+            parts = map_in_parts(score_some, len(attempts), work)
         else:
             spans = (slice(start, start + size) for start in range(0, len(attempts), size))
             parts = [score_some(span) for span in spans if not score_together(span)]

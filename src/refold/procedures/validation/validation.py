@@ -69,7 +69,6 @@ class Validation:
             "params": options.params,
             "allow_several_targets": True,
             **_roles(X, options),
-            "n_jobs": options.n_jobs,
         }
         data = dataset_for(models, X, y, nan_policy=options.nan_policy, **reading)
         labels = encode("y", data.y) if is_classifier(models[0]) else None

@@ -66,7 +66,7 @@ class Route:
         for size, starts in self._starts.items():
             work = 32 * size * (3 * width + out[..., 0].size + size * out.shape[1])
             task = partial(self._of_sets, system, targets, size, out)
-            map_in_parts(task, len(starts), self.job.n_jobs, work)
+            map_in_parts(task, len(starts), work)
 
     def _of_sets(self, system: System, y: Floats, size: int, out: Floats, part: slice) -> None:
         """Write the predictions of some test sets of one size."""

@@ -79,7 +79,7 @@ class LinearShortcut(Shortcut):
             out[:, part] += offsets[:, np.newaxis, np.newaxis]
             return math.isfinite(out[0, part].sum())
 
-        are_finite = map_in_parts(shift, out.shape[1], self.job.n_jobs, out[:, 0].nbytes)
+        are_finite = map_in_parts(shift, out.shape[1], out[:, 0].nbytes)
         self._refit(self._in_doubt(out[0], all(are_finite), inexact), targets, out)
         self._last = (out[0], offsets) if self.job.reference else None
         return out

@@ -39,7 +39,7 @@ def leave_out_each(
         out[members[part], ::_PAGE] = 0
 
     # Every chunk writes to every row, so all threads would otherwise wait for the same new pages.
-    map_in_parts(touch, len(members), job.n_jobs, _FRESH * out[0].nbytes)
+    map_in_parts(touch, len(members), _FRESH * out[0].nbytes)
 
     def task(chunk: range) -> None:
         _predict(*arrays, inverse.headroom, members, rows, chunk.start, chunk.stop, out)

@@ -129,10 +129,10 @@ class TrainingSums:
         if self.job.splits.training is None:
 
             def subtract(part: slice) -> None:
-                with np.errstate(all="ignore"):
-                    np.subtract(self.total, sums[part], out=sums[part])
+                np.subtract(self.total, sums[part], out=sums[part])
 
-            map_in_parts(subtract, len(sums), self.job.n_jobs, self.total.nbytes)
+            with np.errstate(all="ignore"):
+                map_in_parts(subtract, len(sums), self.total.nbytes)
             return sums
         for index in np.flatnonzero(adds):
             sums[index] += sums[index - 1] if index else self._last_sums

@@ -227,9 +227,7 @@ class NeighbourSearch:
     def _on_threads(self, query: Query, points: Floats, k: int) -> tuple[Floats, Ints]:
         """A tree's answer, a piece of the points at a time."""
         work = 4 * CHUNK_BYTES // _rows_of_a_piece(points.shape[1])  # as k is longer, by the spares
-        parts = map_in_parts(
-            lambda part: query(points[part], k), len(points), self.job.n_jobs, work
-        )
+        parts = map_in_parts(lambda part: query(points[part], k), len(points), work)
         distances, rows = map(np.concatenate, zip(*parts, strict=True))
         return distances, rows
 

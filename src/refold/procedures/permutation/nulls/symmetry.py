@@ -104,8 +104,8 @@ def _of_expressions(
 ) -> TestStatistic:
     if studentize and are_many_means(trees, evaluated, scheme):
         (values,) = evaluated.arguments.values()
-        bind, to_t = sign_cosines(values), partial(t_of_cosine, n_rows=values.shape[1])
-        return TestStatistic(bind, "t", values.mean(axis=1), is_studentized=True, to_reported=to_t)
+        (means, bind), to_t = sign_cosines(values), partial(t_of_cosine, n_rows=values.shape[1])
+        return TestStatistic(bind, "t", means, is_studentized=True, to_reported=to_t)
     conditions = conditions_in(*trees)
     mirrored = {
         node: np.hstack([values, values if node in conditions else -values])

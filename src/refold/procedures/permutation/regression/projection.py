@@ -8,6 +8,7 @@ import numpy as np
 from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, within_limit
 from refold.data.types import Array, Floats
+from refold.engine.run import map_in_parts
 from refold.models.least_squares import RANK_TOLERANCE, decompose
 from refold.procedures.permutation.regression.layout import RegressionLayout, Regressor
 from refold.schemes.units import inverse
@@ -40,12 +41,18 @@ class Projection:
 
         Each has a mean square of 1, or is 0 if nothing is left but rounding.
         """
-        values, lengths, units = _centred(outcomes, self.layout.absorbed)
-        values = _without(values, self.basis[self.rank :])
-        left = np.sqrt(np.einsum("ij,ij->i", values, values))
-        sizes = np.where(left > RANK_TOLERANCE * lengths, left / np.sqrt(values.shape[1]), 0.0)
-        values *= np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)[:, np.newaxis]
-        return values, sizes * units
+        found, n_rows = np.empty(outcomes.shape), outcomes.shape[1]
+
+        def fill(part: slice) -> Floats:
+            values, lengths, units = _centred(outcomes[part], self.layout.absorbed)
+            values = _without(values, self.basis[self.rank :])
+            left = np.sqrt(np.einsum("ij,ij->i", values, values))
+            sizes = np.where(left > RANK_TOLERANCE * lengths, left / np.sqrt(n_rows), 0.0)
+            gains = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+            np.multiply(values, gains[:, np.newaxis], out=found[part])
+            return sizes * units
+
+        return found, np.concatenate(map_in_parts(fill, len(found), 96 * n_rows))
 
 
 def project(
