@@ -8,7 +8,7 @@ import pandas as pd
 import refold
 from studies.outcome import Outcome
 
-SHAPES = [(40, 2), (500, 2), (10, 4), (200, 4), (10, 10), (100, 10), (50, 20), (30, 30), (120, 30)]
+SHAPES = [(500, 2), (200, 4), (10, 10), (100, 10), (50, 20), (30, 30), (120, 30)]
 
 
 def panel(family, effects, n_levels, n_each, run):
@@ -25,7 +25,8 @@ def panel(family, effects, n_levels, n_each, run):
         y = r.poisson(means) if family == "poisson" else r.gamma(2, means / 2)
     data = pd.DataFrame({"y": y, "x": x, "level": level, "time": time})
     model = refold.GLM(f"y ~ x | {effects}", family)
-    found = refold.bootstrap_model(model, data, n_resamples=49, rng=run, n_jobs=1)
+    groups = "level" if run % 4 > 1 else None
+    found = refold.bootstrap_model(model, data, groups=groups, n_resamples=49, rng=run, n_jobs=1)
     return Outcome.of_interval(found.estimate, found.confidence_interval, 1)
 
 
@@ -34,7 +35,7 @@ CELLS = {
         panel, family, effects, n_levels, n_each
     )
     for kind, family, effects, shapes in [
-        ("logistic", "binomial", "level", SHAPES),
+        ("logistic", "binomial", "level", [(40, 2), (10, 4), *SHAPES]),
         ("logistic, two-way", "binomial", "level + time", SHAPES),
         ("Poisson", "poisson", "level", [(200, 4)]),
         ("gamma", "gamma", "level", [(200, 4)]),

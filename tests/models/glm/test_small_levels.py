@@ -64,6 +64,13 @@ def test_pairs_give_the_ratio_of_discordant_counts():
     assert logistic(estimation="ml").fit(rows).coef_ == pytest.approx(2 * np.log(3))
 
 
+def test_pairs_that_all_agree_get_the_exact_lower_limit():
+    y = np.repeat([[0, 1], [1, 1], [0, 0]], [9, 5, 9], axis=0).ravel()
+    rows = pd.DataFrame({"y": y, "x": np.arange(46) % 2, "id": np.arange(46) // 2})
+    found, share = bootstrap_model(logistic(), rows, n_resamples=39, rng=0), 0.025 ** (1 / 9)
+    assert found.confidence_interval == pytest.approx((np.log(share / (1 - share)), np.inf))
+
+
 @pytest.mark.parametrize("spread", [1, 400])
 def test_chances_and_deviance_are_those_of_enumeration(spread):
     rng, level = np.random.default_rng(0), np.random.default_rng(1).integers(12, size=80)

@@ -15,9 +15,12 @@ from scipy.optimize import brentq, minimize, nnls
 from scipy.special import log_softmax
 from sklearn.utils.class_weight import compute_sample_weight
 
+from refold.data.labels import Labels
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.types import Array, Floats, Ints
 from refold.models.coefficients.whitened import SINGULAR, UNSEEN, WhitenedDesign
+from refold.models.glm.conditional import conditional_binomial
+from refold.models.glm.distributions import Distribution
 
 # A dispersion estimated on d degrees of freedom has a relative error of about sqrt(2 / d), which is
 # 45% at 10. Without this floor, a series whose events come in runs gets the limit of independent
@@ -154,6 +157,28 @@ class Likelihood:
                 return profile(edge)[1]
             near = start + length
         return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConditionalLikelihood(Likelihood):
+    """The likelihood of two classes, given the number of events in each of some levels."""
+
+    levels: Labels
+
+    @cached_property
+    def _law(self) -> Distribution:
+        return conditional_binomial(self.levels, self.y, self.weights > 0)
+
+    def _by_row(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        linear = self.linear(point)
+        chances = self._law.mean(linear)
+        losses = self._law.deviance(self.y, linear[0]) / 2
+        return losses, chances - self.y, self._law.curvature(self.y, chances[0])
+
+    def dispersion(self, unit_of_row: Ints) -> float:
+        """Kish's design effect if all the levels of a unit agree, which is the worst case."""
+        totals = np.bincount(unit_of_row, self.weights / self.levels.sizes[self.levels.codes])
+        return float(totals @ totals / totals.sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse.csgraph import connected_components
 
 from refold.data.labels import Labels
@@ -46,21 +46,22 @@ def runaway_signs(problem: ModelMatrix, is_staying: Mask, steps: Floats) -> Floa
     signs = np.where(problem.response[is_suspect] > 0, 1.0, -1.0)
     gains = sparse.hstack(blocks, format="csr").multiply(signs[:, np.newaxis]).tocsr()
     gains = gains[:, np.flatnonzero(np.r_[sizes, abs(gains).sum(axis=0)[len(sizes) :]])]
+    harms_none = LinearConstraint(gains.tocsc(), 0)
 
     def can_rise(direction: Floats) -> bool:
         """Whether a step that harms no row can raise this combination of its parts."""
         costs = -np.pad(direction, (0, gains.shape[1] - len(direction))) / np.abs(direction).max()
-        found = linprog(costs, A_ub=-gains, b_ub=np.zeros(gains.shape[0]), bounds=(-1, 1))
+        found = milp(costs, constraints=harms_none, bounds=Bounds(-1, 1))
         return not found.success or found.fun < -_GAIN
 
-    if not ((total := gains.sum(axis=0)).any() and can_rise(total)):
-        return None
-    is_involved = steps.any(axis=1)
+    is_involved, is_certain = steps.any(axis=1), False
     divergence = np.where(is_involved, np.nan, 0)
     for slope in np.flatnonzero(is_involved) if is_involved.sum() <= _MOST_SIGNS else ():
         rises, falls = can_rise(steps[slope] / sizes), can_rise(-steps[slope] / sizes)
         divergence[slope] = np.nan if rises and falls else int(rises) - int(falls)
-    return divergence
+        is_certain |= rises or falls
+    is_certain = is_certain or ((total := gains.sum(axis=0)).any() and can_rise(total))
+    return divergence if is_certain else None
 
 
 def _free_effects(effects: Sequence[Labels], is_staying: Mask) -> Iterator[Any]:

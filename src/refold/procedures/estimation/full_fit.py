@@ -93,6 +93,8 @@ class FullFit:
         self.penalty = parameters.penalty(self.model)
         if _absorbs(self.model):
             self._take_divergence()
+            if self.levels and self.readout and not self.penalty:
+                self.likelihood = self.levels.likelihood(self.readout.whitened.unweighted())
         elif self.readout and _can_separate(self.model):
             self._look_for_separation(self.readout)
         if ran_out(self.model) and not self.divergence.any():
@@ -387,7 +389,7 @@ class Refitting:
     def _at_infinity(self, model: Any, whole: Readout, rows: Ints) -> tuple[Floats, Floats] | None:
         """`Readout.at_infinity` for a fit to these rows, if they separate."""
         fit = self.fit
-        if fit.likelihood is None:
+        if fit.likelihood is None or _absorbs(model):  # a GLM then finds what runs off by itself
             return None
         rows = np.flatnonzero(np.bincount(rows))
         if isinstance(model, Pipeline):  # its terms are learned anew from the rows

@@ -11,7 +11,7 @@ from refold.data.dataset import Dataset
 from refold.data.errors import listed
 from refold.data.types import Floats
 from refold.models.adapter.fitting import shielded
-from refold.models.coefficients.likelihood import logistic_covariance
+from refold.models.coefficients.likelihood import ConditionalLikelihood, logistic_covariance
 from refold.models.coefficients.parameters import last_step, transformers
 from refold.models.families import family_of
 from refold.models.glm.absorb import FixedEffects
@@ -106,6 +106,14 @@ class LogisticLevels:
         plan = replace(plan, counts_trials=are_trials(every, self.data.design.weights))
         linear = self.glm._linear_predictor(problem)
         return bias_of(problem, linear, self._weights, self.glm.alpha, plan, sources)
+
+    def likelihood(self, rows: Floats) -> ConditionalLikelihood | None:
+        """The likelihood of these coordinates, if conditioning has left no effects in it."""
+        problem, weights = self._problem, self._weights / self._weights.mean()
+        if self.plan.conditioned is None or len(problem.effects) > 1:
+            return None
+        shared = rows, problem.response, weights, 2, 1, problem.offset
+        return ConditionalLikelihood(*shared, levels=problem.effects[0])
 
     def covariance(self, rows: Floats) -> Floats | None:
         """`logistic_covariance` for these coordinates, with the fixed effects estimated too."""
