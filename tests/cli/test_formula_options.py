@@ -21,6 +21,11 @@ SAME = {
             GLM("I(y > 0) ~ z", "binomial"), DATA, statistic="exp(z)", n_resamples=49, rng=1
         )
     ),
+    "cv --formula 'arm ~ z | shop' --family binomial --set estimation=conditional": lambda: (
+        refold.cross_validate(
+            GLM("arm ~ z | shop", "binomial", 0, None, "conditional"), DATA, rng=1
+        )
+    ),
     "cv --formula 'exp(y) ~ x' --family gamma --offset 'abs(z)' --cv 3": lambda: (
         refold.cross_validate(RATE, DATA, cv=3, rng=1)
     ),

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from references import FOLDERS
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 
 from refold import GLM, InputError, bootstrap_model, cross_validate
@@ -218,6 +219,22 @@ def test_what_has_no_right_answer_is_refused(model, options, message):
     rows = panel(200, 4).assign(other=np.random.default_rng(0).permutation(800) // 5)
     with pytest.raises(InputError, match=message):
         bootstrap_model(model, rows, **options, **QUICK)
+
+
+@pytest.mark.parametrize("model", [logistic(None), LogisticRegression(C=np.inf)])
+def test_indicators_of_small_levels_that_were_made_by_hand_are_refused(model):
+    rows = panel(40, 4)
+    X = np.c_[rows.x, pd.get_dummies(rows.id, drop_first=True, dtype=float)]
+    with pytest.raises(InputError, match="39 columns are indicators of levels with about 4 rows"):
+        bootstrap_model(model, X, rows.y, **QUICK)
+
+
+def test_indicators_of_larger_levels_get_the_interval_of_fixed_effects():
+    rows = panel(12, 40)
+    X = np.c_[rows.x, pd.get_dummies(rows.id, drop_first=True, dtype=float)]
+    found = bootstrap_model(logistic(None), X, rows.y, statistic="x0", **QUICK)
+    expected = bootstrap_model(logistic(), rows, **QUICK).confidence_interval
+    assert np.mean(found.confidence_interval) == pytest.approx(np.mean(expected))
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma"])

@@ -98,7 +98,7 @@ def bias_of(
     """
     chances, curvatures = chances_and_curvatures(problem, linear, weights, plan)
     if not curvatures.any():
-        return np.zeros(len(problem.names))
+        return np.zeros(problem.matrix.shape[1])
     parts, variances = weights * chances * (1 - chances) * (curvatures > 0), np.zeros(len(linear))
     for labels in sources:
         totals = np.maximum(np.bincount(labels.codes, parts), 1e-100)

@@ -28,7 +28,7 @@ _MOST_LEVELS_PER_ROW, _FEW_ROWS = 3, 15
 # From this many rows, the correction leaves a share of about 1 / T² of a strong slope. That is
 # under a quarter of a standard error while N is at most T³ / 4.
 _ROWS_TO_CORRECT = 6
-_MANY_DUMMIES = 10  # levels; a term with fewer is like any few columns
+MANY_DUMMIES = 10  # levels; a term with fewer is like any few columns
 _PLAIN = keyword("estimation", "ml", text='GLM(..., estimation="ml")')
 _OTHER_WAYS = (
     f"A gaussian model of the 0s and 1s has no such bias, and {_PLAIN} gives the biased fit, which "
@@ -83,8 +83,8 @@ def plan_fit(
     """The plan for a logistic fit, given `GLM.estimation`."""
     if not problem.effects:
         return FitPlan()
-    counts_trials = are_trials(problem, weights)
-    crowded = crowded_effects(problem, weights, counts_trials)
+    crowded = crowded_effects(problem, weights)
+    counts_trials = bool(crowded or asked == "conditional") and are_trials(problem, weights)
     names = list(map(term_name, formula.effects))
     cause = " and ".join(
         f"{each.n_levels:,} levels of {names[each.effect]} with about {each.rows_each:.0f} rows"
@@ -116,10 +116,14 @@ def plan_fit(
     return replace(plain, conditioned=chosen, corrects=corrects)
 
 
-def crowded_effects(
-    problem: ModelMatrix, weights: Floats | None, counts_trials: bool
-) -> list[Crowding]:
+def crowded_effects(problem: ModelMatrix, weights: Floats | None) -> list[Crowding]:
     """The effects that would bias the slopes enough to matter, from the smallest levels up."""
+    found = _crowded(problem, weights, counts_trials=False)
+    # Counts of trials can only make the levels larger, and are slow to recognise.
+    return _crowded(problem, weights, True) if found and are_trials(problem, weights) else found
+
+
+def _crowded(problem: ModelMatrix, weights: Floats | None, counts_trials: bool) -> list[Crowding]:
     weights = np.ones(len(problem.response)) if weights is None else weights
     is_used = weights > 0
     set_aside_levels(problem, BINOMIAL, is_used)
@@ -205,7 +209,7 @@ def stays_plain(
         return True
     for rows in subsets if problem.effects else ():
         part, of_part = problem.take(rows), None if weights is None else weights[rows]
-        if crowded_effects(part, of_part, are_trials(part, of_part)):
+        if crowded_effects(part, of_part):
             return False
     return True
 
@@ -221,7 +225,7 @@ def dummy_terms(formula: ParsedFormula, values: Values) -> dict[Product, Labels]
         parts = [each for factor in term if isinstance(each := values.get(factor), Labels)]
         if len(parts) == len(term):
             found[term] = reduce(Labels.crossed, parts)
-    return {term: labels for term, labels in found.items() if labels.n_levels >= _MANY_DUMMIES}
+    return {term: labels for term, labels in found.items() if labels.n_levels >= MANY_DUMMIES}
 
 
 def as_effects(problem: ModelMatrix, dummies: Mapping[Product, Labels]) -> ModelMatrix:
@@ -242,7 +246,5 @@ def crowded_terms(
     if not dummies:
         return ()
     absorbed, first = as_effects(problem, dummies), len(problem.effects)
-    crowded = {
-        each.effect for each in crowded_effects(absorbed, weights, are_trials(absorbed, weights))
-    }
+    crowded = {each.effect for each in crowded_effects(absorbed, weights)}
     return tuple(term for number, term in enumerate(dummies, first) if number in crowded)

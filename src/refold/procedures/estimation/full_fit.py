@@ -28,7 +28,7 @@ from refold.models.families import family_of
 from refold.models.glm.absorb import NotConverged
 from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.expressions import ExpressionReadout
-from refold.procedures.estimation.logistic_levels import LogisticLevels
+from refold.procedures.estimation.logistic_levels import LogisticLevels, bias_of_indicators
 from refold.procedures.estimation.whole_levels import copies_as_weights
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.iterative import NOT_CONVERGED, has_converged, ran_out
@@ -91,6 +91,7 @@ class FullFit:
         self.readout = self.readout_of(self.model, data, self.is_coefficients)
         self.likelihood: Likelihood | None = None  # where it could lack a maximum
         self.penalty = parameters.penalty(self.model)
+        self._bias = self.levels.bias_left() if self.levels and self.readout else None
         if _absorbs(self.model):
             self._take_divergence()
             if self.levels and self.readout and not self.penalty:
@@ -134,6 +135,9 @@ class FullFit:
         likelihood = _likelihood(self.model, readout.whitened, self.data)
         if self.penalty and _is_negligible(last, readout.whitened):
             self.penalty = None
+        is_allowed_for = self.levels or getattr(last, "estimation", None) == "ml"
+        if likelihood.n_classes == 2 and not (self.penalty or is_allowed_for):
+            self._bias = bias_of_indicators(readout.design, likelihood, readout.point)
         found, cause = separation(likelihood.constraints()), self.what_separates
         if found and self.penalty:
             self.notes.append(f"{cause}, so only the penalty keeps the coefficients finite.")
@@ -157,8 +161,7 @@ class FullFit:
     @cached_property
     def bias(self) -> Floats | None:
         """The bias that the effects of many levels leave in the whitened coefficients, if any."""
-        found = self.levels.bias_left() if self.levels and self.readout else None
-        return None if found is None or self.readout is None else self.readout.whiten(found)
+        return None if self._bias is None or not self.readout else self.readout.whiten(self._bias)
 
     @cached_property
     def covariance(self) -> Floats | None:

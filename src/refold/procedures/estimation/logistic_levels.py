@@ -8,16 +8,31 @@ from typing import Any
 import numpy as np
 
 from refold.data.dataset import Dataset
-from refold.data.errors import listed
+from refold.data.errors import InputError, listed
+from refold.data.labels import encode
+from refold.data.messages import keyword
 from refold.data.types import Floats
 from refold.models.adapter.fitting import shielded
-from refold.models.coefficients.likelihood import ConditionalLikelihood, logistic_covariance
+from refold.models.coefficients.likelihood import (
+    ConditionalLikelihood,
+    Likelihood,
+    logistic_covariance,
+)
 from refold.models.coefficients.parameters import last_step, transformers
 from refold.models.families import family_of
 from refold.models.glm.absorb import FixedEffects
 from refold.models.glm.bias import bias_of, chances_and_curvatures, rows_of_trials
 from refold.models.glm.matrix import ModelMatrix
-from refold.models.glm.plan import FitPlan, are_trials, as_effects, dummy_terms, finest, term_name
+from refold.models.glm.plan import (
+    MANY_DUMMIES,
+    FitPlan,
+    are_trials,
+    as_effects,
+    crowded_effects,
+    dummy_terms,
+    finest,
+    term_name,
+)
 from refold.procedures.estimation.whole_levels import with_levels_whole
 
 
@@ -122,3 +137,42 @@ class LogisticLevels:
         _, curvatures = chances_and_curvatures(problem, linear, weights, self.plan)
         within = FixedEffects(problem.effects, weights * curvatures).remove(rows.T)
         return logistic_covariance(within.T, weights, curvatures)
+
+
+def bias_of_indicators(design: Floats, likelihood: Likelihood, point: Floats) -> Floats | None:
+    """The bias of a plain logistic fit in which columns of 0s and 1s spell out many levels.
+
+    Levels that are too small for such a fit are refused.
+    """
+    whole, weights = (
+        ModelMatrix(design, likelihood.y, (), (), has_intercept=False),
+        likelihood.weights,
+    )
+    sources = []
+    for columns in _exclusive_runs(design):
+        sources.append(encode("levels", design[:, columns] @ np.arange(1, len(columns) + 1)))
+        problem = replace(whole, matrix=np.delete(design, columns, axis=1), effects=(sources[-1],))
+        if crowded := crowded_effects(problem, weights):
+            remedy = keyword("formula", "y ~ x | id", text='GLM("y ~ x | id", family="binomial")')
+            raise InputError(
+                f"{len(columns):,} columns are indicators of levels with about "
+                f"{crowded[0].rows_each:.0f} rows each, beside which this model overstates every "
+                f"slope. Give the levels as a fixed effect in one column, as in {remedy}."
+            )
+    if not sources:
+        return None
+    return bias_of(whole, likelihood.linear(point)[0], weights, 0, FitPlan(), sources)
+
+
+def _exclusive_runs(design: Floats) -> Iterator[list[int]]:
+    """The long runs of 0/1 columns in which no row has a 1 twice."""
+    runs: list[list[int]] = []
+    is_taken = np.ones(len(design), bool)
+    for column in np.flatnonzero(((design == 0) | (design == 1)).all(axis=0)).tolist():
+        is_one = design[:, column] == 1
+        if not runs or (is_taken & is_one).any():
+            runs.append([])
+            is_taken[:] = False
+        runs[-1].append(column)
+        is_taken |= is_one
+    return (run for run in runs if len(run) >= MANY_DUMMIES)
