@@ -92,7 +92,7 @@ def search_grid(
         values[list(dropped)] = errors[list(dropped)] = np.nan
     finished = n_splits == 0
     final_losses = np.where(finished, losses[0], np.inf)
-    picking = PickingRule(np.zeros(count), (~finished).argsort(kind="stable"), finished)
+    picking = PickingRule(None, (~finished).argsort(kind="stable"), finished)
     if one_se:
         simplest_first = np.lexsort([losses[0], *reversed(complexities)])
         picking = PickingRule(np.nan_to_num(errors[:, 0]), simplest_first, finished)
@@ -147,8 +147,8 @@ class _GridScores:
     def __init__(self, validation: Validation, count: int) -> None:
         truth, metrics, design = validation.truth, validation.metrics, validation.data.design
         self.values, self.errors = np.full((2, count, len(metrics)), np.nan)
-        self.waits = count * truth.y.size <= _MOST_KEPT_TERMS and validation.in_memory
-        self.waits &= all(isinstance(metric, NamedMetric) for metric in metrics)
+        self.waits = count * truth.y.size <= _MOST_KEPT_TERMS and len(truth.y) < _MANY_PREDICTIONS
+        self.waits &= validation.in_memory and all(isinstance(it, NamedMetric) for it in metrics)
         self.waits &= design.weights is None and not design.has_dependent_rows
         self._kept: list[tuple[int | slice, Sequence[Score | ScoreBatch]]] = []
         self.biases = Once(partial(_biases, truth, metrics, count, self._kept), now=not self.waits)
