@@ -205,7 +205,9 @@ def bootstrap(
         result = bootstrap_result(drawn, options, remarks=remarks)
         return altered(result, _size=size, _quantity=quantity)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
-    runs = analyse(observed, compared, seed, n_jobs, in_blocks)
+    runs = analyse(
+        observed, compared, seed, n_jobs, in_blocks, with_errors=options.needs_errors(in_blocks)
+    )
     result = bootstrap_result(draw(runs, options), options, remarks=remarks)
     size = DataSize.of(*(each.design for each in observed))
     unused_id = repeated_id(observed[0].parts[0], roles)

@@ -1,7 +1,6 @@
 """How sure are a model's coefficients, or anything else that is read off its fit?"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from refold.api.verb import verb
@@ -11,6 +10,7 @@ from refold.data.errors import InputError, one_of
 from refold.data.ids import repeated_id
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container
+from refold.engine.lazy import altered
 from refold.engine.streams import Seed, resolve_seed
 from refold.models.adapter.fitting import check_model, dataset_for, model_name
 from refold.models.adapter.formulas import as_model
@@ -166,7 +166,7 @@ def bootstrap_model(
     result = bootstrap_fit(model, data, statistic, resample, options)
     if result._size.n_groups:  # which the levels of a fixed effect can be, unasked
         return result
-    return replace(result, _repeated_id=repeated_id(X, roles | {"y": y, "weights": weights}))
+    return altered(result, _repeated_id=repeated_id(X, roles | {"y": y, "weights": weights}))
 
 
 def _check_model(model: Any, statistic: Any) -> None:

@@ -1,6 +1,5 @@
 """Standard error and bias from leaving out one unit at a time."""
 
-from dataclasses import replace
 from typing import Any
 
 from refold.api.verb import verb
@@ -10,6 +9,7 @@ from refold.data.ids import repeated_id
 from refold.data.messages import keyword
 from refold.data.size import DataSize
 from refold.data.types import ColumnLike, StatisticLike
+from refold.engine.lazy import altered
 from refold.engine.run import check_n_jobs
 from refold.engine.streams import Seed, resolve_seed
 from refold.procedures.estimation.jackknife import jackknife_result
@@ -133,8 +133,8 @@ def jackknife(
     roles |= {"segments": segments, "covariates": covariates}
     statistics, seed = named_statistics(statistic), resolve_seed(rng)
     observed = observe(data, statistics, roles, paired=paired, nan_policy=nan_policy)
-    runs = analyse(observed, compared, seed, n_jobs, is_drawn=False)
+    runs = analyse(observed, compared, seed, n_jobs, is_drawn=False, with_errors=False)
     result = jackknife_result(runs, confidence_level, alternative, adjust)
     size = DataSize.of(*(each.design for each in observed))
     unused_id = repeated_id(observed[0].parts[0], roles)
-    return replace(result, _size=size, _repeated_id=unused_id, _quantity=sole_label(statistics))
+    return altered(result, _size=size, _repeated_id=unused_id, _quantity=sole_label(statistics))

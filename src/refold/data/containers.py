@@ -120,8 +120,7 @@ def _frame_or_series(data: Any) -> Container:
 def _with_common_types(data: Container) -> Container:
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
-    types = getattr(data, "dtypes", None)  # which pandas makes anew each time
-    types = data.schema.types if types is None else getattr(types, "values", types)
+    types = column_types(data)
     foreign = (dtype for dtype in set(types) if not isinstance(dtype, np.dtype))
     if rare := {dtype for dtype in foreign if _RARE_TYPE.search(str(dtype))}:
         for name, dtype in zip(column_names(data), types, strict=True):
@@ -258,11 +257,19 @@ def with_column(table: Container, name: Any, values: Container) -> Container:
 
 def column_names(table: Container) -> list[Any]:
     """The names of a table's columns, which must all differ."""
-    names = list(_names(table))
+    names = table.columns.tolist() if is_pandas(table) else list(_names(table))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise InputError(f"Several columns are named {listed(repeated)}. Rename or drop them.")
     return names
+
+
+def column_types(frame: Container) -> list[Any]:
+    """The type of each of a frame's columns, as its own library gives it."""
+    # pandas' public way builds a series of them, which takes as long as reading three columns.
+    if is_pandas(frame) and (quick := getattr(getattr(frame, "_mgr", None), "get_dtypes", None)):
+        return list(quick())
+    return list(frame.dtypes if hasattr(frame, "dtypes") else frame.schema.types)
 
 
 def _names(table: Container) -> Collection[Any]:

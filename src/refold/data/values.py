@@ -8,7 +8,7 @@ from typing import NoReturn, get_args
 import numpy as np
 
 from refold.data.choices import NanPolicy
-from refold.data.containers import as_array, column, is_sparse, with_column
+from refold.data.containers import as_array, column, column_types, is_sparse, with_column
 from refold.data.errors import InputError, in_column, one_of, shown
 from refold.data.kinds import Kind, is_missing, is_numeric, kind_of_class
 from refold.data.messages import keyword, row_numbers
@@ -155,8 +155,8 @@ def numbers(what: str, data: Container) -> Array:
 def without_decimals(X: Container) -> Container:
     """Features with pandas's columns of Python decimals as floats, which every model takes."""
     if is_pandas(X) and X.ndim == 2:
-        for name in X.columns[X.dtypes == np.dtype(object)]:
-            cells = column(X, name, "X").to_numpy()
+        for at in (at for at, dtype in enumerate(column_types(X)) if dtype == np.dtype(object)):
+            cells = column(X, name := X.columns[at], "X").to_numpy()
             if Decimal in set(map(type, cells)) and is_numeric(cells):
                 X = with_column(X, name, numbers(in_column(keyword("X"), name), cells))
     return X

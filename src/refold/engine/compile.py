@@ -78,6 +78,11 @@ def inlined_kernel(function: Callable[..., Any]) -> Kernel:
     return cast(Kernel, inlined)
 
 
+def fusing_kernel(function: Callable[..., Any]) -> Kernel:
+    """Compile a loop whose sums keep their order, but where a × b + c may be one operation."""
+    return Kernel(function, {"contract"})
+
+
 def summing_kernel(function: Callable[..., Any]) -> Kernel:
     """Compile a loop whose sums may be reordered so that they vectorise. NaN still propagates."""
     return Kernel(function, {"reassoc", "contract", "nsz"})

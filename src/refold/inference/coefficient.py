@@ -31,7 +31,8 @@ _MANY_UNITS = 50
 # How many times the variance of the others the leading units are allowed to have. At 1, the cell
 # "rare level, coefficient, pairs" of docs/coverage-tables.md covers 90.5%.
 _NOISIER = 4
-_ANGLES = (np.arange(200) + 0.5) * np.pi / 400  # the midpoint rule over a right angle
+# Squared, at the angles of the midpoint rule over a right angle.
+_COSECANTS = np.sin((np.arange(200) + 0.5) * np.pi / 400) ** -2.0
 _ON_ONE_UNIT = IntervalEstimate.unbounded(
     "It rests on one row or group, whose error cannot be measured."
 )
@@ -218,10 +219,14 @@ def exact_critical(weights: Floats, rest: float, tail: float) -> float:
     """
     from scipy.optimize import brentq
 
+    spread, steady = np.outer(weights, _COSECANTS), rest * _COSECANTS
+
     def excess(log_critical: float) -> float:
-        ratios = math.exp(2 * log_critical) / np.sin(_ANGLES) ** 2
-        logs = np.log1p(np.outer(ratios, weights)).sum(axis=1) + rest * ratios
-        return float(np.exp(-logs / 2).mean() / 2 - tail)
+        """On the log-log scale the tail is nearly straight, so the search takes few steps."""
+        square = math.exp(2 * log_critical)
+        logs = (np.log1p(square * spread).sum(axis=0) + square * steady) / 2
+        surprise = logs[-1] - math.log(np.exp(logs[-1] - logs).sum() / len(logs))
+        return math.log((1e-12 - math.log(2 * tail)) / (1e-12 + surprise))
 
     return math.exp(brentq(excess, -20, 20, xtol=1e-10)) if excess(20) < 0 else math.inf
 

@@ -18,14 +18,15 @@ class Influence:
 
     def __init__(self, left_out: Floats, bins: Ints, freedom: Ints) -> None:
         self.left_out, self.bins, self.freedom = left_out, bins, freedom
-        self._counts, defined = np.diff(bins), np.isfinite(left_out)
+        self._counts, defined = bins[1:] - bins[:-1], np.isfinite(left_out)
+        finite = left_out[defined]
         # The unit of `values`, which keeps their powers from overflowing.
-        self.scale = float(np.ptp(left_out[defined])) if defined.any() else 0.0
+        self.scale = float(finite.max() - finite.min()) if len(finite) else 0.0
         self.values = self._influences(defined) if self.scale else np.zeros(len(left_out))
         squares = self._per_cell(self.values**2)
         self._variances = squares * self._counts / np.maximum(self._counts - 1, 1)
-        self.standard_error = self.scale * math.sqrt(self._variances.sum())
-        self.is_flat = not self._variances.any()  # leaving a bin out never changes the statistic
+        self.standard_error = self.scale * math.sqrt(variance := self._variances.sum())
+        self.is_flat = not variance  # leaving a bin out never changes the statistic
         # In proportion to each cell's part of the variance.
         self._shares = freedom.astype(np.float64) if self.is_flat else self._variances
 
@@ -33,8 +34,8 @@ class Influence:
         """Each bin's share of the statistic's error, in units of `scale`; 0 where undefined."""
         changes = np.where(defined, self.left_out - self.left_out[defined.argmax()], 0) / self.scale
         means = self._per_cell(changes) / np.maximum(self._per_cell(defined.astype(float)), 1)
-        shrink = np.repeat(1 - 1 / self._counts, self._counts)
-        return (np.repeat(means, self._counts) - changes) * shrink * defined
+        shrink = (1 - 1 / self._counts).repeat(self._counts)
+        return (means.repeat(self._counts) - changes) * shrink * defined
 
     def _per_cell(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.bins[:-1])

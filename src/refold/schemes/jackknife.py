@@ -43,7 +43,7 @@ class Jackknife(Scheme):
 
     def each(self, per_cell: Array) -> Array:
         """For each bin, its cell's value. Cells lie along the last axis."""
-        return np.repeat(per_cell, np.diff(self.bins), axis=-1)
+        return per_cell.repeat(self.bins[1:] - self.bins[:-1], axis=-1)
 
     @cached_property
     def sizes(self) -> Ints:

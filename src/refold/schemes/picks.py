@@ -93,14 +93,15 @@ def next_batch(picks: Picks, done: int, size: int = 0) -> Array:
 
 
 @inlined_kernel
-def next_across(picks: Picks, done: int, size: int) -> Array:
-    """The picks of up to `size` more replicates, as (places, replicates)."""
-    count = min(picks.n_replicates - done, size)
+def next_across(picks: Picks, done: int, count: int) -> Array:
+    """The picks of `count` more replicates, as (places, replicates). Any past the end are valid."""
     if len(picks.made):
         batch = np.empty((picks.made.shape[1], count), np.uint32)
         for place in range(len(batch)):
             for replicate in range(count):
-                batch[place, replicate] = picks.made[done + replicate, place]
+                batch[place, replicate] = picks.made[
+                    min(done + replicate, len(picks.made) - 1), place
+                ]
     else:
         drawn = np.empty((len(picks.sizes), count), np.uint32)
         fill_across(picks.key, picks.first + done, picks.lows, picks.sizes, drawn)

@@ -34,7 +34,7 @@ _ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this 
 _FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps ties exact
 # A loop over fewer units than this costs more to start than to run. So it goes along the replicates
 # instead, if the picks of many of those fit in the cache.
-_SHORT_CELL, _MOST_ACROSS = 128, 1000
+_SHORT_CELL, _MOST_ACROSS = 100, 1000
 
 
 def products(features: Floats, pairs: Ints) -> Floats:

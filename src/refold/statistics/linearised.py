@@ -155,17 +155,17 @@ def _add_up(picks: Array, cells: _Layout, features: Floats, sums: Floats) -> Non
 
 
 @kernel
-def _divided(picks: Array, cells: _Layout, n_samples: int, n_units: int) -> tuple[Ints, Floats]:
+def _divided(picks: Array, cells: _Layout, n_samples: int, n_units: int) -> tuple[Array, Floats]:
     """Each unit's sample and weight, by its cell. With no weight, its sample is `n_samples`."""
     bounds, samples, weights = cells
-    sample_of = np.full((len(picks), n_units), n_samples)
+    sample_of = np.full((len(picks), n_units), n_samples, np.uint32)
     weight_of, used_cells = np.zeros(sample_of.shape), np.flatnonzero(weights)
     for replicate in range(len(picks)):
         for cell in used_cells:
+            sample, weight = samples[cell], weights[cell]
             for place in range(bounds[cell], bounds[cell + 1]):
                 unit = picks[replicate, np.uint64(place)]
-                sample_of[replicate, unit] = samples[cell]
-                weight_of[replicate, unit] = weights[cell]
+                sample_of[replicate, unit], weight_of[replicate, unit] = sample, weight
     return sample_of, weight_of
 
 

@@ -196,7 +196,8 @@ class Window:
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
         its sample's value, as (outputs, replicates, units)."""
-        return rank_kernels.window_influences(tuple(division), *self._kernel_arguments)
+        unsorted = self.values.units
+        return rank_kernels.window_influences(tuple(division), unsorted, *self._kernel_arguments)
 
     @property
     def ranks(self) -> tuple[int, int, float]:

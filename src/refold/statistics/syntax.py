@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from operator import is_
 from typing import Any, NoReturn, TypeGuard
 
 from refold.data.errors import InputError, shown
@@ -120,7 +121,8 @@ def rewritten(node: Node, rule: Callable[[Any], Node | None]) -> Node:
     if (replacement := rule(node)) or not isinstance(node, Call):
         return replacement or node
     arguments = tuple(rewritten(argument, rule) for argument in node.arguments)
-    return Call(node.name, arguments, node.setting, node.defines)
+    is_same = all(map(is_, arguments, node.arguments))  # then it keeps what it has cached
+    return node if is_same else Call(node.name, arguments, node.setting, node.defines)
 
 
 def renamed(node: Node, names: Mapping[Hashable, Hashable]) -> Node:

@@ -61,6 +61,9 @@ class Analysis:
     contrasts: Contrasts = field(default_factory=Contrasts)
     stands_beside: bool = False  # it is of the samples of a comparison that has passed its checks
     known_sizes: Sizes | None = None  # for `rows`, if it is empty and so has no design to tell them
+    with_errors: bool = (
+        True  # whether `observed_errors` is likely to be needed, and so found at once
+    )
     # These are set for a segment.
     stream: Stream | None = None  # its draws
     joint: int | None = None  # equal among analyses whose replicates belong together
@@ -78,6 +81,7 @@ class Analysis:
         seed: int,
         n_jobs: int | None,
         in_blocks: bool,
+        with_errors: bool,
     ) -> "Analysis":
         """The checked analysis of some observations under one grouping."""
         cautions = check_units(units, design) + _groups_for_by(design)
@@ -90,7 +94,7 @@ class Analysis:
         names, subject = contrasts.labels(built.names), contrasts.subject(built.names)
         notes = (*observations.notes, *built.notes, *cautions, *contrasts.notes)
         analysis = cls(built, design, units, names, notes, seed, n_jobs, in_blocks, subject)
-        analysis.contrasts = contrasts
+        analysis.contrasts, analysis.with_errors = contrasts, with_errors
         estimates = analysis.observed.values[:, 0] + analysis.observed.offsets
         n_defined = np.count_nonzero(np.isfinite(estimates))
         if n_defined < (len(estimates) if contrasts.segment is None else 1):
@@ -159,8 +163,15 @@ class Analysis:
     def _observed(self) -> tuple[Evaluation, ...]:
         """That and, for contrasts, the samples' own values, which cost no more to find at once."""
         statistic = self.with_samples if self.contrasts.contrast else self.statistic
-        found = statistic.bind(Identity(self.units), errors=True).evaluate_first()
+        found = statistic.bind(Identity(self.units), errors=self.with_errors).evaluate_first()
         return self.apart(found) if self.contrasts.contrast else (found,)
+
+    @cached_property
+    def observed_errors(self) -> list[float]:
+        """Each output's standard error by the delta method."""
+        errors = (self if self.with_errors else replace(self, with_errors=True)).observed.errors
+        assert errors is not None
+        return errors[:, 0].tolist()
 
     def leave_out(self, most_bins: int) -> tuple[list[Influence], str]:
         """Each output's jackknife, and the path that computed it."""

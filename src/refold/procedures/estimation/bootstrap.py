@@ -59,6 +59,11 @@ class BootstrapOptions:
         check_size(self.n_resamples, 1)
         check_n_jobs(self.n_jobs)
 
+    def needs_errors(self, in_blocks: bool) -> bool:
+        """Whether the interval is likely to need the standard error within each replicate."""
+        wants_pivots = self.method == "auto" or self.adjust == "maxT"
+        return self.method == "studentized" or (wants_pivots and not in_blocks)
+
 
 def check_size(n_resamples: int, n_outputs: int) -> None:
     """Refuse more replicates than can be stored."""
@@ -83,12 +88,10 @@ class Replicates:
         summed: Summed | None = None,
     ) -> None:
         self.scheme = scheme or options.scheme.from_draws(_draws(analysis, options))
-        self.analysis, self.joint, method = analysis, analysis.joint, options.method
-        self._alone = alone
+        self.analysis, self.joint, self._alone = analysis, analysis.joint, alone
         self.names, self.subject, self.notes = analysis.names, analysis.subject, analysis.notes
         self.contrasts, self.count = analysis.contrasts, int(options.n_resamples)
-        wants_pivots = method == "auto" or options.adjust == "maxT"
-        self._with_errors = method == "studentized" or (wants_pivots and not analysis.in_blocks)
+        self._with_errors = options.needs_errors(analysis.in_blocks)
         self._samples_drawn: Evaluation | None = None
         if self.contrasts.contrast and (summed or self._keeps_samples()):
             both = self._evaluated(analysis.with_samples, summed)
@@ -157,8 +160,8 @@ class Replicates:
                 bound = analysis.statistic.bind(self.scheme, errors=True, alone=self._alone)
                 errors = bound.evaluate_all(self.count, analysis.n_jobs).errors
                 self.drawn = replace(self.drawn, errors=errors)
-            assert analysis.observed.errors is not None and self.drawn.errors is not None
-            return analysis.observed.errors.item(output, 0), self.drawn.errors[output]
+            assert self.drawn.errors is not None
+            return analysis.observed_errors[output], self.drawn.errors[output]
         if traits.quantiles or self.scheme.block_length:
             what = "a quantile" if traits.quantiles else "this statistic on blocks"
             raise InputError(

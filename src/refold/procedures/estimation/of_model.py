@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +13,7 @@ from refold.data.messages import keyword
 from refold.data.size import DataSize
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
+from refold.engine.lazy import altered
 from refold.models.adapter.fitting import model_name
 from refold.models.adapter.formulas import has_formula
 from refold.models.families import family_of
@@ -80,8 +80,8 @@ def bootstrap_fit(
     if options.scheme.has_multipliers and options.method == "auto":
         notes += _wild_notes(of_fit)
     result = bootstrap_result(runs, options, notes, remarks, nulls)
-    result = replace(result, _size=DataSize.of(fit.data.design))
-    return replace(result, _quantity="coefficient") if fit.is_coefficients else result
+    quantity = "coefficient" if fit.is_coefficients else ""
+    return altered(result, _size=DataSize.of(fit.data.design), _quantity=quantity)
 
 
 def _wild_notes(of_fit: FitStatistic) -> Iterator[str]:

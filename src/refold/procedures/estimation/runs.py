@@ -50,12 +50,15 @@ def analyse(
     n_jobs: int | None,
     in_blocks: bool = False,
     is_drawn: bool = True,
+    with_errors: bool = True,
 ) -> list[Run]:
     """A run for each set of statistics that use the same rows, segment after segment.
 
     If the data `is_drawn`, segments that share units get all of them, so that one draw serves all.
     """
-    analysed = partial(Analysis.of, seed=seed, n_jobs=n_jobs, in_blocks=in_blocks)
+    analysed = partial(
+        Analysis.of, seed=seed, n_jobs=n_jobs, in_blocks=in_blocks, with_errors=with_errors
+    )
     runs, wholes = [], []
     for number, observations in enumerate(observed):
         if observations.design.covariates:

@@ -164,9 +164,11 @@ def _rise_per_rank(
 
 @kernel
 def window_influences(
-    division: tuple, units: Array, values: Floats, trimmed: bool, level: float
+    division: tuple, unsorted: Array, units: Array, values: Floats, trimmed: bool, level: float
 ) -> tuple[Floats, Floats]:
     """The result of `Window.with_influences`, from the fields of a `Division`.
+
+    `unsorted` has the rows' units in their first order, in which they are quicker to look up.
 
     One pass deals the sorted rows out to their samples, so the time does not grow with those. A
     quantile's error is read on the side that faces the other samples, or a lone sample's 0. Its t
@@ -183,29 +185,35 @@ def window_influences(
     sums = np.zeros(clusters.max() + 1)
     are_shared = len(sums) < len(clusters)
     is_seen = np.zeros(len(sums), np.bool_)
-    for unit in units[0]:
-        is_seen[clusters[unit]] = True
+    for unit in unsorted:
+        is_seen[np.uint64(clusters[unit])] = True
     rows_share_clusters = is_seen.sum() < n_rows
+    starts, filled = np.zeros(n_samples + 2, np.int64), np.empty(n_samples + 1, np.uint64)
+    sample_of_row = np.empty(n_rows, np.uint32)
     for replicate in range(len(samples)):
         sample_of, weight_of = samples[replicate], weights[replicate]
-        starts = np.zeros(n_samples + 2, np.int64)
-        for unit in units[0]:
-            starts[sample_of[unit] + 1] += 1
-        starts = np.cumsum(starts)
+        filled[:] = 0
+        for unit in unsorted:
+            filled[sample_of[unit]] += np.uint64(1)
+        for sample in range(n_samples + 1):
+            starts[sample + 1] = starts[sample] + np.int64(filled[sample])
         for output in range(len(values)):
-            filled, found = starts[:-1].copy(), means[output, replicate]
+            found = means[output, replicate]
+            for sample in range(n_samples + 1):
+                filled[sample] = starts[sample]
+            for j in range(n_rows):  # apart, so that no look-up waits for the dealing
+                sample_of_row[j] = sample_of[units[output, j]]
             for j in range(n_rows):
-                unit = units[output, j]
-                place = filled[sample_of[unit]]
-                filled[sample_of[unit]] = place + 1
-                dealt[place], dealt_units[place] = values[output, j], unit
+                place = filled[sample_of_row[j]]
+                filled[sample_of_row[j]] = place + np.uint64(1)
+                dealt[place], dealt_units[place] = values[output, j], units[output, j]
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
                 ranks = running[first + sample : stop + sample + 1]
                 ranks[0] = total = 0.0
-                for j, unit in enumerate(dealt_units[first:stop]):
-                    total += weight_of[unit]
-                    ranks[j + 1] = total
+                for j in range(stop - first):
+                    total += weight_of[dealt_units[np.uint64(first + j)]]
+                    ranks[np.uint64(j + 1)] = total
                 start, width = _window(round(ranks[-1], 9), trimmed, level)
                 found[sample] = np.nan  # if a condition has left the sample no row
                 if stop > first:

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import kernel, summing_kernel
+from refold.engine.compile import fusing_kernel, kernel, summing_kernel
 from refold.schemes.picks import Picks, next_across, next_batch
 
 _BUFFER = 512
@@ -58,26 +58,44 @@ def gather(
         done += len(batch)
 
 
-@kernel
+@fusing_kernel
 def gather_across(
     picks: Picks, stretches: Ints, features: Floats, pairs: Ints, out: Floats, first: int
 ) -> None:
-    """`gather` for short stretches, with its loops along the replicates."""
-    buffer = np.empty((len(features), _ACROSS))
+    """`gather` for short stretches. It adds up four replicates at once, none waiting for another.
+
+    Looking up is the cost, so a feature's squares are added up beside it.
+    """
+    column, sums, n_features = np.empty(features.shape[1]), np.empty((2, _ACROSS)), len(features)
     for done in range(0, picks.n_replicates, _ACROSS):
-        batch, start = next_across(picks, done, _ACROSS), np.uint64(first + done)
-        for stretch in range(len(stretches)):
-            cell = np.uint64(stretches[stretch, 2])
-            for place in range(np.uint64(stretches[stretch, 0]), np.uint64(stretches[stretch, 1])):
-                for feature in range(len(features)):
-                    for j in range(batch.shape[1]):
-                        buffer[feature, j] = value = features[feature, batch[place, j]]
-                        out[cell, feature, start + np.uint64(j)] += value
+        count = min(_ACROSS, picks.n_replicates - done)
+        batch = next_across(picks, done, count + -count % 4)
+        for term in range(out.shape[1]):
+            left, right = term, -1
+            if term >= n_features:
+                left, right = pairs[0, term - n_features], pairs[1, term - n_features]
+            if left == right:
+                continue
+            for unit in range(len(column)):
+                column[unit] = features[left, unit] * (1.0 if right < 0 else features[right, unit])
+            for stretch in range(len(stretches)):
+                start, stop = np.uint64(stretches[stretch, 0]), np.uint64(stretches[stretch, 1])
+                for j in range(0, count, 4):
+                    a, b, c, d = np.uint64(j), np.uint64(j + 1), np.uint64(j + 2), np.uint64(j + 3)
+                    w = x = y = z = ww = xx = yy = zz = 0.0
+                    for place in range(start, stop):
+                        p, q = column[batch[place, a]], column[batch[place, b]]
+                        r, s = column[batch[place, c]], column[batch[place, d]]
+                        w, x, y, z = w + p, x + q, y + r, z + s
+                        ww, xx, yy, zz = ww + p * p, xx + q * q, yy + r * r, zz + s * s
+                    sums[0, a], sums[0, b], sums[0, c], sums[0, d] = w, x, y, z
+                    sums[1, a], sums[1, b], sums[1, c], sums[1, d] = ww, xx, yy, zz
+                cell, at = stretches[stretch, 2], first + done
+                for j in range(count):
+                    out[cell, term, np.uint64(at + j)] += sums[0, j]
                 for pair in range(pairs.shape[1]):
-                    left, right = np.uint64(pairs[0, pair]), np.uint64(pairs[1, pair])
-                    term = np.uint64(len(features) + pair)
-                    for j in range(batch.shape[1]):
-                        out[cell, term, start + np.uint64(j)] += buffer[left, j] * buffer[right, j]
+                    for j in range(count if pairs[0, pair] == pairs[1, pair] == term else 0):
+                        out[cell, n_features + pair, np.uint64(at + j)] += sums[1, j]
 
 
 @kernel
