@@ -179,3 +179,16 @@ def test_columns_whose_squares_underflow_still_count():
         for unit in (1e-170, 1)
     )
     assert tiny == pytest.approx(plain)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "numbered"])
+def test_the_winner_knows_its_features_as_a_real_fit_does(library):
+    values = np.random.default_rng(0).normal(size=(12, 3))
+    frame = pd.DataFrame(values, columns=None if library == "numbered" else ["a", "b", "c"])
+    if library in ("polars", "pyarrow"):
+        module = pytest.importorskip(library)
+        frame = (module.DataFrame if library == "polars" else module.table)(frame.to_dict("list"))
+    model = tune(Ridge(), {"alpha": [1, 2]}, frame, values[:, 0], cv="loo").model
+    real = Ridge().fit(frame, values[:, 0])
+    for name in ("n_features_in_", "feature_names_in_"):
+        np.testing.assert_equal(getattr(model, name, None), getattr(real, name, None))

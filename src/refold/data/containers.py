@@ -48,8 +48,8 @@ def is_table(data: Container) -> bool:
     """Whether the data has named columns: a frame, or a dict of columns."""
     if type(data) is np.ndarray:  # the commonest, and a test against Mapping is slow
         return False
-    if is_pandas(data):
-        return bool(data.ndim == 2)
+    if is_pandas(data) or is_polars(data):  # asking polars for its `columns` makes every name
+        return len(data.shape) == 2
     if isinstance(data, Mapping):
         return not is_sparse(data)  # one sparse format is a dict
     n_dimensions = getattr(data, "ndim", 0) or len(getattr(data, "shape", ()))
@@ -276,6 +276,24 @@ def _names(table: Container) -> Collection[Any]:
     if isinstance(table, Mapping):
         return table
     return table.column_names if is_arrow(table) else table.columns
+
+
+def is_all_numbers(X: Container) -> bool:
+    """Whether a 2-D array or a table converts to floats in one call, by `as_floats`."""
+    if not is_table(X):
+        return X.dtype.kind in "biuf"
+    if isinstance(X, Mapping):
+        return False  # its columns must be put side by side
+    if is_pandas(X):
+        kinds = set(column_types(X))
+        return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+    kinds = set(map(type, column_types(X) if is_polars(X) else wrapped(X).schema.dtypes()))
+    return all(kind.is_float() or kind.is_integer() for kind in kinds)
+
+
+def as_floats(X: Container) -> Array:
+    """Such an array or table as float64. A frame's own method is the quicker."""
+    return np.asarray(X.to_numpy() if is_polars(X) else X, dtype=np.float64)
 
 
 def column_suggestion(name: object, names: Collection[Any]) -> str:

@@ -17,9 +17,10 @@ from refold.data.messages import keyword
 from refold.data.roles import named_columns, reserved_columns, role_columns
 from refold.data.storage import is_ordered
 from refold.data.types import Array, ColumnLike, Container, Ints
-from refold.data.values import missing_rows, numbers, without_decimals
+from refold.data.values import has_finite_sum, missing_rows, numbers, without_decimals
 
 _X, _Y = keyword("X"), keyword("y")
+_FEW_ROWS = 4096  # copying a column of so many takes no longer than picking it out of a frame
 _ONE_TARGET = "Give one target at a time."
 
 
@@ -96,8 +97,8 @@ def resolve_dataset(
         features = _features(without(X, taken))
     else:
         features = _features(without(X, [key for key in column_names(X) if key not in columns]))
-    used = {} if is_finite else {_X: features}
-    if is_table(features):
+    used = {} if is_finite or _is_short_and_finite(features) else {_X: features}
+    if used and is_table(features):
         used = {in_column(_X, name): features[name] for name in column_names(features)}
     if allow_missing_features:
         for name, values in used.items():
@@ -115,6 +116,13 @@ def resolve_dataset(
     highest = encode(what, target).levels[-1] if is_ordered(target) and not others else None
     notes += params.notes
     return Dataset(features, y, design, n_given, kept, notes, reserved, highest, params)
+
+
+def _is_short_and_finite(X: Container) -> bool:
+    """Whether a table of few rows holds only finite numbers, so no column needs a look."""
+    if not (is_table(X) and containers.n_rows(X) <= _FEW_ROWS and containers.is_all_numbers(X)):
+        return False
+    return has_finite_sum(containers.as_floats(X))
 
 
 def _target_columns(X: Container, y: ColumnLike) -> dict[str, Container]:

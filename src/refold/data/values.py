@@ -154,7 +154,7 @@ def numbers(what: str, data: Container) -> Array:
 
 def without_decimals(X: Container) -> Container:
     """Features with pandas's columns of Python decimals as floats, which every model takes."""
-    if is_pandas(X) and X.ndim == 2:
+    if is_pandas(X) and X.ndim == 2 and np.dtype(object) in set(column_types(X)):
         for at in (at for at, dtype in enumerate(column_types(X)) if dtype == np.dtype(object)):
             cells = column(X, name := X.columns[at], "X").to_numpy()
             if Decimal in set(map(type, cells)) and is_numeric(cells):

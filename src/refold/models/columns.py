@@ -1,18 +1,17 @@
 """A table of features, split into its numeric columns and its text columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from refold.data.containers import column_names, is_table, n_rows
+from refold.data.containers import as_floats, column_names, is_all_numbers, is_table, n_rows
 from refold.data.errors import InputError, in_column
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword, row_numbers
-from refold.data.storage import is_pandas, wrapped
 from refold.data.types import Container, Floats
 from refold.data.values import missing_rows, numbers
 
@@ -38,7 +37,7 @@ def read_columns(X: Container, check: bool = True) -> Columns:
     keys = column_names(X) if is_table(X) else range(X.shape[1])
     names, numeric = names_of(keys) if is_table(X) else list(_numbered(len(keys))), X
     text: dict[int, Labels] = {}
-    if not _all_numeric(X):
+    if not is_all_numbers(X):
         cells = [X[key] if is_table(X) else X[:, key] for key in keys]
         numeric = np.empty((len(cells), n_rows(X))).T
         for position, values in enumerate(cells):
@@ -50,7 +49,7 @@ def read_columns(X: Container, check: bool = True) -> Columns:
                 refuse_missing(what, values)
                 text[position] = encode(what, values)
         numeric = numeric[:, : len(cells) - len(text)]
-    numeric = np.asarray(numeric, dtype=np.float64)
+    numeric = as_floats(numeric)
     if check and missing_rows("X", numeric) is not None:
         for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
             refuse_missing(in_column(keyword("X"), name), values)
@@ -71,17 +70,6 @@ def names_of(keys: Iterable[Any]) -> list[str]:
 def _numbered(count: int) -> tuple[str, ...]:
     """The names of an array's columns. Making thousands takes as long as a fit to few rows."""
     return tuple(names_of(range(count)))
-
-
-def _all_numeric(X: Container) -> bool:
-    """Whether X converts to an array of floats in one call."""
-    if not is_table(X):
-        return X.dtype.kind in "biuf"
-    if isinstance(X, Mapping):
-        return False  # its columns must be put side by side
-    if is_pandas(X):
-        return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(X.dtypes))
-    return all(kind.is_float() or kind.is_integer() for kind in wrapped(X).schema.dtypes())
 
 
 def refuse_missing(what: str, values: Container) -> None:

@@ -17,7 +17,7 @@ import sklearn
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from refold.data.containers import column_names, is_sparse, is_table
+from refold.data.containers import column_names, is_all_numbers, is_sparse, is_table
 from refold.data.dataset import Dataset, resolve_dataset
 from refold.data.design import Design
 from refold.data.errors import InputError, shown, suggestion
@@ -167,7 +167,7 @@ def plain_features(models: Sequence[Any], X: Container) -> Container:
     """A frame of numbers as an array, if no model needs its names: checking frames is slow."""
     if not is_table(X) or any(_may_read_names(part) for model in models for part in parts(model)):
         return X
-    if not all(is_numeric(X[name]) for name in column_names(X)):
+    if not (is_all_numbers(X) or all(is_numeric(X[name]) for name in column_names(X))):
         return X
     array = np.asarray(X)
     if array.dtype == object:  # columns of several types: converting each alone is quicker

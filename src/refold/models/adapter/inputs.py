@@ -14,7 +14,7 @@ from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
-from refold.data.storage import type_name
+from refold.data.storage import is_pandas, is_polars, type_name
 from refold.data.types import ColumnLike, Container
 from refold.data.values import without_decimals
 from refold.models.adapter.parts import first_step
@@ -50,10 +50,13 @@ def fit_inputs(
 
 def record_features(estimator: Any, X: Container) -> None:
     """Give an unfitted estimator the number and any names of the features, as its `fit` would."""
-    if type(X) is np.ndarray:
-        estimator.n_features_in_ = X.shape[1]
-    else:
-        validate_data(estimator, X, skip_check_array=True)
+    names = column_names(X) if is_pandas(X) or is_polars(X) else []
+    if type(X) is not np.ndarray and {*map(type, names)} != {str}:
+        validate_data(estimator, X, skip_check_array=True)  # which is slow, but knows every case
+        return
+    estimator.n_features_in_ = X.shape[1]
+    if names:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
 
 
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:

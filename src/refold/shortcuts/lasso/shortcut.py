@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import validate_data
 
 from refold.data.dataset import Dataset
 from refold.data.types import Array, Floats, Mask
 from refold.engine.blas import one_blas_thread
+from refold.models.adapter.inputs import record_features
 from refold.models.adapter.many_fits import fresh_copy
 from refold.shortcuts.contract import Declined, Job, Shortcut, steps_of
 from refold.shortcuts.iterative import STOPS_SHORT
@@ -131,7 +131,7 @@ def _adopted(candidate: Any, data: Dataset, fits: PathFits, classes: Array | Non
         X = scaler.fit_transform(X) if place < len(scalers) else scaler.fit(X).transform(X[:1])
         shift = shift + unit * scaler.mean_ if scaler.with_mean else shift
         unit = unit * scaler.scale_ if scaler.with_std else unit
-    validate_data(model, X, skip_check_array=True)
+    record_features(model, X)
     (found,) = fits.about(shift)
     intercepts, slopes = found[:, 0], found[:, 1:] * unit
     if classes is None:
