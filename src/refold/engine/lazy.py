@@ -1,7 +1,7 @@
 """Values that are made when they are first needed, and that threads do not queue for."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -37,7 +37,17 @@ class Once(Generic[T]):
 
 
 def altered(original: T, **attributes: Any) -> T:
-    """A shallow copy with other attributes. It keeps what is cached, and runs no `__init__`."""
-    copy = object.__new__(type(original))
-    vars(copy).update(vars(original), **attributes)
+    """Like `dataclasses.replace`, for any class, and far quicker since no `__init__` is run."""
+    kind: Any = type(original)
+    copy: T = object.__new__(kind)
+    state = vars(copy)
+    state.update(vars(original), **attributes)
+    for name in state.keys() & _cached_names(kind):
+        del state[name]
     return copy
+
+
+@cache
+def _cached_names(kind: Any) -> set[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return {name for name, value in members if isinstance(value, cached_property)}

@@ -8,7 +8,6 @@ import secrets
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from refold.data.errors import InputError, as_given
 from refold.data.types import Array, Floats
 from refold.engine.compile import kernel
+from refold.engine.lazy import unlocked_property
 
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 Draw = Callable[[np.random.Generator, int], Array]
@@ -47,7 +47,7 @@ class Stream:
     seed: int
     purpose: str
 
-    @cached_property
+    @unlocked_property
     def key(self) -> np.uint64:
         """What the kernels take in place of the stream."""
         return self._sequence().generate_state(1, np.uint64)[0]

@@ -94,9 +94,9 @@ def two_way_interval(parts: Sequence[IntervalEstimate]) -> IntervalEstimate:
 
 def student(degrees_of_freedom: float, tail: float) -> float:
     """The value of Student's t that has `tail` beyond it."""
-    from scipy import special
+    import scipy.special  # `from` would run Python code in every call
 
-    return -float(special.stdtrit(max(float(degrees_of_freedom), 1.0), tail))
+    return -float(scipy.special.stdtrit(max(float(degrees_of_freedom), 1.0), tail))
 
 
 def wilson(share: float, trials: float, critical: float) -> Limits:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from refold.data.types import Floats, Ints
+from refold.engine.lazy import unlocked_property
 from refold.inference import textbook
 from refold.inference.influence import Influence
 from refold.inference.interval import Limits
@@ -47,26 +47,26 @@ class IntervalInputs:
     bootknife: bool = False  # whether the draws already have the variance that small cells lose
     one_way: tuple["IntervalInputs", ...] = ()  # for crossed groups; see `two_way_inputs`
 
-    @cached_property
+    @unlocked_property
     def ordered(self) -> Floats:
         """The replicates in order, without NaN."""
         ordered = np.sort(self.replicates)
         return ordered[: ordered.searchsorted(np.nan)] if math.isnan(ordered[-1]) else ordered
 
-    @cached_property
+    @unlocked_property
     def finite(self) -> Floats:
         """The finite replicates in order."""
         ordered = self.ordered
         return ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
 
-    @cached_property
+    @unlocked_property
     def pivots(self) -> Floats:
         """Each replicate's t on the scale of its family, in order. A p-value asks many times."""
         (forward, carried, _), replicates = SCALES[self.traits.family], self.replicates
         errors = carried(self.errors()[1], replicates)
         return textbook.pivots(forward(self.estimate), forward(replicates), errors)
 
-    @cached_property
+    @unlocked_property
     def freedom(self) -> float:
         """The degrees of freedom of its variance, if all the units have equal shares of it."""
         return min(int(self.cell_sizes.sum()) - len(self.cell_sizes), self.traits.most_freedom)
@@ -76,7 +76,7 @@ class IntervalInputs:
         """Whether it has no estimate, as in a segment with too few rows. A model's can diverge."""
         return not (self.traits.model or math.isfinite(self.estimate))
 
-    @property
+    @unlocked_property
     def n_unusable(self) -> int:
         """The replicates that an interval cannot use. That of a model ranks the infinite ones."""
         if self.traits.diverges:
@@ -85,7 +85,7 @@ class IntervalInputs:
             return len(self.replicates) - len(self.ordered)
         return self.n_undefined
 
-    @cached_property
+    @unlocked_property
     def _moments(self) -> tuple[int, float, float]:
         """The number, mean and standard deviation of the finite replicates.
 

@@ -13,15 +13,15 @@ from refold.inference.interval import NORMAL, Limits
 
 def quantile(ordered: Floats, level: float) -> float:
     """Order statistic (B + 1) × level, interpolated on the normal scale (Davison and Hinkley)."""
-    count = len(ordered)
-    rank = math.floor((count + 1) * level + 1e-9)
-    if not 1 <= rank < count:
+    n_gaps = len(ordered) + 1
+    rank = math.floor(n_gaps * level + 1e-9)
+    if not 1 <= rank < n_gaps - 1:
         return float(ordered[0 if rank < 1 else -1])
     low, high = ordered[rank - 1 : rank + 1].tolist()
-    if (count + 1) * level - rank < 1e-9 or low == high or math.isinf(low):
+    if n_gaps * level - rank < 1e-9 or low == high or math.isinf(low):
         return low
-    start, stop = NORMAL.inv_cdf(rank / (count + 1)), NORMAL.inv_cdf((rank + 1) / (count + 1))
-    return low + (NORMAL.inv_cdf(level) - start) / (stop - start) * (high - low)
+    start, point, stop = map(NORMAL.inv_cdf, (rank / n_gaps, level, (rank + 1) / n_gaps))
+    return low + (point - start) / (stop - start) * (high - low)
 
 
 def percentile(ordered: Floats, tail: float) -> Limits:

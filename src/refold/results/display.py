@@ -3,8 +3,8 @@
 import html
 import math
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ def _as_lines(table: Table) -> str:
     padded = []
     for cells in shown_columns(table):
         pad, width = str.rjust if are_numbers(cells[1:]) else str.ljust, max(map(len, cells))
-        padded.append([pad(cell, width) for cell in cells])
+        padded.append(map(pad, cells, repeat(width)))
     return "\n".join("  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
@@ -101,9 +101,13 @@ def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
 
 def _fill(text: str) -> str:
     text = printable(text)
-    if len(text) <= _WIDTH:
-        return text.rstrip()
-    return textwrap.fill(text, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    lines, start = [], 0
+    while len(text.rstrip()) > _WIDTH:  # textwrap would take longer than all the tables
+        cut = text.rfind(" ", start + 1, _WIDTH + 1)
+        cut = _WIDTH if cut < 0 else cut
+        lines.append(text[:cut].rstrip())
+        text, start = "  " + text[cut:].lstrip(), 2
+    return "\n".join([*lines, text.rstrip()])
 
 
 def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:

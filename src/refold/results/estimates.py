@@ -5,7 +5,6 @@ import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -15,7 +14,7 @@ from refold.data.choices import Adjustment, Sidedness
 from refold.data.errors import InputError, one_of, shown
 from refold.data.messages import keyword
 from refold.data.types import FloatOrArray, Floats, IntOrArray, Mask, MaybeNone
-from refold.engine.lazy import altered
+from refold.engine.lazy import altered, unlocked_property
 from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import NOTABLE_BIAS
 from refold.inference.multiplicity import Family, adjusted_pvalues
@@ -116,14 +115,14 @@ class Estimates(Result):
     def samples(self) -> Self | MaybeNone:
         return self._samples
 
-    @cached_property
+    @unlocked_property
     def _samples(self) -> Self | None:
         if self._find_samples is None:
             return None
         shared = {key: getattr(self, key) for key in ("_size", "_repeated_id", "_quantity")}
         return altered(self._find_samples(), **shared)
 
-    @cached_property
+    @unlocked_property
     def _rows(self) -> list[Row]:
         return self._find_rows()
 
@@ -156,7 +155,7 @@ class Estimates(Result):
         """Whether some output of a model is tested for another value than 0."""
         return self._nulls is not None and bool(np.nan_to_num(self._nulls).any())
 
-    @cached_property
+    @unlocked_property
     def _pvalues(self) -> Floats:
         pvalues = self._first_pvalues(len(self.names))
         pvalues.flags.writeable = False

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import compress, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -199,10 +200,11 @@ def frozen(fields: dict[str, Any]) -> dict[str, Any]:
     """A result's fields, with the arrays made read-only and the notes' tags resolved, in place."""
     if "notes" in fields:
         fields["notes"] = tuple(map(Message, fields["notes"]))
-    for value in fields.values():
+    holders = map(isinstance, fields.values(), repeat((np.ndarray, tuple)))
+    for value in compress(fields.values(), holders):
         if isinstance(value, np.ndarray):
             value.setflags(write=False)
-        elif isinstance(value, tuple) and value and not isinstance(value[0], (str, int, dict)):
+        elif value and not isinstance(value[0], (str, int, dict)):
             for array in value:
                 if isinstance(array, np.ndarray):
                     array.setflags(write=False)

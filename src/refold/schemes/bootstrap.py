@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.lazy import unlocked_property
 from refold.engine.streams import Stream
 from refold.schemes.blocks import Blocks, BlockScheme, chosen_length
 from refold.schemes.picks import SKIPS, PickRule
@@ -33,7 +33,7 @@ class Independent(Draws):
 
     is_multinomial = True
 
-    @cached_property
+    @unlocked_property
     def pick_rule(self) -> PickRule:
         units = self.units
         ranges = units.each(units.cells[:-1]), units.each(units.cell_sizes)
@@ -47,11 +47,11 @@ class Bootknife(Draws):
     not average that away. These have all of it (Hesterberg, 2004).
     """
 
-    @cached_property
+    @unlocked_property
     def bootknife_cells(self) -> Mask:
         return (self.units.cell_sizes > 1) & (self.units.cell_sizes <= SMALL_CELL)
 
-    @cached_property
+    @unlocked_property
     def pick_rule(self) -> PickRule:
         """There is a draw for each place, and then one for each unit to be lost."""
         units, small = self.units, self.bootknife_cells

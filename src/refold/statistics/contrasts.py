@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 from refold.data.labels import spelled_level
 from refold.data.messages import keyword
 from refold.data.types import Ints
+from refold.engine.lazy import altered, unlocked_property
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.statistic import BoundStatistic, Evaluation, Statistic, side_by_side
@@ -78,7 +79,7 @@ class Contrasts:
     absent: frozenset[int] = frozenset()  # if any, it has only the outputs that need one of these
     pair: tuple[int, ...] = ()  # if given, a sample and its baseline, which are its only contrast
 
-    @cached_property
+    @unlocked_property
     def members(self) -> list[tuple[int, ...]]:
         """The samples behind each output: one alone, or one and its baseline."""
         if self.pair:
@@ -95,10 +96,10 @@ class Contrasts:
             pairs = [(later, earlier) for earlier, later in combinations(samples, 2)]
         return [*pairs, *(alone if self.with_samples else [])]
 
-    @cached_property
+    @unlocked_property
     def alone(self) -> "Contrasts":
         """The same samples, each on its own."""
-        return replace(self, contrast=None, control=None)
+        return altered(self, contrast=None, control=None)
 
     def among(self, present: Sequence[int]) -> "Contrasts | None":
         """The outputs that need only these samples, if there are any."""
@@ -207,6 +208,9 @@ class Contrasts:
             return difference
 
         return [combined(*members) for members in self.members]
+
+
+ONE_SAMPLE = Contrasts()
 
 
 def _pooled_deviation(*spreads: Spread) -> Value:

@@ -80,6 +80,8 @@ def notes_by_name(
     names: Sequence[Sequence[str]], notes: Sequence[Sequence[str]]
 ) -> tuple[str, ...]:
     """The notes of several analyses. One that is not shared says which outputs it concerns."""
+    if not any(notes):
+        return ()
     concerned: dict[str, list[str]] = {}
     for outputs, their_notes in zip(names, notes, strict=True):
         for note in dict.fromkeys(their_notes):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from refold.data.limits import within_limit
 from refold.data.messages import keyword
 from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
-from refold.statistics.contrasts import Contrasts
+from refold.statistics.contrasts import CONTRASTS, ONE_SAMPLE, Contrasts
 from refold.statistics.named import Statistics
 from refold.statistics.syntax import Node, is_aggregate
 
@@ -33,7 +33,7 @@ class ContrastOptions:
 
     def __post_init__(self) -> None:
         if self.contrast is not None:
-            one_of("contrast", self.contrast, get_args(Contrast))
+            one_of("contrast", self.contrast, CONTRASTS)
         if not flag("pairwise", self.pairwise) and self.contrast is not None:
             return
         alone, pairwise = keyword("contrast", "none", text="contrast=None"), keyword("pairwise")
@@ -115,7 +115,7 @@ class Observations:
                 both = f"{keyword('contrast')} and {keyword('baseline')}"
                 fault = f"{keyword('pairwise')} compares" if options.pairwise else f"{both} compare"
                 raise InputError(f"{fault} samples. Name them with {keyword('by')}.")
-            return Contrasts(among_others=self.among_others)
+            return Contrasts(among_others=True) if self.among_others else ONE_SAMPLE
         if contrast == "standardized":
             self._check_means()
         names = [str(level) for level in levels]
@@ -137,8 +137,8 @@ class Observations:
             controls = [name for name in names if name.strip().casefold() in _CONTROLS]
             control = controls[0] if controls and names[base] not in controls else None
         values = tuple(shown_as if self.from_tuple else levels)
-        compared = Contrasts(tuple(shown_as), contrast, base, self.among_others, pairwise)
-        return replace(compared, levels=values, control=control)
+        compared = tuple(shown_as), contrast, base, self.among_others, pairwise
+        return Contrasts(*compared, levels=values, control=control)
 
     def _check_means(self) -> None:
         """Refuse to standardise what is not the mean of some value of each row."""

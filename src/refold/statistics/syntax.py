@@ -107,7 +107,9 @@ def aggregates_in(*trees: Node) -> list[Call]:
     found = []
     for tree in trees:
         if isinstance(tree, Call):
-            found += [tree] * (tree.name in AGGREGATES) + tree.inner_aggregates
+            if tree.name in AGGREGATES:
+                found.append(tree)
+            found += tree.inner_aggregates
     return found
 
 

@@ -5,8 +5,7 @@ analysis for each of `Design.one_way()`: three for crossed groups, and otherwise
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from refold.data.errors import InputError, listed, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import Floats, Ints
-from refold.engine.lazy import altered
+from refold.engine.lazy import altered, unlocked_property
 from refold.engine.streams import Stream
 from refold.engine.workers import T
 from refold.inference.influence import Influence
@@ -26,7 +25,7 @@ from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units, design_units
 from refold.statistics.build import build
 from refold.statistics.compiled import Compiled
-from refold.statistics.contrasts import Comparable, Contrasts, Row, Sizes, Undefined
+from refold.statistics.contrasts import ONE_SAMPLE, Comparable, Contrasts, Row, Sizes, Undefined
 from refold.statistics.covariates import Adjusted
 from refold.statistics.named import has_function
 from refold.statistics.observations import Observations
@@ -58,7 +57,7 @@ class Analysis:
     in_blocks: bool  # if so, the jackknife's bins are runs of the series, and not random
     subject: str = ""  # the one statistic, where the names say only which samples are compared
     stand_in_series: Floats | None = None  # for `series`, if no influence is finite
-    contrasts: Contrasts = field(default_factory=Contrasts)
+    contrasts: Contrasts = ONE_SAMPLE
     stands_beside: bool = False  # it is of the samples of a comparison that has passed its checks
     known_sizes: Sizes | None = None  # for `rows`, if it is empty and so has no design to tell them
     with_errors: bool = (
@@ -113,22 +112,22 @@ class Analysis:
         subject = contrasts.subject(names)
         return replace(analysis, subject=subject, contrasts=contrasts, known_sizes=sizes)
 
-    @cached_property
+    @unlocked_property
     def with_samples(self) -> Statistic:
         """The statistic, with each name's contrasts followed by its samples' own outputs."""
-        return cast(Comparable, self.statistic).compared(replace(self.contrasts, with_samples=True))
+        return cast(Comparable, self.statistic).compared(altered(self.contrasts, with_samples=True))
 
     def apart(self, both: Evaluation) -> tuple[Evaluation, Evaluation]:
         """An evaluation `with_samples`, as those of the contrasts and of the samples."""
         n_names, count = len(self.statistic.names), len(self.contrasts.members)
         return both.of_outputs(n_names, slice(count)), both.of_outputs(n_names, slice(count, None))
 
-    @cached_property
+    @unlocked_property
     def of_samples(self) -> "Analysis":
         """The same analysis, with an output for each sample in place of the contrasts."""
         alone = self.contrasts.alone
         statistic = cast(Comparable, self.statistic).compared(alone)
-        samples = replace(self, statistic=statistic, contrasts=alone, notes=(), stands_beside=True)
+        samples = altered(self, statistic=statistic, contrasts=alone, notes=(), stands_beside=True)
         samples.names = alone.labels(statistic.names)
         samples.observed = self._observed[-1]
         return samples
@@ -154,22 +153,22 @@ class Analysis:
             groups = _sample_sizes(self.units, design) if by else np.full(count, design.n_units)
         return Sizes(rows, groups, are_paired=by is None)
 
-    @cached_property
+    @unlocked_property
     def observed(self) -> Evaluation:
         """The statistic on the data as it is."""
         return self._observed[0]
 
-    @cached_property
+    @unlocked_property
     def _observed(self) -> tuple[Evaluation, ...]:
         """That and, for contrasts, the samples' own values, which cost no more to find at once."""
         statistic = self.with_samples if self.contrasts.contrast else self.statistic
         found = statistic.bind(Identity(self.units), errors=self.with_errors).evaluate_first()
         return self.apart(found) if self.contrasts.contrast else (found,)
 
-    @cached_property
+    @unlocked_property
     def observed_errors(self) -> list[float]:
         """Each output's standard error by the delta method."""
-        errors = (self if self.with_errors else replace(self, with_errors=True)).observed.errors
+        errors = (self if self.with_errors else altered(self, with_errors=True)).observed.errors
         assert errors is not None
         return errors[:, 0].tolist()
 
@@ -185,7 +184,7 @@ class Analysis:
             values = scheme.as_if_reweighted(values, estimate, offsets)
         return [Influence(row, scheme.bins, scheme.freedom) for row in values], bound.path
 
-    @cached_property
+    @unlocked_property
     def influences(self) -> list[Influence]:
         """Each output's jackknife, in as much detail as a bootstrap interval needs."""
         is_long = self.units.count > _MOST_PASSES and not self.in_blocks

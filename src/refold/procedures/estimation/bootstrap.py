@@ -121,7 +121,6 @@ class Replicates:
 
     def of_samples(self) -> "Replicates":
         samples, analysis = altered(self), self.analysis.of_samples
-        vars(samples).pop("_jackknifed_errors", None)
         samples.analysis, samples.contrasts = analysis, analysis.contrasts
         samples.names, samples.notes = analysis.names, analysis.notes
         samples.drawn = self._samples_drawn or self._evaluated(analysis.statistic)
@@ -203,6 +202,8 @@ def _with_offsets_added(drawn: Evaluation) -> Evaluation:
 def draw(runs: Sequence[Sequence[Analysis]], options: BootstrapOptions) -> list[list[Replicates]]:
     """The replicates of every analysis."""
     check_size(options.n_resamples, sum(len(run[0].names) for run in runs))
+    if runs[0][0].contrasts.segment is None:  # only segments share their draws
+        return [[Replicates(analysis, options) for analysis in run] for run in runs]
     drawn = [[_with_draws(analysis, options) for analysis in run] for run in runs]
     sharing: dict[object, list[tuple[Analysis, Draws]]] = {}
     for run in drawn:
@@ -230,7 +231,7 @@ def _on_same_draws(
 def _draws(analysis: Analysis, options: BootstrapOptions) -> Draws:
     block = None if analysis.known_sizes else options.block
     draws = bootstrap_scheme(analysis.design, analysis.units, options.seed, block, analysis.series)
-    return replace(draws, stream=analysis.stream or draws.stream, n_wanted=int(options.n_resamples))
+    return altered(draws, stream=analysis.stream or draws.stream, n_wanted=int(options.n_resamples))
 
 
 def _with_draws(analysis: Analysis, options: BootstrapOptions) -> tuple[Analysis, Draws]:
@@ -291,7 +292,7 @@ def bootstrap_result(
     kind = f"simultaneous {method} intervals" if family else f"{method} interval"
     heading = [f"Bootstrap: {count:,} resamples of {drawn_from}", kind, *remarks]
     on_data = notes_by_name([first.names for first in leading], [first.notes for first in leading])
-    on_intervals = notes_by_name([[name] for name in names], [found.notes for found in intervals])
+    on_intervals = notes_by_name(list(zip(names)), [found.notes for found in intervals])
     return BootstrapResult(
         names=names,
         estimate=estimate,
