@@ -159,3 +159,12 @@ def test_many_ids_are_encoded_in_sorted_order(stray):
     prefixes = ["user ", "é", "", "a common prefix, "]
     texts = [f"{prefixes[row % 4]}{number}" for row, number in enumerate(numbers)]
     assert_encoded_in_sorted_order([stray, *texts])
+
+
+@pytest.mark.parametrize("n_levels", [3, 300, 100_000])
+def test_labels_sort_their_rows_stably_however_many_levels(n_levels):
+    cells = np.random.default_rng(0).integers(n_levels, size=150_000)
+    labels = encode("labels", cells)
+    np.testing.assert_array_equal(labels.order, np.argsort(cells, kind="stable"))
+    np.testing.assert_array_equal(labels.sizes, np.unique(cells, return_counts=True)[1])
+    np.testing.assert_array_equal(labels.rows(1), np.flatnonzero(cells == labels.levels[1]))

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import refold
 from refold.schemes.bootstrap import bootknife_scaling
@@ -83,6 +83,12 @@ CASES = {
     "weights, a condition": (N, ["mean(lognormal, where=views > 4)"], {"weights": "weight"}),
     "covariates": (N, ["mean(after)"], {"by": "arm", "covariates": "normal"}),
     "segments": (2 * N, ["mean(lognormal)"], {"segments": "period"}),
+    "segments that share groups": (
+        2 * N,
+        ["mean(zeros)"],
+        {"segments": "period", "groups": "user"},
+    ),
+    "totals of segments": (2 * N, ["sum(pareto)"], {"segments": "period", "strata": "region"}),
     "strata": (N, [*TAILS, RATIO], {"strata": "region"}),
     "strata, by": (2 * N, ["mean(zeros)"], {"strata": "region", "by": "arm"}),
     "bootknife": (2 * N, ["mean(by_cell)", "mean(zeros)", RATIO], {"strata": "cell"}),
@@ -100,6 +106,61 @@ def test_replicates_and_their_errors_are_like_real_draws(case, users, monkeypatc
     n_rows, statistics, options = CASES[case]
     found, real = both(monkeypatch, refold.bootstrap, users[:n_rows], statistics, **options)
     assert_alike(drawn(found), drawn(real))
+
+
+def test_many_segments_have_one_sparse_remainder(monkeypatch):
+    r, count = np.random.default_rng(0), 100_000
+    x, segments = r.lognormal(size=count), r.integers(6, size=count)
+    found, real = both(monkeypatch, refold.bootstrap, x, "sum", segments=segments)
+    assert_alike(drawn(found), drawn(real))
+    sums = np.bincount(segments, x)
+    covariance = np.diag(np.bincount(segments, x**2)) - np.outer(sums, sums) / count
+    assert np.allclose(np.cov(found.replicates.T), covariance, atol=0.08 * covariance.max())
+
+
+def test_a_wide_table_needs_enough_rows_for_each_column(monkeypatch):
+    table = np.random.default_rng(0).uniform(size=(100_000, 35))
+    monkeypatch.setattr(split, "most_large", lambda screen, *_: 4000)  # as for a much wider one
+    found = refold.bootstrap(table, rng=0, n_resamples=2000)
+    assert is_taken(found)
+    scores = (found.replicates - found.estimate) / (table.std(axis=0) / len(table) ** 0.5)
+    assert stats.kstest(np.square(scores).sum(axis=1), stats.chi2(35).cdf).pvalue > 1e-3
+    assert not is_taken(refold.bootstrap(table[:30_000], rng=0, n_resamples=400))
+
+
+@pytest.fixture(scope="module")
+def series():
+    r, count = np.random.default_rng(3), 200_000
+    level = signal.lfilter([1], [1, -0.6], r.normal(size=count))
+    found = {"level": level, "counts": r.poisson(3, count), "rare": 1 * (r.random(count) < 5e-5)}
+    found["spikes"] = np.where(np.arange(count) % 90_000 == 7, 3000, r.exponential(size=count))
+    found["burst"] = np.append([3000, 2000, 1000], level[3:])
+    return found
+
+
+@pytest.mark.parametrize("statistic", ["mean(level)", "mean(spikes)", "sum(counts)", "sum(rare)"])
+def test_stationary_blocks(statistic, series, monkeypatch):
+    options = {"block": refold.Blocks(3, "stationary"), **STUDENTIZED}
+    found, real = both(monkeypatch, refold.bootstrap, series, statistic, **options)
+    with np.errstate(divide="ignore"):  # a draw may have no event
+        ours, theirs = drawn(found), drawn(real)
+    assert_alike(ours[::2], theirs[::2])
+    # The standard errors vary so little that the pool's tiny error in their scale would show.
+    if statistic != "sum(rare)":
+        quantiles = (np.quantile(each[1], [0.05, 0.9]) for each in (ours, theirs))
+        assert np.allclose(*quantiles, rtol=0.1 if "spikes" in statistic else 0.005)
+    assert statistic.startswith("mean") or not (found.replicates % 1).any()
+
+
+def test_stationary_blocks_have_the_variance_of_politis_and_romano(series):
+    options = {"block": refold.Blocks(3, "stationary"), "rng": 0, "method": "percentile"}
+    found, x = refold.bootstrap(series, "sum(level)", **options), series["level"]
+    lags = np.arange(-60, 61)
+    products = [(x - x.mean()) @ np.roll(x - x.mean(), lag) for lag in lags]
+    assert is_taken(found) and abs(found.bias) < 0.04 * found.standard_error
+    assert found.standard_error**2 == pytest.approx((2 / 3) ** abs(lags) @ products, rel=0.05)
+    # No pool has all the ways to cut a burst of outliers.
+    assert not is_taken(refold.bootstrap(series, "mean(burst)", n_resamples=40, **options))
 
 
 def test_pairs_and_crossed_groups(users, monkeypatch):
@@ -205,9 +266,9 @@ def test_it_is_not_taken_where_it_cannot_be_promised(users):
     assert not taken(users[: split.FEWEST_UNITS - 1], "mean(normal)")
     assert not taken(users, "mean(normal)", groups="region")
     assert not taken(users, "mean(normal)", block=100)
-    assert not taken(users, "mean(normal)", block=refold.Blocks(2, "stationary"))
+    assert not taken(users, "mean(normal)", block=refold.Blocks(3, "stationary"))
     assert not taken(users, ["mean(normal)", "median(normal)"])  # they must see the same rows
-    assert not taken(users, "mean(normal)", groups="user", segments="period")
+    assert not taken(users, ["mean(normal)", "median(normal)"], groups="user", segments="period")
     assert not taken(users, "mean(rare)")  # counts of two categories are exact
     # Every row is a rare event of some kind.
     kinds = users[:N].assign(kind=users.user % 25)
@@ -249,7 +310,7 @@ def test_the_covariances_of_a_cell_are_those_of_all_its_draws(n, is_knifed):
     scaling = bootknife_scaling(sizes, knifed) * n / (n - 1)
     shown = scaling * (centred[pairs[0]] * centred[pairs[1]]).sum(axis=2)
     cell = strata._Centred(features, pairs, sizes, knifed, np.zeros(n, bool))
-    terms = cell.terms(slice(None))[1:]
+    terms = cell.terms(slice(None))
     covariance = terms @ terms.T + np.pad(cell.moments[1], (2, 0))
     assert np.allclose(covariance, np.cov(np.vstack([draws.sum(axis=2), shown]), ddof=0))
 

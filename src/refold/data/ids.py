@@ -50,7 +50,8 @@ def rows_to_inspect(count: int, n_in_all: int = 0) -> Ints:
     if count <= _ALL_ROWS:
         return np.arange(count)
     scattered = np.random.default_rng(0).integers(count, size=5 * math.isqrt(n_in_all or count))
-    return np.union1d(np.arange(_FIRST_ROWS), scattered)
+    rows = np.sort(np.concatenate([np.arange(_FIRST_ROWS), scattered]))
+    return rows[np.diff(rows, prepend=-1) > 0]  # several times quicker than NumPy's hash table
 
 
 def are_repeated_ids(cells: Iterable[object]) -> bool:

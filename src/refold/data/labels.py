@@ -34,7 +34,15 @@ class Labels:
 
     @cached_property
     def sizes(self) -> Ints:
+        if self._is_scanned:
+            return np.array(
+                [np.count_nonzero(self.codes == level) for level in range(self.n_levels)]
+            )
         return np.bincount(self.codes, minlength=self.n_levels)
+
+    @property
+    def _is_scanned(self) -> bool:
+        return self.n_levels <= _FEW_LEVELS and len(self.codes) >= _LONG_COLUMN
 
     @cached_property
     def bounds(self) -> Ints:
@@ -46,9 +54,15 @@ class Labels:
     @cached_property
     def order(self) -> Ints:
         """The rows sorted by level, and in their first order within each."""
-        # NumPy sorts 16-bit integers by radix, in linear time.
-        small = self.codes.astype(np.uint16) if self.n_levels <= 2**16 else self.codes
-        return small.argsort(kind="stable")
+        if self._is_scanned:
+            return np.concatenate(list(map(self.rows, range(self.n_levels))))
+        if self.n_levels <= 2**16:  # NumPy sorts 16-bit integers by radix, in linear time
+            return self.codes.astype(np.uint16).argsort(kind="stable")
+        # With its row in the last bits, each key is distinct, and suits NumPy's quickest sort.
+        keys = self.codes.astype(np.uint64) << np.uint64(32)
+        keys |= np.arange(len(keys), dtype=np.uint32)
+        keys.sort()
+        return keys.astype(np.uint32).astype(np.intp)
 
     @property
     def examples(self) -> Ints:
@@ -59,7 +73,7 @@ class Labels:
 
     def rows(self, level: int) -> Ints:
         """The rows of one level, in order."""
-        if self.n_levels <= _FEW_LEVELS:
+        if self.n_levels <= _FEW_LEVELS and "order" not in vars(self):
             return (self.codes == level).nonzero()[0]
         return self.order[self.bounds[level] : self.bounds[level + 1]]
 
@@ -231,7 +245,8 @@ def _encode_few_texts(cells: Any) -> Labels | None:
     for code, text in enumerate(texts):
         is_array = isinstance(cells, np.ndarray)
         is_level = cells == np.array(text, cells.dtype) if is_array else (cells == text).to_numpy()
-        codes += is_level * np.uint8(code)
+        if code:
+            codes += is_level.view(np.uint8) * np.uint8(code)
         n_found += int(np.count_nonzero(is_level))
     return Labels(codes.astype(np.intp), np.array(texts, object)) if n_found == len(cells) else None
 

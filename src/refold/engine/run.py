@@ -75,7 +75,7 @@ def run(
     longest = CHUNK_BYTES // max(item_bytes - passing_bytes, 1) if passing_bytes else size
     chunks = _chunks(count, size, min(longest, max_chunk or longest) if compiled else size)
     most_threads = max(2, (_THREADS_BYTES + 2 * data_bytes) // max(min_chunk * item_bytes, 1))
-    if compiled and len(chunks) > 1:
+    if compiled:
         _reuse_freed_memory()
     with one_blas_thread() if compiled else nullcontext():
         if in_task():
@@ -152,11 +152,11 @@ def _parts(chunk: range, size: int) -> Iterator[range]:
 
 @cache
 def _reuse_freed_memory() -> None:
-    """Free one untouched block of a chunk's size, after which glibc keeps so much for reuse.
+    """Free one untouched block, after which glibc keeps twice so much for reuse.
 
     Otherwise each chunk's arrays may be fresh pages, for which all threads queue in the system.
     """
-    np.empty(CHUNK_BYTES, np.uint8)
+    np.empty(31 * 2**20, np.uint8)  # it ignores a block of 32 MB
 
 
 def _chunks(count: int, size: int, longest: int) -> list[range]:

@@ -118,7 +118,9 @@ class SplitReads:
             scans = added(parts, partial(_joined_scans, limits)).compute()
         if any(it.total[0] + it.copies.sum() != pilots[c].n_copies for c, it in scans.items()):
             refuse_changed_rows()
-        found = {cell: screens[cell].split(scan, most[cell]) for cell, scan in scans.items()}
+        found = {
+            cell: screens[cell].split(it, self.pairs, most[cell]) for cell, it in scans.items()
+        }
         return {cell: split for cell, split in found.items() if split}
 
     def _screen(self, pilot: KeyedUnits, attempt: int) -> Screen | None:
@@ -157,10 +159,8 @@ def _scans(
         for cell, screen in screens.items():
             units = cells[cell]
             parts = [
-                screen.scan(
-                    terms_of(units.features[:, at], pairs), units.keys[at], units.copies[at]
-                )
-                for at in [slice(0), *blocks_of(len(units.keys), len(screen.root))]
+                screen.scan(units.features[:, at], pairs, units.keys[at], units.copies[at])
+                for at in [slice(0), *blocks_of(len(units.keys), len(units.features))]
             ]
             scans[cell] = Scan.joined(parts)
     return {cell: scan for cell, scan in scans.items() if len(scan.ids) <= limits[cell]}

@@ -106,7 +106,7 @@ class BlockScheme(Draws):
     @property
     def has_equal_blocks(self) -> bool:
         """Whether all of a cell's blocks but the last have the same length."""
-        return self.kind != "stationary"
+        return self.kind != "stationary" or self.length == 1
 
     @cached_property
     def _starts(self) -> PickRule:
@@ -131,7 +131,7 @@ class BlockScheme(Draws):
 
     def _lengths(self, replicates: range) -> Array:
         """Each replicate's lengths, cut to fill each cell exactly; one row if all share them."""
-        if self.has_equal_blocks or self.length == 1:
+        if self.has_equal_blocks:
             return self._fixed_lengths[np.newaxis]
         lengths = self._length_stream.uniforms(replicates, int(self.slots[-1]))
         np.log(lengths, out=lengths)

@@ -82,7 +82,7 @@ class Units:
 
     def of_rows(self, rows: Ints) -> Ints:
         """The unit of each of these rows."""
-        return rows if self.of_row is None else self.of_row[rows]
+        return rows if self.of_row is None else self.of_row.take(rows)
 
     def as_labels(self) -> Labels:
         """The unit of every row."""

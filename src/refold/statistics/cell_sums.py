@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.containers import is_sparse
 from refold.data.labels import encode
 from refold.data.types import Array, Floats, Ints
 from refold.engine.run import CHUNK_BYTES, passes
@@ -35,6 +36,10 @@ _FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps t
 # A loop over fewer units than this costs more to start than to run. So it goes along the replicates
 # instead, if the picks of many of those fit in the cache.
 _SHORT_CELL, _MOST_ACROSS = 100, 1000
+
+
+def as_dense(features: Any) -> Floats:
+    return features.toarray() if is_sparse(features) else features
 
 
 def products(features: Floats, pairs: Ints) -> Floats:
@@ -176,7 +181,8 @@ def few_categories(units: Units, features: Floats, limit: float = np.inf) -> Cat
     most = int(min(units.count // _ROWS_PER_CATEGORY, limit))
     # An irregular mixture of its features is a unit's fingerprint. Matches are checked below.
     mixture = np.sqrt(np.arange(2, len(features) + 2) * np.pi)
-    if most < 5 or len(np.unique(mixture @ features[:, : 2 * most])) > most:
+    first = features[:, : max(2 * most, units.count // 128)]
+    if most < 5 or len(np.unique(mixture @ first)) > most:
         return None
     categories = []
     for cell in units.cell_slices:

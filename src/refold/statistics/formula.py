@@ -4,7 +4,7 @@ import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import accumulate, combinations_with_replacement
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -169,10 +169,18 @@ class Formula:
         """The parts of the matrix that go into these samples' sums of these features."""
         return [self.rows(sample, feature) for sample in samples for feature in features]
 
-    def row_features(self, sample: int, arguments: Arguments) -> Iterator[tuple[slice, Floats]]:
-        """Each feature's place in the matrix, and its value in each of a sample's rows."""
-        scales = self.scales[sample % len(self.scales)]
-        scaled = {node: scale.apply(arguments[node]) for node, scale in scales.items()}
+    def row_features(
+        self, sample: int, arguments: Arguments, into: Floats | None = None
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Each feature's place in the matrix, and its value in each of a sample's rows.
+
+        Given the sample's columns of the matrix, it scales a lone factor straight `into` those.
+        """
+        scaled = {}
+        for node, scale in self.scales[sample % len(self.scales)].items():
+            is_placed = into is not None and (node,) in self._rows
+            room = cast(Floats, into)[self.rows(sample, (node,))] if is_placed else None
+            scaled[node] = scale.apply(arguments[node], room)
         for feature in self._rows:
             factors = [scaled[node] for node in feature]
             factors = factors or [np.ones((1, next(iter(scaled.values())).shape[1]))]
@@ -182,12 +190,15 @@ class Formula:
         self, features: Floats, sample: int, arguments: Arguments, units: Ints | None
     ) -> None:
         """Add each row's features to its unit's column. With no `units`, row i is unit i."""
+        if units is not None and self.counts_rows:
+            for rows, values in self.row_features(sample, arguments):
+                for total, row in zip(features[rows], values, strict=True):
+                    np.add.at(total, units, row)
+            return
         places = slice(None) if units is None else _as_slice(units)
-        for rows, values in self.row_features(sample, arguments):
-            if units is None or not self.counts_rows:
-                features[rows, places] = values
-            else:
-                features[rows] += [np.bincount(units, row, features.shape[1]) for row in values]
+        into = features[:, places] if isinstance(places, slice) else None
+        for rows, values in self.row_features(sample, arguments, into):
+            features[rows, places] = values
 
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
@@ -252,7 +263,7 @@ class Formula:
 
 def _as_slice(places: Ints) -> slice | Ints:
     """The places as a slice if they are consecutive, since that is filled several times faster."""
-    is_run = len(places) > 1000 and (np.diff(places) == 1).all()
+    is_run = 1000 < len(places) == places[-1] - places[0] + 1 and (places[1:] > places[:-1]).all()
     return slice(places[0], places[-1] + 1) if is_run else places
 
 

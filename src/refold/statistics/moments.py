@@ -47,15 +47,17 @@ class Scale:
         exponents = np.minimum(np.maximum(np.frexp(half_range)[1], -1000), 1023)
         return cls(centre, np.ldexp(1.0, exponents))
 
-    def centred(self, values: Array) -> Floats:
+    def centred(self, values: Array, out: Floats | None = None) -> Floats:
         if self.centre.dtype.kind == "f":
-            return np.subtract(values, self.centre, dtype=np.float64)
+            return np.subtract(values, self.centre, out, dtype=np.float64)
         # Large integers are subtracted exactly, the smaller from the larger, and only then rounded.
         distance = np.maximum(values, self.centre) - np.minimum(values, self.centre)
-        return np.where(values < self.centre, -1.0, 1.0) * distance.astype(np.uint64)
+        return np.multiply(
+            np.where(values < self.centre, -1.0, 1.0), distance.astype(np.uint64), out
+        )
 
-    def apply(self, values: Array) -> Floats:
-        centred = self.centred(values)
+    def apply(self, values: Array, out: Floats | None = None) -> Floats:
+        centred = self.centred(values, out)
         centred *= 1.0 / self.unit
         return centred
 

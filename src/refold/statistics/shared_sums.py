@@ -11,6 +11,7 @@ from refold.data.types import Floats
 from refold.engine.run import run
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import bounds_of
+from refold.statistics.cell_sums import as_dense
 from refold.statistics.compiled import SPARSE_FROM, Compiled
 from refold.statistics.statistic import Evaluation, Statistic
 from refold.statistics.sums import Totals, origins_of_cells, sum_route
@@ -77,7 +78,7 @@ def _stacked(parts: Sequence[Any], scheme: Scheme) -> Floats:
     n_cells = sum(part.shape[0] for part in parts) * scheme.units.count
     is_dense = n_cells <= SPARSE_FROM * n_filled or scheme.block_length
     if is_dense or any(origins_of_cells(scheme, part) is not None for part in parts):
-        return np.vstack([part.toarray() if is_sparse(part) else part for part in parts])
+        return np.vstack(list(map(as_dense, parts)))
     from scipy import sparse
 
     if not any(map(is_sparse, parts)):  # one conversion is far quicker than many

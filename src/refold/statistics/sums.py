@@ -20,13 +20,14 @@ from refold.schemes.permutation import Arrangements
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
-from refold.statistics.cell_sums import CellSums
+from refold.statistics.cell_sums import CellSums, as_dense
 from refold.statistics.kernels.sums import block_sums, doubled_prefixes, scatters
-from refold.statistics.many_units import cells, shuffles, split, strata
+from refold.statistics.many_units import blocks, cells, shuffles, split, strata
 from refold.statistics.moments import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
+_DENSE_BYTES = 2**28  # the most that sparse features may grow to
 _FEW_CATEGORIES = 64  # up to here, exact counts cost no more than a normal remainder
 # With less of a feature's squares than this inside the cells, a variance loses half its digits.
 _LEAST_WITHIN = 1e-8
@@ -80,21 +81,22 @@ def sum_route(
         passing_bytes = 0 if scheme.leaves_out else draws_bytes  # `kept` is for a whole chunk
         return SumRoute(totals, results_bytes + draws_bytes, name, passing_bytes)
 
-    if is_sparse(features):
-        sums = cell_sums.by_sparse_product(scheme, features, wanted)
-        return route(sums, 2 * units.count, "counts × columns")
-
     def by_categories(limit: float) -> SumRoute | None:
-        few = scheme.is_multinomial and cell_sums.few_categories(units, features, limit)
+        is_possible = scheme.is_multinomial and not is_sparse(features)
+        few = is_possible and cell_sums.few_categories(units, features, limit)
         if not few:
             return None
         sums = cell_sums.by_multinomial(cast(Draws, scheme), few, wanted)
         return route(sums, 16 * max(len(shares) for _, shares in few), "multinomial counts")
 
-    if any_draws and split.pays(units.count, 1 + n_features + n_pairs, scheme.n_wanted):
+    n_terms = 1 + n_features + n_pairs
+    if any_draws and split.pays(units.count, n_terms, scheme.n_wanted, is_sparse(features)):
         found = by_categories(_FEW_CATEGORIES) or _by_remainder(scheme, features, pairs, errors)
         if found:
             return found
+    if is_sparse(features):
+        sums = cell_sums.by_sparse_product(scheme, features, wanted)
+        return route(sums, 2 * units.count, "counts × columns")
     if scheme.block_length:
         return _by_prefixes(cast(BlockScheme, scheme), features, wanted, results_bytes)
     if any_draws and (found := by_categories(np.inf)):
@@ -188,7 +190,7 @@ def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list
 
 def _by_remainder(scheme: Scheme, features: Floats, pairs: Ints, errors: bool) -> SumRoute | None:
     """The route for very many units, if it can be promised for this scheme and these features."""
-    units, n_features, arranged = scheme.units, len(features), cast(Arrangements, scheme)
+    units, n_features, arranged = scheme.units, features.shape[0], cast(Arrangements, scheme)
     is_of_units = scheme.is_multinomial or scheme.bootknife_cells is not None
 
     def drawn(few: Scheme, of_few: Floats) -> CellSums:
@@ -206,10 +208,11 @@ def _by_remainder(scheme: Scheme, features: Floats, pairs: Ints, errors: bool) -
     elif scheme.flips_signs:
         sums_of = shuffles.of_signs(arranged, features, pairs)
     elif scheme.block_length:
-        sums_of, has_products = cells.of_blocks(cast(BlockScheme, scheme), features, pairs), False
+        sums_of, has_products = blocks.of_blocks(cast(BlockScheme, scheme), features, pairs), False
     elif scheme.is_multinomial and not units.are_stratified:
         sums_of = cells.of_units(cast(Draws, scheme), features, pairs)
-    elif is_of_units:
+    elif is_of_units and (not is_sparse(features) or 8 * n_features * units.count <= _DENSE_BYTES):
+        features = as_dense(features)
         sums_of, has_products = strata.of_strata(cast(Draws, scheme), features, pairs, drawn), False
     if sums_of is None:
         return None

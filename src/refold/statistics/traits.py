@@ -336,5 +336,7 @@ def _is_binary(values: Array) -> Mask | None:
     """For each output, whether all its values are 0 or 1; or None if that is true of none."""
     if not any({0, 1}.issuperset(first_few) for first_few in values[:, :8].tolist()):
         return None
+    if values.shape[1] > 10_000 and _is_binary(values[:, :10_000]) is None:  # as with rare amounts
+        return None
     binary = ((values == 0) | (values == 1)).all(axis=1)
     return binary if binary.any() else None

@@ -1,18 +1,16 @@
-"""Bootstraps in which each cell has a remainder of its own: of units, and of blocks."""
+"""Bootstraps in which each cell has a remainder of its own."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from refold.data.containers import is_sparse
 from refold.data.types import Floats, Ints
-from refold.engine.run import batches
 from refold.engine.streams import Stream
-from refold.schemes.blocks import BlockScheme
 from refold.schemes.scheme import Draws
-from refold.statistics.cell_sums import CellSums, products
-from refold.statistics.kernels.sums import doubled_prefixes
-from refold.statistics.many_units.exact import ExactDraws
+from refold.statistics.cell_sums import CellSums, as_dense
+from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
 from refold.statistics.many_units.split import (
     FEWEST_DRAWS,
@@ -30,14 +28,16 @@ def split_features(features: Floats, pairs: Ints, n_resamples: int, rate: float)
     if count * rate < FEWEST_DRAWS:
         return None
 
-    def terms(units: slice | Ints) -> Floats:
-        return terms_of(features[:, units], pairs)
+    def features_of(units: slice | Ints) -> Floats:
+        return as_dense(features[:, units])
 
-    return split_in_memory(terms, count, len(features), allowed, MOST_EXACT * count * rate)
+    limits = allowed, MOST_EXACT * count * rate
+    return split_in_memory(features_of, pairs, count, features.shape[0], *limits)
 
 
 def law_of(split: Split, features: Floats, pairs: Ints) -> NormalLaw:
-    return NormalLaw.of(split.root, steps_of_terms(common_steps(features), pairs), len(features))
+    steps = common_steps(features)
+    return NormalLaw.of(split.root, steps_of_terms(steps, pairs), len(steps))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,29 +47,31 @@ class CellDraws:
     exact: ExactDraws
     terms: Floats  # of the exact units, without the 1
     remainder: tuple[Split, NormalLaw] | None
+    length: int | None = None  # if set, the remainder makes the first feature add up to this
 
     @classmethod
     def of(
         cls, features: Floats, pairs: Ints, n_draws: int, stream: Stream, split: Split | None
     ) -> Self:
         """With no `split`, all the units are exact."""
-        terms = (split.terms if split else terms_of(features, pairs))[1:]
+        terms = (split.terms if split else terms_of(as_dense(features), pairs))[1:]
         sizes = np.array([[terms.shape[1]], [features.shape[1]], [n_draws]])
         remainder = (split, law_of(split, features, pairs)) if split else None
         return cls(ExactDraws(stream, *sizes), terms, remainder)
 
     def __call__(self, chunk: range) -> Floats:
-        totals, sums = self.exact.totals(chunk), np.zeros((len(chunk), len(self.terms)))
-        for batch in batches(chunk, self.exact.item_bytes, 8) if self.terms.size else ():
-            rows = slice(batch.start - chunk.start, batch.stop - chunk.start)
-            np.dot(self.exact.counts(batch, totals[rows]), self.terms.T, out=sums[rows])
+        totals, sums = self.exact.totals(chunk), np.zeros((len(self.terms), len(chunk)))
+        for rows, part in self.exact.passes(chunk) if self.terms.size else ():
+            sums[:, rows] = counted_sums(self.exact.counts(part, totals[rows]), self.terms)
         if self.remainder is None:
-            return sums.T
+            return sums
         (split, law), n_left = self.remainder, self.exact.n_draws - totals[:, 0]
+        if self.length:
+            n_left = (self.length - sums[0]) / split.mean[0]
         normals = law.normals(normal_stream(self.exact.stream), chunk)
-        return sums.T + law.sums(
-            np.outer(split.mean, n_left), normals * (n_left / split.count) ** 0.5
-        )
+        normals *= (n_left / split.count) ** 0.5
+        sums += law.sums(np.outer(split.mean, n_left), normals)
+        return sums
 
 
 def part_stream(stream: Stream, part: int, count: int) -> Stream:
@@ -81,7 +83,7 @@ def normal_stream(stream: Stream) -> Stream:
     return stream.for_purpose(f"{stream.purpose}, remainder")
 
 
-def _each_cell(
+def each_cell(
     scheme: Draws, cells: list[Floats], n_draws: Ints, pairs: Ints
 ) -> list[CellDraws] | None:
     """The draws from each cell's features, or None if too many units would be exact."""
@@ -96,42 +98,7 @@ def _each_cell(
 
 def of_units(scheme: Draws, features: Floats, pairs: Ints) -> CellSums | None:
     """Each cell's sums of features and products under Efron's bootstrap."""
-    units = scheme.units
-    parts = [features[:, cell] for cell in units.cell_slices]
-    cells = _each_cell(scheme, parts, units.cell_sizes, pairs)
+    units, by_units = scheme.units, cast(Any, features).tocsc() if is_sparse(features) else features
+    parts = [by_units[:, cell] for cell in units.cell_slices]
+    cells = each_cell(scheme, parts, units.cell_sizes, pairs)
     return (lambda chunk: np.array([cell(chunk) for cell in cells])) if cells else None
-
-
-def of_blocks(scheme: BlockScheme, features: Floats, pairs: Ints) -> CellSums | None:
-    """Each series' sums and their covariances, as `block_sums` gives them.
-
-    Blocks of one length are independent draws among all the starts. Only the last is cut short.
-    """
-    units, length, n_whole = scheme.units, scheme.length, np.diff(scheme.slots) - 1
-    if not scheme.has_equal_blocks or n_whole.min() < FEWEST_DRAWS:
-        return None
-    prefixes = doubled_prefixes(features, units.cells)
-    running = [prefixes[:, 2 * first :] for first in units.cells[:-1]]
-    n_starts = scheme.n_starts
-    blocks = [
-        each[:, length : length + n] - each[:, :n]
-        for each, n in zip(running, n_starts, strict=True)
-    ]
-    if not (cells := _each_cell(scheme, blocks, n_whole, pairs)):
-        return None
-
-    def sums(chunk: range) -> Floats:
-        stream, out = scheme.stream.for_purpose("last blocks"), []
-        ranges = np.zeros(len(cells), np.uint32), n_starts.astype(np.uint32)
-        for cell, starts in enumerate(stream.integers(chunk, *ranges).T):
-            size, count = units.cell_sizes[cell], n_whole[cell]
-            cut = size - count * length
-            whole, multiplied = np.split(cells[cell](chunk), [len(prefixes)])
-            last = running[cell][:, starts + cut] - running[cell][:, starts]
-            mean = (whole + last) / size
-            scatter = multiplied - products(whole, pairs) / count
-            scatter += count * products(whole / count - length * mean, pairs)
-            out.append(np.vstack([whole + last, scatter + products(last - cut * mean, pairs)]))
-        return np.array(out)
-
-    return sums

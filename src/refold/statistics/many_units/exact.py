@@ -1,5 +1,6 @@
 """How often a bootstrap draws each exact unit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,8 +8,13 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
-from refold.engine.streams import Stream
-from refold.schemes.units import bounds_of
+from refold.engine.run import passes
+from refold.engine.streams import Stream, fill_integers
+from refold.schemes.scheme import COUNT
+from refold.schemes.units import bounds_of, spans
+from refold.statistics.kernels.products import MOST_TERMS, times_counts
+
+_AT_ONCE = 16  # replicates whose picks are drawn together
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +28,28 @@ class ExactDraws:
 
     def totals(self, chunk: range) -> Ints:
         """How many fall on them, as (replicates, cells)."""
+        cells = np.arange(len(self.n_draws))
+        uniforms = self._total_stream.uniforms(chunk, len(cells))
+        return self._chances.searchsorted(uniforms + cells) - self._slots[:-1]
 
-        def draw(generator: np.random.Generator, rows: int) -> Ints:
-            shape = rows, len(self.n_draws)
-            return generator.binomial(self.n_draws, self.n_exact / self.n_units, shape)
+    @cached_property
+    def _total_stream(self) -> Stream:
+        return self.stream.for_purpose(f"{self.stream.purpose}, totals")
 
-        return np.minimum(self.stream.by_generator(chunk, draw), np.diff(self._slots))
+    @cached_property
+    def _chances(self) -> Floats:
+        """For each slot, its cell's number plus the binomial chance that the slot stays empty."""
+        room = np.diff(self._slots)
+        if not room.any():
+            return np.zeros(0)
+        shares = np.minimum(self.n_exact / self.n_units, 1 - 2**-53)
+        n, share = np.repeat(self.n_draws, room), np.repeat(shares, room)
+        k, first = spans(0 * room, room), np.repeat(self._slots[:-1], room)
+        logs = np.log((n - k + 1) / np.maximum(k, 1) * share / (1 - share)).cumsum()
+        chances = np.exp(n * np.log1p(-share) + (logs - logs[first]))
+        running = chances.cumsum()
+        at_most = np.minimum(running - running[first] + chances[first], 1)
+        return at_most + np.repeat(np.arange(len(room)), room)
 
     @cached_property
     def _slots(self) -> Ints:
@@ -42,23 +64,43 @@ class ExactDraws:
         lows, sizes = (np.repeat(part, np.diff(self._slots)).astype(np.uint32) for part in ranges)
         return lows, sizes
 
-    @property
-    def item_bytes(self) -> int:
-        """The working memory of one replicate's counts."""
-        return 8 + 8 * int(self.n_exact.sum()) + 4 * int(self._slots[-1])
+    def passes(self, chunk: range) -> Iterator[tuple[slice, range]]:
+        """Parts of a chunk whose counts fit in memory, each with its place in the chunk."""
+        for part in passes(chunk, 16 + 16 * int(self.n_exact.sum())):
+            yield slice(part.start - chunk.start, part.stop - chunk.start), part
 
-    def counts(self, batch: range, totals: Ints) -> Floats:
+    def counts(self, batch: range, totals: Ints) -> Array:
         """Each exact unit's count, as (replicates, units), given these replicates' `totals`."""
-        counts = np.zeros((len(batch), self.n_exact.sum()))
-        _count_first(self.stream.integers(batch, *self._ranges), totals, self._slots, counts)
+        counts = np.empty((len(batch), self.n_exact.sum()), COUNT)
+        _count_first(self.stream.key, batch.start, *self._ranges, totals, self._slots, counts)
         return counts
 
 
+def counted_sums(counts: Array, terms: Floats) -> Floats:
+    """The terms' sums as (terms, replicates), with each unit as often as it is counted."""
+    if len(terms) > MOST_TERMS:
+        return np.dot(terms, counts.astype(np.float64).T)
+    out = np.empty((len(terms), len(counts)))
+    times_counts(counts, 0, terms.shape[1], terms, terms[:0], out)
+    return out
+
+
 @kernel
-def _count_first(picks: Array, totals: Ints, slots: Ints, counts: Floats) -> None:
-    """Count as many of each cell's picks as its total."""
-    for replicate in range(len(picks)):
-        row, counted = picks[replicate], counts[replicate]
-        for cell in range(len(slots) - 1):
-            for slot in range(slots[cell], slots[cell] + totals[replicate, cell]):
-                counted[row[np.uint64(slot)]] += 1.0
+def _count_first(
+    key: np.uint64, first: int, lows: Array, sizes: Array, totals: Ints, slots: Ints, counts: Array
+) -> None:
+    """Count as many of each cell's picks as its total, from replicate `first`."""
+    for start in range(0, len(counts), _AT_ONCE):
+        rows = counts[start : start + _AT_ONCE]
+        needed = 0  # the last cell's slots are drawn only as far as they are used
+        for row in range(len(rows)):
+            needed = max(needed, slots[-2] + totals[start + row, -1])
+        picks = np.empty((len(rows), needed), np.uint32)
+        fill_integers(key, first + start, lows, sizes, picks)
+        for row in range(len(rows)):
+            drawn, counted = picks[row], rows[row]
+            for unit in range(len(counted)):
+                counted[unit] = 0
+            for cell in range(len(slots) - 1):
+                for slot in range(slots[cell], slots[cell] + totals[start + row, cell]):
+                    counted[drawn[np.uint64(slot)]] += 1

@@ -1,14 +1,15 @@
 """The normal law of a remainder's sums, whose draws keep whole numbers and exact relations."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from refold.data.containers import is_sparse
 from refold.data.types import Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
+from refold.statistics.many_units.kernels import gram_schmidt
 
 # A term is a combination of others if they leave less than this share of it. Rounding leaves 1e-16
 # times the size of the data before it was centred, and single precision 3e-8.
@@ -26,18 +27,9 @@ def triangular(root: Floats) -> tuple[Floats, Ints]:
     would lose half the digits by which two terms differ.
     """
     sizes = np.abs(root).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
-    rows, basis, pivots = root / sizes, np.zeros((len(root), root.shape[1])), list[int]()
-    factor = np.zeros((len(root), len(root)))
-    for number, row in enumerate(rows):
-        rest, known = row, basis[: len(pivots)]
-        for _ in range(2):  # Gram-Schmidt, repeated so that the basis stays orthogonal
-            parts = known @ rest
-            factor[number, : len(pivots)] += parts
-            rest = rest - parts @ known
-        if (length := np.sqrt(rest @ rest)) > DEPENDENT * np.sqrt(row @ row):
-            factor[number, len(pivots)], basis[len(pivots)] = length, rest / length
-            pivots.append(number)
-    return factor[:, : len(pivots)] * sizes, np.array(pivots, np.intp)
+    factor, pivots = np.zeros((len(root), len(root))), np.zeros(len(root), np.intp)
+    rank = gram_schmidt(np.ascontiguousarray(root / sizes), DEPENDENT, factor, pivots)
+    return factor[:, :rank] * sizes, pivots[:rank]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,24 +61,27 @@ class NormalLaw:
 
     def normals(self, stream: Stream, chunk: range) -> Floats:
         """The standard normal draws that `sums` takes, as (rank, replicates)."""
-        return stream.by_generator(chunk, partial(_normals, self.root.shape[1])).T
+        # Box and Muller's. NumPy takes a cosine many times faster in single precision.
+        radii, angles = np.split(stream.uniforms(chunk, 2 * self.root.shape[1]).T.copy(), 2)
+        np.log(radii, out=radii)
+        np.sqrt(np.multiply(radii, -2, out=radii), out=radii)
+        radii *= np.cos(np.multiply(angles, 2 * np.pi, dtype=np.float32))
+        return radii
 
     def sums(self, means: Floats, normals: Floats) -> Floats:
         """The sums in each replicate, as (sums, replicates)."""
-        sums = means + self.root @ normals
+        sums = self.root @ normals
+        sums += means
         for row, column in self.rounded:
             # The others move with it, as the law says that they do, which keeps their relations.
             change = np.rint(sums[row] / self.steps[row]) * self.steps[row] - sums[row]
-            sums += np.outer(self.root[:, column] / self.root[row, column], change)
+            for moved in np.flatnonzero(self.root[:, column]).tolist():
+                sums[moved] += self.root[moved, column] / self.root[row, column] * change
         for row in np.flatnonzero(self.steps).tolist():
             counts = sums[row] / self.steps[row]
             if np.abs(counts - (whole := np.rint(counts))).max() < _NEARLY_WHOLE:
                 sums[row] = whole * self.steps[row]
         return sums
-
-
-def _normals(rank: int, generator: np.random.Generator, rows: int) -> Floats:
-    return generator.standard_normal((rows, rank))
 
 
 def steps_of_terms(of_features: Floats, pairs: Ints) -> Floats:
@@ -96,7 +91,11 @@ def steps_of_terms(of_features: Floats, pairs: Ints) -> Floats:
 
 def common_steps(features: Floats) -> Floats:
     """For each feature, the largest number of which all its values are multiples, or else 0."""
-    return np.array([_common_step(np.ascontiguousarray(row)) for row in features])
+    rows: Any = features
+    if is_sparse(features):
+        by_rows = rows.tocsr()
+        rows = np.split(by_rows.data, by_rows.indptr[1:-1])
+    return np.array([_common_step(np.ascontiguousarray(row)) for row in rows])
 
 
 @kernel

@@ -16,6 +16,7 @@ from refold.statistics.many_units.cells import law_of, normal_stream, part_strea
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
 from refold.statistics.many_units.split import (
     MOST_EXACT,
+    NO_PAIRS,
     Split,
     blocks_of,
     skewness_allowed,
@@ -81,12 +82,13 @@ def of_signs(scheme: Arrangements, features: Floats, pairs: Ints) -> CellSums | 
 
     def changes(units: slice | Ints) -> Floats:
         """What flipping each unit adds."""
-        terms = terms_of(mirrored[:, units], pairs)
-        terms[1:] -= terms_of(plain[:, units], pairs)[1:]
+        terms = terms_of(mirrored[:, units], pairs)[1:]
+        terms -= terms_of(plain[:, units], pairs)[1:]
         return terms
 
     allowed = skewness_allowed(scheme.n_wanted) / 2  # a flip has a standard deviation of a half
-    if not (split := split_in_memory(changes, count, len(features), allowed, MOST_EXACT * count)):
+    limits = count, len(features), allowed, MOST_EXACT * count
+    if not (split := split_in_memory(changes, NO_PAIRS, *limits)):
         return None
     blocks = blocks_of(count, len(split.terms))
     unflipped = np.sum([terms_of(plain[:, block], pairs)[1:].sum(axis=1) for block in blocks], 0)

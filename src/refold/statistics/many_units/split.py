@@ -11,20 +11,23 @@ adds up the units that are small under it, and keeps the rest, among which the e
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.streams import Stream
+from refold.statistics.many_units.kernels import add_small_units
 from refold.statistics.many_units.law import DEPENDENT, triangular
 
-TermsOf = Callable[[slice | Ints], Floats]
+FeaturesOf = Callable[[slice | Ints], Floats]  # of some units
 
 PATH = "influential units drawn, normal remainder"
 FEWEST_UNITS = 20_000  # in all; fewer are drawn in a fraction of a second
 FEWEST_DRAWS = 5_000  # in one sum; fewer would seldom meet the bound
-MOST_TERMS = 512  # the pass costs their square, and the pilot their cube
+NO_PAIRS = np.zeros((2, 0), np.int64)
 MOST_EXACT = 1 / 3  # of the draws; past this share, little time would be saved
 # By Edgeworth's expansion, a skewness g moves the distribution function by g |z² - 1| φ(z) / 6.
 # At every z, that is under its Monte Carlo error √(Φ (1 - Φ) / B) if g < 5.07 / √B. A tenth of this
@@ -39,6 +42,9 @@ _RARE_EVENTS = 3.2
 _PILOTS = (1 / 64, 3.0), (1 / 8, 1.5)
 _PILOT_SIZES = 4096, 2**17
 _SMALL = 0.5  # in multiples of the bound: units up to this size are only added up
+# With many terms, all the units are of about one size, so those up to this many times the typical
+# one are small. Past the most, a pilot's error would leave no room under the bound.
+_SMALL_OVER_TYPICAL, _MOST_SMALL = 1.25, 0.8
 # The sizes that may divide the remainder from the exact units, in multiples of the bound. The last
 # holds the kurtosis under 4 times its square, which keeps Edgeworth's next term within its tenth.
 _LONGEST_LEFT = np.geomspace(_SMALL, 2, 13)
@@ -48,7 +54,7 @@ _SMOOTH = 0.3
 _LOOSEST = _SKEWNESS / _LEAST_RESAMPLES**0.5
 _GIANT = 1e3  # a unit of this size is exact without further ado
 _NO_VARIANCE = 1e-13  # of whitened terms, whose variances are about 1: the rest is rounding
-_BLOCK_BYTES = 2**19  # of terms at a time, which then stay in the cache
+_BLOCK_BYTES = 2**20  # of features at a time
 
 
 def skewness_allowed(n_resamples: int) -> float:
@@ -56,13 +62,13 @@ def skewness_allowed(n_resamples: int) -> float:
     return _SKEWNESS / max(n_resamples, _LEAST_RESAMPLES) ** 0.5
 
 
-def pays(n_units: int, n_terms: int, n_resamples: int) -> bool:
+def pays(n_units: int, n_terms: int, n_resamples: int, is_sparse: bool = False) -> bool:
     """Whether a split is worth looking for. With no `n_resamples`, none is wanted."""
     # The pass costs about as much as a resample for each term. The bound needs enough units for
     # each direction, and as a rule at least a third of the terms are directions of their own.
-    most = min(
-        MOST_TERMS, max(n_resamples / 4, 64), 3 * n_units * skewness_allowed(n_resamples) ** 2
-    )
+    # Sparse terms are drawn far more cheaply, and yet cost the pass as much.
+    cheap = 4 * n_resamples**0.5 if is_sparse else n_resamples / 4
+    most = min(max(cheap, 64), 3 * n_units * skewness_allowed(n_resamples) ** 2)
     return n_resamples > 0 and n_units >= FEWEST_UNITS and n_terms <= most
 
 
@@ -75,9 +81,9 @@ def terms_of(features: Floats, pairs: Ints) -> Floats:
     return terms
 
 
-def blocks_of(count: int, n_terms: int) -> Iterable[slice]:
+def blocks_of(count: int, n_features: int) -> Iterable[slice]:
     """The units, as many at a time as suit a pass."""
-    size = max(1024, _BLOCK_BYTES // (8 * n_terms))
+    size = max(4096, _BLOCK_BYTES // (8 * n_features))
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
@@ -86,9 +92,9 @@ class Scan:
     """What a pass found. A unit may stand for several identical `copies`."""
 
     total: Floats  # of the small units' terms
-    gram: Floats  # of their whitened terms
+    gram: Floats  # of their whitened terms, as `add_small_units` leaves it
     ids: Array  # these and the next are of the large units
-    terms: Floats
+    features: Floats
     copies: Floats
 
     @classmethod
@@ -124,7 +130,9 @@ class Screen:
     root: Floats  # (terms, rank): turns whitened terms back into terms
     # (terms, terms). The rows past the rank magnify any breach of the pilot's exact relations.
     whitening: Floats
+    order: Ints  # the term at which each of those rows ends
     allowed: float  # the skewness
+    small: float  # the size up to which a unit is only added up
 
     @classmethod
     def of(cls, pilot: Floats, copies: Floats, scale: float, allowed: float, edge: float) -> Self:
@@ -146,87 +154,114 @@ class Screen:
         sizes = np.hypot.reduce(np.abs(root), axis=1)
         whitening = np.zeros((len(terms), len(terms)))
         inverse = np.linalg.inv(root[pivots] / sizes[pivots, np.newaxis]) / sizes[pivots]
-        whitening[: len(pivots), pivots] = inverse
+        whitening[: len(pivots), pivots] = np.tril(inverse)
         breaches = np.eye(len(terms))[others] - root[others] @ whitening[: len(pivots)]
         # A breach that is a hundred times what the pilot may have had makes a unit large.
         limits = np.maximum(100 * DEPENDENT * sizes[others] / count**0.5, 1e-290)
         whitening[len(pivots) :] = breaches * (_SMALL * allowed / limits)[:, np.newaxis]
-        return cls(root, whitening, allowed)
+        typical = (len(pivots) / count) ** 0.5  # the squared sizes add up to the rank
+        small = min(max(_SMALL_OVER_TYPICAL * typical, _SMALL * allowed), _MOST_SMALL * allowed)
+        return cls(root, whitening, np.concatenate([pivots, others]), allowed, small)
 
     @property
     def rank(self) -> int:
         return self.root.shape[1]
 
+    @cached_property
+    def _triangular(self) -> Floats:
+        """The whitening, as `add_small_units` takes it."""
+        n_terms = len(self.order)
+        padded = np.zeros((n_terms + -n_terms % 4,) * 2)
+        padded[self.order, :n_terms] = self.whitening
+        return padded
+
     def scan(
-        self, terms: Floats, ids: Array, copies: Array | None = None, is_exact: Mask | None = None
+        self,
+        features: Floats,
+        pairs: Ints,
+        ids: Array,
+        copies: Array | None = None,
+        is_exact: Mask | None = None,
     ) -> Scan:
         """One block of a pass. The units that `is_exact` already count as large."""
-        with np.errstate(all="ignore"):
-            whitened = self.whitening @ terms
-            is_small = _squared_lengths(whitened) <= (_SMALL * self.allowed) ** 2
+        features, pairs = np.ascontiguousarray(features), np.ascontiguousarray(pairs)
+        weights = np.ones(len(ids)) if copies is None else copies.astype(np.float64)
         if is_exact is not None:
-            is_small &= ~is_exact
-        large, small = np.flatnonzero(~is_small), whitened[: self.rank]
-        small[:, large] = 0.0
-        weights = 1.0 * is_small if copies is None else is_small * copies
-        if copies is not None:
-            small *= np.sqrt(copies)
+            weights[is_exact] = 0.0
+        total, gram = np.zeros(len(self.order)), np.zeros(self._triangular.shape)
+        add_small_units(features, pairs, self._triangular, self.small, weights, total, gram)
+        large = np.flatnonzero(weights == 0)
         of_large = np.ones(len(large)) if copies is None else copies[large]
-        return Scan(terms @ weights, small @ small.T, ids[large], terms[:, large], of_large)
+        return Scan(total, gram, ids[large], features.take(large, axis=1), of_large)
 
-    def split(self, scan: Scan, most_exact: float, is_exact: Mask | None = None) -> Split | None:
+    def split(
+        self, scan: Scan, pairs: Ints, most_exact: float, is_exact: Mask | None = None
+    ) -> Split | None:
         """The split with about the fewest exact units that meets the bound, if one does.
 
         `is_exact` marks the large units that must be.
         """
-        may_stay = np.ones(len(scan.ids), bool) if is_exact is None else ~is_exact
-        if not np.isfinite(scan.terms).all() or (is_left := self._left(scan, may_stay)) is None:
+        pivots = self.order[: self.rank]
+        gram = np.tril(scan.gram[np.ix_(pivots, pivots)])
+        gram += np.tril(gram, -1).T
+        with np.errstate(all="ignore"):
+            terms = terms_of(scan.features, pairs)
+            large, breaches = np.split(self.whitening @ terms, [self.rank])
+            is_usable = _squared_lengths(breaches) < (_SMALL * self.allowed / 10) ** 2
+            is_usable &= _squared_lengths(large) < _GIANT**2
+        if not np.isfinite(terms).all():
             return None
-        if np.count_nonzero(~is_left) > most_exact:
+        if not is_usable.all():
+            large[:, ~is_usable] = 0.0
+        may_stay = is_usable if is_exact is None else is_usable & ~is_exact
+        is_left = self._left(gram, large, scan.copies, may_stay)
+        if is_left is None or np.count_nonzero(~is_left) > most_exact:
             return None
-        terms, copies = scan.terms[:, is_left], scan.copies[is_left]
-        total, whitened = scan.total + terms @ copies, self.whitening[: self.rank] @ terms
-        if total[0] < 2:
+        copies = scan.copies * is_left
+        if (total := scan.total + terms @ copies)[0] < 2:
             return None
-        variances, axes = np.linalg.eigh(scan.gram + (whitened * copies) @ whitened.T)
+        variances, axes = np.linalg.eigh(gram + _scatter(large, copies))
         root = self.root @ (axes * np.sqrt(variances * (variances > _NO_VARIANCE)))
-        units = scan.ids[~is_left], scan.terms[:, ~is_left], scan.copies[~is_left]
+        units = (np.compress(~is_left, each, axis=-1) for each in (scan.ids, terms, scan.copies))
         # The factor's first column belongs to the term 1. The others are about the mean.
         of_mean, root = np.split(triangular(root)[0][1:], [1], axis=1)
         varies = np.abs(root).sum(axis=1, keepdims=True) > DEPENDENT * np.abs(of_mean)
-        return Split(*units, total, root * varies)
+        ids, terms, copies = units
+        return Split(ids, terms, copies, total, root * varies)
 
-    def _left(self, scan: Scan, may_stay: Mask) -> Mask | None:
+    def _left(self, gram: Floats, large: Floats, copies: Floats, may_stay: Mask) -> Mask | None:
         """Which of the large units can stay in the remainder. None if the small ones cannot."""
-        with np.errstate(all="ignore"):
-            large, breaches = np.split(self.whitening @ scan.terms, [self.rank])
-            is_usable = _squared_lengths(breaches) < (_SMALL * self.allowed / 10) ** 2
-            is_usable &= _squared_lengths(large) < _GIANT**2
-        large, copies, covariance = large[:, is_usable], scan.copies[is_usable], scan.gram
         # Each unit that smooths the sum widens its law, under which larger ones smooth it too.
         # Where a unit is drawn less than once on average, it is larger by as much as the bound is.
-        whitened, smooths = large, np.zeros(len(copies), bool)
+        whitened, covariance, smooths = large, gram, np.zeros(len(copies), bool)
+        squares = _squared_lengths(large)
         for most in np.array([1 / 3, 1, 1, 1]) * _SMOOTH * min(self.allowed / _LOOSEST, 1.0):
-            is_new = ~smooths & (_squared_lengths(whitened) <= most**2)
-            covariance = covariance + (large[:, is_new] * copies[is_new]) @ large[:, is_new].T
+            is_new = ~smooths & (squares <= most**2)
+            if not is_new.any() and whitened is not large:
+                continue
+            covariance = covariance + _scatter(large, copies * is_new)
             variances, axes = np.linalg.eigh(covariance)
             if not variances[0] > _SMALL**2 / 4:  # the pilot was misled
                 return None
             whitening = (axes / np.sqrt(variances)).T
             whitened, smooths = whitening @ large, smooths | is_new
-        longest_small = _SMALL * self.allowed / variances[0] ** 0.5
-        skewness = longest_small * whitening @ scan.gram @ whitening.T
-        sizes, is_left, reached = np.sqrt(_squared_lengths(whitened)), None, -1.0
-        sizes[~may_stay[is_usable]] = _GIANT
-        for most in _LONGEST_LEFT * self.allowed:
-            added = (reached < sizes) & (sizes <= most)
-            part, reached = whitened[:, added], most
-            skewness += (part * (sizes * copies)[added]) @ part.T
-            if np.linalg.eigvalsh(skewness)[-1] > self.allowed:
-                break
-            is_left = is_usable.copy()
-            is_left[is_usable] = sizes <= most
-        return is_left
+            squares = _squared_lengths(whitened)
+        skewness = self.small / variances[0] ** 0.5 * whitening @ gram @ whitening.T
+        sizes, limits = np.where(may_stay, np.sqrt(squares), _GIANT), _LONGEST_LEFT * self.allowed
+        steps = Labels(limits.searchsorted(sizes), np.arange(len(limits) + 1))
+        weighted = (whitened * np.sqrt(sizes * copies)).take(steps.order, axis=1)
+        parts = np.split(weighted, steps.bounds[1:-1], axis=1)[:-1]
+        with_each = skewness + np.cumsum([part @ part.T for part in parts], axis=0)
+        n_met = np.count_nonzero(np.linalg.eigvalsh(with_each)[:, -1] <= self.allowed)
+        return steps.codes < n_met if n_met else None
+
+
+def _scatter(columns: Floats, weights: Floats) -> Floats:
+    """The weighted sum of each column's product with itself."""
+    kept = np.flatnonzero(weights)
+    scaled = columns.take(kept, axis=1)
+    scaled *= np.sqrt(weights[kept])
+    return scaled @ scaled.T
 
 
 def _squared_lengths(columns: Floats) -> Floats:
@@ -256,7 +291,8 @@ def screen_for(
     count = scale * copies.sum()
     can_keep_all = scale * len(copies) <= most_large(screen, np.inf)
     typical = (screen.rank / count) ** 0.5
-    return screen if typical <= (1.0 if can_keep_all else _SMALL) * allowed else None
+    most = 1.0 if can_keep_all else _MOST_SMALL / _SMALL_OVER_TYPICAL
+    return screen if typical <= most * allowed else None
 
 
 def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
@@ -271,37 +307,46 @@ def _without_rare(features: Floats, weights: Floats, allowed: float) -> Mask:
 
 
 def split_in_memory(
-    terms: TermsOf,
+    features_of: FeaturesOf,
+    pairs: Ints,
     count: int,
     n_features: int,
     allowed: float,
     most_exact: float,
     is_exact: Mask | None = None,
 ) -> Split | None:
-    """The split of `count` units, whose ids are their numbers. It is the same for every seed."""
-    n_terms = len(terms(slice(0, 1)))
+    """The split of `count` units, whose ids are their numbers. It is the same for every seed.
+
+    Only the first `n_features` can count rare events. Any others are products, formed already.
+    """
+    width = len(features_of(slice(0, 1)))
+    n_terms = 1 + width + pairs.shape[1]
     for attempt, size in enumerate(pilot_sizes(count, n_terms)):
         # One unit from each run of them, so that no order of the data can mislead the pilot.
         places = np.arange(size) + Stream(attempt, "pilot").generator().random(size)
-        pilot = terms((places * (count / size)).astype(np.intp).clip(max=count - 1))
+        chosen = np.minimum((places * (count / size)).astype(np.intp), count - 1)
+        pilot = terms_of(features_of(chosen), pairs)
         screen = screen_for(attempt, pilot, np.ones(size), count / size, n_features, allowed)
         if screen is None:
             return None
-        scans, room = [], most_large(screen, most_exact)
-        for block in blocks_of(count, n_terms):
+        scans, room = [], most_large(screen, most_exact, count)
+        for block in blocks_of(count, width):
             known = None if is_exact is None else is_exact[block]
-            scans.append(screen.scan(terms(block), np.arange(block.start, block.stop), None, known))
+            ids = np.arange(block.start, block.stop)
+            scans.append(screen.scan(features_of(block), pairs, ids, None, known))
             if (room := room - len(scans[-1].ids)) < 0:
                 break
         scan = Scan.joined(scans)
         known = None if is_exact is None else is_exact[scan.ids]
-        if room >= 0 and (split := screen.split(scan, most_exact, known)):
+        if room >= 0 and (split := screen.split(scan, pairs, most_exact, known)):
             return split
     return None
 
 
-def most_large(screen: Screen, most_exact: float) -> float:
-    """How many large units a pass may keep: as many as a split could have, if they fit in 64 MB."""
-    return min(
-        most_exact + 2 * screen.rank / (_SMALL * screen.allowed) ** 2, 2**23 / len(screen.root)
-    )
+def most_large(screen: Screen, most_exact: float, in_memory: int = 0) -> float:
+    """How many large units a pass may keep: as many as a split could have, if they fit.
+
+    That is in 64 MB, or in an eighth of what the units `in_memory` take.
+    """
+    wanted = most_exact + 2 * screen.rank / (_SMALL * screen.allowed) ** 2
+    return min(wanted, max(2**23 / len(screen.root), in_memory / 8))

@@ -15,19 +15,19 @@ from functools import cached_property
 
 import numpy as np
 
-from refold.data.types import Floats, Ints, Mask
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
-from refold.engine.run import batches
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import SMALL_CELL, bootknife_scaling
 from refold.schemes.scheme import Draws
 from refold.schemes.units import Units, bounds_of, spans
 from refold.statistics.cell_sums import CellSums, products
 from refold.statistics.many_units.cells import normal_stream, part_stream, split_features
-from refold.statistics.many_units.exact import ExactDraws
+from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, triangular
 from refold.statistics.many_units.split import (
     MOST_EXACT,
+    NO_PAIRS,
     skewness_allowed,
     split_in_memory,
     terms_of,
@@ -112,7 +112,7 @@ class _Centred:
         return np.ascontiguousarray(means.T), unseen
 
     def terms(self, units: slice | Ints) -> Floats:
-        """The terms of some units, scaled to the variance that draws give them."""
+        """The terms of some units but the 1, scaled to the variance that draws give them."""
         cells, first = self.cell_of_unit[units], 1 + len(self.features)
         means = self.moments[0].take(cells, axis=1)
         terms = terms_of(self.features[:, units] - means[: first - 1], self.pairs)
@@ -120,7 +120,7 @@ class _Centred:
         if self.knifed.any():
             terms[1:first] *= self.coefficients[0, cells]
             terms[first:] *= self.coefficients[1, cells]
-        return terms
+        return terms[1:]
 
     def with_exact(self, units: Ints) -> "_Centred":
         """With these exact too, and all of any cell that is small or is largely exact."""
@@ -142,8 +142,8 @@ def _split(
         return None
     cells = cells.with_exact(split.ids)
     for _ in range(_ATTEMPTS):
-        limits = allowed, MOST_EXACT * count, cells.is_exact
-        if not (split := split_in_memory(cells.terms, count, len(features), *limits)):
+        limits = count, len(features), allowed, MOST_EXACT * count, cells.is_exact
+        if not (split := split_in_memory(cells.terms, NO_PAIRS, *limits)):
             return None
         if cells.is_exact[split.ids].all():
             return cells, split.root
@@ -197,17 +197,17 @@ def _sums_of(cells: _Centred, root: Floats, stream: Stream) -> Callable[[range],
     exact = ExactDraws(stream, (sizes - cells.n_left)[is_mixed], sizes[is_mixed], sizes[is_mixed])
     of_units, cell = cells.features[:, units], cells.cell_of_unit[units]
     centred, starts = of_units - means[:n_features, cell], bounds_of(exact.n_exact)[:-1]
-    terms = np.vstack([of_units, products(centred, pairs) * sizes[cell] / (sizes[cell] - 1)])
+    multiplied = products(centred, pairs) * sizes[cell] / (sizes[cell] - 1)
+    terms = np.ascontiguousarray(np.vstack([of_units, multiplied]))
     scaled, displaced = centred / np.sqrt(sizes[cell] - 1), means[:, is_mixed]
 
     def sums(chunk: range) -> Floats:
         totals = exact.totals(chunk)
         normals = law.normals(normal_stream(stream), chunk)
         out = law.sums(expected[:, np.newaxis] - displaced @ totals.T, normals)
-        for batch in batches(chunk, exact.item_bytes, 8) if len(units) else ():
-            rows = slice(batch.start - chunk.start, batch.stop - chunk.start)
-            counts = exact.counts(batch, totals[rows])
-            out[:, rows] += terms @ counts.T
+        for rows, part in exact.passes(chunk) if len(units) else ():
+            counts = exact.counts(part, totals[rows])
+            out[:, rows] += counted_sums(counts, terms)
             _subtract_squares(counts, scaled, np.append(starts, len(units)), pairs, out, rows.start)
         return out
 
@@ -216,7 +216,7 @@ def _sums_of(cells: _Centred, root: Floats, stream: Stream) -> Callable[[range],
 
 @summing_kernel
 def _subtract_squares(
-    counts: Floats, centred: Floats, cells: Ints, pairs: Ints, out: Floats, first: int
+    counts: Array, centred: Floats, cells: Ints, pairs: Ints, out: Floats, first: int
 ) -> None:
     """Take the products of each cell's sums from the covariances, from replicate `first`."""
     sums = np.empty((len(centred), len(cells) - 1))
