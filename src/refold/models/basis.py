@@ -100,7 +100,8 @@ class Basis:
         cls, columns: list[str], centres: Floats, spreads: Floats, text: TextColumns | None = None
     ) -> "Basis":
         """The basis of degree 1 with these centres, spreads and levels."""
-        return cls(columns, centres, spreads, text or {}, Terms([])).with_powers(1)
+        basis = cls(columns, centres, spreads, text or {}, Terms.interactions(len(columns), 1))
+        return basis.with_powers(1) if text else basis
 
     def with_powers(self, degree: int, curved: Mask | None = None) -> "Basis":
         """The basis of each column's indicators or powers, column after column.

@@ -5,12 +5,13 @@ On few rows, making a `Score` for each candidate takes longer than a shortcut ta
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from refold.data.types import Array, Floats
+from refold.engine.lazy import altered
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.metrics import Metric, NamedMetric
 
@@ -36,7 +37,7 @@ class ScoreBatch:
             return None
         # Each term depends on its own row alone, so the candidates can be laid end to end.
         outputs = np.concatenate([each.read(metric.needs) for each in predictions])
-        repeated = replace(truth, y=np.concatenate([truth.y] * len(predictions)))
+        repeated = altered(truth, y=np.concatenate([truth.y] * len(predictions)))
         with np.errstate(all="ignore"):
             terms = metric.terms(repeated, Prediction(outputs, probabilities=outputs))
             terms = np.asarray(terms, dtype=float).reshape(len(predictions), -1)

@@ -1,13 +1,13 @@
 """The reference rows, which several splits' models all predict, to show how the fits differ."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.labels import Labels
 from refold.data.types import Array, Ints
+from refold.engine.lazy import altered
 from refold.engine.streams import Stream
 from refold.schemes.splits import Reference, Splits
 from refold.scoring.heldout import Truth
@@ -50,7 +50,7 @@ def with_reference(truth: Truth, reference: Reference, y: Array, design: Design)
     bounds = n_rows * np.arange(n_splits + 1)
     table = Truth(y[rows], rows, bounds, weights, design, truth.seed, truth.classes, truth.positive)
     trained, tested = reference.trained, reference.tested
-    return replace(truth, reference=table, reference_trained=trained, reference_tested=tested)
+    return altered(truth, reference=table, reference_trained=trained, reference_tested=tested)
 
 
 def _sample(rows: Ints, count: int, groups: Labels | None, generator: np.random.Generator) -> Ints:

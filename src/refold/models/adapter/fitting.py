@@ -93,7 +93,7 @@ def dataset_for(
     for model in models:
         check_model(model)
         refuse_hidden_response(model)
-    if len({is_classifier(model) for model in models}) > 1:
+    if len(are_classifiers := set(map(is_classifier, models))) > 1:
         raise InputError("The models mix classifiers and regressors. Give models of one kind.")
     allow = all(takes_missing(model, if_unsure=nan_policy == "raise") for model in models)
     resolve = partial(resolve_dataset, nan_policy=nan_policy, allow_missing_features=allow, **roles)
@@ -107,7 +107,7 @@ def dataset_for(
         data = resolve(X, y, is_finite=_is_large_and_finite(X))
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
-    if not is_classifier(models[0]):
+    if not any(are_classifiers):
         return replace(data, y=numbers("y, the target of a regressor,", data.y))
     if data.y.ndim > 1:
         raise InputError(

@@ -17,6 +17,7 @@ from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword, tagged
 from refold.data.size import DataSize
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
+from refold.engine.lazy import altered
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
@@ -223,7 +224,7 @@ class Validation:
         """One candidate's scores, with all that their intervals need."""
         prediction = outcome.predictions[place]
         if self.truth.reference and isinstance(prediction, Prediction):
-            prediction = replace(prediction, reference=self._of_reference(outcome, model, place))
+            prediction = altered(prediction, reference=self._of_reference(outcome, model, place))
         return self.scores(prediction)
 
     def _of_reference(self, outcome: Outcome, model: Any, place: int) -> Prediction | None:

@@ -81,6 +81,7 @@ class LinearShortcut(Shortcut):
 
         are_finite = map_in_parts(shift, out.shape[1], out[:, 0].nbytes)
         self._refit(self._in_doubt(out[0], all(are_finite), inexact), targets, out)
+        self._first = targets[0], offsets[0]
         self._last = (out[0], offsets) if self.job.reference else None
         return out
 
@@ -119,12 +120,13 @@ class LinearShortcut(Shortcut):
         model, working = fresh_copy(self.job.candidates[candidate]), self._route.working
         steps, has_basis = self._steps[candidate], family_of(model).has_basis
         is_plain = (has_basis or type(model) is Ridge) and steps.intercept and steps.degree > 0
-        target, offset = self._centred(self.job.data.y[np.newaxis])
-        fit = self._route.fit(target, candidate) if is_plain and working.mixing is None else None
+        target, offset = self._first
+        is_at_hand = is_plain and working.mixing is None and (target == self.job.data.y).all()
+        fit = self._route.fit(candidate) if is_at_hand else None
         if fit is None or not np.isfinite(fit).all():
             return super().fitted(candidate)
         coefficients = fit[working.degrees <= steps.degree]
-        coefficients[0] += offset[0]
+        coefficients[0] += offset
         record_features(model, self.job.data.X)
         if has_basis:
             return model.adopt(working.basis.up_to(steps.degree), coefficients)

@@ -35,17 +35,17 @@ class TallRoute(Route):
         self._is_small, self.large = small, (~small).nonzero()[0]
         super().__init__(job, grids, small.nonzero()[0])
         self.name = "cross-products" if len(self.large) else "leverages"
-        self._last = np.empty(0), np.empty(0)  # a target, and its coefficients on all rows
         self._inverses = Memo(8 * len(self.large) * len(grids) * self.working.width**2)
 
     def fill(self, targets: Floats, out: Floats) -> None:
         """Write held-out predictions for `targets`, which is (rows, targets)."""
         squares = not self.whole or len(self._inverses) < len(self.large)
         sums, solved = self._sums(self.large, targets, squares)
-        solve = partial(self._solve_split, targets.shape[1])
-        self._reference_fits = sums.predict(solve, out, solved)
+        if len(self.large):
+            solve = partial(self._solve_split, targets.shape[1])
+            self._reference_fits = sums.predict(solve, out, solved)
         coefficients = self._solve(self.whole, sums.total[0, :, -targets.shape[1] :])
-        self._last = targets[:, :1], coefficients[0]
+        self._last = coefficients[0]  # the first target's, on all rows
         splits = self.job.splits
         is_of_rows = not len(self.large) and len(splits.test_rows) == len(splits)
         is_long = self.working.values.size and self.working.values.size + out.size > _LONG_JOB
@@ -71,7 +71,7 @@ class TallRoute(Route):
                 errors *= weights[rows]
             sides = np.add.reduceat(self.working.block(rows) * errors[:, np.newaxis], starts)
             axes, gains = self._on_all_rows(candidate)
-            fits[small] = self._last[1][candidate] - (sides @ axes * gains) @ axes.T
+            fits[small] = self._last[candidate] - (sides @ axes * gains) @ axes.T
         return self.working.predict(fits, reference.rows)
 
     def of_references(self, reference: Reference, candidate: int, n_targets: int) -> Floats:
@@ -91,9 +91,9 @@ class TallRoute(Route):
         df = self.by_candidate([inverse.traces for inverse in self.whole])[:, np.newaxis]
         return residuals / np.where(df < size - 1e-6, 1 - df / size, np.nan)
 
-    def fit(self, target: Floats, candidate: int) -> Floats | None:
-        """The coefficients on all rows, if `target` was the last one predicted."""
-        return self._last[1][candidate] if np.array_equal(target, self._last[0]) else None
+    def fit(self, candidate: int) -> Floats | None:
+        """The coefficients on all rows, for the first of the last targets."""
+        return self._last[candidate]
 
     def _sums(self, chosen: Ints, targets: Floats, squares: bool) -> tuple[TrainingSums, list]:
         """The splits' sums, and the coefficients of any that were solved meanwhile.

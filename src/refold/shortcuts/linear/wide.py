@@ -79,16 +79,16 @@ class WideRoute(Route):
         traces = [inverse.gains @ np.square(inverse.axes).sum(axis=0) for inverse in self.whole]
         return residuals / self.by_candidate(traces)[:, np.newaxis]
 
-    def fit(self, target: Floats, candidate: int) -> Floats | None:
+    def fit(self, candidate: int) -> Floats | None:
         """The coefficients on all rows, if the splits needed that fit anyway."""
-        if not self._is_fixed or not np.array_equal(target[:, 0], self._last[0]):
+        if not self._is_fixed:
             return None
         duals, roots, working = self._last[1][0, candidate], np.sqrt(self.weights), self.working
         blocks = self._roughly_centred(np.arange(working.width - 1))
         sums = np.concatenate([(duals * roots) @ block for block in blocks])
         slopes, row = sums * working.units[1:], self.weights.argmax()
         # One row's residual, which is alpha times its dual, gives the intercept.
-        fitted = target[row, 0] - self._alpha(candidate) * duals[row] / roots[row]
+        fitted = self._last[0][row] - self._alpha(candidate) * duals[row] / roots[row]
         return np.append(fitted - (working.values[row] - working.shift) @ slopes, slopes)
 
     def _alpha(self, candidate: int) -> float:
