@@ -57,26 +57,25 @@ def wide():
     )
 
 
-@race("glm-short", "logistic that stops short, 5-fold, 200 × 20,000", "scikit-learn", 1)
-def stops_short():
-    """The default solver ends far from the optimum here, so only refits give its answer."""
-    (X, y), model = outcomes(200, 20_000), LogisticRegression()
+def five_folds(n, p, rtol):
+    (X, y), model = outcomes(n, p), LogisticRegression()
     splits = folds(X, y, 5)
     return Sides(
         lambda: refold.cross_validate(model, X, y, cv=5, metric="log_loss", **SERIAL).estimate,
         lambda: -cross_val_score(model, X, y, cv=splits, scoring="neg_log_loss").mean(),
+        rtol=rtol,
     )
+
+
+@race("glm-short", "logistic that stops short, 5-fold, 200 × 20,000", "scikit-learn", 1)
+def stops_short():
+    """The default solver ends far from the optimum here, so only refits give its answer."""
+    return five_folds(200, 20_000, rtol=1e-7)
 
 
 @race("glm-tiny", "`LogisticRegression`, 5-fold, 30 × 3", "scikit-learn", 1)
 def tiny():
-    (X, y), model = outcomes(30, 3), LogisticRegression()
-    splits = folds(X, y, 5)
-    return Sides(
-        lambda: refold.cross_validate(model, X, y, cv=5, metric="log_loss", **SERIAL).estimate,
-        lambda: -cross_val_score(model, X, y, cv=splits, scoring="neg_log_loss").mean(),
-        rtol=1e-3,
-    )
+    return five_folds(30, 3, rtol=1e-3)
 
 
 def newton(design, y, family, start):
