@@ -6,7 +6,7 @@ if a kernel is passed as an argument, and cannot follow one that is reached thro
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any, cast, get_origin
 
 from refold.engine.interrupts import interruptible
@@ -64,6 +64,24 @@ class Kernel:
 
     def __reduce__(self) -> str:
         return self.function.__qualname__
+
+
+class _NumPyKernel(Kernel):
+    def __init__(self, in_numpy: Callable[..., Any], loop: Callable[..., Any]) -> None:
+        super().__init__(loop, set())
+        self._in_numpy = in_numpy
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._in_numpy(*arguments)
+
+
+def in_numpy(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:
+    """Mark a loop that is compiled for other kernels, while a call from Python goes to `function`.
+
+    A kernel that is written in whole arrays, and calls only such loops, can also run as its plain
+    `.function`. Small jobs then need no Numba, and the steps are still written once.
+    """
+    return partial(_NumPyKernel, function)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from refold.data.types import Floats, Ints
-from refold.engine.compile import summing_kernel
+from refold.engine.compile import kernel, summing_kernel
 
 # The distributions whose scores `_score` has, in the order of its branches.
 COMPILED = ("binomial", "poisson", "gamma", "gaussian")
@@ -14,8 +14,46 @@ _LOG_2 = math.log(2)
 _SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 
+@kernel
+def loss_gradients(loss: tuple, points: Floats, chosen: Ints, places: Ints) -> Floats:
+    """The gradients of `Objective.loss`, for the columns of `points` at these places. Others are 0.
+
+    `chosen` has each column's fit.
+    """
+    rows, offset, levels, y, target, weights, ridge, branch = loss
+    width, count, fits = rows.shape[1], len(places), np.empty(len(places), np.int64)
+    slopes, effects = np.empty((count, width)), np.empty((count, len(points) - width))
+    for at in range(count):
+        fits[at] = chosen[places[at]]
+        for column in range(width):
+            slopes[at, column] = points[column, places[at]]
+        for level in range(effects.shape[1]):
+            effects[at, level] = points[width + level, places[at]]
+    of_slopes, of_effects = np.zeros(slopes.shape), np.zeros(effects.shape)
+    _add_gradients(
+        rows,
+        offset,
+        levels,
+        y,
+        target,
+        weights,
+        fits,
+        branch,
+        slopes,
+        effects,
+        of_slopes,
+        of_effects,
+    )
+    found = np.zeros(points.shape)
+    for row in range(len(points)):
+        for at in range(count):
+            pull = of_slopes[at, row] if row < width else of_effects[at, row - width]
+            found[row, places[at]] = ridge[row, fits[at]] * points[row, places[at]] - pull
+    return found
+
+
 @summing_kernel
-def add_gradients(
+def _add_gradients(
     rows: Floats,
     offset: Floats,
     levels: Ints,

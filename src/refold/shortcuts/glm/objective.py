@@ -16,7 +16,7 @@ from scipy.linalg import helmert
 from refold.data.labels import Labels
 from refold.data.types import Floats, Ints
 from refold.models.glm.distributions import Distribution
-from refold.shortcuts.glm.kernel import COMPILED, add_gradients
+from refold.shortcuts.glm.kernel import COMPILED, loss_gradients
 
 Rows = Ints | slice
 _BLOCK = 2**16  # values that stay in the cache
@@ -139,15 +139,16 @@ class Objective:
             found = np.hstack(parts)[chosen]
         else:
             points = points if points.shape[1] == len(chosen) else points.repeat(len(chosen), 1)
-            found = (self._compiled if self.is_compiled else self._plain)(points, fits, chosen)
+            if self.is_compiled:
+                points, places = np.ascontiguousarray(points), np.arange(len(chosen))
+                return loss_gradients(self.loss(fits), points, chosen, places)
+            found = self._plain(points, fits, chosen)
         return fits.ridge[:, chosen] * points - found.T
 
-    def _compiled(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
-        at = points[: self.n_dense].T.copy(), points[self.n_dense :].T.copy()
-        found = np.zeros(at[0].shape), np.zeros(at[1].shape)
-        data = self.rows, self.offset, self.levels, fits.y, fits.target, fits.weights
-        add_gradients(*data, chosen, COMPILED.index(self.law.name), *at, *found)
-        return np.hstack(found) if self.effects else found[0]
+    def loss(self, fits: Fits) -> tuple:
+        """These fits' losses as the kernels take them, if it `is_compiled`."""
+        of_fits = fits.y, fits.target, fits.weights, np.ascontiguousarray(fits.ridge)
+        return self.rows, self.offset, self.levels, *of_fits, COMPILED.index(self.law.name)
 
     def _plain(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
         found = np.empty((len(chosen), self.size))

@@ -1,8 +1,8 @@
 """Stepping a batch of fits to their optima together.
 
 Every fit's Hessian is near that of the batch's average fit, so one factorisation serves them all,
-and a step costs only the gradients. Each fit corrects the rest from its own last few steps, by the
-limited-memory BFGS update (Nocedal and Wright, 2006, section 7.2).
+and a step costs only the gradients. This file says when to take a new one, and when to give up.
+The steps themselves are in `descent`.
 """
 
 from dataclasses import dataclass
@@ -11,22 +11,21 @@ import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
 from refold.models.least_squares import inverse_root
+from refold.shortcuts.glm.descent import MEMORY, Descent, descend
 from refold.shortcuts.glm.objective import Fits, Objective, hessians
 
 # Distances are root mean squares of the change in the linear predictor, weighted by curvature.
-_LONGEST_STEP = 2.0
 _STALE = 0.15  # a row's curvature changes by at most this share over such a distance
-_MEMORY, _MOST_STEPS = 8, 60
+_MOST_STEPS = 60
 _PATIENCE, _STRAGGLERS = 15, 16  # steps, after which so few fits each go on alone
 _STEP_OVERHEAD = 1e6  # multiplications that take as long as a step's calls in Python
-_FASTEST_RATE = 0.03  # no step is trusted to leave less than this share of its length to go
 _CHEAP_HESSIAN = 8  # steps; a dearer one waits until steps have cost as much as it does
 _LARGEST_HESSIAN = 2500  # coefficients: 50 MB
 
 
 def bytes_of_a_fit(objective: Objective, copies: int = 2) -> int:
     """The working memory that each fit of a batch needs, with so many `copies` of its weights."""
-    return 8 * copies * len(objective.rows) + 8 * objective.size * (2 * _MEMORY + 10)
+    return 8 * copies * len(objective.rows) + 8 * objective.size * (2 * MEMORY + 10)
 
 
 @dataclass(eq=False)
@@ -37,6 +36,7 @@ class Preconditioner:
     point: Floats | None = None  # where the Hessian was taken
     age: int = 0  # the steps since then
     is_diagonal: bool = False
+    lease: tuple[float, float] = 0.0, 0.0  # it is not due within so many steps, or such a distance
 
     def cost(self, n_fits: int) -> float:
         """The number of steps that a Hessian costs, from their multiplications."""
@@ -51,12 +51,16 @@ class Preconditioner:
         """Take the Hessian at the mean of the chosen fits if it is due, and say whether it was."""
         cost = self.cost(len(chosen))
         if self.point is not None and self.age < cost:
+            self.lease = cost - self.age, 0.0
             return False
         point = points.mean(axis=1)
-        if self.point is not None and not self.is_diagonal and self._distance(point) < _STALE:
-            return False
+        if self.point is not None and not self.is_diagonal:
+            self.lease = 0.0, _STALE - self._distance(point)
+            if self.lease[1] > 0:
+                return False
         self.is_diagonal = self.point is None and cost > _CHEAP_HESSIAN
         self._take(point, fits, chosen)
+        self.lease = cost, 0.0 if self.is_diagonal else _STALE
         return True
 
     def settled(self, point: Floats, fit: Fits) -> "Preconditioner":
@@ -100,17 +104,18 @@ class Preconditioner:
         # The trace of a ridge keeps a column that no row of the batch bears on from failing it.
         self._ridge, ridge = ridge, ridge + 1e-13 * diagonal + 1e-300
         if self.is_diagonal:
-            self._root = 1 / np.sqrt(self._hessian + ridge)[:, np.newaxis]
+            self.root, self._inverses = np.empty((0, 0)), 1 / (self._hessian + ridge)
         else:
-            self._root = inverse_root(self._hessian + np.diag(ridge))
+            root = inverse_root(self._hessian + np.diag(ridge))
+            self.root, self._inverses = np.ascontiguousarray(root.T), np.zeros(len(root))
 
-    def solve(self, sides: Floats, chosen: Ints) -> Floats:
-        """The inverse of the Hessian times each column."""
-        root, dense = self._root, sides[: self.objective.n_dense]
-        found = root**2 * dense if self.is_diagonal else root @ (root.T @ dense)
-        if not self.objective.effects:
-            return found
-        return np.vstack([found, sides[len(dense) :] * self._of_levels[:, chosen]])
+    def descent(self, points: Floats, gradients: Floats, chosen: Ints) -> Descent:
+        """The chosen fits, about to take their first step under this Hessian."""
+        inverses = np.empty(points.shape)
+        inverses[: len(self._inverses)] = self._inverses[:, np.newaxis]
+        if self.objective.effects:
+            inverses[len(self._inverses) :] = self._of_levels[:, chosen]
+        return Descent.of(chosen, points, gradients, inverses)
 
 
 def minimise(
@@ -132,47 +137,35 @@ def minimise(
     optima, is_reached = np.broadcast_to(start, (len(start), n_fits)).copy(), np.zeros(n_fits, bool)
     if not len(active):
         return optima, is_reached
-    points = optima[:, active]
+    points = optima.take(active, axis=1)
     if gradients is None:
         gradients = objective.gradients(start if start.shape[1] == 1 else points, fits, active)
     shared.renew(points, fits, active)
     shared.penalise(fits)
-    history = _History(shared)
-    previous, share = np.zeros(len(active)), np.ones(len(active))
+    state, count, renewed = shared.descent(points, gradients, active), 0, 0
     waiting = min(shared.cost(n_fits), 200) if shared.is_diagonal else 0
     most = limit or _MOST_STEPS * (1 + bool(objective.effects)) + int(2 * waiting)
     # A ridge promises an optimum, so a fit that is slow to reach it is worth a Hessian of its own.
     patience = _PATIENCE + len(active[:_STRAGGLERS]) * shared.cost(1)
     can_part = n_fits > 1 and patience < np.inf and fits.ridge.any() and not objective.effects
-    for count in range(1, most + 1):
-        steps = history.steps(gradients, active)
-        slopes = _dots(steps, gradients)
-        lengths = np.sqrt(np.abs(slopes) / shared.information)
-        is_near = lengths * np.fmin(np.maximum(lengths / previous, _FASTEST_RATE), 1) < tolerance
-        goes_on = ~is_near & np.isfinite(lengths)
-        if not goes_on.all():
-            optima[:, active[is_near]] = (points + steps)[:, is_near]
-            is_reached[active[is_near]] = True
-            if not goes_on.any():
+    take_steps = descend if objective.is_compiled else descend.function
+    loss = objective.loss(fits) if objective.is_compiled else (objective, fits)
+    while count < most:
+        is_near, is_going = np.zeros(len(active), bool), np.ones(len(active), bool)
+        scale = shared.information, tolerance, *shared.lease
+        turn = count - renewed, min(most - count, MEMORY)
+        n_steps = take_steps(loss, shared.root, state, is_near, is_going, *turn, *scale)
+        count, shared.age = count + n_steps, shared.age + n_steps
+        if not is_going.all():
+            optima[:, active[is_near]], is_reached[active[is_near]] = state.points[:, is_near], True
+            if not is_going.any():
                 break
-            active, share, slopes, lengths, points, gradients, steps = (
-                each.compress(goes_on, axis=-1)
-                for each in (active, share, slopes, lengths, points, gradients, steps)
-            )
-            history.keep(goes_on)
-        taken = share * np.minimum(_LONGEST_STEP / lengths, 1)
-        steps *= taken
-        found = objective.gradients(points + steps, fits, active)
-        # The loss is convex, so its slope along a step shows whether the step went too far.
-        is_good = _dots(steps, found) <= -0.8 * slopes * taken
-        if not is_good.all():
-            steps, found = np.where(is_good, steps, 0), np.where(is_good, found, gradients)
-        history.add(steps, found - gradients, active)
-        points, gradients, previous = points + steps, found, lengths
-        share, shared.age = np.where(is_good, 1, share / 3), shared.age + 1
+            state = Descent(*(each.compress(is_going, axis=-1) for each in state))
+        active, points = state.fits, state.points
         if shared.renew(points, fits, active):
             shared.penalise(fits)
-            history, previous = _History(shared), 0 * lengths
+            fresh = shared.descent(points, state.gradients, active)
+            state, renewed = fresh._replace(shares=state.shares), count
         if can_part and (count == most or (count > patience and len(active) <= _STRAGGLERS)):
             for fit, point in zip(active.tolist(), points.T[..., np.newaxis], strict=True):
                 alone = fits.only(fit)
@@ -183,39 +176,3 @@ def minimise(
         if count == limit:
             optima[:, active] = points
     return optima, is_reached
-
-
-class _History:
-    """Each fit's last steps, and how they changed its gradient."""
-
-    def __init__(self, shared: Preconditioner) -> None:
-        self._shared = shared
-        self._pairs: list[tuple[Floats, ...]] = []  # the steps, the changes, 1 / their products
-        self._scales = np.ones(1)
-
-    def add(self, steps: Floats, changes: Floats, active: Ints) -> None:
-        products = _dots(steps, changes)
-        is_curved = products > 0
-        self._pairs = [*self._pairs[1 - _MEMORY :], (steps, changes, 1 / products)]
-        self._pairs[-1][2][~is_curved] = 0
-        scales = products / _dots(changes, self._shared.solve(changes, active))
-        self._scales = np.where(is_curved, scales.clip(1e-3, 1e3), self._scales)
-
-    def keep(self, kept: Mask) -> None:
-        self._pairs = [tuple(each.compress(kept, axis=-1) for each in p) for p in self._pairs]
-        self._scales = self._scales[kept] if self._pairs else self._scales
-
-    def steps(self, gradients: Floats, active: Ints) -> Floats:
-        """The next steps, by the two-loop recursion."""
-        sides, parts = -gradients, []
-        for steps, changes, inverse in reversed(self._pairs):
-            parts.append(_dots(steps, sides) * inverse)
-            sides -= changes * parts[-1]
-        found = self._shared.solve(sides, active) * self._scales
-        for steps, changes, inverse in self._pairs:
-            found += steps * (parts.pop() - _dots(changes, found) * inverse)
-        return found
-
-
-def _dots(first: Floats, second: Floats) -> Floats:
-    return np.einsum("ij,ij->j", first, second)
