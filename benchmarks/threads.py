@@ -18,6 +18,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import refold
 from benchmarks.serial_share import profile
 
+REPEATS = 3  # of each measurement, whose median is given
+
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape)
@@ -105,9 +107,12 @@ def seconds(job, n_jobs):
 def row(job, counts):
     """The cells of one job's line. Its first call compiles it, and is not measured."""
     job(rng=0)
-    found = profile(partial(job, rng=0))
-    one = seconds(job, 1) if counts else found.seconds
-    gains = [f"{one / seconds(job, count):.2f}×" for count in counts]
+    profiles = [profile(partial(job, rng=0)) for _ in range(REPEATS)]
+    found = sorted(profiles, key=lambda each: each.serial_share)[REPEATS // 2]
+    timed = [1, *counts] if counts else []
+    rounds = [[seconds(job, count) for count in timed] for _ in range(REPEATS)]
+    one, *others = np.median(rounds, axis=0) if counts else [found.seconds]
+    gains = [f"{one / each:.2f}×" for each in others]
     shares = f"{found.serial_share:.1%}", f"{round(found.n_returns / found.seconds, -1):,.0f}"
     return f"{one:.2f}", *gains, *shares, f"{found.best_gain(16):.1f}×"
 

@@ -35,8 +35,8 @@ class Descent(NamedTuple):
 
     @classmethod
     def of(cls, fits: Ints, points: Floats, gradients: Floats, inverses: Floats) -> "Descent":
-        past = *np.empty((2, MEMORY, *points.shape)), np.empty((MEMORY, len(fits)))
-        numbers = np.ones(len(fits)), np.zeros(len(fits)), np.ones(len(fits))
+        past: Any = *np.empty((2, MEMORY, *points.shape)), np.empty((MEMORY, len(fits)))
+        numbers: Any = np.ones(len(fits)), np.zeros(len(fits)), np.ones(len(fits))
         return cls(fits, points, np.ascontiguousarray(gradients), inverses, *past, *numbers)
 
 

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from refold.data.types import Floats, Mask
 from refold.engine.blas import one_blas_thread
+from refold.engine.run import CHUNK_BYTES
 from refold.models.adapter.parts import children
 from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.families import family_of
@@ -145,13 +146,15 @@ class ResampledGlm(ResampleShortcut):
     def bind(self, scheme: Scheme) -> BoundStatistic:
         if scheme.redraws_residuals:
             raise Declined("the targets are drawn anew")
-        # Each step holds the GIL for a fixed time, so a batch has as many fits as memory allows.
+        # Each batch holds the GIL for a fixed time, so it has as many fits as memory allows. But
+        # a jackknife has so few that this would leave nothing to share.
         problem = self._problem
         is_plain = self.job.units.of_row is None and problem.settings.class_weight is None
         copies = 1 if is_plain and not problem.objective.effects else 2
         size = bytes_of_a_fit(problem.objective, copies)
         evaluate = partial(self._evaluate, scheme)
-        return BoundStatistic(evaluate, size, _PATH, not self.job.read, min_chunk=8)
+        most = max(CHUNK_BYTES // (4 * size), 8) if scheme.is_jackknife else None
+        return BoundStatistic(evaluate, size, _PATH, not self.job.read, 8, most)
 
     def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
         job, offsets, failure = self.job, np.zeros(len(self._estimate)), None

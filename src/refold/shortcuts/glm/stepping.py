@@ -49,14 +49,13 @@ class Preconditioner:
 
     def renew(self, points: Floats, fits: Fits, chosen: Ints) -> bool:
         """Take the Hessian at the mean of the chosen fits if it is due, and say whether it was."""
-        cost = self.cost(len(chosen))
-        if self.point is not None and self.age < cost:
-            self.lease = cost - self.age, 0.0
-            return False
-        point = points.mean(axis=1)
-        if self.point is not None and not self.is_diagonal:
-            self.lease = 0.0, _STALE - self._distance(point)
-            if self.lease[1] > 0:
+        cost, point = self.cost(len(chosen)), points.sum(axis=1) / len(chosen)
+        if self.point is not None:
+            self.lease = (
+                cost - self.age,
+                0.0 if self.is_diagonal else _STALE - self._distance(point),
+            )
+            if max(self.lease) > 0:
                 return False
         self.is_diagonal = self.point is None and cost > _CHEAP_HESSIAN
         self._take(point, fits, chosen)
@@ -97,7 +96,7 @@ class Preconditioner:
         if objective.effects:
             totals = objective.members @ (fits.weights * self._curvatures[0, 0, 0]).T
             self._of_levels = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
-        ridge = fits.ridge[: objective.n_dense].mean(axis=1)
+        ridge = fits.ridge[: objective.n_dense].sum(axis=1) / len(fits.weights)
         if (np.abs(ridge - self._ridge) <= 0.1 * ridge).all():
             return
         diagonal = self._hessian if self.is_diagonal else self._hessian.diagonal()
@@ -134,7 +133,7 @@ def minimise(
     """
     objective, n_fits = shared.objective, len(fits.weights)
     active = np.arange(n_fits) if chosen is None else chosen
-    optima, is_reached = np.broadcast_to(start, (len(start), n_fits)).copy(), np.zeros(n_fits, bool)
+    optima, is_reached = start.repeat(n_fits // start.shape[1], axis=1), np.zeros(n_fits, bool)
     if not len(active):
         return optima, is_reached
     points = optima.take(active, axis=1)
@@ -157,7 +156,8 @@ def minimise(
         n_steps = take_steps(loss, shared.root, state, is_near, is_going, *turn, *scale)
         count, shared.age = count + n_steps, shared.age + n_steps
         if not is_going.all():
-            optima[:, active[is_near]], is_reached[active[is_near]] = state.points[:, is_near], True
+            done = active[is_near]
+            optima[:, done], is_reached[done] = state.points.compress(is_near, axis=1), True
             if not is_going.any():
                 break
             state = Descent(*(each.compress(is_going, axis=-1) for each in state))

@@ -34,37 +34,39 @@ class Curvature:
         # Rows are sampled by their leverage, so that a rare level is among them.
         leverages = np.einsum("ij,ij->i", self._rows, self._rows) * weights
         rate = max(_ROWS_PER_COLUMN, _SAMPLED_SHARE * len(rows) / max(kept.sum(), 1))
-        self._sample = np.flatnonzero(np.diff((rate * leverages).cumsum() // 1, prepend=0))
+        sample = np.flatnonzero(np.diff((rate * leverages).cumsum() // 1, prepend=0))
+        self._samples: list[tuple[Rows, Floats]] = [(slice(None), self._rows)]
+        if 2 * len(sample) < len(rows):
+            self._samples.insert(0, (sample, self._rows[sample]))
         plain = objective.curvatures(y[np.newaxis], objective.linear(start))
         self._usual = min(float(np.trace(plain[0]).mean()) / objective.n_outputs, 1)
 
     def is_curved(self, fits: Fits, points: Floats | None, asked: Mask) -> Mask:
         """Which `asked` fits are curved every way at their points. With no points, of full rank."""
-        passed = np.zeros(len(asked), bool)
+        passed, left = np.zeros(len(asked), bool), asked.nonzero()[0]
         width = self.objective.n_outputs * self._rows.shape[1]
-        samples: list[Rows] = [self._sample] if 2 * len(self._sample) < len(self._rows) else []
-        for rows in [*samples, slice(None)]:
-            left, whitened = np.flatnonzero(asked & ~passed), self._rows[rows]
+        for rows, whitened in self._samples:
             size = 1 + 2**19 // (width**2 + self.objective.n_outputs**2 * len(whitened))
-            for chosen in np.split(left, range(size, len(left), size)) if len(left) else ():
-                places = chosen if isinstance(rows, slice) else np.ix_(chosen, rows)
-                weights = fits.weights[places][:, None, None]
+            of_rows = fits.weights if isinstance(rows, slice) else fits.weights.take(rows, axis=1)
+            for start in range(0, len(left), size):
+                chosen = left[start : start + size]
+                weights = of_rows.take(chosen, axis=0)[:, None, None]
                 if points is not None:
-                    linear = self.objective.linear(points[:, chosen], rows)
+                    linear = self.objective.linear(points.take(chosen, axis=1), rows)
                     curvatures = self.objective.curvatures(fits.y_of(chosen, rows), linear)
                     weights = curvatures * weights / self._usual
                 passed[chosen] = _exceeds(hessians(whitened, weights), _FLAT)
+            left = left[~passed[left]]
         return passed
 
 
 def _exceeds(matrices: Floats, least: float) -> Mask:
-    """Whether each matrix's eigenvalues all exceed a value."""
-    matrices = np.nan_to_num(matrices, copy=False) - least * np.eye(matrices.shape[1])
+    """Whether each matrix's eigenvalues all exceed a value. The matrices are overwritten."""
+    matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1] -= least
     try:
-        np.linalg.cholesky(matrices)
+        return np.linalg.cholesky(matrices)[:, -1, -1] > 0  # which NaN is not
     except np.linalg.LinAlgError:
-        return np.linalg.eigvalsh(matrices)[:, 0] > 0
-    return np.ones(len(matrices), bool)
+        return np.linalg.eigvalsh(np.nan_to_num(matrices))[:, 0] > 0
 
 
 def drift(shared: Preconditioner, fits: Fits, optima: Floats, asked: Mask) -> Floats:
