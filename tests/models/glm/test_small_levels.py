@@ -128,6 +128,11 @@ def test_the_correction_lands_on_the_conditional_slope():
     assert abs(found.coef_ - exact.coef_) < 0.05 * (plain.coef_ - exact.coef_)
 
 
+def test_a_panel_that_is_nearly_square_can_be_drawn_by_either_effect():
+    found = bootstrap_model(logistic("y ~ x | id + time"), panel(10, 14), groups="id", **QUICK)
+    assert "corrected analytically" in " ".join(str(found).split())
+
+
 def test_the_interval_of_a_plain_fit_is_centred_on_the_conditional_slope():
     rows = panel(40, 20)
     found = bootstrap_model(logistic(), rows, **QUICK)

@@ -99,7 +99,10 @@ def plan_fit(
             f"No known method gives right logistic slopes beside {cause}. Keep one of those "
             f"effects, or merge the levels of the other. {_OTHER_WAYS}"
         )
-    small = [each.effect for each in crowded if each.rows_each < _FEW_ROWS]
+    # Conditioning is exact for one effect. Where effects cross, the correction serves them all at
+    # once, and lets a bootstrap draw the levels of either.
+    is_one_way = len(finest(problem.effects)) == 1
+    small = [each.effect for each in crowded if is_one_way and each.rows_each < _FEW_ROWS]
     if asked == "conditional" and not needed:
         needed = [int(np.argmax([labels.n_levels for labels in problem.effects]))]
     chosen = next(iter(needed + small), None)
