@@ -1,7 +1,7 @@
 """The design: which rows belong together, in what order, and with what weight."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -12,13 +12,14 @@ from refold.data.errors import InputError, in_column, shown
 from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode, encode_time, spelled_level
 from refold.data.messages import keyword, row_numbers
+from refold.data.records import record
 from refold.data.roles import named_columns, part_columns, role_column
 from refold.data.times import instants_of
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import complete_rows, numbers
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     """The structure of the rows, and the answers that procedures need about it.
 

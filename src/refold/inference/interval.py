@@ -5,10 +5,10 @@ Throughout this folder, `tail` is the chance that one limit misses: 0.025 for a 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
+from refold.data.records import record
 from refold.data.types import FloatOrArray
 from refold.inference.variance import two_way_error
 
@@ -45,7 +45,7 @@ class Interval(NamedTuple):
     high: FloatOrArray
 
 
-@dataclass(frozen=True)
+@record
 class IntervalEstimate:
     """One output's limits, the method that gave them, and what the user should know of them."""
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Floats, Ints
 from refold.engine.lazy import unlocked_property
 from refold.inference import textbook
@@ -26,7 +27,7 @@ SCALES: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class IntervalInputs:
     """One output's estimate and replicates, and how they were drawn.
 
@@ -101,12 +102,13 @@ class IntervalInputs:
         typical = float(finite[count // 2])
         if size <= 1e-15 * abs(typical):  # equal data can give sums that differ in the last digit
             return count, typical, 0.0
-        scaled = finite - typical
-        scaled /= size
+        scaled, unit = finite - typical, 1.0 if 1e-100 < size < 1e100 else size
+        if unit != 1.0:
+            scaled /= unit
         mean = float(np.add.reduce(scaled)) / count
         scaled *= scaled
         variance = (float(np.add.reduce(scaled)) - count * mean**2) / (count - 1)
-        return count, typical + size * mean, size * math.sqrt(variance)
+        return count, typical + unit * mean, unit * math.sqrt(variance)
 
     @property
     def n_undefined(self) -> int:

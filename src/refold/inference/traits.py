@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
+from refold.data.records import record
 from refold.inference.closed_form import ClosedForm
 from refold.inference.curve import Curve
 from refold.inference.interval import UNBOUNDED, Limits
@@ -43,7 +43,7 @@ class ModelOutput(Protocol):
         """A limit from the profile likelihood, for a model that can separate."""
 
 
-@dataclass(frozen=True)
+@record
 class Traits:
     """What the automatic interval may assume of one output."""
 

@@ -36,7 +36,8 @@ from refold.schemes.scheme import Identity, Scheme
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Row, Sizes
 from refold.statistics.evaluated import evaluate_rows
-from refold.statistics.formula import Formula, is_smooth
+from refold.statistics.formula import Formula
+from refold.statistics.layout import is_smooth
 from refold.statistics.many_units.split import PATH
 from refold.statistics.missing import on_same_rows
 from refold.statistics.named import NamedStatistic, columns_used, trees_in

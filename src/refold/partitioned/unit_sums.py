@@ -218,7 +218,9 @@ def supports_in(moments: Floats, formula: Formula) -> dict[Node | None, list[Sup
         n_rows = round(of_data[formula.rows(sample, (condition,) if condition else ()).start])
         return Support(n_units, max(n_units - 1, 1.0), formula.is_weighted, n_rows, None)
 
-    weights = {call.condition: formula.weight(call) for call in aggregates_in(*formula.trees)}
+    weights = {
+        call.condition: formula.layout.weight(call) for call in aggregates_in(*formula.trees)
+    }
     return {
         condition: [support(sample, weight, condition) for sample in range(n_samples)]
         for condition, weight in weights.items()

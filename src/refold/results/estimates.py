@@ -41,7 +41,7 @@ _CLAIMS = {"two-sided": "differs from", "less": "is below", "greater": "is above
 
 def check_testing(alternative: str, adjust: str | None, n_outputs: int | None = None) -> None:
     """Refuse an unknown `alternative` or `adjust` and, given the outputs, an idle `adjust`."""
-    one_of("alternative", alternative, get_args(Sidedness))
+    one_of("alternative", alternative, _CLAIMS)
     if adjust is not None:
         one_of("adjust", adjust, get_args(Adjustment))
         if n_outputs == 1:

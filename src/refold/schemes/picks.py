@@ -1,11 +1,11 @@
 """Picks in a form that a kernel can make for itself, one cache-sized batch after another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Array
 from refold.engine.compile import inlined_kernel, kernel
 from refold.engine.run import passes
@@ -43,7 +43,7 @@ class Picks(NamedTuple):
         return range(self.first, self.first + self.n_replicates)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class PickRule:
     """Draw j is uniform on `sizes[j]` integers from `lows[j]`, and a `step` makes picks of those.
 

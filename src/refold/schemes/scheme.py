@@ -91,7 +91,7 @@ class Scheme:
         """The unit in each place, as uint32 (replicates, places). By default, none moves."""
         if rule := self.pick_rule:
             return rule.picks(replicates)
-        return np.tile(np.arange(self.units.count, dtype=np.uint32), (len(replicates), 1))
+        return np.arange(self.units.count, dtype=np.uint32)[np.newaxis].repeat(len(replicates), 0)
 
     def picks_for_kernel(self, replicates: range, item_bytes: int) -> Iterator[Picks]:
         """The picks, in parts for one compiled call each. `item_bytes` is as `passes` takes it."""

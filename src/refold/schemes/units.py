@@ -1,17 +1,16 @@
 """The things that are drawn or shuffled whole: rows, groups, or the rows of one time."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
+from refold.data.records import record
 from refold.data.types import Array, Ints
+from refold.engine.lazy import unlocked_property
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Units:
     """The units of some data, numbered cell by cell. A cell is one sample's part of one stratum."""
 
@@ -22,7 +21,7 @@ class Units:
     time: Labels | None = None  # orders the rows inside a unit
     has_empty: bool = False  # whether some units have no rows, being outside a segment
 
-    @cached_property
+    @unlocked_property
     def count(self) -> int:
         return int(self.cells[-1])
 
@@ -57,7 +56,7 @@ class Units:
         """Whether some sample has several cells."""
         return len(self.cell_sizes) > len(self.sample_sizes)
 
-    @cached_property
+    @unlocked_property
     def cell_sizes(self) -> Ints:
         return self.cells[1:] - self.cells[:-1]
 
@@ -65,11 +64,11 @@ class Units:
     def cell_slices(self) -> list[slice]:
         return list(map(slice, self.cells, self.cells[1:]))
 
-    @cached_property
+    @unlocked_property
     def sample_sizes(self) -> Ints:
         return np.bincount(self.sample_of_cell, self.cell_sizes).astype(np.int64)
 
-    @cached_property
+    @unlocked_property
     def sample_places(self) -> list[Ints]:
         """The units of each sample."""
         samples = Labels(self.sample_of_cell, self.sample_sizes)
@@ -100,22 +99,22 @@ class Units:
         places = units if self.are_rows else spans(self._starts[units], self.sizes[units])
         return self._order[places]
 
-    @cached_property
+    @unlocked_property
     def sizes(self) -> Ints:
         """The number of rows in each unit."""
         if self.of_row is None:
             return np.ones(self.count, int)
         return np.bincount(self.of_row, minlength=self.count)
 
-    @cached_property
+    @unlocked_property
     def first_rows(self) -> Ints:
         return self._order[self._starts[self.sizes > 0]]
 
-    @cached_property
+    @unlocked_property
     def _starts(self) -> Ints:
         return np.cumsum(self.sizes) - self.sizes
 
-    @cached_property
+    @unlocked_property
     def _order(self) -> Ints:
         """The rows, sorted by unit and then by time."""
         assert self.of_row is not None

@@ -68,7 +68,8 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Look up each picked unit in turn. This suits few features, or many cells."""
     units = scheme.units
     into = units.sample_of_cell if scheme.relabels else np.arange(len(units.cell_sizes))
-    stretches = np.array([units.cells[:-1], units.cells[1:], into]).T.copy()
+    stretches = np.empty((len(into), 3), np.int64)
+    stretches[:, 0], stretches[:, 1], stretches[:, 2] = units.cells[:-1], units.cells[1:], into
     shape = len(units.sample_sizes if scheme.relabels else into), len(features) + pairs.shape[1]
     add_up = gather_across if units.count <= min(_SHORT_CELL * len(into), _MOST_ACROSS) else gather
     largest, grand = None, np.zeros(0)
@@ -179,10 +180,12 @@ def _draw_counts(size: int, shares: Floats, generator: np.random.Generator, rows
 def few_categories(units: Units, features: Floats, limit: float = np.inf) -> Categories | None:
     """Each cell's distinct units, if they are so few that `by_multinomial` pays, up to `limit`."""
     most = int(min(units.count // _ROWS_PER_CATEGORY, limit))
+    if most < 5:
+        return None
     # An irregular mixture of its features is a unit's fingerprint. Matches are checked below.
     mixture = np.sqrt(np.arange(2, len(features) + 2) * np.pi)
     first = features[:, : max(2 * most, units.count // 128)]
-    if most < 5 or len(np.unique(mixture @ first)) > most:
+    if len(np.unique(mixture @ first)) > most:
         return None
     categories = []
     for cell in units.cell_slices:

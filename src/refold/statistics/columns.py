@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from refold.data.containers import as_array, column, column_names, is_sparse, is
 from refold.data.errors import InputError, listed, shown
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
+from refold.data.records import record
 from refold.data.types import Container
 from refold.data.values import numbers
 from refold.statistics.syntax import Unnamed
@@ -18,7 +18,7 @@ DATA, _STATISTIC = keyword("data"), keyword("statistic")
 Names = Collection[Hashable]  # of columns
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     """The column, or columns, that one name in an expression stands for."""
 

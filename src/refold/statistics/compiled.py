@@ -1,12 +1,12 @@
 """Expressions on data in memory, as a statistic that never goes back to Python for a replicate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Floats, Ints
 from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, batches, passes
@@ -14,7 +14,7 @@ from refold.inference.traits import Traits
 from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Contrasts, Sizes
-from refold.statistics.formula import Arguments, Formula, Ranked, is_smooth
+from refold.statistics.formula import Arguments, Formula, Ranked
 from refold.statistics.ranks import Ordered, Window, draw_ranks
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
@@ -28,7 +28,7 @@ _MANY_UNITS = 20_000  # with fewer, a sparse matrix would save under a megabyte
 SPARSE_FROM = 4  # cells for each that is not 0; with fewer, a dense product is quicker
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     """One sample's rows, as the aggregates see them."""
 
@@ -51,11 +51,11 @@ class Compiled:
         contrasts: Contrasts,
         notes: tuple[str, ...] = (),
     ) -> None:
-        self.names, self.notes, self.smooth = names, notes, all(map(is_smooth, trees))
         arguments = [sample.arguments for sample in samples]
         share_units = len(samples) > len(units.sample_sizes)
         layout = {"side_by_side": share_units, "units_are_rows": units.are_rows}
         self.formula = Formula(trees, arguments, contrasts, **layout)
+        self.names, self.notes, self.smooth = names, notes, all(self.formula.layout.are_smooth)
         self.features = self._features(samples, units)
         calls = {call for call in aggregates_in(*trees) if call.aggregate.ranks}
         # For each sample, its aggregates that go by ranks and not by sums.
@@ -136,8 +136,7 @@ class Compiled:
         # gets the usual memory for every 50 samples, up to five times over.
         min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // (item_bytes or 1))
         path = f"compiled ({', '.join(routes)})"
-        sizes: Any = {"min_chunk": min_chunk, "passing_bytes": passing_bytes}
-        return BoundStatistic(evaluate, item_bytes, path, **sizes)
+        return BoundStatistic(evaluate, item_bytes, path, True, min_chunk, None, passing_bytes)
 
     def _only_order_statistics(self, scheme: Scheme) -> bool:
         """Whether all that is asked is quantiles of one column of independent rows."""

@@ -6,7 +6,6 @@ part is 0 in the data but not in a resample, since the covariates' mean is itsel
 cancels from a difference of means, and keeps the intervals of ratios and of single samples honest.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -22,8 +21,8 @@ from refold.inference.traits import Traits
 from refold.schemes.units import Units
 from refold.statistics.compiled import Compiled
 from refold.statistics.evaluated import evaluate_rows
-from refold.statistics.formula import Formula, is_smooth
-from refold.statistics.moments import Feature
+from refold.statistics.formula import Formula
+from refold.statistics.layout import is_smooth
 from refold.statistics.observations import Observations
 from refold.statistics.sums import Totals
 from refold.statistics.syntax import Node
@@ -135,25 +134,22 @@ class _AdjustedFormula(Formula):
 
     shares: Floats  # each sample's, of all that was assigned
 
-    def fitted_rows(self, feature_rows: slice) -> slice:
-        """Where the fitted part lies, for a feature that has these rows in any sample's block."""
-        n_blocks = len(self.contrasts.samples) if self.side_by_side else 1
-        start = n_blocks * self.width + feature_rows.start % self.width
-        return slice(start, start + feature_rows.stop - feature_rows.start)
+    @property
+    def _fitted_block(self) -> int:
+        return len(self.contrasts.samples) if self.side_by_side else 1
 
     def rows_of_tree(self, tree: Node) -> Ints:
         """The rows of one expression's features, in the first block."""
-        return np.r_[tuple(self.rows(0, feature) for feature in self._features(tree))]
+        return np.r_[tuple(self.rows(0, feature) for feature in self.layout.features(tree))]
 
-    def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
-        fitted = [self.fitted_rows(self.rows(0, feature)) for feature in features]
-        return super()._rows_summed(samples, features) + fitted
+    def _blocks(self) -> tuple[tuple[int, ...], ...]:
+        return tuple((*blocks, self._fitted_block) for blocks in super()._blocks())
 
     def _sum(self, totals: Totals, sample: int, with_gradient: bool, *feature: Any) -> Value:
         left = super()._sum(totals, sample, with_gradient, *feature)
         if not (feature or self.counts_rows):
             return left
-        rows, share = self.fitted_rows(self.rows(0, feature)), self.shares[sample]
+        rows, share = self.layout.in_block(self._fitted_block, feature), self.shares[sample]
         pools = range(len(totals.sums) if with_gradient else 0)
         gradient = left.gradient | {(pool, rows.start): share for pool in pools}
         return Value(left.rest + share * totals.sums[:, rows].sum(axis=0), left.offset, gradient)

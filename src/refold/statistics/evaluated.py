@@ -1,13 +1,14 @@
 """The arguments of expressions' aggregates, computed on every row of the observations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import is_
 from typing import Any
 
 import numpy as np
 
 from refold.data.errors import InputError, shown
+from refold.data.records import record
 from refold.data.types import Array, Floats
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.classes import classes_to_average
@@ -26,7 +27,7 @@ from refold.statistics.syntax import (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Evaluated:
     """Each argument's values, as (columns, rows), and the names of the outputs."""
 

@@ -1,9 +1,8 @@
 """Expressions as feature columns to be summed, and a finish that turns the sums into outputs."""
 
 import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
-from itertools import accumulate, combinations_with_replacement
 from typing import Any, cast
 
 import numpy as np
@@ -11,30 +10,16 @@ import numpy as np
 from refold.data.types import Array, Floats, Ints
 from refold.engine.lazy import altered
 from refold.statistics.contrasts import Contrasts, Spread
-from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
+from refold.statistics.definitions import evaluate_tree
+from refold.statistics.layout import feature_layout, variance_of
 from refold.statistics.moments import ROUNDING, Feature, Scale, Sums
 from refold.statistics.statistic import Evaluation, as_evaluation, concatenated
 from refold.statistics.sums import Totals
-from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, is_aggregate
+from refold.statistics.syntax import WEIGHTS, Call, Node, is_aggregate
 from refold.statistics.value import ONE, TESTS, Value
 
 Arguments = Mapping[Node, Array]  # each aggregate's arguments in one sample, as (outputs, rows)
 Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggregates of ranks
-
-
-def is_smooth(node: Node) -> bool:
-    """Whether it is a differentiable function of sums.
-
-    With over two classes, a macro average often jumps as one is lost, and a total over them has too
-    many covariances to draw.
-    """
-    if not isinstance(node, Call):
-        return True
-    if is_aggregate(node):
-        return node.aggregate.ranks is None
-    has_many_classes = node.name == MACRO_AVERAGE and len(node.arguments) > 4
-    is_rough = has_many_classes or node.name in (*TESTS, TOTAL)
-    return not is_rough and all(map(is_smooth, node.arguments))
 
 
 def has_influences(node: Node) -> bool:
@@ -47,7 +32,7 @@ def has_influences(node: Node) -> bool:
 
 
 class Formula:
-    """The features that some expressions need, their rows in a matrix, and their finish.
+    """The matrix of the features that some expressions need, and their finish.
 
     The matrix is (features, units). Samples that share units lie `side_by_side`, each in a block of
     rows; otherwise all use the same rows, and each has sums of its own. `samples` has each sample's
@@ -74,100 +59,47 @@ class Formula:
         self.weight_unit = max((float(part.max()) for part in weights), default=1.0)
         # Equal weights only multiply the totals.
         self.is_weighted = any(not whole or part.min() < self.weight_unit for part in weights)
-        self._is_whole = whole
-        features = self._features(*trees)
+        widths = tuple((node, len(values)) for node, values in samples[0].items())
+        settings = contrasts.needs_spreads, self.is_weighted, self.counts_rows, whole
+        self.layout = layout = feature_layout(tuple(trees), widths, self._blocks(), *settings)
+        self.width, self.pairs, self.first_outputs = (
+            layout.width,
+            layout.pairs,
+            layout.first_outputs,
+        )
         self.scales = list(map(self._scales, samples))
         self._sizes = [next(iter(sample.values())).shape[1] for sample in samples]
 
-        def n_outputs(nodes: Sequence[Node]) -> int:
-            return max((len(samples[0][node]) for node in nodes), default=1)
-
-        widths = list(map(n_outputs, features))
-        self.width = sum(widths)  # of one sample
-        self._rows = dict(zip(features, _slices(widths), strict=True))
-        outputs = [n_outputs(aggregates_in(tree)[0].arguments) for tree in trees]
-        self.first_outputs = list(accumulate(outputs, initial=0))  # of each tree
-        self.pairs, self._pair_rows = self._pair_up()
+    def _blocks(self) -> tuple[tuple[int, ...], ...]:
+        """The blocks of the matrix that go into each contrast."""
+        return tuple(self.contrasts.members) if self.side_by_side else ((0,),)
 
     def compared(self, contrasts: Contrasts) -> "Formula":
         """A copy with the same features, for some of its contrasts or for the samples alone."""
         return altered(self, contrasts=contrasts)
 
-    def _calls(self, *trees: Node) -> list[Call]:
-        """The aggregates of these trees, and the variances that a contrast of means needs."""
-        calls = aggregates_in(*trees)
-        return [*calls, *map(_variance, calls)] if self.contrasts.needs_spreads else calls
-
-    def _features(self, *trees: Node) -> list[Feature]:
-        """The features that these trees sum, each once."""
-        features: list[Feature] = []
-        for tree in trees:
-            for call in self._calls(tree):
-                if call.aggregate.features:
-                    products, weight = _products(call), self.weight(call)
-                    features += [(*product, *weight) for product in products]
-                    features += [weight] if weight else []
-                    is_spread = any(len(product) > 1 for product in products)
-                    # The number of rows, for n - 1, or for `n` if they cannot be counted at once.
-                    if call.condition and (is_spread or not self._is_whole):
-                        features.append((call.condition,))
-            if features and self.counts_rows:
-                features.append(())
-        return list(dict.fromkeys(features))
-
-    def weight(self, call: Call) -> Feature:
-        """The factors whose product is a row's weight in an aggregate."""
-        return (call.condition,) * bool(call.condition) + (WEIGHTS,) * self.is_weighted
-
     def _scales(self, sample: Arguments) -> dict[Node, Scale]:
         """The scale of every factor. An argument's is that of the rows that meet its condition."""
-        calls = [call for call in self._calls(*self.trees) if call.aggregate.features]
-        products = [product for call in calls for product in _products(call)]
-        multiplied = {node for product in products if len(product) > 1 for node in product}
         scales: dict[Node, Scale] = {}
-        for call in calls:
-            for node in self.weight(call):
+        for call in self.layout.calls:
+            for node in self.layout.weight(call):
                 unit = self.weight_unit if node is WEIGHTS else 1.0
                 scales[node] = Scale(np.zeros((1, 1)), np.full((1, 1), unit))
             for node in set(call.arguments).difference(scales):
                 values = sample[node]
                 if call.condition and (is_met := sample[call.condition].any(axis=0)).any():
                     values = values.compress(is_met, axis=1)
-                scales[node] = Scale.of(values, node in multiplied)
+                scales[node] = Scale.of(values, node in self.layout.multiplied)
         return scales
 
     def rows(self, sample: int, feature: Feature) -> slice:
         """Where one sample's feature lies in the matrix. It has a row for each output."""
-        rows, shift = self._rows[feature], self.width * sample * self.side_by_side
-        return slice(rows.start + shift, rows.stop + shift)
+        return self.layout.in_block(sample * self.side_by_side, feature)
 
     def rows_from(self, start: int) -> Ints:
         """All the rows of the feature that starts at this one, which is its key in a gradient."""
-        found = next(rows for rows in self._rows.values() if rows.start == start)
+        found = next(rows for rows in self.layout.rows.values() if rows.start == start)
         return np.arange(found.start, found.stop)
-
-    def _pair_up(self) -> tuple[Ints, dict[frozenset[Hashable], slice]]:
-        """The pairs of rows whose covariances the delta method needs, as (2, pairs); and where
-        each two features are among them."""
-        pairs: dict[frozenset[Hashable], tuple[range, range]] = {}
-        for tree in filter(is_smooth, self.trees):
-            features = self._features(tree)
-            for members in self.contrasts.members if self.side_by_side else [(0,)]:
-                rows = self._rows_summed(members, features)
-                for left, right in combinations_with_replacement(rows, 2):
-                    both = range(left.start, left.stop), range(right.start, right.stop)
-                    pairs[frozenset((left.start, right.start))] = both
-        lefts, rights, places = list[int](), list[int](), {}
-        for key, (first, second) in pairs.items():  # a feature of one row serves every output
-            width = max(len(first), len(second))
-            places[key] = slice(len(lefts), len(lefts) + width)
-            lefts += [*first] * (width // len(first))
-            rights += [*second] * (width // len(second))
-        return np.array([lefts, rights], np.int64), places
-
-    def _rows_summed(self, samples: Sequence[int], features: Sequence[Feature]) -> list[slice]:
-        """The parts of the matrix that go into these samples' sums of these features."""
-        return [self.rows(sample, feature) for sample in samples for feature in features]
 
     def row_features(
         self, sample: int, arguments: Arguments, into: Floats | None = None
@@ -178,10 +110,10 @@ class Formula:
         """
         scaled = {}
         for node, scale in self.scales[sample % len(self.scales)].items():
-            is_placed = into is not None and (node,) in self._rows
+            is_placed = into is not None and (node,) in self.layout.rows
             room = cast(Floats, into)[self.rows(sample, (node,))] if is_placed else None
             scaled[node] = scale.apply(arguments[node], room)
-        for feature in self._rows:
+        for feature in self.layout.rows:
             factors = [scaled[node] for node in feature]
             factors = factors or [np.ones((1, next(iter(scaled.values())).shape[1]))]
             yield self.rows(sample, feature), reduce(np.multiply, factors)
@@ -204,15 +136,15 @@ class Formula:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
         parts, samples = [], range(len(self.contrasts.samples))
         with np.errstate(all="ignore"):
-            for tree in self.trees:
-                has_errors = errors and is_smooth(tree)
+            for tree, is_smooth in zip(self.trees, self.layout.are_smooth, strict=True):
+                has_errors = errors and is_smooth
                 values = [self.value(tree, totals, ranked, each, has_errors) for each in samples]
                 spreads = []
                 if self.contrasts.needs_spreads and totals:
                     spreads = [self._spread(tree, totals, each, has_errors) for each in samples]
                 outputs, found = self.contrasts.combine(values, spreads), None
                 if has_errors and totals:
-                    found = [_error(output, totals, self._pair_rows) for output in outputs]
+                    found = [_error(output, totals, self.layout.pair_rows) for output in outputs]
                 parts.append(as_evaluation(outputs, found))
         return concatenated(parts)
 
@@ -234,7 +166,7 @@ class Formula:
         return evaluate_tree(tree, value_of)
 
     def _spread(self, mean: Node, totals: Totals, sample: int, with_gradient: bool) -> Spread:
-        call = _variance(mean)
+        call = variance_of(mean)
         n_rows = self._sums(call, totals, sample, with_gradient).n_rows()
         return Spread(self.value(call, totals, {}, sample, with_gradient), n_rows)
 
@@ -255,7 +187,7 @@ class Formula:
         pool = 0 if self.side_by_side else sample
         sum_of = partial(self._sum, totals, sample, with_gradient)
         expansion = None if totals.expansion is None else totals.expansion[pool]
-        weight, scales = self.weight(call), self.scales[sample % len(self.scales)]
+        weight, scales = self.layout.weight(call), self.scales[sample % len(self.scales)]
         weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of
         n_rows = partial(sum_of, call.condition) if call.condition else sum_of
         return Sums(weighted, n_rows, scales.__getitem__, expansion, self.weight_unit)
@@ -267,25 +199,19 @@ def _as_slice(places: Ints) -> slice | Ints:
     return slice(places[0], places[-1] + 1) if is_run else places
 
 
-def _variance(mean: Node) -> Call:
-    assert isinstance(mean, Call)
-    return Call("var", mean.arguments)
-
-
-def _products(call: Call) -> list[Feature]:
-    """The products of its arguments that an aggregate sums."""
-    return call.aggregate.features(*call.arguments) if call.aggregate.features else []
-
-
-def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable], slice]) -> Floats:
+def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[int], slice]) -> Floats:
     """The standard error by the delta method: the root of gradient' × covariance × gradient."""
     # The gradient is scaled to a size of 1 first, so that its squares cannot overflow.
     size: Any = sum(map(abs, value.gradient.values()), sys.float_info.min)
     gradient = [(*key, part / size) for key, part in value.gradient.items()]
-    variance, crossed = np.zeros(value.rest.shape), []
+    variance, crossed = (np.empty if gradient else np.zeros)(value.rest.shape), []
     for place, (pool, row, part) in enumerate(gradient):
         covariances = totals.covariances[pool]
-        variance += part * part * covariances[pair_rows[frozenset((row,))]]
+        factors = part * part, covariances[pair_rows[frozenset((row,))]]
+        if place:
+            variance += np.multiply(*factors)
+        else:
+            np.multiply(*factors, out=variance)
         for other_pool, other_row, other in gradient[:place]:
             if pool == other_pool:  # the sums of different pools are independent
                 crossed.append((part, other, covariances[pair_rows[frozenset((row, other_row))]]))
@@ -300,8 +226,3 @@ def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[Hashable],
     errors = np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance)
     errors *= size
     return errors
-
-
-def _slices(widths: Sequence[int]) -> list[slice]:
-    stops = accumulate(widths)
-    return [slice(stop - width, stop) for stop, width in zip(stops, widths, strict=True)]

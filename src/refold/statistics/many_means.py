@@ -1,11 +1,12 @@
 """Tests of the means of thousands of columns at once: a matrix product, and little else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.run import CHUNK_BYTES, map_in_parts
@@ -23,7 +24,7 @@ OUTPUTS_AT_ONCE = 256  # few enough to be counted while they are still in the ca
 _ROWS_PER_COUNT = 25  # a product over so many rows takes longer than counting from a slower cache
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ByOutputs(BoundStatistic):
     """A statistic that can be evaluated a few outputs at a time.
 
@@ -31,6 +32,7 @@ class ByOutputs(BoundStatistic):
     next call may overwrite.
     """
 
+    _: KW_ONLY
     prepare: Prepare
     at_once: int = OUTPUTS_AT_ONCE
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Array, Floats
 from refold.statistics.value import ONE, Value, apply, chained
 
@@ -18,7 +18,7 @@ Feature = tuple[Factor, ...]
 ROUNDING = 2e-14
 
 
-@dataclass(frozen=True)
+@record
 class Scale:
     """The centre and unit of a column, which is summed as (value - centre) / unit.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +13,7 @@ from refold.data.design import Design
 from refold.data.errors import InputError, as_given, flag, listed, one_of, shown, suggestion
 from refold.data.limits import within_limit
 from refold.data.messages import keyword
+from refold.data.records import record
 from refold.data.types import Container, Ints
 from refold.statistics.columns import Found
 from refold.statistics.contrasts import CONTRASTS, ONE_SAMPLE, Contrasts
@@ -23,7 +24,7 @@ _CONTROLS = ("control", "baseline")
 _MOST_PAIRS = 50_000  # at 9,999 resamples, their replicates alone fill 4 GB
 
 
-@dataclass(frozen=True)
+@record
 class ContrastOptions:
     """The arguments that say how samples are compared, checked before any data is read."""
 
@@ -48,7 +49,7 @@ class ContrastOptions:
         return self.contrast == "difference" and self.baseline is None and not self.pairwise
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observations:
     """Statistics that use the same rows, with their data and its design.
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Floats, Mask
 from refold.engine.blas import one_blas_thread
 from refold.engine.run import run
@@ -20,7 +20,7 @@ from refold.statistics.value import Value
 MANY_VALUES = 2**22  # from here, a copy of the replicates is worth avoiding
 
 
-@dataclass(frozen=True)
+@record
 class Evaluation:
     """A statistic's values in some replicates.
 
@@ -51,7 +51,7 @@ class Evaluation:
         return Evaluation(values, offsets, errors, self.failure, part(self.n_inverted))
 
 
-@dataclass(frozen=True)
+@record
 class BoundStatistic:
     """A statistic bound to a scheme, so that it can be evaluated on any chunk of replicates.
 

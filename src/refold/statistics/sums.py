@@ -5,12 +5,13 @@ covariance the delta method needs. Asking for covariances never changes the sums
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from refold.data.containers import is_sparse
+from refold.data.records import record
 from refold.data.types import Array, Floats, Ints
 from refold.engine.run import batches
 from refold.schemes.blocks import BlockScheme
@@ -33,7 +34,7 @@ _FEW_CATEGORIES = 64  # up to here, exact counts cost no more than a normal rema
 _LEAST_WITHIN = 1e-8
 
 
-@dataclass(frozen=True)
+@record
 class Totals:
     """The sums in a chunk of replicates, for each sample that has separate units."""
 
@@ -46,7 +47,7 @@ class Totals:
 TotalsOf = Callable[[range], Totals]
 
 
-@dataclass(frozen=True)
+@record
 class SumRoute:
     """One way to compute the totals of any chunk of replicates."""
 

@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
 
+from refold.data.records import record
 from refold.data.types import Array, Floats, Mask
 from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, RoughProportion, rescaled
 from refold.inference.interval import UNBOUNDED, Limits
@@ -17,7 +18,8 @@ from refold.inference.traits import Traits
 from refold.schemes.units import Units
 from refold.statistics.contrasts import Sizes
 from refold.statistics.definitions import MACRO_AVERAGE, TOTAL, evaluate_tree
-from refold.statistics.formula import Arguments, Formula, is_smooth
+from refold.statistics.formula import Arguments, Formula
+from refold.statistics.layout import is_smooth
 from refold.statistics.ranks import FEW_EVENTS
 from refold.statistics.syntax import WEIGHTS, Call, Constant, Node, aggregates_in, is_aggregate
 from refold.statistics.value import Value
@@ -29,7 +31,7 @@ _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
 _BOUNDS_OF_RATIOS: dict[str | None, Limits] = {"ratio": (0, math.inf), "relative": (-1, math.inf)}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ExpressionTraits:
     """Finds the `Traits` of each output of a formula."""
 
@@ -46,8 +48,8 @@ class ExpressionTraits:
         number, samples = bisect_right(starts, output) - 1, contrasts.members[which]
         tree, column = self.formula.trees[number], output - starts[number]
         core, factor, shift = _linear_core(tree)
-        record = core.defines or (core.aggregate if is_aggregate(core) else None)
-        is_total = record is not None and record.is_total
+        known = core.defines or (core.aggregate if is_aggregate(core) else None)
+        is_total = known is not None and known.is_total
 
         found = [self._closed_form(core, sample, output, column) for sample in samples]
         closed_forms: list[ClosedForm] = list(filter(None, found)) if all(found) else []
@@ -56,10 +58,10 @@ class ExpressionTraits:
 
         family = "smooth" if is_smooth(core) else "other"
         # A difference of two spreads or correlations is no longer on their scale.
-        if record and core is tree and (len(samples) == 1 or record.is_order_statistic):
-            family = _FAMILY_OF_SCALE.get(record.scale, family)
+        if known and core is tree and (len(samples) == 1 or known.is_order_statistic):
+            family = _FAMILY_OF_SCALE.get(known.scale, family)
 
-        bounds = record.bounds if record else UNBOUNDED
+        bounds = known.bounds if known else UNBOUNDED
         if closed_forms and isinstance(closed_forms[0], Proportion) and not is_total:
             bounds = (0.0, 1.0) if bounds == UNBOUNDED else bounds
         elif bounds == UNBOUNDED and core.name in _NEVER_NEGATIVE:
@@ -191,8 +193,8 @@ def amounts_compared(formula: Formula, samples: Sequence[Arguments]) -> list[Mas
     def is_amount(node: Node) -> Any:
         if not isinstance(node, Call):
             return isinstance(node, Constant) and float(node.value) >= 0
-        record = node.defines or (node.aggregate if is_aggregate(node) else None)
-        if node.name in _NEVER_NEGATIVE or (record and record.bounds[0] >= 0):
+        known = node.defines or (node.aggregate if is_aggregate(node) else None)
+        if node.name in _NEVER_NEGATIVE or (known and known.bounds[0] >= 0):
             return True
         if not is_aggregate(node):
             parts = map(is_amount, node.arguments)
@@ -228,8 +230,8 @@ def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     unknown = np.full((4, max(len(arguments[node]) for node in first.arguments)), np.nan)
     # An error of 0 or 1 in every row so far does not make a loss a share, and nor is a count of
     # all the rows one.
-    record, is_total = core.defines, first.aggregate.is_total
-    may_be_share = not record or record.scale == "rate" or (record.is_total and first.condition)
+    known, is_total = core.defines, first.aggregate.is_total
+    may_be_share = not known or known.scale == "rate" or (known.is_total and first.condition)
     if not (first.aggregate.is_linear and may_be_share):
         return unknown
     hits = _summand(first, arguments)

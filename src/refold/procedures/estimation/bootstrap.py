@@ -1,7 +1,7 @@
 """The bootstrap: from runs of analyses to replicates, and from those to a result."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -11,6 +11,7 @@ from refold.data.choices import Adjustment, IntervalMethod, Sidedness
 from refold.data.errors import InputError, shown, whole_number
 from refold.data.limits import RESAMPLES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
+from refold.data.records import record
 from refold.data.types import Floats
 from refold.engine.lazy import altered
 from refold.engine.run import check_n_jobs
@@ -39,7 +40,7 @@ _FEW_UNITS = 1000  # below this, drawing the sums again takes only milliseconds
 _KEPT_VALUES = 2**18  # up to so many replicates, their sorted copies are kept for the p-values
 
 
-@dataclass(frozen=True)
+@record
 class BootstrapOptions:
     """The arguments that every bootstrap takes, checked before any data is read."""
 

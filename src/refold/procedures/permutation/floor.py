@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from refold.procedures.permutation.blocking import Blocking
 from refold.procedures.permutation.expressions import is_linear
-from refold.statistics.formula import is_smooth
+from refold.statistics.layout import is_smooth
 from refold.statistics.syntax import Node, aggregates_in
 
 # In every sample. From here the 5% limit of Student's t is within 1.3% of the normal one.
