@@ -246,3 +246,31 @@ def test_many_outputs_are_prepared_on_the_verbs_threads_alone(by, monkeypatch):
     else:
         expected = ttest_ind(values[1::2], values[::2], equal_var=False)
     np.testing.assert_allclose(three.statistic, expected.statistic, rtol=1e-9)
+
+
+WIDER = np.c_[X, X**2]
+IN_PARTS = {
+    "optimism": lambda **options: refold.cross_validate(
+        refold.GLM(family="binomial"), WIDER, Y > 0, cv="optimism", metric="auc", **options
+    ),
+    "simultaneous": lambda **options: refold.bootstrap(
+        np.c_[X, X > 0, np.ones(600)], "median", adjust="maxT", **options
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IN_PARTS)
+def test_work_in_parts_gives_the_whole_answer_and_the_same_bits_on_any_threads(name, monkeypatch):
+    def figures(n_jobs):
+        found = IN_PARTS[name](n_resamples=60 if name == "optimism" else 999, rng=0, n_jobs=n_jobs)
+        return np.hstack([found.estimate, *found.confidence_interval])
+
+    whole = figures(1)
+    monkeypatch.setattr(run, "CHUNK_BYTES", 2**15)
+    monkeypatch.setattr("refold.models.formulas.factors._BLOCK_VALUES", 2**6)
+    monkeypatch.setattr("refold.procedures.validation.optimism._SCORED_AT_ONCE", 2**12)
+    pools, one = spy(monkeypatch, workers, "ThreadPoolExecutor"), figures(1)
+    assert not pools
+    np.testing.assert_array_equal(figures(3), one)
+    assert len(pools) > 1
+    np.testing.assert_allclose(one, whole, rtol=1e-6)

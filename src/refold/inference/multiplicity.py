@@ -8,10 +8,13 @@ each output's own scale (Beran, 1988), so it keeps whatever an interval does for
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
+from refold.engine.run import map_in_parts
 from refold.inference.inversion import n_sides
 from refold.inference.pvalues import benjamini_hochberg, holm
 
@@ -23,6 +26,7 @@ _FEWEST_EXTREMES = 50
 # to be gone in one this many times rarer, which errs towards Šidák's wider intervals.
 _FADES_OVER = 100
 _NORMAL_DRAWS = 9999
+_HELD_VALUES, _RANKING_BYTES = 2**22, 64  # replicates at a time, and the work of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +66,15 @@ def _as_chance(scaled: Floats) -> Floats:
 
 def _effective_count(block: Iterable[Floats], alternative: str) -> Floats:
     """At each chance in `_GRID`, how many independent outputs would miss as often as these."""
-    generator, n_outputs, depths = np.random.default_rng(0), 0, np.zeros(0, int)
-    for replicates in block:
-        if np.isnan(replicates).all():
-            continue
-        found = _depths(replicates, alternative, generator)
-        depths, n_outputs = np.minimum(depths, found) if n_outputs else found, n_outputs + 1
+    n_outputs, depths = 0, np.zeros(0, int)
+    numbered = enumerate(block)
+    for first in numbered:
+        some = [first, *islice(numbered, _HELD_VALUES // len(first[1]))]
+        work = _RANKING_BYTES * len(first[1])
+        for found, count in map_in_parts(partial(_least, some, alternative), len(some), work):
+            if count:
+                depths = np.minimum(depths, found) if n_outputs else found
+                n_outputs += count
     sides, count = n_sides(alternative), len(depths)
     least = math.ceil(_FEWEST_EXTREMES / (sides * max(n_outputs, 1)))
     cuts = np.arange(least, (count - 1) // sides)
@@ -79,17 +86,24 @@ def _effective_count(block: Iterable[Floats], alternative: str) -> Floats:
     return np.exp(np.interp(_GRID, knots, np.append(math.log(n_outputs), logs)))
 
 
-def _depths(replicates: Floats, alternative: str, generator: np.random.Generator) -> Floats:
-    """For each replicate, how many are more extreme. Ties fall at random, and NaN in the middle."""
-    count, is_undefined = len(replicates), np.isnan(replicates)
-    if is_undefined.any():
-        replicates = np.where(is_undefined, np.median(replicates[~is_undefined]), replicates)
-    shuffled, below = generator.permutation(count), np.empty(count, int)
-    below[shuffled[np.argsort(replicates[shuffled])]] = np.arange(count)
-    above = count - 1 - below
-    if alternative == "two-sided":
-        return np.minimum(below, above)
-    return above if alternative == "greater" else below
+def _least(outputs: list[tuple[int, Floats]], alternative: str, part: slice) -> tuple[Ints, int]:
+    """For each replicate, the fewest that are more extreme in any of these numbered outputs.
+
+    Ties fall at random, and NaN in the middle. The number of outputs with any value comes second.
+    """
+    numbers, arrays = zip(*outputs[part], strict=True)
+    table = np.array(arrays)
+    ordered, order, count = np.sort(table), np.argsort(table), table.shape[1]
+    is_defined = ~np.isnan(ordered[:, 0])
+    for row in np.flatnonzero(is_defined & ~(ordered[:, 1:] > ordered[:, :-1]).all(axis=1)):
+        values = np.where(np.isnan(table[row]), np.nanmedian(table[row]), table[row])
+        shuffled = np.random.default_rng(numbers[row]).permutation(count)
+        order[row] = shuffled[np.argsort(values[shuffled])]
+    below, above = np.arange(count), np.arange(count)[::-1]
+    depths = {"greater": above, "less": below}.get(alternative, np.minimum(below, above))
+    found = np.empty((is_defined.sum(), count), np.int32)
+    np.put_along_axis(found, order[is_defined], depths, axis=1)
+    return found.min(axis=0, initial=count), len(found)
 
 
 def normal_pivots(influences: Sequence[Floats], seed: int) -> Floats:

@@ -13,6 +13,7 @@ from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.run import map_in_parts
 from refold.models.columns import Columns, is_id
 from refold.models.least_squares import centre, decompose, triangle
 from refold.models.terms import Terms
@@ -214,10 +215,14 @@ class Basis:
             indicators.write(codes, block, np.arange(len(block)))
             encoded += list(block)
         values = _room_for(self.terms, len(x))
-        for row, term in zip(values, self.terms.products, strict=True):
-            row[:] = encoded[term[0]] if term else 1
-            for column in term[1:]:
-                row *= encoded[column]
+
+        def fill(part: slice) -> None:
+            for row, term in zip(values[part], self.terms.products[part], strict=True):
+                row[:] = encoded[term[0]] if term else 1
+                for column in term[1:]:
+                    row *= encoded[column]
+
+        map_in_parts(fill, len(values), 16 * len(x))
         return values.T
 
     def numeric_terms(self, x: Floats) -> Floats:

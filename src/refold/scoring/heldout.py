@@ -69,8 +69,12 @@ class Prediction:
     def part(self, span: slice | Ints) -> "Prediction":
         """The outputs for some of the rows."""
         names = "probabilities", "margins", "decisions"
-        outputs = {name: each[span] for name in names if (each := getattr(self, name)) is not None}
-        return Prediction(self.values[span], **outputs)
+
+        def cut(rows: Array) -> Any:  # `take` is several times quicker than indexing a table
+            return rows[span] if isinstance(span, slice) else rows.take(span, axis=0)
+
+        outputs = {name: cut(each) for name in names if (each := getattr(self, name)) is not None}
+        return Prediction(cut(self.values), **outputs)
 
     def read(self, needs: Needs) -> Array:
         """The outputs that a metric needs."""

@@ -170,7 +170,8 @@ class Compiled:
             n_counts += 2 * max(len(rows.units) for each in self._ordered for rows in each.values())
             spans = batches(chunk, 8 * n_counts)
         else:
-            spans = passes(chunk, n_counts * max(2 * len(self.names), n_samples * scheme.relabels))
+            per_count = max(2, len(self.names) // 3, n_samples * scheme.relabels)
+            spans = passes(chunk, n_counts * per_count)
         for batch in spans:
             if scheme.relabels:
                 samples = [(0, counts) for counts in scheme.counts_by_sample(batch, COUNT)]

@@ -11,6 +11,7 @@ from refold.data.labels import Labels
 from refold.data.limits import FORMULA_TERMS, within_limit
 from refold.data.messages import tagged
 from refold.data.types import Floats, Mask
+from refold.engine.run import map_in_parts
 from refold.models.basis import Basis, Indicators
 from refold.models.columns import Columns
 from refold.models.formulas.factors import Factor, FactorReader
@@ -97,8 +98,11 @@ class Coding:
                     numeric += list(reader.finite(factor, self.expansions[factor](found)))
             else:
                 numeric.append(found)
-        stacked = np.array(numeric).reshape(len(numeric), reader.n_rows).T
-        columns = Columns(self.basis.columns, stacked, dict(enumerate(text, len(numeric))))
+        stacked = np.empty((len(numeric), reader.n_rows))
+        if numeric:
+            sizes = len(numeric), 16 * reader.n_rows
+            map_in_parts(lambda at: np.stack(numeric[at], out=stacked[at]), *sizes)
+        columns = Columns(self.basis.columns, stacked.T, dict(enumerate(text, len(numeric))))
         offsets = [reader.numbers(factor) for factor in formula.offsets]
         return ModelMatrix(
             self.basis.expand(columns),

@@ -11,8 +11,9 @@ from refold.data.containers import column, column_names, column_suggestion, is_t
 from refold.data.errors import InputError, in_column, shown
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword, row_numbers
-from refold.data.types import Container, Floats, Ints
+from refold.data.types import Array, Container, Floats, Ints
 from refold.data.values import numbers
+from refold.engine.run import map_in_parts
 from refold.models.columns import is_categorical, names_of, refuse_missing
 from refold.models.formulas.transforms import TRANSFORMS, Transform
 from refold.statistics.columns import Found
@@ -29,6 +30,8 @@ _SETTING = re.compile(rf"\s*({NAME})\s*=(?!=)(.*)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LIST = re.compile(r"\[(.*)\]|c?\((.*)\)", re.DOTALL)
 _TRUTHS = {"true": True, "false": False}
+_MOST_PASSES = 8  # columns that are read from an array before it is worth turning over
+_BLOCK_VALUES = 2**16  # which stay in the cache
 FORMULA = keyword("formula", text="The formula")
 
 
@@ -133,6 +136,21 @@ def _literal(text: str) -> Any:
     return _TRUTHS.get(text.lower())
 
 
+def _by_column(X: Array) -> Array:
+    """The array stored by columns, if it is so large that each takes a pass through memory."""
+    if X.size < 32 * _BLOCK_VALUES or X.flags.f_contiguous:
+        return X
+    copied, size = np.empty(X.shape, X.dtype, order="F"), max(_BLOCK_VALUES // X.shape[1], 64)
+    starts = range(0, len(X), size)
+
+    def copy(part: slice) -> None:
+        for start in starts[part]:
+            copied[start : start + size] = X[start : start + size]
+
+    map_in_parts(copy, len(starts), 4 * X[:size].nbytes)
+    return copied
+
+
 class FactorReader:
     """Evaluates factors on a table. An array's columns are named x0, x1 and so on.
 
@@ -143,6 +161,7 @@ class FactorReader:
         self.X, self.kept, self.n_rows = X, kept, n_rows(X)
         keys = column_names(X) if is_table(X) else range(X.shape[1])
         self.keys: dict[str, Hashable] = dict(zip(names_of(keys), keys, strict=True))
+        self._array, self._n_read = X, 0
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse a name that is not a column."""
@@ -154,7 +173,12 @@ class FactorReader:
     def column(self, name: str) -> Container:
         self.require([name])
         key = self.keys[name]
-        return column(self.X, key, FORMULA) if is_table(self.X) else self.X[:, key]
+        if is_table(self.X):
+            return column(self.X, key, FORMULA)
+        self._n_read += 1
+        if self._n_read == _MOST_PASSES and type(self.X) is np.ndarray:
+            self._array = _by_column(self.X)
+        return self._array[:, key]
 
     def cells(self, factor: Factor) -> Container:
         """The factor's column as it is, or else the values of its expression."""

@@ -5,14 +5,16 @@ Each sample's fit is scored on that sample and on all the rows, and the mean gap
 The predictions of the rows that a sample left out are kept, since they give the interval.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints
+from refold.engine.run import map_in_parts
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.kinds import ApparentFit
 from refold.procedures.validation.outcome import Outcome
@@ -27,6 +29,7 @@ _AT_ONCE = 2**21  # predictions, of all the candidates together
 # Arrays of this many values reuse their memory, and so many samples share a shortcut's set-up.
 _REUSED, _ENOUGH_SAMPLES = 2**19, 40
 _SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
+_DRAWING_BYTES, _SCORING_BYTES = 64, 256  # that take as long to read as a row to draw, or to score
 
 
 def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> Outcome:
@@ -75,7 +78,11 @@ class _Samples:
 
     def __init__(self, validation: "Validation", chosen: Ints) -> None:
         self._validation, self._chosen, self._n_rows = validation, chosen, validation.splits.n_rows
-        self._drawn = [validation.splits.train(split) for split in chosen.tolist()]
+
+        def draw(part: slice) -> list[Ints]:
+            return [validation.splits.train(split) for split in chosen[part].tolist()]
+
+        self._drawn = list(chain(*map_in_parts(draw, len(chosen), _DRAWING_BYTES * self._n_rows)))
 
     def _testing(self, tests: Sequence[Ints], first: int = 0) -> "Validation":
         """The validation in which the samples from `first` on test these rows."""
@@ -101,25 +108,39 @@ class _Samples:
         found = [self._out_of_bag(each, left_out) for each in of_all_rows]
         gaps = np.full((len(found), len(metrics), len(self._chosen)), np.nan)
         size = max(_SCORED_AT_ONCE // self._n_rows, 1)
-        for first in range(0, len(self._chosen), size):
-            drawn, span = self._drawn[first : first + size], slice(first, first + size)
-            everyone = self._testing([np.arange(self._n_rows)] * len(drawn), first).truth
-            sampled, places = self._testing(drawn, first).truth, self._places(drawn)
-            for place, prediction in enumerate(of_all_rows):
-                if isinstance(found[place], Failure) or isinstance(prediction, Failure):
-                    continue
-                whole = prediction.part(slice(first * self._n_rows, span.stop * self._n_rows))
-                in_sample = whole.part(places)
-                try:
-                    for gap, metric in zip(gaps[place], metrics, strict=True):
-                        if metric.needs != "model":
-                            gap[span] = metric.split_losses(everyone, whole)
-                            gap[span] -= metric.split_losses(sampled, in_sample)
-                except InputError as error:
-                    found[place] = Failure(error)
+        firsts = range(0, len(self._chosen), size)
+
+        def score(part: slice) -> list[tuple[int, Failure]]:
+            return [
+                each for first in firsts[part] for each in self._score(asked, first, size, gaps)
+            ]
+
+        asked = {at: each for at, each in enumerate(of_all_rows) if not isinstance(each, Failure)}
+        is_shared = all(metric.runs_on_threads for metric in metrics)
+        work = is_shared * _SCORING_BYTES * size * self._n_rows * len(asked)
+        for place, failure in reversed(list(chain(*map_in_parts(score, len(firsts), work)))):
+            found[place] = failure
         if any(metric.needs == "model" for metric in metrics):
             self._add_scorers(candidates, of_all_rows, left_out, found, gaps)
         return list(zip(found, gaps, strict=True))
+
+    def _score(
+        self, asked: dict[int, Prediction], first: int, size: int, gaps: Floats
+    ) -> Iterator[tuple[int, Failure]]:
+        """Write the candidates' gaps in some samples, and yield those that cannot be scored."""
+        drawn, span = self._drawn[first : first + size], slice(first, first + size)
+        everyone = self._testing([np.arange(self._n_rows)] * len(drawn), first).truth
+        sampled, places = self._testing(drawn, first).truth, self._places(drawn)
+        for place, prediction in asked.items():
+            whole = prediction.part(slice(first * self._n_rows, span.stop * self._n_rows))
+            in_sample = whole.part(places)
+            try:
+                for gap, metric in zip(gaps[place], self._validation.metrics, strict=True):
+                    if metric.needs != "model":
+                        gap[span] = metric.split_losses(everyone, whole)
+                        gap[span] -= metric.split_losses(sampled, in_sample)
+            except InputError as error:
+                yield place, Failure(error)
 
     def _out_of_bag(self, prediction: Attempt, left_out: list[Ints]) -> Attempt:
         """The predictions of the rows that were left out, and of any reference rows."""

@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from refold.data.dataset import Dataset
 from refold.data.errors import is_real_number
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.run import map_in_parts
 from refold.models.families import family_of
 from refold.models.glm.absorb import FixedEffects
 from refold.models.glm.distributions import BINOMIAL, DISTRIBUTIONS, GAUSSIAN, POISSON, Distribution
@@ -129,11 +130,16 @@ class Problem:
         """The problem on these columns, to which it adds any intercept's."""
         law, first, classes = settings.law, int(settings.has_intercept), None
         means = np.zeros(x.shape[1] + first)
-        if settings.is_centred:
-            means[1:] = np.ones(len(x)) @ x / len(x)
         rows = np.empty((len(x), len(means)))
-        rows[:, :first] = 1
-        np.subtract(x, means[first:], out=rows[:, first:])
+
+        def fill(part: slice) -> None:
+            rows[part, :first] = 1
+            np.subtract(x[part], means[first:], out=rows[part, first:])
+
+        if settings.is_centred:
+            sums = map_in_parts(lambda at: np.einsum("ij->j", x[at]), len(x), x[0].nbytes)
+            means[1:] = np.sum(sums, axis=0) / len(x)
+        map_in_parts(fill, len(x), 4 * rows[0].nbytes)
         unit = float(np.std(data.y) or 1) if law.is_linear else 1.0
         objective = Objective(rows, law, np.zeros(len(x)), is_compiled=is_large, unit=unit)
         if law.is_classifier:

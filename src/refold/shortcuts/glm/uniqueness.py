@@ -4,9 +4,12 @@ A gradient of 0 does not show that. It is also 0 along a coefficient that none o
 bears on, and all but 0 far along one that separates them. The likelihood is then flat.
 """
 
+from typing import Any
+
 import numpy as np
 
 from refold.data.types import Floats, Mask
+from refold.engine.run import map_in_parts
 from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians
 from refold.shortcuts.glm.stepping import Preconditioner, minimise
 
@@ -25,14 +28,23 @@ class Curvature:
     def __init__(self, objective: Objective, weights: Floats | None, y: Floats, start: Floats):
         rows = objective.rows
         weights = np.ones(len(rows)) if weights is None else weights
-        gram = hessians(rows, weights.reshape(1, 1, 1, -1))[0]
+        shares, work = weights.reshape(1, 1, 1, -1), 4 * rows[0].nbytes
+        gram: Any = sum(
+            map_in_parts(lambda at: hessians(rows[at], shares[..., at])[0], len(rows), work)
+        )
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
         kept = sizes > _COLLINEAR
         self.objective, self.is_collinear = objective, not kept.all()
-        self._rows = rows @ (axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, np.newaxis])
+        whitening = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, np.newaxis]
+        self._rows = np.empty((len(rows), kept.sum()))
+
+        def whiten(part: slice) -> Floats:
+            whitened = np.matmul(rows[part], whitening, out=self._rows[part])
+            return np.einsum("ij,ij->i", whitened, whitened)
+
         # Rows are sampled by their leverage, so that a rare level is among them.
-        leverages = np.einsum("ij,ij->i", self._rows, self._rows) * weights
+        leverages = np.concatenate(map_in_parts(whiten, len(rows), work)) * weights
         rate = max(_ROWS_PER_COLUMN, _SAMPLED_SHARE * len(rows) / max(kept.sum(), 1))
         sample = np.flatnonzero(np.diff((rate * leverages).cumsum() // 1, prepend=0))
         self._samples: list[tuple[Rows, Floats]] = [(slice(None), self._rows)]

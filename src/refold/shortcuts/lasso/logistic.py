@@ -161,7 +161,7 @@ class _ProximalNewton:
         self._chances = 1 / (1 + np.exp(-linear)) if is_binary else softmax(linear, axis=0)
         self._curvatures = self._weights * self._chances * (1 - self._chances)
         residuals = (self._members - self._chances) * self._weights
-        self._pulls = (self._matrix @ residuals.T).ravel()
+        self._pulls = np.dot(self._matrix, residuals.T).ravel()  # `@` would hold the GIL
 
     def _make_hessian(self) -> None:
         chances, curvatures = self._chances, self._curvatures
