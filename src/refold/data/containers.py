@@ -293,7 +293,7 @@ def is_all_numbers(X: Container) -> bool:
 
 def as_floats(X: Container) -> Array:
     """Such an array or table as float64. A frame's own method is the quicker."""
-    return np.asarray(X.to_numpy() if is_polars(X) else X, dtype=np.float64)
+    return np.asarray(X.to_numpy() if is_polars(X) or is_pandas(X) else X, dtype=np.float64)
 
 
 def column_suggestion(name: object, names: Collection[Any]) -> str:

@@ -97,7 +97,7 @@ class Stream:
 
 
 @kernel
-def _word(key: np.uint64, index: int) -> np.uint64:
+def _word(key: np.uint64, index: Any) -> np.uint64:
     """Output `index` of SplitMix64, started from `key`."""
     z = key + (np.uint64(index) + np.uint64(1)) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -152,7 +152,7 @@ def _even_draw(replicate_key: np.uint64, place: int, half: np.uint32, size: np.u
     width = np.uint64(size)
     product, retry = np.uint64(half) * width, _word(~replicate_key, place)
     while np.uint32(product) < width and np.uint32(product) < np.uint64(2**32) % width:
-        retry = _word(retry, 0)
+        retry = _word(retry, np.int64(0))  # a bare 0 would have Numba compile `_word` again
         product = (retry >> np.uint64(32)) * width
     return np.uint32(product >> np.uint64(32))
 

@@ -34,7 +34,8 @@ PRODUCTS_BYTES = 2**27  # the most memory that stored products may take
 _ROWS_PER_CATEGORY = 200  # a binomial draw costs about as much as drawing this many rows
 _FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps ties exact
 # A loop over fewer units than this costs more to start than to run. So it goes along the replicates
-# instead, if the picks of many of those fit in the cache.
+# instead, if the picks of many of those fit in the cache. Longer sums in plain order could also
+# be off by more than `moments.ROUNDING`.
 _SHORT_CELL, _MOST_ACROSS = 100, 1000
 
 
@@ -71,7 +72,8 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     stretches = np.empty((len(into), 3), np.int64)
     stretches[:, 0], stretches[:, 1], stretches[:, 2] = units.cells[:-1], units.cells[1:], into
     shape = len(units.sample_sizes if scheme.relabels else into), len(features) + pairs.shape[1]
-    add_up = gather_across if units.count <= min(_SHORT_CELL * len(into), _MOST_ACROSS) else gather
+    is_short = units.count <= _MOST_ACROSS and max(units.cell_sizes.tolist()) <= _SHORT_CELL
+    add_up = gather_across if is_short else gather
     largest, grand = None, np.zeros(0)
     if scheme.relabels and units.count > _FEW_UNITS:
         # The grand total never changes, so the largest sample has what the others leave of it.

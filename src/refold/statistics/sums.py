@@ -6,6 +6,7 @@ covariance the delta method needs. Asking for covariances never changes the sums
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -285,7 +286,10 @@ def _by_sample(units: Units, per_cell: Array) -> Array:
     samples = units.sample_of_cell
     if len(per_cell) == samples[-1] + 1:
         return per_cell
-    return np.add.reduceat(per_cell, np.searchsorted(samples, np.arange(samples[-1] + 1)))
+    edges = samples.searchsorted(np.arange(samples[-1] + 2)).tolist()
+    if per_cell[0].size < 100:  # `reduceat` is slow along long rows, and a loop over short ones
+        return np.add.reduceat(per_cell, edges[:-1])
+    return np.array([per_cell[start:stop].sum(axis=0) for start, stop in pairwise(edges)])
 
 
 def _by_key(features: Floats, keys: Ints) -> Floats:

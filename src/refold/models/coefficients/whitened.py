@@ -111,6 +111,7 @@ class ScoreLaw:
         # These are sampling weights, so a weighted row's error is scaled by the root of its weight.
         self.roots = np.sqrt(whitened.weights)
         self.rows, self.unit_of_row = whitened.rows.T.copy(), unit_of_row
+        self._shape = int(unit_of_row.max()) + 1, len(unit_of_row)
         scaled = self.rows * self.roots[:, np.newaxis]
         shared = self._by_unit(np.ones(len(scaled))) @ scaled
         # Each row's covariance with the fit's error, less half of that of its own fitted value.
@@ -119,7 +120,9 @@ class ScoreLaw:
 
     def _by_unit(self, factors: Floats) -> Any:
         """The sparse matrix that sums each unit's rows, each times its factor."""
-        return sparse.csr_array((factors, (self.unit_of_row, np.arange(len(factors)))))
+        return sparse.csc_array(
+            (factors, self.unit_of_row, np.arange(len(factors) + 1)), self._shape
+        )
 
     def spectrum(self, direction: Floats, jackknife: bool) -> tuple[Floats, float]:
         """The largest chi-square weights and the total of the rest, over the true variance.
