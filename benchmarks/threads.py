@@ -64,7 +64,7 @@ def covariates():
 JOBS = {
     "bootstrap, mean": lambda: resampled(refold.bootstrap, 249_999, normal(10_000)),
     "bootstrap, correlation": lambda: resampled(
-        refold.bootstrap, 99_999, normal(10_000, 2), "corr"
+        refold.bootstrap, 119_999, normal(10_000, 2), "corr"
     ),
     "bootstrap, trimmed mean": lambda: partial(refold.bootstrap, normal(120_000), "trimmed_mean"),
     "bootstrap, AUC": auc,
@@ -84,16 +84,16 @@ JOBS = {
     ),
     "permutation, covariates": covariates,
     "10-fold ridge": lambda: partial(
-        refold.cross_validate, refold.Linear(1.0), *regression(60_000, 800)
+        refold.cross_validate, refold.Linear(1.0), *regression(66_000, 800)
     ),
     "leave-one-out, 50 penalties": lambda: penalties(
-        refold.Linear(), 0.01, 1000, 50, *regression(400_000, 120), cv="loo"
+        refold.Linear(), 0.01, 1000, 50, *regression(450_000, 135), cv="loo"
     ),
     "10-fold neighbours": lambda: partial(
         refold.cross_validate, KNeighborsRegressor(), *regression(20_000, 10)
     ),
     "10-fold lasso, 100 penalties": lambda: penalties(
-        Lasso(), 0.001, 0.3, 100, *regression(40_000, 800)
+        Lasso(), 0.001, 0.3, 100, *regression(52_000, 800)
     ),
 }
 
@@ -108,13 +108,16 @@ def row(job, counts):
     """The cells of one job's line. Its first call compiles it, and is not measured."""
     job(rng=0)
     profiles = [profile(partial(job, rng=0)) for _ in range(REPEATS)]
-    found = sorted(profiles, key=lambda each: each.serial_share)[REPEATS // 2]
+    figures = [
+        (it.seconds, it.serial_share, it.n_returns / it.seconds, it.best_gain(16))
+        for it in profiles
+    ]
+    cpu_seconds, share, returns, bound = np.median(figures, axis=0)
     timed = [1, *counts] if counts else []
     rounds = [[seconds(job, count) for count in timed] for _ in range(REPEATS)]
-    one, *others = np.median(rounds, axis=0) if counts else [found.seconds]
+    one, *others = np.median(rounds, axis=0) if counts else [cpu_seconds]
     gains = [f"{one / each:.2f}×" for each in others]
-    shares = f"{found.serial_share:.1%}", f"{round(found.n_returns / found.seconds, -1):,.0f}"
-    return f"{one:.2f}", *gains, *shares, f"{found.best_gain(16):.1f}×"
+    return f"{one:.2f}", *gains, f"{share:.1%}", f"{round(returns, -1):,.0f}", f"{bound:.1f}×"
 
 
 def main():

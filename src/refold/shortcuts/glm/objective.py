@@ -57,12 +57,12 @@ class Objective:
     def n_outputs(self) -> int:
         return 1
 
-    @property
+    @cached_property
     def n_dense(self) -> int:
         """The number of coefficients before the fixed effects."""
         return self.n_outputs * self.rows.shape[1]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.n_dense + sum(labels.n_levels for labels in self.effects)
 
@@ -94,7 +94,7 @@ class Objective:
             found = dense @ self.rows[rows].T
         found = found.reshape(points.shape[1], self.n_outputs, -1)
         found += self.offset[rows]
-        for levels in self.levels[:, rows]:
+        for levels in self.levels[:, rows] if self.effects else ():
             found[:, 0] += points[self.n_dense :].T.take(levels, axis=1)
         return found
 
@@ -136,14 +136,14 @@ class Objective:
         if points.shape[1] == 1 == len(fits.y) and len(chosen) > 4 and not self.effects:
             scores = self.scores(fits.y, self.linear(points))[0]
             parts = [np.dot(fits.weights, self.rows * each[:, np.newaxis]) for each in scores]
-            found = np.hstack(parts)[chosen]
+            found = np.concatenate(parts, axis=1).take(chosen, axis=0)
         else:
             points = points if points.shape[1] == len(chosen) else points.repeat(len(chosen), 1)
             if self.is_compiled:
                 points, places = np.ascontiguousarray(points), np.arange(len(chosen))
                 return loss_gradients(self.loss(fits), points, chosen, places)
             found = self._plain(points, fits, chosen)
-        return fits.ridge[:, chosen] * points - found.T
+        return fits.ridge.take(chosen, axis=1) * points - found.T
 
     def loss(self, fits: Fits) -> tuple:
         """These fits' losses as the kernels take them, if it `is_compiled`."""

@@ -212,7 +212,7 @@ class Problem:
             weights *= np.take_along_axis(factors, codes[target] if len(y) > 1 else codes, axis=1)
             totals = totals * factors
         penalties = np.zeros((objective.size, len(counts)))
-        penalties[: objective.n_dense] = np.tile(ridge.T, (objective.n_outputs, 1))
+        penalties[: objective.n_dense].reshape(objective.n_outputs, *ridge.T.shape)[:] = ridge.T
         return Fits(weights, y, target, penalties), totals.min(axis=1, initial=1) > 0
 
     def _totals(self, weights: Floats, y: Floats, target: Ints) -> Floats:
@@ -221,9 +221,11 @@ class Problem:
             kinds = y[:, np.newaxis] != np.array(self.settings.law.extremes)[:, np.newaxis]
         else:
             kinds = y[:, np.newaxis] == np.arange(len(self.classes))[:, np.newaxis]
+        # np.dot frees the GIL, where @ holds it if the result is small.
+        if len(y) == 1:
+            return np.dot(weights, kinds[0].T.astype(float))
         firsts = np.searchsorted(target, np.arange(len(y) + 1))
         parts = zip(firsts, firsts[1:], kinds.astype(float), strict=False)
-        # np.dot frees the GIL, where @ holds it if the result is small.
         return np.vstack([np.dot(weights[start:stop], kind.T) for start, stop, kind in parts])
 
     def _class_weights(self, totals: Floats) -> Floats:

@@ -124,15 +124,22 @@ class TrainingSums:
         """The sums of each split in a batch. The first batch also sets `total`, of all the rows."""
         row_sets, adds = self._row_sets(batch)
         sums = self._sums_of_sets(row_sets)
+        n_reused, are_tested = 0, self.job.splits.training is None
         if batch is self._batches[0]:
-            self.total: Floats = self._total(row_sets, sums)
-        if self.job.splits.training is None:
+            n_reused, rest = self._disjoint(row_sets)
+            self.total: Floats = (
+                self._sums_of_sets([rest])[0] if len(rest) else np.zeros(self.shape)
+            )
 
-            def subtract(part: slice) -> None:
-                np.subtract(self.total, sums[part], out=sums[part])
+        def finish(part: slice) -> None:
+            total, some = self.total[:, part], sums[:, :, part]
+            total += some[:n_reused].sum(axis=0)
+            if are_tested:
+                np.subtract(total, some, out=some)
 
-            with np.errstate(all="ignore"):
-                map_in_parts(subtract, len(sums), self.total.nbytes)
+        with np.errstate(all="ignore"):
+            map_in_parts(finish, self.working.width, 2 * sums[:, :, 0].nbytes)
+        if are_tested:
             return sums
         for index in np.flatnonzero(adds):
             sums[index] += sums[index - 1] if index else self._last_sums
@@ -152,15 +159,14 @@ class TrainingSums:
             row_sets.append(np.sort(rows) if new is None else new)
         return row_sets, adds
 
-    def _total(self, row_sets: Sequence[Ints], sums: Floats) -> Floats:
-        """The sums over all rows, reusing those of the leading sets that share no row."""
+    def _disjoint(self, row_sets: Sequence[Ints]) -> tuple[int, Ints]:
+        """How many of the leading sets share no row, and the rows that those leave."""
         left, reused = np.ones(self.job.splits.n_rows, dtype=bool), 0
         for rows in row_sets[:_MOST_REUSED]:
             if not (left[rows].all() and (np.diff(rows) > 0).all()):
                 break
             left[rows], reused = False, reused + 1
-        total, rest = sums[:reused].sum(axis=0), np.flatnonzero(left)
-        return total + self._sums_of_sets([rest])[0] if len(rest) else total
+        return reused, np.flatnonzero(left)
 
     def _sums_of_sets(self, row_sets: Sequence[Ints]) -> Floats:
         """The sums over each set of rows."""

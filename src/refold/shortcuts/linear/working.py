@@ -64,7 +64,7 @@ class WorkingColumns:
     @property
     def block_rows(self) -> int:
         """Enough for long matrix products at full speed, and few enough for the outer cache."""
-        return 2048 if self.width > WIDE else max(4096, 2**16 // self.width)
+        return max(2**16 // self.width, min(3 * 2**20 // self.width, 4096), 1024)
 
     @cached_property
     def degrees(self) -> Ints:
