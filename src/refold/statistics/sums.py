@@ -14,7 +14,7 @@ import numpy as np
 from refold.data.containers import is_sparse
 from refold.data.records import record
 from refold.data.types import Array, Floats, Ints
-from refold.engine.run import batches
+from refold.engine.run import batches, map_in_parts
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.bootstrap import bootknife_scaling
 from refold.schemes.jackknife import Jackknife
@@ -256,13 +256,19 @@ def _by_subtraction(scheme: Jackknife, features: Floats) -> SumRoute:
     sample_of_bin, rest = scheme.each(scheme.sample_of_cell), np.empty_like(bins)
     grand = np.empty((len(units.sample_sizes), len(bins)))
     edges = np.searchsorted(sample_of_bin, np.arange(len(grand) + 1))
-    for sample, span in enumerate(map(slice, edges, edges[1:])):
-        grand[sample] = bins[:, span].sum(axis=1)
-        np.subtract(grand[sample, :, np.newaxis], bins[:, span], out=rest[:, span])
-        # Taking an outlier back out of a total loses the other rows: add those up instead.
-        largest = np.abs(bins[:, span]).argmax(axis=1)
-        others = np.arange(span.stop - span.start) != largest[:, np.newaxis]
-        rest[np.arange(len(bins)), span.start + largest] = bins[:, span].sum(axis=1, where=others)
+
+    def subtract(part: slice) -> None:
+        for sample, span in enumerate(map(slice, edges, edges[1:])):
+            some, left = bins[part, span], rest[part, span]
+            # Taking an outlier back out of a total loses the other rows: add those up instead.
+            largest = np.arange(len(some)), np.abs(some, out=left).argmax(axis=1)
+            left[:], grand[sample, part] = some, some.sum(axis=1)
+            left[largest] = 0
+            others = left.sum(axis=1)
+            np.subtract(grand[sample, part, np.newaxis], some, out=left)
+            left[largest] = others
+
+    map_in_parts(subtract, len(bins), 64 * bins.shape[1])
     if scheme.reweighted and units.are_stratified:
         # The rest of the cell stands in for the bin, and a cell's only unit stands in for itself.
         in_cell = scheme.each(np.add.reduceat(bins, scheme.bins[:-1], axis=1)) - bins
