@@ -11,6 +11,7 @@ from refold.data.errors import InputError
 from refold.data.messages import keyword
 from refold.data.types import Array, Container, Floats, Ints
 from refold.models.adapter.parts import comes_from
+from refold.models.adapter.support_vectors import machine_decisions, machine_predictions
 
 # These methods only pick the class with the highest probability.
 _PICK_LIKELIEST = {
@@ -83,7 +84,8 @@ class Predictor:
         return self._for_all_classes(chosen, unseen=0)
 
     def decisions(self, X: Container) -> Floats:
-        decisions = self._method("decision_function")(X)
+        if (decisions := machine_decisions(self.model, X)) is None:
+            decisions = self._method("decision_function")(X)
         if decisions.ndim == 1:
             decisions = np.column_stack([-decisions, decisions])
         return self._for_all_classes(decisions, unseen=-np.inf)
@@ -115,7 +117,8 @@ class Predictor:
 
     def _predict(self, X: Container, **options: Any) -> Array:
         if (margins := self._linear(X)) is None:
-            return self.model.predict(X, **options)
+            predicted = machine_predictions(self.model, X)
+            return self.model.predict(X, **options) if predicted is None else predicted
         if self.classes is None:
             return margins
         codes = (margins[:, 0] > 0).astype(int) if margins.shape[1] == 1 else margins.argmax(axis=1)
