@@ -1,4 +1,4 @@
-"""Leave-one-out of nearest neighbours on many rows with tied features."""
+"""Nearest neighbours: tied features, many rows, and few."""
 
 import numpy as np
 import pytest
@@ -88,3 +88,25 @@ def test_one_search_serves_large_folds_of_few_columns(layout, monkeypatch):
     cv = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(4)]
     found = refold.cross_validate(model, X, y, cv=cv).predictions
     np.testing.assert_allclose(found, cross_val_predict(model, X, y, cv=cv))
+
+
+@pytest.mark.parametrize("is_scanned", [True, False])
+@pytest.mark.parametrize(
+    "k, p, weights, width",
+    [(3, 2, "uniform", 8), (30, 2, "distance", 8), (4, 1, "distance", 8), (4, 2, "uniform", 20)],
+)
+def test_few_rows_get_the_same_answer_by_either_search(
+    k, p, weights, width, is_scanned, monkeypatch
+):
+    if is_scanned:
+        monkeypatch.setattr(NearestNeighbors, "kneighbors", None)
+    else:
+        monkeypatch.setattr("refold.shortcuts.neighbours.search.SCANNED_ROWS", 0)
+    r, cv = np.random.default_rng(0), refold.KFold(3, rng=0)
+    X, y = r.normal(size=(400, width)), r.normal(size=400)
+    model = KNeighborsRegressor(k, weights=weights, p=p)
+    found = refold.cross_validate(model, X, y, cv=cv, rng=0)
+    refitted = refold.cross_validate(model, X, y, cv=cv, rng=0, keep="models")
+    assert "shortcut (" in found.path and "refitting" in refitted.path
+    np.testing.assert_allclose(found.predictions, cross_val_predict(model, X, y, cv=cv))
+    np.testing.assert_allclose(found.standard_error, refitted.standard_error, rtol=1e-6)

@@ -2,17 +2,22 @@
 
 import numpy as np
 import pytest
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.utils import all_estimators
 
 from refold.models.adapter.predictor import _PICK_CLEAR_LIKELIEST, Predictor
+from refold.models.adapter.support_vectors import machine_decisions, machine_predictions
 
 KINDS = dict(all_estimators("classifier"))
+BOOSTERS = {"LGBMClassifier": "lightgbm", "XGBClassifier": "xgboost"}
 SMALL = {"max_iter": 30, "n_estimators": 5, "min_samples_leaf": 4, "random_state": 0}
 
 
 def fitted(name, n_classes):
-    rng, model = np.random.default_rng(0), KINDS[name]()
-    X, y = rng.integers(4, size=(80, 3)).astype(float), rng.choice(list("abc")[:n_classes], 80)
+    kind = KINDS.get(name) or getattr(pytest.importorskip(BOOSTERS[name]), name)
+    rng, model = np.random.default_rng(0), kind(**{"n_jobs": 1} if name in BOOSTERS else {})
+    X, y = rng.integers(4, size=(80, 3)).astype(float), rng.choice(n_classes, 80)
+    y = y if name == "XGBClassifier" else np.array(["a", "b", "c"])[y]
     model.set_params(**{key: SMALL[key] for key in SMALL.keys() & model.get_params()})
     return model.fit(X, y), X
 
@@ -21,7 +26,8 @@ def fitted(name, n_classes):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", sorted(_PICK_CLEAR_LIKELIEST))
 def test_labels_from_probabilities_are_those_of_predict(name, n_classes, monkeypatch):
-    (model, X), classes = fitted(name, n_classes), np.array(["a", "b", "c"])
+    model, X = fitted(name, n_classes)
+    classes = np.arange(3) if name == "XGBClassifier" else np.array(["a", "b", "c"])
     predictor, labels = Predictor(model, classes), model.predict(X)
     chances = predictor.probabilities(X)
     np.testing.assert_allclose(chances[:, :n_classes], model.predict_proba(X), rtol=1e-12)
@@ -39,3 +45,26 @@ def test_logistic_regression_still_refuses_a_missing_feature():
     model, X = fitted("LogisticRegression", 2)
     with pytest.raises(ValueError, match="NaN"):
         Predictor(model, model.classes_).probabilities(X * np.nan)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("kind", [SVC, NuSVC, SVR, NuSVR])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_matrix_products_give_a_support_vector_machines_own_outputs(kind, kernel, n_classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(700, 4)) + 1e6 * (kernel == "rbf"), rng.choice(n_classes, 700) + 3
+    model = kind(kernel=kernel, coef0=0.5).fit(X[:80], y[:80])
+    np.testing.assert_allclose(machine_predictions(model, X), model.predict(X), rtol=1e-9)
+    if kind is SVC and n_classes == 2:
+        found = machine_decisions(model, X)
+        np.testing.assert_allclose(found, model.decision_function(X), atol=1e-10)
+
+
+def test_a_support_vector_machine_is_asked_itself_where_rounding_could_decide():
+    X, y = np.array([[-1.0], [1.0]]), np.array([0, 1])
+    model = SVC().fit(X, y)
+    assert machine_predictions(model, X).tolist() == [0, 1]
+    assert machine_predictions(model, np.array([[0.0]])) is None
+    assert machine_decisions(model, np.array([[0.1], [0.1 + 1e-15]])) is None
+    with pytest.raises(ValueError, match="infinity"):
+        Predictor(SVC(kernel="sigmoid").fit(X, y), y).values(np.abs(X) * np.inf)

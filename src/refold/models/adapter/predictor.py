@@ -19,12 +19,13 @@ _PICK_LIKELIEST = {
 }
 # On long data, these take longer to turn log-likelihoods into probabilities than to find them.
 _COUNTING_BAYES = {"BernoulliNB", "CategoricalNB", "MultinomialNB"}
-# These of scikit-learn's pick it too, but may break a tie, or a near one, in a way of their own.
+# These pick it too, but may break a tie, or a near one, in a way of their own.
 _PICK_CLEAR_LIKELIEST = {
     *_COUNTING_BAYES,
     "GaussianNB",
     *(f"{kind}Classifier" for kind in ("DecisionTree", "ExtraTree", "KNeighbors", "MLP")),
     *("GradientBoostingClassifier", "HistGradientBoostingClassifier", "LogisticRegression"),
+    *("LGBMClassifier", "XGBClassifier"),
 }
 _CLEAR_LEAD = 1e-5  # far above the rounding of a probability in single precision
 # These are so quick that checking X again would take longer than predicting.
@@ -58,9 +59,11 @@ class Predictor:
         """`values`, without asking the model again if the probabilities settle them."""
         if probabilities is None:
             return self.values(X)
-        if getattr(self.model.predict, "__qualname__", "") in _PICK_LIKELIEST:
+        is_wrapper = comes_from(self.model, "refold") and hasattr(self.model, "model_")
+        model = self.model.model_ if is_wrapper else self.model
+        if getattr(model.predict, "__qualname__", "") in _PICK_LIKELIEST:
             return probabilities.argmax(axis=1)
-        if self._is_among(_PICK_CLEAR_LIKELIEST):
+        if _is_among(model, _PICK_CLEAR_LIKELIEST):
             by_class = np.ascontiguousarray(probabilities.T)
             is_near_best = by_class >= by_class.max(axis=0) - _CLEAR_LEAD
             if (is_near_best.sum(axis=0) == 1).all():
@@ -68,7 +71,7 @@ class Predictor:
         return self.values(X)
 
     def probabilities(self, X: Container, **options: Any) -> Floats:
-        if self._is_among(_COUNTING_BAYES):
+        if _is_among(self.model, _COUNTING_BAYES):
             return self._for_all_classes(_softmax(self.model.predict_joint_log_proba(X)), unseen=0)
         margins = self._linear(X) if type(self.model) is LogisticRegression else None
         if margins is None:
@@ -97,10 +100,6 @@ class Predictor:
         if hasattr(self.model, "decision_function") and (is_binary or not has_probabilities):
             return self.decisions(X)
         return self.probabilities(X)
-
-    def _is_among(self, names: set[str]) -> bool:
-        """Whether the model is exactly one of these classes of scikit-learn's."""
-        return type(self.model).__name__ in names and comes_from(self.model, "sklearn")
 
     def _method(self, name: str) -> Any:
         if hasattr(self.model, name):
@@ -137,6 +136,11 @@ class Predictor:
         has_all = len(seen) == len(self.classes) and (self.classes == seen).all()
         full[:, slice(None) if has_all else self._codes(np.asarray(seen))] = columns
         return full
+
+
+def _is_among(model: Any, names: set[str]) -> bool:
+    """Whether it is exactly one of these classes, and no user's class of the same name."""
+    return type(model).__name__ in names and comes_from(model, "sklearn", "lightgbm", "xgboost")
 
 
 def _softmax(logs: Floats) -> Floats:

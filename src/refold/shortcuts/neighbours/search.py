@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_array
 
-from refold.data.containers import take
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.run import CHUNK_BYTES, map_in_parts, run
 from refold.engine.workers import T
+from refold.models.adapter.many_fits import Refitter, fresh_copy
 from refold.schemes.splits import Reference
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo, steps_of
+from refold.shortcuts.neighbours.scan import SCANNED_ROWS, scan
 
 Query = Callable[[Floats, int], tuple[Floats, Ints]]  # the distances and rows of points' k nearest
 Ks = dict[int, int]  # some candidates, with the k of each
@@ -98,6 +99,7 @@ class NeighbourSearch:
         self.job, self.ks, self.most = job, ks, max(ks.values())
         *self.leading, self.model = steps_of(job.candidates[next(iter(ks))])
         self.model._validate_params()
+        self._leading = [Refitter(step, seed=0) for step in self.leading]
         self.options = {name: getattr(self.model, name) for name in SEARCH_SETTINGS}
         self.weighs = self.model.weights == "distance"
         # In the type that the model would hold, on which its choice among ties depends.
@@ -136,9 +138,10 @@ class NeighbourSearch:
 
         A query's cost goes as k and about doubles with each column. With 3 columns, skipping adds
         about one tree's cost for each neighbour. It fails where the folds are regions of the space.
+        On few rows, each search's fixed cost counts for more.
         """
         splits = self.job.splits
-        if (self.most + 1) << self.X.shape[1] > len(splits) << 3:
+        if len(self.X) > SCANNED_ROWS and (self.most + 1) << self.X.shape[1] > len(splits) << 3:
             return False
         probes = np.linspace(0, len(splits.test_rows) - 1, _PROBES).astype(int)
         distances, _ = self._skipping(self._all_rows[0], self.most + 1, *self._held_out(probes))
@@ -338,11 +341,11 @@ class NeighbourSearch:
     def _features(self, split: int, rows: Ints) -> tuple[Ints, Floats, Floats]:
         """A split's training rows, and its transformed features of those and of `rows`."""
         train = self.job.splits.train(split)
-        source = self.job.data.X if self.leading else self.X
-        known, asked = take(source, train), take(source, rows)
-        for step in map(clone, self.leading):
-            known, asked = step.fit_transform(known), step.transform(asked)
-        return train, np.asarray(known), np.asarray(asked)
+        both = self.X.take(np.concatenate([train, rows]), axis=0)
+        for step in self._leading:
+            with step.checking_once():
+                both = np.asarray(fresh_copy(step.template).fit(both[: len(train)]).transform(both))
+        return train, both[: len(train)], both[len(train) :]
 
     def _query(
         self, known: Floats, asked: Floats, rows: Places = slice(None)
@@ -351,14 +354,18 @@ class NeighbourSearch:
         size, width = known.shape
         known, asked = known.astype(np.float64, copy=False), asked.astype(np.float64, copy=False)
         is_brute = self.model.algorithm == "brute" or width > 15 or 2 * self.most + 1 >= size
+        power = POWERS[self.model.metric] or self.model.p
         # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
         if is_brute or size <= min(_BRUTE_ROWS, 2 ** (width + 3)):
-            length = max(np.einsum("ij,ij->i", x, x).max() for x in (known, asked))
+            length = np.max([np.einsum("ij,ij->i", x, x).max() for x in (known, asked)])
             if is_brute or length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum():
-                search = NearestNeighbors(**self.options | {"algorithm": "brute"}).fit(known)
                 noise = 1e-15 * (width + 4) * length
+                if size <= SCANNED_ROWS and length < 1e300 and power in (1, 2, np.inf):
+                    # Where the model's own distances are exact, so must the votes' weights be.
+                    is_rough = power == 2 and (is_brute or not self.weighs)
+                    return partial(scan, known, power, is_rough), noise * (is_brute or is_rough)
+                search = NearestNeighbors(**self.options | {"algorithm": "brute"}).fit(known)
                 return lambda points, k: search.kneighbors(points.astype(float), k), noise
-        power = POWERS[self.model.metric] or self.model.p
         order = self._ranks[rows].argsort() if size >= _WORTH_ORDERING else None
         tree = _tree(known if order is None else known.take(order, axis=0))
 
