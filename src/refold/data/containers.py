@@ -266,10 +266,7 @@ def column_names(table: Container) -> list[Any]:
 
 def column_types(frame: Container) -> list[Any]:
     """The type of each of a frame's columns, as its own library gives it."""
-    # pandas' public way builds a series of them, which takes as long as reading three columns.
-    if is_pandas(frame) and (quick := getattr(getattr(frame, "_mgr", None), "get_dtypes", None)):
-        return list(quick())
-    return list(frame.dtypes if hasattr(frame, "dtypes") else frame.schema.types)
+    return list(frame.schema.types if is_arrow(frame) else frame.dtypes)
 
 
 def _names(table: Container) -> Collection[Any]:

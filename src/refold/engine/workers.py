@@ -27,10 +27,6 @@ def joblib_settings() -> tuple[Any, int | None]:
     """The backend and the `n_jobs` that the user set with `joblib.parallel_config`, or None."""
     if "joblib" not in sys.modules:  # then nothing was set, and importing it takes time
         return None, None
-    # Asking is slow beside a small job, and needless if this thread has never set anything.
-    settings = getattr(sys.modules.get("joblib.parallel"), "_backend", None)
-    if isinstance(settings, threading.local) and not vars(settings):
-        return None, None
     from joblib.parallel import get_active_backend
 
     backend, n_jobs = get_active_backend(prefer=None, require=None)

@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -100,14 +101,9 @@ def as_text(report: Report, footer: str, notes: Sequence[str]) -> str:
 
 
 def _fill(text: str) -> str:
-    text = printable(text)
-    lines, start = [], 0
-    while len(text.rstrip()) > _WIDTH:  # textwrap would take longer than all the tables
-        cut = text.rfind(" ", start + 1, _WIDTH + 1)
-        cut = _WIDTH if cut < 0 else cut
-        lines.append(text[:cut].rstrip())
-        text, start = "  " + text[cut:].lstrip(), 2
-    return "\n".join([*lines, text.rstrip()])
+    if len(text := printable(text).rstrip()) <= _WIDTH:
+        return text
+    return textwrap.fill(text, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def as_html(report: Report, footer: str, notes: Sequence[str]) -> str:
