@@ -286,6 +286,19 @@ def test_a_large_logistic_winner_is_that_of_a_real_fit(settings, names, fits, mo
     np.testing.assert_array_equal(*(each.model.predict(X) for each in both))
 
 
+@pytest.mark.parametrize("p", [8, 90])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_small_searchs_winner_ends_where_its_real_fit_does(p, intercept, fits):
+    (X, y), weights = regression(60, p), 1 + np.arange(60) % 3
+    model = Lasso(fit_intercept=intercept)
+    found = refold.tune(model, {"alpha": [1, 0.3]}, X, y, weights=weights, rng=0).model
+    assert not fits
+    expected = model.set_params(alpha=found.alpha).fit(X, y, sample_weight=weights)
+    assert vars(found).keys() == vars(expected).keys() and found.n_iter_ == expected.n_iter_ > 0
+    for name in ("coef_", "intercept_", "dual_gap_"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-10)
+
+
 @pytest.mark.parametrize(("n", "p"), [(4000, 50), (90, 2000)])
 def test_a_large_search_takes_no_real_fit_and_its_winner_is_one(n, p, fits):
     (X, y), grid = regression(n, p, shared=0), {"alpha": [1, 0.3, 0.1]}

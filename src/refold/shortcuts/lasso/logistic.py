@@ -37,16 +37,24 @@ def fit_logistic(
     weights: Floats,
     grid: PenaltyGrid,
     asked: AskedRows | None,
+    near: PathFits | None = None,
 ) -> PathFits:
-    """Every candidate's fit. Two classes have one output, and more have one each."""
+    """Every candidate's fit. Two classes have one output, and more have one each.
+
+    The paths start from the `near` fits, such as another split's, which saves steps.
+    """
     n_classes = int(codes.max()) + 1
     members = (codes == np.arange(n_classes == 2, n_classes)[:, np.newaxis]).astype(float)
-    paths = [
-        _ProximalNewton(training.matrix, members, weights, grid.has_free_intercept).follow(
-            penalties
-        )
-        for penalties in grid.paths
-    ]
+    paths, is_free = [], grid.has_free_intercept
+    for penalties in grid.paths:
+        start = np.zeros((len(training.matrix), len(members)))
+        if near and not near.in_doubt[penalties.members[0]]:
+            start[near.used] = near.coefficients[penalties.members[0]].T
+        elif is_free:
+            shares = members @ weights / weights.sum()
+            start[0] = np.log(shares / (1 - shares if len(members) == 1 else 1))
+        newton = _ProximalNewton(training.matrix, members, weights, is_free, start)
+        paths.append(newton.follow(penalties))
     if not weights.all():  # rows of no weight cannot tell collinear terms apart
         training = replace(training, matrix=training.matrix[:, weights > 0])
     return PathFits.of(training, grid, paths, asked)
@@ -63,19 +71,17 @@ def probabilities(linear: Floats) -> Floats:
 class _ProximalNewton:
     """The coefficients are one vector, with all the outputs of a term side by side."""
 
-    def __init__(self, matrix: Floats, members: Floats, weights: Floats, is_free: bool) -> None:
+    def __init__(
+        self, matrix: Floats, members: Floats, weights: Floats, is_free: bool, start: Floats
+    ) -> None:
         self._matrix, self._members, self._weights = matrix, members, weights
         self._n_outputs = n_outputs = len(members)
-        self._coefficients = np.zeros(len(matrix) * n_outputs)
+        self._coefficients = start.ravel()
         # Adding to every class's intercept changes nothing, so the first class's stays as it is.
         self._free = np.arange(n_outputs > 1, n_outputs * is_free)
         self._first_penalised = n_outputs * is_free
-        self._linear = np.zeros(members.shape)
-        if is_free:
-            shares = members @ weights / weights.sum()
-            intercepts = np.log(shares / (1 - shares if n_outputs == 1 else 1))
-            self._coefficients[:n_outputs] = intercepts
-            self._linear += intercepts[:, np.newaxis]
+        used = start.any(axis=1)
+        self._linear = start[used].T @ matrix[used]
         self._largest = min(
             math.isqrt(_SQUARED_SET_PER_COLUMN * len(self._coefficients)), _LARGEST_SET
         )
@@ -152,7 +158,8 @@ class _ProximalNewton:
                 return False
         self._working, self._moved = np.concatenate([self._free, chosen]), np.inf
         of_terms, self._outputs = np.divmod(self._working, self._n_outputs)
-        terms, self._places = np.unique(of_terms, return_inverse=True)
+        is_used = np.bincount(of_terms) > 0
+        terms, self._places = is_used.nonzero()[0], is_used.cumsum()[of_terms] - 1
         self._rows = self._matrix if len(terms) == len(self._matrix) else self._matrix[terms]
         return True
 

@@ -13,15 +13,14 @@ def weighted_products(terms: Floats, weights: Floats) -> Floats:
         rooted = terms * np.sqrt(weights)
         return rooted @ rooted.T
     size = len(terms) + -len(terms) % 4
-    lower = np.zeros((size, size))
-    _add_products(terms, np.sqrt(weights), np.zeros((size, BLOCK_ROWS)), lower)
-    lower = np.tril(lower[: len(terms), : len(terms)])
-    return lower + np.tril(lower, -1).T
+    products = np.zeros((size, size))
+    _add_products(terms, np.sqrt(weights), np.zeros((size, BLOCK_ROWS)), products)
+    return np.ascontiguousarray(products[: len(terms), : len(terms)])
 
 
 @summing_kernel
-def _add_products(terms: Floats, roots: Floats, block: Floats, lower: Floats) -> None:
-    """Add the products in the lower triangle, a block of rows at a time."""
+def _add_products(terms: Floats, roots: Floats, block: Floats, out: Floats) -> None:
+    """Add the products in the lower triangle, a block of rows at a time, and then mirror it."""
     for start in range(0, len(roots), BLOCK_ROWS):
         scales = roots[start : start + BLOCK_ROWS]
         for term in range(len(terms)):
@@ -30,4 +29,7 @@ def _add_products(terms: Floats, roots: Floats, block: Floats, lower: Floats) ->
                 block[term, at] = values[at] * scales[at]
         for i in range(0, len(block), 4):
             for j in range(0, i + 1, 4):
-                add_four_by_four(block, i, block, j, len(scales), lower)
+                add_four_by_four(block, i, block, j, len(scales), out)
+    for i in range(len(out)):
+        for j in range(i):
+            out[j, i] = out[i, j]

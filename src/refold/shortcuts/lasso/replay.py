@@ -29,6 +29,7 @@ class _Descent(NamedTuple):
     anchor: Floats  # the residuals at the start of the sweep
     travelled: Floats  # one number: the distances from each anchor to the next, added up
     still_until: Floats  # the distance travelled up to which each term must stay at 0
+    gap: Floats  # one number: the last duality gap
 
 
 class Replay:
@@ -42,7 +43,9 @@ class Replay:
         self.coefficients, squares, still_until = np.zeros((3, count))
         pulls = target.copy() if quadratic.is_gram else np.zeros(count)
         of_terms = self.coefficients, squares, pulls, np.zeros(count, dtype=bool)
-        self._state = _Descent(*of_terms, target.copy(), target.copy(), np.zeros(1), still_until)
+        travelled, self.gap = np.zeros((2, 1))
+        moves = target.copy(), target.copy(), travelled, still_until
+        self._state = _Descent(*of_terms, *moves, self.gap)
 
     @property
     def is_over(self) -> bool:
@@ -93,7 +96,7 @@ def _descend(
 ) -> int:
     """Make the sweeps after `first`, up to `last`. Returns the one that meets the rule, or -1."""
     matrix, is_gram, positive = quadratic.matrix, quadratic.is_gram, quadratic.positive
-    coefficients, squares, pulls, is_screened, residuals, anchor, travelled, still_until = state
+    coefficients, squares, pulls, is_screened, residuals, anchor, travelled, still_until, _ = state
     n_terms, n_rows = matrix.shape
     margin, allowed = _ROUNDING * quadratic.size, tol * quadratic.size**2
     if first == 0:
@@ -144,7 +147,7 @@ def _descend(
 def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowed: float) -> bool:
     """Whether the duality gap is within what is allowed. If not, it screens the terms."""
     matrix, target, is_gram = quadratic.matrix, quadratic.target, quadratic.is_gram
-    coefficients, squares, pulls, is_screened, residuals, _, travelled, still_until = state
+    coefficients, squares, pulls, is_screened, residuals, _, travelled, still_until, _ = state
     n_terms, n_rows = matrix.shape
     strongest, penalty, explained = l1, 0.0, 0.0
     for term in range(quadratic.n_free, n_terms):
@@ -166,6 +169,7 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
         with_target += target[at] * (-coefficients[at] if is_gram else residuals[at])
     scale = l1 / strongest
     gap = (1 + scale**2) * (with_target - explained) / 2 + l1 * penalty - scale * with_target
+    state.gap[0] = gap
     if gap <= allowed:
         return True
     radius, changed = np.sqrt(2 * gap) / l1, pulls if is_gram else residuals

@@ -53,7 +53,7 @@ class RowsRoute:
         # Steps that are really fitted may read the target, so each target needs its own features.
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
-        def of_split(split: int) -> tuple[Floats, Witness | None]:
+        def of_split(split: int, near: PathFits | None = None) -> tuple[Floats, Witness | None]:
             asked, train, witness = self.refits.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
@@ -61,7 +61,7 @@ class RowsRoute:
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.refits.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
-                    all_fits, problem = self._fits(features, train, batch)
+                    all_fits, problem = self._fits(features, train, batch, near)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
                 if is_witness:
                     witness = self._witness(split, batch[0], features, all_fits[0], problem)
@@ -76,14 +76,15 @@ class RowsRoute:
 
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
-            first, on_threads = 0, self.job.on_threads
+            first, near, on_threads = 0, None, self.job.on_threads
             if self.screening is None:
                 first = min(_WITNESSES, len(splits))
                 outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
                 self._screen(witnesses)
+                near = witnesses[0].fits if self.features.is_plain else None
                 yield from outputs
             if rest := len(splits) - first:
-                yield from on_threads(lambda at: of_split(first + at)[0], rest, **limits)
+                yield from on_threads(lambda at: of_split(first + at, near)[0], rest, **limits)
 
         for split, found in enumerate(in_order()):
             out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
@@ -101,13 +102,16 @@ class RowsRoute:
         """The fits to all the rows of plain features, which are in doubt unless they are unique."""
         rows, y = np.arange(self.job.splits.n_rows), self.job.data.y
         if self.classes is None:
-            problem = whole or self.problems(rows, np.asarray(y, dtype=np.float64)[np.newaxis])[0]
-            return problem.fit(grid, asked=None)
+            return (whole or self.whole_problem()).fit(grid, asked=None)
         features, codes = self.features.of(rows, y, rows[:0]), encode("y", y).codes
         training = Training.of_rows(
             features, self._shares(rows), np.ones(len(y)), grid, self.features.scaling
         )
         return fit_logistic(training, codes, self._by_class(codes, self._weights), grid, None)
+
+    def whole_problem(self) -> SquaresProblem:
+        y = np.asarray(self.job.data.y, dtype=np.float64)
+        return self.problems(np.arange(len(y)), y[np.newaxis])[0]
 
     def problems(self, train: Ints, targets: Floats) -> list[SquaresProblem]:
         """Each target's least squares on these rows of plain features."""
@@ -125,10 +129,13 @@ class RowsRoute:
         return weights / weights.sum()
 
     def _fits(
-        self, features: SplitFeatures, train: Ints, targets: Array
+        self, features: SplitFeatures, train: Ints, targets: Array, near: PathFits | None
     ) -> tuple[list[PathFits], SquaresProblem | None]:
-        """Each target's fits to the training rows, and the first one's least squares, if any."""
-        grid, scaling, found = self.grid, self.features.scaling, []
+        """Each target's fits to the training rows, and the first one's least squares, if any.
+
+        `near` has the first target's fits to another split.
+        """
+        grid, scaling, found = self.grid, self.features.scaling, list[PathFits]()
         if self.classes is None:
             problems = self._problems(features, train, targets)
             return [each.fit(grid, features.asked) for each in problems], problems[0]
@@ -139,7 +146,8 @@ class RowsRoute:
                 raise Declined("some split trains on a single class")
             weights = self._by_class(codes, self._weights[train])
             if (np.bincount(codes, weights, n_classes) > 0).all():
-                fits = fit_logistic(training, codes, weights, grid, features.asked)
+                start = None if found else near
+                fits = fit_logistic(training, codes, weights, grid, features.asked, start)
                 # If every slope stays 0, saga stops after one pass, wherever its intercept is. Over
                 # many rows that is near enough; over few, a refit is needed and costs little.
                 if grid.is_stochastic and training.matrix.size <= QUICK_FIT:

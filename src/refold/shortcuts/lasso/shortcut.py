@@ -77,11 +77,18 @@ class LassoShortcut(Shortcut):
         if not features.is_plain or job.is_single_precision or screening is None:
             return super().fitted(candidate)
         values, paths = features.columns.numeric, [p for p in grid.paths if candidate in p.members]
+        whole = self._last[0].whole
         if values.size <= QUICK_FIT or screening.is_short[candidate] or not paths:
-            raise Declined("a real fit is quick, or is not the optimum")
+            if not screening.can_replay(candidate):
+                raise Declined("a real fit is quick, or is not the optimum")
+            with np.errstate(all="ignore"), one_blas_thread():
+                problem = whole or self._route.whole_problem()
+                replay = problem.finished(grid.models[candidate])
+            fits, ending = problem.fits_of([replay.coefficients]), (replay.n_sweeps, *replay.gap)
+            return _adopted(job.candidates[candidate], job.data, fits, None, ending)
         grid = replace(grid, paths=[paths[0].up_to(candidate)])
         with np.errstate(all="ignore"), one_blas_thread():
-            fits = self._route.fit_all(grid, self._last[0].whole).only(candidate)
+            fits = self._route.fit_all(grid, whole).only(candidate)
         if fits.in_doubt[0]:
             raise Declined("the coefficients may not be unique")
         return _adopted(job.candidates[candidate], job.data, fits, self._route.classes)
@@ -120,8 +127,13 @@ class LassoShortcut(Shortcut):
             screening.judge(candidate, out[0, candidate], optima, targets[0, rows], weights)
 
 
-def _adopted(candidate: Any, data: Dataset, fits: PathFits, classes: Array | None) -> Any:
-    """A copy of the candidate with these coefficients, as if its solver had started from them."""
+def _adopted(
+    candidate: Any, data: Dataset, fits: PathFits, classes: Array | None, ending: tuple = (0, 0.0)
+) -> Any:
+    """A copy of the candidate with these coefficients.
+
+    `ending` has a regressor's sweeps and duality gap: by default, as if it had started from them.
+    """
     fitted, X = fresh_copy(candidate), data.X
     *scalers, model = steps_of(fitted)
     n_columns = len(fits.terms.gains) - 1
@@ -135,12 +147,8 @@ def _adopted(candidate: Any, data: Dataset, fits: PathFits, classes: Array | Non
     (found,) = fits.about(shift)
     intercepts, slopes = found[:, 0], found[:, 1:] * unit
     if classes is None:
-        model.intercept_, model.coef_, model.n_iter_, model.dual_gap_ = (
-            intercepts[0],
-            slopes[0],
-            0,
-            0.0,
-        )
+        model.intercept_, model.coef_ = intercepts[0], slopes[0]
+        model.n_iter_, model.dual_gap_ = ending
     else:
         # saga's intercepts of several classes add up to 0.
         model.intercept_ = intercepts - intercepts.mean() * (len(intercepts) > 1)

@@ -37,7 +37,7 @@ class SquaresProblem:
 
     def fit(self, grid: PenaltyGrid, asked: AskedRows | None) -> PathFits:
         if grid.is_replayed:
-            return self.fits_of([self._finished(model) for model in grid.models])
+            return self.fits_of([self.finished(model).coefficients for model in grid.models])
         if not grid.paths:
             return PathFits(
                 self.training.terms, np.arange(1), np.full((len(grid.models), 1, 1), np.nan)
@@ -58,12 +58,12 @@ class SquaresProblem:
         table[:, 0] = self.offset
         return PathFits(self.training.terms, used, table[:, np.newaxis, used])
 
-    def _finished(self, model: Any) -> Floats:
-        """The coefficients at which the model's solver ends. It warns, as that does."""
+    def finished(self, model: Any) -> Replay:
+        """The model's solver where it ends. It warns, as that does."""
         (replay := self.replay(model)).advance(model.max_iter)
         if not replay.has_stopped:
             warnings.warn(_RAN_OUT.format(model.max_iter), ConvergenceWarning, stacklevel=1)
-        return replay.coefficients
+        return replay
 
 
 def is_tall(n_rows: int, n_columns: int, grid: PenaltyGrid) -> bool:
