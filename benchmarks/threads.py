@@ -12,7 +12,9 @@ from functools import partial
 
 import numpy as np
 from joblib import cpu_count
-from sklearn.linear_model import Lasso
+from scipy.special import expit
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import refold
@@ -59,6 +61,28 @@ def covariates():
     return resampled(refold.permutation_test, 39_999, y, by=X[:, 0] > 0, covariates=X[:, 1:])
 
 
+def factor():
+    X, y = regression(6_000, 5)
+    return partial(refold.permutation_test, y, by=np.arange(6_000) % 25, covariates=X)
+
+
+def saved_predictions():
+    X, y = classes(25_000, 3)
+    chances, metrics = dict(zip("abc", expit(X.T), strict=True)), ["auc", "log_loss"]
+    return resampled(refold.evaluate, 9_999, None, y, chances, metric=metrics)
+
+
+def logistic(count, *data, **settings):
+    grid = {"C": np.geomspace(1e-4, 1, count)}
+    return partial(refold.tune, LogisticRegression(**settings), grid, *data, metric="log_loss")
+
+
+def optimism():
+    options = {"cv": "optimism", "metric": ["auc", "calibration_slope"]}
+    model = refold.GLM(family="binomial")
+    return partial(refold.cross_validate, model, *classes(40_000, 10), **options)
+
+
 # Each makes its data and returns the call. Jobs of sums are made long by their resamples, since
 # from 20,000 units they take a route that draws few of them, and end in a fraction of a second.
 JOBS = {
@@ -70,6 +94,10 @@ JOBS = {
     "bootstrap, AUC": auc,
     "bootstrap, blocks": lambda: resampled(refold.bootstrap, 699_999, normal(18_000), block=10),
     "bootstrap, groups": groups,
+    "bootstrap, 1,200 simultaneous intervals": lambda: partial(
+        refold.bootstrap, normal(500, 1_200), adjust="maxT"
+    ),
+    "evaluate, three models": saved_predictions,
     "bootstrap, coefficients": lambda: resampled(
         refold.bootstrap_model, 29_999, refold.Linear(), *regression(20_000, 8)
     ),
@@ -82,7 +110,11 @@ JOBS = {
     "permutation, max-T": lambda: partial(
         refold.permutation_test, normal(200, 15_000), adjust="maxT"
     ),
+    "permutation, max-T of two samples": lambda: partial(
+        refold.permutation_test, normal(200, 7_000), by=np.arange(200) % 2, adjust="maxT"
+    ),
     "permutation, covariates": covariates,
+    "permutation, a factor of 25 levels": factor,
     "10-fold ridge": lambda: partial(
         refold.cross_validate, refold.Linear(1.0), *regression(66_000, 800)
     ),
@@ -95,6 +127,14 @@ JOBS = {
     "10-fold lasso, 100 penalties": lambda: penalties(
         Lasso(), 0.001, 0.3, 100, *regression(52_000, 800)
     ),
+    "10-fold LDA": lambda: partial(
+        refold.cross_validate, LinearDiscriminantAnalysis(), *classes(120_000, 600)
+    ),
+    "10-fold logistic, 20 penalties": lambda: logistic(20, *classes(100_000, 60)),
+    "10-fold L1 logistic, 20 penalties": lambda: logistic(
+        20, *classes(60_000, 50), l1_ratio=1, solver="saga"
+    ),
+    "optimism of a logistic model": optimism,
 }
 
 

@@ -11,6 +11,7 @@ Without it, max-T over 200 outcomes rejects 20% of true nulls with 20 + 60 rows 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -35,6 +36,7 @@ _PLAINLY = 0.001
 # A quantile's error comes from a few sorted values, so it counts for this share of the degrees of
 # freedom of a mean's. At 1, max-T of medians rejects 11% in the case above.
 _QUANTILE_FREEDOM = 1 / 3
+_MOST_PRODUCTS = 2**23  # that einsum may store, to hand its sums to BLAS
 _NOTE = "The spreads differ, which shuffles hide. The adjusted p-values are raised to allow for it."
 
 
@@ -77,11 +79,12 @@ class _Shuffled:
         """
         rank, moves = len(self.leave_out), self.leave_out
         of_residuals = variances @ self.mixtures
-        expected = np.einsum("ou,au,bu->oab", of_residuals, moves, moves, optimize=rank < 4)
+        path: Any = rank < 4 or ("greedy", _MOST_PRODUCTS)
+        expected = np.einsum("ou,au,bu->oab", of_residuals, moves, moves, optimize=path)
         of_classes = np.bincount(self.classes.codes, np.square(self.basis[:rank]).sum(axis=0))
         factor = variances @ of_classes / np.trace(expected, axis1=1, axis2=2)
         inverse = np.linalg.inv(expected + _LEAST_SHARE**2 * np.eye(rank))
-        shares = np.einsum("oab,au,bu->ou", inverse, moves, moves, optimize=rank < 4) * of_residuals
+        shares = np.einsum("oab,au,bu->ou", inverse, moves, moves, optimize=path) * of_residuals
         if self.stretches:
             scatter = np.square(_sums(shares, self.stretches)).sum(axis=1)
         else:
