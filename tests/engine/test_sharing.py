@@ -248,10 +248,13 @@ def test_many_outputs_are_prepared_on_the_verbs_threads_alone(by, monkeypatch):
     np.testing.assert_allclose(three.statistic, expected.statistic, rtol=1e-9)
 
 
-WIDER = np.c_[X, X**2]
+WIDER, FOLDS = np.c_[X, X**2], {"cv": 4, "metric": "log_loss"}
 IN_PARTS = {
     "optimism": lambda **options: refold.cross_validate(
         refold.GLM(family="binomial"), WIDER, Y > 0, cv="optimism", metric="auc", **options
+    ),
+    "folds": lambda n_resamples, **options: refold.cross_validate(
+        refold.GLM(family="binomial", alpha=30), np.c_[WIDER, X**3], Y > 0, **options, **FOLDS
     ),
     "simultaneous": lambda **options: refold.bootstrap(
         np.c_[X, X > 0, np.ones(600)], "median", adjust="maxT", **options
@@ -267,6 +270,9 @@ def test_work_in_parts_gives_the_whole_answer_and_the_same_bits_on_any_threads(n
 
     whole = figures(1)
     monkeypatch.setattr(run, "CHUNK_BYTES", 2**15)
+    for setting in ("folds._WORTH_COMPILING", "objective._LONG", "objective._LEAST_PRODUCTS"):
+        monkeypatch.setattr(f"refold.shortcuts.glm.{setting}", 0)
+    monkeypatch.setattr("refold.shortcuts.glm.objective.CHUNK_BYTES", 2**15)
     monkeypatch.setattr("refold.models.formulas.factors._BLOCK_VALUES", 2**6)
     monkeypatch.setattr("refold.procedures.validation.optimism._SCORED_AT_ONCE", 2**12)
     pools, one = spy(monkeypatch, workers, "ThreadPoolExecutor"), figures(1)

@@ -14,7 +14,7 @@ from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import run
+from refold.engine.run import CHUNK_BYTES, map_in_parts, run
 from refold.models.adapter.copies import settings_key
 from refold.models.families import family_of
 from refold.models.formulas.factors import FactorReader
@@ -213,15 +213,13 @@ class GlmShortcut(Shortcut):
             is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
             anchors = self._anchors(problem, found.y) if is_anchored else {}
             size = bytes_of_a_fit(problem.objective) + 8 * problem.objective.size * len(self._order)
-            batches = run(
-                partial(self._follow, found.y, problem, anchors),
-                n_targets * n_splits,
-                compiled=True,
-                n_jobs=self.job.n_jobs,
-                item_bytes=size,
-                min_chunk=5,
-                label="Fitting",
-            )
+            follow, count = partial(self._follow, found.y, problem, anchors), n_targets * n_splits
+            room = max(CHUNK_BYTES, 2 * problem.objective.rows.nbytes)
+            if problem.objective.shares_rows and count < _MANY_SPLITS and count * size <= room:
+                batches = iter([follow(range(count))])
+            else:
+                limits: Any = {"item_bytes": size, "min_chunk": 5, "label": "Fitting"}
+                batches = run(follow, count, compiled=True, n_jobs=self.job.n_jobs, **limits)
         for batch in batches:
             found.in_doubt[batch.targets[:, None], self._order, batch.splits[:, None]] = (
                 batch.in_doubt
@@ -311,11 +309,17 @@ class GlmShortcut(Shortcut):
                 linear = objective.paired(path[..., position], owners, rows)
                 found.held_out[targets[owners], candidate, :, places] = linear.T
         else:
-            for split in np.unique(splits).tolist():
-                alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
-                linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
-                linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
-                found.held_out[targets[alike, None], order, :, all_splits.span(split)] = linear
+            distinct = np.unique(splits).tolist()
+
+            def write(part: slice) -> None:
+                for split in distinct[part]:
+                    alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
+                    linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
+                    linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
+                    found.held_out[targets[alike, None], order, :, all_splits.span(split)] = linear
+
+            work = 16 * int(all_splits.sizes[splits[0]]) * (objective.size + len(order))
+            map_in_parts(write, len(distinct), work)
         fits = np.flatnonzero((targets == 0) & np.isin(splits, self._watched_splits))
         if len(fits):
             linear = objective.linear(path[:, fits].reshape(len(path), -1), self._watched_rows)

@@ -20,7 +20,7 @@ def loss_gradients(loss: tuple, points: Floats, chosen: Ints, places: Ints) -> F
 
     `chosen` has each column's fit.
     """
-    rows, offset, levels, y, target, weights, ridge, branch = loss
+    rows, offset, levels, y, target, weights, ridge, branch, first, last = loss
     width, count, fits = rows.shape[1], len(places), np.empty(len(places), np.int64)
     slopes, effects = np.empty((count, width)), np.empty((count, len(points) - width))
     for at in range(count):
@@ -30,25 +30,14 @@ def loss_gradients(loss: tuple, points: Floats, chosen: Ints, places: Ints) -> F
         for level in range(effects.shape[1]):
             effects[at, level] = points[width + level, places[at]]
     of_slopes, of_effects = np.zeros(slopes.shape), np.zeros(effects.shape)
-    _add_gradients(
-        rows,
-        offset,
-        levels,
-        y,
-        target,
-        weights,
-        fits,
-        branch,
-        slopes,
-        effects,
-        of_slopes,
-        of_effects,
-    )
+    data = rows, offset, levels, y, target, weights, fits, branch, first, last
+    _add_gradients(*data, slopes, effects, of_slopes, of_effects)
     found = np.zeros(points.shape)
     for row in range(len(points)):
         for at in range(count):
             pull = of_slopes[at, row] if row < width else of_effects[at, row - width]
-            found[row, places[at]] = ridge[row, fits[at]] * points[row, places[at]] - pull
+            penalty = 0.0 if first else ridge[row, fits[at]] * points[row, places[at]]
+            found[row, places[at]] = penalty - pull
     return found
 
 
@@ -62,6 +51,8 @@ def _add_gradients(
     weights: Floats,
     chosen: Ints,
     branch: int,
+    first: int,
+    last: int,
     slopes: Floats,
     effects: Floats,
     of_slopes: Floats,
@@ -69,8 +60,8 @@ def _add_gradients(
 ) -> None:
     """Add the log-likelihood's gradient of each chosen fit to the last two arguments."""
     size = max(_TILE // len(chosen), 128)
-    for start in range(0, len(rows), size):
-        stop = min(start + size, len(rows))
+    for start in range(first, last, size):
+        stop = min(start + size, last)
         block = rows[start:stop]
         tile = np.dot(slopes, block.T)
         for place in range(len(chosen)):

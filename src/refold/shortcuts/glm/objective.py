@@ -5,7 +5,7 @@ fixed effects. The points of a batch are the columns of one array.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -15,11 +15,14 @@ from scipy.linalg import helmert
 
 from refold.data.labels import Labels
 from refold.data.types import Floats, Ints
+from refold.engine.run import CHUNK_BYTES, in_task, map_in_parts
 from refold.models.glm.distributions import Distribution
 from refold.shortcuts.glm.kernel import COMPILED, loss_gradients
 
 Rows = Ints | slice
 _BLOCK = 2**16  # values that stay in the cache
+_LONG = 2**21  # values; a step over so many takes long enough to be shared among threads
+_PARTS, _LEAST_PRODUCTS = 16, 2**22  # of a shared step, and the multiplications in each
 _MOST_PRODUCTS = 2**21  # of pairs of columns, to be stored
 
 
@@ -65,6 +68,11 @@ class Objective:
     @cached_property
     def size(self) -> int:
         return self.n_dense + sum(labels.n_levels for labels in self.effects)
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether threads share the rows in each step, which suits a few fits to very many rows."""
+        return self.is_compiled and self.rows.size >= _LONG and not in_task()
 
     @cached_property
     def contrasts(self) -> Floats:
@@ -133,22 +141,33 @@ class Objective:
 
     def gradients(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
         """The gradient of each chosen fit's penalised loss at its point, or at one for them all."""
-        if points.shape[1] == 1 == len(fits.y) and len(chosen) > 4 and not self.effects:
+        is_alike = points.shape[1] == 1 == len(fits.y) and len(chosen) > 4
+        if is_alike and not (self.effects or self.shares_rows):
             scores = self.scores(fits.y, self.linear(points))[0]
             parts = [np.dot(fits.weights, self.rows * each[:, np.newaxis]) for each in scores]
             found = np.concatenate(parts, axis=1).take(chosen, axis=0)
         else:
             points = points if points.shape[1] == len(chosen) else points.repeat(len(chosen), 1)
             if self.is_compiled:
-                points, places = np.ascontiguousarray(points), np.arange(len(chosen))
-                return loss_gradients(self.loss(fits), points, chosen, places)
+                return self._compiled(np.ascontiguousarray(points), fits, chosen)
             found = self._plain(points, fits, chosen)
         return fits.ridge.take(chosen, axis=1) * points - found.T
 
-    def loss(self, fits: Fits) -> tuple:
-        """These fits' losses as the kernels take them, if it `is_compiled`."""
+    def loss(self, fits: Fits, part: slice = slice(None)) -> tuple:
+        """These fits' losses, for the kernels. Of the rows' parts, the first has the penalty."""
         of_fits = fits.y, fits.target, fits.weights, np.ascontiguousarray(fits.ridge)
-        return self.rows, self.offset, self.levels, *of_fits, COMPILED.index(self.law.name)
+        branch, ends = COMPILED.index(self.law.name), part.indices(len(self.rows))[:2]
+        return self.rows, self.offset, self.levels, *of_fits, branch, *ends
+
+    def _compiled(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
+        (n_rows, width), places = self.rows.shape, np.arange(len(chosen))
+        size = max(-(-n_rows // _PARTS), _LEAST_PRODUCTS // (width * (len(chosen) + 4)))
+        work = self.shares_rows * max(CHUNK_BYTES // size, 1)
+
+        def of_part(part: slice) -> Floats:
+            return loss_gradients(self.loss(fits, part), points, chosen, places)
+
+        return reduce(np.add, map_in_parts(of_part, n_rows, work))
 
     def _plain(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
         found = np.empty((len(chosen), self.size))
@@ -204,6 +223,13 @@ class Multinomial(Objective):
 
     def level(self, y: Floats, weights: Floats) -> Floats:
         return self.contrasts @ np.log(np.bincount(y.astype(int), weights, self.n_classes))
+
+
+def one_hessian(rows: Floats, curvatures: Floats) -> Floats:
+    """The `hessians` of a lone fit, from parts of the rows that each outweigh their result."""
+    work = min(4 * rows[0].nbytes, CHUNK_BYTES // (rows[0].nbytes * curvatures.shape[1] ** 2))
+    parts = map_in_parts(lambda at: hessians(rows[at], curvatures[..., at])[0], len(rows), work)
+    return reduce(np.add, parts)
 
 
 def hessians(rows: Floats, curvatures: Floats) -> Floats:

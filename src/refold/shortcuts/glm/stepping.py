@@ -12,7 +12,7 @@ import numpy as np
 from refold.data.types import Floats, Ints, Mask
 from refold.models.least_squares import inverse_root
 from refold.shortcuts.glm.descent import MEMORY, Descent, descend
-from refold.shortcuts.glm.objective import Fits, Objective, hessians
+from refold.shortcuts.glm.objective import Fits, Objective, one_hessian
 
 # Distances are root mean squares of the change in the linear predictor, weighted by curvature.
 _STALE = 0.15  # a row's curvature changes by at most this share over such a distance
@@ -80,7 +80,7 @@ class Preconditioner:
             rows = objective.rows
             self._hessian = np.einsum("ik,ij,ij->kj", weighted[0].diagonal(), rows, rows).ravel()
         else:
-            self._hessian = hessians(objective.rows, weighted)[0]
+            self._hessian = one_hessian(objective.rows, weighted)
         self.point, self.age, self._ridge = point, 0, np.full(1, np.nan)
 
     def _distance(self, point: Floats) -> float:
@@ -147,8 +147,9 @@ def minimise(
     # A ridge promises an optimum, so a fit that is slow to reach it is worth a Hessian of its own.
     patience = _PATIENCE + len(active[:_STRAGGLERS]) * shared.cost(1)
     can_part = n_fits > 1 and patience < np.inf and fits.ridge.any() and not objective.effects
-    take_steps = descend if objective.is_compiled else descend.function
-    loss = objective.loss(fits) if objective.is_compiled else (objective, fits)
+    in_one_call = objective.is_compiled and not objective.shares_rows
+    take_steps = descend if in_one_call else descend.function
+    loss = objective.loss(fits) if in_one_call else (objective, fits)
     while count < most:
         is_near, is_going = np.zeros(len(active), bool), np.ones(len(active), bool)
         scale = shared.information, tolerance, *shared.lease

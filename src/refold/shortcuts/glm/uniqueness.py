@@ -4,13 +4,11 @@ A gradient of 0 does not show that. It is also 0 along a coefficient that none o
 bears on, and all but 0 far along one that separates them. The likelihood is then flat.
 """
 
-from typing import Any
-
 import numpy as np
 
 from refold.data.types import Floats, Mask
 from refold.engine.run import map_in_parts
-from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians
+from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians, one_hessian
 from refold.shortcuts.glm.stepping import Preconditioner, minimise
 
 _COLLINEAR = 1e-10  # an eigenvalue of the columns' correlations
@@ -28,10 +26,7 @@ class Curvature:
     def __init__(self, objective: Objective, weights: Floats | None, y: Floats, start: Floats):
         rows = objective.rows
         weights = np.ones(len(rows)) if weights is None else weights
-        shares, work = weights.reshape(1, 1, 1, -1), 4 * rows[0].nbytes
-        gram: Any = sum(
-            map_in_parts(lambda at: hessians(rows[at], shares[..., at])[0], len(rows), work)
-        )
+        gram = one_hessian(rows, weights.reshape(1, 1, 1, -1))
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
         kept = sizes > _COLLINEAR
@@ -44,7 +39,7 @@ class Curvature:
             return np.einsum("ij,ij->i", whitened, whitened)
 
         # Rows are sampled by their leverage, so that a rare level is among them.
-        leverages = np.concatenate(map_in_parts(whiten, len(rows), work)) * weights
+        leverages = np.concatenate(map_in_parts(whiten, len(rows), 4 * rows[0].nbytes)) * weights
         rate = max(_ROWS_PER_COLUMN, _SAMPLED_SHARE * len(rows) / max(kept.sum(), 1))
         sample = np.flatnonzero(np.diff((rate * leverages).cumsum() // 1, prepend=0))
         self._samples: list[tuple[Rows, Floats]] = [(slice(None), self._rows)]
