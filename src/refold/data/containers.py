@@ -121,10 +121,12 @@ def _with_common_types(data: Container) -> Container:
     if not is_table(data):
         return with_common_type(data) if type_name(data) else data
     types = column_types(data)
-    foreign = (dtype for dtype in set(types) if not isinstance(dtype, np.dtype))
-    if rare := {dtype for dtype in foreign if _RARE_TYPE.search(str(dtype))}:
+    # polars hashes its types in Python, and their classes tell enough.
+    kinds = set(map(type, types) if is_polars(data) else types)
+    foreign = (kind for kind in kinds if not isinstance(kind, np.dtype))
+    if rare := {kind for kind in foreign if _RARE_TYPE.search(str(kind))}:
         for name, dtype in zip(column_names(data), types, strict=True):
-            if dtype in rare:
+            if dtype in rare or type(dtype) in rare:
                 data = with_column(data, name, with_common_type(data[name]))
     return data
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,20 @@ from refold.data.labels import encode
 from refold.data.messages import keyword
 from refold.data.roles import named_columns, reserved_columns, role_columns
 from refold.data.storage import is_ordered
-from refold.data.types import Array, ColumnLike, Container, Ints
+from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.data.values import has_finite_sum, missing_rows, numbers, without_decimals
 
 _X, _Y = keyword("X"), keyword("y")
 _FEW_ROWS = 4096  # copying a column of so many takes no longer than picking it out of a frame
 _ONE_TARGET = "Give one target at a time."
+
+
+class Cells(NamedTuple):
+    """A short table of finite numbers, as it was read to check that. Wide ones are slow to read."""
+
+    table: Container
+    names: list[Any]
+    values: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +48,11 @@ class Dataset:
     reserved: tuple[Hashable, ...] = ()  # the columns of X that were named for the design
     highest: Hashable = None  # the last class of a target that has ordered categories
     params: FitParams = NO_PARAMS  # for the model's `fit`
+    cells: Cells | None = None  # those of X, if they have been read
+
+    def __post_init__(self) -> None:
+        if self.cells and self.cells.table is not self.X:  # as in a copy that has other features
+            object.__setattr__(self, "cells", None)
 
     @property
     def left_out(self) -> str:
@@ -97,7 +110,8 @@ def resolve_dataset(
         features = _features(without(X, taken))
     else:
         features = _features(without(X, [key for key in column_names(X) if key not in columns]))
-    used = {} if is_finite or _is_short_and_finite(features) else {_X: features}
+    cells = _finite_cells(features)
+    used = {} if is_finite or cells else {_X: features}
     if used and is_table(features):
         used = {in_column(_X, name): features[name] for name in column_names(features)}
     if allow_missing_features:
@@ -115,14 +129,15 @@ def resolve_dataset(
     y = _several(targets) if others else _target(what, target)
     highest = encode(what, target).levels[-1] if is_ordered(target) and not others else None
     notes += params.notes
-    return Dataset(features, y, design, n_given, kept, notes, reserved, highest, params)
+    return Dataset(features, y, design, n_given, kept, notes, reserved, highest, params, cells)
 
 
-def _is_short_and_finite(X: Container) -> bool:
-    """Whether a table of few rows holds only finite numbers, so no column needs a look."""
+def _finite_cells(X: Container) -> Cells | None:
+    """Those of a table of few rows that holds only finite numbers, so no column needs a look."""
     if not (is_table(X) and containers.n_rows(X) <= _FEW_ROWS and containers.is_all_numbers(X)):
-        return False
-    return has_finite_sum(containers.as_floats(X))
+        return None
+    values = containers.as_floats(X)
+    return Cells(X, column_names(X), values) if has_finite_sum(values) else None
 
 
 def _target_columns(X: Container, y: ColumnLike) -> dict[str, Container]:
@@ -151,7 +166,7 @@ def _several(targets: dict[str, Container]) -> Array:
 def _features(X: Container) -> Container:
     """X in one of the forms that models take. A lone column of numbers becomes a table."""
     X = without_decimals(containers.framed(_X, X))
-    if is_table(X) and not column_names(X):
+    if is_table(X) and not X.shape[1]:
         raise InputError(f"{_X} has no columns left to use as features. Add at least one.")
     if isinstance(X, list):
         if isinstance(X[0], str | dict):

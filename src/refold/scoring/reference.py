@@ -30,7 +30,8 @@ def choose_reference(splits: Splits, design: Design, seed: int) -> Reference | N
         groups = None if design.is_series else design.groups
         parts = [_sample(splits.test(split), quota, groups, generator) for split in chosen]
         rows = np.concatenate(parts)
-    rows = np.unique(rows)
+    rows.sort()
+    rows = rows[np.diff(rows, prepend=-1) > 0]  # np.unique takes several times as long
     return Reference(chosen, rows, *splits.roles(chosen, rows))
 
 

@@ -15,7 +15,7 @@ from refold.data.errors import InputError
 from refold.data.types import Array, Floats, Mask
 from refold.models.adapter.many_fits import fit_many
 from refold.models.adapter.parts import active_steps
-from refold.models.columns import Columns, read_columns
+from refold.models.columns import Columns, names_of, read_columns
 from refold.schemes.scheme import Scheme
 from refold.schemes.splits import Reference, Splits
 from refold.schemes.units import Units
@@ -99,6 +99,8 @@ class Job:
 
 def feature_columns(data: Dataset, text: bool = False) -> Columns:
     """The features as columns. It declines bad ones, so that the model itself refuses them."""
+    if data.cells:
+        return Columns(names_of(data.cells.names), data.cells.values, {})
     if is_sparse(data.X) or len(getattr(data.X, "shape", ())) != 2:
         raise Declined("the features are not a dense table")
     with suppress(InputError):

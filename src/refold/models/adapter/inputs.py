@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from refold.data.containers import as_array, column_names, framed, is_sparse, is_table, without
-from refold.data.dataset import Dataset, resolve_dataset
+from refold.data.dataset import Cells, Dataset, resolve_dataset
 from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
@@ -48,9 +48,9 @@ def fit_inputs(
     return data
 
 
-def record_features(estimator: Any, X: Container) -> None:
+def record_features(estimator: Any, X: Container, cells: Cells | None = None) -> None:
     """Give an unfitted estimator the number and any names of the features, as its `fit` would."""
-    names = column_names(X) if is_pandas(X) or is_polars(X) else []
+    names = (cells.names if cells else column_names(X)) if is_pandas(X) or is_polars(X) else []
     if type(X) is not np.ndarray and {*map(type, names)} != {str}:
         validate_data(estimator, X, skip_check_array=True)  # which is slow, but knows every case
         return

@@ -29,14 +29,14 @@ class PickingRule(NamedTuple):
     finished: Mask
 
     def pick(self, losses: Floats) -> Ints:
-        """The pick for each row of `losses`, which has a column for each candidate."""
-        least = losses.min(axis=-1, keepdims=True)
+        """The pick for each column of `losses`, which has a row for each candidate."""
+        least = losses.min(axis=0)
         reach = least + _ROUNDING * abs(least)
         if self.tolerances is not None:
-            tolerance = self.tolerances[losses.argmin(axis=-1, keepdims=True)]
-            reach = reach + tolerance * self.finished[self.preference]
-        is_near = losses.take(self.preference, axis=-1) <= reach
-        return self.preference[is_near.argmax(axis=-1)]
+            tolerance = self.tolerances[losses.argmin(axis=0)]
+            reach = reach + np.multiply.outer(self.finished[self.preference], tolerance)
+        is_near = losses.take(self.preference, axis=0) <= reach
+        return self.preference[is_near.argmax(axis=0)]
 
 
 class SelectionBias:
@@ -90,21 +90,23 @@ def _optimism(
     (Tsamardinos and others, 2018). `losses` is (metrics, candidates), `influence` is (bins,
     metrics, candidates), and `shares` are the bins' parts of the weight.
     """
+    bags = _bags(len(shares))
     with one_blas_thread():
-        sums = _bags(len(shares)) @ np.column_stack([shares, influence.reshape(len(shares), -1)])
-    if not (has_both := (sums[..., 0] > 0).all(axis=0)).all():
-        sums = sums[:, has_both]
+        totals, sums = shares @ bags, influence.reshape(len(shares), -1).T @ bags
+    if not (has_both := totals.min(axis=0) > 0).all():
+        totals, sums = totals[:, has_both], sums[..., has_both]
     if not sums.size:
         return 0.0
-    inside, outside = losses + (sums[..., 1:] / sums[..., :1]).reshape(2, -1, *losses.shape)
-    picked = outside[np.arange(len(outside)), :, rule.pick(inside[:, 0])]
+    inside, outside = sums.reshape(2, *losses.shape, -1)
+    picks = rule.pick(losses[0, :, np.newaxis] + inside[0] / totals[0])
     # The winner's own mean out of the bag is its loss, so subtracting it removes only noise.
-    gains = np.mean(picked - outside[..., winner], axis=0)
+    noise = (outside[:, picks, np.arange(len(picks))] - outside[:, winner]) / totals[1]
+    gains = (losses[:, picks] - losses[:, winner, np.newaxis] + noise).sum(axis=1) / len(picks)
     return gains[-1] if gains[0] > 0 else 0.0
 
 
 @lru_cache(maxsize=8)
 def _bags(n_bins: int) -> Floats:
-    """How often each draw takes each bin, and whether it leaves it out. Any fixed draws serve."""
+    """How often each bin is in each draw, and whether it is left out. Any fixed draws serve."""
     counts = np.random.default_rng(0).multinomial(n_bins, np.full(n_bins, 1 / n_bins), _DRAWS)
-    return np.array([counts, counts == 0], dtype=float)
+    return np.array([counts.T, counts.T == 0], dtype=float)

@@ -127,7 +127,7 @@ class LinearShortcut(Shortcut):
             return super().fitted(candidate)
         coefficients = fit[working.degrees <= steps.degree]
         coefficients[0] += offset
-        record_features(model, self.job.data.X)
+        record_features(model, self.job.data.X, self.job.data.cells)
         if has_basis:
             return model.adopt(working.basis.up_to(steps.degree), coefficients)
         reported = working.basis.reported(coefficients)

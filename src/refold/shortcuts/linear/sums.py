@@ -122,14 +122,15 @@ class TrainingSums:
 
     def _training_sums(self, batch: Ints) -> Floats:
         """The sums of each split in a batch. The first batch also sets `total`, of all the rows."""
+        if not len(batch):
+            self.total: Floats = self._sums_of_sets([np.arange(self.job.splits.n_rows)])[0]
+            return np.empty((0, *self.shape))
         row_sets, adds = self._row_sets(batch)
         sums = self._sums_of_sets(row_sets)
         n_reused, are_tested = 0, self.job.splits.training is None
         if batch is self._batches[0]:
             n_reused, rest = self._disjoint(row_sets)
-            self.total: Floats = (
-                self._sums_of_sets([rest])[0] if len(rest) else np.zeros(self.shape)
-            )
+            self.total = self._sums_of_sets([rest])[0] if len(rest) else np.zeros(self.shape)
 
         def finish(part: slice) -> None:
             total, some = self.total[:, part], sums[:, :, part]
@@ -143,7 +144,7 @@ class TrainingSums:
             return sums
         for index in np.flatnonzero(adds):
             sums[index] += sums[index - 1] if index else self._last_sums
-        self._last_sums = sums[-1].copy() if len(sums) else self._last_sums
+        self._last_sums = sums[-1].copy()
         return sums
 
     def _row_sets(self, batch: Ints) -> tuple[list[Ints], Mask]:

@@ -117,7 +117,7 @@ class WorkingColumns:
         def reduced(span: slice) -> Floats:
             return triangle(self.block(rows[span]) * np.sqrt(shares[span, np.newaxis]))
 
-        factor = triangle(np.vstack(list(_in_blocks(reduced, len(rows), self.width, job))))
+        factor = triangle(np.vstack(_in_blocks(reduced, len(rows), self.width, job)))
         means, centred = factor[0] / factor[0, 0], factor[1:, 1:]
         centred[:, np.linalg.norm(centred, axis=0) < 1e-13 * np.abs(means[1:])] = 0
         svd = decompose_or_decline(centred)
@@ -199,18 +199,16 @@ def _rough_means(values: Floats, job: Job) -> Floats:
 
 def _stacked(make: Block, size: int, width: int, job: Job) -> Floats:
     """A matrix made a block of rows at a time, within the cache and with no large temporaries."""
-    out, start = np.empty((size, width)), 0
-    for block in _in_blocks(make, size, width, job):
-        out[start : start + len(block)] = block
-        start += len(block)
+    out = np.empty((size, width))
+    _in_blocks(lambda span: np.copyto(out[span], make(span)), size, width, job)
     return out
 
 
-def _in_blocks(make: Block, size: int, width: int, job: Job) -> Iterator[Floats]:
+def _in_blocks(make: Callable[[slice], Any], size: int, width: int, job: Job) -> list:
     """`make(span)` for consecutive spans of the rows, on threads."""
 
-    def task(rows: range) -> Floats:
-        return np.ascontiguousarray(make(slice(rows.start, rows.stop)))
+    def task(rows: range) -> Any:
+        return make(slice(rows.start, rows.stop))
 
-    work = 64 * (width + 1)
-    return run(task, size, compiled=True, n_jobs=job.n_jobs, item_bytes=work, min_chunk=256)
+    limits: Any = {"item_bytes": 64 * (width + 1), "min_chunk": 256, "local": True}
+    return list(run(task, size, compiled=True, n_jobs=job.n_jobs, **limits))
