@@ -8,9 +8,11 @@ import pytest
 from scipy import signal, stats
 
 import refold
+from refold.engine.streams import Stream
 from refold.schemes.bootstrap import bootknife_scaling
 from refold.statistics.many_units import split, strata
 from refold.statistics.many_units.cells import split_features
+from refold.statistics.many_units.exact import ExactDraws
 
 N, REAL = 24_000, 1000
 SQUARE = np.zeros((2, 1), int)
@@ -108,6 +110,14 @@ def test_replicates_and_their_errors_are_like_real_draws(case, users, monkeypatc
     assert_alike(drawn(found), drawn(real))
 
 
+def test_all_the_units_are_kept_where_every_pilot_is_misled(users, monkeypatch):
+    split_of = split.split_of
+    monkeypatch.setattr(
+        split, "split_of", lambda screen, *given: None if screen.small else split_of(screen, *given)
+    )
+    assert_alike(*map(drawn, both(monkeypatch, refold.bootstrap, users[:N], [*TAILS, RATIO])))
+
+
 def test_many_segments_have_one_sparse_remainder(monkeypatch):
     r, count = np.random.default_rng(0), 100_000
     x, segments = r.lognormal(size=count), r.integers(6, size=count)
@@ -119,13 +129,13 @@ def test_many_segments_have_one_sparse_remainder(monkeypatch):
 
 
 def test_a_wide_table_needs_enough_rows_for_each_column(monkeypatch):
-    table = np.random.default_rng(0).uniform(size=(100_000, 35))
+    table = np.random.default_rng(0).uniform(size=(60_000, 45))
     monkeypatch.setattr(split, "most_large", lambda screen, *_: 4000)  # as for a much wider one
     found = refold.bootstrap(table, rng=0, n_resamples=2000)
     assert is_taken(found)
     scores = (found.replicates - found.estimate) / (table.std(axis=0) / len(table) ** 0.5)
-    assert stats.kstest(np.square(scores).sum(axis=1), stats.chi2(35).cdf).pvalue > 1e-3
-    assert not is_taken(refold.bootstrap(table[:30_000], rng=0, n_resamples=400))
+    assert stats.kstest(np.square(scores).sum(axis=1), stats.chi2(45).cdf).pvalue > 1e-3
+    assert not is_taken(refold.bootstrap(table[:20_000], rng=0, n_resamples=400))
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +176,7 @@ def test_stationary_blocks_have_the_variance_of_politis_and_romano(series):
 def test_pairs_and_crossed_groups(users, monkeypatch):
     pairs = users.after.to_numpy()[:N], users.normal.to_numpy()[:N]
     assert_alike(*map(drawn, both(monkeypatch, refold.bootstrap, pairs, paired=True)))
-    crossed = both(monkeypatch, refold.bootstrap, users, "mean(zeros)", groups=["user", "region"])
+    crossed = both(monkeypatch, refold.bootstrap, users, "mean(after)", groups=["user", "region"])
     assert_alike(*map(drawn, crossed))
 
 
@@ -221,6 +231,17 @@ def test_rare_events_are_binomial_and_the_moments_exact(users):
     assert (np.abs(found.bias) < 0.04 * errors).all()
 
 
+def test_the_draws_that_fall_on_exact_units_are_binomial():
+    n_exact, n_units = np.array([3, 0, 900, 40]), np.array([10**6, 50, 3000, 40])
+    draws = ExactDraws(Stream(0, "test"), n_exact, n_units, n_units)
+    totals = draws.totals(range(20_000))
+    for found, exact, size in zip(totals.T, n_exact, n_units, strict=True):
+        counts = np.arange(found.max() + 1)
+        shares = np.bincount(found).cumsum() / len(found)
+        assert np.abs(shares - stats.binom.cdf(counts, size, exact / size)).max() < 0.012
+    assert (draws.counts(range(50), totals[:50]).sum(axis=1) == totals[:50].sum(axis=1)).all()
+
+
 def test_a_small_difference_of_large_columns_is_kept(users):
     table = users.assign(near=users.normal + 1e-9 * users.after**2)
     found = refold.bootstrap(table, ["mean(normal)", "mean(near)"], rng=0)
@@ -245,11 +266,11 @@ def test_strata_that_lie_far_apart_keep_the_spread_inside_them(n_rows, by, users
 @pytest.mark.parametrize("column", ["lognormal", "pareto", "zeros", "outlier"])
 @pytest.mark.parametrize("n_resamples", [9999, 100_000])
 def test_the_ignored_skewness_is_within_the_bound(column, n_resamples, users):
-    """In every direction of a value and its square, against the spread without the outliers."""
+    """In every direction of two values, against the spread without the outliers."""
     x, normal = users[column].to_numpy(), users.normal.to_numpy()
     found = split_features(np.array([x, normal]), SQUARE, n_resamples, 1.0)
-    terms, is_left = np.array([x, x**2]), ~np.isin(np.arange(2 * N), found.ids)
-    assert np.allclose(found.mean[[0, 2]], terms[:, is_left].mean(axis=1), rtol=1e-9)
+    terms, is_left = np.array([x, normal]), ~np.isin(np.arange(2 * N), found.ids)
+    assert np.allclose(found.mean, np.vstack([terms, x**2])[:, is_left].mean(axis=1), rtol=1e-9)
     terms -= terms[:, is_left].mean(axis=1, keepdims=True)
     ordinary = terms[:, np.argsort(x)[:-5]]
     whitening = np.linalg.inv(np.linalg.cholesky(ordinary @ ordinary.T))
@@ -266,7 +287,7 @@ def test_it_is_not_taken_where_it_cannot_be_promised(users):
     assert not taken(users[: split.FEWEST_UNITS - 1], "mean(normal)")
     assert not taken(users, "mean(normal)", groups="region")
     assert not taken(users, "mean(normal)", block=100)
-    assert not taken(users, "mean(normal)", block=refold.Blocks(3, "stationary"))
+    assert not taken(users, "mean(normal)", block=refold.Blocks(6, "stationary"))
     assert not taken(users, ["mean(normal)", "median(normal)"])  # they must see the same rows
     assert not taken(users, ["mean(normal)", "median(normal)"], groups="user", segments="period")
     assert not taken(users, "mean(rare)")  # counts of two categories are exact

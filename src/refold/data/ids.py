@@ -12,6 +12,7 @@ import numpy as np
 from refold.data.containers import accept, as_array, column_names, is_table, take
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_missing
+from refold.data.labels import distinct
 from refold.data.roles import Roles, reserved_columns
 from refold.data.types import Container, Ints
 
@@ -50,8 +51,7 @@ def rows_to_inspect(count: int, n_in_all: int = 0) -> Ints:
     if count <= _ALL_ROWS:
         return np.arange(count)
     scattered = np.random.default_rng(0).integers(count, size=5 * math.isqrt(n_in_all or count))
-    rows = np.sort(np.concatenate([np.arange(_FIRST_ROWS), scattered]))
-    return rows[np.diff(rows, prepend=-1) > 0]  # several times quicker than NumPy's hash table
+    return distinct(np.concatenate([np.arange(_FIRST_ROWS), scattered]))
 
 
 def are_repeated_ids(cells: Iterable[object]) -> bool:

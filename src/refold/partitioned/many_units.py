@@ -17,19 +17,23 @@ from refold.engine.streams import Stream
 from refold.partitioned.frames import added
 from refold.partitioned.reader import refuse_changed_rows
 from refold.statistics.many_units.cells import law_of, normal_stream, part_stream
-from refold.statistics.many_units.split import (
-    FEWEST_DRAWS,
-    FEWEST_UNITS,
-    MOST_EXACT,
+from refold.statistics.many_units.screen import (
+    N_ATTEMPTS,
     Scan,
     Screen,
-    Split,
     blocks_of,
     most_large,
     pilot_sizes,
     screen_for,
-    skewness_allowed,
     terms_of,
+)
+from refold.statistics.many_units.split import (
+    FEWEST_DRAWS,
+    FEWEST_UNITS,
+    MOST_EXACT,
+    Split,
+    skewness_allowed,
+    split_of,
 )
 
 
@@ -86,7 +90,7 @@ class SplitReads:
         splits: dict[int, Split] = {}
         with one_blas_thread():
             if sum(pilot.n_distinct for pilot in pilots) >= FEWEST_UNITS:
-                for attempt in range(2):
+                for attempt in range(N_ATTEMPTS):
                     splits |= self._splits(pilots, attempt, splits)
             if not all(cell in splits or pilot.are_all for cell, pilot in enumerate(pilots)):
                 return None
@@ -119,7 +123,7 @@ class SplitReads:
         if any(it.total[0] + it.copies.sum() != pilots[c].n_copies for c, it in scans.items()):
             refuse_changed_rows()
         found = {
-            cell: screens[cell].split(it, self.pairs, most[cell]) for cell, it in scans.items()
+            cell: split_of(screens[cell], it, self.pairs, most[cell]) for cell, it in scans.items()
         }
         return {cell: split for cell, split in found.items() if split}
 

@@ -22,7 +22,8 @@ from refold.partitioned.many_units import KeyedUnits, SplitReads
 from refold.partitioned.reader import Reader, Rows, Survey, placing_errors, refuse_changed_rows
 from refold.schemes.bootstrap import Poisson
 from refold.statistics.formula import Formula
-from refold.statistics.many_units.split import pays, terms_of
+from refold.statistics.many_units.screen import terms_of
+from refold.statistics.many_units.split import pays
 from refold.statistics.moments import Feature
 from refold.statistics.sums import Totals, covariances
 from refold.statistics.syntax import Node, aggregates_in

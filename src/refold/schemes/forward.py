@@ -7,7 +7,7 @@ import numpy as np
 
 from refold.data.design import Design
 from refold.data.errors import InputError
-from refold.data.labels import Labels
+from refold.data.labels import Labels, distinct
 from refold.data.limits import STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Ints
@@ -53,7 +53,7 @@ def rolling(design: Design, plan: RollingPlan, seed: int) -> Splits:
     splits = _forward(design, origins, seed, name)
     if plan.horizon is None and plan.step is None:
         return splits
-    n_tested = len(np.unique(np.concatenate([origin.tested for origin in origins])))
+    n_tested = len(distinct(np.concatenate([origin.tested for origin in origins])))
     mean_length = np.mean([len(origin.tested) for origin in origins])
     return replace(splits, n_horizons=round(n_tested / mean_length))
 

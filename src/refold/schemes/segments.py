@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refold.data.design import Design
+from refold.data.labels import distinct
 from refold.data.types import Ints
 from refold.engine.streams import Stream
 from refold.schemes.units import Units, bounds_of, design_units, spans
@@ -50,12 +51,12 @@ def segment_units(
     bring no rows. So is one that `shares` the draws of the whole data, and has all its samples.
     """
     of_row = whole.of_rows(rows)
-    occupied = np.unique(of_row)
+    occupied = distinct(of_row)
     if shares and can_look_at_all(len(occupied), whole):
-        has_empty = len(occupied) < whole.count
-        units = replace(whole, of_row=of_row, time=design.time, has_empty=has_empty)
-        return units, np.arange(whole.count)
-    cells, counts = np.unique(whole.cells.searchsorted(occupied, "right") - 1, return_counts=True)
+        return _among_all(whole, design, of_row, len(occupied))
+    in_cells = np.diff(occupied.searchsorted(whole.cells))
+    cells = np.flatnonzero(in_cells)
+    counts = in_cells[cells]
     samples = np.unique(whole.sample_of_cell[cells])
     starts, sizes = whole.cells[cells], np.minimum(whole.cell_sizes[cells], _MOST_PER_UNIT * counts)
     if in_blocks:  # only a gap in a series is chance, and not where its period starts or ends
@@ -68,13 +69,20 @@ def segment_units(
         keys[units.of_rows(np.arange(len(rows)))] = of_row
         return units, keys
     if whole.count <= _MOST_PER_UNIT * len(occupied) and not in_blocks:
+        if len(samples) == len(whole.sample_sizes):
+            return _among_all(whole, design, of_row, len(occupied))
         cells = np.flatnonzero(np.isin(whole.sample_of_cell, samples))
         starts, sizes = whole.cells[cells], whole.cell_sizes[cells]
-    keys = np.union1d(occupied, spans(starts, sizes))
+    keys = distinct(np.concatenate([occupied, spans(starts, sizes)]))
     bounds = bounds_of(np.diff(keys.searchsorted(whole.cells[cells]), append=len(keys)))
     sample_of_cell = samples.searchsorted(whole.sample_of_cell[cells])
     units = Units(whole.noun, keys.searchsorted(of_row), bounds, sample_of_cell, design.time)
     return replace(units, has_empty=True), keys
+
+
+def _among_all(whole: Units, design: Design, of_row: Ints, n_occupied: int) -> tuple[Units, Ints]:
+    units = replace(whole, of_row=of_row, time=design.time, has_empty=n_occupied < whole.count)
+    return units, np.arange(whole.count)
 
 
 def own_seed(seed: int, number: int) -> int:

@@ -39,10 +39,13 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
     check_widths(evaluated)
     samples = [Sample(part.arguments, units.of_row) for part in evaluated]
     if by is not None and original.is_identity:
-        samples = []
-        for rows in map(by.rows, range(by.n_levels)):
-            arguments = {node: values.take(rows, 1) for node, values in first.arguments.items()}
-            samples.append(Sample(arguments, units.of_rows(rows)))
+        each = list(map(by.rows, range(by.n_levels)))
+        # A column at a time, since it is then read from memory only once.
+        taken = {node: [it.take(rows, 1) for rows in each] for node, it in first.arguments.items()}
+        samples = [
+            Sample({node: parts[sample] for node, parts in taken.items()}, units.of_rows(rows))
+            for sample, rows in enumerate(each)
+        ]
     check_conditions(
         observations.statistics, [each.arguments for each in samples], contrasts.samples
     )

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from refold.data.labels import encode
 from refold.data.records import record
 from refold.data.types import Floats, Ints
 from refold.engine.lazy import altered
@@ -81,7 +82,7 @@ class Compiled:
             is_sparse |= units.count > SPARSE_FROM * len(cast(Ints, units.of_row))
         if is_sparse and shape[0] and not units.is_series and not units.are_rows:
             return self._sparse_features(samples, shape)
-        features = np.zeros(shape)
+        features = np.empty(shape) if units.are_rows and slots == 1 else np.zeros(shape)
         for number, sample in enumerate(samples):
             self.formula.add_features(features, number, sample.arguments, sample.units)
         return features
@@ -91,13 +92,14 @@ class Compiled:
         from scipy import sparse
 
         entries = [
-            (feature, np.full(len(feature), row), sample.units)
+            (np.bincount(units.codes, feature), np.full(units.n_levels, row), units.levels)
             for number, sample in enumerate(samples)
+            for units in [encode("units", sample.units)]
             for rows, values in self.formula.row_features(number, sample.arguments)
             for row, feature in enumerate(values, rows.start)
         ]
-        values, rows, units = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, units)), shape)
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((values, (rows, columns)), shape)
 
     def compared(self, contrasts: Contrasts) -> "Compiled":
         formula = self.formula.compared(contrasts)

@@ -7,7 +7,7 @@ cancels from a difference of means, and keeps the intervals of ratios and of sin
 """
 
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from refold.data.errors import InputError, shown
 from refold.data.labels import Labels
 from refold.data.limits import INDICATORS, within_limit
 from refold.data.messages import keyword
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.inference.traits import Traits
 from refold.schemes.units import Units
 from refold.statistics.compiled import Compiled
@@ -54,10 +54,13 @@ class Regression:
 
     def __init__(self, design: Design) -> None:
         assert design.by is not None
-        rows = Labels(np.arange(design.n_rows), np.arange(design.n_rows))
         wholes = filter(None, [design.crossed, design.groups, design.time])
-        self.assigned = next((whole for whole in wholes if design.by.of_each(whole)), rows)
-        self.samples = Labels(design.by.codes[self.assigned.examples], design.by.levels)
+        # None stands for single rows.
+        self.assigned = next((whole for whole in wholes if design.by.of_each(whole)), None)
+        self.samples = cast(
+            Labels, design.by.of_each(self.assigned) if self.assigned else design.by
+        )
+        self.count = len(self.samples.codes)
         overall = self._standardised(design)
         within = overall - self._sample_means(overall)
         variances, directions = np.linalg.eigh(within @ within.T)
@@ -65,9 +68,9 @@ class Regression:
         if np.linalg.matrix_rank(overall @ overall.T, _NEGLIGIBLE, hermitian=True) > varies.sum():
             self._refuse("tell the samples apart, so their effect cannot be told from the samples'")
         self.rank = int(varies.sum())
-        self.freedom = self.assigned.n_levels - self.samples.n_levels - self.rank
+        self.freedom = self.count - self.samples.n_levels - self.rank
         if self.freedom < self.rank:  # the noise of the slopes would more than double the variance
-            noun = "rows" if self.assigned is rows else design.unit_name
+            noun = design.unit_name if self.assigned else "rows"
             self._refuse(f"have {self.rank:,} columns, too many for {len(overall.T):,} {noun}")
         whitening = (directions[:, varies] / np.sqrt(variances[varies])).T
         self.overall, self.within = whitening @ overall, whitening @ within
@@ -82,20 +85,26 @@ class Regression:
 
     def _means(self, values: Floats) -> Floats:
         """The mean of the rows of each thing assigned."""
-        return np.bincount(self.assigned.codes, values) / self.assigned.sizes
+        assigned = self.assigned
+        return np.bincount(assigned.codes, values) / assigned.sizes if assigned else values
+
+    def _spread(self, totals: Floats) -> Floats:
+        """The total of each thing assigned, shared equally among its rows."""
+        assigned = self.assigned
+        return (totals / assigned.sizes).take(assigned.codes) if assigned else totals
 
     def _sample_means(self, values: Floats) -> Floats:
         """For each row of values, the mean of each one's sample."""
-        codes, sizes = self.samples.codes, self.samples.sizes
-        means = [np.bincount(codes, row) / sizes for row in values]
-        return np.reshape(means, (len(values), len(sizes)))[:, codes]
+        samples = self.samples
+        sums = np.add.reduceat(values.take(samples.order, axis=-1), samples.bounds[:-1], axis=-1)
+        return (sums / samples.sizes).take(samples.codes, axis=-1)
 
     def _standardised(self, design: Design) -> Floats:
         """The covariates that vary, as (columns, assigned), each with a sum of 0 and a length of 1.
 
         Sampling weights multiply them, as they do the features.
         """
-        count = self.assigned.n_levels
+        count = self.count
         width = sum(getattr(values, "n_levels", 1) for values in design.covariates)
         remedy = "Merge rare categories, or leave some out."
         within_limit(f"The size of the {_COVARIATES}", width * count, INDICATORS, remedy)
@@ -119,14 +128,16 @@ class Regression:
         it would be had they been fitted without it, as for HC3 (MacKinnon and White, 1985),
         and by what their error adds.
         """
-        codes, sizes = self.assigned.codes, self.assigned.sizes
-        sums: Floats = np.bincount(codes, values)[np.newaxis].astype(float, copy=False)
-        centred = sums - self._sample_means(sums)
-        slopes = centred @ self.within.T
-        grown = (centred - slopes @ self.within) * self.growth
+        sums: Array = np.bincount(self.assigned.codes, values) if self.assigned else values
+        grown = sums - self._sample_means(sums)
+        slopes = self.within @ grown
+        grown -= np.dot(slopes, self.within)
+        grown *= self.growth
         grown -= self._sample_means(grown)
-        fitted = ((slopes @ self.overall)[0] / sizes)[codes]
-        return values - fitted + (grown[0] / sizes)[codes], fitted
+        fitted, left = self._spread(np.dot(slopes, self.overall)), self._spread(grown)
+        left += values
+        left -= fitted
+        return left, fitted
 
 
 class _AdjustedFormula(Formula):
@@ -166,21 +177,19 @@ class Adjusted(Compiled):
         arguments, old = evaluate_rows(observations).arguments, plain.formula
         layout = {"side_by_side": old.side_by_side, "units_are_rows": units.are_rows}
         formula = _AdjustedFormula(old.trees, [arguments], old.contrasts, **layout)
-        formula.shares = regression.samples.sizes / regression.assigned.n_levels
-        n_blocks, of_row = (
-            by.n_levels if old.side_by_side else 1,
-            units.to_rows(np.arange(units.count)),
-        )
-        places = of_row + units.count * by.codes.astype(np.int64) * old.side_by_side
-        blocks = np.empty((n_blocks + 1, formula.width, units.count))
+        formula.shares = regression.samples.sizes / regression.count
+        n_blocks = by.n_levels if old.side_by_side else 1
+        blocks = np.zeros((n_blocks + 1, formula.width, units.count))
+        places = of_row = units.of_rows(np.arange(observations.design.n_rows))
+        if old.side_by_side:  # counted from the start of a feature's row in the first block
+            places = of_row + blocks[0].size * by.codes.astype(np.int64)
         spreads = np.zeros((2, formula.width))  # of each feature, and of what is left of it
         for rows, features in formula.row_features(0, arguments):
             for row, feature in enumerate(features, rows.start):
                 left, fitted = regression.split(feature)
-                spreads[:, row] = np.ptp(feature + 0.0), np.ptp(left)
-                added = np.bincount(places, left, n_blocks * units.count)
-                blocks[:-1, row] = added.reshape(n_blocks, -1)
-                blocks[-1, row] = np.bincount(of_row, fitted, units.count)
+                spreads[:, row] = np.ptp(feature), np.ptp(left)
+                np.add.at(blocks.ravel()[row * units.count :], places, left)
+                np.add.at(blocks[-1, row], of_row, fitted)
         for statistic, tree in zip(observations.statistics, old.trees, strict=True):
             before, after = spreads[:, formula.rows_of_tree(tree)].max(axis=1)
             if after < _NEGLIGIBLE * before:  # only rounding would be left to compare

@@ -37,7 +37,9 @@ class Scale:
         low, centre, high = few[:, :1], few[:, few.shape[1] // 2, np.newaxis].copy(), few[:, -1:]
         if not for_products:  # a sum of zeros must come out as exactly 0, in case it is a divisor
             centre[(low <= 0.0) & (high >= 0.0)] = 0.0
-        if step > 1:
+        if (
+            step > 1 and values.dtype.kind == "f"
+        ):  # an integer is too small for its powers to overflow
             low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
         half = centre * 0.5
         half_range = np.maximum(high * 0.5 - half, half - low * 0.5)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refold.data.labels import distinct
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.streams import Stream
 from refold.inference.closed_form import Area, Quantile, RankCorrelation
@@ -242,7 +243,7 @@ class Window:
             n_beyond = max(n_rows - n_below if is_upper else n_below + 1, 1)
         order = values.order[output]
         beyond = values.drawn_units[order[-n_beyond:] if is_upper else order[:n_beyond]]
-        return min(n_rows, int(len(np.unique(beyond)) / share))
+        return min(n_rows, int(len(distinct(beyond)) / share))
 
 
 def draw_ranks(stream: Stream, replicates: range, ranks: list[int], n: int) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.errors import InputError, shown
 from refold.data.kinds import is_numeric
-from refold.data.labels import Labels
+from refold.data.labels import Labels, distinct
 from refold.data.messages import keyword, tagged
 from refold.data.types import Ints
 from refold.data.values import numbers
@@ -73,8 +73,8 @@ def _as_numbers(found: Found) -> Found:
 def units_in_samples(by: Labels | None, rows: Ints, unit_of_row: Ints) -> Ints:
     """How many units each sample has among these rows, given the unit of each of them."""
     if by is None:
-        return np.array([len(np.unique(unit_of_row))])
-    pairs = np.unique(unit_of_row.astype(np.int64) * by.n_levels + by.codes[rows])
+        return np.array([len(distinct(unit_of_row))])
+    pairs = distinct(unit_of_row.astype(np.int64) * by.n_levels + by.codes[rows])
     return np.bincount(pairs % by.n_levels, minlength=by.n_levels)
 
 

@@ -251,7 +251,7 @@ def _tally(core: Call, arguments: Arguments, weights: Floats | None) -> Floats:
     n_trials = _added(trials, weights)
     squares = n_trials if trials.dtype == bool else _added(np.square(trials), weights)
     of_weights = n_trials if weights is None else _added(trials, weights**2)
-    totals = _added(hits, weights), n_trials, squares, of_weights
+    totals = _added(hits != 0, weights), n_trials, squares, of_weights
     return np.array([np.where(is_share, total, np.nan) for total in totals])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from refold.data.containers import is_table
 from refold.data.errors import InputError
+from refold.data.labels import distinct
 from refold.data.types import Container, Floats, Ints
 from refold.engine.blas import one_blas_thread
 from refold.engine.streams import Stream
@@ -176,7 +177,7 @@ def _fewest_varying(X: Container, unit_of_row: Ints) -> float:
     for x in np.ma.masked_invalid(columns.numeric).T:
         counts.append(effective_count(np.bincount(unit_of_row, (x - x.mean()).filled(0) ** 2)))
     for labels in columns.text.values():
-        pairs = np.unique(unit_of_row * labels.n_levels + labels.codes)
+        pairs = distinct(unit_of_row * labels.n_levels + labels.codes)
         counts.append(np.bincount(pairs % labels.n_levels).min())
     return float(min(counts))
 

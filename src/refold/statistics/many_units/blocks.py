@@ -15,7 +15,6 @@ from refold.engine.streams import Stream
 from refold.schemes.blocks import BlockScheme
 from refold.statistics.cell_sums import CellSums, products
 from refold.statistics.kernels.sums import doubled_prefixes
-from refold.statistics.many_units import split as splits
 from refold.statistics.many_units.cells import CellDraws, each_cell, part_stream, split_features
 from refold.statistics.many_units.law import DEPENDENT
 from refold.statistics.many_units.split import FEWEST_DRAWS, Split, skewness_allowed
@@ -36,8 +35,8 @@ _CANCELLED = 1e-7  # of a spread: more than running sums of a billion rows lose
 def of_blocks(scheme: BlockScheme, features: Floats, pairs: Ints) -> CellSums | None:
     if scheme.has_equal_blocks:
         return _of_equal_blocks(scheme, features, pairs)
-    if scheme.units.cell_sizes.min() < splits.FEWEST_UNITS * scheme.length:
-        return None  # the squares of so few random lengths are too skewed
+    if scheme.units.cell_sizes.min() < 2 * FEWEST_DRAWS * scheme.length:
+        return None  # so few random lengths are too skewed to meet the bound
     cells = []
     for cell, units in enumerate(scheme.units.cell_slices):
         stream = part_stream(scheme.stream, cell, scheme.units.count)

@@ -12,13 +12,13 @@ from refold.schemes.scheme import Draws
 from refold.statistics.cell_sums import CellSums, as_dense
 from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
+from refold.statistics.many_units.screen import terms_of
 from refold.statistics.many_units.split import (
     FEWEST_DRAWS,
     MOST_EXACT,
     Split,
     skewness_allowed,
     split_in_memory,
-    terms_of,
 )
 
 

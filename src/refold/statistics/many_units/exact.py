@@ -11,9 +11,10 @@ from refold.engine.compile import kernel
 from refold.engine.run import passes
 from refold.engine.streams import Stream, fill_integers
 from refold.schemes.scheme import COUNT
-from refold.schemes.units import bounds_of, spans
+from refold.schemes.units import bounds_of
 from refold.statistics.kernels.products import MOST_TERMS, times_counts
 
+_GUIDES = 512
 _AT_ONCE = 16  # replicates whose picks are drawn together
 
 
@@ -28,28 +29,11 @@ class ExactDraws:
 
     def totals(self, chunk: range) -> Ints:
         """How many fall on them, as (replicates, cells)."""
-        cells = np.arange(len(self.n_draws))
-        uniforms = self._total_stream.uniforms(chunk, len(cells))
-        return self._chances.searchsorted(uniforms + cells) - self._slots[:-1]
-
-    @cached_property
-    def _total_stream(self) -> Stream:
-        return self.stream.for_purpose(f"{self.stream.purpose}, totals")
-
-    @cached_property
-    def _chances(self) -> Floats:
-        """For each slot, its cell's number plus the binomial chance that the slot stays empty."""
-        room = np.diff(self._slots)
-        if not room.any():
-            return np.zeros(0)
-        shares = np.minimum(self.n_exact / self.n_units, 1 - 2**-53)
-        n, share = np.repeat(self.n_draws, room), np.repeat(shares, room)
-        k, first = spans(0 * room, room), np.repeat(self._slots[:-1], room)
-        logs = np.log((n - k + 1) / np.maximum(k, 1) * share / (1 - share)).cumsum()
-        chances = np.exp(n * np.log1p(-share) + (logs - logs[first]))
-        running = chances.cumsum()
-        at_most = np.minimum(running - running[first] + chances[first], 1)
-        return at_most + np.repeat(np.arange(len(room)), room)
+        stream = self.stream.for_purpose(f"{self.stream.purpose}, totals")
+        uniforms = stream.uniforms(chunk, len(self.n_draws))
+        totals = np.empty(uniforms.shape, np.int64)
+        _binomials(uniforms, self.n_draws, self.n_exact / self.n_units, self._slots, totals)
+        return totals
 
     @cached_property
     def _slots(self) -> Ints:
@@ -83,6 +67,29 @@ def counted_sums(counts: Array, terms: Floats) -> Floats:
     out = np.empty((len(terms), len(counts)))
     times_counts(counts, 0, terms.shape[1], terms, terms[:0], out)
     return out
+
+
+@kernel
+def _binomials(uniforms: Floats, n_draws: Ints, shares: Floats, slots: Ints, out: Ints) -> None:
+    """Invert each cell's binomial distribution, as far as it has slots."""
+    for cell in range(len(shares)):
+        n, share, room = n_draws[cell], min(shares[cell], 1 - 2**-53), slots[cell + 1] - slots[cell]
+        at_most, log_chance, total = np.empty(room + 1), n * np.log1p(-share), 0.0
+        for k in range(room):
+            at_most[k] = total = total + np.exp(log_chance)
+            log_chance += np.log((n - k) / (k + 1) * share / (1 - share))
+        at_most[room] = 1.0
+        # For each of some equal ranges of the uniforms, the least count that it can give.
+        guide, k = np.empty(_GUIDES, np.int64), 0
+        for part in range(_GUIDES):
+            while at_most[k] < part / _GUIDES:
+                k += 1
+            guide[part] = k
+        for replicate in range(len(out)):
+            k = guide[int(uniforms[replicate, cell] * _GUIDES)]
+            while at_most[k] < uniforms[replicate, cell]:
+                k += 1
+            out[replicate, cell] = k
 
 
 @kernel

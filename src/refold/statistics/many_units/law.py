@@ -61,12 +61,13 @@ class NormalLaw:
 
     def normals(self, stream: Stream, chunk: range) -> Floats:
         """The standard normal draws that `sums` takes, as (rank, replicates)."""
-        # Box and Muller's. NumPy takes a cosine many times faster in single precision.
-        radii, angles = np.split(stream.uniforms(chunk, 2 * self.root.shape[1]).T.copy(), 2)
-        np.log(radii, out=radii)
-        np.sqrt(np.multiply(radii, -2, out=radii), out=radii)
-        radii *= np.cos(np.multiply(angles, 2 * np.pi, dtype=np.float32))
-        return radii
+        # Box and Muller's. Single precision is ample, and NumPy's cosine is far faster in it.
+        radii, angles = (
+            each.uniforms(chunk, self.root.shape[1]).astype(np.float32)
+            for each in (stream, stream.for_purpose(f"{stream.purpose}, angles"))
+        )
+        normals = np.sqrt(-2 * np.log(radii)) * np.cos(2 * np.pi * angles)
+        return normals.T.astype(np.float64, order="C")
 
     def sums(self, means: Floats, normals: Floats) -> Floats:
         """The sums in each replicate, as (sums, replicates)."""

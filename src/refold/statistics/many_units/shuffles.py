@@ -14,14 +14,13 @@ from refold.schemes.permutation import Arrangements
 from refold.statistics.cell_sums import CellSums
 from refold.statistics.many_units.cells import law_of, normal_stream, part_stream, split_features
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
+from refold.statistics.many_units.screen import blocks_of, terms_of
 from refold.statistics.many_units.split import (
     MOST_EXACT,
     NO_PAIRS,
     Split,
-    blocks_of,
     skewness_allowed,
     split_in_memory,
-    terms_of,
 )
 
 

@@ -25,15 +25,16 @@ from refold.statistics.cell_sums import CellSums, products
 from refold.statistics.many_units.cells import normal_stream, part_stream, split_features
 from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, triangular
+from refold.statistics.many_units.screen import terms_of
 from refold.statistics.many_units.split import (
     MOST_EXACT,
     NO_PAIRS,
     skewness_allowed,
     split_in_memory,
-    terms_of,
 )
 from refold.statistics.moments import ROUNDING
 
+_REPLICATES = 64  # at a time
 _ATTEMPTS = 5  # each centres the cells on what the last left of them
 _CAUTION = (
     0.6  # the first split is as for this share of the draws, so that one attempt usually does
@@ -219,19 +220,24 @@ def _subtract_squares(
     counts: Array, centred: Floats, cells: Ints, pairs: Ints, out: Floats, first: int
 ) -> None:
     """Take the products of each cell's sums from the covariances, from replicate `first`."""
-    sums = np.empty((len(centred), len(cells) - 1))
-    for replicate in range(len(counts)):
-        for feature in range(len(centred)):
-            for cell in range(len(cells) - 1):
-                total = 0.0
-                for unit in range(np.uint64(cells[cell]), np.uint64(cells[cell + 1])):
-                    total += counts[replicate, unit] * centred[feature, unit]
-                sums[feature, cell] = total
-        for pair in range(pairs.shape[1]):
-            left, right, total = sums[pairs[0, pair]], sums[pairs[1, pair]], 0.0
-            for cell in range(len(left)):
-                total += left[cell] * right[cell]
-            out[len(centred) + pair, first + replicate] -= total
+    # The loops go along the replicates, since a cell has few exact units.
+    sums, counted = np.empty((len(centred), _REPLICATES)), np.zeros(_REPLICATES)
+    for start in range(0, len(counts), _REPLICATES):
+        part = counts[start : start + _REPLICATES]
+        for cell in range(len(cells) - 1):
+            sums[:] = 0.0
+            for unit in range(cells[cell], cells[cell + 1]):
+                for j in range(len(part)):
+                    counted[j] = part[j, unit]
+                for feature in range(len(centred)):
+                    value = centred[feature, unit]
+                    for j in range(_REPLICATES):
+                        sums[feature, j] += value * counted[j]
+            for pair in range(pairs.shape[1]):
+                left, right = sums[pairs[0, pair]], sums[pairs[1, pair]]
+                covariances = out[len(centred) + pair, first + start :]
+                for j in range(len(part)):
+                    covariances[j] -= left[j] * right[j]
 
 
 @summing_kernel
