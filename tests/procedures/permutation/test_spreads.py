@@ -49,6 +49,25 @@ def test_max_t_keeps_its_level_on_a_series(form):
     assert rejected < 17
 
 
+def test_the_levels_of_several_series_do_not_change_the_t():
+    """If they counted as error, they would hide a noisy sample, and max-T would reject 17%."""
+    series, time = np.divmod(np.arange(3 * 36), 36)
+    X, by = R(0).normal(size=(108, 4)), R(1).random(108) < 0.3
+    plain, shifted = (
+        permutation_test(values, by=by, strata=series, time=time, adjust="maxT", rng=0)
+        for values in (X, X + 50 * series[:, np.newaxis])
+    )
+    np.testing.assert_allclose(shifted.statistic, plain.statistic)
+    np.testing.assert_array_equal(shifted.pvalue_adjusted, plain.pvalue_adjusted)
+
+
+def test_max_t_allows_for_a_noisy_sample_that_lies_in_one_stretch():
+    """Its own noise is then missing from the t, and rotations alone reject nearly all of these."""
+    options = {"adjust": "maxT", "n_resamples": 39, "time": np.arange(64), "rng": 0}
+    found = [called("by", *samples(run, (6, 58), 4, 60), **options) for run in range(40)]
+    assert sum(result.pvalue_adjusted.min() <= 0.05 for result in found) < 7
+
+
 def test_max_t_of_medians_keeps_its_level():
     """A mean's allowance leaves 11% of these rejected, and at most 6.5% may be."""
     options = {"statistic": "median", "adjust": "maxT", "n_resamples": 19}

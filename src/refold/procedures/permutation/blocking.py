@@ -187,7 +187,7 @@ class Blocking:
         errors = np.zeros((*leading, 0, n_samples))
         if n_clusters := self.clusters.n_levels:
             keys = self.clusters.codes * n_samples + cells.samples[is_clustered]
-            totals = influences.totals.compress(is_clustered, axis=-1)
+            totals = self._within_series(influences.totals).compress(is_clustered, axis=-1)
             errors = _add_by(totals, keys, n_clusters * n_samples).reshape(*leading, n_clusters, -1)
             strata = self._cluster_strata
             if strata.n_levels > 1:
@@ -205,6 +205,20 @@ class Blocking:
             shared = np.sqrt(within)[..., np.newaxis] * loadings
             variances, errors = np.zeros(variances.shape), np.concatenate([errors, shared], axis=2)
         return SampleEstimates(influences.values, variances, errors, influences.scale)
+
+    def _within_series(self, totals: Floats) -> Floats:
+        """The cells' influences, less the level of their series if there are several.
+
+        A sample's stretches hold different mixtures of the series. Their levels would pass for
+        error and drown the sample's own spread, so that the t would not be robust.
+        """
+        scheme, cells, block = self.scheme, self.cells, self.scheme.block_of_cell
+        if not (scheme.rotates and scheme.n_blocks > 1 and self.is_complete):
+            return totals
+        shares = cells.weights * cells.sizes / cells.sample_sizes[cells.samples]
+        sums = _add_by(totals * cells.sizes / np.where(shares, shares, 1), block, scheme.n_blocks)
+        levels = (sums / np.bincount(block, cells.sizes))[..., block]
+        return totals - shares * (levels - (levels @ shares / shares.sum())[..., np.newaxis])
 
 
 def _add_by(amounts: Floats, keys: Ints, count: int) -> Floats:

@@ -108,9 +108,14 @@ def _allowing_for_spreads(
     if not ((is_welchs or is_one_series) and is_small and all(map(is_lone_location, trees))):
         return test
     layout = layout_of(design, [], [design.by], settings)
-    projection = project(design.by, [], layout, studentize=True)
+    stretches = layout.clusters if layout.is_series else None
+    projection = project(design.by, [], layout, studentize=not stretches)
     if projection.rank < rank:
         return test
+    if stretches:  # this t is no jackknife: it misses a stretch's share of its sample's variance
+        cells = stretches.crossed(design.by)
+        seen = 1 - cells.sizes[cells.codes] / design.by.sizes[design.by.codes]
+        projection = replace(projection, leave_out=projection.leave_out * np.sqrt(seen))
     outcomes = [evaluated.arguments[call.arguments[0]] for call in calls]
     residuals, _ = projection.residuals(np.concatenate(outcomes))
     is_quantile = [call.aggregate.is_order_statistic for call in calls]
