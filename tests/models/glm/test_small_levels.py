@@ -12,7 +12,7 @@ from scipy.special import expit, logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 
-from refold import GLM, InputError, bootstrap_model, cross_validate
+from refold import GLM, Bagging, InputError, bootstrap, bootstrap_model, cross_validate
 from refold.data.labels import encode
 from refold.models.glm.conditional import conditional_binomial
 from refold.shortcuts.contract import Declined
@@ -133,6 +133,44 @@ def test_a_panel_that_is_nearly_square_can_be_drawn_by_either_effect():
     assert "corrected analytically" in " ".join(str(found).split())
 
 
+@pytest.mark.parametrize("options", [{"groups": ["id", "time"]}, {"strata": "time"}])
+def test_a_design_across_the_levels_gets_the_correction(options):
+    rows = panel(30, 12)
+    plain, exact = (logistic(estimation=each).fit(rows).coef_[0] for each in ("ml", "auto"))
+    found = bootstrap_model(logistic(), rows, **options, **QUICK)
+    assert "corrected analytically" in " ".join(str(found).split())
+    assert abs(found.estimate - exact) < 0.15 * (plain - exact)
+
+
+@pytest.mark.parametrize("size", [500, 1500])
+def test_one_large_level_among_small_ones_leaves_the_interval_narrow(size):
+    rows = pd.concat([panel(100, 4), panel(1, size, seed=1).assign(id=-1)])
+    plain = bootstrap_model(logistic(estimation="ml"), rows, **QUICK)
+    low, high = bootstrap_model(logistic(), rows, **QUICK).confidence_interval
+    assert high - low == pytest.approx(3.92 * plain.standard_error, rel=0.25)
+
+
+def test_a_factorial_design_with_small_cells_keeps_its_effects():
+    rows = panel(12, 13).assign(a=lambda rows: rows.id % 3, b=lambda rows: rows.id // 3)
+    rows = pd.concat([rows, rows.assign(id=rows.id + 12, b=rows.b + 4)])
+    peer = sm.Logit.from_formula("y ~ C(a) * C(b) + x", rows).fit(disp=0).params
+    model = logistic("y ~ C(a) * C(b) + x").fit(rows)
+    found = dict(zip(model.terms_, model.coef_, strict=True))
+    assert [found["a[1]"], found["x"]] == pytest.approx([peer["C(a)[T.1]"], peer["x"]])
+
+
+def test_a_pair_that_is_drawn_twice_counts_as_two_pairs():
+    """The slope of pairs is the log of a ratio of counts, which merged copies would spoil."""
+    rows = pd.DataFrame({"x": np.arange(60) % 2, "id": np.arange(60) // 2})
+    rows["y"] = rows.x ^ (rows.id < 10)
+    members = Bagging(logistic(), n_estimators=4, random_state=0).fit(rows, groups=rows.id)
+    drawn = bootstrap(
+        rows, lambda rows: logistic().fit(rows).coef_[0], groups="id", n_resamples=4, rng=0
+    )
+    counts = 30 * expit([*(each.coef_[0] for each in members.estimators_), *drawn.replicates])
+    np.testing.assert_allclose(counts, counts.round())
+
+
 def test_the_interval_of_a_plain_fit_is_centred_on_the_conditional_slope():
     rows = panel(40, 20)
     found = bootstrap_model(logistic(), rows, **QUICK)
@@ -232,6 +270,17 @@ def test_indicators_of_small_levels_that_were_made_by_hand_are_refused(model):
     X = np.c_[rows.x, pd.get_dummies(rows.id, drop_first=True, dtype=float)]
     with pytest.raises(InputError, match="39 columns are indicators of levels with about 4 rows"):
         bootstrap_model(model, X, rows.y, **QUICK)
+
+
+def test_indicators_whose_bias_can_be_corrected_get_a_note_and_a_moved_interval():
+    rows = panel(20, 12)
+    rows = rows[rows.groupby("id").y.transform("nunique") == 2]
+    X = np.c_[rows.x, pd.get_dummies(rows.id, drop_first=True, dtype=float)]
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky")
+    found = bootstrap_model(model, X, rows.y, statistic="x0", n_resamples=9, rng=0)
+    exact = logistic().fit(rows).coef_[0]
+    assert "overstates every slope" in " ".join(found.notes)
+    assert abs(np.mean(found.confidence_interval) - exact) < 0.15 * (found.estimate - exact)
 
 
 def test_indicators_of_larger_levels_get_the_interval_of_fixed_effects():

@@ -7,6 +7,7 @@ The user's `params` go to `fit` as keywords, or to one of refold's models as its
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -190,14 +191,31 @@ def fit_clone(model: Any, data: Dataset, seed: int, rows: Ints | None = None) ->
 
 def fit(model: Any, data: Dataset, seed: int, rows: Ints | None = None) -> Any:
     """Fit this very model, which must be an unfitted copy."""
-    data = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
-    design = data.design
+    taken = replace(data, X=shielded(model, data.X)) if rows is None else training_set(data, rows)
+    design = taken.design
     is_plain = not (design.has_dependent_rows or design.strata) and design.weights is None
-    if (is_plain and not data.params) or not is_pipeline(model):
-        _call(model, model.fit, data, seed)
+    if (is_plain and not taken.params) or not is_pipeline(model):
+        _call(model, model.fit, taken, seed)
     else:
-        fit(active_steps(model)[-1], fit_leading_steps(model, data, seed), seed)
+        fit(active_steps(model)[-1], fit_leading_steps(model, taken, seed), seed)
+    if rows is not None and data.design.groups and _merges_copies(model, rows):
+        with suppress(InputError):  # if groups cut across the levels, the first fit stands
+            weighted, distinct = copies_as_weights(data, rows)
+            fit(model, weighted, seed, distinct)
     return model
+
+
+def _merges_copies(fitted: Any, rows: Ints) -> bool:
+    """Whether a GLM may have taken the copies of a small level for one larger level."""
+    has_small_levels = getattr(fitted, "estimation_", "ml") != "ml" and comes_from(fitted, "refold")
+    return has_small_levels and not fitted._fixed_coding and np.bincount(rows).max() > 1
+
+
+def copies_as_weights(data: Dataset, rows: Ints) -> tuple[Dataset, Ints]:
+    """The data with each row's weight times its number of copies, and the rows that have any."""
+    copies = np.bincount(rows, minlength=len(data.y)).astype(float)
+    weights = copies if data.design.weights is None else copies * data.design.weights
+    return replace(data, design=replace(data.design, weights=weights)), np.flatnonzero(copies)
 
 
 def is_pipeline(model: Any) -> bool:

@@ -88,7 +88,7 @@ class GLM(BaseEstimator):
 
     With N levels of T rows, the bias of logistic slopes matters if N > 3T, or if N > T and T < 15.
     Small levels then get the conditional likelihood [2]_, and larger ones an analytic correction
-    [3]_. A term such as `C(id)` whose bias matters becomes a fixed effect, unless it is penalised.
+    [3]_. A term such as `C(id)` whose bias is large becomes a fixed effect, unless it is penalised.
 
     References
     ----------
@@ -108,6 +108,7 @@ class GLM(BaseEstimator):
     """
 
     _fixed_coding: Coding | None = None
+    _prefers_correction = False  # to conditioning, for a bootstrap that cannot draw levels whole
 
     @checks_keywords
     def __init__(
@@ -232,7 +233,9 @@ class GLM(BaseEstimator):
             counts = np.ones(reader.n_rows) if weights is None else weights
             coding = Coding.learn(formula, values, counts)
             problem = coding.model_matrix(reader, problem.response, values)
-        plan = plan_fit(problem, weights, formula, asked)
+        plan = plan_fit(
+            problem, weights, formula, "corrected" if self._prefers_correction else asked
+        )
         return coding, problem, weights, replace(plan, absorbed=crowded)
 
     def _learn(

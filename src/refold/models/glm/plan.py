@@ -75,12 +75,13 @@ class Crowding(NamedTuple):
     n_levels: int  # that have both classes
     rows_each: float  # for the slope that rests on the smallest levels
     can_be_corrected: bool
+    is_slight: bool  # whether the bias is also under a standard error or so
 
 
 def plan_fit(
     problem: ModelMatrix, weights: Floats | None, formula: ParsedFormula, asked: str
 ) -> FitPlan:
-    """The plan for a logistic fit, given `GLM.estimation`."""
+    """The plan for a logistic fit, given `GLM.estimation`, or "corrected" to prefer that."""
     if not problem.effects:
         return FitPlan()
     crowded = crowded_effects(problem, weights)
@@ -101,8 +102,8 @@ def plan_fit(
         )
     # Conditioning is exact for one effect. Where effects cross, the correction serves them all at
     # once, and lets a bootstrap draw the levels of either.
-    is_one_way = len(finest(problem.effects)) == 1
-    small = [each.effect for each in crowded if is_one_way and each.rows_each < _FEW_ROWS]
+    may_condition = asked != "corrected" and len(finest(problem.effects)) == 1
+    small = [each.effect for each in crowded if may_condition and each.rows_each < _FEW_ROWS]
     if asked == "conditional" and not needed:
         needed = [int(np.argmax([labels.n_levels for labels in problem.effects]))]
     chosen = next(iter(needed + small), None)
@@ -150,9 +151,11 @@ def _crowded(problem: ModelMatrix, weights: Floats | None, counts_trials: bool) 
         parts = spreads / sizes
         rows = (spreads.sum(axis=1) / parts.sum(axis=1)).round(6)
         levels = (parts.sum(axis=1) ** 2 / (parts**2).sum(axis=1)).round(6)
-        if (matters := levels > rows * np.where(rows < _FEW_ROWS, 1, _MOST_LEVELS_PER_ROW)).any():
-            is_mild = (rows >= _ROWS_TO_CORRECT) & (levels <= rows**3 / 4)
-            found.append(Crowding(number, len(sizes), rows[matters].min(), is_mild[matters].all()))
+        is_large = levels > _MOST_LEVELS_PER_ROW * rows
+        if (matters := is_large | (levels > rows) & (rows < _FEW_ROWS)).any():
+            is_mild = ((rows >= _ROWS_TO_CORRECT) & (levels <= rows**3 / 4))[matters].all()
+            is_slight = is_mild and not is_large.any()
+            found.append(Crowding(number, len(sizes), rows[matters].min(), is_mild, is_slight))
     return sorted(found, key=lambda each: each.rows_each)
 
 
@@ -245,9 +248,9 @@ def as_effects(problem: ModelMatrix, dummies: Mapping[Product, Labels]) -> Model
 def crowded_terms(
     problem: ModelMatrix, weights: Floats | None, dummies: Mapping[Product, Labels]
 ) -> tuple[Product, ...]:
-    """Those of the `dummy_terms` whose bias matters."""
+    """Those of the `dummy_terms` whose bias is worth the loss of their own coefficients."""
     if not dummies:
         return ()
     absorbed, first = as_effects(problem, dummies), len(problem.effects)
-    crowded = {each.effect for each in crowded_effects(absorbed, weights)}
+    crowded = {each.effect for each in crowded_effects(absorbed, weights) if not each.is_slight}
     return tuple(term for number, term in enumerate(dummies, first) if number in crowded)

@@ -16,7 +16,7 @@ from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints
 from refold.engine.streams import Stream
 from refold.models.adapter.copies import seeded
-from refold.models.adapter.fitting import fit_clone, model_name, shielded
+from refold.models.adapter.fitting import copies_as_weights, fit_clone, model_name, shielded
 from refold.models.adapter.many_fits import Failure, Refitter
 from refold.models.adapter.parts import is_classifier
 from refold.models.coefficients import parameters
@@ -29,7 +29,6 @@ from refold.models.glm.absorb import NotConverged
 from refold.models.least_squares import solve_minimum_norm
 from refold.procedures.estimation.expressions import ExpressionReadout
 from refold.procedures.estimation.logistic_levels import LogisticLevels, bias_of_indicators
-from refold.procedures.estimation.whole_levels import copies_as_weights
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.iterative import NOT_CONVERGED, has_converged, ran_out
 from refold.statistics.callables import UNDEFINED, Outputs
@@ -65,6 +64,11 @@ class FullFit:
         except ValueError as error:
             raise InputError(f"{model_name(model)} cannot be fitted to X and y: {error}") from error
         self.levels = LogisticLevels.of(self.model, data)
+        if self.levels and self.levels.is_better_corrected(in_blocks):
+            corrected = seeded(model, seed)
+            last_step(corrected)._prefers_correction = True
+            self.model = Refitter(corrected, seed).fit(data)
+            self.levels = LogisticLevels(self.model, data)
         if self.levels:
             self.data = data = self.levels.to_resample(in_blocks)
         self.refitter = Refitter(seeded(model, seed), seed)
@@ -137,7 +141,8 @@ class FullFit:
             self.penalty = None
         is_allowed_for = self.levels or getattr(last, "estimation", None) == "ml"
         if likelihood.n_classes == 2 and not (self.penalty or is_allowed_for):
-            self._bias = bias_of_indicators(readout.design, likelihood, readout.point)
+            self._bias, notes = bias_of_indicators(readout.design, likelihood, readout.point)
+            self.notes += notes
         found, cause = separation(likelihood.constraints()), self.what_separates
         if found and self.penalty:
             self.notes.append(f"{cause}, so only the penalty keeps the coefficients finite.")

@@ -33,7 +33,11 @@ from refold.models.glm.plan import (
     finest,
     term_name,
 )
-from refold.procedures.estimation.whole_levels import with_levels_whole
+from refold.procedures.estimation.whole_levels import (
+    are_mostly_a_few,
+    role_across,
+    with_levels_whole,
+)
 
 
 class LogisticLevels:
@@ -67,6 +71,15 @@ class LogisticLevels:
         weights = self.data.design.weights
         return np.ones(len(self.data.y)) if weights is None else weights
 
+    def is_better_corrected(self, in_blocks: bool) -> bool:
+        """Whether the fit conditions on levels that it need not, and that cannot well be drawn."""
+        if self.plan.conditioned is None or self.glm.estimation != "auto":
+            return False
+        levels, design = self._problem.effects[self.plan.conditioned], self.data.design
+        if not (role_across(design, levels, in_blocks) or are_mostly_a_few(levels, self._weights)):
+            return False
+        return all(each.can_be_corrected for each in crowded_effects(self._problem, design.weights))
+
     def to_resample(self, in_blocks: bool) -> Dataset:
         """Make the data ready to be resampled, and return it."""
         data, effect = self.data, self.plan.conditioned
@@ -76,6 +89,8 @@ class LogisticLevels:
                 return data
             # Rows drawn within levels would show the bias a second time, and whole levels do not.
             effect = finest(self._problem.effects)[0]
+            if are_mostly_a_few(self._problem.effects[effect], self._weights):
+                return data
         if self.plan.repeats_rows:
             rows = rows_of_trials(self._weights)
             data = replace(data, design=replace(data.design, weights=None)).take(rows)
@@ -139,29 +154,30 @@ class LogisticLevels:
         return logistic_covariance(within.T, weights, curvatures)
 
 
-def bias_of_indicators(design: Floats, likelihood: Likelihood, point: Floats) -> Floats | None:
+def bias_of_indicators(
+    design: Floats, likelihood: Likelihood, point: Floats
+) -> tuple[Floats | None, list[str]]:
     """The bias of a plain logistic fit in which columns of 0s and 1s spell out many levels.
 
-    Levels that are too small for such a fit are refused.
+    There is a note where it matters. Levels that are too small for it to be known are refused.
     """
-    whole, weights = (
-        ModelMatrix(design, likelihood.y, (), (), has_intercept=False),
-        likelihood.weights,
-    )
-    sources = []
+    whole = ModelMatrix(design, likelihood.y, (), (), has_intercept=False)
+    weights, sources, notes = likelihood.weights, [], []
     for columns in _exclusive_runs(design):
         sources.append(encode("levels", design[:, columns] @ np.arange(1, len(columns) + 1)))
         problem = replace(whole, matrix=np.delete(design, columns, axis=1), effects=(sources[-1],))
-        if crowded := crowded_effects(problem, weights):
+        for crowding in crowded_effects(problem, weights):
             remedy = keyword("formula", "y ~ x | id", text='GLM("y ~ x | id", family="binomial")')
-            raise InputError(
+            notes.append(
                 f"{len(columns):,} columns are indicators of levels with about "
-                f"{crowded[0].rows_each:.0f} rows each, beside which this model overstates every "
+                f"{crowding.rows_each:.0f} rows each, beside which this model overstates every "
                 f"slope. Give the levels as a fixed effect in one column, as in {remedy}."
             )
+            if not crowding.can_be_corrected:
+                raise InputError(notes[-1])
     if not sources:
-        return None
-    return bias_of(whole, likelihood.linear(point)[0], weights, 0, FitPlan(), sources)
+        return None, notes
+    return bias_of(whole, likelihood.linear(point)[0], weights, 0, FitPlan(), sources), notes
 
 
 def _exclusive_runs(design: Floats) -> Iterator[list[int]]:
