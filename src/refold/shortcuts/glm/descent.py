@@ -36,7 +36,7 @@ class Descent(NamedTuple):
     @classmethod
     def of(cls, fits: Ints, points: Floats, gradients: Floats, inverses: Floats) -> "Descent":
         past: Any = *np.empty((2, MEMORY, *points.shape)), np.empty((MEMORY, len(fits)))
-        numbers: Any = np.ones(len(fits)), np.zeros(len(fits)), np.ones(len(fits))
+        numbers: Any = np.array([[1.0], [0.0], [1.0]]).repeat(len(fits), axis=1)
         return cls(fits, points, np.ascontiguousarray(gradients), inverses, *past, *numbers)
 
 
@@ -109,12 +109,12 @@ def descend(
 
         products = _dots(step, change)
         is_curved = products > 0
-        np.multiply(is_curved * 1.0, 1 / np.fmax(products, 1e-300), state.gains[now % MEMORY])
+        np.divide(is_curved, np.fmax(products, 1e-300), state.gains[now % MEMORY])
         scales = np.fmin(np.fmax(products / _dots(change, solved(change)), 1e-3), 1e3)
         np.add(state.scales, is_curved * (scales - state.scales), state.scales)
         np.fmax(state.shares / 3, is_good, state.shares)
         np.positive(lengths, state.lengths)
-        gone += lengths[places].mean()
+        gone += lengths[places].sum() / len(places)
         if count + 1 >= sure_steps and gone >= sure_distance:
             return count + 1
     return most

@@ -151,15 +151,15 @@ def minimise(
     take_steps = descend if in_one_call else descend.function
     loss = objective.loss(fits) if in_one_call else (objective, fits)
     while count < most:
-        is_near, is_going = np.zeros(len(active), bool), np.ones(len(active), bool)
+        is_going = ~(is_near := np.zeros(len(active), bool))
         scale = shared.information, tolerance, *shared.lease
         turn = count - renewed, min(most - count, MEMORY)
         n_steps = take_steps(loss, shared.root, state, is_near, is_going, *turn, *scale)
         count, shared.age = count + n_steps, shared.age + n_steps
-        if not is_going.all():
+        if (n_going := np.count_nonzero(is_going)) < len(active):
             done = active[is_near]
             optima[:, done], is_reached[done] = state.points.compress(is_near, axis=1), True
-            if not is_going.any():
+            if not n_going:
                 break
             state = Descent(*(each.compress(is_going, axis=-1) for each in state))
         active, points = state.fits, state.points
