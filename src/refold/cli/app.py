@@ -134,7 +134,7 @@ for _command in COMMANDS:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the program, on the command line's arguments unless others are given."""
     # Sweeping the libraries' objects, as they load and at exit, would take a fifth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(400_000)  # more than they make
     atexit.register(gc.freeze)
     # Typer would expand * and ? in an expression on Windows.
     app(arguments, prog_name="refold", windows_expand_args=False)

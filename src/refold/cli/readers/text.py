@@ -99,6 +99,7 @@ def _split(text: str, n_lines: int, delimiter: str, body: Body) -> dict[int, pa.
     types = {names[at]: pa.string() for at in positions}
     reading = arrow.ReadOptions(use_threads=False, block_size=whole.nbytes, column_names=names)
     as_text = arrow.ConvertOptions(column_types=types, include_columns=list(types))
+    as_text.check_utf8 = False  # Python has just encoded it
     parsing = arrow.ParseOptions(delimiter=delimiter)
     try:
         table = arrow.read_csv(whole.buffers()[2], reading, parsing, as_text)
