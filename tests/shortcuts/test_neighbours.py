@@ -93,7 +93,7 @@ def test_one_search_serves_large_folds_of_few_columns(layout, monkeypatch):
 @pytest.mark.parametrize("is_scanned", [True, False])
 @pytest.mark.parametrize(
     "k, p, weights, width",
-    [(3, 2, "uniform", 8), (30, 2, "distance", 8), (4, 1, "distance", 8), (4, 2, "uniform", 20)],
+    [(3, 2, "uniform", 8), (30, 2, "distance", 8), (4, 1, "distance", 8), (4, 2, "distance", 20)],
 )
 def test_few_rows_get_the_same_answer_by_either_search(
     k, p, weights, width, is_scanned, monkeypatch

@@ -5,28 +5,26 @@ from scipy.spatial.distance import cdist
 
 from refold.data.types import Floats, Ints
 
-SCANNED_ROWS = 1000  # with more, scikit-learn's search makes up for its fixed cost
-_BLOCK_VALUES = 2**16  # few enough for the cache
+SCANNED_ROWS = 2048  # with more, scikit-learn's search gains by its threads
+_BLOCK_VALUES = 2**17  # few enough for the cache
 _MOST_PASSES = 24  # for the least of each row; a partition costs about as much
 
 
-def scan(
-    known: Floats, power: float, is_rough: bool, points: Floats, k: int
-) -> tuple[Floats, Ints]:
-    """The distances and rows of the points' k nearest. Rough ones come from a matrix product."""
+def scan(known: Floats, power: float, points: Floats, k: int) -> tuple[Floats, Ints]:
+    """The distances and rows of the points' k nearest. Euclidean ones come from a product."""
     points, size = points.astype(float, copy=False), _BLOCK_VALUES // len(known)
     distances, rows = np.empty((len(points), k)), np.empty((len(points), k), dtype=np.intp)
-    if is_rough:
-        doubled, squares = -2 * known.T, np.einsum("ij,ij->i", known, known)
+    if power == 2:
+        left = np.column_stack([-2 * points, np.ones(len(points))])
+        right = np.column_stack([known, np.einsum("ij,ij->i", known, known)]).T
     for start in range(0, len(points), size):
         span = slice(start, start + size)
-        if is_rough:
-            table = points[span] @ doubled
-            table += squares
+        if power == 2:
+            table = left[span] @ right
         else:
             table = cdist(points[span], known, "minkowski", p=power)
         _least(table, distances[span], rows[span])
-    if is_rough:
+    if power == 2:
         distances += np.einsum("ij,ij->i", points, points)[:, np.newaxis]
         np.sqrt(np.maximum(distances, 0), out=distances)
     return distances, rows

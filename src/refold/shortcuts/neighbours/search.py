@@ -209,7 +209,7 @@ class NeighbourSearch:
             for place, split in enumerate(reference.splits.tolist()):
                 train, known, asked, query, noise = self._kept[split]
                 distances, nearest = _once_each(query, asked, min(ks[candidate] + 1, len(train)))
-                start, tied = place * size, self._tied(ks, distances, noise)
+                start, tied = place * size, self._tied(ks, distances, noise, may_train=True)
                 found += [self._nearest(ks, slice(start, start + size), train[nearest], distances)]
                 found += self._ties(ks, start, tied, train, known, asked)
             return found
@@ -219,9 +219,9 @@ class NeighbourSearch:
         pairs = np.tile(reference.rows, count), owners
         shared = query if noise else partial(self._on_threads, query)
         distances, rows = self._skipping(shared, ks[candidate] + 1, *pairs)
+        tied = self._tied(ks, distances, noise, may_train=True).reshape(count, size, 1)
+        tied &= not self.shares_ties  # if the held-out rows' were too many to follow, so are these
         found.append(self._nearest(ks, slice(None), rows, distances))
-        # Where the held-out rows' ties were too many to follow, so are these.
-        tied = self._tied(ks, distances, noise).reshape(count, size, 1) & (not self.shares_ties)
         for place in np.flatnonzero(tied.any(axis=(1, 2))).tolist():
             features = self._features(reference.splits[place], reference.rows)
             found += self._ties(ks, place * size, tied[place], *features)
@@ -361,9 +361,7 @@ class NeighbourSearch:
             if is_brute or length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum():
                 noise = 1e-15 * (width + 4) * length
                 if size <= SCANNED_ROWS and length < 1e300 and power in (1, 2, np.inf):
-                    # Where the model's own distances are exact, so must the votes' weights be.
-                    is_rough = power == 2 and (is_brute or not self.weighs)
-                    return partial(scan, known, power, is_rough), noise * (is_brute or is_rough)
+                    return partial(scan, known, power), noise * (is_brute or power == 2)
                 search = NearestNeighbors(**self.options | {"algorithm": "brute"}).fit(known)
                 return lambda points, k: search.kneighbors(points.astype(float), k), noise
         order = self._ranks[rows].argsort() if size >= _WORTH_ORDERING else None
@@ -384,8 +382,11 @@ class NeighbourSearch:
         """Each row's place in an order that keeps near rows together, and so in the cache."""
         return _tree(np.where(np.isfinite(self.X), self.X, 0)).indices.argsort()
 
-    def _tied(self, ks: Ks, distances: Floats, noise: float) -> Mask:
-        """For each row and candidate, whether rounding or row order could change the answer."""
+    def _tied(self, ks: Ks, distances: Floats, noise: float, may_train: bool = False) -> Mask:
+        """For each row and candidate, whether rounding or row order could change the answer.
+
+        A row that `may_train` the model finds itself, and that distance is set to exactly 0.
+        """
         counts, found = np.array(list(ks.values())), distances.shape[1]
         last, following = (
             np.square(distances.take(at, axis=1, mode="clip"), dtype=float)
@@ -393,7 +394,13 @@ class NeighbourSearch:
         )
         precision = 1e-6 if self.X.dtype == np.float32 else 1e-12
         tied = (following * (1 - precision) - last <= noise) & (counts < found)
-        return tied | (np.square(distances[:, :1]) < 1e7 * noise) if self.weighs else tied
+        if not (self.weighs and noise):
+            return tied
+        is_rough = distances < (1e7 * noise) ** 0.5  # too rough for its reciprocal to be a weight
+        if may_train:
+            distances[distances <= noise**0.5] = 0
+            is_rough &= distances > 0
+        return tied | is_rough.any(axis=1, keepdims=True)
 
     def _ties(
         self, ks: Ks, start: int, tied: Mask, train: Ints, known: Floats, asked: Floats
