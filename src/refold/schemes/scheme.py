@@ -143,6 +143,9 @@ class Identity(Scheme):
 
     is_identity = True
 
+    def counts(self, replicates: range, dtype: type = np.int32) -> Array:
+        return np.ones((len(replicates), self.units.count), dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Draws(Scheme):

@@ -9,6 +9,8 @@ from refold.data.records import record
 from refold.data.types import Array, Ints
 from refold.engine.lazy import unlocked_property
 
+Places = Ints | slice | None  # the unit of each row: a slice for a run of them, and None for all
+
 
 @record
 class Units:
@@ -82,6 +84,12 @@ class Units:
     def of_rows(self, rows: Ints) -> Ints:
         """The unit of each of these rows."""
         return rows if self.of_row is None else self.of_row.take(rows)
+
+    def listed(self, places: Places) -> Ints:
+        """The units as an array."""
+        if isinstance(places, np.ndarray):
+            return places
+        return np.arange(*(places or slice(None)).indices(self.count))
 
     def as_labels(self) -> Labels:
         """The unit of every row."""

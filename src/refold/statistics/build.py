@@ -1,6 +1,6 @@
 """Turning observations into the `Statistic` that a scheme's draws are applied to."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from refold.data.containers import column, take
 from refold.data.labels import encode
 from refold.schemes.scheme import Scheme
+from refold.schemes.units import Places
 from refold.statistics.arguments import Argument
 from refold.statistics.callables import Called
 from refold.statistics.compiled import Compiled, Sample
@@ -42,9 +43,12 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
         each = list(map(by.rows, range(by.n_levels)))
         # A column at a time, since it is then read from memory only once.
         taken = {node: [it.take(rows, 1) for rows in each] for node, it in first.arguments.items()}
+        # Plain rows are numbered sample by sample. A slice is filled several times faster.
+        are_runs = units.are_independent and not units.are_stratified
+        places: Sequence[Places] = units.cell_slices if are_runs else list(map(units.of_rows, each))
         samples = [
-            Sample({node: parts[sample] for node, parts in taken.items()}, units.of_rows(rows))
-            for sample, rows in enumerate(each)
+            Sample({node: parts[sample] for node, parts in taken.items()}, of_sample)
+            for sample, of_sample in enumerate(places)
         ]
     check_conditions(
         observations.statistics, [each.arguments for each in samples], contrasts.samples

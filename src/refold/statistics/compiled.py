@@ -13,7 +13,7 @@ from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, batches, passes
 from refold.inference.traits import Traits
 from refold.schemes.scheme import COUNT, Draws, Scheme
-from refold.schemes.units import Units
+from refold.schemes.units import Places, Units
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked
 from refold.statistics.ranks import Ordered, Window, draw_ranks
@@ -34,7 +34,7 @@ class Sample:
     """One sample's rows, as the aggregates see them."""
 
     arguments: Arguments
-    units: Ints | None  # the unit of each row; None where row i is unit i
+    units: Places
 
 
 class Compiled:
@@ -195,7 +195,7 @@ class Compiled:
 def _ordered(calls: set[Call], sample: Sample, units: Units) -> dict[Node, Ordered]:
     """The arguments of aggregates of ranks, each once, in the rows that meet their conditions."""
     conditions = {node: call.condition for call in calls for node in call.arguments}
-    of_row = np.arange(units.count if calls else 0) if sample.units is None else sample.units
+    of_row = units.listed(sample.units) if calls else np.zeros(0, int)
     arguments, ordered = sample.arguments, {}
     for node, condition in conditions.items():
         rows = np.flatnonzero(arguments[condition][0]) if condition else slice(None)

@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.lazy import altered
+from refold.schemes.units import Places
 from refold.statistics.contrasts import Contrasts, Spread
 from refold.statistics.definitions import evaluate_tree
 from refold.statistics.layout import feature_layout, variance_of
@@ -119,15 +120,15 @@ class Formula:
             yield self.rows(sample, feature), reduce(np.multiply, factors)
 
     def add_features(
-        self, features: Floats, sample: int, arguments: Arguments, units: Ints | None
+        self, features: Floats, sample: int, arguments: Arguments, units: Places
     ) -> None:
-        """Add each row's features to its unit's column. With no `units`, row i is unit i."""
-        if units is not None and self.counts_rows:
+        """Add each row's features to its unit's column."""
+        if isinstance(units, np.ndarray) and self.counts_rows:
             for rows, values in self.row_features(sample, arguments):
                 for total, row in zip(features[rows], values, strict=True):
                     np.add.at(total, units, row)
             return
-        places = slice(None) if units is None else _as_slice(units)
+        places = slice(None) if units is None else units
         into = features[:, places] if isinstance(places, slice) else None
         for rows, values in self.row_features(sample, arguments, into):
             features[rows, places] = values
@@ -191,12 +192,6 @@ class Formula:
         weighted = (lambda *factors: sum_of(*factors, *weight)) if weight else sum_of
         n_rows = partial(sum_of, call.condition) if call.condition else sum_of
         return Sums(weighted, n_rows, scales.__getitem__, expansion, self.weight_unit)
-
-
-def _as_slice(places: Ints) -> slice | Ints:
-    """The places as a slice if they are consecutive, since that is filled several times faster."""
-    is_run = 1000 < len(places) == places[-1] - places[0] + 1 and (places[1:] > places[:-1]).all()
-    return slice(places[0], places[-1] + 1) if is_run else places
 
 
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[int], slice]) -> Floats:

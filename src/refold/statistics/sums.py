@@ -104,7 +104,7 @@ def sum_route(
     if any_draws and (found := by_categories(np.inf)):
         return found
     is_tall = features.nbytes > _CACHE_BYTES and 1 < n_features <= max(16, units.count // 20_000)
-    if is_tall and scheme.with_replacement and not scheme.leaves_out:
+    if is_tall and (scheme.with_replacement or scheme.is_identity) and not scheme.leaves_out:
         sums = cell_sums.by_weighing(scheme, features, wanted)
         return route(sums, 8 * units.count, "counts × columns")
     stored_bytes = 8 * (n_features + n_pairs) * units.count

@@ -8,7 +8,7 @@ import numpy as np
 from refold.data.errors import InputError, shown
 from refold.data.types import Array, Ints
 from refold.inference.variance import effective_count, satterthwaite
-from refold.schemes.units import Units
+from refold.schemes.units import Places, Units
 from refold.statistics.formula import Arguments, Formula
 from refold.statistics.named import Statistics
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in, is_aggregate
@@ -44,15 +44,15 @@ class Support(NamedTuple):
 
 
 def supports_of(
-    formula: Formula, samples: Sequence[Arguments], of_rows: Sequence[Ints | None], units: Units
+    formula: Formula, samples: Sequence[Arguments], of_rows: Sequence[Places], units: Units
 ) -> dict[Node | None, list[Support]]:
     """Each sample's support under each condition, and under None for aggregates that have none.
 
     There is no entry where all the rows count, and equally, and every unit has some.
     """
 
-    def support(condition: Node | None, sample: Arguments, of_row: Ints | None) -> Support:
-        of_row = np.arange(units.count) if of_row is None else of_row
+    def support(condition: Node | None, sample: Arguments, places: Places) -> Support:
+        of_row = units.listed(places)
         weights = sample[WEIGHTS][0] if formula.is_weighted else np.ones(len(of_row))
         rows = sample[condition][0] if condition else slice(None)
         return Support.of(weights[rows], of_row[rows], units)

@@ -30,7 +30,7 @@ SMALL = 0.5  # in multiples of the bound: units up to this size are only added u
 # With many terms, all the units are of about one size, so those up to this many times the typical
 # one are small. Past the most, a pilot's error would leave no room under the bound.
 _SMALL_OVER_TYPICAL, _MOST_SMALL = 1.25, 0.8
-_BLOCK_BYTES = 2**20  # of features at a time
+_BLOCK_BYTES = 2**19  # of features at a time
 
 
 def terms_of(features: Floats, pairs: Ints) -> Floats:
