@@ -63,6 +63,7 @@ COLUMNS = {
     "width": "{:.3g}",
     "width_ratio": "{:.2f}",
     "sharpness": "{:.2f}",
+    "rescaled": "{:.2f}",
     "open": "{:.0%}",
     "power": "{:.0%}",
     "peer_coverage": "{:.1%}",
@@ -136,8 +137,8 @@ def cell_text(found):
         return "refused" * (found is not None)
     main = next(key for key in ("coverage", "rejection", "power") if key in found)
     rate = f"{100 * found[main]:.1f}"
-    others = (shown(found, key) for key in ("sharpness", "power", "peer_power") if key != main)
-    others = ", ".join(filter(None, others))
+    keys = "sharpness", "rescaled", "power", "peer_power"
+    others = ", ".join(filter(None, (shown(found, key) for key in keys if key != main)))
     return (rate if meets(found) else f"**{rate}**") + (f" ({others})" if others else "")
 
 

@@ -18,7 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 from refold import KFold, Linear, compare, cross_validate, tune
-from studies.outcome import sharpness
+from studies.outcome import FRESH_RUN, rescaled, sharpness, stretch_to_hold
 
 FRESH_ROWS = 20  # for each row of the sample, so that the truth is far surer than the estimate
 
@@ -53,6 +53,19 @@ def classes(r, n, p):
 def linear_classes(r, n, p):
     X = features(r, n, p)
     return X, (X[:, 0] + r.logistic(size=n) / 2 > 0.3).astype(int), None
+
+
+def tied_classes(r, n, p):
+    """Features of few values, so that many rows share them all with another."""
+    X, y, _ = classes(r, n, p)
+    return np.round(3 * X), y, None
+
+
+def classes_between_groups(r, n, p):
+    """Groups of 40 rows, whose features differ more between groups than within them."""
+    groups = np.arange(n) // 40
+    X = features(r, n, p) / 2 + features(r, n // 40, p)[groups]
+    return X, (X[:, 0] / 2 + r.logistic(size=n) / 2 > 0).astype(int), groups
 
 
 def no_signal(share):
@@ -115,6 +128,8 @@ def true_score(fitted, fresh, metric=None):
     X, y, _ = fresh
     if metric == "auc":
         return area_under_curve(y, fitted.predict_proba(X)[:, 1])
+    if metric == "brier":
+        return np.mean((fitted.predict_proba(X)[:, 1] - y) ** 2)
     if metric == "log_loss":
         return -np.log(fitted.predict_proba(X)[np.arange(len(y)), y].clip(1e-15)).mean()
     return np.mean(abs(fitted.predict(X) - y) ** (1 if metric == "mae" else 2))
@@ -182,7 +197,7 @@ def search(model, grid, population, n, p, run):
 
 
 def summary(simulate, runs, with_power=False):
-    rows = np.array([simulate(run) for run in range(runs)])
+    rows = np.array([simulate(FRESH_RUN + run) for run in range(runs)])
     truth, estimate, low, high, peer_low, peer_high = rows.T
     found = {
         "coverage": np.mean((low <= truth) & (truth <= high)),
@@ -190,6 +205,7 @@ def summary(simulate, runs, with_power=False):
         "miss_high": np.mean(truth > high),
         "sharpness": sharpness(high - low, estimate - truth),
     }
+    found["rescaled"] = rescaled(found["sharpness"], stretch_to_hold(truth, estimate, low, high))
     if with_power:
         found["power"] = np.mean((low > 0) | (high < 0))
     if not np.isnan(peer_low).any():
@@ -225,8 +241,10 @@ CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SI
     "least squares, time splits, 2,000 × 5": one(LINE, series, 2000, 5),
     "least squares, uneven noise, 30 × 3": one(LINE, uneven_noise, 30, 3),
     "least squares, 60 × 70": one(LINE, curved, 60, 70, share_of_runs=0.5),
+    "least squares, 40 × 39": one(LINE, curved, 40, 39, share_of_runs=0.5),
     "least squares, out of bag, 80 × 16": one(LINE, curved, 80, 16, cv="oob", n_resamples=30),
     "ridge, 2 folds, 100 × 40": one(Ridge(30), curved, 100, 40, cv=2),
+    "ridge, 80 × 120": one(Ridge(40), curved, 80, 120),
     "lasso, 100 × 200": one(Lasso(0.15), curved, 100, 200, **SLOW),
     "logistic regression, error rate, 80 × 8": one(LOGISTIC, classes, 80, 8, share_of_runs=0.5),
     "logistic regression, log loss, 200 × 20": one(
@@ -245,10 +263,14 @@ CELLS = {f"least squares, {n:,} × {p}": one(LINE, curved, n, p) for n, p in _SI
     "LDA, no skill, AUC, one positive a fold": one(LDA, no_signal(0.1), 100, 5, metric="auc"),
     "LDA, AUC, 100 × 10": one(LDA, classes, 100, 10, metric="auc"),
     "LDA, AUC, 1,000 × 5": one(LDA, classes, 1000, 5, metric="auc"),
+    "LDA, AUC, signal between groups, 12 groups": one(
+        LDA, classes_between_groups, 480, 3, metric="auc", cv=12
+    ),
     "3 neighbours, error rate, 120 × 3": one(KNeighborsClassifier(3), classes, 120, 3),
     "7 neighbours, 80 × 3": one(KNeighborsRegressor(7), curved, 80, 3),
     "15 neighbours, 1,000 × 3": one(KNeighborsRegressor(15), curved, 1000, 3, share_of_runs=0.5),
     "tree, error rate, 120 × 4": one(TREE, classes, 120, 4),
+    "tree, tied rows, Brier, 200 × 3": one(TREE, tied_classes, 200, 3, metric="brier"),
     "tree of depth 2, error rate, 200 × 4": one(
         clone(TREE).set_params(max_depth=2), classes, 200, 4
     ),

@@ -18,7 +18,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from refold import Bagging, Linear, compare, cross_validate, permutation_test_model, tune
 from studies.cross_validation import area_under_curve
-from studies.outcome import Outcome
+from studies.outcome import FRESH_RUN, Outcome
 
 ROWS, FRESH_ROWS, FEATURES = 400, 10_000, 4
 SHARED = 0.7  # the standard deviation of a shared effect, where a row's own is about 1
@@ -159,13 +159,13 @@ def holds(result, truth):
 
 
 def one_model(design, kind, run):
-    sample, fresh, model, options = prepare(design, kind, run)
+    sample, fresh, model, options = prepare(design, kind, FRESH_RUN + run)
     result = cross_validate(model(), sample.X, sample.y, **options)
     return holds(result, true_score(kind, model(), sample, fresh))
 
 
 def two_models(design, kind, run):
-    sample, fresh, model, options = prepare(design, kind, run)
+    sample, fresh, model, options = prepare(design, kind, FRESH_RUN + run)
     first, second = model(without=0), model(without=1)
     result = compare({"first": first, "second": second}, sample.X, sample.y, **options)
     truth = true_score(kind, second, sample, fresh) - true_score(kind, first, sample, fresh)
@@ -174,7 +174,7 @@ def two_models(design, kind, run):
 
 def search(design, kind, run):
     """The candidates are about equally good, so that the winner's score is the most flattered."""
-    sample, fresh, model, options = prepare(design, kind, run)
+    sample, fresh, model, options = prepare(design, kind, FRESH_RUN + run)
     result = tune(model(), {"without": range(FEATURES)}, sample.X, sample.y, **options)
     truth = true_score(kind, model(**result.best_params), sample, fresh)
     return holds(result, truth)

@@ -21,13 +21,23 @@ class Outcome(NamedTuple):
     error_ratio: float = math.nan  # the standard error over its closed form, where there is one
     width: float = math.nan
     error: float = math.nan  # the estimate less the true value
+    stretch: float = math.nan  # see `stretch_to_hold`
     detected: float = math.nan  # True or False
     peer_detected: float = math.nan
 
     @classmethod
     def of_interval(cls, estimate, interval, truth, **more):
         low, high = interval
-        return cls(low <= truth <= high, width=high - low, error=estimate - truth, **more)
+        sizes = high - low, estimate - truth, float(stretch_to_hold(truth, estimate, low, high))
+        more |= zip(("width", "error", "stretch"), sizes, strict=True)
+        return cls(low <= truth <= high, **more)
+
+
+def stretch_to_hold(truth, estimate, low, high):
+    """The factor by which an interval must grow about its estimate to just hold the truth."""
+    with np.errstate(all="ignore"):
+        arm = np.where(truth > estimate, high - estimate, estimate - low)
+        return np.where(truth == estimate, 0, np.divide(abs(truth - estimate), np.maximum(arm, 0)))
 
 
 def sharpness(widths, errors):
@@ -41,6 +51,17 @@ def sharpness(widths, errors):
         return np.nanmedian(widths) / (high - low) if 0 < high - low < math.inf else math.nan
 
 
+def rescaled(sharpness, stretches):
+    """The sharpness of the same intervals, scaled by the one factor at which they cover 95%.
+
+    Only a simulation can know that factor. What it removes is slack. What is left above 1 is the
+    price of estimating the width, and of any bias, from so few units.
+    """
+    return sharpness * np.quantile(stretches, 0.95, method="higher")
+
+
+# The cells of scores count their runs from here. Earlier ones were seen as the interval was shaped.
+FRESH_RUN = 10_000
 STAGE = 400  # runs after which a cell may be settled
 
 
@@ -81,6 +102,8 @@ def _figures(outcomes, runs):
         found["coverage"] = seen.covered.sum() / runs
     if given.width:
         found["sharpness"] = sharpness(seen.width, seen.error)
+    if given.stretch:
+        found["rescaled"] = rescaled(found["sharpness"], seen.stretch)
     if given.detected:
         found["power"] = np.nansum(seen.detected) / runs
     if given.peer_detected:

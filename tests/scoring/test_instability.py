@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from refold import KFold, Linear, cross_validate, load_example
+from refold import KFold, Linear, compare, cross_validate, load_example
 from refold.scoring.score_intervals import _variance_limit
 
 
-def sample(n, p):
-    r = np.random.default_rng(0)
+def sample(n, p, seed=0):
+    r = np.random.default_rng(seed)
     X = r.normal(size=(n, p))
     return X, X[:, 0] + r.normal(size=n)
 
@@ -44,7 +44,19 @@ def test_hard_labels_add_the_jackknife_variance_of_refits_over_the_total():
 @pytest.mark.parametrize(("n", "p"), [(2000, 5), (400, 40), (400, 120), (1500, 400)])
 def test_least_squares_has_about_its_known_factor(n, p, cv):
     g = (p + 1) / n
-    assert inflation(Linear(), *sample(n, p), cv=cv) == pytest.approx((1 + g) / (1 - g), rel=0.25)
+    found = np.mean([inflation(Linear(), *sample(n, p, seed), cv=cv) for seed in range(3)])
+    assert found == pytest.approx((1 + g) / (1 - g), rel=0.2)
+
+
+def test_a_wide_ridge_is_not_widened_for_the_pull_of_rows_on_themselves():
+    """A linear smoother's factor is 1 + 2 Σ ρ² over the correlations of a row's residual. Its
+    leverage would make that of least squares 5."""
+    X, y = sample(100, 200)
+    centred = X - X.mean(axis=0)
+    residual_maker = np.linalg.inv(centred @ centred.T + 60 * np.eye(100) + 1e6)
+    scales = np.sqrt(np.diag(residual_maker))
+    exact = 2 * np.square(residual_maker / np.outer(scales, scales)).sum() / 100 - 1
+    assert exact < inflation(Ridge(60), X, y) < 1.4 * exact
 
 
 def test_a_model_that_learns_nothing_needs_no_more_than_the_naive_variance():
@@ -118,11 +130,11 @@ def test_the_labels_of_a_stable_classifier_add_little_however_many_the_folds():
 
 
 def test_a_long_series_has_more_stretches():
-    """8,000 times are tested, so the error is that of 20 batch means."""
-    X, y = sample(10_000, 1)
+    """1,000 times are tested, so the error is that of 20 batch means."""
+    X, y = sample(1250, 1)
     constant = DummyRegressor(strategy="constant", constant=0)
-    result = cross_validate(constant, X, y, time=np.arange(10_000), cv=4)
-    means = np.square(y[2000:]).reshape(20, -1).mean(axis=1)
+    result = cross_validate(constant, X, y, time=np.arange(1250), cv=4)
+    means = np.square(y[250:]).reshape(20, -1).mean(axis=1)
     assert result.standard_error == pytest.approx(means.std(ddof=1) / 20**0.5)
 
 
@@ -143,4 +155,23 @@ def test_a_deep_tree_on_tied_rows_is_widened_no_more_than_any_that_jumps():
     cars = load_example("auto")[["mpg", "horsepower", "weight"]]
     result = cross_validate(DecisionTreeRegressor(), cars, "mpg", rng=0)
     naive = ((result.predictions - cars["mpg"]) ** 2).std() / len(cars) ** 0.5
-    assert 1.1 < result.standard_error / naive <= 2**0.5 * (1 + 1e-9)
+    assert 1.2 < result.standard_error / naive <= 2**0.5 * (1 + 1e-9)
+
+
+def test_a_deep_classifier_on_tied_rows_is_widened_little_more():
+    X, y = sample(300, 3)
+    tree, y = DecisionTreeClassifier(random_state=0), y > 0
+    result = cross_validate(tree, np.round(3 * X), y, metric="brier", rng=0)
+    naive = np.square(np.asarray(result.probabilities)[:, 1] - y).std() / 300**0.5
+    assert 1.1 < result.standard_error / naive < 1.5
+
+
+def test_two_close_and_stable_classifiers_get_nearly_the_paired_interval():
+    X, y = sample(2000, 3)
+    y, lda = (y > 0).astype(int), LinearDiscriminantAnalysis
+    models = {"plain": lda(), "shrunken": lda(solver="lsqr", shrinkage=0.5)}
+    folds = list(KFold(10, rng=0).split(X))
+    first, second = (cross_validate(each, X, y, cv=folds).predictions for each in models.values())
+    paired = stats.ttest_rel(1.0 * (first != y), 1.0 * (second != y)).confidence_interval()
+    found = compare(models, X, y, cv=folds, rng=0).difference_interval
+    assert 1 <= np.ptp(found) / np.ptp(paired) < 1.15

@@ -9,7 +9,7 @@ leaving out fold j moves the loss of fold k just as leaving out k moves that of 
 and hard labels also jump, for reasons that two rows do not share, and jumps add far less. So with
 v = V / s², the variance is s² times
 
-    1 + symmetry × v × (1 + excess error) + (1 - symmetry) × v / (1 + v).
+    1 + symmetry × (v, as new rows would show it) + (1 - symmetry) × v / (1 + v).
 
 The loss here is always a squared error of whatever the metric reads. Only ratios of its variances
 are used, so one measurement serves every metric, and a user's function is not called again.
@@ -20,6 +20,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -35,11 +36,17 @@ _SLIGHT_LEVERAGE = 0.02
 _HIGH_LEVERAGE = 0.9
 # Above this, their residuals no longer show how the fit moves, as in "least squares, 100 × 89".
 _FULL_LEVERAGE = 0.95
-# A fit with this much leverage, yet few columns for each row, is far from least squares on them.
-_LOCAL_LEVERAGE, _FEW_COLUMNS = 0.5, 0.25
+# With up to this many more columns than rows, the error of least squares has no finite variance.
+_NEARLY_SQUARE = 3
+# With as many of each, its upper tail is that of 1 / χ² with one degree of freedom. This gap stands
+# in for 0, so that the cell "least squares, 40 × 39" covers.
+_LEAST_GAP = 0.02
 # Changes of label count in full from v = K / this. A classifier with no skill, whose folds are the
 # most correlated, has about twice that v with ten folds. See the cells "no skill".
 _LABEL_SCALE = 10
+
+# What the losses are of. Ranks and labels jump, however smooth the fit.
+Reads = Literal["numbers", "chances", "ranks", "labels"]
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,15 @@ class Instability:
     table: ReferenceTable
     losses: Floats  # (splits, rows)
     variances: Variances
-    of_labels: bool = False  # whether the losses are those of hard labels, which only jump
+    reads: Reads
     effects: Floats | None = None  # of leaving out each split on each one's loss, if they are seen
     expected_symmetry: float = 0  # a correlation of those effects, from the size of the fit alone
     # The error of estimating the fit, over the noise. For least squares with g coefficients for
     # each training row, it is g / (1 - g).
     excess_error: float = 0
     smooth_ratio: float = 1  # `full_fit_ratio`, if the fit were wholly smooth
-    is_local: bool = False  # whether it averages a few nearby rows, as a deep tree does
+    leverage: float = 0  # the share of a held-out residual that training on the row removes
+    shrinkage: float = 0  # see `_Fit.shrinkage`
 
     @classmethod
     def of(cls, truth: Truth, prediction: Prediction, needs: Needs) -> "Instability | None":
@@ -67,21 +75,22 @@ class Instability:
         if truth.classes is not None and needs in ("values", "model"):
             errors = (prediction.reference.values != reference.y).astype(float)
             losses = errors.reshape(table.tested.shape)
-            return cls(table, losses, table.variances(losses), of_labels=True)
+            return cls(table, losses, table.variances(losses), "labels")
         with np.errstate(all="ignore"):
             residuals = _residuals(reference, prediction.reference, needs)
             losses = squares = np.square(residuals).sum(axis=0)
-            if _reads_ranks(prediction.reference, needs):
+            if is_ranked := _reads_ranks(prediction.reference, needs):
                 losses = _within_classes(squares, reference.y[reference.spans[0]])
             variances = table.variances(losses)
         if not math.isfinite(sum(variances)):
             return None
+        reads: Reads = "numbers" if truth.classes is None else "ranks" if is_ranked else "chances"
         if not variances.held_out:
-            return cls(table, losses, variances)
+            return cls(table, losses, variances, reads)
         fit = _Fit(truth, table, residuals, squares)
-        expected = fit.expected_symmetry(prediction, variances)
-        described = fit.effects(), expected, fit.excess_error, fit.smooth_ratio()
-        return cls(table, losses, variances, False, *described, fit.is_local(prediction))
+        mutual = fit.effects(), fit.expected_symmetry(prediction, variances)
+        sizes = fit.excess_error, fit.smooth_ratio(), fit.leverage, fit.shrinkage
+        return cls(table, losses, variances, reads, *mutual, *sizes)
 
     @cached_property
     def symmetry(self) -> float:
@@ -99,12 +108,9 @@ class Instability:
 def added_variance(measured: Sequence[Instability | None]) -> float:
     """What overlapping fits add to the variance of one model's loss, or of two models' gap.
 
-    It is relative to s², and has two parts. The smooth part of V counts in full. It is also scaled
-    up, because V is measured mostly on training rows, whose residuals are only 1 - g of new rows'
-    with g coefficients for each row. For least squares that gives the known 2g / (1 - g).
-
-    The part due to jumps counts as V / (s² + V), since jumps are part of s² too, and a covariance
-    is at most the variance. Where nothing could be measured, that limit of 1 is the answer.
+    It is relative to s², and has two parts. The smooth part of V counts in full. The part due to
+    jumps counts as V / (s² + V), since jumps are part of s² too, and a covariance is at most the
+    variance. Where nothing could be measured, that limit of 1 is the answer.
     """
     fits = [each for each in measured if each]
     if len(fits) < len(measured):
@@ -113,20 +119,49 @@ def added_variance(measured: Sequence[Instability | None]) -> float:
     found = first.variances if first is last else table.variances(first.losses - last.losses)
     if not found.held_out > 1e-20 * first.variances.held_out:  # equal losses, or equal models
         return 1.0
-    jumps = ratio = found.jackknife / found.held_out
-    if first.of_labels:
-        # A boundary that moves by d changes a share d of the labels, so v is about K d with K
-        # folds. But the covariance goes as K d², as a smooth fit's does, and that is v² / K.
-        counted = min(_LABEL_SCALE * ratio * (1 - table.training_share), 1)
-        jumps = counted * ratio + (1 - counted) * found.self_influence / found.held_out
-    for_training_rows = 1 + max(each.excess_error for each in fits)  # 1 / (1 - g)
-    # V may have only f = splits - 1 degrees of freedom, and t has a variance near 1 + 2 / f.
-    for_few_splits = 1 + 2 / (len(first.losses) - 1)
+    jumps = _jumps(found, first)
+    if first.reads in ("ranks", "labels"):
+        # Two close fits differ in few labels or ranks, and those few come and go. That makes v
+        # large, but adds no covariance, as in the cell "compare, LDA and shrunken LDA".
+        jumps = min(jumps, sum(_jumps(each.variances, each) for each in fits))
     smooth = _symmetry(first, last) if table.is_mutual else 0
-    added = smooth * ratio * for_training_rows * for_few_splits + (1 - smooth) * jumps / (1 + jumps)
-    # Rows with equal features move each other's predictions mutually, which makes a deep tree look
-    # smooth. But its errors are bounded, and cannot grow as those of a saturated regression do.
-    return min(added, 1) if max(fits, key=lambda each: each.excess_error).is_local else added
+    of_jumps = 1 - 1 / (1 + jumps)
+    # A few tied rows make a deep tree look smooth, though the rest of it still jumps.
+    return of_jumps + smooth * max(_on_new_rows(found, fits) - of_jumps, 0)
+
+
+def _jumps(found: Variances, fit: Instability) -> float:
+    """v, or for hard labels the part of it that matters."""
+    if not found.held_out:
+        return math.inf
+    ratio = found.jackknife / found.held_out
+    if fit.reads != "labels":
+        return ratio
+    # A boundary that moves by d changes a share d of the labels, so v is about K d with K folds.
+    # But the covariance goes as K d², as a smooth fit's does, and that is v² / K.
+    counted = min(_LABEL_SCALE * ratio * (1 - fit.table.training_share), 1)
+    return counted * ratio + (1 - counted) * found.self_influence / found.held_out
+
+
+def _on_new_rows(found: Variances, fits: Sequence[Instability]) -> float:
+    """A smooth fit's v, scaled up from the training rows on which it is mostly measured.
+
+    Their residuals are only 1 - g of new rows', with g coefficients for each row. There are two
+    ways to undo that, and for least squares both give the known 2g / (1 - g). The first takes all
+    of V, and so also counts a row's pull on its own prediction, which is most of V for a wide ridge
+    or a tree on tied rows. The second takes only the pull of other rows, but holds just to first
+    order, and falls short for nearly saturated fits. So their geometric mean is used.
+    """
+    scaled = found.jackknife * (1 + max(each.excess_error for each in fits))
+    if all(shrinkages := [each.shrinkage for each in fits]):
+        of_others = found.among_trained * max(shrinkages) ** 2
+        # A classifier's residuals are bounded, so the second overshoots as the classes separate.
+        if fits[0].reads == "numbers" or of_others < scaled:
+            scaled = math.sqrt(scaled * of_others)
+    # With K splits V may have only about K degrees of freedom, and t then has a variance near
+    # 1 + 2 / K. That of one model's own loss has more: see the cell "ridge, 2 folds".
+    freedom = max(len(fits[0].losses), 4 if len(fits) == 1 else 0)
+    return scaled / found.held_out * (1 + 2 / freedom)
 
 
 def _symmetry(first: Instability, last: Instability) -> float:
@@ -143,55 +178,61 @@ class _Fit:
 
     def __init__(self, truth: Truth, table: ReferenceTable, residuals: Floats, losses: Floats):
         self._truth, self._table, self._residuals = truth, table, residuals
-        training_loss = float(table.in_training(losses) @ table.shares)
+        trained, held_out = table.in_training(losses), table.held_out(losses)
+        training_loss, held_out_loss = float(trained @ table.shares), float(held_out @ table.shares)
         # A training row's residual is 1 - leverage of its held-out one, as in the formula of GCV.
-        held_out_loss = float(table.held_out(losses) @ table.shares)
-        self._leverage = max(1 - math.sqrt(training_loss / held_out_loss), 0)
+        self.leverage = max(1 - math.sqrt(training_loss / held_out_loss), 0)
         # A classifier's probabilities still move smoothly when they are all but 0 or 1.
         is_regressor, share = truth.classes is None, table.training_share
-        self._interpolates = self._leverage > (_FULL_LEVERAGE if is_regressor else 1 - 1e-6)
+        self._interpolates = self.leverage > (_FULL_LEVERAGE if is_regressor else 1 - 1e-6)
         self._n_train, self._n_columns = max(share * truth.design.n_rows, 1), truth.n_features + 1
-        if len(table.tested) == 2:  # only one split trains on a row, so it is set against the other
+        if is_halved := len(table.tested) == 2:
+            # Only one split trains on a row, so it is set against the other.
             self._residual_changes, noise = (residuals - residuals[:, ::-1]) / 2, held_out_loss
         else:
             self._residual_changes, noise = table.deviations(residuals), training_loss
-        self._measured_error = 0.0
+        # The held-out loss over the training loss, in the rows that other rows move; 0 if unknown.
+        self.shrinkage = self._measured_error = 0.0
         if not self._interpolates:
             # It is the jackknife's variance of the predictions. It cannot pass g / (1 - g) with one
             # row to spare, which is n_train - 1.
-            spread = float(np.square(self._residual_changes).sum(axis=(0, 1)) @ table.shares)
-            measured = share / (1 - share) * spread / noise
+            spreads = np.square(self._residual_changes).sum(axis=(0, 1)) * table.shares
+            measured = share / (1 - share) * float(spreads.sum()) / noise
             self._measured_error = min(measured, self._n_train - 1)
+            if not is_halved and (moved := float(spreads @ trained)) > 0:
+                self.shrinkage = float(spreads @ held_out) / moved
         self.excess_error = self._measured_error
-        if is_regressor and (self._interpolates or self._n_columns <= self._n_train):
+        if is_regressor and self._n_columns <= truth.design.n_rows + _NEARLY_SQUARE:
             # The leverage shows it too, even where the predictions do not. No more of it counts
             # than least squares would have.
-            most = 1 - self._spare(self._n_train) / max(self._n_train, self._n_columns)
-            leverage = min(self._leverage, most)
+            spare = max(abs(self._n_train - self._n_columns), 1)
+            most = 1 - spare / max(self._n_train, self._n_columns)
+            leverage = min(self.leverage, most)
             self.excess_error = max(self.excess_error, leverage / (1 - leverage))
-
-    def _spare(self, n_rows: float) -> float:
-        """Least squares is worst with as many columns as rows, and recovers beyond that. Its error
-        goes as 1 / this gap between them (Hastie and others, 2022)."""
-        return max(abs(n_rows - self._n_columns), 1)
 
     def smooth_ratio(self) -> float:
         """The squared error of a smooth fit to all the data, over that of a split's fit."""
         is_wide = self._truth.classes is None and self._n_columns > self._n_train
-        if is_wide and self._leverage > _HIGH_LEVERAGE:
-            return self._spare(self._n_train) / self._spare(self._truth.design.n_rows)
+        if is_wide and self.leverage > _HIGH_LEVERAGE:
+            return self._wide_ratio()
         # The error of estimation falls as 1 / rows, and the noise stays. A bootstrap sample doubles
         # that error, as half of the rows would: see the cell "least squares, out of bag".
         table = self._table
         is_bagged = not self._truth.complementary and (table.trained + table.tested).all()
         return 1 / (1 + self.excess_error * (0.5 if is_bagged else 1 - table.training_share))
 
-    def is_local(self, prediction: Prediction) -> bool:
-        """Whether a regressor on few columns follows its rows, and never predicts beyond them."""
-        truth, has_few_columns = self._truth, self._n_columns < _FEW_COLUMNS * self._n_train
-        if not (truth.has_residuals and has_few_columns and self._leverage > _LOCAL_LEVERAGE):
-            return False
-        return truth.classes is None and not _leaves_range(prediction.values, truth.y)
+    def _wide_ratio(self) -> float:
+        """The same with more columns than rows, where more rows make least squares worse.
+
+        Its error goes as 1 / (the gap between them, less 1), which a ridge penalty adds to in
+        quadrature (Hastie and others, 2022). The leverage shows how large that penalty is.
+        """
+        gaps = (
+            abs(self._n_columns - count) for count in (self._n_train, self._truth.design.n_rows)
+        )
+        of_split, of_all = (max(gap - 1, gap / 2, _LEAST_GAP) for gap in gaps)
+        with_penalty = of_split + 2 * self._n_train * (1 - self.leverage)
+        return with_penalty / math.sqrt(with_penalty**2 - of_split**2 + of_all**2)
 
     def effects(self) -> Floats | None:
         """What leaving out each split does to each one's loss, if the training rows show it."""
@@ -207,9 +248,8 @@ class _Fit:
         if not truth.has_residuals:  # pseudo-rows, whose count says nothing, are of least squares
             return 1.0
         if self._interpolates:
-            # Trees and neighbours average the targets, and so never predict beyond them.
-            extrapolates = truth.classes is None and _leaves_range(prediction.values, truth.y)
-            return float(extrapolates and columns_per_row > _HIGH_LEVERAGE)
+            is_saturated = truth.classes is None and columns_per_row > _HIGH_LEVERAGE
+            return float(is_saturated and _extrapolates(prediction.values, truth.y))
         # Clusters move any fit more than single rows do, by as much as they raise V.
         by_row = variances.jackknife_by_row
         clustering = max(variances.jackknife / by_row, 1) if by_row else 1
@@ -218,13 +258,13 @@ class _Fit:
         return explained / max(leverage, explained)
 
 
-def confidence_error(truth: Truth, prediction: Prediction) -> float:
+def confidence_error(table: ReferenceTable, prediction: Prediction) -> float:
     """The jackknife's standard error of the log of the scale of a classifier's log odds.
 
     It is large where the classes nearly separate, since a few rows then decide how sure the fit is.
     """
-    table, reference = ReferenceTable.of(truth), prediction.reference
-    if table is None or reference is None or reference.probabilities is None:
+    reference = prediction.reference
+    if reference is None or reference.probabilities is None:
         return 0.0
     spreads = np.log(likelihood_floor(reference.probabilities)).std(axis=1)
     scales, share = spreads.reshape(table.tested.shape) @ table.shares, table.training_share
@@ -271,6 +311,10 @@ def _chances_by_rank(scores: Floats, indicators: Array) -> Floats:
     return np.clip(indicators.mean() + slope * ranks, 0, 1)
 
 
-def _leaves_range(predictions: Floats, y: Floats) -> bool:
-    rounding = 1e-6 * np.ptp(y)  # for models that compute in single precision
-    return bool(predictions.min() < y.min() - rounding or predictions.max() > y.max() + rounding)
+def _extrapolates(predictions: Floats, y: Floats) -> bool:
+    """Whether a fit that interpolates does so as least squares does.
+
+    Its predictions then vary about as much as the targets, or more. Those of a forest or of
+    neighbours vary far less, since they average targets, and a single tree's are copies of them.
+    """
+    return bool(predictions.var() > y.var() / 2 and np.isin(predictions, y).mean() < 0.5)

@@ -18,6 +18,7 @@ class Variances(NamedTuple):
     held_out: float  # s², from the differences between rows
     jackknife_by_row: float  # V, if the rows were not clustered
     self_influence: float  # the part of V that lies between training on a row and holding it out
+    among_trained: float  # V, as the splits that trained on a row show it alone
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class ReferenceTable:
     clusterings: list[Clusters]
     training_share: float  # of the rows, in the average split
     seen_share: float  # of a split's test rows, those in the table; 0 if `symmetry` says nothing
+    # Whether some two splits each train on rows that the other tests. Forward ones do not.
+    is_mutual: bool
 
     @classmethod
     def of(cls, truth: Truth) -> "ReferenceTable | None":
@@ -49,13 +52,9 @@ class ReferenceTable:
         seen = min(tested.sum() / len(tested) * truth.n_splits / len(truth.y), 1)
         # Symmetry needs several pairs of splits that train on each other, and real rows to count.
         seen *= truth.complementary and truth.has_residuals and len(tested) > 3
-        return cls(trained, tested.astype(float), shares / total, clusterings, share, seen)
-
-    @cached_property
-    def is_mutual(self) -> bool:
-        """Whether some two splits each train on rows that the other tests. Forward ones don't."""
-        overlaps = self.trained @ self.tested.T
-        return bool((overlaps * overlaps.T).any())
+        tests = tested.astype(float)
+        is_mutual = truth.complementary or ((overlaps := trained @ tests.T) * overlaps.T).any()
+        return cls(trained, tests, shares / total, clusterings, share, seen, bool(is_mutual))
 
     def symmetry(self, effects: Floats, expected: float) -> float:
         """The squared correlation between what leaving out split j does to split k, and k to j.
@@ -98,19 +97,24 @@ class ReferenceTable:
         reference splits may be only a few of all the splits.
         """
         share, held_out = self.training_share, self.held_out(losses)
-        within = self._squares(self.deviations(losses))
-        gaps = self._squares(held_out - self.in_training(losses))
-        jackknife, by_row = max(2 * share - 1, 0) / (1 - share) * within + share * gaps
-        # A few clusters may agree by chance, so s² is at least that of the rows.
-        between_rows = max(self._squares(held_out - held_out @ self.shares))
-        return Variances(jackknife, between_rows, by_row, share * gaps[0])
+        within, within_rows = self._squares(self.deviations(losses))
+        gaps, row_gaps = self._squares(held_out - self.in_training(losses))
+        others = max(2 * share - 1, 0) / (1 - share)
+        return Variances(
+            jackknife=others * within + share * gaps,
+            # A few clusters may agree by chance, so s² is at least that of the rows.
+            held_out=max(self._squares(held_out - held_out @ self.shares)),
+            jackknife_by_row=others * within_rows + share * row_gaps,
+            self_influence=share * gaps,
+            among_trained=share / (1 - share) * within,
+        )
 
-    def _squares(self, values: Floats) -> Floats:
+    def _squares(self, values: Floats) -> tuple[float, float]:
         """The sum of the squares of the clusters' weighted totals, and that of the rows'."""
         lines = (values * self.shares).reshape(-1, len(self.shares))
-        of_rows = np.square(lines).sum()
+        of_rows = float(np.square(lines).sum())
         totals = [np.square(way.sum(line)).sum() for way in self.clusterings for line in lines]
-        return np.array([sum(totals) if totals else of_rows, of_rows])
+        return float(sum(totals)) if totals else of_rows, of_rows
 
     @cached_property
     def _n_trained(self) -> Floats:

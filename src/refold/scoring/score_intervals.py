@@ -27,8 +27,12 @@ _PRIOR_VARIANCE, _PRIOR_ROWS = 7, 25
 # is at most 1.53, and normal errors already get exp(2.01 √(4 / 50)) = 1.77.
 _FEW_CLUSTERS = 50
 _AMPLE_ROWS = 4096  # for judging the tails, whose effect falls as 1 / √rows; it bounds the cost
-# A smaller change in a classifier's confidence moves its loss too little to be worth a pass.
-_SLIGHT_CHANGE = 0.02
+# With less leverage the classes are far from separating. The log odds of a fit with no skill have
+# no sure scale either, but allowing for that only widens the cell "LDA, no skill, log loss".
+_SEPARATING_LEVERAGE = 0.05
+# A score that pools few groups only checks the one within splits, whose limits have their own t.
+# So it counts this many times its degrees of freedom. See the cells "few groups, auc".
+_CHECKING_FREEDOM = 4
 LOSS_RANGES = {"rate": (0.0, 1.0), "positive": (0.0, np.inf), "any": (-np.inf, np.inf)}
 
 ScoreEstimate = tuple[float, float, float, float]  # the value, its standard error, low and high
@@ -65,17 +69,20 @@ def _freedom(score: Score, influences: list[Floats], inflation: float | None = N
     clusters' own spread is a smaller part of the whole. It is ignored where it would widen the
     interval by under 2.5%, which costs power and is not needed.
     """
-    freedoms = np.array(score.freedoms, float)
+    freedoms = score.freedoms
     if inflation:
-        dominant = inflation * np.array(list(map(influence_freedom, influences)))
-        freedoms = np.clip(np.where(dominant < _FEW_CLUSTERS, dominant, np.inf), 1, freedoms)
-    if len(influences) == 1 or not 0 < (error := influence_error(influences)) < math.inf:
-        return float(freedoms.min())
-    # Of two clusterings that cross, the one with few clusters may add little to the variance. So
-    # each part is widened by its own t, whose square is near z² (1 + 3 / f) at 95%.
-    errors = np.array([influence_error([each]) for each in influences])
-    widening = (two_way_error(*errors * np.sqrt(1 + 3 / freedoms)) / error) ** 2 - 1
-    return float(np.clip(3 / max(widening, 1e-12), freedoms.min(), freedoms.max()))
+        dominant = (max(inflation * influence_freedom(each), 1) for each in influences)
+        pairs = zip(dominant, freedoms, strict=False)
+        freedoms = [min(few, most) if few < _FEW_CLUSTERS else most for few, most in pairs]
+    freedom = min(freedoms)
+    if len(influences) > 1 and 0 < (error := influence_error(influences)) < math.inf:
+        # Of two clusterings that cross, the one with few clusters may add little to the variance.
+        # So each part is widened by its own t, whose square is near z² (1 + 3 / f) at 95%.
+        parts = zip(influences, freedoms, strict=True)
+        errors = (influence_error([each]) * math.sqrt(1 + 3 / count) for each, count in parts)
+        widening = (two_way_error(*errors) / error) ** 2 - 1
+        freedom = min(max(3 / max(widening, 1e-12), freedom), max(freedoms))
+    return freedom * _CHECKING_FREEDOM if score.pools_groups else freedom
 
 
 def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
@@ -96,11 +103,17 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
             low, high = _log_limits(score, half_width, error, tail)
         else:
             low, high = loss - half_width, loss + half_width
+    if score.pools_groups and score.freedom:
+        # A fit that lacks a group errs away from it, which spoils the ranking across splits. With
+        # G groups that costs about 2 / √G standard errors: see the cell "signal between groups".
+        n_groups = min(score.freedoms[: len(score.truth.design.groupings)]) + 1
+        pessimism = 2 * score.naive_loss_error / math.sqrt(n_groups)
+        low, high = max(low - pessimism, LOSS_RANGES[metric.support][0]), high - pessimism
     if loss_error is None:
-        # A penalised fit learns less than least squares, so the upper limit moves only half way.
+        # A penalised fit learns less than least squares, so the upper limit falls only half way.
         ratio = _full_fit_ratio(score)
         low = min(low, low * min(ratio, 1) * _less_sure_ratio(score))
-        high = max(high * math.sqrt(ratio), loss)
+        high = max(high * max(math.sqrt(ratio), ratio), loss)
     ends: list[Any] = [float(metric.shown(low)), float(metric.shown(high))]
     return Interval(min(ends), max(ends))
 
@@ -138,9 +151,11 @@ def _less_sure_ratio(score: Score) -> float:
     metric, chances = score.metric, score.prediction.probabilities
     if chances is None or not (metric.pooled and metric.needs in ("probabilities", "scores")):
         return 1.0
-    change = 2 * confidence_error(score.truth, score.prediction)
-    if change < _SLIGHT_CHANGE or not (loss := metric.average(score.truth, score.terms)) > 0:
+    if not (fit := score.instability) or fit.leverage < _SEPARATING_LEVERAGE:
         return 1.0
+    if not (loss := metric.average(score.truth, score.terms)) > 0:
+        return 1.0
+    change = 2 * confidence_error(fit.table, score.prediction)
     less_sure = softmax(math.exp(-change) * np.log(likelihood_floor(chances)), axis=1)
     try:
         lower = metric.loss(score.truth, replace(score.prediction, probabilities=less_sure))
@@ -187,7 +202,9 @@ def _unseen_cluster_ratio(score: Score, tail: float) -> float:
         if score.error_power and truth.has_residuals and clusters.count <= _FEW_CLUSTERS:
             part, count = clusters.shared_part(truth.y - score.prediction.values, truth.shares)
             # A search is flattered by the clusters that it met, so its correction is shared too.
-            part += (1 - part) * max(score.correction, 0) / score.loss
+            # In a panel it counts once, for the groups: see the cell "tune, groups + time".
+            if not (truth.design.is_panel and clusters is truth.clusterings[1]):
+                part += (1 - part) * max(score.correction, 0) / score.loss
             excesses.append(part * (_variance_limit(count, tail) - 1))
     return (1 + math.hypot(*excesses)) ** (score.error_power / 2)
 

@@ -30,6 +30,7 @@ class Score:
     loss: float
     correction: float = 0  # the part of the loss that was added because a search picked the model
     shortfall: float = 0  # what the loss may lack, where a correction for optimism is in doubt
+    pools_groups: bool = False  # whether it is another score's `across_splits`, for few groups
 
     @classmethod
     def of(cls, metric: Metric, truth: Truth, prediction: Prediction) -> "Score":
@@ -159,7 +160,8 @@ class Score:
             return None
         pooled = Score.of(metric.across_splits(), truth, self.prediction)
         shift = self.loss - metric.average(truth, self.terms)  # by a search, or the .632 rule
-        return replace(pooled, loss=pooled.loss + shift, correction=self.correction)
+        loss, for_groups = pooled.loss + shift, self.is_within_groups
+        return replace(pooled, loss=loss, correction=self.correction, pools_groups=for_groups)
 
     @property
     def cautious(self) -> "Score | None":
