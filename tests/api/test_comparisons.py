@@ -247,9 +247,10 @@ def test_a_large_experiment_agrees_with_tea_tasting(contrast):
     # The limits of 9,999 resamples are good to 0.03 standard errors.
     misses = np.subtract(result.confidence_interval, [low, high]) / result.standard_error
     assert np.abs(misses).max() < 0.1
-    # The Monte Carlo error of a quantile, which is 0.3 for the largest t, past the last replicate.
-    noise = np.sqrt(stats.norm.sf(T) * stats.norm.cdf(T) / 9999) / stats.norm.pdf(T)
-    assert (np.abs(stats.norm.isf(result.pvalue / 2) - np.abs(T)) < 2.5 * noise).all()
+    # The least p-value is 0.0001, which takes more resamples than that to measure.
+    options = {"by": "variant", "contrast": contrast, "n_resamples": 199_999, "rng": 0}
+    pvalues = bootstrap(experiment(), METRICS, **options).pvalue
+    np.testing.assert_allclose(stats.norm.isf(pvalues / 2), np.abs(T), rtol=0.06)
     greater = jackknife(
         experiment(), METRICS, by="variant", contrast=contrast, alternative="greater"
     )

@@ -51,7 +51,7 @@ VERBS = {
     "bootstrap_model": lambda: refold.bootstrap_model(Linear(), X, Y, rng=0).replicates,
     "permutation_test": lambda: refold.permutation_test(X, adjust="maxT", rng=0).null_distribution,
     "cross_validate": lambda: refold.cross_validate(TREE, X, Y, rng=0).predictions,
-    "tune": lambda: refold.tune(Linear(), {"alpha": [0, 9]}, X, Y, rng=0).scores,
+    "tune": lambda: refold.tune(TREE, {"max_depth": [1, 2]}, X, Y, rng=0).scores,
     "compare": lambda: refold.compare({"a": TREE, "b": Linear()}, X, Y, rng=0).estimate,
     "permutation_test_model": lambda: (
         refold.permutation_test_model(TREE, X, Y, n_resamples=9, rng=0).null_distribution
