@@ -58,7 +58,7 @@ class NodeStack(NamedTuple):
     forward: SearchSide
     backward: SearchSide
     states: Ints  # FREE, IN or OUT for each variable
-    branches: Ints  # the variable that the next level took in
+    branches: Ints  # the variable that the next level took in; -1 if another stack will drop it
     ranks: Ints
     copies: Ints  # a level shares its parent's backward side until it drops something
     floors: Floats  # the RSS with every free variable in
@@ -268,6 +268,8 @@ def explore(
                 optimum = min(optimum, scores[level])
                 continue
         level -= 1  # back to the last variable taken in, to drop it instead
+        while level >= 0 and branches[level] < 0:
+            level -= 1
         if level < 0:
             break
         copy, copies[level] = copies[level], level
