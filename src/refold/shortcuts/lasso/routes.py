@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -14,7 +15,7 @@ from refold.data.types import Array, Floats, Ints
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.lasso.convergence import QUICK_FIT, Screening, Witness
 from refold.shortcuts.lasso.features import AskedRows, Features, SplitFeatures
-from refold.shortcuts.lasso.grid import PenaltyGrid
+from refold.shortcuts.lasso.grid import Penalties, PenaltyGrid
 from refold.shortcuts.lasso.logistic import fit_logistic, probabilities
 from refold.shortcuts.lasso.squares import SquaresProblem, problems_of_rows, problems_of_sums
 from refold.shortcuts.lasso.training import PathFits, Training
@@ -23,6 +24,7 @@ from refold.shortcuts.linear.working import plain_columns
 
 _WITNESSES = 2  # the leading splits, in case the first leaves a minimum in doubt
 _ROWS_COMPARED = 128  # of a witness's test rows, and again of its training rows
+_CHEAP_PATH = 200  # coefficients; a Newton step on so many costs about one of saga's passes
 _CHUNKS = 32  # enough for an even load on the threads
 _WORTH_A_THREAD = 2**21  # bytes of features, times the fits that are made of them
 
@@ -46,6 +48,7 @@ class RowsRoute:
         self._weights = np.ones(job.splits.n_rows) if weights is None else weights
         # Which candidates stop short is found on the first target, and holds for its shuffles.
         self.screening: Screening | None = None
+        self._near: PathFits | None = None  # a witness's fits, from which others can start
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
@@ -53,11 +56,13 @@ class RowsRoute:
         # Steps that are really fitted may read the target, so each target needs its own features.
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
-        def of_split(split: int, near: PathFits | None = None) -> tuple[Floats, Witness | None]:
+        def of_split(
+            split: int, near: PathFits | None = None, as_witness: bool = True
+        ) -> tuple[Floats, Witness | None]:
             asked, train, witness = self.refits.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
-                is_witness = self.screening is None and not found
+                is_witness = as_witness and not found
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.refits.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
@@ -77,14 +82,23 @@ class RowsRoute:
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
             first, near, on_threads = 0, None, self.job.on_threads
+            tasks: list[Callable[[], Any]] = []
             if self.screening is None:
                 first = min(_WITNESSES, len(splits))
                 outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
-                self._screen(witnesses)
-                near = witnesses[0].fits if self.features.is_plain else None
+                near = self._near = witnesses[0].fits if self.features.is_plain else None
+                if self._can_screen_beside(witnesses[0]):
+                    tasks.append(partial(self._screening, witnesses))
+                else:
+                    self._adopt(self._screening(witnesses))
                 yield from outputs
-            if rest := len(splits) - first:
-                yield from on_threads(lambda at: of_split(first + at, near)[0], rest, **limits)
+            is_beside = bool(tasks)
+            tasks += [partial(of_split, split, near, False) for split in range(first, len(splits))]
+            results = on_threads(lambda at: tasks[at](), len(tasks), **limits)
+            screening = next(results) if is_beside else None
+            yield from (found for found, _ in results)
+            if screening:  # only now, so that every split has followed the same paths
+                self._adopt(screening)
 
         for split, found in enumerate(in_order()):
             out[:, :, splits.span(split)] = found[:, :, : splits.sizes[split]]
@@ -107,7 +121,10 @@ class RowsRoute:
         training = Training.of_rows(
             features, self._shares(rows), np.ones(len(y)), grid, self.features.scaling
         )
-        return fit_logistic(training, codes, self._by_class(codes, self._weights), grid, None)
+        weights, near, (path,) = self._by_class(codes, self._weights), self._near, grid.paths
+        if near and not near.in_doubt[path.members[-1]]:  # then the stronger penalties are no help
+            grid = replace(grid, paths=[Penalties._make(each[-1:] for each in path)])
+        return fit_logistic(training, codes, weights, grid, None, near)
 
     def whole_problem(self) -> SquaresProblem:
         y = np.asarray(self.job.data.y, dtype=np.float64)
@@ -172,11 +189,22 @@ class RowsRoute:
             raise Declined("class_weight does not suit the classes") from error
         return weights * factors[places]
 
-    def _screen(self, witnesses: Sequence[Witness]) -> None:
-        """Take the candidates that would stop short off their paths."""
+    def _can_screen_beside(self, witness: Witness) -> bool:
+        """Whether the real fits are slow, and the paths that they might spare are cheap.
+
+        The other splits must not call scikit-learn meanwhile, as it changes the warning filters.
+        """
+        is_alone = self.features.is_plain and getattr(self.grid.model, "class_weight", 0) is None
+        is_cheap = witness.fits.coefficients[0].size <= _CHEAP_PATH
+        return is_alone and is_cheap and not witness.is_quick
+
+    def _screening(self, witnesses: Sequence[Witness]) -> Screening:
         are_heavy = getattr(self.grid.model, "class_weight", None) or self._weights.max() > 1
-        self.screening = Screening(witnesses, bool(are_heavy))
-        self.grid = self.grid.without(self.screening.is_short)
+        return Screening(witnesses, bool(are_heavy))
+
+    def _adopt(self, screening: Screening) -> None:
+        """Take the candidates that would stop short off their paths."""
+        self.screening, self.grid = screening, self.grid.without(screening.is_short)
 
     def _compared(self, split: int) -> list[Ints]:
         """Evenly spaced test rows and training rows, on which a real fit is compared."""
@@ -244,7 +272,7 @@ class SumsRoute(RowsRoute):
         *leading, whole = sums.of_leading(of_split, lambda: problems_of(sums.total, total_squares))
         solved, witnesses = zip(*leading, strict=True)
         if self.screening is None:
-            self._screen(witnesses[:_WITNESSES])
+            self._adopt(self._screening(witnesses[:_WITNESSES]))
 
         def of_reference(candidate: int) -> Floats:
             assert job.reference is not None
