@@ -1,8 +1,10 @@
 """All that a bootstrap interval may draw on for one output."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ import numpy as np
 from refold.data.records import record
 from refold.data.types import Floats, Ints
 from refold.engine.lazy import unlocked_property
+from refold.engine.run import map_in_parts
 from refold.inference import textbook
 from refold.inference.influence import Influence
 from refold.inference.interval import Limits
+from refold.inference.multiplicity import HELD_VALUES, SORTING_BYTES
 from refold.inference.traits import Traits
 from refold.inference.variance import two_way_error
 
@@ -138,6 +142,25 @@ class IntervalInputs:
     def narrowness(self) -> float:
         """The true standard error over that of the replicates."""
         return 1.0 if self.bootknife else self.influence().narrowness()
+
+
+def sorted_ahead(outputs: Iterator[IntervalInputs]) -> Iterator[IntervalInputs]:
+    """The outputs in turn. What one has had to sort, threads then sort for many of the next."""
+
+    def fill(names: set[str], some: list[IntervalInputs], part: slice) -> None:
+        for inputs, name in product(some[part], names):
+            getattr(inputs, name)
+
+    for first in outputs:
+        yield first
+        names, length = vars(first).keys() & {"ordered", "pivots"}, len(first.replicates)
+        some = list(islice(outputs, HELD_VALUES // length))
+        if names and len(some) * length > HELD_VALUES // 4:
+            alike = [it for it in some if it.traits.has_error_formula or "pivots" not in names]
+            for each in alike if "pivots" in names else ():
+                each.errors()  # which may have to be drawn, and so stays on this thread
+            map_in_parts(partial(fill, names, alike), len(alike), SORTING_BYTES * length)
+        yield from some
 
 
 def two_way_inputs(parts: Sequence[IntervalInputs]) -> IntervalInputs:

@@ -29,7 +29,7 @@ from refold.inference.inversion import (
     sided_limits,
     tail_of,
 )
-from refold.inference.multiplicity import Family
+from refold.inference.multiplicity import Family, Unscaled
 from refold.inference.small_sample import block_error
 from refold.inference.wild import WildTest
 
@@ -154,16 +154,14 @@ def limits_by_tail(
     return limits_at
 
 
-def pivot_replicates(inputs: IntervalInputs) -> Floats:
+def pivot_replicates(inputs: IntervalInputs) -> Floats | Unscaled:
     """What shows how an output depends on others: each replicate's t, or else its value.
 
     A few rows make outputs look correlated by chance, and their t statistics much less so.
     """
     if not inputs.traits.has_error_formula or inputs.block_length or inputs.one_way:
         return inputs.replicates
-    changes = inputs.replicates - inputs.estimate
-    with np.errstate(all="ignore"):
-        return np.divide(changes, inputs.errors()[1], out=changes, where=changes != 0)
+    return Unscaled(inputs.estimate, inputs.replicates, inputs.errors()[1])
 
 
 def _centred(inputs: IntervalInputs) -> IntervalInputs:

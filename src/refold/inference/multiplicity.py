@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from refold.data.types import Floats, Ints
 from refold.engine.run import map_in_parts
 from refold.inference.inversion import n_sides
 from refold.inference.pvalues import benjamini_hochberg, holm
+from refold.inference.textbook import t_ratios
 
 # Chances are tabulated as log(-log(1 - p)), on which k independent outputs add log(k).
 _GRID = np.linspace(-45, 3.5, 1000)
@@ -26,7 +28,18 @@ _FEWEST_EXTREMES = 50
 # to be gone in one this many times rarer, which errs towards Šidák's wider intervals.
 _FADES_OVER = 100
 _NORMAL_DRAWS = 9999
-_HELD_VALUES, _RANKING_BYTES = 2**22, 64  # replicates at a time, and the work of each
+HELD_VALUES, SORTING_BYTES = 2**22, 64  # replicates at a time, and the work of each
+
+
+class Unscaled(NamedTuple):
+    """Replicates that count by their `t_ratios`, which are left for the threads to work out."""
+
+    estimate: float
+    replicates: Floats
+    errors: Floats
+
+
+Output = Floats | Unscaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +49,7 @@ class Family:
     _any: Floats  # at each chance in `_GRID`, on the same scale
 
     @classmethod
-    def of(cls, blocks: Iterable[Iterable[Floats]], alternative: str = "two-sided") -> "Family":
+    def of(cls, blocks: Iterable[Iterable[Output]], alternative: str = "two-sided") -> "Family":
         """The family with these replicates: in each block, an array for each output.
 
         The outputs of a block share their draws. Different blocks count as independent, which
@@ -64,13 +77,13 @@ def _as_chance(scaled: Floats) -> Floats:
     return -np.expm1(-np.exp(scaled))
 
 
-def _effective_count(block: Iterable[Floats], alternative: str) -> Floats:
+def _effective_count(block: Iterable[Output], alternative: str) -> Floats:
     """At each chance in `_GRID`, how many independent outputs would miss as often as these."""
     n_outputs, depths = 0, np.zeros(0, int)
     numbered = enumerate(block)
     for first in numbered:
-        some = [first, *islice(numbered, _HELD_VALUES // len(first[1]))]
-        work = _RANKING_BYTES * len(first[1])
+        length = len(getattr(first[1], "replicates", first[1]))
+        some, work = [first, *islice(numbered, HELD_VALUES // length)], SORTING_BYTES * length
         for found, count in map_in_parts(partial(_least, some, alternative), len(some), work):
             if count:
                 depths = np.minimum(depths, found) if n_outputs else found
@@ -86,13 +99,13 @@ def _effective_count(block: Iterable[Floats], alternative: str) -> Floats:
     return np.exp(np.interp(_GRID, knots, np.append(math.log(n_outputs), logs)))
 
 
-def _least(outputs: list[tuple[int, Floats]], alternative: str, part: slice) -> tuple[Ints, int]:
+def _least(outputs: list[tuple[int, Output]], alternative: str, part: slice) -> tuple[Ints, int]:
     """For each replicate, the fewest that are more extreme in any of these numbered outputs.
 
     Ties fall at random, and NaN in the middle. The number of outputs with any value comes second.
     """
     numbers, arrays = zip(*outputs[part], strict=True)
-    table = np.array(arrays)
+    table = np.array([t_ratios(*each) if isinstance(each, Unscaled) else each for each in arrays])
     ordered, order, count = np.sort(table), np.argsort(table), table.shape[1]
     is_defined = ~np.isnan(ordered[:, 0])
     for row in np.flatnonzero(is_defined & ~(ordered[:, 1:] > ordered[:, :-1]).all(axis=1)):

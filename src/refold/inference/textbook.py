@@ -67,16 +67,21 @@ def bca(estimate: float, ordered: Floats, acceleration: float, tail: float) -> L
     return limit(NORMAL.inv_cdf(tail)), limit(-NORMAL.inv_cdf(tail))
 
 
-def pivots(estimate: float, replicates: Floats, errors: Floats) -> Floats:
-    """Each replicate's t, sorted. It is infinite where the replicate has no spread."""
+def t_ratios(estimate: float, replicates: Floats, errors: Floats) -> Floats:
+    """Each replicate's t. It is infinite where the replicate has no spread."""
     ratios = replicates - estimate
     with np.errstate(all="ignore"):
         ratios /= errors
     if math.isnan(np.maximum.reduce(ratios)):
         ratios[(replicates == estimate) & math.isfinite(estimate)] = 0.0
-        ratios = ratios[~np.isnan(ratios)]
-    ratios.sort()
     return ratios
+
+
+def pivots(estimate: float, replicates: Floats, errors: Floats) -> Floats:
+    """The `t_ratios` in order, without NaN."""
+    ratios = t_ratios(estimate, replicates, errors)
+    ratios.sort()
+    return ratios[: ratios.searchsorted(np.nan)] if math.isnan(ratios[-1]) else ratios
 
 
 def studentized(estimate: float, error: float, ordered_pivots: Floats, tail: float) -> Limits:

@@ -16,7 +16,7 @@ from refold.data.types import Floats
 from refold.engine.lazy import altered
 from refold.engine.run import check_n_jobs
 from refold.inference.influence import Influence
-from refold.inference.interval_inputs import IntervalInputs
+from refold.inference.interval_inputs import IntervalInputs, sorted_ahead
 from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval, pivot_replicates
 from refold.inference.multiplicity import Family
 from refold.inference.traits import Traits
@@ -271,7 +271,7 @@ def bootstrap_result(
     in_segments = leading[0].contrasts.segment is not None
     figures, intervals, replicates, n_undefined, is_lost = [], [], [], [], []
     kept = list(each_output(runs)) if len(names) * count <= _KEPT_VALUES else None
-    for name, inputs in zip(names, kept or each_output(runs), strict=True):
+    for name, inputs in zip(names, kept or sorted_ahead(each_output(runs)), strict=True):
         n_undefined.append(inputs.n_undefined)
         is_lost.append(inputs.n_unusable > MOST_UNDEFINED * count)
         # A model's or a segment's gets open limits instead, so that one rare level spares the rest.

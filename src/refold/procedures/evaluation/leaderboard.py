@@ -17,7 +17,7 @@ from refold.inference.interval import Interval, Limits
 from refold.inference.interval_inputs import IntervalInputs
 from refold.inference.inversion import inverted_pvalue
 from refold.inference.methods import bootstrap_interval, limits_by_tail, pivot_replicates
-from refold.inference.multiplicity import Family, adjusted_pvalues
+from refold.inference.multiplicity import Family, Output, adjusted_pvalues
 from refold.inference.rank_intervals import clear_signs, rank_limits
 from refold.procedures.estimation.analysis import described
 from refold.procedures.estimation.bootstrap import BootstrapOptions, bootstrap_result, draw
@@ -158,7 +158,7 @@ def _by_metric(board: Scoreboard, runs: Distributions) -> Iterator[Compared]:
         yield models, list(islice(outputs, len(board.pairs)))
 
 
-def _pivots(board: Scoreboard, runs: Distributions) -> Iterator[Floats]:
+def _pivots(board: Scoreboard, runs: Distributions) -> Iterator[Output]:
     """What shows how the differences depend on each other."""
     return (pivot_replicates(inputs) for _, pairs in _by_metric(board, runs) for inputs in pairs)
 
