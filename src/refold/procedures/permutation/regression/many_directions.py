@@ -24,30 +24,39 @@ def has_many_directions(projection: Projection) -> bool:
 
 def f_of_covariances(moved: Floats, projection: Projection, nothing: float) -> Floats:
     """The F of each row of `moved`, or NaN where a variance is too near `nothing` to tell."""
-    basis, rank = projection.basis, projection.rank
-    coefficients, leave_out = np.dot(moved, basis.T), np.ascontiguousarray(projection.leave_out)
-    covariances = np.zeros((len(moved), rank * (rank + 1) // 2))
-    buffer = np.empty((covariances.shape[1], _BLOCK_ROWS))
-    for start in range(0, moved.shape[1], _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        residuals = coefficients @ basis[:, rows]
-        residuals -= moved[:, rows]
-        _fill_products(leave_out, start, buffer)
-        products = buffer[:, : residuals.shape[1]]
-        covariances += np.square(residuals, out=residuals) @ products.T
-    return _by_cholesky(covariances, coefficients, rank, nothing)
+    basis, leave_out = map(np.ascontiguousarray, (projection.basis, projection.leave_out))
+    coefficients = np.dot(moved, basis.T)
+    covariances = _covariances(moved, coefficients, basis, leave_out)
+    return _by_cholesky(covariances, coefficients, projection.rank, nothing)
 
 
 @kernel
-def _fill_products(directions: Floats, start: int, products: Floats) -> None:
-    """Multiply each direction by itself and by each earlier one, in the rows from `start` on."""
-    pair = 0
-    for one in range(len(directions)):
-        for other in range(one + 1):
-            left, right, filled = directions[one, start:], directions[other, start:], products[pair]
-            for row in range(min(len(left), len(filled))):
-                filled[row] = left[row] * right[row]
-            pair += 1
+def _covariances(moved: Floats, coefficients: Floats, basis: Floats, directions: Floats) -> Floats:
+    """Each fit's squared residuals, times each direction and itself or an earlier one."""
+    n_pairs = len(directions) * (len(directions) + 1) // 2
+    found = np.zeros((len(moved), n_pairs))
+    for start in range(0, moved.shape[1], _BLOCK_ROWS):
+        size = min(_BLOCK_ROWS, moved.shape[1] - start)
+        block, products, pair = np.empty((len(basis), size)), np.empty((n_pairs, size)), 0
+        for column in range(len(basis)):
+            for row in range(size):
+                block[column, row] = basis[column, start + row]
+        for one in range(len(directions)):
+            for other in range(one + 1):
+                left, right = directions[one, start:], directions[other, start:]
+                for row in range(size):
+                    products[pair, row] = left[row] * right[row]
+                pair += 1
+        squares = np.dot(coefficients, block)
+        for fit in range(len(moved)):
+            values = moved[fit, start:]
+            for row in range(size):
+                squares[fit, row] = (squares[fit, row] - values[row]) ** 2
+        sums = np.dot(squares, products.T)
+        for fit in range(len(moved)):
+            for pair in range(n_pairs):
+                found[fit, pair] += sums[fit, pair]
+    return found
 
 
 @kernel

@@ -20,6 +20,7 @@ from refold.data.choices import Adjustment
 from refold.data.labels import Labels, encode
 from refold.data.limits import RESAMPLES
 from refold.data.types import Floats, Mask
+from refold.engine.run import map_in_parts
 from refold.procedures.permutation.contract import Test
 from refold.procedures.permutation.regression.layout import Regressor, patterns_of
 from refold.procedures.permutation.regression.projection import Projection
@@ -197,11 +198,17 @@ def _shuffled(projection: Projection, samples: Sequence[Regressor]) -> _Shuffled
 
     # A residual's variance is Σ (I - H)² times the units' variances, for the hat matrix H.
     leverages, mixtures = np.square(basis).sum(axis=0), np.empty((patterns.n_levels, count))
-    for level, mixture in enumerate(mixtures):
-        is_in = patterns.codes == level
-        mixture[:] = np.einsum("au,au->u", basis[:, is_in] @ basis[:, is_in].T @ basis, basis)
-        if absorbed := layout.absorbed:
-            mixture += (np.bincount(absorbed.codes, is_in) / absorbed.sizes**2)[absorbed.codes]
+
+    def fill(part: slice) -> None:
+        for level in range(len(mixtures))[part]:
+            is_in = patterns.codes == level
+            inside = basis[:, is_in]
+            np.einsum("au,au->u", inside @ inside.T @ basis, basis, out=mixtures[level])
+            if absorbed := layout.absorbed:
+                shares = np.bincount(absorbed.codes, is_in) / absorbed.sizes**2
+                mixtures[level] += shares[absorbed.codes]
+
+    map_in_parts(fill, len(mixtures), 4 * basis.nbytes)
     if layout.absorbed:
         leverages += 1 / layout.absorbed.sizes[layout.absorbed.codes]
     mixtures[patterns.codes, np.arange(count)] += 1 - 2 * leverages
