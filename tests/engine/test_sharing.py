@@ -2,21 +2,30 @@
 
 import threading
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_1samp, ttest_ind
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
 import refold
 from refold.engine import run, workers
+from refold.inference import interval_inputs
 from refold.inference.pvalues import pvalue_interval
+from refold.models import basis
 from refold.models.adapter import fitting
 from refold.models.least_squares import inverse_root
+from refold.models.subset import search as subset_search
+from refold.procedures.estimation import bootstrap
 from refold.procedures.permutation.regression import wald
+from refold.procedures.validation import optimism
 from refold.procedures.validation.search import SelectionBias
+from refold.scoring import metrics
+from refold.shortcuts.glm import folds
+from refold.shortcuts.lasso import convergence, routes, shortcut
 from refold.shortcuts.linear import single_rows, sums, tall
 from refold.shortcuts.neighbours import search
 from refold.statistics import cell_sums
@@ -280,3 +289,86 @@ def test_work_in_parts_gives_the_whole_answer_and_the_same_bits_on_any_threads(n
     np.testing.assert_array_equal(figures(3), one)
     assert len(pools) > 1
     np.testing.assert_allclose(one, whole, rtol=1e-6)
+
+
+def test_optimism_in_parts_and_batches_is_that_of_one_piece(monkeypatch):
+    def assessed(**options):
+        options |= {"cv": "optimism", "metric": ["auc", "calibration_slope"], "rng": 0}
+        found = refold.cross_validate(refold.GLM(family="binomial"), X, Y > 0, **options)
+        return np.r_[found.estimate, found.standard_error]
+
+    expected = assessed()
+    monkeypatch.setattr(run, "CHUNK_BYTES", 2**17)
+    monkeypatch.setattr(metrics, "_LONG_SPLIT", 0)
+    monkeypatch.setattr(optimism, "_REUSED", 0)
+    problems, batches = (
+        spy(monkeypatch, folds, "_problem_of"),
+        spy(monkeypatch, optimism, "_Samples"),
+    )
+    one, many = assessed(n_jobs=1), assessed(n_jobs=3)
+    assert len(problems) == 2 and len(batches) == 10
+    np.testing.assert_array_equal(one, many)
+    np.testing.assert_allclose(one, expected, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("max_iter", [1000, 10])
+def test_a_solver_checked_beside_the_splits_is_judged_as_before_them(max_iter, monkeypatch):
+    def tuned(**options):
+        model = LogisticRegression(l1_ratio=1, solver="saga", max_iter=max_iter, random_state=0)
+        return refold.tune(model, {"C": [0.05, 1]}, X, Y > 0, metric="log_loss", rng=0, **options)
+
+    for module in (convergence, shortcut):
+        monkeypatch.setattr(module, "QUICK_FIT", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(routes, "_CHEAP_PATH", 0)
+        expected = tuned()
+    monkeypatch.setattr(routes, "_WORTH_A_THREAD", 0)
+    threads = spy(monkeypatch, routes, "Screening")
+    one, many = tuned(n_jobs=1), tuned(n_jobs=3)
+    assert threads[-1] is not threading.main_thread()
+    assert one.path == many.path == expected.path
+    assert any("Refitted the 1 of 2" in note for note in one.notes) == (max_iter < 1000)
+    np.testing.assert_array_equal(one.scores, many.scores)
+    np.testing.assert_allclose(one.scores, expected.scores, rtol=1e-6)
+
+
+def test_many_outputs_sorted_on_threads_get_the_same_intervals(monkeypatch):
+    def limits(**options):
+        found = refold.bootstrap(X[:50], ["mean", "median", "std"], adjust="maxT", rng=0, **options)
+        return np.array(found.confidence_interval)
+
+    expected = limits()
+    monkeypatch.setattr(bootstrap, "_KEPT_VALUES", 0)
+    monkeypatch.setattr(interval_inputs, "HELD_VALUES", 70_000)
+    monkeypatch.setattr(interval_inputs, "SORTING_BYTES", 2**12)
+    threads = spy(monkeypatch, interval_inputs.textbook, "pivots")
+    np.testing.assert_array_equal(limits(n_jobs=2), expected)
+    assert set(threads) - {threading.main_thread()}
+
+
+def test_subtrees_searched_on_threads_find_the_best_subset_of_each_size(monkeypatch):
+    features = np.random.default_rng(1).normal(size=(40, 11)) + X[:40, :1]
+    monkeypatch.setattr(subset_search, "_SLICE", 0)  # a node at a time
+    splits = spy(monkeypatch, subset_search._Subtree, "split")
+    one, many = (refold.best_subset(features, Y[100:140], n_jobs=n) for n in (1, 3))
+    assert len(splits) >= 10
+    np.testing.assert_array_equal(one.rss, many.rss)
+    for size in range(1, 11):
+        designs = (np.c_[np.ones(40), features[:, each]] for each in combinations(range(11), size))
+        least = min(np.linalg.lstsq(design, Y[100:140])[1][0] for design in designs)
+        assert one.rss[size] == pytest.approx(least, rel=1e-10)
+
+
+def test_a_wild_test_prepared_in_parts_is_that_of_one_piece(monkeypatch):
+    def tested():
+        options = {"resample": "wild", "groups": np.arange(600) ** 2 % 37, "rng": 0, "n_jobs": 2}
+        found = refold.bootstrap_model(refold.Linear(), X, Y, n_resamples=199, **options)
+        return np.r_[found.pvalue, np.ravel(found.confidence_interval)]
+
+    expected, pools = tested(), spy(monkeypatch, workers, "ThreadPoolExecutor")
+    for module in (run, fitting):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 2**13)
+    monkeypatch.setattr(basis, "_BLOCK_VALUES", 100)
+    np.testing.assert_allclose(tested(), expected, rtol=1e-7)
+    assert len(pools) >= 5

@@ -280,10 +280,14 @@ def _standardised(x: Floats, centres: Floats, spreads: Floats) -> Floats:
     out, size = np.empty(x.shape), max(_BLOCK_VALUES // len(centres), 1)
     # Broadcasting would start a new inner loop for each row, which is slow if rows are short.
     centres, spreads = np.tile(centres, (size, 1)), np.tile(spreads, (size, 1))
-    for start in range(0, len(x), size):
-        block = out[start : start + size]
-        np.subtract(x[start : start + size], centres[: len(block)], out=block)
-        block /= spreads[: len(block)]
+
+    def fill(part: slice) -> None:
+        for start in range(0, len(x), size)[part]:
+            block = out[start : start + size]
+            np.subtract(x[start : start + size], centres[: len(block)], out=block)
+            block /= spreads[: len(block)]
+
+    map_in_parts(fill, -(-len(x) // size), 2 * centres.nbytes)
     return out
 
 

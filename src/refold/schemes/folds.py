@@ -11,6 +11,7 @@ from refold.data.labels import Labels, encode
 from refold.data.limits import CANDIDATES, STORED_VALUES, within_limit
 from refold.data.messages import keyword
 from refold.data.types import Array, Ints
+from refold.engine.compile import kernel
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import Independent
 from refold.schemes.splits import Splits
@@ -174,14 +175,15 @@ def out_of_bag(design: Design, n_bags: int, seed: int, is_rough: bool = False) -
     unit_of_row = design.to_rows(units.of_rows(np.arange(units.count)))
 
     def counts(bag: int) -> Ints:
-        return scheme.counts(range(bag, bag + 1))[0, unit_of_row]
+        return scheme.counts(range(bag, bag + 1))[0]
 
     turn = design.to_rows(Stream(seed, "turns").generator().integers(period, size=design.n_units))
     # From its turn on, a row waits for the next bag that leaves it out.
     bags, tests, waiting = [], [], np.zeros(design.n_rows, dtype=bool)
     for bag in range(n_bags):
         waiting |= turn == bag % period
-        test = np.flatnonzero(waiting & (counts(bag) == 0))
+        test = waiting.nonzero()[0]
+        test = test.compress(counts(bag)[unit_of_row[test]] == 0)
         if len(test):
             waiting[test] = False
             bags.append(bag)
@@ -191,11 +193,26 @@ def out_of_bag(design: Design, n_bags: int, seed: int, is_rough: bool = False) -
         raise InputError(f"No bootstrap sample left a row out. {remedy}")
 
     def training(split: int) -> Ints:
-        return np.repeat(np.arange(design.n_rows), counts(bags[split]))
+        return _drawn_rows(counts(bags[split]), unit_of_row)
 
     name, n_skipped = f"{n_bags:,} bootstrap samples, out of bag", n_bags - len(bags)
     note = f"Skipped {n_skipped:,} bootstrap samples that left no row out."
     return Splits.of(design.n_rows, tests, training, name, (note,) if n_skipped else ())
+
+
+@kernel
+def _drawn_rows(counts: Ints, unit_of_row: Ints) -> Ints:
+    """Each row as often as its unit is counted. `np.repeat` is slower, and holds the GIL."""
+    total = 0
+    for unit in unit_of_row:
+        total += counts[unit]
+    rows, place = np.zeros(total + 1, np.intp), 0
+    for row in range(len(unit_of_row)):  # one that is not counted is overwritten by the next
+        rows[place] = row
+        place += counts[unit_of_row[row]]
+    for place in range(1, total):
+        rows[place] = max(rows[place], rows[place - 1])
+    return rows[:total]
 
 
 def _turn_period(n_rows: int, n_bags: int, ample: int) -> int:

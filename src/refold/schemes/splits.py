@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from refold.data.labels import Labels
 from refold.data.types import Ints, Mask
+from refold.engine.run import map_in_parts
+
+DRAWING_BYTES = 64  # that take as long to read as a training row takes to draw
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,11 +117,18 @@ def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
     """For each class that some split tests but never trains on, the first such split."""
     unseen: dict[int, int] = {}
     if splits.training is not None:
-        for split in range(len(splits)):
-            trained = np.bincount(labels.codes[splits.train(split)], minlength=labels.n_levels)
-            tested = labels.codes[splits.test(split)]
-            missing = np.unique(tested[trained[tested] == 0])
-            unseen = dict.fromkeys(missing.tolist(), split) | unseen
+
+        def missing(split: int) -> list[tuple[int, int]]:
+            is_missing = np.zeros(labels.n_levels, dtype=bool)
+            is_missing[labels.codes.take(splits.test(split))] = True
+            is_missing[labels.codes.take(splits.train(split))] = False
+            return [(code, split) for code in is_missing.nonzero()[0].tolist()]
+
+        def of_part(part: slice) -> list[tuple[int, int]]:
+            return [pair for split in range(len(splits))[part] for pair in missing(split)]
+
+        for pair in chain(*map_in_parts(of_part, len(splits), DRAWING_BYTES * splits.n_rows)):
+            unseen.setdefault(*pair)
     elif labels.sizes.min() <= splits.sizes.max():
         split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)
         pairs = split_of * labels.n_levels + labels.codes[splits.test_rows]

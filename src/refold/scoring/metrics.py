@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from refold.data.types import Array, Floats
+from refold.engine.run import map_in_parts
 from refold.inference.interval import UNBOUNDED
 from refold.scoring.heldout import Clusters, Needs, Prediction, Truth
 from refold.statistics.aggregates import AGGREGATES, Aggregate
@@ -26,6 +27,8 @@ from refold.statistics.value import OPERATIONS, Value
 # For ranking candidates, rows are summed into bins, which only bounds the cost: a spread from B
 # bins is off by about 1 / √(2B) of itself, which is 6% here.
 _RANKING_BINS = 128
+# What takes as long to read as a row takes to rank; in shorter splits, threads wait for the GIL.
+_RANKING_BYTES, _LONG_SPLIT = 1024, 8192
 
 Form = Literal["loss", "root", "complement", "negative"]
 
@@ -252,16 +255,21 @@ class _OfRanks(NamedMetric):
 
     def terms(self, truth: Truth, prediction: Prediction) -> Floats:
         bounds = truth.bounds[[0, -1]] if self.pooled else truth.bounds
-        names = self.aggregate.arguments
+        names, splits = self.aggregate.arguments, np.flatnonzero(np.diff(bounds) > 1)
 
         def terms_of(label: int | None) -> Floats:
             columns = [_column(name, truth.y, prediction, label) for name in names]
             terms = np.full(len(truth.y), np.nan)
-            for split in np.flatnonzero(np.diff(bounds) > 1):
-                span = slice(bounds[split], bounds[split + 1])
-                arguments = (column[span] for column in (*columns, truth.shares))
-                value, influences = self.aggregate.ranks.in_one_sample(*arguments)
-                np.add(value, influences, out=terms[span])
+
+            def fill(part: slice) -> None:
+                for split in splits[part]:
+                    span = slice(bounds[split], bounds[split + 1])
+                    arguments = (column[span] for column in (*columns, truth.shares))
+                    value, influences = self.aggregate.ranks.in_one_sample(*arguments)
+                    np.add(value, influences, out=terms[span])
+
+            size = len(terms) // len(bounds)
+            map_in_parts(fill, len(splits), _RANKING_BYTES * size * (size >= _LONG_SPLIT))
             return np.subtract(1, terms, out=terms) if self.greater_is_better else terms
 
         return self._over_classes(truth, terms_of)

@@ -78,6 +78,15 @@ class Job:
     # The fits that a shortcut made to check itself, by the candidate's `id` and the split. If it
     # then declines, refitting need not make them again. The job's parts share them.
     real_fits: dict[tuple[int, int], RealFit] = field(default_factory=dict, kw_only=True)
+    # If the splits come in several jobs on the same data and target, what those share.
+    kept: "Memo | None" = field(default=None, kw_only=True)
+
+    def once(self, make: Callable[..., T], *arguments: Any) -> T:
+        """`make(*arguments)`, which does not depend on the splits, and so may be `kept`."""
+        if self.kept is None:
+            return make(*arguments)
+        key = make.__qualname__, *map(id, self.candidates)
+        return self.kept.get_or_make(key, make, *arguments)
 
     def columns(self, text: bool = False) -> Columns:
         """The features as columns."""

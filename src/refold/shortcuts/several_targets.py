@@ -51,4 +51,4 @@ class ColumnByColumn(Shortcut):
         reference = (
             self._job.reference if getattr(self._make, "keeps_every_target", False) else None
         )
-        return self._make(replace(self._job, data=data, reference=reference))
+        return self._make(replace(self._job, data=data, reference=reference, kept=None))

@@ -10,6 +10,7 @@ import numpy as np
 from refold.data.types import Array, Floats, Mask
 from refold.inference.closed_form import ClosedForm, RoughProportion
 from refold.inference.interval import NORMAL, Limits
+from refold.schemes.scheme import COUNT
 from refold.statistics.classes import likelihood_floor
 from refold.statistics.kernels import classifiers as kernels
 from refold.statistics.ranks import FEW_EVENTS, Division, OneSample, Ordered, by_unit
@@ -126,6 +127,15 @@ class CalibrationSlope:
         # Most probabilities are about calibrated. From so steep a start the steps can overshoot.
         found = _slope(rows, signs, x, (centre, 1.0))
         return _slope(rows, signs, x) if np.isnan(found[0]) else found
+
+    @staticmethod
+    def unweighted_value(truth: Mask, probability: Floats) -> float:
+        """The value alone, in one compiled call."""
+        once_each, units = np.ones((1, 1), COUNT), np.zeros(len(truth), np.uint32)
+        x = _logit(probability)
+        x -= (centre := x.mean())
+        start = np.array([centre, 1.0])
+        return kernels.logistic_lines(once_each, units, 2.0 * truth - 1, x, start)[0, 1]
 
     def closed_form(self, output: int) -> _Wald | None:
         """Resamples that nearly separate the classes have huge slopes, which this does not see."""

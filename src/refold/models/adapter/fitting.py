@@ -29,7 +29,7 @@ from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
 from refold.data.values import has_finite_sum, numbers
 from refold.engine.interrupts import interruptible
-from refold.engine.run import map_in_parts
+from refold.engine.run import CHUNK_BYTES, map_in_parts
 from refold.models.adapter import routing
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.formulas import formula_dataset, has_formula, refuse_hidden_response
@@ -284,9 +284,20 @@ class _Copies(Labels):
     """Groups that the user did not give: each holds the copies of one row."""
 
 
+def rows_of(data: Dataset, rows: Ints) -> Dataset:
+    """`data.take(rows)`, with the copying of a large array shared among threads."""
+    X = data.X
+    if not (type(X) is np.ndarray and X.flags.c_contiguous and X.nbytes > CHUNK_BYTES):
+        return data.take(rows)
+    copied = np.empty((len(rows), *X.shape[1:]), X.dtype)
+    taken = replace(data, X=data.y).take(rows)  # which also checks the rows
+    map_in_parts(lambda at: X.take(rows[at], 0, copied[at], "wrap"), len(rows), 4 * X[:1].nbytes)
+    return replace(taken, X=copied)
+
+
 def training_set(data: Dataset, rows: Ints) -> Dataset:
     """These rows. Copies of one row form a group, so that no inner loop tests on a twin."""
-    taken = data.take(rows)
+    taken = rows_of(data, rows)
     design = taken.design
     if not design.has_dependent_rows and np.bincount(rows).max() > 1:
         copies = encode("rows", rows)

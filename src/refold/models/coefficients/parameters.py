@@ -17,6 +17,7 @@ from refold.data.containers import column_names, is_sparse, is_table, n_rows
 from refold.data.errors import InputError
 from refold.data.limits import STORED_VALUES
 from refold.data.types import Container, Floats
+from refold.engine.run import map_in_parts
 from refold.models.adapter.parts import active_steps, is_sampler, parts
 from refold.models.columns import read_columns
 from refold.models.families import family_of
@@ -221,4 +222,10 @@ def model_matrix_of(fitted: Any, X: Container) -> Any:
 
 def with_ones(terms: Floats) -> Floats:
     """The terms after a column for the intercept."""
-    return np.column_stack([np.ones(len(terms)), terms])
+    found = np.empty_like(terms, np.float64, shape=(len(terms), 1 + terms.shape[1]))
+
+    def fill(part: slice) -> None:
+        found[part, 0], found[part, 1:] = 1, terms[part]
+
+    map_in_parts(fill, len(found), 2 * found[:1].nbytes)
+    return found

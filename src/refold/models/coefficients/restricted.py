@@ -17,6 +17,7 @@ from scipy import sparse
 
 from refold.data.labels import Labels
 from refold.data.types import Floats
+from refold.engine.run import map_in_parts
 from refold.models.coefficients.whitened import WhitenedDesign
 
 MOST_PRODUCTS = 2**24  # the units' cross-products then take 128 MB
@@ -90,12 +91,17 @@ class UnitScores:
             np.empty((units.n_levels, width, width)),
             np.empty((units.n_levels, width)),
         )
-        for size in np.unique(units.sizes):
-            chosen = np.flatnonzero(units.sizes == size)
-            rows = units.order[units.bounds[chosen, np.newaxis] + np.arange(size)]
-            blocks = self.rows.take(rows, axis=1).swapaxes(0, 1)
-            products[chosen] = blocks @ blocks.swapaxes(1, 2)
-            scores[chosen] = (blocks @ self.residuals[rows, np.newaxis])[..., 0]
+        by_size, order, bounds = np.argsort(units.sizes), units.order, units.bounds
+
+        def fill(part: slice) -> None:
+            some = by_size[part]
+            for chosen in np.split(some, 1 + np.diff(units.sizes[some]).nonzero()[0]):
+                rows = order[bounds[chosen, np.newaxis] + np.arange(units.sizes[chosen[0]])]
+                blocks = self.rows.take(rows, axis=1).swapaxes(0, 1)
+                products[chosen] = blocks @ blocks.swapaxes(1, 2)
+                scores[chosen] = (blocks @ self.residuals[rows, np.newaxis])[..., 0]
+
+        map_in_parts(fill, len(by_size), 2 * self.rows.nbytes // len(by_size))
         return products, scores
 
     def _add_columns(self, effects: Sequence[Labels], nested: Sequence[Labels]) -> None:

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from refold.data.types import Floats, Ints, Mask
+from refold.engine.run import map_in_parts
 from refold.inference.variance import effective_count
 from refold.models.coefficients.parameters import has_intercept, last_step
 from refold.models.families import family_of
@@ -43,7 +44,13 @@ class WhitenedDesign:
         factor = triangle(design)
         svd = decompose(factor if ridge is None else np.vstack([factor, np.diag(ridge)]))
         weights, to_parameters = np.ones(len(design)) if weights is None else weights, svd.whitening
-        return cls(to_parameters.T @ design.T, to_parameters, svd.null, weights)
+        rows = np.empty((to_parameters.shape[1], len(design)))
+
+        def fill(part: slice) -> None:
+            np.matmul(to_parameters.T, design[part].T, out=rows[:, part])
+
+        map_in_parts(fill, len(design), 2 * design[:1].nbytes)
+        return cls(rows, to_parameters, svd.null, weights)
 
     @classmethod
     def of_fit(

@@ -19,8 +19,9 @@ from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.kinds import ApparentFit
 from refold.procedures.validation.outcome import Outcome
 from refold.procedures.validation.refit import Attempt
-from refold.schemes.splits import Splits
+from refold.schemes.splits import DRAWING_BYTES, Splits
 from refold.scoring.heldout import Prediction
+from refold.shortcuts.contract import Memo
 
 if TYPE_CHECKING:
     from refold.procedures.validation.validation import Validation
@@ -29,7 +30,7 @@ _AT_ONCE = 2**21  # predictions, of all the candidates together
 # Arrays of this many values reuse their memory, and so many samples share a shortcut's set-up.
 _REUSED, _ENOUGH_SAMPLES = 2**19, 40
 _SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
-_DRAWING_BYTES, _SCORING_BYTES = 64, 256  # that take as long to read as a row to draw, or to score
+_SCORING_BYTES = 256  # that take as long to read as a row takes to score
 
 
 def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> Outcome:
@@ -39,9 +40,10 @@ def run_with_optimism(validation: "Validation", candidates: Sequence[Any]) -> Ou
     size = min(size, max(_REUSED // splits.n_rows, _ENOUGH_SAMPLES))
     parts: list[list[Attempt]] = [[] for _ in candidates]
     gaps: list[list[Floats]] = [[] for _ in candidates]
+    all_rows, kept = np.tile(np.arange(splits.n_rows), min(size, len(splits))), Memo(0)
     for start in range(0, len(splits), size):
-        samples = _Samples(validation, np.arange(start, min(start + size, len(splits))))
-        outcome = replace(samples.on_all_rows(), keep=validation.keep).run(candidates)
+        samples = _Samples(validation, np.arange(start, min(start + size, len(splits))), all_rows)
+        outcome = replace(samples.on_all_rows(), keep=validation.keep, kept=kept).run(candidates)
         for place, (part, gap) in enumerate(samples.read(candidates, outcome.predictions)):
             parts[place].append(part)
             gaps[place].append(gap)
@@ -74,23 +76,30 @@ def _joined(
 
 
 class _Samples:
-    """Some of the bootstrap samples, whose fits are held at one time."""
+    """Some of the bootstrap samples, whose fits are held at one time.
 
-    def __init__(self, validation: "Validation", chosen: Ints) -> None:
+    `all_rows` has every row in order, at least once for each of them.
+    """
+
+    def __init__(self, validation: "Validation", chosen: Ints, all_rows: Ints) -> None:
+        self._all_rows = all_rows
         self._validation, self._chosen, self._n_rows = validation, chosen, validation.splits.n_rows
 
         def draw(part: slice) -> list[Ints]:
             return [validation.splits.train(split) for split in chosen[part].tolist()]
 
-        self._drawn = list(chain(*map_in_parts(draw, len(chosen), _DRAWING_BYTES * self._n_rows)))
+        self._drawn = list(chain(*map_in_parts(draw, len(chosen), DRAWING_BYTES * self._n_rows)))
 
     def _testing(self, tests: Sequence[Ints], first: int = 0) -> "Validation":
         """The validation in which the samples from `first` on test these rows."""
         drawn = self._drawn[first : first + len(tests)]
         return self._validation.on(Splits.of(self._n_rows, tests, drawn.__getitem__))
 
-    def on_all_rows(self) -> "Validation":
-        return self._testing([np.arange(self._n_rows)] * len(self._chosen))
+    def on_all_rows(self, count: int | None = None) -> "Validation":
+        """The validation in which every sample, or the first `count`, tests every row."""
+        bounds = self._n_rows * np.arange(1 + (count or len(self._chosen)))
+        tested = self._all_rows[: bounds[-1]]
+        return self._validation.on(Splits(self._n_rows, tested, bounds, self._drawn.__getitem__))
 
     def _places(self, tests: Sequence[Ints], samples: Ints | None = None) -> Ints:
         """Where some rows of each sample lie among its predictions of all the rows."""
@@ -129,7 +138,7 @@ class _Samples:
     ) -> Iterator[tuple[int, Failure]]:
         """Write the candidates' gaps in some samples, and yield those that cannot be scored."""
         drawn, span = self._drawn[first : first + size], slice(first, first + size)
-        everyone = self._testing([np.arange(self._n_rows)] * len(drawn), first).truth
+        everyone = self.on_all_rows(len(drawn)).truth
         sampled, places = self._testing(drawn, first).truth, self._places(drawn)
         for place, prediction in asked.items():
             whole = prediction.part(slice(first * self._n_rows, span.stop * self._n_rows))

@@ -18,6 +18,7 @@ from refold.data.messages import keyword, tagged
 from refold.data.size import DataSize
 from refold.data.types import Array, ColumnLike, Container, Floats, Ints
 from refold.engine.lazy import altered
+from refold.engine.run import map_in_parts
 from refold.engine.streams import resolve_seed
 from refold.models.adapter.fitting import dataset_for, fit_clone, model_name
 from refold.models.adapter.many_fits import Failure
@@ -38,7 +39,7 @@ from refold.scoring.metrics import Metric
 from refold.scoring.reference import choose_reference, with_reference
 from refold.scoring.scores import Score
 from refold.scoring.several_targets import over_targets
-from refold.shortcuts.contract import KEPT_BYTES, Declined, Job
+from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,7 @@ class Validation:
     reference: Reference | None = field(default=None, kw_only=True)  # see `for_intervals`
     # What refits keep beyond the metrics' needs: "probabilities", "models" or "train_scores".
     keep: frozenset[str] = field(default=frozenset(), kw_only=True)
+    kept: Memo | None = field(default=None, kw_only=True)  # as `Job` has it
     in_memory: ClassVar[bool] = True  # False where pseudo-rows stand in for the user's
 
     @classmethod
@@ -247,7 +249,7 @@ class Validation:
             n_outputs = 1 if self.labels is None else 1 + self.labels.n_levels
             if 8 * len(candidates) * reference.tested.size * n_outputs > KEPT_BYTES:
                 reference = None
-        return Job(candidates, self.data, self.splits, self.n_jobs, reference)
+        return Job(candidates, self.data, self.splits, self.n_jobs, reference, kept=self.kept)
 
     def refit(self, job: Job) -> Refit:
         """The general path for a job on this validation's data, not yet run."""
@@ -268,14 +270,22 @@ class Validation:
         """
         if self.labels is None:
             return list(map(Prediction, outputs))
-        is_binary, margins = outputs.shape[-1] == 2, outputs
-        if is_binary:  # a comparison is much quicker than an argmax over two columns
-            codes = (outputs[..., 1] > outputs[..., 0]).view(np.uint8)
-        else:
-            codes = outputs.argmax(axis=-1)
-        if is_binary and by_odds and any(metric.needs == "margins" for metric in self.metrics):
-            with np.errstate(divide="ignore"):  # odds still rank where probabilities round to 1
-                margins = outputs / outputs[..., ::-1]
+        is_binary = outputs.shape[-1] == 2
+        by_odds &= is_binary and any(metric.needs == "margins" for metric in self.metrics)
+        codes = np.empty(outputs.shape[:2], np.uint8 if is_binary else np.intp)
+        margins = np.empty(outputs.shape) if by_odds else outputs
+
+        def fill(part: slice) -> None:
+            chances = outputs[:, part]
+            if is_binary:  # a comparison is much quicker than an argmax over two columns
+                np.greater(chances[..., 1], chances[..., 0], out=codes[:, part].view(bool))
+            else:
+                chances.argmax(axis=-1, out=codes[:, part])
+            for code in (0, 1) if by_odds else ():  # they rank where probabilities round to 1
+                with np.errstate(divide="ignore"):
+                    np.divide(chances[..., code], chances[..., 1 - code], margins[:, part, code])
+
+        map_in_parts(fill, outputs.shape[1], 4 * outputs[:, :1].nbytes)
         return list(map(Prediction, codes, outputs, margins))
 
     def score(self, prediction: Prediction, position: int = 0) -> Score:

@@ -18,6 +18,7 @@ from refold.engine.run import CHUNK_BYTES, map_in_parts, run
 from refold.models.adapter.copies import settings_key
 from refold.models.families import family_of
 from refold.models.formulas.factors import FactorReader
+from refold.models.glm.matrix import ModelMatrix
 from refold.models.glm.plan import as_effects, dummy_terms, stays_plain
 from refold.models.linear import as_table
 from refold.shortcuts.contract import (
@@ -54,12 +55,12 @@ Anchors = dict[int, tuple[Floats, Preconditioner]]  # for each candidate, the fi
 
 
 @dataclass(frozen=True, eq=False)
-class _Linear:
-    """The linear predictors of one call, which are filled in batch by batch."""
+class _Found:
+    """The predictions of one call, which are filled in batch by batch."""
 
     y: Floats  # (targets, rows)
-    held_out: Floats  # (targets, candidates, outputs, places)
-    watched: Floats  # for the first target: (candidates, watched splits, outputs, watched rows)
+    held_out: Floats  # (targets, candidates, places), and then any classes
+    watched: Floats  # the first target's linear predictors: (candidates, splits, outputs, rows)
     in_doubt: Mask  # (targets, candidates, splits)
 
 
@@ -92,7 +93,9 @@ class GlmShortcut(Shortcut):
         self._strengths, is_large = np.array(strengths), n_fits * splits.n_rows > _WORTH_COMPILING
         self._order = np.argsort(-self._strengths, kind="stable").tolist()  # the easiest first
         with one_blas_thread():
-            self._problem, has_levels = _problem_of(job, settings[0], is_large)
+            self._problem, has_levels, absorbed = job.once(_problem_of, job, settings[0], is_large)
+            if absorbed:
+                _require_plain(absorbed, job)
         # The candidates for which a split may have no optimum, or a coding of its own.
         self._is_weak = settings[0].is_weak(self._strengths, job.data.design.weights) | has_levels
         if has_levels and self._problem.objective.effects and self._strengths.any():
@@ -116,9 +119,10 @@ class GlmShortcut(Shortcut):
         job, objective = self.job, self._problem.objective
         counts = len(targets), len(job.candidates)
         watched = len(self._watched_splits), objective.n_outputs, len(self._watched_rows)
-        found = _Linear(
+        classes = () if self._problem.classes is None else self._problem.classes.shape
+        found = _Found(
             np.ascontiguousarray(targets, float),
-            np.zeros((*counts, objective.n_outputs, len(job.splits.test_rows))),
+            np.empty((*counts, len(job.splits.test_rows), *classes)),
             np.zeros((counts[1], *watched)),
             np.ones((*counts, len(job.splits)), bool),
         )
@@ -132,8 +136,7 @@ class GlmShortcut(Shortcut):
         if not self._is_checked:
             self._require(partial(self._reaches_optimum, found, real))
             self._is_checked = True
-        out = objective.predictions(found.held_out)
-        refitted = Refitted()
+        out, refitted = found.held_out, Refitted()
         Refits(job, self._problem.classes).fill(found.in_doubt, targets, out, refitted)
         self.faults = refitted.faults
         if counts[0] == 1 and job.reference:
@@ -181,20 +184,18 @@ class GlmShortcut(Shortcut):
                     break
         return is_close
 
-    def _reaches_optimum(self, found: _Linear, real: Callable[..., Any], candidate: int) -> bool:
+    def _reaches_optimum(self, found: _Found, real: Callable[..., Any], candidate: int) -> bool:
         """Whether a real fit of the candidate, to a split that is not in doubt, is near ours."""
         places = np.flatnonzero(~found.in_doubt[0, candidate, self._watched_splits])
         if not len(places):
             return False
         fitted = real(candidate, int(self._watched_splits[places[0]]))
-        linear = self._problem.objective.linear(self._problem.point_of(fitted), self._watched_rows)[
-            0
-        ]
-        optimal = found.watched[candidate, places[0]]
-        return has_converged(fitted) and self._problem.agree(linear, optimal)
+        problem, optimal = self._problem, found.watched[candidate, places[0]]
+        (linear,) = problem.objective.linear(problem.point_of(fitted), self._watched_rows)
+        return has_converged(fitted) and problem.agree(linear, optimal)
 
-    def _solve(self, found: _Linear) -> None:
-        """Fill in the predictors. The fits are numbered by target, and then by split."""
+    def _solve(self, found: _Found) -> None:
+        """Fill in the predictions. The fits are numbered by target, and then by split."""
         n_splits, n_targets, problem = len(self.job.splits), len(found.y), self._problem
         batches: Iterator[_Paths]
         if self._by_split:
@@ -211,7 +212,7 @@ class GlmShortcut(Shortcut):
             elif self._is_weak.any() and not problem.objective.effects:
                 self._prepare_curvature(found.y[0])
             is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
-            anchors = self._anchors(problem, found.y) if is_anchored else {}
+            anchors = self.job.once(self._anchors, problem, found.y) if is_anchored else {}
             size = bytes_of_a_fit(problem.objective) + 8 * problem.objective.size * len(self._order)
             follow, count = partial(self._follow, found.y, problem, anchors), n_targets * n_splits
             room = max(CHUNK_BYTES, 2 * problem.objective.rows.nbytes)
@@ -229,7 +230,8 @@ class GlmShortcut(Shortcut):
     def _prepare_curvature(self, y: Floats) -> None:
         problem = self._problem
         if self._curvature is None:
-            self._curvature = Curvature(problem.objective, problem.weights, y, problem.start(y))
+            arguments = problem.objective, problem.weights, y, problem.start(y)
+            self._curvature = self.job.once(Curvature, *arguments)
         if self._curvature.is_collinear and not self._strengths.all():
             raise Declined("the columns are collinear, or nearly")
 
@@ -299,7 +301,7 @@ class GlmShortcut(Shortcut):
         )
 
     def _write(
-        self, found: _Linear, problem: Problem, path: Floats, targets: Ints, splits: Ints
+        self, found: _Found, problem: Problem, path: Floats, targets: Ints, splits: Ints
     ) -> None:
         """Predict from the points, which are (coefficients, fits, candidates)."""
         objective, order, all_splits = problem.objective, self._order, self.job.splits
@@ -307,7 +309,7 @@ class GlmShortcut(Shortcut):
             owners, places, rows = self._tested(splits)
             for position, candidate in enumerate(order):
                 linear = objective.paired(path[..., position], owners, rows)
-                found.held_out[targets[owners], candidate, :, places] = linear.T
+                found.held_out[targets[owners], candidate, places] = objective.predictions(linear)
         else:
             distinct = np.unique(splits).tolist()
 
@@ -316,9 +318,10 @@ class GlmShortcut(Shortcut):
                     alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
                     linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
                     linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
-                    found.held_out[targets[alike, None], order, :, all_splits.span(split)] = linear
+                    places = targets[alike, None], order, all_splits.span(split)
+                    found.held_out[places] = objective.predictions(linear)
 
-            work = 16 * int(all_splits.sizes[splits[0]]) * (objective.size + len(order))
+            work = 16 * int(all_splits.sizes[splits[0]]) * (objective.size + 4 * len(order))
             map_in_parts(write, len(distinct), work)
         fits = np.flatnonzero((targets == 0) & np.isin(splits, self._watched_splits))
         if len(fits):
@@ -327,11 +330,16 @@ class GlmShortcut(Shortcut):
             found.watched[order, self._watched_splits.searchsorted(splits[fits])[:, None]] = linear
 
 
-def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Problem, bool]:
-    """The candidates' problem, and whether a formula has made columns of some levels."""
-    model, data = job.candidates[0], job.data
+def _problem_of(
+    job: Job, settings: GlmSettings, is_large: bool
+) -> tuple[Problem, bool, ModelMatrix | None]:
+    """The candidates' problem, and whether a formula has made columns of some levels.
+
+    If small levels would change the method of the fit, the matrix that absorbs them comes third.
+    """
+    model, data, absorbed = job.candidates[0], job.data, None
     if not family_of(model).has_formula:
-        return Problem.of(settings, job.columns().numeric, data, is_large), False
+        return Problem.of(settings, job.columns().numeric, data, is_large), False, None
     if settings.law.is_linear:
         raise Elsewhere("the fit is least squares")
     try:
@@ -348,14 +356,18 @@ def _problem_of(job: Job, settings: GlmSettings, is_large: bool) -> tuple[Proble
     if settings.law.is_classifier and model.estimation == "auto":
         is_free = not all(each.alpha for each in job.candidates)
         absorbed = as_effects(matrix, dummy_terms(formula, values) if is_free else {})
-        trains = map(job.splits.train, range(len(job.splits)))
-        left_out = job.splits.n_rows if job.splits.training else job.splits.sizes.max()
-        if not stays_plain(absorbed, data.design.weights, trains, left_out):
-            raise Declined("small fixed effects would bias maximum likelihood")
     coded = [each for each in values.values() if isinstance(each, Labels)]
     if not all(np.bincount(labels.codes, data.design.weights).all() for labels in coded):
         raise Declined("a level has no weight")
-    return Problem.of_formula(settings, matrix, data, is_large), bool(coded)
+    return Problem.of_formula(settings, matrix, data, is_large), bool(coded), absorbed
+
+
+def _require_plain(absorbed: ModelMatrix, job: Job) -> None:
+    splits = job.splits
+    left_out = splits.n_rows if splits.training else splits.sizes.max()
+    trains = map(splits.train, range(len(splits)))
+    if not stays_plain(absorbed, job.data.design.weights, trains, left_out):
+        raise Declined("small fixed effects would bias maximum likelihood")
 
 
 def _shortfall(job: Job, settings: GlmSettings, strength: float) -> float:
