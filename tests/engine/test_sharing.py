@@ -90,6 +90,7 @@ def test_only_named_metrics_score_candidates_on_threads(monkeypatch):
 
 @pytest.mark.parametrize("features", [X, X.round()], ids=["distinct", "tied"])
 def test_neighbours_found_in_pieces_are_the_models_own(features, monkeypatch):
+    monkeypatch.setattr(search, "SCANNED_ROWS", 0)  # or one search would serve all the splits
     model, splits = KNeighborsRegressor(), list(refold.KFold(3, rng=0).split(X))
     whole = refold.cross_validate(model, features, Y, cv=splits, rng=0)
     monkeypatch.setattr(search, "_PIECE_WORK", 2**10)

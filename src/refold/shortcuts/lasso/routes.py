@@ -48,7 +48,7 @@ class RowsRoute:
         self._weights = np.ones(job.splits.n_rows) if weights is None else weights
         # Which candidates stop short is found on the first target, and holds for its shuffles.
         self.screening: Screening | None = None
-        self._near: PathFits | None = None  # a witness's fits, from which others can start
+        self._near: PathFits | None = None  # a witness's fits, from which the winner's can start
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
@@ -56,9 +56,7 @@ class RowsRoute:
         # Steps that are really fitted may read the target, so each target needs its own features.
         batches = [targets] if self.features.is_plain else list(targets[:, np.newaxis])
 
-        def of_split(
-            split: int, near: PathFits | None = None, as_witness: bool = True
-        ) -> tuple[Floats, Witness | None]:
+        def of_split(split: int, as_witness: bool = True) -> tuple[Floats, Witness | None]:
             asked, train, witness = self.refits.asked(split), splits.train(split), None
             found: list[Floats] = []
             for batch in batches:
@@ -66,7 +64,7 @@ class RowsRoute:
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.refits.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
-                    all_fits, problem = self._fits(features, train, batch, near)
+                    all_fits, problem = self._fits(features, train, batch)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
                 if is_witness:
                     witness = self._witness(split, batch[0], features, all_fits[0], problem)
@@ -81,19 +79,19 @@ class RowsRoute:
 
         def in_order() -> Iterator[Floats]:
             """The witnesses go first, so that no more work is spent on what must be refitted."""
-            first, near, on_threads = 0, None, self.job.on_threads
+            first, on_threads = 0, self.job.on_threads
             tasks: list[Callable[[], Any]] = []
             if self.screening is None:
                 first = min(_WITNESSES, len(splits))
                 outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
-                near = self._near = witnesses[0].fits if self.features.is_plain else None
+                self._near = witnesses[0].fits if self.features.is_plain else None
                 if self._can_screen_beside(witnesses[0]):
                     tasks.append(partial(self._screening, witnesses))
                 else:
                     self._adopt(self._screening(witnesses))
                 yield from outputs
             is_beside = bool(tasks)
-            tasks += [partial(of_split, split, near, False) for split in range(first, len(splits))]
+            tasks += [partial(of_split, split, False) for split in range(first, len(splits))]
             results = on_threads(lambda at: tasks[at](), len(tasks), **limits)
             screening = next(results) if is_beside else None
             yield from (found for found, _ in results)
@@ -146,13 +144,10 @@ class RowsRoute:
         return weights / weights.sum()
 
     def _fits(
-        self, features: SplitFeatures, train: Ints, targets: Array, near: PathFits | None
+        self, features: SplitFeatures, train: Ints, targets: Array
     ) -> tuple[list[PathFits], SquaresProblem | None]:
-        """Each target's fits to the training rows, and the first one's least squares, if any.
-
-        `near` has the first target's fits to another split.
-        """
-        grid, scaling, found = self.grid, self.features.scaling, list[PathFits]()
+        """Each target's fits to the training rows, and the first one's least squares, if any."""
+        grid, scaling, found = self.grid, self.features.scaling, []
         if self.classes is None:
             problems = self._problems(features, train, targets)
             return [each.fit(grid, features.asked) for each in problems], problems[0]
@@ -163,8 +158,7 @@ class RowsRoute:
                 raise Declined("some split trains on a single class")
             weights = self._by_class(codes, self._weights[train])
             if (np.bincount(codes, weights, n_classes) > 0).all():
-                start = None if found else near
-                fits = fit_logistic(training, codes, weights, grid, features.asked, start)
+                fits = fit_logistic(training, codes, weights, grid, features.asked)
                 # If every slope stays 0, saga stops after one pass, wherever its intercept is. Over
                 # many rows that is near enough; over few, a refit is needed and costs little.
                 if grid.is_stochastic and training.matrix.size <= QUICK_FIT:
