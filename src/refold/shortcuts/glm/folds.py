@@ -32,7 +32,7 @@ from refold.shortcuts.contract import (
 )
 from refold.shortcuts.glm.objective import Fits, Objective
 from refold.shortcuts.glm.problem import GlmSettings, Problem, read_settings
-from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
+from refold.shortcuts.glm.stepping import LONG_JOB, Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
 from refold.shortcuts.iterative import STOPS_SHORT, has_converged, real_fit
 from refold.shortcuts.linear.formulas import has_one_span
@@ -267,6 +267,7 @@ class GlmShortcut(Shortcut):
         objective, tolerance = problem.objective, problem.settings.tolerance
         targets, splits = np.divmod(numbers, len(self.job.splits))
         y = all_y[targets[0] : targets[-1] + 1]
+        is_long = all_y.size * len(self.job.splits) * len(self._order) > LONG_JOB
         with np.errstate(all="ignore"):
             unit, is_sound = problem.fits(self._counts(splits), y, targets - targets[0])
             is_sound &= _has_every_level(objective, unit)
@@ -277,6 +278,7 @@ class GlmShortcut(Shortcut):
                 fits = replace(unit, ridge=unit.ridge * self._strengths[candidate])
                 if anchors:
                     points, shared, pull = anchors[candidate][0], copy(anchors[candidate][1]), None
+                shared.is_long = is_long
                 gradients = None if pull is None else (fits.ridge * points - pull)[:, chosen]
                 points, is_sure = minimise(shared, fits, points, tolerance, chosen, gradients)
                 # At an optimum, the data pull as hard as the penalty does.

@@ -27,7 +27,7 @@ from refold.shortcuts.contract import (
 )
 from refold.shortcuts.glm.objective import Fits
 from refold.shortcuts.glm.problem import Problem, read_settings
-from refold.shortcuts.glm.stepping import Preconditioner, bytes_of_a_fit, minimise
+from refold.shortcuts.glm.stepping import LONG_JOB, Preconditioner, bytes_of_a_fit, minimise
 from refold.shortcuts.glm.uniqueness import Curvature, drift
 from refold.shortcuts.iterative import NOT_CONVERGED, STOPS_SHORT, has_converged
 from refold.statistics.callables import UNDEFINED
@@ -162,8 +162,10 @@ class ResampledGlm(ResampleShortcut):
             return Evaluation(self._estimate[:, np.newaxis].copy(), offsets)
         counts = scheme.counts(chunk, np.float64)
         counts = counts if job.units.of_row is None else counts.take(job.units.of_row, axis=1)
+        shared = copy(self._shared)
+        shared.is_long = max(scheme.n_wanted, chunk.stop) * counts.shape[1] > LONG_JOB
         with np.errstate(all="ignore"):
-            _, moments, points, is_sure = self._solve(copy(self._shared), counts, self._optimum)
+            _, moments, points, is_sure = self._solve(shared, counts, self._optimum)
             found = self._parameters(points, moments) + self._shift
         if job.read is None:
             return Evaluation(found.reshape(len(chunk), -1).T, offsets, in_doubt=~is_sure)

@@ -21,6 +21,7 @@ _PATIENCE, _STRAGGLERS = 15, 16  # steps, after which so few fits each go on alo
 _STEP_OVERHEAD = 1e6  # multiplications that take as long as a step's calls in Python
 _CHEAP_HESSIAN = 8  # steps; a dearer one waits until steps have cost as much as it does
 _LARGEST_HESSIAN = 2500  # coefficients: 50 MB
+LONG_JOB = 2**22  # rows of all the fits; so many take about a tenth of a second
 
 
 def bytes_of_a_fit(objective: Objective, copies: int = 2) -> int:
@@ -33,6 +34,7 @@ class Preconditioner:
     """The Hessian that a batch shares. Its arrays are replaced and never changed."""
 
     objective: Objective
+    is_long: bool = False  # whether the job is worth the seconds that compiling the steps takes
     point: Floats | None = None  # where the Hessian was taken
     age: int = 0  # the steps since then
     is_diagonal: bool = False
@@ -64,7 +66,7 @@ class Preconditioner:
 
     def settled(self, point: Floats, fit: Fits) -> "Preconditioner":
         """A new one, with the Hessian of a single fit at this point."""
-        found = Preconditioner(self.objective, is_diagonal=np.isinf(self.cost(1)))
+        found = Preconditioner(self.objective, self.is_long, is_diagonal=np.isinf(self.cost(1)))
         found._take(point[:, 0], fit, np.arange(1))
         found.penalise(fit)
         return found
@@ -147,7 +149,7 @@ def minimise(
     # A ridge promises an optimum, so a fit that is slow to reach it is worth a Hessian of its own.
     patience = _PATIENCE + len(active[:_STRAGGLERS]) * shared.cost(1)
     can_part = n_fits > 1 and patience < np.inf and fits.ridge.any() and not objective.effects
-    in_one_call = objective.is_compiled and not objective.shares_rows
+    in_one_call = shared.is_long and objective.is_compiled and not objective.shares_rows
     take_steps = descend if in_one_call else descend.function
     loss = objective.loss(fits) if in_one_call else (objective, fits)
     while count < most:
