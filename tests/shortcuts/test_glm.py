@@ -2,6 +2,7 @@
 
 import pickle
 from functools import wraps
+from unittest.mock import Mock
 
 import cloudpickle
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.preprocessing import StandardScaler as Scaler
 
 import refold
 from refold import GLM
+from refold.shortcuts.glm import stepping
 from refold.shortcuts.glm.kernel import _exp
 
 N = 90
@@ -80,6 +82,7 @@ def test_splits_are_those_of_refitting(case, monkeypatch):
     options |= {"metric": "log_loss" if is_classifier(model) else "mse"}
     options |= {"n_resamples": 5} if cv == "oob" else {}
     monkeypatch.setattr("refold.shortcuts.glm.folds._WORTH_COMPILING", 0 if case % 4 else np.inf)
+    monkeypatch.setattr("refold.shortcuts.glm.folds.LONG_JOB", 0 if case % 3 else np.inf)
     fast, slow = both_ways(
         monkeypatch, lambda: refold.cross_validate(model, *data_of(target), **options)
     )
@@ -111,6 +114,7 @@ def resampled(model, data, **options):
 def test_resamples_are_those_of_refitting(case, monkeypatch):
     model, target = RESAMPLED[case]
     options = {"groups": TABLE.firm, "weights": WEIGHTS} if case % 2 else {}
+    monkeypatch.setattr("refold.shortcuts.glm.resamples.LONG_JOB", 0 if case % 3 else np.inf)
     real_fits = []
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -149,6 +153,15 @@ def test_resamples_that_separate_or_lack_a_level_are_found_and_counted(model, mo
     assert fast.path.startswith("compiled") and not np.isfinite(slow.replicates).all()
     np.testing.assert_allclose(fast.replicates, slow.replicates, rtol=1e-6, atol=1e-7)
     assert fast.notes == slow.notes
+
+
+@pytest.mark.parametrize(("n_resamples", "is_compiled"), [(9999, False), (49_999, True)])
+def test_only_a_long_bootstrap_needs_the_steps_compiled(n_resamples, is_compiled, monkeypatch):
+    steps = Mock(side_effect=stepping.descend, function=stepping.descend.function)
+    monkeypatch.setattr(stepping, "descend", steps)
+    X, y = np.random.default_rng(0).normal(size=(100, 1)), np.arange(100) % 2
+    refold.bootstrap_model(refold.GLM(family="binomial"), X, y, n_resamples=n_resamples, rng=0)
+    assert steps.called == is_compiled
 
 
 def test_a_function_of_a_pipeline_sees_each_resamples_scaler_and_jackknife(monkeypatch):

@@ -66,22 +66,14 @@ class Kernel:
         return self.function.__qualname__
 
 
-class _NumPyKernel(Kernel):
-    def __init__(self, in_numpy: Callable[..., Any], loop: Callable[..., Any]) -> None:
-        super().__init__(loop, set())
-        self._in_numpy = in_numpy
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._in_numpy(*arguments)
-
-
 def in_numpy(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Kernel]:
     """Mark a loop that is compiled for other kernels, while a call from Python goes to `function`.
 
     A kernel that is written in whole arrays, and calls only such loops, can also run as its plain
     `.function`. Small jobs then need no Numba, and the steps are still written once.
     """
-    return partial(_NumPyKernel, function)
+    kind = type("NumPyKernel", (Kernel,), {"__call__": staticmethod(function)})  # a direct call
+    return partial(kind, fastmath=set())
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -273,7 +273,7 @@ class Problem:
         """
         settings, x = self.settings, self.objective.rows[:, self.first :]
         if counts is not None:
-            x = x / np.sqrt(self.moments(counts[np.newaxis])[1][0, self.first :])
+            x = x * self.moments(counts[np.newaxis])[1][0, self.first :] ** -0.5
         root, order, rank, _ = lapack.dpstrf(x @ x.T, lower=True)
         rows = np.ones((len(x), self.first + rank))
         rows[order - 1, self.first :] = np.tril(root)[:, :rank]

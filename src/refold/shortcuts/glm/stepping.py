@@ -107,7 +107,9 @@ class Preconditioner:
         if self.is_diagonal:
             self.root, self._inverses = np.empty((0, 0)), 1 / (self._hessian + ridge)
         else:
-            root = inverse_root(self._hessian + np.diag(ridge))
+            penalised = self._hessian.copy()
+            penalised.ravel()[:: len(ridge) + 1] += ridge
+            root = inverse_root(penalised)
             self.root, self._inverses = np.ascontiguousarray(root.T), np.zeros(len(root))
 
     def descent(self, points: Floats, gradients: Floats, chosen: Ints) -> Descent:
