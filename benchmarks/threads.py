@@ -83,6 +83,17 @@ def optimism():
     return partial(refold.cross_validate, model, *classes(40_000, 10), **options)
 
 
+def wild():
+    options = {"resample": "wild", "groups": np.arange(3_000_000) % 50}
+    return partial(refold.bootstrap_model, refold.Linear(), *regression(3_000_000, 10), **options)
+
+
+def subsets():
+    X = normal(300, 64)
+    y = 0.07 * X[:, :40].sum(axis=1) + normal(300)
+    return partial(refold.best_subset, X, y, criterion="aic")
+
+
 # Each makes its data and returns the call. Jobs of sums are made long by their resamples, since
 # from 20,000 units they take a route that draws few of them, and end in a fraction of a second.
 JOBS = {
@@ -103,6 +114,10 @@ JOBS = {
     ),
     "bootstrap, logistic coefficients": lambda: partial(
         refold.bootstrap_model, refold.GLM(family="binomial"), *classes(10_000, 10)
+    ),
+    "wild test, three million rows": wild,
+    "jackknife, twelve million rows": lambda: partial(
+        refold.jackknife, normal(12_000_000, 2), ["mean", "std"]
     ),
     "permutation, two samples": lambda: resampled(
         refold.permutation_test, 149_999, normal(16_000), by=np.arange(16_000) % 2
@@ -135,6 +150,7 @@ JOBS = {
         20, *classes(60_000, 50), l1_ratio=1, solver="saga"
     ),
     "optimism of a logistic model": optimism,
+    "best subset of 64 variables": subsets,
 }
 
 
