@@ -68,7 +68,8 @@ def best_subset(
     rng : int or numpy.random.Generator, optional
         The seed of the splits.
     n_jobs : int, optional
-        The number of workers that share the splits, or -1 for all cores.
+        The number of workers, or -1 for all cores. By default a long exhaustive search uses all
+        cores, and the splits of "cv" use one.
     nan_policy : {"raise", "omit"}, default "raise"
         Whether to refuse missing values, or to drop their rows from every subset.
 

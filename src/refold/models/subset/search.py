@@ -170,6 +170,8 @@ class SubsetFinder:
         def visit(some: list[_Subtree], slices: int, part: slice) -> list[BestBySize]:
             found = [BestBySize._make(map(copy, best)) for _ in some[part]]
             for tree, its_best in zip(some[part], found, strict=True):
+                if len(some) > 1 and time.time() > self.deadline:
+                    break
                 place = tree.stack, tree.level
                 tree.level = kernels.explore(bounds, *place, its_best, every_size, slices * nodes)
             return found
