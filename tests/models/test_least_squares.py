@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import refold
-from refold.models.least_squares import decompose
+from refold.models.least_squares import decompose, triangle
 from refold.shortcuts.linear import inverse
 
 
@@ -72,3 +72,13 @@ def test_wide_leave_one_out_is_that_of_refitting_with_or_without_whitening(has_t
     np.testing.assert_allclose(
         result.model.coef_, Ridge(result.model.alpha, solver="svd").fit(X, y).coef_, atol=1e-7
     )
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(2049, 1), (60_001, 7), (5000, 90)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_triangle_made_of_blocks_has_the_rows_cross_products(n_rows, width, order, monkeypatch):
+    monkeypatch.setattr("refold.engine.run.CHUNK_BYTES", 2**20)
+    rows = np.random.default_rng(0).normal(size=(n_rows, width)).copy(order)
+    found = triangle(rows)
+    assert found.shape == (width, width) and not np.tril(found, -1).any()
+    np.testing.assert_allclose(found.T @ found, rows.T @ rows, atol=1e-12 * n_rows)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
+from refold.engine.lazy import unlocked_property
 from refold.inference.interval import MOST_STRETCH, Limits, student
 from refold.inference.variance import satterthwaite
 
@@ -18,11 +19,15 @@ class Influence:
 
     def __init__(self, left_out: Floats, bins: Ints, freedom: Ints) -> None:
         self.left_out, self.bins, self.freedom = left_out, bins, freedom
-        self._counts, defined = bins[1:] - bins[:-1], np.isfinite(left_out)
-        finite = left_out[defined]
+        self._counts, finite, defined = bins[1:] - bins[:-1], left_out, None
         # The unit of `values`, which keeps their powers from overflowing.
-        self.scale = float(finite.max() - finite.min()) if len(finite) else 0.0
-        self.values = self._influences(defined) if self.scale else np.zeros(len(left_out))
+        self.scale = float(finite.max()) - float(finite.min())
+        if not math.isfinite(self.scale):
+            finite = left_out[defined := np.isfinite(left_out)]
+            self.scale = float(np.ptp(finite)) if len(finite) else 0.0
+        self.values = (
+            self._influences(finite[0], defined) if self.scale else np.zeros(len(left_out))
+        )
         squares = self._per_cell(self.values**2)
         self._variances = squares * self._counts / np.maximum(self._counts - 1, 1)
         self.standard_error = self.scale * math.sqrt(variance := self._variances.sum())
@@ -30,15 +35,21 @@ class Influence:
         # In proportion to each cell's part of the variance.
         self._shares = freedom.astype(np.float64) if self.is_flat else self._variances
 
-    def _influences(self, defined: Mask) -> Floats:
+    def _influences(self, origin: float, defined: Mask | None) -> Floats:
         """Each bin's share of the statistic's error, in units of `scale`; 0 where undefined."""
-        changes = np.where(defined, self.left_out - self.left_out[defined.argmax()], 0) / self.scale
-        means = self._per_cell(changes) / np.maximum(self._per_cell(defined.astype(float)), 1)
-        shrink = (1 - 1 / self._counts).repeat(self._counts)
-        return (means.repeat(self._counts) - changes) * shrink * defined
+        changes, counts = self.left_out - origin, self._counts
+        if defined is not None:
+            changes[~defined], counts = 0, np.maximum(self._per_cell(defined.astype(float)), 1)
+        changes /= self.scale
+        np.subtract(self._per_bin(self._per_cell(changes) / counts), changes, out=changes)
+        changes *= self._per_bin(1 - 1 / self._counts)
+        return changes if defined is None else changes * defined
 
     def _per_cell(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.bins[:-1])
+
+    def _per_bin(self, of_cells: Floats) -> Floats:
+        return of_cells if len(of_cells) == 1 else of_cells.repeat(self._counts)
 
     def of_cells(self, cells: slice) -> "Influence":
         """The jackknife of only these consecutive cells."""
@@ -50,7 +61,7 @@ class Influence:
     def bias(self, estimate: float) -> float:
         return float(self._per_cell(self.left_out - estimate) @ (1 - 1 / self._counts))
 
-    @property
+    @unlocked_property
     def acceleration(self) -> float:
         """BCa's constant: a sixth of the skewness of the influences' sum (Efron, 1987)."""
         squares = self.values**2

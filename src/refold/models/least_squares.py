@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack, lstsq, qr, solve_triangular
 
 from refold.data.types import Floats
+from refold.engine.run import map_in_parts
 
 RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns have equal lengths
 _CENTRED = 1e-14  # a mean that is a smaller share of its term's size is rounding
@@ -143,11 +144,20 @@ def centre(terms: Floats, shares: Floats) -> Floats:
 
 def triangle(rows: Floats) -> Floats:
     """The R of QR, which has the cross-products of `rows`. Blocks keep the work in the cache."""
-    size = max(2048, 8 * rows.shape[1])
-    if len(rows) > size:
-        blocks = [triangle(rows[start : start + size]) for start in range(0, len(rows), size)]
-        return triangle(np.vstack(blocks))
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    width = rows.shape[1]
+    size = max(512, 8 * width)
+    if len(rows) <= 4 * size or not width:
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+    # NumPy frees the GIL only if a call's blocks have over 500 columns in all.
+    length, n_whole = size * (1 + 500 // width), len(rows) - len(rows) % size
+    starts = range(0, n_whole, length)
+
+    def of_part(part: slice) -> Floats:
+        stacks = (rows[:n_whole][at : at + length].reshape(-1, size, width) for at in starts[part])
+        return np.concatenate([np.linalg.qr(each, mode="r") for each in stacks]).reshape(-1, width)
+
+    parts = map_in_parts(of_part, len(starts), 2 * rows[:length].nbytes)
+    return triangle(np.vstack([*parts, rows[n_whole:]]))
 
 
 def inverse_root(matrix: Floats) -> Floats:

@@ -17,6 +17,16 @@ Feature = tuple[Factor, ...]
 # A difference this small beside its terms (about 100 roundings) means that the values were equal.
 ROUNDING = 2e-14
 
+_FEW_COLUMNS, _TALL = 12, 500  # up to so many, and from so many rows, one by one is quicker
+
+
+def _extremes(values: Floats) -> tuple[Floats, Floats]:
+    """Each row's least and greatest value, as columns."""
+    # In a tall table's few columns, NumPy would start an inner loop for each of its rows.
+    if 1 < len(values) <= _FEW_COLUMNS and values.shape[1] > _TALL:
+        return np.array([[row.min()] for row in values]), np.array([[row.max()] for row in values])
+    return values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+
 
 @record
 class Scale:
@@ -37,10 +47,8 @@ class Scale:
         low, centre, high = few[:, :1], few[:, few.shape[1] // 2, np.newaxis].copy(), few[:, -1:]
         if not for_products:  # a sum of zeros must come out as exactly 0, in case it is a divisor
             centre[(low <= 0.0) & (high >= 0.0)] = 0.0
-        if (
-            step > 1 and values.dtype.kind == "f"
-        ):  # an integer is too small for its powers to overflow
-            low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+        if step > 1 and values.dtype.kind == "f":  # an integer's powers cannot overflow
+            low, high = _extremes(values)
         half = centre * 0.5
         half_range = np.maximum(high * 0.5 - half, half - low * 0.5)
         if values.dtype.kind in "iu" and np.abs(centre).max() > 2**53:

@@ -22,6 +22,7 @@ from refold.models.coefficients.whitened import WhitenedDesign
 
 MOST_PRODUCTS = 2**24  # the units' cross-products then take 128 MB
 _MOST_COLUMNS = 200  # levels of fixed effects; the units' inverses then take a millisecond each
+_LONG_UNIT = 4096  # rows; `@` would hold the GIL over the few such units in a part
 # A coefficient that only one unit bears on makes I - H singular. This much ridge picks one of the
 # solutions, which all give the same t for any other coefficient.
 _RIDGE = 1e-9
@@ -58,6 +59,7 @@ class UnitScores:
     ) -> None:
         self.rows, self.units, self.roots = whitened.rows, units, np.sqrt(whitened.weights)
         self.residuals = residuals * self.roots
+        self._weights = np.bincount(units.codes, whitened.weights)
         largest_first = sorted(effects, key=lambda effect: -effect.n_levels)
         nested, spanning = units.nested_and_spanning(largest_first)
         # Beside effects that span the units, only the largest nested one goes without columns.
@@ -98,8 +100,13 @@ class UnitScores:
             for chosen in np.split(some, 1 + np.diff(units.sizes[some]).nonzero()[0]):
                 rows = order[bounds[chosen, np.newaxis] + np.arange(units.sizes[chosen[0]])]
                 blocks = self.rows.take(rows, axis=1).swapaxes(0, 1)
-                products[chosen] = blocks @ blocks.swapaxes(1, 2)
-                scores[chosen] = (blocks @ self.residuals[rows, np.newaxis])[..., 0]
+                residuals = self.residuals[rows]
+                if rows.shape[1] < _LONG_UNIT:
+                    products[chosen] = blocks @ blocks.swapaxes(1, 2)
+                    scores[chosen] = (blocks @ residuals[..., np.newaxis])[..., 0]
+                    continue
+                for unit, block, of_unit in zip(chosen, blocks, residuals, strict=True):
+                    products[unit], scores[unit] = np.dot(block, block.T), np.dot(block, of_unit)
 
         map_in_parts(fill, len(by_size), 2 * self.rows.nbytes // len(by_size))
         return products, scores
@@ -167,7 +174,7 @@ class UnitScores:
 
         `expected` is in proportion to the mean squares of those changes if all are equally noisy.
         """
-        shares, sizes = fitted @ axis, np.bincount(self.units.codes, self.roots**2)
+        shares, sizes = fitted @ axis, self._weights
         leads = shares > sizes / sizes.sum() + _RIDGE
         count, share = int(leads.sum()), shares[leads].sum()
         if not 0 < count <= min(_MOST_TREATED, len(leads) / 3):
