@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import rankdata
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.utils import all_estimators
 
@@ -65,6 +66,35 @@ def test_a_support_vector_machine_is_asked_itself_where_rounding_could_decide():
     model = SVC().fit(X, y)
     assert machine_predictions(model, X).tolist() == [0, 1]
     assert machine_predictions(model, np.array([[0.0]])) is None
-    assert machine_decisions(model, np.array([[0.1], [0.1 + 1e-15]])) is None
+    close = np.array([[0.1], [0.1 + 1e-15]])
+    assert machine_decisions(model, close).tolist() == model.decision_function(close).tolist()
     with pytest.raises(ValueError, match="infinity"):
         Predictor(SVC(kernel="sigmoid").fit(X, y), y).values(np.abs(X) * np.inf)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+def test_a_support_vector_machine_keeps_its_ties_and_its_order(kernel):
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(137, 3)).astype(float)
+    y = X.sum(axis=1) + rng.normal(size=137)
+    regressor, classifier = SVR(kernel=kernel).fit(X, y), SVC(kernel=kernel).fit(X, y > 1.5)
+    for size in range(2, 40):  # a product rounds the rows at the edge of its blocks differently
+        rows = X[:size]
+        found = machine_predictions(regressor, rows), machine_decisions(classifier, rows)
+        own = regressor.predict(rows), classifier.decision_function(rows)
+        np.testing.assert_array_equal(rankdata(found, axis=1), rankdata(own, axis=1))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_support_vector_machine_is_asked_itself_where_its_terms_cancel():
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(4, size=(30, 2)).astype(float), rng.normal(size=30)
+    model = SVR(kernel="poly", degree=7, gamma=50, coef0=1, max_iter=300).fit(X, y)
+    assert machine_predictions(model, X[:1]) is None
+
+
+@pytest.mark.parametrize("n_classes", [4, 5])
+def test_a_support_vector_machine_may_have_a_class_of_no_weight(n_classes):
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % n_classes
+    model = SVC().fit(X, y, sample_weight=y < n_classes - 1)
+    assert Predictor(model, model.classes_).values(X).tolist() == model.predict(X).tolist()

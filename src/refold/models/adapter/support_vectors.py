@@ -3,6 +3,7 @@
 scikit-learn pairs one row with one support vector at a time, which can take as long as the fit.
 """
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _BLOCK_VALUES = 2**15  # few enough for the cache
 _MOST_CLASSES = 30  # most weights of a pair are 0, so with more the product is mostly waste
 _MOST_SQUARE = 1e4  # of a row's length, times gamma; a distance would lose more than four digits
 _ROUNDING = 1e-14  # of a sum, relative to its terms: some fifty times the least
+_MOST_DOUBT = 1e-6  # relative to the largest output; beyond it, the terms have all but cancelled
 
 
 class _Sums(NamedTuple):
@@ -31,7 +33,7 @@ def machine_predictions(model: Any, X: Container) -> Array | None:
     if getattr(model, "break_ties", False) or (sums := _sums(model, X)) is None:
         return None
     if not hasattr(model, "classes_"):
-        return sums.values[:, 0]
+        return _in_own_order(sums, model.predict, X)
     if not np.abs(sums.values).min() > sums.doubt:
         return None
     if len(model.classes_) == 2:
@@ -44,11 +46,26 @@ def machine_predictions(model: Any, X: Container) -> Array | None:
 
 
 def machine_decisions(model: Any, X: Container) -> Floats | None:
-    """Likewise `decision_function` for two classes, unless rounding might order two rows."""
+    """Likewise `decision_function` for two classes."""
     if len(getattr(model, "classes_", ())) != 2 or (sums := _sums(model, X)) is None:
         return None
-    gaps = np.diff(np.unique(sums.values))
-    return sums.values[:, 0] if (gaps > sums.doubt).all() else None
+    return _in_own_order(sums, model.decision_function, X)
+
+
+def _in_own_order(sums: _Sums, ask: Callable[[Array], Floats], X: Array) -> Floats | None:
+    """The one column of sums, with the model's own for rows that rounding might order or tie.
+
+    A matrix product may round even equal rows differently, which would change a metric of ranks.
+    """
+    values = sums.values[:, 0]
+    if not sums.doubt < _MOST_DOUBT * np.abs(values).max():
+        return None
+    order = values.argsort()
+    close = np.flatnonzero(np.diff(values[order]) <= sums.doubt)
+    if len(close):
+        rows = order[np.union1d(close, close + 1)]
+        values[rows] = ask(X[rows])
+    return values
 
 
 def _sums(model: Any, X: Container) -> _Sums | None:
@@ -61,7 +78,8 @@ def _sums(model: Any, X: Container) -> _Sums | None:
         return None
     if X.dtype.kind not in "biuf" or X.shape[1:] != vectors.shape[1:]:
         return None
-    if len(model.dual_coef_) >= _MOST_CLASSES:
+    n_classes = len(model.dual_coef_) + 1  # without any class whose rows all have a weight of 0
+    if n_classes > _MOST_CLASSES or n_classes < len(getattr(model, "classes_", ())):
         return None
     centre = vectors.mean(axis=0) if kernel == "rbf" else np.zeros(X.shape[1])
     X, vectors, gamma = X - centre, vectors - centre, 1.0 if kernel == "linear" else gamma
