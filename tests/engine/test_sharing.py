@@ -312,6 +312,19 @@ def test_optimism_in_parts_and_batches_is_that_of_one_piece(monkeypatch):
     np.testing.assert_allclose(one, expected, rtol=1e-6)
 
 
+def test_batches_of_wide_samples_may_differ_in_whether_they_reduce_the_columns(monkeypatch):
+    def assessed():
+        model, wide = refold.GLM(family="binomial", alpha=100), X.reshape(50, 60)
+        options = {"cv": "optimism", "metric": "log_loss", "n_resamples": 100, "rng": 0}
+        return refold.cross_validate(model, wide, Y[:50] > 0, **options).estimate
+
+    expected = assessed()
+    monkeypatch.setattr(folds, "_ROWS_PER_FIT", 1)
+    monkeypatch.setattr(optimism, "_REUSED", 50 * 60)
+    anchors = spy(monkeypatch, folds.GlmShortcut, "_anchors")
+    assert assessed() == pytest.approx(expected, rel=1e-6) and len(anchors) == 2
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("max_iter", [1000, 10])
 def test_a_solver_checked_beside_the_splits_is_judged_as_before_them(max_iter, monkeypatch):

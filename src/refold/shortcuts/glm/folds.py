@@ -212,7 +212,9 @@ class GlmShortcut(Shortcut):
             elif self._is_weak.any() and not problem.objective.effects:
                 self._prepare_curvature(found.y[0])
             is_anchored = n_targets == 1 and n_splits >= _MANY_SPLITS
-            anchors = self.job.once(self._anchors, problem, found.y) if is_anchored else {}
+            # A job of other splits may not have reduced the problem as this one has.
+            job = replace(self.job, kept=None) if self._is_reduced else self.job
+            anchors = job.once(self._anchors, problem, found.y) if is_anchored else {}
             size = bytes_of_a_fit(problem.objective) + 8 * problem.objective.size * len(self._order)
             follow, count = partial(self._follow, found.y, problem, anchors), n_targets * n_splits
             room = max(CHUNK_BYTES, 2 * problem.objective.rows.nbytes)
