@@ -109,6 +109,20 @@ def test_multinomial_counts_follow_the_law_of_drawn_rows():
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"strata": "half"}, {"segments": "half", "groups": "id"}])
+def test_a_jackknifed_error_divides_its_own_resample(options):
+    x = R(0).choice([0, 1, 50], 4000, p=[0.6, 0.396, 0.004])
+    data = {"x": x, "half": np.arange(4000) % 2, "id": np.arange(4000) // 2}
+    if "segments" in options:
+        data["x"] = np.minimum(x, 2)
+    rough = "mean(x) * (mean(x) > 0)"  # which has no formula for its error
+    options = options | {"method": "studentized", "n_resamples": 99, "rng": 0}
+    quick, slow = bootstrap(data, rough, **options), bootstrap(data, [rough, "sum(id)"], **options)
+    assert "multinomial" in quick.path and "multinomial" not in slow.path
+    expected = np.array(slow.confidence_interval)[:, ::2]
+    np.testing.assert_allclose(np.reshape(quick.confidence_interval, (2, -1)), expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("statistic", ["mean", "trimmed_mean", lambda v: v.mean()])
 def test_memory_does_not_grow_with_rows_times_resamples(statistic):
     x = R(0).normal(size=100_000)

@@ -51,6 +51,8 @@ class IntervalInputs:
     off_centre: bool = False  # moving blocks draw the ends of a series less often than its middle
     bootknife: bool = False  # whether the draws already have the variance that small cells lose
     one_way: tuple["IntervalInputs", ...] = ()  # for crossed groups; see `two_way_inputs`
+    # The replicates that jackknifed `errors` belong to, which may be of other draws than these.
+    jackknifed_replicates: Callable[[], Floats] | None = None
 
     @unlocked_property
     def ordered(self) -> Floats:

@@ -62,7 +62,9 @@ def _studentized(inputs: IntervalInputs, tail: float) -> IntervalEstimate:
     error, errors = inputs.errors()
     if inputs.block_length:
         error = block_error(inputs)
-    pivots = textbook.pivots(inputs.estimate, inputs.replicates, errors)
+    jackknifed = inputs.jackknifed_replicates
+    replicates = jackknifed() if jackknifed else inputs.replicates
+    pivots = textbook.pivots(inputs.estimate, replicates, errors)
     n_infinite = int(np.isinf(pivots).sum())
     note = f"{n_infinite:,} resamples have a standard error of 0, and count as an infinite t."
     limits = textbook.studentized(inputs.estimate, error, pivots, tail)

@@ -138,6 +138,9 @@ class Replicates:
             found = analysis.influences[output]
             return found.of_cells(cells) if analysis.in_blocks else found
 
+        def picked() -> Floats:
+            return self._picked[output]
+
         return IntervalInputs(
             estimate=observed.values.item(output, 0) + (observed.offsets.item(output) - offset),
             replicates=self.drawn.values[output],
@@ -150,6 +153,7 @@ class Replicates:
             block_length=self.scheme.block_length,
             off_centre=self.scheme.off_centre,
             bootknife=self.scheme.bootknife_cells is not None,
+            jackknifed_replicates=None if traits.has_error_formula else picked,
         )
 
     def _errors(self, output: int, traits: Traits) -> tuple[float, Floats]:
@@ -171,6 +175,15 @@ class Replicates:
         return analysis.influences[output].standard_error, self._jackknifed_errors[output]
 
     @cached_property
+    def _picked(self) -> Floats:
+        """The replicates of the scheme's very picks, where `drawn` may only follow their law."""
+        bound = self.analysis.statistic.bind(self.scheme, alone=False)
+        if bound.path == self.path:
+            return self.drawn.values
+        found = bound.evaluate_all(self.count, self.analysis.n_jobs)
+        return found.values + (found.offsets - self.drawn.offsets)[:, np.newaxis]
+
+    @cached_property
     def _jackknifed_errors(self) -> Floats:
         """The errors of a statistic with no formula, from a small jackknife in each replicate."""
         analysis = self.analysis
@@ -179,7 +192,7 @@ class Replicates:
         values = bound.evaluate_all(self.count * inner.count, analysis.n_jobs).values
         errors = np.empty((len(values), self.count))
         for output, left_out in enumerate(values.reshape(len(values), self.count, inner.count)):
-            estimates, offset = self.drawn.values[output, :, np.newaxis], self.drawn.offsets[output]
+            estimates, offset = self._picked[output, :, np.newaxis], self.drawn.offsets[output]
             errors[output] = [
                 Influence(of_draw, inner.bins, inner.freedom).standard_error
                 for of_draw in inner.as_if_reweighted(left_out, estimates, offset)
