@@ -246,6 +246,17 @@ def test_memory_does_not_grow_with_the_segments():
     assert peaks[2] < 2 * peaks[1]
 
 
+def test_segments_that_share_users_need_a_few_times_the_datas_memory():
+    r = np.random.default_rng(0)
+    for n in (100_000, 1_000_000):  # the first call loads the kernels
+        x, user, page = r.normal(size=n), r.integers(n // 2, size=n), r.integers(10, size=n)
+        tracemalloc.start()
+        refold.bootstrap(x, segments=page, groups=user, n_resamples=999, n_jobs=1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 7 * (x.nbytes + user.nbytes + page.nbytes)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -99,7 +99,7 @@ class Compiled:
             for row, feature in enumerate(values, rows.start)
         ]
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), shape)
+        return sparse.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
 
     def compared(self, contrasts: Contrasts) -> "Compiled":
         formula = self.formula.compared(contrasts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from refold.data.containers import is_sparse
 from refold.data.types import Floats
-from refold.engine.run import run
+from refold.engine.run import CHUNK_BYTES, run
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import bounds_of
 from refold.statistics.cell_sums import as_dense
@@ -81,6 +81,6 @@ def _stacked(parts: Sequence[Any], scheme: Scheme) -> Floats:
         return np.vstack(list(map(as_dense, parts)))
     from scipy import sparse
 
-    if not any(map(is_sparse, parts)):  # one conversion is far quicker than many
+    if 8 * n_cells <= CHUNK_BYTES and not any(map(is_sparse, parts)):  # quicker than one by one
         return sparse.csr_array(np.vstack(parts))
     return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")

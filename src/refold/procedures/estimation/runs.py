@@ -92,9 +92,12 @@ class _Whole:
         in_blocks: bool,
         is_drawn: bool,
     ) -> None:
-        self.observations, self.contrasts = checked_whole(observations), contrasts
+        # Within one segment the labels of `segments` say nothing, and would only take up memory.
+        unsegmented = replace(observations.design, segments=None)
+        self.observations = replace(checked_whole(observations), design=unsegmented)
+        self.contrasts, segments = contrasts, observations.design.segments
         self.analysed, self.number, self.seed, self.in_blocks = analysed, number, seed, in_blocks
-        self.ways = list(map(with_pairs_whole, observations.design.one_way()))
+        self.ways = list(map(with_pairs_whole, unsegmented.one_way()))
         for design, units in self.ways:
             check_units(units, design)
         self.rows = rows_by_segment(observations)
@@ -104,8 +107,7 @@ class _Whole:
         self.streams: dict[int, Stream] = {}
         # For each way, whether some group or time has rows in several segments.
         self.spanning = [
-            bool(it.units and it.segments and not it.segments.of_each(it.units))
-            for it, _ in self.ways
+            bool(it.units and segments and not segments.of_each(it.units)) for it, _ in self.ways
         ]
 
     def runs_of(self, level: Any, number: int) -> list[Run]:

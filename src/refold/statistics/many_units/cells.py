@@ -1,7 +1,7 @@
 """Bootstraps in which each cell has a remainder of its own."""
 
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -98,7 +98,12 @@ def each_cell(
 
 def of_units(scheme: Draws, features: Floats, pairs: Ints) -> CellSums | None:
     """Each cell's sums of features and products under Efron's bootstrap."""
-    units, by_units = scheme.units, cast(Any, features).tocsc() if is_sparse(features) else features
-    parts = [by_units[:, cell] for cell in units.cell_slices]
-    cells = each_cell(scheme, parts, units.cell_sizes, pairs)
+    units = scheme.units
+    cells = each_cell(scheme, _in_cells(features, units.cell_slices), units.cell_sizes, pairs)
     return (lambda chunk: np.array([cell(chunk) for cell in cells])) if cells else None
+
+
+def _in_cells(features: Any, cells: list[slice]) -> list[Floats]:
+    """Each cell's features, stored so that some of its units are quick to take."""
+    by_units = features.tocsc() if is_sparse(features) else features
+    return [by_units[:, cell] for cell in cells]
