@@ -122,7 +122,8 @@ def _log_limits(score: Score, half_width: float, error: float, tail: float) -> L
     """The limits of a positive loss, which lie a factor below and above it."""
     down = up = half_width / score.loss
     if score.error_power:  # whose tails have allowances of their own, in place of fewer degrees
-        up = student(_freedom(score, score.influences), tail) * error / score.loss
+        if score.truth.weights is None:  # weights need both: see the cells "weights, mean loss"
+            up = student(_freedom(score, score.influences), tail) * error / score.loss
         up = max(up, student(score.truth.n_tested - 1, tail) * _cautious_error(score))
         up += min(up, 1) ** 2 * _heavy_tail(score)
     # With very few clusters exp(up) is astronomical, or overflows. So from up = 1, the one point
@@ -187,6 +188,8 @@ def _heavy_tail(score: Score) -> float:
     some = slice(None, None, len(truth.y) // _AMPLE_ROWS + 1)
     errors = truth.y[some] - score.prediction.values[some]
     squares = np.square(errors / (abs(errors).max() or 1))
+    if truth.weights is not None:
+        squares = squares.T * truth.shares[some]
     normal = 2 * squares.mean() ** 2
     return 1 - normal / max(squares.var(), normal) if normal else 0.0
 
