@@ -17,9 +17,9 @@ from refold.inference.variance import effective_count
 
 # Predictions in time are clustered by batch means: in stretches that are long enough to be nearly
 # independent. Ten to thirty serve (Schmeiser, 1982). Ten are 11% wider than a known variance would
-# be, and thirty 3%, so a long series has as many as it can of 50 times each. Those miss a tenth
+# be, and twenty 5%, so a long series has as many as it can of 50 times each. Those miss a tenth
 # of the variance of the loss, if each error remembers 0.9 of the last.
-_STRETCHES, _MOST_STRETCHES, _AMPLE_STRETCH = 10, 30, 50
+_STRETCHES, _MOST_STRETCHES, _AMPLE_STRETCH = 10, 20, 50
 # Forecasts from one origin err together, so a stretch is as long as a horizon that was set. But
 # with 3 stretches Student's t would more than double the width, so there are at least 4.
 _FEWEST_STRETCHES = 4
