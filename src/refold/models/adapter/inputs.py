@@ -14,7 +14,7 @@ from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
-from refold.data.storage import is_pandas, is_polars, type_name
+from refold.data.storage import is_pandas, type_name
 from refold.data.types import ColumnLike, Container
 from refold.data.values import without_decimals
 from refold.models.adapter.parts import first_step
@@ -50,7 +50,7 @@ def fit_inputs(
 
 def record_features(estimator: Any, X: Container, cells: Cells | None = None) -> None:
     """Give an unfitted estimator the number and any names of the features, as its `fit` would."""
-    names = (cells.names if cells else column_names(X)) if is_pandas(X) or is_polars(X) else []
+    names = (cells.names if cells else column_names(X)) if is_pandas(X) else []
     if type(X) is not np.ndarray and {*map(type, names)} != {str}:
         validate_data(estimator, X, skip_check_array=True)  # which is slow, but knows every case
         return
