@@ -18,7 +18,7 @@ def main(patterns):
 
     import numpy as np
 
-    from benchmarks.harness import RACES, best_time
+    from benchmarks.harness import RACES, PeerFailed, best_time
 
     for module in sorted(Path(__file__).parent.glob("races_*.py")):
         import_module(f"benchmarks.{module.stem}")
@@ -31,7 +31,7 @@ def main(patterns):
         try:
             sides = setup()
             ours, peer = best_time(sides.ours), best_time(sides.peer)
-        except (ImportError, FileNotFoundError) as error:
+        except (ImportError, FileNotFoundError, PeerFailed) as error:
             print(f"| {name} | {work} | {peer_name} | not run: {error} | | | |")
             continue
         ratio = peer.seconds / ours.seconds

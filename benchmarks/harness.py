@@ -12,6 +12,10 @@ import numpy as np
 RACES = {}
 
 
+class PeerFailed(Exception):
+    """A peer in another process gave no answer, as when R lacks its package."""
+
+
 @dataclass
 class Sides:
     """Each side returns numbers, which must agree within `rtol` and `atol`.
@@ -59,10 +63,12 @@ def in_r(setup, call, answer, repeats=3, **arrays):
             '  best <- min(best, as.numeric(Sys.time() - start, units = "secs")) }',
             f'cat(sprintf("%.17g", c(best, {answer})))',
         ]
-        printed = subprocess.run(
-            ["Rscript", "-"], input="\n".join(lines), capture_output=True, text=True, check=True
-        ).stdout
-    seconds, *values = map(float, printed.split())
+        ran = subprocess.run(
+            ["Rscript", "-"], input="\n".join(lines), capture_output=True, text=True, check=False
+        )
+    if ran.returncode:
+        raise PeerFailed(" ".join(ran.stderr.split()))
+    seconds, *values = map(float, ran.stdout.split())
     return Timed(np.array(values), seconds)
 
 
