@@ -9,7 +9,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -131,6 +131,25 @@ for name, (n, p) in FIT_SHAPES.items():
 @race("neighbours-one", "10-fold, 5 neighbours, 20,000 × 3", "scikit-learn", 2)
 def one_k():
     return one_model(KNeighborsClassifier(), *classes(20_000, 3), "accuracy", "accuracy")
+
+
+@race("neighbours-scaled", "10-fold scaler and 5 neighbours, 3,000 × 30", "scikit-learn", 2)
+def scaled_neighbours():
+    model = make_pipeline(StandardScaler(), KNeighborsClassifier())
+    return one_model(model, *classes(3_000, 30), "accuracy", "accuracy")
+
+
+@race("radius", "10-fold neighbours within a radius, 3,000 × 5", "scikit-learn", 1)
+def radius():
+    model = RadiusNeighborsClassifier(1.5, outlier_label="most_frequent")
+    return one_model(model, *classes(3_000, 5), "accuracy", "accuracy")
+
+
+@race("radius-grid", "the same over 5 radii, 500 × 5", "GridSearchCV", 1)
+def radii():
+    model = RadiusNeighborsClassifier(outlier_label="most_frequent")
+    grid = {"radius": [1, 1.5, 2, 2.5, 3]}
+    return search(model, grid, *classes(500, 5), "accuracy", "accuracy")
 
 
 @race("lda", "10-fold LDA, 100,000 × 20", "scikit-learn", 2)

@@ -8,6 +8,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
 
 import refold
+from refold.shortcuts.neighbours.scan import Scan
 
 N = 1200
 
@@ -102,6 +103,7 @@ def test_few_rows_get_the_same_answer_by_either_search(
         monkeypatch.setattr(NearestNeighbors, "kneighbors", None)
     else:
         monkeypatch.setattr("refold.shortcuts.neighbours.search.SCANNED_ROWS", 0)
+        monkeypatch.setattr("refold.shortcuts.neighbours.search._BRUTE_ROWS", 0)
     r, cv = np.random.default_rng(0), refold.KFold(3, rng=0)
     X, y = r.normal(size=(400, width)), r.normal(size=400)
     model = KNeighborsRegressor(k, weights=weights, p=p)
@@ -110,3 +112,14 @@ def test_few_rows_get_the_same_answer_by_either_search(
     assert "shortcut (" in found.path and "refitting" in refitted.path
     np.testing.assert_allclose(found.predictions, cross_val_predict(model, X, y, cv=cv))
     np.testing.assert_allclose(found.standard_error, refitted.standard_error, rtol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 300])
+def test_single_precision_never_changes_the_order_of_neighbours(offset):
+    r = np.random.default_rng(0)
+    known, points = r.normal(size=(2, 500, 20)) + offset
+    known[:50] = known[50:100] + 1e-7 * r.normal(size=(50, 20)) * (1 + offset)
+    expected, scan = cdist(points, known).argsort()[:, :5], Scan(known)
+    assert (scan.nearest(points, 5, single=True)[1] != expected).any()
+    length = np.square([known, points]).sum(axis=2).max()
+    np.testing.assert_array_equal(scan.in_order(length, points, 6)[1][:, :5], expected)

@@ -18,7 +18,13 @@ from refold.engine.workers import T
 from refold.models.adapter.many_fits import Refitter, fresh_copy
 from refold.schemes.splits import Reference
 from refold.shortcuts.contract import KEPT_BYTES, Declined, Job, Memo, steps_of
-from refold.shortcuts.neighbours.scan import SCANNED_ROWS, scan
+from refold.shortcuts.neighbours.scan import (
+    SCANNED_ROWS,
+    TREE_COLUMNS,
+    Scan,
+    product_noise,
+    squared_lengths,
+)
 
 Query = Callable[[Floats, int], tuple[Floats, Ints]]  # the distances and rows of points' k nearest
 Ks = dict[int, int]  # some candidates, with the k of each
@@ -163,8 +169,7 @@ class NeighbourSearch:
         pieces = [
             (split, points)
             for split, search in enumerate(searches)
-            # A search by matrix products has a large fixed cost, and threads of its own.
-            for points in np.array_split(search.asked, 1 if search.noise else n_pieces)
+            for points in np.array_split(search.asked, n_pieces)
             if len(points)
         ]
         answers = each(lambda at: self._ask(searches[pieces[at][0]], pieces[at][1]), len(pieces))
@@ -205,14 +210,16 @@ class NeighbourSearch:
     def of_reference(self, reference: Reference, candidate: int) -> list[Neighbours]:
         """As `run`, for one candidate and the reference rows of each reference split in turn."""
         ks, (count, size), found = {candidate: self.ks[candidate]}, reference.tested.shape, []
+
+        def by_own_search(place: int) -> list[Neighbours]:
+            train, known, asked, query, noise = self._kept[int(reference.splits[place])]
+            distances, nearest = _once_each(query, asked, min(ks[candidate] + 1, len(train)))
+            start, tied = place * size, self._tied(ks, distances, noise, may_train=True)
+            first = self._nearest(ks, slice(start, start + size), train[nearest], distances)
+            return [first, *self._ties(ks, start, tied, train, known, asked)]
+
         if self._kept:
-            for place, split in enumerate(reference.splits.tolist()):
-                train, known, asked, query, noise = self._kept[split]
-                distances, nearest = _once_each(query, asked, min(ks[candidate] + 1, len(train)))
-                start, tied = place * size, self._tied(ks, distances, noise, may_train=True)
-                found += [self._nearest(ks, slice(start, start + size), train[nearest], distances)]
-                found += self._ties(ks, start, tied, train, known, asked)
-            return found
+            return list(chain(*self.job.on_threads(by_own_search, count, max_chunk=1024 // size)))
         if not self._can_skip:
             raise Declined("the splits' searches were too large to keep")
         (query, noise), owners = self._all_rows, np.repeat(reference.splits, size)
@@ -353,15 +360,20 @@ class NeighbourSearch:
         """A search of the `known` features of these rows, and how far it may round a distance²."""
         size, width = known.shape
         known, asked = known.astype(np.float64, copy=False), asked.astype(np.float64, copy=False)
-        is_brute = self.model.algorithm == "brute" or width > 15 or 2 * self.most + 1 >= size
+        is_brute = (
+            self.model.algorithm == "brute" or width > TREE_COLUMNS or 2 * self.most + 1 >= size
+        )
         power = POWERS[self.model.metric] or self.model.p
         # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
-        if is_brute or size <= min(_BRUTE_ROWS, 2 ** (width + 3)):
-            length = np.max([np.einsum("ij,ij->i", x, x).max() for x in (known, asked)])
+        is_few = power == 2 and not self.weighs and size <= min(SCANNED_ROWS, 2 ** (width + 7))
+        if is_brute or is_few or size <= min(_BRUTE_ROWS, 2 ** (width + 3)):
+            length = np.max([squared_lengths(each).max() for each in (known, asked)])
             if is_brute or length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum():
-                noise = 1e-15 * (width + 4) * length
-                if size <= SCANNED_ROWS and length < 1e300 and power in (1, 2, np.inf):
-                    return partial(scan, known, power), noise * (is_brute or power == 2)
+                noise = product_noise(width, length)
+                if length < 1e300 and power in (1, 2, np.inf):
+                    scan = Scan(known, power)
+                    ask = scan.nearest if self.weighs else partial(scan.in_order, length)
+                    return ask, noise * (is_brute or power == 2)
                 search = NearestNeighbors(**self.options | {"algorithm": "brute"}).fit(known)
                 return lambda points, k: search.kneighbors(points.astype(float), k), noise
         order = self._ranks[rows].argsort() if size >= _WORTH_ORDERING else None

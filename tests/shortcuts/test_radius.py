@@ -1,0 +1,80 @@
+"""Neighbours within a radius: the votes are the model's own, though it is seldom asked."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import refold
+from refold.procedures.validation import refit
+from refold.shortcuts.neighbours import radius
+
+CV = list(refold.KFold(3, rng=0).split(np.zeros(120)))
+
+
+def data(width, classifies):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(120, width))
+    y = X[:, 0] + r.normal(size=120)
+    return X, np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])] if classifies else y
+
+
+def assert_as_model(model, X, y, monkeypatch):
+    """Against scikit-learn's predictions, and the interval that the model's own outputs give."""
+    options = {"cv": CV, "rng": 0, "n_jobs": 1}
+    options["metric"] = ["brier", "error"] if y.dtype.kind == "U" else ["mse", "mae"]
+    found = refold.cross_validate(model, X, y, **options)
+    monkeypatch.undo()
+    monkeypatch.setattr(refit, "with_quick_votes", lambda model, train: model)
+    asked, expected = (
+        refold.cross_validate(model, X, y, **options),
+        cross_val_predict(model, X, y, cv=CV),
+    )
+    if y.dtype.kind == "U":
+        np.testing.assert_array_equal(found.predictions, expected)
+    else:
+        np.testing.assert_allclose(found.predictions, expected, atol=1e-12)
+    np.testing.assert_allclose(found.estimate, asked.estimate)
+    np.testing.assert_allclose(found.confidence_interval, asked.confidence_interval)
+
+
+@pytest.mark.parametrize("kind", [RadiusNeighborsClassifier, RadiusNeighborsRegressor])
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize(
+    "width, p, size, is_scanned",
+    [(3, 2, 2.5, True), (3, 1, 4, True), (20, 2, 7.5, True), (3, 2, 2.5, False)],
+)
+def test_votes_are_counted_without_the_model(
+    kind, weights, width, p, size, is_scanned, monkeypatch
+):
+    monkeypatch.setattr(kind, "predict", None)
+    monkeypatch.setattr(kind, "predict_proba", None, raising=False)
+    if not is_scanned:
+        monkeypatch.setattr(radius, "SCANNED_ROWS", 0)
+    model = make_pipeline(StandardScaler(), kind(size, weights=weights, p=p))
+    assert_as_model(model, *data(width, kind is RadiusNeighborsClassifier), monkeypatch)
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("label", ["most_frequent", "c"])
+def test_the_model_decides_on_rows_at_the_radius_and_on_outliers(
+    label, weights, algorithm, monkeypatch
+):
+    X, y = data(2, classifies=True)
+    model = RadiusNeighborsClassifier(
+        0.3, weights=weights, algorithm=algorithm, outlier_label=label
+    )
+    assert_as_model(model, X.round(1) + 5, y, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore:One or more samples")
+@pytest.mark.parametrize(
+    "kind, message",
+    [(RadiusNeighborsClassifier, "No neighbors found"), (RadiusNeighborsRegressor, "missing")],
+)
+def test_a_row_without_neighbours_is_an_error(kind, message):
+    with pytest.raises(refold.InputError, match=message):
+        refold.cross_validate(kind(0.5), *data(3, kind is RadiusNeighborsClassifier), cv=CV)
