@@ -15,7 +15,7 @@ import refold
 from refold.engine import run, workers
 from refold.inference import interval_inputs
 from refold.inference.pvalues import pvalue_interval
-from refold.models import basis
+from refold.models import basis, columns, products
 from refold.models.adapter import fitting
 from refold.models.least_squares import inverse_root
 from refold.models.subset import search as subset_search
@@ -133,9 +133,9 @@ def test_wide_folds_in_several_pieces_give_the_same_bits_on_any_threads():
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize(("cell", "fault"), [(np.nan, "a missing"), (np.inf, "an infinite")])
 def test_an_array_checked_on_threads_still_has_its_bad_cell_named(order, cell, fault, monkeypatch):
-    monkeypatch.setattr(fitting, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(columns, "_LARGE_BYTES", 0)
     monkeypatch.setattr(run, "CHUNK_BYTES", 2**12)
-    threads, features = spy(monkeypatch, fitting, "has_finite_sum"), X.copy(order)
+    threads, features = spy(monkeypatch, columns, "has_finite_sum"), X.copy(order)
     features[599, 4] = cell
     with pytest.raises(refold.InputError, match=f"{fault} value in row 599, column 4"):
         refold.cross_validate(Ridge(), features, Y, n_jobs=2)
@@ -374,15 +374,32 @@ def test_subtrees_searched_on_threads_find_the_best_subset_of_each_size(monkeypa
         assert one.rss[size] == pytest.approx(least, rel=1e-10)
 
 
-def test_a_wild_test_prepared_in_parts_is_that_of_one_piece(monkeypatch):
-    def tested():
-        options = {"resample": "wild", "groups": np.arange(600) ** 2 % 37, "rng": 0, "n_jobs": 2}
+@pytest.mark.parametrize("resample", ["wild", "pairs"])
+def test_coefficients_prepared_in_parts_are_those_of_one_piece(resample, monkeypatch):
+    def tested(n_jobs=2):
+        options = {"resample": resample, "groups": np.arange(600) ** 2 % 37, "rng": 0}
+        options |= {"n_jobs": n_jobs}
         found = refold.bootstrap_model(refold.Linear(), X, Y, n_resamples=199, **options)
         return np.r_[found.pvalue, np.ravel(found.confidence_interval)]
 
     expected, pools = tested(), spy(monkeypatch, workers, "ThreadPoolExecutor")
-    for module in (run, fitting):
+    for module in (run, fitting, products):
         monkeypatch.setattr(module, "CHUNK_BYTES", 2**13)
     monkeypatch.setattr(basis, "_BLOCK_VALUES", 100)
-    np.testing.assert_allclose(tested(), expected, rtol=1e-7)
-    assert len(pools) >= 5
+    monkeypatch.setattr("refold.models.coefficients.restricted._LONG_UNIT", 32)
+    np.testing.assert_allclose(found := tested(), expected, rtol=1e-7)
+    assert len(pools) >= 10
+    np.testing.assert_array_equal(tested(n_jobs=1), found)
+
+
+@pytest.mark.parametrize("targets", [Y, np.c_[Y, Y**2]], ids=["one", "two"])
+def test_a_fit_shares_its_products_only_inside_a_verb(targets, monkeypatch):
+    for module in (run, products):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 2**12)
+    design, shared = np.c_[np.ones(600), X], spy(monkeypatch, products, "map_in_parts")
+    expected = design @ np.linalg.lstsq(design, targets)[0]
+    np.testing.assert_allclose(refold.Linear().fit(X, targets).predict(X), expected)
+    assert not shared
+    with run.using_n_jobs(2):
+        np.testing.assert_allclose(refold.Linear().fit(X, targets).predict(X), expected)
+    assert len(shared) == 4

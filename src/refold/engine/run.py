@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -98,11 +98,16 @@ def run(
 @contextmanager
 def using_n_jobs(n_jobs: int | None) -> Iterator[None]:
     """Let `map_in_parts` use so many threads meanwhile, from however deep it is called."""
-    outer, _this_thread.n_jobs = getattr(_this_thread, "n_jobs", 1), n_jobs
+    outer, _this_thread.n_jobs = getattr(_this_thread, "n_jobs", 0), n_jobs
     try:
         yield
     finally:
         _this_thread.n_jobs = outer
+
+
+def can_share() -> bool:
+    """Whether `map_in_parts` may use threads here: in `using_n_jobs`, and not yet in a task."""
+    return getattr(_this_thread, "n_jobs", 0) != 0 and not in_task()
 
 
 def map_in_parts(task: Callable[[slice], T], count: int, item_bytes: int) -> list[T]:
@@ -121,8 +126,14 @@ def map_in_parts(task: Callable[[slice], T], count: int, item_bytes: int) -> lis
             return task(slice(chunk.start, chunk.stop))
 
     options: Any = {"item_bytes": item_bytes, "local": True, "label": "Working"}
-    n_jobs = getattr(_this_thread, "n_jobs", 1)
+    n_jobs = _this_thread.n_jobs if can_share() else 1
     return list(run(of_chunk, count, compiled=True, n_jobs=n_jobs, **options))
+
+
+def map_items(task: Callable[[Any], T], items: Sequence[Any], item_bytes: int) -> list[T]:
+    """`task(item)` for each item, shared out as by `map_in_parts`."""
+    parts = map_in_parts(lambda part: list(map(task, items[part])), len(items), item_bytes)
+    return [found for part in parts for found in part]
 
 
 def in_task() -> bool:
@@ -182,7 +193,9 @@ def _share_out(
 ) -> Results[tuple[T, WarningTally]]:
     """Choose the workers. Memory allows up to `most` threads."""
     get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
-    call = partial(_call, task, compiled, get_config and get_config())
+    # This process holds BLAS already, so only a worker that may be in another needs to.
+    guard = interruptible if not compiled else nullcontext if local else one_blas_thread
+    call = partial(_call, task, guard, get_config and get_config())
     backend, default_jobs = joblib_settings()
     backend, workers = None if local else backend, n_jobs or default_jobs
     if client := getattr(backend, "client", None):
@@ -193,17 +206,17 @@ def _share_out(
 
 
 def _call(
-    task: Task[T], compiled: bool, sklearn_settings: Any, chunk: range
+    task: Task[T], guard: Callable[[], Any], sklearn_settings: Any, chunk: range
 ) -> tuple[T, WarningTally]:
     """Run one chunk on a worker, under the caller's scikit-learn settings, and hold warnings."""
-    with one_blas_thread() if compiled else interruptible(), ExitStack() as cleanup:
-        if sklearn_settings is not None:
-            import sklearn
+    configured: Any = nullcontext()
+    if sklearn_settings is not None:
+        import sklearn
 
-            if sklearn.get_config() != sklearn_settings:
-                cleanup.enter_context(sklearn.config_context(**sklearn_settings))
-        with WarningTally(held=True) as warned:
-            return _as_task(task, chunk), warned
+        if sklearn.get_config() != sklearn_settings:
+            configured = sklearn.config_context(**sklearn_settings)
+    with guard(), configured, WarningTally(held=True) as warned:
+        return _as_task(task, chunk), warned
 
 
 def _as_task(task: Task[T], chunk: range) -> T:

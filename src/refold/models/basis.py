@@ -16,6 +16,7 @@ from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.run import map_in_parts
 from refold.models.columns import Columns, is_id
 from refold.models.least_squares import centre, decompose, triangle
+from refold.models.products import summed_products
 from refold.models.terms import Terms
 
 MAX_DEGREE = 50
@@ -237,7 +238,7 @@ class Basis:
     def predict(self, columns: Columns, working: Floats) -> Floats:
         """The fitted values for working coefficients, intercept first, of a basis of powers."""
         if not self.text or not self.terms:
-            return self.expand(columns) @ working[1:] + working[0]
+            return self._predict_numeric(columns, working)
         # Each level's effect is looked up, so that no indicators are formed.
         (x, all_codes), slopes = self.split(columns), working[1:]
         fitted = self.numeric_terms(x) @ slopes[~self.is_indicator] + working[0]
@@ -245,6 +246,17 @@ class Basis:
             effects = np.insert(slopes[self.sources == position], 0, 0.0, axis=0)
             average = self.text[position].shares @ effects  # for the code -1
             fitted += np.concatenate([effects, average[np.newaxis]])[codes]
+        return fitted
+
+    def _predict_numeric(self, columns: Columns, working: Floats) -> Floats:
+        """In parts, so that the terms of many rows are never held at once."""
+        fitted = np.empty((len(columns.numeric), *working.shape[1:]))
+
+        def fill(part: slice) -> None:
+            some = columns.take(part)
+            np.add(self.expand(some) @ working[1:], working[0], fitted[part])
+
+        map_in_parts(fill, len(fitted), 16 * len(working))
         return fitted
 
     def shifted(self, coefficients: Floats, steps: Floats) -> Floats:
@@ -302,8 +314,10 @@ def _centres_and_spreads(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
 
     The deviation comes from a sample of the rows, unless the column is constant in that sample.
     """
-    counted, size = np.flatnonzero(shares > 0), 1024 if x.shape[1] < 100 else 64
-    centres, sample = shares @ x, x[counted[:: 1 + len(counted) // size]]
+    counted = None if shares.min() > 0 else np.flatnonzero(shares > 0)
+    step = 1 + len(x if counted is None else counted) // (1024 if x.shape[1] < 100 else 64)
+    sample = x[::step].copy() if counted is None else x[counted[::step]]
+    centres = summed_products(x, shares)
     flat = (sample == sample[0]).all(axis=0)
     sample -= centres
     spreads = np.abs(sample, out=sample).mean(axis=0)

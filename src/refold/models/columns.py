@@ -13,10 +13,12 @@ from refold.data.kinds import Kind, kind_of
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword, row_numbers
 from refold.data.types import Container, Floats
-from refold.data.values import missing_rows, numbers
+from refold.data.values import has_finite_sum, missing_rows, numbers
+from refold.engine.run import map_in_parts
 
 # A text column with more levels than this, and nearly one for each row, is an ID.
 _ID_LEVELS, _ID_SHARE = 1000, 0.9
+_LARGE_BYTES = 2**26  # a smaller array is read sooner than threads start
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +52,19 @@ def read_columns(X: Container, check: bool = True) -> Columns:
                 text[position] = encode(what, values)
         numeric = numeric[:, : len(cells) - len(text)]
     numeric = as_floats(numeric)
-    if check and missing_rows("X", numeric) is not None:
+    if check and not is_large_and_finite(numeric) and missing_rows("X", numeric) is not None:
         for name, values in zip(np.delete(names, list(text)), numeric.T, strict=True):
             refuse_missing(in_column(keyword("X"), name), values)
     return Columns(names, numeric, text)
+
+
+def is_large_and_finite(X: Container) -> bool:
+    """Whether X is an array that is worth checking on threads, and all its cells are finite."""
+    if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or X.nbytes < _LARGE_BYTES:
+        return False
+    lines = X.T if X.flags.f_contiguous else X
+    parts = map_in_parts(lambda at: has_finite_sum(lines[at]), len(lines), lines[0].nbytes)
+    return all(parts)
 
 
 def is_categorical(values: Container, what: str = "A column") -> bool:

@@ -8,6 +8,7 @@ from scipy.linalg import lapack, lstsq, qr, solve_triangular
 
 from refold.data.types import Floats
 from refold.engine.run import map_in_parts
+from refold.models.products import summed_products
 
 RANK_TOLERANCE = 1e-11  # of singular values beside the largest, once columns have equal lengths
 _CENTRED = 1e-14  # a mean that is a smaller share of its term's size is rounding
@@ -94,7 +95,7 @@ def solve(
     """
     total = weights.sum()
     shares = weights / total
-    means, offsets = shares @ terms, shares @ targets
+    means, offsets = summed_products(terms, shares), shares @ targets
     if not (np.abs(means) < _CENTRED * sizes).all():
         means = centre(terms, shares)
     targets = targets - offsets
@@ -115,7 +116,8 @@ def solve(
         if terms.shape[1] >= len(terms):
             found = _by_rows(terms, targets, alpha, costs, np.sqrt(shares))
         else:
-            found = _by_normal_equations(terms.T @ terms, alpha * costs * costs, terms.T @ targets)
+            gram, sides = summed_products(terms, terms), summed_products(terms, targets)
+            found = _by_normal_equations(gram, alpha * costs * costs, sides)
         if found is None:
             found, is_collinear = _by_decomposition(terms, targets, alpha, costs)
         slopes[varies] = found

@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.labels import Labels
 from refold.data.types import Ints, Mask
-from refold.engine.run import map_in_parts
+from refold.engine.run import map_items
 
 DRAWING_BYTES = 64  # that take as long to read as a training row takes to draw
 
@@ -124,10 +124,7 @@ def unseen_classes(labels: Labels, splits: Splits) -> dict[int, int]:
             is_missing[labels.codes.take(splits.train(split))] = False
             return [(code, split) for code in is_missing.nonzero()[0].tolist()]
 
-        def of_part(part: slice) -> list[tuple[int, int]]:
-            return [pair for split in range(len(splits))[part] for pair in missing(split)]
-
-        for pair in chain(*map_in_parts(of_part, len(splits), DRAWING_BYTES * splits.n_rows)):
+        for pair in chain(*map_items(missing, range(len(splits)), DRAWING_BYTES * splits.n_rows)):
             unseen.setdefault(*pair)
     elif labels.sizes.min() <= splits.sizes.max():
         split_of: Ints = np.repeat(np.arange(len(splits)), splits.sizes)

@@ -27,7 +27,7 @@ from refold.data.kinds import is_numeric
 from refold.data.labels import Labels, encode
 from refold.data.messages import keyword
 from refold.data.types import ColumnLike, Container, Ints
-from refold.data.values import has_finite_sum, numbers
+from refold.data.values import numbers
 from refold.engine.interrupts import interruptible
 from refold.engine.run import CHUNK_BYTES, map_in_parts
 from refold.models.adapter import routing
@@ -45,6 +45,7 @@ from refold.models.adapter.parts import (
     parts,
     settings,
 )
+from refold.models.columns import is_large_and_finite
 from refold.models.families import family_of
 
 _TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leave X as it is
@@ -52,7 +53,6 @@ _TRUSTED = ("sklearn", "refold")  # packages whose tags are right, and that leav
 _READ_NAMES = ("ColumnTransformer", "FunctionTransformer", "HistGradientBoosting", "Vectorizer")
 # Whether these can take missing values depends on what they are told to do.
 _MAY_FILL = {"ColumnTransformer", "FunctionTransformer", "OneHotEncoder", "TargetEncoder"}
-_LARGE_BYTES = 2**26  # a smaller array is read sooner than threads start
 
 
 def check_model(model: Any, argument: str = "model") -> None:
@@ -105,7 +105,7 @@ def dataset_for(
     if has_formulas:
         data = formula_dataset(models, X, y, roles, resolve)
     else:
-        data = resolve(X, y, is_finite=_is_large_and_finite(X))
+        data = resolve(X, y, is_finite=is_large_and_finite(X))
     if any(map(is_pairwise, models)):
         data = replace(data, X=_square(data))
     if not any(are_classifiers):
@@ -121,15 +121,6 @@ def dataset_for(
             "is a classifier. Give classes, or a regressor."
         )
     return data
-
-
-def _is_large_and_finite(X: Container) -> bool:
-    """Whether X is an array that is worth checking on threads, and all its cells are finite."""
-    if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or X.nbytes < _LARGE_BYTES:
-        return False
-    lines = X.T if X.flags.f_contiguous else X
-    parts = map_in_parts(lambda at: has_finite_sum(lines[at]), len(lines), lines[0].nbytes)
-    return all(parts)
 
 
 def _square(data: Dataset) -> Container:

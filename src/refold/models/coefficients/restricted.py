@@ -98,15 +98,17 @@ class UnitScores:
         def fill(part: slice) -> None:
             some = by_size[part]
             for chosen in np.split(some, 1 + np.diff(units.sizes[some]).nonzero()[0]):
-                rows = order[bounds[chosen, np.newaxis] + np.arange(units.sizes[chosen[0]])]
-                blocks = self.rows.take(rows, axis=1).swapaxes(0, 1)
-                residuals = self.residuals[rows]
-                if rows.shape[1] < _LONG_UNIT:
+                if (size := units.sizes[chosen[0]]) < _LONG_UNIT:
+                    rows = order[bounds[chosen, np.newaxis] + np.arange(size)]
+                    blocks = self.rows.take(rows, axis=1).swapaxes(0, 1)
                     products[chosen] = blocks @ blocks.swapaxes(1, 2)
-                    scores[chosen] = (blocks @ residuals[..., np.newaxis])[..., 0]
+                    scores[chosen] = (blocks @ self.residuals[rows][..., np.newaxis])[..., 0]
                     continue
-                for unit, block, of_unit in zip(chosen, blocks, residuals, strict=True):
-                    products[unit], scores[unit] = np.dot(block, block.T), np.dot(block, of_unit)
+                for unit in chosen.tolist():
+                    rows = order[bounds[unit] : bounds[unit + 1]]
+                    block = self.rows.take(rows, axis=1)
+                    products[unit] = np.dot(block, block.T)
+                    scores[unit] = np.dot(block, self.residuals.take(rows))
 
         map_in_parts(fill, len(by_size), 2 * self.rows.nbytes // len(by_size))
         return products, scores

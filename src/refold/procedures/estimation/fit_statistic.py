@@ -76,7 +76,7 @@ class FitStatistic:
 
     def __init__(self, fit: FullFit, units: Units, scheme: type[Scheme]) -> None:
         self.fit, self.units, self.names = fit, units, fit.names
-        self.unit_of_row = units.of_rows(np.arange(len(fit.data.y)))
+        self.unit_of_row = units.as_labels().codes
         self.fits = _resampled_fits(fit, units)
         self.smooth = self.fits.smooth
         self.outputs = [FitOutput(self, number, scheme) for number in range(len(self.names))]

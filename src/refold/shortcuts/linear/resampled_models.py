@@ -13,6 +13,7 @@ from refold.models.coefficients.parameters import parameters, with_ones
 from refold.models.coefficients.whitened import WhitenedDesign
 from refold.models.columns import read_columns
 from refold.models.glm.absorb import FixedEffects
+from refold.models.products import times
 from refold.schemes.scheme import Scheme
 from refold.shortcuts.contract import Declined, Elsewhere, ResampleJob, ResampleShortcut
 from refold.shortcuts.linear.resamples import (
@@ -34,7 +35,7 @@ def of_linear(job: ResampleJob) -> ResampleShortcut:
         raise Declined("the penalty depends on the resample")
     design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
     roots = np.append(0, np.sqrt(fitted.alpha) / basis.units)
-    residuals, names = job.data.y - design @ fitted.working_coef_, ["intercept", *basis.names]
+    residuals, names = job.data.y - times(design, fitted.working_coef_), ["intercept", *basis.names]
     return ResampledCoefficients(
         job, FittedRegression(design, roots, residuals, names, basis.reported)
     )
@@ -65,7 +66,7 @@ def of_formula(job: ResampleJob) -> ResampleShortcut:
         raise Declined("the columns are collinear, or too many")
     matrix, names = fitted._model_matrix(data.X, data.y), fitted.coding_.names
     roots = np.sqrt(fitted.alpha) * (np.arange(len(names)) >= fitted.fit_intercept)
-    left = matrix.response - matrix.matrix @ fitted.parameters_
+    left = matrix.response - times(matrix.matrix, fitted.parameters_)
     left -= 0 if matrix.offset is None else matrix.offset
     if not matrix.effects:
         return ResampledCoefficients(job, FittedRegression(readout.design, roots, left, names))

@@ -6,20 +6,22 @@ the normal equations lose nothing. Only the change from the original fit is solv
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
-from refold.engine.run import batches
+from refold.engine.run import batches, map_in_parts
 from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
 from refold.models.families import family_of
 from refold.models.least_squares import solve_full_rank
+from refold.models.products import summed_products
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
@@ -68,7 +70,7 @@ class ResampledCoefficients(ResampleShortcut):
                 "positive."
             )
         self.rows, self.to_working = whitened.rows, whitened.to_parameters
-        self.residuals = fit.residuals * np.sqrt(whitened.weights)
+        self.residuals = fit.residuals if weights is None else fit.residuals * np.sqrt(weights)
         self.to_reported = fit.reported(self.to_working.T).T
         self.point = parameters(fitted)[0]
         self.estimate = job.read(fitted) if job.read else fit.reported(self.point)
@@ -80,7 +82,7 @@ class ResampledCoefficients(ResampleShortcut):
             self.to_unpenalised = solve_full_rank(self.to_working, readout.whitened.to_parameters)
         size = len(self.rows)
         self.penalty = np.eye(size) - self.rows @ self.rows.T if is_penalised else 0.0
-        self.penalty_gradient = self.rows @ self.residuals  # 0 for least squares
+        self.penalty_gradient = summed_products(self.rows.T, self.residuals)  # 0 for least squares
         self.by_sums = can_store_sums(job.units, size)
         self.smooth = self.by_sums and (job.read is None or job.units.count <= _MOST_READ)
 
@@ -134,15 +136,26 @@ class ResampledCoefficients(ResampleShortcut):
             values[lost] = np.nan
         return Evaluation(values, offsets, failure=failure)
 
-    def _by_unit(self, values: Floats) -> Floats:
-        """From (features, rows) to each feature's sum in each unit."""
+    def _by_unit(self, features: Floats, factors: Floats) -> Floats:
+        """From (features, rows) to each unit's sum of each feature times the factors."""
         if self.units.of_row is None:
-            return values
-        return np.array([np.bincount(self.units.of_row, feature) for feature in values])
+            return features * factors
+        members = self._members
+
+        def of_part(part: slice) -> Floats:
+            return (members @ (features[part] * factors).T).T
+
+        return np.vstack(map_in_parts(of_part, len(features), 4 * factors.nbytes))
+
+    @cached_property
+    def _members(self) -> Any:
+        """The sparse matrix that adds up each unit's rows. `np.bincount` would hold the GIL."""
+        count = len(self.residuals)
+        return sparse.csc_array((np.ones(count), self.units.of_row, np.arange(count + 1)))
 
     def _bind_multipliers(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
         """The design stays fixed, so a step is the sum of the units' multiplied scores."""
-        scores = self._by_unit(self.rows * self.residuals)
+        scores = self._by_unit(self.rows, self.residuals)
 
         def steps(chunk: range) -> Steps:
             sums = np.dot(scores, scheme.multipliers(chunk).T)
@@ -159,8 +172,8 @@ class ResampledCoefficients(ResampleShortcut):
         """Each resample has its own cross-products, so each has equations to solve."""
         if not self.by_sums:
             return partial(self._from_counts, scheme), 16 * len(self.residuals), 0
-        products = [self._by_unit(term * self.rows[at:]) for at, term in enumerate(self.rows)]
-        features = np.vstack([self._by_unit(self.rows * self.residuals), *products])
+        products = [self._by_unit(self.rows[at:], term) for at, term in enumerate(self.rows)]
+        features = np.vstack([self._by_unit(self.rows, self.residuals), *products])
         sums = sum_route(scheme, features, _NO_PAIRS, errors=False)
         size = len(self.rows)
         places, (i, j) = np.empty((size, size), np.intp), np.triu_indices(size)
