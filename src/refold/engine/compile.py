@@ -7,7 +7,7 @@ if a kernel is passed as an argument, and cannot follow one that is reached thro
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, update_wrapper
-from typing import Any, cast, get_origin
+from typing import Any, cast, get_args, get_origin
 
 from refold.engine.interrupts import interruptible
 
@@ -17,7 +17,9 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], fastmath: set[str]) -> None:
         self.function, self._fastmath = function, fastmath
-        self._returns_tuple = get_origin(function.__annotations__.get("return")) is tuple
+        returned = function.__annotations__.get("return")
+        has_arrays = not {int, float}.issuperset(get_args(returned))
+        self._returns_arrays = get_origin(returned) is tuple and has_arrays
         update_wrapper(self, function)
 
     @cached_property
@@ -49,7 +51,7 @@ class Kernel:
         return {code.co_filename}.union(*(callee._files() for callee in callees))
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self._returns_tuple:
+        if not self._returns_arrays:
             return self._compiled(*arguments)
         # A signal that comes during the loop is handled while Numba builds the result. If that is
         # a tuple of arrays, what the handler raises is lost or wrapped in SystemErrors.

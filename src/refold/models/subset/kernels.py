@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.engine.compile import kernel, summing_kernel
+from refold.engine.compile import inlined_kernel, kernel, summing_kernel
 
 TIE = 1e-10  # scores closer than this, relatively, are equal
 SPANNED = 1e-22  # a unit column whose squared residual is smaller adds nothing
@@ -124,14 +124,20 @@ def decide(
     return change, rank
 
 
-@kernel
+@inlined_kernel
+def _in_order(a: float, b: float) -> tuple[float, float]:
+    """The lesser and the greater. `min` and `max` would also look for NaN, which is slower."""
+    return (a if a < b else b), (a if a > b else b)
+
+
+@inlined_kernel
 def _insert(ranked: Floats, count: int, a: float, b: float, c: float, d: float) -> None:
     """Add a value to each of four sorted rows, with no branch to mispredict."""
     for k in range(count):
-        ranked[0, k], a = min(ranked[0, k], a), max(ranked[0, k], a)
-        ranked[1, k], b = min(ranked[1, k], b), max(ranked[1, k], b)
-        ranked[2, k], c = min(ranked[2, k], c), max(ranked[2, k], c)
-        ranked[3, k], d = min(ranked[3, k], d), max(ranked[3, k], d)
+        ranked[0, k], a = _in_order(ranked[0, k], a)
+        ranked[1, k], b = _in_order(ranked[1, k], b)
+        ranked[2, k], c = _in_order(ranked[2, k], c)
+        ranked[3, k], d = _in_order(ranked[3, k], d)
     ranked[0, count], ranked[1, count], ranked[2, count], ranked[3, count] = a, b, c, d
 
 

@@ -22,7 +22,7 @@ _ROUNDING = 1e-10  # as a share of the target's length; far more than a pull can
 class _Descent(NamedTuple):
     coefficients: Floats
     squares: Floats  # of the terms' lengths
-    pulls: Floats  # always current for a Gram matrix; otherwise as of the last duality gap
+    pulls: Floats  # always current for a Gram matrix; otherwise where a duality gap needs it
     is_screened: Mask  # whether the solver has set a term aside for good
     # A term's pull changes by at most its length times the distance that the residuals move.
     residuals: Floats
@@ -152,12 +152,9 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
     strongest, penalty, explained = l1, 0.0, 0.0
     for term in range(quadratic.n_free, n_terms):
         if not is_gram:
-            if is_screened[term] and still_until[term] > travelled[0]:
+            if still_until[term] > travelled[0]:  # so it is 0, and pulled by less than l1
                 continue
-            pull = 0.0
-            for row in range(n_rows):
-                pull += matrix[term, row] * residuals[row]
-            pulls[term] = pull
+            pulls[term] = pull = _pull(matrix, term, residuals)
             if is_screened[term]:
                 room = (l1 - abs(pull)) / np.sqrt(squares[term]) - _ROUNDING * quadratic.size
                 still_until[term] = travelled[0] + room
@@ -174,8 +171,12 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
         return True
     radius, changed = np.sqrt(2 * gap) / l1, pulls if is_gram else residuals
     for term in range(n_terms):
+        if is_screened[term] or radius**2 * (squares[term] + l2) >= 1:  # no pull is weak enough
+            continue
+        if not is_gram and still_until[term] > travelled[0]:
+            pulls[term] = _pull(matrix, term, residuals)
         net = pulls[term] - l2 * coefficients[term]
-        is_screened[term] |= 1 - abs(net) / strongest > radius * np.sqrt(squares[term] + l2)
+        is_screened[term] = 1 - abs(net) / strongest > radius * np.sqrt(squares[term] + l2)
     for term in range(n_terms):
         if is_screened[term] and coefficients[term]:
             for row in range(n_rows):
@@ -183,6 +184,14 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
             coefficients[term] = 0
     _drop_anchor(state)
     return False
+
+
+@summing_kernel
+def _pull(matrix: Floats, term: int, residuals: Floats) -> float:
+    pull = 0.0
+    for row in range(len(residuals)):
+        pull += matrix[term, row] * residuals[row]
+    return pull
 
 
 @summing_kernel
