@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler as Scaler
 import refold
 from refold import GLM
 from refold.shortcuts.glm import stepping
-from refold.shortcuts.glm.kernel import _exp
+from refold.shortcuts.glm.kernel import quick_exp
 
 N = 90
 TIGHT = {"solver": "newton-cholesky", "tol": 1e-11}
@@ -49,7 +49,7 @@ def both_ways(monkeypatch, call):
 
 def test_the_compiled_exponential_has_thirteen_digits():
     x = np.linspace(-299, 299, 1001)
-    np.testing.assert_allclose([_exp(each) for each in x], np.exp(x), rtol=1e-13)
+    np.testing.assert_allclose([quick_exp(each) for each in x], np.exp(x), rtol=1e-13)
 
 
 MODELS = [

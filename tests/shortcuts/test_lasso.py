@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest, f_regression
@@ -22,6 +23,8 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncod
 import refold
 from refold.shortcuts import registry
 from refold.shortcuts.contract import Declined
+from refold.shortcuts.lasso.grid import Penalties
+from refold.shortcuts.lasso.logistic import _ProximalNewton
 from refold.shortcuts.lasso.replay import can_replay
 from refold.shortcuts.lasso.solver import Quadratic, solve_path
 
@@ -151,6 +154,24 @@ def test_logistic_regression_under_each_spelling_and_solver(settings, names, fit
     options = {"metric": ["log_loss", "error"], "weights": np.arange(60) % 4 / 4, "rtol": 1e-5}
     options["most_fits"] = 5 if "class_weight" in settings else 2
     check_search(model, grid, *classes(names=list(names)), fits, "Newton steps", **options)
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_a_logistic_fit_to_several_blocks_of_rows_meets_the_conditions_of_a_minimum(names):
+    (X, y), (l1, l2) = classes(2500, 70, list(names)), (4.0, 1.0)
+    codes, matrix = np.unique(y, return_inverse=True)[1], np.r_[np.ones((1, 2500)), X.T]
+    members = 1.0 * (codes == np.arange(len(names) == 2, len(names))[:, np.newaxis])
+    start = np.full((71, len(members)), 0.5) * np.arange(1, 1 + len(members))  # far too steep
+    newton = _ProximalNewton(matrix, members, np.ones(2500), True, start)
+    paths = newton.follow(Penalties(np.arange(2), np.array([50, l1]), np.array([12.5, l2])))
+    found = np.zeros((len(members), 71))
+    found[:, paths[0].terms] = [path.coefficients[:, 1] for path in paths]
+    chances = expit(found @ matrix) if len(members) == 1 else softmax(found @ matrix, axis=0)
+    pulls, slopes = (members - chances) @ matrix.T, found[:, 1:]
+    np.testing.assert_allclose(pulls[:, 0], 0, atol=1e-3)
+    expected = np.where(slopes, l1 * np.sign(slopes) + l2 * slopes, pulls[:, 1:].clip(-l1, l1))
+    np.testing.assert_allclose(pulls[:, 1:], expected, atol=1e-3)
+    assert 0.1 < np.mean(slopes != 0) < 0.9
 
 
 def test_wide_logistic_regression_by_auc(fits):

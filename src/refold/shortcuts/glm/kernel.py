@@ -85,20 +85,20 @@ def _score(values: Floats, offset: Floats, y: Floats, weights: Floats, branch: i
     """Replace each linear predictor by the row's weighted score."""
     if branch == 0:
         for row in range(len(values)):
-            values[row] = weights[row] * (y[row] - 1 / (1 + _exp(-values[row] - offset[row])))
+            values[row] = weights[row] * (y[row] - 1 / (1 + quick_exp(-values[row] - offset[row])))
     elif branch == 1:
         for row in range(len(values)):
-            values[row] = weights[row] * (y[row] - _exp(values[row] + offset[row]))
+            values[row] = weights[row] * (y[row] - quick_exp(values[row] + offset[row]))
     elif branch == 2:
         for row in range(len(values)):
-            values[row] = weights[row] * (y[row] * _exp(-values[row] - offset[row]) - 1)
+            values[row] = weights[row] * (y[row] * quick_exp(-values[row] - offset[row]) - 1)
     else:
         for row in range(len(values)):
             values[row] = weights[row] * (y[row] - values[row] - offset[row])
 
 
 @summing_kernel
-def _exp(x: float) -> float:
+def quick_exp(x: float) -> float:
     """exp(x) to 13 digits, as a power of 2 times a Taylor series. Unlike libm's, it vectorises."""
     x = x if x > -300.0 else -300.0
     x = x if x < 300.0 else 300.0

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
-from refold.engine.compile import summing_kernel
+from refold.engine.compile import inlined_kernel, summing_kernel
 from refold.shortcuts.lasso.dual import dual_path
 
 _ACCURACY = 1e-9  # of a gradient, as a share of the most that it could be
@@ -48,7 +48,9 @@ class Path(NamedTuple):
     is_tied: Mask  # for each penalty, whether those terms may be collinear
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """What the solver works in."""
+
     coefficients: Floats
     lengths: Floats  # of the terms
     probe: Floats  # the residuals or, for a Gram matrix, the negated coefficients
@@ -64,21 +66,27 @@ class _State(NamedTuple):
     padding: Floats  # what the factor has on its diagonal beyond G: an earlier l2, or more
     work: Floats
 
+    @classmethod
+    def of(cls, quadratic: Quadratic, start: Floats | None = None) -> "State":
+        n_terms, n_rows = quadratic.matrix.shape
+        room = min(n_terms, n_rows * 3 // 2 + 16, _MOST_FACTORED)
+        lengths, pulls = np.empty((2, n_terms))
+        is_watched, is_factored = np.zeros((2, n_terms), dtype=bool)
+        coefficients = np.zeros(n_terms) if start is None else start.copy()
+        factor: Any = np.empty((room, room)), np.empty(room, np.int64), *np.empty((4, room))
+        probe = np.empty(n_rows)
+        bases = quadratic.target if quadratic.is_gram else np.zeros(n_terms)
+        return cls(coefficients, lengths, probe, bases, pulls, is_watched, is_factored, *factor)
+
 
 def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | None = None) -> Path:
     """Minimise at each pair of penalties, neither of which may rise along the path."""
-    n_terms, n_rows = quadratic.matrix.shape
-    room = min(n_terms, n_rows * 3 // 2 + 16, _MOST_FACTORED)
+    n_terms, state = len(quadratic.matrix), State.of(quadratic, start)
+    room, coefficients = len(state.lower), state.coefficients
     has_dual = not quadratic.is_gram and room < min(n_terms, _MOST_FACTORED) and bool(l2[-1] > 0)
-    lengths, pulls = np.empty((2, n_terms))
-    is_watched, is_factored, is_used = np.zeros((3, n_terms), dtype=bool)
-    coefficients = np.zeros(n_terms) if start is None else start.copy()
-    factor: Any = np.empty((room, room)), np.empty(room, np.int64), *np.empty((4, room))
-    probe, bases = np.empty(n_rows), quadratic.target if quadratic.is_gram else np.zeros(n_terms)
-    state = _State(coefficients, lengths, probe, bases, pulls, is_watched, is_factored, *factor)
     # Most rows are never written, and so take no memory.
     table, on_edge = np.zeros((n_terms, len(l1))), np.zeros((n_terms, len(l1)), dtype=bool)
-    is_tied = np.zeros(len(l1), dtype=bool)
+    is_tied, is_used = np.zeros(len(l1), dtype=bool), np.zeros(n_terms, dtype=bool)
     n_solved = _follow(quadratic, state, l1, l2, has_dual, table, on_edge, is_tied, is_used)
     if has_dual and n_solved < len(l1):
         matrix, target, left = quadratic.matrix, quadratic.target, slice(n_solved, None)
@@ -95,10 +103,30 @@ def solve_path(quadratic: Quadratic, l1: Floats, l2: Floats, start: Floats | Non
     return Path(terms, table, on_edge[terms], is_tied)
 
 
+@inlined_kernel
+def solve_again(
+    quadratic: Quadratic, state: State, l1: float, l2: float
+) -> tuple[Floats, Mask, bool]:
+    """For kernels: the minimum of a Gram matrix that has changed, from the state's coefficients.
+
+    It gives a `Path`'s coefficients, `on_edge` and `is_tied`, for all the terms at one penalty.
+    """
+    n_terms, penalties = len(state.pulls), np.empty((2, 1))
+    penalties[0, 0], penalties[1, 0] = l1, l2
+    for term in range(n_terms):
+        state.is_watched[term] = state.is_factored[term] = False
+    table, on_edge = np.zeros((n_terms, 1)), np.zeros((n_terms, 1), np.bool_)
+    is_tied, is_used = np.zeros(1, np.bool_), np.zeros(n_terms, np.bool_)
+    l1s, l2s, has_dual = penalties[0], penalties[1], not quadratic.is_gram
+    if not _follow(quadratic, state, l1s, l2s, has_dual, table, on_edge, is_tied, is_used):
+        table[0, 0] = np.nan
+    return table[:, 0], is_used, is_tied[0]
+
+
 @summing_kernel
 def _follow(
     quadratic: Quadratic,
-    state: _State,
+    state: State,
     l1s: Floats,
     l2s: Floats,
     has_dual: bool,
@@ -118,9 +146,9 @@ def _follow(
     listed, cosines, direction = np.arange(n_terms), np.empty(n_terms), np.zeros(n_rows)
     _set_probe(quadratic, state, listed)
     for term in range(n_terms):
-        square = matrix[term, term] if quadratic.is_gram else _dot(matrix, term, matrix[term])
+        square = matrix[term, term] if quadratic.is_gram else dot(matrix, term, matrix[term])
         lengths[term], cosines[term] = np.sqrt(max(square, 0.0)), np.inf
-        pulls[term] = _dot(matrix, term, probe) + bases[term]
+        pulls[term] = dot(matrix, term, probe) + bases[term]
     n_factored, visits, refinements, turned = 0, 0.0, np.zeros(1), 0.0
     margin = 10 * _ACCURACY * quadratic.size
     for step in range(len(l1s)):
@@ -129,7 +157,7 @@ def _follow(
         for term in range(n_terms):
             is_active = is_factored[term] | (coefficients[term] != 0) | (term < quadratic.n_free)
             if abs(pulls[term]) >= strong and not (is_watched[term] or quadratic.is_gram):
-                pulls[term] = _dot(matrix, term, probe) + bases[term]  # it may be from long ago
+                pulls[term] = dot(matrix, term, probe) + bases[term]  # it may be from long ago
             is_watched[term] = (is_active | (abs(pulls[term]) >= strong)) & (lengths[term] > 0)
             listed[count] = term
             count += is_watched[term]
@@ -154,7 +182,7 @@ def _follow(
                 n_factored = max(n_factored, 0)
             # A term's cosine with the residuals changes by no more than they have turned since it
             # was last computed, which clears most terms without reading them.
-            length = np.sqrt(_dot(probe.reshape(1, n_rows), 0, probe)) + 1e-300
+            length = np.sqrt(dot(probe.reshape(1, n_rows), 0, probe)) + 1e-300
             turn = 0.0
             for row in range(n_rows):
                 turn += (probe[row] / length - direction[row]) ** 2
@@ -164,7 +192,7 @@ def _follow(
                 edge = l1 - margin * lengths[term]
                 most = (cosines[term] + turned) * lengths[term] * length
                 if (quadratic.is_gram or most >= edge) and not is_watched[term] and lengths[term]:
-                    pulls[term] = _dot(matrix, term, probe) + bases[term]
+                    pulls[term] = dot(matrix, term, probe) + bases[term]
                     cosines[term] = abs(pulls[term]) / (lengths[term] * length) - turned
                     if _strength(positive, pulls[term]) >= edge:
                         listed[count], is_watched[term] = term, True
@@ -185,7 +213,7 @@ def _follow(
 @summing_kernel
 def _settle(
     quadratic: Quadratic,
-    state: _State,
+    state: State,
     watched: Ints,
     l1: float,
     l2: float,
@@ -254,14 +282,14 @@ def _settle(
         if has_pulls:
             _set_probe(quadratic, state, watched)
             for term in watched:
-                pulls[term] = 0 if is_factored[term] else _dot(matrix, term, probe) + bases[term]
+                pulls[term] = 0 if is_factored[term] else dot(matrix, term, probe) + bases[term]
     return _emptied(state, count) - 1
 
 
 @summing_kernel
 def _descend(
     quadratic: Quadratic,
-    state: _State,
+    state: State,
     watched: Ints,
     l1: float,
     l2: float,
@@ -282,7 +310,7 @@ def _descend(
             old, square = coefficients[term], state.lengths[term] ** 2
             if old == 0 and not visits_all:
                 continue
-            state.pulls[term] = _dot(matrix, term, probe) + bases[term]
+            state.pulls[term] = dot(matrix, term, probe) + bases[term]
             pull = state.pulls[term] + old * square
             new = np.sign(pull) * max(_strength(positive, pull) - l1, 0.0) / (square + l2)
             coefficients[term] = new = pull / square if term < quadratic.n_free else new
@@ -306,27 +334,27 @@ def _descend(
 
 @summing_kernel
 def _append(
-    quadratic: Quadratic, state: _State, term: int, place: int, l1: float, l2: float
+    quadratic: Quadratic, state: State, term: int, place: int, l1: float, l2: float
 ) -> None:
     """Give the factor a last row for this term."""
     matrix, row, square = quadratic.matrix, state.lower[place], state.lengths[term] ** 2
     values, is_free = matrix[term], term < quadratic.n_free
     for earlier in range(place):
         other = state.members[earlier]
-        row[earlier] = values[other] if quadratic.is_gram else _dot(matrix, other, values)
+        row[earlier] = values[other] if quadratic.is_gram else dot(matrix, other, values)
     _forward(state.lower, row, place)
-    left = square - _dot(state.lower, place, row[:place])
+    left = square - dot(state.lower, place, row[:place])
     state.padding[place] = max(0.0 if is_free else l2, COLLINEAR * square - left, -3 * left)
     row[place] = np.sqrt(left + state.padding[place])
     lean = state.coefficients[term] if state.coefficients[term] else state.pulls[term]
     state.signs[place] = 0 if is_free or not (l1 or quadratic.positive) else np.sign(lean)
     target = quadratic.target
-    state.sides[place] = target[term] if quadratic.is_gram else _dot(matrix, term, target)
+    state.sides[place] = target[term] if quadratic.is_gram else dot(matrix, term, target)
     state.members[place], state.is_factored[term] = term, True
 
 
 @summing_kernel
-def _remove(state: _State, place: int, count: int) -> None:
+def _remove(state: State, place: int, count: int) -> None:
     """Take a row out of the factor, and rotate the later ones back into a triangle."""
     lower, cosines, sines = state.lower, state.work, np.empty(count)
     state.is_factored[state.members[place]] = False
@@ -345,7 +373,7 @@ def _remove(state: _State, place: int, count: int) -> None:
 
 
 @summing_kernel
-def _emptied(state: _State, count: int) -> int:
+def _emptied(state: State, count: int) -> int:
     """Take every term out of the factor, and return its new size."""
     for place in range(count):
         state.is_factored[state.members[place]] = False
@@ -369,7 +397,7 @@ def _backward(lower: Floats, values: Floats, count: int) -> None:
 
 
 @summing_kernel
-def _set_probe(quadratic: Quadratic, state: _State, watched: Ints) -> None:
+def _set_probe(quadratic: Quadratic, state: State, watched: Ints) -> None:
     probe, coefficients = state.probe, state.coefficients
     for row in range(len(probe)):
         probe[row] = -coefficients[row] if quadratic.is_gram else quadratic.target[row]
@@ -385,7 +413,7 @@ def _strength(positive: bool, pull: float) -> float:
 
 
 @summing_kernel
-def _dot(matrix: Floats, row: int, values: Floats) -> float:
+def dot(matrix: Floats, row: int, values: Floats) -> float:
     total = 0.0
     for column in range(len(values)):
         total += matrix[row, column] * values[column]
