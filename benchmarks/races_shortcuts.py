@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
@@ -117,6 +118,12 @@ def wide_left_out():
 @race("linear-small-loo", "leave-one-out over 20 penalties, 300 × 10", "RidgeCV", 2)
 def small_left_out():
     return leave_one_out(*regression(300, 10))
+
+
+@race("linear-polars-loo", "the same on 100 × 1,000 in polars", "RidgeCV", 2)
+def frame_left_out():
+    X, y = regression(100, 1_000)
+    return leave_one_out(pl.DataFrame(X), y)
 
 
 def one_fit(n, p):

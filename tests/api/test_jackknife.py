@@ -55,3 +55,35 @@ def test_the_jackknife_of_a_total_of_few_rows_is_not_too_small():
 def test_a_statistic_that_needs_every_row_is_refused():
     with pytest.raises(InputError, match="undefined once one of the rows is left out"):
         jackknife({"y": np.arange(12) == 0, "score": R(0).normal(size=12)}, "auc(y, score)")
+
+
+@pytest.mark.parametrize("strata", [None, np.arange(30) % 2])
+@pytest.mark.parametrize("has_axis", [False, True])
+def test_a_function_loses_each_row_in_turn(has_axis, strata):
+    (x, z), shapes = np.random.default_rng(0).normal(size=(2, 30)), []
+
+    def in_batches(a, b, axis=-1):
+        shapes.append(a.shape)
+        return np.mean(a * np.exp(b), axis=axis)
+
+    function = in_batches if has_axis else lambda a, b: in_batches(a, b)
+    found = jackknife((x, z), function, paired=True, strata=strata)
+    terms = x * np.exp(z)
+    by_sums = jackknife(terms, "mean", strata=strata)
+    assert found.standard_error == pytest.approx(by_sums.standard_error)
+    assert ((30, 29) in shapes) == has_axis
+    if strata is None:
+        np.testing.assert_allclose(found.replicates, (terms.sum() - terms) / 29)
+
+
+@pytest.mark.parametrize(
+    "variance",
+    [
+        lambda v, axis=-1: np.mean((v - v.mean()) ** 2, axis=axis),
+        lambda v, axis=-1: np.var(v, axis=axis) * v.shape[axis] / len(v),
+    ],
+)
+def test_a_function_that_mixes_up_a_batch_gets_one_draw_at_a_time(variance):
+    x = np.random.default_rng(0).normal(size=20)
+    expected = [np.var(np.delete(x, row)) for row in range(20)]
+    np.testing.assert_allclose(jackknife(x, variance).replicates, expected)

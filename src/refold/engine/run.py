@@ -70,7 +70,7 @@ def run(
     """
     check_n_jobs(n_jobs)
     size = max(CHUNK_BYTES // max(item_bytes, 1), min_chunk)
-    size = min(size, count if compiled else math.ceil(count / _PYTHON_CHUNKS))
+    size = min(size, count if compiled else max(math.ceil(count / _PYTHON_CHUNKS), min_chunk))
     size = max(1, size if max_chunk is None else min(size, max_chunk))
     longest = CHUNK_BYTES // max(item_bytes - passing_bytes, 1) if passing_bytes else size
     chunks = _chunks(count, size, min(longest, max_chunk or longest) if compiled else size)

@@ -41,6 +41,10 @@ class Jackknife(Scheme):
     def kept(self, replicates: range) -> Array:
         return self.bin_of_unit != np.array(replicates)[:, np.newaxis]
 
+    @cached_property
+    def lone_units(self) -> Ints | None:
+        return inverse(self.bin_of_unit) if self.count == self.units.count else None
+
     def each(self, per_cell: Array) -> Array:
         """For each bin, its cell's value. Cells lie along the last axis."""
         return per_cell.repeat(self.bins[1:] - self.bins[:-1], axis=-1)

@@ -104,6 +104,11 @@ class Scheme:
         """Which places count, as (replicates, places), if the scheme `leaves_out` some."""
         return None
 
+    @property
+    def lone_units(self) -> Ints | None:
+        """The unit that each replicate lacks, if each is the data without just one."""
+        return None
+
     def multipliers(self, replicates: range) -> Floats:
         """Each unit's factor, as (replicates, units), if the scheme `has_multipliers`."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """What a user's function is given: the rows of each draw, in their own type or as a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -45,6 +45,11 @@ class Argument:
             _gather(self.data, rows.ravel(), out)
             return out if rows.ndim == 1 else out.reshape(rows.shape)
         return self.data.take(rows, axis=-1) if rows_last else take(self.data, rows)
+
+    def without_each(self, rows: Ints) -> Iterator[Array]:
+        """A plain column without each of these rows in turn. Two copies beat gathering the rest."""
+        data = self.data
+        return (np.concatenate((data[:row], data[row + 1 :])) for row in rows.tolist())
 
     @cached_property
     def is_plain_column(self) -> bool:

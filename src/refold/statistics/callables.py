@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -14,11 +15,11 @@ import numpy as np
 from refold.data.containers import as_array, is_pandas, is_table, with_column
 from refold.data.errors import InputError, shown
 from refold.data.messages import keyword
-from refold.data.types import Array, Floats, Mask
+from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.run import batches
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
-from refold.statistics.arguments import Arguments, changed, converted, with_rows_last
+from refold.statistics.arguments import Argument, Arguments, changed, converted, with_rows_last
 from refold.statistics.columns import Names, free_columns
 from refold.statistics.contrasts import Contrasts
 from refold.statistics.statistic import BoundStatistic, Evaluation, as_evaluation
@@ -27,6 +28,8 @@ from refold.statistics.weighting import Support, most_freedom
 
 # These mean "no value on these rows". Anything else is a fault in the function, and is raised.
 UNDEFINED = (ArithmeticError, ValueError)
+# A jackknife has few replicates, so its chunks are made long enough to hide their fixed cost.
+_CHUNK_SECONDS, _LEAST_BATCH = 0.02, 64
 
 
 @dataclass(frozen=True)
@@ -142,17 +145,22 @@ class Called:
         return self._outputs()
 
     def _try_batches(self) -> Outputs:
-        """Switch to batches. It raises unless a batch of two draws gives two sets of outputs."""
+        """Switch to batches. It raises unless a batch of two draws keeps their outputs apart."""
         data, picks = self.calls[0][0].data, self.original.picks(range(1))[0]
         self.calls = converted(self.calls, partial(with_rows_last, self.reserved))
         self.axis = {"axis": -1}
         outputs = self._outputs()
         call = self.calls[0]
         rows = [np.tile(argument.rows(self.original, picks, None), (2, 1)) for argument in call]
+        for both in rows:  # the first draw is the data, and the second differs
+            both[1, -1] = both[1, 0]
         twice = [argument.taken(both, True) for argument, both in zip(call, rows, strict=True)]
         with np.errstate(all="ignore"):
             returned = self.function(*twice, axis=-1, **self._weights_of(call, rows))
-            outputs.of_batch(returned).reshape(outputs.size, 2)
+            first, second = outputs.of_batch(returned).reshape(outputs.size, 2).T
+            alone = outputs.of_one(self._returned[0])
+            if (np.abs(first - alone) > 1e-6 * (np.abs(alone) + np.abs(second - first))).any():
+                raise ValueError("one draw's outputs depend on the rest of its batch")
         self.batched = True
         names = free_columns(data, self.reserved) if is_table(data) else []
         return replace(outputs, shown_as=names) if len(names) == outputs.size > 1 else outputs
@@ -163,7 +171,9 @@ class Called:
             return self._call(call, self.original, self.original.picks(range(1))[0], None)
 
     def _outputs(self) -> Outputs:
+        started = time.perf_counter()
         self._returned = list(map(self._on_data, self.calls))
+        self._seconds = time.perf_counter() - started
         return Outputs.of(self._returned)
 
     def on_data(self, outputs: Outputs) -> Evaluation:
@@ -281,7 +291,11 @@ class Called:
     def bind(self, scheme: Scheme, *, errors: bool = False, alone: bool = True) -> BoundStatistic:
         path = f"general (a Python function{', in batches' if self.batched else ''})"
         item_bytes = 16 * self.outputs.size * len(self.calls) + scheme.units.count
-        return BoundStatistic(partial(self._evaluate, scheme), item_bytes, path, compiled=False)
+        least = 1
+        if scheme.is_jackknife:  # a batch's size could change its rounding, so no clock sets that
+            least = _LEAST_BATCH if self.batched else int(_CHUNK_SECONDS / (self._seconds + 1e-5))
+        evaluate = partial(self._evaluate, scheme)
+        return BoundStatistic(evaluate, item_bytes, path, compiled=False, min_chunk=max(least, 1))
 
     def _evaluate(self, scheme: Scheme, chunk: range) -> Evaluation:
         values = np.full((len(self.calls), self.outputs.size, len(chunk)), np.nan)
@@ -298,19 +312,33 @@ class Called:
     def _takes_plain_columns(self, scheme: Scheme) -> bool:
         """Whether the function is given only columns of numbers, of one length in every draw."""
         has_extras = self.batched or self.weights is not None or self.group_column is not None
-        if has_extras or scheme.leaves_out or not scheme.population.are_rows:
+        if has_extras or not scheme.population.are_rows:
+            return False
+        if scheme.leaves_out and (
+            self._lone_units(scheme) is None or scheme.units.of_row is not None
+        ):
             return False
         return all(it.is_plain_column and it.member is None for call in self.calls for it in call)
+
+    def _lone_units(self, scheme: Scheme) -> Ints | None:
+        """As the scheme has them, if those are rows and every argument loses one."""
+        has_all = all(it.sample is None and it.member is None for call in self.calls for it in call)
+        return scheme.lone_units if has_all and scheme.population.are_rows else None
 
     def _fill_from_columns(self, values: Floats, scheme: Scheme, chunk: range) -> str | None:
         """As `_fill`, but it takes many draws' rows at once, since the function may be quick."""
         function, axis, read, failure = self.function, self.axis, self.outputs.of_one, None
+        lacking = self._lone_units(scheme)
+
+        def drawn(batch: range) -> Callable[[Argument], Iterable[Array]]:
+            if lacking is not None:
+                return lambda it: it.without_each(lacking[batch.start : batch.stop])
+            picks = scheme.picks(batch)
+            return lambda it: it.taken(it.rows(scheme, picks, None), True)
+
         for batch in batches(chunk, 4 * scheme.units.count):
-            picks, first = scheme.picks(batch), batch.start - chunk.start
-            by_call = [
-                zip(*(it.taken(it.rows(scheme, picks, None), True) for it in call), strict=True)
-                for call in self.calls
-            ]
+            first, columns_of = batch.start - chunk.start, drawn(batch)
+            by_call = [zip(*map(columns_of, call), strict=True) for call in self.calls]
             for column, calls in enumerate(zip(*by_call, strict=True), first):
                 for number, arguments in enumerate(calls):
                     try:
@@ -343,6 +371,8 @@ class Called:
         width = self.calls[0][0].data.size // self.calls[0][0].data.shape[-1] if self.batched else 0
         for batch in batches(chunk, (4 + 4 * width) * scheme.units.count):
             picks, kept, first = scheme.picks(batch), scheme.kept(batch), batch.start - chunk.start
+            if self.batched and self._lone_units(scheme) is not None:
+                picks, kept = picks[kept].reshape(len(batch), -1), None
             if self.batched and kept is None and scheme.population.are_rows:
                 yield slice(first, first + len(batch)), picks, None
                 continue

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -14,7 +16,7 @@ from refold.data.errors import InputError, listed
 from refold.data.kinds import is_numeric
 from refold.data.messages import keyword
 from refold.data.roles import reserved_columns
-from refold.data.storage import is_pandas, type_name
+from refold.data.storage import is_pandas, is_polars, type_name
 from refold.data.types import ColumnLike, Container
 from refold.data.values import without_decimals
 from refold.models.adapter.parts import first_step
@@ -50,13 +52,23 @@ def fit_inputs(
 
 def record_features(estimator: Any, X: Container, cells: Cells | None = None) -> None:
     """Give an unfitted estimator the number and any names of the features, as its `fit` would."""
-    names = (cells.names if cells else column_names(X)) if is_pandas(X) else []
+    has_names = is_pandas(X) or (is_polars(X) and _records_polars_names())
+    names = (cells.names if cells else column_names(X)) if has_names else []
     if type(X) is not np.ndarray and {*map(type, names)} != {str}:
         validate_data(estimator, X, skip_check_array=True)  # which is slow, but knows every case
         return
     estimator.n_features_in_ = X.shape[1]
     if names:
         estimator.feature_names_in_ = np.array(names, dtype=object)
+
+
+@cache
+def _records_polars_names() -> bool:
+    """Whether scikit-learn reads a polars frame's names, which depends on the versions of both."""
+    import polars
+
+    validate_data(probe := BaseEstimator(), polars.DataFrame({"x": [0]}), skip_check_array=True)
+    return hasattr(probe, "feature_names_in_")
 
 
 def predict_inputs(estimator: Any, X: Container, read: Reader = as_table) -> Container:
