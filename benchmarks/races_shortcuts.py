@@ -146,6 +146,12 @@ def scaled_neighbours():
     return one_model(model, *classes(3_000, 30), "accuracy", "accuracy")
 
 
+@race("neighbours-cosine", "10-fold, 5 neighbours by cosine, 3,000 × 30", "scikit-learn", 1)
+def neighbours_by_cosine():
+    model = KNeighborsClassifier(metric="cosine")
+    return one_model(model, *classes(3_000, 30), "accuracy", "accuracy")
+
+
 @race("radius", "10-fold neighbours within a radius, 3,000 × 5", "scikit-learn", 1)
 def radius():
     model = RadiusNeighborsClassifier(1.5, outlier_label="most_frequent")

@@ -31,7 +31,7 @@ from refold.scoring.heldout import Prediction
 from refold.scoring.metrics import Metric
 from refold.shortcuts.contract import Declined, Job
 from refold.shortcuts.iterative import faults_of
-from refold.shortcuts.neighbours.radius import with_quick_votes
+from refold.shortcuts.neighbours.votes import with_quick_votes
 from refold.shortcuts.prefixes.ladders import LargestFit, Rung, SmallerFit, find_rungs
 
 Attempt = Prediction | Failure  # a candidate's held-out predictions, or why it has none
@@ -258,7 +258,7 @@ class Refit:
             fitted = fit(model, stage.train, self.seed)
             if not (largest := self._keep(stage, rung, fitted)):
                 seconds = time.perf_counter() - started
-                quick = fitted if self._scores_models else with_quick_votes(fitted, stage.train)
+                quick = fitted if self._needs_models else with_quick_votes(fitted, stage.train)
                 prediction = self._prediction(quick, shielded(last, stage.tests), asked)
                 return self._with_fit(prediction, fitted, seconds, stage.train, split)
         assert rung is not None

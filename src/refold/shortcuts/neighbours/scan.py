@@ -12,7 +12,7 @@ from refold.engine.run import CHUNK_BYTES
 
 SCANNED_ROWS = 4096  # up to here a scan beats a tree, except on very few columns
 TREE_COLUMNS = 15  # with more, scikit-learn searches by brute force
-_BLOCK_BYTES = 2**20  # few enough for the cache
+_BLOCK_BYTES = 2**19  # few enough for the cache
 _FEWEST_POINTS = 64  # in a block; with fewer, a matrix product runs well below its speed
 _MOST_PASSES = 24  # for the least of each row; a partition costs about as much
 _MOST_SINGLE_COLUMNS = 512  # with more, single precision seldom tells the neighbours apart
@@ -20,6 +20,16 @@ _MOST_SINGLE_COLUMNS = 512  # with more, single precision seldom tells the neigh
 
 def squared_lengths(points: Array) -> Floats:
     return np.einsum("ij,ij->i", points, points)
+
+
+def longest_square(*tables: Floats) -> float:
+    """The greatest length² of any of their rows."""
+    return float(np.max([squared_lengths(table).max() for table in tables]))
+
+
+def beats_tree(size: int, width: int) -> bool:
+    """Whether a scan of so many rows finds the order of Euclidean neighbours sooner than a tree."""
+    return size <= min(SCANNED_ROWS, 2 ** (width + 7))
 
 
 def product_noise(width: int, length: float) -> float:

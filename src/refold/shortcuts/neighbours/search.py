@@ -22,8 +22,9 @@ from refold.shortcuts.neighbours.scan import (
     SCANNED_ROWS,
     TREE_COLUMNS,
     Scan,
+    beats_tree,
+    longest_square,
     product_noise,
-    squared_lengths,
 )
 
 Query = Callable[[Floats, int], tuple[Floats, Ints]]  # the distances and rows of points' k nearest
@@ -365,9 +366,9 @@ class NeighbourSearch:
         )
         power = POWERS[self.model.metric] or self.model.p
         # Matrix products beat a tree on few rows of many columns, if no offset swamps them.
-        is_few = power == 2 and not self.weighs and size <= min(SCANNED_ROWS, 2 ** (width + 7))
+        is_few = power == 2 and not self.weighs and beats_tree(size, width)
         if is_brute or is_few or size <= min(_BRUTE_ROWS, 2 ** (width + 3)):
-            length = np.max([squared_lengths(each).max() for each in (known, asked)])
+            length = longest_square(known, asked)
             if is_brute or length < 1e4 * known[:: 1 + size // 64].var(axis=0).sum():
                 noise = product_noise(width, length)
                 if length < 1e300 and power in (1, 2, np.inf):

@@ -1,15 +1,20 @@
-"""Neighbours within a radius: the votes are the model's own, though it is seldom asked."""
+"""Refitted models of neighbours: the votes are the model's own, though it is seldom asked."""
 
 import numpy as np
 import pytest
 from sklearn.model_selection import cross_val_predict
-from sklearn.neighbors import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+from sklearn.neighbors import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+)
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import refold
 from refold.procedures.validation import refit
-from refold.shortcuts.neighbours import radius
+from refold.shortcuts.neighbours import votes
 
 CV = list(refold.KFold(3, rng=0).split(np.zeros(120)))
 
@@ -26,6 +31,7 @@ def assert_as_model(model, X, y, monkeypatch):
     options = {"cv": CV, "rng": 0, "n_jobs": 1}
     options["metric"] = ["brier", "error"] if y.dtype.kind == "U" else ["mse", "mae"]
     found = refold.cross_validate(model, X, y, **options)
+    assert "refitting" in found.path
     monkeypatch.undo()
     monkeypatch.setattr(refit, "with_quick_votes", lambda model, train: model)
     asked, expected = (
@@ -52,7 +58,7 @@ def test_votes_are_counted_without_the_model(
     monkeypatch.setattr(kind, "predict", None)
     monkeypatch.setattr(kind, "predict_proba", None, raising=False)
     if not is_scanned:
-        monkeypatch.setattr(radius, "SCANNED_ROWS", 0)
+        monkeypatch.setattr(votes, "SCANNED_ROWS", 0)
     model = make_pipeline(StandardScaler(), kind(size, weights=weights, p=p))
     assert_as_model(model, *data(width, kind is RadiusNeighborsClassifier), monkeypatch)
 
@@ -78,3 +84,23 @@ def test_the_model_decides_on_rows_at_the_radius_and_on_outliers(
 def test_a_row_without_neighbours_is_an_error(kind, message):
     with pytest.raises(refold.InputError, match=message):
         refold.cross_validate(kind(0.5), *data(3, kind is RadiusNeighborsClassifier), cv=CV)
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("width", [3, 20])
+def test_the_nearest_vote_without_the_model(kind, metric, width, monkeypatch):
+    monkeypatch.setattr(kind, "predict", None)
+    monkeypatch.setattr(kind, "predict_proba", None, raising=False)
+    model = make_pipeline(FunctionTransformer(np.tanh), kind(4, metric=metric))
+    assert_as_model(model, *data(width, kind is KNeighborsClassifier), monkeypatch)
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("scale", [1, 5])
+def test_the_model_picks_among_tied_neighbours(kind, metric, scale, monkeypatch):
+    X, y = data(3, kind is KNeighborsClassifier)
+    X[0] = 0 if scale == 1 else X[0]  # a row with no direction
+    model = make_pipeline(FunctionTransformer(np.round), kind(4, metric=metric))
+    assert_as_model(model, scale * X, y, monkeypatch)
