@@ -106,6 +106,14 @@ def test_the_interval_covers_the_known_curve_of_a_mean():
     assert (covered >= 135).all()
 
 
+def test_a_noisy_row_counts_again_through_the_small_fits_that_learn_it():
+    """The loss of a mean of m rows is 1 + 1 / m times the variance, and so is its error."""
+    y = np.random.default_rng(0).laplace(size=60) ** 3
+    folds = refold.KFold(5, repeats=100, rng=0)
+    result = refold.learning_curve(Mean(), y, y, sizes=[4, 48], cv=folds, rng=0)
+    assert result.standard_error[0] / result.standard_error[1] > 1.2
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -111,21 +111,24 @@ def _counts(sizes: Any, most: int, unit: str) -> list[int]:
 def _estimate(score: Score, largest: Score, training_fall: float, level: float) -> ScoreEstimate:
     """The mean score of fits of one size, with its uncertainty from test rows and from fits.
 
-    Smaller fits are less stable, but share fewer rows, and in least squares the two cancel. So the
-    inflation for overlap is that of the `largest` size. The splits' scores also differ because each
-    drew its own training rows, which is whatever part of their spread the test rows cannot explain.
-    A few splits may miss the rare, very poor fits. So what a fit loses to the largest is taken to
-    vary at least as the square of one normal error does, by √2 times its mean. With half that
-    variance, the cell "learning_curve, 40 groups of 5, a quarter" loses a point.
+    `training_fall` is how far the score on the training rows lies from that of the `largest` size.
     """
-    of_rows = score.naive_loss_error
+    of_rows, n_splits = score.naive_loss_error, score.truth.n_splits
     of_splits = score.fold_error / score.steepness if score.steepness else 0.0
-    n_splits = score.truth.n_splits
-    # A smooth fit gains on its training rows what it loses on new ones, which is a second measure.
+    fitted_noise = training_fall / (score.steepness or 1)
+    # Smaller fits are less stable, but share fewer rows, and in least squares the two cancel.
+    inflation = largest.inflation
+    if score.error_power and score.loss > 0:
+        # A noisy row raises the loss when it is tested, and again through each fit that learns it.
+        inflation *= (1 + min(fitted_noise / score.loss, 1)) ** 2
+    # Each split drew its own training rows, which explains the rest of the splits' spread. A few
+    # splits may miss the rare, very poor fits. So what a fit loses to the largest is taken to vary
+    # at least as the square of one normal error does. A smooth fit loses as much as the noise that
+    # it fitted, which is a second measure of that.
     excess = score.loss - largest.loss
-    excess = max(excess, (excess + training_fall / (score.steepness or 1)) / 2, 0)
-    least = 2 * excess**2 / n_splits
-    variances = np.array([largest.inflation * of_rows**2, max(of_splits**2 - of_rows**2, least)])
+    excess = max(excess, (excess + fitted_noise) / 2, 0)
+    of_draws = max(of_splits**2 - of_rows**2, 2 * excess**2 / n_splits)
+    variances = np.array([inflation * of_rows**2, of_draws])
     error = widened = math.sqrt(variances.sum())
     if variances[1] > 0 and score.freedom:  # that part rests on only as many values as splits
         freedom = satterthwaite(variances, np.array([score.freedom, max(n_splits - 1, 1)]))
