@@ -28,6 +28,7 @@ from studies import (
     power,
     small_samples,
     tuning,
+    weak_signals,
 )
 from studies.outcome import meets, summarise
 
@@ -55,6 +56,7 @@ MATRIX = (
     comparisons,
     tuning,
     optimism,
+    weak_signals,
 )
 COLUMNS = {
     "coverage": "{:.1%}",

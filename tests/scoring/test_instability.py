@@ -175,3 +175,12 @@ def test_two_close_and_stable_classifiers_get_nearly_the_paired_interval():
     paired = stats.ttest_rel(1.0 * (first != y), 1.0 * (second != y)).confidence_interval()
     found = compare(models, X, y, cv=folds, rng=0).difference_interval
     assert 1 <= np.ptp(found) / np.ptp(paired) < 1.15
+
+
+def test_equal_weights_leave_the_interval_as_it_is():
+    X, y = sample(80, 3)
+    plain, weighted = (
+        cross_validate(Linear(), X, y, weights=weights, rng=0).confidence_interval
+        for weights in (None, np.full(80, 3.0))
+    )
+    assert weighted == pytest.approx(plain)

@@ -11,8 +11,9 @@ v = V / s², the variance is s² times
 
     1 + symmetry × (v, as new rows would show it) + (1 - symmetry) × v / (1 + v).
 
-The loss here is always a squared error of whatever the metric reads. Only ratios of its variances
-are used, so one measurement serves every metric, and a user's function is not called again.
+The loss here is a squared error of whatever the metric reads. Only ratios of its variances are
+used, so one measurement serves most metrics. But R² or recall can cancel most of the squared
+error's s² and none of its V, and for those see `_less_baseline` and `trades.py`.
 The cells named below are those of the coverage study, in `studies/`.
 """
 
@@ -20,13 +21,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from refold.data.types import Array, Floats
 from refold.scoring.heldout import Needs, Prediction, Truth
+from refold.scoring.metrics import Metric
 from refold.scoring.reference_table import ReferenceTable, Variances
+from refold.scoring.trades import Trades, terms_of_pairs
 from refold.statistics.classes import likelihood_floor
 
 # Where the reference rows are too few to show it, a fit with no more leverage than this is taken to
@@ -65,22 +68,29 @@ class Instability:
     smooth_ratio: float = 1  # `full_fit_ratio`, if the fit were wholly smooth
     leverage: float = 0  # the share of a held-out residual that training on the row removes
     shrinkage: float = 0  # see `_Fit.shrinkage`
+    trades: Trades | None = None  # the error rate has none
 
     @classmethod
-    def of(cls, truth: Truth, prediction: Prediction, needs: Needs) -> "Instability | None":
-        """None if the splits' models predicted no common rows."""
-        table, reference = ReferenceTable.of(truth), truth.reference
+    def of(cls, metric: Metric, truth: Truth, prediction: Prediction, terms: Floats) -> Self | None:
+        """None if the splits' models predicted no common rows. `terms` are the held-out ones."""
+        table, reference, needs = ReferenceTable.of(truth), truth.reference, metric.needs
         if table is None or reference is None or prediction.reference is None:
             return None
         if truth.classes is not None and needs in ("values", "model"):
-            errors = (prediction.reference.values != reference.y).astype(float)
-            losses = errors.reshape(table.tested.shape)
-            return cls(table, losses, table.variances(losses), "labels")
+            y, labels = reference.y[reference.spans[0]], prediction.reference.values
+            labels = labels.reshape(table.tested.shape)
+            losses, trades = (labels != y).astype(float), None
+            if metric.pooled and not metric.per_row and np.ptp(terms) > 0:
+                of_pairs = terms_of_pairs(truth, prediction, terms)
+                losses, trades = of_pairs[y, labels], Trades.of(table, of_pairs, labels)
+            return cls(table, losses, table.variances(losses), "labels", trades=trades)
         with np.errstate(all="ignore"):
             residuals = _residuals(reference, prediction.reference, needs)
             losses = squares = np.square(residuals).sum(axis=0)
             if is_ranked := _reads_ranks(prediction.reference, needs):
                 losses = _within_classes(squares, reference.y[reference.spans[0]])
+            elif metric.has_baseline(truth):
+                losses = _less_baseline(squares, reference, table)
             variances = table.variances(losses)
         if not math.isfinite(sum(variances)):
             return None
@@ -289,6 +299,20 @@ def _reads_ranks(prediction: Prediction, needs: Needs) -> bool:
     if needs == "scores":
         return prediction.probabilities is None
     return needs in ("margins", "decisions")
+
+
+def _less_baseline(losses: Floats, reference: Truth, table: ReferenceTable) -> Floats:
+    """The losses, less those of predicting the mean at the same scale, as in the terms of R².
+
+    A weak fit's losses are nearly the mean's, so little is left of s² but the fit's own error.
+    """
+    y = reference.y[reference.spans[0]]
+    if reference.classes is not None:
+        y = y[:, np.newaxis] == np.arange(len(reference.classes))
+    targets = np.atleast_2d(y.T) / (np.ptp(reference.y) or 1)
+    of_mean = np.square(targets - (targets @ table.shares)[:, np.newaxis]).sum(axis=0)
+    scale = (table.held_out(losses) @ table.shares) / (of_mean @ table.shares or 1)
+    return losses - scale * of_mean
 
 
 def _within_classes(losses: Floats, codes: Array) -> Floats:

@@ -123,6 +123,14 @@ class Metric:
         """The power of the errors with which the loss grows, or 0 if it is no such loss."""
         return self.power
 
+    def has_baseline(self, truth: Truth) -> bool:
+        """Whether it measures a fit of numbers or chances against a constant one, as R² does."""
+        return self.pooled and not self.per_row
+
+    def most_trials(self, truth: Truth) -> float:
+        """A rate is taken to be no surer than one of this many independent trials."""
+        return truth.n_tested if self.per_row else math.inf
+
     def n_trials(self, truth: Truth, prediction: Prediction) -> float:
         """For a rate, the number of chances to err, which bounds it when no errors are seen."""
         return truth.n_tested if self.per_row else max(_class_sizes(truth).min(), 1)
@@ -234,6 +242,12 @@ class _FunctionOfMeans(NamedMetric):
             is_binary = truth.classes is not None and len(truth.classes) == 2
             if_undefined = np.where(occurs | is_binary | (label is None), 1 / self.span, np.nan)
         return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
+
+    def most_trials(self, truth: Truth) -> float:
+        """A metric that divides by how often a class is predicted, as Matthews's does, is no surer
+        when that is seldom. It only seems so, if those few predictions were all wrong."""
+        is_binary = truth.classes is not None and len(truth.classes) == 2
+        return truth.n_tested if is_binary and self.aggregate.zero_if_undefined else math.inf
 
     def n_trials(self, truth: Truth, prediction: Prediction) -> float:
         """The rows that a perfect model's rate is out of, or fewer if this one's is, as precision

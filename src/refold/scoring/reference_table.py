@@ -109,6 +109,15 @@ class ReferenceTable:
             among_trained=share / (1 - share) * within,
         )
 
+    def shared_size(self, changes: Floats) -> float:
+        """The root mean square of the lines' means, as far as many rows change together.
+
+        What unrelated rows would give is taken off twice, so that chance seldom leaves anything.
+        """
+        parts = np.atleast_2d(changes) * self.shares
+        beyond_chance = np.square(parts.sum(axis=1)) - 2 * np.square(parts).sum(axis=1)
+        return math.sqrt(max(beyond_chance.mean(), 0))
+
     def _squares(self, values: Floats) -> tuple[float, float]:
         """The sum of the squares of the clusters' weighted totals, and that of the rows'."""
         lines = (values * self.shares).reshape(-1, len(self.shares))

@@ -59,7 +59,8 @@ def score_interval(score: Score, level: float, loss_error: float | None = None) 
 
 def _loss_error(score: Score) -> float:
     """The standard error of the loss. A correction for picking is unsure by half of itself."""
-    return math.hypot(math.sqrt(score.inflation) * score.naive_loss_error, score.correction / 2)
+    of_rows = math.sqrt(score.inflation) * score.naive_loss_error
+    return math.hypot(of_rows, score.correction / 2, score.trades.swing if score.trades else 0)
 
 
 def _freedom(score: Score, influences: list[Floats], inflation: float | None = None) -> float:
@@ -114,6 +115,9 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
         ratio = _full_fit_ratio(score)
         low = min(low, low * min(ratio, 1) * _less_sure_ratio(score))
         high = max(high * max(math.sqrt(ratio), ratio), loss)
+        if drift := score.drift:
+            moved = low + min(drift, 0), high + max(drift, 0)
+            low, high = np.clip(moved, *LOSS_RANGES[metric.support])
     ends: list[Any] = [float(metric.shown(low)), float(metric.shown(high))]
     return Interval(min(ends), max(ends))
 
@@ -122,7 +126,8 @@ def _log_limits(score: Score, half_width: float, error: float, tail: float) -> L
     """The limits of a positive loss, which lie a factor below and above it."""
     down = up = half_width / score.loss
     if score.error_power:  # whose tails have allowances of their own, in place of fewer degrees
-        if score.truth.weights is None:  # weights need both: see the cells "weights, mean loss"
+        weights = score.truth.weights  # unequal ones need both: see the cells "weights, mean loss"
+        if weights is None or weights.min() == weights.max():
             up = student(_freedom(score, score.influences), tail) * error / score.loss
         up = max(up, student(score.truth.n_tested - 1, tail) * _cautious_error(score))
         up += min(up, 1) ** 2 * _heavy_tail(score)
@@ -172,7 +177,7 @@ def _cautious_error(score: Score) -> float:
     """
     count = score.truth.n_real_rows or score.truth.n_tested
     seen = count * (score.naive_loss_error / score.loss) ** 2
-    prior = _PRIOR_VARIANCE * (score.error_power / 2) ** 2
+    prior = _PRIOR_VARIANCE * (score.noise_power / 2) ** 2
     return math.sqrt((seen + _PRIOR_ROWS * prior / count) / (count + _PRIOR_ROWS))
 
 
@@ -209,7 +214,7 @@ def _unseen_cluster_ratio(score: Score, tail: float) -> float:
             if not (truth.design.is_panel and clusters is truth.clusterings[1]):
                 part += (1 - part) * max(score.correction, 0) / score.loss
             excesses.append(part * (_variance_limit(count, tail) - 1))
-    return (1 + math.hypot(*excesses)) ** (score.error_power / 2)
+    return (1 + math.hypot(*excesses)) ** (score.noise_power / 2)
 
 
 def _variance_limit(freedom: float, tail: float) -> float:
@@ -235,8 +240,7 @@ def _n_trials(score: Score, variance: float) -> float:
     rate, truth = abs(score.loss), score.truth
     if variance > 1e-20 and 0 < rate < 1:  # a smaller variance is only rounding
         matching = rate * (1 - rate) / variance
-        most = truth.n_tested / score.inflation if score.metric.per_row else math.inf
-        return min(matching, most)
+        return min(matching, score.metric.most_trials(truth) / score.inflation)
     n_clusters = min(clusters.count for clusters in truth.clusterings)
     return min(score.metric.n_trials(truth, score.prediction), n_clusters) / score.inflation
 
@@ -269,14 +273,15 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
     pairs = zip(score.influences, baseline.influences, strict=True)
     influences = [gradient * a - baseline_gradient * b for a, b in pairs]
     inflation = score.inflation_of_gap(baseline)
-    error = math.sqrt(inflation) * influence_error(influences)
+    swing = score.trades.less(baseline.trades).swing if score.trades else 0
+    error = math.hypot(math.sqrt(inflation) * influence_error(influences), gradient * swing)
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
     freedom = _freedom(score, influences, inflation)
     half_width = student(freedom, (1 - level) / 2) * error
     # The gap between the fits to all the data, which learn unequally from the rows held out.
-    full = [each.loss * _full_fit_ratio(each) for each in (score, baseline)]
+    full = [each.loss * _full_fit_ratio(each) + each.drift for each in (score, baseline)]
     less_sure = np.multiply(full, [_less_sure_ratio(each) for each in (score, baseline)])
     gaps = [gap, *(float(np.subtract(*score.metric.shown(np.array(p)))) for p in (full, less_sure))]
     least, most = min(gaps), max(gaps)

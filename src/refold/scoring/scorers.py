@@ -147,6 +147,16 @@ class PredictionFunction(UserMetric):
         is_loss = 0 < half < whole < math.inf and abs(none) < 1e-9 * half and not mirrored < 0
         return math.log2(whole / half) if is_loss else 0.0
 
+    def has_baseline(self, truth: Truth) -> bool:
+        """It is taken to have one if perfect predictions score 1, as they do for a skill score."""
+        perfect = Prediction(truth.y)
+        if truth.classes is not None:
+            chances = np.eye(len(truth.classes))[truth.y]
+            perfect = Prediction(truth.y, chances, chances, decisions=chances)
+        with quietly():
+            loss = _or_nan(self.loss_function(truth, perfect))
+        return self.pooled and math.isclose(self.shown(loss), 1)
+
     def _has_few_kinds(self, truth: Truth) -> bool:
         """Whether a row is no more than its true and predicted class, and those are few."""
         reads_classes = self.pooled and self.needs == "values"

@@ -12,6 +12,7 @@ from refold.inference.variance import effective_count, influence_error
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.instability import Instability, added_variance
 from refold.scoring.metrics import Metric
+from refold.scoring.trades import Trades
 
 # AUC is a mean over pairs of rows. So if a share s of a split's pairs lie within a group, its AUC
 # is off by s times the gap between the AUC within groups and that across them. Up to this share,
@@ -66,6 +67,12 @@ class Score:
         """The power of the errors with which the loss grows, or 0 if it is no such loss."""
         return self.metric.error_power(self.truth, self.prediction)
 
+    @property
+    def noise_power(self) -> float:
+        """The same for the noise in the target, which also raises the denominator of R²."""
+        is_relative = self.metric.form == "complement"
+        return self.error_power * (max(self.value, 0) if is_relative else 1)
+
     @unlocked_property
     def fold_values(self) -> Floats:
         """Each split's score, as it is shown."""
@@ -117,7 +124,16 @@ class Score:
     @unlocked_property
     def instability(self) -> Instability | None:
         """How the splits' models differ, if they predicted reference rows."""
-        return Instability.of(self.truth, self.prediction, self.metric.needs)
+        return Instability.of(self.metric, self.truth, self.prediction, self.terms)
+
+    @property
+    def trades(self) -> Trades | None:
+        return self.instability.trades if self.instability else None
+
+    @property
+    def drift(self) -> float:
+        """What the loss lacks because early forward splits make other mistakes than late ones."""
+        return self.trades.drift if self.trades else 0.0
 
     @unlocked_property
     def inflation(self) -> float:

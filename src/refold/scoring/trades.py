@@ -1,0 +1,72 @@
+"""How the splits' fits trade one kind of mistake for another, such as recall for specificity.
+
+A leaf of a tree, or a threshold that was learned from few rows, changes many labels at once. That
+barely moves the error rate. But it does move a metric that weighs the mistakes unequally, and
+testing more rows does not average it away.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from refold.data.types import Array, Floats
+from refold.scoring.heldout import Prediction, Truth
+from refold.scoring.reference_table import ReferenceTable
+
+
+@dataclass(frozen=True)
+class Trades:
+    """How each reference row's loss changes from the last split's label to each split's."""
+
+    table: ReferenceTable
+    changes: Floats  # (splits, rows)
+
+    @classmethod
+    def of(cls, table: ReferenceTable, of_pairs: Floats, labels: Array) -> Self:
+        """`of_pairs` comes from `terms_of_pairs`, and `labels` are (splits, rows)."""
+        # Most fits were trained on the row, so its class would flatter them. Instead, where two
+        # fits disagree, each counts as right half of the time.
+        costs = of_pairs - np.diag(of_pairs)[:, np.newaxis]
+        return cls(table, (costs - costs.T)[labels[-1], labels] / 2)
+
+    def less(self, other: "Trades | None") -> Self:
+        """Those of the gap between two models."""
+        return replace(self, changes=self.changes - other.changes) if other else self
+
+    @property
+    def swing(self) -> float:
+        """The standard deviation of the loss among fits that are like the fit to all the data.
+
+        Of forward splits, only the last third are.
+        """
+        alike = self.changes if self.table.is_mutual else self.changes[2 * len(self.changes) // 3 :]
+        return self.table.shared_size(alike - alike.mean(axis=0))
+
+    @property
+    def drift(self) -> float:
+        """How much higher the last forward split's loss is than the average split's.
+
+        Folds have none, since their fits lie all around the fit to all the data.
+        """
+        if self.table.is_mutual:
+            return 0.0
+        to_last = -self.changes.mean(axis=0)
+        return math.copysign(self.table.shared_size(to_last), to_last @ self.table.shares)
+
+
+def terms_of_pairs(truth: Truth, prediction: Prediction, terms: Floats) -> Floats:
+    """A metric's term for each true class (a line) and predicted class (a column).
+
+    A pair that no held-out row has gets the mean of the other right pairs, or of the wrong ones.
+    """
+    assert truth.classes is not None
+    is_right = np.eye(len(truth.classes), dtype=bool)
+    table = np.full(is_right.shape, np.nan)
+    table[truth.y, prediction.values] = terms
+    is_seen = ~np.isnan(table)
+    for alike in is_right, ~is_right:
+        seen = table[alike & is_seen]
+        table[alike & ~is_seen] = seen.mean() if len(seen) else terms.mean()
+    return table
