@@ -91,3 +91,14 @@ def test_a_solver_that_takes_other_steps_is_really_fitted(monkeypatch):
         assert not replay._follows_this_version.__wrapped__()
     monkeypatch.setattr(replay, "_follows_this_version", lambda: False)
     assert refold.cross_validate(model, X, y).path.startswith("refitting")
+
+
+def test_the_split_that_showed_a_solver_to_stop_short_is_not_replayed_again(monkeypatch):
+    (X, y), model, begun = regression(p=90, shared=3), Lasso(0.01, max_iter=5), []
+    monkeypatch.setattr(
+        "refold.shortcuts.lasso.squares.Replay",
+        lambda *arguments: begun.append(1) or replay.Replay(*arguments),
+    )
+    with pytest.warns(ConvergenceWarning, match="Warned 3 times"):
+        refold.cross_validate(model, X, y, cv=3, rng=0)
+    assert len(begun) == 3

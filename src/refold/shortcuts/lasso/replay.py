@@ -14,7 +14,7 @@ from sklearn.linear_model import ElasticNet
 
 from refold.data.types import Floats, Mask
 from refold.engine.compile import summing_kernel
-from refold.shortcuts.lasso.solver import Quadratic
+from refold.shortcuts.lasso.solver import Quadratic, dot
 
 _ROUNDING = 1e-10  # as a share of the target's length; far more than a pull can be off by
 
@@ -154,7 +154,7 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
         if not is_gram:
             if still_until[term] > travelled[0]:  # so it is 0, and pulled by less than l1
                 continue
-            pulls[term] = pull = _pull(matrix, term, residuals)
+            pulls[term] = pull = dot(matrix, term, residuals)
             if is_screened[term]:
                 room = (l1 - abs(pull)) / np.sqrt(squares[term]) - _ROUNDING * quadratic.size
                 still_until[term] = travelled[0] + room
@@ -174,7 +174,7 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
         if is_screened[term] or radius**2 * (squares[term] + l2) >= 1:  # no pull is weak enough
             continue
         if not is_gram and still_until[term] > travelled[0]:
-            pulls[term] = _pull(matrix, term, residuals)
+            pulls[term] = dot(matrix, term, residuals)
         net = pulls[term] - l2 * coefficients[term]
         is_screened[term] = 1 - abs(net) / strongest > radius * np.sqrt(squares[term] + l2)
     for term in range(n_terms):
@@ -184,14 +184,6 @@ def _is_done(quadratic: Quadratic, state: _Descent, l1: float, l2: float, allowe
             coefficients[term] = 0
     _drop_anchor(state)
     return False
-
-
-@summing_kernel
-def _pull(matrix: Floats, term: int, residuals: Floats) -> float:
-    pull = 0.0
-    for row in range(len(residuals)):
-        pull += matrix[term, row] * residuals[row]
-    return pull
 
 
 @summing_kernel

@@ -49,6 +49,8 @@ class RowsRoute:
         # Which candidates stop short is found on the first target, and holds for its shuffles.
         self.screening: Screening | None = None
         self._near: PathFits | None = None  # a witness's fits, from which the winner's can start
+        # The first witness's target and problem, in which the screening may have begun replays.
+        self._screened: tuple[Array, SquaresProblem | None] = np.empty(0), None
 
     def fill(self, targets: Array, out: Floats) -> Findings:
         """Write the held-out predictions, which are NaN for a split that is in doubt."""
@@ -64,7 +66,7 @@ class RowsRoute:
                 rows = np.concatenate([asked, *self._compared(split)]) if is_witness else asked
                 features = self.features.of(train, self.refits.as_given(batch[0]), rows)
                 with np.errstate(all="ignore"):
-                    all_fits, problem = self._fits(features, train, batch)
+                    all_fits, problem = self._fits(features, split, batch)
                     found += [fits.linear(features.asked[: len(asked)]) for fits in all_fits]
                 if is_witness:
                     witness = self._witness(split, batch[0], features, all_fits[0], problem)
@@ -84,7 +86,9 @@ class RowsRoute:
             if self.screening is None:
                 first = min(_WITNESSES, len(splits))
                 outputs, witnesses = zip(*on_threads(of_split, first, **limits), strict=True)
-                self._near = witnesses[0].fits if self.features.is_plain else None
+                if self.features.is_plain:
+                    self._near = witnesses[0].fits
+                    self._screened = targets[0].copy(), witnesses[0].problem
                 if self._can_screen_beside(witnesses[0]):
                     tasks.append(partial(self._screening, witnesses))
                 else:
@@ -144,11 +148,15 @@ class RowsRoute:
         return weights / weights.sum()
 
     def _fits(
-        self, features: SplitFeatures, train: Ints, targets: Array
+        self, features: SplitFeatures, split: int, targets: Array
     ) -> tuple[list[PathFits], SquaresProblem | None]:
         """Each target's fits to the training rows, and the first one's least squares, if any."""
         grid, scaling, found = self.grid, self.features.scaling, []
+        train = self.job.splits.train(split)
         if self.classes is None:
+            y, problem = self._screened
+            if problem is not None and split == 0 and np.array_equal(targets, [y]):
+                return [problem.fit(grid, features.asked)], problem
             problems = self._problems(features, train, targets)
             return [each.fit(grid, features.asked) for each in problems], problems[0]
         n_classes, ones = len(self.classes), np.ones(len(train))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class SquaresProblem:
     target: Floats  # less its offset, in the form of `training`
     offset: float  # its mean, if there is an intercept
     size: float  # its root mean square about that
+    # By alpha and l1_ratio, in which alone the candidates differ.
+    _begun: dict[tuple[float, float], Replay] = field(default_factory=dict, init=False)
 
     def _quadratic(self, model: Any) -> Quadratic:
         matrix, is_gram = self.training.matrix, self.training.is_gram
@@ -49,7 +51,9 @@ class SquaresProblem:
         return fits
 
     def replay(self, model: Any) -> Replay:
-        return Replay(self._quadratic(model), model)
+        """The model's solver at its start. `finished` will go on from wherever it is left."""
+        self._begun[model.alpha, model.l1_ratio] = replay = Replay(self._quadratic(model), model)
+        return replay
 
     def fits_of(self, found: Sequence[Floats]) -> PathFits:
         """The fits that have these coefficients of all the terms, and the target's offset."""
@@ -60,7 +64,10 @@ class SquaresProblem:
 
     def finished(self, model: Any) -> Replay:
         """The model's solver where it ends. It warns, as that does."""
-        (replay := self.replay(model)).advance(model.max_iter)
+        begun = self._begun.pop((model.alpha, model.l1_ratio), None)
+        replay = begun or Replay(self._quadratic(model), model)
+        if not replay.is_over:
+            replay.advance(model.max_iter)
         if not replay.has_stopped:
             warnings.warn(_RAN_OUT.format(model.max_iter), ConvergenceWarning, stacklevel=1)
         return replay

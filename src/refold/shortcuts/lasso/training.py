@@ -53,7 +53,7 @@ class Training:
         centres, gains = np.zeros((2, len(matrix)))
         if not grid.has_free_intercept:
             shares = np.full(len(roots), how.centres / len(roots))
-        places = features.places.astype(np.int64, copy=False)
+        places = features.places.astype(np.uint64)  # so that no index is checked for its sign
         _standardise(values, places, shares, roots, how.scales, matrix[1:], centres[1:], gains[1:])
         matrix[0] = grid.constant * roots
         return cls(ScaledTerms(grid.constant, centres, gains), matrix)
