@@ -14,7 +14,7 @@ import numpy as np
 
 from refold.data.errors import InputError
 from refold.data.types import Floats, Ints
-from refold.engine.run import map_in_parts
+from refold.engine.run import map_items
 from refold.models.adapter.many_fits import Failure
 from refold.procedures.validation.kinds import ApparentFit
 from refold.procedures.validation.outcome import Outcome
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _AT_ONCE = 2**21  # predictions, of all the candidates together
 # Arrays of this many values reuse their memory, and so many samples share a shortcut's set-up.
 _REUSED, _ENOUGH_SAMPLES = 2**19, 40
-_SCORED_AT_ONCE = 2**15  # predictions, which stay in the cache
+_SCORED_AT_ONCE = 2**17  # predictions, which stay in the last cache and share the set-up
 _SCORING_BYTES = 256  # that take as long to read as a row takes to score
 
 
@@ -85,10 +85,8 @@ class _Samples:
         self._all_rows = all_rows
         self._validation, self._chosen, self._n_rows = validation, chosen, validation.splits.n_rows
 
-        def draw(part: slice) -> list[Ints]:
-            return [validation.splits.train(split) for split in chosen[part].tolist()]
-
-        self._drawn = list(chain(*map_in_parts(draw, len(chosen), DRAWING_BYTES * self._n_rows)))
+        work = DRAWING_BYTES * self._n_rows
+        self._drawn = map_items(validation.splits.train, chosen.tolist(), work)
 
     def _testing(self, tests: Sequence[Ints], first: int = 0) -> "Validation":
         """The validation in which the samples from `first` on test these rows."""
@@ -119,15 +117,13 @@ class _Samples:
         size = max(_SCORED_AT_ONCE // self._n_rows, 1)
         firsts = range(0, len(self._chosen), size)
 
-        def score(part: slice) -> list[tuple[int, Failure]]:
-            return [
-                each for first in firsts[part] for each in self._score(asked, first, size, gaps)
-            ]
+        def score(first: int) -> list[tuple[int, Failure]]:
+            return list(self._score(asked, first, size, gaps))
 
         asked = {at: each for at, each in enumerate(of_all_rows) if not isinstance(each, Failure)}
         is_shared = all(metric.runs_on_threads for metric in metrics)
         work = is_shared * _SCORING_BYTES * size * self._n_rows * len(asked)
-        for place, failure in reversed(list(chain(*map_in_parts(score, len(firsts), work)))):
+        for place, failure in reversed(list(chain(*map_items(score, firsts, work)))):
             found[place] = failure
         if any(metric.needs == "model" for metric in metrics):
             self._add_scorers(candidates, of_all_rows, left_out, found, gaps)

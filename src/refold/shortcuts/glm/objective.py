@@ -4,10 +4,11 @@ A *point* is one fit's coefficients: those of the columns, for each output in tu
 fixed effects. The points of a batch are the columns of one array.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from refold.engine.run import CHUNK_BYTES, in_task, map_in_parts
 from refold.models.glm.distributions import Distribution
 from refold.shortcuts.glm.kernel import COMPILED, loss_gradients
 
+T = TypeVar("T")
 Rows = Ints | slice
 _BLOCK = 2**16  # values that stay in the cache
 _LONG = 2**21  # values; a step over so many takes long enough to be shared among threads
@@ -153,19 +155,19 @@ class Objective:
             found = self._plain(points, fits, chosen)
         return fits.ridge.take(chosen, axis=1) * points - found.T
 
-    def loss(self, fits: Fits, part: slice = slice(None)) -> tuple:
-        """These fits' losses, for the kernels. Of the rows' parts, the first has the penalty."""
+    def loss(self, fits: Fits) -> tuple:
+        """These fits' losses, for the kernels. It ends with the rows' start and stop."""
         of_fits = fits.y, fits.target, fits.weights, np.ascontiguousarray(fits.ridge)
-        branch, ends = COMPILED.index(self.law.name), part.indices(len(self.rows))[:2]
-        return self.rows, self.offset, self.levels, *of_fits, branch, *ends
+        branch = COMPILED.index(self.law.name)
+        return self.rows, self.offset, self.levels, *of_fits, branch, 0, len(self.rows)
 
     def _compiled(self, points: Floats, fits: Fits, chosen: Ints) -> Floats:
         (n_rows, width), places = self.rows.shape, np.arange(len(chosen))
         size = max(-(-n_rows // _PARTS), _LEAST_PRODUCTS // (width * (len(chosen) + 4)))
-        work = self.shares_rows * max(CHUNK_BYTES // size, 1)
+        work, loss = self.shares_rows * max(CHUNK_BYTES // size, 1), self.loss(fits)[:-2]
 
-        def of_part(part: slice) -> Floats:
-            return loss_gradients(self.loss(fits, part), points, chosen, places)
+        def of_part(part: slice) -> Floats:  # the first has the penalty
+            return loss_gradients((*loss, part.start, part.stop), points, chosen, places)
 
         return reduce(np.add, map_in_parts(of_part, n_rows, work))
 
@@ -225,11 +227,10 @@ class Multinomial(Objective):
         return self.contrasts @ np.log(np.bincount(y.astype(int), weights, self.n_classes))
 
 
-def one_hessian(rows: Floats, curvatures: Floats) -> Floats:
-    """The `hessians` of a lone fit, from parts of the rows that each outweigh their result."""
-    work = min(4 * rows[0].nbytes, CHUNK_BYTES // (rows[0].nbytes * curvatures.shape[1] ** 2))
-    parts = map_in_parts(lambda at: hessians(rows[at], curvatures[..., at])[0], len(rows), work)
-    return reduce(np.add, parts)
+def map_rows(task: Callable[[slice], T], rows: Floats, size: int) -> list[T]:
+    """`task(part)` for parts of the rows that each outweigh a result of `size` values."""
+    work = min(4 * rows[0].nbytes, CHUNK_BYTES * rows.shape[1] // (8 * size))
+    return map_in_parts(task, len(rows), work)
 
 
 def hessians(rows: Floats, curvatures: Floats) -> Floats:

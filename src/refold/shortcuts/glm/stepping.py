@@ -6,13 +6,14 @@ The steps themselves are in `descent`.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from refold.data.types import Floats, Ints, Mask
 from refold.models.least_squares import inverse_root
 from refold.shortcuts.glm.descent import MEMORY, Descent, descend
-from refold.shortcuts.glm.objective import Fits, Objective, one_hessian
+from refold.shortcuts.glm.objective import Fits, Objective, hessians, map_rows
 
 # Distances are root mean squares of the change in the linear predictor, weighted by curvature.
 _STALE = 0.15  # a row's curvature changes by at most this share over such a distance
@@ -75,14 +76,20 @@ class Preconditioner:
         objective = self.objective
         shares = np.bincount(chosen, minlength=len(fits.weights)) / len(chosen)
         y = fits.y[fits.target[chosen[:1]]]
-        self._curvatures = objective.curvatures(y, objective.linear(point[:, np.newaxis]))
-        weighted = self._curvatures * (shares @ fits.weights)
-        self.information = float(np.trace(weighted[0]).sum()) * objective.unit**2
-        if self.is_diagonal:
-            rows = objective.rows
-            self._hessian = np.einsum("ik,ij,ij->kj", weighted[0].diagonal(), rows, rows).ravel()
-        else:
-            self._hessian = one_hessian(objective.rows, weighted)
+
+        def of_part(part: slice) -> tuple[Floats, float, Floats]:
+            curvatures = objective.curvatures(y[:, part], objective.linear(point[:, None], part))
+            rows, weighted = objective.rows[part], curvatures * (shares @ fits.weights[:, part])
+            if self.is_diagonal:
+                hessian = np.einsum("ik,ij,ij->kj", weighted[0].diagonal(), rows, rows).ravel()
+            else:
+                hessian = hessians(rows, weighted)[0]
+            return curvatures[0, 0, 0], weighted[0].trace().sum(), hessian
+
+        size = objective.n_dense ** (1 if self.is_diagonal else 2)
+        self._curvatures, traces, parts = zip(*map_rows(of_part, objective.rows, size), strict=True)
+        self.information = float(sum(traces)) * objective.unit**2
+        self._hessian = reduce(np.add, parts)
         self.point, self.age, self._ridge = point, 0, np.full(1, np.nan)
 
     def _distance(self, point: Floats) -> float:
@@ -96,7 +103,7 @@ class Preconditioner:
         """Prepare for a batch, with its mean penalty and each fit's weight in each level."""
         objective = self.objective
         if objective.effects:
-            totals = objective.members @ (fits.weights * self._curvatures[0, 0, 0]).T
+            totals = objective.members @ (fits.weights * np.concatenate(self._curvatures)).T
             self._of_levels = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
         ridge = fits.ridge[: objective.n_dense].sum(axis=1) / len(fits.weights)
         if (np.abs(ridge - self._ridge) <= 0.1 * ridge).all():

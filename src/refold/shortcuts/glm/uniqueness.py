@@ -4,11 +4,13 @@ A gradient of 0 does not show that. It is also 0 along a coefficient that none o
 bears on, and all but 0 far along one that separates them. The likelihood is then flat.
 """
 
+from typing import Any
+
 import numpy as np
 
 from refold.data.types import Floats, Mask
 from refold.engine.run import map_in_parts
-from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians, one_hessian
+from refold.shortcuts.glm.objective import Fits, Objective, Rows, hessians, map_rows
 from refold.shortcuts.glm.stepping import Preconditioner, minimise
 
 _COLLINEAR = 1e-10  # an eigenvalue of the columns' correlations
@@ -26,7 +28,10 @@ class Curvature:
     def __init__(self, objective: Objective, weights: Floats | None, y: Floats, start: Floats):
         rows = objective.rows
         weights = np.ones(len(rows)) if weights is None else weights
-        gram = one_hessian(rows, weights.reshape(1, 1, 1, -1))
+        as_curvatures, size = weights.reshape(1, 1, 1, -1), rows.shape[1] ** 2
+        gram: Any = sum(
+            map_rows(lambda at: hessians(rows[at], as_curvatures[..., at])[0], rows, size)
+        )
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
         kept = sizes > _COLLINEAR
