@@ -253,7 +253,7 @@ class Basis:
         fitted = np.empty((len(columns.numeric), *working.shape[1:]))
 
         def fill(part: slice) -> None:
-            some = columns.take(part)
+            some = columns if part.stop - part.start == len(fitted) else columns.take(part)
             np.add(self.expand(some) @ working[1:], working[0], fitted[part])
 
         map_in_parts(fill, len(fitted), 16 * len(working))
