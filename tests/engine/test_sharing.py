@@ -26,7 +26,7 @@ from refold.procedures.validation.search import SelectionBias
 from refold.scoring import metrics
 from refold.shortcuts.glm import folds
 from refold.shortcuts.lasso import convergence, routes, shortcut
-from refold.shortcuts.linear import single_rows, sums, tall
+from refold.shortcuts.linear import resamples, single_rows, sums, tall
 from refold.shortcuts.neighbours import search
 from refold.statistics import cell_sums
 
@@ -383,13 +383,26 @@ def test_coefficients_prepared_in_parts_are_those_of_one_piece(resample, monkeyp
         return np.r_[found.pvalue, np.ravel(found.confidence_interval)]
 
     expected, pools = tested(), spy(monkeypatch, workers, "ThreadPoolExecutor")
-    for module in (run, fitting, products):
+    for module in (run, fitting, products, resamples):
         monkeypatch.setattr(module, "CHUNK_BYTES", 2**13)
     monkeypatch.setattr(basis, "_BLOCK_VALUES", 100)
     monkeypatch.setattr("refold.models.coefficients.restricted._LONG_UNIT", 32)
     np.testing.assert_allclose(found := tested(), expected, rtol=1e-7)
     assert len(pools) >= 10
     np.testing.assert_array_equal(tested(n_jobs=1), found)
+
+
+def test_a_copy_made_in_parts_shares_nothing_with_the_users_arrays(monkeypatch):
+    for module in (run, fitting):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 2**12)
+    given = {"weights": 1 + Y**2, "groups": np.arange(600) % 7}
+    data = fitting.dataset_for([Ridge()], X, Y, nan_policy="raise", **given)
+    copied = fitting.copy_of(data)
+    assert copied.design.groups is data.design.groups  # which `take` would have made anew
+    arrays = copied.X, copied.y, copied.design.weights, copied.design.groups.codes
+    for found, own in zip(arrays, (X, Y, *given.values()), strict=True):
+        np.testing.assert_array_equal(found, own)
+        assert not np.shares_memory(found, own)
 
 
 @pytest.mark.parametrize("targets", [Y, np.c_[Y, Y**2]], ids=["one", "two"])

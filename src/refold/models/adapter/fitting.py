@@ -8,7 +8,7 @@ The user's `params` go to `fit` as keywords, or to one of refold's models as its
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -275,10 +275,28 @@ class _Copies(Labels):
     """Groups that the user did not give: each holds the copies of one row."""
 
 
+def _is_large_array(X: Container) -> bool:
+    return type(X) is np.ndarray and X.flags.c_contiguous and X.nbytes > CHUNK_BYTES
+
+
+def copy_of(data: Dataset) -> Dataset:
+    """The data, safe from later changes to the user's arrays. Threads share a large copy."""
+    if data.params or not _is_large_array(data.X):
+        return data.take(np.arange(len(data.y)))
+    X, y = np.empty_like(data.X), np.empty_like(data.y)
+
+    def fill(part: slice) -> None:
+        X[part], y[part] = data.X[part], data.y[part]
+
+    map_in_parts(fill, len(X), 2 * X[:1].nbytes)
+    # The design's labels were encoded, and so are not the user's own.
+    return replace(data, X=X, y=y, design=replace(data.design, weights=copy(data.design.weights)))
+
+
 def rows_of(data: Dataset, rows: Ints) -> Dataset:
     """`data.take(rows)`, with the copying of a large array shared among threads."""
     X = data.X
-    if not (type(X) is np.ndarray and X.flags.c_contiguous and X.nbytes > CHUNK_BYTES):
+    if not _is_large_array(X):
         return data.take(rows)
     copied = np.empty((len(rows), *X.shape[1:]), X.dtype)
     taken = replace(data, X=data.y).take(rows)  # which also checks the rows

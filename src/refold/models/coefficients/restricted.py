@@ -57,9 +57,12 @@ class UnitScores:
     def __init__(
         self, whitened: WhitenedDesign, residuals: Floats, units: Labels, effects: Sequence[Labels]
     ) -> None:
-        self.rows, self.units, self.roots = whitened.rows, units, np.sqrt(whitened.weights)
-        self.residuals = residuals * self.roots
-        self._weights = np.bincount(units.codes, whitened.weights)
+        self.rows, self.units, self.roots = whitened.rows, units, whitened.weights
+        self.residuals, self._weights = residuals, units.sizes
+        if (whitened.weights != 1).any():
+            self.roots = np.sqrt(whitened.weights)
+            self.residuals = residuals * self.roots
+            self._weights = np.bincount(units.codes, whitened.weights)
         largest_first = sorted(effects, key=lambda effect: -effect.n_levels)
         nested, spanning = units.nested_and_spanning(largest_first)
         # Beside effects that span the units, only the largest nested one goes without columns.

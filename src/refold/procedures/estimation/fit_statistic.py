@@ -109,7 +109,7 @@ class FitStatistic:
         if not self.units.are_rows and units.n_levels * len(whitened.rows) ** 2 > MOST_PRODUCTS:
             return
         with one_blas_thread():
-            sums = UnitScores(whitened, fit.data.y - fit.predictions, units, fit.effects)
+            sums = UnitScores(whitened, fit.residuals, units, fit.effects)
             for output in self.outputs:
                 output.imposes_null = output.has_index and output.has_direction
             scores = {it: sums.restricted(it.direction) for it in self.outputs if it.imposes_null}
@@ -132,7 +132,7 @@ class FitStatistic:
             return max(n - len(fit.readout.whitened.rows) - absorbed, 1) / n
         # Otherwise it is measured, by fitting targets whose noise is known.
         generator, left = Stream(fit.seed, "noise").generator(), []
-        residuals = fit.data.y - fit.predictions
+        residuals = fit.residuals
         for _ in range(_NOISE_FITS):
             y = fit.predictions + residuals * generator.choice([-1, 1], n)
             try:

@@ -238,6 +238,10 @@ class FullFit:
             return last._distribution.mean(last._linear_predictor(self._matrix))
         return np.ravel(self.model.predict(shielded(self.model, self.data.X)))
 
+    @cached_property
+    def residuals(self) -> Floats:
+        return self.data.y - self.predictions
+
     @property
     def effects(self) -> tuple[Labels, ...]:
         """The fixed effects that the model absorbs, which `readout.design` is free of."""
@@ -359,7 +363,7 @@ class Refitting:
         """The outputs of one resample's fit, and whether that resample separates."""
         fit = self.fit
         if scheme.redraws_residuals:
-            errors = scheme.errors(fit.data.y - fit.predictions)(range(replicate, replicate + 1))
+            errors = scheme.errors(fit.residuals)(range(replicate, replicate + 1))
             return fit.read(fit.to_targets(fit.predictions + errors[0])), False
         rows = scheme.rows(replicate)
         is_conditional = fit.levels and fit.levels.plan.conditioned is not None

@@ -14,7 +14,7 @@ from refold.data.size import DataSize
 from refold.data.types import Floats
 from refold.engine.blas import one_blas_thread
 from refold.engine.lazy import altered
-from refold.models.adapter.fitting import model_name, rows_of
+from refold.models.adapter.fitting import copy_of, model_name
 from refold.models.adapter.formulas import has_formula
 from refold.models.families import family_of
 from refold.procedures.estimation.analysis import Analysis, check_defined, check_units
@@ -37,7 +37,7 @@ def bootstrap_fit(
     seed, n_jobs = options.seed, options.n_jobs
     in_blocks = options.block is not None or data.design.is_series
     # `result.interval` may fit again, so a copy keeps later changes to the user's arrays from it.
-    kept = rows_of(data, np.arange(len(data.y)))
+    kept = copy_of(data)
 
     def resample_fit(read: OfFit) -> tuple[FitStatistic, Distributions]:
         with one_blas_thread() if family_of(model).has_basis else nullcontext():
@@ -136,7 +136,7 @@ def _check_residuals(fit: FullFit, resample: str) -> None:
             f"{asked} cannot be used: counts of 0 separate, so the fit has no finite "
             'coefficients to start from. Use "pairs".'
         )
-    if np.ptp(y - fit.predictions) <= 1e-9 * np.ptp(y):
+    if np.ptp(fit.residuals) <= 1e-9 * np.ptp(y):
         raise InputError(
             f"{asked} needs residuals, but the model fits all {len(y):,} rows "
             'exactly. Use "pairs", a simpler model or more rows.'

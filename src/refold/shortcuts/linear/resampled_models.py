@@ -35,7 +35,8 @@ def of_linear(job: ResampleJob) -> ResampleShortcut:
         raise Declined("the penalty depends on the resample")
     design = readout.design if readout else with_ones(basis.expand(read_columns(job.data.X)))
     roots = np.append(0, np.sqrt(fitted.alpha) / basis.units)
-    residuals, names = job.data.y - times(design, fitted.working_coef_), ["intercept", *basis.names]
+    residuals, names = times(design, -fitted.working_coef_), ["intercept", *basis.names]
+    residuals += job.data.y
     return ResampledCoefficients(
         job, FittedRegression(design, roots, residuals, names, basis.reported)
     )

@@ -6,17 +6,16 @@ the normal equations lose nothing. Only the change from the original fit is solv
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag
 
 from refold.data.errors import InputError, listed
 from refold.data.types import Floats, Ints, Mask
 from refold.engine.compile import summing_kernel
-from refold.engine.run import batches, map_in_parts
+from refold.engine.run import CHUNK_BYTES, batches, map_in_parts
 from refold.models.coefficients.parameters import parameters, with_parameters
 from refold.models.coefficients.whitened import SINGULAR, WhitenedDesign, lost_directions
 from refold.models.families import family_of
@@ -26,6 +25,7 @@ from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units
 from refold.shortcuts.contract import Declined, ResampleJob, ResampleShortcut
 from refold.statistics.callables import UNDEFINED
+from refold.statistics.kernels.ranks import add_by
 from refold.statistics.statistic import BoundStatistic, Evaluation
 from refold.statistics.sums import sum_route
 
@@ -138,20 +138,16 @@ class ResampledCoefficients(ResampleShortcut):
 
     def _by_unit(self, features: Floats, factors: Floats) -> Floats:
         """From (features, rows) to each unit's sum of each feature times the factors."""
-        if self.units.of_row is None:
+        codes, count = self.units.of_row, self.units.count
+        if codes is None:
             return features * factors
-        members = self._members
+        if features.nbytes <= CHUNK_BYTES:
+            return np.array([np.bincount(codes, each, count) for each in features * factors])
 
-        def of_part(part: slice) -> Floats:
-            return (members @ (features[part] * factors).T).T
+        def of_part(part: slice) -> Floats:  # `bincount` would hold the GIL
+            return add_by(codes[np.newaxis], features[part] * factors, count)
 
         return np.vstack(map_in_parts(of_part, len(features), 4 * factors.nbytes))
-
-    @cached_property
-    def _members(self) -> Any:
-        """The sparse matrix that adds up each unit's rows. `np.bincount` would hold the GIL."""
-        count = len(self.residuals)
-        return sparse.csc_array((np.ones(count), self.units.of_row, np.arange(count + 1)))
 
     def _bind_multipliers(self, scheme: Scheme) -> tuple[Callable[[range], Steps], int]:
         """The design stays fixed, so a step is the sum of the units' multiplied scores."""
