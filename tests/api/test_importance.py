@@ -115,6 +115,14 @@ def test_intervals_cover_twice_the_variance_that_a_feature_explains():
     assert (covered >= 138).all()
 
 
+def test_a_strong_feature_of_a_stable_fit_has_little_more_than_its_exact_error():
+    """With a slope of 1, a row adds x² + 1 + 2 x e to the gap when it is tested, and x² again when
+    it lends x. Each shuffle adds the noise of 2 x x' + 2 x' e. So the variance is 12 + 8 / 5."""
+    x, errors = np.random.default_rng(0).normal(size=(2, 5000))
+    result = refold.importance(refold.Linear(), x[:, np.newaxis], x + errors, rng=0)
+    assert 1 < result.standard_error[0] / (13.6 / 5000) ** 0.5 < 1.25
+
+
 @pytest.mark.parametrize(
     ("model", "data", "options", "message"),
     [

@@ -264,6 +264,15 @@ def difference(score: Score, baseline: Score, level: float) -> Difference:
     return gap, low, high, pvalue
 
 
+def error_of_gap(score: Score, baseline: Score, influences: list[Floats]) -> tuple[float, float]:
+    """The standard error and degrees of freedom of a gap in values, from its influences."""
+    inflation = score.inflation_of_gap(baseline)
+    trades = score.trades.less(baseline.trades) if score.trades else baseline.trades
+    of_fits = score.steepness * trades.swing if trades else 0
+    error = math.hypot(math.sqrt(inflation) * influence_error(influences), of_fits)
+    return error, _freedom(score, influences, inflation)
+
+
 def _paired(score: Score, baseline: Score, level: float) -> Difference:
     """A paired t test over the clusters, with the variance inflated for overlapping fits."""
     gap = score.value - baseline.value
@@ -272,13 +281,10 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
     gradient, baseline_gradient = (each.metric.derivative(each.loss) for each in (score, baseline))
     pairs = zip(score.influences, baseline.influences, strict=True)
     influences = [gradient * a - baseline_gradient * b for a, b in pairs]
-    inflation = score.inflation_of_gap(baseline)
-    swing = score.trades.less(baseline.trades).swing if score.trades else 0
-    error = math.hypot(math.sqrt(inflation) * influence_error(influences), gradient * swing)
+    error, freedom = error_of_gap(score, baseline, influences)
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
-    freedom = _freedom(score, influences, inflation)
     half_width = student(freedom, (1 - level) / 2) * error
     # The gap between the fits to all the data, which learn unequally from the rows held out.
     full = [each.loss * _full_fit_ratio(each) + each.drift for each in (score, baseline)]

@@ -1,7 +1,7 @@
 """Permutation importance: how much worse the held-out score gets when features are shuffled."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,6 @@ from refold.data.messages import keyword
 from refold.data.types import Container, Floats, Ints
 from refold.engine.streams import Stream
 from refold.inference.interval import Interval, student
-from refold.inference.variance import influence_error
 from refold.models.adapter.copies import seeded
 from refold.models.adapter.fitting import model_name, plain_features, runs_users_code
 from refold.models.adapter.many_fits import Failure, attempt, fit_many
@@ -28,8 +27,9 @@ from refold.procedures.validation.refit import Attempt
 from refold.procedures.validation.validation import Validation
 from refold.results.diagnosis import Importance
 from refold.results.result import one_or_many
-from refold.schemes.splits import Splits
+from refold.schemes.splits import Reference, Splits
 from refold.scoring.heldout import Clusters, Prediction, Truth
+from refold.scoring.score_intervals import error_of_gap
 from refold.scoring.scores import Score
 
 # By default the shuffles are repeated up to 5 times, as in scikit-learn, but only until there are
@@ -60,9 +60,17 @@ def measure_importance(
     validation = replace(validation, data=data, keep=frozenset({"models"}))
     outcome, scores = validation.assess(model)
     shuffles = _Shuffles.of(validation.truth, validation.splits, n_repeats)
-    repeated = validation.on(shuffles.splits)
-    models, intact_first = scores[0].prediction.models, [[], *sets.values()]
-    predictions = shuffles.predict(models, data.X, intact_first, reader, validation.n_jobs)
+    # Without reference rows the variance is doubled. Forward splits need that, since their early
+    # fits rely on other features than the fit to all the past does.
+    is_measured = not (reader.scores_models or data.design.is_series)
+    reference = validation.for_intervals().reference if is_measured else None
+    repeated = replace(validation.on(shuffles.splits), reference=reference)
+    models, asked = scores[0].prediction.models, (data.X, [[], *sets.values()], reader)
+    predictions = shuffles.predict(models, *asked, validation.n_jobs)
+    if reference:  # whose rows show how unstable each gap is, as they do for `compare`
+        common = _Shuffles.of_reference(reference, validation.splits, validation.seed)
+        tables = common.predict([models[k] for k in reference.splits], *asked, validation.n_jobs)
+        predictions = list(map(_with_reference, predictions, tables))
 
     def scored(name: str | None, prediction: Attempt) -> list[Score]:
         found = repeated.scores(prediction)
@@ -147,9 +155,16 @@ class _Shuffles:
                 donors[places] = generator.choice(places, len(places), p=truth.shares)
         return cls(copies, donors, n_repeats)
 
+    @classmethod
+    def of_reference(cls, reference: Reference, splits: Splits, seed: int) -> "_Shuffles":
+        """One shuffle of the reference rows, which all the reference splits test."""
+        count = len(reference.rows)
+        order = Stream(seed, "reference donors").generator().permutation(count)
+        return cls(reference.as_splits(splits), np.tile(order, len(reference.splits)), 1)
+
     def predict(
         self,
-        models: tuple[Any, ...],
+        models: Sequence[Any],
         X: Container,
         sets: list[list[int]],
         reader: OutputReader,
@@ -177,6 +192,12 @@ class _Shuffles:
 
 def _joined(parts: Any) -> Attempt:
     return next((it for it in parts if isinstance(it, Failure)), None) or Prediction.joined(parts)
+
+
+def _with_reference(held_out: Attempt, table: Attempt) -> Attempt:
+    if isinstance(held_out, Failure) or isinstance(table, Failure):
+        return held_out
+    return replace(held_out, reference=table)
 
 
 def _each_shuffled(X: Container, donor: Container, sets: list[list[int]]) -> Iterator[Container]:
@@ -231,9 +252,6 @@ class _Gap:
         if not intact.freedom:
             return gap, math.nan, -math.inf, math.inf
         pairs = zip(self._influences(shuffled), self._intact_influences, strict=True)
-        # What a fit learns of a useless feature is noise in the very rows that test the other
-        # fits, which doubles the variance. That is also the most that overlapping fits can add.
-        inflation = intact.inflation_of_gap(shuffled)
-        error = math.sqrt(inflation) * influence_error([a - b for a, b in pairs])
-        half_width = student(intact.freedom, (1 - level) / 2) * error
+        error, freedom = error_of_gap(intact, shuffled, [a - b for a, b in pairs])
+        half_width = student(freedom, (1 - level) / 2) * error
         return gap + 0.0, error, gap - half_width, gap + half_width
