@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import lambertw, softmax, stdtr
+from scipy.special import betaincinv, lambertw, softmax, stdtr
 
 from refold.data.errors import InputError
 from refold.data.types import Floats
@@ -33,6 +33,8 @@ _SEPARATING_LEVERAGE = 0.05
 # A score that pools few groups only checks the one within splits, whose limits have their own t.
 # So it counts this many times its degrees of freedom. See the cells "few groups, auc".
 _CHECKING_FREEDOM = 4
+# With fewer, Wilson's near limit is too far from 0, and the exact one-sided limit takes its place.
+_FEW_EVENTS = 4
 LOSS_RANGES = {"rate": (0.0, 1.0), "positive": (0.0, np.inf), "any": (-np.inf, np.inf)}
 
 ScoreEstimate = tuple[float, float, float, float]  # the value, its standard error, low and high
@@ -92,12 +94,8 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
     error = _loss_error(score) if loss_error is None else loss_error
     if not score.freedom:
         low, high = LOSS_RANGES[metric.support]
-    elif metric.support == "rate" or _is_share_of_rows(score):
-        # Wilson's limits allow for few errors, but not for the few rows of a class that decide an
-        # AUC. Without that, ten positive rows in all are covered 91% of the time.
-        critical = student(_freedom(score, score.influences, None if metric.pooled else 1), tail)
-        sign = -1 if metric.form == "negative" else 1  # a user's accuracy has a loss below 0
-        low, high = np.multiply(wilson(abs(loss), _n_trials(score, error**2), critical), sign)
+    elif unit := _unit_of_rate(score):
+        low, high = np.multiply(_rate_limits(score, loss / unit, error / unit, tail), unit)
     else:
         half_width = student(_freedom(score, score.influences, score.inflation), tail) * error
         if loss > 0 and (metric.support == "positive" or score.error_power):
@@ -227,17 +225,46 @@ def _variance_limit(freedom: float, tail: float) -> float:
     return float(-1 / lambertw(-math.exp(-1 - deviance)).real)
 
 
-def _is_share_of_rows(score: Score) -> bool:
-    """Whether a user's function gives each row 0 or 1, as an error rate does."""
-    if score.metric.support != "any" or score.truth.classes is None:
-        return False
-    shown = score.metric.shown(score.terms)
-    return bool((np.minimum(abs(shown), abs(shown - 1)) < 1e-6).all())
+def _unit_of_rate(score: Score) -> float:
+    """What the loss is divided by to give a rate, or 0 if it is no multiple of one."""
+    metric, truth, chances = score.metric, score.truth, score.prediction.probabilities
+    if metric.support == "rate":
+        return 1.0
+    if truth.classes is None:
+        return 0.0
+    if metric.per_row and chances is not None and _is_certain(chances[:1]) and _is_certain(chances):
+        # A model that is always certain, as a deep tree is, pays the same for each mistake.
+        wrong = np.eye(len(truth.classes))[truth.y - 1]
+        return metric.loss(truth, replace(score.prediction, probabilities=wrong))
+    shown = metric.shown(score.terms)  # a user's function may give each row 0 or 1
+    if metric.support == "any" and (np.minimum(abs(shown), abs(shown - 1)) < 1e-6).all():
+        return -1.0 if metric.form == "negative" else 1.0
+    return 0.0
 
 
-def _n_trials(score: Score, variance: float) -> float:
+def _is_certain(chances: Floats) -> bool:
+    """Whether each row gives all its probability to one class. Asking of one row first is quick."""
+    return np.count_nonzero(chances) == len(chances)
+
+
+def _rate_limits(score: Score, rate: float, error: float, tail: float) -> Limits:
+    """Wilson's limits, for as many trials as would give the rate this standard error."""
+    metric, trials = score.metric, _n_trials(score, rate, error**2)
+    # They allow for few errors, but not for the few rows of a class that decide an AUC. Without
+    # fewer degrees of freedom, ten positive rows in all are covered 91% of the time.
+    freedom = _freedom(score, score.influences, None if metric.pooled else 1)
+    low, high = wilson(rate, trials, student(freedom, tail))
+    events, others = rate * trials, (1 - rate) * trials
+    if metric.pooled and 0 < events < _FEW_EVENTS:
+        low = min(low, betaincinv(events, others + 1, 2 * tail))
+    if metric.pooled and 0 < others < _FEW_EVENTS:
+        high = max(high, 1 - betaincinv(others, events + 1, 2 * tail))
+    return low, high
+
+
+def _n_trials(score: Score, rate: float, variance: float) -> float:
     """How many independent trials would give a rate this variance."""
-    rate, truth = abs(score.loss), score.truth
+    truth = score.truth
     if variance > 1e-20 and 0 < rate < 1:  # a smaller variance is only rounding
         matching = rate * (1 - rate) / variance
         return min(matching, score.metric.most_trials(truth) / score.inflation)
