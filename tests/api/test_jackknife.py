@@ -1,11 +1,14 @@
 """`jackknife`: its agreement with R, its bins and its refusals."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from references import for_each
 from scipy import stats
 
 from refold import InputError, jackknife
+from refold.inference import influence
 
 REFERENCE_STATISTICS = {
     "portfolio": "(var(Y) - cov(X, Y)) / (var(X) + var(Y) - 2 * cov(X, Y))",
@@ -87,3 +90,53 @@ def test_a_function_that_mixes_up_a_batch_gets_one_draw_at_a_time(variance):
     x = np.random.default_rng(0).normal(size=20)
     expected = [np.var(np.delete(x, row)) for row in range(20)]
     np.testing.assert_allclose(jackknife(x, variance).replicates, expected)
+
+
+def in_small_parts(monkeypatch, chunk_bytes):
+    """Make a short job go the way of one with many millions of rows."""
+    for module in ("engine.run", "statistics.statistic", "statistics.compiled"):
+        monkeypatch.setattr(f"refold.{module}.CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(influence, "_LONG", 0)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"by": "arm", "adjust": "maxT"},
+        {"by": "arm", "strata": "land"},
+        {"groups": ["user", "week"]},
+        {"segments": "land", "groups": "user"},
+    ],
+)
+def test_many_rows_in_parts_give_what_they_give_at_once(design, monkeypatch):
+    r, n = R(0), 2000
+    data = {"x": r.exponential(size=n), "arm": r.integers(2, size=n), "land": r.integers(3, size=n)}
+    data |= {"user": r.integers(1500, size=n), "week": r.integers(40, size=n)}
+    data["wild"] = np.where(np.arange(n) == 1700, 1e17, data["x"])  # which swamps every total
+    statistics = ["mean(x)", "std(x)", "sum(x)", "mean(wild)"]
+    if "segments" in design:  # one segment's is undefined without one row
+        data["rare"] = 1.0 * (data["land"] > 0)
+        data["rare"][data["land"].argmin()] = 1
+        statistics.append("sum(x) / sum(rare)")
+    whole = jackknife(data, statistics, rng=0, **design)
+    in_small_parts(monkeypatch, 2**13)
+    found = [jackknife(data, statistics, rng=0, n_jobs=n_jobs, **design) for n_jobs in (1, 2)]
+    for name in ("estimate", "standard_error", "acceleration", "confidence_interval", "replicates"):
+        one, two = (getattr(each, name) for each in found)
+        np.testing.assert_array_equal(one, two, err_msg=name)
+        np.testing.assert_allclose(one, getattr(whole, name), 1e-8, 1e-12, err_msg=name)
+    np.testing.assert_allclose(found[0].bias[1], whole.bias[1], rtol=1e-6)
+    if not design:
+        assert found[0].replicates[1700, 3] == pytest.approx(np.delete(data["x"], 1700).mean())
+
+
+def test_many_rows_need_a_few_times_their_memory(monkeypatch):
+    x = R(0).normal(size=500_000)
+    in_small_parts(monkeypatch, 2**19)
+    jackknife(x, "std", n_jobs=1)  # which loads the kernels
+    tracemalloc.start()
+    result = jackknife(x, "std", n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - result.replicates.nbytes < 4 * x.nbytes

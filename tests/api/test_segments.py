@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 import refold
 from refold.cli.app import main
 from refold.statistics import compiled, shared_sums
+from refold.statistics.many_units import split
 
 VERBS = [refold.bootstrap, refold.jackknife]
 
@@ -246,15 +247,35 @@ def test_memory_does_not_grow_with_the_segments():
     assert peaks[2] < 2 * peaks[1]
 
 
-def test_segments_that_share_users_need_a_few_times_the_datas_memory():
+@pytest.mark.parametrize(("role", "count"), [("segments", 4), ("segments", 12), ("by", 16)])
+def test_parts_that_share_users_need_a_few_times_the_datas_memory(role, count):
     r = np.random.default_rng(0)
     for n in (100_000, 1_000_000):  # the first call loads the kernels
-        x, user, page = r.normal(size=n), r.integers(n // 2, size=n), r.integers(10, size=n)
+        x, user, page = r.normal(size=n), r.integers(n // 2, size=n), r.integers(count, size=n)
         tracemalloc.start()
-        refold.bootstrap(x, segments=page, groups=user, n_resamples=999, n_jobs=1)
+        refold.bootstrap(x, groups=user, n_resamples=1999, n_jobs=1, **{role: page})
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 7 * (x.nbytes + user.nbytes + page.nbytes)
+    assert peak < 2**24 + 4 * (x.nbytes + user.nbytes + page.nbytes)
+
+
+@pytest.mark.parametrize("design", [{}, {"by": "arm"}])
+def test_many_users_features_are_read_where_they_lie(design, monkeypatch):
+    data = pages(60_000, 12)
+    data["page"] = np.where(data.index % 2, 0, data.page)  # so one is dense and the others sparse
+    data["visits"] = data.index % 3
+    options = {"groups": "user", "segments": "page", "n_resamples": 999, "rng": 0, **design}
+    data = data[data.page < 4]
+    with monkeypatch.context() as patch:
+        patch.setattr(shared_sums, "CHUNK_BYTES", 0)
+        patch.setattr(shared_sums, "_joined", None)
+        patch.setattr(split, "CHUNK_BYTES", 0)  # so the pass adds up its blocks as it goes
+        apart = refold.bootstrap(data, ["mean(x)", "sum(visits)"], **options)
+    monkeypatch.setattr(shared_sums, "CHUNK_BYTES", 2**40)
+    monkeypatch.setattr(shared_sums, "Stacked", None)
+    joined = refold.bootstrap(data, ["mean(x)", "sum(visits)"], **options)
+    assert "normal remainder" in apart.path and apart.path == joined.path
+    np.testing.assert_allclose(apart.replicates, joined.replicates, rtol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ from refold.schemes.permutation import (
 )
 from refold.schemes.scheme import Draws, Identity, Scheme
 from refold.schemes.simulation import Simulation
-from refold.schemes.units import design_units
+from refold.schemes.units import Units, design_units
 from refold.statistics import cell_sums
 from refold.statistics.build import build
 from refold.statistics.named import named_statistics
@@ -333,6 +333,21 @@ def test_short_cells_and_long_ones_are_gathered_alike(scheme, design, monkeypatc
             patch.setattr(cell_sums, unused, None)
             found.append(cell_sums.by_gathering(scheme, features, PAIRS)(replicates))
     np.testing.assert_allclose(*found, atol=1e-12)
+
+
+def test_large_features_are_added_up_in_parts(monkeypatch):
+    r = np.random.default_rng(0)
+    cells = np.array([0, 7, 1500, 2048, 5000])
+    units = Units("rows", None, cells, np.zeros(4, int))
+    features = r.normal(size=(3, 5000)) * (r.random((3, 5000)) < 0.3)
+    terms = np.vstack([features, features[PAIRS[0]] * features[PAIRS[1]]])
+    monkeypatch.setattr(cell_sums, "_SPARSE_ENTRIES", 1000)
+    monkeypatch.setattr("refold.engine.run.CHUNK_BYTES", 2**14)
+    for scheme in (Identity(units), Independent(units, Stream(0, "test"))):
+        expected = np.add.reduceat(scheme.counts(range(2))[:, None] * terms, cells[:-1], axis=2)
+        for way in ("weighing", "sparse product"):
+            found = WAYS[way](scheme, features, PAIRS)(range(2))
+            np.testing.assert_allclose(found, expected.T, atol=1e-11, err_msg=way)
 
 
 def test_covariances_within_bootknife_draws_are_unbiased():

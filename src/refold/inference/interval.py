@@ -5,6 +5,7 @@ Throughout this folder, `tail` is the chance that one limit misses: 0.025 for a 
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -94,9 +95,14 @@ def two_way_interval(parts: Sequence[IntervalEstimate]) -> IntervalEstimate:
 
 def student(degrees_of_freedom: float, tail: float) -> float:
     """The value of Student's t that has `tail` beyond it."""
+    return _student(max(float(degrees_of_freedom), 1.0), float(tail))
+
+
+@lru_cache(maxsize=64)  # the outputs of one result mostly ask for the same
+def _student(degrees_of_freedom: float, tail: float) -> float:
     import scipy.special  # `from` would run Python code in every call
 
-    return -float(scipy.special.stdtrit(max(float(degrees_of_freedom), 1.0), tail))
+    return -float(scipy.special.stdtrit(degrees_of_freedom, tail))
 
 
 def wilson(share: float, trials: float, critical: float) -> Limits:

@@ -147,7 +147,7 @@ class IntervalInputs:
 
 
 def sorted_ahead(outputs: Iterator[IntervalInputs]) -> Iterator[IntervalInputs]:
-    """The outputs in turn. What one has had to sort, threads then sort for many of the next."""
+    """The outputs in turn. What one has had to sort or add up, threads then do for the next."""
 
     def fill(names: set[str], some: list[IntervalInputs], part: slice) -> None:
         for inputs, name in product(some[part], names):
@@ -155,7 +155,10 @@ def sorted_ahead(outputs: Iterator[IntervalInputs]) -> Iterator[IntervalInputs]:
 
     for first in outputs:
         yield first
-        names, length = vars(first).keys() & {"ordered", "pivots"}, len(first.replicates)
+        names, length = (
+            vars(first).keys() & {"ordered", "pivots", "_moments"},
+            len(first.replicates),
+        )
         some = list(islice(outputs, HELD_VALUES // length))
         if names and len(some) * length > HELD_VALUES // 4:
             alike = [it for it in some if it.traits.has_error_formula or "pivots" not in names]

@@ -7,7 +7,7 @@ each output's own scale (Beran, 1988), so it keeps whatever an interval does for
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class Family:
     """How the chance that any output misses follows from the chance that each one does."""
 
     _any: Floats  # at each chance in `_GRID`, on the same scale
+    _each: dict[float, float] = field(default_factory=dict)  # since every output asks
 
     @classmethod
     def of(cls, blocks: Iterable[Iterable[Output]], alternative: str = "two-sided") -> "Family":
@@ -61,7 +62,9 @@ class Family:
 
     def each(self, miss: float) -> float:
         """How often each interval may miss, for any of them to miss this often."""
-        return float(_as_chance(np.interp(_on_grid(miss), self._any, _GRID)))
+        if miss not in self._each:
+            self._each[miss] = float(_as_chance(np.interp(_on_grid(miss), self._any, _GRID)))
+        return self._each[miss]
 
     def adjusted(self, pvalues: Floats) -> Floats:
         """For each p-value, the chance that some output has one as small if no null is false."""

@@ -45,9 +45,12 @@ def relative_rounding(values: Array, error: Floats, anchors: Ints | None) -> Flo
     typical = np.concatenate(means)
     ratio = np.divide(error, typical, out=np.zeros(len(values)), where=typical > 0)
     if len(values) == 1 and typical[0] > 0:  # an outlier hides the rest, which a median still sees
-        sizes, moves = np.abs(values[0]), distances(slice(1))
-        median_error = error * (np.median(sizes) / max(sizes.max(), np.finfo(float).tiny))
-        ratio = np.maximum(ratio, median_error / np.median(moves[moves > 0]))
+        moves = distances(slice(1))
+        moves = moves[moves > 0]
+        median_move, sizes = np.median(moves, overwrite_input=True), np.abs(values[0])
+        largest = max(sizes.max(), np.finfo(float).tiny)
+        median_error = error * (np.median(sizes, overwrite_input=True) / largest)
+        ratio = np.maximum(ratio, median_error / median_move)
     return ratio
 
 

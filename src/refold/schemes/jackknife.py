@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from refold.data.labels import encode
+from refold.data.runs import EVERY_ITEM, runs_in
 from refold.data.types import Array, Floats, Ints
+from refold.engine.run import map_in_parts
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import Units, bounds_of, inverse
@@ -26,7 +28,7 @@ class Jackknife(Scheme):
     that keeps the cell's share of the sample.
     """
 
-    bin_of_unit: Ints
+    binned: Ints | None  # the bin of each unit; None where unit j is bin j
     bins: Ints
     sample_of_cell: Ints
     freedom: Ints  # each cell's degrees of freedom: its units less its strata
@@ -38,31 +40,46 @@ class Jackknife(Scheme):
     def count(self) -> int:
         return int(self.bins[-1])
 
-    def kept(self, replicates: range) -> Array:
-        return self.bin_of_unit != np.array(replicates)[:, np.newaxis]
+    @cached_property
+    def bin_of_unit(self) -> Ints:
+        return np.arange(self.count, dtype=np.int32) if self.binned is None else self.binned
 
     @cached_property
     def lone_units(self) -> Ints | None:
         return inverse(self.bin_of_unit) if self.count == self.units.count else None
 
-    def each(self, per_cell: Array) -> Array:
-        """For each bin, its cell's value. Cells lie along the last axis."""
-        return per_cell.repeat(self.bins[1:] - self.bins[:-1], axis=-1)
+    def kept(self, replicates: range) -> Array:
+        return self.bin_of_unit != np.array(replicates, np.int32)[:, np.newaxis]
+
+    def counts(self, replicates: range, dtype: type = np.int32) -> Array:
+        return self.kept(replicates).astype(dtype)
+
+    def each(self, per_cell: Array, span: slice = EVERY_ITEM) -> Array:
+        """For each bin in the span, its cell's value. Cells lie along the last axis."""
+        cells, bounds = runs_in(self.bins, span)
+        return per_cell[..., cells].repeat(bounds[1:] - bounds[:-1], axis=-1)
+
+    def sizes(self, span: slice = EVERY_ITEM) -> Ints | int:
+        """The number of units in each of these bins."""
+        return 1 if self.binned is None else self._sizes[span]
 
     @cached_property
-    def sizes(self) -> Ints:
-        """The number of units in each bin."""
+    def _sizes(self) -> Ints:
         return np.bincount(self.bin_of_unit)
 
     @cached_property
-    def rest_of_cell(self) -> Floats:
-        """For each bin, the share of its cell that is left without it."""
-        return 1 - self.sizes / self.each(np.add.reduceat(self.sizes, self.bins[:-1]))
+    def _cell_sizes(self) -> Ints:
+        if self.binned is None:
+            return self.units.cell_sizes
+        return np.add.reduceat(self._sizes, self.bins[:-1])
 
-    @cached_property
-    def rest_of_sample(self) -> Floats:
-        """For each bin, the share of its sample that is left without it."""
-        return 1 - self.sizes / self.each(self.units.sample_sizes[self.sample_of_cell])
+    def rest_of_cell(self, span: slice = EVERY_ITEM) -> Floats:
+        """For each of these bins, the share of its cell that is left without it."""
+        return 1 - self.sizes(span) / self.each(self._cell_sizes, span)
+
+    def rest_of_sample(self, span: slice = EVERY_ITEM) -> Floats:
+        """For each of these bins, the share of its sample that is left without it."""
+        return 1 - self.sizes(span) / self.each(self.units.sample_sizes[self.sample_of_cell], span)
 
     def as_if_reweighted(self, left_out: Floats, estimate: Floats, offset: Floats) -> Floats:
         """What reweighting would have given, for a statistic that cannot take weights.
@@ -77,17 +94,18 @@ class Jackknife(Scheme):
         if not (self.units.are_stratified or is_total.any()):
             return left_out
         freedom = self.count - len(self.sample_of_cell)  # the bins less the cells
+        rest_of_cell, rest_of_sample = self.rest_of_cell(), self.rest_of_sample()
         with np.errstate(all="ignore"):
             defined = np.isfinite(change)
             change = np.where(defined, change, 0.0)
             cell_sums = np.add.reduceat(change, self.bins[:-1], axis=1)
             n_defined = np.add.reduceat(defined, self.bins[:-1], axis=1, dtype=float)
             within = change - self.each(cell_sums / n_defined)
-            within *= np.where(is_total, 1.0, self.rest_of_sample)
-            within = np.where(defined & (self.rest_of_cell > 0), within / self.rest_of_cell, 0.0)
+            within *= np.where(is_total, 1.0, rest_of_sample)
+            within = np.where(defined & (rest_of_cell > 0), within / rest_of_cell, 0.0)
             # Bias grows with variance, so strata take the same share out of both.
-            kept = (within**2 @ self.rest_of_cell) / (change**2 @ self.rest_of_sample)
-            bias = np.nan_to_num(change @ self.rest_of_sample * kept)[:, np.newaxis]
+            kept = (within**2 @ rest_of_cell) / (change**2 @ rest_of_sample)
+            bias = np.nan_to_num(change @ rest_of_sample * kept)[:, np.newaxis]
             adjusted = estimate + within + np.where(is_total, 0, bias) / freedom
         return np.where(defined & (is_total | self.units.are_stratified), adjusted, left_out)
 
@@ -119,12 +137,12 @@ def jackknife_scheme(
     """
     sizes, samples = units.cell_sizes, units.sample_of_cell
     if units.count <= most:
-        return Jackknife(units, np.arange(units.count), units.cells, samples, sizes - 1, reweighted)
-    cell = units.each(np.arange(len(sizes)))
-    place = np.arange(units.count)
+        return Jackknife(units, None, units.cells, samples, sizes - 1, reweighted)
+    place = np.arange(units.count, dtype=np.int32)
     if seed is not None:
-        place = Stream(seed, "jackknife bins").generator().permutation(place)
-        place = place[np.argsort(cell[place], kind="stable")]
+        Stream(seed, "jackknife bins").generator().shuffle(place)
+        if len(sizes) > 1:
+            place = place[np.argsort(units.each(np.arange(len(sizes)))[place], kind="stable")]
     if 2 * len(sizes) > most and seed is not None and not reweighted:
         merged, per_cell = _merged_cells(units, most), np.minimum(sizes, _MERGED_BINS)
     else:
@@ -135,9 +153,16 @@ def jackknife_scheme(
         merged, per_cell = np.arange(len(sizes)), np.minimum(sizes, share)
     member = np.unique(merged, return_index=True)[1]
     bins = bounds_of(per_cell[member])
-    bin_of_unit = bins[merged[cell]] + (place - units.cells[cell]) * per_cell[cell] // sizes[cell]
+
+    def to_bins(part: slice) -> None:
+        cells, bounds = runs_in(units.cells, part)
+        cell = np.arange(len(sizes))[cells].repeat(np.diff(bounds))
+        within = (place[part] - units.cells[cell]) * per_cell[cell] // sizes[cell]
+        place[part] = bins[merged[cell]] + within
+
+    map_in_parts(to_bins, units.count, 64)
     freedom = np.bincount(merged, sizes - 1).astype(np.int64)
-    return Jackknife(units, bin_of_unit, bins, samples[member], freedom, reweighted)
+    return Jackknife(units, place, bins, samples[member], freedom, reweighted)
 
 
 def _merged_cells(units: Units, most: int) -> Ints:

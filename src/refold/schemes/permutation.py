@@ -171,8 +171,8 @@ class Relabelling(Arrangements):
     @property
     def anchors(self) -> Ints:
         """For each row, the first row of its block."""
-        first_units = self.units.cells[self.blocks[:-1]]
-        return self.units.to_rows(self._row_of_unit[first_units][self.block_of_unit])
+        bounds = self.units.cells[self.blocks]
+        return self.units.to_rows(self._row_of_unit[bounds[:-1]].repeat(np.diff(bounds)))
 
     @cached_property
     def _row_of_unit(self) -> Array:
@@ -247,13 +247,13 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
     elif design.groups:
         strata, clusters = design.groups.crossed(strata), design.groups
     cell = strata.crossed(labels) if strata else labels
-    member = cell.order[cell.bounds[:-1]]
-    stratum = strata.codes[member] if strata else np.zeros(cell.n_levels, int)
+    stratum = strata.codes[cell.order[cell.bounds[:-1]]] if strata else np.zeros(cell.n_levels, int)
     order = np.lexsort([cell.sizes, stratum])
-    number = inverse(cell.order[spans(cell.bounds[order], cell.sizes[order])])
+    blocks, sizes, starts = bounds_of(np.bincount(stratum)), cell.sizes[order], cell.bounds[order]
+    del stratum, order  # a shuffled column can have a cell for each of millions of rows
+    number = inverse(cell.order[spans(starts, sizes)])
     noun, of_row = ("groups", number[whole.codes]) if whole else ("rows", number)
-    units = Units(noun, of_row, bounds_of(cell.sizes[order]), labels.codes[member][order])
-    blocks = bounds_of(np.bincount(stratum))
+    units = Units(noun, of_row, bounds_of(sizes), labels.codes[cell.order[starts]])
     return Permutations(units, Stream(seed, "relabelling"), n_resamples, blocks, clusters)
 
 

@@ -15,6 +15,7 @@ from refold.engine.streams import Stream, fill_across, fill_integers
 AS_DRAWN, SWAPS, MIRRORS, SKIPS = range(4)
 
 _BATCH_PICKS = 2**15  # 128 kB of them
+_LONGER_PASS = 4  # a kernel keeps only one batch, so it can go on so many times the usual pass
 _NO_PLACES, _NO_PICKS = np.empty(0, np.uint32), np.empty((0, 0), np.uint32)
 
 
@@ -73,7 +74,7 @@ class PickRule:
     def in_passes(self, replicates: range, item_bytes: int) -> Iterator[Picks]:
         """The same picks, in parts that are each worth one compiled call."""
         rule = self.stream.key, self.lows, self.sizes, self.step, self.places, self.n_places
-        for part in passes(replicates, item_bytes):
+        for part in passes(replicates, max(1, item_bytes // _LONGER_PASS)):
             yield Picks(part.start, len(part), _NO_PICKS, *rule)
 
 

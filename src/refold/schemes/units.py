@@ -138,8 +138,8 @@ def bounds_of(sizes: Ints) -> Ints:
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """`range(start, start + length)` for each pair, end to end."""
-    ends = np.cumsum(lengths)
-    return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1])
+    shifts = np.repeat(starts - bounds_of(lengths)[:-1], lengths)
+    return shifts + np.arange(len(shifts))
 
 
 def inverse(order: Ints) -> Ints:

@@ -9,14 +9,16 @@ added up too. Each way gives a function from a chunk of replicates to an array o
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from refold.data.containers import is_sparse
 from refold.data.labels import encode
+from refold.data.runs import added_by_run, runs_in
 from refold.data.types import Array, Floats, Ints
-from refold.engine.run import CHUNK_BYTES, passes
+from refold.engine.run import CHUNK_BYTES, map_in_parts, passes
 from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics.kernels.products import (
@@ -37,6 +39,8 @@ _FEW_UNITS = 2000  # up to here every sample is added up directly, which keeps t
 # instead, if the picks of many of those fit in the cache. Longer sums in plain order could also
 # be off by more than `moments.ROUNDING`.
 _SHORT_CELL, _MOST_ACROSS = 100, 1000
+# Sparse features are laid out in parts of so many entries. Each part costs a look at all of them.
+_SPARSE_ENTRIES, _MOST_SPARSE_PARTS = 2**19, 32
 
 
 def as_dense(features: Any) -> Floats:
@@ -95,7 +99,19 @@ def by_gathering(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
 def by_weighing(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
     """Weigh the units by their counts, in order. This suits features too large for the cache."""
     cells, n_units = scheme.units.cells, scheme.units.count
-    return in_passes(lambda part: weigh(scheme.counts(part), cells, features, pairs), 8 * n_units)
+
+    def sums(replicates: range) -> Floats:
+        counts = scheme.counts(replicates, COUNT)
+
+        def of_part(part: slice) -> tuple[slice, Floats]:
+            some, bounds = runs_in(cells, part)
+            return some, weigh(counts, bounds + part.start, features, pairs)
+
+        if scheme.is_identity:  # one replicate, so the threads can share only the units
+            return added_by_run(map_in_parts(of_part, n_units, 8 * len(features)), len(cells) - 1)
+        return weigh(counts, cells, features, pairs)
+
+    return in_passes(sums, 8 * n_units)
 
 
 def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums:
@@ -139,26 +155,53 @@ def by_matrix_product(scheme: Scheme, features: Floats, pairs: Ints) -> CellSums
 
 def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
     """Multiply sparse features by the counts."""
-    from scipy import sparse
-
-    stacked = sparse.vstack([features, *products_in_parts(features, pairs)]).tocoo()
-    units, n_terms = scheme.units, stacked.shape[0]
-    # The units are cut into stretches, each inside one cell. A run is one term in one stretch.
-    edges = np.union1d(units.cells, np.arange(0, units.count, SPARSE_UNITS))
-    stretch_of_unit = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    runs = encode("runs", stretch_of_unit[stacked.col] * n_terms + stacked.row)
-    stretch, term = np.divmod(runs.levels, n_terms)
-    cell = units.cells.searchsorted(edges[stretch], "right") - 1
-    layout = np.array([runs.bounds[:-1], runs.bounds[1:], edges[stretch], cell, term]).T.copy()
-    entries = layout, stacked.col[runs.order].astype(np.uint32), stacked.data[runs.order]
+    units, n_terms = scheme.units, features.shape[0] + pairs.shape[1]
+    if scheme.is_identity:  # the layout below would take longer than the one sum
+        totals = _sparse_totals(features, pairs, units.cells)[..., np.newaxis]
+        return lambda chunk: totals.repeat(len(chunk), axis=2)
+    # Laying out the entries takes many times their memory, so it is done a few units at a time.
+    n_parts = min(1 + features.nnz // _SPARSE_ENTRIES, _MOST_SPARSE_PARTS)
+    size = SPARSE_UNITS * -(-units.count // (SPARSE_UNITS * n_parts))
+    spans = [range(units.count)[start : start + size] for start in range(0, units.count, size)]
+    laid_out = [_sparse_entries(features, pairs, units.cells, span) for span in spans]
 
     def sums(chunk: range) -> Floats:
         out = np.zeros((len(units.cell_sizes), n_terms, len(chunk)))
         for part in passes(chunk, min(2 * units.count, CHUNK_BYTES // 32)):
-            sparse_times_counts(scheme.counts(part, COUNT), *entries, out, part.start - chunk.start)
+            counts = scheme.counts(part, COUNT)
+            for entries in laid_out:
+                sparse_times_counts(counts, *entries, out, part.start - chunk.start)
         return out
 
     return sums
+
+
+def _sparse_totals(features: Any, pairs: Ints, cells: Ints) -> Floats:
+    """Each cell's sums of sparse features and of their products, as (cells, terms)."""
+    totals = []
+    parts: Iterator[Any] = chain([features], products_in_parts(features, pairs))
+    for part in parts:
+        for row in map(slice, part.indptr, part.indptr[1:]):
+            cell = cells[1:].searchsorted(part.indices[row], "right")
+            totals.append(np.bincount(cell, part.data[row], len(cells) - 1))
+    return np.array(totals, float).T
+
+
+def _sparse_entries(features: Any, pairs: Ints, cells: Ints, span: range) -> tuple[Array, ...]:
+    """The features and products of some units, as `sparse_times_counts` takes them."""
+    from scipy import sparse
+
+    some = features if len(span) == features.shape[1] else features[:, span.start : span.stop]
+    stacked = sparse.vstack([some, *products_in_parts(some, pairs)]).tocoo()
+    # The units are cut into stretches, each inside one cell. A run is one term in one stretch.
+    edges = np.union1d(cells.clip(span.start, span.stop), span[::SPARSE_UNITS])
+    stretch_of_unit = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    runs = encode("runs", stretch_of_unit[stacked.col] * stacked.shape[0] + stacked.row)
+    stretch, term = np.divmod(runs.levels, stacked.shape[0])
+    cell = cells.searchsorted(edges[stretch], "right") - 1
+    layout = np.array([runs.bounds[:-1], runs.bounds[1:], edges[stretch], cell, term]).T.copy()
+    units = (stacked.col[runs.order] + span.start).astype(np.uint32)
+    return layout, units, stacked.data[runs.order]
 
 
 def by_multinomial(scheme: Draws, categories: Categories, pairs: Ints) -> CellSums:

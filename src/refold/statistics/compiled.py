@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 
 from refold.data.labels import encode
 from refold.data.records import record
-from refold.data.types import Floats, Ints
+from refold.data.types import Array, Floats, Ints
 from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, batches, passes
 from refold.inference.traits import Traits
 from refold.schemes.scheme import COUNT, Draws, Scheme
-from refold.schemes.units import Places, Units
+from refold.schemes.units import Places, Units, bounds_of
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked
 from refold.statistics.ranks import Ordered, Window, draw_ranks
@@ -27,6 +28,7 @@ from refold.statistics.weighting import supports_of
 _MANY_SAMPLES = 16  # past this, samples that share groups get sparse features
 _MANY_UNITS = 20_000  # with fewer, a sparse matrix would save under a megabyte
 SPARSE_FROM = 4  # cells for each that is not 0; with fewer, a dense product is quicker
+_MANY_CELLS = 2**21  # of one feature in all the samples; from here memory counts more than time
 
 
 @record
@@ -78,8 +80,13 @@ class Compiled:
         slots = len(samples) if self.formula.side_by_side else 1
         shape = self.formula.width * slots, units.count
         is_sparse = slots > _MANY_SAMPLES
+        is_large = slots * units.count > _MANY_CELLS and not units.are_stratified
         if units.has_empty and units.count > _MANY_UNITS:  # a segment's, among those of them all
-            is_sparse |= units.count > SPARSE_FROM * len(cast(Ints, units.of_row))
+            # A large segment turns sparse a little sooner, since it also keeps its own design.
+            is_sparse |= units.count > (SPARSE_FROM - is_large) * len(cast(Ints, units.of_row))
+        if slots > 1 and is_large:
+            n_rows = sum(len(units.listed(sample.units)) for sample in samples)
+            is_sparse |= slots * units.count > SPARSE_FROM * n_rows
         if is_sparse and shape[0] and not units.is_series and not units.are_rows:
             return self._sparse_features(samples, shape)
         features = np.empty(shape) if units.are_rows and slots == 1 else np.zeros(shape)
@@ -91,15 +98,17 @@ class Compiled:
         """The features as a sparse matrix, since a unit has rows in few samples or segments."""
         from scipy import sparse
 
-        entries = [
-            (np.bincount(units.codes, feature), np.full(units.n_levels, row), units.levels)
-            for number, sample in enumerate(samples)
-            for units in [encode("units", sample.units)]
-            for rows, values in self.formula.row_features(number, sample.arguments)
-            for row, feature in enumerate(values, rows.start)
-        ]
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
+        entries: list[list[tuple[Array, Array]]] = [[] for _ in range(shape[0])]
+        for number, sample in enumerate(samples):  # any that share a row come in their units' order
+            units = encode("units", sample.units)
+            present = units.levels.astype(np.int32)
+            for rows, features in self.formula.row_features(number, sample.arguments):
+                for of_row, feature in zip(entries[rows], features, strict=True):
+                    of_row.append((np.bincount(units.codes, feature), present))
+        starts = bounds_of(np.array([sum(len(it) for it, _ in of_row) for of_row in entries]))
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        values, columns = map(np.concatenate, zip(*chain(*entries), strict=True))
+        return sparse.csr_array((values, columns, starts), shape)
 
     def compared(self, contrasts: Contrasts) -> "Compiled":
         formula = self.formula.compared(contrasts)
@@ -195,7 +204,7 @@ class Compiled:
 def _ordered(calls: set[Call], sample: Sample, units: Units) -> dict[Node, Ordered]:
     """The arguments of aggregates of ranks, each once, in the rows that meet their conditions."""
     conditions = {node: call.condition for call in calls for node in call.arguments}
-    of_row = units.listed(sample.units) if calls else np.zeros(0, int)
+    of_row = units.listed(sample.units).astype(np.uint32) if calls else np.zeros(0, int)
     arguments, ordered = sample.arguments, {}
     for node, condition in conditions.items():
         rows = np.flatnonzero(arguments[condition][0]) if condition else slice(None)

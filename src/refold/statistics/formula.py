@@ -9,6 +9,7 @@ import numpy as np
 
 from refold.data.types import Array, Floats, Ints
 from refold.engine.lazy import altered
+from refold.engine.run import map_over_columns
 from refold.schemes.units import Places
 from refold.statistics.contrasts import Contrasts, Spread
 from refold.statistics.definitions import evaluate_tree
@@ -128,10 +129,18 @@ class Formula:
                 for total, row in zip(features[rows], values, strict=True):
                     np.add.at(total, units, row)
             return
-        places = slice(None) if units is None else units
-        into = features[:, places] if isinstance(places, slice) else None
-        for rows, values in self.row_features(sample, arguments, into):
-            features[rows, places] = values
+        if isinstance(units, np.ndarray):
+            for rows, values in self.row_features(sample, arguments):
+                features[rows, units] = values
+            return
+        columns = features if units is None else features[:, units]
+
+        def fill(part: slice) -> None:
+            into, some = columns[:, part], {node: it[:, part] for node, it in arguments.items()}
+            for rows, values in self.row_features(sample, some, into):
+                into[rows] = values
+
+        map_over_columns(fill, (self.width, columns.shape[1]), 8)
 
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""

@@ -8,8 +8,9 @@ import numpy as np
 from refold.data.containers import column_names, is_table
 from refold.data.errors import in_column, listed
 from refold.data.messages import tagged
-from refold.data.types import Container
+from refold.data.types import Array, Container
 from refold.data.values import complete_rows, missing_rows
+from refold.engine.run import map_in_parts
 from refold.statistics.columns import DATA, Found, Names, find_columns, free_columns
 from refold.statistics.gaps import with_gaps_filled
 from refold.statistics.named import NamedStatistic, Statistics, columns_used, has_function, trees_in
@@ -36,10 +37,15 @@ def used_columns(
         if len(found.names) == 1:
             checked[in_column(what, found.names[0])] = found.values
         # Thousands of columns are listed only if one pass over them all finds a fault.
-        elif found.values.dtype.kind != "f" or not np.isfinite(found.values).all():
+        elif found.values.dtype.kind != "f" or not _are_finite(found.values):
             names = (in_column(what, name) for name in found.names)
             checked |= zip(names, found.values.T, strict=True)
     return columns, checked
+
+
+def _are_finite(cells: Array) -> bool:
+    parts = map_in_parts(lambda at: np.isfinite(cells[at]).all(), len(cells), cells[:1].nbytes)
+    return all(parts)
 
 
 def on_same_rows(

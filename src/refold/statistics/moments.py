@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.records import record
 from refold.data.types import Array, Floats
+from refold.engine.run import map_over_columns
 from refold.statistics.value import ONE, Value, apply, chained
 
 Factor = Any  # an aggregate's argument; only the `Sums` know its values
@@ -22,6 +24,12 @@ _FEW_COLUMNS, _TALL = 12, 500  # up to so many, and from so many rows, one by on
 
 def _extremes(values: Floats) -> tuple[Floats, Floats]:
     """Each row's least and greatest value, as columns."""
+    parts = map_over_columns(lambda at: _extremes_of_part(values[:, at]), values.shape, 8)
+    lows, highs = zip(*parts, strict=True)
+    return reduce(np.minimum, lows), reduce(np.maximum, highs)
+
+
+def _extremes_of_part(values: Floats) -> tuple[Floats, Floats]:
     # In a tall table's few columns, NumPy would start an inner loop for each of its rows.
     if 1 < len(values) <= _FEW_COLUMNS and values.shape[1] > _TALL:
         return np.array([[row.min()] for row in values]), np.array([[row.max()] for row in values])

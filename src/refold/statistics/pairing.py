@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from refold.engine.compile import kernel
 from refold.engine.run import batches
 from refold.schemes.permutation import Relabelling
 from refold.schemes.scheme import Identity
-from refold.schemes.units import Units, inverse
+from refold.schemes.units import Units, bounds_of, inverse
 from refold.statistics.aggregates import AGGREGATES
 from refold.statistics.compiled import Compiled, Sample
 from refold.statistics.contrasts import Contrasts
@@ -101,8 +101,13 @@ class SumsOfProducts:
 def _product(call: Node, arguments: Arguments, shuffle: Hashable, scheme: Relabelling) -> _Product:
     assert isinstance(call, Call) and call.aggregate.cross_product
     form, units = call.aggregate.cross_product, scheme.units
-    rows, unit_starts = units.rows(np.arange(units.count)), np.cumsum(units.sizes) - units.sizes
-    blocks = np.append(unit_starts, len(rows))[units.cells[scheme.blocks]]
+    blocks = units.cells[scheme.blocks]
+    if units.are_rows and units.of_row is not None:
+        rows = inverse(units.of_row)
+    else:
+        rows = units.rows(np.arange(units.count))
+        starts = bounds_of(units.sizes)
+        unit_starts, blocks = starts[:-1], starts[blocks]
     (x, x_scale), (y, y_scale) = (
         _scores(blocks, arguments[node][:, rows], ranked)
         for node, ranked in zip(call.arguments, form.ranked, strict=True)
@@ -126,7 +131,8 @@ def centred_within(values: Floats, bounds: Ints) -> Floats:
     """Each stretch of the last axis, less its own mean. Equal values become exactly 0."""
     sizes = np.diff(bounds)
     values = values - np.repeat(values[:, bounds[:-1]], sizes, axis=1) * (len(sizes) > 1)
-    return values - np.repeat(np.add.reduceat(values, bounds[:-1], axis=1) / sizes, sizes, axis=1)
+    values -= np.repeat(np.add.reduceat(values, bounds[:-1], axis=1) / sizes, sizes, axis=1)
+    return values
 
 
 def _scores(blocks: Ints, values: Array, ranked: bool) -> tuple[Floats, Floats]:
@@ -160,7 +166,6 @@ class Reshuffled:
     ) -> None:
         self.trees, self.rowwise, self.shuffle, self.scheme = trees, rowwise, shuffle, scheme
         self.rows = Units("rows", None, np.array([0, rowwise.n_rows]), np.zeros(1, int))
-        self.block = scheme.block_of_unit[scheme.units.of_row]  # of each row
         ignore_shifts = all(call.aggregate.ignores_shift for call in aggregates_in(*trees))
         # These can be taken about each block's mean, as a slope with fixed effects is.
         self.is_within_blocks = scheme.n_blocks > 1 and ignore_shifts and not conditions_in(*trees)
@@ -168,6 +173,11 @@ class Reshuffled:
         of_ranks = conditions_in(*(call for call in aggregates_in(*trees) if call.aggregate.ranks))
         self._moving = [condition for condition in of_ranks if shuffle in names_in(condition)]
         self.item_bytes = 128 * rowwise.n_rows * len(trees)
+
+    @cached_property
+    def block(self) -> Ints:
+        """The block of each row."""
+        return self.scheme.block_of_unit[self.scheme.units.of_row]
 
     def _each_compiled(self, sources: Array) -> Iterator[Compiled | None]:
         """All the shuffles as one, or else each alone. None stands for one that ranks no row."""

@@ -46,14 +46,15 @@ class Ordered:
     """
 
     def __init__(self, values: Array, units: Ints, weights: Floats | None = None) -> None:
+        units = units.astype(np.uint32, copy=False)
         self.drawn_units, self.weights = units, None
         if weights is not None and weights.min() < weights.max():
-            self.weights, units = weights / weights.mean(), np.arange(len(units))
+            self.weights, units = weights / weights.mean(), np.arange(len(units), dtype=np.uint32)
         self.offset = np.zeros((len(values), 1))
         if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 2**53:
             scale = Scale.of(values, for_products=True)
             self.offset, values = scale.centre.astype(np.float64), scale.centred(values)
-        self.values, self.units = np.array(values, np.float64, order="C"), units.astype(np.uint32)
+        self.values, self.units = np.array(values, np.float64, order="C"), units
 
     def counted(self, counts: Array) -> Array:
         """The counts that an algorithm takes, from each replicate's counts of the drawn units."""
@@ -76,11 +77,11 @@ class Ordered:
 
     @cached_property
     def order(self) -> Ints:
-        return np.argsort(self.values, axis=1)
+        return np.argsort(self.values, axis=1).astype(np.uint32)
 
     @cached_property
     def sorted_units(self) -> Array:
-        return self.units[self.order]
+        return self.units.take(self.order)
 
     @cached_property
     def ties(self) -> Array:
@@ -268,11 +269,13 @@ class Auc:
     def __init__(self, setting: None, truth: Ordered, score: Ordered) -> None:
         self.truth, self.score = truth, score
         self.arrays = []  # the kernel's arguments, for each output
-        for classes, order, ordered in zip(truth.values, score.order, score.sorted, strict=True):
-            is_positive, units = classes[order] > 0, score.units[order]
-            negatives, positives = ordered[~is_positive], ordered[is_positive]
+        for is_positive, values in zip(truth.values > 0, score.values, strict=True):
+            (negatives, of_negatives), (positives, of_positives) = (
+                _in_order(values.compress(rows), score.units.compress(rows))
+                for rows in (~is_positive, is_positive)
+            )
             ties = [negatives.searchsorted(positives, side) for side in ("left", "right")]
-            self.arrays.append((units[~is_positive], units[is_positive], np.array(ties, np.uint32)))
+            self.arrays.append((of_negatives, of_positives, np.array(ties, np.uint32)))
 
     def __call__(self, counts: Array) -> Value:
         areas = [rank_kernels.auc(counts, *arrays) for arrays in self.arrays]
@@ -307,6 +310,12 @@ class Auc:
         area = min(float(rank_kernels.auc(score.once_each, *self.arrays[output])[0]), 1.0)
         are_few = min(class_sizes) * min(area, 1 - area) < FEW_EVENTS
         return Area(area, class_sizes) if are_few else None
+
+
+def _in_order(values: Floats, units: Array) -> tuple[Floats, Array]:
+    """The values in order, and their units."""
+    order = np.argsort(values)
+    return values.take(order), units.take(order)
 
 
 def _placements(

@@ -7,14 +7,16 @@ from typing import Any, cast
 import numpy as np
 
 from refold.data.containers import is_sparse
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
 from refold.engine.run import CHUNK_BYTES, run
 from refold.schemes.scheme import Scheme
 from refold.schemes.units import bounds_of
 from refold.statistics.cell_sums import as_dense
 from refold.statistics.compiled import SPARSE_FROM, Compiled
+from refold.statistics.many_units import split
+from refold.statistics.stacked import Stacked
 from refold.statistics.statistic import Evaluation, Statistic
-from refold.statistics.sums import Totals, origins_of_cells, sum_route
+from refold.statistics.sums import SumRoute, Totals, by_remainder, origins_of_cells, sum_route
 
 _STORED_BYTES = 2**27  # of sums and covariances at a time
 
@@ -58,8 +60,7 @@ def _summed(
     rows = bounds_of(np.array([part.features.shape[0] for part in parts]))
     each = [part.formula.pairs + first for part, first in zip(parts, rows[:-1], strict=True)]
     places = bounds_of(np.array([pairs.shape[1] for pairs in each]))
-    features = _stacked([part.features for part in parts], scheme)
-    route = sum_route(scheme, features, np.hstack(each), errors=True, any_draws=any_draws)
+    route = _route([part.features for part in parts], scheme, np.hstack(each), any_draws)
     sizes, count = scheme.units.sample_sizes[:, np.newaxis], scheme.n_wanted
     sums, covariances = (np.empty((len(sizes), it[-1], count)) for it in (rows, places))
     memory: Any = {"item_bytes": route.item_bytes, "passing_bytes": route.passing_bytes}
@@ -72,11 +73,24 @@ def _summed(
     return [Summed(Totals(sizes, *totals), path) for totals in zip(*of_parts, strict=True)]
 
 
-def _stacked(parts: Sequence[Any], scheme: Scheme) -> Floats:
-    """The features one below another: sparse if mostly 0, unless the scheme needs them dense."""
+def _route(parts: Sequence[Any], scheme: Scheme, pairs: Ints, any_draws: bool) -> SumRoute:
+    """The route for all the features, which are copied into one matrix only if it needs that."""
     n_filled = sum(part.nnz if is_sparse(part) else np.count_nonzero(part) for part in parts)
-    n_cells = sum(part.shape[0] for part in parts) * scheme.units.count
-    is_dense = n_cells <= SPARSE_FROM * n_filled or scheme.block_length
+    units, n_features = scheme.units, sum(part.shape[0] for part in parts)
+    n_cells, n_terms = n_features * units.count, 1 + n_features + pairs.shape[1]
+    is_dense = bool(n_cells <= SPARSE_FROM * n_filled or scheme.block_length)
+    is_plain = any_draws and scheme.is_multinomial and not units.are_stratified
+    pays = 8 * n_cells > CHUNK_BYTES and split.pays(
+        units.count, n_terms, scheme.n_wanted, not is_dense
+    )
+    if is_plain and pays and (route := by_remainder(scheme, Stacked(parts), pairs, errors=True)):
+        return route
+    features = _joined(parts, scheme, is_dense, n_cells)
+    return sum_route(scheme, features, pairs, errors=True, any_draws=any_draws)
+
+
+def _joined(parts: Sequence[Any], scheme: Scheme, is_dense: bool, n_cells: int) -> Floats:
+    """The features one below another: sparse if mostly 0, unless the scheme needs them dense."""
     if is_dense or any(origins_of_cells(scheme, part) is not None for part in parts):
         return np.vstack(list(map(as_dense, parts)))
     from scipy import sparse

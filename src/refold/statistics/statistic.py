@@ -1,6 +1,5 @@
 """The interface of a statistic, which expressions, functions and fitted models all share."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -11,8 +10,8 @@ import numpy as np
 from refold.data.records import record
 from refold.data.types import Floats, Mask
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import run
-from refold.engine.workers import Results, T, Task
+from refold.engine.run import CHUNK_BYTES, run
+from refold.engine.workers import Results, T, Task, joblib_settings
 from refold.inference.traits import Traits
 from refold.schemes.scheme import Scheme
 from refold.statistics.value import Value
@@ -80,30 +79,50 @@ class BoundStatistic:
 
     def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
         """All `count` replicates, shared among the workers."""
+        room: Evaluation | None = None  # for them all, once the first chunk has shown how much
+
+        def stored(chunk: range) -> tuple[Evaluation, bool]:
+            """A chunk, and whether its thread has stored it, which spares the caller's thread."""
+            part, into = self.evaluate(chunk), room
+            if into is not None:
+                _store(part, into, chunk.start)
+            return part, into is not None
+
+        is_long = self.compiled and count * self.item_bytes > CHUNK_BYTES
+        on_threads = is_long and joblib_settings()[0] is None
+        task = stored if on_threads else partial(_not_stored, self.evaluate)
         start, failure, n_inverted, n_separated = 0, None, 0, 0
-        for part in self.map_chunks(self.evaluate, count, n_jobs):
-            stop = start + part.values.shape[1]
-            if stop - start == count and part.values.size <= MANY_VALUES:
-                values, offsets, errors = np.asarray(part.values, float), part.offsets, part.errors
-            else:
-                if start == 0:
-                    values, offsets = np.empty((len(part.values), count)), part.offsets
-                    errors = None if part.errors is None else _room_for(part.errors, values.shape)
-                values[:, start:stop] = part.values
-                if errors is not None:
-                    errors[:, start:stop] = part.errors
-            start, failure = stop, failure or part.failure
+        for part, is_stored in self.map_chunks(task, count, n_jobs):
+            if part.values.shape[1] == count and part.values.size <= MANY_VALUES:
+                room = part
+            elif not is_stored:
+                _store(part, room := room or _room_for(part, count), start)
+            start, failure = start + part.values.shape[1], failure or part.failure
             n_inverted, n_separated = n_inverted + part.n_inverted, n_separated + part.n_separated
-        return Evaluation(values, offsets, errors, failure, n_inverted, n_separated)
+        assert room is not None
+        values = np.asarray(room.values, float)
+        return Evaluation(values, room.offsets, room.errors, failure, n_inverted, n_separated)
 
 
-def _room_for(errors: Floats, shape: tuple[int, ...]) -> Floats:
-    """An empty array for errors like these: in single precision if very many, and in its range."""
-    if math.prod(shape) <= MANY_VALUES:
-        return np.empty(shape)
-    sizes = errors[errors > 0]
-    halve = len(sizes) and np.abs(np.log10(sizes)).max() < 25
-    return np.empty(shape, np.float32 if halve else np.float64)
+def _not_stored(evaluate: Callable[[range], Evaluation], chunk: range) -> tuple[Evaluation, bool]:
+    return evaluate(chunk), False
+
+
+def _store(part: Evaluation, room: Evaluation, start: int) -> None:
+    place = slice(start, start + part.values.shape[1])
+    room.values[:, place] = part.values
+    if room.errors is not None:
+        room.errors[:, place] = part.errors
+
+
+def _room_for(first: Evaluation, count: int) -> Evaluation:
+    """Room for replicates like these. Very many errors get single precision, if in its range."""
+    values, dtype = np.empty((len(first.values), count)), "float64"
+    if first.errors is None:
+        return Evaluation(values, first.offsets)
+    if values.size > MANY_VALUES and len(sizes := first.errors[first.errors > 0]):
+        dtype = "float32" if sizes.min() > 1e-25 and sizes.max() < 1e25 else dtype
+    return Evaluation(values, first.offsets, np.empty(values.shape, dtype))
 
 
 class Statistic(Protocol):

@@ -7,14 +7,14 @@ covariance the delta method needs. Asking for covariances never changes the sums
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from refold.data.containers import is_sparse
 from refold.data.records import record
 from refold.data.types import Array, Floats, Ints
-from refold.engine.run import batches, map_in_parts
+from refold.engine.run import batches, map_over_columns
 from refold.schemes.blocks import BlockScheme
 from refold.schemes.bootstrap import bootknife_scaling
 from refold.schemes.jackknife import Jackknife
@@ -93,7 +93,7 @@ def sum_route(
 
     n_terms = 1 + n_features + n_pairs
     if any_draws and split.pays(units.count, n_terms, scheme.n_wanted, is_sparse(features)):
-        found = by_categories(_FEW_CATEGORIES) or _by_remainder(scheme, features, pairs, errors)
+        found = by_categories(_FEW_CATEGORIES) or by_remainder(scheme, features, pairs, errors)
         if found:
             return found
     if is_sparse(features):
@@ -103,7 +103,8 @@ def sum_route(
         return _by_prefixes(cast(BlockScheme, scheme), features, wanted, results_bytes)
     if any_draws and (found := by_categories(np.inf)):
         return found
-    is_tall = features.nbytes > _CACHE_BYTES and 1 < n_features <= max(16, units.count // 20_000)
+    is_few = (n_features > 1 or scheme.is_identity) and n_features <= max(16, units.count // 20_000)
+    is_tall = features.nbytes > _CACHE_BYTES and is_few
     if is_tall and (scheme.with_replacement or scheme.is_identity) and not scheme.leaves_out:
         sums = cell_sums.by_weighing(scheme, features, wanted)
         return route(sums, 8 * units.count, "counts × columns")
@@ -190,8 +191,11 @@ def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list
     return [factor.reshape(-1, 1, 1), of_data * lost_share.reshape(-1, 1, 1)]
 
 
-def _by_remainder(scheme: Scheme, features: Floats, pairs: Ints, errors: bool) -> SumRoute | None:
-    """The route for very many units, if it can be promised for this scheme and these features."""
+def by_remainder(scheme: Scheme, features: Any, pairs: Ints, errors: bool) -> SumRoute | None:
+    """The route for very many units, if it can be promised for this scheme and these features.
+
+    Those may be `Stacked`, if the draws are multinomial and have no strata.
+    """
     units, n_features, arranged = scheme.units, features.shape[0], cast(Arrangements, scheme)
     is_of_units = scheme.is_multinomial or scheme.bootknife_cells is not None
 
@@ -253,38 +257,61 @@ def _by_subtraction(scheme: Jackknife, features: Floats) -> SumRoute:
     units, bins = scheme.units, features
     if scheme.count < units.count or is_sparse(features):
         bins = _by_key(features, scheme.bin_of_unit)
-    sample_of_bin, rest = scheme.each(scheme.sample_of_cell), np.empty_like(bins)
-    grand = np.empty((len(units.sample_sizes), len(bins)))
-    edges = np.searchsorted(sample_of_bin, np.arange(len(grand) + 1))
-
-    def subtract(part: slice) -> None:
-        for sample, span in enumerate(map(slice, edges, edges[1:])):
-            some, left = bins[part, span], rest[part, span]
-            # Taking an outlier back out of a total loses the other rows: add those up instead.
-            largest = np.arange(len(some)), np.abs(some, out=left).argmax(axis=1)
-            left[:], grand[sample, part] = some, some.sum(axis=1)
-            left[largest] = 0
-            others = left.sum(axis=1)
-            np.subtract(grand[sample, part, np.newaxis], some, out=left)
-            left[largest] = others
-
-    map_in_parts(subtract, len(bins), 64 * bins.shape[1])
-    if scheme.reweighted and units.are_stratified:
-        # The rest of the cell stands in for the bin, and a cell's only unit stands in for itself.
-        in_cell = scheme.each(np.add.reduceat(bins, scheme.bins[:-1], axis=1)) - bins
-        share, alone = scheme.rest_of_cell, scheme.rest_of_cell == 0
-        rest += np.where(alone, bins, in_cell * (1 / np.where(alone, 1, share) - 1))
-        rest *= scheme.rest_of_sample
+    sizes, samples = units.sample_sizes[:, np.newaxis], np.arange(len(units.sample_sizes))
+    edges = scheme.bins[scheme.sample_of_cell.searchsorted(np.arange(len(sizes) + 1))].tolist()
+    found = (_apart_from_largest(bins, start, stop) for start, stop in pairwise(edges))
+    grand, largest, others = map(np.array, zip(*found, strict=True))  # (samples, features)
+    is_reweighted = scheme.reweighted and units.are_stratified
+    of_cells = np.add.reduceat(bins, scheme.bins[:-1], axis=1) if is_reweighted else bins[:, :0]
 
     def totals(chunk: range) -> Totals:
-        span = slice(chunk.start, chunk.stop)
-        affected = sample_of_bin[span] == np.arange(len(grand))[:, np.newaxis]
-        sums = np.where(affected[:, np.newaxis], rest[:, span], grand[:, :, np.newaxis])
-        left = units.sample_sizes[:, np.newaxis] - affected * scheme.sizes[span]
-        expansion = units.sample_sizes[:, np.newaxis] / left if scheme.reweighted else None
-        return Totals(left, sums, sums[:, :0], expansion)
+        span, rest = slice(chunk.start, chunk.stop), np.empty((len(bins), len(chunk)))
+        for sample, (start, stop) in enumerate(pairwise(edges)):
+            start, stop = max(start, chunk.start), min(stop, chunk.stop)
+            if start < stop:
+                out = rest[:, start - chunk.start : stop - chunk.start]
+                np.subtract(grand[sample, :, np.newaxis], bins[:, start:stop], out=out)
+                rows = ((largest[sample] >= start) & (largest[sample] < stop)).nonzero()[0]
+                out[rows, largest[sample, rows] - start] = others[sample, rows]
+        if is_reweighted:
+            # The rest of the cell stands in for the bin, and a cell's only unit for itself.
+            in_cell, share = scheme.each(of_cells, span) - bins[:, span], scheme.rest_of_cell(span)
+            alone = share == 0
+            rest += np.where(alone, bins[:, span], in_cell * (1 / np.where(alone, 1, share) - 1))
+            rest *= scheme.rest_of_sample(span)
+        sums, lost = rest[np.newaxis], scheme.sizes(span)
+        if len(sizes) > 1:
+            affected = scheme.each(scheme.sample_of_cell, span) == samples[:, np.newaxis]
+            sums = np.where(affected[:, np.newaxis], rest, grand[:, :, np.newaxis])
+            lost = affected * lost
+        left = sizes - lost
+        return Totals(left, sums, sums[:, :0], sizes / left if scheme.reweighted else None)
 
-    return SumRoute(totals, 64 * grand.size, "totals less each part")
+    return SumRoute(totals, (64 if is_reweighted else 16) * grand.size, "totals less each part")
+
+
+def _apart_from_largest(bins: Floats, start: int, stop: int) -> tuple[Floats, Ints, Floats]:
+    """Each feature's total over these bins, its largest bin, and its total over the others.
+
+    Taking an outlier back out of a total would lose the other bins, so those are added up too.
+    """
+    rows = np.arange(len(bins))
+
+    def of_part(part: slice) -> tuple[Floats, Ints, Floats]:
+        values = bins[:, start + part.start : start + part.stop]
+        others = np.abs(values)
+        largest = others.argmax(axis=1)
+        others[:] = values
+        others[rows, largest] = 0
+        return values.sum(axis=1), largest + (start + part.start), others.sum(axis=1)
+
+    first, *more = map_over_columns(of_part, (len(bins), stop - start), 8)
+    if not more:
+        return first
+    totals, largest, others = (np.transpose(each) for each in zip(first, *more, strict=True))
+    grand, chosen = totals.sum(axis=1), np.abs(bins[rows[:, np.newaxis], largest]).argmax(axis=1)
+    totals[rows, chosen] = others[rows, chosen]
+    return grand, largest[rows, chosen], totals.sum(axis=1)
 
 
 def _by_sample(units: Units, per_cell: Array) -> Array:

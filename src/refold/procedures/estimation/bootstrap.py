@@ -1,8 +1,10 @@
 """The bootstrap: from runs of analyses to replicates, and from those to a result."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -275,16 +277,19 @@ def bootstrap_result(
     names, subject = tuple(name for first in leading for name in first.names), leading[0].subject
     failure = next((part.drawn.failure for run in runs for part in run if part.drawn.failure), None)
     check_testing(options.alternative, options.adjust, len(names))
-    family = None
+    family, outputs = None, each_output(runs)
     if options.adjust == "maxT":
-        together = drawn_together(runs, [first.joint for first in leading])
-        blocks = (map(pivot_replicates, each_output(block)) for block in together)
+        of_runs = [deque(each_output([run])) for run in runs]
+        # Each is let go once it has its interval, and its sorted copies with it.
+        outputs = (inputs.popleft() for inputs in of_runs for _ in range(len(inputs)))
+        together = drawn_together(of_runs, [first.joint for first in leading])
+        blocks = (map(pivot_replicates, chain(*block)) for block in together)
         family = Family.of(blocks, options.alternative)
     asked = options.confidence_level, options.method, options.alternative, family
     in_segments = leading[0].contrasts.segment is not None
     figures, intervals, replicates, n_undefined, is_lost = [], [], [], [], []
-    kept = list(each_output(runs)) if len(names) * count <= _KEPT_VALUES else None
-    for name, inputs in zip(names, kept or sorted_ahead(each_output(runs)), strict=True):
+    kept = list(outputs) if len(names) * count <= _KEPT_VALUES else None
+    for name, inputs in zip(names, kept or sorted_ahead(outputs), strict=True):
         n_undefined.append(inputs.n_undefined)
         is_lost.append(inputs.n_unusable > MOST_UNDEFINED * count)
         # A model's or a segment's gets open limits instead, so that one rare level spares the rest.

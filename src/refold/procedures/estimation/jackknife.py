@@ -1,7 +1,7 @@
 """The jackknife: from runs of analyses to a result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 from refold.data.choices import Adjustment, Sidedness
 from refold.data.errors import InputError, shown
 from refold.data.limits import STORED_VALUES
-from refold.data.types import Floats
+from refold.data.types import Floats, Ints
+from refold.engine.run import map_in_parts
 from refold.engine.streams import Stream
 from refold.inference.closed_form import closed_form_limits
 from refold.inference.influence import Influence
@@ -40,6 +41,21 @@ _FEW_VALUES, _FEWEST_UNITS = 4, 10
 _CHECK_RESAMPLES, _MOST_GAP = 400, 0.25
 
 
+class LeftOut(NamedTuple):
+    """One output's replicates, which can be too many to copy anywhere but into the result."""
+
+    values: Floats
+    offset: float
+    order: Ints | None
+
+    def write(self, out: Floats) -> None:
+        def of_part(part: slice) -> None:
+            values = self.values[part if self.order is None else self.order[part]]
+            np.add(values, self.offset, out=out[part])
+
+        map_in_parts(of_part, len(self.values), 8)
+
+
 class JackknifeEstimate(NamedTuple):
     """What the jackknife reports of one output. The limits may still lie outside `bounds`."""
 
@@ -49,12 +65,17 @@ class JackknifeEstimate(NamedTuple):
     acceleration: float
     limits: LimitsAt
     bounds: Limits
-    replicates: Floats
-    influences: Floats  # in units of their own
+    replicates: tuple[LeftOut, ...]  # one after another
+    influences: Callable[[], Floats]  # in units of their own
     notes: tuple[str, ...] = ()
 
-    def bounded_limits(self, tail: float) -> Limits:
-        return clipped(self.limits(tail), self.bounds)
+    @property
+    def n_bins(self) -> int:
+        return sum(len(part.values) for part in self.replicates)
+
+
+def _bounded(limits: LimitsAt, bounds: Limits, tail: float) -> Limits:
+    return clipped(limits(tail), bounds)
 
 
 def _limits(estimate: float, influence: Influence, traits: Traits, tail: float) -> Limits:
@@ -92,7 +113,10 @@ def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
     Its replicates leave out each group of the first kind, and then each of the second.
     """
     first, second, combination = parts
-    influences = np.concatenate([_with_length_of_error(part) for part in (first, second)])
+
+    def influences() -> Floats:
+        return np.concatenate([_with_length_of_error(part) for part in (first, second)])
+
     if lost := [part for part in parts if np.isnan(part.standard_error)]:
         return lost[0]._replace(influences=influences)
     return max(first, second, key=lambda part: part.standard_error)._replace(
@@ -100,12 +124,13 @@ def _two_way(parts: Sequence[JackknifeEstimate]) -> JackknifeEstimate:
         bias=first.bias + second.bias - combination.bias,
         limits=lambda tail: two_way_limits(first.estimate, [part.limits(tail) for part in parts]),
         influences=influences,
-        replicates=np.concatenate([first.replicates, second.replicates]),
+        replicates=first.replicates + second.replicates,
     )
 
 
 def _with_length_of_error(part: JackknifeEstimate) -> Floats:
-    return part.influences * (part.standard_error / (np.linalg.norm(part.influences) or 1))
+    influences = part.influences()
+    return influences * (part.standard_error / (np.linalg.norm(influences) or 1))
 
 
 def jackknife_result(
@@ -123,15 +148,12 @@ def jackknife_result(
         of_run = list(map(_two_way, zip(*one_way, strict=True))) if run[1:] else one_way[0]
         outputs += of_run
         blocks.append([output.influences for output in of_run])
-        are_shared = map(_has_shared_influences, run, (len(way[0].replicates) for way in one_way))
+        are_shared = map(_has_shared_influences, run, (way[0].n_bins for way in one_way))
         joints.append(run[0].joint if all(are_shared) else None)
         paths.append(run_paths[0])
-        units, n_bins = run[0].units, len(one_way[0][0].replicates)
+        units, n_bins = run[0].units, one_way[0][0].n_bins
         if n_bins < units.count:
             binned.append(f"Left out {n_bins:,} random bins of {units.noun}, to bound the time.")
-    replicates = np.full((max(len(output.replicates) for output in outputs), len(outputs)), np.nan)
-    for column, output in zip(replicates.T, outputs, strict=True):
-        column[: len(output.replicates)] = output.replicates
     notes = notes_by_name([first.names for first in leading], [first.notes for first in leading])
     names = tuple(name for first in leading for name in first.names)
     notes += notes_by_name([[name] for name in names], [output.notes for output in outputs])
@@ -143,11 +165,11 @@ def jackknife_result(
     if any(first.design.covariates for first in leading):
         title += "; adjusted for covariates"
     if adjust == "maxT":
-        together = (list(chain(*block)) for block in drawn_together(blocks, joints))
+        together = ([each() for each in chain(*block)] for block in drawn_together(blocks, joints))
         family = Family.of((normal_pivots(it, leading[0].seed) for it in together), alternative)
         title += "; simultaneous intervals"
     miss = family.each(1 - level) if family else 1 - level
-    limits = [output.bounded_limits for output in outputs]
+    limits = [partial(_bounded, output.limits, output.bounds) for output in outputs]
 
     def rows() -> list[Row]:
         return [row for first in leading for row in first.rows()]
@@ -166,7 +188,7 @@ def jackknife_result(
         alternative=alternative,
         adjust=adjust,
         n_undefined=one_or_many(np.zeros(len(outputs), int)),
-        replicates=one_or_many(replicates),
+        replicates=one_or_many(_replicates(outputs)),
         seed=leading[0].seed,
         path=" and ".join(filter(None, dict.fromkeys(paths))),
         notes=(*notes, *dict.fromkeys(binned)),
@@ -178,6 +200,17 @@ def jackknife_result(
         _find_samples=of_samples if contrasts.contrast else None,
         _limits=limits if contrasts.contrast or adjust else (),
     )
+
+
+def _replicates(outputs: Sequence[JackknifeEstimate]) -> Floats:
+    """A column for each output, filled up with NaN."""
+    table = np.empty((len(outputs), max(output.n_bins for output in outputs)))
+    for left, output in zip(table, outputs, strict=True):
+        for part in output.replicates:
+            part.write(left)
+            left = left[len(part.values) :]
+        left[:] = np.nan
+    return table.T
 
 
 def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
@@ -192,14 +225,14 @@ def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
     influences, path = analysis.leave_out(most if units.count <= most else _BINS)
     found = []
     for output, (influence, traits) in enumerate(zip(influences, all_traits, strict=True)):
-        is_lost = not np.isfinite(influence.left_out).all()
+        is_lost = not influence.is_defined
         why = f"undefined once one of the {units.noun} is left out"
         if is_lost and analysis.contrasts.segment is None:
             raise InputError(f"The statistic {shown(names[output])} is {why}. Get more data.")
         value, offset = observed.values[output, 0], observed.offsets[output]
-        replicates = influence.left_out + offset
-        if len(replicates) == units.count and units.are_independent and units.of_row is not None:
-            replicates = replicates[units.of_row]  # back in the order of the data
+        are_rows = len(influence.left_out) == units.count and units.are_independent
+        # Rows go back in the order of the data.
+        replicates = LeftOut(influence.left_out, offset, units.of_row if are_rows else None)
         limits = partial(_limits, value + offset, influence, traits)
         figures = (
             value + offset,
@@ -207,7 +240,7 @@ def _jackknife(analysis: Analysis) -> tuple[list[JackknifeEstimate], str]:
             influence.bias(value),
             influence.acceleration,
         )
-        details = limits, traits.bounds, replicates, _placed(influence.values, analysis)
+        details = limits, traits.bounds, (replicates,), partial(_placed, influence, analysis)
         estimate = JackknifeEstimate(*figures, *details)
         found.append(_without_error(estimate, f"It is {why}.") if is_lost else estimate)
     if not analysis.stands_beside:
@@ -220,8 +253,9 @@ def _has_shared_influences(analysis: Analysis, n_bins: int) -> bool:
     return analysis.among_all is not None and n_bins == analysis.units.count
 
 
-def _placed(influences: Floats, analysis: Analysis) -> Floats:
+def _placed(influence: Influence, analysis: Analysis) -> Floats:
     """The influences, among those of all the data's units if other segments share them."""
+    influences = influence.values
     if analysis.among_all is None or not _has_shared_influences(analysis, len(influences)):
         return influences
     keys, count = analysis.among_all
@@ -245,7 +279,7 @@ def _refuse_hidden_quantiles(analysis: Analysis, influences: Sequence[Influence]
     bound = analysis.statistic.bind(Bootknife(analysis.units, Stream(0, "check")))
     drawn = bound.evaluate_all(_CHECK_RESAMPLES, analysis.n_jobs).values
     for output in np.flatnonzero(is_suspect).tolist():
-        if not np.isfinite(influences[output].left_out).all():
+        if not influences[output].is_defined:
             continue
         spread, error = np.nanstd(drawn[output]), influences[output].standard_error
         if abs(error - spread) > _MOST_GAP * spread + 1e-12 * abs(drawn[output, 0]):

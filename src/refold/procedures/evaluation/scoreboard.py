@@ -106,7 +106,7 @@ def scoreboard(
         return board
 
     weights = saved.design.weights
-    layout = np.arange(n_rows), np.array([0, n_rows]), weights, saved.design, saved.seed
+    layout = board.table[_ROW], np.array([0, n_rows]), weights, saved.design, saved.seed
     lookup = partial(
         resolve_metrics, greater_is_better=greater_is_better, weighted=weights is not None
     )

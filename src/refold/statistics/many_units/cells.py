@@ -9,7 +9,7 @@ from refold.data.containers import is_sparse
 from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Draws
-from refold.statistics.cell_sums import CellSums, as_dense
+from refold.statistics.cell_sums import CellSums
 from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, steps_of_terms
 from refold.statistics.many_units.screen import terms_of
@@ -20,6 +20,7 @@ from refold.statistics.many_units.split import (
     skewness_allowed,
     split_in_memory,
 )
+from refold.statistics.stacked import Stacked
 
 
 def split_features(features: Floats, pairs: Ints, n_resamples: int, rate: float) -> Split | None:
@@ -29,7 +30,7 @@ def split_features(features: Floats, pairs: Ints, n_resamples: int, rate: float)
         return None
 
     def features_of(units: slice | Ints) -> Floats:
-        return as_dense(features[:, units])
+        return features[:, units]
 
     limits = allowed, MOST_EXACT * count * rate
     return split_in_memory(features_of, pairs, count, features.shape[0], *limits)
@@ -54,7 +55,7 @@ class CellDraws:
         cls, features: Floats, pairs: Ints, n_draws: int, stream: Stream, split: Split | None
     ) -> Self:
         """With no `split`, all the units are exact."""
-        terms = (split.terms if split else terms_of(as_dense(features), pairs))[1:]
+        terms = (split.terms if split else terms_of(features[:, :], pairs))[1:]
         sizes = np.array([[terms.shape[1]], [features.shape[1]], [n_draws]])
         remainder = (split, law_of(split, features, pairs)) if split else None
         return cls(ExactDraws(stream, *sizes), terms, remainder)
@@ -103,7 +104,9 @@ def of_units(scheme: Draws, features: Floats, pairs: Ints) -> CellSums | None:
     return (lambda chunk: np.array([cell(chunk) for cell in cells])) if cells else None
 
 
-def _in_cells(features: Any, cells: list[slice]) -> list[Floats]:
-    """Each cell's features, stored so that some of its units are quick to take."""
-    by_units = features.tocsc() if is_sparse(features) else features
-    return [by_units[:, cell] for cell in cells]
+def _in_cells(features: Any, cells: list[slice]) -> list[Any]:
+    """Each cell's features, from which any units can be taken as a dense array."""
+    if isinstance(features, np.ndarray):
+        return [features[:, cell] for cell in cells]
+    parts = [features] if is_sparse(features) else features.parts
+    return [Stacked(parts, cell) for cell in cells]

@@ -1,11 +1,10 @@
 """The normal law of a remainder's sums, whose draws keep whole numbers and exact relations."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from refold.data.containers import is_sparse
 from refold.data.types import Floats, Ints
 from refold.engine.compile import kernel
 from refold.engine.streams import Stream
@@ -92,11 +91,7 @@ def steps_of_terms(of_features: Floats, pairs: Ints) -> Floats:
 
 def common_steps(features: Floats) -> Floats:
     """For each feature, the largest number of which all its values are multiples, or else 0."""
-    rows: Any = features
-    if is_sparse(features):
-        by_rows = rows.tocsr()
-        rows = np.split(by_rows.data, by_rows.indptr[1:-1])
-    return np.array([_common_step(np.ascontiguousarray(row)) for row in rows])
+    return np.array([_common_step(np.ascontiguousarray(row)) for row in features])
 
 
 @kernel

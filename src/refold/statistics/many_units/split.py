@@ -19,6 +19,7 @@ import numpy as np
 
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.run import CHUNK_BYTES
 from refold.engine.streams import Stream
 from refold.statistics.many_units.law import DEPENDENT, triangular
 from refold.statistics.many_units.screen import (
@@ -197,6 +198,8 @@ def split_in_memory(
             scans.append(screen.scan(features_of(block), pairs, ids, None, known))
             if (room := room - len(scans[-1].ids)) < 0:
                 break
+            if len(scans) * scans[0].gram.nbytes > CHUNK_BYTES:  # each has a square of the terms
+                scans = [Scan.joined(scans)]
         scan = Scan.joined(scans)
         known = None if is_exact is None else is_exact[scan.ids]
         if room >= 0 and (split := split_of(screen, scan, pairs, most_exact, known)):
