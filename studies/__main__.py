@@ -26,9 +26,9 @@ from studies import (
     optimism,
     permutation,
     power,
+    ratios,
     small_samples,
     tuning,
-    weak_signals,
 )
 from studies.outcome import meets, summarise
 
@@ -56,7 +56,7 @@ MATRIX = (
     comparisons,
     tuning,
     optimism,
-    weak_signals,
+    ratios,
 )
 COLUMNS = {
     "coverage": "{:.1%}",
