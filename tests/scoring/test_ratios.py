@@ -26,6 +26,13 @@ def test_the_r2_of_a_useless_line_is_covered_by_a_narrow_interval(metric, sharpn
     assert np.median(high - low) < sharpness * np.ptp(np.quantile(estimate - truth, [0.025, 0.975]))
 
 
+def test_a_function_that_has_no_baseline_is_not_widened_as_r2_is():
+    x, y = np.random.default_rng(0).normal(size=(2, 400))
+    result = cross_validate(Linear(), x, y, metric=lambda y, y_pred: np.mean(abs(y - y_pred) < 1))
+    share = result.estimate
+    assert result.standard_error == pytest.approx((share * (1 - share) / 400) ** 0.5, rel=0.05)
+
+
 class Cut(ClassifierMixin, BaseEstimator):
     """Predicts 1 above a threshold, which is a given function of the training rows."""
 

@@ -244,8 +244,8 @@ class _FunctionOfMeans(NamedMetric):
         return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
 
     def most_trials(self, truth: Truth) -> float:
-        """A metric that divides by how often a class is predicted, as Matthews's does, is no surer
-        when that is seldom. It only seems so, if those few predictions were all wrong."""
+        """Matthews's correlation looks very sure when a class is seldom predicted and always
+        wrongly. But it divides by how often that is, so its variance stays near 1 / rows."""
         is_binary = truth.classes is not None and len(truth.classes) == 2
         return truth.n_tested if is_binary and self.aggregate.zero_if_undefined else math.inf
 

@@ -60,7 +60,7 @@ def score_interval(score: Score, level: float, loss_error: float | None = None) 
 
 
 def _loss_error(score: Score) -> float:
-    """The standard error of the loss. A correction for picking is unsure by half of itself."""
+    """The standard error of the loss. A search's correction is taken to err by half of itself."""
     of_rows = math.sqrt(score.inflation) * score.naive_loss_error
     return math.hypot(of_rows, score.correction / 2, score.trades.swing if score.trades else 0)
 
@@ -89,7 +89,10 @@ def _freedom(score: Score, influences: list[Floats], inflation: float | None = N
 
 
 def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
-    """Limits that follow the skew: Wilson's for a rate, and on the log scale if positive."""
+    """Limits that follow the skew: Wilson's for a rate, and on the log scale if positive.
+
+    Without `loss_error`, they then reach from the splits' fits to the fit to all the data.
+    """
     loss, metric, tail = score.loss, score.metric, (1 - level) / 2
     error = _loss_error(score) if loss_error is None else loss_error
     if not score.freedom:
@@ -123,8 +126,10 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
 def _log_limits(score: Score, half_width: float, error: float, tail: float) -> Limits:
     """The limits of a positive loss, which lie a factor below and above it."""
     down = up = half_width / score.loss
-    if score.error_power:  # whose tails have allowances of their own, in place of fewer degrees
-        weights = score.truth.weights  # unequal ones need both: see the cells "weights, mean loss"
+    if score.error_power:
+        # The allowances below for unseen large errors replace the lost degrees of freedom in the
+        # upper limit. Unequal weights need both: see the cells "weights, mean loss".
+        weights = score.truth.weights
         if weights is None or weights.min() == weights.max():
             up = student(_freedom(score, score.influences), tail) * error / score.loss
         up = max(up, student(score.truth.n_tested - 1, tail) * _cautious_error(score))
@@ -232,7 +237,7 @@ def _unit_of_rate(score: Score) -> float:
         return 1.0
     if truth.classes is None:
         return 0.0
-    if metric.per_row and chances is not None and _is_certain(chances[:1]) and _is_certain(chances):
+    if metric.per_row and chances is not None and _is_certain(chances):
         # A model that is always certain, as a deep tree is, pays the same for each mistake.
         wrong = np.eye(len(truth.classes))[truth.y - 1]
         return metric.loss(truth, replace(score.prediction, probabilities=wrong))
@@ -243,8 +248,8 @@ def _unit_of_rate(score: Score) -> float:
 
 
 def _is_certain(chances: Floats) -> bool:
-    """Whether each row gives all its probability to one class. Asking of one row first is quick."""
-    return np.count_nonzero(chances) == len(chances)
+    """Whether each row gives all its probability to one class. The first row usually settles it."""
+    return np.count_nonzero(chances[0]) == 1 and np.count_nonzero(chances) == len(chances)
 
 
 def _rate_limits(score: Score, rate: float, error: float, tail: float) -> Limits:

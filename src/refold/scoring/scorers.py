@@ -148,14 +148,17 @@ class PredictionFunction(UserMetric):
         return math.log2(whole / half) if is_loss else 0.0
 
     def has_baseline(self, truth: Truth) -> bool:
-        """It is taken to have one if perfect predictions score 1, as they do for a skill score."""
-        perfect = Prediction(truth.y)
-        if truth.classes is not None:
-            chances = np.eye(len(truth.classes))[truth.y]
-            perfect = Prediction(truth.y, chances, chances, decisions=chances)
-        with quietly():
-            loss = _or_nan(self.loss_function(truth, perfect))
-        return self.pooled and math.isclose(self.shown(loss), 1)
+        """Whether perfect predictions score 1 and the mean no more than about 0, as for R²."""
+
+        def score_of(outputs: Array) -> float:
+            prediction = Prediction(outputs, outputs, outputs, decisions=outputs)
+            with quietly():
+                return self.shown(_or_nan(self.loss_function(truth, prediction)))
+
+        perfect = truth.y if truth.classes is None else np.eye(len(truth.classes))[truth.y]
+        if not (self.pooled and math.isclose(score_of(perfect), 1)):
+            return False
+        return not score_of(np.broadcast_to(truth.shares @ perfect, perfect.shape)) > 1e-6
 
     def _has_few_kinds(self, truth: Truth) -> bool:
         """Whether a row is no more than its true and predicted class, and those are few."""
