@@ -9,6 +9,7 @@ from scipy import stats
 
 from refold import InputError, jackknife
 from refold.inference import influence
+from refold.statistics.traits import ExpressionTraits
 
 REFERENCE_STATISTICS = {
     "portfolio": "(var(Y) - cov(X, Y)) / (var(X) + var(Y) - 2 * cov(X, Y))",
@@ -106,7 +107,7 @@ def in_small_parts(monkeypatch, chunk_bytes):
         {"by": "arm", "adjust": "maxT"},
         {"by": "arm", "strata": "land"},
         {"groups": ["user", "week"]},
-        {"segments": "land", "groups": "user"},
+        {"segments": "land", "groups": "user", "adjust": "maxT"},
     ],
 )
 def test_many_rows_in_parts_give_what_they_give_at_once(design, monkeypatch):
@@ -140,3 +141,13 @@ def test_many_rows_need_a_few_times_their_memory(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - result.replicates.nbytes < 4 * x.nbytes
+
+
+def test_plain_columns_share_their_traits_and_shares_keep_their_own(monkeypatch):
+    r, calls, of_one = R(0), [], ExpressionTraits._of
+    table = np.column_stack([r.normal(size=(40, 2)), r.random((40, 2)) < [0.1, 0.5], r.random(40)])
+    apart = [jackknife(column, "mean").confidence_interval for column in table.T]
+    monkeypatch.setattr(ExpressionTraits, "_of", lambda *it: calls.append(it[2]) or of_one(*it))
+    together = jackknife(table, "mean").confidence_interval
+    np.testing.assert_allclose(np.transpose(together), apart, rtol=1e-12)
+    assert set(calls) == {0, 2, 3}

@@ -58,6 +58,16 @@ def test_a_few_units_do_not_make_unrelated_outputs_look_related():
     assert family.each(0.05) == pytest.approx(1 - 0.95 ** (1 / 100), rel=0.1)
 
 
+def test_rounding_does_not_redraw_outputs_that_are_combinations_of_others():
+    a, b, c = NORMALS[:3, :500]
+    influences = np.array([a, 3 * a, b, 0 * a, (a - b) * 1e200, c])
+    pivots = normal_pivots(influences, 0)
+    rounded = normal_pivots(influences * (1 + 1e-15 * NORMALS[1:7, 500:1000]), 0)
+    np.testing.assert_allclose(rounded, pivots, atol=1e-8)
+    expected = np.corrcoef([a, a, b, a - b, c])
+    np.testing.assert_allclose(np.corrcoef(np.delete(pivots, 3, 0)), expected, atol=0.04)
+
+
 def test_adjusted_pvalues_invert_the_level_and_skip_undefined_ones():
     family, rates = Family.of([related(0.8)]), np.array([1e-9, 0.01, 0.05, 0.5])
     np.testing.assert_allclose(family.adjusted(np.array([*map(family.each, rates)])), rates)

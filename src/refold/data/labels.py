@@ -261,10 +261,15 @@ def _encode_array(cells: Array) -> Labels:
     """The labels in an array that NumPy can sort."""
     if cells.dtype.kind in "biu" and len(cells):
         low, high = int(cells.min()), int(cells.max())
-        if high - low <= 4 * len(cells) and high < 2**63:  # dense enough to count, not sort
+        if high - low <= 12 * len(cells) and high < 2**63:  # dense enough to mark, not sort
             shifted = np.subtract(cells, low, dtype=np.intp, casting="unsafe")
-            present = np.bincount(shifted) > 0
-            codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
-            return Labels(codes, (np.flatnonzero(present) + low).astype(cells.dtype))
+            is_present = np.zeros(high - low + 1, bool)
+            is_present[shifted] = True
+            present, codes = np.flatnonzero(is_present), shifted
+            if len(present) < len(is_present):
+                ranks = np.empty(len(is_present), np.uint32)  # small, so as to stay in the cache
+                ranks[present] = np.arange(len(present), dtype=np.uint32)
+                codes[:] = ranks.take(shifted)
+            return Labels(codes, (present + low).astype(cells.dtype))
     levels, codes = np.unique(cells, return_inverse=True)
     return Labels(codes, levels)

@@ -28,6 +28,7 @@ _FEWEST_EXTREMES = 50
 # to be gone in one this many times rarer, which errs towards Šidák's wider intervals.
 _FADES_OVER = 100
 _NORMAL_DRAWS = 9999
+_RIDGE = 1e-12  # of a variance, for each output: far above the rounding in their covariances
 HELD_VALUES, SORTING_BYTES = 2**22, 64  # replicates at a time, and the work of each
 
 
@@ -131,10 +132,23 @@ def normal_pivots(influences: Sequence[Floats], seed: int) -> Floats:
     generator, matrix = np.random.default_rng(seed), np.nan_to_num(influences)
     n_outputs, n_units = matrix.shape
     if n_outputs < n_units:  # a square factor of the same covariance saves draws
-        matrix = np.transpose(np.linalg.qr(matrix.T, mode="r"))
+        matrix = _steady_factor(matrix)
     normals = generator.standard_normal((matrix.shape[1], _NORMAL_DRAWS))
     of_rest = 2 * generator.standard_gamma((n_units - len(normals)) / 2, _NORMAL_DRAWS)
     return matrix @ (normals / np.sqrt(np.square(normals).sum(axis=0) + of_rest))
+
+
+def _steady_factor(matrix: Floats) -> Floats:
+    """A square matrix whose rows are correlated as these are. They are scaled in place.
+
+    Where a row is a combination of others, an exact factor would take a direction from rounding
+    errors, and so give the same seed other draws. A trace of noise in each row settles it.
+    """
+    sizes = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+    matrix /= np.where(sizes > 0, sizes, 1.0)[:, np.newaxis]
+    products = matrix @ matrix.T
+    np.fill_diagonal(products, np.maximum(products.diagonal(), 1) * (1 + _RIDGE * len(products)))
+    return np.asarray(np.linalg.cholesky(products), float)
 
 
 def adjusted_pvalues(pvalues: Floats, adjust: str, family: Family | None = None) -> Floats:

@@ -11,6 +11,7 @@ from refold.data.design import Design
 from refold.data.labels import Labels, encode
 from refold.data.types import Array, Floats, Ints
 from refold.engine.compile import kernel
+from refold.engine.lazy import altered
 from refold.engine.streams import Stream
 from refold.schemes.picks import MIRRORS, SWAPS, PickRule
 from refold.schemes.scheme import Scheme
@@ -172,7 +173,8 @@ class Relabelling(Arrangements):
     def anchors(self) -> Ints:
         """For each row, the first row of its block."""
         bounds = self.units.cells[self.blocks]
-        return self.units.to_rows(self._row_of_unit[bounds[:-1]].repeat(np.diff(bounds)))
+        firsts = altered(self)._row_of_unit[bounds[:-1]]  # of a copy, so that they are not kept
+        return self.units.to_rows(firsts.repeat(np.diff(bounds)))
 
     @cached_property
     def _row_of_unit(self) -> Array:
@@ -246,7 +248,7 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
         labels, whole, strata = of_groups, design.groups, strata and strata_of_groups(design)
     elif design.groups:
         strata, clusters = design.groups.crossed(strata), design.groups
-    cell = strata.crossed(labels) if strata else labels
+    cell = strata.crossed(labels) if strata else altered(labels)  # so its order is not kept
     stratum = strata.codes[cell.order[cell.bounds[:-1]]] if strata else np.zeros(cell.n_levels, int)
     order = np.lexsort([cell.sizes, stratum])
     blocks, sizes, starts = bounds_of(np.bincount(stratum)), cell.sizes[order], cell.bounds[order]

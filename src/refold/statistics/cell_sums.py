@@ -9,7 +9,6 @@ added up too. Each way gives a function from a chunk of replicates to an array o
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from refold.statistics.kernels.products import (
     MOST_TERMS,
     SPARSE_UNITS,
     sparse_times_counts,
+    sparse_totals,
     times_counts,
 )
 from refold.statistics.kernels.sums import gather, gather_across, weigh
@@ -157,7 +157,8 @@ def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
     """Multiply sparse features by the counts."""
     units, n_terms = scheme.units, features.shape[0] + pairs.shape[1]
     if scheme.is_identity:  # the layout below would take longer than the one sum
-        totals = _sparse_totals(features, pairs, units.cells)[..., np.newaxis]
+        totals = np.zeros((len(units.cell_sizes), n_terms, 1))
+        sparse_totals(features.indptr, features.indices, features.data, pairs, units.cells, totals)
         return lambda chunk: totals.repeat(len(chunk), axis=2)
     # Laying out the entries takes many times their memory, so it is done a few units at a time.
     n_parts = min(1 + features.nnz // _SPARSE_ENTRIES, _MOST_SPARSE_PARTS)
@@ -174,17 +175,6 @@ def by_sparse_product(scheme: Scheme, features: Any, pairs: Ints) -> CellSums:
         return out
 
     return sums
-
-
-def _sparse_totals(features: Any, pairs: Ints, cells: Ints) -> Floats:
-    """Each cell's sums of sparse features and of their products, as (cells, terms)."""
-    totals = []
-    parts: Iterator[Any] = chain([features], products_in_parts(features, pairs))
-    for part in parts:
-        for row in map(slice, part.indptr, part.indptr[1:]):
-            cell = cells[1:].searchsorted(part.indices[row], "right")
-            totals.append(np.bincount(cell, part.data[row], len(cells) - 1))
-    return np.array(totals, float).T
 
 
 def _sparse_entries(features: Any, pairs: Ints, cells: Ints, span: range) -> tuple[Array, ...]:

@@ -67,7 +67,9 @@ class Linearised:
         self.compiled, self.cells = compiled, cells
         self._layout = cells.bounds, cells.samples, cells.weights
         self.n_units = compiled.features.shape[1]
-        self.clusters = np.arange(self.n_units) if clusters is None else clusters
+        if clusters is None:
+            clusters = np.arange(self.n_units if compiled.formula.counts_rows else 0)
+        self.clusters = clusters
         n_ranked, n_outputs = len(compiled.terms[0]), compiled.formula.first_outputs[-1]
         n_arrays = 3 + 4 * n_ranked
         per_output = self.n_units * n_ranked + n_arrays * len(cells.samples)
@@ -104,8 +106,11 @@ class Linearised:
         terms, cells, ranked, influences = self.compiled.terms[0], self.cells, {}, []
         if terms:
             n_samples = len(cells.sample_sizes)
-            samples, weights = _divided(picks, self._layout, n_samples, self.n_units)
-            division = Division(samples, weights, n_samples, self.clusters)
+            samples = np.where(cells.weights > 0, cells.samples, n_samples).astype(np.uint32)
+            of_units = _cell_of_unit(picks, cells.bounds, self.n_units)
+            # One more cell has the units that were not picked.
+            of_cells = np.append(samples, np.uint32(n_samples)), np.append(cells.weights, 0.0)
+            division = Division(of_units, *of_cells, n_samples, self.clusters)
         for number, (call, term) in enumerate(terms.items()):
             values, influence = term.with_influences(division)
             offset, scale = np.zeros((1, 1)), np.ones((1, 1))
@@ -155,18 +160,14 @@ def _add_up(picks: Array, cells: _Layout, features: Floats, sums: Floats) -> Non
 
 
 @kernel
-def _divided(picks: Array, cells: _Layout, n_samples: int, n_units: int) -> tuple[Array, Floats]:
-    """Each unit's sample and weight, by its cell. With no weight, its sample is `n_samples`."""
-    bounds, samples, weights = cells
-    sample_of = np.full((len(picks), n_units), n_samples, np.uint32)
-    weight_of, used_cells = np.zeros(sample_of.shape), np.flatnonzero(weights)
+def _cell_of_unit(picks: Array, bounds: Ints, n_units: int) -> Array:
+    """The cell in which each replicate places each unit, or else the number of cells."""
+    cell_of = np.full((len(picks), n_units), len(bounds) - 1, np.uint32)
     for replicate in range(len(picks)):
-        for cell in used_cells:
-            sample, weight = samples[cell], weights[cell]
+        for cell in range(len(bounds) - 1):
             for place in range(bounds[cell], bounds[cell + 1]):
-                unit = picks[replicate, np.uint64(place)]
-                sample_of[replicate, unit], weight_of[replicate, unit] = sample, weight
-    return sample_of, weight_of
+                cell_of[replicate, picks[replicate, np.uint64(place)]] = cell
+    return cell_of
 
 
 @summing_kernel

@@ -13,12 +13,14 @@ import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from refold.data.labels import distinct
+from refold.data.records import record
 from refold.data.types import Array, Floats, Ints, Mask
+from refold.engine.lazy import altered, unlocked_property
 from refold.engine.streams import Stream
 from refold.inference.closed_form import Area, Quantile, RankCorrelation
 from refold.inference.variance import effective_count
@@ -96,16 +98,26 @@ class Ordered:
         return (self.ties.sum(axis=1) + 1) / 2
 
 
-class Division(NamedTuple):
-    """How each replicate divides the units among samples. The first two are (replicates, units).
+@record
+class Division:
+    """How each replicate divides the units among cells, each with one sample and one weight.
 
     Units that are in no sample have the number `n_samples`.
     """
 
-    samples: Array
-    weights: Floats
+    cells: Array  # (replicates, units)
+    sample_of_cell: Array
+    weight_of_cell: Floats
     n_samples: int
-    clusters: Ints  # for each unit, the set of units that it may depend on
+    clusters: Ints  # for each unit, the set that it may depend on; empty if rows are independent
+
+    @unlocked_property
+    def samples(self) -> Array:
+        return self.sample_of_cell.take(self.cells)
+
+    @unlocked_property
+    def weights(self) -> Floats:
+        return self.weight_of_cell.take(self.cells)
 
     def totals(self, amounts: Any) -> Floats:
         """Each sample's weighted total, as (replicates, samples and then the rest)."""
@@ -146,9 +158,8 @@ def by_unit(
     division: Division, argument: Ordered, of_output: Callable[[Division, int], tuple[Any, Floats]]
 ) -> tuple[Floats, Floats]:
     """Gather each output's values, and add up its rows' centred influences by unit."""
-    units, n_units, values, influences = argument.units, division.samples.shape[1], [], []
-    samples, weights = division.samples.take(units, axis=1), division.weights.take(units, axis=1)
-    rows = Division(samples, weights, division.n_samples, division.clusters[units])
+    units, n_units, values, influences = argument.units, division.cells.shape[1], [], []
+    rows = altered(division, cells=division.cells.take(units, axis=1))
     for output in range(len(argument.values)):
         value, influence = of_output(rows, output)
         influence -= rows.spread(rows.totals(influence) / rows.totals(1.0))
@@ -198,8 +209,10 @@ class Window:
     def with_influences(self, division: Division) -> tuple[Floats, Floats]:
         """Each sample's value, as (outputs, replicates, samples), and each unit's influence on
         its sample's value, as (outputs, replicates, units)."""
-        unsorted = self.values.units
-        return rank_kernels.window_influences(tuple(division), unsorted, *self._kernel_arguments)
+        of_cells = division.sample_of_cell, division.weight_of_cell
+        fields = division.cells, *of_cells, division.n_samples, division.clusters
+        unsorted = self.values.units, self.values.values
+        return rank_kernels.window_influences(fields, unsorted, *self._kernel_arguments)
 
     @property
     def ranks(self) -> tuple[int, int, float]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from refold.data.records import record
 from refold.data.types import Array, Floats, Mask
+from refold.engine.lazy import unlocked_property
 from refold.inference.closed_form import ClosedForm, Proportion, Rescaled, RoughProportion, rescaled
 from refold.inference.interval import UNBOUNDED, Limits
 from refold.inference.traits import Traits
@@ -43,10 +44,26 @@ class ExpressionTraits:
     amounts: Sequence[Mask] = ()  # as `amounts_compared` gives them
 
     def of(self, output: int) -> Traits:
-        contrasts, starts = self.formula.contrasts, self.formula.first_outputs
-        output, which = divmod(output, len(contrasts.members))
-        number, samples = bisect_right(starts, output) - 1, contrasts.members[which]
-        tree, column = self.formula.trees[number], output - starts[number]
+        output, which = divmod(output, len(self.formula.contrasts.members))
+        number = bisect_right(self.formula.first_outputs, output) - 1
+        # An expression can have thousands of columns, which differ only in these ways.
+        samples = self.formula.contrasts.members[which]
+        is_tallied = any(not math.isnan(self.tallies[sample, 1, output]) for sample in samples)
+        if is_tallied or self.terms[0] or self.amounts:
+            return self._of(number, output, which)
+        if (number, which) not in self._of_plain_columns:
+            self._of_plain_columns[number, which] = self._of(number, output, which)
+        return self._of_plain_columns[number, which]
+
+    @unlocked_property
+    def _of_plain_columns(self) -> dict[tuple[int, int], Traits]:
+        return {}
+
+    def _of(self, number: int, output: int, which: int) -> Traits:
+        """The traits of one contrast of an output, of the expression with that number."""
+        contrasts = self.formula.contrasts
+        tree, samples = self.formula.trees[number], contrasts.members[which]
+        column = output - self.formula.first_outputs[number]
         core, factor, shift = _linear_core(tree)
         known = core.defines or (core.aggregate if is_aggregate(core) else None)
         is_total = known is not None and known.is_total

@@ -119,3 +119,13 @@ def test_contrasts_of_many_columns_stay_in_bounded_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 128 * 2**20
+
+
+def test_a_median_of_many_rows_needs_a_few_times_their_memory():
+    for n in (100, 400_000):  # the first call loads the kernels
+        x, by = R(0).normal(size=n), R(1).integers(2, size=n)
+        tracemalloc.start()
+        permutation_test(x, "median", by=by, n_resamples=19, rng=0, n_jobs=1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 2**22 + 4.5 * (x.nbytes + by.nbytes)

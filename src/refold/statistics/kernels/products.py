@@ -3,7 +3,7 @@
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints
-from refold.engine.compile import inlined_kernel, summing_kernel
+from refold.engine.compile import inlined_kernel, kernel, summing_kernel
 
 MOST_TERMS = 128  # with more, BLAS has enough work to repay packing its operands
 BLOCK_ROWS = 512  # of 128 terms, these stay in the cache
@@ -88,3 +88,28 @@ def sparse_times_counts(
                 r, s = np.uint64(units[c] - base), np.uint64(units[d] - base)
                 for j in range(len(part)):
                     sums[j] += w * tile[p, j] + x * tile[q, j] + y * tile[r, j] + z * tile[s, j]
+
+
+@kernel
+def sparse_totals(
+    starts: Array, units: Array, values: Floats, pairs: Ints, cells: Ints, out: Floats
+) -> None:
+    """Add sparse features and their products into `out`, which is (cells, terms, 1).
+
+    Feature f has the entries from `starts[f]` up to `starts[f + 1]`, in the order of their units.
+    """
+    n_features = len(starts) - 1
+    for term in range(out.shape[1]):
+        is_pair = term >= n_features
+        left, right = term, term
+        if is_pair:
+            left, right = pairs[0, term - n_features], pairs[1, term - n_features]
+        i, j, cell = np.uint64(starts[left]), np.uint64(starts[right]), 0
+        i_stop, j_stop = np.uint64(starts[left + 1]), np.uint64(starts[right + 1])
+        while i < i_stop and j < j_stop:
+            unit, other = units[i], units[j]
+            if unit == other:
+                while unit >= cells[cell + 1]:
+                    cell += 1
+                out[cell, term, 0] += values[i] * values[j] if is_pair else values[i]
+            i, j = i + np.uint64(unit <= other), j + np.uint64(other <= unit)

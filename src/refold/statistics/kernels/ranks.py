@@ -14,6 +14,7 @@ from refold.engine.compile import kernel, summing_kernel
 # A quantile's error is read from the value this many standard errors of its rank away, which is a
 # limit of the usual 95% interval (Woodruff, 1952).
 _REACH = 1.96
+_DEALT_AT_ONCE = 4096
 
 
 @kernel
@@ -110,35 +111,37 @@ def weighted_windows(
 
 
 @kernel
-def _trimmed_scores(running: Floats, values: Floats, level: float, scores: Floats) -> None:
-    """Fill in the rows' influences on a trimmed mean: their winsorized values (Yuen, 1974)."""
-    n = round(running[-1], 9)
-    start, width = _window(n, True, level)
-    low = values[_first_past(running, start + 0.5)]
-    high = values[_first_past(running, n - start - 0.5)]
-    for j in range(len(values)):
-        scores[j] = (min(max(values[j], low), high) - low) / width
+def _score(value: float, trimmed: bool, low: float, high: float) -> float:
+    """In proportion to a row's influence: its winsorized value (Yuen, 1974), or its side."""
+    if trimmed:
+        return min(max(value, low), high) - low
+    return 0.5 * (value > high) - 0.5 * (value < low)
 
 
 @summing_kernel
-def _centre(running: Floats, scores: Floats) -> float:
-    """Take the weighted mean out of the scores, and return the variance of their weighted sum."""
+def _score_moments(
+    running: Floats, values: Floats, trimmed: bool, low: float, high: float
+) -> tuple[float, float]:
+    """The weighted mean of the scores and, for a quantile, the variance of their weighted sum."""
     total = variance = 0.0
-    for j in range(len(running) - 1):
-        total += (running[j + 1] - running[j]) * scores[j]
+    for j in range(len(values)):
+        total += (running[j + 1] - running[j]) * _score(values[j], trimmed, low, high)
     mean = total / running[-1]
-    for j in range(len(running) - 1):
-        scores[j] -= mean
-        variance += ((running[j + 1] - running[j]) * scores[j]) ** 2
-    return variance
+    for j in range(0 if trimmed else len(values)):
+        centred = _score(values[j], trimmed, low, high) - mean
+        variance += ((running[j + 1] - running[j]) * centred) ** 2
+    return mean, variance
 
 
 @kernel
-def _cluster_variance(running: Floats, scores: Floats, clusters: Array, sums: Floats) -> float:
-    """The variance of the weighted sum of centred scores, between clusters. `sums` stays all 0."""
+def _cluster_variance(
+    running: Floats, values: Floats, quantile: float, mean: float, clusters: Array, sums: Floats
+) -> float:
+    """The variance of the weighted sum of a quantile's scores, between clusters. `sums` stays 0."""
     variance = 0.0
     for j in range(len(clusters)):
-        sums[clusters[j]] += (running[j + 1] - running[j]) * scores[j]
+        side = _score(values[j], np.bool_(False), quantile, quantile)
+        sums[clusters[j]] += (running[j + 1] - running[j]) * (side - mean)
     for cluster in clusters:
         variance += sums[cluster] ** 2
         sums[cluster] = 0.0
@@ -164,11 +167,11 @@ def _rise_per_rank(
 
 @kernel
 def window_influences(
-    division: tuple, unsorted: Array, units: Array, values: Floats, trimmed: bool, level: float
+    division: tuple, unsorted: tuple, units: Array, values: Floats, trimmed: bool, level: float
 ) -> tuple[Floats, Floats]:
     """The result of `Window.with_influences`, from the fields of a `Division`.
 
-    `unsorted` has the rows' units in their first order, in which they are quicker to look up.
+    `unsorted` has the rows' units and values in their first order, which is quicker to go through.
 
     One pass deals the sorted rows out to their samples, so the time does not grow with those. A
     quantile's error is read on the side that faces the other samples, or a lone sample's 0. Its t
@@ -176,45 +179,52 @@ def window_influences(
     population of any shape. Samples that share clusters use both sides, so that what they share
     cancels.
     """
-    samples, weights, n_samples, clusters = division
+    (cells, samples, weights, n_samples, clusters), (unit_of_row, of_rows) = division, unsorted
     n_outputs, n_rows = values.shape
-    means = np.empty((n_outputs, len(samples), n_samples))
-    influences = np.zeros((n_outputs, *samples.shape))
-    dealt, dealt_units = np.empty(n_rows), np.empty(n_rows, np.uint32)
-    running, scores = np.zeros(n_rows + n_samples), np.empty(n_rows)
-    sums = np.zeros(clusters.max() + 1)
+    means = np.empty((n_outputs, len(cells), n_samples))
+    influences = np.empty((n_outputs, *cells.shape))
+    sums = np.zeros(clusters.max() + 1 if len(clusters) else 0)
     are_shared = len(sums) < len(clusters)
     is_seen = np.zeros(len(sums), np.bool_)
-    for unit in unsorted:
+    for unit in unit_of_row[: n_rows if len(clusters) else 0]:
         is_seen[np.uint64(clusters[unit])] = True
-    rows_share_clusters = is_seen.sum() < n_rows
+    rows_share_clusters = 0 < is_seen.sum() < n_rows
+    dealt_units = np.empty(n_rows if rows_share_clusters else 0, np.uint32)
+    running = np.zeros(n_rows + n_samples + 1)
+    spare = np.empty(n_rows if n_rows > cells.shape[1] else 0)
     starts, filled = np.zeros(n_samples + 2, np.int64), np.empty(n_samples + 1, np.uint64)
-    sample_of_row = np.empty(n_rows, np.uint32)
-    for replicate in range(len(samples)):
-        sample_of, weight_of = samples[replicate], weights[replicate]
+    cell_of_row = np.empty(_DEALT_AT_ONCE, np.uint32)
+    rules = np.zeros((n_samples + 1, 4))  # each sample's limits of `_score`, its mean and a factor
+    for replicate in range(len(cells)):
+        cell_of = cells[replicate]
         filled[:] = 0
-        for unit in unsorted:
-            filled[sample_of[unit]] += np.uint64(1)
+        for unit in unit_of_row:
+            filled[samples[cell_of[unit]]] += np.uint64(1)
         for sample in range(n_samples + 1):
             starts[sample + 1] = starts[sample] + np.int64(filled[sample])
         for output in range(len(values)):
-            found = means[output, replicate]
+            found, influence = means[output, replicate], influences[output, replicate]
+            dealt = spare if len(spare) else influence  # whose room is free until the end
             for sample in range(n_samples + 1):
                 filled[sample] = starts[sample]
-            for j in range(n_rows):  # apart, so that no look-up waits for the dealing
-                sample_of_row[j] = sample_of[units[output, j]]
-            for j in range(n_rows):
-                place = filled[sample_of_row[j]]
-                filled[sample_of_row[j]] = place + np.uint64(1)
-                dealt[place], dealt_units[place] = values[output, j], units[output, j]
+            for begin in range(0, n_rows, _DEALT_AT_ONCE):
+                some, ordered = units[output, begin:][:_DEALT_AT_ONCE], values[output, begin:]
+                for j in range(len(some)):  # apart, so that no look-up waits for the dealing
+                    cell_of_row[j] = cell_of[some[j]]
+                for j in range(len(some)):
+                    dealt_to = samples[cell_of_row[j]]
+                    place = filled[dealt_to]
+                    filled[dealt_to] = after = place + np.uint64(1)
+                    dealt[place], running[after + dealt_to] = ordered[j], weights[cell_of_row[j]]
+                    if rows_share_clusters:
+                        dealt_units[place] = some[j]
             for sample in range(n_samples):
                 first, stop = starts[sample], starts[sample + 1]
                 ranks = running[first + sample : stop + sample + 1]
                 ranks[0] = total = 0.0
-                for j in range(stop - first):
-                    total += weight_of[dealt_units[np.uint64(first + j)]]
-                    ranks[np.uint64(j + 1)] = total
-                start, width = _window(round(ranks[-1], 9), trimmed, level)
+                for j in range(len(ranks)):
+                    ranks[j] = total = total + ranks[j]
+                start, width = _window(round(total, 9), trimmed, level)
                 found[sample] = np.nan  # if a condition has left the sample no row
                 if stop > first:
                     found[sample] = _window_mean(ranks, dealt[first:stop], start, width)
@@ -223,24 +233,30 @@ def window_influences(
                 first, stop = starts[sample], starts[sample + 1]
                 if stop == first:
                     continue
-                ranks = running[first + sample : stop + sample + 1]
-                members = dealt_units[first:stop]
-                ordered, value, factor = dealt[first:stop], found[sample], 1.0
+                ranks, ordered = running[first + sample : stop + sample + 1], dealt[first:stop]
+                low = high = found[sample]
+                n = round(ranks[-1], 9)
+                start, width = _window(n, trimmed, level)
                 if trimmed:
-                    _trimmed_scores(ranks, ordered, level, scores)
-                else:
-                    for j in range(len(members)):
-                        scores[j] = 0.5 * (ordered[j] > value) - 0.5 * (ordered[j] < value)
-                variance = _centre(ranks, scores)
+                    low = ordered[_first_past(ranks, start + 0.5)]
+                    high = ordered[_first_past(ranks, n - start - 0.5)]
+                mean, variance = _score_moments(ranks, ordered, trimmed, low, high)
+                factor = 1 / width
                 if not trimmed:
                     if rows_share_clusters:
-                        between = _cluster_variance(ranks, scores, clusters[members], sums)
+                        members = clusters[dealt_units[first:stop]]
+                        between = _cluster_variance(ranks, ordered, low, mean, members, sums)
                         variance = max(variance, between)
-                    side = 0.0 if are_shared else faced - value
+                    side = 0.0 if are_shared else faced - low
                     factor = _rise_per_rank(ranks, ordered, level, variance, side)
-                influence = influences[output, replicate]
-                for j in range(len(members)):
-                    influence[members[j]] += factor * scores[j]
+                rule = rules[sample]
+                rule[0], rule[1], rule[2], rule[3] = low, high, mean, factor
+            influence[:] = 0.0
+            for row in range(n_rows):
+                unit = unit_of_row[row]
+                its = samples[cell_of[unit]]
+                score = _score(of_rows[output, row], trimmed, rules[its, 0], rules[its, 1])
+                influence[unit] += rules[its, 3] * (score - rules[its, 2])
     return means, influences
 
 
