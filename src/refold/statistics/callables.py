@@ -3,6 +3,7 @@
 import inspect
 import math
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -106,8 +107,12 @@ class Called:
         self._weights_name = "" if self.weights is None else self._weights_parameter()
         self.outputs = self._first_call()
         self.names = self.outputs.names(self.label)
-        if self.groups is not None and not self.batched and self._tells_groups_apart():
+        if self.groups is not None and not self._has_rows_last and self._tells_groups_apart():
             self.group_column = self.groups
+
+    @property
+    def _has_rows_last(self) -> bool:
+        return self.axis.get("axis") == -1
 
     def _weights_parameter(self) -> str:
         """The name by which the function takes weights."""
@@ -145,25 +150,41 @@ class Called:
         return self._outputs()
 
     def _try_batches(self) -> Outputs:
-        """Switch to batches. It raises unless a batch of two draws keeps their outputs apart."""
-        data, picks = self.calls[0][0].data, self.original.picks(range(1))[0]
+        """Switch to arrays with the rows last. It raises if the function cannot take those."""
+        data = self.calls[0][0].data
         self.calls = converted(self.calls, partial(with_rows_last, self.reserved))
         self.axis = {"axis": -1}
         outputs = self._outputs()
-        call = self.calls[0]
-        rows = [np.tile(argument.rows(self.original, picks, None), (2, 1)) for argument in call]
-        for both in rows:  # the first draw is the data, and the second differs
-            both[1, -1] = both[1, 0]
-        twice = [argument.taken(both, True) for argument, both in zip(call, rows, strict=True)]
-        with np.errstate(all="ignore"):
-            returned = self.function(*twice, axis=-1, **self._weights_of(call, rows))
-            first, second = outputs.of_batch(returned).reshape(outputs.size, 2).T
-            alone = outputs.of_one(self._returned[0])
-            if (np.abs(first - alone) > 1e-6 * (np.abs(alone) + np.abs(second - first))).any():
-                raise ValueError("one draw's outputs depend on the rest of its batch")
-        self.batched = True
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            self.batched = self._keeps_draws_apart(outputs)
         names = free_columns(data, self.reserved) if is_table(data) else []
         return replace(outputs, shown_as=names) if len(names) == outputs.size > 1 else outputs
+
+    def _keeps_draws_apart(self, outputs: Outputs) -> bool:
+        """Whether trial draws have the same outputs in a batch as they have alone.
+
+        They do not if the function is random, or leaves `axis` out of some step such as `x.max()`.
+        It raises if the batch's outputs have the wrong shape.
+        """
+        call, picks = self.calls[0], self.original.picks(range(1))[0]
+
+        def returned(rows: Sequence[Array]) -> Any:
+            taken = (argument.taken(each, True) for argument, each in zip(call, rows, strict=True))
+            return self.function(*taken, axis=-1, **self._weights_of(call, rows))
+
+        # With as many draws as columns, a function that mistakes one for the other would pass.
+        count = 2 if len(call[0].data) == 3 else 3
+        trials = [_trial_draws(it.rows(self.original, picks, None))[:count] for it in call]
+        try:
+            each = [outputs.of_one(returned(rows)) for rows in zip(*trials, strict=True)]
+        except UNDEFINED:
+            return False
+        alone = np.array(each).reshape(count, outputs.size).T
+        together = outputs.of_batch(returned(trials)).reshape(alone.shape)
+        if (together == alone).all():
+            return True
+        spread = np.nan_to_num(np.ptp(alone, axis=1, keepdims=True), posinf=0)
+        return bool(np.isclose(together, alone, 1e-13, 1e-5 * spread, equal_nan=True).all())
 
     def _on_data(self, call: Arguments) -> Any:
         """What the function returns for the rows as they were given."""
@@ -235,7 +256,7 @@ class Called:
             rows = argument.rows(scheme, picks, kept)
             rows = rows if times == 1 else np.tile(rows, times)
             all_rows.append(rows)
-            data = argument.taken(rows, self.axis.get("axis") == -1)
+            data = argument.taken(rows, self._has_rows_last)
             if self.group_column is not None:
                 copies = np.cumsum(np.isin(rows, scheme.population.first_rows))
                 data = with_column(data, self.group_column, copies)
@@ -292,7 +313,7 @@ class Called:
         path = f"general (a Python function{', in batches' if self.batched else ''})"
         item_bytes = 16 * self.outputs.size * len(self.calls) + scheme.units.count
         least = 1
-        if scheme.is_jackknife:  # a batch's size could change its rounding, so no clock sets that
+        if scheme.is_jackknife:  # a batch's size is never timed, since it can change the rounding
             least = _LEAST_BATCH if self.batched else int(_CHUNK_SECONDS / (self._seconds + 1e-5))
         evaluate = partial(self._evaluate, scheme)
         return BoundStatistic(evaluate, item_bytes, path, compiled=False, min_chunk=max(least, 1))
@@ -321,7 +342,7 @@ class Called:
         return all(it.is_plain_column and it.member is None for call in self.calls for it in call)
 
     def _lone_units(self, scheme: Scheme) -> Ints | None:
-        """As the scheme has them, if those are rows and every argument loses one."""
+        """The row that each replicate lacks, if every argument lacks just that one."""
         has_all = all(it.sample is None and it.member is None for call in self.calls for it in call)
         return scheme.lone_units if has_all and scheme.population.are_rows else None
 
@@ -378,6 +399,12 @@ class Called:
                 continue
             for number, one_draw in enumerate(picks):
                 yield first + number, one_draw, None if kept is None else kept[number]
+
+
+def _trial_draws(rows: Ints) -> Ints:
+    """Three unlike draws: the first rows over and over, the others likewise, and all the rows."""
+    places, cut = np.arange(len(rows)), 1 + 2 * len(rows) // 5
+    return rows.take([places % cut, -1 - places % max(len(rows) - cut, 1), places])
 
 
 def _described(error: Exception) -> str:
