@@ -416,3 +416,12 @@ def test_a_fit_shares_its_products_only_inside_a_verb(targets, monkeypatch):
     with run.using_n_jobs(2):
         np.testing.assert_allclose(refold.Linear().fit(X, targets).predict(X), expected)
     assert len(shared) == 4
+
+
+def test_a_large_fit_may_have_no_numeric_columns(monkeypatch):
+    for module in (run, products):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 2**10)
+    levels = np.array(["a", "b", "c"])[np.arange(600) % 3]
+    with run.using_n_jobs(2):
+        fitted = refold.Linear().fit({"level": levels}, Y).predict({"level": levels[:3]})
+    np.testing.assert_allclose(fitted, Y.reshape(-1, 3).mean(axis=0))

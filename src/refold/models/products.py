@@ -25,6 +25,7 @@ def summed_products(left: Floats, right: Floats) -> Floats:
     if max(left.nbytes, right.nbytes) <= CHUNK_BYTES or not can_share():
         return left.T @ right
     narrow, wide = sorted([left[0].nbytes, right[0].nbytes])
-    work = min(narrow + wide, CHUNK_BYTES // narrow)  # so that each part outweighs its result
+    # Each part has enough rows to be larger than its result, as all the results are held at once.
+    work = min(narrow + wide, CHUNK_BYTES // max(narrow, 1))
     # `@` would hold the GIL, as the result is small.
     return reduce(np.add, map_in_parts(lambda at: np.dot(left[at].T, right[at]), len(left), work))
