@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.base import is_classifier
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import (
     KNeighborsClassifier,
@@ -104,3 +105,36 @@ def test_the_model_picks_among_tied_neighbours(kind, metric, scale, monkeypatch)
     X[0] = 0 if scale == 1 else X[0]  # a row with no direction
     model = make_pipeline(FunctionTransformer(np.round), kind(4, metric=metric))
     assert_as_model(model, scale * X, y, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsRegressor(3),
+        KNeighborsRegressor(3, metric="cosine"),
+        KNeighborsClassifier(3),
+        RadiusNeighborsClassifier(1.8),
+        RadiusNeighborsClassifier(1.8, weights="distance"),
+    ],
+    ids=str,
+)
+def test_a_brute_search_settles_ties_among_all_the_rows_asked(model, monkeypatch):
+    """Its rounding depends on the other rows, so the tied ones alone may get other neighbours."""
+    (X, y), sizes = data(18, is_classifier(model)), set()
+    name = "kneighbors" if model.n_neighbors else "radius_neighbors"
+    search = getattr(type(model), name)
+
+    def counted(self, X, *arguments, **options):
+        sizes.add(len(X))
+        return search(self, X, *arguments, **options)
+
+    monkeypatch.setattr(type(model), name, counted)
+    X = (X / 4).round(1)[np.arange(120) % 100]
+    pipeline = make_pipeline(FunctionTransformer(np.positive), model)
+    found = refold.cross_validate(pipeline, X, y, cv=CV, rng=0, n_jobs=1)
+    assert sizes and sizes <= {40, 120}  # a fold, or that and the other reference rows
+    expected = cross_val_predict(pipeline, X, y, cv=CV)
+    if is_classifier(model):
+        np.testing.assert_array_equal(found.predictions, expected)
+    else:
+        np.testing.assert_allclose(found.predictions, expected)

@@ -1,6 +1,9 @@
 """The outputs of a refitted model of neighbours, from the whole table of distances.
 
 Its fit is quick and its predictions are slow, so the reference rows would multiply its cost.
+
+Where a tie or rounding could change a point's neighbours, the model itself is asked. A search by
+brute force rounds each point by the others that it is given, so then it is asked about them all.
 """
 
 from collections.abc import Callable
@@ -35,7 +38,7 @@ _NEAREST, _WITHIN_RADIUS = (
 _METRICS = {"euclidean": "euclidean", "manhattan": "cityblock", "chebyshev": "chebyshev"}
 _MOST_CLASSES = 30  # each takes a pass over the neighbours
 _ROUNDING = 1e-11  # of a distance or a share of the votes, relative to it
-_PROBES = 32  # points that show whether most would tie
+_PROBES = 32  # points that are scanned first, so that little is wasted if ties are common
 
 
 def with_quick_votes(model: Any, train: Dataset) -> Any:
@@ -50,9 +53,11 @@ def with_quick_votes(model: Any, train: Dataset) -> Any:
     known = train.X.astype(float, copy=False)
     if (sums := (_of_nearest if is_nearest else _within_radius)(model, known)) is None:
         return model
-    if hasattr(model, "classes_"):
-        return _Classifier(model, sums, train.y) if len(model.classes_) <= _MOST_CLASSES else model
-    return _Regressor(model, sums, train.y) if _is_double(train.y) else model
+    if not hasattr(model, "classes_"):
+        return _Regressor(model, sums, train.y) if _is_double(train.y) else model
+    if len(model.classes_) > _MOST_CLASSES:
+        return model
+    return _Classifier(model, sums, train.y, _is_brute(model, known))
 
 
 def _is_double(X: Container) -> bool:
@@ -61,18 +66,22 @@ def _is_double(X: Container) -> bool:
 
 
 def _is_brute(model: Any, known: Floats) -> bool:
-    return model.algorithm == "brute" or known.shape[1] > TREE_COLUMNS
+    """Whether the model measures every distance, and builds no tree."""
+    size, width = known.shape
+    has_no_tree = model.algorithm == "brute" or model.effective_metric_ == "cosine"
+    return has_no_tree or width > TREE_COLUMNS or (model.n_neighbors or 0) >= size // 2
 
 
 def _of_nearest(model: Any, known: Floats) -> Sums | None:
     k, metric = int(model.n_neighbors), model.effective_metric_
     if model.weights == "distance" or k >= len(known):
         return None
+    is_brute = _is_brute(model, known)
     if metric == "cosine":  # which orders rows as their directions' Euclidean distance does
-        directions = _directions(known)
-        return lambda points, values: _nearest_sums(directions, k, _directions(points), values)
-    pays = _is_brute(model, known) or beats_tree(*known.shape)
-    return partial(_nearest_sums, known, k) if metric == "euclidean" and pays else None
+        sums = partial(_nearest_sums, _directions(known), k, is_brute)
+        return lambda points, values: sums(_directions(points), values)
+    pays = metric == "euclidean" and (is_brute or beats_tree(*known.shape))
+    return partial(_nearest_sums, known, k, is_brute) if pays else None
 
 
 def _directions(rows: Floats) -> Floats:
@@ -81,12 +90,14 @@ def _directions(rows: Floats) -> Floats:
     return rows / np.where(lengths > 1e-14, lengths, np.nan)[:, np.newaxis]
 
 
-def _nearest_sums(known: Floats, k: int, points: Floats, values: Floats) -> Floats:
+def _nearest_sums(known: Floats, k: int, is_brute: bool, points: Floats, values: Floats) -> Floats:
     scan, length = Scan(known), longest_square(known, points)
     sums, noise = np.zeros((len(points), len(values))), product_noise(known.shape[1], length)
-    for span in slice(_PROBES), slice(_PROBES, None):
+    for span in slice(_PROBES), slice(_PROBES, 8 * _PROBES), slice(8 * _PROBES, None):
         distances, rows = scan.in_order(length, points[span], k + 1)
         is_clear = distances[:, k] ** 2 * (1 - _ROUNDING) - distances[:, k - 1] ** 2 > noise
+        if is_brute and not is_clear.all():
+            return np.zeros_like(sums)
         sums[span] = (values.take(rows[:, :k], axis=1).sum(axis=2) * is_clear).T
         if 2 * np.count_nonzero(is_clear) < len(is_clear):
             break
@@ -96,10 +107,11 @@ def _nearest_sums(known: Floats, k: int, points: Floats, values: Floats) -> Floa
 def _within_radius(model: Any, known: Floats) -> Sums | None:
     if model.effective_metric_ not in _METRICS:
         return None
-    # A search by brute force rounds the smallest distances, and their weights would show it.
-    if model.weights == "distance" if _is_brute(model, known) else len(known) > SCANNED_ROWS:
-        return partial(_searched_sums, model)
-    return partial(_radius_sums, model, known)
+    if _is_brute(model, known):  # it rounds the smallest distances, and weights would show that
+        is_scanned = model.weights != "distance"
+    else:
+        is_scanned = len(known) <= SCANNED_ROWS
+    return partial(_radius_sums, model, known) if is_scanned else partial(_searched_sums, model)
 
 
 def _searched_sums(model: Any, points: Floats, values: Floats) -> Floats:
@@ -134,6 +146,8 @@ def _radius_sums(model: Any, known: Floats, points: Floats, values: Floats) -> F
         # A matrix product may round equal rows differently, which a metric of ranks would see.
         sums[span] = np.einsum("ij,kj->ik", table, values)
         if np.count_nonzero(is_inside) < np.count_nonzero(may_be_inside):
+            if metric == "euclidean" and _is_brute(model, known):
+                return np.zeros_like(sums)
             sums[span][(is_inside != may_be_inside).any(axis=1)] = 0
     return sums
 
@@ -165,9 +179,10 @@ class _Regressor:
 
 
 class _Classifier:
-    def __init__(self, model: Any, sums: Sums, y: Array) -> None:
+    def __init__(self, model: Any, sums: Sums, y: Array, is_brute: bool) -> None:
         self.model, self.sums, self.classes_ = model, sums, model.classes_
         self._votes = (model.classes_[:, np.newaxis] == y).astype(float)
+        self._is_brute = is_brute
         self._last: tuple[Container, Floats] = None, np.empty(0)
 
     def predict_proba(self, X: Container) -> Floats:
@@ -189,7 +204,8 @@ class _Classifier:
         shares = self.sums(X.astype(float, copy=False), self._votes)
         if self.model.weights == "distance":  # rounding might pick the class
             is_near_best = shares >= (1 - _ROUNDING) * shares.max(axis=1, keepdims=True)
-            shares[is_near_best.sum(axis=1) > 1] = 0
+            is_tied = (is_near_best & (shares > 0)).sum(axis=1) > 1
+            shares[is_tied | (is_tied.any() and self._is_brute)] = 0
         totals = shares.sum(axis=1)
         shares /= np.where(totals > 0, totals, 1)[:, np.newaxis]
         if (is_unknown := totals == 0).any():
