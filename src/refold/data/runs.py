@@ -1,4 +1,4 @@
-"""Consecutive runs of items, such as the cells of a design, as a part of the items meets them."""
+"""Totals for consecutive runs of items, such as a design's cells, when work is done in parts."""
 
 from collections.abc import Iterable
 

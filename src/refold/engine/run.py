@@ -33,7 +33,7 @@ _THREADS_BYTES = 192 * 2**20  # what the threads may hold together, if chunks ar
 _MOST_PASSES = 32
 _LEAST_SHARES = 16  # a chunk of several passes takes at most one such share of the work left
 _MOST_SHARES = 80  # and, as each has a fixed cost, about one such share of all the work at least
-_FEWEST_COLUMNS = 256
+_FEWEST_COLUMNS = 256  # in a part of a table, since NumPy is slow along short rows
 _PYTHON_CHUNKS = 64  # enough for an even load and a moving progress bar
 PATIENCE = 2.0  # seconds before a progress bar shows
 
@@ -140,7 +140,7 @@ def map_items(task: Callable[[Any], T], items: Sequence[Any], item_bytes: int) -
 def map_over_columns(
     task: Callable[[slice], T], shape: tuple[int, ...], cell_bytes: int
 ) -> list[T]:
-    """`map_in_parts` for the columns of a table. A part's rows stay long enough to loop along."""
+    """`map_in_parts` for the columns of a table."""
     return map_in_parts(task, shape[1], min(shape[0] * cell_bytes, CHUNK_BYTES // _FEWEST_COLUMNS))
 
 

@@ -173,7 +173,8 @@ class Relabelling(Arrangements):
     def anchors(self) -> Ints:
         """For each row, the first row of its block."""
         bounds = self.units.cells[self.blocks]
-        firsts = altered(self)._row_of_unit[bounds[:-1]]  # of a copy, so that they are not kept
+        # Asking a copy keeps this object from caching a number for every unit.
+        firsts = altered(self)._row_of_unit[bounds[:-1]]
         return self.units.to_rows(firsts.repeat(np.diff(bounds)))
 
     @cached_property
@@ -248,7 +249,7 @@ def relabelling(design: Design, labels: Labels, seed: int, n_resamples: int) -> 
         labels, whole, strata = of_groups, design.groups, strata and strata_of_groups(design)
     elif design.groups:
         strata, clusters = design.groups.crossed(strata), design.groups
-    cell = strata.crossed(labels) if strata else altered(labels)  # so its order is not kept
+    cell = strata.crossed(labels) if strata else altered(labels)  # a copy caches the order
     stratum = strata.codes[cell.order[cell.bounds[:-1]]] if strata else np.zeros(cell.n_levels, int)
     order = np.lexsort([cell.sizes, stratum])
     blocks, sizes, starts = bounds_of(np.bincount(stratum)), cell.sizes[order], cell.bounds[order]

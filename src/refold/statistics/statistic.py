@@ -82,7 +82,7 @@ class BoundStatistic:
         room: Evaluation | None = None  # for them all, once the first chunk has shown how much
 
         def stored(chunk: range) -> tuple[Evaluation, bool]:
-            """A chunk, and whether its thread has stored it, which spares the caller's thread."""
+            """A chunk, and whether it is already in `room`. Threads store theirs once it exists."""
             part, into = self.evaluate(chunk), room
             if into is not None:
                 _store(part, into, chunk.start)
@@ -90,6 +90,7 @@ class BoundStatistic:
 
         is_long = self.compiled and count * self.item_bytes > CHUNK_BYTES
         on_threads = is_long and joblib_settings()[0] is None
+        # A worker in another process could not write into `room`.
         task = stored if on_threads else partial(_not_stored, self.evaluate)
         start, failure, n_inverted, n_separated = 0, None, 0, 0
         for part, is_stored in self.map_chunks(task, count, n_jobs):

@@ -59,7 +59,7 @@ class UnitScores:
     ) -> None:
         self.rows, self.units, self.roots = whitened.rows, units, whitened.weights
         self.residuals, self._weights = residuals, units.sizes
-        if (whitened.weights != 1).any():
+        if (whitened.weights != 1).any():  # weights of 1 are their own roots, and need no copies
             self.roots = np.sqrt(whitened.weights)
             self.residuals = residuals * self.roots
             self._weights = np.bincount(units.codes, whitened.weights)

@@ -166,7 +166,7 @@ class Objective:
         size = max(-(-n_rows // _PARTS), _LEAST_PRODUCTS // (width * (len(chosen) + 4)))
         work, loss = self.shares_rows * max(CHUNK_BYTES // size, 1), self.loss(fits)[:-2]
 
-        def of_part(part: slice) -> Floats:  # the first has the penalty
+        def of_part(part: slice) -> Floats:  # only the part that starts at 0 adds the penalty
             return loss_gradients((*loss, part.start, part.stop), points, chosen, places)
 
         return reduce(np.add, map_in_parts(of_part, n_rows, work))
@@ -228,7 +228,7 @@ class Multinomial(Objective):
 
 
 def map_rows(task: Callable[[slice], T], rows: Floats, size: int) -> list[T]:
-    """`task(part)` for parts of the rows that each outweigh a result of `size` values."""
+    """`task(part)` for parts of the rows, each larger than its result of `size` values."""
     work = min(4 * rows[0].nbytes, CHUNK_BYTES * rows.shape[1] // (8 * size))
     return map_in_parts(task, len(rows), work)
 

@@ -30,7 +30,7 @@ class SquaresProblem:
     target: Floats  # less its offset, in the form of `training`
     offset: float  # its mean, if there is an intercept
     size: float  # its root mean square about that
-    # By alpha and l1_ratio, in which alone the candidates differ.
+    # Replays that have started, by alpha and l1_ratio. Candidates differ in nothing else.
     _begun: dict[tuple[float, float], Replay] = field(default_factory=dict, init=False)
 
     def _quadratic(self, model: Any) -> Quadratic:

@@ -75,7 +75,7 @@ class Scan:
         """As `nearest`, for votes that read only the order. No row's length² exceeds `length`.
 
         Single precision is twice as quick. Where it puts two rows so close that they might tie or
-        change places, double precision is asked. The last row serves only to show such a tie.
+        change places, double precision is used. Ask for one more row than votes, to see such a tie.
         """
         width = points.shape[1]
         pays = self.power == 2 and k <= _MOST_PASSES and width <= _MOST_SINGLE_COLUMNS
