@@ -120,7 +120,19 @@ def small_left_out():
     return leave_one_out(*regression(300, 10))
 
 
-@race("linear-polars-loo", "the same on 100 × 1,000 in polars", "RidgeCV", 2)
+@race("linear-read-loo", "the same, with the corrected score read too", "RidgeCV", 2)
+def corrected_left_out():
+    X, y = regression(300, 10)
+
+    def ours():
+        result = refold.tune(Ridge(), {"alpha": ALPHAS}, X, y, cv="loo", n_jobs=1)
+        assert np.isfinite(result.estimate)  # a small search works it out only when it is read
+        return result.scores
+
+    return Sides(ours, leave_one_out(X, y).peer)
+
+
+@race("linear-polars-loo", "leave-one-out over 20 penalties, 100 × 1,000 in polars", "RidgeCV", 2)
 def frame_left_out():
     X, y = regression(100, 1_000)
     return leave_one_out(pl.DataFrame(X), y)

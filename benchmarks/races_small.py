@@ -36,8 +36,15 @@ for name, (what, statistic, function, target) in JACKKNIVES.items():
         register(partial(jackknife, n, statistic, function))
 
 
-@race("model-20", "least-squares coefficients, 20 × 3, defaults", "NumPy loop", 2)
-def coefficients():
+def in_a_loop(designs, targets):
+    return [np.linalg.lstsq(*each)[0] for each in zip(designs, targets, strict=True)]
+
+
+def all_at_once(designs, targets):
+    return np.linalg.solve(designs.mT @ designs, designs.mT @ targets[..., np.newaxis])[..., 0]
+
+
+def coefficients(solve):
     X, y = regression(20, 3)
 
     def ours():
@@ -46,6 +53,11 @@ def coefficients():
 
     def peer():
         draws, design = np.random.default_rng(0).integers(20, size=(B, 20)), np.c_[np.ones(20), X]
-        return np.std([np.linalg.lstsq(design[rows], y[rows])[0] for rows in draws], axis=0)
+        return np.std(solve(design[draws], y[draws]), axis=0)
 
     return Sides(ours, peer, rtol=0.06)
+
+
+WORK = "least-squares coefficients, 20 × 3, defaults"
+race("model-20", WORK, "NumPy loop", 2)(partial(coefficients, in_a_loop))
+race("model-20-batched", WORK, "one batched NumPy solve", 2)(partial(coefficients, all_at_once))
