@@ -259,11 +259,12 @@ def test_parts_that_share_users_need_a_few_times_the_datas_memory(role, count):
     assert peak < 2**24 + 4 * (x.nbytes + user.nbytes + page.nbytes)
 
 
-@pytest.mark.parametrize("design", [{}, {"by": "arm"}])
+@pytest.mark.parametrize("design", [{}, {"by": "arm"}, {"strata": "land"}])
 def test_many_users_features_are_read_where_they_lie(design, monkeypatch):
     data = pages(60_000, 12)
     data["page"] = np.where(data.index % 2, 0, data.page)  # so one is dense and the others sparse
     data["visits"] = data.index % 3
+    data["land"] = np.where(data.user < 9, data.user % 3, 3 + data.user % 4)
     options = {"groups": "user", "segments": "page", "n_resamples": 999, "rng": 0, **design}
     data = data[data.page < 4]
     with monkeypatch.context() as patch:

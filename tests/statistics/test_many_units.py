@@ -322,7 +322,8 @@ def test_workers_chunks_and_the_method_change_nothing(options, users, monkeypatc
 
 @pytest.mark.parametrize("is_knifed", [False, True])
 @pytest.mark.parametrize("n", [2, 3, 4, 5])
-def test_the_covariances_of_a_cell_are_those_of_all_its_draws(n, is_knifed):
+def test_the_covariances_of_a_cell_are_those_of_all_its_draws(n, is_knifed, monkeypatch):
+    monkeypatch.setattr(strata, "blocks_of", lambda *_: [slice(0, 3), slice(3, 5)])
     features, pairs = np.random.default_rng(n).exponential(size=(2, n)), np.array([[0, 0], [0, 1]])
     pools = [np.delete(np.arange(n), lost) for lost in range(n)] if is_knifed else [range(n)]
     draws = features[:, [picks for pool in pools for picks in product(pool, repeat=n)]]

@@ -124,7 +124,8 @@ class Compiled:
         errors = errors and self.formula.pairs.size > 0
         contrasts = self.formula.contrasts
         n_values = len(self.names) * max(len(contrasts.samples), len(contrasts.members))
-        routes, item_bytes = [], 64 * n_values
+        # A jackknife carries no gradients, and with millions of replicates gains from long chunks.
+        routes, item_bytes = [], (24 if scheme.is_jackknife else 64) * n_values
         sums, ranked, passing_bytes = None, None, 0
         if self.features.shape[0]:
             pairs, any_draws = self.formula.pairs, alone and not self.terms[0]

@@ -79,19 +79,21 @@ def _route(parts: Sequence[Any], scheme: Scheme, pairs: Ints, any_draws: bool) -
     units, n_features = scheme.units, sum(part.shape[0] for part in parts)
     n_cells, n_terms = n_features * units.count, 1 + n_features + pairs.shape[1]
     is_dense = bool(n_cells <= SPARSE_FROM * n_filled or scheme.block_length)
-    is_plain = any_draws and scheme.is_multinomial and not units.are_stratified
+    is_shifted = any(origins_of_cells(scheme, part) is not None for part in parts)
+    is_of_units = scheme.is_multinomial or scheme.bootknife_cells is not None
+    is_plain = any_draws and is_of_units and not is_shifted
     pays = 8 * n_cells > CHUNK_BYTES and split.pays(
         units.count, n_terms, scheme.n_wanted, not is_dense
     )
     if is_plain and pays and (route := by_remainder(scheme, Stacked(parts), pairs, errors=True)):
         return route
-    features = _joined(parts, scheme, is_dense, n_cells)
+    features = _joined(parts, is_dense or is_shifted, n_cells)
     return sum_route(scheme, features, pairs, errors=True, any_draws=any_draws)
 
 
-def _joined(parts: Sequence[Any], scheme: Scheme, is_dense: bool, n_cells: int) -> Floats:
+def _joined(parts: Sequence[Any], is_dense: bool, n_cells: int) -> Floats:
     """The features one below another: sparse if mostly 0, unless the scheme needs them dense."""
-    if is_dense or any(origins_of_cells(scheme, part) is not None for part in parts):
+    if is_dense:
         return np.vstack(list(map(as_dense, parts)))
     from scipy import sparse
 

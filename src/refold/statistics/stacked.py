@@ -1,6 +1,6 @@
 """Matrices of features that are read as one, a few units at a time, and never copied whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +20,9 @@ class Stacked:
     def __init__(self, parts: Sequence[Any], span: slice = slice(None)) -> None:
         self.parts, self._span = parts, range(parts[0].shape[1])[span]
         self.shape = sum(part.shape[0] for part in parts), len(self._span)
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Floats]:
         """Each row's values, perhaps without those that are 0."""
@@ -47,6 +50,14 @@ class Stacked:
             else:
                 _look_up(part.indptr, part.indices, part.data, chosen, rows)
         return out
+
+
+def in_spans(features: Any, spans: Iterable[slice]) -> list[Any]:
+    """The features in each span of units, from which any units can be taken as a dense array."""
+    if isinstance(features, np.ndarray):
+        return [features[:, span] for span in spans]
+    parts = [features] if is_sparse(features) else features.parts
+    return [Stacked(parts, span) for span in spans]
 
 
 @kernel

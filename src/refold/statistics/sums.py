@@ -22,14 +22,13 @@ from refold.schemes.permutation import Arrangements
 from refold.schemes.scheme import Draws, Scheme
 from refold.schemes.units import Units
 from refold.statistics import cell_sums
-from refold.statistics.cell_sums import CellSums, as_dense
+from refold.statistics.cell_sums import CellSums
 from refold.statistics.kernels.sums import block_sums, doubled_prefixes, scatters
 from refold.statistics.many_units import blocks, cells, shuffles, split, strata
 from refold.statistics.moments import ROUNDING
 
 _MANY_FEATURES = 4  # from here a matrix product beats gathering
 _CACHE_BYTES = 2**20  # past this, gathering waits on memory for every feature
-_DENSE_BYTES = 2**28  # the most that sparse features may grow to
 _FEW_CATEGORIES = 64  # up to here, exact counts cost no more than a normal remainder
 # With less of a feature's squares than this inside the cells, a variance loses half its digits.
 _LEAST_WITHIN = 1e-8
@@ -194,7 +193,7 @@ def _bootknife_correction(scheme: Scheme, features: Floats, pairs: Ints) -> list
 def by_remainder(scheme: Scheme, features: Any, pairs: Ints, errors: bool) -> SumRoute | None:
     """The route for very many units, if it can be promised for this scheme and these features.
 
-    Those may be `Stacked`, if the draws are multinomial and have no strata.
+    Those may be `Stacked`, if the units are drawn one by one.
     """
     units, n_features, arranged = scheme.units, features.shape[0], cast(Arrangements, scheme)
     is_of_units = scheme.is_multinomial or scheme.bootknife_cells is not None
@@ -217,8 +216,7 @@ def by_remainder(scheme: Scheme, features: Any, pairs: Ints, errors: bool) -> Su
         sums_of, has_products = blocks.of_blocks(cast(BlockScheme, scheme), features, pairs), False
     elif scheme.is_multinomial and not units.are_stratified:
         sums_of = cells.of_units(cast(Draws, scheme), features, pairs)
-    elif is_of_units and (not is_sparse(features) or 8 * n_features * units.count <= _DENSE_BYTES):
-        features = as_dense(features)
+    elif is_of_units:
         sums_of, has_products = strata.of_strata(cast(Draws, scheme), features, pairs, drawn), False
     if sums_of is None:
         return None

@@ -16,7 +16,7 @@ from refold.data.messages import keyword
 from refold.data.records import record
 from refold.data.types import Floats
 from refold.engine.lazy import altered
-from refold.engine.run import check_n_jobs
+from refold.engine.run import check_n_jobs, map_over_columns
 from refold.inference.influence import Influence
 from refold.inference.interval_inputs import IntervalInputs, sorted_ahead
 from refold.inference.methods import MOST_UNDEFINED, bootstrap_interval, pivot_replicates
@@ -211,7 +211,8 @@ def _with_offsets_added(drawn: Evaluation) -> Evaluation:
         return drawn
     spreads = np.ptp(drawn.values[:, :100], axis=1)
     kept = np.where(np.abs(drawn.offsets) > 1e6 * spreads, drawn.offsets * (spreads > 0), 0.0)
-    np.add(drawn.values, (drawn.offsets - kept)[:, np.newaxis], out=drawn.values)
+    values, added = drawn.values, (drawn.offsets - kept)[:, np.newaxis]
+    map_over_columns(lambda at: np.add(values[:, at], added, out=values[:, at]), values.shape, 8)
     return replace(drawn, offsets=kept)
 
 

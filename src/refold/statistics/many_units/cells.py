@@ -1,11 +1,10 @@
 """Bootstraps in which each cell has a remainder of its own."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from refold.data.containers import is_sparse
 from refold.data.types import Floats, Ints
 from refold.engine.streams import Stream
 from refold.schemes.scheme import Draws
@@ -20,7 +19,7 @@ from refold.statistics.many_units.split import (
     skewness_allowed,
     split_in_memory,
 )
-from refold.statistics.stacked import Stacked
+from refold.statistics.stacked import in_spans
 
 
 def split_features(features: Floats, pairs: Ints, n_resamples: int, rate: float) -> Split | None:
@@ -100,13 +99,5 @@ def each_cell(
 def of_units(scheme: Draws, features: Floats, pairs: Ints) -> CellSums | None:
     """Each cell's sums of features and products under Efron's bootstrap."""
     units = scheme.units
-    cells = each_cell(scheme, _in_cells(features, units.cell_slices), units.cell_sizes, pairs)
+    cells = each_cell(scheme, in_spans(features, units.cell_slices), units.cell_sizes, pairs)
     return (lambda chunk: np.array([cell(chunk) for cell in cells])) if cells else None
-
-
-def _in_cells(features: Any, cells: list[slice]) -> list[Any]:
-    """Each cell's features, from which any units can be taken as a dense array."""
-    if isinstance(features, np.ndarray):
-        return [features[:, cell] for cell in cells]
-    parts = [features] if is_sparse(features) else features.parts
-    return [Stacked(parts, cell) for cell in cells]

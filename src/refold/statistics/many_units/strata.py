@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from refold.data.types import Array, Floats, Ints, Mask
-from refold.engine.compile import summing_kernel
+from refold.engine.compile import kernel, summing_kernel
 from refold.engine.streams import Stream
 from refold.schemes.bootstrap import SMALL_CELL, bootknife_scaling
 from refold.schemes.scheme import Draws
@@ -25,7 +25,7 @@ from refold.statistics.cell_sums import CellSums, products
 from refold.statistics.many_units.cells import normal_stream, part_stream, split_features
 from refold.statistics.many_units.exact import ExactDraws, counted_sums
 from refold.statistics.many_units.law import NormalLaw, common_steps, triangular
-from refold.statistics.many_units.screen import terms_of
+from refold.statistics.many_units.screen import blocks_of, terms_of
 from refold.statistics.many_units.split import (
     MOST_EXACT,
     NO_PAIRS,
@@ -33,6 +33,7 @@ from refold.statistics.many_units.split import (
     split_in_memory,
 )
 from refold.statistics.moments import ROUNDING
+from refold.statistics.stacked import in_spans
 
 _REPLICATES = 64  # at a time
 _ATTEMPTS = 5  # each centres the cells on what the last left of them
@@ -49,8 +50,10 @@ def of_strata(
     knifed = np.zeros(len(units.cell_sizes), bool) if knifed is None else knifed
     edges = np.searchsorted(units.sample_of_cell, np.arange(len(units.sample_sizes) + 1))
     is_whole, parts, room = np.ones(len(knifed), bool), {}, MOST_EXACT * units.count
-    for sample, cells in enumerate(map(slice, edges, edges[1:])):
-        of_sample = features[:, units.cells[cells.start] : units.cells[cells.stop]]
+    starts = units.cells[edges].tolist()
+    everyone, *of_samples = in_spans(features, [slice(None), *map(slice, starts, starts[1:])])
+    for sample, of_sample in enumerate(of_samples):
+        cells = slice(edges[sample], edges[sample + 1])
         found = _split(of_sample, pairs, units.cell_sizes[cells], knifed[cells], scheme.n_wanted)
         if (room := room - (found[0].is_exact.sum() if found else of_sample.shape[1])) < 0:
             return None
@@ -64,10 +67,12 @@ def of_strata(
             samples.searchsorted(units.sample_of_cell[is_whole]),
         )
         few = replace(scheme, units=Units(units.noun, None, bounds_of(sizes), of_cell), n_wanted=0)
-        whole = drawn(few, features.take(spans(units.cells[:-1][is_whole], sizes), axis=1))
+        whole = drawn(
+            few, np.ascontiguousarray(everyone[:, spans(units.cells[:-1][is_whole], sizes)])
+        )
 
     def sums(chunk: range) -> Floats:
-        out = np.zeros((len(units.sample_sizes), len(features) + pairs.shape[1], len(chunk)))
+        out = np.zeros((len(units.sample_sizes), len(everyone) + pairs.shape[1], len(chunk)))
         if whole:
             out[samples] = whole(chunk)
         for sample, part in parts.items():
@@ -108,8 +113,17 @@ class _Centred:
         unseen = np.zeros((self.pairs.shape[1],) * 2)
         is_whole = self.n_left == 0  # such a cell is centred on all its units
         members = np.flatnonzero(~self.is_exact | is_whole[self.cell_of_unit])
-        layout = members, bounds_of(self.n_left + is_whole * self.sizes), self.pairs
-        _cell_moments(self.features, *layout, self.coefficients[2:] * ~is_whole, means, unseen)
+        counts, n_features = self.n_left + is_whole * self.sizes, len(self.features)
+        bounds, blocks = bounds_of(counts), list(blocks_of(len(self.is_exact), n_features))
+        # Measured from one of its values, a feature that is constant has exactly that mean.
+        origins = np.ascontiguousarray(self.features[:, members[bounds[:-1]]].T)
+        for block in blocks:
+            _add_by_cell(self.features[:, block], block.start, members, bounds, origins, means)
+        means[:, :n_features] = origins + means[:, :n_features] / counts[:, np.newaxis]
+        layout = members, bounds, self.pairs, self.coefficients[2:] * ~is_whole
+        found = np.zeros((n_features, n_features)), means, unseen
+        for block in blocks:
+            _cell_moments(self.features[:, block], block.start, *layout, *found)
         return np.ascontiguousarray(means.T), unseen
 
     def terms(self, units: slice | Ints) -> Floats:
@@ -240,34 +254,49 @@ def _subtract_squares(
                     covariances[j] -= left[j] * right[j]
 
 
+@kernel
+def _within(units: Ints, cells: Ints, first: int, count: int) -> tuple[int, int, int, int]:
+    """Where `count` units from `first` on start and stop in `units`, and among the cells."""
+    low, high = np.searchsorted(units, first), np.searchsorted(units, first + count)
+    return low, high, np.searchsorted(cells, low + 1) - 1, np.searchsorted(cells, high)
+
+
+@summing_kernel
+def _add_by_cell(
+    features: Floats, first: int, units: Ints, cells: Ints, origins: Floats, totals: Floats
+) -> None:
+    """Add up a block of features, from unit `first`. Cell c has `units[cells[c]:cells[c + 1]]`."""
+    low, high, first_cell, stop_cell = _within(units, cells, first, features.shape[1])
+    for cell in range(first_cell, stop_cell):
+        for a in range(len(features)):
+            total = 0.0
+            for unit in units[max(cells[cell], low) : min(cells[cell + 1], high)]:
+                total += features[a, unit - first] - origins[cell, a]
+            totals[cell, a] += total
+
+
 @summing_kernel
 def _cell_moments(
     features: Floats,
+    first: int,
     units: Ints,
     cells: Ints,
     pairs: Ints,
     coefficients: Floats,
+    p: Floats,
     means: Floats,
     unseen: Floats,
 ) -> None:
-    """Fill in `_Centred.moments`. Cell c has `units[cells[c]:cells[c + 1]]`."""
+    """Fill in the rest of `_Centred.moments`, likewise. `p` carries an unfinished cell's sums."""
     n_features, left, right = len(features), pairs[0], pairs[1]
     y, multiplied = np.empty(n_features), np.empty(len(left))
-    p = np.empty((n_features, n_features))
-    for cell in range(len(cells) - 1):
-        members, mean = units[cells[cell] : cells[cell + 1]], means[cell]
-        for a in range(n_features):
-            # Measured from one of its values, a feature that is constant has exactly that mean.
-            origin, total = features[a, members[0]], 0.0
-            for unit in members:
-                total += features[a, unit] - origin
-            mean[a] = origin + total / len(members)
-            for b in range(n_features):
-                p[a, b] = 0.0
+    low, high, first_cell, stop_cell = _within(units, cells, first, features.shape[1])
+    for cell in range(first_cell, stop_cell):
+        mean = means[cell]
         fourth, same, crossed = coefficients[0, cell], coefficients[1, cell], coefficients[2, cell]
-        for unit in members:
+        for unit in units[max(cells[cell], low) : min(cells[cell + 1], high)]:
             for a in range(n_features):
-                y[a] = features[a, unit] - mean[a]
+                y[a] = features[a, unit - first] - mean[a]
             for a in range(n_features):
                 for b in range(n_features):
                     p[a, b] += y[a] * y[b]
@@ -276,10 +305,13 @@ def _cell_moments(
             for i in range(len(left) if fourth else 0):
                 for j in range(len(left)):
                     unseen[i, j] += fourth * multiplied[i] * multiplied[j]
+        if cells[cell + 1] > high:
+            break
         for i in range(len(left)):
             a, b = left[i], right[i]
-            mean[n_features + i] = p[a, b] / len(members)
+            mean[n_features + i] = p[a, b] / (cells[cell + 1] - cells[cell])
             for j in range(len(left)):
                 c, d = left[j], right[j]
                 unseen[i, j] += same * p[a, b] * p[c, d]
                 unseen[i, j] += crossed * (p[a, c] * p[b, d] + p[a, d] * p[b, c])
+        p[:] = 0.0
