@@ -38,7 +38,8 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
     evaluated = [evaluate_rows(observations, part) for part in range(len(observations.parts))]
     first, units, by = evaluated[0], original.population, observations.design.by
     check_widths(evaluated)
-    samples = [Sample(part.arguments, units.of_row) for part in evaluated]
+    # Unlike an estimate, a test does no more work once it has returned.
+    samples = [Sample(part.arguments, units.of_row, original.is_identity) for part in evaluated]
     if by is not None and original.is_identity:
         each = list(map(by.rows, range(by.n_levels)))
         # A column at a time, since it is then read from memory only once.
@@ -47,7 +48,7 @@ def _compiled(observations: Observations, original: Scheme, contrasts: Contrasts
         are_runs = units.are_independent and not units.are_stratified
         places: Sequence[Places] = units.cell_slices if are_runs else list(map(units.of_rows, each))
         samples = [
-            Sample({node: parts[sample] for node, parts in taken.items()}, of_sample)
+            Sample({node: parts[sample] for node, parts in taken.items()}, of_sample, False)
             for sample, of_sample in enumerate(places)
         ]
     check_conditions(

@@ -37,6 +37,7 @@ class Sample:
 
     arguments: Arguments
     units: Places
+    may_change: bool = True  # whether the user could change the arguments while they are in use
 
 
 class Compiled:
@@ -210,5 +211,5 @@ def _ordered(calls: set[Call], sample: Sample, units: Units) -> dict[Node, Order
     for node, condition in conditions.items():
         rows = np.flatnonzero(arguments[condition][0]) if condition else slice(None)
         weights = arguments[WEIGHTS][0, rows] if WEIGHTS in arguments else None
-        ordered[node] = Ordered(arguments[node][:, rows], of_row[rows], weights)
+        ordered[node] = Ordered(arguments[node][:, rows], of_row[rows], weights, sample.may_change)
     return ordered

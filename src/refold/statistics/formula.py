@@ -22,6 +22,7 @@ from refold.statistics.value import ONE, TESTS, Value
 
 Arguments = Mapping[Node, Array]  # each aggregate's arguments in one sample, as (outputs, rows)
 Ranked = Mapping[tuple[int, Call], Value]  # each sample's values of the aggregates of ranks
+Known = dict[tuple[int, Call, bool], Value]  # aggregates by sample, with or without a gradient
 
 
 def has_influences(node: Node) -> bool:
@@ -145,10 +146,11 @@ class Formula:
     def evaluate(self, totals: Totals | None, ranked: Ranked, errors: bool) -> Evaluation:
         """Every output in every replicate, and if asked the standard errors of the smooth ones."""
         parts, samples = [], range(len(self.contrasts.samples))
+        known: Known = {}
         with np.errstate(all="ignore"):
             for tree, is_smooth in zip(self.trees, self.layout.are_smooth, strict=True):
                 has_errors = errors and is_smooth
-                values = [self.value(tree, totals, ranked, each, has_errors) for each in samples]
+                values = [self.value(tree, totals, ranked, it, has_errors, known) for it in samples]
                 spreads = []
                 if self.contrasts.needs_spreads and totals:
                     spreads = [self._spread(tree, totals, each, has_errors) for each in samples]
@@ -159,16 +161,25 @@ class Formula:
         return concatenated(parts)
 
     def value(
-        self, tree: Node, totals: Totals | None, ranked: Ranked, sample: int, with_gradient: bool
+        self,
+        tree: Node,
+        totals: Totals | None,
+        ranked: Ranked,
+        sample: int,
+        with_gradient: bool,
+        known: Known | None = None,
     ) -> Value:
-        """One sample's value of one expression."""
+        """One sample's value of one expression. Several can share the aggregates in `known`."""
+        found = {} if known is None else known
 
         def value_of(call: Call) -> Value:
             finish = call.aggregate.finish
             if finish is None or totals is None:
                 return ranked[sample, call]
+            if (key := (sample, call, with_gradient)) in found:
+                return found[key]
             sums = self._sums(call, totals, sample, with_gradient)
-            value = finish(sums, call.arguments, call.setting)
+            value = found[key] = finish(sums, call.arguments, call.setting)
             if call.condition and not call.aggregate.is_total:  # undefined if no row meets it
                 value.rest = np.where(sums.of().rest > 0, value.rest, np.nan)
             return value
@@ -205,6 +216,13 @@ class Formula:
 
 def _error(value: Value, totals: Totals, pair_rows: Mapping[frozenset[int], slice]) -> Floats:
     """The standard error by the delta method: the root of gradient' × covariance × gradient."""
+    if len(value.gradient) == 1:  # as for a mean, whose error takes half the steps
+        (((pool, row), part),) = value.gradient.items()
+        variance = totals.covariances[pool, pair_rows[frozenset((row,))]]
+        errors = np.maximum(variance, 0.0, out=np.empty(value.rest.shape))
+        np.sqrt(errors, out=errors)
+        errors *= abs(part)
+        return errors
     # The gradient is scaled to a size of 1 first, so that its squares cannot overflow.
     size: Any = sum(map(abs, value.gradient.values()), sys.float_info.min)
     gradient = [(*key, part / size) for key, part in value.gradient.items()]

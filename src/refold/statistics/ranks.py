@@ -47,7 +47,9 @@ class Ordered:
     own, so `units` numbers the rows, and only `drawn_units` says what is drawn.
     """
 
-    def __init__(self, values: Array, units: Ints, weights: Floats | None = None) -> None:
+    def __init__(
+        self, values: Array, units: Ints, weights: Floats | None = None, copy: bool = True
+    ) -> None:
         units = units.astype(np.uint32, copy=False)
         self.drawn_units, self.weights = units, None
         if weights is not None and weights.min() < weights.max():
@@ -56,7 +58,8 @@ class Ordered:
         if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 2**53:
             scale = Scale.of(values, for_products=True)
             self.offset, values = scale.centre.astype(np.float64), scale.centred(values)
-        self.values, self.units = np.array(values, np.float64, order="C"), units
+        self.values, self.units = values.astype(np.float64, order="C", copy=copy).view(), units
+        self.values.flags.writeable = False  # they may be the user's
 
     def counted(self, counts: Array) -> Array:
         """The counts that an algorithm takes, from each replicate's counts of the drawn units."""

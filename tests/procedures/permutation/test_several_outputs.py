@@ -128,4 +128,4 @@ def test_a_median_of_many_rows_needs_a_few_times_their_memory():
         permutation_test(x, "median", by=by, n_resamples=19, rng=0, n_jobs=1)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 2**22 + 4.5 * (x.nbytes + by.nbytes)
+    assert peak < 2**22 + 4 * (x.nbytes + by.nbytes)
