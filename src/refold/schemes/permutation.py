@@ -201,7 +201,8 @@ class Permutations(Relabelling):
 
     @cached_property
     def n_arrangements(self) -> float:
-        if len(self._drawn_places) > 64:  # each has two choices or more
+        n_drawn = self.units.count - self.units.cell_sizes[self.blocks[1:] - 1].sum()
+        if n_drawn > 64:  # each has two choices or more
             return math.inf
         sizes, cells = self.units.cell_sizes, self.units.cells
         left = cells[self.blocks[1:]][self.block_of_cell] - cells[:-1]  # to fill each cell from

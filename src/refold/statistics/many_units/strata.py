@@ -12,6 +12,7 @@ such sum, so for the remainder it only adds to the variance of V.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -255,7 +256,7 @@ def _subtract_squares(
 
 
 @kernel
-def _within(units: Ints, cells: Ints, first: int, count: int) -> tuple[int, int, int, int]:
+def _within(units: Ints, cells: Ints, first: int, count: int) -> Any:
     """Where `count` units from `first` on start and stop in `units`, and among the cells."""
     low, high = np.searchsorted(units, first), np.searchsorted(units, first + count)
     return low, high, np.searchsorted(cells, low + 1) - 1, np.searchsorted(cells, high)
