@@ -4,6 +4,8 @@ import dataclasses
 import json
 import pickle
 import tracemalloc
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from scipy import stats
 from refold import Blocks, InputError, bootstrap, jackknife
 from refold.inference import textbook
 from refold.schemes.blocks import optimal_length
+from refold.statistics.sums import Totals
 
 METHODS = ["auto", "percentile", "basic", "normal", "bca", "studentized"]
 REFERENCE_STATISTICS = {
@@ -370,3 +373,21 @@ def test_a_rise_from_a_negative_baseline_is_positive(statistic):
 def test_a_result_of_a_lambda_pickles_and_still_gives_other_intervals():
     found = bootstrap(R(0).normal(size=20), lambda v: v.std(), method="basic", n_resamples=99)
     assert pickle.loads(pickle.dumps(found)).interval(0.8, "bca") == found.interval(0.8, "bca")
+
+
+@pytest.mark.parametrize("design", [{}, {"by": "arm"}, {"groups": "user"}, {"strata": "user"}])
+def test_replicates_that_are_finished_at_once_are_those_finished_in_chunks(design, monkeypatch):
+    r, n = np.random.default_rng(0), 12_000
+    data = {"x": r.exponential(size=n), "arm": r.integers(2, size=n)}
+    data["user"] = np.arange(n) // 2
+    statistics = ["mean(x)", "sum(x) / (mean(x) - 1)", "trimmed_mean(x)"]
+    call = partial(bootstrap, data, statistics, n_resamples=499, rng=0, **design)
+    with monkeypatch.context() as patch:
+        join = Mock(wraps=Totals.joined)
+        patch.setattr(Totals, "joined", join)
+        at_once = call()
+    monkeypatch.setattr("refold.statistics.statistic.CHUNK_BYTES", 0)
+    in_chunks = call()
+    assert join.called and at_once.notes == in_chunks.notes
+    np.testing.assert_array_equal(at_once.replicates, in_chunks.replicates)
+    np.testing.assert_array_equal(at_once.confidence_interval, in_chunks.confidence_interval)

@@ -1,6 +1,6 @@
 """Expressions on data in memory, as a statistic that never goes back to Python for a replicate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, cast
@@ -12,14 +12,15 @@ from refold.data.records import record
 from refold.data.types import Array, Floats, Ints
 from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, batches, passes
+from refold.engine.workers import stop_if_abandoned
 from refold.inference.traits import Traits
 from refold.schemes.scheme import COUNT, Draws, Scheme
 from refold.schemes.units import Places, Units, bounds_of
 from refold.statistics.contrasts import Contrasts, Sizes
 from refold.statistics.formula import Arguments, Formula, Ranked
 from refold.statistics.ranks import Ordered, Window, draw_ranks
-from refold.statistics.statistic import BoundStatistic, Evaluation
-from refold.statistics.sums import sum_route
+from refold.statistics.statistic import BoundStatistic, Evaluation, TwoSteps
+from refold.statistics.sums import SumRoute, Totals, sum_route
 from refold.statistics.syntax import WEIGHTS, Call, Node, aggregates_in, conditions_in
 from refold.statistics.traits import ExpressionTraits, amounts_compared, tallies
 from refold.statistics.value import Value
@@ -38,6 +39,35 @@ class Sample:
     arguments: Arguments
     units: Places
     may_change: bool = True  # whether the user could change the arguments while they are in use
+
+
+Summary = tuple[Totals | None, Ranked]  # all that a formula needs of some replicates
+
+
+@record
+class _InTwoSteps(TwoSteps):
+    """The totals and the aggregates of ranks in some replicates, and then the formula of those."""
+
+    formula: Formula
+    sums: SumRoute | None
+    ranked: Callable[[range], Ranked] | None
+    errors: bool
+
+    def summarise(self, chunk: range) -> Summary:
+        totals = self.sums.totals(chunk) if self.sums else None
+        return totals, self.ranked(chunk) if self.ranked else {}
+
+    def finish(self, summaries: Sequence[Summary]) -> Evaluation:
+        (totals, ranked), *later = summaries
+        if later:
+            totals = totals and Totals.joined([cast(Totals, it) for it, _ in summaries])
+            ranked = {key: _joined([it[key] for _, it in summaries]) for key in ranked}
+        return self.formula.evaluate(totals, ranked, self.errors)
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    """An aggregate of ranks in consecutive replicates, as one."""
+    return Value(np.hstack([part.rest for part in parts]), parts[0].offset)
 
 
 class Compiled:
@@ -141,10 +171,7 @@ class Compiled:
             counts_bytes = 4 * scheme.units.count * len(self.names)
             item_bytes, passing_bytes = item_bytes + counts_bytes, passing_bytes + counts_bytes
 
-        def evaluate(chunk: range) -> Evaluation:
-            totals = sums.totals(chunk) if sums else None
-            return self.formula.evaluate(totals, ranked(chunk) if ranked else {}, errors)
-
+        evaluate = _InTwoSteps(self.formula, sums, ranked, errors)
         # Each chunk has a fixed cost for each sample. So that enough replicates share it, a chunk
         # gets the usual memory for every 50 samples, up to five times over.
         min_chunk = max(1, min(len(self.terms) // 50, 5) * CHUNK_BYTES // (item_bytes or 1))
@@ -183,7 +210,9 @@ class Compiled:
             n_counts += 2 * max(len(rows.units) for each in self._ordered for rows in each.values())
             spans = batches(chunk, 8 * n_counts)
         else:
-            per_count = max(2, len(self.names) // 3, n_samples * scheme.relabels)
+            # Each aggregate is a compiled call of its own, which is longer for each of its columns.
+            widest = max(len(rows.values) for rows in self._ordered[0].values())
+            per_count = max(2, widest // 3, n_samples * scheme.relabels)
             spans = passes(chunk, n_counts * per_count)
         for batch in spans:
             if scheme.relabels:
@@ -193,14 +222,12 @@ class Compiled:
                 samples = [(source, counts) for source in range(len(self.terms))]
             for sample, (source, counts) in enumerate(samples):
                 for call, term in self.terms[source].items():
+                    stop_if_abandoned()
                     counted = self._ordered[source][call.arguments[0]].counted(counts)
                     is_left_out = scheme.is_jackknife and isinstance(term, Window)
                     value = term.left_out(counted) if is_left_out else term(counted)
                     parts.setdefault((sample, call), []).append(value)
-        return {
-            key: Value(np.hstack([part.rest for part in batched]), batched[0].offset)
-            for key, batched in parts.items()
-        }
+        return {key: _joined(batched) for key, batched in parts.items()}
 
 
 def _ordered(calls: set[Call], sample: Sample, units: Units) -> dict[Node, Ordered]:

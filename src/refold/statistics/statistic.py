@@ -1,5 +1,6 @@
 """The interface of a statistic, which expressions, functions and fitted models all share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from refold.data.records import record
 from refold.data.types import Floats, Mask
 from refold.engine.blas import one_blas_thread
+from refold.engine.lazy import altered
 from refold.engine.run import CHUNK_BYTES, run
 from refold.engine.workers import Results, T, Task, joblib_settings
 from refold.inference.traits import Traits
@@ -50,6 +52,24 @@ class Evaluation:
         return Evaluation(values, offsets, errors, self.failure, part(self.n_inverted))
 
 
+class TwoSteps(ABC):
+    """An `evaluate` that can summarise several chunks, and then finish them all at once.
+
+    A finish is many short steps that hold the GIL, so one in each chunk would keep threads waiting.
+    """
+
+    @abstractmethod
+    def summarise(self, chunk: range) -> Any:
+        """All that the finish needs of these replicates."""
+
+    @abstractmethod
+    def finish(self, summaries: Sequence[Any]) -> Evaluation:
+        """The evaluation of consecutive chunks."""
+
+    def __call__(self, chunk: range) -> Evaluation:
+        return self.finish([self.summarise(chunk)])
+
+
 @record
 class BoundStatistic:
     """A statistic bound to a scheme, so that it can be evaluated on any chunk of replicates.
@@ -79,6 +99,10 @@ class BoundStatistic:
 
     def evaluate_all(self, count: int, n_jobs: int | None) -> Evaluation:
         """All `count` replicates, shared among the workers."""
+        all_fit = count * (self.item_bytes - self.passing_bytes) <= CHUNK_BYTES
+        if all_fit and isinstance(steps := self.evaluate, TwoSteps):
+            found = steps.finish(list(self.map_chunks(steps.summarise, count, n_jobs)))
+            return altered(found, values=np.asarray(found.values, float))
         room: Evaluation | None = None  # for them all, once the first chunk has shown how much
 
         def stored(chunk: range) -> tuple[Evaluation, bool]:

@@ -4,7 +4,7 @@ Features are (features, units), and may be sparse. `pairs` is (2, pairs): the fe
 covariance the delta method needs. Asking for covariances never changes the sums.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, cast
@@ -42,6 +42,18 @@ class Totals:
     sums: Floats  # (samples, features, replicates)
     covariances: Floats  # (samples, pairs, replicates)
     expansion: Floats | None = None  # (samples, 1 or replicates): scales a `sum` to a set size
+
+    @classmethod
+    def joined(cls, parts: Sequence["Totals"]) -> "Totals":
+        """Those of consecutive chunks, as one."""
+
+        def field(name: str) -> Any:
+            each = [(getattr(part, name), part.sums.shape[2]) for part in parts]
+            whole = [it if it.shape[-1] == count else it.repeat(count, -1) for it, count in each]
+            return np.concatenate(whole, axis=-1)
+
+        expansion = None if parts[0].expansion is None else field("expansion")
+        return cls(field("sizes"), field("sums"), field("covariances"), expansion)
 
 
 TotalsOf = Callable[[range], Totals]
