@@ -27,6 +27,7 @@ class Influence:
     def __init__(self, left_out: Floats, bins: Ints, freedom: Ints) -> None:
         self.left_out, self.bins, self.freedom = left_out, bins, freedom
         self._counts = counts = bins[1:] - bins[:-1]
+        self._kept = 1 - 1 / counts  # the share of a cell's bins that is left without one
         self._is_long, self._origin = len(left_out) > _LONG, left_out[0]
         # The unit of `values`, which keeps their powers from overflowing.
         self.scale = self._range()
@@ -73,7 +74,7 @@ class Influence:
     def _centred(self, changes: Floats, part: slice) -> Floats:
         """These bins' `values`, in the place of their changes."""
         cells, bounds = runs_in(self.bins, part)
-        means, kept = self._means[cells], 1 - 1 / self._counts[cells]
+        means, kept = self._means[cells], self._kept[cells]
         if len(means) > 1:
             means, kept = means.repeat(counts := bounds[1:] - bounds[:-1]), kept.repeat(counts)
         np.subtract(means, changes, out=changes)
@@ -105,7 +106,7 @@ class Influence:
 
     def bias(self, estimate: float) -> float:
         changes = self._per_cell(lambda part: self.left_out[part] - estimate)
-        return float(changes @ (1 - 1 / self._counts))
+        return float(changes @ self._kept)
 
     @unlocked_property
     def acceleration(self) -> float:
@@ -121,6 +122,8 @@ class Influence:
 
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's, so that a small cell with much of the variance counts as small."""
+        if len(self.freedom) == 1:
+            return max(float(self.freedom[0]), 1.0)
         return float(satterthwaite(self._shares, np.maximum(self.freedom, 1)))
 
     def limits(

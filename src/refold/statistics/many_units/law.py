@@ -72,16 +72,31 @@ class NormalLaw:
         """The sums in each replicate, as (sums, replicates)."""
         sums = self.root @ normals
         sums += means
-        for row, column in self.rounded:
-            # The others move with it, as the law says that they do, which keeps their relations.
-            change = np.rint(sums[row] / self.steps[row]) * self.steps[row] - sums[row]
-            for moved in np.flatnonzero(self.root[:, column]).tolist():
-                sums[moved] += self.root[moved, column] / self.root[row, column] * change
-        for row in np.flatnonzero(self.steps).tolist():
-            counts = sums[row] / self.steps[row]
-            if np.abs(counts - (whole := np.rint(counts))).max() < _NEARLY_WHOLE:
-                sums[row] = whole * self.steps[row]
+        if self.steps.any():
+            rounded = np.array(self.rounded, np.int64).reshape(-1, 2)
+            _round(sums, np.ascontiguousarray(self.root), self.steps, rounded)
         return sums
+
+
+@kernel
+def _round(sums: Floats, root: Floats, steps: Floats, rounded: Ints) -> None:
+    """Make the `rounded` sums multiples of their steps, and then any others that nearly are."""
+    change = np.empty(sums.shape[1])
+    for row, column in rounded:
+        values, step = sums[row], steps[row]
+        for j in range(len(change)):
+            change[j] = np.rint(values[j] / step) * step - values[j]
+        # The others move with it, as the law says that they do, which keeps their relations.
+        for moved in range(len(sums)):
+            share, values = root[moved, column] / root[row, column], sums[moved]
+            for j in range(len(change) if share else 0):
+                values[j] += share * change[j]
+    for row in range(len(sums)):
+        values, step, n_apart = sums[row], steps[row], 0
+        for j in range(len(values) if step else 0):
+            n_apart += not abs(values[j] / step - np.rint(values[j] / step)) < _NEARLY_WHOLE
+        for j in range(len(values) if step and not n_apart else 0):
+            values[j] = np.rint(values[j] / step) * step
 
 
 def steps_of_terms(of_features: Floats, pairs: Ints) -> Floats:

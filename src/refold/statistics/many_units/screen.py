@@ -89,16 +89,18 @@ class Screen:
         """From the terms of one in `scale` units, less those too large for this attempt."""
         # An outlier hides the next one, so the pilot is trimmed until none dominates.
         _, edge, enough = _PILOTS[attempt]
-        for trimmed in range(_MOST_ROUNDS):
-            scaled = pilot * np.sqrt(scale * copies)
-            screen = cls._whitening(scaled, scale * copies.sum(), n_features, allowed)
-            sizes = squared_lengths(screen.whitening[: screen.n_sized] @ pilot)
+        sized, kept = pilot[: 1 + n_features], np.arange(len(copies))  # products add no size
+        for trimmed in range(1, _MOST_ROUNDS):
+            root, pivots = triangular(_square_root(sized * np.sqrt(scale * copies[kept])))
+            sizes = squared_lengths(_inverse(root[pivots]) @ sized[pivots])
             is_kept = sizes <= min((edge * allowed) ** 2, 0.25 / scale)
-            is_enough = trimmed >= enough and sizes.max() < 0.6 / scale
+            is_enough = trimmed > enough and sizes.max() < 0.6 / scale
             if is_enough or is_kept.all() or not is_kept.any():
                 break
-            pilot, copies = pilot.compress(is_kept, axis=1), copies[is_kept]
-        return screen
+            sized, kept = sized.compress(is_kept, axis=1), kept[is_kept]
+        terms = pilot.take(kept, axis=1)
+        terms *= np.sqrt(scale * copies[kept])
+        return cls._whitening(terms, scale * copies[kept].sum(), n_features, allowed)
 
     @classmethod
     def _whitening(cls, terms: Floats, count: float, n_features: int, allowed: float) -> Self:
@@ -106,8 +108,7 @@ class Screen:
         others = np.delete(np.arange(len(terms)), pivots)
         sizes = np.hypot.reduce(np.abs(root), axis=1)
         whitening = np.zeros((len(terms), len(terms)))
-        inverse = np.linalg.inv(root[pivots] / sizes[pivots, np.newaxis]) / sizes[pivots]
-        whitening[: len(pivots), pivots] = np.tril(inverse)
+        whitening[: len(pivots), pivots] = _inverse(root[pivots])
         breaches = np.eye(len(terms))[others] - root[others] @ whitening[: len(pivots)]
         # A breach that is a hundred times what the pilot may have had makes a unit large.
         limits = np.maximum(100 * DEPENDENT * sizes[others] / count**0.5, 1e-290)
@@ -159,6 +160,12 @@ class Screen:
         large = np.flatnonzero(weights == 0)
         of_large = np.ones(len(large)) if copies is None else copies[large]
         return Scan(total, gram, ids[large], features.take(large, axis=1), of_large)
+
+
+def _inverse(lower: Floats) -> Floats:
+    """The inverse of a lower triangular matrix, whose rows may differ widely in size."""
+    sizes = np.hypot.reduce(np.abs(lower), axis=1)
+    return np.tril(np.linalg.inv(lower / sizes[:, np.newaxis]) / sizes)
 
 
 def _square_root(terms: Floats) -> Floats:
