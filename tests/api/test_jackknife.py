@@ -112,7 +112,7 @@ def in_small_parts(monkeypatch, chunk_bytes):
 )
 def test_many_rows_in_parts_give_what_they_give_at_once(design, monkeypatch):
     r, n = R(0), 2000
-    data = {"x": r.exponential(size=n), "arm": r.integers(2, size=n), "land": r.integers(3, size=n)}
+    data = {"x": r.exponential(size=n), "arm": r.integers(2, size=n), "land": r.integers(5, size=n)}
     data |= {"user": r.integers(1500, size=n), "week": r.integers(40, size=n)}
     data["wild"] = np.where(np.arange(n) == 1700, 1e17, data["x"])  # which swamps every total
     statistics = ["mean(x)", "std(x)", "sum(x)", "mean(wild)"]
