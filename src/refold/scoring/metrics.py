@@ -51,6 +51,7 @@ class Metric:
     is_biased_in_splits: bool = False  # whether few rows flatter it, so that all are needed too
     directed: bool = True  # whether it is known which way is better
     uses_positive: bool = False  # whether it depends on which of two classes is positive
+    is_slope: bool = False  # of the class on its log odds, so that noise in those flattens it
     power: int = 0  # of a regressor's errors, with which the loss grows
 
     runs_on_threads: ClassVar[bool] = False  # a user's function may not be safe on them
@@ -126,6 +127,10 @@ class Metric:
     def has_baseline(self, truth: Truth) -> bool:
         """Whether it measures a fit of numbers or chances against a constant one, as R² does."""
         return self.pooled and not self.per_row
+
+    def counted(self, truth: Truth, prediction: Prediction, label: int) -> Array | None:
+        """For a rate of one class at a time, how much each row adds to its denominator."""
+        return None
 
     def most_trials(self, truth: Truth) -> float:
         """A rate is taken to be no surer than one of this many independent trials."""
@@ -243,6 +248,10 @@ class _FunctionOfMeans(NamedMetric):
             if_undefined = np.where(occurs | is_binary | (label is None), 1 / self.span, np.nan)
         return np.where(np.isfinite(loss.whole), loss.whole, if_undefined), []
 
+    def counted(self, truth: Truth, prediction: Prediction, label: int) -> Array | None:
+        divisor = aggregates_in(self.tree)[-1].arguments[0]
+        return _in_rows(divisor, truth.y, prediction, label) if self.uses_positive else None
+
     def most_trials(self, truth: Truth) -> float:
         """Matthews's correlation looks very sure when a class is seldom predicted and always
         wrongly. But it divides by how often that is, so its variance stays near 1 / rows."""
@@ -255,9 +264,8 @@ class _FunctionOfMeans(NamedMetric):
         sizes = _class_sizes(truth)
         if len(sizes) > 2 or not self.uses_positive:
             return max(sizes.min(), 1) * self.span
-        divisor = aggregates_in(self.tree)[-1].arguments[0]
         both = prediction, Prediction(truth.y)
-        counted = (_in_rows(divisor, truth.y, each, truth.positive) for each in both)
+        counted: Any = (self.counted(truth, each, truth.positive) for each in both)
         return max(min(map(np.count_nonzero, counted)) / truth.n_repeats, 1)
 
 
@@ -383,6 +391,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
         directed=aggregate.better in ("lower", "higher"),
         per_row=per_row,
         uses_positive=aggregate.over_classes == "macro",
+        is_slope=aggregate.better == "nearer 1",
         power=aggregate.error_power,
         aggregate=aggregate,
         tree=tree,

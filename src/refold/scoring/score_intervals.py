@@ -48,7 +48,7 @@ def estimate_of(score: Score, level: float) -> ScoreEstimate:
 
 def standard_error(score: Score) -> float:
     """The standard error of the score as it is shown."""
-    return score.steepness * _loss_error(score)
+    return score.steepness * _loss_error(score, score.trades.swing if score.trades else 0)
 
 
 def score_interval(score: Score, level: float, loss_error: float | None = None) -> Interval:
@@ -59,10 +59,10 @@ def score_interval(score: Score, level: float, loss_error: float | None = None) 
     return Interval(min(each.low for each in limits), max(each.high for each in limits))
 
 
-def _loss_error(score: Score) -> float:
+def _loss_error(score: Score, of_fits: float) -> float:
     """The standard error of the loss. A search's correction is taken to err by half of itself."""
     of_rows = math.sqrt(score.inflation) * score.naive_loss_error
-    return math.hypot(of_rows, score.correction / 2, score.trades.swing if score.trades else 0)
+    return math.hypot(of_rows, score.correction / 2, of_fits)
 
 
 def _freedom(score: Score, influences: list[Floats], inflation: float | None = None) -> float:
@@ -94,7 +94,8 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
     Without `loss_error`, they then reach from the splits' fits to the fit to all the data.
     """
     loss, metric, tail = score.loss, score.metric, (1 - level) / 2
-    error = _loss_error(score) if loss_error is None else loss_error
+    if (error := loss_error) is None:
+        error = _loss_error(score, score.trades.reach if score.trades else 0)
     if not score.freedom:
         low, high = LOSS_RANGES[metric.support]
     elif unit := _unit_of_rate(score):
@@ -119,8 +120,20 @@ def _limits(score: Score, level: float, loss_error: float | None) -> Interval:
         if drift := score.drift:
             moved = low + min(drift, 0), high + max(drift, 0)
             low, high = np.clip(moved, *LOSS_RANGES[metric.support])
+        if metric.is_slope:
+            low, high = _undiluted(low, high, score.dilution)
     ends: list[Any] = [float(metric.shown(low)), float(metric.shown(high))]
     return Interval(min(ends), max(ends))
+
+
+def _undiluted(low: float, high: float, dilution: float) -> Limits:
+    """A slope's limits, reaching to those of log odds without the splits' extra noise.
+
+    Such noise adds to their variance, which is the slope's denominator, and not to its numerator.
+    """
+    if dilution == math.inf:
+        return LOSS_RANGES["any"]
+    return min(low, low * dilution), max(high, high * dilution)
 
 
 def _log_limits(score: Score, half_width: float, error: float, tail: float) -> Limits:
@@ -254,16 +267,20 @@ def _is_certain(chances: Floats) -> bool:
 
 def _rate_limits(score: Score, rate: float, error: float, tail: float) -> Limits:
     """Wilson's limits, for as many trials as would give the rate this standard error."""
-    metric, trials = score.metric, _n_trials(score, rate, error**2)
+    # The fit to all the data is judged on only as many trials as it would have made.
+    metric, trials = score.metric, _n_trials(score, rate, error**2) / max(score.dilution, 1)
     # They allow for few errors, but not for the few rows of a class that decide an AUC. Without
     # fewer degrees of freedom, ten positive rows in all are covered 91% of the time.
     freedom = _freedom(score, score.influences, None if metric.pooled else 1)
     low, high = wilson(rate, trials, student(freedom, tail))
     events, others = rate * trials, (1 - rate) * trials
+    # If one split's fit always gives the same class, so may the fit to all the data, and then a few
+    # events do not show that it has any. See the cells "ratios, groups, no signal".
+    may_vanish = score.trades and score.trades.has_constant_fit
     if metric.pooled and 0 < events < _FEW_EVENTS:
-        low = min(low, betaincinv(events, others + 1, 2 * tail))
+        low = 0.0 if may_vanish else min(low, betaincinv(events, others + 1, 2 * tail))
     if metric.pooled and 0 < others < _FEW_EVENTS:
-        high = max(high, 1 - betaincinv(others, events + 1, 2 * tail))
+        high = 1.0 if may_vanish else max(high, 1 - betaincinv(others, events + 1, 2 * tail))
     return low, high
 
 
@@ -300,15 +317,21 @@ def error_of_gap(score: Score, baseline: Score, influences: list[Floats]) -> tup
     """The standard error and degrees of freedom of a gap in values, from its influences."""
     inflation = score.inflation_of_gap(baseline)
     trades = score.trades.less(baseline.trades) if score.trades else baseline.trades
-    of_fits = score.steepness * trades.swing if trades else 0
+    of_fits = score.steepness * trades.reach if trades else 0
     error = math.hypot(math.sqrt(inflation) * influence_error(influences), of_fits)
     return error, _freedom(score, influences, inflation)
+
+
+def _error_of_dilution(score: Score) -> float:
+    """What `dilution` adds to the error of a gap: a rate has fewer trials, and a slope grows."""
+    growth = score.dilution ** (2 if score.metric.is_slope else 1)
+    return math.sqrt(growth - 1) * standard_error(score) if growth > 1 else 0.0
 
 
 def _paired(score: Score, baseline: Score, level: float) -> Difference:
     """A paired t test over the clusters, with the variance inflated for overlapping fits."""
     gap = score.value - baseline.value
-    if not score.freedom:
+    if not score.freedom or math.inf in (score.dilution, baseline.dilution):
         return gap, -math.inf, math.inf, 1.0
     gradient, baseline_gradient = (each.metric.derivative(each.loss) for each in (score, baseline))
     pairs = zip(score.influences, baseline.influences, strict=True)
@@ -317,9 +340,12 @@ def _paired(score: Score, baseline: Score, level: float) -> Difference:
     rounding = abs(score.metric.shown(score.loss + score.rounding) - score.value)
     if abs(gap) <= rounding and error <= rounding:
         return 0.0, 0.0, 0.0, 1.0
+    error = math.hypot(error, _error_of_dilution(score), _error_of_dilution(baseline))
     half_width = student(freedom, (1 - level) / 2) * error
     # The gap between the fits to all the data, which learn unequally from the rows held out.
     full = [each.loss * _full_fit_ratio(each) + each.drift for each in (score, baseline)]
+    if score.metric.is_slope:
+        full = [each.loss * each.dilution for each in (score, baseline)]
     less_sure = np.multiply(full, [_less_sure_ratio(each) for each in (score, baseline)])
     gaps = [gap, *(float(np.subtract(*score.metric.shown(np.array(p)))) for p in (full, less_sure))]
     least, most = min(gaps), max(gaps)

@@ -9,6 +9,7 @@ import numpy as np
 from refold.data.types import Floats
 from refold.engine.lazy import unlocked_property
 from refold.inference.variance import effective_count, influence_error
+from refold.scoring.dilution import dilution
 from refold.scoring.heldout import Clusters, Prediction, Truth
 from refold.scoring.instability import Instability, added_variance
 from refold.scoring.metrics import Metric
@@ -134,6 +135,12 @@ class Score:
     def drift(self) -> float:
         """What the loss lacks because early forward splits make other mistakes than late ones."""
         return self.trades.drift if self.trades else 0.0
+
+    @unlocked_property
+    def dilution(self) -> float:
+        """For a ratio, the splits' denominator over that of the fit to all the data."""
+        fit = self.instability
+        return dilution(self.metric, self.truth, self.prediction, fit) if fit else 1.0
 
     @unlocked_property
     def inflation(self) -> float:

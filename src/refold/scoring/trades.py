@@ -15,6 +15,8 @@ from refold.data.types import Array, Floats
 from refold.scoring.heldout import Prediction, Truth
 from refold.scoring.reference_table import ReferenceTable
 
+_LEAST_FREEDOM = 3  # with fewer, Student's t has no finite variance
+
 
 @dataclass(frozen=True)
 class Trades:
@@ -22,6 +24,7 @@ class Trades:
 
     table: ReferenceTable
     changes: Floats  # (splits, rows)
+    has_constant_fit: bool  # whether some split's fit gives every reference row the same class
 
     @classmethod
     def of(cls, table: ReferenceTable, of_pairs: Floats, labels: Array) -> Self:
@@ -29,7 +32,8 @@ class Trades:
         # Most fits were trained on the row, so its class would flatter them. Instead, where two
         # fits disagree, each counts as right half of the time.
         costs = of_pairs - np.diag(of_pairs)[:, np.newaxis]
-        return cls(table, (costs - costs.T)[labels[-1], labels] / 2)
+        changes = (costs - costs.T)[labels[-1], labels] / 2
+        return cls(table, changes, not np.ptp(labels, axis=1).all())
 
     def less(self, other: "Trades | None") -> Self:
         """Those of the gap between two models."""
@@ -37,12 +41,22 @@ class Trades:
 
     @property
     def swing(self) -> float:
-        """The standard deviation of the loss among fits that are like the fit to all the data.
+        """The standard deviation of the loss among fits that are like the fit to all the data."""
+        return self.table.shared_size(self._alike - self._alike.mean(axis=0))
 
-        Of forward splits, only the last third are.
+    @property
+    def reach(self) -> float:
+        """The swing as limits need it, since the fit to all the data is not one of those K fits.
+
+        Predicting one more multiplies the variance by (K + 1) / (K - 1), and Student's t with K - 1
+        degrees of freedom does about as much again. See the cells "ratios, time, tree".
         """
-        alike = self.changes if self.table.is_mutual else self.changes[2 * len(self.changes) // 3 :]
-        return self.table.shared_size(alike - alike.mean(axis=0))
+        return self.swing * (1 + 2 / max(len(self._alike) - 1, _LEAST_FREEDOM))
+
+    @property
+    def _alike(self) -> Floats:
+        """The changes of every fold, but of only the last third of forward splits."""
+        return self.changes if self.table.is_mutual else self.changes[2 * len(self.changes) // 3 :]
 
     @property
     def drift(self) -> float:
