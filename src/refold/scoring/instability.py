@@ -82,7 +82,12 @@ class Instability:
             losses, trades = (labels != y).astype(float), None
             if metric.pooled and not metric.per_row and np.ptp(terms) > 0:
                 of_pairs = terms_of_pairs(truth, prediction, terms)
-                losses, trades = of_pairs[y, labels], Trades.of(table, of_pairs, labels)
+                rates = (
+                    np.bincount(truth.y, truth.shares, len(of_pairs))
+                    if metric.is_of_predicted
+                    else None
+                )
+                losses, trades = of_pairs[y, labels], Trades.of(table, of_pairs, labels, rates)
             return cls(table, losses, table.variances(losses), "labels", trades=trades)
         with np.errstate(all="ignore"):
             residuals = _residuals(reference, prediction.reference, needs)

@@ -52,6 +52,7 @@ class Metric:
     directed: bool = True  # whether it is known which way is better
     uses_positive: bool = False  # whether it depends on which of two classes is positive
     is_slope: bool = False  # of the class on its log odds, so that noise in those flattens it
+    is_of_predicted: bool = False  # whether it is a share of the rows that are given a class
     power: int = 0  # of a regressor's errors, with which the loss grows
 
     runs_on_threads: ClassVar[bool] = False  # a user's function may not be safe on them
@@ -380,6 +381,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
     tree = tree if span == 1 else Call("/", (tree, Constant(span)))
     per_row = is_aggregate(tree) and tree.aggregate.is_linear
     kind = _MeanLoss if per_row else _OfRanks if aggregate.ranks else _FunctionOfMeans
+    divisor = aggregates_in(tree)[-1].arguments
     return kind(
         name=aggregate.name,
         needs=_NEEDS_OF_KIND.get(list(aggregate.arguments.values())[-1], "values"),
@@ -392,6 +394,7 @@ def _named_metric(aggregate: Aggregate) -> NamedMetric:
         per_row=per_row,
         uses_positive=aggregate.over_classes == "macro",
         is_slope=aggregate.better == "nearer 1",
+        is_of_predicted=aggregate.scale == "rate" and divisor == (Column("prediction"),),
         power=aggregate.error_power,
         aggregate=aggregate,
         tree=tree,

@@ -27,12 +27,23 @@ class Trades:
     has_constant_fit: bool  # whether some split's fit gives every reference row the same class
 
     @classmethod
-    def of(cls, table: ReferenceTable, of_pairs: Floats, labels: Array) -> Self:
-        """`of_pairs` comes from `terms_of_pairs`, and `labels` are (splits, rows)."""
+    def of(
+        cls, table: ReferenceTable, of_pairs: Floats, labels: Array, rates: Array | None
+    ) -> Self:
+        """`of_pairs` comes from `terms_of_pairs`, and `labels` are (splits, rows).
+
+        For precision, give the classes' `rates` among all the rows.
+        """
         # Most fits were trained on the row, so its class would flatter them. Instead, where two
         # fits disagree, each counts as right half of the time.
         costs = of_pairs - np.diag(of_pairs)[:, np.newaxis]
         changes = (costs - costs.T)[labels[-1], labels] / 2
+        if rates is not None:
+            # That would leave a precision near a half unmoved by any leaf. But a leaf that comes
+            # and goes was picked partly by chance, and its new rows may be no better than others.
+            of_labels = rates @ of_pairs
+            by_chance = of_labels[labels] - of_labels[labels[-1]]
+            changes = max(changes, by_chance, key=lambda each: np.square(each).sum())
         return cls(table, changes, not np.ptp(labels, axis=1).all())
 
     def less(self, other: "Trades | None") -> Self:
