@@ -82,11 +82,9 @@ class Instability:
             losses, trades = (labels != y).astype(float), None
             if metric.pooled and not metric.per_row and np.ptp(terms) > 0:
                 of_pairs = terms_of_pairs(truth, prediction, terms)
-                rates = (
-                    np.bincount(truth.y, truth.shares, len(of_pairs))
-                    if metric.is_of_predicted
-                    else None
-                )
+                rates = None
+                if metric.is_of_predicted:
+                    rates = np.bincount(truth.y, truth.shares, len(of_pairs))
                 losses, trades = of_pairs[y, labels], Trades.of(table, of_pairs, labels, rates)
             return cls(table, losses, table.variances(losses), "labels", trades=trades)
         with np.errstate(all="ignore"):
