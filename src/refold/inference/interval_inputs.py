@@ -155,10 +155,8 @@ def sorted_ahead(outputs: Iterator[IntervalInputs]) -> Iterator[IntervalInputs]:
 
     for first in outputs:
         yield first
-        names, length = (
-            vars(first).keys() & {"ordered", "pivots", "_moments"},
-            len(first.replicates),
-        )
+        names = vars(first).keys() & {"ordered", "pivots", "_moments"}
+        length = len(first.replicates)
         some = list(islice(outputs, HELD_VALUES // length))
         if names and len(some) * length > HELD_VALUES // 4:
             alike = [it for it in some if it.traits.has_error_formula or "pivots" not in names]

@@ -14,7 +14,7 @@ from refold.data.errors import InputError
 from refold.data.labels import Labels
 from refold.data.types import Array, Floats, Ints, Mask
 from refold.engine.blas import one_blas_thread
-from refold.engine.run import CHUNK_BYTES, map_in_parts, run
+from refold.engine.run import CHUNK_BYTES, map_items, run
 from refold.models.adapter.copies import settings_key
 from refold.models.families import family_of
 from refold.models.formulas.factors import FactorReader
@@ -315,18 +315,16 @@ class GlmShortcut(Shortcut):
                 linear = objective.paired(path[..., position], owners, rows)
                 found.held_out[targets[owners], candidate, places] = objective.predictions(linear)
         else:
-            distinct = np.unique(splits).tolist()
 
-            def write(part: slice) -> None:
-                for split in distinct[part]:
-                    alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
-                    linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
-                    linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
-                    places = targets[alike, None], order, all_splits.span(split)
-                    found.held_out[places] = objective.predictions(linear)
+            def write(split: int) -> None:
+                alike, rows = np.flatnonzero(splits == split), all_splits.test(split)
+                linear = objective.linear(path[:, alike].reshape(len(path), -1), rows)
+                linear = linear.reshape(len(alike), len(order), *linear.shape[1:])
+                places = targets[alike, None], order, all_splits.span(split)
+                found.held_out[places] = objective.predictions(linear)
 
             work = 16 * int(all_splits.sizes[splits[0]]) * (objective.size + 4 * len(order))
-            map_in_parts(write, len(distinct), work)
+            map_items(write, np.unique(splits).tolist(), work)
         fits = np.flatnonzero((targets == 0) & np.isin(splits, self._watched_splits))
         if len(fits):
             linear = objective.linear(path[:, fits].reshape(len(path), -1), self._watched_rows)
